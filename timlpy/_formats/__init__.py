@@ -1,0 +1,37 @@
+"""Model files. Each format's module is imported when a file of that kind is first used."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from typing import Any
+
+_WRITERS = {".timl": "timlpy._formats.timl", ".onnx": "timlpy._formats.onnx"}
+
+
+def suffix(path: str | os.PathLike[str]) -> str:
+    """The lower-case suffix of a path, with its dot."""
+    if not isinstance(path, (str, os.PathLike)):
+        raise TypeError(f"expected the path of a file, found {type(path).__name__}")
+    return os.path.splitext(os.fspath(path))[1].lower()
+
+
+def check_destination(path: str | os.PathLike[str]) -> None:
+    """Refuse a path that `save` could not write, so that a long run can find out before it starts."""
+    if suffix(path) not in _WRITERS:
+        raise ValueError(f"{path}: can't tell which format to save; expected a name ending in .timl or .onnx")
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise ValueError(f"{path}: can't save over a folder or a device; expected the name of a file")
+    folder = os.path.dirname(os.path.realpath(path))
+    if not os.path.isdir(folder):
+        raise FileNotFoundError(f"{path}: can't save, as there is no folder {folder}")
+
+
+def save(net: Any, path: str | os.PathLike[str]) -> None:
+    """Write a network in the format that the suffix names. A failure leaves the old file whole."""
+    from timlpy._formats.atomic import replacing
+
+    check_destination(path)
+    writer = importlib.import_module(_WRITERS[suffix(path)])
+    with replacing(path) as file:
+        writer.write(net, file)
