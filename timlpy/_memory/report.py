@@ -1,0 +1,151 @@
+"""What a network needs, as text, HTML and data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from timlpy._memory.sizes import format_size
+from timlpy._text import printable, table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from timlpy._memory.plan import Placement
+
+_PARTS = ("parameters", "gradients", "optimizer_state", "activations", "scratch")
+_LAYER_FIGURES = ("parameter_count", "forward_memory", "backward_memory", "params_memory")
+
+_Table = tuple[Sequence[str], Sequence[Sequence[str]]]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class MemoryReport:
+    """A network's memory in one mode, as `Network.memory` forecasts it. Every size is in bytes.
+
+    Attributes:
+        estimate: The sum of the layers' TI-style fields (`backward_memory` only in training).
+        planned: Every byte that the network will allocate.
+        parameters, gradients, optimizer_state, activations, scratch: The parts of `planned` at its peak.
+        measured: The growth of peak resident memory for real steps in a fresh process, or None.
+        layers: A dict a layer: name, shape, parameter_count, forward_memory, backward_memory, params_memory.
+    """
+
+    layers: list[dict[str, Any]]
+    training: bool
+    batch: int
+    isa: str
+    threads: int
+    estimate: int
+    parameters: int
+    gradients: int
+    optimizer_state: int
+    activations: int
+    scratch: int
+    measured: int | None
+    budget: int | None
+    trades: tuple[str, ...]
+    placements: tuple[Placement, ...]
+
+    @property
+    def planned(self) -> int:
+        """Every byte the network will allocate, without Python, thread stacks and the caller's arrays."""
+        return sum(self._parts().values())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as JSON-ready data."""
+        return {
+            "training": self.training,
+            "batch": self.batch,
+            "isa": self.isa,
+            "threads": self.threads,
+            "estimate": self.estimate,
+            "planned": self.planned,
+            "measured": self.measured,
+            "budget": self.budget,
+            **self._parts(),
+            "trades": list(self.trades),
+            "layers": [{**layer, "shape": list(layer["shape"])} for layer in self.layers],
+        }
+
+    def plot(self) -> Figure:
+        """Chart the buffers as offset against time, and return the figure. Needs the `plot` extra."""
+        from timlpy._memory.plot import draw
+
+        limits = {"TI-style estimate": self.estimate, "budget": self.budget}
+        return draw(self._title(), self.placements, self._parts(), limits)
+
+    def __str__(self) -> str:
+        sections = [self._title(), *(table(*cells) for cells in self._tables())]
+        if notes := self._notes():
+            sections.append("\n".join(notes))
+        return "\n\n".join(sections)
+
+    def __repr__(self) -> str:
+        return (
+            f"<MemoryReport of {'training' if self.training else 'inference'}: "
+            f"estimate={self.estimate}, planned={self.planned}, measured={self.measured}>"
+        )
+
+    def _repr_html_(self) -> str:
+        pieces = [
+            _element("p", self._title()),
+            *(_html_table(*cells) for cells in self._tables()),
+            *(_element("p", note) for note in self._notes()),
+        ]
+        # These classes keep a notebook's MathJax from reading a name with dollar signs as a formula.
+        return '<div class="tex2jax_ignore mathjax_ignore">\n' + "\n".join(pieces) + "\n</div>"
+
+    def _parts(self) -> dict[str, int]:
+        return {part: getattr(self, part) for part in _PARTS}
+
+    def _title(self) -> str:
+        mode = "Training" if self.training else "Inference"
+        threads = f"{self.threads} thread{'' if self.threads == 1 else 's'}"
+        return printable(f"{mode} memory at batch {self.batch} ({self.isa}, {threads})")
+
+    def _tables(self) -> list[_Table]:
+        return [self._layer_table(), self._total_table(), self._part_table()]
+
+    def _layer_table(self) -> _Table:
+        # The estimate leaves backward_memory out in inference, so the columns shown add up to it.
+        figures = [key for key in _LAYER_FIGURES if self.training or key != "backward_memory"]
+        rows = [
+            [layer["name"], "x".join(map(str, layer["shape"])), *(f"{layer[key]:,}" for key in figures)]
+            for layer in self.layers
+        ]
+        return ["layer", "shape", *figures], rows
+
+    def _total_table(self) -> _Table:
+        totals = (self.estimate, self.planned, self.measured)
+        return ["total", "TI-style estimate", "planned", "measured"], [
+            ["size", *("-" if total is None else format_size(total) for total in totals)],
+            ["bytes", *("-" if total is None else f"{total:,}" for total in totals)],
+        ]
+
+    def _part_table(self) -> _Table:
+        planned = self.planned or 1
+        return ["planned, at its peak", "size", "share"], [
+            [part, format_size(size), f"{size / planned:.0%}"] for part, size in self._parts().items()
+        ]
+
+    def _notes(self) -> list[str]:
+        notes = [] if self.budget is None else [f"Budget: {format_size(self.budget)}"]
+        if self.trades:
+            notes += [f"Traded: {printable(trade)}" for trade in self.trades]
+        elif self.budget is not None:
+            notes.append("Traded: nothing, the fastest plan fits")
+        return notes
+
+
+def _element(tag: str, text: str) -> str:
+    from html import escape
+
+    return f"<{tag}>{escape(printable(text))}</{tag}>"
+
+
+def _html_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    head = "".join(_element("th", cell) for cell in header)
+    body = "\n".join("<tr>" + "".join(_element("td", cell) for cell in row) + "</tr>" for row in rows)
+    return f"<table>\n<thead><tr>{head}</tr></thead>\n<tbody>\n{body}\n</tbody>\n</table>"
