@@ -1,0 +1,9 @@
+"""ONNX files, read and written through the `onnx` package."""
+
+from timlpy._extras import require
+
+require("onnx", "onnx")  # first, so that a missing package is named together with its extra
+
+from timlpy._formats.onnx.writer import write  # noqa: E402
+
+__all__ = ["write"]
