@@ -1,7 +1,15 @@
+import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+TESTS = Path(__file__).resolve().parent
+
+sys.path.insert(0, str(TESTS))  # so that tests in any folder can import `support`
+sys.path.append(str(TESTS.parent))  # for `benchmarks`; last, so that an installed timlpy comes first
+os.environ.setdefault("MPLBACKEND", "Agg")  # no test opens a window
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -12,7 +20,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def shared_data():
     """Third-party models, photos and published numbers, which live beside the checkout."""
-    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    folder = TESTS.parents[1] / "shared" / "data"
     if not folder.is_dir():
         pytest.skip("outside files: ../shared/data is absent")
     return folder
