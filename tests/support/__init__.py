@@ -1,0 +1,1 @@
+"""What the tests share: two independent references, comparisons, and networks to try."""
