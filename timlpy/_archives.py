@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import math
 import os
 import struct
@@ -50,17 +49,14 @@ def damage_reported(label: str, *also: type[Exception]) -> Iterator[None]:
     except FormatError:
         raise
     except _DAMAGE + also as error:
-        raise FormatError(f"{label}: damaged or truncated ({error or type(error).__name__})") from error
+        raise FormatError(f"{label}: damaged or truncated ({str(error) or type(error).__name__})") from error
 
 
-def expansion_limit(packed_bytes: int) -> int:
-    """The most bytes that a compressed file of this size may unpack to."""
-    return max(FREE_EXPANSION_BYTES, MAX_EXPANSION * packed_bytes)
-
-
-def check_expansion(label: str, packed_bytes: int, unpacked_bytes: int) -> None:
+def check_expansion(
+    label: str, packed_bytes: int, unpacked_bytes: int, free: int = FREE_EXPANSION_BYTES
+) -> None:
     """Refuse a file that unpacks to far more than real data does."""
-    limit = expansion_limit(packed_bytes)
+    limit = max(free, MAX_EXPANSION * packed_bytes)
     if unpacked_bytes > limit:
         raise FormatError(
             f"{label}: its {packed_bytes:,} bytes would unpack to more than the limit of {limit:,}; "
@@ -68,7 +64,7 @@ def check_expansion(label: str, packed_bytes: int, unpacked_bytes: int) -> None:
         )
 
 
-def read_values(stream: io.BufferedIOBase | IO[bytes], dtype: Any, count: int, label: str) -> NDArray[Any]:
+def read_values(stream: IO[bytes], dtype: Any, count: int, label: str) -> NDArray[Any]:
     """The next `count` values of a stream, copied piece by piece into a new flat array."""
     values = np.empty(count, dtype)
     target = values.view(np.uint8)
@@ -83,6 +79,23 @@ def read_values(stream: io.BufferedIOBase | IO[bytes], dtype: Any, count: int, l
     return values
 
 
+class _ShortReads:
+    """A file that refuses long reads, for parsers that take a header of any declared size in one."""
+
+    def __init__(self, file: IO[bytes], limit: int, what: str) -> None:
+        self._file = file
+        self._limit = limit
+        self._what = what
+
+    def read(self, size: int = -1) -> bytes:
+        if size > self._limit:
+            raise FormatError(f"{self._what} takes {size:,} bytes; the limit is {self._limit:,}")
+        return self._file.read(size)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+
 class ArrayReader:
     """One .npy member, whose header has been checked against its size. Never unpickles."""
 
@@ -91,11 +104,10 @@ class ArrayReader:
         self.label = label
         with damage_reported(label, MemoryError), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            head = io.BytesIO(stream.read(MAX_ARRAY_HEADER_BYTES))
+            head = _ShortReads(stream, MAX_ARRAY_HEADER_BYTES, f"{label}: the array's header")
             npy: Any = np.lib.format
             parse = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
             shape, fortran_order, dtype = parse(head)
-            stream.seek(head.tell())
         self.shape: tuple[int, ...] = tuple(map(int, shape))
         self.fortran_order: bool = fortran_order
         self.dtype: np.dtype[Any] = dtype
@@ -104,7 +116,7 @@ class ArrayReader:
         extent = math.prod(max(length, 1) for length in self.shape) * dtype.itemsize
         if len(shape) > MAX_ARRAY_RANK or min(shape, default=0) < 0 or extent >= 1 << 62:
             raise FormatError(f"{label}: the shape {self.shape} is impossible")
-        found, expected = size - head.tell(), math.prod(self.shape) * dtype.itemsize
+        found, expected = size - stream.tell(), math.prod(self.shape) * dtype.itemsize
         if found != expected:
             raise FormatError(
                 f"{label}: found {found:,} bytes of data, expected {expected:,} for {dtype} {self.shape}"
@@ -119,25 +131,6 @@ class ArrayReader:
         return self.read(math.prod(self.shape)).reshape(self.shape, order="F" if self.fortran_order else "C")
 
 
-class _ShortReads:
-    """A file that refuses long reads: zipfile takes the directory in one, and makes an object an entry."""
-
-    def __init__(self, file: IO[bytes], label: str) -> None:
-        self._file = file
-        self._label = label
-
-    def read(self, size: int = -1) -> bytes:
-        if size > MAX_DIRECTORY_BYTES:
-            raise FormatError(
-                f"{self._label}: its list of members takes {size:,} bytes; "
-                f"the limit is {MAX_DIRECTORY_BYTES:,}"
-            )
-        return self._file.read(size)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._file, name)
-
-
 class Archive:
     """A zip archive in an open, seekable binary file, which the caller closes. `label` names it in errors."""
 
@@ -145,7 +138,7 @@ class Archive:
         self.label = label
         size = file.seek(0, os.SEEK_END)
         with damage_reported(label):
-            guarded: Any = _ShortReads(file, label)
+            guarded: Any = _ShortReads(file, MAX_DIRECTORY_BYTES, f"{label}: the list of members")
             self._zip = zipfile.ZipFile(guarded)
         members = self._zip.infolist()
         self.sizes = {member.filename: member.file_size for member in members}

@@ -1,0 +1,59 @@
+"""Numbers written with a decimal point or a decimal comma, with or without grouped thousands."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from ...errors import FormatError
+from .text import Row
+
+_OTHER_MARK = {".": ",", ",": "."}
+_SPACERS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
+_PATTERNS = {
+    mark: re.compile(
+        rf"[-+\N{{MINUS SIGN}}]?(?=[{mark}]?\d)([1-9]\d{{0,2}}([{other}{_SPACERS}]\d{{3}})+|\d*)"
+        rf"([{mark}]\d*)?([eE][-+]?\d+)?"
+    )
+    for mark, other in _OTHER_MARK.items()
+}
+_TO_PYTHON = {
+    mark: str.maketrans(f"{mark}\N{MINUS SIGN}", ".-", other + _SPACERS)
+    for mark, other in _OTHER_MARK.items()
+}
+_LONGEST = 400
+
+
+def is_number(cell: str) -> bool:
+    return cell.lstrip("-").replace(".", "", 1).isdecimal() or (bool(_marks(cell)) and not cell.endswith(","))
+
+
+def parse(cell: str, mark: str) -> float | None:
+    return float(cell.translate(_TO_PYTHON[mark])) if mark in _marks(cell) else None
+
+
+def decimal_mark(rows: Iterable[Row], columns: list[int], delimiter: str, label: str) -> str:
+    """The file's decimal mark, from its first number that reads one way only."""
+    usual = "," if delimiter == ";" else "."
+    doubtful = None
+    for row in rows:
+        for cell in (row.cells[column].strip() for column in columns):
+            marks = _marks(cell) if "." in cell or "," in cell else ""
+            if len(marks) == 1:
+                return marks
+            if marks and usual not in cell:
+                doubtful = doubtful or (row.line, cell)
+    if doubtful:
+        line, cell = doubtful
+        raise FormatError(
+            f"{label}, line {line}: {cell!r} is ambiguous: it is {parse(cell, '.')} with a decimal point and "
+            f"{parse(cell, ',')} with a decimal comma; write it without grouping, or with a fourth decimal"
+        )
+    return usual
+
+
+def _marks(cell: str) -> str:
+    """The decimal marks under which a cell is a number."""
+    if len(cell) > _LONGEST:
+        return ""
+    return "".join(mark for mark, pattern in _PATTERNS.items() if pattern.fullmatch(cell))

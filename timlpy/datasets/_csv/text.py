@@ -1,0 +1,96 @@
+"""From bytes to rows of cells."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import IO, NamedTuple
+
+from ...errors import FormatError
+from .._limits import MAX_CSV_COLUMNS, MAX_CSV_ROW_CHARACTERS
+
+# A cell such as #N/A or #DIV/0! is a spreadsheet's error, not a comment.
+_COMMENT = re.compile(r"\s*\"?(#(?!N/A|[A-Z/0]+[!?])|//|%)+\s*")
+_TRAILING_COMMENT = re.compile(r"\s(#|//)\s")
+_INVISIBLE = "\N{BYTE ORDER MARK}\N{ZERO WIDTH SPACE}\x1a"
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class Text:
+    """A seekable stream of text, which can be read from its start more than once."""
+
+    def __init__(self, stream: IO[bytes], label: str) -> None:
+        self.label = label
+        encoding = json.detect_encoding(stream.read(4))  # UTF-8, 16 or 32, by the byte-order mark
+        self._text = io.TextIOWrapper(stream, encoding, errors="backslashreplace")
+
+    def close(self) -> None:
+        self._text.close()
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        self._text.seek(0)
+        for number, line in enumerate(iter(lambda: self._text.readline(MAX_CSV_ROW_CHARACTERS + 1), ""), 1):
+            if "\0" in line:
+                raise FormatError(f"{self.label}: holds binary data, expected IDX, .npz, .mat or CSV")
+            if len(line) > MAX_CSV_ROW_CHARACTERS:
+                raise _too_long(self.label, number)
+            for character in _INVISIBLE:
+                line = line.replace(character, "")
+            yield number, line
+
+
+def comment_text(line: str) -> str | None:
+    """What a comment line says, or None for any other line."""
+    match = _COMMENT.match(line[:100])
+    return line[match.end() :] if match else None
+
+
+def split_rows(lines: Iterable[tuple[int, str]], delimiter: str, label: str) -> Iterator[Row]:
+    """The rows that are neither blank nor comments, without the empty cells at their ends."""
+    first = length = separators = 0
+
+    def content() -> Iterator[str]:
+        nonlocal first, length, separators
+        for number, line in lines:
+            if not length:  # not within a quoted cell
+                if line.isspace() or comment_text(line) is not None:
+                    continue
+                first = number
+            length += len(line)
+            if length > MAX_CSV_ROW_CHARACTERS:
+                raise _too_long(label, first)
+            if ("#" in line or "/" in line) and (
+                comment := _TRAILING_COMMENT.search(line, line.rfind('"') + 1)
+            ):
+                line = line[: comment.start()]
+            if delimiter == " ":
+                line = " ".join(line.split(maxsplit=MAX_CSV_COLUMNS))
+            separators += line.count(delimiter)
+            if separators >= MAX_CSV_COLUMNS:
+                raise FormatError(
+                    f"{label}, line {first}: has more than the limit of {MAX_CSV_COLUMNS:,} cells"
+                )
+            yield line
+
+    try:
+        for cells in csv.reader(content(), delimiter=delimiter, skipinitialspace=delimiter != " "):
+            length = separators = 0
+            while cells and not cells[-1].strip():
+                cells.pop()
+            if cells:
+                yield Row(first, cells)
+    except csv.Error as error:
+        raise FormatError(f"{label}, line {first}: is not a row of a table ({error})") from error
+
+
+def _too_long(label: str, line: int) -> FormatError:
+    return FormatError(
+        f"{label}, line {line}: is longer than the limit of {MAX_CSV_ROW_CHARACTERS:,} characters"
+    )

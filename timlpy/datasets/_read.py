@@ -1,0 +1,67 @@
+"""`read`: tell a data file's format from its first bytes, and hand it to that format's reader."""
+
+from __future__ import annotations
+
+import gzip
+import os
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from .._archives import Archive, ArrayReader, damage_reported
+from ..errors import FormatError
+from . import _csv, _idx, _mat
+from ._samples import GZIP_MAGIC, Samples, find_pair, labelled, unpacked
+
+
+def read(path: str | os.PathLike[str]) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """Read samples `x` and labels `y` from an IDX, `.npz`, `.mat` or CSV file.
+
+    Images from IDX and `.mat` files come as (n, channel, row, col), CSV rows as float32 (n, features), and
+    NumPy arrays as they were saved. Class labels are int64; names become their rank in sorted order.
+    `y` is None where an IDX, NumPy or MATLAB file comes without labels.
+    A damaged or ambiguous file raises `FormatError`.
+    """
+    x, y, _ = read_samples(Path(path).expanduser())
+    return x, y
+
+
+def read_samples(path: Path, *, part: str = "train", features: int | None = None) -> Samples:
+    """`part` picks from a file with training and test arrays. A CSV file `features` wide has no labels."""
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder, expected a data file; ImageFolder reads folders")
+    if path.exists() and not path.is_file():
+        raise FormatError(f"{path}: is a pipe or a device, expected a regular file")
+    with open(path, "rb") as file:
+        head = file.read(8)
+    if head.startswith(GZIP_MAGIC):
+        with damage_reported(str(path)), gzip.open(path) as inner:
+            head = inner.read(8)
+    if head.startswith(b"PK\x03\x04") or path.suffix.lower() == ".npz":
+        return _read_npz(path, part)
+    if head.startswith(b"\x93NUMPY"):
+        with unpacked(path) as (stream, size):
+            return labelled(path, ArrayReader(stream, size, str(path), text=False).read_all(), None)
+    if path.suffix.lower() == ".mat" or head.startswith(b"MATLAB 5"):
+        return _mat.read(path, part)
+    if head.startswith(b"\0\0"):
+        return _idx.read(path)
+    return _csv.read(path, features)
+
+
+def _read_npz(path: Path, part: str) -> Samples:
+    with open(path, "rb") as file:
+        archive = Archive(file, str(path))
+        keys = [name.removesuffix(".npy") for name in archive.sizes if name.endswith(".npy")]
+        if not keys:
+            raise FormatError(
+                f"{path}: is a zip archive with no NumPy array in it; unpack it, or save a spreadsheet as CSV"
+            )
+        x_key, y_key = find_pair(path, keys, part)
+        y = None
+        if y_key is not None:
+            with archive.array(f"{y_key}.npy", text=True) as array:
+                y = array.read_all()
+        with archive.array(f"{x_key}.npy") as array:
+            return labelled(path, array.read_all(), y)
