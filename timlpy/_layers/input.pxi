@@ -1,0 +1,87 @@
+# Input: the raw sample and its preprocessing.
+
+cdef tuple as_pair(extent):
+    return extent if isinstance(extent, tuple) else (extent, extent)
+
+
+cdef check_preprocessing(check, str what, value, tuple shape, bint may_be_whole):
+    """A float, or a read-only float32 array: one value a channel, or a whole raw sample."""
+    if isinstance(value, (int, float, str, np.generic)) or value is None:
+        return check.real(what, value)
+    array = check.finite_array(what, value)
+    channels = to_shape(shape).channel
+    broadcast = to_sizes(timl_shape(len(shape), 1, 1, channels))
+    if array.shape in ((), (1,)):
+        return array.item()
+    if array.shape in ((channels,), broadcast):
+        return array.item() if channels == 1 else array.reshape(channels)
+    if may_be_whole and array.shape == shape:
+        return array[...]  # a view of a read-only array cannot be made writeable
+    expected = f"a number or one for each of the {channels} channels"
+    if may_be_whole:
+        expected += f", or a whole raw sample of shape {shape}"
+    raise ValueError(f"{check.owner}: {what} must be {expected}; found shape {array.shape}")
+
+
+cdef class Input(Layer):
+    """Input(shape, *, crop=None, mirror=False, mean=None, scale=1.0, name=None, inputs=None)
+--
+
+The first layer of every network. Its output is `(x - mean) * scale`.
+
+`shape` is one raw sample: (channel, row, col), (steps, features) or (features,).
+`mean` and `scale` are each a number or one per channel, and `mean` may be a whole raw sample.
+`crop`, an int or (row, col), cuts an image: at random in training, otherwise centrally.
+`mirror` flips half of the training images from left to right.
+"""
+
+    cdef readonly dict _constants
+
+    _kind = "input"
+    _input_counts = (0, 0)
+
+    def __cinit__(self):
+        self._constants = {}
+
+    def __init__(self, shape, *, crop=None, mirror=False, mean=None, scale=1.0, name=None, inputs=None):
+        check = self.begin(name)
+        shape = check.integers("shape", shape, (1, 2, 3))
+        mirror = check.flag("mirror", mirror)
+        if (crop is not None or mirror) and len(shape) != TIML_RANK_IMAGE:
+            raise ValueError(check.message("shape", "an image's (channel, row, col) to crop or mirror", shape))
+        if crop is not None:
+            crop = check.extent("crop", crop)
+            if as_pair(crop)[0] > shape[1] or as_pair(crop)[1] > shape[2]:
+                raise ValueError(
+                    f"{check.owner}: the {format_shape(as_pair(crop))} crop is larger than its "
+                    f"{format_shape(shape[1:])} image"
+                )
+        if mean is not None:
+            mean = check_preprocessing(check, "mean", mean, shape, True)
+        scale = check_preprocessing(check, "scale", scale, shape, False)
+        self.finish(
+            TIML_LAYER_INPUT, name, inputs, dict(shape=shape, crop=crop, mirror=mirror, mean=mean, scale=scale)
+        )
+        self.c.input_params.raw = to_shape(shape)
+        self.c.input_params.crop = as_pair(crop or 0)
+        self.c.input_params.mirror = mirror
+
+    @property
+    def _raw_shape(self):
+        return to_sizes(self.described().input_params.raw)
+
+    @property
+    def input_params(self):
+        """The settings, the raw sample's `row`, `col` and `channel`, and whether the weights are `shared`."""
+        cdef timl_input_params params = self.described().input_params
+        return self.params(dict(
+            shape=self._raw_shape,
+            crop=tuple(params.crop) if params.crop[0] else None,
+            mirror=params.mirror,
+            mean=self.settings["mean"],
+            scale=self.settings["scale"],
+            row=params.raw.row,
+            col=params.raw.col,
+            channel=params.raw.channel,
+            shared=self.c.shared,
+        ))

@@ -1,0 +1,196 @@
+# Conv and Pooling: the layers that slide a window.
+
+cdef check_padding(check, padding):
+    if isinstance(padding, str):
+        return check.choice("padding given as a word", padding, ("same",))
+    return check.extent("padding", padding, (1, 2, 4), 0)
+
+
+cdef tuple spread(check, str what, extent, int rank, neutral):
+    """An extent as (row, col), or as four sides. On a sequence, its col part is `neutral`."""
+    if not isinstance(extent, tuple):
+        return extent, neutral if rank == TIML_RANK_SEQUENCE else extent
+    if rank == TIML_RANK_SEQUENCE and set(extent[1::2]) != {neutral}:
+        expected = f"an integer, or have {neutral} for columns, because its input is a sequence"
+        raise ValueError(check.message(what, expected, extent))
+    return extent
+
+
+cdef timl_window to_window(check, dict settings, int rank) except *:
+    """The window for a sample of this rank. The C calculator resolves "same" and "global"."""
+    cdef timl_window window
+    kernel = 1 if settings["kernel"] == "global" else settings["kernel"]
+    window.same = settings["padding"] == "same"
+    window.kernel = spread(check, "kernel", kernel, rank, 1)
+    window.stride = spread(check, "stride", settings["stride"] or kernel, rank, 1)
+    window.dilation = spread(check, "dilation", settings.get("dilation", 1), rank, 1)
+    window.padding = (spread(check, "padding", 0 if window.same else settings["padding"], rank, 0) * 2)[:4]
+    return window
+
+
+cdef tuple window_tuples(timl_window window):
+    return tuple(window.kernel), tuple(window.stride), tuple(window.dilation), tuple(window.padding)
+
+
+cdef dict window_fields(Layer layer, timl_window window):
+    kernel, stride, dilation, padding = window_tuples(window)
+    if window.same and layer.sources is None:
+        padding = "same"
+    return dict(kernel=kernel, stride=stride, padding=padding, dilation=dilation)
+
+
+cdef str explain_window(Layer layer, timl_window window, timl_status status):
+    if status != TIML_WINDOW_TOO_LARGE:
+        return f"expected an image or a sequence, found {layer._describe_inputs()}; Reshape it first"
+
+    def in_words(row, col):
+        return f"{row}-step" if layer.c.input.rank == TIML_RANK_SEQUENCE else f"{row}x{col}"
+
+    kernel, _, dilation, (top, left, bottom, right) = window_tuples(window)
+    span = tuple([(size - 1) * gap + 1 for size, gap in zip(kernel, dilation)])
+    row, col = layer.c.input.row, layer.c.input.col
+    dilated = f", dilated to {in_words(*span)}," if span != kernel else ""
+    padded = f", padded to {in_words(top + row + bottom, left + col + right)}" if top + left + bottom + right else ""
+    return (
+        f"the {in_words(*kernel)} kernel{dilated} is larger than its {in_words(row, col)} input "
+        f"(from {layer.sources[0][0]}){padded}; add padding or use a smaller kernel"
+    )
+
+
+cdef class Conv(Layer):
+    """Conv(channel, kernel, *, stride=1, padding=0, dilation=1, groups=1, bias=True, name=None,
+    inputs=None)
+--
+
+Convolution to `channel` output channels, over an image or along a sequence's steps.
+
+`kernel`, `stride`, `padding` and `dilation` take an int or (row, col). `padding` also takes
+(top, left, bottom, right), or "same" for an output of ceil(input / stride).
+`groups` splits the channels into separate convolutions; one group an input channel is depthwise.
+The weight has shape (channel, input channels / groups, row, col), without col on a sequence.
+"""
+
+    _kind = "conv"
+
+    def __init__(
+        self, channel, kernel, *, stride=1, padding=0, dilation=1, groups=1, bias=True, name=None, inputs=None
+    ):
+        check = self.begin(name)
+        settings = dict(
+            channel=check.integer("channel", channel),
+            kernel=check.extent("kernel", kernel),
+            stride=check.extent("stride", stride),
+            padding=check_padding(check, padding),
+            dilation=check.extent("dilation", dilation),
+            groups=check.integer("groups", groups),
+            bias=check.flag("bias", bias),
+        )
+        if settings["channel"] % settings["groups"]:
+            raise ValueError(check.message("channel", f"a multiple of groups={settings['groups']}", channel))
+        self.finish(TIML_LAYER_CONV, name, inputs, settings)
+        self.c.conv_params = timl_conv_params(
+            to_window(check, settings, TIML_RANK_IMAGE), settings["channel"], settings["groups"], settings["bias"]
+        )
+
+    def _adapt(self, rank):
+        self.require_detached("the window")
+        self.c.conv_params.window = to_window(Checker(self.label()), self.settings, rank)
+
+    def _explain(self, status):
+        if status == TIML_BAD_GROUPS:
+            return f"groups={self.c.conv_params.groups} does not divide the channels of {self._describe_inputs()}"
+        return explain_window(self, self.connected("the input").conv_params.window, status)
+
+    def _weight_specs(self):
+        channel, groups, bias = [self._arguments()[key] for key in ("channel", "groups", "bias")]
+        kernel = tuple(self.c.conv_params.window.kernel)[:1 if self.c.input.rank == TIML_RANK_SEQUENCE else 2]
+        shape = (channel, self.c.input.channel // groups, *kernel)
+        is_depthwise = groups > 1 and shape[1] == 1
+        layout = Layout.depthwise(*shape) if is_depthwise else Layout.panels(*shape, groups=groups)
+        return weight_and_bias(layout, bias)
+
+    @property
+    def _window(self):
+        return window_tuples(self.connected("the window").conv_params.window)
+
+    @property
+    def conv_params(self):
+        """The settings, as (row, col) pairs and four sides of padding. A network resolves "same"."""
+        cdef timl_conv_params params = self.described().conv_params
+        window = window_fields(self, params.window)
+        return self.params({"channel": params.channel, **window, "groups": params.groups, "bias": params.bias})
+
+
+cdef class Pooling(Layer):
+    """Pooling(kernel, *, method="max", stride=None, padding=0, ceil=False, count_padding=True, name=None,
+    inputs=None)
+--
+
+The "max" or the "mean" of each window, over an image or along a sequence's steps.
+
+`kernel` is an int, (row, col), or "global" for the whole map. `stride` defaults to the kernel.
+`padding` is as in Conv, but smaller than the kernel; it never wins a maximum.
+`ceil` rounds the output size up. `count_padding` counts the padding in a mean's divisor.
+"""
+
+    _kind = "pooling"
+
+    def __init__(
+        self, kernel, *, method="max", stride=None, padding=0, ceil=False, count_padding=True, name=None, inputs=None
+    ):
+        check = self.begin(name)
+        whole_map = isinstance(kernel, str)
+        settings = dict(
+            kernel=check.choice("a kernel given as a word", kernel, ("global",))
+            if whole_map else check.extent("kernel", kernel),
+            method=check.choice("method", method, METHODS),
+            stride=None if stride is None else check.extent("stride", stride),
+            padding=check_padding(check, padding),
+            ceil=check.flag("ceil", ceil),
+            count_padding=check.flag("count_padding", count_padding),
+        )
+        cdef timl_window window = to_window(check, settings, TIML_RANK_IMAGE)
+        sides = tuple(window.padding)
+        if whole_map and (any(sides) or window.same):
+            raise ValueError(check.message("padding", "0 with kernel='global'", padding))
+        if whole_map and tuple(window.stride) != (1, 1):
+            raise ValueError(check.message("stride", "None with kernel='global'", stride))
+        if max(sides[0::2]) >= window.kernel[0] or max(sides[1::2]) >= window.kernel[1]:
+            expected = f"smaller than the {format_shape(window.kernel)} kernel, so that no window is all padding"
+            raise ValueError(check.message("padding", expected, padding))
+        self.finish(TIML_LAYER_POOLING, name, inputs, settings)
+        self.c.pooling_params = timl_pooling_params(
+            window, METHODS[settings["method"]], whole_map, settings["ceil"], settings["count_padding"]
+        )
+
+    def _arguments(self):
+        arguments = Layer._arguments(self)
+        if arguments["stride"] is None and arguments["kernel"] != "global":
+            arguments["stride"] = arguments["kernel"]
+        return arguments
+
+    def _adapt(self, rank):
+        self.require_detached("the window")
+        self.c.pooling_params.window = to_window(Checker(self.label()), self.settings, rank)
+
+    def _explain(self, status):
+        return explain_window(self, self.connected("the input").pooling_params.window, status)
+
+    @property
+    def _window(self):
+        return window_tuples(self.connected("the window").pooling_params.window)
+
+    @property
+    def pooling_params(self):
+        """The settings, as (row, col) pairs and four sides of padding. A network resolves "same" and "global"."""
+        cdef timl_pooling_params params = self.described().pooling_params
+        window = window_fields(self, params.window)
+        is_unresolved = params.whole_map and self.sources is None
+        return self.params(dict(
+            kernel="global" if is_unresolved else window["kernel"],
+            method=word_for(METHODS, params.method),
+            stride=None if is_unresolved else window["stride"],
+            padding=window["padding"],
+            ceil=params.ceil,
+            count_padding=params.count_padding,
+        ))

@@ -1,0 +1,52 @@
+# cython: language_level=3, binding=False, embedsignature=True, embedsignature.format=clinic, auto_pickle=False
+"""The layers: each class is a Python face on one C struct, `timl_layer`."""
+
+# Bound functions (binding=True) would not check the type of `self`, so a wrong one could crash.
+# A class's docstring opens with its signature and an unindented "--": that is where `inspect` finds it.
+
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport int64_t, uint64_t
+
+import copyreg
+import math
+
+import numpy as np
+
+from ._checks import Checker, describe, format_shape
+from ._limits import MAX_DIMENSION
+from ._weights import Layout, RecurrentState, WeightSpec
+
+__all__ = [
+    "Add", "BatchNorm", "Concat", "Conv", "Dropout", "Input", "LSTM", "Layer", "Linear", "Multiply",
+    "Nonlinear", "Norm", "Pooling", "Reshape", "Scale", "Softmax", "Transpose",
+]
+
+include "_layers/timl.pxi"
+include "_layers/params.pxi"
+include "_layers/base.pxi"
+include "_layers/input.pxi"
+include "_layers/windows.pxi"
+include "_layers/dense.pxi"
+include "_layers/per_channel.pxi"
+include "_layers/graph.pxi"
+
+
+def _keyed_hash(uint64_t key, uint64_t index):
+    """The `index`th number of the random stream called `key`."""
+    return timl_keyed_hash(key, index)
+
+
+def _fill_uniform(storage, layout, uint64_t key, float bound, bint rounded):
+    """Draws weights into a flat float32 or float16 array. `rounded` floats take the values that halves would."""
+    cdef timl_weight_layout where = timl_weight_layout(
+        layout.groups, layout.rows, layout.lanes, layout.taps, layout.inner
+    )
+    cdef unsigned char[::1] memory = storage.view(np.uint8)
+    cdef timl_fill_format format = TIML_FILL_ROUNDED_FLOAT if rounded else TIML_FILL_FLOAT
+    if storage.dtype == np.float16:
+        format = TIML_FILL_HALF
+    if storage.dtype not in (np.float16, np.float32) or not 0 < layout.size <= storage.size or not bound <= 1:
+        raise ValueError(f"cannot draw {layout.size} weights within {bound} into {storage.size} of {storage.dtype}")
+    cdef void *start = &memory[0]
+    with nogil:
+        timl_fill_uniform(start, where, format, key, bound)
