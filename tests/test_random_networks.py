@@ -5,11 +5,18 @@ import random
 
 import numpy as np
 import pytest
-from support.compare import assert_close, assert_same_bits, assert_small, relative_error
+from support.compare import assert_close, assert_same_bits, assert_small, tensor_errors
 from support.layer_cases import ACTIVATIONS, LSTM_ACTIVATIONS, NORM_REGIONS
-from support.network_checks import check_inference, check_training, described, inference_draw, training_draw
+from support.network_checks import (
+    check_inference,
+    check_training,
+    described,
+    inference_draw,
+    noisy_draw,
+    training_draw,
+)
 from support.paths import cpu_paths, on_path, smallest_budget
-from support.random_networks import random_network, seeds
+from support.random_networks import seeds
 
 import timlpy as tl
 
@@ -55,7 +62,7 @@ def test_inference_matches_the_reference(seed, threads, dtype):
 
 
 def train_with_random_draws(seed, **options):
-    case = random_network(f"draws {seed}", random_draws=True, smooth=True)
+    case = noisy_draw(seed)
     net, rng = case.build(**options), np.random.default_rng(seed)
     losses = [net.train_step(*case.batch(rng, size)) for size in case.batch_sizes(rng)]
     return losses, net.state_dict()
@@ -70,20 +77,20 @@ def test_the_same_seed_gives_the_same_bits(seed, threads):
 
 @pytest.mark.parametrize("seed", seeds(18))
 def test_threads_and_budgets_change_no_mask_or_crop(seed, threads):
-    case = random_network(f"draws {seed}", random_draws=True, smooth=True)
+    case = noisy_draw(seed)
     budget = smallest_budget(functools.partial(case.build, threads=threads), training=True)
     with described(case):
         expected_losses, expected = train_with_random_draws(seed, threads=1)
         losses, weights = train_with_random_draws(seed, threads=threads, memory_budget=budget)
         assert_close(losses, expected_losses, what="losses")
-        assert_small({key: relative_error(weights[key], expected[key]) for key in expected}, what="weights")
+        assert_small(tensor_errors(weights, expected), what="weights")
 
 
 def layer_features(net, layer):
     kind, options = layer._kind, layer._arguments()
     shapes = [net[name]._shape for name in layer.inputs or ()] or [layer._raw_shape]
     yield kind, "rank", len(shapes[0])
-    yield kind, "channels", layer.channel
+    yield kind, "channels", "over 64" if layer.channel > 64 else layer.channel
     yield kind, "frozen", not layer.trainable
     for name, value in options.items():
         yield kind, name, value if isinstance(value, bool | str | None) else f"{np.ndim(value)}-d"
@@ -100,6 +107,8 @@ def layer_features(net, layer):
         yield kind, "multiplied", 1 < options["groups"] == inputs < layer.channel
         roomy = min(inputs, layer.channel) >= 16 * options["groups"] and min(layer.row, layer.col) >= 7
         yield kind, "winograd", roomy and kernel[0] == kernel[1] in (3, 5) and max(*stride, *dilation) == 1
+    if kind == "concat":
+        yield kind, "along_channels", layer.channel > net[layer.inputs[0]].channel
     if kind in ("add", "multiply"):
         yield kind, "broadcast", len(set(shapes)) > 1
         yield kind, "three", len(shapes) > 2
@@ -136,7 +145,7 @@ def test_the_trained_networks_reach_every_layer_and_option():
         ("input", "mean scale", ("0-d", "1-d")),
         ("input", "mean", ("3-d",)),
         ("conv", "oblong strided dilated uneven grouped depthwise multiplied winograd", both),
-        ("conv", "channels", (1, 70)),
+        ("conv", "channels", (1, "over 64")),
         ("conv", "padding", ("same",)),
         ("pooling", "oblong strided uneven ceil count_padding", both),
         ("pooling", "method", ("max", "mean")),
@@ -147,7 +156,7 @@ def test_the_trained_networks_reach_every_layer_and_option():
         ("lstm", "peephole cifg sequence reverse stateful", both),
         ("lstm", "projection cell_clip projection_clip", (None, "0-d")),
         ("lstm", "activation", LSTM_ACTIVATIONS),
-        ("concat", "axis", (None, "0-d")),
+        ("concat", "along_channels", both),
         ("SGD", "momentum nesterov weight_decay", (True,)),
         *((name, "betas weight_decay", (True,)) for name in ("Adam", "AdamW")),
         ("lr", "function", both),

@@ -78,6 +78,21 @@ def check_inference(seed, **options):
     return net
 
 
+@functools.cache
+def noisy_draw(seed):
+    """A smooth network that may have dropout, crops and mirrors, to compare with itself in training."""
+    for attempt in range(ATTEMPTS):
+        case = random_network(f"noisy {seed} {attempt}", random_draws=True, smooth=True)
+        net, rng = case.build(), np.random.default_rng(seed)
+        x, y = case.batch(rng, min(case.batch_sizes(rng)))
+        double, single = (
+            Trace(net, x, training=True, storage=t).gradients(y) for t in ("float64", "float32")
+        )
+        if max(gradient_errors(single, double).values()) < TOLERANCE["float32"] / 100:
+            return case
+    raise AssertionError(f"no well-conditioned network for seed {seed}")
+
+
 @dataclass
 class Run:
     """What is compared of a short training run."""

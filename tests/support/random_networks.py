@@ -17,7 +17,7 @@ from .layer_cases import ACTIVATIONS, CHANNEL_EDGES, LSTM_ACTIVATIONS, NORM_REGI
 
 MOST_CHANNELS = 70
 # Larger maps would nearly always have some value too near a kink to compare gradients.
-MOST_VALUES = 4000
+MOST_VALUES = 9000
 SMOOTH_ACTIVATIONS = ("sigmoid", "tanh", "silu")
 
 

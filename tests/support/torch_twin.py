@@ -206,7 +206,7 @@ class Twin:
             self.optimizer = getattr(torch.optim, name)(self.learned.values(), **settings | {"lr": 1.0})
 
     def _tensor(self, array):
-        return torch.tensor(np.asarray(array), dtype=self.dtype)
+        return torch.tensor(np.array(array, np.float64, order="C"), dtype=self.dtype)
 
     def _maps(self, x, *, training=False, keep_statistics=True):
         maps = {}
