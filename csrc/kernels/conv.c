@@ -1,0 +1,150 @@
+/* Direct convolution in all three directions. A Linear layer is a 1x1 convolution of one pixel a sample. */
+#include "optimizer.h"
+#include "sweep.h"
+#include "tile.h"
+
+/* Packs terms of the flattened (tap, channel) axis, which may span several taps. */
+static void pack_terms(const filter_bank *bank, const sweep *s, bool transposed, dim channels, range terms,
+                       range columns, float *packed, dim panel)
+{
+    for (dim term = terms.begin, count; term < terms.end; term += count, packed += count * TIML_PANEL) {
+        const dim channel = term % channels;
+        count = min(terms.end - term, channels - channel);
+        pack_weights(bank, transposed, stored_tap(s, term / channels), (range){channel, channel + count}, columns, packed, panel);
+    }
+}
+
+static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const source *in, const sink *out, const sweep *s)
+{
+    const timl_blocking *most = &op->blocking;
+    const dim inputs = in->map.channels / op->groups, outputs = out->map.channels / op->groups;
+    const dim depth = taps_of(s) * inputs, strips = ceil_div(outputs, TILE_WIDTH);
+    const dim blocks = max(ceil_div(depth, most->depth), 1);
+    const dim most_pixels = most->samples * most->rows * most->cols;
+    dim *windows = scratch(&op->tables, frame), *pixels = windows + most_pixels, *terms = pixels + most_pixels;
+    float *packed = scratch(&op->packed, frame);
+    const values weights = map_of(&op->weights, frame).values;
+
+    product p = {.a_rows = windows, .c_rows = pixels, .sums = scratch(&op->partial, frame),
+                 .sums_stride = TILE_WIDTH, .sums_panel = TIML_PANEL};
+    const range units = shard_of(count_boxes(s, most, frame->samples) * op->groups * strips, frame);
+    map listed = {.col_stride = -1};
+    for (dim unit = units.begin; unit < units.end;) {
+        const dim group = unit / strips % op->groups;
+        const box b = box_at(s, most, frame->samples, unit / strips / op->groups);
+        const range channels = {group * inputs, (group + 1) * inputs};
+        const map under = input_under(s, &b, in, channels, 1, scratch(&op->staged, frame), most->pitch);
+        list_windows(s, &b, &under, windows);
+        list_outputs(s, &b, &out->map, pixels);
+        if (under.row_stride != listed.row_stride || under.col_stride != listed.col_stride) list_taps(s, &under, inputs, terms);
+        listed = under;
+        const filter_bank bank = bank_of(weights, s->kernel_rows * s->kernel_cols, op->backward ? outputs : inputs,
+                                         op->backward ? inputs : outputs, group);
+        p.a = under.values.data;
+        p.rows = pixels_of(&b);
+        for (dim column = unit % strips * TILE_WIDTH; column < outputs && unit < units.end; column += TILE_WIDTH, unit++) {
+            p.width = min(TILE_WIDTH, outputs - column);
+            p.output_channel = group * outputs + column;
+            for (dim block = 0; block < blocks; block++) {
+                const range part = part_of(depth, block, blocks);
+                const bool last = block == blocks - 1;
+                p.depth = length(part);
+                p.a_depth = terms + part.begin;
+                p.resume = block > 0;
+                p.output = last ? out : NULL;
+                p.c_rows = last ? pixels : NULL;
+                if (packed) {
+                    p.b = packed;
+                    p.b_panel = p.depth * TIML_PANEL;
+                    pack_terms(&bank, s, op->backward, inputs, part, (range){column, column + p.width}, packed, p.b_panel);
+                } else {
+                    p.b = (const float *)bank.values.data + in_panels(column, bank.panel) + part.begin * TIML_PANEL;
+                    p.b_panel = bank.panel;
+                    /* A strip's last panel runs on into the next strip's first. */
+                    p.upcoming = (const char *)(p.b + p.depth * TIML_PANEL + (last ? (p.width - 1) / TIML_PANEL * bank.panel : 0));
+                    p.upcoming_bytes = p.depth * TIML_PANEL * (dim)sizeof(float);
+                }
+                multiply(&p);
+            }
+        }
+    }
+}
+
+KERNEL(conv)
+{
+    const source in = source_of(&op->input, frame);
+    const sink out = sink_of(&op->output, frame);
+    for (dim phase = 0; phase < phases_of(&op->window, op->backward); phase++) {
+        const sweep s = sweep_of(&op->window, &out.map, op->backward, phase);
+        conv_sweep(op, frame, &in, &out, &s);
+    }
+}
+
+static void pack_gradient(const float *gradient, const dim *pixels, dim count, dim width, float *packed)
+{
+    for (dim i = 0; i < count; i++)
+        EACH_VECTOR(0, width)
+            vec_store(packed + in_panels(c, count * TIML_PANEL) + i * TIML_PANEL, vec_load_n(gradient + pixels[i] + c, n));
+}
+
+/* The tile's tables swap roles: rows are (tap, input channel), and the sum runs over pixels.
+ * With a learner, one box holds the whole batch, and each finished block updates its weights at once. */
+KERNEL(conv_gradient)
+{
+    const timl_blocking *most = &op->blocking;
+    const source in = source_of(&op->input, frame);
+    const map gradient = map_of(&op->gradient, frame);
+    const sweep s = sweep_of(&op->window, &gradient, false, 0);
+    const dim inputs = in.map.channels / op->groups, outputs = gradient.channels / op->groups, taps = taps_of(&s);
+    const dim strips = ceil_div(outputs, TILE_WIDTH), blocks = ceil_div(inputs, most->depth);
+    const dim most_pixels = most->samples * most->rows * most->cols;
+    dim *windows = scratch(&op->tables, frame), *pixels = windows + most_pixels;
+    dim *terms = pixels + most_pixels, *weight_rows = terms + taps * most->depth;
+    float *packed = scratch(&op->packed, frame), *partial = scratch(&op->partial, frame);
+    const learner learn = partial ? learner_of(&op->learner, frame) : (learner){0};
+
+    const dim copy = frame->shard % most->copies, panel = taps * inputs * TIML_PANEL;
+    const range boxes = part_of(count_boxes(&s, most, frame->samples), copy, most->copies);
+    const range units = part_of(op->groups * blocks * strips, frame->shard / most->copies, frame->shards / most->copies);
+    assert(frame->shards % most->copies == 0 && (!partial || (taps == 1 && boxes.end == 1)));
+
+    product p = {.a_rows = terms, .a_depth = windows, .b = packed};
+    for (dim index = boxes.begin; index < boxes.end; index++) {
+        const box b = box_at(&s, most, frame->samples, index);
+        list_outputs(&s, &b, &gradient, pixels);
+        p.depth = pixels_of(&b);
+        p.b_panel = p.depth * TIML_PANEL;
+        for (dim unit = units.begin; unit < units.end;) {
+            const dim group = unit / strips / blocks, first = unit / strips % blocks * most->depth;
+            const dim count = min(most->depth, inputs - first);
+            const range channels = {group * inputs + first, group * inputs + first + count};
+            const map under = input_under(&s, &b, &in, channels, 1, scratch(&op->staged, frame), most->pitch);
+            list_windows(&s, &b, &under, windows);
+            list_taps(&s, &under, count, terms);
+            for (dim tap = 0; tap < taps; tap++)
+                for (dim i = 0; i < count; i++) weight_rows[tap * count + i] = (tap * inputs + i) * TIML_PANEL;
+            p.a = under.values.data;
+            p.rows = taps * count;
+            p.c_rows = weight_rows;
+            for (dim column = unit % strips * TILE_WIDTH; column < outputs && unit < units.end; column += TILE_WIDTH, unit++) {
+                const dim weight = group * ceil_div(outputs, TIML_PANEL) * panel + in_panels(column, panel) + first * TIML_PANEL;
+                p.width = min(TILE_WIDTH, outputs - column);
+                pack_gradient((const float *)gradient.values.data + group * outputs + column, pixels, p.depth, p.width, packed);
+                p.resume = !partial;
+                p.sums = partial ? partial : copy_of(&op->sums, frame, copy) + weight;
+                p.sums_panel = partial ? count * TIML_PANEL : panel;
+                if (!partial) {
+                    multiply(&p);
+                    continue;
+                }
+                /* The lanes beyond the last output channel are weights too, and stay zero. */
+                if (p.width < TILE_WIDTH) memset(partial, 0, sizeof(float) * (size_t)(count * TILE_WIDTH));
+                p.upcoming = (const char *)(learn.values + weight);
+                p.upcoming_bytes = p.sums_panel * (dim)sizeof(float);
+                multiply(&p);
+                for (dim c = 0; c < p.width; c += TIML_PANEL)
+                    update_weights(&learn, weight + in_panels(c, panel), p.sums_panel, partial + in_panels(c, p.sums_panel), 1, 0);
+            }
+        }
+    }
+}

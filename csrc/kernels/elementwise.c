@@ -1,0 +1,55 @@
+/* Sums, products, per-channel scales and dropout. The output may be an input; a zero stride broadcasts. */
+#include "random.h"
+
+KERNEL(combine)
+{
+    const source in = source_of(&op->input, frame), other = source_of(&op->other, frame);
+    const map out = map_of(&op->output, frame);
+    const vec low = vec_splat((float)op->low), high = vec_splat((float)op->high);
+    const bool product = op->multiply;
+    for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out)) {
+        const values a = at(&in.map, &s), b = at_or_none(&other.map, &s), y = at(&out, &s);
+        EACH_VECTOR(s.begin, s.end) {
+            vec x = read_source(&in, a, c, n);
+            if (b.data) {
+                const vec operand = read_source(&other, b, c, n);
+                x = product ? x * operand : x + operand;
+            }
+            store(y, c, vec_clamp(x, low, high), n);
+        }
+    }
+}
+
+/* Backward through a source: its clamp, then its scale. A training BatchNorm adds what flows through the
+ * batch's mean and variance, as slope * (x - center) + offset. */
+KERNEL(affine_backward)
+{
+    const source in = source_of(&op->input, frame);
+    const map gradient = map_of(&op->gradient, frame), out = map_of(&op->output, frame);
+    const float *slope = address(&op->slope, frame), *offset = address(&op->offset, frame);
+    for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out)) {
+        const float *dy = at(&gradient, &s).data, *saved = at_or_none(&in.map, &s).data;
+        float *dx = at(&out, &s).data;
+        EACH_VECTOR(s.begin, s.end) {
+            const prologue p = prologue_at(&in, c, n);
+            const vec x = load_or(saved, c, n, 0);
+            vec g = vec_where(passes(&p, x), vec_load_n(dy + c, n)) * p.scale;
+            if (slope) g += vec_fma(x - p.center, vec_load_n(slope + c, n), vec_load_n(offset + c, n));
+            vec_store_n(dx + c, g, n);
+        }
+    }
+}
+
+/* Backward is the same op on the gradient: the mask is drawn again. Each sample is one run of channels. */
+KERNEL(dropout)
+{
+    const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
+    assert(out.rows == 1 && out.cols == 1);
+    const int32_t threshold = (int32_t)(op->probability * 0x1p24);
+    const float gain = op->probability < 1 ? (float)(1 / (1 - op->probability)) : 0;
+    for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out)) {
+        const uint64_t key = sample_key(frame, op->stream, s.sample);
+        const values x = at(&in, &s), y = at(&out, &s);
+        EACH_VECTOR(s.begin, s.end) store(y, c, load(x, c, n) * vec_where(random_bits(key, c) >= threshold, vec_splat(gain)), n);
+    }
+}

@@ -1,0 +1,232 @@
+/* What every kernel uses: resolved views, loads and stores of either storage type, and even splits. */
+#ifndef TIML_KERNEL_H
+#define TIML_KERNEL_H
+
+#include <assert.h>
+#include <math.h>
+
+#include "runtime/runtime.h"
+#include "simd/vec.h"
+
+typedef timl_int dim;
+
+#define DECLARE_KERNEL(name) void FOR_ISA(timl_##name)(const timl_##name##_op *op, const timl_frame *frame);
+TIML_OPS(DECLARE_KERNEL)
+#define KERNEL(name) void FOR_ISA(timl_##name)(const timl_##name##_op *op, const timl_frame *frame)
+
+INLINE dim min(dim a, dim b) { return a < b ? a : b; }
+INLINE dim max(dim a, dim b) { return a > b ? a : b; }
+INLINE dim ceil_div(dim a, dim b) { return (a + b - 1) / b; }
+INLINE dim round_up(dim a, dim b) { return ceil_div(a, b) * b; }
+
+typedef struct {
+    dim begin, end;
+} range;
+
+INLINE dim length(range r) { return r.end - r.begin; }
+
+INLINE range part_of(dim total, dim part, dim parts)
+{
+    return parts == 1 ? (range){0, total} : (range){total * part / parts, total * (part + 1) / parts};
+}
+
+INLINE range shard_of(dim total, const timl_frame *frame) { return part_of(total, frame->shard, frame->shards); }
+
+/* NULL for an absent view, and for one of the caller's arrays that this run does not have. */
+INLINE void *address(const timl_view *view, const timl_frame *frame)
+{
+    char *base = view->base < 0 ? NULL : frame->run->bases[view->base];
+    if (!base) return NULL;
+    return base + (view->offset + frame->lane * view->lane_step + frame->first_sample * view->slice_step +
+                   frame->time * view->time_step);
+}
+
+INLINE float *copy_of(const timl_view *view, const timl_frame *frame, dim copy)
+{
+    float *first = address(view, frame);
+    return first ? first + copy * view->sample_stride : NULL;
+}
+
+INLINE void *scratch(const timl_view *view, const timl_frame *frame) { return copy_of(view, frame, frame->shard); }
+
+/* Floats or halves. */
+typedef struct {
+    void *data;
+    bool half;
+} values;
+
+INLINE values advance(values v, dim elements) { return (values){(char *)v.data + elements * (v.half ? 2 : 4), v.half}; }
+
+INLINE vec load(values v, dim at, dim n)
+{
+    if (__builtin_expect(!v.half, 1)) return vec_load_n((const float *)v.data + at, n);
+    const half *p = (const half *)v.data + at;
+    return n >= VEC_LANES ? vec_load_half(p) : vec_load_half_part(p, (int)n);
+}
+
+INLINE void store(values v, dim at, vec x, dim n)
+{
+    if (__builtin_expect(!v.half, 1))
+        vec_store_n((float *)v.data + at, x, n);
+    else if (n >= VEC_LANES)
+        vec_store_half((half *)v.data + at, x);
+    else
+        vec_store_half_part((half *)v.data + at, x, (int)n);
+}
+
+INLINE vec load_or(const float *p, dim at, dim n, float otherwise)
+{
+    return p ? vec_load_n(p + at, n) : vec_splat(otherwise);
+}
+
+INLINE void accumulate(float *p, vec x, dim n) { vec_store_n(p, vec_load_n(p, n) + x, n); }
+
+typedef struct {
+    values values;
+    dim rows, cols, channels;
+    dim sample_stride, row_stride, col_stride;
+} map;
+
+INLINE map map_of(const timl_view *v, const timl_frame *frame)
+{
+    return (map){{address(v, frame), v->half}, v->rows, v->cols, v->channels, v->sample_stride, v->row_stride, v->col_stride};
+}
+
+INLINE dim offset_in(const map *m, dim sample, dim row, dim col)
+{
+    return sample * m->sample_stride + row * m->row_stride + col * m->col_stride;
+}
+
+INLINE values pixel(const map *m, dim sample, dim row, dim col) { return advance(m->values, offset_in(m, sample, row, col)); }
+
+typedef struct {
+    map map;
+    const float *center, *scale, *shift; /* all or none */
+    float low, high;
+    bool plain; /* nothing to apply */
+} source;
+
+INLINE source source_of(const timl_source *s, const timl_frame *frame)
+{
+    const float *scale = address(&s->scale, frame);
+    return (source){map_of(&s->map, frame), address(&s->center, frame), scale, address(&s->shift, frame),
+                    (float)s->low, (float)s->high, !scale && isinf(s->low) && isinf(s->high)};
+}
+
+/* What a source applies to one vector of channels. */
+typedef struct {
+    vec center, scale, shift, low, high;
+} prologue;
+
+INLINE prologue prologue_at(const source *s, dim channel, dim n)
+{
+    prologue p = {vec_zero(), vec_splat(1), vec_zero(), vec_splat(s->low), vec_splat(s->high)};
+    if (s->scale) {
+        p.center = vec_load_n(s->center + channel, n);
+        p.scale = vec_load_n(s->scale + channel, n);
+        p.shift = vec_load_n(s->shift + channel, n);
+    }
+    return p;
+}
+
+INLINE vec unclamped(const prologue *p, vec x) { return vec_fma(x - p->center, p->scale, p->shift); }
+INLINE vec apply(const prologue *p, vec x) { return vec_clamp(unclamped(p, x), p->low, p->high); }
+
+/* The lanes whose gradient passes the clamp. */
+INLINE ivec passes(const prologue *p, vec x)
+{
+    const vec y = unclamped(p, x);
+    return ~((y <= p->low) | (y >= p->high));
+}
+
+INLINE vec read_source(const source *s, values at, dim channel, dim n)
+{
+    const vec x = load(at, channel, n);
+    if (s->plain) return x;
+    const prologue p = prologue_at(s, channel, n);
+    return apply(&p, x);
+}
+
+typedef struct {
+    map map;
+    const float *scale, *shift;
+    values addend;
+    float low, high;
+} sink;
+
+INLINE sink sink_of(const timl_sink *s, const timl_frame *frame)
+{
+    return (sink){map_of(&s->map, frame), address(&s->scale, frame), address(&s->shift, frame),
+                  {address(&s->addend, frame), s->addend.half}, (float)s->low, (float)s->high};
+}
+
+/* What a sink applies to one vector of channels. */
+typedef struct {
+    vec scale, shift, low, high;
+    values output, addend;
+    dim channel, n;
+} epilogue;
+
+INLINE epilogue epilogue_at(const sink *s, dim channel, dim n)
+{
+    return (epilogue){load_or(s->scale, channel, n, 1), load_or(s->shift, channel, n, 0), vec_splat(s->low),
+                      vec_splat(s->high), s->map.values, s->addend, channel, n};
+}
+
+/* `offset` is the pixel's, in the sink's map. */
+INLINE void finish(const epilogue *e, dim offset, vec sum)
+{
+    vec y = vec_fma(sum, e->scale, e->shift);
+    if (e->addend.data) y += load(e->addend, offset + e->channel, e->n);
+    store(e->output, offset + e->channel, vec_clamp(y, e->low, e->high), e->n);
+}
+
+/* Walks a shard's share of a map, as runs of channels [begin, end) within one pixel:
+ *   for (span s = first_span(&m, frame); s.left > 0; next_span(&s, &m)) */
+typedef struct {
+    dim sample, row, col, begin, end;
+    dim left; /* channels from `begin` to the end of the share */
+} span;
+
+INLINE span span_at(const map *m, dim first_pixel, dim begin, dim count)
+{
+    const dim line = first_pixel / m->cols;
+    return (span){line / m->rows, line % m->rows, first_pixel % m->cols, begin, min(m->channels, begin + count), count};
+}
+
+INLINE span first_span(const map *m, const timl_frame *frame)
+{
+    const dim blocks = ceil_div(m->channels, TIML_PANEL);
+    const range share = shard_of(frame->samples * m->rows * m->cols * blocks, frame);
+    const dim pixels = share.end / blocks - share.begin / blocks, begin = share.begin % blocks * TIML_PANEL;
+    return span_at(m, share.begin / blocks, begin, pixels * m->channels + share.end % blocks * TIML_PANEL - begin);
+}
+
+/* The same walk for kernels that need each pixel whole. */
+INLINE span first_pixel(const map *m, const timl_frame *frame)
+{
+    const range share = shard_of(frame->samples * m->rows * m->cols, frame);
+    return span_at(m, share.begin, 0, length(share) * m->channels);
+}
+
+INLINE void next_span(span *s, const map *m)
+{
+    s->left -= s->end - s->begin;
+    s->begin = 0;
+    s->end = min(m->channels, s->left);
+    if (++s->col < m->cols) return;
+    s->col = 0;
+    if (++s->row < m->rows) return;
+    s->row = 0;
+    s->sample++;
+}
+
+INLINE values at(const map *m, const span *s) { return pixel(m, s->sample, s->row, s->col); }
+
+/* For maps that may be absent. */
+INLINE values at_or_none(const map *m, const span *s) { return m->values.data ? at(m, s) : m->values; }
+
+/* Declares c, the first channel of each vector, and n, the channels left. */
+#define EACH_VECTOR(begin, end) for (dim c = (begin), n = (end) - c; n > 0; c += VEC_LANES, n -= VEC_LANES)
+
+#endif

@@ -1,0 +1,116 @@
+/* The losses, from logits, with their gradients. Each sample's loss and hits go to `scores`, and `total`
+ * adds them in order. The gradient may overwrite the input. */
+#include "softmax.h"
+
+typedef struct {
+    double loss, hits;
+} score;
+
+typedef struct {
+    values x;
+    dim channels;
+    const float *target, *class_weight;
+    float *gradient; /* NULL when only evaluating */
+    float scale;
+} prediction;
+
+/* Among equal scores the first ranks highest, as with argmax. */
+static bool within_top(const prediction *p, dim label, dim top)
+{
+    const float own = load(p->x, label, 1)[0];
+    vec ahead = vec_zero();
+    EACH_VECTOR(0, p->channels) {
+        const vec x = load(p->x, c, n);
+        const ivec earlier = ivec_first_n(max(label - c, 0));
+        ahead += vec_where(ivec_first_n(n) & ((x > own) | ((x == own) & earlier)), vec_splat(1));
+    }
+    return own == own && vec_sum(ahead) < (float)top;
+}
+
+/* Soft targets, or a label when there are none. */
+static score cross_entropy(const prediction *p, dim label, dim top)
+{
+    if (p->target) {
+        label = 0;
+        for (dim c = 1; c < p->channels; c++) label = p->target[c] > p->target[label] ? c : label;
+    }
+    const bool hit = within_top(p, label, top);
+    const normaliser z = normaliser_of(p->x, p->channels);
+    const float log_sum = logf(z.sum);
+    vec losses = vec_zero(), weights = vec_zero();
+#define WEIGHTED_TARGET \
+    ((p->target ? vec_load_n(p->target + c, n) : vec_where(ivec_lane_numbers() == (int32_t)(label - c), vec_splat(1))) * \
+     load_or(p->class_weight, c, n, 1))
+    EACH_VECTOR(0, p->channels) {
+        const vec target = WEIGHTED_TARGET;
+        losses += vec_where(target != 0, target * (z.largest - load(p->x, c, n) + log_sum));
+        weights += target;
+    }
+    const float weight = vec_sum(weights);
+    if (p->gradient)
+        EACH_VECTOR(0, p->channels)
+            vec_store_n(p->gradient + c, (probability(z, load(p->x, c, n)) * weight - WEIGHTED_TARGET) * p->scale, n);
+#undef WEIGHTED_TARGET
+    /* A NaN anywhere among the logits must show, even in a class that weighs nothing. */
+    return (score){vec_sum(losses) + 0 * log_sum, hit};
+}
+
+static score binary_cross_entropy(const prediction *p)
+{
+    vec losses = vec_zero(), hits = vec_zero();
+    EACH_VECTOR(0, p->channels) {
+        const vec x = load(p->x, c, n), target = vec_load_n(p->target + c, n);
+        losses += vec_where(ivec_first_n(n), vec_max(vec_zero(), x) - x * target + vec_log(1.0f + vec_exp(-vec_abs(x))));
+        hits += vec_where(ivec_first_n(n) & ((x > 0) == (target > 0.5f)), vec_splat(1));
+        if (p->gradient) vec_store_n(p->gradient + c, (vec_sigmoid(x) - target) * p->scale, n);
+    }
+    return (score){vec_sum(losses), vec_sum(hits)};
+}
+
+static score squared_error(const prediction *p)
+{
+    vec losses = vec_zero();
+    EACH_VECTOR(0, p->channels) {
+        const vec error = load(p->x, c, n) - vec_load_n(p->target + c, n);
+        losses += error * error;
+        if (p->gradient) vec_store_n(p->gradient + c, error * (2 * p->scale), n);
+    }
+    return (score){vec_sum(losses), 0};
+}
+
+KERNEL(loss)
+{
+    const map in = map_of(&op->input, frame), targets = map_of(&op->targets, frame), gradient = map_of(&op->gradient, frame);
+    const int64_t *labels = address(&op->labels, frame);
+    if (!labels && !targets.values.data) return;
+    assert(in.rows == 1 && (targets.values.data || op->function == TIML_CROSS_ENTROPY));
+    score *scores = address(&op->scores, frame);
+    prediction p = {.channels = in.channels, .class_weight = address(&op->class_weight, frame), .scale = (float)frame->run->loss_scale};
+    const range samples = shard_of(frame->samples, frame);
+    for (span s = {.sample = samples.begin}; s.sample < samples.end; s.sample++) {
+        score sum = {0, 0};
+        for (s.col = 0; s.col < in.cols; s.col++) {
+            p.x = at(&in, &s);
+            p.target = at_or_none(&targets, &s).data;
+            p.gradient = at_or_none(&gradient, &s).data;
+            const score one = op->function == TIML_MSE                    ? squared_error(&p)
+                              : op->function == TIML_BINARY_CROSS_ENTROPY ? binary_cross_entropy(&p)
+                              : cross_entropy(&p, labels ? labels[s.sample * in.cols + s.col] : 0, frame->run->top);
+            sum.loss += one.loss;
+            sum.hits += one.hits;
+        }
+        scores[s.sample] = sum;
+    }
+}
+
+KERNEL(total)
+{
+    timl_run *run = frame->run;
+    if (run->loss_scale == 0) return; /* a prediction has no scores */
+    const score *scores = address(&op->scores, frame);
+    for (dim sample = 0; sample < frame->samples; sample++) {
+        run->loss += scores[sample].loss * run->loss_scale;
+        run->correct += scores[sample].hits;
+    }
+    run->stopped = op->must_be_finite && !isfinite(run->loss);
+}

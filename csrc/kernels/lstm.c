@@ -1,0 +1,96 @@
+/* One step of an LSTM, after the matrix products. `gates` holds i, f, g, o (no i with CIFG): first their
+ * inputs, then their values, and after backward their gradients. Peepholes are i, f, o likewise. */
+#include "activation.h"
+
+typedef struct {
+    dim input, forget, candidate, output; /* offsets among the gates */
+    dim output_peephole;
+} gate_order;
+
+INLINE gate_order order_of(dim units, bool cifg)
+{
+    const dim forget = cifg ? 0 : units;
+    return (gate_order){0, forget, forget + units, forget + 2 * units, forget + units};
+}
+
+/* Two passes keep each chain of dependent exponentials short, so that the processor overlaps them. */
+INLINE void step_forward(const timl_lstm_cell_op *op, const timl_frame *frame, dim function)
+{
+    const map gate_map = map_of(&op->gates, frame), previous = map_of(&op->previous_cell, frame);
+    const map cells = map_of(&op->cell, frame), out = map_of(&op->output, frame);
+    const float *peephole = address(&op->peephole, frame);
+    const bool cifg = op->cifg;
+    const gate_order o = order_of(cells.channels, cifg);
+    const vec clip = vec_splat((float)op->clip), none = vec_zero();
+    for (span s = first_span(&cells, frame); s.left > 0; next_span(&s, &cells)) {
+        float *gates = at(&gate_map, &s).data, *cell = at(&cells, &s).data, *output = at(&out, &s).data;
+        const float *before = at(&previous, &s).data;
+        for (dim gate = 0; gate <= o.forget; gate += cells.channels)
+            EACH_VECTOR(s.begin, s.end) {
+                vec x = vec_load_n(gates + gate + c, n);
+                if (peephole) x += vec_load_n(peephole + gate + c, n) * vec_load_n(before + c, n);
+                vec_store_n(gates + gate + c, vec_sigmoid(x), n);
+            }
+        EACH_VECTOR(s.begin, s.end) {
+            const vec g = activate(function, vec_load_n(gates + o.candidate + c, n), none);
+            const vec f = vec_load_n(gates + o.forget + c, n), i = cifg ? 1.0f - f : vec_load_n(gates + o.input + c, n);
+            vec_store_n(gates + o.candidate + c, g, n);
+            vec_store_n(cell + c, vec_clamp(f * vec_load_n(before + c, n) + i * g, -clip, clip), n);
+        }
+        EACH_VECTOR(s.begin, s.end) {
+            const vec state = vec_load_n(cell + c, n);
+            vec x = vec_load_n(gates + o.output + c, n);
+            if (peephole) x += vec_load_n(peephole + o.output_peephole + c, n) * state;
+            const vec gate = vec_sigmoid(x);
+            vec_store_n(gates + o.output + c, gate, n);
+            vec_store_n(output + c, gate * activate(function, state, none), n);
+        }
+    }
+}
+
+KERNEL(lstm_cell)
+{
+    if (op->function == TIML_TANH)
+        step_forward(op, frame, TIML_TANH);
+    else
+        step_forward(op, frame, op->function);
+}
+
+/* The output's gradient is `gradient` (+ `addend`). `cell_gradient` comes from the step after, and is
+ * replaced by that for the step before. */
+KERNEL(lstm_cell_backward)
+{
+    const map gate_map = map_of(&op->gates, frame), previous = map_of(&op->previous_cell, frame), cells = map_of(&op->cell, frame);
+    const map gradient = map_of(&op->gradient, frame), addend = map_of(&op->addend, frame), carried = map_of(&op->cell_gradient, frame);
+    const float *peephole = address(&op->peephole, frame), clip = (float)op->clip;
+    const bool cifg = op->cifg;
+    const dim function = op->function;
+    const gate_order o = order_of(cells.channels, cifg);
+    const vec none = vec_zero();
+    for (span s = first_span(&cells, frame); s.left > 0; next_span(&s, &cells)) {
+        float *gates = at(&gate_map, &s).data, *cell_gradient = at(&carried, &s).data;
+        const float *cell = at(&cells, &s).data, *previous_cell = at(&previous, &s).data;
+        const float *dy = at(&gradient, &s).data, *more = at_or_none(&addend, &s).data;
+        EACH_VECTOR(s.begin, s.end) {
+            const vec f = vec_load_n(gates + o.forget + c, n), i = cifg ? 1.0f - f : vec_load_n(gates + o.input + c, n);
+            const vec g = vec_load_n(gates + o.candidate + c, n), gate = vec_load_n(gates + o.output + c, n);
+            const vec state = vec_load_n(cell + c, n), before = vec_load_n(previous_cell + c, n);
+            const vec squashed = activate(function, state, none), dh = vec_load_n(dy + c, n) + load_or(more, c, n, 0);
+
+            const vec d_gate = dh * squashed * gate * (1.0f - gate);
+            vec dc = vec_load_n(cell_gradient + c, n) + dh * gate * slope_of(function, squashed, none);
+            if (peephole) dc += d_gate * vec_load_n(peephole + o.output_peephole + c, n);
+            dc = vec_where(~(vec_abs(state) >= clip), dc);
+            const vec df = dc * (cifg ? before - g : before) * f * (1.0f - f), di = dc * g * i * (1.0f - i);
+
+            vec d_before = dc * f;
+            if (peephole) d_before += df * vec_load_n(peephole + o.forget + c, n);
+            if (peephole && !cifg) d_before += di * vec_load_n(peephole + o.input + c, n);
+            vec_store_n(cell_gradient + c, d_before, n);
+            if (!cifg) vec_store_n(gates + o.input + c, di, n);
+            vec_store_n(gates + o.forget + c, df, n);
+            vec_store_n(gates + o.candidate + c, dc * i * slope_of(function, g, none), n);
+            vec_store_n(gates + o.output + c, d_gate, n);
+        }
+    }
+}

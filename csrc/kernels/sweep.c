@@ -1,0 +1,204 @@
+#include "sweep.h"
+
+#include "tile.h"
+
+static dim common_divisor(dim a, dim b) { return b ? common_divisor(b, a % b) : a; }
+
+/* Inputs phase, phase + stride, ... are reached only by every `step`-th tap, last tap first. */
+static axis backward_axis(axis forward, dim phase)
+{
+    const dim divisor = common_divisor(forward.stride, forward.dilation), step = forward.stride / divisor;
+    dim last = forward.taps - 1;
+    while (last >= 0 && (phase + forward.padding - last * forward.dilation) % forward.stride) last--;
+    return (axis){
+        .outputs = ceil_div(max(forward.outputs - phase, 0), forward.stride),
+        .taps = last < 0 ? 0 : last / step + 1,
+        .stride = 1,
+        .dilation = forward.dilation / divisor,
+        .padding = last < 0 ? 0 : (last * forward.dilation - phase - forward.padding) / forward.stride,
+        .first_weight = last,
+        .weight_step = -step,
+    };
+}
+
+sweep sweep_of(const timl_window *w, const map *output, bool backward, dim phase)
+{
+    sweep s = {
+        {output->rows, w->rows, w->row_stride, w->row_dilation, w->top, 0, 1},
+        {output->cols, w->cols, w->col_stride, w->col_dilation, w->left, 0, 1},
+        w->rows, w->cols, 0, output->row_stride, output->col_stride,
+    };
+    if (backward) {
+        s.row = backward_axis(s.row, phase / w->col_stride);
+        s.col = backward_axis(s.col, phase % w->col_stride);
+        s.output_offset = offset_in(output, 0, phase / w->col_stride, phase % w->col_stride);
+        s.output_row_stride *= w->row_stride;
+        s.output_col_stride *= w->col_stride;
+    }
+    return s;
+}
+
+dim count_boxes(const sweep *s, const timl_blocking *most, dim samples)
+{
+    return ceil_div(samples, most->samples) * ceil_div(s->row.outputs, most->rows) * ceil_div(s->col.outputs, most->cols);
+}
+
+box box_at(const sweep *s, const timl_blocking *most, dim samples, dim index)
+{
+    const dim down = ceil_div(s->row.outputs, most->rows), across = ceil_div(s->col.outputs, most->cols);
+    return (box){part_of(samples, index / across / down, ceil_div(samples, most->samples)),
+                 part_of(s->row.outputs, index / across % down, down), part_of(s->col.outputs, index % across, across)};
+}
+
+static void clear(float *staged, dim count)
+{
+    EACH_VECTOR(0, count) vec_store_n(staged + c, vec_zero(), n);
+}
+
+static void stage_repeated(const source *in, values from, dim count, range channels, dim repeat, float *to, dim pitch)
+{
+    for (dim i = 0; i < count; i++, from = advance(from, in->map.col_stride), to += pitch)
+        EACH_VECTOR(channels.begin / repeat, ceil_div(channels.end, repeat)) {
+            const vec x = read_source(in, from, c, n);
+            const dim end = min(channels.end, (c + VEC_LANES) * repeat);
+            for (dim staged = max(channels.begin, c * repeat); staged < end; staged++)
+                to[staged - channels.begin] = x[staged / repeat - c];
+        }
+}
+
+INLINE void stage_line(const source *input, values from, dim count, range channels, float *to, dim pitch)
+{
+    const source in = *input;
+    const dim width = length(channels), step = in.map.col_stride;
+    if (in.plain && width == step && width == pitch) {
+        EACH_VECTOR(0, count * width) vec_store(to + c, load(from, c, n));
+    } else if (in.plain) {
+        for (dim i = 0; i < count; i++, from = advance(from, step), to += pitch)
+            EACH_VECTOR(0, width) vec_store(to + c, load(from, channels.begin + c, n));
+    } else {
+        for (dim i = 0; i < count; i++, from = advance(from, step), to += pitch)
+            EACH_VECTOR(0, width) {
+                const prologue p = prologue_at(&in, channels.begin + c, n);
+                vec_store(to + c, apply(&p, load(from, channels.begin + c, n)));
+            }
+    }
+}
+
+void stage(const source *input, const box *b, range channels, dim repeat, float *staged, dim pitch)
+{
+    const map *m = &input->map;
+    const dim cols = length(b->cols);
+    const dim before = min(max(-b->cols.begin, 0), cols);
+    const dim inside = max(min(b->cols.end, m->cols) - max(b->cols.begin, 0), 0);
+    for (dim sample = b->samples.begin; sample < b->samples.end; sample++)
+        for (dim row = b->rows.begin; row < b->rows.end; row++, staged += cols * pitch) {
+            if (row < 0 || row >= m->rows || !inside) {
+                clear(staged, cols * pitch);
+                continue;
+            }
+            const values from = pixel(m, sample, row, b->cols.begin + before);
+            float *to = staged + before * pitch;
+            clear(staged, before * pitch);
+            if (repeat > 1)
+                stage_repeated(input, from, inside, channels, repeat, to, pitch);
+            else if (from.half)
+                stage_line(input, (values){from.data, true}, inside, channels, to, pitch);
+            else
+                stage_line(input, (values){from.data, false}, inside, channels, to, pitch);
+            clear(to + inside * pitch, (cols - before - inside) * pitch);
+        }
+}
+
+static range reach(const axis *a, range outputs)
+{
+    return (range){outputs.begin * a->stride - a->padding,
+                   (outputs.end - 1) * a->stride + (a->taps - 1) * a->dilation + 1 - a->padding};
+}
+
+map input_under(const sweep *s, const box *b, const source *input, range channels, dim repeat, float *staged, dim pitch)
+{
+    map under = input->map;
+    if (!taps_of(s)) return (map){.values = under.values};
+    const box reached = {b->samples, reach(&s->row, b->rows), reach(&s->col, b->cols)};
+    if (!staged) {
+        assert(input->plain && !under.values.half && reached.rows.begin >= 0 && reached.rows.end <= under.rows);
+        under.values = advance(pixel(&under, b->samples.begin, reached.rows.begin, reached.cols.begin), channels.begin);
+        return under;
+    }
+    stage(input, &reached, channels, repeat, staged, pitch);
+    const dim rows = length(reached.rows), cols = length(reached.cols);
+    return (map){{staged, false}, rows, cols, length(channels), rows * cols * pitch, cols * pitch, pitch};
+}
+
+static void list_box(const box *b, dim first, dim sample_step, dim row_step, dim col_step, dim *offsets)
+{
+    const dim samples = length(b->samples), rows = length(b->rows), cols = length(b->cols);
+    for (dim sample = 0; sample < samples; sample++)
+        for (dim row = 0; row < rows; row++)
+            for (dim col = 0; col < cols; col++) *offsets++ = first + sample * sample_step + row * row_step + col * col_step;
+}
+
+void list_windows(const sweep *s, const box *b, const map *under, dim *offsets)
+{
+    list_box(b, 0, under->sample_stride, s->row.stride * under->row_stride, s->col.stride * under->col_stride, offsets);
+}
+
+void list_outputs(const sweep *s, const box *b, const map *output, dim *offsets)
+{
+    const dim first = s->output_offset + b->samples.begin * output->sample_stride +
+                      b->rows.begin * s->output_row_stride + b->cols.begin * s->output_col_stride;
+    list_box(b, first, output->sample_stride, s->output_row_stride, s->output_col_stride, offsets);
+}
+
+void list_taps(const sweep *s, const map *under, dim channels, dim *offsets)
+{
+    const box taps = {{0, s->row.taps}, {0, s->col.taps}, {0, channels}};
+    list_box(&taps, 0, s->row.dilation * under->row_stride, s->col.dilation * under->col_stride, 1, offsets);
+}
+
+static void pack_transposed(const filter_bank *bank, dim tap, range terms, range columns, float *packed, dim panel)
+{
+    assert(!bank->values.half);
+    const float *weights = (const float *)bank->values.data + (tap * bank->inputs + columns.begin) * TIML_PANEL;
+    for (dim term = terms.begin, next; term < terms.end; term = next) {
+        const dim lane = term % VEC_LANES;
+        next = min(terms.end, term - lane + VEC_LANES);
+        EACH_VECTOR(0, length(columns)) {
+            const float *from = weights + in_panels(term - lane, bank->panel) + c * TIML_PANEL;
+            float *to = packed + in_panels(c, panel) + (term - terms.begin) * TIML_PANEL;
+            vec square[VEC_LANES];
+            UNROLL for (int i = 0; i < VEC_LANES; i++) {
+                square[i] = i < n ? vec_load(from + i * TIML_PANEL) : vec_zero();
+                /* The next strip's weights lie just beyond these, too far apart for the hardware to guess. */
+                __builtin_prefetch((const void *)((uintptr_t)from + sizeof(float) * (i + TILE_WIDTH) * TIML_PANEL), 0, 2);
+            }
+            vec_transpose(square);
+            UNROLL for (int i = 0; i < VEC_LANES; i++)
+                if (i >= lane && i < lane + next - term) vec_store(to + (i - lane) * TIML_PANEL, square[i]);
+        }
+    }
+}
+
+void pack_weights(const filter_bank *bank, bool transposed, dim tap, range terms, range columns, float *packed, dim panel)
+{
+    if (transposed) {
+        pack_transposed(bank, tap, terms, columns, packed, panel);
+        return;
+    }
+    const dim count = length(terms) * TIML_PANEL;
+    for (dim column = columns.begin; column < columns.end; column += TIML_PANEL, packed += panel) {
+        const values from = advance(bank->values, in_panels(column, bank->panel) + (tap * bank->inputs + terms.begin) * TIML_PANEL);
+        for (dim i = 0; i < count; i += VEC_LANES) vec_store(packed + i, load(from, i, VEC_LANES));
+    }
+}
+
+/* The panels of a matrix's transpose, for weights that a loop reads backward many times. */
+KERNEL(transpose_weights)
+{
+    const filter_bank bank = bank_of(map_of(&op->weights, frame).values, 1, op->inputs, op->outputs, 0);
+    const range panels = shard_of(ceil_div(op->inputs, TIML_PANEL), frame);
+    const range columns = {panels.begin * TIML_PANEL, min(panels.end * TIML_PANEL, op->inputs)};
+    const dim panel = op->outputs * TIML_PANEL;
+    float *output = address(&op->output, frame);
+    pack_transposed(&bank, 0, (range){0, op->outputs}, columns, output + panels.begin * panel, panel);
+}

@@ -1,0 +1,88 @@
+/* What the convolutions share: a window sliding over a map, cut into boxes that stay in cache.
+ *
+ * Maps have no borders. A box's input is staged instead: copied to scratch with its zero padding, as floats,
+ * with any pending BatchNorm and ReLU applied on the way. */
+#ifndef TIML_SWEEP_H
+#define TIML_SWEEP_H
+
+#include "kernel.h"
+
+/* Along rows or cols: output i reads input i * stride + tap * dilation - padding, for each of `taps`,
+ * times the stored weight at first_weight + tap * weight_step. */
+typedef struct {
+    dim outputs, taps, stride, dilation, padding;
+    dim first_weight, weight_step;
+} axis;
+
+typedef struct {
+    axis row, col;
+    dim kernel_rows, kernel_cols; /* of the stored weights */
+    dim output_offset, output_row_stride, output_col_stride;
+} sweep;
+
+INLINE dim taps_of(const sweep *s) { return s->row.taps * s->col.taps; }
+
+INLINE dim stored_tap(const sweep *s, dim tap)
+{
+    return (s->row.first_weight + tap / s->col.taps * s->row.weight_step) * s->kernel_cols +
+           s->col.first_weight + tap % s->col.taps * s->col.weight_step;
+}
+
+/* Backward, a strided convolution is one sweep for each phase of the stride. Forward there is one. */
+INLINE dim phases_of(const timl_window *w, bool backward) { return backward ? w->row_stride * w->col_stride : 1; }
+
+#define sweep_of FOR_ISA(timl_sweep_of)
+sweep sweep_of(const timl_window *window, const map *output, bool backward, dim phase);
+
+typedef struct {
+    range samples, rows, cols;
+} box;
+
+INLINE dim pixels_of(const box *b) { return length(b->samples) * length(b->rows) * length(b->cols); }
+
+#define count_boxes FOR_ISA(timl_count_boxes)
+dim count_boxes(const sweep *s, const timl_blocking *most, dim samples);
+
+#define box_at FOR_ISA(timl_box_at)
+box box_at(const sweep *s, const timl_blocking *most, dim samples, dim index);
+
+/* Copies a box of pixels, which may reach outside the map, `pitch` apart. Staged channel c is the map's
+ * channel c / repeat. Each pixel may be written up to the next whole vector. */
+#define stage FOR_ISA(timl_stage_box)
+void stage(const source *input, const box *pixels, range channels, dim repeat, float *staged, dim pitch);
+
+/* The input under an output box, as a map whose first pixel is the first window's corner. It is staged,
+ * unless `staged` is NULL. */
+#define input_under FOR_ISA(timl_input_under)
+map input_under(const sweep *s, const box *b, const source *input, range channels, dim repeat, float *staged, dim pitch);
+
+/* The offset of each window's corner in `under`. */
+#define list_windows FOR_ISA(timl_list_windows)
+void list_windows(const sweep *s, const box *b, const map *under, dim *offsets);
+
+/* The offset of each of the box's pixels in the output. */
+#define list_outputs FOR_ISA(timl_list_outputs)
+void list_outputs(const sweep *s, const box *b, const map *output, dim *offsets);
+
+/* The offset from a window's corner of each tap's first `channels` channels. */
+#define list_taps FOR_ISA(timl_list_taps)
+void list_taps(const sweep *s, const map *under, dim channels, dim *offsets);
+
+/* One group's weights, in panels: [outputs / 16][taps][inputs][16]. */
+typedef struct {
+    values values;
+    dim inputs, panel;
+} filter_bank;
+
+INLINE filter_bank bank_of(values weights, dim taps, dim inputs, dim outputs, dim group)
+{
+    const dim panel = taps * inputs * TIML_PANEL;
+    return (filter_bank){advance(weights, group * ceil_div(outputs, TIML_PANEL) * panel), inputs, panel};
+}
+
+/* Writes one stored tap's weights as floats in panels: a row for each of `terms`, and `columns` across.
+ * Terms are input channels and columns are outputs; `transposed` swaps them. */
+#define pack_weights FOR_ISA(timl_pack_weights)
+void pack_weights(const filter_bank *bank, bool transposed, dim tap, range terms, range columns, float *packed, dim panel);
+
+#endif

@@ -1,0 +1,122 @@
+#include "tile.h"
+
+enum { LINE = 64, TERMS_PER_FETCH = 4 };
+
+typedef vec block[TIML_MOST_TILE_ROWS][TILE_VECTORS];
+
+INLINE void add_term(int rows, int vectors, block sums, const float *const a[], dim offset, const float *b, dim b_panel)
+{
+    vec columns[TILE_VECTORS];
+    UNROLL for (int v = 0; v < vectors; v++) columns[v] = vec_load(b + in_panels(v * VEC_LANES, b_panel));
+    UNROLL for (int m = 0; m < rows; m++) {
+        const vec factor = vec_splat(a[m][offset]);
+        UNROLL for (int v = 0; v < vectors; v++) sums[m][v] = vec_fma(factor, columns[v], sums[m][v]);
+    }
+}
+
+/* For halves and for a last vector that is not whole. */
+static __attribute__((noinline)) void finish_ragged(const product *p, dim row, int rows, block sums)
+{
+    EACH_VECTOR(0, p->width) {
+        const epilogue e = epilogue_at(p->output, p->output_channel + c, n);
+        for (int m = 0; m < rows; m++) finish(&e, p->c_rows[row + m], sums[m][c / VEC_LANES]);
+    }
+}
+
+INLINE void finish_tile(const product *p, dim row, int rows, int vectors, block sums)
+{
+    const sink *out = p->output;
+    if (out->map.values.half || p->width != vectors * VEC_LANES) {
+        block spilled;
+        UNROLL for (int m = 0; m < rows; m++)
+            UNROLL for (int v = 0; v < vectors; v++) spilled[m][v] = sums[m][v];
+        finish_ragged(p, row, rows, spilled);
+        return;
+    }
+    const dim channel = p->output_channel, *c_rows = p->c_rows + row;
+    if (out->scale || out->shift)
+        UNROLL for (int v = 0; v < vectors; v++) {
+            const vec scale = load_or(out->scale, channel + v * VEC_LANES, VEC_LANES, 1);
+            const vec shift = load_or(out->shift, channel + v * VEC_LANES, VEC_LANES, 0);
+            UNROLL for (int m = 0; m < rows; m++) sums[m][v] = vec_fma(sums[m][v], scale, shift);
+        }
+    if (out->addend.data) {
+        const float *addend = (const float *)out->addend.data + channel;
+        UNROLL for (int m = 0; m < rows; m++)
+            UNROLL for (int v = 0; v < vectors; v++) sums[m][v] += vec_load(addend + c_rows[m] + v * VEC_LANES);
+    }
+    float *c = (float *)out->map.values.data + channel;
+    const vec low = vec_splat(out->low), high = vec_splat(out->high);
+    UNROLL for (int m = 0; m < rows; m++)
+        UNROLL for (int v = 0; v < vectors; v++) vec_store(c + c_rows[m] + v * VEC_LANES, vec_clamp(sums[m][v], low, high));
+}
+
+INLINE float *sums_row(const product *p, dim row)
+{
+    return p->sums + (p->c_rows && !p->output ? p->c_rows[row] : row * p->sums_stride);
+}
+
+/* Tiles of one size, down `share` of the rows. `rows` and `vectors` are constants, so the sums stay in
+ * registers. Returns how much of the upcoming memory has been fetched. */
+INLINE dim run_tiles(const product *p, range share, dim fetched, int rows, int vectors)
+{
+    const dim b_panel = p->b_panel, sums_panel = p->sums_panel;
+    for (dim row = share.begin; row < share.end; row += rows) {
+        block sums;
+        const float *a[TIML_MOST_TILE_ROWS];
+        UNROLL for (int m = 0; m < rows; m++) {
+            a[m] = p->a + p->a_rows[row + m];
+            UNROLL for (int v = 0; v < vectors; v++) sums[m][v] = vec_zero();
+        }
+        if (p->resume)
+            UNROLL for (int m = 0; m < rows; m++)
+                UNROLL for (int v = 0; v < vectors; v++)
+                    sums[m][v] = vec_load(sums_row(p, row + m) + in_panels(v * VEC_LANES, sums_panel));
+
+        const float *b = p->b;
+        const dim *offset = p->a_depth, *const end = offset + p->depth;
+        const dim *const unrolled_end = end - p->depth % TERMS_PER_FETCH;
+        /* With nothing left to fetch, B stands in: it is about to be read anyway. */
+        const bool fetching = fetched < p->upcoming_bytes;
+        uintptr_t fetch = fetching ? (uintptr_t)(p->upcoming + fetched) : (uintptr_t)b;
+        fetched += p->depth / TERMS_PER_FETCH * LINE;
+        for (; offset < unrolled_end; offset += TERMS_PER_FETCH, b += TERMS_PER_FETCH * TIML_PANEL, fetch += LINE) {
+            __builtin_prefetch((const void *)fetch, 0, 2);
+            UNROLL for (int k = 0; k < TERMS_PER_FETCH; k++)
+                add_term(rows, vectors, sums, a, offset[k], b + k * TIML_PANEL, b_panel);
+        }
+        for (; offset < end; offset++, b += TIML_PANEL) add_term(rows, vectors, sums, a, *offset, b, b_panel);
+
+        if (p->output)
+            finish_tile(p, row, rows, vectors, sums);
+        else
+            UNROLL for (int m = 0; m < rows; m++) {
+                float *line = sums_row(p, row + m);
+                UNROLL for (int v = 0; v < vectors; v++) vec_store(line + in_panels(v * VEC_LANES, sums_panel), sums[m][v]);
+            }
+    }
+    return fetched;
+}
+
+/* One function for each tile that this instruction set has registers for; the others are empty. */
+#define EACH_HEIGHT(X, vectors) X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors) X(7, vectors) X(8, vectors)
+#define EACH_TILE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
+#define DEFINE_TILE(rows, vectors) \
+    static dim tiles_##rows##x##vectors(const product *p, range share, dim fetched) \
+    { \
+        return vectors <= TILE_VECTORS && rows <= TILE_ROWS(vectors) ? run_tiles(p, share, fetched, rows, (int)min(vectors, TILE_VECTORS)) : 0; \
+    }
+#define LIST_TILE(rows, vectors) [vectors][rows] = tiles_##rows##x##vectors,
+EACH_TILE(DEFINE_TILE)
+static dim (*const tiles[5][TIML_MOST_TILE_ROWS + 1])(const product *, range, dim) = {EACH_TILE(LIST_TILE)};
+
+void multiply(const product *p)
+{
+    assert(p->rows > 0 && p->width > 0 && p->width <= TILE_WIDTH);
+    const dim vectors = ceil_div(p->width, VEC_LANES);
+    /* Tiles of nearly equal height: a last tile of one or two rows would wait on its own sums. */
+    const dim count = ceil_div(p->rows, TILE_ROWS(vectors)), height = p->rows / count;
+    const dim taller = p->rows % count * (height + 1);
+    const dim fetched = taller ? tiles[vectors][height + 1](p, (range){0, taller}, 0) : 0;
+    tiles[vectors][height](p, (range){taller, p->rows}, fetched);
+}

@@ -1,0 +1,257 @@
+/* Convolution by Winograd's method, for 3x3 and 5x5 kernels at stride 1, in all three directions.
+ *
+ * A band of `blocking.rows` tiles is transformed, multiplied and transformed back while it is in cache.
+ * Weights are transformed a block at a time as they are needed, so no copy of them outlives the op. */
+#include "sweep.h"
+#include "tile.h"
+#include "winograd_transforms.h"
+
+/* Keeps the positions of a square, which are written together, out of one another's cache sets. */
+enum { SKEW = TIML_PANEL };
+
+typedef struct {
+    sweep sweep;
+    dim size, positions;
+    dim down, across, tiles, bands;
+    dim inputs, outputs, strips; /* of one group */
+    dim depth, blocks;           /* input channels go in blocks of `depth` */
+    /* Floats from one position to the next in: the lifted inputs, [block][position][tile][depth];
+     * the filters, [position][panel][depth][16]; the outputs' side, [position][panel][tile][16]. */
+    dim tile_position, filter_position, output_position;
+    dim filter_panel, output_panel;
+    float *lifted, *staged;
+    dim pitch, most_staged;
+    const dim *by_tile, *by_channel; /* offsets within one position of the lifted inputs */
+} layout;
+
+static layout layout_of(const timl_window *window, const timl_blocking *most, bool backward, dim groups, const map *input,
+                        const map *output, dim samples, float *lifted, float *staged, dim *tables)
+{
+    layout l = {.sweep = sweep_of(window, output, backward, 0), .size = window->rows + OUTPUT_SIZE - 1};
+    assert(window->rows == window->cols && (l.size == 6 || l.size == 8) && most->depth % VEC_LANES == 0);
+    l.positions = l.size * l.size;
+    l.down = ceil_div(output->rows, OUTPUT_SIZE);
+    l.across = ceil_div(output->cols, OUTPUT_SIZE);
+    l.tiles = samples * l.down * l.across;
+    l.bands = ceil_div(l.tiles, most->rows);
+    l.inputs = input->channels / groups;
+    l.outputs = output->channels / groups;
+    l.strips = ceil_div(l.outputs, TILE_WIDTH);
+    l.depth = most->depth;
+    l.blocks = ceil_div(l.inputs, l.depth);
+    const dim panels = ceil_div(min(l.outputs, TILE_WIDTH), TIML_PANEL);
+    l.filter_panel = l.depth * TIML_PANEL;
+    l.output_panel = most->rows * TIML_PANEL;
+    l.tile_position = most->rows * l.depth + SKEW;
+    l.filter_position = panels * l.filter_panel + SKEW;
+    l.output_position = panels * l.output_panel + SKEW;
+    l.lifted = lifted;
+    l.staged = staged;
+    l.pitch = most->pitch;
+    l.most_staged = most->cols;
+    for (dim tile = 0; tile < most->rows; tile++) tables[tile] = tile * l.depth;
+    for (dim channel = 0; channel < l.depth; channel++) tables[most->rows + channel] = channel;
+    l.by_tile = tables;
+    l.by_channel = tables + most->rows;
+    return l;
+}
+
+/* The output pixels of `count` tiles side by side, which may overhang the map. */
+INLINE box tile_box(const layout *l, dim tile, dim count)
+{
+    const dim line = tile / l->across, sample = line / l->down;
+    const dim row = line % l->down * OUTPUT_SIZE, col = tile % l->across * OUTPUT_SIZE;
+    return (box){{sample, sample + 1}, {row, row + OUTPUT_SIZE}, {col, col + count * OUTPUT_SIZE}};
+}
+
+INLINE void lift_band(int size, const layout *l, const source *in, dim group, range band)
+{
+    const range channels = {group * l->inputs, (group + 1) * l->inputs};
+    const dim position = l->tile_position;
+    for (dim tile = band.begin, count; tile < band.end; tile += count) {
+        count = min(min(band.end - tile, l->across - tile % l->across), l->most_staged);
+        const box b = tile_box(l, tile, count);
+        const map under = input_under(&l->sweep, &b, in, channels, 1, l->staged, l->pitch);
+        for (dim block = 0; block < l->blocks; block++)
+            for (dim i = 0; i < count; i++) {
+                const float *from = l->staged + i * OUTPUT_SIZE * l->pitch + block * l->depth;
+                float *to = l->lifted + block * l->positions * position + (tile + i - band.begin) * l->depth;
+                EACH_VECTOR(0, min(l->depth, l->inputs - block * l->depth))
+                    transform_square(LIFT, size, size, false, false, from + c, under.row_stride, l->pitch, to + c, size * position, position);
+            }
+    }
+}
+
+/* Weights of `terms` input channels, with `tap_stride` between taps and `panel` between panels. */
+INLINE void spread_filters(int size, const layout *l, const float *weights, dim tap_stride, dim panel, dim terms, dim width, float *filters)
+{
+    const int kernel = size - OUTPUT_SIZE + 1;
+    const dim position = l->filter_position;
+    for (dim term = 0; term < terms; term++)
+        EACH_VECTOR(0, width)
+            transform_square(SPREAD, size, kernel, true, false, weights + in_panels(c, panel) + term * TIML_PANEL, kernel * tap_stride,
+                             tap_stride, filters + in_panels(c, l->filter_panel) + term * TIML_PANEL, size * position, position);
+}
+
+INLINE void gather_outputs(int size, const layout *l, const float *sums, range band, const sink *output, dim channel, dim width)
+{
+    const sink out = *output;
+    const dim position = l->output_position;
+    for (dim tile = band.begin; tile < band.end; tile++, sums += TIML_PANEL) {
+        const box b = tile_box(l, tile, 1);
+        const dim rows = min(OUTPUT_SIZE, out.map.rows - b.rows.begin), cols = min(OUTPUT_SIZE, out.map.cols - b.cols.begin);
+        const dim corner = offset_in(&out.map, b.samples.begin, b.rows.begin, b.cols.begin);
+        EACH_VECTOR(0, width) {
+            vec square[OUTPUT_SIZE][OUTPUT_SIZE];
+            transform_square(GATHER, size, OUTPUT_SIZE, false, false, sums + in_panels(c, l->output_panel), size * position,
+                             position, (float *)square, OUTPUT_SIZE * VEC_LANES, VEC_LANES);
+            const epilogue e = epilogue_at(&out, channel + c, n);
+            for (dim row = 0; row < rows; row++)
+                for (dim col = 0; col < cols; col++) finish(&e, corner + offset_in(&out.map, 0, row, col), square[row][col]);
+        }
+    }
+}
+
+/* Reads the band's gradient in squares, with zeros where a tile overhangs the map. */
+INLINE void spread_gradient(int size, const layout *l, const map *gradient, range band, dim channel, dim width, float *to)
+{
+    const dim position = l->output_position;
+    for (dim tile = band.begin; tile < band.end; tile++, to += TIML_PANEL) {
+        const box b = tile_box(l, tile, 1);
+        const dim rows = gradient->rows - b.rows.begin, cols = gradient->cols - b.cols.begin;
+        const float *corner = (const float *)pixel(gradient, b.samples.begin, b.rows.begin, b.cols.begin).data + channel;
+        EACH_VECTOR(0, width) {
+            vec square[OUTPUT_SIZE][OUTPUT_SIZE];
+            UNROLL for (int row = 0; row < OUTPUT_SIZE; row++)
+                UNROLL for (int col = 0; col < OUTPUT_SIZE; col++)
+                    square[row][col] = row < rows && col < cols ? vec_load_n(corner + offset_in(gradient, 0, row, col) + c, n) : vec_zero();
+            transform_square(SPREAD, size, OUTPUT_SIZE, false, false, (const float *)square, OUTPUT_SIZE * VEC_LANES, VEC_LANES,
+                             to + in_panels(c, l->output_panel), size * position, position);
+        }
+    }
+}
+
+INLINE void gather_filters(int size, const layout *l, const float *filters, dim terms, dim width, float *sums, dim panel)
+{
+    const int kernel = size - OUTPUT_SIZE + 1;
+    const dim position = l->filter_position, tap_stride = l->inputs * TIML_PANEL;
+    for (dim term = 0; term < terms; term++)
+        EACH_VECTOR(0, width)
+            transform_square(GATHER, size, kernel, true, true, filters + in_panels(c, l->filter_panel) + term * TIML_PANEL, size * position,
+                             position, sums + in_panels(c, panel) + term * TIML_PANEL, kernel * tap_stride, tap_stride);
+}
+
+/* Calls an inlined transform with its size as a constant. */
+#define SIZED(function, l, ...) ((l)->size == 6 ? function(6, l, __VA_ARGS__) : function(8, l, __VA_ARGS__))
+
+static __attribute__((noinline)) void lift_inputs(const layout *l, const source *in, dim group, range band)
+{
+    SIZED(lift_band, l, in, group, band);
+}
+
+/* Each position's product fetches a part of one tap of the block of weights that starts at `weights`. */
+static void fetch_during(product *p, const layout *l, const float *weights, dim position)
+{
+    const dim taps = taps_of(&l->sweep), parts = l->positions / taps, part = l->filter_panel / parts;
+    p->upcoming_bytes = position < taps * parts ? part * (dim)sizeof(float) : 0;
+    if (p->upcoming_bytes) p->upcoming = (const char *)(weights + position / parts * l->inputs * TIML_PANEL + position % parts * part);
+}
+
+KERNEL(winograd)
+{
+    const source in = source_of(&op->input, frame);
+    const sink out = sink_of(&op->output, frame);
+    const layout l = layout_of(&op->window, &op->blocking, op->backward, op->groups, &in.map, &out.map, frame->samples,
+                               scratch(&op->tiles, frame), scratch(&op->staged, frame), scratch(&op->tables, frame));
+    const dim taps = taps_of(&l.sweep);
+    float *packed = scratch(&op->packed, frame), *filters = scratch(&op->filters, frame), *sums = scratch(&op->partial, frame);
+    const values weights = map_of(&op->weights, frame).values;
+
+    product p = {.a_rows = l.by_tile, .a_depth = l.by_channel, .b_panel = l.filter_panel,
+                 .sums_stride = TIML_PANEL, .sums_panel = l.output_panel};
+    const range units = shard_of(l.bands * op->groups * l.strips, frame);
+    for (dim unit = units.begin; unit < units.end;) {
+        const dim group = unit / l.strips % op->groups;
+        const range band = part_of(l.tiles, unit / l.strips / op->groups, l.bands);
+        const filter_bank bank = bank_of(weights, taps, op->backward ? l.outputs : l.inputs, op->backward ? l.inputs : l.outputs, group);
+        lift_inputs(&l, &in, group, band);
+        p.rows = length(band);
+        for (dim column = unit % l.strips * TILE_WIDTH; column < l.outputs && unit < units.end; column += TILE_WIDTH, unit++) {
+            p.width = min(TILE_WIDTH, l.outputs - column);
+            for (dim block = 0; block < l.blocks; block++) {
+                const range terms = {block * l.depth, min((block + 1) * l.depth, l.inputs)};
+                const float *from = packed, *upcoming = NULL;
+                dim tap_stride = l.filter_panel, panel = taps * l.filter_panel;
+                if (packed) {
+                    for (dim tap = 0; tap < taps; tap++)
+                        pack_weights(&bank, op->backward, stored_tap(&l.sweep, tap), terms, (range){column, column + p.width},
+                                     packed + tap * tap_stride, panel);
+                } else {
+                    const float *strip = (const float *)bank.values.data + in_panels(column, bank.panel);
+                    from = strip + terms.begin * TIML_PANEL;
+                    tap_stride = l.inputs * TIML_PANEL;
+                    panel = bank.panel;
+                    if (terms.end < l.inputs)
+                        upcoming = from + l.filter_panel;
+                    else if (column + TILE_WIDTH < l.outputs)
+                        upcoming = strip + in_panels(TILE_WIDTH, bank.panel);
+                }
+                SIZED(spread_filters, &l, from, tap_stride, panel, length(terms), p.width, filters);
+                p.depth = length(terms);
+                p.resume = block > 0;
+                p.upcoming_bytes = 0;
+                for (dim position = 0; position < l.positions; position++) {
+                    p.a = l.lifted + (block * l.positions + position) * l.tile_position;
+                    p.b = filters + position * l.filter_position;
+                    p.sums = sums + position * l.output_position;
+                    if (upcoming) fetch_during(&p, &l, upcoming, position);
+                    multiply(&p);
+                }
+            }
+            SIZED(gather_outputs, &l, sums, band, &out, group * l.outputs + column, p.width);
+        }
+    }
+}
+
+KERNEL(winograd_gradient)
+{
+    const source in = source_of(&op->input, frame);
+    const map gradient = map_of(&op->gradient, frame);
+    const layout l = layout_of(&op->window, &op->blocking, false, op->groups, &in.map, &gradient, frame->samples,
+                               scratch(&op->tiles, frame), scratch(&op->staged, frame), scratch(&op->tables, frame));
+    float *spread_out = scratch(&op->packed, frame), *filters = scratch(&op->filters, frame);
+    const dim copies = op->blocking.copies, copy = frame->shard % copies;
+    const values sums = {copy_of(&op->sums, frame, copy), false};
+    const range bands = part_of(l.bands, copy, copies);
+    const range units = part_of(op->groups * l.strips, frame->shard / copies, frame->shards / copies);
+
+    product p = {.a_rows = l.by_channel, .a_depth = l.by_tile, .b_panel = l.output_panel,
+                 .sums_stride = TIML_PANEL, .sums_panel = l.filter_panel};
+    for (dim index = bands.begin; index < bands.end; index++) {
+        const range band = part_of(l.tiles, index, l.bands);
+        p.depth = length(band);
+        for (dim unit = units.begin; unit < units.end;) {
+            const dim group = unit / l.strips;
+            const filter_bank bank = bank_of(sums, taps_of(&l.sweep), l.inputs, l.outputs, group);
+            lift_inputs(&l, &in, group, band);
+            for (dim column = unit % l.strips * TILE_WIDTH; column < l.outputs && unit < units.end; column += TILE_WIDTH, unit++) {
+                p.width = min(TILE_WIDTH, l.outputs - column);
+                SIZED(spread_gradient, &l, &gradient, band, group * l.outputs + column, p.width, spread_out);
+                for (dim block = 0; block < l.blocks; block++) {
+                    float *weights = (float *)bank.values.data + in_panels(column, bank.panel) + block * l.filter_panel;
+                    p.rows = min(l.depth, l.inputs - block * l.depth);
+                    for (dim position = 0; position < l.positions; position++) {
+                        p.a = l.lifted + (block * l.positions + position) * l.tile_position;
+                        p.b = spread_out + position * l.output_position;
+                        p.sums = filters + position * l.filter_position;
+                        /* Rows are channels here, so the tile reads its inputs in no order that hardware foresees. */
+                        p.upcoming = (const char *)(p.a + l.tile_position);
+                        p.upcoming_bytes = p.depth * l.depth * (dim)sizeof(float);
+                        multiply(&p);
+                    }
+                    SIZED(gather_filters, &l, filters, p.rows, p.width, weights, bank.panel);
+                }
+            }
+        }
+    }
+}

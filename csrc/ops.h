@@ -1,0 +1,137 @@
+/* Every op's arguments, declared once. Each list becomes a struct for the kernel and a field table for
+ * Python. Every field is eight bytes or a group of such, so a program is a flat array of words.
+ *
+ * A view that a kernel can do without may be absent. `scratch` views have a copy for each shard, and
+ * gradients may have several copies that are summed later; `sample_stride` separates the copies. */
+#ifndef TIML_OPS_H
+#define TIML_OPS_H
+
+#include <stdint.h>
+
+typedef int64_t timl_int;
+typedef double timl_real;
+
+/* Where a (sample, row, col, channel) tensor lies. Offsets and steps are bytes; strides are elements. */
+#define TIML_FIELDS_view(F) \
+    F(int, base) /* index into the run's base addresses; negative when absent */ \
+    F(int, offset) F(int, lane_step) F(int, slice_step) F(int, time_step) \
+    F(int, half) F(int, rows) F(int, cols) F(int, channels) \
+    F(int, sample_stride) F(int, row_stride) F(int, col_stride) F(int, channel_stride)
+
+/* A map, read as clamp((x - center) * scale + shift, low, high). */
+#define TIML_FIELDS_source(F) \
+    F(view, map) F(view, center) F(view, scale) F(view, shift) F(real, low) F(real, high)
+
+/* A map, written as clamp(y * scale + shift + addend, low, high). The addend has the map's strides. */
+#define TIML_FIELDS_sink(F) \
+    F(view, map) F(view, scale) F(view, shift) F(view, addend) F(real, low) F(real, high)
+
+#define TIML_FIELDS_window(F) \
+    F(int, rows) F(int, cols) F(int, row_stride) F(int, col_stride) F(int, row_dilation) F(int, col_dilation) \
+    F(int, top) F(int, left) F(int, bottom) F(int, right)
+
+/* A convolution works on a box of samples x rows x cols pixels at a time, and on `depth` terms or channels
+ * of it. `pitch` separates staged pixels. A weight gradient is summed in `copies` parts. */
+#define TIML_FIELDS_blocking(F) \
+    F(int, samples) F(int, rows) F(int, cols) F(int, depth) F(int, pitch) F(int, copies)
+
+/* A weight with its optimiser state, which was zero at `first_step`. */
+#define TIML_FIELDS_learner(F) F(view, values) F(view, mean) F(view, square) F(int, first_step)
+
+#define TIML_GROUPS(G) G(view) G(source) G(sink) G(window) G(blocking) G(learner)
+
+#define TIML_FIELDS_input(F) \
+    F(view, output) F(view, means) F(view, scales) F(real, mean) F(real, scale) \
+    F(int, raw_rows) F(int, raw_cols) F(int, random_crop) F(int, random_mirror) F(int, stream)
+#define TIML_FIELDS_copy(F) F(view, input) F(view, output) F(int, needs_state)
+#define TIML_FIELDS_fill(F) F(view, output) F(int, bytes) F(int, value) F(int, guard)
+
+/* `backward` turns a convolution round: it reads the output's gradient and writes the input's. */
+#define TIML_CONVOLUTION(F) \
+    F(source, input) F(sink, output) F(view, weights) F(window, window) F(int, groups) F(int, backward) \
+    F(blocking, blocking) F(view, staged) F(view, tables)
+#define TIML_CONVOLUTION_GRADIENT(F) \
+    F(source, input) F(view, gradient) F(view, sums) F(window, window) F(int, groups) \
+    F(blocking, blocking) F(view, staged) F(view, tables) F(view, packed)
+#define TIML_FIELDS_conv(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial)
+#define TIML_FIELDS_conv_gradient(F) TIML_CONVOLUTION_GRADIENT(F) F(learner, learner) F(view, partial)
+#define TIML_FIELDS_winograd(F) TIML_FIELDS_conv(F) F(view, tiles) F(view, filters)
+#define TIML_FIELDS_winograd_gradient(F) TIML_CONVOLUTION_GRADIENT(F) F(view, tiles) F(view, filters)
+#define TIML_FIELDS_depthwise(F) TIML_CONVOLUTION(F) F(view, partial)
+#define TIML_FIELDS_depthwise_gradient(F) TIML_CONVOLUTION_GRADIENT(F)
+#define TIML_FIELDS_matvec(F) F(source, input) F(sink, output) F(view, weights) F(view, staged) F(view, tables)
+#define TIML_FIELDS_transpose_weights(F) F(view, weights) F(view, output) F(int, outputs) F(int, inputs)
+
+#define TIML_POOLING(F) F(window, window) F(int, mean) F(int, count_padding) F(view, winners)
+#define TIML_FIELDS_pool(F) F(source, input) F(view, output) F(real, low) F(real, high) TIML_POOLING(F)
+#define TIML_FIELDS_pool_backward(F) F(view, gradient) F(view, output) TIML_POOLING(F)
+
+#define TIML_ACTIVATION(F) F(view, input) F(view, output) F(int, function) F(real, alpha) F(view, slopes)
+#define TIML_FIELDS_activation(F) TIML_ACTIVATION(F)
+#define TIML_FIELDS_activation_backward(F) TIML_ACTIVATION(F) F(view, gradient)
+
+/* The window reaches this many rows, cols and channels each way; alpha is already divided. */
+#define TIML_LRN(F) \
+    F(view, input) F(view, output) F(int, row_radius) F(int, col_radius) F(int, channel_radius) \
+    F(real, alpha) F(real, beta) F(real, k) F(view, lines)
+#define TIML_FIELDS_lrn(F) TIML_LRN(F)
+#define TIML_FIELDS_lrn_terms(F) TIML_LRN(F) F(view, gradient)
+#define TIML_FIELDS_lrn_backward(F) TIML_LRN(F) F(view, gradient) F(view, terms)
+
+#define TIML_FIELDS_combine(F) \
+    F(source, input) F(source, other) F(view, output) F(int, multiply) F(real, low) F(real, high)
+#define TIML_FIELDS_dropout(F) F(view, input) F(view, output) F(real, probability) F(int, stream)
+#define TIML_FIELDS_pixel_sums(F) F(view, gradient) F(view, other) F(view, output)
+#define TIML_FIELDS_channel_sums(F) \
+    F(view, gradient) F(source, input) F(int, gated) F(view, sums) F(view, products) F(int, copies)
+#define TIML_FIELDS_affine_backward(F) \
+    F(view, gradient) F(source, input) F(view, slope) F(view, offset) F(view, output)
+
+#define TIML_FIELDS_fold(F) \
+    F(view, earlier_scale) F(view, earlier_shift) F(view, weight) F(view, bias) F(view, mean) F(view, variance) \
+    F(real, eps) F(view, center) F(view, scale) F(view, shift)
+#define TIML_FIELDS_moments(F) F(view, input) F(view, means) F(view, squares)
+#define TIML_FIELDS_statistics(F) \
+    F(view, means) F(view, squares) F(int, copies) F(int, pixels) F(view, mean) F(view, variance) F(view, unbiased)
+#define TIML_FIELDS_batch_norm_backward(F) \
+    F(view, sums) F(view, products) F(int, copies) F(int, pixels) F(view, scale) F(view, variance) F(real, eps) \
+    F(view, slope) F(view, offset) F(view, weight_gradient) F(view, bias_gradient)
+#define TIML_FIELDS_blend(F) F(view, input) F(view, running) F(real, momentum)
+
+#define TIML_FIELDS_softmax(F) F(view, input) F(view, output)
+#define TIML_FIELDS_softmax_backward(F) F(view, input) F(view, gradient) F(view, output)
+#define TIML_FIELDS_loss(F) \
+    F(view, input) F(view, labels) F(view, targets) F(view, class_weight) F(int, function) \
+    F(view, gradient) F(view, scores)
+#define TIML_FIELDS_total(F) F(view, scores) F(int, must_be_finite)
+
+#define TIML_LSTM(F) \
+    F(view, gates) F(view, previous_cell) F(view, cell) F(view, peephole) F(int, cifg) F(int, function) F(real, clip)
+#define TIML_FIELDS_lstm_cell(F) TIML_LSTM(F) F(view, output)
+#define TIML_FIELDS_lstm_cell_backward(F) TIML_LSTM(F) F(view, gradient) F(view, addend) F(view, cell_gradient)
+
+#define TIML_FIELDS_update(F) F(view, gradient) F(int, copies) F(learner, learner)
+#define TIML_FIELDS_sum_copies(F) F(view, gradient) F(int, copies) F(view, output)
+
+#define TIML_OPS(G) \
+    G(input) G(copy) G(fill) \
+    G(conv) G(conv_gradient) G(winograd) G(winograd_gradient) G(depthwise) G(depthwise_gradient) \
+    G(matvec) G(transpose_weights) G(pool) G(pool_backward) G(activation) G(activation_backward) \
+    G(lrn) G(lrn_terms) G(lrn_backward) G(combine) G(dropout) G(pixel_sums) G(channel_sums) G(affine_backward) \
+    G(fold) G(moments) G(statistics) G(batch_norm_backward) G(blend) \
+    G(softmax) G(softmax_backward) G(loss) G(total) G(lstm_cell) G(lstm_cell_backward) G(update) G(sum_copies)
+
+#define TIML_MEMBER(type, name) timl_##type name;
+#define TIML_GROUP_STRUCT(name) typedef struct { TIML_FIELDS_##name(TIML_MEMBER) } timl_##name;
+#define TIML_OP_STRUCT(name) typedef struct { TIML_FIELDS_##name(TIML_MEMBER) } timl_##name##_op;
+TIML_GROUPS(TIML_GROUP_STRUCT)
+TIML_OPS(TIML_OP_STRUCT)
+
+/* The values of `function` fields and of the run's enumerations; _compiler/codes.py names them too. */
+enum { TIML_RELU, TIML_RELU6, TIML_LEAKY_RELU, TIML_ELU, TIML_SIGMOID, TIML_TANH, TIML_SILU, TIML_HARD_SIGMOID, TIML_HARD_SWISH };
+enum { TIML_CROSS_ENTROPY, TIML_BINARY_CROSS_ENTROPY, TIML_MSE };
+enum { TIML_SGD, TIML_NESTEROV, TIML_ADAM, TIML_ADAMW };
+enum { TIML_FLOAT32, TIML_UINT8, TIML_FLOAT64 };
+enum { TIML_NO_GUARD, TIML_FORBID, TIML_ALLOW };
+
+#endif

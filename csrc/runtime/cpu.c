@@ -1,0 +1,66 @@
+#define _POSIX_C_SOURCE 200809L
+#include "runtime/cpu.h"
+
+#include <string.h>
+#include <time.h>
+
+#include "runtime/runtime.h"
+#include "runtime/sanitizer.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+uint64_t timl_flush_denormals(void)
+{
+    const unsigned mode = _mm_getcsr();
+    _mm_setcsr(0x9fc0); /* flush to zero, denormals are zero, round to nearest, no traps */
+    return mode;
+}
+
+void timl_restore_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
+void timl_pause(void) { _mm_pause(); }
+
+#elif defined(__aarch64__)
+
+uint64_t timl_flush_denormals(void)
+{
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    timl_restore_float_mode(UINT64_C(1) << 24); /* flush to zero, round to nearest, no traps */
+    return mode;
+}
+
+void timl_restore_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+void timl_pause(void) { __asm__ volatile("isb"); }
+
+#else
+
+uint64_t timl_flush_denormals(void) { return 0; }
+void timl_restore_float_mode(uint64_t mode) { (void)mode; }
+void timl_pause(void) {}
+
+#endif
+
+double timl_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+bool timl_isa_runs_here(const timl_isa *isa)
+{
+    if (!isa->kernels) return false;
+#if defined(__x86_64__)
+    /* Every processor with AVX2 and FMA has F16C. */
+    if (!strcmp(isa->name, "avx2")) return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#ifndef TIML_EMULATE_AVX512
+    if (!strcmp(isa->name, "avx512"))
+        return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+               __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+#endif
+#endif
+    return true;
+}
+
+bool timl_is_sanitized(void) { return TIML_SANITIZED; }

@@ -1,0 +1,14 @@
+/* The few things that the runtime needs from the processor and the clock. */
+#ifndef TIML_CPU_H
+#define TIML_CPU_H
+
+#include <stdint.h>
+
+/* Flushes denormals to zero in this thread, and returns the mode to restore. */
+uint64_t timl_flush_denormals(void);
+void timl_restore_float_mode(uint64_t mode);
+
+void timl_pause(void);
+double timl_now(void);
+
+#endif

@@ -1,0 +1,115 @@
+/* Walks a program. Every member of a team walks every step; an op is one stage. */
+#include "runtime/cpu.h"
+#include "runtime/threads.h"
+
+enum { HEADER_WORDS = sizeof(timl_step) / sizeof(timl_int), LOOP_WORDS = sizeof(timl_loop) / sizeof(timl_int) };
+
+typedef struct {
+    const timl_isa *isa;
+    const timl_int *program;
+    timl_int words;
+    timl_run *run;
+    /* The teams inside a slice loop's lanes. */
+    timl_counter lane_done[TIML_MOST_THREADS / 2], lane_claims[TIML_MOST_THREADS];
+} replay;
+
+typedef struct {
+    replay *replay;
+    const timl_step *step;
+    timl_frame frame;
+    bool alone; /* this is the only thread */
+} job;
+
+static void walk(replay *state, const timl_int *at, const timl_int *end, timl_seat *seat, timl_frame frame);
+
+static const timl_loop *loop_of(const timl_step *step) { return (const timl_loop *)(step + 1); }
+
+static void walk_body(replay *state, const timl_step *step, timl_seat *seat, timl_frame frame)
+{
+    const timl_int *words = (const timl_int *)step;
+    walk(state, words + HEADER_WORDS + LOOP_WORDS, words + step->words, seat, frame);
+}
+
+static void run_op(void *context, timl_int shard)
+{
+    const job *op = context;
+    timl_frame frame = op->frame;
+    frame.shard = shard;
+    frame.shards = op->step->shards;
+    if (!frame.run->stopped) op->replay->isa->kernels[op->step->kind](op->step + 1, &frame);
+}
+
+/* A lane takes an even share of the samples, in even slices. */
+static void run_lane(replay *state, const timl_step *step, timl_seat *seat, timl_frame frame, timl_int lane)
+{
+    const timl_loop *loop = loop_of(step);
+    const timl_int first = frame.samples * lane / loop->lanes;
+    const timl_int samples = frame.samples * (lane + 1) / loop->lanes - first;
+    const timl_int slices = (samples + loop->count - 1) / loop->count;
+    frame.lane = lane;
+    for (timl_int slice = 0; slice < slices; slice++) {
+        frame.first_sample = first + samples * slice / slices;
+        frame.samples = first + samples * (slice + 1) / slices - frame.first_sample;
+        walk_body(state, step, seat, frame);
+    }
+}
+
+static void run_lane_member(void *context, timl_int shard)
+{
+    const job *loop = context;
+    const timl_int members = loop->step->shards, lane = shard / members;
+    timl_seat seat = {NULL, NULL, 0, 1, 0, 0};
+    if (members > 1 && !loop->alone) {
+        timl_counter *claims = loop->replay->lane_claims + lane * members;
+        seat = (timl_seat){&loop->replay->lane_done[lane], claims, shard % members, members, 0, 0};
+    } else if (shard % members) {
+        return;
+    }
+    run_lane(loop->replay, loop->step, &seat, loop->frame, lane);
+}
+
+static void clear_lane_teams(void *context, timl_int shard)
+{
+    const job *loop = context;
+    const timl_int lanes = loop_of(loop->step)->lanes;
+    for (timl_int lane = shard; lane < lanes; lane++) atomic_store(&loop->replay->lane_done[lane].value, 0);
+    for (timl_int i = 0; i < lanes * loop->step->shards; i++) atomic_store(&loop->replay->lane_claims[i].value, 0);
+}
+
+static void walk(replay *state, const timl_int *at, const timl_int *end, timl_seat *seat, timl_frame frame)
+{
+    double *seconds = seat->member == 0 && frame.lane == 0 ? state->run->seconds : NULL;
+    for (const timl_step *step; at < end; at += step->words) {
+        step = (const timl_step *)at;
+        job work = {state, step, frame, seat->members == 1};
+        const double start = seconds ? timl_now() : 0;
+        if (step->kind == TIML_TIME_LOOP) {
+            for (; work.frame.time < loop_of(step)->count; work.frame.time++) walk_body(state, step, seat, work.frame);
+        } else if (step->kind != TIML_SLICE_LOOP) {
+            timl_stage(seat, step->shards, run_op, &work);
+        } else if (loop_of(step)->lanes == 1) {
+            run_lane(state, step, seat, frame, 0);
+        } else {
+            if (step->shards > 1) timl_stage(seat, 1, clear_lane_teams, &work);
+            timl_stage(seat, loop_of(step)->lanes * step->shards, run_lane_member, &work);
+        }
+        if (seconds) seconds[at - state->program] += timl_now() - start;
+    }
+}
+
+static void walk_program(timl_seat *seat, void *context)
+{
+    replay *state = context;
+    const timl_frame frame = {.run = state->run, .samples = state->run->samples};
+    walk(state, state->program, state->program + state->words, seat, frame);
+}
+
+void timl_replay(const timl_isa *isa, const timl_int *program, timl_int words, int threads, timl_run *run)
+{
+    replay state; /* its counters are cleared by the loops that use them */
+    state.isa = isa;
+    state.program = program;
+    state.words = words;
+    state.run = run;
+    timl_with_team(threads, walk_program, &state);
+}

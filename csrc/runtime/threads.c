@@ -1,0 +1,111 @@
+#define _POSIX_C_SOURCE 200809L
+#include "runtime/threads.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+#include "runtime/cpu.h"
+
+/* After this many pauses, a few microseconds, a waiting thread takes others' shards and offers its core. */
+enum { PATIENCE = 256 };
+
+static bool claim(timl_seat *seat, timl_int shard)
+{
+    atomic_llong *last = &seat->claims[shard].value;
+    long long seen = atomic_load_explicit(last, memory_order_relaxed);
+    return seen < seat->stage && atomic_compare_exchange_strong(last, &seen, seat->stage);
+}
+
+static void take_shards(timl_seat *seat, timl_int first, timl_int step, timl_int shards, timl_task task, void *context)
+{
+    for (timl_int shard = first; shard < shards; shard += step)
+        if (claim(seat, shard)) {
+            task(context, shard);
+            atomic_fetch_add_explicit(&seat->done->value, 1, memory_order_release);
+        }
+}
+
+void timl_stage(timl_seat *seat, timl_int shards, timl_task task, void *context)
+{
+    if (seat->members == 1) {
+        for (timl_int shard = 0; shard < shards; shard++) task(context, shard);
+        return;
+    }
+    seat->stage++;
+    seat->due += shards;
+    take_shards(seat, seat->member, seat->members, shards, task, context);
+    for (long waited = 0; atomic_load_explicit(&seat->done->value, memory_order_acquire) < seat->due; waited++) {
+        if (waited < PATIENCE)
+            timl_pause();
+        else if (waited == PATIENCE)
+            take_shards(seat, 0, 1, shards, task, context);
+        else
+            sched_yield();
+    }
+}
+
+/* GNU OpenMP hangs in a forked child once any library has used it, so a child runs on one thread. */
+static atomic_bool forked;
+static void note_fork(void) { atomic_store(&forked, true); }
+__attribute__((constructor)) static void watch_for_forks(void) { pthread_atfork(NULL, NULL, note_fork); }
+
+int timl_thread_limit(void)
+{
+#ifdef _OPENMP
+    return atomic_load(&forked) ? 1 : omp_get_max_threads();
+#else
+    return 1;
+#endif
+}
+
+static void work_flushed(timl_seat seat, void (*work)(timl_seat *, void *), void *context)
+{
+    const uint64_t mode = timl_flush_denormals();
+    work(&seat, context);
+    timl_restore_float_mode(mode);
+}
+
+void timl_with_team(int threads, void (*work)(timl_seat *seat, void *context), void *context)
+{
+#ifdef _OPENMP
+    if (threads > 1 && !atomic_load(&forked)) {
+        timl_counter done = {0}, claims[TIML_MOST_THREADS];
+        for (int shard = 0; shard < threads; shard++) atomic_init(&claims[shard].value, 0);
+#pragma omp parallel num_threads(threads)
+        work_flushed((timl_seat){&done, claims, omp_get_thread_num(), omp_get_num_threads(), 0, 0}, work, context);
+        return;
+    }
+#endif
+    (void)threads;
+    work_flushed((timl_seat){NULL, NULL, 0, 1, 0, 0}, work, context);
+}
+
+typedef struct {
+    const timl_isa *isa;
+    double gflops[TIML_MOST_THREADS];
+} peak_trial;
+
+static void burst(timl_seat *seat, void *context)
+{
+    peak_trial *trial = context;
+    const double start = timl_now();
+    const double flops = trial->isa->fma_burst(4000000);
+    trial->gflops[seat->member] = 1e-9 * flops / (timl_now() - start);
+}
+
+double timl_fma_peak(const timl_isa *isa, int threads)
+{
+    double best = 0;
+    for (int round = 0; round < 5; round++) {
+        peak_trial trial = {isa, {0}};
+        timl_with_team(threads, burst, &trial);
+        double sum = 0;
+        for (int thread = 0; thread < threads; thread++) sum += trial.gflops[thread];
+        if (sum > best) best = sum;
+    }
+    return best;
+}

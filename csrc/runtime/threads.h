@@ -1,0 +1,33 @@
+/* Maps planned shards onto whatever threads there are.
+ *
+ * Work comes in stages. Each member of a team takes its own shards of a stage, then waits until every shard
+ * is done, and meanwhile takes those that nobody has begun. So a thread that the system has put to sleep
+ * delays the others only while it holds a shard. */
+#ifndef TIML_THREADS_H
+#define TIML_THREADS_H
+
+#include <stdatomic.h>
+
+#include "runtime/runtime.h"
+
+typedef struct {
+    _Alignas(64) atomic_llong value;
+} timl_counter;
+
+/* One thread's place in a team. */
+typedef struct {
+    timl_counter *done;   /* shards finished, over all stages */
+    timl_counter *claims; /* for each shard, the last stage in which it was taken */
+    timl_int member, members;
+    long long stage, due;
+} timl_seat;
+
+typedef void (*timl_task)(void *context, timl_int shard);
+
+/* Every member calls this for every stage, in the same order. */
+void timl_stage(timl_seat *seat, timl_int shards, timl_task task, void *context);
+
+/* Calls `work` on up to `threads` threads, each with its seat and with denormals flushed. */
+void timl_with_team(int threads, void (*work)(timl_seat *seat, void *context), void *context);
+
+#endif

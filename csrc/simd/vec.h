@@ -1,0 +1,112 @@
+/* The vector layer: kernels are written once over `vec`, and compiled once an instruction set.
+ *
+ * Arithmetic and comparisons are the compiler's own vector operators. Each instruction set's header
+ * adds the few operations that have no operator:
+ *
+ *   vec_fma(a, b, c)                       a * b + c
+ *   vec_max(a, b), vec_min(a, b)           a NaN in b comes through
+ *   vec_sqrt(a)
+ *   vec_load_part, vec_store_part          the first n < VEC_LANES floats; other lanes load as 0
+ *   vec_load_half, vec_store_half          VEC_LANES float16 values
+ *   ivec_load_bytes, ivec_store_bytes      VEC_LANES bytes
+ *   vec_transpose(rows)                    a square of VEC_LANES vectors, in place
+ */
+#ifndef TIML_VEC_H
+#define TIML_VEC_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "geometry.h"
+
+#define INLINE static inline __attribute__((always_inline))
+#if defined(__clang__)
+#define UNROLL _Pragma("unroll")
+#else
+#define UNROLL _Pragma("GCC unroll 16")
+#endif
+
+#define TIML_PASTE(a, b) a##_##b
+#define TIML_JOIN(a, b) TIML_PASTE(a, b)
+/* TIML_ISA is generic, avx2, avx512 or neon; every external name ends in it. */
+#define FOR_ISA(name) TIML_JOIN(name, TIML_ISA)
+#define VEC_LANES FOR_ISA(TIML_LANES)
+#define TILE_VECTORS FOR_ISA(TIML_TILE_VECTORS)
+#define TILE_ROWS(vectors) FOR_ISA(TIML_TILE_ROWS)(vectors)
+
+typedef float vec __attribute__((vector_size(4 * VEC_LANES)));
+typedef int32_t ivec __attribute__((vector_size(4 * VEC_LANES)));
+typedef uint32_t uvec __attribute__((vector_size(4 * VEC_LANES)));
+typedef float unaligned_vec __attribute__((vector_size(4 * VEC_LANES), aligned(4)));
+typedef uint16_t half;
+
+INLINE vec vec_load(const float *p) { return *(const unaligned_vec *)p; }
+INLINE void vec_store(float *p, vec v) { *(unaligned_vec *)p = v; }
+INLINE vec vec_zero(void) { return (vec){0}; }
+INLINE vec vec_splat(float x) { return x - (vec){0}; }
+INLINE ivec ivec_splat(int32_t x) { return x + (ivec){0}; }
+INLINE ivec ivec_select(ivec mask, ivec yes, ivec no) { return (mask & yes) | (~mask & no); }
+INLINE vec vec_select(ivec mask, vec yes, vec no) { return (vec)ivec_select(mask, (ivec)yes, (ivec)no); }
+INLINE vec vec_where(ivec mask, vec yes) { return (vec)(mask & (ivec)yes); }
+
+#include TIML_SIMD_HEADER
+
+INLINE ivec ivec_lane_numbers(void)
+{
+    ivec numbers = {0};
+    UNROLL for (int lane = 0; lane < VEC_LANES; lane++) numbers[lane] = lane;
+    return numbers;
+}
+
+/* In the `_n` forms, n counts the values that are left: from VEC_LANES up, the vector is whole. */
+INLINE ivec ivec_first_n(int64_t n)
+{
+    return ivec_lane_numbers() < ivec_splat(n < VEC_LANES ? (int32_t)n : VEC_LANES);
+}
+
+INLINE vec vec_load_n(const float *p, int64_t n)
+{
+    return __builtin_expect(n >= VEC_LANES, 1) ? vec_load(p) : vec_load_part(p, (int)n);
+}
+
+INLINE void vec_store_n(float *p, vec v, int64_t n)
+{
+    if (__builtin_expect(n >= VEC_LANES, 1))
+        vec_store(p, v);
+    else
+        vec_store_part(p, v, (int)n);
+}
+
+static __attribute__((noinline, unused)) vec vec_load_half_part(const half *p, int n)
+{
+    half whole[VEC_LANES] = {0};
+    for (int lane = 0; lane < n && lane < VEC_LANES; lane++) whole[lane] = p[lane];
+    return vec_load_half(whole);
+}
+
+static __attribute__((noinline, unused)) void vec_store_half_part(half *p, vec v, int n)
+{
+    half whole[VEC_LANES];
+    vec_store_half(whole, v);
+    for (int lane = 0; lane < n && lane < VEC_LANES; lane++) p[lane] = whole[lane];
+}
+
+INLINE float vec_sum(vec v)
+{
+    float sum = 0;
+    UNROLL for (int lane = 0; lane < VEC_LANES; lane++) sum += v[lane];
+    return sum;
+}
+
+INLINE float vec_largest(vec v)
+{
+    float largest = v[0];
+    UNROLL for (int lane = 1; lane < VEC_LANES; lane++) largest = v[lane] > largest ? v[lane] : largest;
+    return largest;
+}
+
+INLINE vec vec_clamp(vec x, vec low, vec high) { return vec_min(high, vec_max(low, x)); }
+INLINE vec vec_abs(vec x) { return (vec)((ivec)x & 0x7fffffff); }
+
+#endif
