@@ -7,8 +7,11 @@ import stat
 
 from timlpy.errors import FormatError
 
-MAX_PROTOBUF_BYTES = 2**31 - 1  # .caffemodel, .binaryproto and .onnx: protobuf's own ceiling
-MAX_TEXT_BYTES = 2**20  # .prototxt; ResNet-1202's is about half of this
+MAX_PROTOBUF_BYTES = 2**31 - 1  # .caffemodel and .onnx: protobuf's own ceiling
+MAX_MEAN_BYTES = 2**25  # a mean image; ImageNet's has 786,446 bytes
+MAX_WEIGHT_RECORDS = 200_000  # the fields of a .caffemodel and of its layers
+MAX_TEXT_BYTES = 2**22  # .prototxt; ResNet-50's has 32,500 bytes
+MAX_TEXT_TOKENS = 200_000  # words, signs and comments in it; parsing takes time by these
 MAX_DESCRIPTION_BYTES = 2**22  # the JSON inside a .timl file
 MAX_NESTING = 32  # braces in text, brackets in JSON, graphs within graphs
 MAX_LISTED_PROBLEMS = 200  # in one error message

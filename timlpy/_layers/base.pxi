@@ -1,6 +1,10 @@
 # What every layer has: a name, inputs, the struct's sizes, and weights.
 
-cdef dict SAMPLE_WORDS = {TIML_RANK_VECTOR: "vector", TIML_RANK_SEQUENCE: "sequence", TIML_RANK_IMAGE: "image"}
+cdef dict SAMPLE_WORDS = {
+    TIML_RANK_VECTOR: "a vector of {}",
+    TIML_RANK_SEQUENCE: "a {} sequence",
+    TIML_RANK_IMAGE: "a {} image",
+}
 
 
 cdef read_only(array):
@@ -102,12 +106,12 @@ cdef class Layer:
         """A copy that is outside any network, without weights."""
         self.described()
         cdef Layer copy = self.builtin_class().__new__(type(self))
-        copy.__setstate__(self.description())
+        copy.__setstate__(self.description({}))
         return copy
 
-    cdef tuple description(self):
+    cdef tuple description(self, dict weights):
         extras = getattr(self, "__dict__", None)  # a subclass's attributes
-        return self.settings, self.given_name, self._given_inputs, self.c.trainable, extras, {}
+        return self.settings, self.given_name, self._given_inputs, self.c.trainable, extras, weights
 
     def __reduce__(self):
         self.described()
@@ -115,7 +119,7 @@ cdef class Layer:
         if self._parameters:
             with self._lock.reading():
                 weights = {key: parameter.read() for key, parameter in self._parameters.items()}
-        return copyreg.__newobj__, (type(self),), (*self.description()[:-1], weights)
+        return copyreg.__newobj__, (type(self),), self.description(weights)
 
     def __setstate__(self, state):
         settings, name, inputs, trainable, extras, weights = state
@@ -191,7 +195,7 @@ cdef class Layer:
         """The inputs in words, as in "a 3x8x8 image (from input1)"."""
         self.connected("the input")
         words = [
-            f"a {format_shape(sizes)}{'-feature' if len(sizes) == 1 else ''} {SAMPLE_WORDS[len(sizes)]} (from {name})"
+            f"{SAMPLE_WORDS[len(sizes)].format(format_shape(sizes))} (from {name})"
             for name, sizes in self.sources[:8]
         ]
         return " and ".join(words + ["more"] * (len(self.sources) > 8))

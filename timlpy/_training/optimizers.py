@@ -56,7 +56,7 @@ class Optimizer:
         return {"lr": self._lr, **self._settings}
 
     def __repr__(self) -> str:
-        settings = "".join(f", {key}={value!r}" for key, value in self._settings.items() if value)
+        settings = "".join(f", {key}={value!r}" for key, value in self._settings.items())
         return f"{type(self).__name__}({self._lr!r}{settings})"
 
 

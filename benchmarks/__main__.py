@@ -1,0 +1,74 @@
+"""Measure timlpy and its peers, store the results, and write them into the performance page."""
+
+from __future__ import annotations
+
+import argparse
+import time
+from pathlib import Path
+
+import timlpy as tl
+from benchmarks import ROOT, page, results
+from benchmarks.sections import Settings, accuracy, memory, overhead, peers, planning, shards
+
+SECTIONS = (
+    peers.TRAINING,
+    peers.INFERENCE,
+    peers.OTHER_NETWORKS,
+    overhead.FIT,
+    overhead.IMPORT,
+    memory.FORECAST,
+    memory.BUDGETS,
+    planning.PLANNING,
+    shards.SHARDS,
+    accuracy.ACCURACY,
+)
+
+
+def _parse_arguments() -> argparse.Namespace:
+    names = [section.name for section in SECTIONS]
+    cases = list(dict.fromkeys(case for section in SECTIONS for case in section.cases))
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(names)}; default: all")
+    add(
+        "--models", nargs="+", choices=cases, default=cases, metavar="NAME", help=f"any of {', '.join(cases)}"
+    )
+    add("--threads", type=int, default=tl.cpu_info().threads, help="default: %(default)s")
+    add("--rounds", type=int, default=5, help="turns that each engine takes; default: %(default)s")
+    add("--results", type=Path, default=ROOT / "benchmarks" / "results", help="the folder of stored results")
+    add("--page", type=Path, default=ROOT / "docs" / "performance.md", help="the page to rewrite")
+    add("--no-measure", action="store_true", help="only rewrite the page, from the stored results")
+    add("--no-store", action="store_true", help="only print: change neither the stored results nor the page")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.sections if name not in names]:
+        parser.error(f"no section is called {unknown[0]}; choose from {', '.join(names)}")
+    if min(arguments.threads, arguments.rounds) < 1:
+        parser.error("--threads and --rounds must be at least 1")
+    arguments.sections = [] if arguments.no_measure else arguments.sections or names
+    return arguments
+
+
+def main() -> None:
+    arguments = _parse_arguments()
+    settings = Settings(arguments.threads, arguments.rounds)
+    machine = results.describe_machine(settings.threads)
+    goals = []
+    for section in SECTIONS:
+        cases = [case for case in section.cases if case in arguments.models]
+        if section.name not in arguments.sections or not cases:
+            continue
+        start, rows = time.perf_counter(), {}
+        for case, row in section.measure(cases, settings):
+            rows[case] = row
+            print(f"{section.name}: {case} done after {time.perf_counter() - start:.0f} s", flush=True)
+            if not arguments.no_store:
+                results.store(arguments.results, section, machine, case, row)
+        print(f"\n{section.render(rows)}\n", flush=True)
+        goals += section.goals(rows)
+    if not arguments.no_store:
+        goals = page.write(arguments.page, arguments.results, SECTIONS)
+    print(page.goal_table(goals))
+
+
+if __name__ == "__main__":
+    main()

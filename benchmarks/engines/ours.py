@@ -1,0 +1,72 @@
+"""timlpy, through its public interface."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+import timlpy as tl
+import timlpy.models
+from benchmarks.engines import LEARNING_RATE, MOMENTUM, Job, Step
+from benchmarks.workloads import SIX, WORKLOADS
+
+
+def build(job: Job, **options: Any) -> tl.Network:
+    options = {
+        "max_batch_size": WORKLOADS[job.workload].batch,
+        "optimizer": tl.SGD(LEARNING_RATE, momentum=MOMENTUM),
+        "threads": job.threads,
+        "seed": 0,
+        **options,
+    }
+    if job.workload in SIX:
+        return getattr(timlpy.models, job.workload)(**options)
+    layers = []
+    for position, node in enumerate(job.graph().nodes):
+        links = {"inputs": [f"layer{source}" for source in node.inputs]} if node.inputs else {}
+        layers.append(getattr(tl, node.kind)(**node.arguments, name=f"layer{position}", **links))
+    return tl.Network([*layers, tl.Softmax()], **options)
+
+
+def convert(job: Job) -> None:
+    """Save our network with the weights that the peers run."""
+    with np.load(job.file(".npz")) as stored:
+        theirs = {key: stored[key] for key in stored if not key.endswith("num_batches_tracked")}
+    for key in [key for key in theirs if "bias_hh" in key]:
+        theirs[key.replace("bias_hh", "bias_ih")] += theirs.pop(key)
+    net = build(job)
+    net.load_state_dict(dict(zip(net.state_dict(), theirs.values(), strict=True)))
+    net.save(job.file(".timl"))
+
+
+def flops(job: Job, *, training: bool) -> int:
+    """Twice the multiply-adds of one step by the direct algorithms, whatever an engine really does."""
+    nodes, total = job.graph().nodes, 0
+    for node in nodes[1:]:
+        source, given = nodes[node.inputs[0]].shape, node.arguments
+        depth = reading = 0  # of each output's dot product; of its part that reads the layer's input
+        if node.kind == "Conv":
+            depth = reading = given["kernel"] ** 2 * source[0] // given.get("groups", 1)
+        elif node.kind == "Linear":
+            depth = reading = math.prod(source)
+        elif node.kind == "LSTM":
+            reading = 4 * math.prod(source)
+            depth = reading + 4 * source[0] * given["channel"]
+        if training:  # the network's input needs no gradient
+            depth = 3 * depth - (reading if node.inputs == (0,) else 0)
+        total += 2 * depth * math.prod(node.shape)
+    return total * (WORKLOADS[job.workload].batch if training else 1)
+
+
+def train(job: Job) -> Step:
+    net = build(job)
+    x, y = job.batch()
+    return lambda: net.train_step(x, y)
+
+
+def predict(job: Job) -> Step:
+    net = tl.load(job.file(".timl"), max_batch_size=1, threads=job.threads)
+    x = job.samples()
+    return lambda: net.predict(x)

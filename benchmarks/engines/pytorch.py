@@ -1,0 +1,116 @@
+"""PyTorch in three modes, with in-place activations, fused SGD and denormals flushed."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import torch
+import torch._dynamo  # torch.optim loads it late, and its 100 MiB are imports, not training
+from torch import fx, nn
+
+from benchmarks.engines import LEARNING_RATE, MOMENTUM, Job, Step
+from benchmarks.workloads import Graph, Node, Shape
+
+
+class FinalOutput(nn.Module):
+    def __init__(self, features: int, channel: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(features, channel, batch_first=True)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.lstm(x)[0][:, -1]
+
+
+def build(graph: Graph) -> nn.Module:
+    """The network up to its logits. Its generated `forward` drops each map after its last use."""
+    code, modules = fx.Graph(), nn.Module()
+    values = [code.placeholder("x")]
+    for position, node in enumerate(graph.nodes[1:], 1):
+        inputs = tuple(values[source] for source in node.inputs)
+        if node.kind == "Add":
+            values.append(code.call_function(operator.iadd, inputs))
+        elif node.kind == "Concat":
+            values.append(code.call_function(torch.cat, (inputs, 1)))
+        else:
+            modules.add_module(f"layer{position}", _module(node, graph.nodes[node.inputs[0]].shape))
+            values.append(code.call_module(f"layer{position}", inputs))
+    code.output(values[-1])
+    return fx.GraphModule(modules, code)
+
+
+def _module(node: Node, source: Shape) -> nn.Module:
+    given = node.arguments
+    window = [given.get(key) for key in ("kernel", "stride", "padding")]
+    match node.kind:
+        case "Conv":
+            more = {key: given[key] for key in ("groups", "bias") if key in given}
+            return nn.Conv2d(source[0], given["channel"], *window, **more)
+        case "Pooling" if given["kernel"] == "global":
+            return nn.AdaptiveAvgPool2d(1)
+        case "Pooling" if given.get("method") == "mean":
+            # Told to count padding, ncnn would also count the overhang of a rounded-up window.
+            return nn.AvgPool2d(*window, ceil_mode=given["ceil"], count_include_pad=given["padding"] > 0)
+        case "Pooling":
+            return nn.MaxPool2d(*window, ceil_mode=given["ceil"])
+        case "Linear":
+            linear = nn.Linear(math.prod(source), given["channel"])
+            return nn.Sequential(nn.Flatten(), linear) if len(source) > 1 else linear
+        case "Nonlinear":
+            return {"relu": nn.ReLU, "relu6": nn.ReLU6}[given["function"]](inplace=True)
+        case "BatchNorm":
+            return nn.BatchNorm2d(source[0])
+        case "Norm":
+            return nn.LocalResponseNorm(given["size"])
+        case "Dropout":
+            return nn.Dropout(given["probability"])
+        case "LSTM":
+            return FinalOutput(source[-1], given["channel"])
+        case "Reshape" if len(node.shape) == 1:
+            return nn.Flatten()
+    raise ValueError(f"no PyTorch module for {node}")
+
+
+def _start(job: Job) -> nn.Module:
+    torch.set_flush_denormal(True)  # before the threads start, so that they inherit it
+    torch.set_num_threads(job.threads)
+    torch.manual_seed(0)
+    return build(job.graph())
+
+
+def train(job: Job, channels_last: bool = False, compiled: bool = False) -> Step:
+    model = _start(job)
+    x, y = job.batch()
+    layout = torch.channels_last if channels_last and x.ndim == 4 else torch.contiguous_format
+    model.to(memory_format=layout)
+    optimizer = torch.optim.SGD(model.parameters(), LEARNING_RATE, MOMENTUM, fused=True)
+
+    def forward(samples: torch.Tensor, labels: torch.Tensor) -> Any:
+        return nn.functional.cross_entropy(model(samples), labels)
+
+    if compiled:
+        torch.compiler.reset()
+        forward = torch.compile(forward, dynamic=False)
+
+    def step() -> float:
+        optimizer.zero_grad()
+        loss = forward(torch.from_numpy(x).contiguous(memory_format=layout), torch.from_numpy(y))
+        loss.backward()
+        optimizer.step()
+        return float(loss.detach())
+
+    return step
+
+
+def predict(job: Job) -> Step:
+    with torch.device("meta"):
+        model = _start(job).eval()
+    model.load_state_dict(torch.load(job.file(".pt"), mmap=True), assign=True)
+    x = job.samples()
+
+    @torch.inference_mode()
+    def step() -> Any:
+        return model(torch.from_numpy(x)).softmax(1).numpy()
+
+    return step

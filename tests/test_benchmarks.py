@@ -1,0 +1,87 @@
+"""The benchmarks' own logic. Nothing here is timed."""
+
+import numpy as np
+import pytest
+
+pytest.importorskip("matplotlib")
+
+from benchmarks import ROOT, page, results
+from benchmarks.__main__ import SECTIONS
+from benchmarks.engines import Job, ours
+from benchmarks.sections import peers
+from benchmarks.timing import alternate
+from benchmarks.workloads import WORKLOADS
+
+MACHINE = {"cpu": "Some CPU", "isa": "avx2", "threads": 2, "versions": {"timlpy": "1"}}
+
+
+def training_row(our_seconds):
+    seconds = {"timlpy": our_seconds, "eager": 0.9, "channels-last": 0.4, "torch.compile": 0.5}
+    return {
+        "engines": {name: {"seconds": value} for name, value in seconds.items()},
+        "peak": dict.fromkeys(seconds, 2**20),
+        "flops": 10**9,
+        "fma_peak": 100.0,
+    }
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_the_peers_run_the_network_that_we_run(name):
+    job = Job(name, threads=1)
+    layers, nodes = ours.build(job).layers[:-1], job.graph().nodes
+    position = {layer.name: index for index, layer in enumerate(layers)}
+    for layer, node in zip(layers, nodes, strict=True):
+        assert (type(layer).__name__, layer._shape) == (node.kind, node.shape)
+        assert sorted(position[source] for source in layer.inputs) == sorted(node.inputs)
+        asked = type(layer)(**node.arguments, inputs=layer.inputs or None)._arguments()
+        assert asked == layer._arguments(), layer.name
+
+
+def test_the_pytorch_twin_computes_what_we_compute():
+    torch = pytest.importorskip("torch")
+    from benchmarks.engines import pytorch
+
+    job = Job("odd_channels", threads=1)
+    twin, net, x = pytorch.build(job.graph()).eval(), ours.build(job), job.samples(2)
+    weights = [value for key, value in twin.state_dict().items() if "num_batches" not in key]
+    net.load_state_dict(dict(zip(net.state_dict(), weights, strict=True)))
+    np.testing.assert_allclose(net.predict(x), twin(torch.from_numpy(x)).softmax(1).detach(), rtol=1e-4)
+
+
+def test_flops_of_lenet():
+    first, rest = 24 * 24 * 20 * 25, 8 * 8 * 50 * 500 + 800 * 500 + 500 * 10
+    assert ours.flops(Job("lenet", 1), training=False) == 2 * (first + rest)
+    assert ours.flops(Job("lenet", 1), training=True) == 64 * 2 * (2 * first + 3 * rest)
+
+
+def test_turns_alternate_and_only_a_straggling_peer_sits_out():
+    order = []
+    seconds = {"us": 9.0, "fast": 1.0, "close": 1.2, "slow": 2.0}
+    turns = {name: lambda name=name: order.append(name) or [seconds[name]] for name in seconds}
+    times = alternate(turns, 3, peers=["fast", "close", "slow"])
+    assert order == [*seconds, *seconds, "us", "fast", "close"]
+    assert {name: time["seconds"] for name, time in times.items()} == seconds
+
+
+def test_the_page_shows_losses_and_keeps_its_other_text(tmp_path):
+    path = tmp_path / "performance.md"
+    path.write_text((ROOT / "docs" / "performance.md").read_text("utf-8") + "Another section.\n", "utf-8")
+    for case, seconds in (("lenet", 0.1), ("alexnet", 0.8)):
+        results.store(tmp_path, peers.TRAINING, MACHINE, case, training_row(seconds))
+    mean, worst, *_ = page.write(path, tmp_path, SECTIONS)
+    assert (mean.value, mean.met) == (pytest.approx(2**0.5), False)
+    assert (worst.value, worst.where) == (0.5, "alexnet")
+
+    text = path.read_text("utf-8")
+    for expected in ("| 4.00 |", "**0.50 (loss)**", "**missed**", "Some CPU", "Not measured: cifar10_quick"):
+        assert expected in text
+    assert text.endswith("Another section.\n")
+    assert path.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
+    for section in SECTIONS:
+        assert "filled" in page.replace_block(text, section.name, "filled")
+
+
+def test_rows_from_another_machine_are_dropped(tmp_path):
+    results.store(tmp_path, peers.TRAINING, MACHINE, "lenet", training_row(1))
+    results.store(tmp_path, peers.TRAINING, {**MACHINE, "threads": 8}, "alexnet", training_row(1))
+    assert list(results.load(tmp_path, peers.TRAINING).rows) == ["alexnet"]

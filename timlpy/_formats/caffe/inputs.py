@@ -1,0 +1,158 @@
+"""Caffe's input and data layers as our Input: the sample's size, the batch size and the transform."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlpy import layers
+from timlpy._archives import ArrayReader
+from timlpy._formats import limits, suffix
+from timlpy._formats.caffe.blobs import BlobFile
+from timlpy._formats.caffe.graph import Graph, Node, Shape
+from timlpy._formats.messages import plain
+from timlpy.errors import FormatError
+
+_SOURCE_PARAMS = {
+    "data": "data_param",
+    "imagedata": "image_data_param",
+    "hdf5data": "hdf5_data_param",
+    "windowdata": "window_data_param",
+}
+
+
+def read_mean(mean: Any) -> NDArray[np.float32]:
+    """A mean from a .binaryproto, a .npy file or numbers: one value, one a channel, or an image."""
+    if not isinstance(mean, (str, os.PathLike)):
+        values = np.asarray(mean, np.float32)
+    else:
+        path, kind = os.fspath(mean), "a Caffe mean image"
+        size = limits.checked_size(path, limits.MAX_MEAN_BYTES, kind)
+        with open(path, "rb") as file:
+            if suffix(path) == ".npy":
+                values = ArrayReader(file, size, path, False).read_all().astype(np.float32)
+            else:
+                blobs = BlobFile(file, path, kind)
+                values = blobs.blob(blobs.whole)
+        if (
+            values.size == 0
+            or not np.isfinite(values).all()
+            or (values.ndim > 3 and values.size != np.prod(values.shape[-3:]))
+        ):
+            raise FormatError(
+                f"{path}: found an array of shape {values.shape}; expected one image of finite numbers"
+            )
+    while values.ndim > 3 and len(values) == 1:
+        values = values[0]
+    return values[None] if values.ndim == 2 else values
+
+
+def translate_input(
+    graph: Graph, top: int, path: str, mean: NDArray[np.float32] | None, input_shape: Shape | None
+) -> Node:
+    """The Input for one top of the current step. `mean` and `input_shape` are the caller's, and win."""
+    layer = graph.step.message
+    if graph.nodes:
+        raise ValueError(f"its top '{plain(graph.step.tops[top])}' is a second input; a network takes one")
+    batch, declared = _declared_size(graph.step.kind, layer, top)
+    graph.batch = batch or None
+    crop, mirror, scale, mean_file = (
+        _setting(graph, name) for name in ("crop_size", "mirror", "scale", "mean_file")
+    )
+    if mean is None and mean_file:
+        mean = _mean_named(graph, mean_file, path)
+    elif mean is None and layer.transform_param.mean_value:
+        mean = np.array(layer.transform_param.mean_value, np.float32)
+
+    raw = input_shape or declared or _implied_size(graph, crop, mean)
+    if not 1 <= len(raw) <= 3 or (crop and len(raw) != 3):
+        raise ValueError(f"its samples have the shape {raw}; expected {'3' if crop else '1 to 3'} dimensions")
+    if min(raw) < 1:
+        raise ValueError(f"its samples have the shape {raw}; give their size as input_shape=")
+    arguments = {"crop": crop or None, "mirror": mirror, "scale": scale, "mean": _fitted(graph, mean, raw)}
+    node = graph.add(layers.Input, [], (raw[0], crop, crop) if crop else raw, shape=raw, **arguments)
+    node.name = graph.step.tops[top]
+    return node
+
+
+def _declared_size(kind: str, layer: Any, top: int) -> tuple[int, Shape | None]:
+    """The batch size (0 if there is none) and a sample's shape, as far as the layer states them."""
+    dummy, memory, images = layer.dummy_data_param, layer.memory_data_param, layer.image_data_param
+    if kind in ("input", "dummydata"):
+        shapes = layer.input_param.shape if kind == "input" else dummy.shape
+        old = [dummy.num, dummy.channels, dummy.height, dummy.width]
+        if shapes:
+            dims = list(shapes[min(top, len(shapes) - 1)].dim)
+        else:
+            dims = [sizes[min(top, len(sizes) - 1)] for sizes in old] if all(old) else []
+        return (max(dims[0], 0), tuple(dims[1:]) or (1,)) if dims else (0, None)
+    if top:
+        raise ValueError("the network reads its labels as a second input; a network takes one")
+    if kind == "memorydata":
+        return memory.batch_size, (memory.channels, memory.height, memory.width)
+    if kind == "imagedata" and images.new_height and images.new_width:
+        return images.batch_size, (3 if images.is_color else 1, images.new_height, images.new_width)
+    return getattr(layer, _SOURCE_PARAMS[kind]).batch_size, None
+
+
+def _setting(graph: Graph, name: str) -> Any:
+    """A setting of the transform, which early files keep among the data source's."""
+    layer = graph.step.message
+    source = getattr(layer, _SOURCE_PARAMS.get(graph.step.kind, "transform_param"))
+    value = getattr(source if source.HasField(name) else layer.transform_param, name)
+    if graph.step.kind in ("input", "dummydata", "hdf5data") and layer.HasField("transform_param"):
+        raise ValueError("Caffe applies no transform_param in a layer of this type; remove it")
+    return value
+
+
+def _mean_named(graph: Graph, name: str, path: str) -> NDArray[np.float32] | None:
+    """Caffe's paths start from where it runs, which is usually a folder above the .prototxt."""
+    folders = Path(path).absolute().parents
+    places = [os.path.join(folder, name) for folder in (*folders, "")] + [
+        os.path.join(folders[0], os.path.basename(name))
+    ]
+    for place in places:
+        if os.path.isfile(place):
+            return read_mean(place)
+    graph.warn(f"its mean file '{plain(name)}' was not found, so no mean is subtracted; pass it as mean=")
+    return None
+
+
+def _implied_size(graph: Graph, crop: int, mean: NDArray[np.float32] | None) -> Shape:
+    if mean is not None and mean.ndim == 3 and mean.shape[1:] != (1, 1):
+        return tuple(mean.shape)
+    if not crop:
+        raise ValueError("the file does not give the size of a sample; pass input_shape=(channel, row, col)")
+    layer = graph.step.message
+    grey = layer.transform_param.force_gray or not layer.image_data_param.is_color
+    shape = (mean.size if mean is not None and mean.size > 1 else 1 if grey else 3, crop, crop)
+    graph.warn(
+        f"it gives only a crop, so samples are taken to be {shape}; pass input_shape= for their real size"
+    )
+    return shape
+
+
+def _fitted(graph: Graph, mean: NDArray[np.float32] | None, raw: Shape) -> Any:
+    """The mean in a form that Input takes. A deploy file's input is the crop of a larger mean image."""
+    if mean is None:
+        return None
+    if mean.size == 1:
+        return mean.item()
+    channels = raw[-1] if len(raw) == 2 else raw[0]
+    if len(raw) == 2 or mean.ndim not in (1, 3) or len(mean) != channels:
+        raise ValueError(f"the mean has the shape {mean.shape}, which does not fit samples of {raw}")
+    if mean.size == channels:
+        return mean.reshape(channels)
+    if mean.shape == raw:
+        return mean
+    if len(raw) == 3 and mean.shape[1] >= raw[1] and mean.shape[2] >= raw[2]:
+        graph.warn(f"the mean image is {mean.shape} and a sample {raw}, so the mean's centre is subtracted")
+        row, col = (mean.shape[1] - raw[1]) // 2, (mean.shape[2] - raw[2]) // 2
+        return mean[:, row : row + raw[1], col : col + raw[2]]
+    raise ValueError(
+        f"the mean image is {mean.shape}, smaller than a sample of {raw}; pass one number a channel as mean="
+    )

@@ -1,0 +1,244 @@
+"""Caffe's layers that store blobs, and those with a window.
+
+A translator takes the graph, the layer's message and its bottoms, and returns the top. It raises ValueError
+for what we can't express, and checks settings before shapes, which are unknown after a refused layer.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlpy import layers
+from timlpy._formats.caffe.graph import Arrays, Graph, Node
+from timlpy._formats.caffe.schema import enum_word
+
+Pair = tuple[int, int]
+
+
+def axis_of(node: Node, axis: int) -> int:
+    """An axis of a blob, counted from the batch's, which is 0."""
+    rank = len(node.shape) + 1
+    if not -rank <= axis < rank:
+        raise ValueError(f"its axis {axis} is outside its input's {rank} axes")
+    return axis % rank
+
+
+def _pair(values: Sequence[int], name: str, default: int | None) -> Pair:
+    if not values and default is not None:
+        return default, default
+    if not 1 <= len(values) <= 2:
+        raise ValueError(
+            f"it has {len(values)} values of {name}; expected one, or one each for rows and columns"
+        )
+    return values[0], values[-1]
+
+
+def _window_pair(param: Any, name: str, default: int | None) -> Pair:
+    """A setting given as `name`, or as `name_h` and `name_w`."""
+    stem = name.removesuffix("_size")
+    if not (param.HasField(f"{stem}_h") or param.HasField(f"{stem}_w")):
+        return _pair(getattr(param, name), name, default)
+    if getattr(param, name):
+        raise ValueError(f"it has both {name} and {stem}_h or {stem}_w; expected one form")
+    return getattr(param, f"{stem}_h"), getattr(param, f"{stem}_w")
+
+
+def _window(param: Any) -> dict[str, Pair]:
+    window = {
+        "kernel": _window_pair(param, "kernel_size", None),
+        "stride": _window_pair(param, "stride", 1),
+        "padding": _window_pair(param, "pad", 0),
+    }
+    if 0 in window["kernel"] + window["stride"]:
+        raise ValueError(f"its kernel is {window['kernel']} and its stride {window['stride']}; expected no 0")
+    return window
+
+
+def _image(graph: Graph, node: Node) -> Node:
+    """V1 networks treat every vector as a 1x1 image."""
+    if len(node.shape) == 2:
+        raise ValueError(f"its input has the shape {node.shape}; expected (channel, row, col)")
+    return graph.reshape(node, (*node.shape, 1, 1)[:3])
+
+
+def _channels_first(graph: Graph, node: Node) -> Node:
+    """Our layers take the last of two axes for the channels, and Caffe's the first."""
+    return graph.reshape(node, (*node.shape, 1)) if len(node.shape) == 2 else node
+
+
+def _named_blobs(*keys: str) -> Any:
+    return lambda *blobs: dict(zip(keys, blobs, strict=False))
+
+
+def convolution(graph: Graph, layer: Any, x: Node) -> Node:
+    param = layer.convolution_param
+    window = _window(param) | {"dilation": _pair(param.dilation, "dilation", 1)}
+    if param.axis not in (1, -3):
+        raise ValueError(f"its axis {param.axis} is not supported; expected 1")
+    x = _image(graph, x)
+    depthwise = "depthwise" in graph.step.kind
+    groups = x.shape[0] if depthwise and not param.HasField("group") else param.group
+    channel = param.num_output or (x.shape[0] if depthwise else 0)
+    size = [
+        (length + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
+        for length, kernel, stride, padding, dilation in zip(x.shape[1:], *window.values(), strict=True)
+    ]
+    if min(size) < 1:
+        raise ValueError(f"its {window['kernel']} kernel is larger than its input of {x.shape}")
+    y = graph.add(
+        layers.Conv, [x], (channel, *size), channel=channel, groups=groups, bias=param.bias_term, **window
+    )
+    shapes = [(channel, x.shape[0] // groups, *window["kernel"]), (channel,)]
+    graph.expect(y, shapes[: 1 + param.bias_term], _named_blobs("weight", "bias"))
+    return y
+
+
+def pooling(graph: Graph, layer: Any, x: Node) -> Node:
+    param = layer.pooling_param
+    method = {"MAX": "max", "AVE": "mean"}.get(enum_word(param, "pool"))
+    if method is None:
+        raise ValueError("pool: STOCHASTIC is not supported")
+    if param.global_pooling:
+        if _window_pair(param, "pad", 0) != (0, 0):
+            raise ValueError("it pads a global pooling; expected no pad")
+        x = _image(graph, x)
+        return graph.add(layers.Pooling, [x], (x.shape[0], 1, 1), kernel="global", method=method)
+    window = _window(param)
+    ceil = param.ceil_mode and enum_word(param, "round_mode") == "CEIL"
+    x = _image(graph, x)
+    size = []
+    for length, kernel, stride, padding in zip(x.shape[1:], *window.values(), strict=True):
+        count = (length + 2 * padding - kernel + (stride - 1) * ceil) // stride + 1
+        if (count - 1) * stride >= length + padding:
+            if window["padding"] == (0, 0):  # Caffe keeps that window, and fills it with -FLT_MAX or NaN
+                raise ValueError(
+                    f"its last window lies outside its input of {x.shape}; use round_mode: FLOOR"
+                )
+            count -= 1
+        size.append(count)
+    if min(size) < 1:
+        raise ValueError(f"its {window['kernel']} kernel is larger than its input of {x.shape}")
+    return graph.add(layers.Pooling, [x], (x.shape[0], *size), method=method, ceil=ceil, **window)
+
+
+def lrn(graph: Graph, layer: Any, x: Node) -> Node:
+    param = layer.lrn_param
+    within = enum_word(param, "norm_region") == "WITHIN_CHANNEL"
+    settings = {"region": "in_map_2d", "k": 1.0} if within else {"k": param.k}  # Caffe ignores k there
+    x = _image(graph, x)
+    return graph.add(
+        layers.Norm, [x], x.shape, size=param.local_size, alpha=param.alpha, beta=param.beta, **settings
+    )
+
+
+def inner_product(graph: Graph, layer: Any, x: Node) -> Node:
+    param = layer.inner_product_param
+    channel, axis = param.num_output, axis_of(x, param.axis)
+    if axis == 0:
+        raise ValueError("its axis 0 mixes the samples of a batch")
+    kept, features = x.shape[: axis - 1], math.prod(x.shape[axis - 1 :])
+    steps = (math.prod(kept),) if kept else ()
+    if kept or len(x.shape) == 2:
+        x = graph.reshape(x, (*steps, features))
+    y = graph.add(layers.Linear, [x], (*steps, channel), channel=channel, bias=param.bias_term)
+
+    def convert(weight: NDArray[np.float32], *bias: NDArray[np.float32]) -> Arrays:
+        return dict(zip(("weight", "bias"), (weight.T if param.transpose else weight, *bias), strict=False))
+
+    shapes = [(features, channel) if param.transpose else (channel, features), (channel,)]
+    graph.expect(y, shapes[: 1 + param.bias_term], convert)
+    return graph.reshape(y, (*kept, channel))
+
+
+def batch_norm(graph: Graph, layer: Any, x: Node) -> Node:
+    param = layer.batch_norm_param
+    settings = {"eps": param.eps}
+    if param.HasField("moving_average_fraction"):
+        settings["momentum"] = 1 - param.moving_average_fraction
+    if (
+        param.HasField("use_global_stats")
+        and not param.use_global_stats
+        and not (layer.include or layer.exclude)
+    ):
+        graph.findings.warnings.append(
+            "use_global_stats: false is left out; predictions use a BatchNorm's running statistics"
+        )
+    source = _channels_first(graph, x)
+    y = graph.add(layers.BatchNorm, [source], source.shape, **settings)
+
+    def convert(
+        mean: NDArray[np.float32], variance: NDArray[np.float32], total: NDArray[np.float32]
+    ) -> Arrays:
+        factor = 1 / total.item() if total.item() else 0.0
+        return {"running_mean": mean * factor, "running_var": variance * factor}
+
+    graph.expect(y, [x.shape[:1], x.shape[:1], (1,)], convert)
+    return graph.reshape(y, x.shape)
+
+
+def _per_channel(graph: Graph, node: Node, param: Any, fillers: dict[str, str], shared: bool) -> None:
+    """Expect a blob a parameter, with one value a channel or, if `shared`, one for all."""
+    channels = node.shape[:1]
+    neutral = {"weight": 0.25 if node.layer_class is layers.Nonlinear else 1.0, "bias": 0.0}
+    for key, name in fillers.items():  # a constant filler is how a file without weights states a factor
+        filler = getattr(param, name)
+        if param.HasField(name) and filler.type == "constant" and filler.value != neutral[key]:
+            node.constants[key] = filler.value
+
+    def convert(*blobs: NDArray[np.float32]) -> Arrays:
+        return {key: np.broadcast_to(blob, channels) for key, blob in zip(fillers, blobs, strict=True)}
+
+    graph.expect(node, [(1,) if shared else channels] * len(fillers), convert)
+
+
+def scale(graph: Graph, layer: Any, x: Node, *operands: Node) -> Node:
+    """Scale and Bias, by a stored blob or by a second bottom."""
+    is_bias = graph.step.kind == "bias"
+    param = layer.bias_param if is_bias else layer.scale_param
+    if operands:
+        if len(operands) > 1 or param.bias_term:
+            raise ValueError("a second bottom is supported only without bias_term, and a third is not")
+        if axis_of(x, param.axis) != 0:
+            raise ValueError("with a second bottom, only axis: 0 keeps the samples of a batch apart")
+        return graph.add(
+            layers.Add if is_bias else layers.Multiply, [x, per_sample(graph, operands[0], x)], x.shape
+        )
+
+    shared = param.num_axes == 0
+    last = len(x.shape) if param.num_axes == -1 else param.num_axes
+    if not shared and (axis_of(x, param.axis) != 1 or last < 1 or math.prod(x.shape[1:last]) != 1):
+        raise ValueError(
+            f"axis {param.axis} with num_axes {param.num_axes} is not supported; expected one value a channel"
+        )
+    fillers = {"bias": "filler"} if is_bias else {"weight": "filler"}
+    if param.bias_term and not is_bias:
+        fillers["bias"] = "bias_filler"
+    before = graph.step.bottoms[0].step
+    if before.kind == "batchnorm" and before.readers == 1 and x.layer_class is layers.BatchNorm:
+        y = x  # our BatchNorm has the factor and the shift itself
+    else:
+        source = _channels_first(graph, x)
+        y = graph.add(layers.Scale, [source], source.shape, bias="bias" in fillers)
+    _per_channel(graph, y, param, fillers, shared)
+    return graph.reshape(y, x.shape)
+
+
+def per_sample(graph: Graph, operand: Node, x: Node) -> Node:
+    """An operand that has `x`'s shape or one value a channel, as our Add and Multiply take it."""
+    if operand.shape == x.shape:
+        return operand
+    if len(x.shape) != 3 or operand.shape not in (x.shape[:1], (x.shape[0], 1, 1)):
+        raise ValueError(f"its bottoms have the shapes {x.shape} and {operand.shape}, which don't combine")
+    return graph.reshape(operand, (x.shape[0], 1, 1))
+
+
+def prelu(graph: Graph, layer: Any, x: Node) -> Node:
+    source = _channels_first(graph, x)
+    y = graph.add(layers.Nonlinear, [source], source.shape, function="prelu")
+    _per_channel(graph, y, layer.prelu_param, {"weight": "filler"}, layer.prelu_param.channel_shared)
+    return graph.reshape(y, x.shape)

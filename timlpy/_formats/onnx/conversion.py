@@ -1,0 +1,138 @@
+"""One pass over a graph, which converts what it can and notes every node that it can't."""
+
+from __future__ import annotations
+
+import enum
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import onnx
+
+from timlpy._formats.messages import listed, plain
+from timlpy._formats.onnx import ops  # noqa: F401 (fills the tables)
+from timlpy._formats.onnx.builder import PRODUCER
+from timlpy._formats.onnx.nodes import CONVERTERS, FOLDERS, Node, Op, Pending, Value, attributes_of
+from timlpy._formats.onnx.order import label, schedule
+from timlpy._formats.onnx.preprocessing import absorb
+from timlpy._formats.onnx.storage import Storage, Unsupported
+from timlpy._formats.onnx.views import View
+from timlpy.errors import FormatError
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+_MEASURING = ("Shape", "Size")
+_MOVING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Gather")
+# What Python and NumPy raise at a node whose operands make no sense together.
+_MALFORMED = (ArithmeticError, LookupError, RecursionError, TypeError, ValueError)
+
+
+class Lost(enum.Enum):
+    """Stands for the output of a node that failed, so that the nodes after it can still be checked."""
+
+    CONSTANT = enum.auto()
+    TENSOR = enum.auto()
+
+
+class Conversion:
+    def __init__(self, storage: Storage, opset: int) -> None:
+        self.storage, self.opset = storage, opset
+        self.values: dict[str, Value | Lost] = {}
+        self.problems: dict[str, list[str]] = {}  # the nodes that have each
+        self.first_failure: Exception | None = None
+        self._raw: str | None = None  # the tensor that the Input layer gives
+        self._integers: set[str] = set()
+        self._readers: Counter[str] = Counter()
+
+    def start(self, name: str, x: View, integer: bool) -> None:
+        self.values[name], self._raw = x, name
+        self._integers = {name} if integer else set()
+
+    def run(self, graph: onnx.GraphProto) -> None:
+        nodes, readers = schedule(graph)
+        self._readers.update(readers)
+        for tensor in graph.initializer:
+            try:
+                self.values[tensor.name] = self.storage.tensor(tensor)
+            except Unsupported as error:
+                self.values[tensor.name] = Lost.CONSTANT
+                if tensor.name in readers:
+                    self.note(f"initializer: {error}", tensor.name)
+        with np.errstate(all="ignore"):
+            for node in nodes:
+                self._visit(node)
+
+    def note(self, problem: str, where: str) -> None:
+        self.problems.setdefault(problem, []).append(where)
+
+    def report(self) -> str:
+        lines = (
+            f"{problem} (at {listed((repr(plain(name)) for name in names), most=3)})"
+            for problem, names in self.problems.items()
+        )
+        return f"can't import this model: {listed(lines, '; ')}"
+
+    def lookup(self, name: str, reader: str) -> Value | Lost:
+        if name not in self.values:
+            raise FormatError(f"{reader} reads the tensor {name!r}, which nothing defines")
+        return self.values[name]
+
+    def _visit(self, proto: onnx.NodeProto) -> None:
+        kind, where = proto.op_type, label(proto)
+        if proto.domain not in STANDARD_DOMAINS:
+            kind = f"{proto.domain!s}.{kind!s}"
+        inputs = [self.lookup(name, f"node {where!r}") if name else None for name in proto.input]
+        constant = not any(isinstance(value, (View, Pending)) or value is Lost.TENSOR for value in inputs)
+        attributes = attributes_of(proto)
+        op = (FOLDERS.get(kind) if constant else None) or CONVERTERS.get(kind)
+        if kind == "If" and constant:
+            op = Op(self._branch, {"then_branch": onnx.GraphProto, "else_branch": onnx.GraphProto})
+        problems = [f"unsupported {text}" for text in op.objections(attributes)] if op else ["unsupported op"]
+        results: list[Value] = []
+        if op and not problems and not any(isinstance(value, Lost) for value in inputs):
+            known = [value for value in inputs if not isinstance(value, Lost)]
+            try:
+                results = self._convert(
+                    op, Node(proto, attributes, known, self.opset, self.storage, self._readers)
+                )
+            except FormatError:
+                raise
+            except (Unsupported, *_MALFORMED) as error:
+                self.first_failure = self.first_failure or error
+                problems = [str(error) if isinstance(error, Unsupported) else f"malformed: {error!r:.200}"]
+        for problem in problems:
+            self.note(f"{plain(kind)}: {problem}", where)
+        lost = Lost.CONSTANT if (constant and kind != "If") or kind in _MEASURING else Lost.TENSOR
+        for index, name in enumerate(proto.output):
+            self.values[name] = results[index] if index < len(results) else lost
+
+    def _convert(self, op: Op, node: Node) -> list[Value]:
+        proto = node.proto
+        if not self._integers.isdisjoint(proto.input):
+            if proto.op_type in _MOVING:
+                self._integers.update(proto.output)
+            elif proto.op_type not in ("Cast", "CastLike", *_MEASURING):
+                raise Unsupported(
+                    "it works on integers from the model's input; expected a Cast to float first"
+                )
+        if proto.input[:1] == [self._raw] and self._readers[self._raw] == 1:
+            raw = absorb(node, node.view(), self.storage.model.producer_name == PRODUCER)
+            if raw is not None:
+                self._raw = proto.output[0]
+                return [raw]
+        converted = op.convert(node)
+        results = converted if isinstance(converted, list) else [converted]
+        if proto.op_type != "If":
+            node.refuse_outputs(len(results), "more than the op gives")
+        for name, value in zip(proto.output, results, strict=False):
+            if isinstance(value, View) and not value.step.name:
+                value.step.name = name
+        return results
+
+    def _branch(self, node: Node) -> list[Any]:
+        """An If that shapes decide, as PyTorch writes for `squeeze(dim)`."""
+        graph = node.attributes["then_branch" if node.constant().item() else "else_branch"]
+        if len(graph.output) != len(node.proto.output):
+            raise Unsupported(f"a branch with {len(graph.output)} outputs; expected {len(node.proto.output)}")
+        self.run(graph)
+        return [self.lookup(output.name, "a branch of an If") for output in graph.output]

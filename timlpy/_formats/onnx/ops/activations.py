@@ -1,0 +1,111 @@
+"""Nonlinear functions, Softmax and Dropout."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from timlpy._formats.onnx.nodes import Node, axis_of, converts
+from timlpy._formats.onnx.ops.arithmetic import combine
+from timlpy._formats.onnx.ops.scaling import affine, per_channel
+from timlpy._formats.onnx.storage import Storage, Unsupported
+from timlpy._formats.onnx.views import View
+
+_PLAIN = {"Relu": "relu", "Sigmoid": "sigmoid", "Tanh": "tanh", "HardSwish": "hard_swish", "Swish": "silu"}
+_WITH_ALPHA = {"LeakyRelu": ("leaky_relu", 0.01), "Elu": ("elu", 1.0)}
+_UNBOUNDED = float(np.finfo(np.float32).max)
+
+
+def _apply(x: View, function: str, **settings: float) -> View:
+    return x.of(x.step.then("Nonlinear", function=function, **settings))
+
+
+@converts("Relu", "Sigmoid", "Tanh", "HardSwish")
+@converts("Swish", alpha=(1.0,))
+def _plain(node: Node) -> View:
+    x = node.view()
+    if node.proto.op_type == "Sigmoid" and x.ndim == 2 and x.sizes[0] == 1 and x.shape[1] == x.sizes[1]:
+        x = x.by_channel([1])  # so that no Reshape follows a final sigmoid, which chooses the default loss
+    return _apply(x, _PLAIN[node.proto.op_type])
+
+
+@converts(*_WITH_ALPHA, alpha=float)
+def _with_alpha(node: Node) -> View:
+    function, alpha = _WITH_ALPHA[node.proto.op_type]
+    return _apply(node.view(), function, alpha=node.attributes.get("alpha", alpha))
+
+
+@converts("Selu", alpha=float, gamma=float)
+def _selu(node: Node) -> View:
+    elu = _apply(node.view(), "elu", alpha=node.attributes.get("alpha", 1.6732632423543772))
+    return affine(node.storage, elu, node.attributes.get("gamma", 1.0507009873554805))
+
+
+@converts("PRelu")
+def _prelu(node: Node) -> View:
+    x, slopes = node.view(), node.floats(1)
+    varying = [axis for axis, size in enumerate(slopes.shape, x.ndim - slopes.ndim) if size > 1]
+    x, (weight,) = per_channel(node.storage, x.by_channel(varying) if varying else x, slopes)
+    y = _apply(x, "prelu")
+    y.step.weights, y.step.name = {"weight": weight}, node.module_name(1)
+    return y
+
+
+@converts("HardSigmoid", alpha=float, beta=float)
+def _hard_sigmoid(node: Node) -> View:
+    x, alpha, beta = node.view(), node.attributes.get("alpha", 0.2), node.attributes.get("beta", 0.5)
+    if not math.isclose(alpha, 1 / 6, rel_tol=1e-6) or beta != 0.5:  # ours is x / 6 + 1 / 2
+        x = affine(node.storage, x, 6 * alpha, 6 * beta - 3)
+    return _apply(x, "hard_sigmoid")
+
+
+def _clip(storage: Storage, x: View, low: float, high: float) -> View:
+    if not low < high:
+        raise Unsupported(f"the bounds {low:g} and {high:g}; expected the first to be lower")
+    if low <= -_UNBOUNDED and high >= _UNBOUNDED:
+        return x
+    if high <= 0:
+        return affine(storage, _clip(storage, affine(storage, x, -1.0), -high, -low), -1.0)
+    if low < 0:  # each side of zero by itself: shifting by a distant bound would lose precision
+        return combine(storage, "Add", _clip(storage, x, low, 0), _clip(storage, x, 0, high))
+    function, unit = ("relu", 1.0) if high >= _UNBOUNDED else ("relu6", (high - low) / 6)
+    if (low, unit) == (0, 1):
+        return _apply(x, function)
+    return affine(storage, _apply(affine(storage, x, 1 / unit, -low / unit), function), unit, low)
+
+
+@converts("Clip", min=float, max=float)
+def _clip_node(node: Node) -> View:
+    return _clip(node.storage, node.view(), node.number("min", 1, -math.inf), node.number("max", 2, math.inf))
+
+
+@converts("Max", "Min")
+def _bound(node: Node) -> View:
+    side = 0 if node.is_constant(0) else 1
+    x = node.view(1 - side)
+    if len(node.inputs) != 2 or node.constant(side).size != 1 or node.constant(side).ndim > x.ndim:
+        raise Unsupported("several bounds; expected a tensor and one number")
+    bound = float(node.constant(side).item())
+    if node.proto.op_type == "Max":
+        return _clip(node.storage, x, bound, math.inf)
+    if x.step.is_function("relu") and bound > 0:
+        return _clip(node.storage, x.of(x.step.inputs[0]), 0, bound)
+    return _clip(node.storage, x, -math.inf, bound)
+
+
+@converts("Softmax", axis=int)
+def _softmax(node: Node) -> View:
+    x, flattens = node.view(), node.opset < 13
+    axis = axis_of(node.attributes.get("axis", 1 if flattens else -1), x.ndim)
+    x = x.by_channel(range(axis, x.ndim) if flattens else [axis])
+    return x.of(x.step.then("Softmax"))
+
+
+@converts("Dropout", ratio=float, seed=int)
+def _dropout(node: Node) -> View:
+    node.refuse_outputs(1, "the mask")
+    if node.number("training_mode", 2, 0):
+        raise Unsupported("training_mode; export the model for inference")
+    x, probability = node.view(), node.number("ratio", 1, 0.5)
+    return x.of(x.step.then("Dropout", probability=probability))

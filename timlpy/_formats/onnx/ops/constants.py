@@ -1,0 +1,137 @@
+"""Constants, and the arithmetic on shapes and weights that exporters leave in a graph."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+import onnx
+
+from timlpy._formats.onnx.nodes import FLAG, Node, axis_of, converts, folds, integer_list
+from timlpy._formats.onnx.storage import Array, Unsupported
+
+
+def _divide(left: Array, right: Array) -> Array:
+    if left.dtype.kind == "f":
+        return np.asarray(left / right)
+    return np.asarray((left - np.fmod(left, right)) // right)  # ONNX rounds towards zero
+
+
+_ARITHMETIC: dict[str, tuple[int, Callable[..., Array]]] = {  # by op: how many inputs, and the function
+    "Abs": (1, np.abs),
+    "Ceil": (1, np.ceil),
+    "Exp": (1, np.exp),
+    "Floor": (1, np.floor),
+    "Neg": (1, np.negative),
+    "Not": (1, np.logical_not),
+    "Reciprocal": (1, np.reciprocal),
+    "Sqrt": (1, np.sqrt),
+    "Add": (2, np.add),
+    "And": (2, np.logical_and),
+    "Div": (2, _divide),
+    "Equal": (2, np.equal),
+    "Greater": (2, np.greater),
+    "GreaterOrEqual": (2, np.greater_equal),
+    "Less": (2, np.less),
+    "LessOrEqual": (2, np.less_equal),
+    "Mul": (2, np.multiply),
+    "Or": (2, np.logical_or),
+    "Pow": (2, lambda base, exponent: np.power(base, exponent).astype(base.dtype)),
+    "Sub": (2, np.subtract),
+    "Where": (3, np.where),
+}
+_ACCUMULATING = {"Max": np.maximum, "Min": np.minimum, "Sum": np.add}
+_REDUCING = {"ReduceProd": np.prod, "ReduceSum": np.sum, "ReduceMax": np.max, "ReduceMin": np.min}
+
+
+def _operands(node: Node, count: int) -> list[Array]:
+    operands = [node.constant(index) for index in range(count)]
+    shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+    node.storage.spend(shape, 8 * count)  # the widest result, and its temporaries
+    return operands
+
+
+@folds(*_ARITHMETIC)
+def _arithmetic(node: Node) -> Array:
+    count, function = _ARITHMETIC[node.proto.op_type]
+    return np.asarray(function(*_operands(node, count)))
+
+
+@folds(*_ACCUMULATING)
+def _accumulate(node: Node) -> Array:
+    return np.asarray(functools.reduce(_ACCUMULATING[node.proto.op_type], _operands(node, len(node.inputs))))
+
+
+@folds("Mod", fmod=FLAG)
+def _mod(node: Node) -> Array:
+    return np.asarray((np.fmod if node.attributes.get("fmod") else np.mod)(*_operands(node, 2)))
+
+
+@folds(*_REDUCING, axes=integer_list, keepdims=FLAG, noop_with_empty_axes=(0,))
+def _reduce(node: Node) -> Array:
+    values = node.constant()
+    node.storage.spend(values.shape, values.itemsize)
+    axes = tuple(node.integers("axes", 1, ())) or None
+    keep = bool(node.attributes.get("keepdims", 1))
+    return np.asarray(_REDUCING[node.proto.op_type](values, axes, keepdims=keep), values.dtype)
+
+
+@folds(
+    "Constant",
+    value=onnx.TensorProto,
+    value_int=int,
+    value_ints=integer_list,
+    value_float=float,
+    value_floats=list,
+)
+def _constant(node: Node) -> Array:
+    ((name, value),) = node.attributes.items()
+    if name == "value":
+        return node.storage.tensor(value)
+    return np.array(value, np.int64 if "int" in name else np.float32)
+
+
+@folds("ConstantOfShape", value=onnx.TensorProto)
+def _constant_of_shape(node: Node) -> Array:
+    shape = node.integers("shape", 0)
+    given = node.attributes.get("value")
+    value = np.zeros((), np.float32) if given is None else node.storage.tensor(given).reshape(())
+    node.storage.spend(shape, value.itemsize)
+    return np.broadcast_to(value, shape)
+
+
+@folds("Range")
+def _range(node: Node) -> Array:
+    start, limit, delta = (node.constant(index).item() for index in range(3))
+    count = max(math.ceil((limit - start) / delta), 0)
+    node.storage.spend([count], 24)
+    return np.asarray(start + delta * np.arange(count), node.constant().dtype)
+
+
+@folds("Tile")
+def _tile(node: Node) -> Array:
+    values, repeats = node.constant(), node.integers("repeats", 1)
+    node.storage.spend([max(size, 1) * count for size, count in zip(values.shape, repeats, strict=True)], 16)
+    return np.tile(values, repeats)
+
+
+@folds("Gather", axis=int)
+def _gather(node: Node) -> Array:
+    values, indices = node.constant(0), node.constant(1)
+    axis = axis_of(node.attributes.get("axis", 0), values.ndim)
+    if indices.dtype.kind != "i":
+        raise Unsupported(f"indices of type {indices.dtype}; expected integers")
+    node.storage.spend(values.shape[:axis] + indices.shape + values.shape[axis + 1 :], 8)
+    return np.asarray(values[(*[slice(None)] * axis, indices)])
+
+
+@converts("Shape", start=int, end=int)
+def _shape(node: Node) -> Array:
+    return np.array(node.value(0).shape[node.attributes.get("start") : node.attributes.get("end")], np.int64)
+
+
+@converts("Size")
+def _size(node: Node) -> Array:
+    return np.array(math.prod(node.value(0).shape), np.int64)

@@ -1,0 +1,67 @@
+"""Products with a constant matrix."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from timlpy._formats.onnx.nodes import FLAG, Node, converts
+from timlpy._formats.onnx.ops.scaling import affine
+from timlpy._formats.onnx.steps import Step
+from timlpy._formats.onnx.storage import Array, Unsupported
+from timlpy._formats.onnx.views import View
+
+
+def linear(x: View, axis: int, weight: Array) -> View:
+    """Multiply along one axis by a matrix of shape (outputs, inputs)."""
+    x.keep_samples_apart([axis])
+    count = len(weight)
+    if weight.shape[1:] != (x.sizes[axis],):
+        raise Unsupported(f"weights of shape {weight.shape} for axis {axis} of a tensor of shape {x}")
+    sizes = [*x.sizes[:axis], count, *x.sizes[axis + 1 :]]
+    settings = {"channel": count, "bias": False}
+    if math.prod(x.sizes) == x.sizes[axis]:  # all of a sample: reorder the columns and leave the values
+        runs = x.sample_runs
+        stored = sorted(range(len(runs)), key=lambda index: -runs[index].stride)
+        columns = weight.reshape(count, *(run.size for run in runs)).transpose(0, *(i + 1 for i in stored))
+        source = x.step.reshaped((x.sizes[axis],)) if len(x.step.shape) == 2 else x.step
+        step = Step("Linear", (source,), (count,), settings, {"weight": columns.reshape(count, -1)})
+        return View.over(step, sizes, range(x.ndim), x.batch)
+    order, shape = x.layout([axis])
+    inputs = (x.lay(order, shape),)
+    if len(shape) == 3:
+        weights = {"weight": weight[:, :, np.newaxis, np.newaxis]}
+        step = Step("Conv", inputs, (count, *shape[1:]), settings | {"kernel": 1}, weights)
+    else:
+        step = Step("Linear", inputs, (shape[0], count), settings, {"weight": weight})
+    return View.over(step, sizes, order, x.batch)
+
+
+def _product(node: Node, turned: tuple[bool, bool] = (False, False), factor: float = 1.0) -> View:
+    """The product of inputs 0 and 1, of which one is a constant, each `turned` over or not."""
+    side = 0 if node.is_constant(0) else 1
+    weight, x = node.floats(side), node.view(1 - side)
+    if math.prod(weight.shape[:-2]) != 1 or not weight.ndim or not x.ndim or weight.ndim > max(x.ndim, 2):
+        raise Unsupported(f"weights of shape {weight.shape} for a tensor of shape {x}; expected one matrix")
+    matrix = weight.reshape(1, -1) if weight.ndim == 1 else weight.reshape(weight.shape[-2:])
+    if weight.ndim > 1 and turned[side] != (side == 1):
+        matrix = matrix.T
+    if turned[1 - side]:
+        x = x.transpose((1, 0))
+    axis = x.ndim - 1 if side == 1 else max(x.ndim - 2, 0)
+    y = linear(x, axis, matrix if factor == 1 else matrix * factor)
+    y.step.name = node.module_name(side)
+    return y.reshape(y.shape[:axis] + y.shape[axis + 1 :]) if weight.ndim == 1 else y
+
+
+@converts("MatMul")
+def _matmul(node: Node) -> View:
+    return _product(node)
+
+
+@converts("Gemm", alpha=float, beta=float, transA=FLAG, transB=FLAG)
+def _gemm(node: Node) -> View:
+    get = node.attributes.get
+    y = _product(node, (bool(get("transA")), bool(get("transB"))), get("alpha", 1.0))
+    return affine(node.storage, y, shift=node.floats(2) * get("beta", 1.0)) if node.has(2) else y

@@ -1,0 +1,143 @@
+"""Ops that rearrange values, of constants and of views alike."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from timlpy._formats.onnx.nodes import FLAG, Node, Value, axis_of, converts, integer_list
+from timlpy._formats.onnx.ops.selection import Padded
+from timlpy._formats.onnx.steps import Step
+from timlpy._formats.onnx.storage import Array, Unsupported, check_rank, dtype_of
+from timlpy._formats.onnx.views import MixesSamples, View
+
+
+class FixedBatchOfOne(Unsupported):
+    """A Reshape has the batch size 1 written into it, whatever the model's input declares."""
+
+
+def _reshaped(node: Node, shape: Sequence[int]) -> Value:
+    check_rank(shape)
+    x = node.value(0)
+    if isinstance(x, Padded) and (padded := x.with_unit_axes(shape)):
+        return padded
+    x = node.tensor()
+    if isinstance(x, np.ndarray) and not (x.flags.c_contiguous and x.size):
+        node.storage.spend(shape, x.itemsize)
+    return x.reshape(shape)
+
+
+@converts("Identity")
+def _identity(node: Node) -> Value:
+    return node.value(0)
+
+
+@converts("Cast", "CastLike", to=int, saturate=FLAG, round_mode=str)
+def _cast(node: Node) -> Value:
+    x = node.value(0)
+    if node.proto.op_type == "Cast":
+        dtype = dtype_of(node.attributes.get("to", 0))
+    else:
+        dtype = node.constant(1).dtype if node.is_constant(1) else np.dtype(np.float32)
+    if isinstance(x, np.ndarray):
+        node.storage.spend(x.shape, dtype.itemsize)
+        return x.astype(dtype, copy=False)
+    if dtype.kind != "f":
+        raise Unsupported(f"a cast to {dtype}; expected a floating-point type")
+    return x
+
+
+@converts("Reshape", allowzero=FLAG)
+def _reshape(node: Node) -> Value:
+    x, shape = node.value(0), node.integers("shape", 1)
+    check_rank(shape)
+    if not node.attributes.get("allowzero"):
+        shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
+    if shape.count(-1) > 1 or min(shape, default=0) < -1:
+        raise Unsupported(f"the shape {shape}; expected positive sizes and at most one -1")
+    if isinstance(x, View) and x.batch and shape[:1] == [1]:
+        flattens_batch = shape.count(-1) == 1 and len(shape) == 2
+        if flattens_batch or (-1 not in shape and math.prod(shape) == math.prod(x.sizes)):
+            raise FixedBatchOfOne(f"the shape {shape} has no room for a batch")
+    if -1 in shape:
+        shape[shape.index(-1)] = math.prod(x.shape) // -math.prod(shape)
+    return _reshaped(node, shape)
+
+
+@converts("Flatten", axis=int)
+def _flatten(node: Node) -> Value:
+    shape, axis = node.value(0).shape, node.attributes.get("axis", 1)
+    axis = axis if axis == len(shape) else axis_of(axis, len(shape))
+    return _reshaped(node, (math.prod(shape[:axis]), math.prod(shape[axis:])))
+
+
+@converts("Squeeze", axes=integer_list)
+def _squeeze(node: Node) -> Value:
+    shape = node.value(0).shape
+    axes = {axis_of(axis, len(shape)) for axis in node.integers("axes", 1, ())}
+    axes = axes or {axis for axis, size in enumerate(shape) if size == 1}
+    return _reshaped(node, [size for axis, size in enumerate(shape) if axis not in axes])
+
+
+@converts("Unsqueeze", axes=integer_list)
+def _unsqueeze(node: Node) -> Value:
+    shape, axes = list(node.value(0).shape), node.integers("axes", 1)
+    for axis in sorted([axis_of(axis, len(shape) + len(axes)) for axis in axes]):
+        shape.insert(axis, 1)
+    return _reshaped(node, shape)
+
+
+@converts("Transpose", perm=integer_list)
+def _transpose(node: Node) -> Value:
+    x = node.value(0)
+    order = node.attributes.get("perm") or list(reversed(range(len(x.shape))))
+    return x.transpose(order) if isinstance(x, Padded) else node.tensor().transpose(order)
+
+
+@converts("Concat", axis=int)
+def _concat(node: Node) -> Array | View:
+    indices = range(len(node.inputs))
+    axis = axis_of(node.attributes["axis"], len(node.value(0).shape))
+    if not all(map(node.is_constant, indices)):
+        return concatenate([node.view(index) for index in indices], axis)
+    parts = [node.constant(index) for index in indices]
+    node.storage.spend([sum(part.size for part in parts)], max(part.itemsize for part in parts))
+    return np.concatenate(parts, axis)
+
+
+def concatenate(parts: list[View], axis: int) -> View:
+    first = parts[0]
+    for part in parts:
+        part.keep_samples_apart([axis])
+        if part.ndim != first.ndim or any(
+            part.shape[i] != first.shape[i] for i in range(part.ndim) if i != axis
+        ):
+            raise Unsupported(
+                f"inputs of shapes {first} and {part}; expected them to differ on axis {axis} only"
+            )
+        if part.batch != first.batch:
+            raise MixesSamples
+    if len(parts) == 1:
+        return first
+    order = first.stored_order()
+    place = order.index(axis)
+    outer, inner = (math.prod(first.sizes[i] for i in side) for side in (order[:place], order[place + 1 :]))
+    before, after, unit = _around(first.step.shape, outer, first.sizes[axis], inner)
+    steps = tuple(part.lay(order, (*before, part.sizes[axis] * unit, *after)) for part in parts)
+    sizes = list(first.sizes)
+    sizes[axis] = sum(part.sizes[axis] for part in parts)
+    step = Step("Concat", steps, (*before, sizes[axis] * unit, *after), {"axis": len(before) + 1})
+    return View.over(step, sizes, order, first.batch)
+
+
+def _around(
+    shape: Sequence[int], outer: int, size: int, inner: int
+) -> tuple[Sequence[int], Sequence[int], int]:
+    """The sizes before and after the axis to join, and its values per index; as in `shape` where it fits."""
+    places = [place for place in range(len(shape)) if math.prod(shape[:place]) == outer]
+    for place in sorted(places, key=lambda place: shape[place] != size):
+        if shape[place] % size == 0:
+            return shape[:place], shape[place + 1 :], shape[place] // size
+    return [outer] * (outer > 1), [inner] * (inner > 1), 1

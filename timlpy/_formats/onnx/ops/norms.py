@@ -1,0 +1,89 @@
+"""Batch normalisation, and local response normalisation as one op or spelled out."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from timlpy._formats.onnx.nodes import Node, Pending, converts
+from timlpy._formats.onnx.steps import Step
+from timlpy._formats.onnx.storage import Storage, Unsupported
+from timlpy._formats.onnx.views import Run, View
+
+_STATISTICS = ("weight", "bias", "running_mean", "running_var")
+
+
+@converts("BatchNormalization", epsilon=float, momentum=float, spatial=(1,), training_mode=(0,))
+def _batch_norm(node: Node) -> View:
+    if any(node.proto.output[1:]):  # before opset 14, having them is what turns training on
+        raise Unsupported("statistics as outputs; export the model for inference")
+    x = node.view().by_channel([1])
+    momentum = round(1 - node.attributes.get("momentum", 0.9), 7)
+    step = x.step.then("BatchNorm", eps=node.attributes.get("epsilon", 1e-5), momentum=momentum)
+    step.weights = {key: node.floats(index, [x.shape[1]]) for index, key in enumerate(_STATISTICS, 1)}
+    step.name = node.module_name(1)
+    return x.of(step)
+
+
+@converts("LRN", alpha=float, beta=float, bias=float, size=lambda size: isinstance(size, int) and size % 2)
+def _lrn(node: Node) -> View:
+    x, get = node.view().by_channel([1]), node.attributes.get
+    settings = {"alpha": get("alpha", 1e-4), "beta": get("beta", 0.75), "k": get("bias", 1.0)}
+    return x.of(x.step.then("Norm", size=node.attributes["size"], **settings))
+
+
+def note_mean_of_squares(x: View, mean: View, kernel: dict[int, int]) -> View:
+    """Take note if `mean`, over a centred window of these extents by axis, is of a tensor's squares."""
+    if x.step.kind != "Multiply" or x.step.inputs[0] is not x.step.inputs[1]:
+        return mean
+    step = mean.lay_like(x)
+    windows = {x.axes[axis]: extent for axis, extent in kernel.items() if extent > 1 and x.axes[axis]}
+    share = math.prod(windows.values()) / math.prod(kernel.values())  # an axis of size 1 only adds zeros
+    step.derived["squares"] = x.step.inputs[0], windows, share
+    return x.of(step)
+
+
+@dataclass
+class Divisor(Pending):
+    """(k + alpha * mean of squares) ** beta, as PyTorch writes LocalResponseNorm and we write `in_map`."""
+
+    source: View
+    windows: dict[tuple[Run, ...], int]  # the window's extent on each axis that it has
+    settings: dict[str, float]
+
+    def __post_init__(self) -> None:
+        self.shape = self.source.shape
+
+    def force(self, storage: Storage) -> View:
+        raise Unsupported("its input is a Pow, which is only supported in a local response normalisation")
+
+    def divide(self, x: View) -> View:
+        extents = set(self.windows.values()) or {1}
+        axes = [axis for axis, runs in enumerate(x.axes) if runs in self.windows]
+        in_map = x.ndim == 4 and x.sizes[0] == 1 and axes in ([3], [2, 3])
+        same = x.step is self.source.step and x.axes == self.source.axes
+        if not same or len(extents) > 1 or len(axes) != len(self.windows) or (len(axes) > 1 and not in_map):
+            raise Unsupported("a divisor that comes from the model's input; expected a constant")
+        if in_map:
+            x = View.over(x.lay(range(4), x.sizes[1:]), x.sizes, range(4), x.batch)
+        elif axes:
+            x = x.by_channel(axes)
+        region = f"in_map_{len(axes)}d" if in_map else "cross_map"
+        return x.of(x.step.then("Norm", size=extents.pop(), region=region, **self.settings))
+
+
+def divisor_of(base: View, beta: float) -> Divisor | None:
+    step, alpha, k = base.step, 1.0, 0.0
+    for _ in range(2):  # the factor and the shift
+        if _is_uniform_scale(step):
+            k += alpha * float(step.weights["bias"][0]) if "bias" in step.weights else 0.0
+            alpha *= float(step.weights["weight"][0])
+            step = step.inputs[0]
+    if "squares" not in step.derived:
+        return None
+    source, windows, share = step.derived["squares"]
+    return Divisor(base.of(source), windows, {"alpha": alpha * share, "beta": beta, "k": k})
+
+
+def _is_uniform_scale(step: Step) -> bool:
+    return step.kind == "Scale" and all((values == values[0]).all() for values in step.weights.values())

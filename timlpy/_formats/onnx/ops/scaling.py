@@ -1,0 +1,43 @@
+"""Constant factors and shifts, which become frozen Scale layers."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from timlpy._formats.onnx.storage import Array, Storage, Unsupported
+from timlpy._formats.onnx.views import View
+
+
+def compact(values: ArrayLike, x: View) -> Array:
+    """A constant with as many axes as `x`, cut to size 1 along those on which it does not vary."""
+    array = np.asarray(values, np.float32)
+    if np.broadcast_shapes(array.shape, x.shape) != x.shape:
+        raise Unsupported(f"a constant of shape {array.shape} for a tensor of shape {x}")
+    array = array.reshape((1,) * (x.ndim - array.ndim) + array.shape)
+    for axis in range(array.ndim):
+        first = array[(*[slice(None)] * axis, slice(1))]
+        if (array == first).all():
+            array = first
+    return array
+
+
+def per_channel(storage: Storage, x: View, *constants: ArrayLike) -> tuple[View, list[Array]]:
+    """`x` over a step along whose channels alone the constants vary, and their values for those channels."""
+    arrays = [compact(values, x) for values in constants]
+    varying = {axis for array in arrays for axis, size in enumerate(array.shape) if size > 1}
+    if varying:
+        x = x.by_channel(varying)
+    storage.spend([len(arrays), x.step.channel])
+    if not varying:
+        return x, [np.full(x.step.channel, array.item(), np.float32) for array in arrays]
+    shape = [size if axis in varying else 1 for axis, size in enumerate(x.shape)]
+    return x, [np.broadcast_to(array, shape).transpose(x.stored_order()).ravel() for array in arrays]
+
+
+def affine(storage: Storage, x: View, factor: ArrayLike = 1.0, shift: ArrayLike | None = None) -> View:
+    """x * factor + shift."""
+    x, values = per_channel(storage, x, factor, *([] if shift is None else [shift]))
+    step = x.step.then("Scale", bias=shift is not None)
+    step.weights, step.frozen = dict(zip(("weight", "bias"), values, strict=False)), True
+    return x.of(step)

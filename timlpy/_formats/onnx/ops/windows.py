@@ -1,0 +1,247 @@
+"""Convolution, pooling and reductions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from timlpy._formats.onnx.nodes import FLAG, Node, axis_of, converts, integer_list
+from timlpy._formats.onnx.ops.norms import note_mean_of_squares
+from timlpy._formats.onnx.ops.scaling import affine
+from timlpy._formats.onnx.ops.selection import Padded
+from timlpy._formats.onnx.steps import Step
+from timlpy._formats.onnx.storage import Unsupported
+from timlpy._formats.onnx.views import View
+
+_AUTO_PADS = ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+_NEVER_NEGATIVE = ("relu", "relu6", "sigmoid", "hard_sigmoid")
+
+
+class Extent(NamedTuple):
+    """A window along one axis of `size` values."""
+
+    size: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def is_idle(self) -> bool:
+        return (self.kernel, self.stride, self.before, self.after) == (1, 1, 0, 0)
+
+    def count(self, ceil: bool = False) -> int:
+        """How many windows there are. Rounding up adds none that would start in the padding."""
+        room = self.size + self.before + self.after - self.span
+        if not ceil:
+            return room // self.stride + 1
+        last = -(-room // self.stride)
+        return last + (last * self.stride < self.size + self.before)
+
+    def widened(self, before: int, after: int) -> Extent:
+        """The same window, where part of its input was padding."""
+        return self._replace(
+            size=self.size - before - after, before=self.before + before, after=self.after + after
+        )
+
+
+def _positive(values: Any) -> bool:
+    return integer_list(values) and all(value > 0 for value in values)
+
+
+def _all_ones(values: Any) -> bool:
+    return integer_list(values) and all(value == 1 for value in values)
+
+
+_WINDOW = {
+    "auto_pad": _AUTO_PADS,
+    "kernel_shape": _positive,
+    "strides": _positive,
+    "pads": lambda values: integer_list(values) and all(value >= 0 for value in values),
+}
+
+
+def _extents(node: Node, kernel: Sequence[int]) -> dict[int, Extent]:
+    """The node's window, by axis of its input."""
+    get, area, rank = node.attributes.get, node.value(0).shape[2:], len(kernel)
+    strides, dilations = get("strides") or [1] * rank, get("dilations") or [1] * rank
+    pads, auto_pad = get("pads") or [0] * 2 * rank, get("auto_pad") or "NOTSET"
+    if not rank or not rank == len(area) == len(strides) == len(dilations) == len(pads) / 2:
+        raise Unsupported(
+            f"a kernel of {list(kernel)} whose input, strides, dilations or pads have other axes"
+        )
+    extents = list(map(Extent, area, kernel, strides, dilations, pads[:rank], pads[rank:]))
+    if auto_pad != "NOTSET":
+        extents = [_auto_padded(extent, auto_pad) for extent in extents]
+        if any(pads) and pads != [e.before for e in extents] + [e.after for e in extents]:
+            raise Unsupported(f"pads {pads} that contradict auto_pad={auto_pad}")
+        if get("ceil_mode") and any(extent.count(True) != extent.count() for extent in extents):
+            raise Unsupported(f"ceil_mode with auto_pad={auto_pad}, on which runtimes disagree")
+    if any(extent.count(bool(get("ceil_mode"))) < 1 for extent in extents):
+        raise Unsupported(f"a kernel of {list(kernel)} that is larger than its input of {list(area)}")
+    return dict(enumerate(extents, 2))
+
+
+def _auto_padded(extent: Extent, auto_pad: str) -> Extent:
+    last = (extent.size - 1) // extent.stride
+    total = 0 if auto_pad == "VALID" else max(last * extent.stride + extent.span - extent.size, 0)
+    before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+    return extent._replace(before=before, after=total - before)
+
+
+def _absorbed(node: Node, extents: dict[int, Extent]) -> tuple[Padded, dict[int, Extent]] | None:
+    """A constant Pad just before the node, and the window that would take it in."""
+    x = node.value(0)
+    if not isinstance(x, Padded) or x.mode != "constant" or any(x.pads[0] + x.pads[1]):
+        return None
+    return x, {axis: extent.widened(*x.pads[axis]) for axis, extent in extents.items()}
+
+
+class _Plane:
+    """A tensor as an image or a sequence, for a window. Every axis without the window counts as channels."""
+
+    def __init__(self, x: View, extents: dict[int, Extent], ceil: bool = False) -> None:
+        x.keep_samples_apart(extents)
+        for axis, extent in list(extents.items()):
+            # TensorFlow writes a 1-D window as a 2-D one, and PyTorch pools over channels with a 3-D one.
+            lone_row = len(extents) == 2 and extent.size == 1 and len(x.step.shape) == 2
+            if extent.is_idle and (lone_row or len(extents) > 2):
+                extents = {other: extents[other] for other in extents if other != axis}
+        if len(extents) > 2:
+            raise Unsupported(f"a window over {len(extents)} axes; expected 1 or 2")
+        self.x, self.extents, self.ceil = x, extents, ceil
+        others = [axis for axis in range(x.ndim) if axis not in extents]
+        self.order = [*others, *extents] if len(extents) == 2 else [*extents, *others]
+        self.channel = math.prod(x.sizes[axis] for axis in others)
+
+    def _shape(self, channel: int, area: list[int]) -> tuple[int, ...]:
+        return (channel, *area) if len(area) == 2 else (*area, channel)
+
+    def setting(self, field: str, neutral: int = 1) -> tuple[int, ...]:
+        return (*(getattr(extent, field) for extent in self.extents.values()), neutral)[:2]
+
+    def slide(self, kind: str, channel: int | None = None, **settings: Any) -> View:
+        """Apply a Pooling, or a Conv that has `channel` outputs."""
+        sizes = list(self.x.sizes)
+        source = self.x.lay(self.order, self._shape(self.channel, [sizes[axis] for axis in self.extents]))
+        for axis, extent in self.extents.items():
+            sizes[axis] = extent.count(self.ceil)
+        if channel is not None:
+            sizes[1] = settings["channel"] = channel
+        settings |= {"kernel": self.setting("kernel"), "stride": self.setting("stride")}
+        settings["padding"] = self.setting("before", 0) + self.setting("after", 0)
+        shape = self._shape(channel or self.channel, [sizes[axis] for axis in self.extents])
+        return View.over(Step(kind, (source,), shape, settings), sizes, self.order, self.x.batch)
+
+
+@converts("Conv", **_WINDOW, dilations=_positive, group=int)
+def _conv(node: Node) -> View:
+    weight, groups = node.floats(1), node.attributes.get("group", 1)
+    kernel = list(weight.shape[2:])
+    if node.attributes.get("kernel_shape", kernel) != kernel or len(kernel) > 2 or not weight.size:
+        raise Unsupported(
+            f"weights of shape {weight.shape}; expected a 1-D or 2-D kernel, as in kernel_shape"
+        )
+    extents = _extents(node, kernel)
+    absorbed = _absorbed(node, extents)
+    x, extents = (
+        (absorbed[0].source, absorbed[1]) if absorbed and not absorbed[0].value else (node.view(), extents)
+    )
+    x.keep_samples_apart([1])
+    if x.sizes[0] != 1:
+        raise Unsupported(f"an input of shape {x}; expected the batch alone on axis 0")
+    if weight.shape[1] * groups != x.shape[1]:
+        raise Unsupported(f"weights of shape {weight.shape} in {groups} groups for an input of shape {x}")
+    plane = _Plane(x, extents)
+    y = plane.slide("Conv", len(weight), dilation=plane.setting("dilation"), groups=groups, bias=node.has(2))
+    y.step.name = node.module_name(1)
+    y.step.weights["weight"] = weight.reshape(*weight.shape[:2], *(e.kernel for e in plane.extents.values()))
+    if node.has(2):
+        y.step.weights["bias"] = node.floats(2, [len(weight)])
+    return y
+
+
+@converts("MaxPool", **_WINDOW, dilations=_all_ones, ceil_mode=FLAG, storage_order=FLAG)
+@converts("AveragePool", **_WINDOW, dilations=_all_ones, ceil_mode=FLAG, count_include_pad=FLAG)
+def _pool(node: Node) -> View:
+    node.refuse_outputs(1, "the indices")
+    mean = node.proto.op_type == "AveragePool"
+    ceil, counts = bool(node.attributes.get("ceil_mode")), bool(node.attributes.get("count_include_pad"))
+    extents = _extents(node, node.attributes["kernel_shape"])
+    x, extents, ceil, counts = _pool_with_pad(node, extents, ceil, counts) or (
+        node.view(),
+        extents,
+        ceil,
+        counts,
+    )
+    plane = _Plane(x, extents, ceil)
+    if not mean:
+        return plane.slide("Pooling", ceil=ceil)
+    y = plane.slide("Pooling", method="mean", ceil=ceil, count_padding=counts)
+    if counts and all(
+        e.stride == 1 and 2 * e.before == 2 * e.after == e.kernel - 1 for e in extents.values()
+    ):
+        return note_mean_of_squares(x, y, {axis: extent.kernel for axis, extent in extents.items()})
+    return y
+
+
+def _pool_with_pad(
+    node: Node, own: dict[int, Extent], ceil: bool, counts: bool
+) -> tuple[View, dict[int, Extent], bool, bool] | None:
+    """The input, window, `ceil` and `count_padding` of one Pooling that also does the Pad before it."""
+    absorbed = _absorbed(node, own)
+    if not absorbed:
+        return None
+    padded, extents = absorbed
+    wanted = [extent.count(ceil) for extent in own.values()]
+    if node.proto.op_type == "MaxPool":
+        never_wins = padded.value == 0 and padded.source.step.is_function(*_NEVER_NEGATIVE)
+        if not (never_wins or padded.value < -3e38):
+            return None
+    elif padded.value:
+        return None
+    elif not counts and any(extent.before or extent.after for extent in own.values()):
+        # Zeros that count, then padding that does not: only what overhangs with `ceil` is like that.
+        if any(extent.before for extent in own.values()):
+            return None
+        extents, ceil = {axis: own[axis]._replace(after=0).widened(*padded.pads[axis]) for axis in own}, True
+    fits = all(max(extent.before, extent.after) < extent.kernel for extent in extents.values())
+    if not fits or [extent.count(ceil) for extent in extents.values()] != wanted:
+        return None
+    return padded.source, extents, ceil, True
+
+
+def _pooled(x: View, axes: set[int], method: str) -> View:
+    x.keep_samples_apart(axes)
+    if all(x.sizes[axis] == 1 for axis in axes):
+        return x
+    order, shape = x.samples().layout([axis for axis in range(x.ndim) if axis not in axes])
+    point = (shape[0], 1, 1) if len(shape) == 3 else (1, shape[1])
+    step = Step("Pooling", (x.lay(order, shape),), point, {"kernel": "global", "method": method})
+    return View.over(step, [1 if axis in axes else size for axis, size in enumerate(x.sizes)], order, x.batch)
+
+
+@converts("GlobalAveragePool", "GlobalMaxPool")
+def _global_pool(node: Node) -> View:
+    x = node.view()
+    return _pooled(x, set(range(2, x.ndim)), "max" if node.proto.op_type == "GlobalMaxPool" else "mean")
+
+
+@converts("ReduceMean", "ReduceMax", "ReduceSum", axes=integer_list, keepdims=FLAG, noop_with_empty_axes=FLAG)
+def _reduce(node: Node) -> View:
+    x, op = node.view(), node.proto.op_type
+    axes = {axis_of(axis, x.ndim) for axis in node.integers("axes", 1, ())}
+    if not axes and not node.attributes.get("noop_with_empty_axes"):
+        axes = set(range(x.ndim))
+    y = _pooled(x, axes, "max" if op == "ReduceMax" else "mean")
+    if op == "ReduceSum" and y is not x:
+        y = affine(node.storage, y, math.prod(x.shape[axis] for axis in axes))
+    if node.attributes.get("keepdims", 1):
+        return y
+    return y.reshape([size for axis, size in enumerate(y.shape) if axis not in axes])

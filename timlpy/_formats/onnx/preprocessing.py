@@ -1,0 +1,49 @@
+"""Arithmetic on the raw input that the Input layer can do itself: (x - mean) * scale, then a crop."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from timlpy._formats.onnx.nodes import Node
+from timlpy._formats.onnx.ops.scaling import compact
+from timlpy._formats.onnx.ops.selection import slices
+from timlpy._formats.onnx.views import View
+
+
+def absorb(node: Node, x: View, our_own: bool) -> View | None:
+    """Move into the Input a node that alone reads it. The result is the Input's new view, or None."""
+    op, step = node.proto.op_type, x.step
+    if "crop" in step.settings or x.sizes != (1, *step.shape) or x.shape[1:] != step.shape:
+        return None
+    if op == "Slice" and our_own:  # a crop is random in training, which another tool's Slice does not ask for
+        return _crop(node, x)
+    if op not in ("Sub", "Mul", "Div") or not node.is_constant(1) or "scale" in step.settings:
+        return None
+    if np.broadcast_shapes(x.shape, node.constant(1).shape) != x.shape:
+        return None
+    key, values = "mean" if op == "Sub" else "scale", compact(node.floats(1), x)
+    values = 1 / values if op == "Div" else values
+    if key in step.settings or len(values) > 1 or not np.isfinite(values).all():
+        return None
+    if values.size == 1:
+        step.settings[key] = values.item()
+    elif values.size == step.channel == values.shape[1 if len(step.shape) == 3 else -1]:
+        step.settings[key] = values.ravel()
+    elif key == "mean" and len(step.shape) == 3:
+        node.storage.spend(step.shape)
+        step.settings[key] = np.broadcast_to(values[0], step.shape)
+    else:
+        return None
+    return x
+
+
+def _crop(node: Node, x: View) -> View | None:
+    kept = [range(size)[slices(node).get(axis, slice(None))] for axis, size in enumerate(x.shape)]
+    sizes = [len(span) for span in kept]
+    central = [
+        range((size - count) // 2, (size + count) // 2) for size, count in zip(x.shape, sizes, strict=True)
+    ]
+    if x.ndim != 4 or kept != central or tuple(sizes[:2]) != x.shape[:2] or not all(sizes):
+        return None
+    x.step.shape, x.step.settings["crop"] = tuple(sizes[1:]), tuple(sizes[2:])
+    return View.over(x.step, (1, *sizes[1:]), range(4), x.batch)

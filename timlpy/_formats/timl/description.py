@@ -1,0 +1,157 @@
+"""The JSON description inside a .timl file, and the names of its arrays. docs/saving.md is the reference."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from timlpy import layers
+from timlpy._archives import Archive
+from timlpy._formats import limits
+from timlpy._formats.messages import plain
+from timlpy._formats.timl.schedule import missing_schedule
+from timlpy._limits import MAX_LAYERS
+from timlpy._training import optimizers
+from timlpy.errors import FormatError
+
+FORMAT, VERSION = "timl", 1
+MEMBER = "network.json"
+_LAYERS = {
+    name: getattr(layers, name)
+    for name in """Input Conv Pooling Nonlinear Norm Linear Dropout Softmax BatchNorm Scale LSTM Add Multiply
+    Concat Reshape Transpose""".split()  # noqa: SIM905
+}
+_OPTIMIZERS = {name: getattr(optimizers, name) for name in ("SGD", "Adam", "AdamW")}
+_OPTIONS = {"max_batch_size", "loss", "class_weight", "memory_budget", "threads", "seed", "dtype", "device"}
+_MAX_COUNTER = 2**62
+
+
+def member_name(layer: str, key: str, folder: str = "") -> str:
+    """Where an array lies in the archive. Quoting keeps a layer's name from ever being a path."""
+    return f"{folder}{quote(layer, safe='', errors='surrogatepass')}.{key}.npy"
+
+
+def _type_name(value: object, classes: dict[str, Any]) -> str:
+    """Ours, also for a user's subclass."""
+    return next(cls.__name__ for cls in type(value).__mro__ if classes.get(cls.__name__) is cls)
+
+
+def describe_layer(layer: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A layer's entry, and those of its arguments that are arrays, which get members of their own."""
+    arguments = layer._arguments()
+    arrays = {key: arguments.pop(key) for key in list(arguments) if isinstance(arguments[key], np.ndarray)}
+    entry = {
+        "type": _type_name(layer, _LAYERS),
+        "name": layer.name,
+        "inputs": list(layer.inputs or ()),
+        "trainable": bool(layer.trainable),
+        "arguments": arguments,
+    }
+    return entry | ({"arrays": list(arrays)} if arrays else {}), arrays
+
+
+def encode(net: Any, entries: list[dict[str, Any]]) -> bytes:
+    """The description of a network whose layers have these entries."""
+    settings = net.optimizer._arguments()
+    if callable(settings["lr"]):
+        settings["lr"] = None
+    description = {
+        "format": FORMAT,
+        "version": VERSION,
+        "layers": entries,
+        "options": {key: value for key, value in net._options().items() if key in _OPTIONS},
+        "optimizer": {"type": _type_name(net.optimizer, _OPTIMIZERS), "arguments": settings},
+        "first_steps": {key: moments.first_step for key, moments in net._progress.moments.items()},
+        "step": net._progress.step,
+        "epoch": net._progress.epoch,
+        "classes": net.classes,
+    }
+    text = json.dumps(description, separators=(",", ":"), default=lambda value: value.tolist()).encode()
+    if len(text) > limits.MAX_DESCRIPTION_BYTES:
+        raise ValueError(
+            f"this network's layers and classes take {len(text):,} bytes to describe; "
+            f"the limit for a .timl file is {limits.MAX_DESCRIPTION_BYTES:,}"
+        )
+    return text
+
+
+def _nesting(text: str) -> int:
+    outside_strings = "".join(text.replace("\\\\", "").replace('\\"', "").split('"')[::2])
+    moves = {"[": 1, "{": 1, "]": -1, "}": -1}
+    return max(itertools.accumulate(filter(None, map(moves.get, outside_strings))), default=0)
+
+
+def _field(holder: Any, key: str, *types: type) -> Any:
+    if not isinstance(holder, dict):
+        raise ValueError(f"found {plain(repr(holder), 40)}, expected an object with '{key}'")
+    if key not in holder or type(holder[key]) not in types:
+        found = plain(repr(holder[key]), 40) if key in holder else "nothing"
+        raise ValueError(f"found {found} for '{plain(key)}', expected {types[0].__name__}")
+    return holder[key]
+
+
+def _counter(holder: Any, key: str, most: int = _MAX_COUNTER) -> int:
+    value: int = _field(holder, key, int)
+    if not 0 <= value <= most:
+        raise ValueError(f"found {plain(value, 40)} for '{plain(key)}', expected 0 to {most}")
+    return value
+
+
+def _construct(entry: Any, classes: dict[str, Any]) -> Callable[..., Any]:
+    name = _field(entry, "type", str)
+    if name not in classes:
+        raise ValueError(f"found the type '{plain(name)}', expected one of {', '.join(classes)}")
+    constructor: Callable[..., Any] = classes[name]
+    return constructor
+
+
+class Description:
+    """A file's description, checked. What is wrong in it raises ValueError or TypeError."""
+
+    def __init__(self, archive: Archive) -> None:
+        if MEMBER not in archive.sizes:
+            raise FormatError(f"{archive.label}: found a zip archive without {MEMBER}; expected a .timl file")
+        text = archive.read(MEMBER, limits.MAX_DESCRIPTION_BYTES).decode()
+        if _nesting(text) > limits.MAX_NESTING:
+            raise ValueError(f"its brackets nest deeper than the limit of {limits.MAX_NESTING}")
+        root = json.loads(text)
+        if _field(root, "format", str) != FORMAT:
+            raise ValueError(f"found the format '{plain(root['format'])}', expected '{FORMAT}'")
+        if _field(root, "version", int) != VERSION:
+            raise FormatError(
+                f"{archive.label}: found version {plain(root['version'])} of the .timl format, expected "
+                f"{VERSION}" + ("; upgrade timlpy to read it" if root["version"] > VERSION else "")
+            )
+
+        entries = _field(root, "layers", list)
+        if len(entries) > MAX_LAYERS:
+            raise ValueError(f"found {len(entries):,} layers; the limit is {MAX_LAYERS:,}")
+        self.layers = [_layer(entry, archive) for entry in entries]
+        self.options = dict(_field(root, "options", dict))
+        if unknown := self.options.keys() - _OPTIONS:
+            raise ValueError(f"found the unknown option '{plain(min(unknown))}'")
+        optimizer = _field(root, "optimizer", dict)
+        settings = _field(optimizer, "arguments", dict)
+        if _field(settings, "lr", float, int, type(None)) is None:
+            settings["lr"] = missing_schedule
+        self.options["optimizer"] = _construct(optimizer, _OPTIMIZERS)(**settings)
+        self.step, self.epoch = _counter(root, "step"), _counter(root, "epoch")
+        first_steps = _field(root, "first_steps", dict)
+        self.first_steps = {key: _counter(first_steps, key, self.step) for key in first_steps}
+        self.classes = _field(root, "classes", list, type(None))
+        self.stateful = {entry["name"] for entry in entries if entry.get("state")}
+
+
+def _layer(entry: Any, archive: Archive) -> Any:
+    name, arguments = _field(entry, "name", str), _field(entry, "arguments", dict)
+    for key in entry.get("arrays", ())[:2]:  # only Input has any: its mean and its scale
+        with archive.array(member_name(name, key, "arguments/")) as array:
+            arguments[key] = array.read_all()
+    layer = _construct(entry, _LAYERS)(**arguments, name=name, inputs=_field(entry, "inputs", list) or None)
+    layer.trainable = _field(entry, "trainable", bool)
+    return layer

@@ -1,0 +1,128 @@
+"""Reading a .timl file straight into a network's own memory, a piece of about 1 MiB at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, BinaryIO
+
+from numpy.typing import NDArray
+
+from timlpy._archives import Archive
+from timlpy._formats.messages import blamed_on, plain
+from timlpy._formats.timl.description import MEMBER, Description, member_name
+from timlpy._formats.timl.parked import ParkedMoments, Spool, pack
+from timlpy._graph import connect
+from timlpy._training.state import Moments
+from timlpy.errors import FormatError
+
+
+def read(
+    file: BinaryIO,
+    label: str,
+    build: Callable[..., Any],
+    *,
+    input_shape: Sequence[int] | None = None,
+    keep_moments: bool = True,
+) -> tuple[Any, list[str]]:
+    """The network that `build(layers, options)` makes of a file, and the warnings for its user."""
+    archive = Archive(file, label)
+    with blamed_on(f"{label}: {MEMBER}"):
+        described = Description(archive)
+    net = build(described.layers, described.options)
+    if input_shape is not None:
+        resized = connect(net.layers, max_batch_size=1, dtype=net.dtype, seed=0, input_shape=input_shape)
+        net = build(resized, described.options)
+
+    parameters = {
+        (layer.name, key): value for layer in net.layers for key, value in layer._parameters.items()
+    }
+    with blamed_on(label):
+        _check_presence(archive, parameters, described)
+        net.classes = described.classes
+    net._progress.step, net._progress.epoch = described.step, described.epoch
+    for (layer, key), parameter in parameters.items():
+        _read_parameter(archive, member_name(layer, key), parameter)
+    if keep_moments and described.first_steps and (net.dtype, net.device) == ("float32", "cpu"):
+        _read_moments(archive, net, parameters, described.first_steps)
+    return net, _read_states(archive, net, described.stateful)
+
+
+def _check_presence(archive: Archive, parameters: dict[tuple[str, str], Any], described: Description) -> None:
+    """Allocate nothing for a file that describes more than it holds."""
+    for (layer, key), parameter in parameters.items():
+        name = member_name(layer, key)
+        if archive.sizes.get(name, 0) < 2 * parameter.count:
+            found = f"{archive.sizes[name]:,} bytes" if name in archive.sizes else "nothing"
+            raise ValueError(f"found {found} for '{name}', expected an array of shape {parameter.shape}")
+    learned = {f"{layer}.{key}" for (layer, key), parameter in parameters.items() if parameter.learned}
+    if stray := described.first_steps.keys() - learned:
+        raise ValueError(f"it has optimiser state for '{min(stray)}', which is no weight of the network")
+
+
+def _pieces(archive: Archive, name: str, parameter: Any) -> Iterator[NDArray[Any]]:
+    with archive.array(name) as array:
+        in_order = not array.fortran_order or len(array.shape) == 1
+        if array.shape != parameter.shape or array.dtype.str[1:] not in ("f2", "f4") or not in_order:
+            raise FormatError(
+                f"{array.label}: found {array.dtype} of shape {array.shape}; "
+                f"expected float32 or float16 of shape {parameter.shape}, in C order"
+            )
+        for start, stop in parameter.layout.pieces():
+            shape = (stop - start, *parameter.shape[1:])
+            yield array.read(math.prod(shape)).reshape(shape)
+
+
+def _read_parameter(archive: Archive, name: str, parameter: Any) -> None:
+    def checked(piece: NDArray[Any]) -> NDArray[Any]:
+        if parameter.half and piece.itemsize > 2:
+            parameter._check_range(piece)
+        return piece
+
+    parameter.recipe = None  # drawing random weights first would be wasted
+    pack(parameter.layout, map(checked, _pieces(archive, name, parameter)), parameter.storage)
+
+
+def _read_moments(
+    archive: Archive, net: Any, parameters: dict[tuple[str, str], Any], first_steps: dict[str, int]
+) -> None:
+    slots = net.optimizer._slots
+    spool: Spool | None = None
+    with contextlib.suppress(OSError):
+        spool = Spool()
+    for (layer, key), parameter in parameters.items():
+        if (first_step := first_steps.get(f"{layer}.{key}")) is None:
+            continue
+        names = [member_name(layer, key, f"optimizer/{slot}/") for slot in range(slots)]
+        moments = net._progress.moments[f"{layer}.{key}"] = Moments(parameter, slots, first_step)
+        if spool is not None:
+            try:
+                moments.saved = ParkedMoments(
+                    parameter, spool, [_pieces(archive, n, parameter) for n in names]
+                )
+                continue
+            except OSError:
+                spool = None
+        for slot, name in enumerate(names):  # with no room on disk, memory will do
+            pack(parameter.layout, _pieces(archive, name, parameter), moments.storage(slot))
+
+
+def _read_states(archive: Archive, net: Any, stateful: set[str]) -> list[str]:
+    warnings = []
+    for layer in (layer for layer in net.layers if layer.name in stateful):
+        state = []
+        for key in ("output", "cell"):
+            with archive.array(member_name(layer.name, key, "state/")) as array:
+                state.append(array.read_all())
+        with blamed_on(archive.label):
+            if layer._state is None:
+                raise ValueError(f"it has a state for {layer.name}, which is not a stateful LSTM")
+            if len(state[0]) <= net.max_batch_size:
+                layer._state.write(state)
+            else:
+                warnings.append(
+                    f"{archive.label}: {plain(layer.name)} starts afresh, as its saved state has "
+                    f"{len(state[0])} samples and max_batch_size is {net.max_batch_size}"
+                )
+    return warnings

@@ -1,0 +1,86 @@
+"""Writing a .timl file, a piece of about 1 MiB at a time."""
+
+from __future__ import annotations
+
+import io
+import math
+import zipfile
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlpy._archives import MAX_DIRECTORY_BYTES
+from timlpy._formats.timl import description
+from timlpy._formats.timl.description import member_name
+
+
+def write(net: Any, file: BinaryIO) -> None:
+    """Write all that a network needs to predict and to train on. Equal networks give equal bytes."""
+    with net._exclusive(), zipfile.ZipFile(file, "w") as archive:
+        entries, arguments = zip(*map(description.describe_layer, net.layers), strict=True)
+        states = {layer.name: layer.state for layer in net.layers if _has_state(layer)}
+        for entry in entries:
+            if entry["name"] in states:
+                entry["state"] = True
+        archive.writestr(_member(description.MEMBER), description.encode(net, list(entries)))
+        for layer, arrays in zip(net.layers, arguments, strict=True):
+            for key, values in arrays.items():
+                _write_whole(archive, member_name(layer.name, key, "arguments/"), values)
+            for key, values in zip(("output", "cell"), states.get(layer.name, ()), strict=False):
+                _write_whole(archive, member_name(layer.name, key, "state/"), values)
+            for key, parameter in layer._parameters.items():
+                _write_parameter(archive, net, layer.name, key, parameter)
+        members_end = file.tell()
+    if (listing := file.tell() - members_end) > MAX_DIRECTORY_BYTES:
+        raise ValueError(
+            f"this network's arrays take {listing:,} bytes to list; "
+            f"the limit for a .timl file is {MAX_DIRECTORY_BYTES:,}"
+        )
+
+
+def _has_state(layer: Any) -> bool:
+    state = getattr(layer, "_state", None)
+    return state is not None and state.rows > 0
+
+
+def _write_parameter(archive: zipfile.ZipFile, net: Any, layer: str, key: str, parameter: Any) -> None:
+    dtype = "<f2" if parameter.half else "<f4"
+    weights = _unpacked(parameter.layout, parameter.storage)
+    _write_array(archive, member_name(layer, key), dtype, parameter.shape, weights)
+    moments = net._progress.moments.get(f"{layer}.{key}")
+    for slot in range(0 if moments is None else net.optimizer._slots):
+        saved = moments.saved
+        pieces = saved.pieces(slot) if saved else _unpacked(parameter.layout, moments.storage(slot))
+        _write_array(archive, member_name(layer, key, f"optimizer/{slot}/"), "<f4", parameter.shape, pieces)
+
+
+def _unpacked(layout: Any, storage: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    return (layout.unpack(storage, start, stop) for start, stop in layout.pieces())
+
+
+def _member(name: str) -> zipfile.ZipInfo:
+    member = zipfile.ZipInfo(name)  # with its fixed date
+    member.create_system, member.external_attr = 3, 0o644 << 16
+    return member
+
+
+def _write_whole(archive: zipfile.ZipFile, name: str, values: NDArray[Any]) -> None:
+    _write_array(archive, name, "<f4", values.shape, [values])
+
+
+def _write_array(
+    archive: zipfile.ZipFile, name: str, dtype: str, shape: tuple[int, ...], pieces: Iterable[NDArray[Any]]
+) -> None:
+    header = io.BytesIO()
+    npy: Any = np.lib.format
+    npy.write_array_header_1_0(
+        header, {"descr": dtype, "fortran_order": False, "shape": tuple(map(int, shape))}
+    )
+    member = _member(name)
+    member.file_size = header.tell() + math.prod(shape) * np.dtype(dtype).itemsize  # decides on zip64
+    with archive.open(member, "w") as stream:
+        stream.write(header.getvalue())
+        for piece in pieces:
+            stream.write(np.ascontiguousarray(piece, dtype).reshape(-1).view(np.uint8).data)

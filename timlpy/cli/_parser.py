@@ -1,0 +1,189 @@
+"""The commands' arguments and help."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import re
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from .._memory.sizes import parse_size
+from . import _inspect, _predict, _train
+from ._data import STANDARD_SETS
+from ._model import MODELS, OPTIMIZERS, convert
+
+
+class UsageError(Exception):
+    """The command line is wrong."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see '{self.prog} --help')")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="timlpy",
+        description="Forecast the memory of CNNs and LSTMs to the byte, train them and run them.",
+        epilog="'timlpy COMMAND --help' lists a command's options.",
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, run: Callable[[Any], None], summary: str, example: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            epilog=f"example:\n  timlpy {name} {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        sub.set_defaults(run=run)
+        _add_model(sub)
+        return sub
+
+    _add_memory(
+        command(
+            "memory",
+            _inspect.memory,
+            "forecast the memory that a model needs",
+            "alexnet --batch 32 --training --budget 1GiB",
+        )
+    )
+    _add_train(
+        command("train", _train.train, "train a model", "lenet fashion-mnist --epochs 5 --output lenet.timl")
+    )
+    _add_predict(
+        command("predict", _predict.predict, "run a trained model", "pets.timl cat.jpg photos/ --top 3")
+    )
+    sub = command(
+        "convert", convert, "save a model as .timl or .onnx", "net.prototxt net.onnx --weights net.caffemodel"
+    )
+    sub.add_argument("output", metavar="OUTPUT", help="the .timl or .onnx file to write")
+    _add_dtype(sub)
+    sub = command("profile", _inspect.profile, "time each layer on random input", "resnet18 --batch 1")
+    sub.add_argument("--training", action="store_true", help="time a training step, not inference")
+    _add_device(_add_running(sub))
+    return parser
+
+
+def _add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", metavar="MODEL", help=f"a .timl, .onnx or .prototxt file, or one of {', '.join(MODELS)}"
+    )
+    add = parser.add_argument_group("the model").add_argument
+    add("--weights", metavar="FILE", help="the .caffemodel of a .prototxt")
+    add("--input-shape", metavar="C,R,C", type=_shape, help="one sample's shape, as in 3,224,224")
+    add("--mean", type=_mean, help="subtract this from the input: a number, one a channel, or a .binaryproto")
+    add("--scale", type=_numbers, help="then multiply by this: a number such as 1/255, or one a channel")
+
+
+def _add_running(parser: argparse.ArgumentParser) -> Any:
+    group = parser.add_argument_group("running")
+    group.add_argument("--batch", metavar="N", type=_count, help="the batch size (default: the model's)")
+    group.add_argument("--budget", metavar="SIZE", type=_size, help="the most memory to use, as in 64MiB")
+    group.add_argument("--threads", metavar="N", type=_count, help="the threads to use (default: every CPU)")
+    return group
+
+
+def _add_dtype(group: Any) -> None:
+    group.add_argument("--dtype", choices=("float32", "float16"), help="float16 storage is for inference")
+
+
+def _add_device(group: Any) -> None:
+    group.add_argument("--device", help="cpu (the default), or for inference opencl or opencl:N")
+    _add_dtype(group)
+
+
+def _add_memory(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--training", action="store_true", help="forecast training, not inference")
+    add("--optimizer", choices=OPTIMIZERS, help="the optimiser to train with (default: the model's, or sgd)")
+    add("--classes", metavar="N", type=_count, help="the number of classes of a built-in model")
+    add("--isa", choices=("generic", "avx2", "avx512", "neon"), help="forecast for another machine's CPU")
+    add("--ranks", metavar="N", type=_count, default=1, help="forecast one of N MPI ranks")
+    add("--measure", action="store_true", help="also run real steps, and report what the system saw")
+    add("--json", action="store_true", help="print JSON, not tables")
+    add("--plot", metavar="FILE", help="chart the memory over time in a .png, .svg or .pdf file")
+    _add_device(_add_running(parser))
+
+
+def _add_train(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "data",
+        metavar="DATA",
+        help=f"a folder of class folders; an IDX, .npz, .mat or CSV file; or {', '.join(STANDARD_SETS)}",
+    )
+    add("-o", "--output", metavar="FILE", help="the .timl file to save after each epoch, or .onnx at the end")
+    add("--epochs", metavar="N", type=_count, default=1, help="passes over the data (default: 1)")
+    validation = parser.add_mutually_exclusive_group().add_argument
+    validation("--validation", metavar="DATA", help="test on this after each epoch")
+    validation("--holdout", metavar="SHARE", type=_share, help="or test on this share of DATA, as in 0.2")
+    add("--optimizer", choices=OPTIMIZERS, help="default: the model's, or sgd with momentum 0.9")
+    add("--lr", type=_number, help="the learning rate (default: the model's; 0.01 for sgd, else 0.001)")
+    add("--seed", type=int, help="makes a run repeatable")
+    add("--bgr", action="store_true", help="read images in BGR order, as most Caffe models expect")
+    add("--plot", metavar="FILE", help="draw the learning curves in a .png, .svg or .pdf file")
+    _add_running(parser)
+
+
+def _add_predict(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "inputs", metavar="INPUT", nargs="+", help="images, folders of them, or IDX, NumPy, .mat or CSV files"
+    )
+    add("--top", metavar="K", type=_count, default=1, help="show the K likeliest classes (default: 1)")
+    add("--labels", metavar="FILE", help="the classes' names, one a line (default: those in the model)")
+    add("--bgr", action="store_true", help="read images in BGR order, as most Caffe models expect")
+    add("--json", action="store_true", help="print a line of JSON for each sample")
+    add("-o", "--output", metavar="FILE", help="save the whole outputs in a .npz file instead")
+    _add_device(_add_running(parser))
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"found {text!r}, expected a whole number of at least 1")
+    return int(text)
+
+
+def _number(text: str) -> float:
+    numerator, slash, denominator = text.partition("/")
+    try:
+        value = float(numerator) / (float(denominator) if slash else 1)
+    except (ValueError, ZeroDivisionError):
+        value = math.nan
+    if not math.isfinite(value):
+        raise argparse.ArgumentTypeError(f"found {text!r}, expected a number such as 0.5 or 1/255")
+    return value
+
+
+def _numbers(text: str) -> float | list[float]:
+    values = [_number(part) for part in text.split(",")]
+    return values[0] if len(values) == 1 else values
+
+
+def _mean(text: str) -> str | float | list[float]:
+    return _numbers(text) if re.fullmatch(r"[-+\d.,/e ]+", text) else text
+
+
+def _share(text: str) -> float:
+    if not 0 < (value := _number(text)) < 1:
+        raise argparse.ArgumentTypeError(f"found {text!r}, expected a share between 0 and 1")
+    return value
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"\(?\s*[1-9]\d*(\s*[,x]\s*[1-9]\d*){0,2}\s*\)?", text):
+        raise argparse.ArgumentTypeError(
+            f"found {text!r}, expected one sample's sizes without the batch, as in 3,224,224"
+        )
+    return tuple(map(int, re.findall(r"\d+", text)))
+
+
+def _size(text: str) -> int:
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None

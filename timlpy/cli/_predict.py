@@ -1,0 +1,137 @@
+"""`timlpy predict`."""
+
+from __future__ import annotations
+
+import json
+import math
+import zipfile
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._formats import suffix
+from .._formats.atomic import replacing
+from .._text import printable
+from ..datasets._images import find_images, is_image, read_image
+from ..datasets._read import read_samples
+from ._data import shaped
+from ._figures import check_folder
+from ._model import input_shape, is_untrained, open_model, report_saved
+
+_VALUES_SHOWN = 8
+
+Outputs = dict[str, NDArray[Any]]
+
+
+def predict(arguments: Namespace) -> None:
+    if is_untrained(arguments):
+        raise ValueError(
+            f"{arguments.model} has no trained weights; give a .timl, a .onnx, or a .prototxt with --weights"
+        )
+    if arguments.output is not None:
+        if suffix(arguments.output) != ".npz":
+            raise ValueError(f"{arguments.output}: expected a name ending in .npz")
+        check_folder(arguments.output)
+    net = open_model(arguments)
+    classes = net.classes
+    if arguments.labels:
+        classes = _read_labels(arguments.labels, math.prod(net[net.outputs[0]]._shape))
+    kept: list[Outputs] = []
+    for names, x in _batches(arguments.inputs, input_shape(net), net.max_batch_size, arguments.bgr):
+        result = net.predict(x)
+        outputs = result if isinstance(result, dict) else {net.outputs[0]: result}
+        if arguments.output:
+            kept.append(outputs)
+            continue
+        for position, name in enumerate(names):
+            sample = {key: values[position] for key, values in outputs.items()}
+            top = _top(sample, classes, arguments.top)
+            print(_as_json(name, sample, top) if arguments.json else _as_text(name, sample, top))
+    if arguments.output:
+        _save(kept, arguments.output)
+
+
+def _read_labels(path: str, count: int) -> list[str]:
+    data = Path(path).read_bytes()
+    lines = data.decode(json.detect_encoding(data), "backslashreplace").splitlines()
+    names = [line.strip() for line in lines if line.strip()]
+    if len(names) != count:
+        raise ValueError(f"{path}: found {len(names)} names, but the model has {count} classes")
+    return names
+
+
+def _batches(
+    inputs: list[str], shape: tuple[int, ...], size: int, bgr: bool
+) -> Iterator[tuple[list[str], NDArray[Any]]]:
+    """The samples' names and values, in the order given."""
+    for name in inputs:
+        path = Path(name).expanduser()
+        if path.is_dir() or is_image(name):
+            files = find_images(path) if path.is_dir() else [str(path)]
+            if not files:
+                raise ValueError(f"{name}: found no images in this folder")
+            for start in range(0, len(files), size):
+                chosen = files[start : start + size]
+                yield chosen, np.stack([_photo(file, shape, bgr) for file in chosen])
+        else:
+            x = shaped(read_samples(path, part="test", features=math.prod(shape)).x, shape, name)
+            for start in range(0, len(x), size):
+                rows = range(start, min(start + size, len(x)))
+                yield [f"{name}[{row}]" for row in rows], x[start : start + size]
+
+
+def _photo(file: str, shape: tuple[int, ...], bgr: bool) -> NDArray[Any]:
+    if len(shape) == 3 and shape[0] in (1, 3):
+        return read_image(file, (shape[0], shape[1], shape[2]), bgr)
+    if len(shape) == 3 and shape[2] in (1, 3):  # a model from TensorFlow or Keras
+        return read_image(file, (shape[2], shape[0], shape[1]), bgr).transpose(1, 2, 0)
+    if len(shape) == 2:  # rows as steps
+        return read_image(file, (1, shape[0], shape[1]), bgr)[0]
+    raise ValueError(f"{file} is an image, but the model takes samples of shape {shape}")
+
+
+def _top(sample: Outputs, classes: Sequence[str] | None, count: int) -> list[dict[str, Any]] | None:
+    """The likeliest classes, if the one output is a vector of scores."""
+    first = next(iter(sample.values()))
+    if len(sample) > 1 or first.squeeze().ndim != 1:
+        return None
+    scores = first.ravel()
+    named = classes is not None and len(classes) == len(scores)
+    return [
+        {"index": index, "class": classes[index] if classes and named else str(index), "score": scores[index]}
+        for index in np.argsort(-scores, kind="stable")[:count].tolist()
+    ]
+
+
+def _as_text(name: str, sample: Outputs, top: list[dict[str, Any]] | None) -> str:
+    if top is not None:
+        parts = [f"{entry['class']} ({entry['score']:.4f})" for entry in top]
+    else:
+        parts = [
+            f"{key} {' '.join(f'{value:.6g}' for value in values.ravel())}"
+            if values.size <= _VALUES_SHOWN
+            else f"{key} {values.shape} from {values.min():.6g} to {values.max():.6g}"
+            for key, values in sample.items()
+        ]
+    return printable(f"{name}: {', '.join(parts)}")
+
+
+def _as_json(name: str, sample: Outputs, top: list[dict[str, Any]] | None) -> str:
+    def plain(values: Any) -> Any:
+        return np.where(np.isfinite(values), values.astype(object), None).tolist()  # JSON has no NaN
+
+    body = {"outputs": sample} if top is None else {"top": top}
+    return json.dumps({"input": name, **body}, default=lambda values: plain(np.asarray(values)))
+
+
+def _save(batches: list[Outputs], path: str) -> None:
+    # Not numpy.savez: an output may be called "file", which is one of its keywords.
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for key in batches[0]:
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.save(member, np.concatenate([batch[key] for batch in batches]))
+    report_saved(path)
