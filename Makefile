@@ -29,13 +29,10 @@ clean:
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.built: pyproject.toml setup.py $(COMPILED) | $(VENV)/pyvenv.cfg
-	$(INSTALL) --editable .
-	touch $@
-
-# The installed checkout satisfies the name, so pip adds the extra's packages without compiling again.
-$(VENV)/.extra-%: $(VENV)/.built
-	$(INSTALL) 'timlpy[$*]'
+# setup.py keeps its objects in build/, so a second extra compiles nothing again.
+$(VENV)/.extra-%: pyproject.toml setup.py $(COMPILED) | $(VENV)/pyvenv.cfg
+	@echo "Building timlpy. The first time takes a minute or two."
+	$(INSTALL) --editable '.[$*]'
 	touch $@
 
 $(VENV)/.peers: benchmarks/requirements.txt | $(VENV)/pyvenv.cfg
