@@ -43,7 +43,7 @@ typedef double timl_real;
 #define TIML_FIELDS_input(F) \
     F(view, output) F(view, means) F(view, scales) F(real, mean) F(real, scale) \
     F(int, raw_rows) F(int, raw_cols) F(int, random_crop) F(int, random_mirror) F(int, stream)
-#define TIML_FIELDS_copy(F) F(view, input) F(view, output) F(int, needs_state)
+#define TIML_FIELDS_copy(F) F(view, input) F(view, output)
 #define TIML_FIELDS_fill(F) F(view, output) F(int, bytes) F(int, value) F(int, guard)
 
 /* `backward` turns a convolution round: it reads the output's gradient and writes the input's. */
@@ -127,7 +127,7 @@ typedef double timl_real;
 TIML_GROUPS(TIML_GROUP_STRUCT)
 TIML_OPS(TIML_OP_STRUCT)
 
-/* The values of `function` fields and of the run's enumerations; _compiler/codes.py names them too. */
+/* The values of `function` fields and of the run's enumerations; the compiler lists them in this order. */
 enum { TIML_RELU, TIML_RELU6, TIML_LEAKY_RELU, TIML_ELU, TIML_SIGMOID, TIML_TANH, TIML_SILU, TIML_HARD_SIGMOID, TIML_HARD_SWISH };
 enum { TIML_CROSS_ENTROPY, TIML_BINARY_CROSS_ENTROPY, TIML_MSE };
 enum { TIML_SGD, TIML_NESTEROV, TIML_ADAM, TIML_ADAMW };

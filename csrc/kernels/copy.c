@@ -15,7 +15,7 @@ static void copy_strided(values from, dim from_step, values to, dim to_step, ran
 KERNEL(copy)
 {
     const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
-    if (!out.values.data || frame->run->state_level < op->needs_state) return;
+    if (!out.values.data) return;
     const dim from_step = op->input.channel_stride, to_step = op->output.channel_stride;
     for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out)) {
         const values from = at_or_none(&in, &s), to = at(&out, &s);

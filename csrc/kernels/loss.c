@@ -82,7 +82,6 @@ KERNEL(loss)
 {
     const map in = map_of(&op->input, frame), targets = map_of(&op->targets, frame), gradient = map_of(&op->gradient, frame);
     const int64_t *labels = address(&op->labels, frame);
-    if (!labels && !targets.values.data) return;
     assert(in.rows == 1 && (targets.values.data || op->function == TIML_CROSS_ENTROPY));
     score *scores = address(&op->scores, frame);
     prediction p = {.channels = in.channels, .class_weight = address(&op->class_weight, frame), .scale = (float)frame->run->loss_scale};
@@ -106,7 +105,6 @@ KERNEL(loss)
 KERNEL(total)
 {
     timl_run *run = frame->run;
-    if (run->loss_scale == 0) return; /* a prediction has no scores */
     const score *scores = address(&op->scores, frame);
     for (dim sample = 0; sample < frame->samples; sample++) {
         run->loss += scores[sample].loss * run->loss_scale;

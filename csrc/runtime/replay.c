@@ -104,12 +104,12 @@ static void walk_program(timl_seat *seat, void *context)
     walk(state, state->program, state->program + state->words, seat, frame);
 }
 
-void timl_replay(const timl_isa *isa, const timl_int *program, timl_int words, int threads, timl_run *run)
+void timl_replay(const timl_isa *isa, const timl_int *program, timl_int words, int shards, int threads, timl_run *run)
 {
     replay state; /* its counters are cleared by the loops that use them */
     state.isa = isa;
     state.program = program;
     state.words = words;
     state.run = run;
-    timl_with_team(threads, walk_program, &state);
+    timl_with_team(shards, threads < shards ? threads : shards, walk_program, &state);
 }

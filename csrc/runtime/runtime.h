@@ -21,7 +21,6 @@ typedef struct {
 
     uint64_t seed, step;
     timl_int first_sample; /* of this rank, in the global batch */
-    timl_int state_level;  /* copies that need a higher one are skipped, or give zeros */
     timl_int top;
     double loss_scale;
 
@@ -81,8 +80,8 @@ extern const timl_isa timl_isas[];
 
 bool timl_isa_runs_here(const timl_isa *isa);
 
-/* The same program gives the same bits on any number of threads. */
-void timl_replay(const timl_isa *isa, const timl_int *program, timl_int words, int threads, timl_run *run);
+/* The same program gives the same bits on any number of threads. No step has more than `shards`. */
+void timl_replay(const timl_isa *isa, const timl_int *program, timl_int words, int shards, int threads, timl_run *run);
 
 /* The most threads that a call from this thread may use now. */
 int timl_thread_limit(void);

@@ -69,18 +69,18 @@ static void work_flushed(timl_seat seat, void (*work)(timl_seat *, void *), void
     timl_restore_float_mode(mode);
 }
 
-void timl_with_team(int threads, void (*work)(timl_seat *seat, void *context), void *context)
+void timl_with_team(int shards, int threads, void (*work)(timl_seat *seat, void *context), void *context)
 {
 #ifdef _OPENMP
     if (threads > 1 && !atomic_load(&forked)) {
         timl_counter done = {0}, claims[TIML_MOST_THREADS];
-        for (int shard = 0; shard < threads; shard++) atomic_init(&claims[shard].value, 0);
+        for (int shard = 0; shard < shards; shard++) atomic_init(&claims[shard].value, 0);
 #pragma omp parallel num_threads(threads)
         work_flushed((timl_seat){&done, claims, omp_get_thread_num(), omp_get_num_threads(), 0, 0}, work, context);
         return;
     }
 #endif
-    (void)threads;
+    (void)shards, (void)threads;
     work_flushed((timl_seat){NULL, NULL, 0, 1, 0, 0}, work, context);
 }
 
@@ -102,7 +102,7 @@ double timl_fma_peak(const timl_isa *isa, int threads)
     double best = 0;
     for (int round = 0; round < 5; round++) {
         peak_trial trial = {isa, {0}};
-        timl_with_team(threads, burst, &trial);
+        timl_with_team(0, threads, burst, &trial);
         double sum = 0;
         for (int thread = 0; thread < threads; thread++) sum += trial.gflops[thread];
         if (sum > best) best = sum;

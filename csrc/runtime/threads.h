@@ -27,7 +27,8 @@ typedef void (*timl_task)(void *context, timl_int shard);
 /* Every member calls this for every stage, in the same order. */
 void timl_stage(timl_seat *seat, timl_int shards, timl_task task, void *context);
 
-/* Calls `work` on up to `threads` threads, each with its seat and with denormals flushed. */
-void timl_with_team(int threads, void (*work)(timl_seat *seat, void *context), void *context);
+/* Calls `work` on up to `threads` threads, each with its seat and with denormals flushed.
+ * No stage may have more than `shards`. */
+void timl_with_team(int shards, int threads, void (*work)(timl_seat *seat, void *context), void *context);
 
 #endif

@@ -1,0 +1,198 @@
+"""Buffers, views and ops: what the compiler makes, the planner lays out, and an executor runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+Shape = tuple[int, int, int]  # rows, cols, channels
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """`nbytes` of memory, or with `per_sample` that many for each sample.
+
+    A buffer with an `owner` lies outside the arena: the owner is a Parameter, a RecurrentState or an Outside.
+    Any other is transient, and `kind` names its part of the memory report.
+    """
+
+    name: str
+    nbytes: int
+    kind: str = "activations"
+    per_sample: bool = False
+    owner: object = None
+
+
+class Outside(NamedTuple):
+    """Memory that the executor supplies: an "output" by its index, "moments" by their parameter's key,
+    "labels", "targets", "class_weight" or "exchange"."""
+
+    role: str
+    key: int | str = 0
+
+
+class View(NamedTuple):
+    """A (sample, row, col, channel) tensor in a buffer. Strides count elements; the rest counts bytes."""
+
+    buffer: Buffer
+    rows: int
+    cols: int
+    channels: int
+    sample_stride: int
+    row_stride: int
+    col_stride: int
+    channel_stride: int = 1
+    half: bool = False
+    offset: int = 0
+    time_step: int = 0  # added at each turn of a time loop
+    lane_step: int = 0  # added for each lane of a slice loop
+
+    @classmethod
+    def dense(cls, buffer: Buffer, shape: Shape, half: bool = False) -> View:
+        rows, cols, channels = shape
+        return cls(buffer, rows, cols, channels, rows * cols * channels, cols * channels, channels, 1, half)
+
+    @property
+    def shape(self) -> Shape:
+        return self.rows, self.cols, self.channels
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.cols * self.channels
+
+    def reshaped(self, shape: Shape) -> View:
+        """The same dense values in another shape."""
+        return View.dense(self.buffer, shape, self.half)
+
+    def flat(self) -> View:
+        """A dense map as one run of channels."""
+        return self.reshaped((1, 1, self.size))
+
+    def as_row(self) -> View:
+        """All pixels in one row. They must be evenly spaced."""
+        if self.rows == 1:
+            return self
+        step = self.row_stride if self.cols == 1 else self.col_stride
+        assert self.row_stride == self.cols * step
+        return self._replace(rows=1, cols=self.rows * self.cols, col_stride=step)
+
+    def shifted(self, elements: int, **changes: Any) -> View:
+        return self._replace(offset=self.offset + elements * (2 if self.half else 4), **changes)
+
+
+class Source(NamedTuple):
+    """A map, read as clamp((x - center) * scale + shift, low, high)."""
+
+    map: View
+    center: View | None = None
+    scale: View | None = None
+    shift: View | None = None
+    low: float = -math.inf
+    high: float = math.inf
+
+    @property
+    def plain(self) -> bool:
+        return self.scale is None and self.low == -math.inf and self.high == math.inf
+
+
+class Sink(NamedTuple):
+    """A map, written as clamp(y * scale + shift + addend, low, high)."""
+
+    map: View
+    scale: View | None = None
+    shift: View | None = None
+    addend: View | None = None
+    low: float = -math.inf
+    high: float = math.inf
+
+
+class Window(NamedTuple):
+    rows: int = 1
+    cols: int = 1
+    row_stride: int = 1
+    col_stride: int = 1
+    row_dilation: int = 1
+    col_dilation: int = 1
+    top: int = 0
+    left: int = 0
+    bottom: int = 0
+    right: int = 0
+
+    @property
+    def taps(self) -> int:
+        return self.rows * self.cols
+
+    @property
+    def padded(self) -> bool:
+        return bool(self.top or self.left or self.bottom or self.right)
+
+
+class Blocking(NamedTuple):
+    samples: int
+    rows: int
+    cols: int
+    depth: int
+    pitch: int
+    copies: int = 1
+
+
+class Learner(NamedTuple):
+    values: View
+    mean: View | None
+    square: View | None
+    first_step: str  # a parameter's key, until the executor puts the step there
+
+
+@dataclass(slots=True)
+class Op:
+    """One kernel call. `arguments` are named as in csrc/ops.h; those left out are absent or zero.
+
+    The op may write `in_place[0]` over any of the other buffers listed there, should that one die here.
+    """
+
+    kind: str
+    layer: str
+    arguments: dict[str, Any]
+    shards: int = 1
+    in_place: tuple[Buffer, ...] = ()
+    phase: str = "forward"
+    flops: int = 0  # for each sample
+
+    def buffers(self) -> Iterator[Buffer]:
+        for argument in self.arguments.values():
+            if type(argument) is View:
+                yield argument.buffer
+            elif type(argument) in (Source, Sink, Learner):
+                yield from (part.buffer for part in argument if type(part) is View)
+
+    def __str__(self) -> str:
+        names = dict.fromkeys(buffer.name for buffer in self.buffers())
+        return f"{self.layer}: {self.kind} x{self.shards} ({', '.join(names)})"
+
+
+@dataclass(slots=True)
+class Loop:
+    """Runs `body` for `count` time steps, or if `sliced` over the batch, at most `count` samples at a time.
+
+    Slices run side by side in `lanes`, each with a `team` of threads.
+    """
+
+    count: int
+    body: list[Op | Loop] = field(default_factory=list)
+    sliced: bool = False
+    lanes: int = 1
+    team: int = 1
+
+    def buffers(self) -> Iterator[Buffer]:
+        for step in self.body:
+            yield from step.buffers()
+
+    def __str__(self) -> str:
+        head = f"slices of {self.count} in {self.lanes} lanes:" if self.sliced else f"{self.count} steps:"
+        return "\n  ".join([head, *(line for step in self.body for line in str(step).splitlines())])
+
+
+Step = Op | Loop
+Program = list[Step]

@@ -1,0 +1,186 @@
+"""Gives every transient buffer of a program its offset in one arena, from the steps at which it is live."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from timlpy._ir import Buffer, Loop, Op, Step
+
+
+class Placement(NamedTuple):
+    """`size` bytes at `offset`, in use from op `first` to op `last`."""
+
+    name: str
+    kind: str
+    offset: int
+    size: int
+    first: int
+    last: int
+
+
+class Place(NamedTuple):
+    """A buffer's address. One that is `local` to a slice loop holds a slice's samples, once for each lane."""
+
+    offset: int
+    local: bool = False
+    lane_step: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class Region:
+    """Bytes that buffers hand on in place, or the lanes of one slice loop, laid out as `inner`."""
+
+    nbytes: int
+    first: int
+    last: int
+    buffers: list[Buffer] = field(default_factory=list)
+    inner: Layout | None = None
+    lanes: int = 1
+    offset: int = 0
+
+
+class Layout:
+    """The buffers of `steps` for `samples` at a time. Offsets are worked out when first asked for."""
+
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        samples: int,
+        alignment: int,
+        guard: int,
+        own: set[Buffer] | None = None,
+    ) -> None:
+        self.steps = steps
+        self._alignment = alignment
+        self._guard = guard
+        lives = _lifetimes(steps, own)
+        self.regions: list[Region] = []
+        for index, step in enumerate(steps):
+            if isinstance(step, Loop) and step.sliced:
+                local = {buffer for buffer, life in lives.items() if life[0] == life[1] == index}
+                lives = {buffer: life for buffer, life in lives.items() if buffer not in local}
+                inner = Layout(step.body, step.count, alignment, guard, local)
+                self.regions.append(Region(0, index, index, inner=inner, lanes=step.lanes))
+        self.regions += _merge_in_place(steps, lives, samples)
+
+    @cached_property
+    def peak(self) -> int:
+        """The most bytes that are live at once, which no choice of offsets can beat."""
+        return max(self._live_bytes(), default=0)
+
+    @cached_property
+    def size(self) -> int:
+        """The arena's bytes."""
+        sizes = [
+            region.inner.size * region.lanes if region.inner else self._padded(region)
+            for region in self.regions
+        ]
+        return _assign_offsets(self.regions, sizes)
+
+    @cached_property
+    def places(self) -> dict[Buffer, Place]:
+        places: dict[Buffer, Place] = {}
+        for region in self.regions if self.size else ():
+            places.update(dict.fromkeys(region.buffers, Place(region.offset)))
+            if region.inner:
+                for buffer, place in region.inner.places.items():
+                    places[buffer] = Place(region.offset + place.offset, True, region.inner.size)
+        return places
+
+    def at_peak(self) -> Iterator[tuple[Buffer, int]]:
+        """The buffers that are live at the peak, each with its bytes."""
+        moment = self._live_bytes().index(self.peak) if self.regions else 0
+        for region in self.regions:
+            if region.first <= moment <= region.last:
+                if region.inner:
+                    yield from ((buffer, size * region.lanes) for buffer, size in region.inner.at_peak())
+                else:
+                    yield region.buffers[0], region.nbytes
+
+    def placements(self, offset: int = 0, time: int = 0) -> Iterator[Placement]:
+        """Every region against a time axis on which a slice loop's body is spelled out once."""
+        lengths = (len(step.body) if isinstance(step, Loop) and step.sliced else 1 for step in self.steps)
+        starts = list(itertools.accumulate(lengths, initial=time))
+        for region in self.regions if self.size else ():
+            start, first, last = offset + region.offset, starts[region.first], starts[region.last + 1] - 1
+            if region.inner:
+                for lane in range(region.lanes):
+                    yield from region.inner.placements(start + lane * region.inner.size, first)
+            else:
+                yield Placement(region.buffers[0].name, region.buffers[0].kind, start, region.nbytes, first, last)
+
+    def _padded(self, region: Region) -> int:
+        return -(-(region.nbytes + self._guard) // self._alignment) * self._alignment
+
+    def _live_bytes(self) -> list[int]:
+        changes = [0] * (len(self.steps) + 1)
+        for region in self.regions:
+            size = region.inner.peak * region.lanes if region.inner else self._padded(region)
+            changes[region.first] += size
+            changes[region.last + 1] -= size
+        return list(itertools.accumulate(changes))
+
+
+def lay_out(steps: Sequence[Step], batch: int, *, alignment: int = 64, guard: int = 0) -> Layout:
+    """Lays out a program for `batch` samples, with at least `guard` spare bytes after each buffer."""
+    return Layout(steps, batch, alignment, guard)
+
+
+def _lifetimes(steps: Sequence[Step], own: set[Buffer] | None) -> dict[Buffer, list[int]]:
+    """A loop is one step: what it touches at all must last through all of its turns."""
+    lives: dict[Buffer, list[int]] = {}
+    for index, step in enumerate(steps):
+        for buffer in step.buffers():
+            if buffer in lives:
+                lives[buffer][1] = index
+            elif buffer.owner is None and (own is None or buffer in own):
+                lives[buffer] = [index, index]
+    return lives
+
+
+def _merge_in_place(steps: Sequence[Step], lives: dict[Buffer, list[int]], samples: int) -> list[Region]:
+    regions: list[Region] = []
+    region_of: dict[Buffer, Region] = {}
+    for buffer, (first, last) in lives.items():
+        nbytes = buffer.nbytes * (samples if buffer.per_sample else 1)
+        step = steps[first]
+        may_reuse = isinstance(step, Op) and step.in_place and step.in_place[0] is buffer
+        for earlier in step.in_place[1:] if isinstance(step, Op) and may_reuse else ():
+            region = region_of.get(earlier)
+            if region and region.last == first and region.nbytes == nbytes:
+                region.last = last
+                break
+        else:
+            region = Region(nbytes, first, last)
+            regions.append(region)
+        region.buffers.append(buffer)
+        region_of[buffer] = region
+    return regions
+
+
+def _assign_offsets(regions: list[Region], sizes: list[int]) -> int:
+    """Largest first, each in the lowest gap that is free for all of its life. Returns the total."""
+    order = sorted(range(len(regions)), key=lambda i: (-sizes[i], regions[i].first))
+    number = np.int64 if sum(sizes) < 2**63 else object
+    firsts = np.array([regions[i].first for i in order], np.int64)
+    lasts = np.array([regions[i].last for i in order], np.int64)
+    starts, ends = np.zeros(len(order), number), np.zeros(len(order), number)
+    total = 0
+    for placed, i in enumerate(order):
+        region, offset = regions[i], 0
+        rivals = ((firsts[:placed] <= region.last) & (lasts[:placed] >= region.first)).nonzero()[0]
+        for start, end in sorted(zip(starts[rivals].tolist(), ends[rivals].tolist(), strict=True)):
+            if start - offset >= sizes[i]:
+                break
+            if end > offset:
+                offset = end
+        region.offset = starts[placed] = offset
+        ends[placed] = offset + sizes[i]
+        total = max(total, offset + sizes[i])
+    return total
