@@ -212,5 +212,5 @@ setup(
                 "timlpy/*.pxd", "csrc/ops.h", "csrc/runtime/*.h", "csrc/kernels/*.h", "csrc/simd/*.h"
             ),
         ),
-    ][: 2 if os.path.exists("timlpy/_runtime.pyx") else 1],
+    ],
 )
