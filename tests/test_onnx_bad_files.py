@@ -167,6 +167,8 @@ BOMBS = {
     "fill": lambda g: g.ConstantOfShape([2**20, 2**20]),
     "expand": lambda g: g.Expand(1.0, [2**31]),
     "tile": lambda g: g.Tile([[1.0]], [2**20, 2**20]),
+    "tile the input": lambda g: g.Tile("x", [1, 2**40]),
+    "product": lambda g: g.MatMul(*[g.Expand(1.0, [1500, 1500])] * 2),
     "range": lambda g: g.Range(0.0, 1e12, 1.0),
     "broadcast": lambda g: g.Mul(np.ones((50_000, 1)), np.ones(50_000)),
     "gather": lambda g: g.Gather(np.ones((1, 50_000)), np.zeros(50_000, np.int32)),
@@ -182,6 +184,12 @@ def test_a_small_file_cannot_ask_for_much_memory(name, path):
     g = Graph("N", 5)
     g.Concat("x", BOMBS[name](g), axis=0)
     assert "the limit for a model stored in" in refusal(path, g.model())
+
+
+def test_a_few_nodes_cannot_ask_for_much_time(path):
+    g = Graph("N", 5)
+    g.Concat(*["x"] * 100_000, axis=1)
+    assert "more operands than the limit" in refusal(path, g.model())
 
 
 def field(number, content):

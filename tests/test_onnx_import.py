@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,6 +26,12 @@ def test_the_outside_models_match(shared_data):
         x = expected.pop("input")
         net = tl.load(path, input_shape=x.shape[1:] if path.stem == "keras_lstm" else None, max_batch_size=4)
         assert_small(tensor_errors(predictions(net, x), expected), what=path.name)
+
+
+@pytest.mark.parametrize("keras", ["keras", "tf_keras"])
+@pytest.mark.parametrize("name", ["classifier", "mobile", "conv1d", "bidirectional", "autoencoder"])
+def test_what_keras_exported(name, keras):
+    assert_imports(Path(__file__).parent / "data" / "keras" / f"{keras}_{name}.onnx")
 
 
 def test_a_channels_last_network_moves_values_once_and_trains(tmp_path):
@@ -151,6 +158,10 @@ def padded(g, x, value=0.0, **attributes):
     return g.Pad(x, [0, 0, 1, 0, 0, 0, 1, 2], value, **attributes)
 
 
+def shifted_relu6(g, shift=3.0):
+    return g.Clip(g.Add("x", shift), 0.0, 6.0)
+
+
 def weights_from_arithmetic(g):
     columns = g.Cast(g.Range(-7, 8, 3), to=1), g.Cast(g.Div([-7, 7, 5, -1, 9], 2), to=1)
     weight = g.Where(g.Less(*columns), g.Sqrt(g.Abs(columns[0])), g.Mod(columns[1], 3.0, fmod=1))
@@ -176,6 +187,12 @@ GLUE = {  # on a (4, 6, 5) image: the graph, and the layers that it must become 
     "clip below zero": (lambda g: g.Clip("x", -1.0, -0.25), None),
     "clip above": (lambda g: g.Clip("x", "", 0.5), None),
     "keras's hard sigmoid": (lambda g: g.HardSigmoid(g.Mul("x", 3.0)), None),
+    "spelled-out hard sigmoid": (lambda g: g.Mul(shifted_relu6(g), 1 / 6), "Nonlinear"),
+    "spelled-out hard swish": (lambda g: g.Div(g.Mul("x", shifted_relu6(g)), 6.0), "Nonlinear"),
+    "nearly a hard sigmoid": (lambda g: g.Mul(shifted_relu6(g, 2.0), 1 / 6), "Scale Nonlinear Scale"),
+    "tile": (lambda g: g.Tile("x", [1, 2, 1, 3]), None),
+    "product of constants": (lambda g: g.Add("x", g.MatMul(g.weights(6, 2), g.weights(2, 5))), None),
+    "product with zeros": (lambda g: g.Add("x", g.MatMul(np.zeros((6, 2)), g.weights(2, 5))), None),
     "selu": (lambda g: g.Selu("x"), None),
     "prelu by position": (lambda g: g.PRelu("x", g.weights(4, 6, 5)), None),
     "constant minus x": (lambda g: g.Sub(g.weights(6, 1), "x"), None),
@@ -239,7 +256,7 @@ def test_input_shape_resizes_a_convolutional_model(tmp_path):
 
 
 class Shuffled:
-    """A random chain of ops on axes in any order. `batch` is the batch's axis, which `reckless` ops may use."""
+    """A random chain of ops on axes in any order. `reckless` ops may use `batch`, the batch's axis."""
 
     def __init__(self, seed, reckless):
         self.rng, self.reckless = random.Random(seed), reckless

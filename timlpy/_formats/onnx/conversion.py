@@ -83,6 +83,7 @@ class Conversion:
             kind = f"{proto.domain!s}.{kind!s}"
         inputs = [self.lookup(name, f"node {where!r}") if name else None for name in proto.input]
         constant = not any(isinstance(value, (View, Pending)) or value is Lost.TENSOR for value in inputs)
+        self.storage.count_operands(sum(isinstance(value, (View, Pending)) for value in inputs))
         attributes = attributes_of(proto)
         op = (FOLDERS.get(kind) if constant else None) or CONVERTERS.get(kind)
         if kind == "If" and constant:

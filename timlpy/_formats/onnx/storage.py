@@ -19,6 +19,7 @@ from timlpy.errors import FormatError
 MAX_RANK = 8
 BASE_ALLOWANCE = 48 * 2**20
 ALLOWANCE_PER_STORED_BYTE = 4
+MAX_OPERANDS = 20_000  # converting takes time by these
 
 Array = NDArray[Any]
 
@@ -60,7 +61,7 @@ class Storage:
                     self.model.ParseFromString(content)
             except (DecodeError, UnicodeDecodeError) as error:
                 raise FormatError(f"the file is damaged or not an ONNX model ({error})") from None
-        self.spent = 0
+        self.spent = self._operands = 0
         self._folder = os.path.realpath(os.path.dirname(path))
         self._files: dict[tuple[int, int], mmap.mmap] = {}
 
@@ -73,6 +74,12 @@ class Storage:
                 f"its constants come to {self.spent:,} bytes with one of shape {tuple(shape)}; "
                 f"the limit for a model stored in {self._stored:,} bytes is {allowance:,}"
             )
+
+    def count_operands(self, count: int) -> None:
+        """Count tensors that depend on the model's input, each time that one is read, scaled or split off."""
+        self._operands += count
+        if self._operands > MAX_OPERANDS:
+            raise FormatError(f"its nodes have more operands than the limit of {MAX_OPERANDS:,}")
 
     def tensor(self, tensor: onnx.TensorProto) -> Array:
         dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)

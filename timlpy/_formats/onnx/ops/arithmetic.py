@@ -11,7 +11,7 @@ from timlpy._formats.onnx.ops.norms import Divisor, divisor_of
 from timlpy._formats.onnx.ops.scaling import affine
 from timlpy._formats.onnx.ops.selection import Expanded
 from timlpy._formats.onnx.steps import Step
-from timlpy._formats.onnx.storage import Storage, Unsupported
+from timlpy._formats.onnx.storage import Array, Storage, Unsupported
 from timlpy._formats.onnx.views import MixesSamples, View
 
 _GATED = {"sigmoid": "silu", "hard_sigmoid": "hard_swish"}  # x times the first is the second
@@ -54,18 +54,39 @@ def _operands(node: Node) -> list[View]:
     return [node.view(0), node.view(1)]
 
 
+def _before_shifted_relu6(step: Step) -> Step | None:
+    """The x of relu6(x + 3)."""
+    if not step.is_function("relu6") or not (shift := step.inputs[0]).frozen or shift.kind != "Scale":
+        return None
+    is_plus_three = np.all(shift.weights["weight"] == 1) and np.all(shift.weights.get("bias", 0) == 3)
+    return shift.inputs[0] if is_plus_three else None
+
+
+def _times(storage: Storage, x: View, factor: Array) -> View:
+    """x * factor. Keras spells hard_sigmoid out as relu6(x + 3) / 6, and hard_swish as x times that."""
+    step = x.step
+    if np.allclose(factor, 1 / 6, rtol=1e-6, atol=0):
+        if source := _before_shifted_relu6(step):
+            return x.of(source.then("Nonlinear", function="hard_sigmoid"))
+        for source, gate in (step.inputs, step.inputs[::-1]) if step.kind == "Multiply" else ():
+            if _before_shifted_relu6(gate) is source:
+                return x.of(source.then("Nonlinear", function="hard_swish"))
+    return affine(storage, x, factor)
+
+
 def _with_constant(node: Node, side: int) -> View:
     op, constant, x = node.proto.op_type, node.floats(side), node.view(1 - side)
     x = Expanded(x, np.broadcast_shapes(x.shape, constant.shape)).force(node.storage)
     if op == "Mul":
+        if not (name := node.module_name(side)):
+            return _times(node.storage, x, constant)
         y = affine(node.storage, x, constant)
-        if name := node.module_name(side):  # a parameter, which goes on learning
-            y.step.name, y.step.frozen = name, False
+        y.step.name, y.step.frozen = name, False  # a parameter, which goes on learning
         return y
     if op == "Div":
         if side == 0:
             raise Unsupported("a constant divided by a tensor; expected a constant divisor")
-        return affine(node.storage, x, 1 / constant)
+        return _times(node.storage, x, 1 / constant)
     if op == "Sub":
         return affine(node.storage, x, *((1.0, -constant) if side else (-1.0, constant)))
     return affine(node.storage, x, shift=constant)
@@ -91,7 +112,6 @@ def _binary(node: Node) -> View:
 @converts("Sum", "Mean")
 def _sum(node: Node) -> View:
     indices = range(len(node.inputs))
-    node.storage.spend([len(indices)], 2**14)  # an input takes as long as that many bytes of arithmetic
     views = [node.view(index) for index in indices if not node.is_constant(index)] or [node.view()]
     total = functools.reduce(functools.partial(combine, node.storage, "Add"), views)
     for index in filter(node.is_constant, indices):
@@ -106,6 +126,8 @@ def _negate(node: Node) -> View:
 
 @converts("Pow")
 def _power(node: Node) -> View | Divisor:
+    if node.constant(1).size != 1:
+        raise Unsupported(f"exponents of shape {node.constant(1).shape}; expected one number")
     x, exponent = node.view(), float(node.constant(1).item())
     if divisor := divisor_of(x, exponent):
         return divisor

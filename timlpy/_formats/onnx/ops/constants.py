@@ -117,6 +117,20 @@ def _tile(node: Node) -> Array:
     return np.tile(values, repeats)
 
 
+@folds("MatMul")
+def _matmul(node: Node) -> Array:
+    """An unrolled LSTM multiplies its zero state by its weights."""
+    left, right = node.constant(0), node.constant(1)
+    if left.ndim != 2 or right.ndim != 2:
+        raise Unsupported(f"constants of shapes {left.shape} and {right.shape}; expected two matrices")
+    result = len(left), right.shape[1]
+    node.storage.spend(result, 8)
+    if not left.any():
+        return np.zeros(result, left.dtype)
+    node.storage.spend([*result, len(right)], 1)  # a multiply-add takes as long as a byte of arithmetic
+    return np.asarray(left @ right)
+
+
 @folds("Gather", axis=int)
 def _gather(node: Node) -> Array:
     values, indices = node.constant(0), node.constant(1)

@@ -24,6 +24,7 @@ def compact(values: ArrayLike, x: View) -> Array:
 
 def per_channel(storage: Storage, x: View, *constants: ArrayLike) -> tuple[View, list[Array]]:
     """`x` over a step along whose channels alone the constants vary, and their values for those channels."""
+    storage.count_operands(1)
     arrays = [compact(values, x) for values in constants]
     varying = {axis for array in arrays for axis, size in enumerate(array.shape) if size > 1}
     if varying:

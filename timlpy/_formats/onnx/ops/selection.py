@@ -133,7 +133,7 @@ def _split(node: Node) -> list[Value]:
     sizes = node.integers("split", 1, [each] * (count - 1) + [x.shape[axis] - each * (count - 1)])
     if len(sizes) != count or sum(sizes) != x.shape[axis] or min(sizes) < 0:
         raise Unsupported(f"parts of {sizes[:20]}; expected {count} that add up to {x.shape[axis]}")
-    node.storage.spend([count], 2**14)  # a part takes as long as that many bytes of arithmetic
+    node.storage.count_operands(count)
     ends = itertools.accumulate(sizes)
     return [
         _sliced(node.storage, x, axis, slice(end - size, end)) for size, end in zip(sizes, ends, strict=True)
@@ -155,6 +155,18 @@ def _gather(node: Node) -> View:
         else _by_matrix(node.storage, x, axis, picks)
     )
     return y.reshape(x.shape[:axis] + node.constant(1).shape + x.shape[axis + 1 :])
+
+
+@converts("Tile")
+def _tile(node: Node) -> View:
+    x, repeats = node.view(), node.integers("repeats", 1)
+    if len(repeats) != x.ndim or min(repeats, default=1) < 1:
+        raise Unsupported(f"repeats {repeats[:20]} for a tensor of shape {x}; expected one count an axis")
+    for axis, count in enumerate(repeats):
+        if count > 1:
+            node.storage.spend([count, x.shape[axis]], 8)
+            x = _by_matrix(node.storage, x, axis, np.tile(np.arange(x.shape[axis]), count))
+    return x
 
 
 @converts("ReverseSequence", batch_axis=(0, 1), time_axis=(0, 1))
