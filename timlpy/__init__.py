@@ -1,0 +1,59 @@
+"""Train and run CNNs and LSTMs, and know beforehand, to the byte, how much memory that takes."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from . import models
+from ._cpu import cpu_info
+from ._loading import load
+from ._memory.report import MemoryReport
+from ._training.history import History
+from ._training.optimizers import SGD, Adam, AdamW
+from .errors import FormatError, MemoryBudgetError
+from .layers import (
+    LSTM,
+    Add,
+    BatchNorm,
+    Concat,
+    Conv,
+    Dropout,
+    Input,
+    Linear,
+    Multiply,
+    Nonlinear,
+    Norm,
+    Pooling,
+    Reshape,
+    Scale,
+    Softmax,
+    Transpose,
+)
+from .network import Network
+
+if TYPE_CHECKING:
+    from . import datasets
+    from ._opencl import opencl_devices
+
+__all__ = [
+    "LSTM", "SGD", "Adam", "AdamW", "Add", "BatchNorm", "Concat", "Conv", "Dropout", "FormatError", "History",
+    "Input", "Linear", "MemoryBudgetError", "MemoryReport", "Multiply", "Network", "Nonlinear", "Norm",
+    "Pooling", "Reshape", "Scale", "Softmax", "Transpose", "cpu_info", "datasets", "load", "models",
+    "opencl_devices",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    """Loads on first use what most programs never need."""
+    if name == "datasets":
+        return importlib.import_module("timlpy.datasets")
+    if name == "opencl_devices":
+        return importlib.import_module("timlpy._opencl").opencl_devices
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("timlpy")
+    raise AttributeError(f"module 'timlpy' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

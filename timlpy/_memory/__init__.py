@@ -1,0 +1,1 @@
+"""Lifetimes, offsets and the report."""

@@ -1,0 +1,116 @@
+"""Labelled data for `fit` and `evaluate`: a pair of arrays, or a stream of such pairs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._checks import describe
+from .._samples import Rows, Samples
+from .targets import Targets
+
+
+class Batch(NamedTuple):
+    """`size` rows of checked arrays, which are not copied."""
+
+    x: NDArray[Any]
+    y: NDArray[Any]
+    rows: Rows
+    size: int
+
+    def part(self, start: int, stop: int) -> Batch:
+        """A run of the batch's samples."""
+        rows = self.rows
+        rows = slice(rows.start + start, rows.start + stop) if isinstance(rows, slice) else rows[start:stop]
+        return Batch(self.x, self.y, rows, stop - start)
+
+    def cut(self, size: int) -> Iterator[Batch]:
+        """Consecutive parts of at most `size` samples."""
+        return (self.part(start, min(start + size, self.size)) for start in range(0, self.size, size))
+
+
+class Data:
+    """Whatever can be checked beforehand is checked here; a lazy stream's batches are as they come."""
+
+    def __init__(self, samples: Samples, targets: Targets, x: Any, y: Any, what: str = "x") -> None:
+        self._samples, self._targets, self._what = samples, targets, what
+        self._source = x
+        self.whole = None if y is None else checked_batch(samples, targets, x, y)
+        if y is None and (hasattr(x, "__array__") or not _is_iterable(x)):
+            raise TypeError(
+                f"expected arrays x and y, or an iterable of (x, y) batches; "
+                f"found only {type(x).__name__} as {what}"
+            )
+        if y is None and isinstance(x, (list, tuple)):
+            for pair in x:
+                self._checked(pair)
+
+    @classmethod
+    def for_validation(cls, samples: Samples, targets: Targets, given: Any) -> Data:
+        """From an (x, y) pair or a stream."""
+        if _is_pair(given) and not all(_is_batch(item, samples) for item in given):
+            return cls(samples, targets, given[0], given[1], "validation")
+        return cls(samples, targets, given, None, "validation")
+
+    def require_passes(self, passes: int) -> None:
+        """Refuses an iterator that would be empty the second time."""
+        if passes > 1 and self.whole is None and isinstance(self._source, Iterator):
+            raise ValueError(
+                f"{self._what} is an iterator, which gives its batches once, but epochs is {passes}; "
+                "pass a list, or an object whose __iter__ starts again"
+            )
+
+    def count(self, size: int) -> int | None:
+        """How many batches a pass has, where that is known."""
+        if self.whole is not None:
+            return -(-self.whole.size // size)
+        try:
+            return len(self._source)
+        except TypeError:
+            return None
+
+    def batches(self, size: int, shuffle: tuple[int, int] | None = None) -> Iterator[Batch]:
+        """One pass. Arrays are cut into `size`; `shuffle` is the seed and the epoch that decide the order."""
+        if self.whole is None:
+            yield from self._streamed(shuffle)
+        elif shuffle is None:
+            yield from self.whole.cut(size)
+        else:
+            order = np.random.default_rng(shuffle).permutation(self.whole.size).astype(np.int64, copy=False)
+            yield from self.whole._replace(rows=order).cut(size)
+
+    def _streamed(self, shuffle: tuple[int, int] | None) -> Iterator[Batch]:
+        source, is_empty = self._source, True
+        if shuffle is not None and hasattr(source, "_batches") and hasattr(source, "classes"):  # ImageFolder
+            source = source._batches(*shuffle, True)
+        for pair in source:
+            is_empty = False
+            yield self._checked(pair)
+        if is_empty:
+            raise ValueError(f"{self._what} gave no batches; expected at least one (x, y) pair")
+
+    def _checked(self, pair: Any) -> Batch:
+        if not _is_pair(pair):
+            raise TypeError(f"without y, {self._what} must give (x, y) batches, but it gave {describe(pair)}")
+        return checked_batch(self._samples, self._targets, *pair)
+
+
+def checked_batch(samples: Samples, targets: Targets, x: Any, y: Any) -> Batch:
+    """All of `x` and `y`."""
+    x = samples.check(x)
+    return Batch(x, targets.check(y, len(x)), slice(0, len(x)), len(x))
+
+
+def _is_iterable(value: object) -> bool:
+    return isinstance(value, Iterable) or hasattr(value, "__getitem__")
+
+
+def _is_pair(value: object) -> bool:
+    return isinstance(value, (tuple, list)) and len(value) == 2
+
+
+def _is_batch(value: Any, samples: Samples) -> bool:
+    return _is_pair(value) and np.ndim(value[0]) > len(samples.shape)

@@ -1,0 +1,156 @@
+"""The training loop."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from .. import _formats
+from .._checks import Checker
+from .data import Data
+from .history import History
+from .team import Team
+from .trainer import Evaluation, Sums, Trainer
+
+_check = Checker("fit")
+
+
+def make_team(trainer: Trainer, comm: Any) -> Team:
+    """The processes that `comm` stands for."""
+    if comm is not None:
+        from .mpi import Ranks
+
+        if (ranks := Ranks(trainer, comm)).size > 1:
+            return ranks
+    return Team(trainer)
+
+
+class Fit:
+    """One call of `Network.fit`. Making it checks all that can be checked before the first step."""
+
+    def __init__(
+        self,
+        team: Team,
+        x: Any,
+        y: Any,
+        *,
+        epochs: int,
+        batch_size: int | None,
+        validation: Any,
+        shuffle: bool,
+        callback: Callable[[Any, History], object] | None,
+        checkpoint: Any,
+        progress: bool,
+    ) -> None:
+        self._team = team
+        self._trainer = trainer = team.trainer
+        trainer.require_training()
+        self._epochs = _check.integer("epochs", epochs, 0)
+        self._shuffle = _check.flag("shuffle", shuffle)
+        self._shows_bar = _check.flag("progress", progress) and team.leads and _on_a_terminal()
+        if callback is not None and not callable(callback):
+            raise TypeError(_check.message("callback", "a function of (net, history)", callback))
+        self._callback = callback
+        self._checkpoint = checkpoint if team.leads else None
+        if self._checkpoint is not None:
+            _formats.check_destination(checkpoint)
+
+        self._data = Data(trainer.samples, trainer.targets, x, y)
+        self._data.require_passes(self._epochs)
+        self._validation = None
+        if validation is not None:
+            self._validation = Data.for_validation(trainer.samples, trainer.targets, validation)
+            self._validation.require_passes(self._epochs)
+        self._batch_size = trainer.executor.options.max_batch_size * team.size
+        if batch_size is not None:
+            if self._data.whole is None:
+                raise ValueError("fit: batch_size is for arrays; a stream's batches are taken as they come")
+            self._batch_size = _check.integer("batch_size", batch_size)
+        if self._data.whole is not None:
+            trainer.check_size(self._batch_size, team.size)
+            trainer.check_size(min(self._batch_size, self._data.whole.size), team.size)
+
+    def run(self, net: Any) -> History:
+        """Trains `net`, which is given only to be saved and shown to the callback."""
+        history = History()
+        if self._epochs:
+            settings = {"epochs": self._epochs, "batch_size": self._batch_size, "shuffle": self._shuffle}
+            samples = self._data.whole and self._data.whole.size
+            self._team.start({**settings, "the number of samples": samples})
+        for epoch in range(self._epochs):
+            with self._bar(epoch) as bar:
+                _record(self._train_epoch(bar), history.loss, history.accuracy)
+                if self._validation is not None:
+                    sums = self._team.score(self._validation.batches(self._batch_size))
+                    _record(
+                        self._trainer.evaluation(sums), history.validation_loss, history.validation_accuracy
+                    )
+                if bar is not None:
+                    bar.set_postfix({name: values[-1] for name, values in vars(history).items() if values})
+            if self._team.any(self._end_epoch(net, history)):
+                break
+        return history
+
+    def _train_epoch(self, bar: Any) -> Evaluation:
+        trainer, team, progress = self._trainer, self._team, self._trainer.executor.progress
+        trainer.require_training()  # the callback may have frozen layers
+        fewest = trainer.fewest_samples()
+        total = all_hits = 0.0
+        samples = left_out = 0
+        order = (progress.seed, progress.epoch) if self._shuffle else None
+        for batch in self._data.batches(self._batch_size, order):
+            if left_out:  # it was not the last batch after all
+                trainer.check_size(left_out)
+            if samples and batch.size < fewest:
+                left_out = batch.size
+            else:
+                trainer.check_size(batch.size, team.size)
+                loss, hits = team.step(batch)
+                total, all_hits, samples = total + loss * batch.size, all_hits + hits, samples + batch.size
+            if bar is not None:
+                bar.set_postfix_str(f"loss={total / samples:.4g}", refresh=False)
+                bar.update()
+        progress.epoch += 1
+        return trainer.evaluation(Sums(total, samples, all_hits, samples))
+
+    def _end_epoch(self, net: Any, history: History) -> bool:
+        """Saves, and asks the callback whether to stop."""
+        if self._checkpoint is not None:
+            net.save(self._checkpoint)
+        if self._callback is None:
+            return False
+        before = self._course()
+        answer = self._callback(net, history)
+        if self._checkpoint is not None and self._course() != before:  # a resumed run must take the new one
+            net.save(self._checkpoint)
+        return isinstance(answer, (bool, np.bool_)) and bool(answer)
+
+    def _course(self) -> tuple[object, ...]:
+        """What a callback can change about the epochs to come."""
+        executor = self._trainer.executor
+        return executor.optimizer, executor.optimizer.lr, executor.trainable(), executor.weights.version
+
+    @contextmanager
+    def _bar(self, epoch: int) -> Iterator[Any]:
+        if not self._shows_bar:
+            yield None
+            return
+        from tqdm import tqdm
+
+        title = f"epoch {epoch + 1}/{self._epochs}"
+        with tqdm(desc=title, total=self._data.count(self._batch_size), unit="batch") as bar:
+            yield bar
+
+
+def _record(result: Evaluation, losses: list[float], accuracies: list[float]) -> None:
+    losses.append(result.loss)
+    if result.accuracy is not None:
+        accuracies.append(result.accuracy)
+
+
+def _on_a_terminal() -> bool:
+    return hasattr(sys.stderr, "isatty") and sys.stderr.isatty()

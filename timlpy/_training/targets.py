@@ -1,0 +1,96 @@
+"""The caller's labels and targets: checked as a whole, and laid out for the loss a batch at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._checks import Checker
+from .._samples import Rows
+from ..layers import Layer
+
+_PIECE_VALUES = 1 << 16
+
+
+class Targets:
+    """What a loss takes as `y`, for the output of one layer."""
+
+    def __init__(self, output: Layer, loss: str, named: bool, class_weight: tuple[float, ...] | None) -> None:
+        self.loss = loss
+        self.has_classes = loss != "mse"
+        self._name = output.name
+        self._named = named
+        self._shape = output._shape
+        self._channels = output.channel
+        self._positions = output.row * output.col
+        self._label_shape = self._shape[1:] if len(self._shape) == 3 else self._shape[:-1]
+        self._class_weight = None if class_weight is None else np.array(class_weight)
+        # A softmax makes one choice at each position; the other losses judge each value by itself.
+        self.choices = self._positions * (1 if loss == "cross_entropy" else self._channels)
+
+    def check(self, y: object, samples: int) -> NDArray[Any]:
+        """A view of `y` with a row for each sample, as labels or in the output's shape."""
+        array = Checker(self._name).array("y", y)
+        if self.loss == "mse" and not self._named and array.dtype.kind != "f":
+            raise ValueError(
+                f"{self._name}: y holds integers, but the loss has defaulted to 'mse'; to classify, end the "
+                "network with Softmax() or pass loss='cross_entropy', and otherwise pass loss='mse'"
+            )
+        if array.shape[:1] != (samples,):
+            raise ValueError(f"{self._name}: x has {samples} samples, but y has shape {array.shape}")
+        found = _squeezed(array.shape[1:])
+        if self.loss == "cross_entropy" and found == _squeezed(self._label_shape):
+            self._check_labels(array)
+            return array.reshape(samples, *self._label_shape)
+        if found != _squeezed(self._shape):
+            expected = f"targets of shape {(samples, *self._shape)}"
+            if self.loss == "cross_entropy":
+                expected = f"labels of shape {(samples, *self._label_shape)} or one-hot {expected}"
+            raise ValueError(f"{self._name}: expected {expected}, found {array.shape}")
+        if self.has_classes and not 0 <= (least := array.min()) <= (most := array.max()) <= 1:
+            raise ValueError(
+                f"{self._name}: expected targets from 0 to 1 for {self.loss}, "
+                f"found {most if least >= 0 else least}"
+            )
+        return array.reshape(samples, *self._shape)
+
+    def batch(self, y: NDArray[Any], rows: Rows) -> NDArray[Any]:
+        """Some rows of a checked `y`, as the engine takes them."""
+        part = y[rows]
+        if part.ndim == len(self._shape):
+            return np.require(part, np.int64, "CA").reshape(-1, self._positions)
+        if part.ndim == 4:
+            part = part.transpose(0, 2, 3, 1)
+        with np.errstate(all="ignore"):
+            return np.require(part, np.float32, "CA").reshape(-1, self._positions, self._channels)
+
+    def divisor(self, batch: NDArray[Any]) -> float:
+        """What the summed loss of a batch is divided by to give its mean, as in PyTorch."""
+        if self._class_weight is not None and batch.ndim == 2:
+            return float(self._class_weight[batch].sum())
+        return len(batch) * self.choices
+
+    def _check_labels(self, labels: NDArray[Any]) -> None:
+        least, most = labels.min().item(), labels.max().item()
+        if not 0 <= least <= most < self._channels:
+            raise ValueError(
+                f"{self._name}: expected labels from 0 to {self._channels - 1}, "
+                f"found {most if least >= 0 else least}"
+            )
+        if labels.dtype.kind == "f":
+            for piece in _pieces(labels):
+                if (fractions := piece[piece != np.floor(piece)]).size:
+                    raise ValueError(f"{self._name}: expected whole numbers as labels, found {fractions[0]}")
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def _pieces(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    rows = max(_PIECE_VALUES // math.prod(array.shape[1:]), 1)
+    return (array[start : start + rows] for start in range(0, len(array), rows))

@@ -1,0 +1,163 @@
+"""What a loss makes possible: one training step, its gradients, and a score over a data set."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._engine import Engine
+from .._executor import Executor
+from .._interrupts import Uninterrupted
+from .._samples import Samples, pick
+from ..layers import BatchNorm, _keyed_hash
+from .data import Batch, checked_batch
+from .optimizers import Rule
+from .targets import Targets
+
+_NO_UPDATE: Rule = (0, 0.0, 0.0, 0.0, 0.0, 0.0)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The mean loss over a data set, and the share of right answers: None where there are no classes."""
+
+    loss: float
+    accuracy: float | None
+
+
+class Sums(NamedTuple):
+    """An evaluation before its divisions, so that parts of a data set add up."""
+
+    loss: float
+    divisor: float
+    hits: float
+    samples: float
+
+
+class Trainer:
+    """Its callers hold the network's lock; it takes the lock of the weights itself."""
+
+    def __init__(self, executor: Executor, samples: Samples) -> None:
+        options = executor.options
+        self.executor = executor
+        self.samples = samples
+        self.targets = Targets(executor.layers[-1], executor.loss, bool(options.loss), options.class_weight)
+        self._learners = [
+            layer for layer in executor.layers if any(each.learned for each in layer._parameters.values())
+        ]
+        self._pointwise_norms = [
+            layer for layer in executor.layers if isinstance(layer, BatchNorm) and layer.row * layer.col == 1
+        ]
+
+    def require_training(self) -> None:
+        """Refuses a network that has nothing to train."""
+        self.executor.require_training()
+        if not any(layer.trainable for layer in self._learners):
+            found = "every layer with weights is frozen" if self._learners else "no layer has weights"
+            raise ValueError(f"Network: training needs a trainable layer, but {found}")
+
+    def fewest_samples(self) -> int:
+        """The smallest batch that can be trained on: a variance needs two values."""
+        return 2 if any(layer.trainable for layer in self._pointwise_norms) else 1
+
+    def check_size(self, size: int, ranks: int = 1) -> None:
+        """Refuses a batch that is too large or too small for one step."""
+        most = self.executor.options.max_batch_size
+        if size > most * ranks:
+            each = f" on each of {ranks} ranks" if ranks > 1 else ""
+            raise ValueError(f"Network: found a batch of {size} samples, but max_batch_size is {most}{each}")
+        if min(size, most) < self.fewest_samples():
+            name = next(layer.name for layer in self._pointwise_norms if layer.trainable)
+            raise ValueError(
+                f"{name}: a batch of one sample gives it one value a channel, and training needs more; "
+                "use a larger batch, or freeze the layer"
+            )
+
+    def checked(self, x: Any, y: Any) -> Batch:
+        """A batch that one step can train on."""
+        self.require_training()
+        batch = checked_batch(self.samples, self.targets, x, y)
+        self.check_size(batch.size)
+        return batch
+
+    def step(self, batch: Batch) -> tuple[float, float]:
+        """One update, whole or not at all. Returns the mean loss and the hits."""
+        executor = self.executor
+        rule = executor.optimizer._rule(executor.progress.step)
+        engine = executor.training_engine()
+        with Uninterrupted(), executor.weights.writing():
+            loss, hits = self.differentiate(engine, batch, rule)
+            self.require_finite(loss)
+            executor.progress.step += 1
+        return loss, hits
+
+    def differentiate(
+        self, engine: Engine, batch: Batch, rule: Rule = _NO_UPDATE, share: tuple[int, int] | None = None
+    ) -> tuple[float, float]:
+        """Runs the next step's forward and backward passes on a batch, or on one rank's share of it."""
+        progress = self.executor.progress
+        targets = self.targets.batch(batch.y, batch.rows)
+        scale = 1 / (self.targets.divisor(targets) or 1)  # a batch of classes that weigh nothing has no loss
+        if share is not None:
+            batch, targets = batch.part(*share), targets[share[0] : share[1]]
+        return engine.train(
+            *pick(batch.x, batch.rows),
+            targets,
+            scale,
+            seed=_folded(progress.seed),
+            step=progress.step,
+            rule=rule,
+            threads=self.executor.threads_now(),
+            first_sample=share[0] if share else 0,
+        )
+
+    def require_finite(self, loss: float) -> None:
+        """Raises for a step that the engine has given up."""
+        if not math.isfinite(loss):
+            raise FloatingPointError(
+                f"{self.executor.outputs[0]}: the loss is {loss} at step {self.executor.progress.step}, "
+                "which changed nothing; look for NaN in the data, scale the input, or lower the learning rate"
+            )
+
+    def gradients(self, batch: Batch) -> dict[str, NDArray[np.float32]]:
+        """The gradients that the next step would take."""
+        executor = self.executor
+        with executor.weights.reading():
+            engine, plan = executor.borrow(executor.request(training=True, slots=0, exchange=True))
+            self.require_finite(self.differentiate(engine, batch)[0])
+        learned = set(plan.learned)
+        return {key: engine.gradient(key) for key in executor.parameters if key in learned}
+
+    def score(self, batches: Iterable[Batch], top: int = 1) -> Sums:
+        """Sums the loss and the hits, in inference mode."""
+        executor = self.executor
+        loss = divisor = hits = samples = 0.0
+        for batch in batches:
+            # A stream's own code runs between these holds, so it may wait for other threads.
+            with executor.weights.reading():
+                engine, threads = executor.engine(), executor.threads_now()
+                for part in batch.cut(executor.options.max_batch_size):
+                    targets = self.targets.batch(part.y, part.rows)
+                    part_loss, part_hits = engine.score(*pick(part.x, part.rows), targets, 1.0, top, threads)
+                    loss, hits = loss + part_loss, hits + part_hits
+                    divisor += self.targets.divisor(targets)
+            samples += batch.size
+        return Sums(loss, divisor, hits, samples)
+
+    def evaluation(self, sums: Sums) -> Evaluation:
+        """The means."""
+        accuracy = sums.hits / (sums.samples * self.targets.choices) if self.targets.has_classes else None
+        return Evaluation(sums.loss / (sums.divisor or 1), accuracy)
+
+
+def _folded(seed: int) -> int:
+    """A seed of any length in 64 bits."""
+    key = seed % 2**64
+    while seed := seed >> 64:
+        key = _keyed_hash(key, seed % 2**64)
+    return key

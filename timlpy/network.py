@@ -1,0 +1,377 @@
+"""The Network: it assembles the layers, the compiler and the training loop, and delegates to them."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _formats
+from ._checks import Checker, describe, format_shape
+from ._executor import Executor
+from ._forecast import forecast, parameter_count
+from ._graph import connect
+from ._options import Options, check_classes, check_optimizer
+from ._predictor import Predictor
+from ._samples import Samples
+from ._state_dict import load_state_dict
+from ._text import printable
+from ._training.data import Data
+from ._training.fit import Fit, make_team
+from ._training.trainer import Evaluation, Trainer
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+    from ._memory.report import MemoryReport
+    from ._profile import Profile
+    from ._training.history import History
+    from ._training.optimizers import Optimizer
+    from ._training.state import Progress
+    from .layers import Layer
+
+__all__ = ["Network"]
+
+_Batches = Iterable[tuple[Any, Any]]
+
+
+class Network:
+    """A graph of layers that trains and predicts inside memory that it planned beforehand.
+
+    It copies `layers`, with their names and weights. Building it allocates no tensor.
+    Calls from several threads take turns.
+
+    Args:
+        layers: An Input, and then the other layers, each after those that it reads.
+        max_batch_size: The largest training batch. `predict` takes any number of samples.
+        optimizer: An SGD, Adam or AdamW; by default `SGD(0.01, momentum=0.9)`.
+        loss: "cross_entropy", "binary_cross_entropy" or "mse"; by default the first after a Softmax, the
+            second after a sigmoid, and else the third. Named outright, the first two also take logits.
+        class_weight: One weight a class, as in PyTorch's cross-entropy.
+        memory_budget: The most that the network may allocate: bytes, or text such as "64 MiB".
+        threads: By default, the CPUs that this process may use.
+        seed: Decides the first weights, shuffling, dropout and crops; by default a random one.
+        dtype: "float32", or "float16" storage for inference.
+        device: "cpu", or "opencl" for inference.
+    """
+
+    def __init__(
+        self,
+        layers: Iterable[Layer],
+        *,
+        max_batch_size: int = 32,
+        optimizer: Optimizer | None = None,
+        loss: str | None = None,
+        class_weight: ArrayLike | None = None,
+        memory_budget: int | str | None = None,
+        threads: int | None = None,
+        seed: int | None = None,
+        dtype: str = "float32",
+        device: str = "cpu",
+    ) -> None:
+        given: Any = max_batch_size, loss, class_weight, memory_budget, threads, seed, dtype, device
+        self._assemble(layers, Options(*given), optimizer)
+
+    def _assemble(self, layers: Iterable[Layer], options: Options, optimizer: object, **origin: Any) -> None:
+        options, optimizer = options.checked(), check_optimizer(optimizer)
+        live = connect(
+            layers, max_batch_size=options.max_batch_size, dtype=options.dtype, seed=options.seed, **origin
+        )
+        self._executor = Executor(live, options, optimizer)
+        samples = Samples(self._executor.input)
+        self._predictor = Predictor(self._executor, samples)
+        self._trainer = Trainer(self._executor, samples)
+        self._by_name = {layer.name: layer for layer in live}
+        self._classes: list[str] | None = None
+
+    # Layers and options
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        """The live layers: assigning their weights or `trainable` changes the network."""
+        return self._executor.layers
+
+    def __getitem__(self, name: str) -> Layer:
+        """The live layer of that name."""
+        if not isinstance(name, str):
+            raise TypeError(f"expected a layer's name, found {describe(name)}; net.layers takes positions")
+        if name not in self._by_name:
+            raise KeyError(self._no_such_layer(name))
+        return self._by_name[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._by_name
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of the layers that nothing reads. Training needs exactly one."""
+        return self._executor.outputs
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The class names, or None. They can be assigned, and are saved with the network."""
+        return None if self._classes is None else list(self._classes)
+
+    @classes.setter
+    def classes(self, classes: Sequence[str] | None) -> None:
+        self._classes = check_classes(classes)
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """The optimiser. Assigning one resets its state; assigning `optimizer.lr` does not."""
+        return self._executor.optimizer
+
+    @optimizer.setter
+    def optimizer(self, optimizer: Optimizer) -> None:
+        with self._executor.lock:
+            self._executor.set_optimizer(check_optimizer(optimizer))
+
+    @property
+    def max_batch_size(self) -> int:
+        """The largest training batch."""
+        return self._executor.options.max_batch_size
+
+    @property
+    def loss(self) -> str:
+        """The loss that was named, or else the one that the last layer implies."""
+        return self._executor.loss
+
+    @property
+    def class_weight(self) -> tuple[float, ...] | None:
+        """The weight of each class in the loss, or None."""
+        return self._executor.options.class_weight
+
+    @property
+    def memory_budget(self) -> int | None:
+        """The most bytes that the network may allocate, or None."""
+        return self._executor.options.memory_budget
+
+    @property
+    def threads(self) -> int:
+        """The number of threads that the work is planned for."""
+        return self._executor.threads
+
+    @property
+    def seed(self) -> int:
+        """The seed that was given or drawn."""
+        return self._executor.progress.seed
+
+    @property
+    def dtype(self) -> str:
+        """How weights and maps are stored: "float32" or "float16"."""
+        return self._executor.options.dtype
+
+    @property
+    def device(self) -> str:
+        """Where the network runs: "cpu" or "opencl"."""
+        return self._executor.options.device
+
+    # Training
+
+    def fit(
+        self,
+        x: ArrayLike | _Batches,
+        y: ArrayLike | None = None,
+        *,
+        epochs: int = 1,
+        batch_size: int | None = None,
+        validation: tuple[ArrayLike, ArrayLike] | _Batches | None = None,
+        shuffle: bool = True,
+        callback: Callable[[Network, History], object] | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        comm: Any = None,
+        progress: bool = True,
+    ) -> History:
+        """Train on from where the network stands, and return each epoch's loss and accuracy.
+
+        Args:
+            x, y: Samples and their labels or targets; or `x` alone, a re-iterable of (x, y) batches.
+            epochs: The number of passes over the data.
+            batch_size: By default `max_batch_size`, times the ranks of `comm`.
+            validation: An (x, y) pair, or a re-iterable of batches, to evaluate after each epoch.
+            shuffle: Whether each epoch takes arrays, or an ImageFolder, in a new order.
+            callback: Called as `callback(net, history)` after each epoch. Returning True stops the run.
+            checkpoint: A path to save to after each epoch.
+            comm: An mpi4py communicator. Every rank passes the same data, and takes its share of each batch.
+            progress: Whether to show a progress bar when on a terminal.
+        """
+        with self._executor.lock, make_team(self._trainer, comm) as team:
+            return Fit(
+                team,
+                x,
+                y,
+                epochs=epochs,
+                batch_size=batch_size,
+                validation=validation,
+                shuffle=shuffle,
+                callback=callback,
+                checkpoint=checkpoint,
+                progress=progress,
+            ).run(self)
+
+    def train_step(self, x: ArrayLike, y: ArrayLike) -> float:
+        """Update the weights once, and return the batch's mean loss.
+
+        A loss that is not finite raises FloatingPointError, and changes nothing.
+        """
+        with self._executor.lock:
+            return self._trainer.step(self._trainer.checked(x, y))[0]
+
+    def gradients(self, x: ArrayLike, y: ArrayLike) -> dict[str, NDArray[np.float32]]:
+        """The gradients that `train_step` would take now, by `state_dict` key. Nothing changes."""
+        with self._executor.lock:
+            return self._trainer.gradients(self._trainer.checked(x, y))
+
+    # Inference
+
+    def predict(self, x: ArrayLike, *, layer: str | None = None) -> Any:
+        """The output for any number of samples, as float32; a dict by name if there are several outputs.
+
+        With `layer`, it is that layer's output, and stateful layers keep their state as it is.
+        """
+        if layer is not None:
+            if Checker("predict").name("layer", layer) not in self._by_name:
+                raise ValueError(self._no_such_layer(layer))
+            return self._predictor.inspect(x, self._by_name[layer])
+        outputs = self._predictor.predict(x)
+        return outputs[0] if len(outputs) == 1 else dict(zip(self.outputs, outputs, strict=True))
+
+    def evaluate(self, x: ArrayLike | _Batches, y: ArrayLike | None = None, *, top: int = 1) -> Evaluation:
+        """The `.loss` and `.accuracy` on arrays, or on an iterable of (x, y) batches, in inference mode.
+
+        An answer is right if its label is among the `top` best. Under "mse", the accuracy is None.
+        """
+        trainer = self._trainer
+        self._executor.require_one_output("evaluate")
+        if (top := Checker("evaluate").integer("top", top)) > 1 and self.loss != "cross_entropy":
+            raise ValueError(f"evaluate: top={top} needs the loss 'cross_entropy', not {self.loss!r}")
+        data = Data(trainer.samples, trainer.targets, x, y)
+        with self._executor.lock:
+            batches = data.batches(self.max_batch_size) if data.whole is None else [data.whole]
+            return trainer.evaluation(trainer.score(batches, top))
+
+    def reset_state(self) -> None:
+        """Make every stateful LSTM start new sequences, with any batch size."""
+        self._predictor.reset_state()
+
+    # Memory and time
+
+    def memory(
+        self,
+        *,
+        training: bool = False,
+        measure: bool = False,
+        isa: str | None = None,
+        threads: int | None = None,
+        ranks: int = 1,
+    ) -> MemoryReport:
+        """Forecast the memory of inference or of training, without allocating it.
+
+        `measure` also runs real steps in a fresh process, and reports what the operating system saw.
+        `isa` and `threads` forecast for another machine, and `ranks` for one rank of an MPI job.
+        Raises MemoryBudgetError if no plan fits `memory_budget`.
+        """
+        return forecast(self, training=training, measure=measure, isa=isa, threads=threads, ranks=ranks)
+
+    @property
+    def allocated(self) -> int:
+        """The bytes held now: the inference plan's while it has only predicted, and then training's."""
+        return self._executor.allocated
+
+    def profile(self, x: ArrayLike, y: ArrayLike | None = None) -> Profile:
+        """Time each layer in predicting `x`, or with `y` in a training step. Nothing changes.
+
+        The result prints as a table of time, GFLOP/s and the share of this machine's measured peak.
+        """
+        from ._profile import profile
+
+        with self._executor.lock:
+            return profile(self, x, y)
+
+    # Weights
+
+    def state_dict(self) -> dict[str, NDArray[np.float32]]:
+        """Copies of the weights and running statistics, in PyTorch's shapes, by keys like "conv1.weight"."""
+        with self._exclusive():
+            return {key: parameter.read() for key, parameter in self._executor.parameters.items()}
+
+    def load_state_dict(self, d: Mapping[str, ArrayLike], *, skip: Iterable[str] = ()) -> None:
+        """Take every weight from `d`, or raise and take none.
+
+        `skip` names layers to leave as they are. Keys that end in "num_batches_tracked" are ignored.
+        """
+        load_state_dict(self._executor, d, skip)
+
+    def copy(self, *, input_shape: Sequence[int] | None = None, **options: Any) -> Network:
+        """Another network with a copy of the weights, these options changed, and a fresh optimiser."""
+        return self._derive("copy", input_shape, options)
+
+    def share(self, *, input_shape: Sequence[int] | None = None, **options: Any) -> Network:
+        """Another network over these very weights, with these options changed.
+
+        The weights count in this network's figures alone, outlive it, and show every update to all sharers.
+        """
+        return self._derive("share", input_shape, options)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .timl file, from which training can go on bit for bit, or an .onnx file."""
+        _formats.save(self, path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from ._formats.timl import pickle_arguments
+        from ._loading import loads
+
+        return loads, pickle_arguments(self)
+
+    def __repr__(self) -> str:
+        count = sum(map(parameter_count, self.layers))
+        shown = {key: value for key, value in self._options().items() if value is not None}
+        options = ", ".join(f"{key}={value!r}" for key, value in (shown | {"loss": self.loss}).items())
+        lines = [
+            f"    {printable(repr(layer))},  # {format_shape(layer._shape)}"
+            + ", frozen" * (not layer.trainable)
+            for layer in self.layers
+        ]
+        return "\n".join([f"Network([  # {count:,} parameters", *lines, f"], {options})"])
+
+    # For the rest of the package
+
+    @property
+    def _progress(self) -> Progress:
+        return self._executor.progress
+
+    def _options(self) -> dict[str, Any]:
+        """The options that would build this network again."""
+        return self._executor.options._asdict() | {"seed": self.seed, "optimizer": self.optimizer}
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        """While this is held, nothing about the network or its weights changes."""
+        with self._executor.lock, self._executor.weights.reading():
+            yield
+
+    def _derive(self, how: str, input_shape: Sequence[int] | None, changes: dict[str, Any]) -> Network:
+        options = self._options() | {"optimizer": copy.copy(self.optimizer)}
+        if unknown := changes.keys() - options.keys():
+            raise TypeError(
+                f"{how}: there is no option {min(unknown)!r}; expected one of {', '.join(options)}"
+            )
+        options |= changes
+        optimizer = options.pop("optimizer")
+        if how == "share" and Options(**options).checked().dtype != self.dtype:
+            raise ValueError(f"share: shared weights keep their dtype, {self.dtype}; a copy can have another")
+        other = Network.__new__(Network)
+        other._assemble(
+            self.layers, Options(**options), optimizer, share=how == "share", input_shape=input_shape
+        )
+        other._classes = self._classes
+        return other
+
+    def _no_such_layer(self, name: str) -> str:
+        names = list(self._by_name)
+        shown = names if len(names) <= 40 else [*names[:20], "...", *names[-20:]]
+        return f"there is no layer {describe(name)}; the layers are {', '.join(shown)}"
