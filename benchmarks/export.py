@@ -37,7 +37,7 @@ def export(job: Job) -> None:
     torch.manual_seed(0)
     model = pytorch.build(job.graph())
     with torch.no_grad():
-        _calibrate(model, job)
+        pytorch.calibrate(model, torch.from_numpy(job.samples(4)))
         torch.save(model.state_dict(), job.file(".pt"))
         np.savez(job.file(".npz"), **{key: value.numpy() for key, value in model.state_dict().items()})
         for name, module in list(model.named_children()):
@@ -51,15 +51,6 @@ def export(job: Job) -> None:
         open_vino.convert(job)
         _convert_for_ncnn(job)
         np.save(job.file(".expected.npy"), whole(x).numpy())  # last: it marks the export as whole
-
-
-def _calibrate(model: nn.Module, job: Job) -> None:
-    """Give BatchNorm real statistics. With its initial ones the maps fade, and any output would match."""
-    for module in model.modules():
-        if isinstance(module, nn.BatchNorm2d):
-            module.momentum = 1.0
-    model(torch.from_numpy(job.samples(4)))
-    model.eval()
 
 
 def _convert_for_ncnn(job: Job) -> None:

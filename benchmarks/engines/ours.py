@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -30,14 +31,20 @@ def build(job: Job, **options: Any) -> tl.Network:
     return tl.Network([*layers, tl.Softmax()], **options)
 
 
+def load_weights(net: tl.Network, state: Mapping[str, Any]) -> None:
+    """Take the arrays of the PyTorch twin's `state_dict`, whose names differ but whose order is ours."""
+    theirs = {key: state[key] for key in state if not key.endswith("num_batches_tracked")}
+    for key in [key for key in theirs if "bias_hh" in key]:
+        first = key.replace("bias_hh", "bias_ih")
+        theirs[first] = theirs[first] + theirs.pop(key)
+    net.load_state_dict(dict(zip(net.state_dict(), theirs.values(), strict=True)))
+
+
 def convert(job: Job) -> None:
     """Save our network with the weights that the peers run."""
-    with np.load(job.file(".npz")) as stored:
-        theirs = {key: stored[key] for key in stored if not key.endswith("num_batches_tracked")}
-    for key in [key for key in theirs if "bias_hh" in key]:
-        theirs[key.replace("bias_hh", "bias_ih")] += theirs.pop(key)
     net = build(job)
-    net.load_state_dict(dict(zip(net.state_dict(), theirs.values(), strict=True)))
+    with np.load(job.file(".npz")) as stored:
+        load_weights(net, stored)
     net.save(job.file(".timl"))
 
 

@@ -72,6 +72,16 @@ def _module(node: Node, source: Shape) -> nn.Module:
     raise ValueError(f"no PyTorch module for {node}")
 
 
+@torch.no_grad()
+def calibrate(model: nn.Module, x: torch.Tensor) -> None:
+    """Give BatchNorm real statistics. With its initial ones the maps fade, and any output would match."""
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.momentum = 1.0
+    model(x)
+    model.eval()
+
+
 def _start(job: Job) -> nn.Module:
     torch.set_flush_denormal(True)  # before the threads start, so that they inherit it
     torch.set_num_threads(job.threads)
