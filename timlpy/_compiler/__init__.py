@@ -1,0 +1,6 @@
+"""From layers to a plan: fuse (graph), order (strategy, schedule), pick kernels (algorithms), fit (search)."""
+
+from timlpy._compiler.request import Request
+from timlpy._compiler.search import Plan, lower_whole_batch, make_plan
+
+__all__ = ["Plan", "Request", "lower_whole_batch", "make_plan"]

@@ -1,0 +1,160 @@
+"""Picks a convolution's kernel, and gives it the scratch that its blocking needs.
+
+The scratch sizes here restate what the kernels in csrc/kernels address; the sanitized tests hold them to it.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from timlpy._compiler import blocking
+from timlpy._compiler.blocking import PANEL, Problem, ceil_div, round_up
+from timlpy._ir import Blocking, Sink, Source, View, Window
+
+if TYPE_CHECKING:
+    from timlpy._compiler.emitter import Emitter
+
+Choice = tuple[str, int, dict[str, Any]]  # kind, shards, arguments
+
+_FLOPS_FOR_A_VALUE = 24  # take about as long as moving one
+_SKIPS_ZEROS_FROM_WEIGHTS = 1 << 16
+
+
+class Convolution(NamedTuple):
+    source: Source
+    sink: Sink
+    window: Window
+    groups: int
+    backward: bool = False
+
+    @property
+    def depthwise(self) -> bool:
+        return self.groups > 1 and (self.sink if self.backward else self.source).map.channels == self.groups
+
+    @property
+    def flops(self) -> int:
+        outputs, inputs = (self.source.map, self.sink.map) if self.backward else (self.sink.map, self.source.map)
+        return 2 * outputs.size * self.window.taps * inputs.channels // self.groups
+
+    def arguments(self) -> dict[str, Any]:
+        return dict(input=self.source, output=self.sink, window=self.window, groups=self.groups, backward=self.backward)
+
+    def simplified(self) -> Convolution:
+        """A 1x1 kernel's stride is only a view, and without one its pixels are a single row."""
+        w, x, y = self.window, self.source.map, self.sink.map
+        strided = (w.row_stride, w.col_stride) != (1, 1)
+        if w.taps > 1 or w.padded or (strided and self.backward):
+            return self
+        if strided:
+            steps = {"row_stride": x.row_stride * w.row_stride, "col_stride": x.col_stride * w.col_stride}
+            x = x._replace(rows=y.rows, cols=y.cols, **steps)  # type: ignore[arg-type]
+        else:
+            x, y = x.as_row(), y.as_row()
+        return Convolution(self.source._replace(map=x), self.sink._replace(map=y), Window(), self.groups, self.backward)
+
+    def problem(self, e: Emitter) -> Problem:
+        x, y = self.source.map, self.sink.map
+        # Backward, a kernel wider than one pixel reaches beyond the gradient's edge.
+        reaches_out = self.window.padded or (self.backward and self.window.taps > 1)
+        return Problem(
+            e.isa,
+            e.shards_for(self.flops // _FLOPS_FOR_A_VALUE + self.flops // (2 * y.rows * y.cols * e.samples)),
+            e.lean,
+            e.samples,
+            y.rows,
+            y.cols,
+            x.channels // self.groups,
+            y.channels // self.groups,
+            self.groups,
+            self.window,
+            self.backward,
+            must_stage=reaches_out or x.half or not self.source.plain,
+            pixel_stride=x.col_stride if x.rows * x.cols > 1 else x.sample_stride,
+        )
+
+
+def for_convolution(e: Emitter, job: Convolution, half_weights: bool, sparse: bool) -> Choice:
+    job = job.simplified()
+    p = job.problem(e)
+    packs = half_weights or job.backward
+    if job.depthwise:
+        p = p._replace(shards=e.shards_for(job.flops // 6))
+        b = blocking.depthwise(p)
+        pixels = b.samples * b.rows * b.cols
+        folds = job.backward and p.inputs > 1
+        sizes = {"staged": _staged(p, b), "tables": 2 * (3 * pixels + 2 * p.window.taps), "partial": pixels * b.pitch * folds}
+        return "depthwise", p.shards, job.arguments() | {"blocking": b} | _scratch(e, p.shards, sizes)
+    if job.window == Window() and job.groups == 1 and p.samples * p.rows * p.cols == 1 and not job.backward:
+        skips = sparse and p.inputs * p.outputs >= _SKIPS_ZEROS_FROM_WEIGHTS
+        sizes = {"staged": (p.inputs + PANEL) * (skips or p.must_stage), "tables": 2 * (p.inputs + PANEL) * skips}
+        return "matvec", p.shards, {"input": job.source, "output": job.sink} | _scratch(e, p.shards, sizes)
+    if squares := blocking.winograd(p):
+        sizes, outputs_side = _winograd_sizes(p, squares)
+        sizes.update(partial=outputs_side, packed=p.window.taps * squares.depth * p.strip * packs)
+        return "winograd", p.shards, job.arguments() | {"blocking": squares} | _scratch(e, p.shards, sizes)
+    b = blocking.direct(p, packs)
+    pixels, terms = b.samples * b.rows * b.cols, p.window.taps * p.inputs
+    sizes = {
+        "staged": _staged(p, b),
+        "tables": 2 * (2 * pixels + terms),
+        "packed": min(b.depth, terms) * p.strip * packs,
+        "partial": pixels * p.isa.tile_width * (terms > b.depth),
+    }
+    return "conv", p.shards, job.arguments() | {"blocking": b} | _scratch(e, p.shards, sizes)
+
+
+def for_gradient(e: Emitter, job: Convolution, weight_bytes: int) -> Choice:
+    job = job.simplified()
+    p = job.problem(e)
+    if job.depthwise:
+        p = p._replace(shards=e.shards_for(job.flops // 6))
+        kind, b = "depthwise_gradient", blocking.depthwise(p, for_gradient=True)
+        pixels = b.samples * b.rows * b.cols
+        sizes = {"staged": _staged(p, b), "tables": 2 * (pixels + p.window.taps), "packed": pixels * b.pitch}
+    elif squares := blocking.winograd(p, weight_bytes):
+        kind, b = "winograd_gradient", squares
+        sizes, outputs_side = _winograd_sizes(p, b)
+        sizes["packed"] = outputs_side
+    else:
+        kind, b = "conv_gradient", blocking.direct_gradient(p, weight_bytes)
+        sizes = _gradient_sizes(p, b)
+    return _gradient_choice(e, kind, job, p.shards - p.shards % b.copies, b, sizes)
+
+
+def for_update(e: Emitter, job: Convolution) -> Choice:
+    p = job.problem(e)
+    b = blocking.update(p)
+    sizes = _gradient_sizes(p, b) | {"partial": b.depth * p.isa.tile_width}
+    return _gradient_choice(e, "conv_gradient", job, p.shards, b, sizes)
+
+
+def _gradient_choice(e: Emitter, kind: str, job: Convolution, shards: int, b: Blocking, sizes: dict[str, int]) -> Choice:
+    arguments = dict(input=job.source, gradient=job.sink.map, window=job.window, groups=job.groups, blocking=b)
+    return kind, shards, arguments | _scratch(e, shards, sizes)
+
+
+def _scratch(e: Emitter, shards: int, floats: dict[str, int]) -> dict[str, View]:
+    return {name: e.scratch(name, count, shards) for name, count in floats.items() if count}
+
+
+def _staged(p: Problem, b: Blocking) -> int:
+    """Staging writes whole vectors, so it may pass the last pixel's end."""
+    return p.reach(b.samples, b.rows, b.cols) * b.pitch + PANEL if b.pitch else 0
+
+
+def _gradient_sizes(p: Problem, b: Blocking) -> dict[str, int]:
+    pixels = b.samples * b.rows * b.cols
+    return {"staged": _staged(p, b), "tables": 4 * (pixels + p.window.taps * b.depth), "packed": pixels * p.strip}
+
+
+def _winograd_sizes(p: Problem, b: Blocking) -> tuple[dict[str, int], int]:
+    """The scratch that all directions share, and the size of a band's outputs or their gradients."""
+    size = p.window.rows + 3
+    positions = size * size
+    sizes = {
+        "staged": size * (4 * b.cols + size - 4) * b.pitch + PANEL,
+        "tables": 2 * (b.rows + b.depth),
+        "tiles": ceil_div(p.inputs, b.depth) * positions * (b.rows * b.depth + PANEL),
+        "filters": positions * (round_up(p.strip, PANEL) * b.depth + PANEL),
+    }
+    return sizes, positions * (p.strip * b.rows + PANEL)

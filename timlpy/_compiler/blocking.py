@@ -1,0 +1,196 @@
+"""Cuts a convolution into boxes that stay in cache and share out evenly. Only sizes decide, never timing."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+from timlpy._ir import Blocking, Window
+from timlpy._runtime import Isa
+
+PANEL = 16
+MOST_GRADIENT_COPIES = 8
+_SMALL_GRADIENT_BYTES = 1 << 20  # up to here, a copy for each shard costs less than sharing out the weights
+
+import os
+def K(name, default):
+    return float(os.environ.get("K_" + name, default)) if isinstance(default, float) else int(os.environ.get("K_" + name, default))
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, b: int) -> int:
+    return ceil_div(a, b) * b
+
+
+class Problem(NamedTuple):
+    """A convolution by its output's extent, and the channels of one group."""
+
+    isa: Isa
+    shards: int
+    lean: bool
+    samples: int
+    rows: int
+    cols: int
+    inputs: int
+    outputs: int
+    groups: int
+    window: Window
+    backward: bool
+    must_stage: bool
+    pixel_stride: int  # floats between the input's pixels where they lie
+
+    @property
+    def strip(self) -> int:
+        """The columns of one register tile, in whole panels."""
+        return min(round_up(self.outputs, PANEL), self.isa.tile_width)
+
+    @property
+    def strips(self) -> int:
+        return self.groups * ceil_div(self.outputs, self.isa.tile_width)
+
+    @property
+    def extent(self) -> tuple[int, int, int]:
+        """Backward, each phase of the stride is a sweep of its own."""
+        if self.backward:
+            return self.samples, ceil_div(self.rows, self.window.row_stride), ceil_div(self.cols, self.window.col_stride)
+        return self.samples, self.rows, self.cols
+
+    def reach(self, samples: int, rows: int, cols: int) -> int:
+        """The input pixels under a box."""
+        w = self.window
+        for outputs, taps, stride, dilation in ((rows, *w[0:6:2]), (cols, *w[1:6:2])):
+            span = (taps - 1) * dilation
+            samples *= outputs + span // stride if self.backward else (outputs - 1) * stride + span + 1
+        return samples
+
+    def count(self, box: tuple[int, int, int]) -> int:
+        return math.prod(map(ceil_div, self.extent, box))
+
+
+def _pitch(channels: int) -> int:
+    """Pixels that lie a large power of two apart would compete for the same cache sets."""
+    return channels + PANEL if channels % 128 == 0 else channels
+
+
+def _evened(extent: int, most: int) -> int:
+    return ceil_div(extent, ceil_div(extent, max(most, 1)))
+
+
+def _box(p: Problem, pixels: int, pitch: int, staged_floats: int) -> tuple[int, int, int]:
+    """The largest box of at most `pixels` whose staged input fits, or is as small as it usefully gets."""
+    samples, rows, cols = p.extent
+    box = _evened(samples, pixels // (rows * cols)), _evened(rows, pixels // cols), _evened(cols, pixels)
+    while p.reach(*box) * pitch > staged_floats:
+        axis = 0 if box[0] > 1 else 1 if 2 * box[1] >= box[2] else 2
+        smaller = _with(box, axis, _evened(p.extent[axis], ceil_div(box[axis], 2)))
+        if 4 * p.reach(*smaller) > 3 * p.reach(*box):
+            break
+        box = smaller
+    return box
+
+
+def _with(box: tuple[int, int, int], axis: int, size: int) -> tuple[int, int, int]:
+    return (size if axis == 0 else box[0], size if axis == 1 else box[1], size if axis == 2 else box[2])
+
+
+def _balance(units: int, shards: int) -> float:
+    return units / round_up(units, shards)
+
+
+def _shared_out(p: Problem, box: tuple[int, int, int], shards: int, units: int) -> tuple[int, int, int]:
+    """Shrinks a box until its count, at `units` of work each, gives every shard nearly the same."""
+    best = box
+    for _ in range(4 * shards):
+        if _balance(p.count(box) * units, shards) > _balance(p.count(best) * units, shards):
+            best = box
+        if _balance(p.count(best) * units, shards) >= 0.92 or max(box) == 1:
+            break
+        axis = next(axis for axis, size in enumerate(box) if size > 1)
+        box = _with(box, axis, _evened(p.extent[axis], box[axis] - 1))
+    return best
+
+
+def _copies(p: Problem, weight_bytes: int, parts: int, units: int) -> int:
+    """How many ways to split a weight gradient's `parts` of pixels; its `units` of weights split the rest."""
+    options = [n for n in range(1, min(p.shards, MOST_GRADIENT_COPIES, parts) + 1) if p.shards % n == 0]
+    if weight_bytes <= _SMALL_GRADIENT_BYTES // (8 if p.lean else 1):
+        return options[-1]
+    return next((n for n in options if _balance(units, p.shards // n) >= 0.8), options[-1])
+
+
+@lru_cache(maxsize=1024)
+def direct(p: Problem, packs: bool) -> Blocking:
+    """`pitch` is zero where the input is read in place."""
+    crowded = p.pixel_stride % 1024 == 0 and p.strips > 2 and math.prod(p.extent) > 4
+    pitch = _pitch(p.inputs) if p.must_stage or crowded else 0
+    terms = p.window.taps * p.inputs
+    floats = K("DF", 48) << 10 >> (3 if p.lean else 0)
+    # Every box reads all of the weights, so it must be large enough to pay for that.
+    least = 24 if p.lean else K("DP", 256) if packs else K("DL", 128)
+    pixels = min(max(floats * math.prod(p.extent) // (p.reach(*p.extent) * p.inputs), least), 1024)
+    box = _box(p, pixels, pitch, max(2 * floats, 2 * least * pitch))
+    # Shards share out the pixels, or where the weights are the larger part, the strips.
+    weights_dominate = terms * p.outputs > K("WD", 1) * p.reach(*p.extent) * p.inputs
+    box = _shared_out(p, box, p.shards, p.strips if weights_dominate else 1)
+    depth = 128 if p.lean else K("DD", 512)
+    return Blocking(*box, depth, pitch)
+
+
+@lru_cache(maxsize=1024)
+def direct_gradient(p: Problem, weight_bytes: int) -> Blocking:
+    depth = _evened(p.inputs, max(K("GD", 384) // p.window.taps, 16 if p.lean else K("GM", 64)))
+    depth = min(round_up(depth, PANEL), p.inputs)
+    pitch = _pitch(depth) if p.must_stage or p.pixel_stride % 128 == 0 else 0
+    box = _box(p, 48 if p.lean else K("GP", 128), pitch, 64 << 10)
+    copies = _copies(p, weight_bytes, math.prod(p.extent), p.strips * ceil_div(p.inputs, depth))
+    return Blocking(*_shared_out(p, box, copies, 1), depth, pitch, copies)
+
+
+def update(p: Problem) -> Blocking:
+    """One box holds the whole batch."""
+    depth = min(p.inputs, K("UD", 192))
+    return Blocking(p.samples, 1, 1, depth, _pitch(depth) if p.must_stage or p.pixel_stride % 128 == 0 else 0)
+
+
+@lru_cache(maxsize=1024)
+def depthwise(p: Problem, for_gradient: bool = False) -> Blocking:
+    multiplier = max(p.inputs, p.outputs)
+    filters = p.groups * multiplier
+    depth = min(round_up(K("WC", 128), multiplier), filters)
+    pitch = _pitch(round_up(depth, PANEL))
+    floats = (4 if p.lean else K("WF", 32)) << 10
+    box = _box(p, max(floats * math.prod(p.extent) // (p.reach(*p.extent) * pitch), 8), pitch, 2 * floats)
+    if not for_gradient:
+        return Blocking(*_shared_out(p, box, p.shards, ceil_div(filters, depth)), depth, pitch)
+    copies = max(n for n in range(1, min(p.shards, 4 * MOST_GRADIENT_COPIES) + 1) if p.shards % n == 0)
+    return Blocking(*_shared_out(p, box, copies, 1), depth, pitch, copies)
+
+
+@lru_cache(maxsize=1024)
+def winograd(p: Problem, weight_bytes: int = 0) -> Blocking | None:
+    """None where the direct method is faster. `weight_bytes` is given for a weight gradient."""
+    w = p.window
+    if p.lean or w[:6] not in ((3, 3, 1, 1, 1, 1), (5, 5, 1, 1, 1, 1)) or min(p.inputs, p.outputs) < 8:
+        return None
+    across = ceil_div(p.cols, 4)
+    tiles, positions = p.samples * ceil_div(p.rows, 4) * across, (w.rows + 3) ** 2
+    depth = _evened(round_up(p.inputs, PANEL) // PANEL, K("ID", 32) // PANEL) * PANEL
+    band = K("IB", 48)
+    bands, copies = ceil_div(tiles, band), 1
+    if weight_bytes:
+        copies = _copies(p, weight_bytes, tiles, p.strips)
+        bands = round_up(bands, copies)
+    elif _balance(bands * p.strips, p.shards) < 0.9 or tiles >= K("IS", 24) * p.shards:
+        bands = round_up(bands, p.shards)
+    # In multiply-adds for each position of a square: the products, then the three transforms.
+    inputs, outputs = round_up(p.inputs, p.isa.lanes), round_up(p.outputs, p.isa.lanes)
+    cost = tiles * (p.inputs * outputs + K("IT", 8) * (inputs + outputs)) + K("IW", 5) * bands * p.inputs * outputs
+    if positions * cost > K("IG", 0.9) * p.samples * p.rows * p.cols * w.taps * p.inputs * outputs:
+        return None
+    pitch = _pitch(round_up(p.inputs, p.isa.lanes))
+    staged = _evened(across, (K("IF", 6) << 10) // (4 * (w.rows + 3) * pitch))
+    return Blocking(1, ceil_div(tiles, bands), staged, depth, pitch, copies)

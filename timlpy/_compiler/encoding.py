@@ -1,0 +1,113 @@
+"""Writes a laid-out program as the words that the C runtime replays, by the field tables in csrc/ops.h."""
+
+from __future__ import annotations
+
+import math
+import struct
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from timlpy._ir import Buffer, Loop, Op, Step, View
+from timlpy._memory.plan import Layout, Place
+from timlpy._runtime import GROUPS, OPS
+
+ARENA = "arena"
+
+_SLICE_LOOP, _TIME_LOOP = -1, -2
+_KINDS = {kind: number for number, kind in enumerate(OPS)}
+_ABSENT = (-1, *[0] * (len(GROUPS["view"]) - 1))
+_DEFAULT_REALS = {"low": -math.inf, "high": math.inf}
+_FORBID, _ALLOW, _NAN_BYTE = 1, 2, 0xFF
+_OUTSIDE = Place(0)
+
+
+class Encoder:
+    """`owners` lists what each base stands for: those given, then the others as the ops name them.
+
+    `ops` has each op's first word, the op, and how many times it runs for a sample.
+    """
+
+    def __init__(self, owners: Sequence[object], first_steps: Mapping[str, int], skipped: Sequence[str] = ()) -> None:
+        self.words = array("q")
+        self.owners = {owner: base for base, owner in enumerate([*owners, ARENA])}
+        self.ops: list[tuple[int, Op, int]] = []
+        self.shards = 1
+        self._first_steps = first_steps
+        self._skipped = skipped
+        self._places: Mapping[Buffer, Place] = {}
+
+    def add_program(self, layout: Layout, poison: bool) -> None:
+        self._places = layout.places
+        if poison:
+            self._add_fill(Place(0), layout.size, _FORBID)
+        self._add_steps(layout.steps, layout if poison else None, 1)
+
+    def add_release(self, nbytes: int) -> None:
+        """Takes the sanitizer's marks off an arena."""
+        self._add_fill(Place(0), nbytes, _ALLOW)
+
+    def _add_steps(self, steps: Sequence[Step], poisoned: Layout | None, turns: int, lane: Place = _OUTSIDE) -> None:
+        births: dict[int, list[tuple[Place, int]]] = {}
+        deaths: dict[int, list[tuple[Place, int]]] = {}
+        loops: dict[int, tuple[Layout | None, Place]] = {}
+        for region in poisoned.regions if poisoned else ():
+            if region.inner:
+                loops[region.first] = region.inner, Place(region.offset, True, region.inner.size)
+            else:
+                extent = lane._replace(offset=lane.offset + region.offset), region.nbytes
+                births.setdefault(region.first, []).append(extent)
+                deaths.setdefault(region.last, []).append(extent)
+        for index, step in enumerate(steps):
+            for place, nbytes in births.get(index, ()):
+                self._add_fill(place, nbytes, _ALLOW)
+            if isinstance(step, Loop):
+                self._add_loop(step, *loops.get(index, (None, lane)))
+            elif step.kind not in self._skipped:
+                self.ops.append((len(self.words), step, turns))
+                self._add_op(step.kind, step.shards, step.arguments)
+            for place, nbytes in deaths.get(index, ()):
+                self._add_fill(place, nbytes, _FORBID)
+
+    def _add_loop(self, loop: Loop, poisoned: Layout | None, lane: Place) -> None:
+        start = len(self.words)
+        self.words.extend((_SLICE_LOOP if loop.sliced else _TIME_LOOP, 0, loop.team, loop.count, loop.lanes))
+        self.shards = max(self.shards, loop.lanes * loop.team)
+        self._add_steps(loop.body, poisoned, 1 if loop.sliced else loop.count, lane)
+        self.words[start + 1] = len(self.words) - start
+
+    def _add_fill(self, place: Place, nbytes: int, guard: int) -> None:
+        buffer = Buffer("dead bytes", nbytes, owner=ARENA)
+        view = View(buffer, 1, 1, 1, 0, 0, 0, offset=place.offset, lane_step=place.lane_step)
+        self._add_op("fill", 1, {"output": view, "bytes": nbytes, "value": _NAN_BYTE, "guard": guard})
+
+    def _add_op(self, kind: str, shards: int, arguments: Mapping[str, Any]) -> None:
+        fields = OPS[kind]
+        assert arguments.keys() <= {name for name, _ in fields}, kind
+        words = [word for name, group in fields for word in self._field(name, group, arguments.get(name))]
+        self.words.extend((_KINDS[kind], 3 + len(words), shards, *words))
+        self.shards = max(self.shards, shards)
+
+    def _field(self, name: str, group: str, value: Any) -> Iterator[int]:
+        if group == "view":
+            yield from _ABSENT if value is None else self._view(value)
+        elif group == "int":
+            yield self._first_steps.get(value, 0) if isinstance(value, str) else int(value or 0)
+        elif group == "real":
+            yield from struct.unpack("q", struct.pack("d", _DEFAULT_REALS.get(name, 0) if value is None else value))
+        else:
+            for part, part_group in GROUPS[group]:
+                yield from self._field(part, part_group, getattr(value, part, None))
+
+    def _view(self, view: View) -> tuple[int, ...]:
+        buffer = view.buffer
+        owner, place = (ARENA, self._places[buffer]) if buffer.owner is None else (buffer.owner, _OUTSIDE)
+        return (
+            self.owners.setdefault(owner, len(self.owners)),
+            place.offset + view.offset,
+            place.lane_step + view.lane_step,
+            buffer.nbytes if buffer.per_sample and not place.local else 0,
+            view.time_step,
+            view.half,
+            *view[1:8],
+        )

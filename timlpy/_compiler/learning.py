@@ -1,0 +1,114 @@
+"""What a step changes: it gathers gradients and batch statistics, and turns them into updates."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from timlpy._compiler.request import Request
+from timlpy._ir import Buffer, Learner, Outside, View
+from timlpy._weights import Parameter
+from timlpy.layers import Layer
+
+if TYPE_CHECKING:
+    from timlpy._compiler.emitter import Emitter
+
+EXCHANGE_SPARE_FLOATS = 16
+_STATISTICS = ("running_mean", "running_var")
+
+
+def learned_parameters(request: Request) -> dict[str, Parameter]:
+    return {
+        f"{layer.name}.{key}": parameter
+        for layer in request.layers
+        for key, parameter in layer._parameters.items()
+        if request.training and layer.trainable and parameter.learned
+    }
+
+
+class Exchange:
+    """One flat array of floats: every gradient, then every batch statistic, then a few for the caller."""
+
+    def __init__(self, request: Request) -> None:
+        self.starts: dict[str, int] = {}
+        self.floats = 0
+        for key, parameter in learned_parameters(request).items():
+            self._add(key, parameter)
+        self.statistics_start = self.floats
+        for layer in request.layers:
+            for key in _STATISTICS if layer._kind == "batch_norm" and layer.trainable else ():
+                self._add(f"{layer.name}.{key}", layer._parameters[key])
+        self.floats += EXCHANGE_SPARE_FLOATS
+        self._buffer = Buffer("exchange", 4 * self.floats, owner=Outside("exchange"))
+
+    def view(self, layer: Layer, key: str) -> View:
+        size = layer._parameters[key].layout.size
+        return View.dense(self._buffer, (1, 1, size)).shifted(self.starts[f"{layer.name}.{key}"])
+
+    def _add(self, key: str, parameter: Parameter) -> None:
+        self.starts[key] = self.floats
+        self.floats += parameter.nbytes // 4
+
+
+class Learning:
+    def __init__(self, request: Request) -> None:
+        self._slots = request.slots
+        self._exchange = Exchange(request) if request.exchange else None
+        self._gradients: list[tuple[Layer, str, View, int]] = []
+        self._statistics: list[tuple[Layer, str, View]] = []
+
+    def parameter(self, layer: Layer, key: str) -> View:
+        parameter = layer._parameters[key]
+        buffer = Buffer(f"{layer.name}.{key}", parameter.nbytes, owner=parameter)
+        return View.dense(buffer, (1, 1, parameter.layout.size), parameter.half)
+
+    def learner(self, layer: Layer, key: str) -> Learner:
+        values = self.parameter(layer, key)
+        name, nbytes = values.buffer.name, values.buffer.nbytes
+        state = values._replace(buffer=Buffer(f"{name} moments", self._slots * nbytes, owner=Outside("moments", name)))
+        mean, square = (state._replace(offset=slot * nbytes) if slot < self._slots else None for slot in (0, 1))
+        return Learner(values, mean, square, name)
+
+    def gradient(self, layer: Layer, key: str, copies: int, lanes: int) -> View:
+        parameter = layer._parameters[key]
+        buffer = Buffer(f"{layer.name}.{key} gradient", parameter.nbytes * copies * lanes, "gradients")
+        view = View(buffer, 1, 1, parameter.layout.size, parameter.nbytes // 4, 0, 0)
+        self._gradients.append((layer, key, view, copies * lanes))
+        return view._replace(lane_step=parameter.nbytes * copies)
+
+    def statistic(self, layer: Layer, key: str, transient: View) -> View:
+        view = self._exchange.view(layer, key) if self._exchange else transient
+        self._statistics.append((layer, key, view))
+        return view
+
+    def settle(self, e: Emitter) -> None:
+        """Applies all that has been gathered, or in an exchange leaves it there."""
+        phase, e.phase = e.phase, "update"
+        for layer, key, gradient, copies in self._gradients:
+            if self._exchange:
+                e.layer_name, shards = layer.name, e.shards_for(gradient.size * copies, 1)
+                e.emit("sum_copies", shards, gradient=gradient, copies=copies, output=self._exchange.view(layer, key))
+            else:
+                self._update(e, layer, key, gradient, copies)
+        for layer, key, view in () if self._exchange else self._statistics:
+            self._blend(e, layer, key, view)
+        self._gradients, self._statistics, e.phase = [], [], phase
+
+    def apply_exchange(self, e: Emitter) -> None:
+        assert self._exchange
+        e.phase = "update"
+        for layer in e.request.layers:
+            for key in layer._parameters:
+                if f"{layer.name}.{key}" not in self._exchange.starts:
+                    continue
+                if key in _STATISTICS:
+                    self._blend(e, layer, key, self._exchange.view(layer, key))
+                else:
+                    self._update(e, layer, key, self._exchange.view(layer, key), 1)
+
+    def _update(self, e: Emitter, layer: Layer, key: str, gradient: View, copies: int) -> None:
+        e.layer_name, shards = layer.name, e.shards_for(gradient.size * (copies + 2), 1)
+        e.emit("update", shards, gradient=gradient, copies=copies, learner=self.learner(layer, key))
+
+    def _blend(self, e: Emitter, layer: Layer, key: str, statistic: View) -> None:
+        e.layer_name = layer.name
+        e.emit("blend", input=statistic, running=self.parameter(layer, key), momentum=layer._arguments()["momentum"])

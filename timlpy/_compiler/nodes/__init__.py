@@ -1,0 +1,1 @@
+"""A node is one layer, or several fused, with its forward and backward ops side by side."""

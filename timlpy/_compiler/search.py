@@ -1,0 +1,176 @@
+"""Finds the fastest plan within a budget."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from timlpy._blocks import aligned
+from timlpy._compiler import schedule, strategy
+from timlpy._compiler.graph import Graph
+from timlpy._compiler.learning import Exchange, learned_parameters
+from timlpy._compiler.request import Request
+from timlpy._compiler.strategy import Strategy
+from timlpy._ir import Program
+from timlpy._memory.plan import Layout, Placement, lay_out
+from timlpy._memory.sizes import format_size
+from timlpy._runtime import SANITIZED
+from timlpy.errors import MemoryBudgetError
+
+_PARTS = ("parameters", "gradients", "optimizer_state", "activations", "scratch")
+
+
+class Held(NamedTuple):
+    """A block that lasts as long as the plan, or longer."""
+
+    name: str
+    kind: str
+    nbytes: int
+
+
+class Chosen(NamedTuple):
+    layout: Layout
+    trades: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The programs by name, "train", "one" (sample) and "many", which take turns in one arena."""
+
+    request: Request
+    layouts: dict[str, Layout]
+    held: tuple[Held, ...]
+    learned: tuple[str, ...]
+    trades: tuple[str, ...]
+
+    @property
+    def transient_bytes(self) -> int:
+        return self._largest.size
+
+    @property
+    def arena_bytes(self) -> int:
+        """What an engine allocates itself."""
+        return self.transient_bytes + sum(block.nbytes for block in _engine_blocks(self.request))
+
+    @property
+    def planned(self) -> int:
+        return self.transient_bytes + sum(block.nbytes for block in self.held)
+
+    @property
+    def parts(self) -> dict[str, int]:
+        """Gaps between buffers count as activations."""
+        parts = dict.fromkeys(_PARTS, 0)
+        for _, kind, nbytes in self.blocks_at_peak():
+            parts[kind] += nbytes
+        parts["activations"] += self.planned - sum(parts.values())
+        return parts
+
+    @property
+    def placements(self) -> tuple[Placement, ...]:
+        """The held blocks, stacked by kind, and above them the arena."""
+        arena = tuple(self._largest.placements(self.planned - self.transient_bytes))
+        last, offset, below = max(placement.last for placement in arena), 0, []
+        for name, kind, nbytes in sorted(self.held, key=lambda block: _PARTS.index(block.kind)):
+            below.append(Placement(name, kind, offset, nbytes, 0, last))
+            offset += nbytes
+        return (*below, *arena)
+
+    def blocks_at_peak(self) -> Iterator[Held]:
+        yield from self.held
+        yield from (Held(buffer.name, buffer.kind, nbytes) for buffer, nbytes in self._largest.at_peak())
+
+    @property
+    def _largest(self) -> Layout:
+        return max(self.layouts.values(), key=lambda layout: layout.size)
+
+
+def poisons() -> bool:
+    """Whether dead bytes are filled with NaN, for tests."""
+    return SANITIZED or os.environ.get("TIMLPY_POISON") == "1"
+
+
+def make_plan(request: Request) -> Plan:
+    """Allocates no tensor. Raises MemoryBudgetError where nothing fits."""
+    held = (*_network_blocks(request), *_engine_blocks(request))
+    room = None if request.budget is None else request.budget - sum(block.nbytes for block in held)
+    chosen = {name: _choose(options, build, room) for name, options, build in _programs(request)}
+    plan = Plan(
+        request,
+        {name: choice.layout for name, choice in chosen.items()},
+        held,
+        tuple(learned_parameters(request)),
+        chosen["train"].trades if request.training else tuple(dict.fromkeys(t for c in chosen.values() for t in c.trades)),
+    )
+    if request.budget is not None and plan.planned > request.budget:
+        raise MemoryBudgetError(_refusal(plan, request.budget), plan.planned)
+    return plan
+
+
+def lower_whole_batch(request: Request) -> Program:
+    """The inference ops with no slices, algorithms or scratch, for an executor that chooses its own."""
+    return schedule.inference(request, Graph(request, False), Strategy(request.batch, 1), tuned=False)
+
+
+def _programs(request: Request) -> Iterator[tuple[str, list[Strategy], Callable[[Strategy], Program]]]:
+    if request.training:
+        graph = Graph(request, True)
+        yield "train", strategy.for_batch(graph, request.batch, request.threads), partial(schedule.training, request, graph)
+    graph = Graph(request, False)
+    build = partial(schedule.inference, request, graph)
+    if request.batch > 1:
+        yield "many", strategy.for_batch(graph, request.batch, request.threads), build
+    yield "one", strategy.for_one_sample(request.threads), build
+
+
+def _choose(options: Sequence[Strategy], build: Callable[[Strategy], Program], room: int | None) -> Chosen:
+    """The first option that fits, or else the smallest."""
+    refused = []
+    for option in options:
+        layout = lay_out(build(option), option.samples, guard=64 * SANITIZED)
+        choice = Chosen(layout, tuple(option.trades(options[0])))
+        if room is None or (layout.peak <= room and layout.size <= room):
+            return choice
+        refused.append(choice)
+    # Offsets take long to assign, and only a low peak can lead to a small arena.
+    refused.sort(key=lambda choice: choice.layout.peak)
+    best = refused[0]
+    for choice in refused:
+        if choice.layout.peak < best.layout.size and choice.layout.size < best.layout.size:
+            best = choice
+    return best
+
+
+def _network_blocks(request: Request) -> Iterator[Held]:
+    shared = request.layers[0].input_params.shared  # type: ignore[attr-defined]
+    for layer in request.layers:
+        for key, parameter in () if shared else (layer._parameters | getattr(layer, "_constants", {})).items():
+            yield Held(f"{layer.name}.{key}", "parameters", parameter.nbytes)
+        if layer._state is not None:
+            yield Held(f"{layer.name} state", "activations", layer._state.nbytes)
+    for key, parameter in learned_parameters(request).items() if request.slots else ():
+        yield Held(f"{key} moments", "optimizer_state", request.slots * parameter.nbytes)
+
+
+def _engine_blocks(request: Request) -> Iterator[Held]:
+    if request.class_weight:
+        yield Held("class weights", "parameters", aligned(4 * len(request.class_weight)))
+    if request.exchange:
+        yield Held("exchanged gradients", "gradients", 4 * Exchange(request).floats)
+
+
+def _refusal(plan: Plan, budget: int) -> str:
+    request, parts = plan.request, plan.parts
+    kind = max(parts, key=parts.__getitem__)
+    sizes: Counter[str] = Counter()
+    for block in plan.blocks_at_peak():
+        sizes[block.name] += block.nbytes * (block.kind == kind)
+    name, nbytes = sizes.most_common(1)[0]
+    return (
+        f"{'training' if request.training else 'inference'} at batch {request.batch} needs at least "
+        f"{format_size(plan.planned)} ({plan.planned:,} bytes), but memory_budget is {format_size(budget)}; "
+        f"the largest part is {kind}, {format_size(parts[kind])}, and in it {name}, {format_size(nbytes)}"
+    )
