@@ -63,7 +63,7 @@ class Node:
         e.sweep(
             "affine_backward",
             output.size,
-            in_place=(output, gradient, saved),
+            (output, gradient, saved),
             gradient=gradient.flat(),
             input=Source(saved.flat(), low=low, high=high),
             output=output.flat(),
