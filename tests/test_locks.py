@@ -138,7 +138,9 @@ def test_a_waiting_reader_goes_before_the_next_write():
     assert log == ["read", "write"]
 
 
-@pytest.mark.parametrize("order", itertools.product(["reading", "writing", "excluding"], repeat=2), ids=str)
+@pytest.mark.parametrize(
+    "order", [*list(itertools.product(["reading", "writing", "excluding"], repeat=2))], ids=str
+)
 def test_holds_nest_in_any_order(order):
     lock, log = ReadWriteLock(), []
     with ExitStack() as stack:
@@ -149,7 +151,9 @@ def test_holds_nest_in_any_order(order):
     assert log == ["write"]
 
 
-@pytest.mark.parametrize(("held", "wanted"), [("reading", "writing"), ("writing", "writing"), ("writing", "reading")])
+@pytest.mark.parametrize(
+    ("held", "wanted"), [("reading", "writing"), ("writing", "writing"), ("writing", "reading")]
+)
 def test_an_interrupted_wait_leaves_the_lock_usable(held, wanted):
     lock, log = ReadWriteLock(), []
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ._blocks import LazyBlock, require_memory
-from ._compiler import Request, make_plan
+from ._compiler import Plan, Request, make_plan
 from ._cpu import chosen_isa, default_threads
 from ._engine import Engine
 from ._locks import NetworkLock
@@ -19,9 +19,6 @@ from ._training.optimizers import Optimizer
 from ._training.state import Moments, Progress
 from .errors import MemoryBudgetError
 from .layers import Input, Layer
-
-if TYPE_CHECKING:
-    from ._memory.plan import Plan
 
 _CACHED_PLANS = 4
 

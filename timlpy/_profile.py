@@ -84,7 +84,10 @@ def profile(net: Any, x: Any, y: Any) -> Profile:
         peak, place = None, executor.device.name
     places = {layer.name: index for index, layer in enumerate(executor.layers)}
     keys = sorted(runs, key=lambda key: (places.get(key[0], len(places)), _PHASES.index(key[1])))
-    rows = [_row(*key, *map(statistics.median, zip(*runs[key], strict=True)), peak=peak) for key in keys]
+    rows = []
+    for name, phase in keys:
+        seconds, flops = map(statistics.median, zip(*runs[name, phase], strict=True))
+        rows.append(_row(name, phase, seconds, flops, peak))
     mode = "Predicting" if y is None else "A training step on"
     return Profile(f"{mode} {len(x)} sample{'s' * (len(x) > 1)} ({place})", rows, peak)
 

@@ -329,8 +329,8 @@ class Network:
 
     def __repr__(self) -> str:
         count = sum(map(parameter_count, self.layers))
-        shown = {key: value for key, value in self._options().items() if value is not None}
-        options = ", ".join(f"{key}={value!r}" for key, value in (shown | {"loss": self.loss}).items())
+        shown = self._options() | {"loss": self.loss}
+        options = ", ".join(f"{key}={value!r}" for key, value in shown.items() if value is not None)
         lines = [
             f"    {printable(repr(layer))},  # {format_shape(layer._shape)}"
             + ", frozen" * (not layer.trainable)
@@ -355,7 +355,7 @@ class Network:
             yield
 
     def _derive(self, how: str, input_shape: Sequence[int] | None, changes: dict[str, Any]) -> Network:
-        options = self._options() | {"optimizer": copy.copy(self.optimizer)}
+        options: dict[str, Any] = self._options() | {"optimizer": copy.copy(self.optimizer)}
         if unknown := changes.keys() - options.keys():
             raise TypeError(
                 f"{how}: there is no option {min(unknown)!r}; expected one of {', '.join(options)}"

@@ -62,11 +62,11 @@ class Targets:
         """Some rows of a checked `y`, as the engine takes them."""
         part = y[rows]
         if part.ndim == len(self._shape):
-            return np.require(part, np.int64, "CA").reshape(-1, self._positions)
+            return part.astype(np.int64, order="C").reshape(-1, self._positions)
         if part.ndim == 4:
             part = part.transpose(0, 2, 3, 1)
         with np.errstate(all="ignore"):
-            return np.require(part, np.float32, "CA").reshape(-1, self._positions, self._channels)
+            return np.require(part, np.float32, ("C", "A")).reshape(-1, self._positions, self._channels)
 
     def divisor(self, batch: NDArray[Any]) -> float:
         """What the summed loss of a batch is divided by to give its mean, as in PyTorch."""

@@ -1,0 +1,169 @@
+"""Long runs, jobs ten times as large, and more threads than cores."""
+
+from __future__ import annotations
+
+import multiprocessing
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import timlpy as tl
+from benchmarks.engines import Job, ours
+from benchmarks.sections import (
+    MIB,
+    Goal,
+    Measurements,
+    Rows,
+    Section,
+    Settings,
+    highest,
+    markdown,
+    mebibytes,
+    milliseconds,
+)
+from benchmarks.timing import alternate, take_turn
+from timlpy._resident import PeakGrowth
+
+
+def _in_a_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
+def _convolutional(depth: int, side: int, **options: Any) -> tl.Network:
+    block = [tl.Conv(32, 3, padding=1), tl.BatchNorm(), tl.Nonlinear("relu")]
+    head = [tl.Pooling("global", method="mean"), tl.Linear(10), tl.Softmax()]
+    return tl.Network([tl.Input((32, side, side)), *block * depth, *head], seed=0, **options)
+
+
+def _data(net: tl.Network, samples: int) -> tuple[Any, Any]:
+    x = np.random.default_rng(0).random((samples, *net.layers[0]._raw_shape), np.float32)
+    return x, np.arange(samples) % 10
+
+
+# Resident memory over long runs
+
+_REPEATS = {"100000_steps": 100_000, "1000_networks": 1_000}
+
+
+def _growth_over(case: str, threads: int) -> int:
+    build = partial(_convolutional, 1, 4, max_batch_size=4, threads=threads)
+    kept = build()
+    x, y = _data(kept, 4)
+
+    def repeat(times: int) -> None:
+        for _ in range(times):
+            net = kept if case == "100000_steps" else build()
+            net.train_step(x, y)
+            net.predict(x)
+
+    repeat(_REPEATS[case] // 20)
+    growth = PeakGrowth()
+    repeat(_REPEATS[case])
+    return growth.read()
+
+
+def _measure_long_runs(cases: Sequence[str], settings: Settings) -> Measurements:
+    for case in cases:
+        yield case, {"growth": _in_a_fresh_process(_growth_over, case, settings.threads)}
+
+
+def _render_long_runs(rows: Rows) -> str:
+    lines = [[case.replace("_", " "), f"{row['growth'] / 1024:,.0f}"] for case, row in rows.items()]
+    return markdown(["run", "growth of peak resident memory, KiB"], lines)
+
+
+def _long_run_goals(rows: Rows) -> list[Goal]:
+    return [highest("Growth over a long run (MiB)", {c: row["growth"] / MIB for c, row in rows.items()}, 1)]
+
+
+# Ten times the job
+
+_SCALED = ("samples", "batch", "depth", "sequence_length")
+
+
+def _scaled_job(case: str, factor: int, threads: int) -> tuple[tl.Network, Callable[[], object]]:
+    """A network, and an epoch of it, with one of its sizes multiplied by `factor`."""
+    times = {name: factor if name == case else 1 for name in _SCALED}
+    options: dict[str, Any] = {"max_batch_size": 32 * times["batch"], "threads": threads}
+    if case == "sequence_length":
+        layers = [tl.Input((100 * factor, 28)), tl.LSTM(128), tl.Linear(10), tl.Softmax()]
+        net = tl.Network(layers, seed=0, **options)
+    else:
+        net = _convolutional(4 * times["depth"], 32, **options)
+    return net, partial(net.fit, *_data(net, net.max_batch_size * times["samples"]), progress=False)
+
+
+def _measure_scaling(cases: Sequence[str], settings: Settings) -> Measurements:
+    for case in cases:
+        jobs = {name: _scaled_job(case, factor, settings.threads) for name, factor in (("1", 1), ("10", 10))}
+        for _, epoch in jobs.values():
+            epoch()
+        times = alternate({name: partial(take_turn, job[1]) for name, job in jobs.items()}, settings.rounds)
+        seconds = [times[name]["seconds"] for name in jobs]
+        yield case, {"seconds": seconds, "bytes": [net.allocated for net, _ in jobs.values()]}
+
+
+def _factor(pair: Sequence[float]) -> float:
+    return pair[1] / pair[0]
+
+
+def _render_scaling(rows: Rows) -> str:
+    lines = [
+        [
+            case.replace("_", " "),
+            " to ".join(map(milliseconds, row["seconds"])),
+            f"{_factor(row['seconds']):.1f}",
+            " to ".join(map(mebibytes, row["bytes"])),
+            f"{_factor(row['bytes']):.1f}",
+        ]
+        for case, row in rows.items()
+    ]
+    return markdown(["ten times the", "epoch, ms", "times", "allocated, MiB", "times"], lines)
+
+
+def _scaling_goals(rows: Rows) -> list[Goal]:
+    return [
+        highest(f"{what} at ten times the job", {c: _factor(row[key]) for c, row in rows.items()}, 10)
+        for what, key in (("Time", "seconds"), ("Memory", "bytes"))
+    ]
+
+
+# More threads than cores
+
+_CROWDS = (1, 2, 4)
+
+
+def _measure_crowding(cases: Sequence[str], settings: Settings) -> Measurements:
+    for case in cases:
+        steps = {str(crowd): ours.train(Job(case, crowd * tl.cpu_info().threads)) for crowd in _CROWDS}
+        for step in steps.values():
+            step()
+        times = alternate({name: partial(take_turn, step) for name, step in steps.items()}, settings.rounds)
+        yield case, {"seconds": [times[name]["seconds"] for name in steps]}
+
+
+def _render_crowding(rows: Rows) -> str:
+    lines = [
+        [case, *(f"{milliseconds(each)} ({each / row['seconds'][0]:.2f})" for each in row["seconds"])]
+        for case, row in rows.items()
+    ]
+    return markdown(["training step, ms (times)", *(f"{crowd} to a core" for crowd in _CROWDS)], lines)
+
+
+def _crowding_goals(rows: Rows) -> list[Goal]:
+    slowdowns = {case: max(row["seconds"]) / row["seconds"][0] for case, row in rows.items()}
+    return [highest("Step time with up to four threads to a core, against one", slowdowns, 2)]
+
+
+LONG_RUNS = Section("long_runs", list(_REPEATS), _measure_long_runs, _render_long_runs, _long_run_goals)
+SCALING = Section("scaling", _SCALED, _measure_scaling, _render_scaling, _scaling_goals)
+CROWDING = Section(
+    "crowding",
+    ["lenet", "cifar10_quick", "row_lstm", "mobilenet_v1"],
+    _measure_crowding,
+    _render_crowding,
+    _crowding_goals,
+)
