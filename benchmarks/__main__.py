@@ -3,12 +3,27 @@
 from __future__ import annotations
 
 import argparse
+import sys
 import time
+import traceback
 from pathlib import Path
 
 import timlpy as tl
 from benchmarks import ROOT, page, results
-from benchmarks.sections import Settings, accuracy, memory, overhead, peers, planning, shards
+from benchmarks.sections import (
+    Rows,
+    Section,
+    Settings,
+    accuracy,
+    memory,
+    overhead,
+    peers,
+    planning,
+    ranks,
+    refusals,
+    robustness,
+    shards,
+)
 
 SECTIONS = (
     peers.TRAINING,
@@ -21,10 +36,15 @@ SECTIONS = (
     planning.PLANNING,
     shards.SHARDS,
     accuracy.ACCURACY,
+    ranks.RANKS,
+    robustness.LONG_RUNS,
+    robustness.SCALING,
+    robustness.CROWDING,
+    refusals.REFUSALS,
 )
 
 
-def _parse_arguments() -> argparse.Namespace:
+def _parse_arguments(words: list[str] | None) -> argparse.Namespace:
     names = [section.name for section in SECTIONS]
     cases = list(dict.fromkeys(case for section in SECTIONS for case in section.cases))
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
@@ -39,7 +59,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("--page", type=Path, default=ROOT / "docs" / "performance.md", help="the page to rewrite")
     add("--no-measure", action="store_true", help="only rewrite the page, from the stored results")
     add("--no-store", action="store_true", help="only print: change neither the stored results nor the page")
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(words)
     if unknown := [name for name in arguments.sections if name not in names]:
         parser.error(f"no section is called {unknown[0]}; choose from {', '.join(names)}")
     if min(arguments.threads, arguments.rounds) < 1:
@@ -48,26 +68,35 @@ def _parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def main() -> None:
-    arguments = _parse_arguments()
+def _run(section: Section, cases: list[str], arguments: argparse.Namespace) -> Rows:
     settings = Settings(arguments.threads, arguments.rounds)
     machine = results.describe_machine(settings.threads)
-    goals = []
+    start, rows = time.perf_counter(), {}
+    for case, row in section.measure(cases, settings):
+        rows[case] = row
+        print(f"{section.name}: {case} done after {time.perf_counter() - start:.0f} s", flush=True)
+        if not arguments.no_store:
+            results.store(arguments.results, section, machine, case, row)
+    print(f"\n{section.render(rows)}\n", flush=True)
+    return rows
+
+
+def main(words: list[str] | None = None) -> None:
+    arguments = _parse_arguments(words)
+    goals, failed = [], []
     for section in SECTIONS:
         cases = [case for case in section.cases if case in arguments.models]
-        if section.name not in arguments.sections or not cases:
-            continue
-        start, rows = time.perf_counter(), {}
-        for case, row in section.measure(cases, settings):
-            rows[case] = row
-            print(f"{section.name}: {case} done after {time.perf_counter() - start:.0f} s", flush=True)
-            if not arguments.no_store:
-                results.store(arguments.results, section, machine, case, row)
-        print(f"\n{section.render(rows)}\n", flush=True)
-        goals += section.goals(rows)
+        if section.name in arguments.sections and cases:
+            try:
+                goals += section.goals(_run(section, cases, arguments))
+            except Exception:  # a missing peer or data set should not cost the other sections
+                traceback.print_exc()
+                failed.append(section.name)
     if not arguments.no_store:
         goals = page.write(arguments.page, arguments.results, SECTIONS)
     print(page.goal_table(goals))
+    if failed:
+        sys.exit(f"these sections failed, and keep their earlier results: {' '.join(failed)}")
 
 
 if __name__ == "__main__":

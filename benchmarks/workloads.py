@@ -69,7 +69,7 @@ class Graph:
 
     def concat(self, *inputs: int) -> int:
         channel = sum(self.nodes[source].shape[0] for source in inputs)
-        return self.add("Concat", (channel, *self.shape[1:]), inputs)
+        return self.add("Concat", (channel, *self.shape[1:]), inputs, axis=1)
 
 
 def lenet() -> Graph:

@@ -6,11 +6,13 @@ import pytest
 pytest.importorskip("matplotlib")
 
 from benchmarks import ROOT, page, results
+from benchmarks import __main__ as command
 from benchmarks.__main__ import SECTIONS
 from benchmarks.engines import Job, ours
-from benchmarks.sections import peers
+from benchmarks.sections import peers, shards
 from benchmarks.timing import alternate
 from benchmarks.workloads import WORKLOADS
+from timlpy._ir import Loop, Op
 
 MACHINE = {"cpu": "Some CPU", "isa": "avx2", "threads": 2, "versions": {"timlpy": "1"}}
 
@@ -54,6 +56,12 @@ def test_flops_of_lenet():
     assert ours.flops(Job("lenet", 1), training=True) == 64 * 2 * (2 * first + 3 * rest)
 
 
+def test_the_busiest_thread_has_the_longest_lane_and_its_share_of_each_op():
+    op = Op("conv", "conv1", {}, shards=2, flops=100)
+    lanes = Loop(1, [op, Loop(3, [op])], sliced=True, lanes=4, team=2)
+    assert shards.arithmetic([lanes, op], 10) == (10 * 500, 3 * 200 + 10 * 50)
+
+
 def test_turns_alternate_and_only_a_straggling_peer_sits_out():
     order = []
     seconds = {"us": 9.0, "fast": 1.0, "close": 1.2, "slow": 2.0}
@@ -85,3 +93,21 @@ def test_rows_from_another_machine_are_dropped(tmp_path):
     results.store(tmp_path, peers.TRAINING, MACHINE, "lenet", training_row(1))
     results.store(tmp_path, peers.TRAINING, {**MACHINE, "threads": 8}, "alexnet", training_row(1))
     assert list(results.load(tmp_path, peers.TRAINING).rows) == ["alexnet"]
+
+
+def test_a_run_keeps_other_results_and_outlives_a_failing_section(tmp_path, monkeypatch):
+    def measured(seconds):
+        return peers.TRAINING._replace(measure=lambda cases, _: ((c, training_row(seconds)) for c in cases))
+
+    path = tmp_path / "performance.md"
+    path.write_text((ROOT / "docs" / "performance.md").read_text("utf-8"), "utf-8")
+    options = ["--results", str(tmp_path), "--page", str(path)]
+    monkeypatch.setattr(command, "SECTIONS", [measured(0.1)])
+    command.main(options)
+    broken = peers.INFERENCE._replace(measure=lambda cases, _: 1 / 0)
+    monkeypatch.setattr(command, "SECTIONS", [broken, measured(0.2)])
+    with pytest.raises(SystemExit, match="inference"):
+        command.main([*options, "--models", "lenet"])
+    rows = results.load(tmp_path, peers.TRAINING).rows
+    assert [peers.speedup(row) for row in rows.values()] == [2, 4, 4, 4, 4, 4]
+    assert "| 2.00 |" in path.read_text("utf-8")
