@@ -84,7 +84,7 @@ def test_norm(region, scaled, shape, tmp_path):
     assert (ops_of(tmp_path / "net.onnx") == "LRN") == (region == "cross_map")
 
 
-@pytest.mark.parametrize("flags", itertools.product([False, True], repeat=4))
+@pytest.mark.parametrize("flags", list(itertools.product([False, True], repeat=4)))
 def test_lstm(flags, tmp_path):
     options = dict(zip(("peephole", "cifg", "sequence", "reverse"), flags, strict=True))
     options["activation"] = ("tanh", "relu", "sigmoid")[sum(flags) % 3]

@@ -72,8 +72,9 @@ def lstm(g, x, features, *more, directions=1, **attributes):
     return g.LSTM(x, *weights, *more, hidden_size=4, outputs=3, **attributes)
 
 
-def test_tensorflows_lstm_with_a_computed_state_and_lengths(tmp_path):
-    g = Graph("N", "steps", 3, opset=15)
+@pytest.mark.parametrize("batch", ["N", 1])
+def test_tensorflows_lstm_with_a_computed_state_and_lengths(batch, tmp_path):
+    g = Graph(batch, "steps", 3, opset=15)
     x = g.Transpose("x", perm=SWAP)
     steps, count = (g.Slice(g.Shape(x), [axis], [axis + 1]) for axis in range(2))
     zeros = g.Unsqueeze(g.Expand(0.0, g.Concat(count, [4], axis=0)), [0])
@@ -147,7 +148,7 @@ def test_auto_pad_puts_the_odd_pixel_at_either_end(op, auto_pad, tmp_path):
     assert_imports(g.save(tmp_path))
 
 
-@pytest.mark.parametrize(("opset", "axis"), itertools.product([7, 12, 13], [None, 1, 2, 3]))
+@pytest.mark.parametrize(("opset", "axis"), list(itertools.product([7, 12, 13], [None, 1, 2, 3])))
 def test_softmax_flattens_before_opset_13(opset, axis, tmp_path):
     g = Graph("N", 2, 3, 4, opset=opset)
     g.Softmax("x", axis=axis)

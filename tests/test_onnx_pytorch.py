@@ -205,8 +205,11 @@ MODELS = {  # by name: how to build it, and the layers that it must become where
     ),
     "attention": (lambda: recurrent(attend), None),
 }
-ALWAYS_WITH_DYNAMO = ["squeeze_excite", "local_response", "bidirectional_stacked"]
-WITH_DYNAMO = list(MODELS) if "TIMLPY_TEST_SEEDS" in os.environ else ALWAYS_WITH_DYNAMO
+LEGACY_SETTINGS = [(None, 17), (1, 11)]  # batch, opset
+WITH_DYNAMO = [("squeeze_excite", None), ("local_response", None), ("bidirectional_last", 1)]  # model, batch
+if "TIMLPY_TEST_SEEDS" in os.environ:
+    LEGACY_SETTINGS += [(3, 20), (None, 13)]
+    WITH_DYNAMO = [(name, batch) for name in MODELS for batch in (None, 1)]
 
 
 def export(name, path, batch, **options):
@@ -225,7 +228,7 @@ def export(name, path, batch, **options):
     return model
 
 
-@pytest.mark.parametrize(("batch", "opset"), [(None, 17), (1, 11), (3, 20), (None, 13)])
+@pytest.mark.parametrize(("batch", "opset"), LEGACY_SETTINGS)
 @pytest.mark.parametrize("name", MODELS)
 def test_legacy_exporter(name, batch, opset, tmp_path):
     export(name, tmp_path / "model.onnx", batch, dynamo=False, opset_version=opset)
@@ -233,8 +236,7 @@ def test_legacy_exporter(name, batch, opset, tmp_path):
     assert MODELS[name][1] in (None, layers)
 
 
-@pytest.mark.parametrize("batch", [None, 1])
-@pytest.mark.parametrize("name", WITH_DYNAMO)
+@pytest.mark.parametrize(("name", "batch"), WITH_DYNAMO)
 def test_dynamo_exporter(name, batch, tmp_path):
     pytest.importorskip("onnxscript")
     export(name, tmp_path / "model.onnx", batch, dynamo=True)

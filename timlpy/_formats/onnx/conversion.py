@@ -121,6 +121,8 @@ class Conversion:
             if raw is not None:
                 self._raw = proto.output[0]
                 return [raw]
+            if proto.op_type in ("Cast", "Identity"):
+                self._raw = proto.output[0]
         converted = op.convert(node)
         results = converted if isinstance(converted, list) else [converted]
         if proto.op_type != "If":

@@ -11,7 +11,7 @@ from timlpy._formats.onnx.views import View
 
 
 def absorb(node: Node, x: View, our_own: bool) -> View | None:
-    """Move into the Input a node that alone reads it. The result is the Input's new view, or None."""
+    """Move into the Input a node that alone reads it, and learns nothing. Gives its new view, or None."""
     op, step = node.proto.op_type, x.step
     if "crop" in step.settings or x.sizes != (1, *step.shape) or x.shape[1:] != step.shape:
         return None
@@ -19,7 +19,7 @@ def absorb(node: Node, x: View, our_own: bool) -> View | None:
         return _crop(node, x)
     if op not in ("Sub", "Mul", "Div") or not node.is_constant(1) or "scale" in step.settings:
         return None
-    if np.broadcast_shapes(x.shape, node.constant(1).shape) != x.shape:
+    if node.module_name(1) or np.broadcast_shapes(x.shape, node.constant(1).shape) != x.shape:
         return None
     key, values = "mean" if op == "Sub" else "scale", compact(node.floats(1), x)
     values = 1 / values if op == "Div" else values

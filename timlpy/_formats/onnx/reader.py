@@ -79,7 +79,7 @@ def _layers(storage: Storage, sample: Shape | None) -> tuple[list[Layer], list[s
     if not inputs:
         raise FormatError("the model has no input; expected one")
     # The file does not say which axis is the batch. It is the first, unless the graph shows otherwise.
-    axis, single = 0, False
+    axis, single = int(sample is None and _is_open_time_major(storage, opset, inputs)), False
     while True:
         storage.spent = 0
         conversion, source = _convert(storage, opset, inputs, sample, axis, single)
@@ -105,6 +105,15 @@ def _layers(storage: Storage, sample: Shape | None) -> tuple[list[Layer], list[s
     if conversion.problems:
         raise FormatError(conversion.report())
     return to_layers(source, outputs), notices
+
+
+def _is_open_time_major(storage: Storage, opset: int, inputs: list[onnx.ValueInfoProto]) -> bool:
+    """Whether the open size of an input like (5, ?, 3) is the batch, and not a number of steps."""
+    sizes = [dim.dim_value for dim in inputs[0].type.tensor_type.shape.dim]
+    if [size > 0 for size in sizes] != [True, False, True]:
+        return False
+    trial, _ = _convert(storage, opset, inputs, (_SOME_BATCH, sizes[2]), 0, False)
+    return isinstance(trial.first_failure, BatchOnTimeAxis)
 
 
 def _convert(
