@@ -127,6 +127,28 @@ def test_a_pytorch_data_loader_is_a_stream():
     assert_same_bits(streamed.state_dict(), whole.state_dict())
 
 
+def test_a_folder_names_the_classes_and_others_are_matched_to_them(tmp_path):
+    image = pytest.importorskip("PIL.Image")
+
+    def folder(*colours):
+        root = tmp_path / "-".join(colours)
+        for colour in colours:
+            (root / colour).mkdir(parents=True)
+            image.new("RGB", (2, 2), colour).save(root / colour / "1.png")
+        return tl.datasets.ImageFolder(root, (3, 2, 2))
+
+    layers = [tl.Input((3, 2, 2), scale=1 / 255), tl.Linear(3), tl.Softmax()]
+    net, every, some = tl.Network(layers, optimizer=tl.SGD(1)), folder("blue", "lime", "red"), folder("red")
+    history = net.fit(every, epochs=5, validation=some)
+    assert (net.classes, history.validation_accuracy[-1]) == (["blue", "lime", "red"], 1)
+    assert net.evaluate(some).accuracy == 1
+    with pytest.raises(ValueError, match="black"):
+        net.fit(every, validation=folder("black", "red"))
+    with pytest.raises(ValueError, match="0 to 2"):
+        net.fit(folder("black", "blue", "lime", "red"))
+    assert (net.classes, net._progress.step) == (["blue", "lime", "red"], 5)
+
+
 def test_only_a_streams_last_batch_may_be_too_small_for_batch_norm():
     def fit(*sizes):
         net = tl.Network([tl.Input((3,)), tl.BatchNorm(name="bn")])

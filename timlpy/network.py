@@ -190,6 +190,7 @@ class Network:
 
         Args:
             x, y: Samples and their labels or targets; or `x` alone, a re-iterable of (x, y) batches.
+                An ImageFolder also gives the network its `classes`.
             epochs: The number of passes over the data.
             batch_size: By default `max_batch_size`, times the ranks of `comm`.
             validation: An (x, y) pair, or a re-iterable of batches, to evaluate after each epoch.
@@ -250,6 +251,7 @@ class Network:
         if (top := Checker("evaluate").integer("top", top)) > 1 and self.loss != "cross_entropy":
             raise ValueError(f"evaluate: top={top} needs the loss 'cross_entropy', not {self.loss!r}")
         data = Data(trainer.samples, trainer.targets, x, y)
+        data.number_as(self._classes)
         with self._executor.lock:
             batches = data.batches(self.max_batch_size) if data.whole is None else [data.whole]
             return trainer.evaluation(trainer.score(batches, top))

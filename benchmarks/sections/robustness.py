@@ -1,10 +1,14 @@
-"""Long runs, jobs ten times as large, and more threads than cores."""
+"""Long runs, jobs ten times as large, and more threads than free cores."""
 
 from __future__ import annotations
 
 import multiprocessing
-from collections.abc import Callable, Sequence
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
+from statistics import mean
 from typing import Any
 
 import numpy as np
@@ -131,39 +135,74 @@ def _scaling_goals(rows: Rows) -> list[Goal]:
     ]
 
 
-# More threads than cores
+# More threads than free cores
 
-_CROWDS = (1, 2, 4)
+_CROWDED = ("lenet_at_batch_1", "lenet", "cifar10_quick", "row_lstm", "mobilenet_v1")
+_CROWD = 4
+
+
+@contextmanager
+def _busy_neighbours(count: int) -> Iterator[None]:
+    neighbours = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(count)]
+    try:
+        yield
+    finally:
+        for neighbour in neighbours:
+            neighbour.kill()
+            neighbour.wait()
+
+
+def _mean_seconds(case: str, thread_counts: Sequence[int], rounds: int) -> list[float]:
+    """Means, because a median would hide the rare calls that wait for a whole time slice."""
+    steps: list[Callable[[], object]] = []
+    for threads in thread_counts:
+        job = Job(case.removesuffix("_at_batch_1"), threads)
+        is_training = job.workload == case
+        steps.append(
+            ours.train(job)
+            if is_training
+            else partial(ours.build(job, max_batch_size=1).predict, job.samples())
+        )
+        steps[-1]()
+    times: list[list[float]] = [[] for _ in steps]
+    for _ in range(rounds):
+        for step, taken in zip(steps, times, strict=True):
+            taken += take_turn(step)
+    return list(map(mean, times))
 
 
 def _measure_crowding(cases: Sequence[str], settings: Settings) -> Measurements:
+    cores = tl.cpu_info().threads
     for case in cases:
-        steps = {str(crowd): ours.train(Job(case, crowd * tl.cpu_info().threads)) for crowd in _CROWDS}
-        for step in steps.values():
-            step()
-        times = alternate({name: partial(take_turn, step) for name, step in steps.items()}, settings.rounds)
-        yield case, {"seconds": [times[name]["seconds"] for name in steps]}
+        idle = _mean_seconds(case, (cores, _CROWD * cores), settings.rounds)
+        with _busy_neighbours(cores):
+            busy = _mean_seconds(case, (1, cores), settings.rounds)
+        yield case, {"idle": idle, "busy": busy}
 
 
 def _render_crowding(rows: Rows) -> str:
+    header = ["a step, ms", "a thread a core", f"{_CROWD} threads a core"]
+    header += ["busy cores, one thread", "busy cores, a thread a core"]
     lines = [
-        [case, *(f"{milliseconds(each)} ({each / row['seconds'][0]:.2f})" for each in row["seconds"])]
+        [
+            case.replace("_at_batch_1", ", predicting one sample"),
+            *map(milliseconds, row["idle"] + row["busy"]),
+        ]
         for case, row in rows.items()
     ]
-    return markdown(["training step, ms (times)", *(f"{crowd} to a core" for crowd in _CROWDS)], lines)
+    return markdown(header, lines)
 
 
 def _crowding_goals(rows: Rows) -> list[Goal]:
-    slowdowns = {case: max(row["seconds"]) / row["seconds"][0] for case, row in rows.items()}
-    return [highest("Step time with up to four threads to a core, against one", slowdowns, 2)]
+    texts = {
+        "idle": f"Time with {_CROWD} threads a core, against one a core",
+        "busy": "Time on busy cores with all threads, against one thread",
+    }
+    return [
+        highest(text, {c: _factor(row[key]) for c, row in rows.items()}, 3) for key, text in texts.items()
+    ]
 
 
 LONG_RUNS = Section("long_runs", list(_REPEATS), _measure_long_runs, _render_long_runs, _long_run_goals)
 SCALING = Section("scaling", _SCALED, _measure_scaling, _render_scaling, _scaling_goals)
-CROWDING = Section(
-    "crowding",
-    ["lenet", "cifar10_quick", "row_lstm", "mobilenet_v1"],
-    _measure_crowding,
-    _render_crowding,
-    _crowding_goals,
-)
+CROWDING = Section("crowding", _CROWDED, _measure_crowding, _render_crowding, _crowding_goals)

@@ -38,6 +38,9 @@ class Data:
     def __init__(self, samples: Samples, targets: Targets, x: Any, y: Any, what: str = "x") -> None:
         self._samples, self._targets, self._what = samples, targets, what
         self._source = x
+        is_folder = y is None and hasattr(x, "_batches") and hasattr(x, "classes")
+        self.classes: list[str] | None = list(x.classes) if is_folder else None  # an ImageFolder's
+        self._numbers: NDArray[np.int64] | None = None
         self.whole = None if y is None else checked_batch(samples, targets, x, y)
         if y is None and (hasattr(x, "__array__") or not _is_iterable(x)):
             raise TypeError(
@@ -47,6 +50,8 @@ class Data:
         if y is None and isinstance(x, (list, tuple)):
             for pair in x:
                 self._checked(pair)
+        if self.classes is not None:
+            targets.check(np.arange(len(self.classes)), len(self.classes))
 
     @classmethod
     def for_validation(cls, samples: Samples, targets: Targets, given: Any) -> Data:
@@ -54,6 +59,17 @@ class Data:
         if _is_pair(given) and not all(_is_batch(item, samples) for item in given):
             return cls(samples, targets, given[0], given[1], "validation")
         return cls(samples, targets, given, None, "validation")
+
+    def number_as(self, known: list[str] | None) -> None:
+        """Makes a folder's labels index `known`, of which it may lack some. Unrelated names stay."""
+        if self.classes is None or known is None or set(known).isdisjoint(self.classes):
+            return
+        if unknown := [name for name in self.classes if name not in known]:
+            raise ValueError(
+                f"{self._what} has the classes {unknown[:8]}, which are not among the network's {known[:20]}"
+            )
+        if self.classes != known:
+            self._numbers = np.array([known.index(name) for name in self.classes], np.int64)
 
     def require_passes(self, passes: int) -> None:
         """Refuses an iterator that would be empty the second time."""
@@ -84,11 +100,11 @@ class Data:
 
     def _streamed(self, shuffle: tuple[int, int] | None) -> Iterator[Batch]:
         source, is_empty = self._source, True
-        if shuffle is not None and hasattr(source, "_batches") and hasattr(source, "classes"):  # ImageFolder
+        if shuffle is not None and self.classes is not None:
             source = source._batches(*shuffle, True)
         for pair in source:
             is_empty = False
-            yield self._checked(pair)
+            yield self._checked(pair if self._numbers is None else (pair[0], self._numbers[pair[1]]))
         if is_empty:
             raise ValueError(f"{self._what} gave no batches; expected at least one (x, y) pair")
 

@@ -75,12 +75,16 @@ class Fit:
             trainer.check_size(min(self._batch_size, self._data.whole.size), team.size)
 
     def run(self, net: Any) -> History:
-        """Trains `net`, which is given only to be saved and shown to the callback."""
+        """Trains `net`, which is given for its class names, to be saved, and for the callback."""
         history = History()
+        classes = self._data.classes or net.classes
+        if self._validation is not None:
+            self._validation.number_as(classes)
         if self._epochs:
             settings = {"epochs": self._epochs, "batch_size": self._batch_size, "shuffle": self._shuffle}
             samples = self._data.whole and self._data.whole.size
             self._team.start({**settings, "the number of samples": samples})
+            net.classes = classes
         for epoch in range(self._epochs):
             with self._bar(epoch) as bar:
                 _record(self._train_epoch(bar), history.loss, history.accuracy)
