@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from support.caffe_cases import CASES
@@ -107,7 +109,7 @@ def test_layers_without_weights_stay_untrained_with_a_warning(load):
     ],
 )
 def test_every_way_to_state_the_input(load, start):
-    net = load(start + dense("fc", "data", 2))
+    net = load(start + "\n" + dense("fc", "data", 2))
     assert (names(net), net.max_batch_size, net["data"].input_params.shape) == (["data", "fc"], 6, (3, 4, 5))
 
 
@@ -149,11 +151,19 @@ def test_a_data_layer_gives_the_training_batch_and_transform(load):
 def test_an_old_data_layer_keeps_its_transform_beside_its_source(load):
     net = load(
         """layers { name: "d" type: DATA top: "data" top: "label" data_param { batch_size: 4 scale: 0.25 } }
-        layers { name: "fc" type: INNER_PRODUCT bottom: "data" top: "fc" inner_product_param { num_output: 2 } }
+        layers { name: "fc" type: INNER_PRODUCT bottom: "data" top: "fc"
+                 inner_product_param { num_output: 2 } }
         layers { name: "loss" type: SOFTMAX_LOSS bottom: "fc" bottom: "label" }""",
         input_shape=(1, 2, 2),
     )
     assert (list(net.outputs), net.max_batch_size, net["data"].input_params.scale) == (["loss"], 4, 0.25)
+
+
+def test_an_input_layer_has_no_transform(load):
+    with pytest.warns(UserWarning, match="transform_param is left out"):
+        net = load(SMALL.replace("input_param", "transform_param { scale: 2 crop_size: 2 } input_param"))
+    x = normal(np.random.default_rng(0), 1, 3, 4, 4)
+    np.testing.assert_array_equal(net.predict(x, layer="data"), x)
 
 
 def test_a_file_without_a_size_asks_for_one(load):
@@ -246,9 +256,9 @@ def test_what_differs_from_caffe_warns_once(load, more, warning):
     assert caught[0].filename == __file__
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_every_outside_network_gives_a_memory_report(shared_data):
-    files = [path for path in sorted((shared_data / "caffe").glob("*.prototxt"))]
+    warnings.simplefilter("ignore", UserWarning)  # of missing means and auxiliary heads
+    files = sorted((shared_data / "caffe").glob("*.prototxt"))
     for path in files:
         if "solver" in path.name or path.name.startswith("v0"):
             with pytest.raises(tl.FormatError, match="solver file" if "solver" in path.name else "V0 syntax"):
@@ -256,7 +266,7 @@ def test_every_outside_network_gives_a_memory_report(shared_data):
             continue
         raw = (
             (1, 28, 28)
-            if "lenet_train" in path.name
+            if path.name.endswith("lenet_train_test.prototxt")
             else (3, 32, 32)
             if "cifar" in path.name
             else (3, 256, 256)

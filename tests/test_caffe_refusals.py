@@ -95,7 +95,7 @@ BAD_TEXTS = {
     "V0 syntax": 'layers { layer { name: "a" type: "conv" } }',
     "mixes": SMALL + "layers { type: RELU }",
     "near '18'": 'input: "data" input_dim: [1, 1, 1, 1] layers { type: 18 bottom: "data" top: "a" }',
-    r"a \(BN\).*b \(SLICE\)": 'layers { name: "a" type: BN top: "a" } layers { name: "b" type: SLICE top: "b" }',
+    r"a \(BN\).*b \(EXP\)": 'layers { name: "a" type: BN top: "a" } layers { name: "b" type: EXP top: "b" }',
     "a cycle": DATA + layer("Eltwise", "a", "data b") + layer("ReLU", "b", "a"),
     "already writes": SMALL + layer("ReLU", "relu", tops="fc"),
     "second input": 'input: "more" input_dim: [2, 3, 4, 4]' + DATA + layer("Eltwise", "sum", "data more"),
@@ -103,6 +103,7 @@ BAD_TEXTS = {
     "too large": input_layer(*[2**31 - 1] * 4),
     r"\\x1b\[2J": DATA + layer("Odd", "\\033[2J"),
     "nest deeper": "a { " * 5000 + "}" * 5000,
+    "4,096 characters": 'input: "' + "\\1" * 10_000 + '"',
     "words and signs": "a:1 " * (limits.MAX_TEXT_TOKENS // 3 + 1),
     "the limit for a Caffe .prototxt": " " * (limits.MAX_TEXT_BYTES + 1),
 }

@@ -45,6 +45,10 @@ def assert_train_alike(one, other):
     assert_same_bits(train(one).state_dict(), train(other).state_dict())
 
 
+def settings(net):
+    return [(each.name, each.inputs, each.trainable, each._arguments()) for each in net.layers]
+
+
 def halving(step):
     return 0.1 / 2**step
 
@@ -56,8 +60,10 @@ def test_a_random_network_resumes_bit_for_bit(path, seed):
     batches = [case.batch(rng, size) for size in case.batch_sizes(rng)]
     net.train_step(*batches[0])
     twin = reloaded(net, path)
-    assert list(map(repr, twin.layers)) == list(map(repr, net.layers))
+    np.testing.assert_equal(settings(twin), settings(net))
     assert dumps(twin) == path.read_bytes()
+    if callable(net.optimizer.lr):
+        twin.optimizer.lr = net.optimizer.lr
     for x, y in batches[1:]:
         assert twin.train_step(x, y) == net.train_step(x, y)
     assert_same_bits(twin.state_dict(), net.state_dict())
@@ -162,7 +168,7 @@ def test_another_input_shape(path):
     twin = reloaded(net, path, input_shape=(2, 9, 7))
     np.testing.assert_array_equal(twin.predict(x), net.copy(input_shape=(2, 9, 7)).predict(x))
     with pytest.raises(ValueError, match="conv1") as caught:
-        tl.load(path, input_shape=(3, 6, 6))
+        tl.load(path, input_shape=(2, 2, 2))
     assert not isinstance(caught.value, tl.FormatError)
 
 

@@ -207,6 +207,7 @@ CASES = {
     "ReLU6": one("ReLU6", "", lambda x: x.clip(0, 6)),
     "Clip": one("Clip", "clip_param { min: 0 max: 6 }", lambda x: x.clip(0, 6)),
     "ELU": one("ELU", "elu_param { alpha: 0.7 }", lambda x: np.where(x > 0, x, 0.7 * np.expm1(x))),
+    "AbsVal": one("AbsVal", "", np.abs),
     "Swish": one("Swish", "", lambda x: x * special.expit(x)),
     "Sigmoid": one("Sigmoid", "", special.expit),
     "Power": one("Power", "power_param { scale: -0.5 shift: 2 }", lambda x: 2 - 0.5 * x),

@@ -85,9 +85,9 @@ class BlobFile:
         if shape is None or values.size != math.prod(shape):  # some writers don't pack, or pack in parts
             loose = self._decode("Blob", self._bytes(span))
             numbers = loose.double_data or loose.data
+            if shape is not None and len(numbers) != math.prod(shape):
+                raise self._damaged(f"a blob of shape {shape} holds {len(numbers):,} values")
             values = np.fromiter(numbers, np.float64, len(numbers))
-        if shape is not None and values.size != math.prod(shape):
-            raise self._damaged(f"a blob of shape {shape} holds {values.size:,} values")
         with np.errstate(over="ignore", invalid="ignore"):
             return values.astype(np.float32, copy=False).reshape(values.shape if shape is None else shape)
 

@@ -60,6 +60,9 @@ def translate_input(
         raise ValueError(f"its top '{plain(graph.step.tops[top])}' is a second input; a network takes one")
     batch, declared = _declared_size(graph.step.kind, layer, top)
     graph.batch = batch or None
+    if graph.step.kind in ("input", "dummydata", "hdf5data") and layer.HasField("transform_param"):
+        graph.warn("its transform_param is left out, as Caffe applies none in a layer of this type")
+        layer.ClearField("transform_param")
     crop, mirror, scale, mean_file = (
         _setting(graph, name) for name in ("crop_size", "mirror", "scale", "mean_file")
     )
@@ -103,10 +106,7 @@ def _setting(graph: Graph, name: str) -> Any:
     """A setting of the transform, which early files keep among the data source's."""
     layer = graph.step.message
     source = getattr(layer, _SOURCE_PARAMS.get(graph.step.kind, "transform_param"))
-    value = getattr(source if source.HasField(name) else layer.transform_param, name)
-    if graph.step.kind in ("input", "dummydata", "hdf5data") and layer.HasField("transform_param"):
-        raise ValueError("Caffe applies no transform_param in a layer of this type; remove it")
-    return value
+    return getattr(source if source.HasField(name) else layer.transform_param, name)
 
 
 def _mean_named(graph: Graph, name: str, path: str) -> NDArray[np.float32] | None:
@@ -126,7 +126,7 @@ def _implied_size(graph: Graph, crop: int, mean: NDArray[np.float32] | None) -> 
     if mean is not None and mean.ndim == 3 and mean.shape[1:] != (1, 1):
         return tuple(mean.shape)
     if not crop:
-        raise ValueError("the file does not give the size of a sample; pass input_shape=(channel, row, col)")
+        raise ValueError("the file does not give a sample's (channel, row, col); pass them as input_shape=")
     layer = graph.step.message
     grey = layer.transform_param.force_gray or not layer.image_data_param.is_color
     shape = (mean.size if mean is not None and mean.size > 1 else 1 if grey else 3, crop, crop)

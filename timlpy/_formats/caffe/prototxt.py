@@ -14,9 +14,9 @@ from timlpy._formats.caffe import schema
 from timlpy._formats.messages import plain
 from timlpy.errors import FormatError
 
-_TOKEN = re.compile(
-    r"""\#.* | "[^"\\\n]*(?:\\.[^"\\\n]*)*"? | '[^'\\\n]*(?:\\.[^'\\\n]*)*'? | [\w.+-]+ | \S""", re.VERBOSE
-)
+_ESCAPES = f"{{0,{limits.MAX_TOKEN_CHARACTERS}}}"  # bounded, as the matcher keeps memory for each
+_STRINGS = (rf"{quote}[^{quote}\\\n]*(?:\\.[^{quote}\\\n]*){_ESCAPES}{quote}?" for quote in "\"'")
+_TOKEN = re.compile("|".join(["#.*", *_STRINGS, r"[\w.+-]+", r"\S"]))
 _OLD_TYPE = re.compile(r"[A-Za-z]\w{0,63}", re.ASCII)
 _SOLVER_FIELDS = {"net", "train_net", "test_net", "net_param", "base_lr", "lr_policy", "max_iter"}
 WHOLE_FILE = -1
@@ -43,6 +43,10 @@ def read(path: str) -> tuple[Any, Outline]:
         raise FormatError(f"{path}: the text is past the limit of {limits.MAX_TEXT_TOKENS:,} words and signs")
     matches = [match for match in matches if text[match.start()] != "#"]
     tokens = [match[0] for match in matches]
+    if len(longest := max(tokens, key=len, default="")) > limits.MAX_TOKEN_CHARACTERS:
+        raise FormatError(
+            f"{path}: {plain(longest, 40)} is past the limit of {limits.MAX_TOKEN_CHARACTERS:,} characters"
+        )
     outline = _outline(path, tokens)
     _refuse_other_files(path, outline)
 

@@ -20,6 +20,8 @@ def activation(graph: Graph, layer: Any, x: Node) -> Node:
     settings: dict[str, Any] = {"function": _FUNCTIONS[kind]}
     if kind == "relu" and layer.relu_param.negative_slope:
         settings = {"function": "leaky_relu", "alpha": layer.relu_param.negative_slope}
+    elif kind == "absval":
+        settings["alpha"] = -1.0
     elif kind == "elu":
         settings["alpha"] = layer.elu_param.alpha
     elif kind == "relu6" and (layer.relu6_param.negative_slope or layer.relu_param.negative_slope):
@@ -35,6 +37,7 @@ _FUNCTIONS = {
     "relu": "relu",
     "relu6": "relu6",
     "clip": "relu6",
+    "absval": "leaky_relu",
     "elu": "elu",
     "swish": "silu",
     "tanh": "tanh",

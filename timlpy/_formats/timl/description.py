@@ -15,7 +15,6 @@ from timlpy._archives import Archive
 from timlpy._formats import limits
 from timlpy._formats.messages import plain
 from timlpy._formats.timl.schedule import missing_schedule
-from timlpy._limits import MAX_LAYERS
 from timlpy._training import optimizers
 from timlpy.errors import FormatError
 
@@ -57,6 +56,7 @@ def describe_layer(layer: Any) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def encode(net: Any, entries: list[dict[str, Any]]) -> bytes:
     """The description of a network whose layers have these entries."""
+    _check_count(entries)
     settings = net.optimizer._arguments()
     if callable(settings["lr"]):
         settings["lr"] = None
@@ -78,6 +78,21 @@ def encode(net: Any, entries: list[dict[str, Any]]) -> bytes:
             f"the limit for a .timl file is {limits.MAX_DESCRIPTION_BYTES:,}"
         )
     return text
+
+
+def _check_count(entries: list[Any]) -> None:
+    if len(entries) > limits.MAX_SAVED_LAYERS:
+        raise ValueError(
+            f"found {len(entries):,} layers; the limit for a .timl file is {limits.MAX_SAVED_LAYERS:,}"
+        )
+
+
+def read_whole(archive: Archive, name: str) -> Any:
+    """A small float32 member. A narrower type would grow past the archive's limits when converted."""
+    with archive.array(name) as array:
+        if array.dtype.str[1:] != "f4":
+            raise FormatError(f"{array.label}: found {array.dtype}; expected float32")
+        return array.read_all()
 
 
 def _nesting(text: str) -> int:
@@ -129,9 +144,8 @@ class Description:
             )
 
         entries = _field(root, "layers", list)
-        if len(entries) > MAX_LAYERS:
-            raise ValueError(f"found {len(entries):,} layers; the limit is {MAX_LAYERS:,}")
-        self.layers = [_layer(entry, archive) for entry in entries]
+        _check_count(entries)
+        self.layers = [_layer(entry, archive, index == 0) for index, entry in enumerate(entries)]
         self.options = dict(_field(root, "options", dict))
         if unknown := self.options.keys() - _OPTIONS:
             raise ValueError(f"found the unknown option '{plain(min(unknown))}'")
@@ -147,11 +161,12 @@ class Description:
         self.stateful = {entry["name"] for entry in entries if entry.get("state")}
 
 
-def _layer(entry: Any, archive: Archive) -> Any:
+def _layer(entry: Any, archive: Archive, is_input: bool) -> Any:
     name, arguments = _field(entry, "name", str), _field(entry, "arguments", dict)
-    for key in entry.get("arrays", ())[:2]:  # only Input has any: its mean and its scale
-        with archive.array(member_name(name, key, "arguments/")) as array:
-            arguments[key] = array.read_all()
+    arrays = _field(entry, "arrays", list) if "arrays" in entry else []
+    if len(arrays) > (2 if is_input else 0):
+        raise ValueError(f"found arrays for {plain(name)}, expected only the Input's mean and scale")
+    arguments |= {key: read_whole(archive, member_name(name, key, "arguments/")) for key in arrays}
     layer = _construct(entry, _LAYERS)(**arguments, name=name, inputs=_field(entry, "inputs", list) or None)
     layer.trainable = _field(entry, "trainable", bool)
     return layer

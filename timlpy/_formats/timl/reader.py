@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from timlpy._archives import Archive
 from timlpy._formats.messages import blamed_on, plain
-from timlpy._formats.timl.description import MEMBER, Description, member_name
+from timlpy._formats.timl.description import MEMBER, Description, member_name, read_whole
 from timlpy._formats.timl.parked import ParkedMoments, Spool, pack
 from timlpy._graph import connect
 from timlpy._training.state import Moments
@@ -111,10 +111,7 @@ def _read_moments(
 def _read_states(archive: Archive, net: Any, stateful: set[str]) -> list[str]:
     warnings = []
     for layer in (layer for layer in net.layers if layer.name in stateful):
-        state = []
-        for key in ("output", "cell"):
-            with archive.array(member_name(layer.name, key, "state/")) as array:
-                state.append(array.read_all())
+        state = [read_whole(archive, member_name(layer.name, key, "state/")) for key in ("output", "cell")]
         with blamed_on(archive.label):
             if layer._state is None:
                 raise ValueError(f"it has a state for {layer.name}, which is not a stateful LSTM")
