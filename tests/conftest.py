@@ -24,3 +24,16 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("outside files: ../shared/data is absent")
     return folder
+
+
+def pytest_addoption(parser):
+    parser.addoption("--isa", help="hide every other instruction set from the tests")
+
+
+def pytest_configure(config):
+    if chosen := config.getoption("--isa"):
+        from timlpy._runtime import ISAS
+
+        if chosen not in ISAS or not ISAS[chosen].runs_here:
+            raise pytest.UsageError(f"--isa: {chosen} does not run here")
+        ISAS.update({name: isa._replace(runs_here=name == chosen) for name, isa in ISAS.items()})

@@ -119,7 +119,10 @@ def test_from_radius_gives_the_whole_unscaled_window():
 def test_a_layer_is_rebuilt_from_its_arguments_or_its_repr(index):
     layer = tl.Network(every_kind()).layers[index]
     arguments = json.loads(json.dumps(layer._arguments(), default=np.ndarray.tolist))
-    for rebuilt in (type(layer)(**arguments, name=layer.name, inputs=layer.inputs), eval(repr(layer), vars(tl))):
+    for rebuilt in (
+        type(layer)(**arguments, name=layer.name, inputs=layer.inputs),
+        eval(repr(layer), vars(tl)),
+    ):
         assert rebuilt.name == layer.name
         assert params_of(rebuilt) == params_of(every_kind()[index])
 

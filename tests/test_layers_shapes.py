@@ -109,7 +109,9 @@ def test_worked_examples(shape, layer, expected):
     assert last_layer(shape, layer)._shape == expected
 
 
-@pytest.mark.parametrize(("shape", "fields"), [((4, 5, 6), (5, 6, 4)), ((5, 6), (5, 1, 6)), ((6,), (1, 1, 6))])
+@pytest.mark.parametrize(
+    ("shape", "fields"), [((4, 5, 6), (5, 6, 4)), ((5, 6), (5, 1, 6)), ((6,), (1, 1, 6))]
+)
 def test_row_col_and_channel(shape, fields):
     layer = last_layer(shape)
     assert (layer.row, layer.col, layer.channel) == fields

@@ -43,7 +43,10 @@ def test_the_last_convolution_has_its_published_size(name, shape):
 
 def test_resnet18_has_torchvision_keys():
     def pair(conv, norm):
-        return [f"{conv}.weight", *(f"{norm}.{key}" for key in ("weight", "bias", "running_mean", "running_var"))]
+        return [
+            f"{conv}.weight",
+            *(f"{norm}.{key}" for key in ("weight", "bias", "running_mean", "running_var")),
+        ]
 
     expected = pair("conv1", "bn1")
     for stage, index in np.ndindex(4, 2):

@@ -238,7 +238,10 @@ def test_lstm_state_is_assignable_and_checked():
     layer, pair = net["lstm1"], (counting(2, 3), -counting(2, 4))
     assert [part.shape for part in layer.state] == [(0, 3), (0, 4)]
     layer.state = pair
-    for bad, message in [(pair[::-1], "expected a state of shapes"), ((counting(3, 3), counting(3, 4)), "3 rows")]:
+    for bad, message in [
+        (pair[::-1], "expected a state of shapes"),
+        ((counting(3, 3), counting(3, 4)), "3 rows"),
+    ]:
         with pytest.raises(ValueError, match=message):
             layer.state = bad
     np.testing.assert_equal(layer.state, pair)

@@ -6,7 +6,8 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,8 @@ from .layers import Input, Layer, _fill_uniform, _keyed_hash
 _ELEMENT_SIZES = {"float32": 4, "float16": 2}
 
 
-class _Uniform(NamedTuple):
+@dataclass(frozen=True)
+class _Uniform:
     """The recipe for random weights. `rounded` ones have been through float16."""
 
     key: int
@@ -31,7 +33,8 @@ class _Uniform(NamedTuple):
         _fill_uniform(storage, layout, self.key, self.bound, self.rounded)
 
 
-class _Constant(NamedTuple):
+@dataclass(frozen=True)
+class _Constant:
     """The recipe for known values: one number, or an array in a plain layout."""
 
     values: float | NDArray[np.float32]
@@ -157,7 +160,7 @@ def _give_weights(layer: Layer, original: Layer, keys: Iterator[int], *, half: b
 
         recipe = _new_recipe(spec, keys) if source is None else source.recipe
         if as_halves and isinstance(recipe, _Uniform):
-            recipe = recipe._replace(rounded=True)
+            recipe = replace(recipe, rounded=True)
         parameter = Parameter(label, spec.layout, recipe, learned=spec.learned, half=as_halves)
         if key in original._waiting:
             parameter.recipe = None

@@ -125,7 +125,7 @@ class Parameter(LazyBlock):
         self.learned = learned
         self.half = half
         self.recipe = recipe
-        self._dtype = np.dtype(np.float16 if half else np.float32)
+        self._dtype: np.dtype[np.floating[Any]] = np.dtype(np.float16 if half else np.float32)
         super().__init__(layout.size * self._dtype.itemsize)
 
     @property

@@ -1,0 +1,17 @@
+# Builds build/neon/replay for 64-bit Arm. The layers are compiled too, for their warnings.
+CC := aarch64-linux-gnu-gcc
+CFLAGS := -Icsrc -std=c11 -O3 -ffp-contract=fast -fno-math-errno -fopenmp -Wall -Wextra -Werror \
+	-DTIML_HAS_neon -DTIML_ISA=neon '-DTIML_SIMD_HEADER="neon.h"'
+OBJECTS := $(patsubst %.c,build/neon/%.o,.ci/neon_replay.c $(wildcard csrc/*/*.c))
+
+# The runtime's table always names the portable kernels. Here NEON's stand in, as nothing asks for them.
+NO_GENERIC := -Wl,--defsym=timl_kernels_generic=timl_kernels_neon,--defsym=timl_fma_burst_generic=timl_fma_burst_neon
+
+build/neon/replay: $(OBJECTS)
+	$(CC) -fopenmp $^ $(NO_GENERIC) -lm -o $@
+
+build/neon/%.o: %.c .ci/neon.mk
+	mkdir -p $(@D)
+	$(CC) $(CFLAGS) -MMD -MP -c $< -o $@
+
+-include $(OBJECTS:.o=.d)

@@ -1,0 +1,75 @@
+/* Replays programs from standard input on the NEON kernels, and sends their memory back. See neon_replay.py. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/runtime.h"
+
+/* Blocks follow it: the program, the input, the order, and each base. */
+typedef struct {
+    int64_t bases, shards, threads, samples, input_type, input_strides[4];
+    uint64_t seed, step;
+    int64_t first_sample, top, rule;
+    double loss_scale, lr, weight_decay, beta1, beta2, eps;
+} request;
+
+/* Sent as its size and then its bytes. An empty one is NULL. */
+typedef struct {
+    int64_t bytes;
+    void *data;
+} block;
+
+static void require(bool holds, const char *what)
+{
+    if (holds) return;
+    fprintf(stderr, "neon_replay: cannot %s\n", what);
+    exit(EXIT_FAILURE);
+}
+
+static block receive(void)
+{
+    block b = {0, NULL};
+    require(fread(&b.bytes, sizeof b.bytes, 1, stdin) == 1, "read a size");
+    if (b.bytes == 0) return b;
+    b.data = aligned_alloc(64, (size_t)(b.bytes + 63) / 64 * 64);
+    require(b.data && fread(b.data, (size_t)b.bytes, 1, stdin) == 1, "read a block");
+    return b;
+}
+
+static void serve(const timl_isa *neon, const request *r)
+{
+    const block program = receive(), input = receive(), order = receive();
+    block bases[r->bases];
+    void *addresses[r->bases];
+    for (int64_t i = 0; i < r->bases; i++) {
+        bases[i] = receive();
+        addresses[i] = bases[i].data;
+    }
+    timl_run run = {
+        .samples = r->samples, .bases = addresses,
+        .input = input.data, .input_type = r->input_type, .order = order.data,
+        .seed = r->seed, .step = r->step, .first_sample = r->first_sample, .top = r->top, .loss_scale = r->loss_scale,
+        .rule = r->rule, .lr = r->lr, .weight_decay = r->weight_decay, .beta1 = r->beta1, .beta2 = r->beta2, .eps = r->eps,
+    };
+    memcpy(run.input_strides, r->input_strides, sizeof run.input_strides);
+    timl_replay(neon, program.data, program.bytes / 8, (int)r->shards, (int)r->threads, &run);
+
+    fwrite((double[]){run.loss, run.correct}, sizeof(double), 2, stdout);
+    for (int64_t i = 0; i < r->bases; i++) {
+        if (bases[i].data) fwrite(bases[i].data, (size_t)bases[i].bytes, 1, stdout);
+        free(bases[i].data);
+    }
+    require(fflush(stdout) == 0, "reply");
+    free(program.data);
+    free(input.data);
+    free(order.data);
+}
+
+int main(void)
+{
+    const timl_isa *neon = timl_isas;
+    while (neon->name && strcmp(neon->name, "neon")) neon++;
+    require(neon->name && timl_isa_runs_here(neon), "run the NEON kernels");
+    for (request r; fread(&r, sizeof r, 1, stdin) == 1;) serve(neon, &r);
+    return EXIT_SUCCESS;
+}
