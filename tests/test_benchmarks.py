@@ -1,5 +1,10 @@
 """The benchmarks' own logic. Nothing here is timed."""
 
+import re
+import subprocess
+import sys
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 
@@ -111,3 +116,21 @@ def test_a_run_keeps_other_results_and_outlives_a_failing_section(tmp_path, monk
     rows = results.load(tmp_path, peers.TRAINING).rows
     assert [peers.speedup(row) for row in rows.values()] == [2, 4, 4, 4, 4, 4]
     assert "| 2.00 |" in path.read_text("utf-8")
+
+
+def run_example(name, *arguments):
+    return subprocess.check_output([sys.executable, ROOT / "examples" / name, *arguments], text=True)
+
+
+def test_the_example_that_compares_memory():
+    header, row = run_example("compare_memory.py", "lenet").splitlines()
+    figures = dict(zip(re.split(" {3,}", header), row.split(), strict=True))
+    assert figures["TI-style estimate"] == "13.0"
+    assert float(figures["measured"]) == pytest.approx(float(figures["planned"]), abs=4)
+    if find_spec("torch"):
+        assert float(figures["PyTorch, measured"]) > 2 * 4 * 431_080 / 2**20, "its weights and momentum"
+
+
+def test_the_example_that_draws_the_readmes_picture(tmp_path):
+    run_example("plot_plan.py", tmp_path / "plan.png")
+    assert (tmp_path / "plan.png").read_bytes().startswith(b"\x89PNG")

@@ -108,7 +108,7 @@ def test_names_stay_plain_text(name):
 def test_names_stay_plain_text_in_the_plot(pyplot, name):
     figure = renamed(lenet_report(), name).plot()
     figure.savefig(io.BytesIO(), format="png", dpi=30)  # a name read as a formula would fail to draw
-    assert {text.get_text() for text in figure.axes[0].texts} == {printable(name)}
+    assert {text.get_text() for text in figure.axes[0].texts} - {"not to scale"} == {printable(name)}
 
 
 def test_the_plot_has_a_box_a_buffer_and_the_three_lines(pyplot):
@@ -133,6 +133,17 @@ def test_buffers_fill_most_of_the_plot_under_a_far_larger_estimate(pyplot):
     (axes,) = dataclasses.replace(report, estimate=500 * report.planned).plot().axes
     _, height = (axes.transData + axes.transAxes.inverted()).transform((0, report.planned / 2**20))
     assert 0.6 < height < 1
+
+
+def test_a_near_budget_is_to_scale_under_a_far_estimate(pyplot):
+    report = lenet_report()
+    (axes,) = (
+        dataclasses.replace(report, estimate=500 * report.planned, budget=report.planned * 3 // 2).plot().axes
+    )
+    zero, planned, budget = (
+        axes.transData.transform((0, share * report.planned / 2**20))[1] for share in (0, 1, 1.5)
+    )
+    assert (budget - zero) / (planned - zero) == pytest.approx(1.5)
 
 
 def test_a_network_of_an_input_alone_is_shown_in_every_form(pyplot):

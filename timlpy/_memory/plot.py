@@ -24,41 +24,45 @@ _COLOURS = {
     "activations": "#009e73",
     "scratch": "#e69f00",
 }
-_HEADROOM = 0.35  # of the plan's height: the most that the lines above it may take
+_LINE_STYLES = ("-", "--", ":")
+_TO_SCALE = 1.75  # times the plan's height; the axis is compressed up to a higher line
+_COMPRESSED = 0.14  # the height that this takes, against the rest
 
 
 def draw(
     title: str, placements: Sequence[Placement], parts: Mapping[str, int], limits: Mapping[str, int | None]
 ) -> Figure:
     """Draw a box a buffer, and a line for the planned total and for each of the `limits` that is set."""
-    figure, axes = require("matplotlib.pyplot", "plot").subplots(figsize=(10, 5), layout="constrained")
+    figure, axes = require("matplotlib.pyplot", "plot").subplots(figsize=(10, 5.6), layout="constrained")
     planned = sum(parts.values())
     lines = {"planned": planned, **{name: size for name, size in limits.items() if size is not None}}
+    to_scale = max(1, *(size for size in lines.values() if size <= _TO_SCALE * planned))
     unit_name, unit = _unit(planned)
     ops = max((placement.last for placement in placements), default=0) + 1
 
-    for kind, size in parts.items():
-        boxes = [_corners(placement, unit) for placement in placements if placement.kind == kind]
-        if boxes:
-            axes.add_collection(
-                require("matplotlib.collections", "plot").PolyCollection(
-                    boxes,
-                    facecolor=_COLOURS[kind],
-                    edgecolor="white",
-                    linewidth=0.4 if ops < 500 else 0,
-                    label=f"{kind}: {format_size(size)} at the peak",
-                )
-            )
-    for (name, size), style in zip(lines.items(), ("-", "--", ":"), strict=False):
+    for (name, size), style in zip(lines.items(), _LINE_STYLES, strict=False):
         axes.axhline(size / unit, color="0.15", linestyle=style, label=f"{name}: {format_size(size)}")
+    for kind, size in parts.items():
+        if boxes := [_corners(placement, unit) for placement in placements if placement.kind == kind]:
+            axes.add_collection(_boxes(boxes, _COLOURS[kind], f"{kind}: {format_size(size)}"))
     for placement in placements:
-        _name_if_large(axes, placement, ops, planned, unit)
+        _name_if_large(axes, placement, ops, to_scale, unit)
 
-    _scale_offsets(axes, max(planned, 1) / unit, max(1, *lines.values()) / unit)
+    _scale_offsets(axes, 1.04 * to_scale / unit, max(lines.values()) / unit)
     axes.set(title=title, xlim=(0, ops), xlabel="time (operations)", ylabel=f"offset ({unit_name})")
     axes.locator_params(axis="x", integer=True)
-    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    downwards = sorted(axes.lines, key=lambda line: -line.get_ydata()[0])
+    figure.legend(handles=downwards, loc="outside right upper", frameon=False)
+    figure.legend(handles=axes.collections, loc="outside right center", frameon=False, title="at the peak")
     return cast("Figure", figure)
+
+
+def _boxes(corners: list[list[tuple[float, float]]], colour: str, label: str) -> Any:
+    """A pale fill in a strong outline tells neighbours apart, and shows boxes thinner than a pixel."""
+    pale = 0.55 * np.array(require("matplotlib.colors", "plot").to_rgb(colour)) + 0.45
+    collections = require("matplotlib.collections", "plot")
+    return collections.PolyCollection(corners, facecolor=pale, edgecolor=colour, linewidth=0.6, label=label)
 
 
 def _unit(size: int) -> tuple[str, int]:
@@ -74,28 +78,29 @@ def _corners(placement: Placement, unit: int) -> list[tuple[float, float]]:
     return [(left, bottom), (right, bottom), (right, top), (left, top)]
 
 
-def _name_if_large(axes: Any, placement: Placement, ops: int, planned: int, unit: int) -> None:
+def _name_if_large(axes: Any, placement: Placement, ops: int, height: int, unit: int) -> None:
     name = printable(placement.name)
     life = placement.last + 1 - placement.first
-    if placement.size > 0.045 * planned and life / ops > 0.0095 * (len(name) + 1):
+    if placement.size > 0.032 * height and life / ops > 0.0095 * (len(name) + 1):
         centre = placement.first + life / 2, (placement.offset + placement.size / 2) / unit
         axes.text(*centre, name, ha="center", va="center", fontsize=7, parse_math=False, usetex=False)
 
 
-def _scale_offsets(axes: Any, planned: float, highest: float) -> None:
-    """Keep the buffers legible under a line many times their height, by compressing the axis above them."""
-    if highest <= planned * (1 + _HEADROOM):
-        axes.set_ylim(0, highest * 1.04)
+def _scale_offsets(axes: Any, knee: float, highest: float) -> None:
+    """Keep the buffers legible under a line many times their height, by compressing the axis above `knee`."""
+    if highest <= knee * (1 + _COMPRESSED):
+        axes.set_ylim(0, max(knee, 1.04 * highest))
         return
-    squeeze = planned * _HEADROOM / (highest - planned)
+    top = knee + (highest - knee) * 1.3
+    squeeze = knee * _COMPRESSED / (top - knee)
 
     def stretch(factor: float) -> Any:
-        return lambda y: np.minimum(y, planned) + np.maximum(np.subtract(y, planned), 0) * factor
+        return lambda y: np.minimum(y, knee) + np.maximum(np.subtract(y, knee), 0) * factor
 
-    top = planned + (highest - planned) * 1.15
-    ticks = require("matplotlib.ticker", "plot").MaxNLocator(6).tick_values(0, planned)
-    ticks = [*(tick for tick in ticks if tick <= planned), highest]
+    ticks = require("matplotlib.ticker", "plot").MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, knee)
+    ticks = [*(tick for tick in ticks if tick <= knee), highest]
     axes.set_yscale("function", functions=(stretch(squeeze), stretch(1 / squeeze)))
     axes.set_yticks(ticks, [f"{tick:,.0f}" if tick >= 100 else f"{tick:.3g}" for tick in ticks])
     axes.set_ylim(0, top)
-    axes.axhspan(planned, top, color="0.95", zorder=0, label="axis compressed")
+    axes.axhspan(knee, top, color="0.94", zorder=0)
+    axes.text(0.01, 0.9, "not to scale", transform=axes.transAxes, color="0.4", fontsize=8)
