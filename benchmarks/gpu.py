@@ -1,0 +1,120 @@
+"""OpenCL inference beside PyTorch's eager CUDA, on an NVIDIA GPU: `python -m benchmarks.gpu`."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import json
+from importlib import metadata
+from statistics import geometric_mean
+from typing import Any
+
+import numpy as np
+
+import timlpy as tl
+from benchmarks import ROOT
+from benchmarks.engines import Job, ours
+from benchmarks.page import goal_table, replace_block
+from benchmarks.sections import Goal, markdown, milliseconds, ratio
+from benchmarks.timing import alternate, take_turn
+from benchmarks.workloads import SIX
+
+GOALS = {1: 1.5, 64: 0.7}  # by batch: the least geometric mean of our speed over PyTorch's
+OTHERS = ("squeezenet", "googlenet", "mobilenet_v2", "vgg_32x32", "odd_channels")
+TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
+PAGE = ROOT / "docs" / "performance.md"
+RESULTS = ROOT / "benchmarks" / "results" / "gpu.json"
+
+
+def measure(name: str, batch: int, device: str, rounds: int) -> dict[str, float]:
+    """Each engine's median seconds for one batch, from NumPy to NumPy, with the same weights."""
+    import torch
+
+    from benchmarks.engines import pytorch
+
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
+    torch.manual_seed(0)
+    job = Job(name, threads=1)
+    model, x = pytorch.build(job.graph()).cuda(), job.samples(batch)
+    pytorch.calibrate(model, torch.from_numpy(job.samples(4)).cuda())
+
+    @torch.inference_mode()
+    def peer() -> Any:
+        return model(torch.from_numpy(x).cuda()).softmax(1).cpu().numpy()
+
+    steps = {"pytorch": peer}
+    weights = {key: value.cpu().numpy() for key, value in model.state_dict().items()}
+    for dtype, tolerance in TOLERANCES.items():
+        net = ours.build(job, max_batch_size=batch, device=device, dtype=dtype)
+        ours.load_weights(net, weights)
+        np.testing.assert_allclose(
+            net.predict(x), peer(), rtol=0, atol=tolerance, err_msg=f"{name} in {dtype}"
+        )
+        steps[dtype] = functools.partial(net.predict, x)
+    times = alternate({engine: functools.partial(take_turn, step) for engine, step in steps.items()}, rounds)
+    return {engine: time["seconds"] for engine, time in times.items()}
+
+
+def render(results: dict[str, Any]) -> str:
+    rows = results["rows"]
+
+    def speed(name: str, batch: int) -> float:
+        return rows[name][str(batch)]["pytorch"] / rows[name][str(batch)]["float32"]
+
+    def table(names: Any) -> str:
+        header = ["model", "batch", "PyTorch, ms", "timlpy, ms", "times as fast", "timlpy in float16, ms"]
+        lines = []
+        for batch in GOALS:
+            for name in names:
+                peer, single, half = (
+                    milliseconds(rows[name][str(batch)][key]) for key in ("pytorch", *TOLERANCES)
+                )
+                lines.append([f"`{name}`", batch, peer, single, ratio(speed(name, batch)), half])
+        return markdown(header, lines)
+
+    goals = [
+        Goal(
+            f"speed over PyTorch at batch {batch}, geometric mean",
+            geometric_mean(speed(name, batch) for name in SIX),
+            bound,
+            True,
+        )
+        for batch, bound in GOALS.items()
+    ]
+    return "\n\n".join(
+        [
+            f"Measured on {results['machine']}.",
+            table(SIX),
+            goal_table(goals),
+            "Other networks:",
+            table(OTHERS),
+        ]
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="opencl", help="the GPU that PyTorch uses, as opencl:N")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument(
+        "--stored", action="store_true", help="measure nothing; rewrite the page from the last run"
+    )
+    options = parser.parse_args()
+    if not options.stored:
+        rows = {
+            name: {batch: measure(name, batch, options.device, options.rounds) for batch in GOALS}
+            for name in (*SIX, *OTHERS)
+        }
+        device = tl.Network([tl.Input((1,))], device=options.device)._executor.device
+        versions = ", ".join(f"{package} {metadata.version(package)}" for package in ("torch", "pyopencl"))
+        machine = f"{device.name} (driver {device._handle.driver_version}), with {versions}"
+        RESULTS.parent.mkdir(exist_ok=True)
+        RESULTS.write_text(json.dumps({"machine": machine, "rows": rows}, indent=1) + "\n")
+    text = render(json.loads(RESULTS.read_text()))
+    print(text)
+    PAGE.write_text(replace_block(PAGE.read_text("utf-8"), "gpu", text), "utf-8")
+
+
+if __name__ == "__main__":
+    main()

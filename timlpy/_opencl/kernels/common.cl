@@ -1,0 +1,195 @@
+/* What every kernel uses. The structs mirror arguments.py, and offsets and strides count elements.
+ * HALVES is 0 in a build that meets no half, which removes the tests for one. */
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+
+/* IN_FOURS: channels lie side by side, in whole and aligned fours. */
+enum { PRESENT = 1, IS_HALF = 2, IN_FOURS = 4 };
+
+/* Division by a number that the host knows, as a multiplication and a shift. */
+typedef struct {
+    uint multiplier, shift;
+} divisor;
+
+INLINE int divide(int n, divisor d) { return (int)((mul_hi((uint)n, d.multiplier) + (uint)n) >> d.shift); }
+
+typedef struct {
+    int offset, flags;
+} array_argument;
+
+typedef struct {
+    int offset, flags, sample_stride, row_stride, col_stride, channel_stride;
+} map_argument;
+
+/* Floats or halves, as (sample, row, col, channel). An array is a map with only channels. */
+typedef struct {
+    global void *data;
+    int offset, flags, sample_stride, row_stride, col_stride, channel_stride;
+} map;
+
+INLINE map map_of(global void *data, map_argument a)
+{
+    const map m = {data, a.offset, a.flags, a.sample_stride, a.row_stride, a.col_stride, a.channel_stride};
+    return m;
+}
+
+INLINE map array_of(global void *data, array_argument a)
+{
+    const map m = {data, a.offset, a.flags, 0, 0, 0, 1};
+    return m;
+}
+
+#define MAP(name) global void *name##_data, const map_argument name##_argument
+#define ARRAY(name) global void *name##_data, const array_argument name##_argument
+#define MAP_OF(name) map_of(name##_data, name##_argument)
+#define ARRAY_OF(name) array_of(name##_data, name##_argument)
+
+INLINE bool present(map m) { return m.flags & PRESENT; }
+INLINE bool holds_halves(map m) { return HALVES && (m.flags & IS_HALF); }
+
+/* Tells the compiler a map's type, for a loop that cannot afford to test it. */
+INLINE map typed(map m, bool is_half)
+{
+    m.flags = (m.flags & ~IS_HALF) | (is_half ? IS_HALF : 0);
+    return m;
+}
+
+INLINE float load(map m, int at)
+{
+    at += m.offset;
+    return holds_halves(m) ? vload_half(at, (global half *)m.data) : ((global float *)m.data)[at];
+}
+
+INLINE void store(map m, int at, float x)
+{
+    at += m.offset;
+    if (holds_halves(m))
+        vstore_half(x, at, (global half *)m.data);
+    else
+        ((global float *)m.data)[at] = x;
+}
+
+INLINE float4 load_aligned(map m, int at)
+{
+    at += m.offset;
+    if (holds_halves(m)) return vloada_half4(0, (global half *)m.data + at);
+    return *(global float4 *)((global float *)m.data + at);
+}
+
+/* Four channels, of which the first `left` exist. The others read as zero, and are not written. */
+INLINE float4 load4(map m, int at, int left)
+{
+    if (m.flags & IN_FOURS) return load_aligned(m, at);
+    const int step = m.channel_stride;
+    return (float4)(load(m, at), left > 1 ? load(m, at + step) : 0, left > 2 ? load(m, at + 2 * step) : 0,
+                    left > 3 ? load(m, at + 3 * step) : 0);
+}
+
+INLINE void store4(map m, int at, int left, float4 x)
+{
+    if (!(m.flags & IN_FOURS)) {
+        store(m, at, x.x);
+        if (left > 1) store(m, at + m.channel_stride, x.y);
+        if (left > 2) store(m, at + 2 * m.channel_stride, x.z);
+        if (left > 3) store(m, at + 3 * m.channel_stride, x.w);
+    } else if (holds_halves(m)) {
+        vstorea_half4(x, 0, (global half *)m.data + (m.offset + at));
+    } else {
+        *(global float4 *)((global float *)m.data + (m.offset + at)) = x;
+    }
+}
+
+INLINE float load_or(map m, int at, float otherwise) { return present(m) ? load(m, at) : otherwise; }
+
+INLINE float4 load4_or(map m, int at, int left, float otherwise)
+{
+    return present(m) ? load4(m, at, left) : (float4)otherwise;
+}
+
+/* Unlike the built-in clamp, it keeps a NaN. */
+#define LIMIT(x, low, high) ((x) < (low) ? (low) : (x) > (high) ? (high) : (x))
+INLINE float4 limit4(float4 x, float low, float high) { return LIMIT(x, (float4)low, (float4)high); }
+
+/* The map that a launch walks. `pixels` counts those of every sample. */
+typedef struct {
+    int pixels, rows, cols, channels;
+    divisor by_rows, by_cols, by_fours;
+} extent;
+
+typedef struct {
+    int sample, row, col, channel;
+    int left; /* channels from this one on; not positive for a work-item past the end */
+} position;
+
+INLINE position position_of(extent e, int pixel, int channel)
+{
+    const int line = divide(pixel, e.by_cols), sample = divide(line, e.by_rows);
+    const position p = {sample, line - sample * e.rows, pixel - line * e.cols, channel, pixel < e.pixels ? e.channels - channel : 0};
+    return p;
+}
+
+/* For kernels in which a work-item takes four channels of one pixel. */
+INLINE position own_position(extent e)
+{
+    const int item = get_global_id(0), pixel = divide(item, e.by_fours);
+    return position_of(e, pixel, 4 * (item - pixel * ((e.channels + 3) / 4)));
+}
+
+INLINE int offset_in(map m, int sample, int row, int col, int channel)
+{
+    return sample * m.sample_stride + row * m.row_stride + col * m.col_stride + channel * m.channel_stride;
+}
+
+INLINE int offset_of(map m, position p) { return offset_in(m, p.sample, p.row, p.col, p.channel); }
+INLINE float4 read(map m, position p) { return load4(m, offset_of(m, p), p.left); }
+INLINE void write(map m, position p, float4 x) { store4(m, offset_of(m, p), p.left, x); }
+
+/* A map, written as limit(y * scale + shift + addend). The addend has the map's strides. */
+typedef struct {
+    map output, scale, shift, addend;
+    float low, high;
+} sink;
+
+#define SINK MAP(output), ARRAY(scale), ARRAY(shift), ARRAY(addend), const float low, const float high
+#define SINK_OF {MAP_OF(output), ARRAY_OF(scale), ARRAY_OF(shift), ARRAY_OF(addend), low, high}
+
+INLINE float4 scale_at(sink s, position p) { return load4_or(s.scale, p.channel, p.left, 1); }
+INLINE float4 shift_at(sink s, position p) { return load4_or(s.shift, p.channel, p.left, 0); }
+
+INLINE void finish_scaled(sink s, position p, float4 y)
+{
+    const int at = offset_of(s.output, p);
+    if (present(s.addend)) y += load4(s.addend, at, p.left);
+    store4(s.output, at, p.left, limit4(y, s.low, s.high));
+}
+
+INLINE void finish(sink s, position p, float4 sum) { finish_scaled(s, p, sum * scale_at(s, p) + shift_at(s, p)); }
+
+/* A window, with the size of the map that it moves over. */
+typedef struct {
+    int input_rows, input_cols, rows, cols, row_stride, col_stride, row_dilation, col_dilation, top, left;
+} window;
+
+INLINE bool inside(window w, int row, int col) { return (uint)row < (uint)w.input_rows && (uint)col < (uint)w.input_cols; }
+
+/* In the order of csrc/ops.h. */
+enum { RELU, RELU6, LEAKY_RELU, ELU, SIGMOID, TANH, SILU, HARD_SIGMOID, HARD_SWISH };
+
+INLINE float sigmoid(float x) { return 1 / (1 + exp(-x)); }
+INLINE float hard_sigmoid(float x) { return LIMIT(x + 3, 0.0f, 6.0f) * (1.0f / 6); }
+
+INLINE float activate(int function, float x, float alpha)
+{
+    switch (function) {
+    case RELU: return x < 0 ? 0 : x;
+    case RELU6: return LIMIT(x, 0.0f, 6.0f);
+    case LEAKY_RELU: return x > 0 ? x : alpha * x;
+    case ELU: return x > 0 ? x : alpha * expm1(x);
+    case SIGMOID: return sigmoid(x);
+    case TANH: return tanh(x);
+    case SILU: return x * sigmoid(x);
+    case HARD_SIGMOID: return hard_sigmoid(x);
+    default: return x * hard_sigmoid(x);
+    }
+}

@@ -1,0 +1,95 @@
+/* Kernels in which each value needs no neighbour, so the output may be an input. A zero stride broadcasts. */
+
+/* The caller's samples, as bytes or floats: (x - mean) * scale. The offsets of `raw` and `means` crop them. */
+kernel void input(const extent out, MAP(raw), const int is_bytes, MAP(means), ARRAY(scales), const float mean,
+                  const float scale, MAP(output))
+{
+    const position p = own_position(out);
+    if (p.left <= 0) return;
+    const map raw = MAP_OF(raw), means = MAP_OF(means);
+    float4 x;
+    if (is_bytes) {
+        const global uchar *bytes = (global uchar *)raw.data + raw.offset + offset_of(raw, p);
+        const int4 at = min((int4)(0, 1, 2, 3), p.left - 1) * raw.channel_stride;
+        x = (float4)(bytes[at.x], bytes[at.y], bytes[at.z], bytes[at.w]);
+    } else {
+        x = read(raw, p);
+    }
+    x -= load4_or(means, offset_of(means, p), p.left, mean);
+    write(MAP_OF(output), p, x * load4_or(ARRAY_OF(scales), p.channel, p.left, scale));
+}
+
+/* An absent input gives zeros. */
+kernel void copy(const extent out, MAP(input), MAP(output))
+{
+    const position p = own_position(out);
+    const map input = MAP_OF(input);
+    if (p.left > 0) write(MAP_OF(output), p, load4_or(input, offset_of(input, p), p.left, 0));
+}
+
+/* A map, read as limit((x - center) * scale + shift). */
+#define SOURCE(name) MAP(name), ARRAY(name##_center), ARRAY(name##_scale), ARRAY(name##_shift), const float2 name##_limits
+#define READ_SOURCE(name, p) \
+    read_source(MAP_OF(name), ARRAY_OF(name##_center), ARRAY_OF(name##_scale), ARRAY_OF(name##_shift), name##_limits, p)
+
+INLINE float4 read_source(map m, map center, map scale, map shift, float2 limits, position p)
+{
+    float4 x = read(m, p);
+    if (present(scale))
+        x = (x - load4_or(center, p.channel, p.left, 0)) * load4(scale, p.channel, p.left) + load4_or(shift, p.channel, p.left, 0);
+    return limit4(x, limits.x, limits.y);
+}
+
+/* Add and Multiply. With no other map, it is BatchNorm or Scale. */
+kernel void combine(const extent out, SOURCE(input), SOURCE(other), const int multiply, MAP(output), const float low,
+                    const float high)
+{
+    const position p = own_position(out);
+    if (p.left <= 0) return;
+    float4 x = READ_SOURCE(input, p);
+    if (present(MAP_OF(other))) {
+        const float4 operand = READ_SOURCE(other, p);
+        x = multiply ? x * operand : x + operand;
+    }
+    write(MAP_OF(output), p, limit4(x, low, high));
+}
+
+kernel void activation(const extent out, MAP(input), MAP(output), const int function, const float alpha, ARRAY(slopes))
+{
+    const position p = own_position(out);
+    if (p.left <= 0) return;
+    const float4 x = read(MAP_OF(input), p), a = load4_or(ARRAY_OF(slopes), p.channel, p.left, alpha);
+    write(MAP_OF(output), p,
+          (float4)(activate(function, x.x, a.x), activate(function, x.y, a.y), activate(function, x.z, a.z), activate(function, x.w, a.w)));
+}
+
+/* Finishes a convolution whose terms were cut into parts, adding them in a fixed order. */
+kernel void sum_parts(const extent out, MAP(partial), const int parts, SINK)
+{
+    const position p = own_position(out);
+    if (p.left <= 0) return;
+    const map partial = MAP_OF(partial);
+    const sink s = SINK_OF;
+    const int at = offset_of(partial, p), step = out.pixels * partial.col_stride;
+    float4 sum = 0;
+    for (int part = 0; part < parts; part++) sum += load4(partial, at + part * step, p.left);
+    finish(s, p, sum);
+}
+
+/* Folds (x - mean) / sqrt(variance + eps) * weight + bias into an earlier x * scale + shift.
+ * Where a center is wanted, the mean stays apart, so that a large one costs no precision. */
+kernel void fold(ARRAY(earlier_scale), ARRAY(earlier_shift), ARRAY(weight), ARRAY(bias), ARRAY(mean), ARRAY(variance),
+                 ARRAY(center), ARRAY(scale), ARRAY(shift), const float eps, const int channels)
+{
+    const int c = get_global_id(0);
+    if (c >= channels) return;
+    const float mean = load_or(ARRAY_OF(mean), c, 0);
+    float gain = load(ARRAY_OF(weight), c), offset = load_or(ARRAY_OF(bias), c, 0);
+    if (present(ARRAY_OF(variance))) gain /= sqrt(load(ARRAY_OF(variance), c) + eps);
+    if (present(ARRAY_OF(center)))
+        store(ARRAY_OF(center), c, mean);
+    else
+        offset += (load_or(ARRAY_OF(earlier_shift), c, 0) - mean) * gain;
+    store(ARRAY_OF(scale), c, gain * load_or(ARRAY_OF(earlier_scale), c, 1));
+    store(ARRAY_OF(shift), c, offset);
+}

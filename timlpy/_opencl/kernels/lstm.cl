@@ -1,0 +1,108 @@
+/* The LSTM. Gates are i, f, g, o and peepholes i, f, o; with CIFG neither has an i. */
+
+typedef struct {
+    int cifg, function;
+    float clip;
+} cell_settings;
+
+INLINE float peep(map peephole, int at, float cell) { return present(peephole) ? load(peephole, at) * cell : 0; }
+
+/* Where unit `c` finds its forget gate. The later gates follow at steps of `units`. */
+INLINE int forget_gate(cell_settings s, int units, int c) { return s.cifg ? c : c + units; }
+
+/* From the inputs of unit `c`'s gates and its cell: its new cell, and its output. */
+INLINE float2 advance(cell_settings s, map peephole, int units, int c, float4 gates, float before)
+{
+    const int forget = forget_gate(s, units, c);
+    const float f = sigmoid(gates.y + peep(peephole, forget, before));
+    const float i = s.cifg ? 1 - f : sigmoid(gates.x + peep(peephole, c, before));
+    const float unclipped = f * before + i * activate(s.function, gates.z, 0), cell = LIMIT(unclipped, -s.clip, s.clip);
+    return (float2)(cell, sigmoid(gates.w + peep(peephole, forget + units, cell)) * activate(s.function, cell, 0));
+}
+
+/* One step, after its matrix products. A work-item takes one unit of one sample. */
+kernel void lstm_cell(const int samples, const int units, const cell_settings s, ARRAY(peephole), MAP(gates),
+                      MAP(previous_cell), MAP(cell), MAP(output))
+{
+    const int item = get_global_id(0), sample = item / units, c = item % units;
+    if (sample >= samples) return;
+    const map gates = MAP_OF(gates), previous = MAP_OF(previous_cell), cell = MAP_OF(cell), output = MAP_OF(output);
+    const int first = sample * gates.sample_stride, forget = first + forget_gate(s, units, c);
+    const float4 inputs = (float4)(load(gates, first + c), load(gates, forget), load(gates, forget + units), load(gates, forget + 2 * units));
+    const float2 next = advance(s, ARRAY_OF(peephole), units, c, inputs, load(previous, sample * previous.sample_stride + c));
+    store(cell, sample * cell.sample_stride + c, next.x);
+    store(output, sample * output.sample_stride + c, next.y);
+}
+
+#define IN_FLIGHT 16 /* loads that a work-item issues before it waits for one */
+#define EACH(i, count) for (int i = get_local_id(0); i < (count); i += get_local_size(0))
+
+INLINE int padded(int count) { return (count + 15) / 16 * 16; }
+
+/* y += weights * x, for a whole work-group. y is padded to whole panels. Each four outputs have
+ * `lanes` items, which share out the terms. */
+INLINE void add_product(local float *y, int outputs, map weights, const local float *x, int terms, local float4 *board)
+{
+    weights = typed(weights, HALVES);
+    const int item = get_local_id(0), items = get_local_size(0), panels = padded(outputs) / 16;
+    const int lanes = clamp(items / (4 * panels), 1, 16), at_once = items / (4 * lanes), lane = item / 4 % lanes;
+    for (int first = 0; first < panels; first += at_once) {
+        const int panel = first + item / (4 * lanes), column = panel * terms * 16 + item % 4 * 4;
+        const bool working = panel < min(first + at_once, panels);
+        float4 sum = 0;
+        int term = working ? lane : terms;
+        for (; term + (IN_FLIGHT - 1) * lanes < terms; term += IN_FLIGHT * lanes) {
+            float4 factors[IN_FLIGHT];
+            UNROLL for (int k = 0; k < IN_FLIGHT; k++) factors[k] = load_aligned(weights, column + 16 * (term + k * lanes));
+            UNROLL for (int k = 0; k < IN_FLIGHT; k++) sum += x[term + k * lanes] * factors[k];
+        }
+        for (; term < terms; term += lanes) sum += x[term] * load_aligned(weights, column + 16 * term);
+        board[item] = sum;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (working && lane == 0) {
+            for (int other = 1; other < lanes; other++) sum += board[item + 4 * other];
+            ((local float4 *)y)[4 * panel + item % 4] += sum;
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+}
+
+/* A whole sequence. A work-group takes one sample, and keeps its state in local memory. The cols of `input`,
+ * `shift` and `sequence` are the steps. Where `shift` already has the input's product, `features` is 0. */
+kernel void lstm_sequence(const int steps, const int features, const int units, const int outputs, const cell_settings s,
+                          ARRAY(peephole), MAP(input), ARRAY(input_weights), MAP(shift), ARRAY(recurrent_weights),
+                          ARRAY(projection), ARRAY(projection_bias), const float limit, MAP(first_output), MAP(first_cell),
+                          MAP(last_output), MAP(last_cell), MAP(sequence), local float4 *board)
+{
+    const int sample = get_group_id(0), gate_count = (s.cifg ? 3 : 4) * units;
+    const map input = MAP_OF(input), shift = MAP_OF(shift), sequence = MAP_OF(sequence);
+    const bool projects = present(ARRAY_OF(projection));
+    local float *x = (local float *)(board + get_local_size(0)), *gates = x + padded(features);
+    local float *cell = gates + padded(gate_count), *output = cell + padded(units), *hidden = output + padded(outputs);
+
+#define OWN(m, step, i) offset_in(m, sample, 0, step, i)
+    EACH(i, outputs) output[i] = load_or(MAP_OF(first_output), OWN(MAP_OF(first_output), 0, i), 0);
+    EACH(i, units) cell[i] = load_or(MAP_OF(first_cell), OWN(MAP_OF(first_cell), 0, i), 0);
+    for (int step = 0; step < steps; step++) {
+        EACH(i, features) x[i] = load(input, OWN(input, step, i));
+        EACH(i, gate_count) gates[i] = load(shift, OWN(shift, step, i));
+        barrier(CLK_LOCAL_MEM_FENCE);
+        add_product(gates, features ? gate_count : 0, ARRAY_OF(input_weights), x, features, board);
+        add_product(gates, gate_count, ARRAY_OF(recurrent_weights), output, outputs, board);
+        EACH(c, units) {
+            const local float *forget = gates + forget_gate(s, units, c);
+            const float2 next = advance(s, ARRAY_OF(peephole), units, c, (float4)(gates[c], forget[0], forget[units], forget[2 * units]), cell[c]);
+            cell[c] = next.x;
+            hidden[c] = next.y;
+        }
+        EACH(i, outputs) output[i] = projects ? load(ARRAY_OF(projection_bias), i) : hidden[i];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        add_product(output, projects ? outputs : 0, ARRAY_OF(projection), hidden, units, board);
+        EACH(i, outputs) {
+            output[i] = LIMIT(output[i], -limit, limit);
+            if (present(sequence)) store(sequence, OWN(sequence, step, i), output[i]);
+        }
+    }
+    EACH(i, outputs) store(MAP_OF(last_output), OWN(MAP_OF(last_output), 0, i), output[i]);
+    EACH(i, units) store(MAP_OF(last_cell), OWN(MAP_OF(last_cell), 0, i), cell[i]);
+}

@@ -1,0 +1,121 @@
+/* Softmax and the losses. A team of neighbouring work-items, a power of two in number, shares one pixel's
+ * channels. `board` has a float for each item of the work-group. */
+
+typedef struct {
+    local float *board;
+    int size, member;
+    int pixel, channels; /* a team past the end has no channels, but meets every barrier */
+} team;
+
+INLINE team team_of(local float *board, int size, extent e)
+{
+    const int item = get_global_id(0), pixel = item / size;
+    const team t = {board, size, item % size, pixel, pixel < e.pixels ? e.channels : 0};
+    return t;
+}
+
+#define EACH_CHANNEL(t) for (int c = (t).member; c < (t).channels; c += (t).size)
+
+/* Every member gets the team's sum, or its largest value. */
+INLINE float pooled(team t, float own, bool largest)
+{
+    local float *seats = t.board + get_local_id(0) - t.member;
+    seats[t.member] = own;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    /* Up to 16 members reduce a share each, and then everyone reduces those. */
+    const int shares = min(t.size, 16);
+    if (t.member < shares) {
+        for (int i = t.member + shares; i < t.size; i += shares) own = largest ? fmax(own, seats[i]) : own + seats[i];
+        seats[t.member] = own;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    float result = seats[0];
+    for (int i = 1; i < shares; i++) result = largest ? fmax(result, seats[i]) : result + seats[i];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return result;
+}
+
+INLINE float team_sum(team t, float own) { return pooled(t, own, false); }
+INLINE float team_largest(team t, float own) { return pooled(t, own, true); }
+
+/* The same map, moved to the team's pixel. */
+INLINE map at_pixel(map m, team t, extent e)
+{
+    m.offset += offset_of(m, position_of(e, t.pixel, 0));
+    return m;
+}
+
+INLINE float channel_of(map m, int c) { return load(m, c * m.channel_stride); }
+
+INLINE float largest_channel(team t, map m)
+{
+    float largest = -INFINITY;
+    EACH_CHANNEL(t) largest = fmax(largest, channel_of(m, c));
+    return team_largest(t, largest);
+}
+
+INLINE float sum_of_exponentials(team t, map m, float largest)
+{
+    float sum = 0;
+    EACH_CHANNEL(t) sum += exp(channel_of(m, c) - largest);
+    return team_sum(t, sum);
+}
+
+/* The output may be the input. */
+kernel void softmax(const extent out, const int team_size, local float *board, MAP(input), MAP(output))
+{
+    const team t = team_of(board, team_size, out);
+    const map x = at_pixel(MAP_OF(input), t, out), y = at_pixel(MAP_OF(output), t, out);
+    const float largest = largest_channel(t, x), sum = sum_of_exponentials(t, x, largest);
+    EACH_CHANNEL(t) store(y, c * y.channel_stride, exp(channel_of(x, c) - largest) / sum);
+}
+
+/* The losses, from logits. `scores` gets a loss and a count of hits for each pixel. */
+INLINE void report(team t, map scores, float loss, float hits)
+{
+    if (t.member || !t.channels) return;
+    store(scores, 2 * t.pixel, loss);
+    store(scores, 2 * t.pixel + 1, hits);
+}
+
+/* `targets` holds a float for each channel, or with `are_labels` an int for each pixel. */
+kernel void cross_entropy(const extent out, const int team_size, local float *board, MAP(input), ARRAY(targets),
+                          ARRAY(scores), ARRAY(class_weight), const int are_labels, const int top)
+{
+    const team t = team_of(board, team_size, out);
+    const map x = at_pixel(MAP_OF(input), t, out);
+    const global float *soft = (global float *)targets_data + targets_argument.offset + t.pixel * t.channels;
+    int label = are_labels && t.channels ? ((global int *)targets_data)[targets_argument.offset + t.pixel] : 0;
+    if (!are_labels)
+        for (int c = 1; c < t.channels; c++) label = soft[c] > soft[label] ? c : label;
+
+    const float largest = largest_channel(t, x), log_sum = log(sum_of_exponentials(t, x, largest));
+    const float own = t.channels ? channel_of(x, label) : 0;
+    float loss = 0, ahead = 0;
+    EACH_CHANNEL(t) {
+        const float logit = channel_of(x, c), target = (are_labels ? c == label : soft[c]) * load_or(ARRAY_OF(class_weight), c, 1);
+        if (target != 0) loss += target * (largest - logit + log_sum);
+        ahead += logit > own || (logit == own && c < label); /* among equals the first ranks highest */
+    }
+    /* A NaN anywhere among the logits must show, even in a class that weighs nothing. */
+    loss = team_sum(t, loss) + 0 * log_sum;
+    ahead = team_sum(t, ahead);
+    report(t, ARRAY_OF(scores), loss, !isnan(own) && ahead < top);
+}
+
+/* Binary cross-entropy, or squared error. */
+kernel void elementwise_loss(const extent out, const int team_size, local float *board, MAP(input), ARRAY(targets),
+                             ARRAY(scores), const int binary)
+{
+    const team t = team_of(board, team_size, out);
+    const map logits = at_pixel(MAP_OF(input), t, out);
+    float loss = 0, hits = 0;
+    EACH_CHANNEL(t) {
+        const float x = channel_of(logits, c), target = load(ARRAY_OF(targets), t.pixel * t.channels + c);
+        loss += binary ? (x < 0 ? 0 : x) - x * target + log1p(exp(-fabs(x))) : (x - target) * (x - target);
+        hits += binary && (x > 0) == (target > 0.5f);
+    }
+    loss = team_sum(t, loss);
+    hits = team_sum(t, hits);
+    report(t, ARRAY_OF(scores), loss, hits);
+}
