@@ -106,7 +106,7 @@ def make_plan(request: Request) -> Plan:
         chosen["train"].trades if request.training else tuple(dict.fromkeys(t for c in chosen.values() for t in c.trades)),
     )
     if request.budget is not None and plan.planned > request.budget:
-        raise MemoryBudgetError(_refusal(plan, request.budget), plan.planned)
+        raise MemoryBudgetError(refusal(plan, request.budget), plan.planned)
     return plan
 
 
@@ -162,7 +162,7 @@ def _engine_blocks(request: Request) -> Iterator[Held]:
         yield Held("exchanged gradients", "gradients", 4 * Exchange(request).floats)
 
 
-def _refusal(plan: Plan, budget: int) -> str:
+def refusal(plan: Plan, budget: int) -> str:
     request, parts = plan.request, plan.parts
     kind = max(parts, key=parts.__getitem__)
     sizes: Counter[str] = Counter()
