@@ -3,6 +3,8 @@
 #include "sweep.h"
 #include "tile.h"
 
+enum { FLOAT = sizeof(float), CACHED_WEIGHTS = 1 << 16 };
+
 /* Packs terms of the flattened (tap, channel) axis, which may span several taps. */
 static void pack_terms(const filter_bank *bank, const sweep *s, bool transposed, dim channels, range terms,
                        range columns, float *packed, dim panel)
@@ -28,6 +30,7 @@ static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const so
     product p = {.a_rows = windows, .c_rows = pixels, .sums = scratch(&op->partial, frame),
                  .sums_stride = TILE_WIDTH, .sums_panel = TIML_PANEL};
     const range units = shard_of(count_boxes(s, most, frame->samples) * op->groups * strips, frame);
+    const bool streams_weights = depth * out->map.channels > CACHED_WEIGHTS;
     map listed = {.col_stride = -1};
     for (dim unit = units.begin; unit < units.end;) {
         const dim group = unit / strips % op->groups;
@@ -42,6 +45,7 @@ static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const so
                                          op->backward ? inputs : outputs, group);
         p.a = under.values.data;
         p.rows = pixels_of(&b);
+        const stretch next = input_of_box(s, most, frame->samples, unit / strips / op->groups + 1, &in->map);
         for (dim column = unit % strips * TILE_WIDTH; column < outputs && unit < units.end; column += TILE_WIDTH, unit++) {
             p.width = min(TILE_WIDTH, outputs - column);
             p.output_channel = group * outputs + column;
@@ -60,9 +64,12 @@ static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const so
                 } else {
                     p.b = (const float *)bank.values.data + in_panels(column, bank.panel) + part.begin * TIML_PANEL;
                     p.b_panel = bank.panel;
-                    /* A strip's last panel runs on into the next strip's first. */
-                    p.upcoming = (const char *)(p.b + p.depth * TIML_PANEL + (last ? (p.width - 1) / TIML_PANEL * bank.panel : 0));
-                    p.upcoming_bytes = p.depth * TIML_PANEL * (dim)sizeof(float);
+                }
+                if (streams_weights && !packed) {
+                    const dim ahead = last ? in_panels(TILE_WIDTH, bank.panel) - part.begin * TIML_PANEL : p.depth * TIML_PANEL;
+                    p.upcoming = (wanted){(uintptr_t)p.b + (uintptr_t)(FLOAT * ahead), FLOAT * p.depth * TIML_PANEL, FLOAT * bank.panel};
+                } else {
+                    p.upcoming = share_to_fetch(next.start, next.bytes, (column / TILE_WIDTH) * blocks + block, strips * blocks, p.width);
                 }
                 multiply(&p);
             }
@@ -114,6 +121,8 @@ KERNEL(conv_gradient)
         list_outputs(&s, &b, &gradient, pixels);
         p.depth = pixels_of(&b);
         p.b_panel = p.depth * TIML_PANEL;
+        const stretch next_input = input_of_box(&s, most, frame->samples, index + 1, &in.map);
+        const stretch next_gradient = output_of_box(&s, most, frame->samples, index + 1, &gradient);
         for (dim unit = units.begin; unit < units.end;) {
             const dim group = unit / strips / blocks, first = unit / strips % blocks * most->depth;
             const dim count = min(most->depth, inputs - first);
@@ -134,13 +143,16 @@ KERNEL(conv_gradient)
                 p.sums = partial ? partial : copy_of(&op->sums, frame, copy) + weight;
                 p.sums_panel = partial ? count * TIML_PANEL : panel;
                 if (!partial) {
+                    const dim turn = unit - units.begin, turns = length(units);
+                    const stretch *next = turns == 1 || turn < turns / 2 ? &next_input : &next_gradient;
+                    const dim first_turn = next == &next_input ? 0 : turns / 2, last_turn = next == &next_input ? max(turns / 2, 1) : turns;
+                    p.upcoming = share_to_fetch(next->start, next->bytes, turn - first_turn, last_turn - first_turn, p.width);
                     multiply(&p);
                     continue;
                 }
                 /* The lanes beyond the last output channel are weights too, and stay zero. */
                 if (p.width < TILE_WIDTH) memset(partial, 0, sizeof(float) * (size_t)(count * TILE_WIDTH));
-                p.upcoming = (const char *)(learn.values + weight);
-                p.upcoming_bytes = p.sums_panel * (dim)sizeof(float);
+                p.upcoming = (wanted){(uintptr_t)(learn.values + weight), FLOAT * p.sums_panel, FLOAT * panel};
                 multiply(&p);
                 for (dim c = 0; c < p.width; c += TIML_PANEL)
                     update_weights(&learn, weight + in_panels(c, panel), p.sums_panel, partial + in_panels(c, p.sums_panel), 1, 0);

@@ -115,6 +115,29 @@ static range reach(const axis *a, range outputs)
                    (outputs.end - 1) * a->stride + (a->taps - 1) * a->dilation + 1 - a->padding};
 }
 
+static stretch stretch_of(const box *b, const map *m)
+{
+    const range rows = {max(b->rows.begin, 0), min(b->rows.end, m->rows)}, cols = {max(b->cols.begin, 0), min(b->cols.end, m->cols)};
+    if (length(rows) <= 0 || length(cols) <= 0 || (length(rows) > 1 && 2 * length(cols) < m->cols)) return (stretch){0};
+    const char *first = pixel(m, b->samples.begin, rows.begin, cols.begin).data;
+    const char *last = advance(pixel(m, b->samples.end - 1, rows.end - 1, cols.end - 1), m->channels).data;
+    return m->col_stride == m->channels ? (stretch){first, last - first} : (stretch){0};
+}
+
+stretch input_of_box(const sweep *s, const timl_blocking *most, dim samples, dim index, const map *input)
+{
+    if (index >= count_boxes(s, most, samples)) return (stretch){0};
+    const box b = box_at(s, most, samples, index);
+    return stretch_of(&(box){b.samples, reach(&s->row, b.rows), reach(&s->col, b.cols)}, input);
+}
+
+stretch output_of_box(const sweep *s, const timl_blocking *most, dim samples, dim index, const map *output)
+{
+    if (index >= count_boxes(s, most, samples)) return (stretch){0};
+    const box b = box_at(s, most, samples, index);
+    return stretch_of(&b, output);
+}
+
 map input_under(const sweep *s, const box *b, const source *input, range channels, dim repeat, float *staged, dim pitch)
 {
     map under = input->map;

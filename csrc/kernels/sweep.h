@@ -46,6 +46,19 @@ dim count_boxes(const sweep *s, const timl_blocking *most, dim samples);
 #define box_at FOR_ISA(timl_box_at)
 box box_at(const sweep *s, const timl_blocking *most, dim samples, dim index);
 
+typedef struct {
+    const void *start;
+    dim bytes;
+} stretch;
+
+/* The memory from the first to the last pixel that a box reads, or writes: what to fetch ahead of it.
+ * It is empty past the last box, and where the box is narrower than the map. */
+#define input_of_box FOR_ISA(timl_input_of_box)
+stretch input_of_box(const sweep *s, const timl_blocking *most, dim samples, dim index, const map *input);
+
+#define output_of_box FOR_ISA(timl_output_of_box)
+stretch output_of_box(const sweep *s, const timl_blocking *most, dim samples, dim index, const map *output);
+
 /* Copies a box of pixels, which may reach outside the map, `pitch` apart. Staged channel c is the map's
  * channel c / repeat. Each pixel may be written up to the next whole vector. */
 #define stage FOR_ISA(timl_stage_box)

@@ -56,10 +56,24 @@ INLINE float *sums_row(const product *p, dim row)
     return p->sums + (p->c_rows && !p->output ? p->c_rows[row] : row * p->sums_stride);
 }
 
+/* Asks early for the lines that a tile will end in, so that they arrive while it multiplies. */
+INLINE void fetch_results(const product *p, dim row, int rows, int panels)
+{
+    if (p->resume || !p->output)
+        UNROLL for (int m = 0; m < rows; m++)
+            UNROLL for (int i = 0; i < panels; i++) __builtin_prefetch(sums_row(p, row + m) + i * p->sums_panel, 1);
+    if (p->output && !p->output->map.values.half) {
+        const float *c = (const float *)p->output->map.values.data + p->output_channel;
+        UNROLL for (int m = 0; m < rows; m++)
+            UNROLL for (int i = 0; i < panels; i++) __builtin_prefetch(c + p->c_rows[row + m] + i * TIML_PANEL, 1);
+    }
+}
+
 /* Tiles of one size, down `share` of the rows. `rows` and `vectors` are constants, so the sums stay in
  * registers. Returns how much of the upcoming memory has been fetched. */
 INLINE dim run_tiles(const product *p, range share, dim fetched, int rows, int vectors)
 {
+    const int panels = (vectors * VEC_LANES + TIML_PANEL - 1) / TIML_PANEL;
     const dim b_panel = p->b_panel, sums_panel = p->sums_panel;
     for (dim row = share.begin; row < share.end; row += rows) {
         block sums;
@@ -68,25 +82,21 @@ INLINE dim run_tiles(const product *p, range share, dim fetched, int rows, int v
             a[m] = p->a + p->a_rows[row + m];
             UNROLL for (int v = 0; v < vectors; v++) sums[m][v] = vec_zero();
         }
-        if (p->resume)
-            UNROLL for (int m = 0; m < rows; m++)
-                UNROLL for (int v = 0; v < vectors; v++)
-                    sums[m][v] = vec_load(sums_row(p, row + m) + in_panels(v * VEC_LANES, sums_panel));
+        fetch_results(p, row, rows, panels);
 
         const float *b = p->b;
         const dim *offset = p->a_depth, *const end = offset + p->depth;
-        const dim *const unrolled_end = end - p->depth % TERMS_PER_FETCH;
-        /* With nothing left to fetch, B stands in: it is about to be read anyway. */
-        const bool fetching = fetched < p->upcoming_bytes;
-        uintptr_t fetch = fetching ? (uintptr_t)(p->upcoming + fetched) : (uintptr_t)b;
-        fetched += p->depth / TERMS_PER_FETCH * LINE;
-        for (; offset < unrolled_end; offset += TERMS_PER_FETCH, b += TERMS_PER_FETCH * TIML_PANEL, fetch += LINE) {
-            __builtin_prefetch((const void *)fetch, 0, 2);
-            UNROLL for (int k = 0; k < TERMS_PER_FETCH; k++)
-                add_term(rows, vectors, sums, a, offset[k], b + k * TIML_PANEL, b_panel);
+        const dim lines = min(p->depth / TERMS_PER_FETCH, ceil_div(p->upcoming.bytes - fetched, LINE));
+        for (dim line = 0; line < lines; line++, fetched += LINE) {
+            UNROLL for (int i = 0; i < panels; i++) __builtin_prefetch((const void *)(p->upcoming.start + (uintptr_t)(fetched + i * p->upcoming.stride)), 0, 2);
+            UNROLL for (int k = 0; k < TERMS_PER_FETCH; k++, offset++, b += TIML_PANEL) add_term(rows, vectors, sums, a, *offset, b, b_panel);
         }
-        for (; offset < end; offset++, b += TIML_PANEL) add_term(rows, vectors, sums, a, *offset, b, b_panel);
+        _Pragma("GCC unroll 2") for (; offset < end; offset++, b += TIML_PANEL) add_term(rows, vectors, sums, a, *offset, b, b_panel);
 
+        if (p->resume)
+            UNROLL for (int m = 0; m < rows; m++)
+                UNROLL for (int v = 0; v < vectors; v++)
+                    sums[m][v] += vec_load(sums_row(p, row + m) + in_panels(v * VEC_LANES, sums_panel));
         if (p->output)
             finish_tile(p, row, rows, vectors, sums);
         else

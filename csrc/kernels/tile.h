@@ -14,6 +14,12 @@
 /* B, and a C that holds weights, lie in panels: rows of TIML_PANEL columns, with `stride` between panels. */
 INLINE dim in_panels(dim column, dim stride) { return column / TIML_PANEL * stride + column % TIML_PANEL; }
 
+/* Memory that will be needed next, to fetch meanwhile: a run of `bytes` for each of the product's panels. */
+typedef struct {
+    uintptr_t start;
+    dim bytes, stride;
+} wanted;
+
 typedef struct {
     dim rows, width, depth;
     const float *a;
@@ -22,7 +28,7 @@ typedef struct {
     dim b_panel;
     const dim *c_rows; /* NULL for rows of `sums` that follow one another, `sums_stride` apart */
 
-    /* Plain float sums, in whole vectors. With `resume`, the product starts from what they hold. */
+    /* Plain float sums, in whole vectors. With `resume`, the product adds to what they hold. */
     float *sums;
     dim sums_stride, sums_panel;
     bool resume;
@@ -31,9 +37,15 @@ typedef struct {
     const sink *output;
     dim output_channel;
 
-    const char *upcoming; /* memory that will be needed next, to fetch meanwhile */
-    dim upcoming_bytes;
+    wanted upcoming;
 } product;
+
+/* One of `parts` of some memory, for a product of `width` columns to fetch. */
+INLINE wanted share_to_fetch(const void *start, dim bytes, dim part, dim parts, dim width)
+{
+    const dim share = ceil_div(bytes, parts), run = ceil_div(share, ceil_div(width, TIML_PANEL));
+    return (wanted){(uintptr_t)start + (uintptr_t)(part * share), run, run};
+}
 
 #define multiply FOR_ISA(timl_multiply)
 void multiply(const product *p);

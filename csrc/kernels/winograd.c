@@ -14,6 +14,7 @@ typedef struct {
     dim size, positions;
     dim down, across, tiles, bands;
     dim inputs, outputs, strips; /* of one group */
+    dim width;                   /* of a strip */
     dim depth, blocks;           /* input channels go in blocks of `depth` */
     /* Floats from one position to the next in: the lifted inputs, [block][position][tile][depth];
      * the filters, [position][panel][depth][16]; the outputs' side, [position][panel][tile][16]. */
@@ -36,10 +37,11 @@ static layout layout_of(const timl_window *window, const timl_blocking *most, bo
     l.bands = ceil_div(l.tiles, most->rows);
     l.inputs = input->channels / groups;
     l.outputs = output->channels / groups;
-    l.strips = ceil_div(l.outputs, TILE_WIDTH);
+    l.width = most->samples;
+    l.strips = ceil_div(l.outputs, l.width);
     l.depth = most->depth;
     l.blocks = ceil_div(l.inputs, l.depth);
-    const dim panels = ceil_div(min(l.outputs, TILE_WIDTH), TIML_PANEL);
+    const dim panels = ceil_div(min(l.outputs, l.width), TIML_PANEL);
     l.filter_panel = l.depth * TIML_PANEL;
     l.output_panel = most->rows * TIML_PANEL;
     l.tile_position = most->rows * l.depth + SKEW;
@@ -82,15 +84,34 @@ INLINE void lift_band(int size, const layout *l, const source *in, dim group, ra
     }
 }
 
+/* Asks for the weights that the next block will want in place of these: they are too many streams for hardware. */
+INLINE void fetch_taps(int taps, const float *weights, dim tap_stride, dim ahead)
+{
+    if (!ahead) return;
+    UNROLL for (int tap = 0; tap < taps; tap++)
+        __builtin_prefetch((const void *)((uintptr_t)weights + sizeof(float) * (uintptr_t)(tap * tap_stride + ahead)), 0, 2);
+}
+
+/* Floats from a block of weights to the next in line. */
+INLINE dim next_block(const layout *l, dim block, dim panel)
+{
+    return block + 1 < l->blocks ? l->filter_panel : in_panels(l->width, panel) - block * l->filter_panel;
+}
+
 /* Weights of `terms` input channels, with `tap_stride` between taps and `panel` between panels. */
-INLINE void spread_filters(int size, const layout *l, const float *weights, dim tap_stride, dim panel, dim terms, dim width, float *filters)
+INLINE void spread_filters(int size, const layout *l, const float *weights, dim tap_stride, dim panel, dim ahead, dim terms, dim width,
+                           float *filters)
 {
     const int kernel = size - OUTPUT_SIZE + 1;
     const dim position = l->filter_position;
-    for (dim term = 0; term < terms; term++)
-        EACH_VECTOR(0, width)
-            transform_square(SPREAD, size, kernel, true, false, weights + in_panels(c, panel) + term * TIML_PANEL, kernel * tap_stride,
-                             tap_stride, filters + in_panels(c, l->filter_panel) + term * TIML_PANEL, size * position, position);
+    for (dim first = 0; first < width; first += TIML_PANEL)
+        for (dim term = 0; term < terms; term++) {
+            const float *from = weights + in_panels(first, panel) + term * TIML_PANEL;
+            fetch_taps(kernel * kernel, from, tap_stride, ahead);
+            EACH_VECTOR(0, min(width - first, TIML_PANEL))
+                transform_square(SPREAD, size, kernel, true, false, from + c, kernel * tap_stride, tap_stride,
+                                 filters + in_panels(first, l->filter_panel) + term * TIML_PANEL + c, size * position, position);
+        }
 }
 
 INLINE void gather_outputs(int size, const layout *l, const float *sums, range band, const sink *output, dim channel, dim width)
@@ -131,14 +152,18 @@ INLINE void spread_gradient(int size, const layout *l, const map *gradient, rang
     }
 }
 
-INLINE void gather_filters(int size, const layout *l, const float *filters, dim terms, dim width, float *sums, dim panel)
+INLINE void gather_filters(int size, const layout *l, const float *filters, dim terms, dim width, float *sums, dim panel, dim ahead)
 {
     const int kernel = size - OUTPUT_SIZE + 1;
     const dim position = l->filter_position, tap_stride = l->inputs * TIML_PANEL;
-    for (dim term = 0; term < terms; term++)
-        EACH_VECTOR(0, width)
-            transform_square(GATHER, size, kernel, true, true, filters + in_panels(c, l->filter_panel) + term * TIML_PANEL, size * position,
-                             position, sums + in_panels(c, panel) + term * TIML_PANEL, kernel * tap_stride, tap_stride);
+    for (dim first = 0; first < width; first += TIML_PANEL)
+        for (dim term = 0; term < terms; term++) {
+            float *to = sums + in_panels(first, panel) + term * TIML_PANEL;
+            fetch_taps(kernel * kernel, to, tap_stride, ahead);
+            EACH_VECTOR(0, min(width - first, TIML_PANEL))
+                transform_square(GATHER, size, kernel, true, true, filters + in_panels(first, l->filter_panel) + term * TIML_PANEL + c,
+                                 size * position, position, to + c, kernel * tap_stride, tap_stride);
+        }
 }
 
 /* Calls an inlined transform with its size as a constant. */
@@ -147,14 +172,6 @@ INLINE void gather_filters(int size, const layout *l, const float *filters, dim 
 static __attribute__((noinline)) void lift_inputs(const layout *l, const source *in, dim group, range band)
 {
     SIZED(lift_band, l, in, group, band);
-}
-
-/* Each position's product fetches a part of one tap of the block of weights that starts at `weights`. */
-static void fetch_during(product *p, const layout *l, const float *weights, dim position)
-{
-    const dim taps = taps_of(&l->sweep), parts = l->positions / taps, part = l->filter_panel / parts;
-    p->upcoming_bytes = position < taps * parts ? part * (dim)sizeof(float) : 0;
-    if (p->upcoming_bytes) p->upcoming = (const char *)(weights + position / parts * l->inputs * TIML_PANEL + position % parts * part);
 }
 
 KERNEL(winograd)
@@ -176,35 +193,30 @@ KERNEL(winograd)
         const filter_bank bank = bank_of(weights, taps, op->backward ? l.outputs : l.inputs, op->backward ? l.inputs : l.outputs, group);
         lift_inputs(&l, &in, group, band);
         p.rows = length(band);
-        for (dim column = unit % l.strips * TILE_WIDTH; column < l.outputs && unit < units.end; column += TILE_WIDTH, unit++) {
-            p.width = min(TILE_WIDTH, l.outputs - column);
+        for (dim column = unit % l.strips * l.width; column < l.outputs && unit < units.end; column += l.width, unit++) {
+            p.width = min(l.width, l.outputs - column);
             for (dim block = 0; block < l.blocks; block++) {
                 const range terms = {block * l.depth, min((block + 1) * l.depth, l.inputs)};
-                const float *from = packed, *upcoming = NULL;
-                dim tap_stride = l.filter_panel, panel = taps * l.filter_panel;
+                const float *from = packed;
+                dim ahead = 0, tap_stride = l.filter_panel, panel = taps * l.filter_panel;
                 if (packed) {
                     for (dim tap = 0; tap < taps; tap++)
                         pack_weights(&bank, op->backward, stored_tap(&l.sweep, tap), terms, (range){column, column + p.width},
                                      packed + tap * tap_stride, panel);
                 } else {
-                    const float *strip = (const float *)bank.values.data + in_panels(column, bank.panel);
-                    from = strip + terms.begin * TIML_PANEL;
+                    from = (const float *)bank.values.data + in_panels(column, bank.panel) + terms.begin * TIML_PANEL;
                     tap_stride = l.inputs * TIML_PANEL;
                     panel = bank.panel;
-                    if (terms.end < l.inputs)
-                        upcoming = from + l.filter_panel;
-                    else if (column + TILE_WIDTH < l.outputs)
-                        upcoming = strip + in_panels(TILE_WIDTH, bank.panel);
+                    ahead = next_block(&l, block, panel);
                 }
-                SIZED(spread_filters, &l, from, tap_stride, panel, length(terms), p.width, filters);
+                SIZED(spread_filters, &l, from, tap_stride, panel, ahead, length(terms), p.width, filters);
                 p.depth = length(terms);
                 p.resume = block > 0;
-                p.upcoming_bytes = 0;
                 for (dim position = 0; position < l.positions; position++) {
                     p.a = l.lifted + (block * l.positions + position) * l.tile_position;
                     p.b = filters + position * l.filter_position;
                     p.sums = sums + position * l.output_position;
-                    if (upcoming) fetch_during(&p, &l, upcoming, position);
+                    p.upcoming = share_to_fetch(p.a + l.tile_position, (dim)sizeof(float) * p.rows * l.depth, 0, 1, p.width);
                     multiply(&p);
                 }
             }
@@ -234,8 +246,8 @@ KERNEL(winograd_gradient)
             const dim group = unit / l.strips;
             const filter_bank bank = bank_of(sums, taps_of(&l.sweep), l.inputs, l.outputs, group);
             lift_inputs(&l, &in, group, band);
-            for (dim column = unit % l.strips * TILE_WIDTH; column < l.outputs && unit < units.end; column += TILE_WIDTH, unit++) {
-                p.width = min(TILE_WIDTH, l.outputs - column);
+            for (dim column = unit % l.strips * l.width; column < l.outputs && unit < units.end; column += l.width, unit++) {
+                p.width = min(l.width, l.outputs - column);
                 SIZED(spread_gradient, &l, &gradient, band, group * l.outputs + column, p.width, spread_out);
                 for (dim block = 0; block < l.blocks; block++) {
                     float *weights = (float *)bank.values.data + in_panels(column, bank.panel) + block * l.filter_panel;
@@ -245,11 +257,10 @@ KERNEL(winograd_gradient)
                         p.b = spread_out + position * l.output_position;
                         p.sums = filters + position * l.filter_position;
                         /* Rows are channels here, so the tile reads its inputs in no order that hardware foresees. */
-                        p.upcoming = (const char *)(p.a + l.tile_position);
-                        p.upcoming_bytes = p.depth * l.depth * (dim)sizeof(float);
+                        p.upcoming = share_to_fetch(p.a + l.tile_position, (dim)sizeof(float) * p.depth * l.depth, 0, 1, p.width);
                         multiply(&p);
                     }
-                    SIZED(gather_filters, &l, filters, p.rows, p.width, weights, bank.panel);
+                    SIZED(gather_filters, &l, filters, p.rows, p.width, weights, bank.panel, next_block(&l, block, bank.panel));
                 }
             }
         }

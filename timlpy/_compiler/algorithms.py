@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from timlpy._compiler import blocking
-from timlpy._compiler.blocking import PANEL, Problem, ceil_div, round_up
+from timlpy._compiler.blocking import PANEL, Problem, ceil_div
 from timlpy._ir import Blocking, Sink, Source, View, Window
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def for_convolution(e: Emitter, job: Convolution, half_weights: bool, sparse: bo
         return "matvec", p.shards, {"input": job.source, "output": job.sink} | _scratch(e, p.shards, sizes)
     if squares := blocking.winograd(p):
         sizes, outputs_side = _winograd_sizes(p, squares)
-        sizes.update(partial=outputs_side, packed=p.window.taps * squares.depth * p.strip * packs)
+        sizes.update(partial=outputs_side, packed=p.window.taps * squares.depth * squares.samples * packs)
         return "winograd", p.shards, job.arguments() | {"blocking": squares} | _scratch(e, p.shards, sizes)
     b = blocking.direct(p, packs)
     pixels, terms = b.samples * b.rows * b.cols, p.window.taps * p.inputs
@@ -155,6 +155,6 @@ def _winograd_sizes(p: Problem, b: Blocking) -> tuple[dict[str, int], int]:
         "staged": size * (4 * b.cols + size - 4) * b.pitch + PANEL,
         "tables": 2 * (b.rows + b.depth),
         "tiles": ceil_div(p.inputs, b.depth) * positions * (b.rows * b.depth + PANEL),
-        "filters": positions * (round_up(p.strip, PANEL) * b.depth + PANEL),
+        "filters": positions * (b.samples * b.depth + PANEL),
     }
-    return sizes, positions * (p.strip * b.rows + PANEL)
+    return sizes, positions * (b.samples * b.rows + PANEL)

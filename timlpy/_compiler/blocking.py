@@ -181,10 +181,12 @@ def winograd(p: Problem, weight_bytes: int = 0) -> Blocking | None:
     depth = _evened(round_up(p.inputs, PANEL) // PANEL, K("ID", 32) // PANEL) * PANEL
     band = K("IB", 48)
     bands, copies = ceil_div(tiles, band), 1
+    width = min(p.strip, K("IX", 64))
+    strips = p.groups * ceil_div(p.outputs, width)
     if weight_bytes:
-        copies = _copies(p, weight_bytes, tiles, p.strips)
+        copies = _copies(p, weight_bytes, tiles, strips)
         bands = round_up(bands, copies)
-    elif _balance(bands * p.strips, p.shards) < 0.9 or tiles >= K("IS", 24) * p.shards:
+    elif _balance(bands * strips, p.shards) < 0.9 or tiles >= K("IS", 24) * p.shards:
         bands = round_up(bands, p.shards)
     # In multiply-adds for each position of a square: the products, then the three transforms.
     inputs, outputs = round_up(p.inputs, p.isa.lanes), round_up(p.outputs, p.isa.lanes)
@@ -193,4 +195,4 @@ def winograd(p: Problem, weight_bytes: int = 0) -> Blocking | None:
         return None
     pitch = _pitch(round_up(p.inputs, p.isa.lanes))
     staged = _evened(across, (K("IF", 6) << 10) // (4 * (w.rows + 3) * pitch))
-    return Blocking(1, ceil_div(tiles, bands), staged, depth, pitch, copies)
+    return Blocking(width, ceil_div(tiles, bands), staged, depth, pitch, copies)
