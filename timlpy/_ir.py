@@ -23,6 +23,7 @@ class Buffer:
     kind: str = "activations"
     per_sample: bool = False
     owner: object = None
+    private: bool = False  # a copy for each shard of one op, which no other reads
 
 
 class Outside(NamedTuple):

@@ -145,7 +145,7 @@ def direct_gradient(p: Problem, weight_bytes: int) -> Blocking:
     depth = _evened(p.inputs, max(K("GD", 384) // p.window.taps, 16 if p.lean else K("GM", 64)))
     depth = min(round_up(depth, PANEL), p.inputs)
     pitch = _pitch(depth) if p.must_stage or p.pixel_stride % 128 == 0 else 0
-    box = _box(p, 48 if p.lean else K("GP", 128), pitch, 64 << 10)
+    box = _box(p, 48 if p.lean else K("GP", 256), pitch, 64 << 10)
     copies = _copies(p, weight_bytes, math.prod(p.extent), p.strips * ceil_div(p.inputs, depth))
     return Blocking(*_shared_out(p, box, copies, 1), depth, pitch, copies)
 
@@ -178,10 +178,10 @@ def winograd(p: Problem, weight_bytes: int = 0) -> Blocking | None:
         return None
     across = ceil_div(p.cols, 4)
     tiles, positions = p.samples * ceil_div(p.rows, 4) * across, (w.rows + 3) ** 2
-    depth = _evened(round_up(p.inputs, PANEL) // PANEL, K("ID", 32) // PANEL) * PANEL
-    band = K("IB", 48)
+    depth = _evened(round_up(p.inputs, PANEL) // PANEL, K("ID", 64) // PANEL) * PANEL
+    band = K("IB", 96)
     bands, copies = ceil_div(tiles, band), 1
-    width = min(p.strip, K("IX", 64))
+    width = min(p.strip, K("IX", 32))
     strips = p.groups * ceil_div(p.outputs, width)
     if weight_bytes:
         copies = _copies(p, weight_bytes, tiles, strips)

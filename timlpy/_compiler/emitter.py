@@ -11,8 +11,9 @@ from timlpy._compiler.learning import Learning
 from timlpy._compiler.nodes.base import Node
 from timlpy._compiler.nodes.pointwise import combine
 from timlpy._compiler.request import Request
+from timlpy._compiler.zones import GAP_BYTES, gather_scratch
 from timlpy._ir import Buffer, Loop, Op, Program, Sink, Source, View, Window
-from timlpy._runtime import ISAS
+from timlpy._runtime import ISAS, SANITIZED
 from timlpy.layers import Layer
 
 _T = TypeVar("_T")
@@ -183,15 +184,20 @@ class Emitter:
         return View.dense(Buffer(f"{node.name} gradient", 4 * node.size, per_sample=True), node.shape)
 
     def new_vector(self, layer: Layer, name: str, copies: int = 1) -> View:
-        return self.scratch(name, layer.channel, copies)
+        return self.scratch(name, layer.channel, copies, private=False)
 
     def new_statistic(self, layer: Layer, key: str) -> View:
         """Where a batch's statistic goes, to be blended into the running one once the loss is known."""
         return self.learning.statistic(layer, key, self.new_vector(layer, key))
 
-    def scratch(self, name: str, floats: int, copies: int) -> View:
-        stride = -(-floats // 16) * 16
-        return View(Buffer(f"{self.layer_name} {name}", 4 * stride * copies, "scratch"), 1, 1, floats, stride, 0, 0)
+    def scratch(self, name: str, floats: int, copies: int, private: bool = True) -> View:
+        stride = -(-floats // 16) * 16 + (GAP_BYTES // 4 if copies > 1 else 0)
+        buffer = Buffer(f"{self.layer_name} {name}", 4 * stride * copies, "scratch", private=private)
+        return View(buffer, 1, 1, floats, stride, 0, 0)
+
+    def finished(self) -> Program:
+        """A sanitized build keeps every buffer apart, so as to guard each."""
+        return self.program if self.lean or SANITIZED else gather_scratch(self.program)
 
     def weight_gradient(self, layer: Layer, key: str, copies: int) -> View:
         """Zeroed sums for a parameter, `copies` for each lane."""

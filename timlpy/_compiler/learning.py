@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from timlpy._compiler.request import Request
+from timlpy._compiler.zones import GAP_BYTES
 from timlpy._ir import Buffer, Learner, Outside, View
 from timlpy._weights import Parameter
 from timlpy.layers import Layer
@@ -70,10 +71,11 @@ class Learning:
 
     def gradient(self, layer: Layer, key: str, copies: int, lanes: int) -> View:
         parameter = layer._parameters[key]
-        buffer = Buffer(f"{layer.name}.{key} gradient", parameter.nbytes * copies * lanes, "gradients")
-        view = View(buffer, 1, 1, parameter.layout.size, parameter.nbytes // 4, 0, 0)
+        stride = parameter.nbytes + (GAP_BYTES if copies * lanes > 1 else 0)
+        buffer = Buffer(f"{layer.name}.{key} gradient", stride * copies * lanes, "gradients")
+        view = View(buffer, 1, 1, parameter.layout.size, stride // 4, 0, 0)
         self._gradients.append((layer, key, view, copies * lanes))
-        return view._replace(lane_step=parameter.nbytes * copies)
+        return view._replace(lane_step=stride * copies)
 
     def statistic(self, layer: Layer, key: str, transient: View) -> View:
         view = self._exchange.view(layer, key) if self._exchange else transient

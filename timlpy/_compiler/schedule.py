@@ -32,7 +32,7 @@ def inference(request: Request, graph: Graph, strategy: Strategy, tuned: bool = 
                         to_c_order(shape).copy(e, e.dense(node), target)
     if graph.logits:
         e.emit("total", scores=scores)
-    return e.program
+    return e.finished()
 
 
 def training(request: Request, graph: Graph, strategy: Strategy) -> Program:
@@ -60,14 +60,14 @@ def training(request: Request, graph: Graph, strategy: Strategy) -> Program:
             for node in reversed(sliced):
                 e.backward(node)
         e.learning.settle(e)
-    return e.program
+    return e.finished()
 
 
 def update(request: Request) -> Program:
     """Applies the gradients and statistics of an exchange."""
     e = Emitter(request, 1, request.threads, True, False)
     e.learning.apply_exchange(e)
-    return e.program
+    return e.finished()
 
 
 def _parts(e: Emitter, graph: Graph, strategy: Strategy) -> list[tuple[list[Node], AbstractContextManager[None]]]:
