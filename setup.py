@@ -30,7 +30,7 @@ DEBUG, WERROR, SANITIZE, EMULATE_AVX512 = (
     os.environ.get(f"TIMLPY_{name}") == "1" for name in ("DEBUG", "WERROR", "SANITIZE", "EMULATE_AVX512")
 )
 
-AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+AVX2 = ["-mavx2", "-mfma", "-mprfchw", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if SANITIZE else []
 

@@ -13,7 +13,7 @@ from ._blocks import Block, LazyBlock
 from ._checks import Checker
 
 PANEL_LANES = 16
-_PIECE_VALUES = 1 << 18  # 1 MiB of float32
+_PIECE_VALUES = 1 << 15  # 128 KiB of float32
 
 
 class Layout(NamedTuple):
@@ -52,7 +52,7 @@ class Layout(NamedTuple):
         return math.prod(self._stored_shape())
 
     def pieces(self) -> Iterator[tuple[int, int]]:
-        """Ranges of the first axis that cover it, each about 1 MiB as float32."""
+        """Ranges of the first axis that cover it, each about 128 KiB as float32."""
         step = max(_PIECE_VALUES // (self.inner * self.taps), 1)
         if step > PANEL_LANES:
             step -= step % PANEL_LANES

@@ -19,6 +19,9 @@ INLINE void convolve_box(const task *t, values weights, range channels, const si
         UNROLL for (int i = 0; i < PIXELS; i++) corners[i] = t->input + t->windows[first + (i < count ? i : 0)];
         EACH_VECTOR(0, length(channels)) {
             vec sums[PIXELS] = {0};
+            if (c % TIML_PANEL == 0 && first + 2 * PIXELS <= t->pixel_count)
+                UNROLL for (int i = 0; i < PIXELS; i++)
+                    __builtin_prefetch(advance(out.map.values, t->pixels[first + PIXELS + i] + channels.begin + c).data, 1);
             for (dim tap = 0; tap < t->tap_count; tap++) {
                 const vec weight = load(weights, t->weight_rows[tap] + channels.begin + c, n);
                 const dim offset = t->taps[tap] + c;

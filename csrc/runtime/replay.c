@@ -39,6 +39,19 @@ static void run_op(void *context, timl_int shard)
     if (!frame.run->stopped) op->replay->isa->kernels[op->step->kind](op->step + 1, &frame);
 }
 
+static void run_turns(replay *state, const timl_step *step, timl_seat *seat, timl_frame frame)
+{
+    for (; frame.time < loop_of(step)->count; frame.time++) walk_body(state, step, seat, frame);
+}
+
+/* A loop of one shard is one stage: the other threads need not hear of each of its steps. */
+static void run_turns_alone(void *context, timl_int shard)
+{
+    const job *loop = context;
+    timl_seat alone = {NULL, NULL, shard, 1, 0, 0};
+    run_turns(loop->replay, loop->step, &alone, loop->frame);
+}
+
 /* A lane takes an even share of the samples, in even slices. */
 static void run_lane(replay *state, const timl_step *step, timl_seat *seat, timl_frame frame, timl_int lane)
 {
@@ -83,8 +96,10 @@ static void walk(replay *state, const timl_int *at, const timl_int *end, timl_se
         step = (const timl_step *)at;
         job work = {state, step, frame, seat->members == 1};
         const double start = seconds ? timl_now() : 0;
-        if (step->kind == TIML_TIME_LOOP) {
-            for (; work.frame.time < loop_of(step)->count; work.frame.time++) walk_body(state, step, seat, work.frame);
+        if (step->kind == TIML_TIME_LOOP && step->shards == 1) {
+            timl_stage(seat, 1, run_turns_alone, &work);
+        } else if (step->kind == TIML_TIME_LOOP) {
+            run_turns(state, step, seat, frame);
         } else if (step->kind != TIML_SLICE_LOOP) {
             timl_stage(seat, step->shards, run_op, &work);
         } else if (loop_of(step)->lanes == 1) {

@@ -48,7 +48,7 @@ enum { TIML_SLICE_LOOP = -1, TIML_TIME_LOOP = -2 };
 typedef struct {
     timl_int kind;   /* an index into timl_op_tables, or a loop */
     timl_int words;  /* the whole step's length */
-    timl_int shards; /* of an op; of a slice loop, the threads in each lane */
+    timl_int shards; /* of an op; of a time loop, the most that its ops have; of a slice loop, the threads in each lane */
 } timl_step;
 
 typedef struct {

@@ -10,8 +10,8 @@
 
 #include "runtime/cpu.h"
 
-/* After this many pauses, a few microseconds, a waiting thread takes others' shards and offers its core. */
-enum { PATIENCE = 256 };
+/* Pauses that a thread waits, a few microseconds before it takes others' shards, and more before it offers its core. */
+enum { PATIENCE = 256, LONG_WAIT = 2048 };
 
 static bool claim(timl_seat *seat, timl_int shard)
 {
@@ -39,10 +39,10 @@ void timl_stage(timl_seat *seat, timl_int shards, timl_task task, void *context)
     seat->due += shards;
     take_shards(seat, seat->member, seat->members, shards, task, context);
     for (long waited = 0; atomic_load_explicit(&seat->done->value, memory_order_acquire) < seat->due; waited++) {
-        if (waited < PATIENCE)
-            timl_pause();
-        else if (waited == PATIENCE)
+        if (waited == PATIENCE)
             take_shards(seat, 0, 1, shards, task, context);
+        else if (waited < LONG_WAIT)
+            timl_pause();
         else
             sched_yield();
     }

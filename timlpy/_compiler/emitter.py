@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 from timlpy._compiler import algorithms
+from timlpy._compiler.blocking import K
 from timlpy._compiler.learning import Learning
 from timlpy._compiler.nodes.base import Node
 from timlpy._compiler.nodes.pointwise import combine
@@ -38,6 +39,7 @@ class Emitter:
         self._positions: dict[Node, int] = {}
         self._constants: dict[Node, Any] = {}
         self._steps = self._outside = self.program
+        self._patience = 1
 
     def forward(self, node: Node) -> None:
         self._positions.setdefault(node, len(self._positions))
@@ -104,7 +106,7 @@ class Emitter:
         self.emit(kind, self.shards_for(work), in_place, **arguments)
 
     def shards_for(self, work: int, samples: int | None = None) -> int:
-        return max(1, min(self.threads, work * (samples or self.samples) // _VALUES_FOR_A_SHARD))
+        return max(1, min(self.threads, work * (samples or self.samples) // (K("VS", 8192) * self._patience)))
 
     def convolve(
         self,
@@ -225,9 +227,9 @@ class Emitter:
     @contextmanager
     def time_loop(self, count: int) -> Iterator[None]:
         around, loop = self._steps, Loop(count)
-        self._steps = loop.body
+        self._steps, self._patience = loop.body, K("VT", 8)
         yield
-        self._steps = around
+        self._steps, self._patience = around, 1
         around.append(loop)
 
     @contextmanager

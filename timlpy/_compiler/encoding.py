@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import struct
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from timlpy._ir import Buffer, Loop, Op, Step, View
@@ -41,13 +43,14 @@ class Encoder:
         self._places = layout.places
         if poison:
             self._add_fill(Place(0), layout.size, _FORBID)
-        self._add_steps(layout.steps, layout if poison else None, 1)
+        self._add_steps(layout.steps, layout if poison else None, 0)
 
     def add_release(self, nbytes: int) -> None:
         """Takes the sanitizer's marks off an arena."""
         self._add_fill(Place(0), nbytes, _ALLOW)
 
     def _add_steps(self, steps: Sequence[Step], poisoned: Layout | None, turns: int, lane: Place = _OUTSIDE) -> None:
+        """Outside time loops `turns` is 0, and steps that one thread runs in a row become one stage."""
         births: dict[int, list[tuple[Place, int]]] = {}
         deaths: dict[int, list[tuple[Place, int]]] = {}
         loops: dict[int, tuple[Layout | None, Place]] = {}
@@ -58,22 +61,33 @@ class Encoder:
                 extent = lane._replace(offset=lane.offset + region.offset), region.nbytes
                 births.setdefault(region.first, []).append(extent)
                 deaths.setdefault(region.last, []).append(extent)
-        for index, step in enumerate(steps):
-            for place, nbytes in births.get(index, ()):
-                self._add_fill(place, nbytes, _ALLOW)
-            if isinstance(step, Loop):
-                self._add_loop(step, *loops.get(index, (None, lane)))
-            elif step.kind not in self._skipped:
-                self.ops.append((len(self.words), step, turns))
-                self._add_op(step.kind, step.shards, step.arguments)
-            for place, nbytes in deaths.get(index, ()):
-                self._add_fill(place, nbytes, _FORBID)
+        runs = itertools.groupby(enumerate(steps), lambda item: turns == 0 and _most_shards(item[1]) == 1)
+        for alone, run in runs:
+            with self._loop(_TIME_LOOP, 1, 1) if alone else nullcontext():
+                for index, step in run:
+                    for place, nbytes in births.get(index, ()):
+                        self._add_fill(place, nbytes, _ALLOW)
+                    self._add_step(step, turns, *loops.get(index, (None, lane)))
+                    for place, nbytes in deaths.get(index, ()):
+                        self._add_fill(place, nbytes, _FORBID)
 
-    def _add_loop(self, loop: Loop, poisoned: Layout | None, lane: Place) -> None:
+    def _add_step(self, step: Step, turns: int, poisoned: Layout | None, lane: Place) -> None:
+        if isinstance(step, Loop) and step.sliced:
+            self.shards = max(self.shards, step.lanes * step.team)
+            with self._loop(_SLICE_LOOP, step.team, step.count, step.lanes):
+                self._add_steps(step.body, poisoned, 0, lane)
+        elif isinstance(step, Loop):
+            with self._loop(_TIME_LOOP, _most_shards(step), step.count):
+                self._add_steps(step.body, None, step.count)
+        elif step.kind not in self._skipped:
+            self.ops.append((len(self.words), step, turns or 1))
+            self._add_op(step.kind, step.shards, step.arguments)
+
+    @contextmanager
+    def _loop(self, kind: int, shards: int, count: int, lanes: int = 1) -> Iterator[None]:
         start = len(self.words)
-        self.words.extend((_SLICE_LOOP if loop.sliced else _TIME_LOOP, 0, loop.team, loop.count, loop.lanes))
-        self.shards = max(self.shards, loop.lanes * loop.team)
-        self._add_steps(loop.body, poisoned, 1 if loop.sliced else loop.count, lane)
+        self.words.extend((kind, 0, shards, count, lanes))
+        yield
         self.words[start + 1] = len(self.words) - start
 
     def _add_fill(self, place: Place, nbytes: int, guard: int) -> None:
@@ -111,3 +125,9 @@ class Encoder:
             view.half,
             *view[1:8],
         )
+
+
+def _most_shards(step: Step) -> int:
+    if isinstance(step, Op):
+        return step.shards
+    return 0 if step.sliced else max(map(_most_shards, step.body))

@@ -119,6 +119,6 @@ def _slice(nodes: Sequence[Node], most: int) -> int:
     overhead = sum(n * (_FLOPS_FOR_AN_OP + K("SW", 20) * node.weight_count) for n, node in zip(turns, nodes, strict=True))
     wanted = ceil_div(25 * overhead, max(sum(node.flops for node in nodes), 1))
     sample_bytes = sum(saved_bytes(nodes)) + 8 * max(node.size for node in nodes)
-    room = max(_LANE_BYTES, 8 * sum(node.weight_count for node in nodes))
+    room = max(K("LB", 1536) << 10, 8 * sum(node.weight_count for node in nodes))
     size = K("SL", 0) or max(1, min(wanted, room // sample_bytes, most))
     return ceil_div(most, ceil_div(most, size))
