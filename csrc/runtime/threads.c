@@ -1,6 +1,7 @@
 #define _POSIX_C_SOURCE 200809L
 #include "runtime/threads.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 
@@ -69,14 +70,47 @@ static void work_flushed(timl_seat seat, void (*work)(timl_seat *, void *), void
     timl_restore_float_mode(mode);
 }
 
+#ifdef _OPENMP
+/* OpenMP spins at both ends of a region until every thread has come. When others want the cores, that can
+ * cost a scheduler's time slice on each call. So a caller that has lost much time there halves its team for a
+ * while, in proportion to the loss. */
+static _Thread_local struct {
+    int halvings;
+    double until;
+} crowding;
+
+static int uncrowded(int threads, double now)
+{
+    if (crowding.halvings && now > crowding.until) crowding.halvings--;
+    return threads >> crowding.halvings;
+}
+
+static void note_wait(double waited, double worked, double now)
+{
+    const double noticeable = 5e-4, longest_rest = 1, rest_per_wait = 16;
+    if (waited < noticeable || waited < worked / 2) return;
+    crowding.halvings++;
+    crowding.until = now + fmin(rest_per_wait * waited, longest_rest);
+}
+#endif
+
 void timl_with_team(int shards, int threads, void (*work)(timl_seat *seat, void *context), void *context)
 {
 #ifdef _OPENMP
-    if (threads > 1 && !atomic_load(&forked)) {
+    const double start = threads > 1 ? timl_now() : 0;
+    if (threads > 1 && !atomic_load(&forked) && (threads = uncrowded(threads, start)) > 1) {
         timl_counter done = {0}, claims[TIML_MOST_THREADS];
         for (int shard = 0; shard < shards; shard++) atomic_init(&claims[shard].value, 0);
+        double worked = 0;
 #pragma omp parallel num_threads(threads)
-        work_flushed((timl_seat){&done, claims, omp_get_thread_num(), omp_get_num_threads(), 0, 0}, work, context);
+        {
+            const timl_seat seat = {&done, claims, omp_get_thread_num(), omp_get_num_threads(), 0, 0};
+            if (seat.member == 0) worked = -timl_now();
+            work_flushed(seat, work, context);
+            if (seat.member == 0) worked += timl_now();
+        }
+        const double end = timl_now();
+        note_wait(end - start - worked, worked, end);
         return;
     }
 #endif

@@ -30,10 +30,19 @@ class Node:
         self.learns = learns
         self.needs_gradient: bool = learns or any(node.needs_gradient for node in inputs)
         self.clamp = UNCLAMPED
-        self.holder = self  # the node whose buffer holds this one's values
+        self._holder: Node | None = None  # never itself: a cycle would keep a dropped network's weights
         self.flops = 4 * self.size  # forward, for each sample; moving a value costs as much as several
         self.weight_count = 0
         self.notes_bytes = 0  # what it keeps for backward beside maps, for each sample
+
+    @property
+    def holder(self) -> Node:
+        """The node whose buffer holds this one's values."""
+        return self._holder or self
+
+    @holder.setter
+    def holder(self, node: Node) -> None:
+        self._holder = node
 
     @property
     def clamped(self) -> bool:
