@@ -113,7 +113,8 @@ def test_another_openmp_library_in_the_process(other, first):
     lines = [OTHERS[other]] * first + [ours, OTHERS[other], again]
     net = classifier(threads=2)
     net.fit(X, Y, epochs=2)
-    assert output_of("\n".join(lines)) == net.predict(X).tobytes().hex()
+    # On a busy machine, the other library's spinning would take minutes.
+    assert output_of("\n".join(lines), OMP_WAIT_POLICY="passive") == net.predict(X).tobytes().hex()
 
 
 THREADS = "import timlpy as tl; print(tl.cpu_info().threads, tl.Network([tl.Input((1,))]).threads)"
