@@ -31,9 +31,10 @@ typedef double timl_real;
     F(int, top) F(int, left) F(int, bottom) F(int, right)
 
 /* A convolution works on a box of samples x rows x cols pixels at a time, and on `depth` terms or channels
- * of it. `pitch` separates staged pixels. A weight gradient is summed in `copies` parts. */
+ * of it. `pitch` separates staged pixels. A weight gradient is summed in `copies` parts.
+ * Winograd takes a band of `rows` tiles, stages `cols` of them at a time, and makes `width` outputs. */
 #define TIML_FIELDS_blocking(F) \
-    F(int, samples) F(int, rows) F(int, cols) F(int, depth) F(int, pitch) F(int, copies)
+    F(int, samples) F(int, rows) F(int, cols) F(int, depth) F(int, pitch) F(int, copies) F(int, width)
 
 /* A weight with its optimiser state, which was zero at `first_step`. */
 #define TIML_FIELDS_learner(F) F(view, values) F(view, mean) F(view, square) F(int, first_step)

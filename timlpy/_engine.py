@@ -45,7 +45,12 @@ class Engine:
         source = request.layers[0]
         assert isinstance(source, Input)
         self._raw_shape, self._poison = source._raw_shape, poisons()
-        owned = [block for layer in request.layers for block in (*layer._parameters.values(), layer._state) if block]
+        owned = [
+            block
+            for layer in request.layers
+            for block in (*layer._parameters.values(), layer._state)
+            if block
+        ]
         for block in (*owned, *source._constants.values(), *moments.values()):
             _ = block.block
         self._blocks: dict[object, Block] = {ARENA: Block(plan.transient_bytes)}
@@ -66,7 +71,13 @@ class Engine:
         self._run("predict", len(x), x, None, outputs, threads)
 
     def score(
-        self, x: NDArray[Any], order: NDArray[np.int64] | None, targets: NDArray[Any], loss_scale: float, top: int, threads: int
+        self,
+        x: NDArray[Any],
+        order: NDArray[np.int64] | None,
+        targets: NDArray[Any],
+        loss_scale: float,
+        top: int,
+        threads: int,
     ) -> tuple[float, float]:
         """The summed loss times `loss_scale`, and the hits."""
         return self._run("score", len(targets), x, order, _by_role(targets), threads, loss_scale, top)
@@ -107,7 +118,9 @@ class Engine:
                 seconds, replayer.seconds = replayer.seconds, None
                 assert seconds is not None
                 for word, op, turns in self._ops[replayer]:
-                    timings.append(Timing(op.layer, op.phase, op.kind, float(seconds[word]), op.flops * turns * samples))
+                    timings.append(
+                        Timing(op.layer, op.phase, op.kind, float(seconds[word]), op.flops * turns * samples)
+                    )
             self._timed_samples = None
 
     def _run(self, job: str, samples: int, *arguments: Any) -> tuple[float, float]:
@@ -143,12 +156,16 @@ class Engine:
         request = self.plan.request
         outputs = [layer for name in request.outputs for layer in request.layers if layer.name == name]
         if job == "predict":
-            return {Outside("output", index): 4 * math.prod(layer._shape) for index, layer in enumerate(outputs)}
+            return {
+                Outside("output", index): 4 * math.prod(layer._shape) for index, layer in enumerate(outputs)
+            }
         positions = outputs[0].row * outputs[0].col
         return {Outside("labels"): 8 * positions, Outside("targets"): 4 * positions * outputs[0].channel}
 
     def _bind(self, encoder: Encoder, lent: dict[object, int], job: str, samples: int) -> Replayer:
-        bases = tuple(lent[owner] if owner in lent else self._memory_of(owner, job) for owner in encoder.owners)
+        bases = tuple(
+            lent[owner] if owner in lent else self._memory_of(owner, job) for owner in encoder.owners
+        )
         return Replayer(self.plan.request.isa, encoder.words, bases, self._raw_shape, samples, encoder.shards)
 
     def _memory_of(self, owner: object, job: str) -> NDArray[np.uint8] | None:

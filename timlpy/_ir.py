@@ -137,6 +137,7 @@ class Blocking(NamedTuple):
     depth: int
     pitch: int
     copies: int = 1
+    width: int = 0
 
 
 class Learner(NamedTuple):

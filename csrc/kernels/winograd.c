@@ -37,7 +37,7 @@ static layout layout_of(const timl_window *window, const timl_blocking *most, bo
     l.bands = ceil_div(l.tiles, most->rows);
     l.inputs = input->channels / groups;
     l.outputs = output->channels / groups;
-    l.width = most->samples;
+    l.width = most->width;
     l.strips = ceil_div(l.outputs, l.width);
     l.depth = most->depth;
     l.blocks = ceil_div(l.inputs, l.depth);

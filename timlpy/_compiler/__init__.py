@@ -1,4 +1,4 @@
-"""From layers to a plan: fuse (graph), order (strategy, schedule), pick kernels (algorithms), fit (search)."""
+"""From layers to a plan: fuse them, order their ops, pick the kernels, and fit a budget."""
 
 from timlpy._compiler.request import Request
 from timlpy._compiler.search import Plan, lower_whole_batch, make_plan

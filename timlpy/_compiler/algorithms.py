@@ -33,11 +33,19 @@ class Convolution(NamedTuple):
 
     @property
     def flops(self) -> int:
-        outputs, inputs = (self.source.map, self.sink.map) if self.backward else (self.sink.map, self.source.map)
+        outputs, inputs = (
+            (self.source.map, self.sink.map) if self.backward else (self.sink.map, self.source.map)
+        )
         return 2 * outputs.size * self.window.taps * inputs.channels // self.groups
 
     def arguments(self) -> dict[str, Any]:
-        return dict(input=self.source, output=self.sink, window=self.window, groups=self.groups, backward=self.backward)
+        return dict(
+            input=self.source,
+            output=self.sink,
+            window=self.window,
+            groups=self.groups,
+            backward=self.backward,
+        )
 
     def simplified(self) -> Convolution:
         """A 1x1 kernel's stride is only a view, and without one its pixels are a single row."""
@@ -46,11 +54,13 @@ class Convolution(NamedTuple):
         if w.taps > 1 or w.padded or (strided and self.backward):
             return self
         if strided:
-            steps = {"row_stride": x.row_stride * w.row_stride, "col_stride": x.col_stride * w.col_stride}
-            x = x._replace(rows=y.rows, cols=y.cols, **steps)  # type: ignore[arg-type]
+            x = x._replace(rows=y.rows, row_stride=x.row_stride * w.row_stride)
+            x = x._replace(cols=y.cols, col_stride=x.col_stride * w.col_stride)
         else:
             x, y = x.as_row(), y.as_row()
-        return Convolution(self.source._replace(map=x), self.sink._replace(map=y), Window(), self.groups, self.backward)
+        return Convolution(
+            self.source._replace(map=x), self.sink._replace(map=y), Window(), self.groups, self.backward
+        )
 
     def problem(self, e: Emitter) -> Problem:
         x, y = self.source.map, self.sink.map
@@ -59,6 +69,7 @@ class Convolution(NamedTuple):
         return Problem(
             e.isa,
             e.shards_for(self.flops // _FLOPS_FOR_A_VALUE + self.flops // (2 * y.rows * y.cols * e.samples)),
+            e.lanes,
             e.lean,
             e.samples,
             y.rows,
@@ -82,15 +93,22 @@ def for_convolution(e: Emitter, job: Convolution, half_weights: bool, sparse: bo
         b = blocking.depthwise(p)
         pixels = b.samples * b.rows * b.cols
         folds = job.backward and p.inputs > 1
-        sizes = {"staged": _staged(p, b), "tables": 2 * (3 * pixels + 2 * p.window.taps), "partial": pixels * b.pitch * folds}
+        sizes = {
+            "staged": _staged(p, b),
+            "tables": 2 * (3 * pixels + 2 * p.window.taps),
+            "partial": pixels * b.pitch * folds,
+        }
         return "depthwise", p.shards, job.arguments() | {"blocking": b} | _scratch(e, p.shards, sizes)
     if job.window == Window() and job.groups == 1 and p.samples * p.rows * p.cols == 1 and not job.backward:
         skips = sparse and p.inputs * p.outputs >= _SKIPS_ZEROS_FROM_WEIGHTS
-        sizes = {"staged": (p.inputs + PANEL) * (skips or p.must_stage), "tables": 2 * (p.inputs + PANEL) * skips}
+        sizes = {
+            "staged": (p.inputs + PANEL) * (skips or p.must_stage),
+            "tables": 2 * (p.inputs + PANEL) * skips,
+        }
         return "matvec", p.shards, {"input": job.source, "output": job.sink} | _scratch(e, p.shards, sizes)
     if squares := blocking.winograd(p):
         sizes, outputs_side = _winograd_sizes(p, squares)
-        sizes.update(partial=outputs_side, packed=p.window.taps * squares.depth * squares.samples * packs)
+        sizes.update(partial=outputs_side, packed=p.window.taps * squares.depth * squares.width * packs)
         return "winograd", p.shards, job.arguments() | {"blocking": squares} | _scratch(e, p.shards, sizes)
     b = blocking.direct(p, packs)
     pixels, terms = b.samples * b.rows * b.cols, p.window.taps * p.inputs
@@ -108,7 +126,7 @@ def for_gradient(e: Emitter, job: Convolution, weight_bytes: int) -> Choice:
     p = job.problem(e)
     if job.depthwise:
         p = p._replace(shards=e.shards_for(job.flops // 6))
-        kind, b = "depthwise_gradient", blocking.depthwise(p, for_gradient=True)
+        kind, b = "depthwise_gradient", blocking.depthwise(p, weight_bytes)
         pixels = b.samples * b.rows * b.cols
         sizes = {"staged": _staged(p, b), "tables": 2 * (pixels + p.window.taps), "packed": pixels * b.pitch}
     elif squares := blocking.winograd(p, weight_bytes):
@@ -128,8 +146,12 @@ def for_update(e: Emitter, job: Convolution) -> Choice:
     return _gradient_choice(e, "conv_gradient", job, p.shards, b, sizes)
 
 
-def _gradient_choice(e: Emitter, kind: str, job: Convolution, shards: int, b: Blocking, sizes: dict[str, int]) -> Choice:
-    arguments = dict(input=job.source, gradient=job.sink.map, window=job.window, groups=job.groups, blocking=b)
+def _gradient_choice(
+    e: Emitter, kind: str, job: Convolution, shards: int, b: Blocking, sizes: dict[str, int]
+) -> Choice:
+    arguments = dict(
+        input=job.source, gradient=job.sink.map, window=job.window, groups=job.groups, blocking=b
+    )
     return kind, shards, arguments | _scratch(e, shards, sizes)
 
 
@@ -144,7 +166,11 @@ def _staged(p: Problem, b: Blocking) -> int:
 
 def _gradient_sizes(p: Problem, b: Blocking) -> dict[str, int]:
     pixels = b.samples * b.rows * b.cols
-    return {"staged": _staged(p, b), "tables": 4 * (pixels + p.window.taps * b.depth), "packed": pixels * p.strip}
+    return {
+        "staged": _staged(p, b),
+        "tables": 4 * (pixels + p.window.taps * b.depth),
+        "packed": pixels * p.strip,
+    }
 
 
 def _winograd_sizes(p: Problem, b: Blocking) -> tuple[dict[str, int], int]:
@@ -155,6 +181,6 @@ def _winograd_sizes(p: Problem, b: Blocking) -> tuple[dict[str, int], int]:
         "staged": size * (4 * b.cols + size - 4) * b.pitch + PANEL,
         "tables": 2 * (b.rows + b.depth),
         "tiles": ceil_div(p.inputs, b.depth) * positions * (b.rows * b.depth + PANEL),
-        "filters": positions * (b.samples * b.depth + PANEL),
+        "filters": positions * (b.width * b.depth + PANEL),
     }
-    return sizes, positions * (b.samples * b.rows + PANEL)
+    return sizes, positions * (b.width * b.rows + PANEL)

@@ -13,9 +13,21 @@ PANEL = 16
 MOST_GRADIENT_COPIES = 8
 _SMALL_GRADIENT_BYTES = 1 << 20  # up to here, a copy for each shard costs less than sharing out the weights
 
-import os
-def K(name, default):
-    return float(os.environ.get("K_" + name, default)) if isinstance(default, float) else int(os.environ.get("K_" + name, default))
+# Sizes are in floats, for a second-level cache of 512 KiB or more.
+_BOX_INPUT = 48 << 10
+_BOX_PIXELS = 128  # the fewest that pay for reading all of the weights; twice that where they are repacked
+_TERMS = 512  # of one pass of the register tile
+_GRADIENT_ROWS = 384
+_GRADIENT_PIXELS = 256
+_UPDATE_INPUTS = 192
+_DEPTHWISE_CHANNELS = 128
+_DEPTHWISE_INPUT = 32 << 10
+_WINOGRAD_INPUTS = 64
+_WINOGRAD_OUTPUTS = 32
+_WINOGRAD_POSITIONS = 96 * 36  # of all the tiles in a band
+_WINOGRAD_STAGED = 6 << 10
+# What transforming one value of a map, or of a filter, costs in multiply-adds.
+_MAP_TRANSFORM, _FILTER_TRANSFORM = 8, 5
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -31,6 +43,7 @@ class Problem(NamedTuple):
 
     isa: Isa
     shards: int
+    lanes: int
     lean: bool
     samples: int
     rows: int
@@ -56,7 +69,11 @@ class Problem(NamedTuple):
     def extent(self) -> tuple[int, int, int]:
         """Backward, each phase of the stride is a sweep of its own."""
         if self.backward:
-            return self.samples, ceil_div(self.rows, self.window.row_stride), ceil_div(self.cols, self.window.col_stride)
+            return (
+                self.samples,
+                ceil_div(self.rows, self.window.row_stride),
+                ceil_div(self.cols, self.window.col_stride),
+            )
         return self.samples, self.rows, self.cols
 
     def reach(self, samples: int, rows: int, cols: int) -> int:
@@ -114,9 +131,10 @@ def _shared_out(p: Problem, box: tuple[int, int, int], shards: int, units: int) 
     return best
 
 
-def _copies(p: Problem, weight_bytes: int, parts: int, units: int) -> int:
-    """How many ways to split a weight gradient's `parts` of pixels; its `units` of weights split the rest."""
-    options = [n for n in range(1, min(p.shards, MOST_GRADIENT_COPIES, parts) + 1) if p.shards % n == 0]
+def _copies(p: Problem, weight_bytes: int, units: int) -> int:
+    """How many ways to split a weight gradient by pixels; its `units` of weights split it further."""
+    most = max(MOST_GRADIENT_COPIES, _SMALL_GRADIENT_BYTES // weight_bytes) // p.lanes
+    options = [n for n in range(1, min(p.shards, max(most, 1), math.prod(p.extent)) + 1) if p.shards % n == 0]
     if weight_bytes <= _SMALL_GRADIENT_BYTES // (8 if p.lean else 1):
         return options[-1]
     return next((n for n in options if _balance(units, p.shards // n) >= 0.8), options[-1])
@@ -128,45 +146,46 @@ def direct(p: Problem, packs: bool) -> Blocking:
     crowded = p.pixel_stride % 1024 == 0 and p.strips > 2 and math.prod(p.extent) > 4
     pitch = _pitch(p.inputs) if p.must_stage or crowded else 0
     terms = p.window.taps * p.inputs
-    floats = K("DF", 48) << 10 >> (3 if p.lean else 0)
-    # Every box reads all of the weights, so it must be large enough to pay for that.
-    least = 24 if p.lean else K("DP", 256) if packs else K("DL", 128)
+    floats = _BOX_INPUT // (8 if p.lean else 1)
+    least = 24 if p.lean else _BOX_PIXELS * (2 if packs else 1)
     pixels = min(max(floats * math.prod(p.extent) // (p.reach(*p.extent) * p.inputs), least), 1024)
     box = _box(p, pixels, pitch, max(2 * floats, 2 * least * pitch))
     # Shards share out the pixels, or where the weights are the larger part, the strips.
-    weights_dominate = terms * p.outputs > K("WD", 1) * p.reach(*p.extent) * p.inputs
+    weights_dominate = terms * p.outputs > p.reach(*p.extent) * p.inputs
     box = _shared_out(p, box, p.shards, p.strips if weights_dominate else 1)
-    depth = 128 if p.lean else K("DD", 512)
+    depth = 128 if p.lean else _TERMS
     return Blocking(*box, depth, pitch)
 
 
 @lru_cache(maxsize=1024)
 def direct_gradient(p: Problem, weight_bytes: int) -> Blocking:
-    depth = _evened(p.inputs, max(K("GD", 384) // p.window.taps, 16 if p.lean else K("GM", 64)))
+    depth = _evened(p.inputs, max(_GRADIENT_ROWS // p.window.taps, 16 if p.lean else 64))
     depth = min(round_up(depth, PANEL), p.inputs)
+    copies = _copies(p, weight_bytes, p.strips * ceil_div(p.inputs, depth))
+    while depth > 1 and _balance(p.strips * ceil_div(p.inputs, depth), p.shards // copies) < 0.8:
+        depth = _evened(p.inputs, depth - 1)
     pitch = _pitch(depth) if p.must_stage or p.pixel_stride % 128 == 0 else 0
-    box = _box(p, 48 if p.lean else K("GP", 256), pitch, 64 << 10)
-    copies = _copies(p, weight_bytes, math.prod(p.extent), p.strips * ceil_div(p.inputs, depth))
+    box = _box(p, 48 if p.lean else _GRADIENT_PIXELS, pitch, 64 << 10)
     return Blocking(*_shared_out(p, box, copies, 1), depth, pitch, copies)
 
 
 def update(p: Problem) -> Blocking:
     """One box holds the whole batch."""
-    depth = min(p.inputs, K("UD", 192))
+    depth = min(p.inputs, _UPDATE_INPUTS)
     return Blocking(p.samples, 1, 1, depth, _pitch(depth) if p.must_stage or p.pixel_stride % 128 == 0 else 0)
 
 
 @lru_cache(maxsize=1024)
-def depthwise(p: Problem, for_gradient: bool = False) -> Blocking:
+def depthwise(p: Problem, weight_bytes: int = 0) -> Blocking:
     multiplier = max(p.inputs, p.outputs)
     filters = p.groups * multiplier
-    depth = min(round_up(K("WC", 128), multiplier), filters)
+    depth = min(round_up(_DEPTHWISE_CHANNELS, multiplier), filters)
     pitch = _pitch(round_up(depth, PANEL))
-    floats = (4 if p.lean else K("WF", 32)) << 10
+    floats = _DEPTHWISE_INPUT // (8 if p.lean else 1)
     box = _box(p, max(floats * math.prod(p.extent) // (p.reach(*p.extent) * pitch), 8), pitch, 2 * floats)
-    if not for_gradient:
+    if not weight_bytes:
         return Blocking(*_shared_out(p, box, p.shards, ceil_div(filters, depth)), depth, pitch)
-    copies = max(n for n in range(1, min(p.shards, 4 * MOST_GRADIENT_COPIES) + 1) if p.shards % n == 0)
+    copies = _copies(p, weight_bytes, ceil_div(filters, depth))
     return Blocking(*_shared_out(p, box, copies, 1), depth, pitch, copies)
 
 
@@ -178,21 +197,26 @@ def winograd(p: Problem, weight_bytes: int = 0) -> Blocking | None:
         return None
     across = ceil_div(p.cols, 4)
     tiles, positions = p.samples * ceil_div(p.rows, 4) * across, (w.rows + 3) ** 2
-    depth = _evened(round_up(p.inputs, PANEL) // PANEL, K("ID", 64) // PANEL) * PANEL
-    band = K("IB", 96) * 36 // positions
+    depth = _evened(round_up(p.inputs, PANEL) // PANEL, _WINOGRAD_INPUTS // PANEL) * PANEL
+    band = _WINOGRAD_POSITIONS // positions
     bands, copies = ceil_div(tiles, band), 1
-    width = min(p.strip, K("IX", 32))
+    width = min(p.strip, _WINOGRAD_OUTPUTS)
     strips = p.groups * ceil_div(p.outputs, width)
     if weight_bytes:
-        copies = _copies(p, weight_bytes, tiles, strips)
+        copies = _copies(p, weight_bytes, strips)
+        if _balance(strips, p.shards // copies) < 0.5:  # the direct method can also share out the inputs
+            return None
         bands = round_up(bands, copies)
-    elif _balance(bands * strips, p.shards) < 0.9 or tiles >= K("IS", 24) * p.shards:
+    elif _balance(bands * strips, p.shards) < 0.9 or tiles >= band // 4 * p.shards:
         bands = round_up(bands, p.shards)
     # In multiply-adds for each position of a square: the products, then the three transforms.
     inputs, outputs = round_up(p.inputs, p.isa.lanes), round_up(p.outputs, p.isa.lanes)
-    cost = tiles * (p.inputs * outputs + K("IT", 8) * (inputs + outputs)) + K("IW", 5) * bands * p.inputs * outputs
-    if positions * cost > K("IG", 0.9) * p.samples * p.rows * p.cols * w.taps * p.inputs * outputs:
+    cost = (
+        tiles * (p.inputs * outputs + _MAP_TRANSFORM * (inputs + outputs))
+        + _FILTER_TRANSFORM * bands * p.inputs * outputs
+    )
+    if positions * cost > 0.9 * p.samples * p.rows * p.cols * w.taps * p.inputs * outputs:
         return None
     pitch = _pitch(round_up(p.inputs, p.isa.lanes))
-    staged = _evened(across, (K("IF", 6) << 10) // (4 * (w.rows + 3) * pitch))
-    return Blocking(width, ceil_div(tiles, bands), staged, depth, pitch, copies)
+    staged = _evened(across, _WINOGRAD_STAGED // (4 * (w.rows + 3) * pitch))
+    return Blocking(1, ceil_div(tiles, bands), staged, depth, pitch, copies, width)

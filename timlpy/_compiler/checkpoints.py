@@ -30,7 +30,9 @@ def nodes_to_drop(nodes: Sequence[Node], keep: float) -> set[Node]:
     across = list(itertools.accumulate(changes))
 
     limit, held, cuts = keep * before[-1], 0, [0]
-    while before[-1] - before[cuts[-1]] > (room := max(limit - held, limit / 4)) and cuts[-1] < len(nodes) - 1:
+    while (
+        before[-1] - before[cuts[-1]] > (room := max(limit - held, limit / 4)) and cuts[-1] < len(nodes) - 1
+    ):
         start = end = cuts[-1] + 1
         while end < len(nodes) - 1 and before[end + 1] - before[cuts[-1]] <= room:
             end += 1

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 from timlpy._compiler import algorithms
-from timlpy._compiler.blocking import K
 from timlpy._compiler.learning import Learning
 from timlpy._compiler.nodes.base import Node
 from timlpy._compiler.nodes.pointwise import combine
@@ -20,16 +19,20 @@ from timlpy.layers import Layer
 _T = TypeVar("_T")
 _POINT = Window()
 _VALUES_FOR_A_SHARD = 8192  # fewer take less time than handing them to another thread
+_VALUES_FOR_A_SHARD_IN_TIME = 65536  # in a time loop, every op waits for all that the last one wrote
 _LARGE_LINEAR_BYTES = 64 << 10
 
 
 class Emitter:
     """With `tuned` off, convolutions get no algorithm, blocking or scratch: another executor picks those."""
 
-    def __init__(self, request: Request, samples: int, threads: int, training: bool, lean: bool, tuned: bool = True):
+    def __init__(
+        self, request: Request, samples: int, threads: int, training: bool, lean: bool, tuned: bool = True
+    ):
         self.request, self.training, self.lean, self.tuned = request, training, lean, tuned
         self.isa = ISAS[request.isa]
         self.samples, self.threads, self.lanes = samples, threads, 1
+        self._all_threads = threads
         self.program: Program = []
         self.learning = Learning(request)
         self.layer_name, self.phase = "", "forward"
@@ -39,7 +42,7 @@ class Emitter:
         self._positions: dict[Node, int] = {}
         self._constants: dict[Node, Any] = {}
         self._steps = self._outside = self.program
-        self._patience = 1
+        self._shard_work = _VALUES_FOR_A_SHARD
 
     def forward(self, node: Node) -> None:
         self._positions.setdefault(node, len(self._positions))
@@ -106,7 +109,7 @@ class Emitter:
         self.emit(kind, self.shards_for(work), in_place, **arguments)
 
     def shards_for(self, work: int, samples: int | None = None) -> int:
-        return max(1, min(self.threads, work * (samples or self.samples) // (K("VS", 8192) * self._patience)))
+        return max(1, min(self.threads, work * (samples or self.samples) // self._shard_work))
 
     def convolve(
         self,
@@ -160,7 +163,15 @@ class Emitter:
         keys = {"sums": sums, "products": products}
         totals = {field: self.weight_gradient(layer, key, copies) for field, key in keys.items() if key}
         row = source._replace(map=source.map.as_row()) if source else None
-        self.emit("channel_sums", copies, gradient=gradient.as_row(), input=row, gated=gated, copies=copies, **totals)
+        self.emit(
+            "channel_sums",
+            copies,
+            gradient=gradient.as_row(),
+            input=row,
+            gated=gated,
+            copies=copies,
+            **totals,
+        )
 
     def transposed(self, layer: Layer, key: str) -> View:
         outputs, inputs = layer._parameters[key].shape
@@ -168,7 +179,9 @@ class Emitter:
         output = View.dense(Buffer(f"{layer.name}.{key} transposed", 4 * floats, "scratch"), (1, 1, floats))
         with self._hoisted():
             arguments = {"weights": self.parameter(layer, key), "output": output}
-            self.emit("transpose_weights", self.shards_for(floats, 1), outputs=outputs, inputs=inputs, **arguments)
+            self.emit(
+                "transpose_weights", self.shards_for(floats, 1), outputs=outputs, inputs=inputs, **arguments
+            )
         return output
 
     def zeroed(self, view: View) -> View:
@@ -180,7 +193,9 @@ class Emitter:
 
     def new_map(self, node: Node) -> View:
         half = self.request.half
-        return View.dense(Buffer(node.name, node.size * (2 if half else 4), per_sample=True), node.shape, half)
+        return View.dense(
+            Buffer(node.name, node.size * (2 if half else 4), per_sample=True), node.shape, half
+        )
 
     def new_gradient(self, node: Node) -> View:
         return View.dense(Buffer(f"{node.name} gradient", 4 * node.size, per_sample=True), node.shape)
@@ -227,14 +242,14 @@ class Emitter:
     @contextmanager
     def time_loop(self, count: int) -> Iterator[None]:
         around, loop = self._steps, Loop(count)
-        self._steps, self._patience = loop.body, K("VT", 8)
+        self._steps, self._shard_work = loop.body, _VALUES_FOR_A_SHARD_IN_TIME
         yield
-        self._steps, self._patience = around, 1
+        self._steps, self._shard_work = around, _VALUES_FOR_A_SHARD
         around.append(loop)
 
     @contextmanager
     def _hoisted(self) -> Iterator[None]:
         inside = self._steps, self.threads
-        self._steps, self.threads = self._outside, self.threads * self.lanes if self._steps is not self._outside else self.threads
+        self._steps, self.threads = self._outside, self._all_threads
         yield
         self._steps, self.threads = inside

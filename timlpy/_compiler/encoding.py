@@ -30,7 +30,9 @@ class Encoder:
     `ops` has each op's first word, the op, and how many times it runs for a sample.
     """
 
-    def __init__(self, owners: Sequence[object], first_steps: Mapping[str, int], skipped: Sequence[str] = ()) -> None:
+    def __init__(
+        self, owners: Sequence[object], first_steps: Mapping[str, int], skipped: Sequence[str] = ()
+    ) -> None:
         self.words = array("q")
         self.owners = {owner: base for base, owner in enumerate([*owners, ARENA])}
         self.ops: list[tuple[int, Op, int]] = []
@@ -49,7 +51,9 @@ class Encoder:
         """Takes the sanitizer's marks off an arena."""
         self._add_fill(Place(0), nbytes, _ALLOW)
 
-    def _add_steps(self, steps: Sequence[Step], poisoned: Layout | None, turns: int, lane: Place = _OUTSIDE) -> None:
+    def _add_steps(
+        self, steps: Sequence[Step], poisoned: Layout | None, turns: int, lane: Place = _OUTSIDE
+    ) -> None:
         """Outside time loops `turns` is 0, and steps that one thread runs in a row become one stage."""
         births: dict[int, list[tuple[Place, int]]] = {}
         deaths: dict[int, list[tuple[Place, int]]] = {}
@@ -108,7 +112,9 @@ class Encoder:
         elif group == "int":
             yield self._first_steps.get(value, 0) if isinstance(value, str) else int(value or 0)
         elif group == "real":
-            yield from struct.unpack("q", struct.pack("d", _DEFAULT_REALS.get(name, 0) if value is None else value))
+            yield from struct.unpack(
+                "q", struct.pack("d", _DEFAULT_REALS.get(name, 0) if value is None else value)
+            )
         else:
             for part, part_group in GROUPS[group]:
                 yield from self._field(part, part_group, getattr(value, part, None))

@@ -37,7 +37,9 @@ class Graph:
                 self._node_of[layer.name] = node = self._lower(layer, index)
                 self._order[node] = None
         self.nodes = list(self._order)
-        self.outputs = [] if training else [(self._node_of[name], self._layers[name]._shape) for name in request.outputs]
+        self.outputs = (
+            [] if training else [(self._node_of[name], self._layers[name]._shape) for name in request.outputs]
+        )
         self.logits = self._node_of[logits[0]] if logits else None
 
     def _logits_layer(self, request: Request) -> str:

@@ -65,8 +65,12 @@ class Learning:
     def learner(self, layer: Layer, key: str) -> Learner:
         values = self.parameter(layer, key)
         name, nbytes = values.buffer.name, values.buffer.nbytes
-        state = values._replace(buffer=Buffer(f"{name} moments", self._slots * nbytes, owner=Outside("moments", name)))
-        mean, square = (state._replace(offset=slot * nbytes) if slot < self._slots else None for slot in (0, 1))
+        state = values._replace(
+            buffer=Buffer(f"{name} moments", self._slots * nbytes, owner=Outside("moments", name))
+        )
+        mean, square = (
+            state._replace(offset=slot * nbytes) if slot < self._slots else None for slot in (0, 1)
+        )
         return Learner(values, mean, square, name)
 
     def gradient(self, layer: Layer, key: str, copies: int, lanes: int) -> View:
@@ -88,7 +92,13 @@ class Learning:
         for layer, key, gradient, copies in self._gradients:
             if self._exchange:
                 e.layer_name, shards = layer.name, e.shards_for(gradient.size * copies, 1)
-                e.emit("sum_copies", shards, gradient=gradient, copies=copies, output=self._exchange.view(layer, key))
+                e.emit(
+                    "sum_copies",
+                    shards,
+                    gradient=gradient,
+                    copies=copies,
+                    output=self._exchange.view(layer, key),
+                )
             else:
                 self._update(e, layer, key, gradient, copies)
         for layer, key, view in () if self._exchange else self._statistics:
@@ -113,4 +123,9 @@ class Learning:
 
     def _blend(self, e: Emitter, layer: Layer, key: str, statistic: View) -> None:
         e.layer_name = layer.name
-        e.emit("blend", input=statistic, running=self.parameter(layer, key), momentum=layer._arguments()["momentum"])
+        e.emit(
+            "blend",
+            input=statistic,
+            running=self.parameter(layer, key),
+            momentum=layer._arguments()["momentum"],
+        )

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
-
 from timlpy._compiler.checkpoints import nodes_to_drop
 from timlpy._compiler.emitter import Emitter
 from timlpy._compiler.graph import Graph
@@ -20,16 +18,9 @@ def inference(request: Request, graph: Graph, strategy: Strategy, tuned: bool = 
     """Predicts and scores. An executor leaves out the ops, and the arrays, of whichever it is not asked."""
     e = Emitter(request, strategy.samples, strategy.threads, False, strategy.lean, tuned)
     scores = _new_scores()
-    for nodes, scope in _parts(e, graph, strategy):
-        with scope:
-            for node in nodes:
-                e.forward(node)
-                if node is graph.logits:
-                    _loss(e, node, scores)
-                for index, (output, shape) in enumerate(graph.outputs):
-                    if node is output:
-                        target = _callers("output", node, 4 * node.size, index)
-                        to_c_order(shape).copy(e, e.dense(node), target)
+    with e.slices(strategy.slice, strategy.lanes):
+        _forward(e, graph.nodes[: strategy.split], graph, scores)
+    _forward(e, graph.nodes[strategy.split :], graph, scores)
     if graph.logits:
         e.emit("total", scores=scores)
     return e.finished()
@@ -70,16 +61,14 @@ def update(request: Request) -> Program:
     return e.finished()
 
 
-def _parts(e: Emitter, graph: Graph, strategy: Strategy) -> list[tuple[list[Node], AbstractContextManager[None]]]:
-    sliced, whole = graph.nodes[: strategy.split], graph.nodes[strategy.split :]
-    return [(sliced, e.slices(strategy.slice, strategy.lanes)), (whole, nullcontext())]
-
-
 def _forward(e: Emitter, nodes: list[Node], graph: Graph, scores: View) -> None:
     for node in nodes:
         e.forward(node)
         if node is graph.logits:
             _loss(e, node, scores)
+        for index, (output, shape) in enumerate(graph.outputs):
+            if node is output:
+                to_c_order(shape).copy(e, e.dense(node), _callers("output", node, 4 * node.size, index))
 
 
 def _new_scores() -> View:

@@ -103,7 +103,9 @@ def make_plan(request: Request) -> Plan:
         {name: choice.layout for name, choice in chosen.items()},
         held,
         tuple(learned_parameters(request)),
-        chosen["train"].trades if request.training else tuple(dict.fromkeys(t for c in chosen.values() for t in c.trades)),
+        chosen["train"].trades
+        if request.training
+        else tuple(dict.fromkeys(t for c in chosen.values() for t in c.trades)),
     )
     if request.budget is not None and plan.planned > request.budget:
         raise MemoryBudgetError(refusal(plan, request.budget), plan.planned)
@@ -118,7 +120,11 @@ def lower_whole_batch(request: Request) -> Program:
 def _programs(request: Request) -> Iterator[tuple[str, list[Strategy], Callable[[Strategy], Program]]]:
     if request.training:
         graph = Graph(request, True)
-        yield "train", strategy.for_batch(graph, request.batch, request.threads), partial(schedule.training, request, graph)
+        yield (
+            "train",
+            strategy.for_batch(graph, request.batch, request.threads),
+            partial(schedule.training, request, graph),
+        )
     graph = Graph(request, False)
     build = partial(schedule.inference, request, graph)
     if request.batch > 1:
@@ -147,7 +153,9 @@ def _choose(options: Sequence[Strategy], build: Callable[[Strategy], Program], r
 def _network_blocks(request: Request) -> Iterator[Held]:
     shared = request.layers[0].input_params.shared  # type: ignore[attr-defined]
     for layer in request.layers:
-        for key, parameter in () if shared else (layer._parameters | getattr(layer, "_constants", {})).items():
+        for key, parameter in (
+            () if shared else (layer._parameters | getattr(layer, "_constants", {})).items()
+        ):
             yield Held(f"{layer.name}.{key}", "parameters", parameter.nbytes)
         if layer._state is not None:
             yield Held(f"{layer.name} state", "activations", layer._state.nbytes)

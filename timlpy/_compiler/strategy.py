@@ -5,20 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from timlpy._compiler.blocking import MOST_GRADIENT_COPIES, K, ceil_div
+from timlpy._compiler.blocking import MOST_GRADIENT_COPIES, ceil_div
 from timlpy._compiler.checkpoints import saved_bytes
 from timlpy._compiler.graph import Graph
 from timlpy._compiler.nodes.base import Node
 from timlpy._compiler.nodes.lstm import Recurrent
 
 _HEAVY_WEIGHTS = 1 << 18
-_LANE_BYTES = K("LB", 1536) << 10  # what a slice should hold at most, to stay near its core
+_LANE_BYTES = 1536 << 10  # what a slice should hold at most, to stay near its core
 _FLOPS_FOR_AN_OP = 100_000  # take about as long as starting one
+_FLOPS_FOR_A_WEIGHT = 20  # and as fetching and packing one
 _KEEPS = (0.8, 0.65, 0.55, 0.47, 0.4, 0.3, 0.2, 0.1)
 
 
 class Strategy(NamedTuple):
-    """The first `split` nodes take `slice` samples at a time in each of `lanes`; the rest take all at once."""
+    """The first `split` nodes take `slice` samples at a time in each of `lanes`; the rest take them all."""
 
     samples: int
     threads: int
@@ -64,7 +65,7 @@ def for_batch(graph: Graph, batch: int, threads: int) -> list[Strategy]:
     lanes = _lanes(batch, threads, MOST_GRADIENT_COPIES if any(n.learns for n in nodes[:light]) else threads)
     fastest = Strategy(batch, threads, light, _slice(nodes[:light], ceil_div(batch, lanes)), lanes)
     options = [fastest]
-    for split in {light, coupled if coupled == len(nodes) else light}:
+    for split in (light, coupled) if light < coupled else (light,):
         options += _leaner(fastest._replace(split=split), nodes)
     return _distinct(sorted(options, key=lambda option: (option != fastest, _slowdown(option, fastest))))
 
@@ -90,7 +91,13 @@ def _slowdown(option: Strategy, fastest: Strategy) -> float:
     """A rough figure, only for ordering the options."""
     slices = 0.04 * fastest.slice / option.slice + 0.3 * (option.split > fastest.split)
     recomputing = 0.3 * option.redo_sliced + 0.4 * (1 - option.keep)
-    return slices + recomputing + 0.6 * option.lean + 0.3 * (option.lanes < fastest.lanes) + 2 * (option.threads < fastest.threads)
+    return (
+        slices
+        + recomputing
+        + 0.6 * option.lean
+        + 0.3 * (option.lanes < fastest.lanes)
+        + 2 * (option.threads < fastest.threads)
+    )
 
 
 def _distinct(options: list[Strategy]) -> list[Strategy]:
@@ -100,7 +107,7 @@ def _distinct(options: list[Strategy]) -> list[Strategy]:
 def _is_heavy(node: Node) -> bool:
     """Whether reading the weights for every slice would cost more than holding the whole batch's maps."""
     maps = node.size + sum(source.size for source in node.inputs) + node.notes_bytes // 4
-    return node.weight_count > max(_HEAVY_WEIGHTS, K("HV", 12) * maps)
+    return node.weight_count > max(_HEAVY_WEIGHTS, 12 * maps)
 
 
 def _lanes(batch: int, threads: int, most: int) -> int:
@@ -112,13 +119,16 @@ def _lanes(batch: int, threads: int, most: int) -> int:
 
 
 def _slice(nodes: Sequence[Node], most: int) -> int:
-    """The fewest samples that pay for starting each op and reading each weight, as far as the cache allows."""
+    """The fewest samples that pay for starting each op and reading each weight, as far as cache allows."""
     if not nodes:
         return 1
     turns = [node.steps if isinstance(node, Recurrent) else 1 for node in nodes]
-    overhead = sum(n * (_FLOPS_FOR_AN_OP + K("SW", 20) * node.weight_count) for n, node in zip(turns, nodes, strict=True))
+    overhead = sum(
+        n * (_FLOPS_FOR_AN_OP + _FLOPS_FOR_A_WEIGHT * node.weight_count)
+        for n, node in zip(turns, nodes, strict=True)
+    )
     wanted = ceil_div(25 * overhead, max(sum(node.flops for node in nodes), 1))
     sample_bytes = sum(saved_bytes(nodes)) + 8 * max(node.size for node in nodes)
-    room = max(K("LB", 1536) << 10, 8 * sum(node.weight_count for node in nodes))
-    size = K("SL", 0) or max(1, min(wanted, room // sample_bytes, most))
+    room = max(_LANE_BYTES, 8 * sum(node.weight_count for node in nodes))
+    size = max(1, min(wanted, room // sample_bytes, most))
     return ceil_div(most, ceil_div(most, size))

@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from timlpy._ir import Buffer, Loop, Op, Program, View
 
 # Hardware prefetches this far past the end of what a thread uses, and would take another thread's lines.
-import os
-GAP_BYTES = int(os.environ.get("K_GAP", 4096))
+GAP_BYTES = 4096
 
 
 def gather_scratch(program: Program) -> Program:
@@ -28,7 +27,9 @@ def gather_scratch(program: Program) -> Program:
         zone_bytes, shards = max(zone_bytes, offset + GAP_BYTES), max(shards, op.shards * bool(offset))
     zones.nbytes = zone_bytes * shards
     for op, name, offset in moves:
-        op.arguments[name] = op.arguments[name]._replace(buffer=zones, offset=offset, sample_stride=zone_bytes // 4)
+        op.arguments[name] = op.arguments[name]._replace(
+            buffer=zones, offset=offset, sample_stride=zone_bytes // 4
+        )
     return program
 
 

@@ -113,7 +113,9 @@ class Layout:
                 for lane in range(region.lanes):
                     yield from region.inner.placements(start + lane * region.inner.size, first)
             else:
-                yield Placement(region.buffers[0].name, region.buffers[0].kind, start, region.nbytes, first, last)
+                yield Placement(
+                    region.buffers[0].name, region.buffers[0].kind, start, region.nbytes, first, last
+                )
 
     def _padded(self, region: Region) -> int:
         return -(-(region.nbytes + self._guard) // self._alignment) * self._alignment

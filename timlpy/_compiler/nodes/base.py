@@ -21,7 +21,9 @@ class Node:
     takes_clamp = False  # whether a ReLU after it can become its `clamp`
     couples_samples = False
 
-    def __init__(self, layer: Layer, inputs: Sequence[Node], learns: bool = False, shape: Shape | None = None):
+    def __init__(
+        self, layer: Layer, inputs: Sequence[Node], learns: bool = False, shape: Shape | None = None
+    ):
         self.layer = layer
         self.name = layer.name
         self.inputs = list(inputs)

@@ -61,7 +61,9 @@ class Recurrent(Node):
         self.weight_count = sum(parameter.count for parameter in layer._parameters.values())
         self.flops = 2 * self.weight_count * self.steps
         if self.needs_gradient:
-            self.notes_bytes = 4 * self.steps * (self.gates + self.cells * (1 + self.projected) + self.outputs)
+            self.notes_bytes = (
+                4 * self.steps * (self.gates + self.cells * (1 + self.projected) + self.outputs)
+            )
 
     def saves(self) -> list[Node]:
         return self.inputs * self.learns
@@ -81,7 +83,9 @@ class Recurrent(Node):
             gates, result = history.gates.running(), history.output.running()
             if not hoisted:
                 e.convolve(Source(x.running()), Sink(gates, shift=weights["bias"]), weights["weight_ih"])
-            e.convolve(Source(history.output_before.running()), Sink(gates, addend=gates), weights["weight_hh"])
+            e.convolve(
+                Source(history.output_before.running()), Sink(gates, addend=gates), weights["weight_hh"]
+            )
             hidden = history.hidden.running()
             e.sweep("lstm_cell", 4 * self.gates, output=hidden, **self._cell_arguments(e, history, False))
             if self.projected:
@@ -117,7 +121,9 @@ class Recurrent(Node):
 
     def _through_time(self, e: Emitter, history: History, gradient: View) -> Track | None:
         """Turns the gates into their gradients. Returns the gradients before any projection's clip."""
-        carried, cell_gradient = (self._new_track("carry", 1, width).view for width in (self.outputs, self.cells))
+        carried, cell_gradient = (
+            self._new_track("carry", 1, width).view for width in (self.outputs, self.cells)
+        )
         incoming = self._track_of(gradient).running(backward=True) if self.settings["sequence"] else None
         e.sweep("copy", self.outputs, input=None if incoming else gradient, output=carried)
         e.sweep("copy", self.cells, output=cell_gradient)
@@ -127,7 +133,10 @@ class Recurrent(Node):
         with e.time_loop(self.steps):
             hidden = carried
             if projection and projected:
-                now, hidden = projected.running(backward=True), self._new_track("hidden gradient", 1, self.cells).view
+                now, hidden = (
+                    projected.running(backward=True),
+                    self._new_track("hidden gradient", 1, self.cells).view,
+                )
                 operands = {"input": Source(carried), "other": Source(incoming) if incoming else None}
                 e.sweep("combine", self.outputs, output=now, low=-math.inf, high=math.inf, **operands)
                 if self.limit < math.inf:
@@ -136,7 +145,14 @@ class Recurrent(Node):
                 e.convolve(Source(now), Sink(hidden), projection)
                 incoming = None
             cell = self._cell_arguments(e, history, True)
-            e.sweep("lstm_cell_backward", 2 * self.gates, gradient=hidden, addend=incoming, cell_gradient=cell_gradient, **cell)
+            e.sweep(
+                "lstm_cell_backward",
+                2 * self.gates,
+                gradient=hidden,
+                addend=incoming,
+                cell_gradient=cell_gradient,
+                **cell,
+            )
             e.convolve(Source(cell["gates"]), Sink(carried), recurrent)
         return projected
 
@@ -147,7 +163,14 @@ class Recurrent(Node):
             gate, cell = (last, history.cell) if row == last - 1 else (row, history.cell_before)
             gradient = history.gates.view.shifted(gate * self.cells, channels=self.cells)
             products = total.shifted(row * self.cells)
-            e.sweep("channel_sums", gradient.size, gradient=gradient, input=Source(cell.view), products=products, copies=1)
+            e.sweep(
+                "channel_sums",
+                gradient.size,
+                gradient=gradient,
+                input=Source(cell.view),
+                products=products,
+                copies=1,
+            )
 
     def _cell_arguments(self, e: Emitter, history: History, backward: bool) -> dict[str, Any]:
         return {
@@ -165,7 +188,9 @@ class Recurrent(Node):
         if self.layer._state is None or e.training:
             return None, None
         width = self.outputs + self.cells
-        table = View.dense(Buffer(f"{self.name} state", 4 * width, per_sample=True, owner=self.layer._state), (1, 1, width))
+        table = View.dense(
+            Buffer(f"{self.name} state", 4 * width, per_sample=True, owner=self.layer._state), (1, 1, width)
+        )
         return table.shifted(0, channels=self.outputs), table.shifted(self.outputs, channels=self.cells)
 
     def _new_history(self, hoisted: bool) -> History:
@@ -175,7 +200,9 @@ class Recurrent(Node):
             for name, width in (("cells", self.cells), ("outputs", self.outputs))
         )
         hidden = self._new_track("hidden", kept, self.cells) if self.projected else outputs[1]
-        return History(self._new_track("gates", self.steps if hoisted else kept, self.gates), *cells, *outputs, hidden)
+        return History(
+            self._new_track("gates", self.steps if hoisted else kept, self.gates), *cells, *outputs, hidden
+        )
 
     def _new_track(self, name: str, steps: int, width: int) -> Track:
         # A step reads the same place in every sample, and those must not share a cache set.

@@ -53,10 +53,12 @@ class Route(NamedTuple):
         axes.sort(key=lambda axis: (axis[0] > 1, axis[1:] == (1, 1), 1 in axis[1:], axis[0]))
         sizes, *strides = zip(*[(1, 0, 0)] * (3 - len(axes)), *axes, strict=True)
         views = [
-            View(view.buffer, sizes[0], sizes[1], sizes[2], view.sample_stride, *steps, view.half, view.offset)  # type: ignore[call-arg]
+            View._make((view.buffer, *sizes, view.sample_stride, *steps, view.half, view.offset, 0, 0))
             for view, steps in zip((source, target), strides, strict=True)
         ]
-        e.sweep("copy", math.prod(sizes) * (1 if axes[-1][1:] == (1, 1) else 6), input=views[0], output=views[1])
+        e.sweep(
+            "copy", math.prod(sizes) * (1 if axes[-1][1:] == (1, 1) else 6), input=views[0], output=views[1]
+        )
 
 
 def to_c_order(shape: Sizes) -> Route:
@@ -130,7 +132,9 @@ def reshape(layer: Layer, source: Node, before: Sizes, after: Sizes) -> list[Nod
 
 def transpose(layer: Layer, source: Node, before: Sizes) -> Node:
     strides = tuple(stored_strides(before)[axis - 1] for axis in layer._arguments()["axes"][1:])
-    return _moved(layer, source, stored_shape(layer._shape), Route(layer._shape, strides, stored_strides(layer._shape)))
+    return _moved(
+        layer, source, stored_shape(layer._shape), Route(layer._shape, strides, stored_strides(layer._shape))
+    )
 
 
 def concat(layer: Layer, inputs: Sequence[Node], shapes: Sequence[Sizes]) -> Node:

@@ -63,7 +63,15 @@ class Affine(Node):
         if self.inputs[0].needs_gradient:
             output = e.new_gradient(self.inputs[0])
             in_place = (output, gradient, source.map)
-            e.sweep("affine_backward", self.size, in_place, gradient=gradient, input=source, output=output, **terms)
+            e.sweep(
+                "affine_backward",
+                self.size,
+                in_place,
+                gradient=gradient,
+                input=source,
+                output=output,
+                **terms,
+            )
             e.add_gradient(self.inputs[0], output)
 
 
@@ -91,7 +99,9 @@ class BatchStatistics(Affine):
         sums, products = (e.zeroed(e.new_vector(self.layer, name, copies)) for name in ("sums", "products"))
         row = source._replace(map=source.map.as_row())
         totals = {"sums": sums, "products": products}
-        e.emit("channel_sums", copies, gradient=gradient.as_row(), input=row, gated=1, copies=copies, **totals)
+        e.emit(
+            "channel_sums", copies, gradient=gradient.as_row(), input=row, gated=1, copies=copies, **totals
+        )
         terms = {name: e.new_vector(self.layer, name) for name in ("slope", "offset")}
         e.emit(
             "batch_norm_backward",

@@ -44,7 +44,11 @@ class Activation(Node):
     def _arguments(self, e: Emitter, **maps: View) -> dict[str, Any]:
         slopes = e.optional_parameter(self.layer, "weight")
         settings = {"function": FUNCTIONS[self.function], "alpha": self.layer._arguments()["alpha"] or 0.0}
-        return {name: view if slopes else view.flat() for name, view in maps.items()} | settings | {"slopes": slopes}
+        return (
+            {name: view if slopes else view.flat() for name, view in maps.items()}
+            | settings
+            | {"slopes": slopes}
+        )
 
 
 class Dropout(Node):
@@ -75,7 +79,9 @@ class Softmax(Node):
 
     def backward(self, e: Emitter, gradient: View) -> None:
         y, output = e.dense(self), e.new_gradient(self.inputs[0])
-        e.sweep("softmax_backward", self.size, (output, gradient, y), input=y, gradient=gradient, output=output)
+        e.sweep(
+            "softmax_backward", self.size, (output, gradient, y), input=y, gradient=gradient, output=output
+        )
         e.add_gradient(self.inputs[0], output)
 
 
@@ -102,7 +108,16 @@ def combine(
         sources, target = [source._replace(map=source.map.flat()) for source in sources], output.flat()
     operands = dict(zip(("input", "other"), sources, strict=False))
     low, high = clamp
-    e.sweep("combine", output.size, (output, *whole), output=target, multiply=multiply, low=low, high=high, **operands)
+    e.sweep(
+        "combine",
+        output.size,
+        (output, *whole),
+        output=target,
+        multiply=multiply,
+        low=low,
+        high=high,
+        **operands,
+    )
     return output
 
 

@@ -30,8 +30,12 @@ class Read(Node):
             if (constant := self.layer._constants.get(key)) is None:
                 arguments[key] = float(settings[key] or 0)
                 continue
-            view = View.dense(Buffer(constant.label, constant.nbytes, owner=constant), (raw_rows, raw_cols, self.shape[2]))
-            arguments[f"{key}s"] = view if len(constant.shape) == 3 else view._replace(row_stride=0, col_stride=0)
+            view = View.dense(
+                Buffer(constant.label, constant.nbytes, owner=constant), (raw_rows, raw_cols, self.shape[2])
+            )
+            arguments[f"{key}s"] = (
+                view if len(constant.shape) == 3 else view._replace(row_stride=0, col_stride=0)
+            )
         output = e.new_map(self)
         e.sweep(
             "input",
@@ -54,7 +58,11 @@ class Pool(Node):
         settings = layer._arguments()
         self.window = window_of(layer)
         self.mean = settings["method"] == "mean"
-        self._settings = {"window": self.window, "mean": self.mean, "count_padding": settings["count_padding"]}
+        self._settings = {
+            "window": self.window,
+            "mean": self.mean,
+            "count_padding": settings["count_padding"],
+        }
         self._work = self.size * (self.window.taps + 1)
         # The kernels read and write the winning taps in whole vectors.
         self._winners = (*self.shape[:2], -(-self.shape[2] // 16) * 16)
@@ -75,13 +83,24 @@ class Pool(Node):
             buffer = Buffer(f"{self.name} winners", self.notes_bytes, per_sample=True)
             winners = e.notes[self] = View.dense(buffer, self._winners)
         source, output, (low, high) = e.source(self.inputs[0]), e.new_map(self), self.clamp
-        e.sweep("pool", self._work, input=source, output=output, low=low, high=high, winners=winners, **self._settings)
+        e.sweep(
+            "pool",
+            self._work,
+            input=source,
+            output=output,
+            low=low,
+            high=high,
+            winners=winners,
+            **self._settings,
+        )
         return Source(output)
 
     def backward(self, e: Emitter, gradient: View) -> None:
         winners = e.notes_of(self) if self.notes_bytes else None
         gradient, output = self.unclamp(e, gradient), e.new_gradient(self.inputs[0])
-        e.sweep("pool_backward", self._work, gradient=gradient, output=output, winners=winners, **self._settings)
+        e.sweep(
+            "pool_backward", self._work, gradient=gradient, output=output, winners=winners, **self._settings
+        )
         e.add_gradient(self.inputs[0], output)
 
 
@@ -112,9 +131,20 @@ class Norm(Node):
         if self._within_map:
             terms = e.new_gradient(self)
             self._emit(e, "lrn_terms", 1, (), input=x, gradient=gradient, output=terms)
-        self._emit(e, "lrn_backward", 3, (output, gradient), input=x, gradient=gradient, terms=terms, output=output)
+        self._emit(
+            e, "lrn_backward", 3, (output, gradient), input=x, gradient=gradient, terms=terms, output=output
+        )
         e.add_gradient(self.inputs[0], output)
 
-    def _emit(self, e: Emitter, kind: str, lines: int, in_place: tuple[View, ...], **maps: View | None) -> None:
+    def _emit(
+        self, e: Emitter, kind: str, lines: int, in_place: tuple[View, ...], **maps: View | None
+    ) -> None:
         shards = e.shards_for(8 * self.size)
-        e.emit(kind, shards, in_place, lines=e.scratch("lines", lines * self._line, shards), **maps, **self._settings)
+        e.emit(
+            kind,
+            shards,
+            in_place,
+            lines=e.scratch("lines", lines * self._line, shards),
+            **maps,
+            **self._settings,
+        )
