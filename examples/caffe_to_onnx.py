@@ -35,14 +35,18 @@ def main() -> int:
     net = tl.Network([tl.Input(shape, mean=arguments.mean, scale=arguments.scale, name=first.name), *rest])
 
     x = read_photo(arguments.photo, *shape, arguments.bgr)
-    ours = net.predict(x)
+    result = net.predict(x)
+    ours = result if isinstance(result, dict) else {net.outputs[0]: result}
     net.save(arguments.output)
     session = onnxruntime.InferenceSession(arguments.output, providers=["CPUExecutionProvider"])
-    (theirs,) = session.run(None, {session.get_inputs()[0].name: x})
+    theirs = session.run(list(ours), {session.get_inputs()[0].name: x})
 
-    for engine, scores in ("timlpy", ours), ("ONNX Runtime", theirs):
-        print(f"{engine}: class {scores.argmax()} ({scores.max():.4f})")
-    difference = np.abs(ours - theirs).max() / np.abs(theirs).max()
+    differences = []
+    for (name, mine), other in zip(ours.items(), theirs, strict=True):
+        for engine, scores in ("timlpy", mine), ("ONNX Runtime", other):
+            print(f"{name!r} in {engine}: class {scores.argmax()} ({scores.max():.4f})")
+        differences.append(np.abs(mine - other).max() / np.abs(other).max())
+    difference = np.max(differences)
     print(f"Largest difference: {difference:.1e} of the largest score")
     return 0 if difference <= 1e-4 else 1
 

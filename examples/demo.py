@@ -28,22 +28,7 @@ def small_cnn() -> tl.Network:
 
 
 def lenet() -> tl.Network:
-    return tl.Network(
-        [
-            tl.Input((1, 28, 28), scale=1 / 255),
-            tl.Conv(20, kernel=5),
-            tl.Pooling(2),
-            tl.Conv(50, kernel=5),
-            tl.Pooling(2),
-            tl.Linear(500),
-            tl.Nonlinear("relu"),
-            tl.Linear(10),
-            tl.Softmax(),
-        ],
-        max_batch_size=64,
-        optimizer=tl.SGD(0.01, momentum=0.9),
-        seed=0,
-    )
+    return tl.models.lenet(scale=1 / 255, max_batch_size=64, optimizer=tl.SGD(0.01, momentum=0.9), seed=0)
 
 
 DEMOS = {

@@ -32,13 +32,16 @@ def main() -> None:
         mean=MEAN,
         scale=SCALE,
         max_batch_size=BATCH,
-        optimizer=tl.SGD(0.01, momentum=0.9),
+        optimizer=tl.SGD(0.05, momentum=0.9),
         memory_budget=arguments.budget,
         seed=0,
     )
     for layer in net.layers:
         layer.trainable = layer.name.startswith(("layer4.", "fc"))
-    print(f"Planned: {net.memory(training=True).planned / MIB:.1f} MiB")
+    try:
+        print(f"Planned: {net.memory(training=True).planned / MIB:.1f} MiB")
+    except tl.MemoryBudgetError as error:
+        parser.exit(1, f"{error}\n")
 
     weights = arguments.weights or hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
     net.load_state_dict(load_file(weights), skip=["fc"])

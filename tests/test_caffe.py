@@ -1,3 +1,4 @@
+import copy
 import warnings
 
 import numpy as np
@@ -54,6 +55,14 @@ def test_scale_joins_the_batch_norm_before_it(load):
 def test_constant_factors_are_not_trained(load):
     net = load(CASES["coefficients"].text)
     assert [each.trainable for each in net.layers if isinstance(each, tl.Scale)] == [False, False]
+
+
+def test_constant_factors_allocate_nothing_and_survive_a_copy(load):
+    doubling = layer("Power", "out", "data", "power_param { scale: 2 shift: 1 }")
+    assert load(input_layer(1, 2**30, 1, 1) + doubling).allocated == 0
+    net = load(input_layer(1, 2) + doubling)
+    for each in net.copy(), net.copy(dtype="float16"), copy.deepcopy(net), net:
+        assert each.predict([[1, 3]]).tolist() == [[3, 7]]
 
 
 def test_outputs_take_their_tops_names_and_layers_their_own(load):

@@ -57,6 +57,13 @@ def test_help(capsys, command):
     assert f"timlpy {command or 'COMMAND'} " in capsys.readouterr().out.split("\n\n")[-1]
 
 
+def test_version(capsys, monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", {"timlpy": "1.2.3"}.get)
+    with pytest.raises(SystemExit) as stop:
+        main(["--version"])
+    assert (stop.value.code, capsys.readouterr().out) == (0, "timlpy 1.2.3\n")
+
+
 def test_the_module_runs_as_a_program():
     done = subprocess.run(
         [sys.executable, "-m", "timlpy", "memory", "absent"], capture_output=True, text=True
@@ -105,6 +112,28 @@ def test_train_on_a_folder_then_predict(run, small, colours, tmp_path):
     assert ": blue (" in run("predict trained.timl colours/red/3.png --bgr").out
 
 
+HEADS = {
+    "channels last, logits": (lambda: [tl.Input((4, 5, 3)), tl.Linear(2)], "--loss cross_entropy"),
+    "spare outputs": (lambda: [tl.Input((3, 4, 5)), tl.Linear(7), tl.Softmax()], ""),
+    "rows as steps": (lambda: [tl.Input((4, 5)), tl.Reshape((20,)), tl.Linear(2), tl.Softmax()], ""),
+    "one sigmoid": (lambda: [tl.Input((3, 4, 5)), tl.Linear(1), tl.Nonlinear("sigmoid")], ""),
+    "one logit": (lambda: [tl.Input((3, 4, 5)), tl.Linear(1)], "--loss binary_cross_entropy"),
+}
+
+
+@pytest.mark.parametrize("kind", HEADS)
+def test_any_classifier_learns_a_folder_and_names_its_classes(run, colours, kind):
+    (colours / "red").rename(colours / ".red")
+    layers, options = HEADS[kind]
+    tl.Network(layers(), max_batch_size=4, seed=0).save("new.timl")
+    if options:
+        assert "--loss cross_entropy" in run("train new.timl colours", status=1).err
+    run(f"train new.timl colours --mean 88 --scale 1/50 --epochs 8 --holdout 0.2 -o out.timl {options}")
+    found = records(run("predict out.timl colours --json").out)
+    assert [record["top"][0]["class"] for record in found] == ["blue"] * 10 + ["green"] * 10
+    assert all(0.5 < record["top"][0]["score"] <= 1 or "logits" in kind for record in found)
+
+
 def test_classes_are_matched_by_name(run, small, colours, tmp_path):
     (tmp_path / "only").mkdir()
     (tmp_path / "only" / "red").symlink_to(colours / "red")
@@ -143,7 +172,7 @@ def test_train_on_a_standard_set(run):
     pytest.importorskip("sklearn")
     printed = run("train row_lstm digits --input-shape 8,8 --optimizer adam --lr 0.01 --epochs 3 --seed 0")
     assert last_figure(printed.out, "validation accuracy") > 0.8
-    assert "warning: the trained model was not saved" in printed.err
+    assert "warning: the trained model will not be saved" in printed.err
 
 
 def test_predict_gives_the_librarys_numbers(run, small, tmp_path):

@@ -110,6 +110,13 @@ def test_a_column_of_remarks_is_left_out_with_a_warning(tmp_path):
     assert_array_equal(y, Y)
 
 
+@pytest.mark.parametrize("twin", ["Ash", "ash.", "\uff41sh"])
+def test_labels_that_look_alike_stay_apart_with_a_warning(tmp_path, twin):
+    with pytest.warns(UserWarning, match="look alike.*'ash'") as caught:
+        _, y = read_table(tmp_path, f"width,label\n1,ash\n2,{twin}\n3,yew\n")
+    assert (len(set(y)), caught[0].filename) == (3, __file__)
+
+
 def test_real_valued_targets_stay_real(tmp_path):
     assert_array_equal(read_table(tmp_path, "a,target\n1,0.5\n2,3\n")[1], np.float32([0.5, 3]), strict=True)
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support.data_files import write_colour_folder
 
@@ -51,7 +52,9 @@ def test_caffe_to_onnx(shared_data, tmp_path):
         tmp_path / "a.onnx",
     )
     out = python(EXAMPLES / "caffe_to_onnx.py", *files, "--mean", 125, 123, 114)
-    assert re.findall(r"class (\d)", out) == ["3", "3"], "CIFAR-10's class 3 is the cat"
+    expected = np.load(f"{model}.npz")["prob"][0]  # OpenCV's, for this photo as OpenCV resized it
+    assert re.findall(r"class (\d)", out) == [str(expected.argmax())] * 2
+    assert figure(out, r"in timlpy: class \d \(#\)") == pytest.approx(expected.max(), abs=0.02)
 
 
 def test_fine_tune(tmp_path):
@@ -64,7 +67,7 @@ def test_fine_tune(tmp_path):
     except OSError as error:
         pytest.skip(f"the pretrained ResNet-18 could not be downloaded ({type(error).__name__})")
     folder, saved = write_colour_folder(tmp_path / "colours", 13), tmp_path / "colours.timl"
-    out = python(EXAMPLES / "fine_tune.py", folder, saved, "--weights", weights, "--epochs", 5)
+    out = python(EXAMPLES / "fine_tune.py", folder, saved, "--weights", weights, "--epochs", 8)
     assert figure(out, "Allocated: # MiB") == figure(out, "Planned: # MiB") <= 128
     assert figure(out, "Held-out accuracy: #%") == 100
     assert ": green (" in python("-m", "timlpy", "predict", saved, folder / "green" / "0.png")

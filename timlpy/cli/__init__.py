@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import io
 import os
-import re
 import sys
-import warnings
 from collections.abc import Sequence
 
-from .._text import printable
 from ._parser import UsageError, build_parser
+from ._stderr import held_warnings, say
 
 __all__ = ["main"]
 
 _MISTAKES = (ValueError, TypeError, OSError, MemoryError, ImportError, ArithmeticError, RuntimeError)
-_OPTIONS = {"input_shape": "--input-shape", "weights": "--weights", "mean": "--mean"}
-_KEYWORD = re.compile(rf"\b({'|'.join(_OPTIONS)})=(?![\w(\[])")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,8 +20,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a class's name may not suit the terminal
     try:
-        with warnings.catch_warnings(record=True) as caught:
+        with held_warnings() as show_warnings:
             arguments = build_parser().parse_args(argv)
+            arguments.show_warnings = show_warnings
             arguments.run(arguments)
             sys.stdout.flush()
     except UsageError as error:
@@ -37,8 +34,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except _MISTAKES as error:
         return _fail(_describe(error), 1)
-    for warning in caught:
-        _say(f"warning: {warning.message}")
     return 0
 
 
@@ -49,12 +44,5 @@ def _describe(error: Exception) -> str:
 
 
 def _fail(message: str, status: int) -> int:
-    _say(f"error: {message}")
+    say(f"error: {message}")
     return status
-
-
-def _say(message: str) -> None:
-    line = " ".join(part.strip() for part in message.split("\n"))
-    # The library's messages name its keywords.
-    line = _KEYWORD.sub(lambda match: _OPTIONS[match[1]], line)
-    print(f"timlpy: {printable(line)}", file=sys.stderr)

@@ -13,6 +13,7 @@ from .. import datasets
 from ..datasets import ImageFolder
 from ..datasets._read import read_samples
 from ..datasets._samples import Samples
+from ._photos import ArrangedFolder
 
 STANDARD_SETS = ("digits", "mnist", "fashion-mnist", "cifar10")
 
@@ -33,7 +34,7 @@ def open_data(
         train, test = (Samples(shaped(x, shape, name), y) for x, y in parts)
         return (train, test) if part == "train" else (test, None)
     if path.is_dir():
-        return _image_folder(path, shape, batch, bgr), None
+        return ArrangedFolder(path, shape, batch, bgr), None
     x, y, classes = read_samples(path, part=part)
     if y is None:
         raise ValueError(f"{name}: found samples but no labels")
@@ -73,9 +74,3 @@ def renumbered(data: Data, classes: list[str] | None, name: str) -> Data:
         return data._replace(y=numbers[data.y], classes=classes)
     data._labels, data.classes = numbers[data._labels], classes
     return data
-
-
-def _image_folder(path: Path, shape: tuple[int, ...], batch: int, bgr: bool) -> ImageFolder:
-    if len(shape) != 3 or shape[0] not in (1, 3):
-        raise ValueError(f"{path} is a folder of images, but the model takes {shape}, not (1 or 3, row, col)")
-    return ImageFolder(path, shape, batch_size=batch, bgr=bgr)

@@ -16,12 +16,14 @@ from .._memory.sizes import format_size
 from .._text import printable
 
 MODELS = ("lenet", "cifar10_quick", "alexnet", "mobilenet_v1", "resnet18", "row_lstm")
+LOSSES = ("cross_entropy", "binary_cross_entropy", "mse")
 OPTIMIZERS = ("sgd", "adam", "adamw")
 
 _NETWORK_OPTIONS = {
     "batch": "max_batch_size",
     "budget": "memory_budget",
     "threads": "threads",
+    "loss": "loss",
     "seed": "seed",
     "dtype": "dtype",
     "device": "device",
@@ -42,7 +44,7 @@ def open_model(arguments: Namespace) -> tl.Network:
     if "optimizer" in given:
         options["optimizer"] = _optimizer(given["optimizer"])
     mean_file = given.pop("mean") if isinstance(arguments.mean, str) else None
-    preprocessing = {name: given[name] for name in ("mean", "scale") if name in given}
+    preprocessing: dict[str, Any] = {name: given[name] for name in ("mean", "scale") if name in given}
     if is_built_in(arguments):
         if arguments.weights or mean_file:
             raise ValueError(f"--weights and a mean file belong to a .prototxt, not to {arguments.model}")
@@ -90,9 +92,8 @@ def _optimizer(name: str) -> Any:
 
 def _resized(net: tl.Network, shape: tuple[int, ...]) -> tl.Network:
     """The same layers on another input. They are made anew, as their weights may change shape."""
-    layers = [
-        type(layer)(**layer._arguments(), name=layer.name, inputs=layer.inputs) for layer in net.layers[1:]
-    ]
+    old: Sequence[Any] = net.layers[1:]
+    layers = [type(layer)(**layer._arguments(), name=layer.name, inputs=layer.inputs) for layer in old]
     return _with_input(net, layers, {"shape": shape})
 
 

@@ -8,10 +8,12 @@ import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import timlpy as tl
+
 from .._memory.sizes import parse_size
 from . import _inspect, _predict, _train
 from ._data import STANDARD_SETS
-from ._model import MODELS, OPTIMIZERS, convert
+from ._model import LOSSES, MODELS, OPTIMIZERS, convert
 
 
 class UsageError(Exception):
@@ -23,12 +25,21 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message} (see '{self.prog} --help')")
 
 
+class _Version(argparse.Action):
+    """Looks the version up only when asked, as that is slow."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+        print(f"timlpy {tl.__version__}")
+        parser.exit()
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="timlpy",
         description="Forecast the memory of CNNs and LSTMs to the byte, train them and run them.",
         epilog="'timlpy COMMAND --help' lists a command's options.",
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def command(name: str, run: Callable[[Any], None], summary: str, example: str) -> argparse.ArgumentParser:
@@ -123,6 +134,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     validation("--holdout", metavar="SHARE", type=_share, help="or test on this share of DATA, as in 0.2")
     add("--optimizer", choices=OPTIMIZERS, help="default: the model's, or sgd with momentum 0.9")
     add("--lr", type=_number, help="the learning rate (default: the model's; 0.01 for sgd, else 0.001)")
+    add("--loss", choices=LOSSES, help="default: by the last layer; a classifier without Softmax needs it")
     add("--seed", type=int, help="makes a run repeatable")
     add("--bgr", action="store_true", help="read images in BGR order, as most Caffe models expect")
     add("--plot", metavar="FILE", help="draw the learning curves in a .png, .svg or .pdf file")

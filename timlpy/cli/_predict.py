@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+import timlpy as tl
+
 from .._formats import suffix
 from .._formats.atomic import replacing
 from .._text import printable
@@ -21,6 +23,7 @@ from ..datasets._read import read_samples
 from ._data import shaped
 from ._figures import check_folder
 from ._model import input_shape, is_untrained, open_model, report_saved
+from ._photos import image_layout
 
 _VALUES_SHOWN = 8
 
@@ -37,7 +40,7 @@ def predict(arguments: Namespace) -> None:
             raise ValueError(f"{arguments.output}: expected a name ending in .npz")
         check_folder(arguments.output)
     net = open_model(arguments)
-    classes = net.classes
+    classes = net.classes or []
     if arguments.labels:
         classes = _read_labels(arguments.labels, math.prod(net[net.outputs[0]]._shape))
     kept: list[Outputs] = []
@@ -49,7 +52,8 @@ def predict(arguments: Namespace) -> None:
             continue
         for position, name in enumerate(names):
             sample = {key: values[position] for key, values in outputs.items()}
-            top = _top(sample, classes, arguments.top)
+            scores = _scores(sample, net)
+            top = None if scores is None else _top(scores, classes, arguments.top)
             print(_as_json(name, sample, top) if arguments.json else _as_text(name, sample, top))
     if arguments.output:
         _save(kept, arguments.output)
@@ -74,9 +78,10 @@ def _batches(
             files = find_images(path) if path.is_dir() else [str(path)]
             if not files:
                 raise ValueError(f"{name}: found no images in this folder")
+            planes, arrange = image_layout(shape, name)
             for start in range(0, len(files), size):
                 chosen = files[start : start + size]
-                yield chosen, np.stack([_photo(file, shape, bgr) for file in chosen])
+                yield chosen, arrange(np.stack([read_image(file, planes, bgr) for file in chosen]))
         else:
             x = shaped(read_samples(path, part="test", features=math.prod(shape)).x, shape, name)
             for start in range(0, len(x), size):
@@ -84,26 +89,24 @@ def _batches(
                 yield [f"{name}[{row}]" for row in rows], x[start : start + size]
 
 
-def _photo(file: str, shape: tuple[int, ...], bgr: bool) -> NDArray[Any]:
-    if len(shape) == 3 and shape[0] in (1, 3):
-        return read_image(file, (shape[0], shape[1], shape[2]), bgr)
-    if len(shape) == 3 and shape[2] in (1, 3):  # a model from TensorFlow or Keras
-        return read_image(file, (shape[2], shape[0], shape[1]), bgr).transpose(1, 2, 0)
-    if len(shape) == 2:  # rows as steps
-        return read_image(file, (1, shape[0], shape[1]), bgr)[0]
-    raise ValueError(f"{file} is an image, but the model takes samples of shape {shape}")
-
-
-def _top(sample: Outputs, classes: Sequence[str] | None, count: int) -> list[dict[str, Any]] | None:
-    """The likeliest classes, if the one output is a vector of scores."""
+def _scores(sample: Outputs, net: tl.Network) -> NDArray[Any] | None:
+    """A score a class, where the one output is a vector, or the chance of the second of two classes."""
     first = next(iter(sample.values()))
-    if len(sample) > 1 or first.squeeze().ndim != 1:
+    if len(sample) > 1:
         return None
-    scores = first.ravel()
-    named = classes is not None and len(classes) == len(scores)
+    if first.size == 1 and net.loss == "binary_cross_entropy" and len(net.classes or ()) == 2:
+        is_logit = net[net.outputs[0]]._arguments().get("function") != "sigmoid"
+        chance = (1 + np.tanh(first.item() / 2)) / 2 if is_logit else first.item()
+        return np.array([1 - chance, chance])
+    return first.ravel() if first.squeeze().ndim == 1 else None
+
+
+def _top(scores: NDArray[Any], classes: Sequence[str], count: int) -> list[dict[str, Any]]:
+    """A model that was trained on fewer classes than it has outputs names only the first."""
+    named = len(classes) if len(classes) <= len(scores) else 0
     return [
-        {"index": index, "class": classes[index] if classes and named else str(index), "score": scores[index]}
-        for index in np.argsort(-scores, kind="stable")[:count].tolist()
+        {"index": index, "class": classes[index] if index < named else str(index), "score": scores[index]}
+        for index in map(int, np.argsort(-scores, kind="stable")[:count])
     ]
 
 

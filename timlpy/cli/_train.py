@@ -37,17 +37,23 @@ def train(arguments: Namespace) -> None:
     if arguments.lr is not None:
         net.optimizer.lr = arguments.lr
 
+    if output is None:
+        warnings.warn("the trained model will not be saved; name a file with --output", stacklevel=1)
+
+    def after_epoch(net: tl.Network, history: History) -> None:
+        arguments.show_warnings()  # the end may be hours away
+        _print_epoch(history)
+
     checkpoint = output if output and suffix(output) == ".timl" else None
+    held_out: Any = validation[:2] if isinstance(validation, tuple) else validation
     history = net.fit(
         *((data,) if isinstance(data, ImageFolder) else data[:2]),
         epochs=arguments.epochs,
-        validation=validation[:2] if isinstance(validation, tuple) else validation,
-        callback=_print_epoch,
+        validation=held_out,
+        callback=after_epoch,
         checkpoint=checkpoint,
     )
-    if output is None:
-        warnings.warn("the trained model was not saved; name a file with --output", stacklevel=1)
-    else:
+    if output is not None:
         if checkpoint is None:
             net.save(output)
         report_saved(output)
@@ -79,7 +85,7 @@ def _known_classes(net: tl.Network, data: Data) -> list[str] | None:
     return None
 
 
-def _print_epoch(net: tl.Network, history: History) -> None:
+def _print_epoch(history: History) -> None:
     figures = (
         f"{name.replace('_', ' ')} {values[-1]:.4f}" for name, values in vars(history).items() if values
     )

@@ -73,6 +73,7 @@ def read(
     with blamed_on(path):
         layers = graph.finish([(blob.name, nodes[blob]) for blob in outputs])
     network = build(layers, options)
+    graph.give_constants(network)
     if weights is not None:
         _load_weights(network, graph, weights)
     _warn_of_training(outline, steps, findings)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from timlpy import layers
 from timlpy._formats.caffe.selection import Findings, Step
+from timlpy._graph import _Constant
 
 Shape = tuple[int, ...]
 Arrays = dict[str, NDArray[np.float32]]
@@ -119,13 +120,19 @@ class Graph:
             node.name = named[node]
         return [_layer(node) for node in self.nodes]
 
+    def give_constants(self, network: Any) -> None:
+        """As recipes, so that a file's sizes alone allocate nothing."""
+        for node in self.nodes:
+            for key, value in node.constants.items():
+                network[node.name]._parameters[key].recipe = _Constant(value)
+
 
 def _layer(node: Node) -> layers.Layer:
     inputs = [source.name for source in node.inputs] or None
     layer: layers.Layer = node.layer_class(**node.arguments, name=node.name, inputs=inputs)
     for key, value in node.constants.items():
-        channels = node.shape[-1] if len(node.shape) == 2 else node.shape[0]
-        layer._assign(key, np.broadcast_to(np.float64(value), (channels,)))
+        if not abs(value) <= float(np.finfo(np.float32).max):
+            raise ValueError(f"{node.name}: its {key} is {value}; expected a finite float32")
     if not node.trainable:
         layer.trainable = False
     return layer

@@ -112,9 +112,7 @@ def _setting(graph: Graph, name: str) -> Any:
 def _mean_named(graph: Graph, name: str, path: str) -> NDArray[np.float32] | None:
     """Caffe's paths start from where it runs, which is usually a folder above the .prototxt."""
     folders = Path(path).absolute().parents
-    places = [os.path.join(folder, name) for folder in (*folders, "")] + [
-        os.path.join(folders[0], os.path.basename(name))
-    ]
+    places = [*(folder / name for folder in folders), Path(name), folders[0] / Path(name).name]
     for place in places:
         if os.path.isfile(place):
             return read_mean(place)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy import layers
-from timlpy._formats.caffe.graph import Arrays, Graph, Node
+from timlpy._formats.caffe.graph import Arrays, Graph, Node, Shape
 from timlpy._formats.caffe.schema import enum_word
 
 Pair = tuple[int, int]
@@ -150,7 +150,7 @@ def inner_product(graph: Graph, layer: Any, x: Node) -> Node:
     def convert(weight: NDArray[np.float32], *bias: NDArray[np.float32]) -> Arrays:
         return dict(zip(("weight", "bias"), (weight.T if param.transpose else weight, *bias), strict=False))
 
-    shapes = [(features, channel) if param.transpose else (channel, features), (channel,)]
+    shapes: list[Shape] = [(features, channel) if param.transpose else (channel, features), (channel,)]
     graph.expect(y, shapes[: 1 + param.bias_term], convert)
     return graph.reshape(y, (*kept, channel))
 

@@ -37,7 +37,8 @@ def member_name(layer: str, key: str, folder: str = "") -> str:
 
 def _type_name(value: object, classes: dict[str, Any]) -> str:
     """Ours, also for a user's subclass."""
-    return next(cls.__name__ for cls in type(value).__mro__ if classes.get(cls.__name__) is cls)
+    names = {cls: name for name, cls in classes.items()}
+    return next(names[cls] for cls in type(value).__mro__ if cls in names)
 
 
 def describe_layer(layer: Any) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -7,6 +7,7 @@ import operator
 import sys
 import unicodedata
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
@@ -71,6 +72,7 @@ class _Table:
             )
         if self._labels_are_names:
             classes = sorted(set(names))
+            _warn_of_lookalikes(classes, self._text.label)
             index = {name: position for position, name in enumerate(classes)}
             return Samples(values, np.array([index[name] for name in names], np.int64), classes)
         if self._label is not None:
@@ -166,6 +168,17 @@ class _Table:
         found = repr(cell[:40]) if cell else "an empty cell"
         place = f"line {row.line}, column {column + 1}{heading}"
         return FormatError(f"{self._text.label}, {place}: found {found}, expected {expected}")
+
+
+def _warn_of_lookalikes(classes: list[str], label: str) -> None:
+    """They are not merged: in a set of letters, "a" and "A" are two classes."""
+    spellings = defaultdict(list)
+    for name in classes:
+        spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name[:40])
+    if alike := [names[:4] for names in spellings.values() if len(names) > 1]:
+        warnings.warn(
+            f"{label}: these labels look alike, but are different classes: {alike[:4]}", stacklevel=6
+        )
 
 
 def _plain_numbers(text: str, mark: str | None) -> NDArray[np.float64] | None:
