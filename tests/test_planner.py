@@ -37,7 +37,9 @@ def ops_of(steps):
 
 @settings(max_examples=60)
 @given(
-    st.lists(st.tuples(st.integers(1, 5000), st.integers(0, 11), st.integers(0, 11)), min_size=1, max_size=25)
+    st.lists(
+        st.tuples(st.integers(1, 300_000), st.integers(0, 11), st.integers(0, 11)), min_size=1, max_size=25
+    )
 )
 def test_buffers_that_are_live_together_never_overlap(lives):
     buffers = [(Buffer(str(i), size), {first, last}) for i, (size, first, last) in enumerate(lives)]

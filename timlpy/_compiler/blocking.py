@@ -124,7 +124,7 @@ def _shared_out(p: Problem, box: tuple[int, int, int], shards: int, units: int) 
     for _ in range(4 * shards):
         if _balance(p.count(box) * units, shards) > _balance(p.count(best) * units, shards):
             best = box
-        if _balance(p.count(best) * units, shards) >= 0.92 or max(box) == 1:
+        if _balance(p.count(best) * units, shards) >= 0.97 or max(box) == 1:
             break
         axis = next(axis for axis, size in enumerate(box) if size > 1)
         box = _with(box, axis, _evened(p.extent[axis], box[axis] - 1))

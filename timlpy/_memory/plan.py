@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from timlpy._ir import Buffer, Loop, Op, Step
+
+_LEAST_CENTRED_BYTES = 64 << 10
 
 
 class Placement(NamedTuple):
@@ -59,6 +62,7 @@ class Layout:
         self.steps = steps
         self._alignment = alignment
         self._guard = guard
+        self._centring = (True, False) if samples == 1 and own is None else (False,)
         lives = _lifetimes(steps, own)
         self.regions: list[Region] = []
         for index, step in enumerate(steps):
@@ -81,7 +85,11 @@ class Layout:
             region.inner.size * region.lanes if region.inner else self._padded(region)
             for region in self.regions
         ]
-        return _assign_offsets(self.regions, sizes)
+        ways = [_assign_offsets(self.regions, sizes, self._alignment, centred) for centred in self._centring]
+        total, offsets = min(ways, key=lambda way: way[0])
+        for region, offset in zip(self.regions, offsets, strict=True):
+            region.offset = offset
+        return total
 
     @cached_property
     def places(self) -> dict[Buffer, Place]:
@@ -166,23 +174,43 @@ def _merge_in_place(steps: Sequence[Step], lives: dict[Buffer, list[int]], sampl
     return regions
 
 
-def _assign_offsets(regions: list[Region], sizes: list[int]) -> int:
-    """Largest first, each in the lowest gap that is free for all of its life. Returns the total."""
+def _assign_offsets(
+    regions: list[Region], sizes: list[int], alignment: int, centred: bool
+) -> tuple[int, list[int]]:
+    """Largest first, each in the lowest gap that is free for all of its life. Returns the total too.
+
+    If `centred`, a large region would rather share its middle with an earlier one. Threads split one sample's
+    maps by rows, so each then writes where its own cache, and not another's, holds a dead map.
+    """
     order = sorted(range(len(regions)), key=lambda i: (-sizes[i], regions[i].first))
     number = np.int64 if sum(sizes) < 2**63 else object
     firsts = np.array([regions[i].first for i in order], np.int64)
     lasts = np.array([regions[i].last for i in order], np.int64)
     starts, ends = np.zeros(len(order), number), np.zeros(len(order), number)
-    total = 0
+    offsets = [0] * len(regions)
+    middles: list[int] = []
     for placed, i in enumerate(order):
-        region, offset = regions[i], 0
+        region, size = regions[i], sizes[i]
         rivals = ((firsts[:placed] <= region.last) & (lasts[:placed] >= region.first)).nonzero()[0]
-        for start, end in sorted(zip(starts[rivals].tolist(), ends[rivals].tolist(), strict=True)):
-            if start - offset >= sizes[i]:
-                break
-            if end > offset:
-                offset = end
-        region.offset = starts[placed] = offset
-        ends[placed] = offset + sizes[i]
-        total = max(total, offset + sizes[i])
-    return total
+        taken = sorted(zip(starts[rivals].tolist(), ends[rivals].tolist(), strict=True))
+        offsets[i] = _lowest_gap(taken, size)
+        if centred and size >= _LEAST_CENTRED_BYTES:
+            for middle in middles[:8]:
+                wanted = (middle - size // 2) // alignment * alignment
+                if all(end <= wanted or wanted + size <= start for start, end in taken):
+                    offsets[i] = wanted
+                    break
+            else:
+                middles.append(offsets[i] + size // 2)
+        starts[placed], ends[placed] = offsets[i], offsets[i] + size
+    return max(map(operator.add, offsets, sizes), default=0), offsets
+
+
+def _lowest_gap(taken: list[tuple[int, int]], size: int) -> int:
+    offset = 0
+    for start, end in taken:
+        if start - offset >= size:
+            break
+        if end > offset:
+            offset = end
+    return offset
