@@ -52,7 +52,8 @@ def _data(net: tl.Network, samples: int) -> tuple[Any, Any]:
 _REPEATS = {"100000_steps": 100_000, "1000_networks": 1_000}
 
 
-def _growth_over(case: str, threads: int) -> int:
+def _growth_over(case: str, threads: int) -> list[int]:
+    """In one run, and in a second. Python's own pools fill during the first; a leak shows in both."""
     build = partial(_convolutional, 1, 4, max_batch_size=4, threads=threads)
     kept = build()
     x, y = _data(kept, 4)
@@ -66,7 +67,9 @@ def _growth_over(case: str, threads: int) -> int:
     repeat(_REPEATS[case] // 20)
     growth = PeakGrowth()
     repeat(_REPEATS[case])
-    return growth.read()
+    first = growth.read()
+    repeat(_REPEATS[case])
+    return [first, growth.read() - first]
 
 
 def _measure_long_runs(cases: Sequence[str], settings: Settings) -> Measurements:
@@ -75,12 +78,19 @@ def _measure_long_runs(cases: Sequence[str], settings: Settings) -> Measurements
 
 
 def _render_long_runs(rows: Rows) -> str:
-    lines = [[case.replace("_", " "), f"{row['growth'] / 1024:,.0f}"] for case, row in rows.items()]
-    return markdown(["run", "growth of peak resident memory, KiB"], lines)
+    lines = [
+        [case.replace("_", " "), *(f"{size / 1024:,.0f}" for size in row["growth"])]
+        for case, row in rows.items()
+    ]
+    return markdown(["run", "growth of peak resident memory, KiB", "in as many again, KiB"], lines)
 
 
 def _long_run_goals(rows: Rows) -> list[Goal]:
-    return [highest("Growth over a long run (MiB)", {c: row["growth"] / MIB for c, row in rows.items()}, 1)]
+    return [
+        highest(
+            "Growth as a long run repeats (MiB)", {c: row["growth"][1] / MIB for c, row in rows.items()}, 1
+        )
+    ]
 
 
 # Ten times the job
