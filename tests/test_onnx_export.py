@@ -1,6 +1,7 @@
 """Exported networks pass the ONNX checker, match in ONNX Runtime, and come back as they were."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -22,12 +23,13 @@ def check_export(net, folder):
     net.save(path)
     onnx.checker.check_model(path, full_check=True)
     back = tl.load(path, threads=1)
-    for count in (3, 1):
-        x = 3 * normal(np.random.default_rng(count), count, *net.layers[0]._raw_shape)
-        net.reset_state()
-        expected = predictions(net, x)
-        assert_small(tensor_errors(run(path, x), expected), what="ONNX Runtime")
-        assert_small(tensor_errors(predictions(back, x), expected), what="round trip")
+    x = 3 * normal(np.random.default_rng(3), 3, *net.layers[0]._raw_shape)
+    expected = predictions(net, x)
+    for what, predict in (("ONNX Runtime", partial(run, path)), ("round trip", partial(predictions, back))):
+        two, one = predict(x[:2]), predict(x[2:])  # the batch is dynamic
+        assert_small(
+            tensor_errors({name: np.concatenate([two[name], one[name]]) for name in two}, expected), what=what
+        )
     return back
 
 
@@ -116,7 +118,7 @@ def test_random_networks(seed, tmp_path):
     )
     case = next(case for case in cases if all(map(is_expressible, case.layers)))
     print(case)
-    check_export(case.build(threads=1), tmp_path)
+    check_export(case.build(threads=1, max_batch_size=3), tmp_path)
 
 
 @pytest.mark.parametrize(

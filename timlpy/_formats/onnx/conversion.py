@@ -116,7 +116,7 @@ class Conversion:
                 raise Unsupported(
                     "it works on integers from the model's input; expected a Cast to float first"
                 )
-        if proto.input[:1] == [self._raw] and self._readers[self._raw] == 1:
+        if proto.input[:1] == [self._raw] and self._readers[proto.input[0]] == 1:
             raw = absorb(node, node.view(), self.storage.model.producer_name == PRODUCER)
             if raw is not None:
                 self._raw = proto.output[0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import onnx
@@ -43,7 +44,12 @@ _ARITHMETIC: dict[str, tuple[int, Callable[..., Array]]] = {  # by op: how many 
     "Where": (3, np.where),
 }
 _ACCUMULATING = {"Max": np.maximum, "Min": np.minimum, "Sum": np.add}
-_REDUCING = {"ReduceProd": np.prod, "ReduceSum": np.sum, "ReduceMax": np.max, "ReduceMin": np.min}
+_REDUCING: dict[str, Callable[..., Array]] = {
+    "ReduceProd": np.prod,
+    "ReduceSum": np.sum,
+    "ReduceMax": np.max,
+    "ReduceMin": np.min,
+}
 
 
 def _operands(node: Node, count: int) -> list[Array]:
@@ -138,7 +144,8 @@ def _gather(node: Node) -> Array:
     if indices.dtype.kind != "i":
         raise Unsupported(f"indices of type {indices.dtype}; expected integers")
     node.storage.spend(values.shape[:axis] + indices.shape + values.shape[axis + 1 :], 8)
-    return np.asarray(values[(*[slice(None)] * axis, indices)])
+    picks: tuple[Any, ...] = (*[slice(None)] * axis, indices)
+    return np.asarray(values[picks])
 
 
 @converts("Shape", start=int, end=int)
