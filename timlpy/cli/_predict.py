@@ -124,8 +124,10 @@ def _as_text(name: str, sample: Outputs, top: list[dict[str, Any]] | None) -> st
 
 
 def _as_json(name: str, sample: Outputs, top: list[dict[str, Any]] | None) -> str:
-    def plain(values: Any) -> Any:
-        return np.where(np.isfinite(values), values.astype(object), None).tolist()  # JSON has no NaN
+    def plain(values: NDArray[Any]) -> Any:
+        cells = values.astype(object)
+        cells[~np.isfinite(values)] = None  # JSON has no NaN
+        return cells.tolist()
 
     body = {"outputs": sample} if top is None else {"top": top}
     return json.dumps({"input": name, **body}, default=lambda values: plain(np.asarray(values)))
