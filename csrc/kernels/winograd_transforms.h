@@ -21,7 +21,8 @@ typedef struct {
     float norms[3];     /* 2 p^2 others(p^2); the norm at 0 is all[0] */
 } interpolation;
 
-static const interpolation six = {{1, 2}, {{-4}, {-1}}, {4, -5}, {-6, 24}};
+/* 5/8 and 3/2 lose less to rounding than the usual 1 and 2. */
+static const interpolation six = {{0.625f, 1.5f}, {{-2.25f}, {-0.390625f}}, {0.87890625f, -2.640625f}, {-1.45263671875f, 8.3671875f}};
 static const interpolation eight = {{1, 2, 0.5f}, {{1, -4.25f}, {0.25f, -1.25f}, {4, -5}}, {-1, 5.25f, -5.25f}, {-4.5f, 90, 1.40625f}};
 
 INLINE const interpolation *interpolation_for(int size) { return size == 6 ? &six : &eight; }

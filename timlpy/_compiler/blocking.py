@@ -28,6 +28,7 @@ _WINOGRAD_POSITIONS = 96 * 36  # of all the tiles in a band
 _WINOGRAD_STAGED = 6 << 10
 # What transforming one value of a map, or of a filter, costs in multiply-adds.
 _MAP_TRANSFORM, _FILTER_TRANSFORM = 8, 5
+_SCRATCH_VISIT = 10  # and bringing one value of the filters' scratch into cache
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -215,6 +216,7 @@ def winograd(p: Problem, weight_bytes: int = 0) -> Blocking | None:
         tiles * (p.inputs * outputs + _MAP_TRANSFORM * (inputs + outputs))
         + _FILTER_TRANSFORM * bands * p.inputs * outputs
     )
+    cost += _SCRATCH_VISIT * p.shards * depth * width
     if positions * cost > 0.9 * p.samples * p.rows * p.cols * w.taps * p.inputs * outputs:
         return None
     pitch = _pitch(round_up(p.inputs, p.isa.lanes))

@@ -34,7 +34,7 @@ def training(request: Request, graph: Graph, strategy: Strategy) -> Program:
         with e.slices(strategy.slice, strategy.lanes):
             _forward(e, sliced, graph, scores)
             if not whole:
-                e.forget(nodes_to_drop(sliced, strategy.keep))
+                e.forget(nodes_to_drop(sliced, strategy.cuts))
                 for node in reversed(sliced):
                     e.backward(node)
     handed_on = crossing(graph.nodes, strategy.split)
@@ -42,7 +42,7 @@ def training(request: Request, graph: Graph, strategy: Strategy) -> Program:
     _forward(e, whole, graph, scores)
     e.emit("total", scores=scores, must_be_finite=True)
     e.learning.settle(e)
-    e.forget(nodes_to_drop(whole, strategy.keep) | {node for node in whole if not node.inputs})
+    e.forget(nodes_to_drop(whole, strategy.cuts) | {node for node in whole if not node.inputs})
     for node in reversed(whole):
         e.backward(node)
         e.learning.settle(e)

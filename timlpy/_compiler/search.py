@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -117,7 +117,7 @@ def lower_whole_batch(request: Request) -> Program:
     return schedule.inference(request, Graph(request, False), Strategy(request.batch, 1), tuned=False)
 
 
-def _programs(request: Request) -> Iterator[tuple[str, list[Strategy], Callable[[Strategy], Program]]]:
+def _programs(request: Request) -> Iterator[tuple[str, Iterator[Strategy], Callable[[Strategy], Program]]]:
     if request.training:
         graph = Graph(request, True)
         yield (
@@ -132,22 +132,33 @@ def _programs(request: Request) -> Iterator[tuple[str, list[Strategy], Callable[
     yield "one", strategy.for_one_sample(request.threads), build
 
 
-def _choose(options: Sequence[Strategy], build: Callable[[Strategy], Program], room: int | None) -> Chosen:
-    """The first option that fits, or else the smallest."""
-    refused = []
-    for option in options:
+def _choose(options: Iterator[Strategy], build: Callable[[Strategy], Program], room: int | None) -> Chosen:
+    """The first option that fits, or else the smallest of the leanest."""
+
+    first = next(options)
+
+    def attempt(option: Strategy) -> Chosen:
         layout = lay_out(build(option), option.samples, guard=64 * SANITIZED)
-        choice = Chosen(layout, tuple(option.trades(options[0])))
-        if room is None or (layout.peak <= room and layout.size <= room):
-            return choice
-        refused.append(choice)
-    # Offsets take long to assign, and only a low peak can lead to a small arena.
-    refused.sort(key=lambda choice: choice.layout.peak)
-    best = refused[0]
-    for choice in refused:
-        if choice.layout.peak < best.layout.size and choice.layout.size < best.layout.size:
-            best = choice
-    return best
+        return Chosen(layout, tuple(option.trades(first)))
+
+    def fits(choice: Chosen) -> bool:
+        # Offsets take long to assign, and the peak rules most options out without them.
+        return room is None or (choice.layout.peak <= room and choice.layout.size <= room)
+
+    if fits(fastest := attempt(first)) or not (others := list(options)):
+        return fastest
+    smallest = min((attempt(option) for option in others if option.lean and option.threads == 1), key=_peak)
+    if not fits(smallest):
+        return smallest if smallest.layout.size < _peak(fastest) else min(fastest, smallest, key=_size)
+    return next(filter(fits, map(attempt, others)))
+
+
+def _peak(choice: Chosen) -> int:
+    return choice.layout.peak
+
+
+def _size(choice: Chosen) -> int:
+    return choice.layout.size
 
 
 def _network_blocks(request: Request) -> Iterator[Held]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from timlpy._compiler.blocking import MOST_GRADIENT_COPIES, ceil_div
-from timlpy._compiler.checkpoints import saved_bytes
+from timlpy._compiler.checkpoints import Cuts, saved_bytes, ways_to_cut
 from timlpy._compiler.graph import Graph
 from timlpy._compiler.nodes.base import Node
 from timlpy._compiler.nodes.lstm import Recurrent
@@ -15,7 +16,6 @@ _HEAVY_WEIGHTS = 1 << 18
 _LANE_BYTES = 1536 << 10  # what a slice should hold at most, to stay near its core
 _FLOPS_FOR_AN_OP = 100_000  # take about as long as starting one
 _FLOPS_FOR_A_WEIGHT = 20  # and as fetching and packing one
-_KEEPS = (0.8, 0.65, 0.55, 0.47, 0.4, 0.3, 0.2, 0.1)
 
 
 class Strategy(NamedTuple):
@@ -27,13 +27,13 @@ class Strategy(NamedTuple):
     slice: int = 1
     lanes: int = 1
     redo_sliced: bool = False  # backward computes the sliced part's maps again
-    keep: float = 1.0  # the share of the other saved maps that is held at once
+    cuts: Cuts = ()  # where backward takes up the whole-batch part again, or the only part
     lean: bool = False  # small blocks, and no Winograd
 
     def trades(self, fastest: Strategy) -> Iterator[str]:
         if self.split > fastest.split or (self.split and self.slice < fastest.slice):
             yield f"runs the batch in slices of {self.slice}"
-        if self.redo_sliced or self.keep < 1:
+        if self.redo_sliced or self.cuts:
             yield "recomputes maps in backward"
         if self.lean:
             yield "uses small blocks and no Winograd"
@@ -48,11 +48,13 @@ def crossing(nodes: Sequence[Node], split: int) -> set[Node]:
     return {source for node in nodes[split:] for source in node.inputs}.intersection(nodes[:split])
 
 
-def for_one_sample(threads: int) -> list[Strategy]:
-    return _distinct([Strategy(1, threads), Strategy(1, threads, lean=True), Strategy(1, 1, lean=True)])
+def for_one_sample(threads: int) -> Iterator[Strategy]:
+    yield from dict.fromkeys(
+        [Strategy(1, threads), Strategy(1, threads, lean=True), Strategy(1, 1, lean=True)]
+    )
 
 
-def for_batch(graph: Graph, batch: int, threads: int) -> list[Strategy]:
+def for_batch(graph: Graph, batch: int, threads: int) -> Iterator[Strategy]:
     nodes = graph.nodes
     coupled = next((i for i, node in enumerate(nodes) if node.couples_samples), len(nodes))
     light = next((i for i, node in enumerate(nodes[:coupled]) if _is_heavy(node)), coupled)
@@ -62,46 +64,58 @@ def for_batch(graph: Graph, batch: int, threads: int) -> list[Strategy]:
     if not any(node.weight_count for node in nodes[:light]) and light < len(nodes):
         light = 0
 
-    lanes = _lanes(batch, threads, MOST_GRADIENT_COPIES if any(n.learns for n in nodes[:light]) else threads)
-    fastest = Strategy(batch, threads, light, _slice(nodes[:light], ceil_div(batch, lanes)), lanes)
-    options = [fastest]
-    for split in (light, coupled) if light < coupled else (light,):
-        options += _leaner(fastest._replace(split=split), nodes)
-    return _distinct(sorted(options, key=lambda option: (option != fastest, _slowdown(option, fastest))))
+    learns = any(node.learns for node in nodes[:light])
+    lanes = _lanes(batch, threads, MOST_GRADIENT_COPIES if learns else threads)
+    yield (fastest := Strategy(batch, threads, light, _slice(nodes[:light], ceil_div(batch, lanes)), lanes))
+
+    longer = (split for split in (coupled, _before_dense_head(nodes[:coupled])) if split > light)
+    splits = {light} | {
+        split
+        for split in longer
+        if sum(node.weight_count > 0 for node in nodes[:split]) > 1 or split == len(nodes)
+    }
+    bases = [
+        fastest._replace(split=split, lanes=min(lanes, MOST_GRADIENT_COPIES)) for split in sorted(splits)
+    ]
+    options = dict.fromkeys(option for base in bases for option in _leaner(base, nodes, graph.training))
+    options.pop(fastest, None)
+    flops = list(itertools.accumulate((node.flops for node in nodes), initial=0))
+    yield from sorted(options, key=lambda option: _slowdown(option, fastest, flops))
 
 
-def _leaner(base: Strategy, nodes: Sequence[Node]) -> Iterator[Strategy]:
+def _leaner(base: Strategy, nodes: Sequence[Node], training: bool) -> Iterator[Strategy]:
     is_split = 0 < base.split < len(nodes) and any(node.needs_gradient for node in nodes[: base.split])
-    recomputes = sum(map(bool, saved_bytes(nodes[base.split :] or nodes))) > 2
-    yield base
     for redo in (False, True) if is_split else (False,):
-        small = base._replace(redo_sliced=redo)
-        yield small
+        yield (small := base._replace(redo_sliced=redo))
         while small.split and small.slice > 1:
             yield (small := small._replace(slice=small.slice // 2))
     yield small._replace(lean=True)
-    for keep in _KEEPS[:: 3 if base.split == len(nodes) else 1] if recomputes else ():
-        yield small._replace(keep=keep)
-    for keep in (1.0, 0.3, 0.1) if recomputes else (1.0,):
-        yield small._replace(keep=keep, lean=True, lanes=1)
-        yield small._replace(keep=keep, lean=True, lanes=1, threads=1)
+    whole = nodes[base.split :]
+    ways = ways_to_cut(whole or nodes, base.samples if whole else 1) if training else []
+    yield from (small._replace(cuts=cuts) for cuts in ways[:: 1 if whole else -3])
+    for cuts in ways[-2:] or [()]:
+        yield small._replace(cuts=cuts, lean=True, lanes=1)
+        yield small._replace(cuts=cuts, lean=True, lanes=1, threads=1)
 
 
-def _slowdown(option: Strategy, fastest: Strategy) -> float:
+def _slowdown(option: Strategy, fastest: Strategy, flops_before: Sequence[int]) -> float:
     """A rough figure, only for ordering the options."""
-    slices = 0.04 * fastest.slice / option.slice + 0.3 * (option.split > fastest.split)
-    recomputing = 0.3 * option.redo_sliced + 0.4 * (1 - option.keep)
+    start = option.split % (len(flops_before) - 1)
+    again = flops_before[option.split] * option.redo_sliced
+    again += flops_before[start + option.cuts[-1]] - flops_before[start] if option.cuts else 0
     return (
-        slices
-        + recomputing
+        0.04 * fastest.slice / option.slice
+        + 0.33 * again / flops_before[-1]
+        + 0.3 * (option.split > fastest.split)
         + 0.6 * option.lean
         + 0.3 * (option.lanes < fastest.lanes)
         + 2 * (option.threads < fastest.threads)
     )
 
 
-def _distinct(options: list[Strategy]) -> list[Strategy]:
-    return list(dict.fromkeys(options))
+def _before_dense_head(nodes: Sequence[Node]) -> int:
+    """Where maps have shrunk to a pixel: the whole batch costs little from there, and gradients much."""
+    return next((i for i, node in enumerate(nodes) if _is_heavy(node) and node.shape[:2] == (1, 1)), 0)
 
 
 def _is_heavy(node: Node) -> bool:

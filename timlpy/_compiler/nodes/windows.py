@@ -63,7 +63,7 @@ class Pool(Node):
             "mean": self.mean,
             "count_padding": settings["count_padding"],
         }
-        self._work = self.size * (self.window.taps + 1)
+        self._work = 2 * self.size * (self.window.taps + 1)
         # The kernels read and write the winning taps in whole vectors.
         self._winners = (*self.shape[:2], -(-self.shape[2] // 16) * 16)
         if self.needs_gradient and not self.mean:
