@@ -17,7 +17,11 @@ IMAGENET_CATS = range(281, 286)
 @pytest.fixture(scope="module")
 def weights():
     hub, safetensors = pytest.importorskip("huggingface_hub"), pytest.importorskip("safetensors.numpy")
-    return safetensors.load_file(hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    try:
+        path = hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"the pretrained ResNet-18 could not be downloaded ({type(error).__name__})")
+    return safetensors.load_file(path)
 
 
 @pytest.fixture(scope="module")
