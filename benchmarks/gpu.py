@@ -46,7 +46,7 @@ def measure(name: str, batch: int, device: str, rounds: int) -> dict[str, float]
     steps = {"pytorch": peer}
     weights = {key: value.cpu().numpy() for key, value in model.state_dict().items()}
     for dtype, tolerance in TOLERANCES.items():
-        net = ours.build(job, max_batch_size=batch, device=device, dtype=dtype)
+        net = ours.build(job, max_batch_size=batch, device=device, dtype=dtype, threads=None)
         ours.load_weights(net, weights)
         np.testing.assert_allclose(
             net.predict(x), peer(), rtol=0, atol=tolerance, err_msg=f"{name} in {dtype}"

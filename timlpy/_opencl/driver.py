@@ -50,7 +50,8 @@ class Driver:
 
     def _build(self, source: Source, halves: bool) -> Any:
         """Binaries are kept on disk too: by the driver where it does that, and otherwise by pyopencl."""
-        defines = [f"-D{name}={value}" for name, value in (*source.defines, ("HALVES", int(halves)))]
+        macros = *source.defines, ("HALVES", halves), ("ON_CPU", self.device.kind == "cpu")
+        defines = [f"-D{name}={value:d}" for name, value in macros]
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", self.cl.CompilerWarning)  # some drivers log every build

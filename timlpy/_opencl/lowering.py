@@ -97,9 +97,15 @@ def _in_pieces(op: Op, largest_allocation: int) -> Iterator[Op]:
         buffer = Buffer(weights.buffer.name, nbytes, owner=Piece(parameter, first * channel_bytes))
         arguments = {
             "weights": View.dense(buffer, (1, 1, nbytes // itemsize), weights.half),
-            "output": Sink(*(v.shifted(first, channels=count) if isinstance(v, View) else v for v in sink)),
+            "output": _channels_of(sink, first, count),
         }
         yield replace(op, arguments=op.arguments | arguments, flops=op.flops * count // outputs)
+
+
+def _channels_of(sink: Sink, first: int, count: int) -> Sink:
+    views = {name: view for name, view in sink._asdict().items() if isinstance(view, View)}
+    changes: dict[str, Any] = {name: view.shifted(first, channels=count) for name, view in views.items()}
+    return sink._replace(**changes)
 
 
 def _with_states(steps: Program, inspecting: bool) -> Program:

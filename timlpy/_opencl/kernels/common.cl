@@ -2,7 +2,13 @@
  * HALVES is 0 in a build that meets no half, which removes the tests for one. */
 
 #define INLINE static inline __attribute__((always_inline))
+
+/* A CPU's driver vectorises across work-items; unrolling for it only makes the build several times slower. */
+#if ON_CPU
+#define UNROLL
+#else
 #define UNROLL _Pragma("unroll")
+#endif
 
 /* IN_FOURS: channels lie side by side, in whole and aligned fours. */
 enum { PRESENT = 1, IS_HALF = 2, IN_FOURS = 4 };
