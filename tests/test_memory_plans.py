@@ -74,6 +74,12 @@ def test_a_wide_kernel_on_a_large_map_is_never_unrolled(training, isa):
     assert report.planned < 992 * MIB / 4
 
 
+@pytest.mark.parametrize("training", [False, True])
+def test_scratch_follows_a_kernels_taps_and_not_its_span(training):
+    layers = [tl.Input((8, 8, 8)), tl.Scale(), tl.Conv(8, 3, dilation=5000, padding=5000)]
+    assert tl.Network(layers, max_batch_size=2, threads=2).memory(training=training).planned < MIB / 4
+
+
 def test_a_network_too_large_to_hold_can_be_forecast():
     layers = [tl.Input((3, 4096, 4096)), tl.Conv(64, 3), tl.BatchNorm(), tl.Pooling(8), tl.Linear(1000)]
     net = tl.Network(layers, max_batch_size=64)

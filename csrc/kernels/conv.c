@@ -31,19 +31,19 @@ static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const so
                  .sums_stride = TILE_WIDTH, .sums_panel = TIML_PANEL};
     const range units = shard_of(count_boxes(s, most, frame->samples) * op->groups * strips, frame);
     const bool streams_weights = depth * out->map.channels > CACHED_WEIGHTS;
-    map listed = {.col_stride = -1};
+    patch listed = {.col_tap = -1};
     for (dim unit = units.begin; unit < units.end;) {
         const dim group = unit / strips % op->groups;
         const box b = box_at(s, most, frame->samples, unit / strips / op->groups);
         const range channels = {group * inputs, (group + 1) * inputs};
-        const map under = input_under(s, &b, in, channels, 1, scratch(&op->staged, frame), most->pitch);
-        list_windows(s, &b, &under, windows);
+        const patch under = input_under(s, &b, in, channels, 1, scratch(&op->staged, frame), most->pitch);
+        list_windows(&b, &under, windows);
         list_outputs(s, &b, &out->map, pixels);
-        if (under.row_stride != listed.row_stride || under.col_stride != listed.col_stride) list_taps(s, &under, inputs, terms);
+        if (under.row_tap != listed.row_tap || under.col_tap != listed.col_tap) list_taps(s, &under, inputs, terms);
         listed = under;
         const filter_bank bank = bank_of(weights, s->kernel_rows * s->kernel_cols, op->backward ? outputs : inputs,
                                          op->backward ? inputs : outputs, group);
-        p.a = under.values.data;
+        p.a = under.data;
         p.rows = pixels_of(&b);
         const stretch next = input_of_box(s, most, frame->samples, unit / strips / op->groups + 1, &in->map);
         for (dim column = unit % strips * TILE_WIDTH; column < outputs && unit < units.end; column += TILE_WIDTH, unit++) {
@@ -81,7 +81,7 @@ KERNEL(conv)
 {
     const source in = source_of(&op->input, frame);
     const sink out = sink_of(&op->output, frame);
-    for (dim phase = 0; phase < phases_of(&op->window, op->backward); phase++) {
+    for (dim phase = 0; phase < phases_of(&op->window, &out.map, op->backward); phase++) {
         const sweep s = sweep_of(&op->window, &out.map, op->backward, phase);
         conv_sweep(op, frame, &in, &out, &s);
     }
@@ -127,12 +127,12 @@ KERNEL(conv_gradient)
             const dim group = unit / strips / blocks, first = unit / strips % blocks * most->depth;
             const dim count = min(most->depth, inputs - first);
             const range channels = {group * inputs + first, group * inputs + first + count};
-            const map under = input_under(&s, &b, &in, channels, 1, scratch(&op->staged, frame), most->pitch);
-            list_windows(&s, &b, &under, windows);
+            const patch under = input_under(&s, &b, &in, channels, 1, scratch(&op->staged, frame), most->pitch);
+            list_windows(&b, &under, windows);
             list_taps(&s, &under, count, terms);
             for (dim tap = 0; tap < taps; tap++)
                 for (dim i = 0; i < count; i++) weight_rows[tap * count + i] = (tap * inputs + i) * TIML_PANEL;
-            p.a = under.values.data;
+            p.a = under.data;
             p.rows = taps * count;
             p.c_rows = weight_rows;
             for (dim column = unit % strips * TILE_WIDTH; column < outputs && unit < units.end; column += TILE_WIDTH, unit++) {

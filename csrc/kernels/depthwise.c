@@ -82,7 +82,7 @@ KERNEL(depthwise)
     assert(most->depth % multiplier == 0 && most->pitch % VEC_LANES == 0);
 
     /* Phases are innermost: together they fill the same lines of the output. */
-    const dim phases = phases_of(&op->window, op->backward);
+    const dim phases = phases_of(&op->window, &out.map, op->backward);
     const sweep largest = sweep_of(&op->window, &out.map, op->backward, 0);
     const range units = shard_of(count_boxes(&largest, most, frame->samples) * blocks, frame);
     for (dim unit = units.begin; unit < units.end; unit++)
@@ -93,12 +93,12 @@ KERNEL(depthwise)
             b.cols.end = min(b.cols.end, s.col.outputs);
             if (length(b.rows) <= 0 || length(b.cols) <= 0) continue;
             const range channels = {unit % blocks * most->depth, min((unit % blocks + 1) * most->depth, filters)};
-            const map under = input_under(&s, &b, &in, channels, op->backward ? 1 : multiplier, scratch(&op->staged, frame), most->pitch);
-            list_windows(&s, &b, &under, windows);
+            const patch under = input_under(&s, &b, &in, channels, op->backward ? 1 : multiplier, scratch(&op->staged, frame), most->pitch);
+            list_windows(&b, &under, windows);
             list_outputs(&s, &b, &out.map, pixels);
             list_taps(&s, &under, 1, taps);
             for (dim tap = 0; tap < taps_of(&s); tap++) weight_rows[tap] = stored_tap(&s, tap) * filters;
-            const task t = {under.values.data, windows, taps, weight_rows, pixels, pixels_of(&b), taps_of(&s)};
+            const task t = {under.data, windows, taps, weight_rows, pixels, pixels_of(&b), taps_of(&s)};
             if (partial)
                 convolve_and_fold(t, weights, channels, multiplier, &out, partial, rows, most->pitch);
             else
@@ -140,11 +140,11 @@ KERNEL(depthwise_gradient)
         for (dim block = blocks.begin; block < blocks.end; block++) {
             const box b = box_at(&s, most, frame->samples, index);
             const range channels = {block * most->depth, min((block + 1) * most->depth, filters)};
-            const map under = input_under(&s, &b, &in, channels, filters / op->groups, scratch(&op->staged, frame), most->pitch);
+            const patch under = input_under(&s, &b, &in, channels, filters / op->groups, scratch(&op->staged, frame), most->pitch);
             stage(&gradient, &b, channels, 1, packed, most->pitch);
-            list_windows(&s, &b, &under, windows);
+            list_windows(&b, &under, windows);
             list_taps(&s, &under, 1, taps);
-            const task t = {.input = under.values.data, .windows = windows, .taps = taps, .pixel_count = pixels_of(&b), .tap_count = taps_of(&s)};
+            const task t = {.input = under.data, .windows = windows, .taps = taps, .pixel_count = pixels_of(&b), .tap_count = taps_of(&s)};
             sum_box(&t, packed, most->pitch, length(channels), sums + channels.begin, filters);
         }
 }

@@ -29,9 +29,10 @@ sweep sweep_of(const timl_window *w, const map *output, bool backward, dim phase
         w->rows, w->cols, 0, output->row_stride, output->col_stride,
     };
     if (backward) {
-        s.row = backward_axis(s.row, phase / w->col_stride);
-        s.col = backward_axis(s.col, phase % w->col_stride);
-        s.output_offset = offset_in(output, 0, phase / w->col_stride, phase % w->col_stride);
+        const dim across = min(w->col_stride, output->cols);
+        s.row = backward_axis(s.row, phase / across);
+        s.col = backward_axis(s.col, phase % across);
+        s.output_offset = offset_in(output, 0, phase / across, phase % across);
         s.output_row_stride *= w->row_stride;
         s.output_col_stride *= w->col_stride;
     }
@@ -138,19 +139,41 @@ stretch output_of_box(const sweep *s, const timl_blocking *most, dim samples, di
     return stretch_of(&b, output);
 }
 
-map input_under(const sweep *s, const box *b, const source *input, range channels, dim repeat, float *staged, dim pitch)
+/* Where taps lie farther apart than a box is long, each has a band of its own, and what lies between is left out. */
+typedef struct {
+    range first;
+    dim count;
+} bands;
+
+static bands bands_of(const axis *a, range outputs)
 {
-    map under = input->map;
-    if (!taps_of(s)) return (map){.values = under.values};
-    const box reached = {b->samples, reach(&s->row, b->rows), reach(&s->col, b->cols)};
+    const range all = reach(a, outputs);
+    const dim own = (length(outputs) - 1) * a->stride + 1;
+    return own < a->dilation ? (bands){{all.begin, all.begin + own}, a->taps} : (bands){all, 1};
+}
+
+static range moved(range r, dim by) { return (range){r.begin + by, r.end + by}; }
+
+patch input_under(const sweep *s, const box *b, const source *input, range channels, dim repeat, float *staged, dim pitch)
+{
+    const map *m = &input->map;
+    if (!taps_of(s)) return (patch){.data = m->values.data};
     if (!staged) {
-        assert(input->plain && !under.values.half && reached.rows.begin >= 0 && reached.rows.end <= under.rows);
-        under.values = advance(pixel(&under, b->samples.begin, reached.rows.begin, reached.cols.begin), channels.begin);
-        return under;
+        const range rows = reach(&s->row, b->rows), cols = reach(&s->col, b->cols);
+        assert(input->plain && !m->values.half && rows.begin >= 0 && rows.end <= m->rows);
+        return (patch){(const float *)pixel(m, b->samples.begin, rows.begin, cols.begin).data + channels.begin, m->sample_stride,
+                       s->row.stride * m->row_stride, s->col.stride * m->col_stride,
+                       s->row.dilation * m->row_stride, s->col.dilation * m->col_stride};
     }
-    stage(input, &reached, channels, repeat, staged, pitch);
-    const dim rows = length(reached.rows), cols = length(reached.cols);
-    return (map){{staged, false}, rows, cols, length(channels), rows * cols * pitch, cols * pitch, pitch};
+    const bands down = bands_of(&s->row, b->rows), across = bands_of(&s->col, b->cols);
+    const dim line = length(across.first) * pitch, sample = length(down.first) * line, band = length(b->samples) * sample;
+    for (dim row = 0; row < down.count; row++)
+        for (dim col = 0; col < across.count; col++) {
+            const box part = {b->samples, moved(down.first, row * s->row.dilation), moved(across.first, col * s->col.dilation)};
+            stage(input, &part, channels, repeat, staged + (row * across.count + col) * band, pitch);
+        }
+    return (patch){staged, sample, s->row.stride * line, s->col.stride * pitch,
+                   down.count > 1 ? across.count * band : s->row.dilation * line, across.count > 1 ? band : s->col.dilation * pitch};
 }
 
 static void list_box(const box *b, dim first, dim sample_step, dim row_step, dim col_step, dim *offsets)
@@ -161,9 +184,9 @@ static void list_box(const box *b, dim first, dim sample_step, dim row_step, dim
             for (dim col = 0; col < cols; col++) *offsets++ = first + sample * sample_step + row * row_step + col * col_step;
 }
 
-void list_windows(const sweep *s, const box *b, const map *under, dim *offsets)
+void list_windows(const box *b, const patch *under, dim *offsets)
 {
-    list_box(b, 0, under->sample_stride, s->row.stride * under->row_stride, s->col.stride * under->col_stride, offsets);
+    list_box(b, 0, under->sample_stride, under->row_stride, under->col_stride, offsets);
 }
 
 void list_outputs(const sweep *s, const box *b, const map *output, dim *offsets)
@@ -173,10 +196,10 @@ void list_outputs(const sweep *s, const box *b, const map *output, dim *offsets)
     list_box(b, first, output->sample_stride, s->output_row_stride, s->output_col_stride, offsets);
 }
 
-void list_taps(const sweep *s, const map *under, dim channels, dim *offsets)
+void list_taps(const sweep *s, const patch *under, dim channels, dim *offsets)
 {
     const box taps = {{0, s->row.taps}, {0, s->col.taps}, {0, channels}};
-    list_box(&taps, 0, s->row.dilation * under->row_stride, s->col.dilation * under->col_stride, 1, offsets);
+    list_box(&taps, 0, under->row_tap, under->col_tap, 1, offsets);
 }
 
 static void pack_transposed(const filter_bank *bank, dim tap, range terms, range columns, float *packed, dim panel)

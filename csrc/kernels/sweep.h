@@ -28,8 +28,11 @@ INLINE dim stored_tap(const sweep *s, dim tap)
            s->col.first_weight + tap % s->col.taps * s->col.weight_step;
 }
 
-/* Backward, a strided convolution is one sweep for each phase of the stride. Forward there is one. */
-INLINE dim phases_of(const timl_window *w, bool backward) { return backward ? w->row_stride * w->col_stride : 1; }
+/* Backward, a strided convolution is one sweep for each phase of the stride that has a pixel. Forward there is one. */
+INLINE dim phases_of(const timl_window *w, const map *output, bool backward)
+{
+    return backward ? min(w->row_stride, output->rows) * min(w->col_stride, output->cols) : 1;
+}
 
 #define sweep_of FOR_ISA(timl_sweep_of)
 sweep sweep_of(const timl_window *window, const map *output, bool backward, dim phase);
@@ -64,14 +67,20 @@ stretch output_of_box(const sweep *s, const timl_blocking *most, dim samples, di
 #define stage FOR_ISA(timl_stage_box)
 void stage(const source *input, const box *pixels, range channels, dim repeat, float *staged, dim pitch);
 
-/* The input under an output box, as a map whose first pixel is the first window's corner. It is staged,
- * unless `staged` is NULL. */
+/* The input under an output box, from the first window's corner. */
+typedef struct {
+    const float *data;
+    dim sample_stride, row_stride, col_stride; /* between windows */
+    dim row_tap, col_tap;                      /* between a window's taps */
+} patch;
+
+/* It is staged, unless `staged` is NULL. */
 #define input_under FOR_ISA(timl_input_under)
-map input_under(const sweep *s, const box *b, const source *input, range channels, dim repeat, float *staged, dim pitch);
+patch input_under(const sweep *s, const box *b, const source *input, range channels, dim repeat, float *staged, dim pitch);
 
 /* The offset of each window's corner in `under`. */
 #define list_windows FOR_ISA(timl_list_windows)
-void list_windows(const sweep *s, const box *b, const map *under, dim *offsets);
+void list_windows(const box *b, const patch *under, dim *offsets);
 
 /* The offset of each of the box's pixels in the output. */
 #define list_outputs FOR_ISA(timl_list_outputs)
@@ -79,7 +88,7 @@ void list_outputs(const sweep *s, const box *b, const map *output, dim *offsets)
 
 /* The offset from a window's corner of each tap's first `channels` channels. */
 #define list_taps FOR_ISA(timl_list_taps)
-void list_taps(const sweep *s, const map *under, dim channels, dim *offsets);
+void list_taps(const sweep *s, const patch *under, dim channels, dim *offsets);
 
 /* One group's weights, in panels: [outputs / 16][taps][inputs][16]. */
 typedef struct {

@@ -73,7 +73,7 @@ INLINE void lift_band(int size, const layout *l, const source *in, dim group, ra
     for (dim tile = band.begin, count; tile < band.end; tile += count) {
         count = min(min(band.end - tile, l->across - tile % l->across), l->most_staged);
         const box b = tile_box(l, tile, count);
-        const map under = input_under(&l->sweep, &b, in, channels, 1, l->staged, l->pitch);
+        const patch under = input_under(&l->sweep, &b, in, channels, 1, l->staged, l->pitch);
         for (dim block = 0; block < l->blocks; block++)
             for (dim i = 0; i < count; i++) {
                 const float *from = l->staged + i * OUTPUT_SIZE * l->pitch + block * l->depth;

@@ -81,8 +81,10 @@ class Problem(NamedTuple):
         """The input pixels under a box."""
         w = self.window
         for outputs, taps, stride, dilation in ((rows, *w[0:6:2]), (cols, *w[1:6:2])):
-            span = (taps - 1) * dilation
-            samples *= outputs + span // stride if self.backward else (outputs - 1) * stride + span + 1
+            own, span = (outputs - 1) * stride + 1, (taps - 1) * dilation
+            if self.backward:
+                own, span = outputs, span // stride
+            samples *= min(own + span, own * taps)
         return samples
 
     def count(self, box: tuple[int, int, int]) -> int:

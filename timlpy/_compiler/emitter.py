@@ -11,7 +11,7 @@ from timlpy._compiler.learning import Learning
 from timlpy._compiler.nodes.base import Node
 from timlpy._compiler.nodes.pointwise import combine
 from timlpy._compiler.request import Request
-from timlpy._compiler.zones import GAP_BYTES, gather_scratch
+from timlpy._compiler.zones import gather_scratch, spaced
 from timlpy._ir import Buffer, Loop, Op, Program, Sink, Source, View, Window
 from timlpy._runtime import ISAS, SANITIZED
 from timlpy.layers import Layer
@@ -208,7 +208,7 @@ class Emitter:
         return self.learning.statistic(layer, key, self.new_vector(layer, key))
 
     def scratch(self, name: str, floats: int, copies: int, private: bool = True) -> View:
-        stride = -(-floats // 16) * 16 + (GAP_BYTES // 4 if copies > 1 else 0)
+        stride = spaced(-(-floats // 16) * 64, copies) // 4
         buffer = Buffer(f"{self.layer_name} {name}", 4 * stride * copies, "scratch", private=private)
         return View(buffer, 1, 1, floats, stride, 0, 0)
 

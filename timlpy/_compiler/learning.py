@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from timlpy._compiler.request import Request
-from timlpy._compiler.zones import GAP_BYTES
+from timlpy._compiler.zones import spaced
 from timlpy._ir import Buffer, Learner, Outside, View
 from timlpy._weights import Parameter
 from timlpy.layers import Layer
@@ -75,7 +75,7 @@ class Learning:
 
     def gradient(self, layer: Layer, key: str, copies: int, lanes: int) -> View:
         parameter = layer._parameters[key]
-        stride = parameter.nbytes + (GAP_BYTES if copies * lanes > 1 else 0)
+        stride = spaced(parameter.nbytes, copies * lanes)
         buffer = Buffer(f"{layer.name}.{key} gradient", stride * copies * lanes, "gradients")
         view = View(buffer, 1, 1, parameter.layout.size, stride // 4, 0, 0)
         self._gradients.append((layer, key, view, copies * lanes))

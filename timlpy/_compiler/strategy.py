@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from timlpy._compiler.blocking import MOST_GRADIENT_COPIES, ceil_div
+from timlpy._compiler.blocking import MOST_GRADIENT_COPIES, PANEL, ceil_div, round_up
 from timlpy._compiler.checkpoints import Cuts, saved_bytes, ways_to_cut
 from timlpy._compiler.graph import Graph
 from timlpy._compiler.nodes.base import Node
@@ -58,7 +58,8 @@ def for_batch(graph: Graph, batch: int, threads: int) -> Iterator[Strategy]:
     nodes = graph.nodes
     coupled = next((i for i, node in enumerate(nodes) if node.couples_samples), len(nodes))
     light = next((i for i, node in enumerate(nodes[:coupled]) if _is_heavy(node)), coupled)
-    if graph.training and light < len(nodes) and sum(node.learns for node in nodes[:light]) < 2:
+    learners = [node for node in nodes[:light] if node.learns]
+    if len(learners) == 1 and (light < len(nodes) or _is_small_head(learners[0], batch)):
         # Slicing one layer's backward gains nothing. What needs none is still worth it.
         light = next((i for i, node in enumerate(nodes[:light]) if node.needs_gradient), light)
     if not any(node.weight_count for node in nodes[:light]) and light < len(nodes):
@@ -111,6 +112,11 @@ def _slowdown(option: Strategy, fastest: Strategy, flops_before: Sequence[int]) 
         + 0.3 * (option.lanes < fastest.lanes)
         + 2 * (option.threads < fastest.threads)
     )
+
+
+def _is_small_head(node: Node, batch: int) -> bool:
+    """Whether a Linear layer's input for the whole batch is smaller than a gradient for each of two lanes."""
+    return node.layer._kind == "linear" and node.shape[0] == 1 and batch <= 2 * round_up(node.size, PANEL)
 
 
 def _before_dense_head(nodes: Sequence[Node]) -> int:

@@ -10,8 +10,10 @@ from collections.abc import Iterator
 
 from timlpy._ir import Buffer, Loop, Op, Program, View
 
-# Hardware prefetches this far past the end of what a thread uses, and would take another thread's lines.
-GAP_BYTES = 4096
+
+def spaced(nbytes: int, copies: int) -> int:
+    """The distance between threads' copies. Hardware prefetches past the end of one, into the next."""
+    return nbytes + min(max(nbytes, 128), 4096) * (copies > 1)
 
 
 def gather_scratch(program: Program) -> Program:
@@ -24,7 +26,7 @@ def gather_scratch(program: Program) -> Program:
             if type(view) is View and view.buffer.private:
                 moves.append((op, name, offset))
                 offset += -(-view.channels // 16) * 64
-        zone_bytes, shards = max(zone_bytes, offset + GAP_BYTES), max(shards, op.shards * bool(offset))
+        zone_bytes, shards = max(zone_bytes, spaced(offset, op.shards)), max(shards, op.shards * bool(offset))
     zones.nbytes = zone_bytes * shards
     for op, name, offset in moves:
         op.arguments[name] = op.arguments[name]._replace(
