@@ -202,6 +202,7 @@ DISGUISES = {
     "reversed": lambda array: np.flip(np.flip(array).copy()),
     "read-only": read_only,
     "big-endian": lambda array: array.astype(array.dtype.newbyteorder(">")),
+    "explicitly little-endian": lambda array: array.view(array.dtype.newbyteorder("<")),
     "unaligned": unaligned,
     "list": np.ndarray.tolist,
 }

@@ -209,3 +209,8 @@ def test_inspection_leaves_an_lstm_state_alone():
     net.profile(x), net.evaluate(x, np.ones((3, 2))), net.gradients(x, np.ones((3, 2)))
     assert dumps(net) == before
     np.testing.assert_allclose(net.predict(x), inspected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("budget", [64e6, np.float32(64e6), np.int32(64_000_000)])
+def test_a_budget_may_be_any_real_number(budget):
+    assert classifier(memory_budget=budget).memory_budget == 64_000_000

@@ -6,6 +6,8 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ._checks import Checker
 from ._memory.sizes import parse_size
 from ._runtime import MOST_THREADS
@@ -105,7 +107,7 @@ def _check_budget(budget: object) -> int:
             budget = parse_size(budget)
         except ValueError as error:
             raise ValueError(f"Network: memory_budget: {error}") from None
-    elif isinstance(budget, float):  # as in 64e6, or 0.8 * report.planned
+    elif isinstance(budget, (float, np.floating)):  # as in 64e6, or 0.8 * report.planned
         budget = int(_check.real("memory_budget", budget))
     return _check.integer("memory_budget", budget, 1, _LARGEST_BUDGET)
 

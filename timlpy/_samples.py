@@ -32,6 +32,8 @@ class Samples:
             raise ValueError(f"{self.name}: expected x of shape ({expected}), found {x.shape}{self._hint(x)}")
         if not len(x):
             raise ValueError(f"{self.name}: expected at least one sample, found x of shape {x.shape}")
+        if x.dtype.byteorder not in "=|" and x.dtype.isnative:  # spelled out, as by ctypes and HDF5
+            x = x.view(x.dtype.newbyteorder("="))
         return x  # type: ignore[no-any-return]
 
     def _hint(self, x: NDArray[Any]) -> str:
