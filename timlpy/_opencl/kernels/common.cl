@@ -131,7 +131,8 @@ typedef struct {
 INLINE position position_of(extent e, int pixel, int channel)
 {
     const int line = divide(pixel, e.by_cols), sample = divide(line, e.by_rows);
-    const position p = {sample, line - sample * e.rows, pixel - line * e.cols, channel, pixel < e.pixels ? e.channels - channel : 0};
+    const position p =
+        {sample, line - sample * e.rows, pixel - line * e.cols, channel, pixel < e.pixels ? e.channels - channel : 0};
     return p;
 }
 

@@ -22,7 +22,8 @@ void conv_tiled(const extent out, MAP(input), ARRAY(weights), SINK, const window
 {
     local float4 inputs[2][DEPTH * PIXEL_FOURS], factors[2][DEPTH * CHANNEL_FOURS];
     const map input = typed(MAP_OF(input), INPUT_IS_HALF), weights = typed(ARRAY_OF(weights), HALVES);
-    const uint item = get_local_id(0), tile = get_group_id(0), tiles_across = (p.outputs + TILE_CHANNELS - 1) / TILE_CHANNELS;
+    const uint item = get_local_id(0), tile = get_group_id(0);
+    const uint tiles_across = (p.outputs + TILE_CHANNELS - 1) / TILE_CHANNELS;
     const int first_pixel = tile / tiles_across * TILE_PIXELS, first_channel = tile % tiles_across * TILE_CHANNELS;
     const int group = get_group_id(1), part = get_group_id(2), begin = part * span, end = min(begin + span, p.terms);
 
@@ -46,7 +47,8 @@ void conv_tiled(const extent out, MAP(input), ARRAY(weights), SINK, const window
     FETCH(begin)
     for (int term = begin, side = 0; term < end; term += DEPTH, side ^= 1) {
         UNROLL for (int i = 0; i < INPUT_FETCHES; i++) {
-            local float *to = (local float *)inputs[side] + input_term * TILE_PIXELS + swizzled(input_pixel + i * (ITEMS / 4), input_term);
+            local float *to =
+                (local float *)inputs[side] + input_term * TILE_PIXELS + swizzled(input_pixel + i * (ITEMS / 4), input_term);
             to[0] = next_inputs[i].x;
             to[TILE_PIXELS] = next_inputs[i].y;
             to[2 * TILE_PIXELS] = next_inputs[i].z;
@@ -78,7 +80,8 @@ void conv_tiled(const extent out, MAP(input), ARRAY(weights), SINK, const window
         const float4 scale = scale_at(s, first), shift = shift_at(s, first);
         UNROLL for (int i = 0; i < ITEM_PIXELS; i++) {
             const int pixel = first_pixel + 4 * (down + i / 4 * ITEMS_DOWN) + i % 4;
-            if (pixel < out.pixels) finish_scaled(s, output_position(out, p, pixel, group, channel), sums[i][j] * scale + shift);
+            if (pixel < out.pixels)
+                finish_scaled(s, output_position(out, p, pixel, group, channel), sums[i][j] * scale + shift);
         }
     }
 }

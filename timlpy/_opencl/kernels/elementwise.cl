@@ -10,7 +10,7 @@ kernel void input(const extent out, MAP(raw), const int is_bytes, MAP(means), AR
     float4 x;
     if (is_bytes) {
         const global uchar *bytes = (global uchar *)raw.data + raw.offset + offset_of(raw, p);
-        const int4 at = min((int4)(0, 1, 2, 3), p.left - 1) * raw.channel_stride;
+        const int4 at = min((int4)(0, 1, 2, 3), (int4)(p.left - 1)) * raw.channel_stride;
         x = (float4)(bytes[at.x], bytes[at.y], bytes[at.z], bytes[at.w]);
     } else {
         x = read(raw, p);
@@ -36,7 +36,8 @@ INLINE float4 read_source(map m, map center, map scale, map shift, float2 limits
 {
     float4 x = read(m, p);
     if (present(scale))
-        x = (x - load4_or(center, p.channel, p.left, 0)) * load4(scale, p.channel, p.left) + load4_or(shift, p.channel, p.left, 0);
+        x = (x - load4_or(center, p.channel, p.left, 0)) * load4(scale, p.channel, p.left) +
+            load4_or(shift, p.channel, p.left, 0);
     return limit4(x, limits.x, limits.y);
 }
 
@@ -60,7 +61,8 @@ kernel void activation(const extent out, MAP(input), MAP(output), const int func
     if (p.left <= 0) return;
     const float4 x = read(MAP_OF(input), p), a = load4_or(ARRAY_OF(slopes), p.channel, p.left, alpha);
     write(MAP_OF(output), p,
-          (float4)(activate(function, x.x, a.x), activate(function, x.y, a.y), activate(function, x.z, a.z), activate(function, x.w, a.w)));
+          (float4)(activate(function, x.x, a.x), activate(function, x.y, a.y), activate(function, x.z, a.z),
+                   activate(function, x.w, a.w)));
 }
 
 /* Finishes a convolution whose terms were cut into parts, adding them in a fixed order. */

@@ -28,8 +28,10 @@ kernel void lstm_cell(const int samples, const int units, const cell_settings s,
     if (sample >= samples) return;
     const map gates = MAP_OF(gates), previous = MAP_OF(previous_cell), cell = MAP_OF(cell), output = MAP_OF(output);
     const int first = sample * gates.sample_stride, forget = first + forget_gate(s, units, c);
-    const float4 inputs = (float4)(load(gates, first + c), load(gates, forget), load(gates, forget + units), load(gates, forget + 2 * units));
-    const float2 next = advance(s, ARRAY_OF(peephole), units, c, inputs, load(previous, sample * previous.sample_stride + c));
+    const float4 inputs =
+        (float4)(load(gates, first + c), load(gates, forget), load(gates, forget + units), load(gates, forget + 2 * units));
+    const float2 next =
+        advance(s, ARRAY_OF(peephole), units, c, inputs, load(previous, sample * previous.sample_stride + c));
     store(cell, sample * cell.sample_stride + c, next.x);
     store(output, sample * output.sample_stride + c, next.y);
 }
@@ -91,7 +93,8 @@ kernel void lstm_sequence(const int steps, const int features, const int units, 
         add_product(gates, gate_count, ARRAY_OF(recurrent_weights), output, outputs, board);
         EACH(c, units) {
             const local float *forget = gates + forget_gate(s, units, c);
-            const float2 next = advance(s, ARRAY_OF(peephole), units, c, (float4)(gates[c], forget[0], forget[units], forget[2 * units]), cell[c]);
+            const float2 next = advance(s, ARRAY_OF(peephole), units, c,
+                                        (float4)(gates[c], forget[0], forget[units], forget[2 * units]), cell[c]);
             cell[c] = next.x;
             hidden[c] = next.y;
         }

@@ -93,7 +93,8 @@ kernel void cross_entropy(const extent out, const int team_size, local float *bo
     const float own = t.channels ? channel_of(x, label) : 0;
     float loss = 0, ahead = 0;
     EACH_CHANNEL(t) {
-        const float logit = channel_of(x, c), target = (are_labels ? c == label : soft[c]) * load_or(ARRAY_OF(class_weight), c, 1);
+        const float logit = channel_of(x, c);
+        const float target = (are_labels ? c == label : soft[c]) * load_or(ARRAY_OF(class_weight), c, 1);
         if (target != 0) loss += target * (largest - logit + log_sum);
         ahead += logit > own || (logit == own && c < label); /* among equals the first ranks highest */
     }

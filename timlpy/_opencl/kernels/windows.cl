@@ -9,13 +9,15 @@ INLINE float4 convolve(map input, map weights, extent out, window w, position p,
     float4 sum = 0;
     for (int i = 0; i < rows; i++)
         for (int j = 0; j < cols; j++) {
-            const int row = p.row * w.row_stride - w.top + i * w.row_dilation, col = p.col * w.col_stride - w.left + j * w.col_dilation;
+            const int row = p.row * w.row_stride - w.top + i * w.row_dilation;
+            const int col = p.col * w.col_stride - w.left + j * w.col_dilation;
             const int at = offset_in(input, p.sample, row, col, 0);
             float4 x = 0;
             if (inside(w, row, col) && multiplier == 1) {
                 x = load4(input, at + p.channel * input.channel_stride, p.left);
             } else if (inside(w, row, col)) {
-                const int4 from = at + min(p.channel + (int4)(0, 1, 2, 3), out.channels - 1) / multiplier * input.channel_stride;
+                const int4 from =
+                    at + min(p.channel + (int4)(0, 1, 2, 3), (int4)(out.channels - 1)) / multiplier * input.channel_stride;
                 x = (float4)(load(input, from.x), load(input, from.y), load(input, from.z), load(input, from.w));
             }
             sum += x * load4(weights, (i * cols + j) * out.channels + p.channel, p.left);
@@ -58,7 +60,8 @@ kernel void pool(const extent out, MAP(input), MAP(output), const float low, con
         }
         sum += line;
     }
-    const int height = min(top + w.rows, counted.y) - max(top, counted.x), width = min(left + w.cols, counted.w) - max(left, counted.z);
+    const int height = min(top + w.rows, counted.y) - max(top, counted.x);
+    const int width = min(left + w.cols, counted.w) - max(left, counted.z);
     write(MAP_OF(output), p, limit4(mean ? sum / (float)(height * width) : largest, low, high));
 }
 
