@@ -243,3 +243,9 @@ def test_a_broadcast_array_and_a_memmap_work(tmp_path):
 def test_pytorch_tensors_work():
     torch = pytest.importorskip("torch")
     assert_same_bits(results(torch.tensor(PIXELS), torch.tensor(LABELS)), results(PIXELS, LABELS))
+
+
+@pytest.mark.parametrize("shape", [(2_000_000, 1), (1, 1, 500_000), (1, 900, 900)])
+def test_a_mean_over_very_many_values_does_not_drift(shape):
+    net = tl.Network([tl.Input(shape), tl.Pooling("global", method="mean")], max_batch_size=1)
+    np.testing.assert_allclose(net.predict(np.full((1, *shape), 0.1, np.float32)).item(), 0.1, rtol=1e-5)

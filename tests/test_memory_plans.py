@@ -75,8 +75,9 @@ def test_a_wide_kernel_on_a_large_map_is_never_unrolled(training, isa):
 
 
 @pytest.mark.parametrize("training", [False, True])
-def test_scratch_follows_a_kernels_taps_and_not_its_span(training):
-    layers = [tl.Input((8, 8, 8)), tl.Scale(), tl.Conv(8, 3, dilation=5000, padding=5000)]
+@pytest.mark.parametrize("spread", ["dilation", "stride"])
+def test_scratch_follows_a_kernels_taps_and_not_its_span(training, spread):
+    layers = [tl.Input((8, 8, 8)), tl.Scale(), tl.Conv(8, 3, padding=50_000, **{spread: 50_000})]
     assert tl.Network(layers, max_batch_size=2, threads=2).memory(training=training).planned < MIB / 4
 
 
@@ -206,3 +207,13 @@ def test_a_tight_budget_gives_the_same_gradients_on_a_long_sequence():
         net.train_step(x, Y[:21])
     assert tight.allocated < roomy.allocated
     assert_small(gradient_errors(tight.gradients(x, Y[:21]), roomy.gradients(x, Y[:21])))
+
+
+def test_the_minimum_is_the_smallest_plan_that_any_budget_gives():
+    layers = [tl.Input((3, 2, 40)), tl.Scale(), tl.Nonlinear("tanh"), tl.Conv(8, 5, padding=(4, 2, 0, 1))]
+    build = functools.partial(tl.Network, layers, max_batch_size=1, threads=3, loss="mse")
+    planned = build().memory(training=True, isa="avx2").planned
+    with pytest.raises(tl.MemoryBudgetError) as refusal:
+        while True:
+            planned = build(memory_budget=planned - 1).memory(training=True, isa="avx2").planned
+    assert refusal.value.minimum == planned

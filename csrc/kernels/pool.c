@@ -1,6 +1,6 @@
 /* Max and mean pooling. For backward, max pooling notes which tap won: in a byte, where the window has at
  * most 256 of them. */
-#include "kernel.h"
+#include "sums.h"
 
 typedef struct {
     dim origin;
@@ -60,24 +60,23 @@ INLINE void pool(const timl_pool_op *op, const timl_frame *frame, method how, bo
         const float share = how == MEAN ? 1.0f / (float)(rows.counted * cols.counted) : 1;
         EACH_VECTOR(s.begin, s.end) {
             const prologue p = prologue_at(&in, c, n);
-            vec result = vec_splat(how == MEAN ? 0 : -INFINITY);
+            vec result = vec_splat(-INFINITY);
+            cascade sum = {0};
             ivec tap = first_tap, winner = first_tap, not_a_number = {0};
             for (dim row = 0; row < height; row++, tap += next_row) {
-                vec line = vec_zero();
                 for (dim col = 0; col < width; col++, tap += 1) {
                     vec x = load(corner, offset_in(&in.map, 0, row, col) + c, n);
                     if (!plain) x = apply(&p, x);
                     if (how == MAX_NOTED) winner = ivec_select(x > result, tap, winner);
                     if (how == MEAN) {
-                        line += x;
+                        add_to(&sum, x);
                     } else {
                         result = vec_max(x, result);
                         not_a_number |= x != x;
                     }
                 }
-                if (how == MEAN) result += line;
             }
-            result = how == MEAN ? result * share : (vec)((ivec)result | not_a_number);
+            result = how == MEAN ? total_of(&sum) * share : (vec)((ivec)result | not_a_number);
             store(to, c, vec_clamp(result, low, high), n);
             if (how == MAX_NOTED) store_winners(&winners, wide, offset_in(&winners, s.sample, s.row, s.col) + c, winner);
         }

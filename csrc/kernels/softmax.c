@@ -1,9 +1,32 @@
 /* Softmax over each pixel's channels. The output may be an input. */
 #include "softmax.h"
 
+enum { FEW_CHANNELS = 8 };
+
+/* A few channels would leave most lanes idle, so here each lane is a pixel. The maps are dense floats. */
+static void softmax_by_pixels(const float *x, float *y, range pixels, dim channels)
+{
+    EACH_VECTOR(pixels.begin, pixels.end) {
+        const dim count = min(n, VEC_LANES);
+        float lanes[FEW_CHANNELS][VEC_LANES] = {{0}};
+        vec terms[FEW_CHANNELS], largest = vec_splat(-INFINITY), sum = vec_zero();
+        for (dim channel = 0; channel < channels; channel++)
+            for (dim lane = 0; lane < count; lane++) lanes[channel][lane] = x[(c + lane) * channels + channel];
+        for (dim channel = 0; channel < channels; channel++) largest = vec_max(largest, vec_load(lanes[channel]));
+        for (dim channel = 0; channel < channels; channel++) sum += terms[channel] = vec_exp(vec_load(lanes[channel]) - largest);
+        for (dim channel = 0; channel < channels; channel++) vec_store(lanes[channel], terms[channel] / sum);
+        for (dim channel = 0; channel < channels; channel++)
+            for (dim lane = 0; lane < count; lane++) y[(c + lane) * channels + channel] = lanes[channel][lane];
+    }
+}
+
 KERNEL(softmax)
 {
     const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
+    if (in.channels <= FEW_CHANNELS && !in.values.half && in.rows * in.cols > 1) {
+        softmax_by_pixels(in.values.data, out.values.data, shard_of(frame->samples * in.rows * in.cols, frame), in.channels);
+        return;
+    }
     for (span s = first_pixel(&in, frame); s.left > 0; next_span(&s, &in)) {
         const values x = at(&in, &s), y = at(&out, &s);
         const normaliser z = normaliser_of(x, in.channels);

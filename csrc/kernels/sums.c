@@ -7,12 +7,12 @@ KERNEL(pixel_sums)
     const map gradient = map_of(&op->gradient, frame), other = map_of(&op->other, frame), out = map_of(&op->output, frame);
     for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out))
         EACH_VECTOR(s.begin, s.end) {
-            vec sum = vec_zero();
+            cascade sum = {0};
             for (dim col = 0; col < gradient.cols; col++) {
                 const vec g = load(pixel(&gradient, s.sample, 0, col), c, n);
-                sum += other.values.data ? g * load(pixel(&other, s.sample, 0, col), c, n) : g;
+                add_to(&sum, other.values.data ? g * load(pixel(&other, s.sample, 0, col), c, n) : g);
             }
-            store(at(&out, &s), c, sum, n);
+            store(at(&out, &s), c, total_of(&sum), n);
         }
 }
 

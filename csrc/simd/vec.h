@@ -92,17 +92,23 @@ static __attribute__((noinline, unused)) void vec_store_half_part(half *p, vec v
     for (int lane = 0; lane < n && lane < VEC_LANES; lane++) p[lane] = whole[lane];
 }
 
+/* Sums across lanes go four at a time, which every instruction set can do at once. */
+typedef float quad __attribute__((vector_size(16)));
+
+INLINE quad quad_of(vec v, int index) { return (quad){v[4 * index], v[4 * index + 1], v[4 * index + 2], v[4 * index + 3]}; }
+
 INLINE float vec_sum(vec v)
 {
-    float sum = 0;
-    UNROLL for (int lane = 0; lane < VEC_LANES; lane++) sum += v[lane];
-    return sum;
+    quad sum = quad_of(v, 0);
+    UNROLL for (int i = 1; i < VEC_LANES / 4; i++) sum += quad_of(v, i);
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
-INLINE float vec_largest(vec v)
+/* Of the first n lanes. */
+INLINE float vec_largest(vec v, int64_t n)
 {
     float largest = v[0];
-    UNROLL for (int lane = 1; lane < VEC_LANES; lane++) largest = v[lane] > largest ? v[lane] : largest;
+    for (int lane = 1; lane < n && lane < VEC_LANES; lane++) largest = v[lane] > largest ? v[lane] : largest;
     return largest;
 }
 

@@ -105,7 +105,7 @@ def _box(p: Problem, pixels: int, pitch: int, staged_floats: int) -> tuple[int, 
     samples, rows, cols = p.extent
     box = _evened(samples, pixels // (rows * cols)), _evened(rows, pixels // cols), _evened(cols, pixels)
     while p.reach(*box) * pitch > staged_floats:
-        axis = 0 if box[0] > 1 else 1 if 2 * box[1] >= box[2] else 2
+        axis = 0 if box[0] > 1 else 1 if box[1] > 1 and 2 * box[1] >= box[2] else 2
         smaller = _with(box, axis, _evened(p.extent[axis], ceil_div(box[axis], 2)))
         if 4 * p.reach(*smaller) > 3 * p.reach(*box):
             break

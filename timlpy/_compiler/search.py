@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -21,6 +22,7 @@ from timlpy._memory.sizes import format_size
 from timlpy._runtime import SANITIZED
 from timlpy.errors import MemoryBudgetError
 
+_MOST_BUFFERS_TO_TRY_ALL = 10_000
 _PARTS = ("parameters", "gradients", "optimizer_state", "activations", "scratch")
 
 
@@ -133,8 +135,7 @@ def _programs(request: Request) -> Iterator[tuple[str, Iterator[Strategy], Calla
 
 
 def _choose(options: Iterator[Strategy], build: Callable[[Strategy], Program], room: int | None) -> Chosen:
-    """The first option that fits, or else the smallest of the leanest."""
-
+    """The first option that fits, or else the smallest. In a large program, only the leanest compete."""
     first = next(options)
 
     def attempt(option: Strategy) -> Chosen:
@@ -145,20 +146,20 @@ def _choose(options: Iterator[Strategy], build: Callable[[Strategy], Program], r
         # Offsets take long to assign, and the peak rules most options out without them.
         return room is None or (choice.layout.peak <= room and choice.layout.size <= room)
 
-    if fits(fastest := attempt(first)) or not (others := list(options)):
+    if fits(fastest := attempt(first)):
         return fastest
-    smallest = min((attempt(option) for option in others if option.lean and option.threads == 1), key=_peak)
-    if not fits(smallest):
-        return smallest if smallest.layout.size < _peak(fastest) else min(fastest, smallest, key=_size)
-    return next(filter(fits, map(attempt, others)))
-
-
-def _peak(choice: Chosen) -> int:
-    return choice.layout.peak
-
-
-def _size(choice: Chosen) -> int:
-    return choice.layout.size
+    others = list(options)
+    is_large = sum(1 for step in fastest.layout.steps for _ in step.buffers()) > _MOST_BUFFERS_TO_TRY_ALL
+    leanest = [option for option in reversed(others) if not is_large or (option.lean and option.threads == 1)]
+    smallest = None
+    for choice in itertools.chain(map(attempt, leanest), [fastest]):
+        if fits(choice):
+            return next(filter(fits, map(attempt, others)))
+        if smallest is None or (
+            choice.layout.peak < smallest.layout.size and choice.layout.size < smallest.layout.size
+        ):
+            smallest = choice
+    return smallest or fastest
 
 
 def _network_blocks(request: Request) -> Iterator[Held]:

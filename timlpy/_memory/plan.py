@@ -7,9 +7,10 @@ import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from timlpy._ir import Buffer, Loop, Op, Step
 
@@ -184,33 +185,36 @@ def _assign_offsets(
     """
     order = sorted(range(len(regions)), key=lambda i: (-sizes[i], regions[i].first))
     number = np.int64 if sum(sizes) < 2**63 else object
-    firsts = np.array([regions[i].first for i in order], np.int64)
-    lasts = np.array([regions[i].last for i in order], np.int64)
-    starts, ends = np.zeros(len(order), number), np.zeros(len(order), number)
+    # The regions placed so far, a column each, in order of address.
+    lives, extents = np.zeros((2, len(order)), np.int32), np.zeros((2, len(order)), number)
     offsets = [0] * len(regions)
     middles: list[int] = []
     for placed, i in enumerate(order):
         region, size = regions[i], sizes[i]
-        rivals = ((firsts[:placed] <= region.last) & (lasts[:placed] >= region.first)).nonzero()[0]
-        taken = sorted(zip(starts[rivals].tolist(), ends[rivals].tolist(), strict=True))
-        offsets[i] = _lowest_gap(taken, size)
+        rivals = ((lives[0, :placed] <= region.last) & (lives[1, :placed] >= region.first)).nonzero()[0]
+        starts, ends = extents[0].take(rivals), extents[1].take(rivals)
+        offsets[i] = _lowest_gap(starts, ends, size)
         if centred and size >= _LEAST_CENTRED_BYTES:
             for middle in middles[:8]:
                 wanted = (middle - size // 2) // alignment * alignment
-                if all(end <= wanted or wanted + size <= start for start, end in taken):
+                if not ((ends > wanted) & (starts < wanted + size)).any():
                     offsets[i] = wanted
                     break
             else:
                 middles.append(offsets[i] + size // 2)
-        starts[placed], ends[placed] = offsets[i], offsets[i] + size
+        at = extents[0, :placed].searchsorted(offsets[i], "right")
+        for row, value in zip(
+            (*lives, *extents), (region.first, region.last, offsets[i], offsets[i] + size), strict=True
+        ):
+            row[at + 1 : placed + 1] = row[at:placed]
+            row[at] = value
     return max(map(operator.add, offsets, sizes), default=0), offsets
 
 
-def _lowest_gap(taken: list[tuple[int, int]], size: int) -> int:
-    offset = 0
-    for start, end in taken:
-        if start - offset >= size:
-            break
-        if end > offset:
-            offset = end
-    return offset
+def _lowest_gap(starts: NDArray[Any], ends: NDArray[Any], size: int) -> int:
+    """Where `size` bytes first fit between extents that are in order of `starts`, and may overlap."""
+    if not len(starts) or starts[0] >= size:
+        return 0
+    reached = np.maximum.accumulate(ends)
+    gaps = (starts[1:] - reached[:-1] >= size).nonzero()[0]
+    return int(reached[gaps[0] if len(gaps) else -1])
