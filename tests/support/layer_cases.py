@@ -164,7 +164,8 @@ def _elementwise():
         case(f"batch-norm-{name}", shape, tl.BatchNorm(eps=1e-3, momentum=0.3), batch=6)
     for channels in (2, 8, 16, 17, 1000):
         case(f"softmax-{channels}", (channels,), tl.Softmax(), spread=2)
-        case(f"softmax-{channels}-by-pixel", (min(channels, 8), 5, 7), tl.Softmax(), spread=2)
+    for channels in (2, 3, 8, 9):
+        case(f"softmax-{channels}-by-pixel", (channels, 5, 7), tl.Softmax(), spread=2)
     for channels in (1, 8, 16, 33, 65):
         case(f"batch-norm-{channels}", (channels, 3, 4), tl.BatchNorm())
     case("batch-norm-one-sample", (9, 30, 31), tl.BatchNorm(), batch=1)
