@@ -8,6 +8,7 @@ Set any of these to 1 in the environment:
     TIMLPY_EMULATE_AVX512  run the 16-lane kernels on portable vectors, to test them on any machine
 """
 
+import compileall
 import hashlib
 import logging
 import os
@@ -111,6 +112,11 @@ def included_headers(product):
 class BuildExtensions(build_ext):
     """Compiles in parallel, and only what has changed."""
 
+    def run(self):
+        super().run()
+        if self.inplace:  # pip writes bytecode for every other kind of install
+            compileall.compile_dir("timlpy", quiet=1)
+
     def build_extensions(self):
         if self.compiler.compiler_type != "unix":
             raise CompileError("timlpy needs GCC or Clang; on Windows, build it under WSL")
@@ -162,17 +168,18 @@ class BuildExtensions(build_ext):
         runtime_flags = [*self.openmp, *(f"-DTIML_HAS_{isa}" for isa in sets)]
         if EMULATE_AVX512:
             runtime_flags.append("-DTIML_EMULATE_AVX512")
+        kernels = [source for source in extension.sources if source.startswith("csrc/kernels/")]
         for source in extension.sources:
             if source.endswith(".pyx"):
                 yield self.compile_cython, source, extension
-            elif source.startswith("csrc/kernels/"):
-                for isa, (header, flags) in sets.items():
-                    selection = [f"-DTIML_ISA={isa}", f'-DTIML_SIMD_HEADER="{header}"']
-                    yield self.compile, source, [*CSRC_FLAGS, *selection, *flags]
             elif source.startswith("csrc/runtime/"):
                 yield self.compile, source, [*CSRC_FLAGS, *runtime_flags]
-            else:
+            elif source not in kernels:
                 yield self.compile, source, CSRC_FLAGS
+        # Each instruction set's code lies together, so that a process maps none of the others' pages.
+        for isa, (header, flags) in sets.items():
+            selection = [f"-DTIML_ISA={isa}", f'-DTIML_SIMD_HEADER="{header}"']
+            yield from ((self.compile, source, [*CSRC_FLAGS, *selection, *flags]) for source in kernels)
 
     def compile(self, source, flags):
         command = [*self.compiler.compiler_so, *COMMON_FLAGS, *flags, "-c"]

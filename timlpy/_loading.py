@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from timlpy._checks import Checker
-from timlpy._formats import suffix
+from timlpy._formats import suffix, timl
 from timlpy._formats.limits import checked_size
 from timlpy._formats.messages import blamed_on, plain
 from timlpy.errors import FormatError
@@ -54,8 +54,6 @@ def load(
 
     net: Network
     if kind == ".timl":
-        from timlpy._formats import timl
-
         checked_size(path, None, "a .timl file")
         with open(path, "rb") as file:
             same_optimizer = options.get("optimizer") is None
@@ -79,8 +77,6 @@ def load(
 
 def loads(data: bytes, schedule: Any = None) -> Network:
     """Rebuild a pickled or deep-copied network from `timlpy._formats.timl.pickle_arguments`."""
-    from timlpy._formats import timl
-
     label = "the pickled network"
     net: Network = timl.read(io.BytesIO(data), label, functools.partial(_build, label, {}))[0]
     if schedule is not None:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 import timlpy as tl
-import timlpy._formats.timl  # `tl.load` would import it late, and imports are counted for no engine
 import timlpy.models
 from benchmarks.engines import LEARNING_RATE, MOMENTUM, Job, Step
 from benchmarks.workloads import SIX, WORKLOADS

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -46,7 +47,7 @@ def _time_fit(job: Job, rounds: int) -> Row:
             net.train_step(x, y)
 
     epochs = {"train_step": bare_steps, "fit": partial(net.fit, pixels, labels, progress=False)}
-    times = alternate({name: partial(take_turn, epoch) for name, epoch in epochs.items()}, rounds)
+    times = alternate({name: partial(take_turn, epoch) for name, epoch in epochs.items()}, 3 * rounds)
     return {name: time["seconds"] / steps for name, time in times.items()}
 
 
@@ -74,13 +75,15 @@ def _fit_goals(rows: Rows) -> list[Goal]:
 
 
 def _measure_import(cases: Sequence[str], settings: Settings) -> Measurements:
+    compileall.compile_dir(ROOT / "timlpy", quiet=1)  # as an install does
     command = [sys.executable, "-c", _TIME_IMPORT]
     times = [float(subprocess.check_output(command, cwd=ROOT)) for _ in range(2 * settings.rounds)]
     yield "timlpy", {"seconds": median(times)}
 
 
 def _render_import(rows: Rows) -> str:
-    return f"`import timlpy` takes {milliseconds(rows['timlpy']['seconds'])} ms beyond NumPy's own time."
+    time = milliseconds(rows["timlpy"]["seconds"])
+    return f"`import timlpy` takes {time} ms beyond NumPy's own time, from bytecode."
 
 
 def _import_goals(rows: Rows) -> list[Goal]:

@@ -72,10 +72,10 @@ static void work_flushed(timl_seat seat, void (*work)(timl_seat *, void *), void
 
 #ifdef _OPENMP
 /* OpenMP spins at both ends of a region until every thread has come. When others want the cores, that can
- * cost a scheduler's time slice on each call. So a caller that has lost much time there halves its team for a
- * while, in proportion to the loss. */
+ * cost a scheduler's time slice on each call. So a caller that keeps losing much time there halves its team
+ * for a while, in proportion to the loss. */
 static _Thread_local struct {
-    int halvings;
+    int halvings, suspicion;
     double until;
 } crowding;
 
@@ -88,7 +88,10 @@ static int uncrowded(int threads, double now)
 static void note_wait(double waited, double worked, double now)
 {
     const double noticeable = 5e-4, longest_rest = 1, rest_per_wait = 16;
-    if (waited < noticeable || waited < worked / 2) return;
+    /* One late start may only be a sleeping core, or a process that was stopped. */
+    const bool late = waited > noticeable && waited > worked / 2, again = late && crowding.suspicion;
+    crowding.suspicion = late ? 8 : crowding.suspicion - (crowding.suspicion > 0);
+    if (!again) return;
     crowding.halvings++;
     crowding.until = now + fmin(rest_per_wait * waited, longest_rest);
 }
