@@ -16,7 +16,8 @@ static void pack_terms(const filter_bank *bank, const sweep *s, bool transposed,
     }
 }
 
-static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const source *in, const sink *out, const sweep *s)
+static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const source *in, const sink *out, const sweep *s,
+                       values weights, bool alone)
 {
     const timl_blocking *most = &op->blocking;
     const dim inputs = in->map.channels / op->groups, outputs = out->map.channels / op->groups;
@@ -25,11 +26,10 @@ static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const so
     const dim most_pixels = most->samples * most->rows * most->cols;
     dim *windows = scratch(&op->tables, frame), *pixels = windows + most_pixels, *terms = pixels + most_pixels;
     float *packed = scratch(&op->packed, frame);
-    const values weights = map_of(&op->weights, frame).values;
 
     product p = {.a_rows = windows, .c_rows = pixels, .sums = scratch(&op->partial, frame),
                  .sums_stride = TILE_WIDTH, .sums_panel = TIML_PANEL};
-    const range units = shard_of(count_boxes(s, most, frame->samples) * op->groups * strips, frame);
+    const range units = part_of(count_boxes(s, most, frame->samples) * op->groups * strips, frame->shard, alone ? 1 : frame->shards);
     const bool streams_weights = depth * out->map.channels > CACHED_WEIGHTS;
     patch listed = {.col_tap = -1};
     for (dim unit = units.begin; unit < units.end;) {
@@ -77,13 +77,32 @@ static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const so
     }
 }
 
+/* The output channels whose weights a shard reads going forward. */
+static range own_outputs(dim outputs, const timl_frame *frame)
+{
+    const range strips = shard_of(ceil_div(outputs, TILE_WIDTH), frame);
+    return (range){strips.begin * TILE_WIDTH, min(strips.end * TILE_WIDTH, outputs)};
+}
+
+/* With `by_outputs`, a Linear layer's weights stay with one core each in all three directions. Backward, each
+ * shard then gives a partial gradient, as a pixel of the output. */
 KERNEL(conv)
 {
-    const source in = source_of(&op->input, frame);
-    const sink out = sink_of(&op->output, frame);
+    source in = source_of(&op->input, frame);
+    sink out = sink_of(&op->output, frame);
+    values weights = map_of(&op->weights, frame).values;
+    if (op->by_outputs) {
+        const range own = own_outputs(in.map.channels, frame);
+        assert(op->backward && in.plain && out.map.cols == frame->shards && length(own) > 0);
+        in.map.values = advance(in.map.values, own.begin);
+        in.map.channels = length(own);
+        out.map.values = pixel(&out.map, 0, 0, frame->shard);
+        out.map.cols = 1;
+        weights = advance(weights, own.begin * out.map.channels);
+    }
     for (dim phase = 0; phase < phases_of(&op->window, &out.map, op->backward); phase++) {
         const sweep s = sweep_of(&op->window, &out.map, op->backward, phase);
-        conv_sweep(op, frame, &in, &out, &s);
+        conv_sweep(op, frame, &in, &out, &s, weights, op->by_outputs);
     }
 }
 
@@ -103,7 +122,8 @@ KERNEL(conv_gradient)
     const map gradient = map_of(&op->gradient, frame);
     const sweep s = sweep_of(&op->window, &gradient, false, 0);
     const dim inputs = in.map.channels / op->groups, outputs = gradient.channels / op->groups, taps = taps_of(&s);
-    const dim strips = ceil_div(outputs, TILE_WIDTH), blocks = ceil_div(inputs, most->depth);
+    const range own = op->by_outputs ? own_outputs(outputs, frame) : (range){0, outputs};
+    const dim strips = ceil_div(length(own), TILE_WIDTH), blocks = ceil_div(inputs, most->depth);
     const dim most_pixels = most->samples * most->rows * most->cols;
     dim *windows = scratch(&op->tables, frame), *pixels = windows + most_pixels;
     dim *terms = pixels + most_pixels, *weight_rows = terms + taps * most->depth;
@@ -112,7 +132,7 @@ KERNEL(conv_gradient)
 
     const dim copy = frame->shard % most->copies, panel = taps * inputs * TIML_PANEL;
     const range boxes = part_of(count_boxes(&s, most, frame->samples), copy, most->copies);
-    const range units = part_of(op->groups * blocks * strips, frame->shard / most->copies, frame->shards / most->copies);
+    const range units = part_of(op->groups * blocks * strips, frame->shard / most->copies, op->by_outputs ? 1 : frame->shards / most->copies);
     assert(frame->shards % most->copies == 0 && (!partial || (taps == 1 && boxes.end == 1)));
 
     product p = {.a_rows = terms, .a_depth = windows, .b = packed};
@@ -135,7 +155,7 @@ KERNEL(conv_gradient)
             p.a = under.data;
             p.rows = taps * count;
             p.c_rows = weight_rows;
-            for (dim column = unit % strips * TILE_WIDTH; column < outputs && unit < units.end; column += TILE_WIDTH, unit++) {
+            for (dim column = own.begin + unit % strips * TILE_WIDTH; column < own.end && unit < units.end; column += TILE_WIDTH, unit++) {
                 const dim weight = group * ceil_div(outputs, TIML_PANEL) * panel + in_panels(column, panel) + first * TIML_PANEL;
                 p.width = min(TILE_WIDTH, outputs - column);
                 pack_gradient((const float *)gradient.values.data + group * outputs + column, pixels, p.depth, p.width, packed);

@@ -55,6 +55,8 @@ def _convolutions():
     case("conv-deep-1x1", (1100, 3, 3), tl.Conv(35, 1))
     case("conv-many-outputs", (5, 3, 3), tl.Conv(1100, 1))
     case("conv-wide-rows", (3, 3, 1501), tl.Conv(5, 3, padding=1), batch=2)
+    case("linear-kept-apart", (700,), tl.Linear(500), batch=9)
+    case("linear-kept-apart-in-threes", (1030,), tl.Linear(381), batch=5)
     case("conv-many-samples", (4, 5, 5), tl.Conv(9, 3), batch=37)
     case("conv-sequence", (13, 9), tl.Conv(17, 3, padding=1))
     case("conv-sequence-strided", (23, 6), tl.Conv(10, 4, stride=2, dilation=2, groups=2, padding="same"))

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 Choice = tuple[str, int, dict[str, Any]]  # kind, shards, arguments
 
 _FLOPS_FOR_A_VALUE = 24  # take about as long as moving one
+_CACHED_WEIGHTS = 1 << 21  # what one core may keep near it from step to step
 _SKIPS_ZEROS_FROM_WEIGHTS = 1 << 16
 
 
@@ -110,6 +111,26 @@ def for_convolution(e: Emitter, job: Convolution, half_weights: bool, sparse: bo
         sizes, outputs_side = _winograd_sizes(p, squares)
         sizes.update(partial=outputs_side, packed=p.window.taps * squares.depth * squares.width * packs)
         return "winograd", p.shards, job.arguments() | {"blocking": squares} | _scratch(e, p.shards, sizes)
+    return _direct(e, job, p, p.shards, packs)
+
+
+def owners_of(e: Emitter, job: Convolution) -> int:
+    """How many shards should each keep a Linear layer's weights for some outputs in their own cache; or 1."""
+    p = job.problem(e)
+    fits = p.inputs * p.outputs <= _CACHED_WEIGHTS * p.shards and not p.lean
+    partial_sums_are_few = 2 * p.samples * p.shards <= p.outputs
+    is_even = p.strips >= p.shards and blocking.balance(p.strips, p.shards) > 0.85
+    return p.shards if fits and partial_sums_are_few and is_even else 1
+
+
+def for_partial_gradients(e: Emitter, job: Convolution, partial: View) -> Choice:
+    """Backward through a Linear layer, with a pixel of `partial` for each shard's outputs."""
+    whole = job._replace(sink=Sink(partial))
+    kind, shards, arguments = _direct(e, whole, job.problem(e)._replace(shards=1), partial.cols, packs=True)
+    return kind, shards, arguments | {"by_outputs": True}
+
+
+def _direct(e: Emitter, job: Convolution, p: Problem, shards: int, packs: bool) -> Choice:
     b = blocking.direct(p, packs)
     pixels, terms = b.samples * b.rows * b.cols, p.window.taps * p.inputs
     sizes = {
@@ -118,7 +139,7 @@ def for_convolution(e: Emitter, job: Convolution, half_weights: bool, sparse: bo
         "packed": min(b.depth, terms) * p.strip * packs,
         "partial": pixels * p.isa.tile_width * (terms > b.depth),
     }
-    return "conv", p.shards, job.arguments() | {"blocking": b} | _scratch(e, p.shards, sizes)
+    return "conv", shards, job.arguments() | {"blocking": b} | _scratch(e, shards, sizes)
 
 
 def for_gradient(e: Emitter, job: Convolution, weight_bytes: int) -> Choice:
@@ -143,7 +164,8 @@ def for_update(e: Emitter, job: Convolution) -> Choice:
     p = job.problem(e)
     b = blocking.update(p)
     sizes = _gradient_sizes(p, b) | {"partial": b.depth * p.isa.tile_width}
-    return _gradient_choice(e, "conv_gradient", job, p.shards, b, sizes)
+    kind, shards, arguments = _gradient_choice(e, "conv_gradient", job, p.shards, b, sizes)
+    return kind, shards, arguments | {"by_outputs": owners_of(e, job) > 1}
 
 
 def _gradient_choice(

@@ -117,7 +117,7 @@ def _with(box: tuple[int, int, int], axis: int, size: int) -> tuple[int, int, in
     return (size if axis == 0 else box[0], size if axis == 1 else box[1], size if axis == 2 else box[2])
 
 
-def _balance(units: int, shards: int) -> float:
+def balance(units: int, shards: int) -> float:
     return units / round_up(units, shards)
 
 
@@ -125,9 +125,9 @@ def _shared_out(p: Problem, box: tuple[int, int, int], shards: int, units: int) 
     """Shrinks a box until its count, at `units` of work each, gives every shard nearly the same."""
     best = box
     for _ in range(4 * shards):
-        if _balance(p.count(box) * units, shards) > _balance(p.count(best) * units, shards):
+        if balance(p.count(box) * units, shards) > balance(p.count(best) * units, shards):
             best = box
-        if _balance(p.count(best) * units, shards) >= 0.97 or max(box) == 1:
+        if balance(p.count(best) * units, shards) >= 0.97 or max(box) == 1:
             break
         axis = next(axis for axis, size in enumerate(box) if size > 1)
         box = _with(box, axis, _evened(p.extent[axis], box[axis] - 1))
@@ -140,7 +140,7 @@ def _copies(p: Problem, weight_bytes: int, units: int) -> int:
     options = [n for n in range(1, min(p.shards, max(most, 1), math.prod(p.extent)) + 1) if p.shards % n == 0]
     if weight_bytes <= _SMALL_GRADIENT_BYTES // (8 if p.lean else 1):
         return options[-1]
-    return next((n for n in options if _balance(units, p.shards // n) >= 0.8), options[-1])
+    return next((n for n in options if balance(units, p.shards // n) >= 0.8), options[-1])
 
 
 @lru_cache(maxsize=1024)
@@ -165,7 +165,7 @@ def direct_gradient(p: Problem, weight_bytes: int) -> Blocking:
     depth = _evened(p.inputs, max(_GRADIENT_ROWS // p.window.taps, 16 if p.lean else 64))
     depth = min(round_up(depth, PANEL), p.inputs)
     copies = _copies(p, weight_bytes, p.strips * ceil_div(p.inputs, depth))
-    while depth > 1 and _balance(p.strips * ceil_div(p.inputs, depth), p.shards // copies) < 0.8:
+    while depth > 1 and balance(p.strips * ceil_div(p.inputs, depth), p.shards // copies) < 0.8:
         depth = _evened(p.inputs, depth - 1)
     pitch = _pitch(depth) if p.must_stage or p.pixel_stride % 128 == 0 else 0
     box = _box(p, 48 if p.lean else _GRADIENT_PIXELS, pitch, 64 << 10)
@@ -207,10 +207,10 @@ def winograd(p: Problem, weight_bytes: int = 0) -> Blocking | None:
     strips = p.groups * ceil_div(p.outputs, width)
     if weight_bytes:
         copies = _copies(p, weight_bytes, strips)
-        if _balance(strips, p.shards // copies) < 0.5:  # the direct method can also share out the inputs
+        if balance(strips, p.shards // copies) < 0.5:  # the direct method can also share out the inputs
             return None
         bands = round_up(bands, copies)
-    elif _balance(bands * strips, p.shards) < 0.9 or tiles >= band // 4 * p.shards:
+    elif balance(bands * strips, p.shards) < 0.9 or tiles >= band // 4 * p.shards:
         bands = round_up(bands, p.shards)
     # In multiply-adds for each position of a square: the products, then the three transforms.
     inputs, outputs = round_up(p.inputs, p.isa.lanes), round_up(p.outputs, p.isa.lanes)

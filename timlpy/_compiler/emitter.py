@@ -144,6 +144,21 @@ class Emitter:
         is_linear = window == _POINT and groups == 1 and gradient.rows * gradient.cols == 1
         return whole_batch and is_linear and layer._parameters["weight"].nbytes >= _LARGE_LINEAR_BYTES
 
+    def pass_back_by_owners(self, node: Node, gradient: View, weights: View) -> bool:
+        """Gives `node` its gradient through a Linear layer, if that layer's weights are best kept apart."""
+        output = self.new_gradient(node)
+        owners = algorithms.owners_of(self, algorithms.Convolution(Source(output), Sink(gradient), _POINT, 1))
+        if owners == 1:
+            return False
+        buffer = Buffer(f"{node.name} partial gradients", 4 * owners * node.size, per_sample=True)
+        partial = View.dense(buffer, (1, owners, node.size))
+        job = algorithms.Convolution(Source(gradient), Sink(output), _POINT, 1, backward=True)
+        kind, shards, arguments = algorithms.for_partial_gradients(self, job, partial)
+        self.emit(kind, shards, weights=weights, **arguments).flops = job.flops
+        self.sweep("pixel_sums", partial.size, gradient=partial, output=output)
+        self.add_gradient(node, output)
+        return True
+
     def update_at_once(self, layer: Layer, source: Source, gradient: View) -> None:
         job = algorithms.Convolution(source, Sink(gradient), _POINT, 1)
         kind, shards, arguments = algorithms.for_update(self, job)

@@ -61,9 +61,9 @@ class Product(Node):
         updates = self.learns and e.can_update_at_once(self.layer, gradient, self.window, self.groups)
         if self.learns and not updates:
             e.learn_weights(self.layer, "weight", e.source(source), gradient, self.window, self.groups)
-        if source.needs_gradient:
+        weights = e.parameter(self.layer, "weight")
+        if source.needs_gradient and not (updates and e.pass_back_by_owners(source, gradient, weights)):
             sink = Sink(e.new_gradient(source), addend=e.gradients.get(source))
-            weights = e.parameter(self.layer, "weight")
             e.convolve(Source(gradient), sink, weights, self.window, self.groups, backward=True)
             e.gradients[source] = sink.map
         if updates:
