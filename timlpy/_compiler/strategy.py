@@ -14,6 +14,8 @@ from timlpy._compiler.nodes.lstm import Recurrent
 
 _HEAVY_WEIGHTS = 1 << 18
 _LANE_BYTES = 1536 << 10  # what a slice should hold at most, to stay near its core
+_TILE_ROWS = 6
+_FEW_WEIGHTS = 1 << 17  # twice as many copies of so small a gradient still cost little
 _FLOPS_FOR_AN_OP = 100_000  # take about as long as starting one
 _FLOPS_FOR_A_WEIGHT = 20  # and as fetching and packing one
 
@@ -65,8 +67,9 @@ def for_batch(graph: Graph, batch: int, threads: int) -> Iterator[Strategy]:
     if not any(node.weight_count for node in nodes[:light]) and light < len(nodes):
         light = 0
 
-    learns = any(node.learns for node in nodes[:light])
-    lanes = _lanes(batch, threads, MOST_GRADIENT_COPIES if learns else threads)
+    learned = sum(node.weight_count + 1 for node in nodes[:light] if node.learns)
+    copies = MOST_GRADIENT_COPIES * (2 if learned <= _FEW_WEIGHTS else 1)
+    lanes = _lanes(batch, threads, copies if learned else threads)
     yield (fastest := Strategy(batch, threads, light, _slice(nodes[:light], ceil_div(batch, lanes)), lanes))
 
     longer = (split for split in (coupled, _before_dense_head(nodes[:coupled])) if split > light)
@@ -75,9 +78,7 @@ def for_batch(graph: Graph, batch: int, threads: int) -> Iterator[Strategy]:
         for split in longer
         if sum(node.weight_count > 0 for node in nodes[:split]) > 1 or split == len(nodes)
     }
-    bases = [
-        fastest._replace(split=split, lanes=min(lanes, MOST_GRADIENT_COPIES)) for split in sorted(splits)
-    ]
+    bases = [fastest._replace(split=split, lanes=min(lanes, copies)) for split in sorted(splits)]
     options = dict.fromkeys(option for base in bases for option in _leaner(base, nodes, graph.training))
     options.pop(fastest, None)
     flops = list(itertools.accumulate((node.flops for node in nodes), initial=0))
@@ -150,5 +151,7 @@ def _slice(nodes: Sequence[Node], most: int) -> int:
     wanted = ceil_div(25 * overhead, max(sum(node.flops for node in nodes), 1))
     sample_bytes = sum(saved_bytes(nodes)) + 8 * max(node.size for node in nodes)
     room = max(_LANE_BYTES, 8 * sum(node.weight_count for node in nodes))
-    size = max(1, min(wanted, room // sample_bytes, most))
+    # However long a sequence is, each of its steps should fill a register tile.
+    least = _TILE_ROWS if max(turns) > 1 else 1
+    size = max(1, min(wanted, max(room // sample_bytes, least), most))
     return ceil_div(most, ceil_div(most, size))
