@@ -10,15 +10,16 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
+from ._cgroups import cgroup_folders, read_lines
 from ._locks import NetworkLock
 
 ALIGNMENT = 64
 _MAPPED_BYTES = 64 << 10  # from here on, rounding up to whole pages costs little
 _HUGE_PAGE_BYTES = 2 << 20
 
-# For each cgroup version: the mount, the limit's file, the usage's file, and the prefix in memory.stat.
-_CGROUP_V2 = ("sys/fs/cgroup", "memory.max", "memory.current", "")
-_CGROUP_V1 = ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_")
+# For each cgroup version: the limit's file, the usage's file, and the prefix in memory.stat.
+_CGROUP_V2 = ("memory.max", "memory.current", "")
+_CGROUP_V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_")
 
 _first_use = NetworkLock()
 
@@ -109,21 +110,13 @@ def _format_bytes(nbytes: int) -> str:
     return f"{nbytes:,} bytes ({nbytes / 2**20:,.1f} MiB)"
 
 
-def _read_lines(*path: str) -> list[str]:
-    try:
-        with open(os.path.join(*path), "rb") as file:
-            return os.fsdecode(file.read()).splitlines()
-    except OSError:
-        return []
-
-
 def _read_number(*path: str) -> int | None:
-    lines = _read_lines(*path)
+    lines = read_lines(*path)
     return int(lines[0]) if lines and lines[0].isdecimal() else None
 
 
 def _read_table(*path: str) -> dict[str, int]:
-    rows = map(str.split, _read_lines(*path))
+    rows = map(str.split, read_lines(*path))
     return {row[0]: int(row[1]) for row in rows if len(row) > 1 and row[1].isdecimal()}
 
 
@@ -138,20 +131,12 @@ def _system_room(root: str) -> Iterator[tuple[int, str]]:
 
 
 def _cgroup_room(root: str) -> Iterator[tuple[int, str]]:
-    for line in _read_lines(root, "proc/self/cgroup"):
-        controllers, _, path = line.partition(":")[2].partition(":")
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        mount, limit_file, usage_file, prefix = _CGROUP_V1 if controllers else _CGROUP_V2
-        # Every ancestor's limit applies, and a container sees its own group at the mount's root.
-        steps = [step for step in path.split("/") if step]
-        for depth in range(len(steps) + 1):
-            folder = os.path.join(root, mount, *steps[:depth])
-            limit = _read_number(folder, limit_file)
-            if limit is not None:
-                stat = _read_table(folder, "memory.stat")
-                cache = stat.get(f"{prefix}active_file", 0) + stat.get(f"{prefix}inactive_file", 0)
-                used = max(
-                    (_read_number(folder, usage_file) or 0) - cache, 0
-                )  # the cache is given up on demand
-                yield max(limit - used, 0), "this process's cgroup"
+    for folder, is_v1 in cgroup_folders(root, "memory"):
+        limit_file, usage_file, prefix = _CGROUP_V1 if is_v1 else _CGROUP_V2
+        limit = _read_number(folder, limit_file)
+        if limit is not None:
+            stat = _read_table(folder, "memory.stat")
+            # The cache is given up on demand.
+            cache = stat.get(f"{prefix}active_file", 0) + stat.get(f"{prefix}inactive_file", 0)
+            used = max((_read_number(folder, usage_file) or 0) - cache, 0)
+            yield max(limit - used, 0), "this process's cgroup"

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ._blocks import _read_lines
+from ._cgroups import cgroup_folders, read_lines
 from ._runtime import ISAS, MOST_THREADS, thread_limit
 
 
@@ -56,17 +56,8 @@ def cgroup_cpus(root: str = "/") -> int:
 
 
 def _quotas(root: str) -> Iterator[float]:
-    for line in _read_lines(root, "proc/self/cgroup"):
-        controllers, _, path = line.partition(":")[2].partition(":")
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        mount, files = (
-            ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]) if controllers else ("", ["cpu.max"])
-        )
-        # Every ancestor's quota applies, and a container sees its own group at the mount's root.
-        steps = [step for step in path.split("/") if step]
-        for depth in range(len(steps) + 1):
-            folder = os.path.join(root, "sys/fs/cgroup", mount, *steps[:depth])
-            words = " ".join(line for file in files for line in _read_lines(folder, file)).split()
-            if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
-                yield int(words[0]) / int(words[1])
+    for folder, is_v1 in cgroup_folders(root, "cpu"):
+        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if is_v1 else ["cpu.max"]
+        words = " ".join(line for file in files for line in read_lines(folder, file)).split()
+        if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
+            yield int(words[0]) / int(words[1])

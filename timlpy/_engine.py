@@ -23,11 +23,10 @@ from timlpy._weights import RecurrentState
 from timlpy.layers import Input
 
 if TYPE_CHECKING:
+    from timlpy._training.optimizers import Rule
     from timlpy._training.state import Moments
 
 READABLE = (np.dtype(np.float32), np.dtype(np.uint8), np.dtype(np.float64))
-
-Rule = tuple[int, float, float, float, float, float]
 
 
 class Timing(NamedTuple):
@@ -124,7 +123,8 @@ class Engine:
             self._timed_samples = None
 
     def _run(self, job: str, samples: int, *arguments: Any) -> tuple[float, float]:
-        replayer = self._replayers.get((job, samples == 1)) or self._encode(job, samples == 1)
+        one_sample = samples == 1 and job != "train"  # training has one program for every batch size
+        replayer = self._replayers.get((job, one_sample)) or self._encode(job, one_sample)
         if self._timed_samples is not None:
             if replayer not in self._timed_samples:
                 replayer.seconds = np.zeros(len(replayer.words))
@@ -147,7 +147,7 @@ class Engine:
         first_steps = {key: moments.first_step for key, moments in self._moments.items()}
         encoder = Encoder(list(lent), first_steps, ("loss", "total") if job == "predict" else ())
         encoder.add_program(layout, self._poison)
-        replayer = self._bind(encoder, lent, job, 1 if one_sample and job != "train" else request.batch)
+        replayer = self._bind(encoder, lent, job, 1 if one_sample else request.batch)
         self._replayers[job, one_sample], self._ops[replayer] = replayer, encoder.ops
         return replayer
 

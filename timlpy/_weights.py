@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ._blocks import Block, LazyBlock
 from ._checks import Checker
 
-PANEL_LANES = 16
+PANEL = 16
 _PIECE_VALUES = 1 << 15  # 128 KiB of float32
 
 
@@ -39,7 +39,7 @@ class Layout(NamedTuple):
     @classmethod
     def panels(cls, *shape: int, groups: int = 1) -> Layout:
         """(out, in, *kernel) in panels of 16 outputs, which one register tile reads front to back."""
-        return cls("panels", shape, groups, shape[0] // groups, PANEL_LANES, math.prod(shape[2:]), shape[1])
+        return cls("panels", shape, groups, shape[0] // groups, PANEL, math.prod(shape[2:]), shape[1])
 
     @classmethod
     def depthwise(cls, *shape: int) -> Layout:
@@ -54,8 +54,8 @@ class Layout(NamedTuple):
     def pieces(self) -> Iterator[tuple[int, int]]:
         """Ranges of the first axis that cover it, each about 128 KiB as float32."""
         step = max(_PIECE_VALUES // (self.inner * self.taps), 1)
-        if step > PANEL_LANES:
-            step -= step % PANEL_LANES
+        if step > PANEL:
+            step -= step % PANEL
         for start in range(0, self.shape[0], step):
             yield start, min(start + step, self.shape[0])
 

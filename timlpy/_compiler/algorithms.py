@@ -8,8 +8,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from timlpy._compiler import blocking
-from timlpy._compiler.blocking import PANEL, Problem, ceil_div
+from timlpy._compiler.blocking import Problem, ceil_div
 from timlpy._ir import Blocking, Sink, Source, View, Window
+from timlpy._weights import PANEL
 
 if TYPE_CHECKING:
     from timlpy._compiler.emitter import Emitter
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 Choice = tuple[str, int, dict[str, Any]]  # kind, shards, arguments
 
 _FLOPS_FOR_A_VALUE = 24  # take about as long as moving one
+_DEPTHWISE_FLOPS_FOR_A_VALUE = 6
 _CACHED_WEIGHTS = 1 << 21  # what one core may keep near it from step to step
 _SKIPS_ZEROS_FROM_WEIGHTS = 1 << 16
 
@@ -67,9 +69,13 @@ class Convolution(NamedTuple):
         x, y = self.source.map, self.sink.map
         # Backward, a kernel wider than one pixel reaches beyond the gradient's edge.
         reaches_out = self.window.padded or (self.backward and self.window.taps > 1)
+        if self.depthwise:
+            work = self.flops // _DEPTHWISE_FLOPS_FOR_A_VALUE
+        else:  # the weights are read once, however many samples there are
+            work = self.flops // _FLOPS_FOR_A_VALUE + self.flops // (2 * y.rows * y.cols * e.samples)
         return Problem(
             e.isa,
-            e.shards_for(self.flops // _FLOPS_FOR_A_VALUE + self.flops // (2 * y.rows * y.cols * e.samples)),
+            e.shards_for(work),
             e.lanes,
             e.lean,
             e.samples,
@@ -90,7 +96,6 @@ def for_convolution(e: Emitter, job: Convolution, half_weights: bool, sparse: bo
     p = job.problem(e)
     packs = half_weights or job.backward
     if job.depthwise:
-        p = p._replace(shards=e.shards_for(job.flops // 6))
         b = blocking.depthwise(p)
         pixels = b.samples * b.rows * b.cols
         folds = job.backward and p.inputs > 1
@@ -146,7 +151,6 @@ def for_gradient(e: Emitter, job: Convolution, weight_bytes: int) -> Choice:
     job = job.simplified()
     p = job.problem(e)
     if job.depthwise:
-        p = p._replace(shards=e.shards_for(job.flops // 6))
         kind, b = "depthwise_gradient", blocking.depthwise(p, weight_bytes)
         pixels = b.samples * b.rows * b.cols
         sizes = {"staged": _staged(p, b), "tables": 2 * (pixels + p.window.taps), "packed": pixels * b.pitch}

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
+from timlpy._blocks import aligned
 from timlpy._compiler import algorithms
+from timlpy._compiler.blocking import round_up
 from timlpy._compiler.learning import Learning
 from timlpy._compiler.nodes.base import Node
 from timlpy._compiler.nodes.pointwise import combine
@@ -14,6 +16,7 @@ from timlpy._compiler.request import Request
 from timlpy._compiler.zones import gather_scratch, spaced
 from timlpy._ir import Buffer, Loop, Op, Program, Sink, Source, View, Window
 from timlpy._runtime import ISAS, SANITIZED
+from timlpy._weights import PANEL
 from timlpy.layers import Layer
 
 _T = TypeVar("_T")
@@ -41,7 +44,7 @@ class Emitter:
         self._sources: dict[Node, Source] = {}
         self._positions: dict[Node, int] = {}
         self._constants: dict[Node, Any] = {}
-        self._steps = self._outside = self.program
+        self._steps = self.program
         self._shard_work = _VALUES_FOR_A_SHARD
 
     def forward(self, node: Node) -> None:
@@ -140,7 +143,7 @@ class Emitter:
 
     def can_update_at_once(self, layer: Layer, gradient: View, window: Window, groups: int) -> bool:
         """Whether a layer's gradient is better used up block by block than held."""
-        whole_batch = self._steps is self._outside and not self.request.exchange
+        whole_batch = self._steps is self.program and not self.request.exchange
         is_linear = window == _POINT and groups == 1 and gradient.rows * gradient.cols == 1
         return whole_batch and is_linear and layer._parameters["weight"].nbytes >= _LARGE_LINEAR_BYTES
 
@@ -190,7 +193,7 @@ class Emitter:
 
     def transposed(self, layer: Layer, key: str) -> View:
         outputs, inputs = layer._parameters[key].shape
-        floats = -(-inputs // 16) * 16 * outputs
+        floats = round_up(inputs, PANEL) * outputs
         output = View.dense(Buffer(f"{layer.name}.{key} transposed", 4 * floats, "scratch"), (1, 1, floats))
         with self._hoisted():
             arguments = {"weights": self.parameter(layer, key), "output": output}
@@ -223,7 +226,7 @@ class Emitter:
         return self.learning.statistic(layer, key, self.new_vector(layer, key))
 
     def scratch(self, name: str, floats: int, copies: int, private: bool = True) -> View:
-        stride = spaced(-(-floats // 16) * 64, copies) // 4
+        stride = spaced(aligned(4 * floats), copies) // 4
         buffer = Buffer(f"{self.layer_name} {name}", 4 * stride * copies, "scratch", private=private)
         return View(buffer, 1, 1, floats, stride, 0, 0)
 
@@ -265,6 +268,6 @@ class Emitter:
     @contextmanager
     def _hoisted(self) -> Iterator[None]:
         inside = self._steps, self.threads
-        self._steps, self.threads = self._outside, self._all_threads
+        self._steps, self.threads = self.program, self._all_threads
         yield
         self._steps, self.threads = inside

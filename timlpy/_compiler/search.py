@@ -17,13 +17,12 @@ from timlpy._compiler.learning import Exchange, learned_parameters
 from timlpy._compiler.request import Request
 from timlpy._compiler.strategy import Strategy
 from timlpy._ir import Program
-from timlpy._memory.plan import Layout, Placement, lay_out
+from timlpy._memory.plan import PARTS, Layout, Placement, lay_out
 from timlpy._memory.sizes import format_size
 from timlpy._runtime import SANITIZED
 from timlpy.errors import MemoryBudgetError
 
 _MOST_BUFFERS_TO_TRY_ALL = 10_000
-_PARTS = ("parameters", "gradients", "optimizer_state", "activations", "scratch")
 
 
 class Held(NamedTuple):
@@ -65,7 +64,7 @@ class Plan:
     @property
     def parts(self) -> dict[str, int]:
         """Gaps between buffers count as activations."""
-        parts = dict.fromkeys(_PARTS, 0)
+        parts = dict.fromkeys(PARTS, 0)
         for _, kind, nbytes in self.blocks_at_peak():
             parts[kind] += nbytes
         parts["activations"] += self.planned - sum(parts.values())
@@ -76,7 +75,7 @@ class Plan:
         """The held blocks, stacked by kind, and above them the arena."""
         arena = tuple(self._largest.placements(self.planned - self.transient_bytes))
         last, offset, below = max(placement.last for placement in arena), 0, []
-        for name, kind, nbytes in sorted(self.held, key=lambda block: _PARTS.index(block.kind)):
+        for name, kind, nbytes in sorted(self.held, key=lambda block: PARTS.index(block.kind)):
             below.append(Placement(name, kind, offset, nbytes, 0, last))
             offset += nbytes
         return (*below, *arena)

@@ -6,11 +6,12 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from timlpy._compiler.blocking import MOST_GRADIENT_COPIES, PANEL, ceil_div, round_up
+from timlpy._compiler.blocking import MOST_GRADIENT_COPIES, ceil_div, round_up
 from timlpy._compiler.checkpoints import Cuts, saved_bytes, ways_to_cut
 from timlpy._compiler.graph import Graph
 from timlpy._compiler.nodes.base import Node
 from timlpy._compiler.nodes.lstm import Recurrent
+from timlpy._weights import PANEL
 
 _HEAVY_WEIGHTS = 1 << 18
 _LANE_BYTES = 1536 << 10  # what a slice should hold at most, to stay near its core

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from timlpy._blocks import aligned
 from timlpy._ir import Buffer, Loop, Op, Program, View
 
 
@@ -25,7 +26,7 @@ def gather_scratch(program: Program) -> Program:
         for name, view in op.arguments.items():
             if type(view) is View and view.buffer.private:
                 moves.append((op, name, offset))
-                offset += -(-view.channels // 16) * 64
+                offset += aligned(4 * view.channels)
         zone_bytes, shards = max(zone_bytes, spaced(offset, op.shards)), max(shards, op.shards * bool(offset))
     zones.nbytes = zone_bytes * shards
     for op, name, offset in moves:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from timlpy._ir import Buffer, Loop, Op, Step
 
+PARTS = ("parameters", "gradients", "optimizer_state", "activations", "scratch")
 _LEAST_CENTRED_BYTES = 64 << 10
 
 

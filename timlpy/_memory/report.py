@@ -6,15 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from timlpy._memory.plan import PARTS, Placement
 from timlpy._memory.sizes import format_size
 from timlpy._text import printable, table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from timlpy._memory.plan import Placement
-
-_PARTS = ("parameters", "gradients", "optimizer_state", "activations", "scratch")
 _LAYER_FIGURES = ("parameter_count", "forward_memory", "backward_memory", "params_memory")
 
 _Table = tuple[Sequence[str], Sequence[Sequence[str]]]
@@ -98,7 +96,7 @@ class MemoryReport:
         return '<div class="tex2jax_ignore mathjax_ignore">\n' + "\n".join(pieces) + "\n</div>"
 
     def _parts(self) -> dict[str, int]:
-        return {part: getattr(self, part) for part in _PARTS}
+        return {part: getattr(self, part) for part in PARTS}
 
     def _title(self) -> str:
         mode = "Training" if self.training else "Inference"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from typing import Any, NamedTuple
 
+from .._compiler.blocking import ceil_div
 from .._ir import View, Window
 
 _PRESENT, _IS_HALF, _IN_FOURS = 1, 2, 4
@@ -55,10 +56,6 @@ class Sink(NamedTuple):
     addend: Map | None = None
     low: float = float("-inf")
     high: float = float("inf")
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def ints(*values: int) -> bytes:

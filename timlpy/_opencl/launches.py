@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from .arguments import Arguments, Map, ceil_div, extent_of, ints, map_of
+from .._compiler.blocking import ceil_div
+from .arguments import Arguments, Map, extent_of, ints, map_of
 from .devices import Device
 from .driver import Source, driver_of
 

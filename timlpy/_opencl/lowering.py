@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._compiler import Request, lower_whole_batch
+from .._compiler.blocking import round_up
 from .._ir import Buffer, Loop, Op, Outside, Program, Sink, Source, Step, View
-from .._weights import PANEL_LANES, Parameter, RecurrentState
+from .._weights import PANEL, Parameter, RecurrentState
 from .devices import Device
 from .lstm import fuse_loops
 
@@ -90,10 +90,10 @@ def _in_pieces(op: Op, largest_allocation: int) -> Iterator[Op]:
     weights, sink = op.arguments["weights"], op.arguments["output"]
     parameter, outputs, itemsize = weights.buffer.owner, sink.map.channels, 2 if weights.half else 4
     channel_bytes = parameter.layout.taps * parameter.layout.inner * itemsize
-    most = max(largest_allocation // (PANEL_LANES * channel_bytes), 1) * PANEL_LANES
+    most = max(largest_allocation // (PANEL * channel_bytes), 1) * PANEL
     for first in range(0, outputs, most):
         count = min(most, outputs - first)
-        nbytes = math.ceil(count / PANEL_LANES) * PANEL_LANES * channel_bytes
+        nbytes = round_up(count, PANEL) * channel_bytes
         buffer = Buffer(weights.buffer.name, nbytes, owner=Piece(parameter, first * channel_bytes))
         arguments = {
             "weights": View.dense(buffer, (1, 1, nbytes // itemsize), weights.half),

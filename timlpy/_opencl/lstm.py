@@ -6,8 +6,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from .._compiler.blocking import ceil_div
 from .._ir import Loop, Op, Program, Step, View
-from .arguments import ceil_div
 from .devices import Device
 
 # Each sample reads all the weights at every step. Beyond this, a launch for each product is faster.

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .._compiler import Plan, Request
+from .._compiler.blocking import ceil_div
 from .._compiler.search import Held, refusal
 from .._ir import Buffer, Op, Program, View
 from .._memory.plan import Layout, lay_out
 from ..errors import MemoryBudgetError
 from ..layers import Input
-from .arguments import Map, ceil_div
+from .arguments import Map
 from .convolution import Convolution
 from .devices import Device
 from .lowering import Lowered, lower, with_views

@@ -6,7 +6,7 @@ import functools
 import math
 from typing import NamedTuple
 
-from .arguments import ceil_div
+from .._compiler.blocking import ceil_div
 from .devices import Device
 
 _DEPTH = 16  # terms in a step of conv_tiled.cl

@@ -19,8 +19,6 @@ from .data import Batch, checked_batch
 from .optimizers import Rule
 from .targets import Targets
 
-_NO_UPDATE: Rule = (0, 0.0, 0.0, 0.0, 0.0, 0.0)
-
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -97,7 +95,7 @@ class Trainer:
         return loss, hits
 
     def differentiate(
-        self, engine: Engine, batch: Batch, rule: Rule = _NO_UPDATE, share: tuple[int, int] | None = None
+        self, engine: Engine, batch: Batch, rule: Rule | None = None, share: tuple[int, int] | None = None
     ) -> tuple[float, float]:
         """Runs the next step's forward and backward passes on a batch, or on one rank's share of it."""
         progress = self.executor.progress

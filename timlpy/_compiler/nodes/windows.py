@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from timlpy._compiler.blocking import round_up
 from timlpy._compiler.nodes.base import Node
 from timlpy._compiler.nodes.product import window_of
 from timlpy._ir import Buffer, Source, View
+from timlpy._weights import PANEL
 from timlpy.layers import Input, Layer, Pooling
 
 if TYPE_CHECKING:
@@ -65,7 +67,7 @@ class Pool(Node):
         }
         self._work = 2 * self.size * (self.window.taps + 1)
         # The kernels read and write the winning taps in whole vectors.
-        self._winners = (*self.shape[:2], -(-self.shape[2] // 16) * 16)
+        self._winners = (*self.shape[:2], round_up(self.shape[2], PANEL))
         if self.needs_gradient and not self.mean:
             rows, cols, channels = self._winners
             self.notes_bytes = rows * cols * channels * (1 if self.window.taps <= 256 else 4)
@@ -113,7 +115,7 @@ class Norm(Node):
         # A window wider than the map sums no more than one that just covers it.
         radii = [min(size // 2, extent) * reach for extent, reach in zip(self.shape, reaches, strict=True)]
         self._within_map = radii[0] > 0 or radii[1] > 0
-        self._line = -(-self.shape[2] // 16) * 16 + 2 * radii[2]
+        self._line = round_up(self.shape[2], PANEL) + 2 * radii[2]
         self._settings = dict(zip(("row_radius", "col_radius", "channel_radius"), radii, strict=True))
         alpha = settings["alpha"] / (size ** sum(reaches) if settings["scaled"] else 1)
         self._settings.update(alpha=alpha, beta=settings["beta"], k=settings["k"])
