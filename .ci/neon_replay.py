@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from timlpy import _engine, _runtime
+from timlpy import _runtime
+from timlpy._backends.cpu import engine
 
 REPLAY = Path(__file__).resolve().parents[1] / "build" / "neon" / "replay"
 INPUT_TYPES = ["float32", "uint8", "float64"]  # in the order of csrc/ops.h
@@ -73,7 +74,7 @@ def replayer(isa, *arguments):
     return EmulatedReplayer(*arguments) if isa == "neon" else _runtime.Replayer(isa, *arguments)
 
 
-_engine.Replayer = replayer
+engine.Replayer = replayer
 _runtime.ISAS["neon"] = _runtime.ISAS["neon"]._replace(built=True, runs_here=True)
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from support.compare import TOLERANCE, assert_close, assert_small, tensor_errors
-from support.network_checks import (
+from helpers.compare import TOLERANCE, assert_close, assert_small, tensor_errors
+from helpers.network_checks import (
     check_inference,
     check_training,
     described,
@@ -11,8 +11,8 @@ from support.network_checks import (
     noisy_draw,
     predict_afresh,
 )
-from support.paths import on_path
-from support.random_networks import seeds
+from helpers.paths import on_path
+from helpers.random_networks import seeds
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)

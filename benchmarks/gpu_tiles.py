@@ -17,13 +17,13 @@ import pyopencl as cl
 from scipy.optimize import least_squares
 
 from benchmarks.workloads import WORKLOADS
+from timlpy._backends.gpu.arguments import Map, Sink
+from timlpy._backends.gpu.convolution import Convolution, launch_tiling
+from timlpy._backends.gpu.devices import find_device
+from timlpy._backends.gpu.driver import driver_of
+from timlpy._backends.gpu.launches import Launch, Launcher
+from timlpy._backends.gpu.tiles import Cost, microseconds, tilings
 from timlpy._ir import Window
-from timlpy._opencl.arguments import Map, Sink
-from timlpy._opencl.convolution import Convolution, launch_tiling
-from timlpy._opencl.devices import find_device
-from timlpy._opencl.driver import driver_of
-from timlpy._opencl.launches import Launch, Launcher
-from timlpy._opencl.tiles import Cost, microseconds, tilings
 
 BATCHES = (1, 8, 64)
 FLOATS = 1 << 27  # in each buffer

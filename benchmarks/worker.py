@@ -83,7 +83,7 @@ def environment(threads: int) -> dict[str, str]:
 class _Server:
     def __init__(self, module: str) -> None:
         # By its path: importing the package would bring our OpenMP runtime into a peer's process.
-        resident = runpy.run_path(str(ROOT / "timlpy" / "_resident.py"))
+        resident = runpy.run_path(str(ROOT / "timlpy" / "_support" / "resident.py"))
         self._module = importlib.import_module(f"benchmarks.engines.{module}")
         self.peak = resident["PeakGrowth"]().read
 

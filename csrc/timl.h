@@ -179,7 +179,7 @@ void timl_shape_to_sizes(timl_shape shape, int64_t sizes[3]);
 /* Weights of shape (groups * rows, inner, taps), stored [groups][ceil(rows / lanes)][taps][inner][lanes]. */
 typedef struct {
     size_t groups, rows, lanes, taps, inner;
-} timl_weight_layout;
+} timl_packing;
 
 typedef enum {
     TIML_FILL_FLOAT,
@@ -191,8 +191,8 @@ typedef enum {
 uint64_t timl_keyed_hash(uint64_t key, uint64_t index);
 
 /* Draws every weight from (-bound, bound), bound <= 1. A value depends on `key` and its own index alone,
-   never on the layout. Unused lanes are left as they are. */
-void timl_fill_uniform(void *storage, timl_weight_layout layout, timl_fill_format format, uint64_t key,
+   never on the packing. Unused lanes are left as they are. */
+void timl_fill_uniform(void *storage, timl_packing packing, timl_fill_format format, uint64_t key,
                        float bound);
 
 #endif

@@ -7,9 +7,11 @@ from hypothesis import HealthCheck, settings
 
 TESTS = Path(__file__).resolve().parent
 
-sys.path.insert(0, str(TESTS))  # so that tests in any folder can import `support`
+sys.path.insert(0, str(TESTS))  # so that tests in any folder can import `helpers`
 sys.path.append(str(TESTS.parent))  # for `benchmarks`; last, so that an installed timlpy comes first
 os.environ.setdefault("MPLBACKEND", "Agg")  # no test opens a window
+
+pytest_plugins = ["helpers.fixtures", "helpers.opencl"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

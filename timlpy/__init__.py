@@ -5,14 +5,14 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from . import models
-from ._cpu import cpu_info
-from ._loading import load
-from ._memory.report import MemoryReport
-from ._training.history import History
-from ._training.optimizers import SGD, Adam, AdamW
-from .errors import FormatError, MemoryBudgetError
-from .layers import (
+from timlpy import models
+from timlpy._backends.cpu.processor import cpu_info
+from timlpy._memory.report import MemoryReport
+from timlpy._model.optimizers import SGD, Adam, AdamW
+from timlpy._support import moved as _moved
+from timlpy._training.history import History
+from timlpy.errors import FormatError, MemoryBudgetError
+from timlpy.layers import (
     LSTM,
     Add,
     BatchNorm,
@@ -30,11 +30,11 @@ from .layers import (
     Softmax,
     Transpose,
 )
-from .network import Network
+from timlpy.network import Network, load
 
 if TYPE_CHECKING:
-    from . import datasets
-    from ._opencl import opencl_devices
+    from timlpy import datasets
+    from timlpy._backends.gpu import opencl_devices
 
 __all__ = [
     "LSTM", "SGD", "Adam", "AdamW", "Add", "BatchNorm", "Concat", "Conv", "Dropout", "FormatError", "History",
@@ -43,13 +43,15 @@ __all__ = [
     "opencl_devices",
 ]  # fmt: skip
 
+_moved.keep_loadable()
+
 
 def __getattr__(name: str) -> Any:
     """Loads on first use what most programs never need."""
     if name == "datasets":
         return importlib.import_module("timlpy.datasets")
     if name == "opencl_devices":
-        return importlib.import_module("timlpy._opencl").opencl_devices
+        return importlib.import_module("timlpy._backends.gpu").opencl_devices
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("timlpy")
     raise AttributeError(f"module 'timlpy' has no attribute {name!r}")

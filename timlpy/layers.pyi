@@ -4,8 +4,8 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._locks import ReadWriteLock
-from ._weights import Layout, Parameter, RecurrentState, WeightSpec
+from timlpy._layers.weights import Packing, Parameter, RecurrentState, WeightSpec
+from timlpy._support.locks import ReadWriteLock
 
 __all__ = [
     "LSTM", "Add", "BatchNorm", "Concat", "Conv", "Dropout", "Input", "Layer", "Linear", "Multiply",
@@ -18,7 +18,7 @@ _Pair: TypeAlias = tuple[int, int]
 _Window: TypeAlias = tuple[_Pair, _Pair, _Pair, tuple[int, int, int, int]]
 
 def _keyed_hash(key: int, index: int) -> int: ...
-def _fill_uniform(storage: NDArray[Any], layout: Layout, key: int, bound: float, rounded: bool) -> None: ...
+def _fill_uniform(storage: NDArray[Any], packing: Packing, key: int, bound: float, rounded: bool) -> None: ...
 
 class _Params:
     def __getattr__(self, name: str) -> Any: ...

@@ -12,9 +12,9 @@ import math
 
 import numpy as np
 
-from ._checks import Checker, describe, format_shape
-from ._limits import MAX_DIMENSION
-from ._weights import Layout, RecurrentState, WeightSpec
+from timlpy._support.checks import Checker, describe, format_shape
+from timlpy._support.limits import MAX_DIMENSION
+from timlpy._layers.weights import Packing, RecurrentState, WeightSpec
 
 __all__ = [
     "Add", "BatchNorm", "Concat", "Conv", "Dropout", "Input", "LSTM", "Layer", "Linear", "Multiply",
@@ -36,17 +36,17 @@ def _keyed_hash(uint64_t key, uint64_t index):
     return timl_keyed_hash(key, index)
 
 
-def _fill_uniform(storage, layout, uint64_t key, float bound, bint rounded):
+def _fill_uniform(storage, packing, uint64_t key, float bound, bint rounded):
     """Draws weights into a flat float32 or float16 array. `rounded` floats take the values that halves would."""
-    cdef timl_weight_layout where = timl_weight_layout(
-        layout.groups, layout.rows, layout.lanes, layout.taps, layout.inner
+    cdef timl_packing where = timl_packing(
+        packing.groups, packing.rows, packing.lanes, packing.taps, packing.inner
     )
     cdef unsigned char[::1] memory = storage.view(np.uint8)
     cdef timl_fill_format format = TIML_FILL_ROUNDED_FLOAT if rounded else TIML_FILL_FLOAT
     if storage.dtype == np.float16:
         format = TIML_FILL_HALF
-    if storage.dtype not in (np.float16, np.float32) or not 0 < layout.size <= storage.size or not bound <= 1:
-        raise ValueError(f"cannot draw {layout.size} weights within {bound} into {storage.size} of {storage.dtype}")
+    if storage.dtype not in (np.float16, np.float32) or not 0 < packing.size <= storage.size or not bound <= 1:
+        raise ValueError(f"cannot draw {packing.size} weights within {bound} into {storage.size} of {storage.dtype}")
     cdef void *start = &memory[0]
     with nogil:
         timl_fill_uniform(start, where, format, key, bound)

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ._checks import Checker
-from .layers import (
+from timlpy._support.checks import Checker
+from timlpy.layers import (
     LSTM,
     Add,
     BatchNorm,
@@ -22,7 +22,7 @@ from .layers import (
     Pooling,
     Softmax,
 )
-from .network import Network
+from timlpy.network import Network
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

@@ -10,31 +10,33 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _formats
-from ._checks import Checker, describe, format_shape
-from ._executor import Executor
-from ._forecast import forecast, parameter_count
-from ._graph import connect
-from ._options import Options, check_classes, check_optimizer
-from ._predictor import Predictor
-from ._samples import Samples
-from ._state_dict import load_state_dict
-from ._text import printable
-from ._training.data import Data
-from ._training.fit import Fit, make_team
-from ._training.trainer import Evaluation, Trainer
+from timlpy import _formats
+from timlpy._formats import loading
+from timlpy._formats.timl import pickle_arguments
+from timlpy._inspect.forecast import forecast, parameter_count
+from timlpy._model.connect import connect
+from timlpy._model.options import Options, check_classes, check_optimizer
+from timlpy._session.predictor import Predictor
+from timlpy._session.samples import Samples
+from timlpy._session.session import Session
+from timlpy._session.state_dict import load_state_dict
+from timlpy._support.checks import Checker, describe, format_shape
+from timlpy._support.text import printable
+from timlpy._training.data import Data
+from timlpy._training.fit import Fit, make_processes
+from timlpy._training.trainer import Evaluation, Trainer
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
-    from ._memory.report import MemoryReport
-    from ._profile import Profile
-    from ._training.history import History
-    from ._training.optimizers import Optimizer
-    from ._training.state import Progress
-    from .layers import Layer
+    from timlpy._inspect.profile import Profile
+    from timlpy._memory.report import MemoryReport
+    from timlpy._model.optimizers import Optimizer
+    from timlpy._model.state import Progress
+    from timlpy._training.history import History
+    from timlpy.layers import Layer
 
-__all__ = ["Network"]
+__all__ = ["Network", "load"]
 
 _Batches = Iterable[tuple[Any, Any]]
 
@@ -81,10 +83,10 @@ class Network:
         live = connect(
             layers, max_batch_size=options.max_batch_size, dtype=options.dtype, seed=options.seed, **origin
         )
-        self._executor = Executor(live, options, optimizer)
-        samples = Samples(self._executor.input)
-        self._predictor = Predictor(self._executor, samples)
-        self._trainer = Trainer(self._executor, samples)
+        self._session = Session(live, options, optimizer)
+        samples = Samples(self._session.input)
+        self._predictor = Predictor(self._session, samples)
+        self._trainer = Trainer(self._session, samples)
         self._by_name = {layer.name: layer for layer in live}
         self._classes: list[str] | None = None
 
@@ -93,7 +95,7 @@ class Network:
     @property
     def layers(self) -> tuple[Layer, ...]:
         """The live layers: assigning their weights or `trainable` changes the network."""
-        return self._executor.layers
+        return self._session.layers
 
     def __getitem__(self, name: str) -> Layer:
         """The live layer of that name."""
@@ -109,7 +111,7 @@ class Network:
     @property
     def outputs(self) -> tuple[str, ...]:
         """The names of the layers that nothing reads. Training needs exactly one."""
-        return self._executor.outputs
+        return self._session.outputs
 
     @property
     def classes(self) -> list[str] | None:
@@ -123,52 +125,52 @@ class Network:
     @property
     def optimizer(self) -> Optimizer:
         """The optimiser. Assigning one resets its state; assigning `optimizer.lr` does not."""
-        return self._executor.optimizer
+        return self._session.optimizer
 
     @optimizer.setter
     def optimizer(self, optimizer: Optimizer) -> None:
-        with self._executor.lock:
-            self._executor.set_optimizer(check_optimizer(optimizer))
+        with self._session.lock:
+            self._session.set_optimizer(check_optimizer(optimizer))
 
     @property
     def max_batch_size(self) -> int:
         """The largest training batch."""
-        return self._executor.options.max_batch_size
+        return self._session.options.max_batch_size
 
     @property
     def loss(self) -> str:
         """The loss that was named, or else the one that the last layer implies."""
-        return self._executor.loss
+        return self._session.loss
 
     @property
     def class_weight(self) -> tuple[float, ...] | None:
         """The weight of each class in the loss, or None."""
-        return self._executor.options.class_weight
+        return self._session.options.class_weight
 
     @property
     def memory_budget(self) -> int | None:
         """The most bytes that the network may allocate, or None."""
-        return self._executor.options.memory_budget
+        return self._session.options.memory_budget
 
     @property
     def threads(self) -> int:
         """The number of threads that the work is planned for."""
-        return self._executor.threads
+        return self._session.threads
 
     @property
     def seed(self) -> int:
         """The seed that was given or drawn."""
-        return self._executor.progress.seed
+        return self._session.progress.seed
 
     @property
     def dtype(self) -> str:
         """How weights and maps are stored: "float32" or "float16"."""
-        return self._executor.options.dtype
+        return self._session.options.dtype
 
     @property
     def device(self) -> str:
         """Where the network runs: "cpu" or "opencl"."""
-        return self._executor.options.device
+        return self._session.options.device
 
     # Training
 
@@ -200,9 +202,9 @@ class Network:
             comm: An mpi4py communicator. Every rank passes the same data, and takes its share of each batch.
             progress: Whether to show a progress bar when on a terminal.
         """
-        with self._executor.lock, make_team(self._trainer, comm) as team:
+        with self._session.lock, make_processes(self._trainer, comm) as processes:
             return Fit(
-                team,
+                processes,
                 x,
                 y,
                 epochs=epochs,
@@ -219,12 +221,12 @@ class Network:
 
         A loss that is not finite raises FloatingPointError, and changes nothing.
         """
-        with self._executor.lock:
+        with self._session.lock:
             return self._trainer.step(self._trainer.checked(x, y))[0]
 
     def gradients(self, x: ArrayLike, y: ArrayLike) -> dict[str, NDArray[np.float32]]:
         """The gradients that `train_step` would take now, by `state_dict` key. Nothing changes."""
-        with self._executor.lock:
+        with self._session.lock:
             return self._trainer.gradients(self._trainer.checked(x, y))
 
     # Inference
@@ -247,12 +249,12 @@ class Network:
         An answer is right if its label is among the `top` best. Under "mse", the accuracy is None.
         """
         trainer = self._trainer
-        self._executor.require_one_output("evaluate")
+        self._session.require_one_output("evaluate")
         if (top := Checker("evaluate").integer("top", top)) > 1 and self.loss != "cross_entropy":
             raise ValueError(f"evaluate: top={top} needs the loss 'cross_entropy', not {self.loss!r}")
         data = Data(trainer.samples, trainer.targets, x, y)
         data.number_as(self._classes)
-        with self._executor.lock:
+        with self._session.lock:
             batches = data.batches(self.max_batch_size) if data.whole is None else [data.whole]
             return trainer.evaluation(trainer.score(batches, top))
 
@@ -282,16 +284,16 @@ class Network:
     @property
     def allocated(self) -> int:
         """The bytes held now: the inference plan's while it has only predicted, and then training's."""
-        return self._executor.allocated
+        return self._session.allocated
 
     def profile(self, x: ArrayLike, y: ArrayLike | None = None) -> Profile:
         """Time each layer in predicting `x`, or with `y` in a training step. Nothing changes.
 
         The result prints as a table of time, GFLOP/s and the share of this machine's measured peak.
         """
-        from ._profile import profile
+        from timlpy._inspect.profile import profile
 
-        with self._executor.lock:
+        with self._session.lock:
             return profile(self, x, y)
 
     # Weights
@@ -299,14 +301,14 @@ class Network:
     def state_dict(self) -> dict[str, NDArray[np.float32]]:
         """Copies of the weights and running statistics, in PyTorch's shapes, by keys like "conv1.weight"."""
         with self._exclusive():
-            return {key: parameter.read() for key, parameter in self._executor.parameters.items()}
+            return {key: parameter.read() for key, parameter in self._session.parameters.items()}
 
     def load_state_dict(self, d: Mapping[str, ArrayLike], *, skip: Iterable[str] = ()) -> None:
         """Take every weight from `d`, or raise and take none.
 
         `skip` names layers to leave as they are. Keys that end in "num_batches_tracked" are ignored.
         """
-        load_state_dict(self._executor, d, skip)
+        load_state_dict(self._session, d, skip)
 
     def copy(self, *, input_shape: Sequence[int] | None = None, **options: Any) -> Network:
         """Another network with a copy of the weights, these options changed, and a fresh optimiser."""
@@ -324,10 +326,7 @@ class Network:
         _formats.save(self, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from ._formats.timl import pickle_arguments
-        from ._loading import loads
-
-        return loads, pickle_arguments(self)
+        return _unpickle, pickle_arguments(self)
 
     def __repr__(self) -> str:
         count = sum(map(parameter_count, self.layers))
@@ -344,16 +343,16 @@ class Network:
 
     @property
     def _progress(self) -> Progress:
-        return self._executor.progress
+        return self._session.progress
 
     def _options(self) -> dict[str, Any]:
         """The options that would build this network again."""
-        return self._executor.options._asdict() | {"seed": self.seed, "optimizer": self.optimizer}
+        return self._session.options._asdict() | {"seed": self.seed, "optimizer": self.optimizer}
 
     @contextmanager
     def _exclusive(self) -> Iterator[None]:
         """While this is held, nothing about the network or its weights changes."""
-        with self._executor.lock, self._executor.weights.reading():
+        with self._session.lock, self._session.weights.reading():
             yield
 
     def _derive(self, how: str, input_shape: Sequence[int] | None, changes: dict[str, Any]) -> Network:
@@ -377,3 +376,25 @@ class Network:
         names = list(self._by_name)
         shown = names if len(names) <= 40 else [*names[:20], "...", *names[-20:]]
         return f"there is no layer {describe(name)}; the layers are {', '.join(shown)}"
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    weights: str | os.PathLike[str] | None = None,
+    mean: Any = None,
+    input_shape: Sequence[int] | None = None,
+    **options: Any,
+) -> Network:
+    """Read a network from a .timl, .onnx or Caffe .prototxt file.
+
+    With a .prototxt, `weights` is a .caffemodel, and `mean` a .binaryproto, a .npy file or one number a
+    channel. `input_shape` is one raw sample's shape, where the file has none or another is wanted.
+    `options` are those of `Network`, and override the file's; a new `optimizer` starts without state.
+    A file that is damaged, unsupported or past a limit raises `FormatError`.
+    """
+    return loading.load(Network, path, weights=weights, mean=mean, input_shape=input_shape, options=options)
+
+
+def _unpickle(data: bytes, schedule: Any = None) -> Network:
+    return loading.loads(Network, data, schedule)

@@ -31,7 +31,7 @@ from benchmarks.sections import (
 )
 from timlpy import datasets
 from timlpy._formats import limits
-from timlpy._resident import PeakGrowth
+from timlpy._support.resident import PeakGrowth
 
 _INPUT = 'input: "0" input_dim: [1, 1, 8, 8]\n'
 _DENSE = (

@@ -28,7 +28,7 @@ from benchmarks.sections import (
     milliseconds,
 )
 from benchmarks.timing import alternate, take_turn
-from timlpy._resident import PeakGrowth
+from timlpy._support.resident import PeakGrowth
 
 
 def _in_a_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:

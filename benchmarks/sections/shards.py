@@ -29,7 +29,7 @@ def arithmetic(steps: Sequence[Step], samples: int) -> tuple[float, float]:
 
 def _describe(job: Job) -> Row:
     net = ours.build(job)
-    plan = net._executor.plan(net._executor.request(training=True))
+    plan = net._session.plan(net._session.request(training=True))
     steps = plan.layouts["train"].steps
     total, busiest = arithmetic(steps, net.max_batch_size)
     return {"speedup": total / busiest, "gradients": plan.parts["gradients"], "planned": plan.planned}

@@ -58,20 +58,20 @@ static void store(void *storage, size_t at, timl_fill_format format, float value
         ((float *)storage)[at] = format == TIML_FILL_ROUNDED_FLOAT ? from_half(to_half(value)) : value;
 }
 
-void timl_fill_uniform(void *storage, timl_weight_layout layout, timl_fill_format format, uint64_t key,
+void timl_fill_uniform(void *storage, timl_packing packing, timl_fill_format format, uint64_t key,
                        float bound)
 {
-    assert(layout.lanes > 0 && bound <= 1);
-    const uint64_t row_size = (uint64_t)layout.inner * layout.taps;
+    assert(packing.lanes > 0 && bound <= 1);
+    const uint64_t row_size = (uint64_t)packing.inner * packing.taps;
     size_t at = 0;
-    for (size_t group = 0; group < layout.groups; group++)
-        for (size_t row = 0; row < layout.rows; row += layout.lanes) {
-            const size_t used = layout.rows - row < layout.lanes ? layout.rows - row : layout.lanes;
-            const uint64_t panel = (group * layout.rows + row) * row_size;
-            for (size_t tap = 0; tap < layout.taps; tap++)
-                for (size_t i = 0; i < layout.inner; i++, at += layout.lanes)
+    for (size_t group = 0; group < packing.groups; group++)
+        for (size_t row = 0; row < packing.rows; row += packing.lanes) {
+            const size_t used = packing.rows - row < packing.lanes ? packing.rows - row : packing.lanes;
+            const uint64_t panel = (group * packing.rows + row) * row_size;
+            for (size_t tap = 0; tap < packing.taps; tap++)
+                for (size_t i = 0; i < packing.inner; i++, at += packing.lanes)
                     for (size_t lane = 0; lane < used; lane++) {
-                        const uint64_t index = panel + lane * row_size + i * layout.taps + tap;
+                        const uint64_t index = panel + lane * row_size + i * packing.taps + tap;
                         store(storage, at + lane, format, bound * draw(key, index));
                     }
         }

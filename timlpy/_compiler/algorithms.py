@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from timlpy._compiler import blocking
 from timlpy._compiler.blocking import Problem, ceil_div
 from timlpy._ir import Blocking, Sink, Source, View, Window
-from timlpy._weights import PANEL
+from timlpy._layers.weights import PANEL
 
 if TYPE_CHECKING:
     from timlpy._compiler.emitter import Emitter

@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from timlpy._ir import Blocking, Window
+from timlpy._layers.weights import PANEL
 from timlpy._runtime import Isa
-from timlpy._weights import PANEL
 
 MOST_GRADIENT_COPIES = 8
 _SMALL_GRADIENT_BYTES = 1 << 20  # up to here, a copy for each shard costs less than sharing out the weights

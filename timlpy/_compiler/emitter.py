@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
-from timlpy._blocks import aligned
 from timlpy._compiler import algorithms
 from timlpy._compiler.blocking import round_up
 from timlpy._compiler.learning import Learning
@@ -15,8 +14,9 @@ from timlpy._compiler.nodes.pointwise import combine
 from timlpy._compiler.request import Request
 from timlpy._compiler.zones import gather_scratch, spaced
 from timlpy._ir import Buffer, Loop, Op, Program, Sink, Source, View, Window
+from timlpy._layers.weights import PANEL
 from timlpy._runtime import ISAS, SANITIZED
-from timlpy._weights import PANEL
+from timlpy._support.blocks import aligned
 from timlpy.layers import Layer
 
 _T = TypeVar("_T")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from timlpy._compiler.request import Request
 from timlpy._compiler.zones import spaced
 from timlpy._ir import Buffer, Learner, Outside, View
-from timlpy._weights import Parameter
+from timlpy._layers.weights import Parameter
 from timlpy.layers import Layer
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Exchange:
         self._buffer = Buffer("exchange", 4 * self.floats, owner=Outside("exchange"))
 
     def view(self, layer: Layer, key: str) -> View:
-        size = layer._parameters[key].layout.size
+        size = layer._parameters[key].packing.size
         return View.dense(self._buffer, (1, 1, size)).shifted(self.starts[f"{layer.name}.{key}"])
 
     def _add(self, key: str, parameter: Parameter) -> None:
@@ -60,7 +60,7 @@ class Learning:
     def parameter(self, layer: Layer, key: str) -> View:
         parameter = layer._parameters[key]
         buffer = Buffer(f"{layer.name}.{key}", parameter.nbytes, owner=parameter)
-        return View.dense(buffer, (1, 1, parameter.layout.size), parameter.half)
+        return View.dense(buffer, (1, 1, parameter.packing.size), parameter.half)
 
     def learner(self, layer: Layer, key: str) -> Learner:
         values = self.parameter(layer, key)
@@ -77,7 +77,7 @@ class Learning:
         parameter = layer._parameters[key]
         stride = spaced(parameter.nbytes, copies * lanes)
         buffer = Buffer(f"{layer.name}.{key} gradient", stride * copies * lanes, "gradients")
-        view = View(buffer, 1, 1, parameter.layout.size, stride // 4, 0, 0)
+        view = View(buffer, 1, 1, parameter.packing.size, stride // 4, 0, 0)
         self._gradients.append((layer, key, view, copies * lanes))
         return view._replace(lane_step=stride * copies)
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from timlpy._blocks import aligned
 from timlpy._compiler import schedule, strategy
 from timlpy._compiler.graph import Graph
 from timlpy._compiler.learning import Exchange, learned_parameters
@@ -18,8 +17,9 @@ from timlpy._compiler.request import Request
 from timlpy._compiler.strategy import Strategy
 from timlpy._ir import Program
 from timlpy._memory.plan import PARTS, Layout, Placement, lay_out
-from timlpy._memory.sizes import format_size
 from timlpy._runtime import SANITIZED
+from timlpy._support.blocks import aligned
+from timlpy._support.sizes import format_size
 from timlpy.errors import MemoryBudgetError
 
 _MOST_BUFFERS_TO_TRY_ALL = 10_000

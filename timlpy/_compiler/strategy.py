@@ -11,7 +11,7 @@ from timlpy._compiler.checkpoints import Cuts, saved_bytes, ways_to_cut
 from timlpy._compiler.graph import Graph
 from timlpy._compiler.nodes.base import Node
 from timlpy._compiler.nodes.lstm import Recurrent
-from timlpy._weights import PANEL
+from timlpy._layers.weights import PANEL
 
 _HEAVY_WEIGHTS = 1 << 18
 _LANE_BYTES = 1536 << 10  # what a slice should hold at most, to stay near its core

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from timlpy._blocks import aligned
 from timlpy._ir import Buffer, Loop, Op, Program, View
+from timlpy._support.blocks import aligned
 
 
 def spaced(nbytes: int, copies: int) -> int:

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 
 from timlpy._formats.limits import MAX_LISTED_PROBLEMS
-from timlpy._text import printable
+from timlpy._support.text import printable
 from timlpy.errors import FormatError
 
 

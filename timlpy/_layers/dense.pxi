@@ -3,11 +3,11 @@
 cdef tuple LSTM_ACTIVATIONS = ("tanh", "sigmoid", "relu", "relu6")
 
 
-cdef dict weight_and_bias(layout, bint bias):
-    fan_in = math.prod(layout.shape[1:])
-    specs = {"weight": WeightSpec(layout, fan_in)}
+cdef dict weight_and_bias(packing, bint bias):
+    fan_in = math.prod(packing.shape[1:])
+    specs = {"weight": WeightSpec(packing, fan_in)}
     if bias:
-        specs["bias"] = WeightSpec(Layout.plain(layout.shape[0]), fan_in)
+        specs["bias"] = WeightSpec(Packing.plain(packing.shape[0]), fan_in)
     return specs
 
 
@@ -31,7 +31,7 @@ It flattens an image in (channel, row, col) order, and applies to each step of a
     def _weight_specs(self):
         sizes = to_sizes(self.described().input)
         features = sizes[1] if len(sizes) == TIML_RANK_SEQUENCE else math.prod(sizes)
-        return weight_and_bias(Layout.panels(self.c.linear_params.channel, features), self.c.linear_params.bias)
+        return weight_and_bias(Packing.panels(self.c.linear_params.channel, features), self.c.linear_params.bias)
 
     @property
     def linear_params(self):
@@ -96,15 +96,15 @@ Long short-term memory with `channel` cells. It gives its final output, or with 
         outputs = params.projection or cells
         gates = 3 if params.cifg else 4
         specs = {
-            "weight_ih": WeightSpec(Layout.panels(gates * cells, self.c.input.channel), cells),
-            "weight_hh": WeightSpec(Layout.panels(gates * cells, outputs), cells),
-            "bias": WeightSpec(Layout.plain(gates * cells), cells),
+            "weight_ih": WeightSpec(Packing.panels(gates * cells, self.c.input.channel), cells),
+            "weight_hh": WeightSpec(Packing.panels(gates * cells, outputs), cells),
+            "bias": WeightSpec(Packing.plain(gates * cells), cells),
         }
         if params.peephole:
-            specs["weight_peephole"] = WeightSpec(Layout.plain(gates - 1, cells), cells)
+            specs["weight_peephole"] = WeightSpec(Packing.plain(gates - 1, cells), cells)
         if params.projection:
-            specs["weight_projection"] = WeightSpec(Layout.panels(outputs, cells), cells)
-            specs["bias_projection"] = WeightSpec(Layout.plain(outputs))
+            specs["weight_projection"] = WeightSpec(Packing.panels(outputs, cells), cells)
+            specs["bias_projection"] = WeightSpec(Packing.plain(outputs))
         return specs
 
     def _new_state(self):

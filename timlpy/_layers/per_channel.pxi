@@ -4,7 +4,7 @@ cdef dict DEFAULT_ALPHAS = {"leaky_relu": 0.01, "prelu": 0.25, "elu": 1.0}
 
 
 cdef per_channel(Layer layer, value, learned=True):
-    return WeightSpec(Layout.plain(layer.described().input.channel), value=value, learned=learned)
+    return WeightSpec(Packing.plain(layer.described().input.channel), value=value, learned=learned)
 
 
 cdef class Nonlinear(Layer):

@@ -112,7 +112,7 @@ cdef extern from "timl.h" nogil:
         timl_shape input, output
         int64_t forward_memory, backward_memory, params_memory
 
-    ctypedef struct timl_weight_layout:
+    ctypedef struct timl_packing:
         size_t groups, rows, lanes, taps, inner
 
     timl_status timl_layer_connect(timl_layer *layer, const timl_shape *inputs, size_t count)
@@ -121,7 +121,7 @@ cdef extern from "timl.h" nogil:
     void timl_shape_to_sizes(timl_shape shape, int64_t *sizes)
     uint64_t timl_keyed_hash(uint64_t key, uint64_t index)
     void timl_fill_uniform(
-        void *storage, timl_weight_layout layout, timl_fill_format format, uint64_t key, float bound
+        void *storage, timl_packing packing, timl_fill_format format, uint64_t key, float bound
     )
 
 

@@ -106,8 +106,8 @@ The weight has shape (channel, input channels / groups, row, col), without col o
         kernel = tuple(self.c.conv_params.window.kernel)[:1 if self.c.input.rank == TIML_RANK_SEQUENCE else 2]
         shape = (channel, self.c.input.channel // groups, *kernel)
         is_depthwise = groups > 1 and shape[1] == 1
-        layout = Layout.depthwise(*shape) if is_depthwise else Layout.panels(*shape, groups=groups)
-        return weight_and_bias(layout, bias)
+        packing = Packing.depthwise(*shape) if is_depthwise else Packing.panels(*shape, groups=groups)
+        return weight_and_bias(packing, bias)
 
     @property
     def _window(self):

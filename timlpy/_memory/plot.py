@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from timlpy._extras import require
-from timlpy._memory.sizes import format_size
-from timlpy._text import printable
+from timlpy._support.extras import require
+from timlpy._support.sizes import format_size
+from timlpy._support.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

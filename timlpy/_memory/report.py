@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from timlpy._memory.plan import PARTS, Placement
-from timlpy._memory.sizes import format_size
-from timlpy._text import printable, table
+from timlpy._support.sizes import format_size
+from timlpy._support.text import printable, table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._checks import describe
-from .._samples import Rows, Samples
-from .targets import Targets
+from timlpy._session.samples import Rows, Samples
+from timlpy._support.checks import describe
+from timlpy._training.targets import Targets
 
 
 class Batch(NamedTuple):

@@ -9,24 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from .. import _formats
-from .._checks import Checker
-from .data import Data
-from .history import History
-from .team import Team
-from .trainer import Evaluation, Sums, Trainer
+from timlpy import _formats
+from timlpy._support.checks import Checker
+from timlpy._training.data import Data
+from timlpy._training.history import History
+from timlpy._training.processes import Processes
+from timlpy._training.trainer import Evaluation, Sums, Trainer
 
 _check = Checker("fit")
 
 
-def make_team(trainer: Trainer, comm: Any) -> Team:
+def make_processes(trainer: Trainer, comm: Any) -> Processes:
     """The processes that `comm` stands for."""
     if comm is not None:
-        from .mpi import Ranks
+        from timlpy._training.mpi import Ranks
 
         if (ranks := Ranks(trainer, comm)).size > 1:
             return ranks
-    return Team(trainer)
+    return Processes(trainer)
 
 
 class Fit:
@@ -34,7 +34,7 @@ class Fit:
 
     def __init__(
         self,
-        team: Team,
+        processes: Processes,
         x: Any,
         y: Any,
         *,
@@ -46,16 +46,16 @@ class Fit:
         checkpoint: Any,
         progress: bool,
     ) -> None:
-        self._team = team
-        self._trainer = trainer = team.trainer
+        self._processes = processes
+        self._trainer = trainer = processes.trainer
         trainer.require_training()
         self._epochs = _check.integer("epochs", epochs, 0)
         self._shuffle = _check.flag("shuffle", shuffle)
-        self._shows_bar = _check.flag("progress", progress) and team.leads and _on_a_terminal()
+        self._shows_bar = _check.flag("progress", progress) and processes.leads and _on_a_terminal()
         if callback is not None and not callable(callback):
             raise TypeError(_check.message("callback", "a function of (net, history)", callback))
         self._callback = callback
-        self._checkpoint = checkpoint if team.leads else None
+        self._checkpoint = checkpoint if processes.leads else None
         if self._checkpoint is not None:
             _formats.check_destination(checkpoint)
 
@@ -65,14 +65,14 @@ class Fit:
         if validation is not None:
             self._validation = Data.for_validation(trainer.samples, trainer.targets, validation)
             self._validation.require_passes(self._epochs)
-        self._batch_size = trainer.executor.options.max_batch_size * team.size
+        self._batch_size = trainer.session.options.max_batch_size * processes.size
         if batch_size is not None:
             if self._data.whole is None:
                 raise ValueError("fit: batch_size is for arrays; a stream's batches are taken as they come")
             self._batch_size = _check.integer("batch_size", batch_size)
         if self._data.whole is not None:
-            trainer.check_size(self._batch_size, team.size)
-            trainer.check_size(min(self._batch_size, self._data.whole.size), team.size)
+            trainer.check_size(self._batch_size, processes.size)
+            trainer.check_size(min(self._batch_size, self._data.whole.size), processes.size)
 
     def run(self, net: Any) -> History:
         """Trains `net`, which is given for its class names, to be saved, and for the callback."""
@@ -83,24 +83,24 @@ class Fit:
         if self._epochs:
             settings = {"epochs": self._epochs, "batch_size": self._batch_size, "shuffle": self._shuffle}
             samples = self._data.whole and self._data.whole.size
-            self._team.start({**settings, "the number of samples": samples})
+            self._processes.start({**settings, "the number of samples": samples})
             net.classes = classes
         for epoch in range(self._epochs):
             with self._bar(epoch) as bar:
                 _record(self._train_epoch(bar), history.loss, history.accuracy)
                 if self._validation is not None:
-                    sums = self._team.score(self._validation.batches(self._batch_size))
+                    sums = self._processes.score(self._validation.batches(self._batch_size))
                     _record(
                         self._trainer.evaluation(sums), history.validation_loss, history.validation_accuracy
                     )
                 if bar is not None:
                     bar.set_postfix({name: values[-1] for name, values in vars(history).items() if values})
-            if self._team.any(self._end_epoch(net, history)):
+            if self._processes.any(self._end_epoch(net, history)):
                 break
         return history
 
     def _train_epoch(self, bar: Any) -> Evaluation:
-        trainer, team, progress = self._trainer, self._team, self._trainer.executor.progress
+        trainer, processes, progress = self._trainer, self._processes, self._trainer.session.progress
         trainer.require_training()  # the callback may have frozen layers
         fewest = trainer.fewest_samples()
         total = all_hits = 0.0
@@ -112,8 +112,8 @@ class Fit:
             if samples and batch.size < fewest:
                 left_out = batch.size
             else:
-                trainer.check_size(batch.size, team.size)
-                loss, hits = team.step(batch)
+                trainer.check_size(batch.size, processes.size)
+                loss, hits = processes.step(batch)
                 total, all_hits, samples = total + loss * batch.size, all_hits + hits, samples + batch.size
             if bar is not None:
                 bar.set_postfix_str(f"loss={total / samples:.4g}", refresh=False)
@@ -135,8 +135,8 @@ class Fit:
 
     def _course(self) -> tuple[object, ...]:
         """What a callback can change about the epochs to come."""
-        executor = self._trainer.executor
-        return executor.optimizer, executor.optimizer.lr, executor.trainable(), executor.weights.version
+        session = self._trainer.session
+        return session.optimizer, session.optimizer.lr, session.trainable(), session.weights.version
 
     @contextmanager
     def _bar(self, epoch: int) -> Iterator[Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from .._extras import require
+from timlpy._support.extras import require
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._checks import Checker, describe
-from .._extras import require
-from .._interrupts import Uninterrupted
-from .data import Batch
-from .state import Moments
-from .team import Team
-from .trainer import Sums, Trainer
+from timlpy._model.state import Moments
+from timlpy._support.checks import Checker, describe
+from timlpy._support.extras import require
+from timlpy._support.interrupts import Uninterrupted
+from timlpy._training.data import Batch
+from timlpy._training.processes import Processes
+from timlpy._training.trainer import Sums, Trainer
 
 _PIECE_BYTES = 1 << 20  # MPI's own temporary buffers grow with the message
 _MEETING_VALUES = 4
@@ -28,7 +28,7 @@ _MEETING_VALUES = 4
 _FAILURE, _START, _WEIGHTS, _SCORE, _WISH, _END = range(0, -6, -1)
 
 
-class Ranks(Team):
+class Ranks(Processes):
     """The processes of an MPI communicator, each of which takes its share of every batch."""
 
     def __init__(self, trainer: Trainer, comm: Any) -> None:
@@ -52,8 +52,8 @@ class Ranks(Team):
 
     def start(self, settings: dict[str, object]) -> None:
         """Checks that all ranks run the same job, and gives them rank 0's weights and training state."""
-        executor = self.trainer.executor
-        progress = executor.progress
+        session = self.trainer.session
+        progress = session.progress
         first_steps = {key: moments.first_step for key, moments in progress.moments.items()}
         ours = self._job() | settings, (progress.seed, progress.step, progress.epoch, first_steps)
         with Uninterrupted():
@@ -68,28 +68,26 @@ class Ranks(Team):
                     )
         if not self.leads:
             progress.seed, progress.step, progress.epoch, first_steps = states[0]
-            executor.forget_moments()
+            session.forget_moments()
             for key, first_step in first_steps.items():
-                progress.moments[key] = Moments(
-                    executor.parameters[key], executor.optimizer._slots, first_step
-                )
-        executor.training_engine(exchange=True)
+                progress.moments[key] = Moments(session.parameters[key], session.optimizer._slots, first_step)
+        session.training_engine(exchange=True)
         moments = [progress.moments[key] for key in sorted(progress.moments)]
-        arrays = [each.block.array for each in (*executor.parameters.values(), *moments)]
-        with Uninterrupted(), executor.weights.writing():
+        arrays = [each.block.array for each in (*session.parameters.values(), *moments)]
+        with Uninterrupted(), session.weights.writing():
             self._meet(_WEIGHTS)
             for piece in itertools.chain.from_iterable(map(_pieces, arrays)):
                 self._comm.Bcast(piece)
 
     def step(self, batch: Batch) -> tuple[float, float]:
         """One update, the same on every rank, from the summed gradients of their shares."""
-        trainer, executor = self.trainer, self.trainer.executor
-        progress = executor.progress
-        rule = executor.optimizer._rule(progress.step)
-        engine = executor.training_engine(exchange=True)
+        trainer, session = self.trainer, self.trainer.session
+        progress = session.progress
+        rule = session.optimizer._rule(progress.step)
+        engine = session.training_engine(exchange=True)
         working = min(self.size, batch.size // trainer.fewest_samples())
-        batch = batch.part(0, min(batch.size, working * executor.options.max_batch_size))
-        with Uninterrupted(), executor.weights.writing():
+        batch = batch.part(0, min(batch.size, working * session.options.max_batch_size))
+        with Uninterrupted(), session.weights.writing():
             if self._rank < working:
                 loss, hits = trainer.differentiate(engine, batch, share=self._share(batch.size, working))
             else:
@@ -106,7 +104,7 @@ class Ranks(Team):
             with np.errstate(all="ignore"):
                 engine.exchange[engine.statistics_start :] /= working
             engine.update(
-                step=progress.step, rule=(rule[0], rates[0], *rule[2:]), threads=executor.threads_now()
+                step=progress.step, rule=(rule[0], rates[0], *rule[2:]), threads=session.threads_now()
             )
             progress.step += 1
         return sum(losses), sum(all_hits)
@@ -122,18 +120,16 @@ class Ranks(Team):
 
     def _job(self) -> dict[str, object]:
         """What must be equal for the ranks to stay bit-identical."""
-        executor = self.trainer.executor
-        optimizer = executor.optimizer
+        session = self.trainer.session
+        optimizer = session.optimizer
         return {
-            "its layers": [
-                (layer.name, layer._kind, layer.inputs, layer._shape) for layer in executor.layers
-            ],
-            "its weights' shapes": {key: each.shape for key, each in executor.parameters.items()},
-            "which layers are trainable": executor.trainable(),
+            "its layers": [(layer.name, layer._kind, layer.inputs, layer._shape) for layer in session.layers],
+            "its weights' shapes": {key: each.shape for key, each in session.parameters.items()},
+            "which layers are trainable": session.trainable(),
             "its optimizer": (type(optimizer).__name__, optimizer._settings),
-            "its loss": (executor.loss, executor.options.class_weight),
-            "max_batch_size": executor.options.max_batch_size,
-            "its instruction set (set TIMLPY_ISA)": executor.isa,
+            "its loss": (session.loss, session.options.class_weight),
+            "max_batch_size": session.options.max_batch_size,
+            "its instruction set (set TIMLPY_ISA)": session.isa,
         }
 
     def _share(self, samples: int, ranks: int) -> tuple[int, int]:

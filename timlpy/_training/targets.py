@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._checks import Checker
-from .._samples import Rows
-from ..layers import Layer
+from timlpy._session.samples import Rows
+from timlpy._support.checks import Checker
+from timlpy.layers import Layer
 
 _PIECE_VALUES = 1 << 16
 

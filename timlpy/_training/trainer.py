@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._engine import Engine
-from .._executor import Executor
-from .._interrupts import Uninterrupted
-from .._samples import Samples, pick
-from ..layers import BatchNorm, _keyed_hash
-from .data import Batch, checked_batch
-from .optimizers import Rule
-from .targets import Targets
+from timlpy._backends.cpu.engine import Engine
+from timlpy._model.optimizers import Rule
+from timlpy._session.samples import Samples, pick
+from timlpy._session.session import Session
+from timlpy._support.interrupts import Uninterrupted
+from timlpy._training.data import Batch, checked_batch
+from timlpy._training.targets import Targets
+from timlpy.layers import BatchNorm, _keyed_hash
 
 
 @dataclass(frozen=True)
@@ -40,21 +40,21 @@ class Sums(NamedTuple):
 class Trainer:
     """Its callers hold the network's lock; it takes the lock of the weights itself."""
 
-    def __init__(self, executor: Executor, samples: Samples) -> None:
-        options = executor.options
-        self.executor = executor
+    def __init__(self, session: Session, samples: Samples) -> None:
+        options = session.options
+        self.session = session
         self.samples = samples
-        self.targets = Targets(executor.layers[-1], executor.loss, bool(options.loss), options.class_weight)
+        self.targets = Targets(session.layers[-1], session.loss, bool(options.loss), options.class_weight)
         self._learners = [
-            layer for layer in executor.layers if any(each.learned for each in layer._parameters.values())
+            layer for layer in session.layers if any(each.learned for each in layer._parameters.values())
         ]
         self._pointwise_norms = [
-            layer for layer in executor.layers if isinstance(layer, BatchNorm) and layer.row * layer.col == 1
+            layer for layer in session.layers if isinstance(layer, BatchNorm) and layer.row * layer.col == 1
         ]
 
     def require_training(self) -> None:
         """Refuses a network that has nothing to train."""
-        self.executor.require_training()
+        self.session.require_training()
         if not any(layer.trainable for layer in self._learners):
             found = "every layer with weights is frozen" if self._learners else "no layer has weights"
             raise ValueError(f"Network: training needs a trainable layer, but {found}")
@@ -65,7 +65,7 @@ class Trainer:
 
     def check_size(self, size: int, ranks: int = 1) -> None:
         """Refuses a batch that is too large or too small for one step."""
-        most = self.executor.options.max_batch_size
+        most = self.session.options.max_batch_size
         if size > most * ranks:
             each = f" on each of {ranks} ranks" if ranks > 1 else ""
             raise ValueError(f"Network: found a batch of {size} samples, but max_batch_size is {most}{each}")
@@ -85,20 +85,20 @@ class Trainer:
 
     def step(self, batch: Batch) -> tuple[float, float]:
         """One update, whole or not at all. Returns the mean loss and the hits."""
-        executor = self.executor
-        rule = executor.optimizer._rule(executor.progress.step)
-        engine = executor.training_engine()
-        with Uninterrupted(), executor.weights.writing():
+        session = self.session
+        rule = session.optimizer._rule(session.progress.step)
+        engine = session.training_engine()
+        with Uninterrupted(), session.weights.writing():
             loss, hits = self.differentiate(engine, batch, rule)
             self.require_finite(loss)
-            executor.progress.step += 1
+            session.progress.step += 1
         return loss, hits
 
     def differentiate(
         self, engine: Engine, batch: Batch, rule: Rule | None = None, share: tuple[int, int] | None = None
     ) -> tuple[float, float]:
         """Runs the next step's forward and backward passes on a batch, or on one rank's share of it."""
-        progress = self.executor.progress
+        progress = self.session.progress
         targets = self.targets.batch(batch.y, batch.rows)
         scale = 1 / (self.targets.divisor(targets) or 1)  # a batch of classes that weigh nothing has no loss
         if share is not None:
@@ -110,7 +110,7 @@ class Trainer:
             seed=_folded(progress.seed),
             step=progress.step,
             rule=rule,
-            threads=self.executor.threads_now(),
+            threads=self.session.threads_now(),
             first_sample=share[0] if share else 0,
         )
 
@@ -118,28 +118,28 @@ class Trainer:
         """Raises for a step that the engine has given up."""
         if not math.isfinite(loss):
             raise FloatingPointError(
-                f"{self.executor.outputs[0]}: the loss is {loss} at step {self.executor.progress.step}, "
+                f"{self.session.outputs[0]}: the loss is {loss} at step {self.session.progress.step}, "
                 "which changed nothing; look for NaN in the data, scale the input, or lower the learning rate"
             )
 
     def gradients(self, batch: Batch) -> dict[str, NDArray[np.float32]]:
         """The gradients that the next step would take."""
-        executor = self.executor
-        with executor.weights.reading():
-            engine, plan = executor.borrow(executor.request(training=True, slots=0, exchange=True))
+        session = self.session
+        with session.weights.reading():
+            engine, plan = session.borrow(session.request(training=True, slots=0, exchange=True))
             self.require_finite(self.differentiate(engine, batch)[0])
         learned = set(plan.learned)
-        return {key: engine.gradient(key) for key in executor.parameters if key in learned}
+        return {key: engine.gradient(key) for key in session.parameters if key in learned}
 
     def score(self, batches: Iterable[Batch], top: int = 1) -> Sums:
         """Sums the loss and the hits, in inference mode."""
-        executor = self.executor
+        session = self.session
         loss = divisor = hits = samples = 0.0
         for batch in batches:
             # A stream's own code runs between these holds, so it may wait for other threads.
-            with executor.weights.reading():
-                engine, threads = executor.engine(), executor.threads_now()
-                for part in batch.cut(executor.options.max_batch_size):
+            with session.weights.reading():
+                engine, threads = session.engine(), session.threads_now()
+                for part in batch.cut(session.options.max_batch_size):
                     targets = self.targets.batch(part.y, part.rows)
                     part_loss, part_hits = engine.score(*pick(part.x, part.rows), targets, 1.0, top, threads)
                     loss, hits = loss + part_loss, hits + part_hits

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import datasets
-from ..datasets import ImageFolder
-from ..datasets._read import read_samples
-from ..datasets._samples import Samples
+from timlpy import datasets
+from timlpy.datasets import ImageFolder
+from timlpy.datasets._read import read_samples
+from timlpy.datasets._samples import Samples
+
 from ._photos import ArrangedFolder
 
 STANDARD_SETS = ("digits", "mnist", "fashion-mnist", "cifar10")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from .._extras import require
+from timlpy._support.extras import require
 
 
 def check_figure_path(path: str | None) -> None:

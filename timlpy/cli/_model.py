@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import timlpy as tl
-
-from .. import models
-from .._formats import check_destination, suffix
-from .._memory.sizes import format_size
-from .._text import printable
+from timlpy import models
+from timlpy._formats import check_destination, suffix
+from timlpy._support.sizes import format_size
+from timlpy._support.text import printable
 
 MODELS = ("lenet", "cifar10_quick", "alexnet", "mobilenet_v1", "resnet18", "row_lstm")
 LOSSES = ("cross_entropy", "binary_cross_entropy", "mse")

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import timlpy as tl
+from timlpy._support.sizes import parse_size
 
-from .._memory.sizes import parse_size
 from . import _inspect, _predict, _train
 from ._data import STANDARD_SETS
 from ._model import LOSSES, MODELS, OPTIMIZERS, convert

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ..datasets._folder import Batch, ImageFolder
+from timlpy.datasets._folder import Batch, ImageFolder
 
 Arrange = Callable[[NDArray[Any]], NDArray[Any]]
 

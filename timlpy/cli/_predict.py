@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 import timlpy as tl
+from timlpy._formats import suffix
+from timlpy._formats.atomic import replacing
+from timlpy._support.text import printable
+from timlpy.datasets._images import find_images, is_image, read_image
+from timlpy.datasets._read import read_samples
 
-from .._formats import suffix
-from .._formats.atomic import replacing
-from .._text import printable
-from ..datasets._images import find_images, is_image, read_image
-from ..datasets._read import read_samples
 from ._data import shaped
 from ._figures import check_folder
 from ._model import input_shape, is_untrained, open_model, report_saved

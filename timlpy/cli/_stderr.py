@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from .._text import printable
+from timlpy._support.text import printable
 
 # The library's messages name its keywords.
 _OPTIONS = {"input_shape": "--input-shape", "weights": "--weights", "mean": "--mean"}

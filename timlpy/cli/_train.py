@@ -7,10 +7,10 @@ from argparse import Namespace
 from typing import Any
 
 import timlpy as tl
+from timlpy._formats import check_destination, suffix
+from timlpy._training.history import History
+from timlpy.datasets import ImageFolder
 
-from .._formats import check_destination, suffix
-from .._training.history import History
-from ..datasets import ImageFolder
 from ._data import Data, hold_out, open_data, renumbered
 from ._figures import check_figure_path, save_figure
 from ._model import input_shape, is_built_in, open_model, report_saved

@@ -12,8 +12,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._archives import damage_reported
-from ..errors import FormatError
+from timlpy._support.archives import damage_reported
+from timlpy.errors import FormatError
+
 from ._limits import MAX_CIFAR_BATCH_BYTES, MAX_CIFAR_PICKLE_OPCODES, MAX_TAR_MEMBERS
 from ._samples import unpacked
 

@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import FormatError
+from timlpy.errors import FormatError
+
 from ._images import check_shape, composed, find_images, is_hidden, read_image
 
 Batch = tuple[NDArray[np.uint8], NDArray[np.int64]]

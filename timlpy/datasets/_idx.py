@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._archives import MAX_ARRAY_RANK, read_values
-from ..errors import FormatError
+from timlpy._support.archives import MAX_ARRAY_RANK, read_values
+from timlpy.errors import FormatError
+
 from ._samples import Samples, labelled, unpacked
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

@@ -12,9 +12,10 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._archives import damage_reported
-from .._extras import require
-from ..errors import FormatError
+from timlpy._support.archives import damage_reported
+from timlpy._support.extras import require
+from timlpy.errors import FormatError
+
 from ._limits import MAX_IMAGE_PIXELS
 
 # HEIF needs a Pillow plugin. Without one such a photo is named as unreadable, not passed over as stray.

@@ -1,4 +1,4 @@
-"""Limits on data files, well above real ones. Those on compression are in `timlpy._archives`."""
+"""Limits on data files, well above real ones. Those on compression are in `timlpy._support.archives`."""
 
 MAX_CSV_ROW_CHARACTERS = 4 << 20
 MAX_CSV_COLUMNS = 250_000

@@ -14,9 +14,10 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._archives import PIECE_BYTES, check_expansion, damage_reported
-from .._extras import require
-from ..errors import FormatError
+from timlpy._support.archives import PIECE_BYTES, check_expansion, damage_reported
+from timlpy._support.extras import require
+from timlpy.errors import FormatError
+
 from ._limits import MAX_MAT_VARIABLES
 from ._samples import Samples, find_pair, labelled, whole_as_integers
 

@@ -9,8 +9,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .._archives import Archive, ArrayReader, damage_reported
-from ..errors import FormatError
+from timlpy._support.archives import Archive, ArrayReader, damage_reported
+from timlpy.errors import FormatError
+
 from . import _csv, _idx, _mat
 from ._samples import GZIP_MAGIC, Samples, find_pair, labelled, unpacked
 

@@ -12,8 +12,8 @@ from typing import IO, Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from .._archives import FREE_EXPANSION_BYTES, PIECE_BYTES, check_expansion, damage_reported
-from ..errors import FormatError
+from timlpy._support.archives import FREE_EXPANSION_BYTES, PIECE_BYTES, check_expansion, damage_reported
+from timlpy.errors import FormatError
 
 GZIP_MAGIC = b"\x1f\x8b"
 

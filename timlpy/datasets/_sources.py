@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .._extras import require
+from timlpy._support.extras import require
 
 
 @dataclass(frozen=True)
-class Source:
+class Download:
     name: str
     mirrors: tuple[str, ...]
     sha256: dict[str, str]
@@ -37,7 +37,7 @@ def _idx_checksums(*checksums: str) -> dict[str, str]:
     return dict(zip(IDX_FILES, checksums, strict=True))
 
 
-MNIST = Source(
+MNIST = Download(
     "mnist",
     ("https://storage.googleapis.com/cvdf-datasets/mnist/", "https://ossci-datasets.s3.amazonaws.com/mnist/"),
     _idx_checksums(
@@ -47,7 +47,7 @@ MNIST = Source(
         "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
     ),
 )
-FASHION_MNIST = Source(
+FASHION_MNIST = Download(
     "fashion_mnist",
     (
         "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
@@ -62,7 +62,7 @@ FASHION_MNIST = Source(
     debian_package="dataset-fashion-mnist",
     installed=Path("/usr/share/datasets/fashion-mnist"),
 )
-CIFAR10 = Source(
+CIFAR10 = Download(
     "cifar10",
     ("https://www.cs.toronto.edu/~kriz/",),
     {"cifar-10-binary.tar.gz": "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"},
@@ -70,7 +70,7 @@ CIFAR10 = Source(
 
 
 def obtain(
-    source: Source, path: str | os.PathLike[str] | None, find: Callable[[Path], list[Path] | None]
+    source: Download, path: str | os.PathLike[str] | None, find: Callable[[Path], list[Path] | None]
 ) -> list[Path]:
     """The files that `find` sees in the given folder, or else the system's or the cache; or a download."""
     if path is not None:
@@ -84,14 +84,14 @@ def obtain(
     return find(folder) or [_download(source, name, folder) for name in source.sha256]
 
 
-def _pooch(source: Source) -> Any:
+def _pooch(source: Download) -> Any:
     try:
         return require("pooch", "datasets")
     except ImportError as error:
         raise ImportError(f"{error}; or {source.advice()}") from error
 
 
-def _download(source: Source, name: str, folder: Path) -> Path:
+def _download(source: Download, name: str, folder: Path) -> Path:
     pooch, target = _pooch(source), folder / name
     if target.exists():  # pooch would replace a file of the user's whose checksum differs
         return target

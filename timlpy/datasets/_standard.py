@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._extras import require
+from timlpy._support.extras import require
+
 from . import _cifar, _idx, _sources
 
 Part = tuple[NDArray[Any], NDArray[Any]]
@@ -57,7 +58,7 @@ def cifar10(path: str | os.PathLike[str] | None = None) -> tuple[Part, Part]:
 
 
 def _idx_set(
-    source: _sources.Source, path: str | os.PathLike[str] | None, torchvision_name: str
+    source: _sources.Download, path: str | os.PathLike[str] | None, torchvision_name: str
 ) -> tuple[Part, Part]:
     def find(folder: Path) -> list[Path] | None:
         for inner in (folder, folder / "raw", folder / torchvision_name / "raw"):

@@ -8,7 +8,7 @@ from timlpy._compiler.blocking import round_up
 from timlpy._compiler.nodes.base import Node
 from timlpy._compiler.nodes.product import window_of
 from timlpy._ir import Buffer, Source, View
-from timlpy._weights import PANEL
+from timlpy._layers.weights import PANEL
 from timlpy.layers import Input, Layer, Pooling
 
 if TYPE_CHECKING:

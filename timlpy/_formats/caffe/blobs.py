@@ -14,9 +14,9 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._extras import require
 from timlpy._formats import limits
 from timlpy._formats.caffe.schema import binary_class
+from timlpy._support.extras import require
 from timlpy.errors import FormatError
 
 _LAYER_FIELDS = {100: (1, 7), 2: (4, 6)}  # the net's field for a layer, new and V1: its name and its blobs

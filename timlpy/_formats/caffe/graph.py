@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from timlpy import layers
 from timlpy._formats.caffe.selection import Findings, Step
-from timlpy._graph import _Constant
+from timlpy._model.connect import _Constant
 
 Shape = tuple[int, ...]
 Arrays = dict[str, NDArray[np.float32]]

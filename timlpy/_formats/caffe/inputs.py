@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy import layers
-from timlpy._archives import ArrayReader
 from timlpy._formats import limits, suffix
 from timlpy._formats.caffe.blobs import BlobFile
 from timlpy._formats.caffe.graph import Graph, Node, Shape
 from timlpy._formats.messages import plain
+from timlpy._support.archives import ArrayReader
 from timlpy.errors import FormatError
 
 _SOURCE_PARAMS = {

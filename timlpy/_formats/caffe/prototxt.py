@@ -8,10 +8,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from timlpy._extras import require
 from timlpy._formats import limits
 from timlpy._formats.caffe import schema
 from timlpy._formats.messages import plain
+from timlpy._support.extras import require
 from timlpy.errors import FormatError
 
 _ESCAPES = f"{{0,{limits.MAX_TOKEN_CHARACTERS}}}"  # bounded, as the matcher keeps memory for each

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from timlpy._extras import require
+from timlpy._support.extras import require
 
 _WINDOW = (
     "kernel_size:uint32* kernel_h:uint32 kernel_w:uint32 stride:uint32* stride_h:uint32 stride_w:uint32 "

@@ -1,6 +1,6 @@
 """ONNX files, read and written through the `onnx` package."""
 
-from timlpy._extras import require
+from timlpy._support.extras import require
 
 require("onnx", "onnx")  # first, so that a missing package is named together with its extra
 

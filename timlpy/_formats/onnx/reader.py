@@ -18,7 +18,7 @@ from timlpy._formats.onnx.ops.recurrent import BatchOnTimeAxis
 from timlpy._formats.onnx.steps import Shape, Step, to_layers
 from timlpy._formats.onnx.storage import Storage, Unsupported, dtype_of
 from timlpy._formats.onnx.views import Batch, View
-from timlpy._text import printable
+from timlpy._support.text import printable
 from timlpy.errors import FormatError
 from timlpy.layers import Layer
 

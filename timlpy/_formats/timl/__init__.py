@@ -20,6 +20,6 @@ def dumps(net: Any) -> bytes:
 
 
 def pickle_arguments(net: Any) -> tuple[bytes, CarriedSchedule | None]:
-    """The arguments from which `timlpy._loading.loads` rebuilds a network."""
+    """The arguments from which `timlpy._formats.loading.loads` rebuilds a network."""
     lr = net.optimizer.lr
     return dumps(net), CarriedSchedule(lr, net) if callable(lr) else None

@@ -11,11 +11,11 @@ from urllib.parse import quote
 import numpy as np
 
 from timlpy import layers
-from timlpy._archives import Archive
 from timlpy._formats import limits
 from timlpy._formats.messages import plain
 from timlpy._formats.timl.schedule import missing_schedule
-from timlpy._training import optimizers
+from timlpy._model import optimizers
+from timlpy._support.archives import Archive
 from timlpy.errors import FormatError
 
 FORMAT, VERSION = "timl", 1

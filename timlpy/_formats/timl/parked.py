@@ -44,24 +44,24 @@ class ParkedMoments:
     """One parameter's optimiser state in a spool, in PyTorch's order."""
 
     def __init__(self, parameter: Any, spool: Spool, slots: Iterable[Iterable[NDArray[Any]]]) -> None:
-        self._layout, self._row_shape = parameter.layout, tuple(parameter.shape[1:])
+        self._packing, self._row_shape = parameter.packing, tuple(parameter.shape[1:])
         self._spool = spool
         self._firsts = [spool.append(pieces) for pieces in slots]
 
     def pieces(self, slot: int) -> Iterator[NDArray[np.float32]]:
-        """The values of a slot, in the pieces of the parameter's layout."""
-        for start, stop in self._layout.pieces():
+        """The values of a slot, in the pieces of the parameter's packing."""
+        for start, stop in self._packing.pieces():
             first = self._firsts[slot] + start * math.prod(self._row_shape)
             yield self._spool.read(first, (stop - start, *self._row_shape))
 
     def fill(self, slot: int, storage: NDArray[np.float32]) -> None:
         """Put a slot's values into the memory that training has made for it."""
-        pack(self._layout, self.pieces(slot), storage)
+        pack(self._packing, self.pieces(slot), storage)
 
 
-def pack(layout: Any, pieces: Iterable[NDArray[Any]], storage: NDArray[Any]) -> None:
+def pack(packing: Any, pieces: Iterable[NDArray[Any]], storage: NDArray[Any]) -> None:
     """Fill a storage from consecutive runs of rows."""
     start = 0
     for piece in pieces:
-        layout.pack(piece, storage, start)
+        packing.pack(piece, storage, start)
         start += len(piece)

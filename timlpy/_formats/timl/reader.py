@@ -9,12 +9,12 @@ from typing import Any, BinaryIO
 
 from numpy.typing import NDArray
 
-from timlpy._archives import Archive
 from timlpy._formats.messages import blamed_on, plain
 from timlpy._formats.timl.description import MEMBER, Description, member_name, read_whole
 from timlpy._formats.timl.parked import ParkedMoments, Spool, pack
-from timlpy._graph import connect
-from timlpy._training.state import Moments
+from timlpy._model.connect import connect
+from timlpy._model.state import Moments
+from timlpy._support.archives import Archive
 from timlpy.errors import FormatError
 
 
@@ -69,7 +69,7 @@ def _pieces(archive: Archive, name: str, parameter: Any) -> Iterator[NDArray[Any
                 f"{array.label}: found {array.dtype} of shape {array.shape}; "
                 f"expected float32 or float16 of shape {parameter.shape}, in C order"
             )
-        for start, stop in parameter.layout.pieces():
+        for start, stop in parameter.packing.pieces():
             shape = (stop - start, *parameter.shape[1:])
             yield array.read(math.prod(shape)).reshape(shape)
 
@@ -81,7 +81,7 @@ def _read_parameter(archive: Archive, name: str, parameter: Any) -> None:
         return piece
 
     parameter.recipe = None  # drawing random weights first would be wasted
-    pack(parameter.layout, map(checked, _pieces(archive, name, parameter)), parameter.storage)
+    pack(parameter.packing, map(checked, _pieces(archive, name, parameter)), parameter.storage)
 
 
 def _read_moments(
@@ -105,7 +105,7 @@ def _read_moments(
             except OSError:
                 spool = None
         for slot, name in enumerate(names):  # with no room on disk, memory will do
-            pack(parameter.layout, _pieces(archive, name, parameter), moments.storage(slot))
+            pack(parameter.packing, _pieces(archive, name, parameter), moments.storage(slot))
 
 
 def _read_states(archive: Archive, net: Any, stateful: set[str]) -> list[str]:

@@ -11,9 +11,9 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._archives import MAX_DIRECTORY_BYTES
 from timlpy._formats.timl import description
 from timlpy._formats.timl.description import member_name
+from timlpy._support.archives import MAX_DIRECTORY_BYTES
 
 
 def write(net: Any, file: BinaryIO) -> None:
@@ -47,17 +47,17 @@ def _has_state(layer: Any) -> bool:
 
 def _write_parameter(archive: zipfile.ZipFile, net: Any, layer: str, key: str, parameter: Any) -> None:
     dtype = "<f2" if parameter.half else "<f4"
-    weights = _unpacked(parameter.layout, parameter.storage)
+    weights = _unpacked(parameter.packing, parameter.storage)
     _write_array(archive, member_name(layer, key), dtype, parameter.shape, weights)
     moments = net._progress.moments.get(f"{layer}.{key}")
     for slot in range(0 if moments is None else net.optimizer._slots):
         saved = moments.saved
-        pieces = saved.pieces(slot) if saved else _unpacked(parameter.layout, moments.storage(slot))
+        pieces = saved.pieces(slot) if saved else _unpacked(parameter.packing, moments.storage(slot))
         _write_array(archive, member_name(layer, key, f"optimizer/{slot}/"), "<f4", parameter.shape, pieces)
 
 
-def _unpacked(layout: Any, storage: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    return (layout.unpack(storage, start, stop) for start, stop in layout.pieces())
+def _unpacked(packing: Any, storage: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    return (packing.unpack(storage, start, stop) for start, stop in packing.pieces())
 
 
 def _member(name: str) -> zipfile.ZipInfo:

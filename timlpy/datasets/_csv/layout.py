@@ -7,7 +7,8 @@ from collections import Counter
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from ...errors import FormatError
+from timlpy.errors import FormatError
+
 from .._limits import MAX_CSV_PREAMBLE_LINES
 from .._samples import LABEL_NAMES
 from .numbers import is_number

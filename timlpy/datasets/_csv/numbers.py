@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from ...errors import FormatError
+from timlpy.errors import FormatError
+
 from .text import Row
 
 _OTHER_MARK = {".": ",", ",": "."}

@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...errors import FormatError
+from timlpy.errors import FormatError
+
 from .._limits import FREE_CSV_EXPANSION_BYTES
 from .._samples import LABEL_NAMES, Samples, unpacked, whole_as_integers
 from . import numbers

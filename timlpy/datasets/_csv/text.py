@@ -9,7 +9,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
-from ...errors import FormatError
+from timlpy.errors import FormatError
+
 from .._limits import MAX_CSV_COLUMNS, MAX_CSV_ROW_CHARACTERS
 
 # A cell such as #N/A or #DIV/0! is a spreadsheet's error, not a comment.

@@ -1,0 +1,167 @@
+"""Exported networks pass the ONNX checker, match in ONNX Runtime, and come back as they were."""
+
+import itertools
+from functools import partial
+
+import numpy as np
+import pytest
+from helpers.compare import assert_same_bits, assert_small, tensor_errors
+from helpers.draws import normal, randomised
+from helpers.layer_cases import ACTIVATIONS, NORM_REGIONS
+from helpers.onnx_graphs import kinds, onnx, predictions, run
+from helpers.random_networks import random_network, seeds
+
+import timlpy as tl
+from timlpy import models
+
+SHAPES = [(5, 6, 7), (6, 5), (5,)]
+
+
+def check_export(net, folder):
+    """Returns the network that comes back from the file."""
+    path = folder / "net.onnx"
+    net.save(path)
+    onnx.checker.check_model(path, full_check=True)
+    back = tl.load(path, threads=1)
+    x = 3 * normal(np.random.default_rng(3), 3, *net.layers[0]._raw_shape)
+    expected = predictions(net, x)
+    for what, predict in (("ONNX Runtime", partial(run, path)), ("round trip", partial(predictions, back))):
+        two, one = predict(x[:2]), predict(x[2:])  # the batch is dynamic
+        assert_small(
+            tensor_errors({name: np.concatenate([two[name], one[name]]) for name in two}, expected), what=what
+        )
+    return back
+
+
+def check_layers(folder, *layers):
+    net = randomised(layers, threads=1)
+    return net, check_export(net, folder)
+
+
+def ops_of(path):
+    return " ".join(node.op_type for node in onnx.load(path).graph.node)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    "layer",
+    [
+        *(tl.Nonlinear(function) for function in ACTIVATIONS),
+        *(
+            tl.Nonlinear("elu", alpha=0.3),
+            tl.Linear(4),
+            tl.Linear(1, bias=False),
+            tl.Softmax(),
+            tl.Dropout(0.25),
+        ),
+        *(tl.BatchNorm(eps=0.125, momentum=0.25), tl.Scale(), tl.Scale(bias=False), tl.Reshape((-1, 5))),
+    ],
+    ids=str,
+)
+def test_a_layer_comes_back_with_its_name_and_weights(layer, shape, tmp_path):
+    net, back = check_layers(tmp_path, tl.Input(shape), layer)
+    assert kinds(back) == kinds(net)
+    assert_same_bits(back.state_dict(), net.state_dict())
+    assert back.layers[1].trainable == net.layers[1].trainable
+
+
+@pytest.mark.parametrize("shape", [(2, 7, 8), (2, 5, 4), (8, 3)])
+@pytest.mark.parametrize(("method", "counts"), [("max", True), ("mean", True), ("mean", False)])
+def test_pooling_rounds_and_counts_alike(method, counts, shape, tmp_path):
+    for (kernel, stride), padding, ceil in itertools.product(
+        [(3, 2), (2, 2), (3, 3)], (0, 1, "same"), (False, True)
+    ):
+        pooling = tl.Pooling(
+            kernel, method=method, stride=stride, padding=padding, ceil=ceil, count_padding=counts
+        )
+        assert kinds(check_layers(tmp_path, tl.Input(shape), pooling)[1]) == "Pooling"
+
+
+@pytest.mark.parametrize("shape", [(6, 5, 4), (1, 1, 4)])
+@pytest.mark.parametrize("scaled", [True, False])
+@pytest.mark.parametrize("region", NORM_REGIONS)
+def test_norm(region, scaled, shape, tmp_path):
+    norm = tl.Norm(3, alpha=0.7, beta=0.6, k=2, region=region, scaled=scaled)
+    assert kinds(check_layers(tmp_path, tl.Input(shape), norm)[1]) == "Norm"
+    assert (ops_of(tmp_path / "net.onnx") == "LRN") == (region == "cross_map")
+
+
+@pytest.mark.parametrize("flags", list(itertools.product([False, True], repeat=4)))
+def test_lstm(flags, tmp_path):
+    options = dict(zip(("peephole", "cifg", "sequence", "reverse"), flags, strict=True))
+    options["activation"] = ("tanh", "relu", "sigmoid")[sum(flags) % 3]
+    net, back = check_layers(tmp_path, tl.Input((5, 3)), tl.LSTM(4, **options))
+    assert back.layers[1]._arguments() == net.layers[1]._arguments()
+    assert_same_bits(back.state_dict(), net.state_dict())
+
+
+@pytest.mark.parametrize("crop", [None, (4, 5)])
+@pytest.mark.parametrize("scale", [1.0, 0.25, [1, 2, 3]])
+@pytest.mark.parametrize("mean", [None, 0.5, [3, 2, 1], normal(np.random.default_rng(0), 3, 7, 7)])
+def test_preprocessing_is_included(mean, scale, crop, tmp_path):
+    _, back = check_layers(tmp_path, tl.Input((3, 7, 7), mean=mean, scale=scale, crop=crop), tl.Conv(2, 3))
+    assert kinds(back) == "Conv"
+
+
+def is_expressible(layer):
+    settings = layer._arguments()
+    return not (
+        settings.get("projection") or settings.get("cell_clip") or settings.get("activation") == "relu6"
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*keeps no state")
+@pytest.mark.parametrize("seed", seeds(40))
+def test_random_networks(seed, tmp_path):
+    cases = (
+        random_network(f"onnx {seed} {n}", random_draws=True, side_outputs=True) for n in itertools.count()
+    )
+    case = next(case for case in cases if all(map(is_expressible, case.layers)))
+    print(case)
+    check_export(case.build(threads=1, max_batch_size=3), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "ops"),
+    [
+        ("lenet", "Conv MaxPool Conv MaxPool Flatten Gemm Relu Gemm Softmax"),
+        ("cifar10_quick", "Conv MaxPool Relu" + " Conv Relu AveragePool" * 2 + " Flatten Gemm Gemm Softmax"),
+        ("row_lstm", "Transpose LSTM Squeeze Gemm Softmax"),
+    ],
+)
+def test_models_export_without_needless_nodes(name, ops, tmp_path):
+    net = getattr(models, name)(seed=0, threads=1)
+    back = check_export(net, tmp_path)
+    assert ops_of(tmp_path / "net.onnx") == ops
+    assert [layer.name for layer in back.layers] == [layer.name for layer in net.layers]
+    assert_same_bits(back.state_dict(), net.state_dict())
+
+
+def test_stacked_lstms_stay_time_major(tmp_path):
+    check_layers(tmp_path, tl.Input((5, 3)), tl.LSTM(4, sequence=True), tl.LSTM(2))
+    assert ops_of(tmp_path / "net.onnx") == "Transpose LSTM Squeeze LSTM Squeeze"
+
+
+def test_names_may_look_like_the_exporters_own(tmp_path):
+    layers = [tl.Linear(3, name="a"), tl.Linear(3, name="a/Gemm"), tl.Nonlinear("silu", name="a/Gemm_2")]
+    check_layers(tmp_path, tl.Input((3,)), *layers, tl.Transpose((0, 1), name="same"))
+
+
+def test_class_names_come_back(tmp_path):
+    net = randomised([tl.Input((3,)), tl.Linear(2), tl.Softmax()])
+    net.classes = ["cat", "émeu"]
+    assert list(check_export(net, tmp_path).classes) == ["cat", "émeu"]
+
+
+def test_what_onnx_lacks_is_listed_and_the_old_file_is_kept(tmp_path):
+    path = tmp_path / "net.onnx"
+    path.write_bytes(b"old")
+    net = tl.Network([tl.Input((5, 3)), tl.LSTM(4, projection=2, sequence=True), tl.LSTM(4, cell_clip=1)])
+    with pytest.raises(tl.FormatError, match=r"lstm1: .* no projection.*lstm2: .* no cell_clip"):
+        net.save(path)
+    assert path.read_bytes() == b"old"
+
+
+def test_a_stateful_lstm_warns(tmp_path):
+    with pytest.warns(UserWarning, match="lstm1: ONNX keeps no state"):
+        check_layers(tmp_path, tl.Input((5, 3)), tl.LSTM(4, stateful=True))

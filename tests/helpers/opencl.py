@@ -1,0 +1,50 @@
+"""Fixtures for the OpenCL tests, which use the device that "opencl" picks: a GPU, or else PoCL."""
+
+import dataclasses
+
+import pytest
+
+import timlpy as tl
+
+
+@pytest.fixture
+def opencl(monkeypatch):
+    """The device. Before each run its arena is filled with NaN."""
+    pytest.importorskip("pyopencl")
+    if not tl.opencl_devices():
+        pytest.skip("no OpenCL driver is installed")
+    from timlpy._backends.gpu import find_device
+
+    monkeypatch.setenv("TIMLPY_POISON", "1")
+    return find_device("opencl")
+
+
+@pytest.fixture
+def limit_device(opencl, monkeypatch):
+    """`limit_device(local_memory=1024)` makes the device report lower limits than it has."""
+
+    def limit(**limits):
+        lesser = dataclasses.replace(opencl, **limits)
+        monkeypatch.setattr("timlpy._backends.gpu.devices.opencl_devices", lambda: [lesser])
+
+    return limit
+
+
+@pytest.fixture
+def calls(opencl, monkeypatch):
+    """What the driver is asked to do: "upload", "download" or a kernel's name, each with its arguments."""
+    import pyopencl as cl
+
+    seen, copy, launch = [], cl.enqueue_copy, cl.enqueue_nd_range_kernel
+
+    def noted_copy(queue, target, source, **options):
+        seen.append(("upload" if isinstance(target, cl.Buffer) else "download", target, source))
+        return copy(queue, target, source, **options)
+
+    def noted_launch(queue, kernel, *sizes):
+        seen.append((kernel.function_name, kernel, *sizes))
+        return launch(queue, kernel, *sizes)
+
+    monkeypatch.setattr(cl, "enqueue_copy", noted_copy)
+    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", noted_launch)
+    return seen

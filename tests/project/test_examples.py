@@ -1,0 +1,73 @@
+"""Each example, run as its page in docs/ says."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers.data_files import write_colour_folder
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+
+
+def python(*arguments, status=0):
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout
+
+
+def figure(text, pattern):
+    return float(re.search(pattern.replace("#", r"([\d,.]+)"), text)[1].replace(",", ""))
+
+
+def test_demo():
+    pytest.importorskip("sklearn")
+    out = python(EXAMPLES / "demo.py")
+    assert re.search(r"^bytes( +[\d,]+){3}$", out, re.MULTILINE), "estimate, planned and measured"
+    assert figure(out, "Allocated # bytes") == figure(out, "the plan said #")
+    assert figure(out, "Test accuracy: #%") > 95
+
+
+def test_will_it_fit(shared_data):
+    pytest.importorskip("google.protobuf")
+    command = EXAMPLES / "will_it_fit.py", shared_data / "caffe" / "bvlc_alexnet_deploy.prototxt"
+    weights_and_momentum = 2 * 4 * 60_965_224
+    out = python(*command)
+    assert weights_and_momentum / 2**20 < figure(out, "Yes: .* using # MiB") <= 1024
+    assert figure(out, "allocated # bytes") == 0
+    out = python(*command, "--budget", "256 MiB", status=1)
+    assert figure(out, "No: .* budget of # bytes") > weights_and_momentum
+
+
+def test_caffe_to_onnx(shared_data, tmp_path):
+    for package in "google.protobuf", "onnx", "onnxruntime", "PIL":
+        pytest.importorskip(package)
+    model = shared_data / "caffe_models" / "cifar10_full_v1"
+    files = (
+        f"{model}.prototxt",
+        f"{model}.caffemodel",
+        shared_data / "photos" / "cat.jpg",
+        tmp_path / "a.onnx",
+    )
+    out = python(EXAMPLES / "caffe_to_onnx.py", *files, "--mean", 125, 123, 114)
+    expected = np.load(f"{model}.npz")["prob"][0]  # OpenCV's, for this photo as OpenCV resized it
+    assert re.findall(r"class (\d)", out) == [str(expected.argmax())] * 2
+    assert figure(out, r"in timlpy: class \d \(#\)") == pytest.approx(expected.max(), abs=0.02)
+
+
+def test_fine_tune(tmp_path):
+    pytest.importorskip("PIL")
+    pytest.importorskip("safetensors")
+    try:
+        weights = pytest.importorskip("huggingface_hub").hf_hub_download(
+            "timm/resnet18.a1_in1k", "model.safetensors"
+        )
+    except OSError as error:
+        pytest.skip(f"the pretrained ResNet-18 could not be downloaded ({type(error).__name__})")
+    folder, saved = write_colour_folder(tmp_path / "colours", 13), tmp_path / "colours.timl"
+    out = python(EXAMPLES / "fine_tune.py", folder, saved, "--weights", weights, "--epochs", 8)
+    assert figure(out, "Allocated: # MiB") == figure(out, "Planned: # MiB") <= 128
+    assert figure(out, "Held-out accuracy: #%") == 100
+    assert ": green (" in python("-m", "timlpy", "predict", saved, folder / "green" / "0.png")

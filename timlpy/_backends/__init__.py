@@ -1,0 +1,1 @@
+"""Where a plan runs. `protocol` says what each back end provides."""

@@ -1,0 +1,1 @@
+"""The back end that replays programs in the C runtime."""

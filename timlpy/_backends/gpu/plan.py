@@ -1,0 +1,162 @@
+"""Every byte that a network takes on its device, within the budget and the device's limits."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from timlpy._backends.gpu.arguments import Map
+from timlpy._backends.gpu.convolution import Convolution
+from timlpy._backends.gpu.devices import Device
+from timlpy._backends.gpu.lowering import Lowered, lower, with_views
+from timlpy._backends.gpu.staging import copying_threads
+from timlpy._backends.gpu.tiles import tilings
+from timlpy._compiler import Plan, Request
+from timlpy._compiler.blocking import ceil_div
+from timlpy._compiler.search import Held, refusal
+from timlpy._ir import Buffer, Op, Program, View
+from timlpy._memory.plan import Layout, lay_out
+from timlpy.errors import MemoryBudgetError
+from timlpy.layers import Input
+
+_ADDRESSABLE = 1 << 31  # bytes in an allocation; the kernels count in 32 bits
+
+
+class Home(NamedTuple):
+    """Where something that stays on the device lies: `offset` bytes into one of the plan's `allocations`."""
+
+    allocation: int
+    offset: int
+    buffer: Buffer
+
+
+@dataclass(frozen=True)
+class DevicePlan(Plan):
+    """One layout, for `samples` at a time. The weights and the folded constants have `homes`, by owner."""
+
+    device: Device
+    samples: int
+    folds: list[Op]
+    homes: dict[object, Home]
+    allocations: tuple[int, ...]
+    pinned_bytes: int
+
+    @property
+    def layout(self) -> Layout:
+        return self.layouts["many"]
+
+
+def make_plan(request: Request, device: Device) -> DevicePlan:
+    """Allocates nothing. Where even one sample is too much for the device, it is the engine that refuses."""
+    alignment = max(device.alignment, 16)
+    largest = min(device.largest_allocation, _ADDRESSABLE) // alignment * alignment
+    device = replace(device, alignment=alignment, largest_allocation=largest)
+    lowered = lower(request, device)
+    homes, allocations = _settle(lowered, device)
+    held = [Held(home.buffer.name, "parameters", _padded(home.buffer, device)) for home in homes.values()]
+    room = min(device.memory, request.budget or device.memory) - sum(allocations)
+    samples, layout, trades = _fit(lowered.steps, request.batch, min(room, largest), device)
+
+    # NVIDIA's driver backs pinned memory with as much on the device, so it counts.
+    pinned = _pinned_bytes(request, samples, device)
+    if pinned > max(room - layout.size, 0):
+        pinned = 0
+        trades.append("samples are uploaded without pinned memory")
+    elif pinned:
+        held.append(Held("pinned samples", "scratch", pinned))
+
+    plan = DevicePlan(
+        request=request,
+        layouts={"many": layout},
+        held=tuple(held),
+        learned=(),
+        trades=tuple(trades),
+        device=device,
+        samples=samples,
+        folds=lowered.folds,
+        homes=homes,
+        allocations=allocations,
+        pinned_bytes=pinned,
+    )
+    if request.budget is not None and plan.planned > request.budget:
+        raise MemoryBudgetError(refusal(plan, request.budget), plan.planned)
+    return plan
+
+
+def _fit(steps: Program, batch: int, room: int, device: Device) -> tuple[int, Layout, list[str]]:
+    """The samples to run at a time, their arena, and what was traded to bring it within `room`."""
+
+    def lean(samples: int) -> Layout:
+        return lay_out(steps, samples, alignment=device.alignment)
+
+    def too_large(samples: int) -> bool:
+        return lean(samples).size > room
+
+    samples, trades = batch, []
+    if batch > 1 and too_large(batch):
+        most = max(bisect.bisect_left(range(1, batch), True, key=too_large), 1)
+        even = ceil_div(batch, ceil_div(batch, most))
+        samples = most if too_large(even) else even
+        trades.append(f"the batch runs {samples} at a time")
+    fast = lay_out(_with_partial_sums(steps, samples, device), samples, alignment=device.alignment)
+    if fast.size <= max(room, lean(samples).size):
+        return samples, fast, trades
+    return samples, lean(samples), [*trades, "no convolution is split into partial sums"]
+
+
+def _pinned_bytes(request: Request, samples: int, device: Device) -> int:
+    source = request.layers[0]
+    assert isinstance(source, Input)
+    nbytes = 4 * samples * math.prod(source._raw_shape)
+    return nbytes if device.is_discrete and copying_threads(samples, nbytes, request.threads) > 1 else 0
+
+
+def _padded(buffer: Buffer, device: Device) -> int:
+    return ceil_div(buffer.nbytes, device.alignment) * device.alignment
+
+
+def _settle(lowered: Lowered, device: Device) -> tuple[dict[object, Home], tuple[int, ...]]:
+    """Packs what outlasts a call into as few allocations as the device allows."""
+    for op in lowered.folds:
+        for buffer in op.buffers():
+            if buffer.owner is None:
+                buffer.owner = buffer  # which keeps it out of the arena
+    homes: dict[object, Home] = {}
+    sizes: list[int] = []
+    for step in (*lowered.folds, *lowered.steps):
+        for buffer in step.buffers():
+            if buffer.owner is None or buffer.owner in homes:
+                continue
+            nbytes = _padded(buffer, device)
+            if not sizes or sizes[-1] + nbytes > device.largest_allocation:
+                sizes.append(0)
+            homes[buffer.owner] = Home(len(sizes) - 1, sizes[-1], buffer)
+            sizes[-1] += nbytes
+    return homes, tuple(sizes)
+
+
+def _with_partial_sums(steps: Program, samples: int, device: Device) -> Program:
+    """Gives each convolution the room that its best tiling wants, for a whole part and for smaller ones."""
+    counts = {samples, *(1 << power for power in range(samples.bit_length()))}
+    program: Program = []
+    for step in steps:
+        if isinstance(step, Op) and step.kind == "conv":
+            products = map(Convolution.of(with_views(step, _nowhere)).product, counts)
+            wanted = (
+                tiling.partial_bytes(product)
+                for product in products
+                for tiling in tilings(product, device)[:1]
+            )
+            if nbytes := max(wanted, default=0):
+                partial = View.dense(
+                    Buffer(f"{step.layer} partial sums", nbytes, "scratch"), (1, 1, nbytes // 4)
+                )
+                step = replace(step, arguments={**step.arguments, "partial": partial})
+        program.append(step)
+    return program
+
+
+def _nowhere(view: View) -> Map:
+    return Map.of(view, None, 0)

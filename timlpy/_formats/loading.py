@@ -1,0 +1,98 @@
+"""Picks the reader for a model file or a pickle, and builds a network from the layers that it gives."""
+
+from __future__ import annotations
+
+import functools
+import io
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+from timlpy._formats import suffix, timl
+from timlpy._formats.limits import checked_size
+from timlpy._formats.messages import blamed_on, plain
+from timlpy._support.checks import Checker
+from timlpy.errors import FormatError
+from timlpy.layers import Layer
+
+_Network = TypeVar("_Network")
+
+_ADVICE = {
+    ".caffemodel": "this holds only weights; load its .prototxt, and pass this file as weights=",
+    ".binaryproto": "this holds only a mean image; load its .prototxt, and pass this file as mean=",
+}
+
+
+def load(
+    network: Callable[..., _Network],
+    path: str | os.PathLike[str],
+    *,
+    weights: str | os.PathLike[str] | None,
+    mean: Any,
+    input_shape: Sequence[int] | None,
+    options: dict[str, Any],
+) -> _Network:
+    """What `timlpy.load` returns. `network` is the class to build."""
+    kind, path = suffix(path), os.fspath(path)
+    if kind not in (".timl", ".onnx", ".prototxt"):
+        os.stat(path)  # a missing file is the better complaint
+        advice = _ADVICE.get(
+            kind, "can't tell the format; expected a name ending in .timl, .onnx or .prototxt"
+        )
+        raise FormatError(f"{path}: {advice}")
+    if kind != ".prototxt" and (weights is not None or mean is not None):
+        raise ValueError(f"{path}: weights= and mean= go with a Caffe .prototxt; this file holds its own")
+    if not isinstance(weights, (str, os.PathLike, type(None))):
+        raise TypeError(f"weights must be the path of a .caffemodel, not {type(weights).__name__}")
+    shape = None if input_shape is None else Checker("load").integers("input_shape", input_shape, (1, 2, 3))
+    build = functools.partial(_build, network, path, options)
+
+    net: Any
+    if kind == ".timl":
+        checked_size(path, None, "a .timl file")
+        with open(path, "rb") as file:
+            same_optimizer = options.get("optimizer") is None
+            net, notes = timl.read(file, path, build, input_shape=shape, keep_moments=same_optimizer)
+    elif kind == ".onnx":
+        from timlpy._formats import onnx
+
+        layers, classes = onnx.read_with_classes(path, input_shape=shape)
+        net, notes = build(layers, {}), []
+        with blamed_on(path):
+            net.classes = classes
+    else:
+        from timlpy._formats import caffe
+
+        weights = None if weights is None else os.fspath(weights)
+        net, notes = caffe.read(path, build, weights=weights, mean=mean, input_shape=shape)
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+    return cast(_Network, net)
+
+
+def loads(network: Callable[..., _Network], data: bytes, schedule: Any) -> _Network:
+    """Rebuild a pickled or deep-copied network from `timlpy._formats.timl.pickle_arguments`."""
+    label = "the pickled network"
+    net = timl.read(io.BytesIO(data), label, functools.partial(_build, network, label, {}))[0]
+    if schedule is not None:
+        net.optimizer.lr = schedule.function
+    return cast(_Network, net)
+
+
+def _build(
+    network: Callable[..., _Network],
+    label: str,
+    given: dict[str, Any],
+    layers: Sequence[Layer],
+    stored: dict[str, Any],
+) -> _Network:
+    """The caller's options win over the file's. A fault is the file's if it shows without them too."""
+    given = {key: value for key, value in given.items() if key != "optimizer" or value is not None}
+    try:
+        return network(layers, **{**stored, **given})
+    except (ValueError, TypeError) as error:
+        if not given:
+            raise FormatError(f"{label}: {plain(error, 400)}") from error
+        _build(network, label, {}, layers, {key: value for key, value in stored.items() if key not in given})
+        raise

@@ -1,0 +1,68 @@
+"""Puts the layers' estimates and a plan's figures into one report."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from timlpy._backends.cpu.processor import available_isas
+from timlpy._memory.report import MemoryReport
+from timlpy._runtime import ISAS, MOST_THREADS
+from timlpy._session.session import Session
+from timlpy._support.checks import Checker
+from timlpy.layers import Layer
+
+_check = Checker("memory")
+
+
+def forecast(
+    net: Any, *, training: bool, measure: bool, isa: str | None, threads: int | None, ranks: int
+) -> MemoryReport:
+    """What `Network.memory` returns."""
+    session: Session = net._session
+    training, measure = _check.flag("training", training), _check.flag("measure", measure)
+    isa = session.isa if isa is None else _check.choice("isa", isa, ISAS)
+    threads = session.threads if threads is None else _check.integer("threads", threads, 1, MOST_THREADS)
+    exchange = _check.integer("ranks", ranks) > 1 and training
+    if measure and isa not in available_isas():
+        raise ValueError(f"memory: measure=True runs real steps, and this machine cannot run isa={isa!r}")
+    if measure and exchange:
+        raise ValueError(f"memory: measure=True runs one process, so it cannot measure ranks={ranks}")
+
+    plan = session.plan(session.request(training=training, isa=isa, threads=threads, exchange=exchange))
+    measured = None
+    if measure:
+        from timlpy._inspect import measure as measuring
+
+        measured = measuring.measure(net, training=training, isa=isa, threads=threads)
+    rows = [_row(layer) for layer in session.layers]
+    return MemoryReport(
+        layers=rows,
+        training=training,
+        batch=session.options.max_batch_size,
+        isa=isa if session.device is None else session.device.name,
+        threads=threads,
+        estimate=sum(
+            row["forward_memory"] + row["params_memory"] + training * row["backward_memory"] for row in rows
+        ),
+        measured=measured,
+        budget=session.options.memory_budget,
+        trades=tuple(plan.trades),
+        placements=tuple(plan.placements),
+        **plan.parts,
+    )
+
+
+def parameter_count(layer: Layer) -> int:
+    """The values that training can change, as PyTorch counts them."""
+    return sum(parameter.count for parameter in layer._parameters.values() if parameter.learned)
+
+
+def _row(layer: Layer) -> dict[str, Any]:
+    return {
+        "name": layer.name,
+        "shape": layer._shape,
+        "parameter_count": parameter_count(layer),
+        "forward_memory": layer.forward_memory,
+        "backward_memory": layer.backward_memory,
+        "params_memory": layer.params_memory,
+    }

@@ -1,0 +1,80 @@
+"""The fresh process of `memory(measure=True)`: it rebuilds a network, runs it, and reports its growth."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import pickle
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlpy._inspect.measure import ANSWER
+from timlpy._support.resident import PeakGrowth, resident_pages
+from timlpy.layers import Input, Linear, Softmax
+
+_STEPS = 2  # the second would show anything that is allocated anew on every step
+
+
+def serve() -> None:
+    """Answer the one request on standard input."""
+    description, training = pickle.load(sys.stdin.buffer)
+    answer: int | MemoryError
+    try:
+        answer = _run_steps(_rebuild(**description), training)
+    except MemoryError as error:
+        answer = MemoryError(f"measure=True runs real steps, and they do not fit this machine: {error}")
+    sys.stdout.buffer.write(ANSWER + pickle.dumps(answer))
+
+
+def _rebuild(
+    network: type, layers: list[Any], trainable: list[bool], options: dict[str, Any], shared: bool
+) -> Any:
+    net = network([kind(**arguments) for kind, arguments in layers], **options)
+    if shared:
+        # Shared weights count in their owner's figures, so they exist before the counting starts.
+        net = net.share(**options)
+        for layer in net.layers:
+            for parameter in (*layer._parameters.values(), *getattr(layer, "_constants", {}).values()):
+                _ = parameter.block
+    for layer, flag in zip(net.layers, trainable, strict=True):
+        layer.trainable = flag
+    return net
+
+
+def _run_steps(net: Any, training: bool) -> int:
+    _finish_imports(type(net))
+    net.memory(training=training)
+    x = np.ones((net.max_batch_size, *net.layers[0]._raw_shape), np.float32)
+    if training:
+        y = _targets(net)
+        growth = PeakGrowth()
+        for _ in range(_STEPS):
+            with contextlib.suppress(FloatingPointError):  # untrained weights may overflow, in the same bytes
+                net.train_step(x, y)
+    else:
+        # The predictions are the caller's arrays. Their stand-in is in the baseline, and makes way for them.
+        values = sum(math.prod(net[name]._shape) for name in net.outputs)
+        with resident_pages(4 * len(x) * values):
+            growth = PeakGrowth()
+        for _ in range(_STEPS):
+            net.predict(x)
+    return growth.read()
+
+
+def _finish_imports(network: type) -> None:
+    """Some modules load on first use. A network of four weights loads them, and takes no threads."""
+    net = network([Input((1,)), Linear(2), Softmax()], max_batch_size=1, threads=1)
+    net.predict([[0.0]])
+    net.train_step([[0.0]], [0])
+
+
+def _targets(net: Any) -> NDArray[Any]:
+    shape = net[net.outputs[0]]._shape
+    if net.loss != "cross_entropy":
+        return np.ones((net.max_batch_size, *shape), np.float32)
+    positions = shape[1:] if len(shape) == 3 else shape[:-1]
+    label = 0 if net.class_weight is None else np.argmax(net.class_weight)
+    return np.full((net.max_batch_size, *positions), label, np.int64)

@@ -1,0 +1,1 @@
+"""The layer classes, which `layers.pyx` includes, and the weights that they store."""

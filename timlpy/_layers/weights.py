@@ -1,0 +1,230 @@
+"""What layers store: weights in the kernels' layouts, and a stateful LSTM's state."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlpy._support.blocks import Block, LazyBlock
+from timlpy._support.checks import Checker
+
+PANEL = 16
+_PIECE_VALUES = 1 << 15  # 128 KiB of float32
+
+
+class Packing(NamedTuple):
+    """Where each value of a tensor lies in its flat storage.
+
+    PyTorch's `shape` is read as (groups * rows, inner, taps), and stored as
+    [groups][ceil(rows / lanes)][taps][inner][lanes], with unused lanes zero.
+    """
+
+    kind: str
+    shape: tuple[int, ...]
+    groups: int
+    rows: int
+    lanes: int
+    taps: int
+    inner: int
+
+    @classmethod
+    def plain(cls, *shape: int) -> Packing:
+        """C order."""
+        return cls("plain", shape, 1, shape[0], 1, 1, math.prod(shape[1:]))
+
+    @classmethod
+    def panels(cls, *shape: int, groups: int = 1) -> Packing:
+        """(out, in, *kernel) in panels of 16 outputs, which one register tile reads front to back."""
+        return cls("panels", shape, groups, shape[0] // groups, PANEL, math.prod(shape[2:]), shape[1])
+
+    @classmethod
+    def depthwise(cls, *shape: int) -> Packing:
+        """(out, 1, *kernel) as [*kernel][out]."""
+        return cls("depthwise", shape, 1, shape[0], shape[0], math.prod(shape[2:]), 1)
+
+    @property
+    def size(self) -> int:
+        """The number of stored values, with the unused lanes."""
+        return math.prod(self._stored_shape())
+
+    def pieces(self) -> Iterator[tuple[int, int]]:
+        """Ranges of the first axis that cover it, each about 128 KiB as float32."""
+        step = max(_PIECE_VALUES // (self.inner * self.taps), 1)
+        if step > PANEL:
+            step -= step % PANEL
+        for start in range(0, self.shape[0], step):
+            yield start, min(start + step, self.shape[0])
+
+    def unpack(self, storage: NDArray[Any], start: int = 0, stop: int | None = None) -> NDArray[np.float32]:
+        """Rows [start, stop) of the first axis, as a new float32 array in PyTorch's order."""
+        stop = self.shape[0] if stop is None else stop
+        values = np.empty((stop - start, *self.shape[1:]), np.float32)
+        for rows, stored in self._runs(storage, start, stop):
+            values[rows].reshape(stored.shape)[...] = stored
+        return values
+
+    def pack(self, values: NDArray[Any], storage: NDArray[Any], start: int = 0) -> None:
+        """Stores `values` as the rows from `start` on."""
+        with np.errstate(under="ignore"):
+            for rows, stored in self._runs(storage, start, start + len(values)):
+                stored[...] = values[rows].reshape(stored.shape)
+
+    def _stored_shape(self) -> tuple[int, ...]:
+        return self.groups, -(-self.rows // self.lanes), self.taps, self.inner, self.lanes
+
+    def _runs(self, storage: NDArray[Any], start: int, stop: int) -> Iterator[tuple[slice, NDArray[Any]]]:
+        """Cuts [start, stop) into whole panels and parts of one, each a (panel, lane, inner, tap) view."""
+        if not 0 <= start <= stop <= self.shape[0]:
+            raise ValueError(f"rows {start} to {stop} are outside a tensor of shape {self.shape}")
+        stored = storage[: self.size].reshape(self._stored_shape()).transpose(0, 1, 4, 3, 2)
+        at = start
+        while at < stop:
+            group, row = divmod(at, self.rows)
+            panel, lane = divmod(row, self.lanes)
+            left = min(stop - at, self.rows - row)
+            lanes = min(left, self.lanes - lane)
+            panels = left // lanes if lanes == self.lanes else 1
+            rows = slice(at - start, at - start + panels * lanes)
+            yield rows, stored[group, panel : panel + panels, lane : lane + lanes]
+            at += panels * lanes
+
+
+class WeightSpec(NamedTuple):
+    """A parameter's description. It starts uniform within 1 / sqrt(fan_in), or else as `value`."""
+
+    packing: Packing
+    fan_in: int = 0
+    value: float = 0.0
+    learned: bool = True
+
+
+# Writes a parameter's first values into zeroed storage.
+Recipe = Callable[[Packing, NDArray[Any]], None]
+
+
+class Parameter(LazyBlock):
+    """One stored tensor, called `label` in errors. It takes no lock: its callers hold the network's."""
+
+    def __init__(
+        self,
+        label: str,
+        packing: Packing,
+        recipe: Recipe | None = None,
+        *,
+        learned: bool = True,
+        half: bool = False,
+    ) -> None:
+        self.label = label
+        self.packing = packing
+        self.shape = packing.shape
+        self.count = math.prod(packing.shape)
+        self.learned = learned
+        self.half = half
+        self.recipe = recipe
+        self._dtype: np.dtype[np.floating[Any]] = np.dtype(np.float16 if half else np.float32)
+        super().__init__(packing.size * self._dtype.itemsize)
+
+    @property
+    def storage(self) -> NDArray[Any]:
+        """The block as a flat array of its own element type."""
+        return self.block.array.view(self._dtype)
+
+    def read(self) -> NDArray[np.float32]:
+        """A float32 copy in PyTorch's shape."""
+        return self.packing.unpack(self.storage)
+
+    def check(self, values: object) -> NDArray[Any]:
+        """`values` as an array that `write` will accept, or the error that it would raise."""
+        array = Checker(self.label).array("the value", values)
+        if array.shape != self.shape:
+            raise ValueError(f"{self.label}: expected shape {self.shape}, found {array.shape}")
+        if not np.can_cast(array.dtype, self._dtype):
+            for start, stop in self.packing.pieces():
+                self._check_range(array[start:stop])
+        return array
+
+    def write(self, values: object) -> None:
+        """Replaces every value, or raises and replaces none."""
+        array = self.check(values)
+        storage = self.storage
+        for start, stop in self.packing.pieces():
+            self.packing.pack(array[start:stop], storage, start)
+
+    def copy_from(self, source: Parameter) -> None:
+        """Takes the values of a parameter with the same packing, converting them where need be."""
+        ours, theirs = self.storage, source.storage
+        for start in range(0, self.packing.size, _PIECE_VALUES):
+            piece = slice(start, min(start + _PIECE_VALUES, self.packing.size))
+            if self.half and not source.half:
+                self._check_range(theirs[piece])
+            with np.errstate(under="ignore"):
+                ours[piece] = theirs[piece]
+
+    def _check_range(self, piece: NDArray[Any]) -> None:
+        """Refuses finite values that the storage would turn into infinities."""
+        largest = float(np.finfo(self._dtype).max)
+        if -largest <= float(piece.min()) and float(piece.max()) <= largest:
+            return
+        with np.errstate(all="ignore"):
+            lost = piece[np.isinf(piece.astype(self._dtype)) & np.isfinite(piece)]
+        if lost.size:
+            raise ValueError(f"{self.label}: found {lost[0]}, but {self._dtype} holds at most {largest:g}")
+
+    def _initialise(self, block: Block) -> None:
+        if self.recipe is not None:
+            self.recipe(self.packing, block.array.view(self._dtype))
+
+
+class RecurrentState(LazyBlock):
+    """What a stateful LSTM carries between calls: for each of `rows` samples, its output, then its cell."""
+
+    def __init__(self, label: str, max_rows: int, outputs: int, cells: int) -> None:
+        super().__init__(4 * max_rows * (outputs + cells))
+        self.rows = 0
+        self._label = label
+        self._max_rows = max_rows
+        self._outputs = outputs
+        self._cells = cells
+
+    def reset(self) -> None:
+        """Forgets every sample."""
+        if self.allocated:
+            self.block.array.fill(0)
+        self.rows = 0
+
+    def read(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Copies of the output and the cell."""
+        table = self._table(self.rows)
+        return table[:, : self._outputs].copy(), table[:, self._outputs :].copy()
+
+    def write(self, pair: object) -> None:
+        """Replaces the state with an (output, cell) pair, or raises and leaves it."""
+        check = Checker(self._label)
+        if not isinstance(pair, (tuple, list)) or len(pair) != 2:
+            raise TypeError(check.message("state", "an (output, cell) pair", pair))
+        output, cell = (check.finite_array("state", part) for part in pair)
+        rows = len(output) if output.ndim else 0
+        if (output.shape, cell.shape) != ((rows, self._outputs), (rows, self._cells)):
+            raise ValueError(
+                f"{self._label}: expected a state of shapes (samples, {self._outputs}) and "
+                f"(samples, {self._cells}), found {output.shape} and {cell.shape}"
+            )
+        if rows > self._max_rows:
+            raise ValueError(
+                f"{self._label}: the state has {rows} rows, but max_batch_size is {self._max_rows}"
+            )
+        table = self._table(rows)
+        self.reset()
+        table[:, : self._outputs] = output
+        table[:, self._outputs :] = cell
+        self.rows = rows
+
+    def _table(self, rows: int) -> NDArray[np.float32]:
+        width = self._outputs + self._cells
+        if rows == 0:
+            return np.empty((0, width), np.float32)
+        return self.block.array.view(np.float32)[: rows * width].reshape(rows, width)

@@ -1,0 +1,194 @@
+"""Turns a list of layers into a network's own: copied, named, wired, shaped and given their weights."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlpy._layers.weights import Packing, Parameter, Recipe, WeightSpec
+from timlpy._support.checks import Checker, describe
+from timlpy._support.limits import MAX_LAYERS
+from timlpy._support.locks import ReadWriteLock
+from timlpy.layers import Input, Layer, _fill_uniform, _keyed_hash
+
+_ELEMENT_SIZES = {"float32": 4, "float16": 2}
+
+
+@dataclass(frozen=True)
+class _Uniform:
+    """The recipe for random weights. `rounded` ones have been through float16."""
+
+    key: int
+    bound: float
+    rounded: bool
+
+    def __call__(self, packing: Packing, storage: NDArray[Any]) -> None:
+        _fill_uniform(storage, packing, self.key, self.bound, self.rounded)
+
+
+@dataclass(frozen=True)
+class _Constant:
+    """The recipe for known values: one number, or an array in a plain packing."""
+
+    values: float | NDArray[np.float32]
+
+    def __call__(self, packing: Packing, storage: NDArray[Any]) -> None:
+        storage[: packing.size].reshape(packing.shape)[...] = self.values
+
+
+def connect(
+    layers: Iterable[Layer],
+    *,
+    max_batch_size: int,
+    dtype: str,
+    seed: int,
+    share: bool = False,
+    input_shape: Iterable[int] | None = None,
+) -> tuple[Layer, ...]:
+    """Checks `layers`, and returns live copies of them. With `share`, the copies hold the same weights."""
+    check = Checker("Network")
+    max_batch_size = check.integer("max_batch_size", max_batch_size)
+    element_size = _ELEMENT_SIZES[check.choice("dtype", dtype, _ELEMENT_SIZES)]
+    originals = _check_list(layers)
+    locks = {layer._lock for layer in originals if layer._is_live}
+    if share and (len(locks) != 1 or not all(layer._is_live for layer in originals)):
+        raise ValueError("Network: only the layers of one network can be shared")
+    lock = originals[0]._lock if share else ReadWriteLock()
+
+    copies = [layer._detached_copy() for layer in originals]
+    if input_shape is not None:
+        copies[0] = Input(**{**copies[0]._arguments(), "shape": input_shape}, name=copies[0].name)
+    names = _choose_names(copies)
+    earlier: dict[str, Layer] = {}
+    for index, (layer, name) in enumerate(zip(copies, names, strict=True)):
+        inputs = layer._given_inputs or names[max(index - 1, 0) : index]
+        sources = [_find_source(name, source, earlier, names) for source in inputs]
+        layer._connect(name, sources, max_batch_size, element_size, share, lock)
+        earlier[name] = layer
+
+    keys = _unused_keys(seed, originals)
+    with ExitStack() as held:
+        # All at once, so that no update lands between two layers; in one order, to avoid deadlock.
+        for source_lock in sorted(locks, key=id):
+            held.enter_context(source_lock.reading())
+        for original, layer in zip(originals, copies, strict=True):
+            _give_weights(layer, original, keys, half=dtype == "float16", share=share)
+    _give_constants(copies[0], originals[0], share)
+    return tuple(copies)
+
+
+def _check_list(layers: Iterable[Layer]) -> list[Layer]:
+    if isinstance(layers, (str, bytes)) or not isinstance(layers, Iterable):
+        raise TypeError(f"Network: layers must be a list of layers, not {describe(layers)}")
+    found = list(itertools.islice(layers, MAX_LAYERS + 1))
+    if len(found) > MAX_LAYERS:
+        raise ValueError(f"Network: found more than the limit of {MAX_LAYERS:,} layers")
+    if not found:
+        raise ValueError("Network: found no layers; expected at least an Input")
+    for index, layer in enumerate(found):
+        if not isinstance(layer, Layer):
+            hint = f"; write {layer.__name__}(...)" if isinstance(layer, type) else ""
+            raise TypeError(f"Network: layers[{index}] must be a layer, not {describe(layer)}{hint}")
+        if index == 0 and not isinstance(layer, Input):
+            raise ValueError(f"Network: the first layer must be an Input, not {layer!r}")
+        if index > 0 and isinstance(layer, Input):
+            raise ValueError(f"Network: layers[{index}] is a second Input; a network has exactly one")
+    return found
+
+
+def _choose_names(layers: list[Layer]) -> tuple[str, ...]:
+    """Keeps the given names, and calls each other layer by its kind and the lowest free ordinal."""
+    given: dict[str, int] = {}
+    for index, layer in enumerate(layers):
+        if layer.name is not None and given.setdefault(layer.name, index) != index:
+            raise ValueError(
+                f"{layer.name}: layers[{given[layer.name]}] and layers[{index}] both have this name; "
+                "names must be unique"
+            )
+
+    def free_names(kind: str) -> Iterator[str]:
+        return (name for ordinal in itertools.count(1) if (name := f"{kind}{ordinal}") not in given)
+
+    free = {kind: free_names(kind) for kind in {layer._kind for layer in layers}}
+    return tuple(layer.name or next(free[layer._kind]) for layer in layers)
+
+
+def _find_source(reader: str, name: str, earlier: dict[str, Layer], names: tuple[str, ...]) -> Layer:
+    if name in earlier:
+        return earlier[name]
+    if name in names:
+        raise ValueError(
+            f"{reader}: its input {name!r} does not come before it; inputs must be earlier layers"
+        )
+    latest = ", ".join(list(earlier)[-8:])
+    raise ValueError(f"{reader}: its input {name!r} names no layer; the layers just before it are {latest}")
+
+
+def _unused_keys(seed: int, originals: list[Layer]) -> Iterator[int]:
+    """The seed's random streams, less those that weights taken from other networks were drawn from."""
+    recipes = (parameter.recipe for layer in originals for parameter in layer._parameters.values())
+    taken = {recipe.key for recipe in recipes if isinstance(recipe, _Uniform)}
+    root = 0
+    for shift in range(0, max(seed.bit_length(), 1), 64):
+        root = _keyed_hash(root, (seed >> shift) % 2**64)
+    return (key for index in itertools.count() if (key := _keyed_hash(root, index)) not in taken)
+
+
+def _give_weights(layer: Layer, original: Layer, keys: Iterator[int], *, half: bool, share: bool) -> None:
+    for key, spec in layer._weight_specs().items():
+        label = f"{layer.name}.{key}"
+        as_halves = half and spec.packing.kind != "plain"
+        source = original._parameters.get(key)
+        if source is not None and source.shape != spec.packing.shape:
+            raise ValueError(
+                f"{layer.name}: its {key} has shape {source.shape}, but its new input, "
+                f"{layer._describe_inputs()}, needs {spec.packing.shape}; "
+                "put a new layer in its place, or pool globally before it"
+            )
+        if share and source is not None:
+            if source.half != as_halves:
+                raise ValueError(f"{label}: shared weights keep their dtype; make a copy to convert them")
+            layer._parameters[key] = source
+            continue
+
+        recipe = _new_recipe(spec, keys) if source is None else source.recipe
+        if as_halves and isinstance(recipe, _Uniform):
+            recipe = replace(recipe, rounded=True)
+        parameter = Parameter(label, spec.packing, recipe, learned=spec.learned, half=as_halves)
+        if key in original._waiting:
+            parameter.recipe = None
+            parameter.write(original._waiting[key])
+        elif source is not None and source.allocated:
+            parameter.recipe = None  # the values are known: drawing others first would be wasted
+            parameter.copy_from(source)
+            parameter.recipe = recipe
+        layer._parameters[key] = parameter
+
+
+def _new_recipe(spec: WeightSpec, keys: Iterator[int]) -> Recipe:
+    if spec.fan_in:
+        return _Uniform(next(keys), 1 / math.sqrt(spec.fan_in), rounded=False)
+    return _Constant(spec.value)
+
+
+def _give_constants(layer: Layer, original: Layer, share: bool) -> None:
+    """Stores the Input's mean and scale, where they are arrays, with channels last as the maps have them."""
+    assert isinstance(layer, Input) and isinstance(original, Input)
+    if share:
+        layer._constants.update(original._constants)
+        return
+    for key, values in layer._arguments().items():
+        if isinstance(values, np.ndarray):
+            if values.ndim > 1:
+                values = values.transpose(1, 2, 0) if values.ndim == 3 else values[:, np.newaxis]
+            packing = Packing.plain(*values.shape)
+            layer._constants[key] = Parameter(
+                f"{layer.name}.{key}", packing, _Constant(values), learned=False
+            )

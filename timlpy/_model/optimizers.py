@@ -1,0 +1,177 @@
+"""The optimisers. They hold settings only: their state lives in the network's planned memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from timlpy._support.checks import Checker
+
+LearningRate = float | Callable[[int], float]
+# (rule, lr, weight_decay, momentum or beta1, beta2, eps), as the update kernel takes them.
+Rule = tuple[int, float, float, float, float, float]
+_SGD, _NESTEROV, _ADAM, _ADAMW = range(4)
+
+
+class Optimizer:
+    """The base of SGD, Adam and AdamW. Only `lr` can change: for other settings, make a new optimiser."""
+
+    __slots__ = ("_lr", "_settings")
+
+    def __init__(self, lr: LearningRate, **settings: Any) -> None:
+        self.lr = lr
+        self._settings = settings
+
+    @property
+    def lr(self) -> LearningRate:
+        """The learning rate: a number, or a function of the step, which counts from 0."""
+        return self._lr
+
+    @lr.setter
+    def lr(self, lr: LearningRate) -> None:
+        self._lr = lr if callable(lr) else self._check.real("lr", lr, 0)
+
+    @property
+    def weight_decay(self) -> float:
+        """The strength of the pull of every weight toward zero."""
+        return float(self._settings["weight_decay"])
+
+    @property
+    def _check(self) -> Checker:
+        return Checker(type(self).__name__)
+
+    @property
+    def _slots(self) -> int:
+        """How many state tensors each weight needs."""
+        raise NotImplementedError
+
+    def _rule(self, step: int) -> Rule:
+        raise NotImplementedError
+
+    def _lr_at(self, step: int) -> float:
+        lr = self._lr
+        return self._check.real(f"lr({step})", lr(step), 0) if callable(lr) else lr
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"lr": self._lr, **self._settings}
+
+    def __repr__(self) -> str:
+        settings = "".join(f", {key}={value!r}" for key, value in self._settings.items())
+        return f"{type(self).__name__}({self._lr!r}{settings})"
+
+
+class SGD(Optimizer):
+    """Stochastic gradient descent, by PyTorch's rule.
+
+    `lr` is a number or a function of the step. With `momentum` it keeps one more value for each weight.
+    `weight_decay` adds that multiple of a weight to its gradient. `nesterov` needs momentum.
+    """
+
+    __slots__ = ()
+
+    def __init__(
+        self, lr: LearningRate, *, momentum: float = 0, weight_decay: float = 0, nesterov: bool = False
+    ) -> None:
+        check = self._check
+        momentum = check.real("momentum", momentum, 0)
+        nesterov = check.flag("nesterov", nesterov)
+        if nesterov and momentum == 0:
+            raise ValueError(check.message("momentum", "above 0 with nesterov=True", momentum))
+        weight_decay = check.real("weight_decay", weight_decay, 0)
+        super().__init__(lr, momentum=momentum, weight_decay=weight_decay, nesterov=nesterov)
+
+    @property
+    def momentum(self) -> float:
+        """The share of the last update that carries into the next."""
+        return float(self._settings["momentum"])
+
+    @property
+    def nesterov(self) -> bool:
+        """Whether the momentum is Nesterov's."""
+        return bool(self._settings["nesterov"])
+
+    @property
+    def _slots(self) -> int:
+        return 1 if self.momentum else 0
+
+    def _rule(self, step: int) -> Rule:
+        return (
+            _NESTEROV if self.nesterov else _SGD,
+            self._lr_at(step),
+            self.weight_decay,
+            self.momentum,
+            0.0,
+            0.0,
+        )
+
+
+class _Adaptive(Optimizer):
+    """What Adam and AdamW share."""
+
+    __slots__ = ()
+    _RULE: int
+
+    def __init__(self, lr: LearningRate, betas: tuple[float, float], eps: float, weight_decay: float) -> None:
+        check = self._check
+        if not isinstance(betas, (tuple, list)) or len(betas) != 2:
+            raise TypeError(check.message("betas", "a pair of numbers", betas))
+        pair = tuple(check.real("betas", beta, 0, 1) for beta in betas)
+        if 1 in pair:
+            raise ValueError(check.message("betas", "below 1", betas))
+        eps = check.real("eps", eps, 0)
+        super().__init__(lr, betas=pair, eps=eps, weight_decay=check.real("weight_decay", weight_decay, 0))
+
+    @property
+    def betas(self) -> tuple[float, float]:
+        """The decay rates of the running means of the gradient and of its square."""
+        first, second = self._settings["betas"]
+        return first, second
+
+    @property
+    def eps(self) -> float:
+        """What is added to the update's divisor."""
+        return float(self._settings["eps"])
+
+    @property
+    def _slots(self) -> int:
+        return 2
+
+    def _rule(self, step: int) -> Rule:
+        return self._RULE, self._lr_at(step), self.weight_decay, *self.betas, self.eps
+
+
+class Adam(_Adaptive):
+    """Adam, by PyTorch's rule and with its defaults. It keeps two more values for each weight.
+
+    `lr` is a number or a function of the step. `weight_decay` adds that multiple of a weight to its gradient.
+    """
+
+    __slots__ = ()
+    _RULE = _ADAM
+
+    def __init__(
+        self,
+        lr: LearningRate = 1e-3,
+        *,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+    ) -> None:
+        super().__init__(lr, betas, eps, weight_decay)
+
+
+class AdamW(_Adaptive):
+    """Adam with decoupled decay: each step first shrinks a weight by `lr * weight_decay` of itself."""
+
+    __slots__ = ()
+    _RULE = _ADAMW
+
+    def __init__(
+        self,
+        lr: LearningRate = 1e-3,
+        *,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+    ) -> None:
+        super().__init__(lr, betas, eps, weight_decay)

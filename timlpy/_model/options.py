@@ -1,0 +1,123 @@
+"""A network's options, checked."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from timlpy._model.optimizers import SGD, Optimizer
+from timlpy._runtime import MOST_THREADS
+from timlpy._support.checks import Checker
+from timlpy._support.sizes import parse_size
+from timlpy.layers import Layer, Nonlinear, Softmax
+
+LOSSES = ("cross_entropy", "binary_cross_entropy", "mse")
+_LARGEST_SEED = 2**256 - 1
+_LARGEST_BUDGET = 2**63 - 1
+
+_check = Checker("Network")
+
+
+class Options(NamedTuple):
+    """All that is fixed when a network is built. `loss` and `threads` are None where they were left out."""
+
+    max_batch_size: int
+    loss: str | None
+    class_weight: tuple[float, ...] | None
+    memory_budget: int | None
+    threads: int | None
+    seed: int
+    dtype: str
+    device: str
+
+    def checked(self) -> Options:
+        """The same options as plain values, from whatever a caller gave."""
+        given: Any = self
+        if not isinstance(given.device, str):
+            raise TypeError(_check.message("device", "'cpu' or 'opencl'", given.device))
+        if self.device.partition(":")[0] != "opencl":
+            _check.choice("device", self.device, ("cpu", "opencl"))
+        return Options(
+            _check.integer("max_batch_size", self.max_batch_size),
+            None if self.loss is None else _check.choice("loss", self.loss, LOSSES),
+            None if self.class_weight is None else _check_class_weight(self.class_weight),
+            None if self.memory_budget is None else _check_budget(self.memory_budget),
+            None if self.threads is None else _check.integer("threads", self.threads, 1, MOST_THREADS),
+            _check_seed(self.seed),
+            _check.choice("dtype", _dtype_name(self.dtype), ("float32", "float16")),
+            str(self.device),
+        )
+
+
+def check_optimizer(optimizer: object) -> Optimizer:
+    """The optimiser itself, or the default one for None."""
+    if optimizer is None:
+        return SGD(0.01, momentum=0.9)
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(_check.message("optimizer", "an SGD(...), Adam(...) or AdamW(...)", optimizer))
+    return optimizer
+
+
+def resolve_loss(options: Options, last: Layer) -> str:
+    """The loss that was named, or else the one that suits the last layer. `class_weight` must suit it."""
+    if options.loss is not None:
+        loss = options.loss
+    elif isinstance(last, Nonlinear) and last.nonlinear_params.function == "sigmoid":
+        loss = "binary_cross_entropy"
+    else:
+        loss = "cross_entropy" if isinstance(last, Softmax) else "mse"
+    if options.class_weight is not None:
+        if loss != "cross_entropy":
+            raise ValueError(
+                f"Network: class_weight needs the loss 'cross_entropy', but the loss is {loss!r}"
+            )
+        if len(options.class_weight) != last.channel:
+            raise ValueError(
+                f"Network: class_weight has {len(options.class_weight)} values, "
+                f"but {last.name} gives {last.channel} classes"
+            )
+    return loss
+
+
+def check_classes(classes: Any) -> list[str] | None:
+    """Class names, as a new list of plain strings."""
+    if classes is None:
+        return None
+    names = classes.tolist() if hasattr(classes, "tolist") else classes
+    is_list = isinstance(names, Sequence) and not isinstance(names, (str, bytes))
+    if not is_list or not all(isinstance(name, str) for name in names):
+        raise TypeError(_check.message("classes", "a list of strings, or None", classes))
+    return [str.__str__(name) for name in names]
+
+
+def _check_class_weight(values: object) -> tuple[float, ...]:
+    weights = _check.finite_array("class_weight", values)
+    if weights.ndim != 1 or not weights.any() or weights.min() < 0:
+        expected = "one weight a class, none negative and not all zero"
+        raise ValueError(_check.message("class_weight", expected, values))
+    return tuple(weights.tolist())
+
+
+def _check_budget(budget: object) -> int:
+    if isinstance(budget, str):
+        try:
+            budget = parse_size(budget)
+        except ValueError as error:
+            raise ValueError(f"Network: memory_budget: {error}") from None
+    elif isinstance(budget, (float, np.floating)):  # as in 64e6, or 0.8 * report.planned
+        budget = int(_check.real("memory_budget", budget))
+    return _check.integer("memory_budget", budget, 1, _LARGEST_BUDGET)
+
+
+def _check_seed(seed: object) -> int:
+    if seed is None:
+        return int.from_bytes(os.urandom(6), "little")  # small enough for any JSON reader
+    return _check.integer("seed", seed, 0, _LARGEST_SEED)
+
+
+def _dtype_name(dtype: object) -> object:
+    """NumPy's types and dtypes stand for their names."""
+    return getattr(dtype, "__name__", None) or getattr(dtype, "name", dtype)

@@ -1,0 +1,1 @@
+"""A network at work: its plans, its engine and its locks, and predictions through them."""

@@ -1,0 +1,32 @@
+"""The private names that released pickles hold, and where each is now. A row here is never removed."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from types import ModuleType
+
+_MOVED = {
+    "timlpy._cpu": ("timlpy._backends.cpu.processor", "CpuInfo", "cpu_info"),
+    "timlpy._loading": ("timlpy.network", "load", "loads"),
+    "timlpy._opencl.devices": ("timlpy._backends.gpu.devices", "Device", "opencl_devices"),
+    "timlpy._profile": ("timlpy._inspect.profile", "Profile"),
+    "timlpy._training.optimizers": ("timlpy._model.optimizers", "SGD", "Adam", "AdamW"),
+}
+_RENAMED = {"loads": "_unpickle"}
+
+
+class _Forwarder(ModuleType):
+    """Stands in for a module that has moved, and imports the new one when a pickle asks."""
+
+    def __getattr__(self, name: str) -> object:
+        home, *names = _MOVED[self.__name__]
+        if name not in names:
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(home), _RENAMED.get(name, name))
+
+
+def keep_loadable() -> None:
+    """Makes the former modules importable."""
+    sys.modules.update({name: _Forwarder(name) for name in _MOVED})
+    sys.modules["timlpy._opencl"] = ModuleType("timlpy._opencl")  # a module's parent is imported first
