@@ -14,7 +14,7 @@ typedef double timl_real;
 /* Where a (sample, row, col, channel) tensor lies. Offsets and steps are bytes; strides are elements. */
 #define TIML_FIELDS_view(F) \
     F(int, base) /* index into the run's base addresses; negative when absent */ \
-    F(int, offset) F(int, lane_step) F(int, slice_step) F(int, time_step) \
+    F(int, offset) F(int, strand_step) F(int, slice_step) F(int, time_step) \
     F(int, half) F(int, rows) F(int, cols) F(int, channels) \
     F(int, sample_stride) F(int, row_stride) F(int, col_stride) F(int, channel_stride)
 

@@ -48,7 +48,7 @@ class View(NamedTuple):
     half: bool = False
     offset: int = 0
     time_step: int = 0  # added at each turn of a time loop
-    lane_step: int = 0  # added for each lane of a slice loop
+    strand_step: int = 0  # added for each strand of a slice loop
 
     @classmethod
     def dense(cls, buffer: Buffer, shape: Shape, half: bool = False) -> View:
@@ -178,13 +178,13 @@ class Op:
 class Loop:
     """Runs `body` for `count` time steps, or if `sliced` over the batch, at most `count` samples at a time.
 
-    Slices run side by side in `lanes`, each with a `team` of threads.
+    Slices run side by side in `strands`, each with a `team` of threads.
     """
 
     count: int
     body: list[Op | Loop] = field(default_factory=list)
     sliced: bool = False
-    lanes: int = 1
+    strands: int = 1
     team: int = 1
 
     def buffers(self) -> Iterator[Buffer]:
@@ -192,7 +192,7 @@ class Loop:
             yield from step.buffers()
 
     def __str__(self) -> str:
-        head = f"slices of {self.count} in {self.lanes} lanes:" if self.sliced else f"{self.count} steps:"
+        head = f"slices of {self.count} in {self.strands} strands:" if self.sliced else f"{self.count} steps:"
         return "\n  ".join([head, *(line for step in self.body for line in str(step).splitlines())])
 
 

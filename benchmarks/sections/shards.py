@@ -23,7 +23,7 @@ def arithmetic(steps: Sequence[Step], samples: int) -> tuple[float, float]:
         else:
             each, longest = arithmetic(step.body, 1)
             total += each * samples * (1 if step.sliced else step.count)
-            busiest += longest * (math.ceil(samples / step.lanes) if step.sliced else samples * step.count)
+            busiest += longest * (math.ceil(samples / step.strands) if step.sliced else samples * step.count)
     return total, busiest
 
 

@@ -37,7 +37,7 @@ INLINE void *address(const timl_view *view, const timl_frame *frame)
 {
     char *base = view->base < 0 ? NULL : frame->run->bases[view->base];
     if (!base) return NULL;
-    return base + (view->offset + frame->lane * view->lane_step + frame->first_sample * view->slice_step +
+    return base + (view->offset + frame->strand * view->strand_step + frame->first_sample * view->slice_step +
                    frame->time * view->time_step);
 }
 

@@ -1,4 +1,4 @@
-/* Walks a program. Every member of a team walks every step; an op is one stage. */
+/* Walks a program. Every member of a team walks every step; an op is one round. */
 #include "runtime/cpu.h"
 #include "runtime/threads.h"
 
@@ -9,8 +9,8 @@ typedef struct {
     const timl_int *program;
     timl_int words;
     timl_run *run;
-    /* The teams inside a slice loop's lanes. */
-    timl_counter lane_done[TIML_MOST_THREADS / 2], lane_claims[TIML_MOST_THREADS];
+    /* The teams inside a slice loop's strands. */
+    timl_counter strand_done[TIML_MOST_THREADS / 2], strand_claims[TIML_MOST_THREADS];
 } replay;
 
 typedef struct {
@@ -44,7 +44,7 @@ static void run_turns(replay *state, const timl_step *step, timl_seat *seat, tim
     for (; frame.time < loop_of(step)->count; frame.time++) walk_body(state, step, seat, frame);
 }
 
-/* A loop of one shard is one stage: the other threads need not hear of each of its steps. */
+/* A loop of one shard is one round: the other threads need not hear of each of its steps. */
 static void run_turns_alone(void *context, timl_int shard)
 {
     const job *loop = context;
@@ -52,14 +52,14 @@ static void run_turns_alone(void *context, timl_int shard)
     run_turns(loop->replay, loop->step, &alone, loop->frame);
 }
 
-/* A lane takes an even share of the samples, in even slices. */
-static void run_lane(replay *state, const timl_step *step, timl_seat *seat, timl_frame frame, timl_int lane)
+/* A strand takes an even share of the samples, in even slices. */
+static void run_strand(replay *state, const timl_step *step, timl_seat *seat, timl_frame frame, timl_int strand)
 {
     const timl_loop *loop = loop_of(step);
-    const timl_int first = frame.samples * lane / loop->lanes;
-    const timl_int samples = frame.samples * (lane + 1) / loop->lanes - first;
+    const timl_int first = frame.samples * strand / loop->strands;
+    const timl_int samples = frame.samples * (strand + 1) / loop->strands - first;
     const timl_int slices = (samples + loop->count - 1) / loop->count;
-    frame.lane = lane;
+    frame.strand = strand;
     for (timl_int slice = 0; slice < slices; slice++) {
         frame.first_sample = first + samples * slice / slices;
         frame.samples = first + samples * (slice + 1) / slices - frame.first_sample;
@@ -67,46 +67,46 @@ static void run_lane(replay *state, const timl_step *step, timl_seat *seat, timl
     }
 }
 
-static void run_lane_member(void *context, timl_int shard)
+static void run_strand_member(void *context, timl_int shard)
 {
     const job *loop = context;
-    const timl_int members = loop->step->shards, lane = shard / members;
+    const timl_int members = loop->step->shards, strand = shard / members;
     timl_seat seat = {NULL, NULL, 0, 1, 0, 0};
     if (members > 1 && !loop->alone) {
-        timl_counter *claims = loop->replay->lane_claims + lane * members;
-        seat = (timl_seat){&loop->replay->lane_done[lane], claims, shard % members, members, 0, 0};
+        timl_counter *claims = loop->replay->strand_claims + strand * members;
+        seat = (timl_seat){&loop->replay->strand_done[strand], claims, shard % members, members, 0, 0};
     } else if (shard % members) {
         return;
     }
-    run_lane(loop->replay, loop->step, &seat, loop->frame, lane);
+    run_strand(loop->replay, loop->step, &seat, loop->frame, strand);
 }
 
-static void clear_lane_teams(void *context, timl_int shard)
+static void clear_strand_teams(void *context, timl_int shard)
 {
     const job *loop = context;
-    const timl_int lanes = loop_of(loop->step)->lanes;
-    for (timl_int lane = shard; lane < lanes; lane++) atomic_store(&loop->replay->lane_done[lane].value, 0);
-    for (timl_int i = 0; i < lanes * loop->step->shards; i++) atomic_store(&loop->replay->lane_claims[i].value, 0);
+    const timl_int strands = loop_of(loop->step)->strands;
+    for (timl_int strand = shard; strand < strands; strand++) atomic_store(&loop->replay->strand_done[strand].value, 0);
+    for (timl_int i = 0; i < strands * loop->step->shards; i++) atomic_store(&loop->replay->strand_claims[i].value, 0);
 }
 
 static void walk(replay *state, const timl_int *at, const timl_int *end, timl_seat *seat, timl_frame frame)
 {
-    double *seconds = seat->member == 0 && frame.lane == 0 ? state->run->seconds : NULL;
+    double *seconds = seat->member == 0 && frame.strand == 0 ? state->run->seconds : NULL;
     for (const timl_step *step; at < end; at += step->words) {
         step = (const timl_step *)at;
         job work = {state, step, frame, seat->members == 1};
         const double start = seconds ? timl_now() : 0;
         if (step->kind == TIML_TIME_LOOP && step->shards == 1) {
-            timl_stage(seat, 1, run_turns_alone, &work);
+            timl_round(seat, 1, run_turns_alone, &work);
         } else if (step->kind == TIML_TIME_LOOP) {
             run_turns(state, step, seat, frame);
         } else if (step->kind != TIML_SLICE_LOOP) {
-            timl_stage(seat, step->shards, run_op, &work);
-        } else if (loop_of(step)->lanes == 1) {
-            run_lane(state, step, seat, frame, 0);
+            timl_round(seat, step->shards, run_op, &work);
+        } else if (loop_of(step)->strands == 1) {
+            run_strand(state, step, seat, frame, 0);
         } else {
-            if (step->shards > 1) timl_stage(seat, 1, clear_lane_teams, &work);
-            timl_stage(seat, loop_of(step)->lanes * step->shards, run_lane_member, &work);
+            if (step->shards > 1) timl_round(seat, 1, clear_strand_teams, &work);
+            timl_round(seat, loop_of(step)->strands * step->shards, run_strand_member, &work);
         }
         if (seconds) seconds[at - state->program] += timl_now() - start;
     }

@@ -36,7 +36,7 @@ typedef struct {
 /* What a kernel is told. It does shard `shard` of `shards`, and neither allocates nor starts threads. */
 typedef struct {
     timl_run *run;
-    timl_int lane, first_sample, samples, time;
+    timl_int strand, first_sample, samples, time;
     timl_int shard, shards;
 } timl_frame;
 
@@ -48,12 +48,12 @@ enum { TIML_SLICE_LOOP = -1, TIML_TIME_LOOP = -2 };
 typedef struct {
     timl_int kind;   /* an index into timl_op_tables, or a loop */
     timl_int words;  /* the whole step's length */
-    timl_int shards; /* of an op; of a time loop, the most that its ops have; of a slice loop, the threads in each lane */
+    timl_int shards; /* of an op; of a time loop, the most that its ops have; of a slice loop, the threads in each strand */
 } timl_step;
 
 typedef struct {
     timl_int count; /* the most samples in a slice, or the number of time steps */
-    timl_int lanes; /* slices that run side by side */
+    timl_int strands; /* slices that run side by side */
 } timl_loop;
 
 typedef struct {

@@ -18,7 +18,7 @@ static bool claim(timl_seat *seat, timl_int shard)
 {
     atomic_llong *last = &seat->claims[shard].value;
     long long seen = atomic_load_explicit(last, memory_order_relaxed);
-    return seen < seat->stage && atomic_compare_exchange_strong(last, &seen, seat->stage);
+    return seen < seat->round && atomic_compare_exchange_strong(last, &seen, seat->round);
 }
 
 static void take_shards(timl_seat *seat, timl_int first, timl_int step, timl_int shards, timl_task task, void *context)
@@ -30,13 +30,13 @@ static void take_shards(timl_seat *seat, timl_int first, timl_int step, timl_int
         }
 }
 
-void timl_stage(timl_seat *seat, timl_int shards, timl_task task, void *context)
+void timl_round(timl_seat *seat, timl_int shards, timl_task task, void *context)
 {
     if (seat->members == 1) {
         for (timl_int shard = 0; shard < shards; shard++) task(context, shard);
         return;
     }
-    seat->stage++;
+    seat->round++;
     seat->due += shards;
     take_shards(seat, seat->member, seat->members, shards, task, context);
     for (long waited = 0; atomic_load_explicit(&seat->done->value, memory_order_acquire) < seat->due; waited++) {

@@ -62,7 +62,7 @@ def test_an_op_works_in_place_only_on_a_buffer_that_dies_there(read_again, size)
 
 def test_only_what_stays_inside_a_slice_loop_shrinks_to_a_slice():
     inside, crossing = Buffer("inside", 64, per_sample=True), Buffer("crossing", 64, per_sample=True)
-    loop = Loop(3, [touching(inside), touching(inside, crossing)], sliced=True, lanes=2)
+    loop = Loop(3, [touching(inside), touching(inside, crossing)], sliced=True, strands=2)
     assert lay_out([loop, touching(crossing)], 100).size == 64 * (3 * 2 + 100)
 
 
@@ -81,8 +81,8 @@ def test_many_threads_all_get_work_but_not_a_gradient_each(name, threads):
     steps = make_plan(request_for(net, threads, training=True)).layouts["train"].steps
     shares = []
     for step in steps:
-        lanes = step.lanes if isinstance(step, Loop) else 1
-        shares += [(op.flops, lanes * op.shards / threads) for op in ops_of([step])]
+        strands = step.strands if isinstance(step, Loop) else 1
+        shares += [(op.flops, strands * op.shards / threads) for op in ops_of([step])]
     assert np.average([share for _, share in shares], weights=[flops for flops, _ in shares]) > 0.9
     updates = [op.arguments for op in ops_of(steps) if op.kind == "update"]
     assert max(op["copies"] for op in updates if op["gradient"].size > 1 << 15) <= 8
@@ -91,5 +91,5 @@ def test_many_threads_all_get_work_but_not_a_gradient_each(name, threads):
 def test_a_program_prints_its_loops_and_ops():
     net = tl.models.row_lstm(max_batch_size=8)
     text = "\n".join(map(str, make_plan(request_for(net, 2)).layouts["many"].steps))
-    assert "in 2 lanes:" in text
+    assert "in 2 strands:" in text
     assert "\n  28 steps:\n    lstm1: conv x1 (lstm1.weight_ih" in text

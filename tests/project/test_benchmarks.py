@@ -63,8 +63,8 @@ def test_flops_of_lenet():
 
 def test_the_busiest_thread_has_the_longest_lane_and_its_share_of_each_op():
     op = Op("conv", "conv1", {}, shards=2, flops=100)
-    lanes = Loop(1, [op, Loop(3, [op])], sliced=True, lanes=4, team=2)
-    assert shards.arithmetic([lanes, op], 10) == (10 * 500, 3 * 200 + 10 * 50)
+    strands = Loop(1, [op, Loop(3, [op])], sliced=True, strands=4, team=2)
+    assert shards.arithmetic([strands, op], 10) == (10 * 500, 3 * 200 + 10 * 50)
 
 
 def test_turns_alternate_and_only_a_straggling_peer_sits_out():

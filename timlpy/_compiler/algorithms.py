@@ -76,7 +76,7 @@ class Convolution(NamedTuple):
         return Problem(
             e.isa,
             e.shards_for(work),
-            e.lanes,
+            e.strands,
             e.lean,
             e.samples,
             y.rows,

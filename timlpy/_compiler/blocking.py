@@ -44,7 +44,7 @@ class Problem(NamedTuple):
 
     isa: Isa
     shards: int
-    lanes: int
+    strands: int
     lean: bool
     samples: int
     rows: int
@@ -136,7 +136,7 @@ def _shared_out(p: Problem, box: tuple[int, int, int], shards: int, units: int) 
 
 def _copies(p: Problem, weight_bytes: int, units: int) -> int:
     """How many ways to split a weight gradient by pixels; its `units` of weights split it further."""
-    most = max(MOST_GRADIENT_COPIES, _SMALL_GRADIENT_BYTES // weight_bytes) // p.lanes
+    most = max(MOST_GRADIENT_COPIES, _SMALL_GRADIENT_BYTES // weight_bytes) // p.strands
     options = [n for n in range(1, min(p.shards, max(most, 1), math.prod(p.extent)) + 1) if p.shards % n == 0]
     if weight_bytes <= _SMALL_GRADIENT_BYTES // (8 if p.lean else 1):
         return options[-1]

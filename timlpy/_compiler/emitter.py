@@ -34,7 +34,7 @@ class Emitter:
     ):
         self.request, self.training, self.lean, self.tuned = request, training, lean, tuned
         self.isa = ISAS[request.isa]
-        self.samples, self.threads, self.lanes = samples, threads, 1
+        self.samples, self.threads, self.strands = samples, threads, 1
         self._all_threads = threads
         self.program: Program = []
         self.learning = Learning(request)
@@ -107,7 +107,7 @@ class Emitter:
         self._steps.append(op)
         return op
 
-    def sweep(self, kind: str, work: int, in_place: tuple[View, ...] = (), /, **arguments: Any) -> None:
+    def emit_shared(self, kind: str, work: int, in_place: tuple[View, ...] = (), /, **arguments: Any) -> None:
         """Emits an op that takes about as long as moving `work` values for each sample."""
         self.emit(kind, self.shards_for(work), in_place, **arguments)
 
@@ -158,7 +158,7 @@ class Emitter:
         job = algorithms.Convolution(Source(gradient), Sink(output), _POINT, 1, backward=True)
         kind, shards, arguments = algorithms.for_partial_gradients(self, job, partial)
         self.emit(kind, shards, weights=weights, **arguments).flops = job.flops
-        self.sweep("pixel_sums", partial.size, gradient=partial, output=output)
+        self.emit_shared("pixel_sums", partial.size, gradient=partial, output=output)
         self.add_gradient(node, output)
         return True
 
@@ -204,7 +204,7 @@ class Emitter:
 
     def zeroed(self, view: View) -> View:
         nbytes = view.buffer.nbytes
-        self.emit("fill", self.shards_for(nbytes // 8, 1), output=view._replace(lane_step=0), bytes=nbytes)
+        self.emit("fill", self.shards_for(nbytes // 8, 1), output=view._replace(strand_step=0), bytes=nbytes)
         return view
 
     # Buffers
@@ -235,8 +235,8 @@ class Emitter:
         return self.program if self.lean or SANITIZED else gather_scratch(self.program)
 
     def weight_gradient(self, layer: Layer, key: str, copies: int) -> View:
-        """Zeroed sums for a parameter, `copies` for each lane."""
-        view = self.learning.gradient(layer, key, copies, self.lanes)
+        """Zeroed sums for a parameter, `copies` for each strand."""
+        view = self.learning.gradient(layer, key, copies, self.strands)
         with self._hoisted():
             return self.zeroed(view)
 
@@ -249,12 +249,12 @@ class Emitter:
     # Loops
 
     @contextmanager
-    def slices(self, count: int, lanes: int) -> Iterator[None]:
-        loop = Loop(count, sliced=True, lanes=lanes, team=self.threads // lanes)
-        whole = self.samples, self.threads, self.lanes, self._steps
-        self.samples, self.threads, self.lanes, self._steps = count, loop.team, lanes, loop.body
+    def slices(self, count: int, strands: int) -> Iterator[None]:
+        loop = Loop(count, sliced=True, strands=strands, team=self.threads // strands)
+        whole = self.samples, self.threads, self.strands, self._steps
+        self.samples, self.threads, self.strands, self._steps = count, loop.team, strands, loop.body
         yield
-        self.samples, self.threads, self.lanes, self._steps = whole
+        self.samples, self.threads, self.strands, self._steps = whole
         self._steps += [loop] * bool(loop.body)
 
     @contextmanager

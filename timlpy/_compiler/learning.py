@@ -73,13 +73,13 @@ class Learning:
         )
         return Learner(values, mean, square, name)
 
-    def gradient(self, layer: Layer, key: str, copies: int, lanes: int) -> View:
+    def gradient(self, layer: Layer, key: str, copies: int, strands: int) -> View:
         parameter = layer._parameters[key]
-        stride = spaced(parameter.nbytes, copies * lanes)
-        buffer = Buffer(f"{layer.name}.{key} gradient", stride * copies * lanes, "gradients")
+        stride = spaced(parameter.nbytes, copies * strands)
+        buffer = Buffer(f"{layer.name}.{key} gradient", stride * copies * strands, "gradients")
         view = View(buffer, 1, 1, parameter.packing.size, stride // 4, 0, 0)
-        self._gradients.append((layer, key, view, copies * lanes))
-        return view._replace(lane_step=stride * copies)
+        self._gradients.append((layer, key, view, copies * strands))
+        return view._replace(strand_step=stride * copies)
 
     def statistic(self, layer: Layer, key: str, transient: View) -> View:
         view = self._exchange.view(layer, key) if self._exchange else transient

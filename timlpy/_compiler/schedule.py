@@ -18,7 +18,7 @@ def inference(request: Request, graph: Graph, strategy: Strategy, tuned: bool = 
     """Predicts and scores. An executor leaves out the ops, and the arrays, of whichever it is not asked."""
     e = Emitter(request, strategy.samples, strategy.threads, False, strategy.lean, tuned)
     scores = _new_scores()
-    with e.slices(strategy.slice, strategy.lanes):
+    with e.slices(strategy.slice, strategy.strands):
         _forward(e, graph.nodes[: strategy.split], graph, scores)
     _forward(e, graph.nodes[strategy.split :], graph, scores)
     if graph.logits:
@@ -31,7 +31,7 @@ def training(request: Request, graph: Graph, strategy: Strategy) -> Program:
     scores = _new_scores()
     sliced, whole = graph.nodes[: strategy.split], graph.nodes[strategy.split :]
     if sliced:
-        with e.slices(strategy.slice, strategy.lanes):
+        with e.slices(strategy.slice, strategy.strands):
             _forward(e, sliced, graph, scores)
             if not whole:
                 e.forget(nodes_to_drop(sliced, strategy.cuts))
@@ -47,7 +47,7 @@ def training(request: Request, graph: Graph, strategy: Strategy) -> Program:
         e.backward(node)
         e.learning.settle(e)
     if e.gradients:
-        with e.slices(strategy.slice, strategy.lanes):
+        with e.slices(strategy.slice, strategy.strands):
             for node in reversed(sliced):
                 e.backward(node)
         e.learning.settle(e)

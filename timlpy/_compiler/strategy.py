@@ -14,7 +14,7 @@ from timlpy._compiler.nodes.lstm import Recurrent
 from timlpy._layers.weights import PANEL
 
 _HEAVY_WEIGHTS = 1 << 18
-_LANE_BYTES = 1536 << 10  # what a slice should hold at most, to stay near its core
+_STRAND_BYTES = 1536 << 10  # what a slice should hold at most, to stay near its core
 _TILE_ROWS = 6
 _FEW_WEIGHTS = 1 << 17  # twice as many copies of so small a gradient still cost little
 _FLOPS_FOR_AN_OP = 100_000  # take about as long as starting one
@@ -22,13 +22,13 @@ _FLOPS_FOR_A_WEIGHT = 20  # and as fetching and packing one
 
 
 class Strategy(NamedTuple):
-    """The first `split` nodes take `slice` samples at a time in each of `lanes`; the rest take them all."""
+    """The first `split` nodes take `slice` samples at a time in each of `strands`; the rest take them all."""
 
     samples: int
     threads: int
     split: int = 0
     slice: int = 1
-    lanes: int = 1
+    strands: int = 1
     redo_sliced: bool = False  # backward computes the sliced part's maps again
     cuts: Cuts = ()  # where backward takes up the whole-batch part again, or the only part
     lean: bool = False  # small blocks, and no Winograd
@@ -42,7 +42,7 @@ class Strategy(NamedTuple):
             yield "uses small blocks and no Winograd"
         if self.threads < fastest.threads:
             yield "runs on one thread"
-        elif self.split and self.lanes < fastest.lanes:
+        elif self.split and self.strands < fastest.strands:
             yield "has all threads work on one slice"
 
 
@@ -70,8 +70,10 @@ def for_batch(graph: Graph, batch: int, threads: int) -> Iterator[Strategy]:
 
     learned = sum(node.weight_count + 1 for node in nodes[:light] if node.learns)
     copies = MOST_GRADIENT_COPIES * (2 if learned <= _FEW_WEIGHTS else 1)
-    lanes = _lanes(batch, threads, copies if learned else threads)
-    yield (fastest := Strategy(batch, threads, light, _slice(nodes[:light], ceil_div(batch, lanes)), lanes))
+    strands = _strands(batch, threads, copies if learned else threads)
+    yield (
+        fastest := Strategy(batch, threads, light, _slice(nodes[:light], ceil_div(batch, strands)), strands)
+    )
 
     longer = (split for split in (coupled, _before_dense_head(nodes[:coupled])) if split > light)
     splits = {light} | {
@@ -79,7 +81,7 @@ def for_batch(graph: Graph, batch: int, threads: int) -> Iterator[Strategy]:
         for split in longer
         if sum(node.weight_count > 0 for node in nodes[:split]) > 1 or split == len(nodes)
     }
-    bases = [fastest._replace(split=split, lanes=min(lanes, copies)) for split in sorted(splits)]
+    bases = [fastest._replace(split=split, strands=min(strands, copies)) for split in sorted(splits)]
     options = dict.fromkeys(option for base in bases for option in _leaner(base, nodes, graph.training))
     options.pop(fastest, None)
     flops = list(itertools.accumulate((node.flops for node in nodes), initial=0))
@@ -97,8 +99,8 @@ def _leaner(base: Strategy, nodes: Sequence[Node], training: bool) -> Iterator[S
     ways = ways_to_cut(whole or nodes, base.samples if whole else 1) if training else []
     yield from (small._replace(cuts=cuts) for cuts in ways[:: 1 if whole else -3])
     for cuts in ways[-2:] or [()]:
-        yield small._replace(cuts=cuts, lean=True, lanes=1)
-        yield small._replace(cuts=cuts, lean=True, lanes=1, threads=1)
+        yield small._replace(cuts=cuts, lean=True, strands=1)
+        yield small._replace(cuts=cuts, lean=True, strands=1, threads=1)
 
 
 def _slowdown(option: Strategy, fastest: Strategy, flops_before: Sequence[int]) -> float:
@@ -111,13 +113,13 @@ def _slowdown(option: Strategy, fastest: Strategy, flops_before: Sequence[int]) 
         + 0.33 * again / flops_before[-1]
         + 0.3 * (option.split > fastest.split)
         + 0.6 * option.lean
-        + 0.3 * (option.lanes < fastest.lanes)
+        + 0.3 * (option.strands < fastest.strands)
         + 2 * (option.threads < fastest.threads)
     )
 
 
 def _is_small_head(node: Node, batch: int) -> bool:
-    """Whether a Linear layer's input for the whole batch is smaller than a gradient for each of two lanes."""
+    """Whether a Linear layer's input for the whole batch is smaller than a gradient for each of two strands."""
     return node.layer._kind == "linear" and node.shape[0] == 1 and batch <= 2 * round_up(node.size, PANEL)
 
 
@@ -132,10 +134,10 @@ def _is_heavy(node: Node) -> bool:
     return node.weight_count > max(_HEAVY_WEIGHTS, 12 * maps)
 
 
-def _lanes(batch: int, threads: int, most: int) -> int:
-    def usefulness(lanes: int) -> float:
-        team = threads // lanes
-        return float(batch / ceil_div(batch, lanes) * team**0.75)
+def _strands(batch: int, threads: int, most: int) -> int:
+    def usefulness(strands: int) -> float:
+        team = threads // strands
+        return float(batch / ceil_div(batch, strands) * team**0.75)
 
     return max(range(1, min(batch, threads, most) + 1), key=usefulness)
 
@@ -151,7 +153,7 @@ def _slice(nodes: Sequence[Node], most: int) -> int:
     )
     wanted = ceil_div(25 * overhead, max(sum(node.flops for node in nodes), 1))
     sample_bytes = sum(saved_bytes(nodes)) + 8 * max(node.size for node in nodes)
-    room = max(_LANE_BYTES, 8 * sum(node.weight_count for node in nodes))
+    room = max(_STRAND_BYTES, 8 * sum(node.weight_count for node in nodes))
     # However long a sequence is, each of its steps should fill a register tile.
     least = _TILE_ROWS if max(turns) > 1 else 1
     size = max(1, min(wanted, max(room // sample_bytes, least), most))

@@ -30,23 +30,23 @@ class Placement(NamedTuple):
 
 
 class Place(NamedTuple):
-    """A buffer's address. One that is `local` to a slice loop holds a slice's samples, once for each lane."""
+    """A buffer's address. One that is `local` to a slice loop holds a slice's samples, once for each strand."""
 
     offset: int
     local: bool = False
-    lane_step: int = 0
+    strand_step: int = 0
 
 
 @dataclass(eq=False, slots=True)
 class Region:
-    """Bytes that buffers hand on in place, or the lanes of one slice loop, laid out as `inner`."""
+    """Bytes that buffers hand on in place, or the strands of one slice loop, laid out as `inner`."""
 
     nbytes: int
     first: int
     last: int
     buffers: list[Buffer] = field(default_factory=list)
     inner: Layout | None = None
-    lanes: int = 1
+    strands: int = 1
     offset: int = 0
 
 
@@ -72,7 +72,7 @@ class Layout:
                 local = {buffer for buffer, life in lives.items() if life[0] == life[1] == index}
                 lives = {buffer: life for buffer, life in lives.items() if buffer not in local}
                 inner = Layout(step.body, step.count, alignment, guard, local)
-                self.regions.append(Region(0, index, index, inner=inner, lanes=step.lanes))
+                self.regions.append(Region(0, index, index, inner=inner, strands=step.strands))
         self.regions += _merge_in_place(steps, lives, samples)
 
     @cached_property
@@ -84,7 +84,7 @@ class Layout:
     def size(self) -> int:
         """The arena's bytes."""
         sizes = [
-            region.inner.size * region.lanes if region.inner else self._padded(region)
+            region.inner.size * region.strands if region.inner else self._padded(region)
             for region in self.regions
         ]
         ways = [_assign_offsets(self.regions, sizes, self._alignment, centred) for centred in self._centring]
@@ -109,7 +109,7 @@ class Layout:
         for region in self.regions:
             if region.first <= moment <= region.last:
                 if region.inner:
-                    yield from ((buffer, size * region.lanes) for buffer, size in region.inner.at_peak())
+                    yield from ((buffer, size * region.strands) for buffer, size in region.inner.at_peak())
                 else:
                     yield region.buffers[0], region.nbytes
 
@@ -120,8 +120,8 @@ class Layout:
         for region in self.regions if self.size else ():
             start, first, last = offset + region.offset, starts[region.first], starts[region.last + 1] - 1
             if region.inner:
-                for lane in range(region.lanes):
-                    yield from region.inner.placements(start + lane * region.inner.size, first)
+                for strand in range(region.strands):
+                    yield from region.inner.placements(start + strand * region.inner.size, first)
             else:
                 yield Placement(
                     region.buffers[0].name, region.buffers[0].kind, start, region.nbytes, first, last
@@ -133,7 +133,7 @@ class Layout:
     def _live_bytes(self) -> list[int]:
         changes = [0] * (len(self.steps) + 1)
         for region in self.regions:
-            size = region.inner.peak * region.lanes if region.inner else self._padded(region)
+            size = region.inner.peak * region.strands if region.inner else self._padded(region)
             changes[region.first] += size
             changes[region.last + 1] -= size
         return list(itertools.accumulate(changes))

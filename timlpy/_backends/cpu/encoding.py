@@ -52,9 +52,9 @@ class Encoder:
         self._add_fill(Place(0), nbytes, _ALLOW)
 
     def _add_steps(
-        self, steps: Sequence[Step], poisoned: Layout | None, turns: int, lane: Place = _OUTSIDE
+        self, steps: Sequence[Step], poisoned: Layout | None, turns: int, strand: Place = _OUTSIDE
     ) -> None:
-        """Outside time loops `turns` is 0, and steps that one thread runs in a row become one stage."""
+        """Outside time loops `turns` is 0, and steps that one thread runs in a row become one round."""
         births: dict[int, list[tuple[Place, int]]] = {}
         deaths: dict[int, list[tuple[Place, int]]] = {}
         loops: dict[int, tuple[Layout | None, Place]] = {}
@@ -62,7 +62,7 @@ class Encoder:
             if region.inner:
                 loops[region.first] = region.inner, Place(region.offset, True, region.inner.size)
             else:
-                extent = lane._replace(offset=lane.offset + region.offset), region.nbytes
+                extent = strand._replace(offset=strand.offset + region.offset), region.nbytes
                 births.setdefault(region.first, []).append(extent)
                 deaths.setdefault(region.last, []).append(extent)
         runs = itertools.groupby(enumerate(steps), lambda item: turns == 0 and _most_shards(item[1]) == 1)
@@ -71,15 +71,15 @@ class Encoder:
                 for index, step in run:
                     for place, nbytes in births.get(index, ()):
                         self._add_fill(place, nbytes, _ALLOW)
-                    self._add_step(step, turns, *loops.get(index, (None, lane)))
+                    self._add_step(step, turns, *loops.get(index, (None, strand)))
                     for place, nbytes in deaths.get(index, ()):
                         self._add_fill(place, nbytes, _FORBID)
 
-    def _add_step(self, step: Step, turns: int, poisoned: Layout | None, lane: Place) -> None:
+    def _add_step(self, step: Step, turns: int, poisoned: Layout | None, strand: Place) -> None:
         if isinstance(step, Loop) and step.sliced:
-            self.shards = max(self.shards, step.lanes * step.team)
-            with self._loop(_SLICE_LOOP, step.team, step.count, step.lanes):
-                self._add_steps(step.body, poisoned, 0, lane)
+            self.shards = max(self.shards, step.strands * step.team)
+            with self._loop(_SLICE_LOOP, step.team, step.count, step.strands):
+                self._add_steps(step.body, poisoned, 0, strand)
         elif isinstance(step, Loop):
             with self._loop(_TIME_LOOP, _most_shards(step), step.count):
                 self._add_steps(step.body, None, step.count)
@@ -88,15 +88,15 @@ class Encoder:
             self._add_op(step.kind, step.shards, step.arguments)
 
     @contextmanager
-    def _loop(self, kind: int, shards: int, count: int, lanes: int = 1) -> Iterator[None]:
+    def _loop(self, kind: int, shards: int, count: int, strands: int = 1) -> Iterator[None]:
         start = len(self.words)
-        self.words.extend((kind, 0, shards, count, lanes))
+        self.words.extend((kind, 0, shards, count, strands))
         yield
         self.words[start + 1] = len(self.words) - start
 
     def _add_fill(self, place: Place, nbytes: int, guard: int) -> None:
         buffer = Buffer("dead bytes", nbytes, owner=ARENA)
-        view = View(buffer, 1, 1, 1, 0, 0, 0, offset=place.offset, lane_step=place.lane_step)
+        view = View(buffer, 1, 1, 1, 0, 0, 0, offset=place.offset, strand_step=place.strand_step)
         self._add_op("fill", 1, {"output": view, "bytes": nbytes, "value": _NAN_BYTE, "guard": guard})
 
     def _add_op(self, kind: str, shards: int, arguments: Mapping[str, Any]) -> None:
@@ -125,7 +125,7 @@ class Encoder:
         return (
             self.owners.setdefault(owner, len(self.owners)),
             place.offset + view.offset,
-            place.lane_step + view.lane_step,
+            place.strand_step + view.strand_step,
             buffer.nbytes if buffer.per_sample and not place.local else 0,
             view.time_step,
             view.half,

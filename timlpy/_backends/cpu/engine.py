@@ -107,7 +107,7 @@ class Engine:
 
     @contextmanager
     def timed(self) -> Iterator[list[Timing]]:
-        """Times the calls made inside. In a slice loop, the first lane stands for all."""
+        """Times the calls made inside. In a slice loop, the first strand stands for all."""
         timings: list[Timing] = []
         self._timed_samples = {}
         try:

@@ -71,7 +71,7 @@ class Node:
             return gradient
         low, high = self.clamp
         saved, output = e.dense(self), e.new_gradient(self)
-        e.sweep(
+        e.emit_shared(
             "affine_backward",
             output.size,
             (output, gradient, saved),

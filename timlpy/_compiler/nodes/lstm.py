@@ -76,7 +76,7 @@ class Recurrent(Node):
         weights = {key: e.parameter(self.layer, key) for key in self.layer._parameters}
         state = self._state(e)
         for track, stored in zip((history.output_before, history.cell_before), state, strict=True):
-            e.sweep("copy", track.view.channels, input=stored, output=track.at(0))
+            e.emit_shared("copy", track.view.channels, input=stored, output=track.at(0))
         if hoisted:
             e.convolve(Source(x.view), Sink(history.gates.view, shift=weights["bias"]), weights["weight_ih"])
         with e.time_loop(self.steps):
@@ -87,17 +87,19 @@ class Recurrent(Node):
                 Source(history.output_before.running()), Sink(gates, addend=gates), weights["weight_hh"]
             )
             hidden = history.hidden.running()
-            e.sweep("lstm_cell", 4 * self.gates, output=hidden, **self._cell_arguments(e, history, False))
+            e.emit_shared(
+                "lstm_cell", 4 * self.gates, output=hidden, **self._cell_arguments(e, history, False)
+            )
             if self.projected:
                 sink = Sink(result, shift=weights["bias_projection"], low=-self.limit, high=self.limit)
                 e.convolve(Source(hidden), sink, weights["weight_projection"])
             if self.settings["sequence"]:
-                e.sweep("copy", self.outputs, input=result, output=self._track_of(output).running())
+                e.emit_shared("copy", self.outputs, input=result, output=self._track_of(output).running())
         if not self.settings["sequence"]:
-            e.sweep("copy", self.outputs, input=history.output.at(-1), output=output)
+            e.emit_shared("copy", self.outputs, input=history.output.at(-1), output=output)
         for track, stored in zip((history.output, history.cell), state, strict=True):
             if stored and not e.request.inspecting:
-                e.sweep("copy", stored.channels, input=track.at(-1), output=stored)
+                e.emit_shared("copy", stored.channels, input=track.at(-1), output=stored)
         return Source(output)
 
     def backward(self, e: Emitter, gradient: View) -> None:
@@ -125,8 +127,8 @@ class Recurrent(Node):
             self._new_track("carry", 1, width).view for width in (self.outputs, self.cells)
         )
         incoming = self._track_of(gradient).running(backward=True) if self.settings["sequence"] else None
-        e.sweep("copy", self.outputs, input=None if incoming else gradient, output=carried)
-        e.sweep("copy", self.cells, output=cell_gradient)
+        e.emit_shared("copy", self.outputs, input=None if incoming else gradient, output=carried)
+        e.emit_shared("copy", self.cells, output=cell_gradient)
         recurrent = e.transposed(self.layer, "weight_hh")
         projection = e.transposed(self.layer, "weight_projection") if self.projected else None
         projected = self._new_track("projection gradient", self.steps, self.outputs) if projection else None
@@ -138,14 +140,14 @@ class Recurrent(Node):
                     self._new_track("hidden gradient", 1, self.cells).view,
                 )
                 operands = {"input": Source(carried), "other": Source(incoming) if incoming else None}
-                e.sweep("combine", self.outputs, output=now, low=-math.inf, high=math.inf, **operands)
+                e.emit_shared("combine", self.outputs, output=now, low=-math.inf, high=math.inf, **operands)
                 if self.limit < math.inf:
                     clipped = Source(history.output.running(backward=True), low=-self.limit, high=self.limit)
-                    e.sweep("affine_backward", self.outputs, gradient=now, input=clipped, output=now)
+                    e.emit_shared("affine_backward", self.outputs, gradient=now, input=clipped, output=now)
                 e.convolve(Source(now), Sink(hidden), projection)
                 incoming = None
             cell = self._cell_arguments(e, history, True)
-            e.sweep(
+            e.emit_shared(
                 "lstm_cell_backward",
                 2 * self.gates,
                 gradient=hidden,
@@ -163,7 +165,7 @@ class Recurrent(Node):
             gate, cell = (last, history.cell) if row == last - 1 else (row, history.cell_before)
             gradient = history.gates.view.shifted(gate * self.cells, channels=self.cells)
             products = total.shifted(row * self.cells)
-            e.sweep(
+            e.emit_shared(
                 "channel_sums",
                 gradient.size,
                 gradient=gradient,

@@ -56,7 +56,7 @@ class Route(NamedTuple):
             View._make((view.buffer, *sizes, view.sample_stride, *steps, view.half, view.offset, 0, 0))
             for view, steps in zip((source, target), strides, strict=True)
         ]
-        e.sweep(
+        e.emit_shared(
             "copy", math.prod(sizes) * (1 if axes[-1][1:] == (1, 1) else 6), input=views[0], output=views[1]
         )
 

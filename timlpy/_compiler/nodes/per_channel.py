@@ -63,7 +63,7 @@ class Affine(Node):
         if self.inputs[0].needs_gradient:
             output = e.new_gradient(self.inputs[0])
             in_place = (output, gradient, source.map)
-            e.sweep(
+            e.emit_shared(
                 "affine_backward",
                 self.size,
                 in_place,

@@ -28,7 +28,7 @@ class Activation(Node):
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.dense(self.inputs[0]), e.new_map(self)
-        e.sweep("activation", 2 * self.size, (y, x), **self._arguments(e, input=x, output=y))
+        e.emit_shared("activation", 2 * self.size, (y, x), **self._arguments(e, input=x, output=y))
         return Source(y)
 
     def backward(self, e: Emitter, gradient: View) -> None:
@@ -38,7 +38,7 @@ class Activation(Node):
         if self.inputs[0].needs_gradient:
             output = e.new_gradient(self.inputs[0])
             arguments = self._arguments(e, input=saved, gradient=gradient, output=output)
-            e.sweep("activation_backward", 2 * self.size, (output, gradient, saved), **arguments)
+            e.emit_shared("activation_backward", 2 * self.size, (output, gradient, saved), **arguments)
             e.add_gradient(self.inputs[0], output)
 
     def _arguments(self, e: Emitter, **maps: View) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class Dropout(Node):
 
     def _mask(self, e: Emitter, x: View, y: View) -> View:
         settings = {"probability": self.layer._arguments()["probability"], "stream": self.stream}
-        e.sweep("dropout", 2 * self.size, (y, x), input=x.flat(), output=y.flat(), **settings)
+        e.emit_shared("dropout", 2 * self.size, (y, x), input=x.flat(), output=y.flat(), **settings)
         return y
 
 
@@ -74,12 +74,12 @@ class Softmax(Node):
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.dense(self.inputs[0]), e.new_map(self)
-        e.sweep("softmax", 4 * self.size, (y, x), input=x, output=y)
+        e.emit_shared("softmax", 4 * self.size, (y, x), input=x, output=y)
         return Source(y)
 
     def backward(self, e: Emitter, gradient: View) -> None:
         y, output = e.dense(self), e.new_gradient(self.inputs[0])
-        e.sweep(
+        e.emit_shared(
             "softmax_backward", self.size, (output, gradient, y), input=y, gradient=gradient, output=output
         )
         e.add_gradient(self.inputs[0], output)
@@ -108,7 +108,7 @@ def combine(
         sources, target = [source._replace(map=source.map.flat()) for source in sources], output.flat()
     operands = dict(zip(("input", "other"), sources, strict=False))
     low, high = clamp
-    e.sweep(
+    e.emit_shared(
         "combine",
         output.size,
         (output, *whole),
@@ -145,7 +145,7 @@ class Combine(Node):
             share = gradient
             if node.shape != self.shape:
                 factor, share = e.dense(other).as_row() if self.multiply else None, e.new_gradient(node)
-                e.sweep("pixel_sums", self.size, gradient=gradient.as_row(), other=factor, output=share)
+                e.emit_shared("pixel_sums", self.size, gradient=gradient.as_row(), other=factor, output=share)
             elif self.multiply:
                 share = combine(e, Source(gradient), e.source(other), e.new_gradient(node), multiply=True)
             e.add_gradient(node, share)

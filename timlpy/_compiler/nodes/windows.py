@@ -39,7 +39,7 @@ class Read(Node):
                 view if len(constant.shape) == 3 else view._replace(row_stride=0, col_stride=0)
             )
         output = e.new_map(self)
-        e.sweep(
+        e.emit_shared(
             "input",
             4 * self.size,
             output=output,
@@ -85,7 +85,7 @@ class Pool(Node):
             buffer = Buffer(f"{self.name} winners", self.notes_bytes, per_sample=True)
             winners = e.notes[self] = View.dense(buffer, self._winners)
         source, output, (low, high) = e.source(self.inputs[0]), e.new_map(self), self.clamp
-        e.sweep(
+        e.emit_shared(
             "pool",
             self._work,
             input=source,
@@ -100,7 +100,7 @@ class Pool(Node):
     def backward(self, e: Emitter, gradient: View) -> None:
         winners = e.notes_of(self) if self.notes_bytes else None
         gradient, output = self.unclamp(e, gradient), e.new_gradient(self.inputs[0])
-        e.sweep(
+        e.emit_shared(
             "pool_backward", self._work, gradient=gradient, output=output, winners=winners, **self._settings
         )
         e.add_gradient(self.inputs[0], output)
