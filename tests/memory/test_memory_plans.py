@@ -13,7 +13,7 @@ from helpers.random_networks import random_network
 import timlpy as tl
 
 MIB = 2**20
-PARTS = ("parameters", "gradients", "optimizer_state", "activations", "scratch")
+PADDING = 256  # the most that alignment, and a sanitizer's guard, add to a buffer
 MODELS = {
     "lenet": (64, 10),
     "cifar10_quick": (100, 16),
@@ -37,10 +37,48 @@ def test_training_is_lean_by_default(name, isa):
     net = model(name, batch)
     report = net.memory(training=True, isa=isa)
     assert report.planned <= most * MIB
-    assert report.planned == sum(getattr(report, part) for part in PARTS)
+    assert 0 <= report.planned - max(place.offset + place.size for place in report.placements) <= PADDING
     weights = 4 * sum(layer["parameter_count"] for layer in report.layers)
     assert min(report.parameters, report.optimizer_state) >= 0.99 * weights
     assert net.allocated == 0
+
+
+def whole_panels(**options):
+    """Every layer has a multiple of 16 outputs, so no weight is padded."""
+    layers = [tl.Input((16, 8, 8)), tl.Conv(32, 3, padding=1), tl.BatchNorm(), tl.Conv(16, 1), tl.Linear(48)]
+    return tl.Network(layers, max_batch_size=8, threads=1, **options)
+
+
+@each_forecast
+@pytest.mark.parametrize(
+    ("optimizer", "copies"), [(tl.SGD(0.1), 0), (tl.SGD(0.1, momentum=0.9), 1), (tl.Adam(), 2)]
+)
+def test_parameters_and_optimizer_state_are_the_bytes_of_the_weights(optimizer, copies, isa):
+    net = whole_panels(optimizer=optimizer)
+    net["conv2"].trainable = False
+    learned, frozen, statistics = 32 * (16 * 9 + 1) + 2 * 32 + 48 * (16 * 64 + 1), 16 * (32 + 1), 2 * 32
+    inference, training = (net.memory(training=mode, isa=isa) for mode in (False, True))
+    assert inference.parameters == training.parameters == 4 * (learned + frozen + statistics)
+    assert training.optimizer_state == 4 * copies * learned
+    assert inference.gradients == inference.optimizer_state == 0
+
+
+@each_forecast
+def test_activations_are_the_maps_that_are_needed_together(isa):
+    net = tl.Network([tl.Input((16, 8, 8)), tl.Conv(32, 1)], max_batch_size=1, threads=1)
+    assert 0 <= net.memory(isa=isa).activations - 4 * (16 + 32) * 8 * 8 <= 2 * PADDING
+
+
+@each_forecast
+def test_gradients_and_scratch_are_the_buffers_of_one_moment(isa):
+    report = whole_panels().memory(training=True, isa=isa)
+
+    def is_counted(part, op):
+        sizes = [p.size for p in report.placements if p.kind == part and p.first <= op <= p.last]
+        return 0 <= getattr(report, part) - sum(sizes) <= PADDING * len(sizes)
+
+    ops = range(max(place.last for place in report.placements) + 1)
+    assert any(is_counted("gradients", op) and is_counted("scratch", op) for op in ops)
 
 
 @pytest.mark.parametrize("isa", ["avx2", "avx512"])
