@@ -210,13 +210,13 @@ setup(
         Extension(
             "timlpy.layers",
             files("timlpy/layers.pyx", "csrc/layers/*.c"),
-            depends=files("timlpy/_layers/*.pxi", "csrc/timl.h", "csrc/layers/*.h"),
+            depends=files("timlpy/_layers/*.pxi", "csrc/*.h", "csrc/layers/*.h"),
         ),
         Extension(
             "timlpy._runtime",
             ["timlpy/_runtime.pyx", *files("csrc/runtime/*.c", "csrc/kernels/*.c")],
             depends=files(
-                "timlpy/*.pxd", "csrc/ops.h", "csrc/runtime/*.h", "csrc/kernels/*.h", "csrc/simd/*.h"
+                "timlpy/*.pxd", "csrc/*.h", "csrc/runtime/*.h", "csrc/kernels/*.h", "csrc/simd/*.h"
             ),
         ),
     ],

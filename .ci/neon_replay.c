@@ -5,12 +5,11 @@
 
 #include "runtime/runtime.h"
 
-/* Blocks follow it: the program, the input, the order, and each base. */
+/* Blocks follow it: the program, the formats, the losses, the order, and each base. */
 typedef struct {
-    int64_t bases, shards, threads, samples, input_type, input_strides[4];
+    int64_t bases, shards, threads, samples, first_sample, top, rule;
     uint64_t seed, step;
-    int64_t first_sample, top, rule;
-    double loss_scale, lr, weight_decay, beta1, beta2, eps;
+    double lr, weight_decay, beta1, beta2, eps;
 } request;
 
 /* Sent as its size and then its bytes. An empty one is NULL. */
@@ -38,7 +37,7 @@ static block receive(void)
 
 static void serve(const timl_isa *neon, const request *r)
 {
-    const block program = receive(), input = receive(), order = receive();
+    const block program = receive(), formats = receive(), losses = receive(), order = receive();
     block bases[r->bases];
     void *addresses[r->bases];
     for (int64_t i = 0; i < r->bases; i++) {
@@ -47,21 +46,22 @@ static void serve(const timl_isa *neon, const request *r)
     }
     timl_run run = {
         .samples = r->samples, .bases = addresses,
-        .input = input.data, .input_type = r->input_type, .order = order.data,
-        .seed = r->seed, .step = r->step, .first_sample = r->first_sample, .top = r->top, .loss_scale = r->loss_scale,
+        .formats = formats.data, .losses = losses.data, .order = order.data,
+        .seed = r->seed, .step = r->step, .first_sample = r->first_sample, .top = r->top,
         .rule = r->rule, .lr = r->lr, .weight_decay = r->weight_decay, .beta1 = r->beta1, .beta2 = r->beta2, .eps = r->eps,
     };
-    memcpy(run.input_strides, r->input_strides, sizeof run.input_strides);
     timl_replay(neon, program.data, program.bytes / 8, (int)r->shards, (int)r->threads, &run);
 
-    fwrite((double[]){run.loss, run.correct}, sizeof(double), 2, stdout);
+    fputc('.', stdout); /* so that every reply has a byte */
+    if (losses.data) fwrite(losses.data, (size_t)losses.bytes, 1, stdout);
     for (int64_t i = 0; i < r->bases; i++) {
         if (bases[i].data) fwrite(bases[i].data, (size_t)bases[i].bytes, 1, stdout);
         free(bases[i].data);
     }
     require(fflush(stdout) == 0, "reply");
     free(program.data);
-    free(input.data);
+    free(formats.data);
+    free(losses.data);
     free(order.data);
 }
 

@@ -13,9 +13,10 @@ import numpy as np
 
 from timlpy import _runtime
 from timlpy._backends.cpu import engine
+from timlpy._ir import Rule
 
 REPLAY = Path(__file__).resolve().parents[1] / "build" / "neon" / "replay"
-INPUT_TYPES = ["float32", "uint8", "float64"]  # in the order of csrc/ops.h
+NO_RULE = Rule("sgd", 0, 0, 0)
 
 
 @functools.cache
@@ -25,53 +26,69 @@ def emulator():
 
 
 def bytes_of(array):
-    return memoryview(b"" if array is None else array).cast("B")
+    return memoryview(b"" if array is None else array.reshape(-1).view(np.uint8))
 
 
-def input_strides(x):
-    """Of the sample, row, col and channel."""
-    if x.ndim == 4:
-        return [x.strides[axis] for axis in (0, 2, 3, 1)]
-    return x.strides[0], x.strides[1] if x.ndim == 3 else 0, 0, x.strides[-1]
+def format_of(base, array):
+    """The words of a timl_format."""
+    if array is None or not isinstance(base, _runtime.Read):
+        return [0] * 7
+    strides = dict(zip(base.axes, array.strides[1:], strict=True))
+    element = _runtime.ENUMS["element"][_runtime.element_of(array.dtype)]
+    steps = (strides.get(axis, 0) for axis in range(3))
+    return [element, array.itemsize, not array.dtype.isnative, array.strides[0], *steps]
 
 
 class EmulatedReplayer:
     """Stands in for `_runtime.Replayer`."""
 
-    def __init__(self, words, bases, shape, batch, shards):
+    def __init__(self, words, bases, *, batch, shards, losses):
         self.words, self.bases, self.shards, self.seconds = words, bases, shards, None
 
-    def run(self, x, order, arrays, threads, loss_scale=0, top=1, seed=0, step=0, first_sample=0, rule=None):
-        x = np.zeros((1, 1), np.float32) if x is None else np.ascontiguousarray(x)
-        bases = [bytes_of(base) for base in (*arrays, *self.bases[len(arrays) :])]
-        samples, input_type = len(x if order is None else order), INPUT_TYPES.index(x.dtype.name)
-        rule, *settings = rule or [0] * 6
-        request = struct.pack(
-            "9q2Q3q6d",
-            *(len(bases), self.shards, threads, samples, input_type, *input_strides(x)),
-            *(seed, step, first_sample, top, rule, loss_scale, *settings),
+    def run(
+        self,
+        arrays,
+        *,
+        samples,
+        threads,
+        order=None,
+        loss_scales=(),
+        top=1,
+        seed=0,
+        step=0,
+        first_sample=0,
+        rule=None,
+    ):
+        arrays = [None if array is None else np.ascontiguousarray(array) for array in arrays]
+        formats = np.array(
+            [word for pair in zip(self.bases, arrays, strict=False) for word in format_of(*pair)], np.int64
         )
+        losses = np.array([value for scale in loss_scales for value in (scale, 0, 0)], np.float64)
+        bases = [bytes_of(base) for base in (*arrays, *self.bases[len(arrays) :])]
+        kind, *settings = rule or NO_RULE
+        counts = len(bases), self.shards, threads, samples, first_sample, top
         requests, replies = emulator().stdin, emulator().stdout
-        requests.write(request)
-        for block in (*map(bytes_of, (self.words, x, order)), *bases):
+        requests.write(struct.pack("7q2Q5d", *counts, _runtime.ENUMS["rule"][kind], seed, step, *settings))
+        for block in (bytes(self.words), *map(bytes_of, (formats, losses, order)), *bases):
             requests.write(struct.pack("q", len(block)))
             requests.write(block)
         requests.flush()
 
-        totals = replies.read(16)
-        if not totals:
+        if not replies.read(1):
             status = emulator().wait()
             emulator.cache_clear()
             raise AssertionError(f"the NEON replay ended with status {status}")
-        for base in bases:
-            after = replies.read(len(base))
-            if after != base.tobytes():
-                base[:] = after
-        return struct.unpack("2d", totals)
+        for block in (bytes_of(losses), *bases):
+            after = replies.read(len(block))
+            if after != block.tobytes():
+                block[:] = after
+        return [_runtime.Score(loss, hits) for _, loss, hits in losses.reshape(-1, 3).tolist()]
 
 
-def replayer(isa, *arguments):
-    return EmulatedReplayer(*arguments) if isa == "neon" else _runtime.Replayer(isa, *arguments)
+def replayer(isa, *arguments, **sizes):
+    if isa == "neon":
+        return EmulatedReplayer(*arguments, **sizes)
+    return _runtime.Replayer(isa, *arguments, **sizes)
 
 
 engine.Replayer = replayer

@@ -106,7 +106,7 @@ def main() -> None:
             name: {batch: measure(name, batch, options.device, options.rounds) for batch in GOALS}
             for name in (*SIX, *OTHERS)
         }
-        device = tl.Network([tl.Input((1,))], device=options.device)._session.device
+        device = tl.Network([tl.Input((1,))], device=options.device)._session.backend.device
         versions = ", ".join(f"{package} {metadata.version(package)}" for package in ("torch", "pyopencl"))
         machine = f"{device.name} (driver {device._handle.driver_version}), with {versions}"
         RESULTS.parent.mkdir(exist_ok=True)

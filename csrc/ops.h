@@ -6,16 +6,13 @@
 #ifndef TIML_OPS_H
 #define TIML_OPS_H
 
-#include <stdint.h>
-
-typedef int64_t timl_int;
-typedef double timl_real;
+#include "fields.h"
 
 /* Where a (sample, row, col, channel) tensor lies. Offsets and steps are bytes; strides are elements. */
 #define TIML_FIELDS_view(F) \
     F(int, base) /* index into the run's base addresses; negative when absent */ \
     F(int, offset) F(int, strand_step) F(int, slice_step) F(int, time_step) \
-    F(int, half) F(int, rows) F(int, cols) F(int, channels) \
+    F(element, element) F(int, rows) F(int, cols) F(int, channels) \
     F(int, sample_stride) F(int, row_stride) F(int, col_stride) F(int, channel_stride)
 
 /* A map, read as clamp((x - center) * scale + shift, low, high). */
@@ -42,10 +39,10 @@ typedef double timl_real;
 #define TIML_GROUPS(G) G(view) G(source) G(sink) G(window) G(blocking) G(learner)
 
 #define TIML_FIELDS_input(F) \
-    F(view, output) F(view, means) F(view, scales) F(real, mean) F(real, scale) \
-    F(int, raw_rows) F(int, raw_cols) F(int, random_crop) F(int, random_mirror) F(int, stream)
+    F(view, raw) F(view, output) F(view, means) F(view, scales) F(real, mean) F(real, scale) \
+    F(int, random_crop) F(int, random_mirror) F(int, stream)
 #define TIML_FIELDS_copy(F) F(view, input) F(view, output)
-#define TIML_FIELDS_fill(F) F(view, output) F(int, bytes) F(int, value) F(int, guard)
+#define TIML_FIELDS_fill(F) F(view, output) F(int, bytes) F(int, value) F(guard, guard)
 
 /* `backward` turns a convolution round: it reads the output's gradient and writes the input's. */
 #define TIML_CONVOLUTION(F) \
@@ -67,7 +64,7 @@ typedef double timl_real;
 #define TIML_FIELDS_pool(F) F(source, input) F(view, output) F(real, low) F(real, high) TIML_POOLING(F)
 #define TIML_FIELDS_pool_backward(F) F(view, gradient) F(view, output) TIML_POOLING(F)
 
-#define TIML_ACTIVATION(F) F(view, input) F(view, output) F(int, function) F(real, alpha) F(view, slopes)
+#define TIML_ACTIVATION(F) F(view, input) F(view, output) F(function, function) F(real, alpha) F(view, slopes)
 #define TIML_FIELDS_activation(F) TIML_ACTIVATION(F)
 #define TIML_FIELDS_activation_backward(F) TIML_ACTIVATION(F) F(view, gradient)
 
@@ -102,12 +99,12 @@ typedef double timl_real;
 #define TIML_FIELDS_softmax(F) F(view, input) F(view, output)
 #define TIML_FIELDS_softmax_backward(F) F(view, input) F(view, gradient) F(view, output)
 #define TIML_FIELDS_loss(F) \
-    F(view, input) F(view, labels) F(view, targets) F(view, class_weight) F(int, function) \
-    F(view, gradient) F(view, scores)
-#define TIML_FIELDS_total(F) F(view, scores) F(int, must_be_finite)
+    F(view, input) F(view, labels) F(view, targets) F(view, class_weight) F(loss_function, function) \
+    F(view, gradient) F(view, scores) F(int, index) /* among the run's losses */
+#define TIML_FIELDS_total(F) F(view, scores) F(int, index) F(int, must_be_finite)
 
 #define TIML_LSTM(F) \
-    F(view, gates) F(view, previous_cell) F(view, cell) F(view, peephole) F(int, cifg) F(int, function) F(real, clip)
+    F(view, gates) F(view, previous_cell) F(view, cell) F(view, peephole) F(int, cifg) F(function, function) F(real, clip)
 #define TIML_FIELDS_lstm_cell(F) TIML_LSTM(F) F(view, output)
 #define TIML_FIELDS_lstm_cell_backward(F) TIML_LSTM(F) F(view, gradient) F(view, addend) F(view, cell_gradient)
 
@@ -122,17 +119,8 @@ typedef double timl_real;
     G(fold) G(moments) G(statistics) G(batch_norm_backward) G(blend) \
     G(softmax) G(softmax_backward) G(loss) G(total) G(lstm_cell) G(lstm_cell_backward) G(update) G(sum_copies)
 
-#define TIML_MEMBER(type, name) timl_##type name;
-#define TIML_GROUP_STRUCT(name) typedef struct { TIML_FIELDS_##name(TIML_MEMBER) } timl_##name;
 #define TIML_OP_STRUCT(name) typedef struct { TIML_FIELDS_##name(TIML_MEMBER) } timl_##name##_op;
 TIML_GROUPS(TIML_GROUP_STRUCT)
 TIML_OPS(TIML_OP_STRUCT)
-
-/* The values of `function` fields and of the run's enumerations; the compiler lists them in this order. */
-enum { TIML_RELU, TIML_RELU6, TIML_LEAKY_RELU, TIML_ELU, TIML_SIGMOID, TIML_TANH, TIML_SILU, TIML_HARD_SIGMOID, TIML_HARD_SWISH };
-enum { TIML_CROSS_ENTROPY, TIML_BINARY_CROSS_ENTROPY, TIML_MSE };
-enum { TIML_SGD, TIML_NESTEROV, TIML_ADAM, TIML_ADAMW };
-enum { TIML_FLOAT32, TIML_UINT8, TIML_FLOAT64 };
-enum { TIML_NO_GUARD, TIML_FORBID, TIML_ALLOW };
 
 #endif

@@ -1,10 +1,14 @@
-/* The layer struct: one params struct a kind, its output shape and its TI-style memory estimate. */
+/* The layer struct: one params struct a kind, its output shape and its TI-style memory estimate.
+ * A kind is declared here once, as its TIML_PARAMS list and a place in TIML_LAYERS; see fields.h. */
 #ifndef TIML_H
 #define TIML_H
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#include "fields.h"
+#include "keyed_hash.h"
 
 #define TIML_MAX_DIMENSION INT32_MAX
 
@@ -19,141 +23,62 @@ typedef enum {
     TIML_TOO_LARGE,        /* a dimension passes TIML_MAX_DIMENSION, or a size passes 63 bits */
 } timl_status;
 
-typedef enum {
-    TIML_LAYER_INPUT,
-    TIML_LAYER_CONV,
-    TIML_LAYER_POOLING,
-    TIML_LAYER_NONLINEAR,
-    TIML_LAYER_NORM,
-    TIML_LAYER_LINEAR,
-    TIML_LAYER_DROPOUT,
-    TIML_LAYER_SOFTMAX,
-    TIML_LAYER_BATCH_NORM,
-    TIML_LAYER_SCALE,
-    TIML_LAYER_LSTM,
-    TIML_LAYER_ADD,
-    TIML_LAYER_MULTIPLY,
-    TIML_LAYER_CONCAT,
-    TIML_LAYER_RESHAPE,
-    TIML_LAYER_TRANSPOSE,
-    TIML_LAYER_KINDS,
-} timl_layer_kind;
-
-typedef enum {
-    TIML_FUNCTION_RELU,
-    TIML_FUNCTION_RELU6,
-    TIML_FUNCTION_LEAKY_RELU,
-    TIML_FUNCTION_PRELU,
-    TIML_FUNCTION_ELU,
-    TIML_FUNCTION_SIGMOID,
-    TIML_FUNCTION_TANH,
-    TIML_FUNCTION_SILU,
-    TIML_FUNCTION_HARD_SIGMOID,
-    TIML_FUNCTION_HARD_SWISH,
-} timl_function;
-
-typedef enum { TIML_METHOD_MAX, TIML_METHOD_MEAN } timl_pooling_method;
-typedef enum { TIML_REGION_CROSS_MAP, TIML_REGION_IN_MAP_1D, TIML_REGION_IN_MAP_2D } timl_norm_region;
 typedef enum { TIML_RANK_VECTOR = 1, TIML_RANK_SEQUENCE, TIML_RANK_IMAGE } timl_rank;
 
 /* One sample. A sequence is `row` steps and one `col`; a vector is one of each. */
-typedef struct {
-    int rank;
-    int64_t row, col, channel;
-} timl_shape;
+#define TIML_FIELDS_shape(F) F(int, rank) F(int, row) F(int, col) F(int, channel)
 
-/* Pairs are (row, col); padding is (top, left, bottom, right). */
-typedef struct {
-    int64_t kernel[2], stride[2], dilation[2], padding[4];
-    bool same; /* connecting fills in the padding, by TensorFlow's rule */
-} timl_window;
+/* Pairs are (row, col); padding is (top, left, bottom, right).
+ * With `same`, connecting fills in the padding, by TensorFlow's rule. */
+#define TIML_FIELDS_sliding(F) F(int, kernel[2]) F(int, stride[2]) F(int, dilation[2]) F(int, padding[4]) F(flag, same)
 
-typedef struct {
-    timl_shape raw;
-    int64_t crop[2]; /* zeros: no crop */
-    bool mirror;
-} timl_input_params;
+#define TIML_PARAMS_GROUPS(G) G(shape) G(sliding)
+TIML_PARAMS_GROUPS(TIML_GROUP_STRUCT)
 
-typedef struct {
-    timl_window window;
-    int64_t channel, groups;
-    bool bias;
-} timl_conv_params;
+#define TIML_PARAMS_input(F) F(shape, raw) F(int, crop[2]) /* zeros: no crop */ F(flag, mirror)
+#define TIML_PARAMS_conv(F) F(sliding, window) F(int, channel) F(int, groups) F(flag, bias)
+/* With `whole_map`, connecting fills in the kernel and stride. */
+#define TIML_PARAMS_pooling(F) \
+    F(sliding, window) F(pooling_method, method) F(flag, whole_map) F(flag, ceil) F(flag, count_padding)
+#define TIML_PARAMS_nonlinear(F) F(function, function) F(real, alpha)
+#define TIML_PARAMS_norm(F) F(int, size) F(real, alpha) F(real, beta) F(real, k) F(region, region) F(flag, scaled)
+#define TIML_PARAMS_linear(F) F(int, channel) F(flag, bias)
+#define TIML_PARAMS_dropout(F) F(real, probability)
+#define TIML_PARAMS_softmax(F)
+#define TIML_PARAMS_batch_norm(F) F(real, eps) F(real, momentum)
+#define TIML_PARAMS_scale(F) F(flag, bias)
+/* A projection or a clip of 0 is none. */
+#define TIML_PARAMS_lstm(F) \
+    F(int, channel) F(int, projection) F(real, cell_clip) F(real, projection_clip) F(function, activation) \
+    F(flag, peephole) F(flag, cifg) F(flag, sequence) F(flag, reverse) F(flag, stateful)
+#define TIML_PARAMS_add(F)
+#define TIML_PARAMS_multiply(F)
+/* The batch is axis 0, which here asks for channels; connecting makes it positive. */
+#define TIML_PARAMS_concat(F) F(int, axis)
+#define TIML_PARAMS_reshape(F) F(int, rank) F(int, shape[3]) /* one may be -1 */
+#define TIML_PARAMS_transpose(F) F(int, rank) F(int, axes[3]) /* after the batch, so each is 1 to rank */
 
-typedef struct {
-    timl_window window;
-    timl_pooling_method method;
-    bool whole_map; /* connecting fills in the kernel and stride */
-    bool ceil, count_padding;
-} timl_pooling_params;
+#define TIML_LAYERS(L) \
+    L(input) L(conv) L(pooling) L(nonlinear) L(norm) L(linear) L(dropout) L(softmax) L(batch_norm) L(scale) \
+    L(lstm) L(add) L(multiply) L(concat) L(reshape) L(transpose)
 
-typedef struct {
-    timl_function function;
-    double alpha;
-} timl_nonlinear_params;
+/* The last member is there because C has no empty struct. */
+#define TIML_PARAMS_STRUCT(name) typedef struct { TIML_PARAMS_##name(TIML_MEMBER) timl_int unused; } timl_##name##_params;
+#define TIML_PARAMS_MEMBER(name) timl_##name##_params name##_params;
+#define TIML_KIND(name) TIML_LAYER_##name,
+TIML_LAYERS(TIML_PARAMS_STRUCT)
+enum { TIML_LAYERS(TIML_KIND) TIML_LAYER_KINDS };
 
-typedef struct {
-    int64_t size;
-    double alpha, beta, k;
-    timl_norm_region region;
-    bool scaled;
-} timl_norm_params;
-
-typedef struct {
-    int64_t channel;
-    bool bias;
-} timl_linear_params;
-
-typedef struct {
-    double probability;
-} timl_dropout_params;
+typedef union {
+    TIML_LAYERS(TIML_PARAMS_MEMBER)
+} timl_params;
 
 typedef struct {
-    double eps, momentum;
-} timl_batch_norm_params;
-
-typedef struct {
-    bool bias;
-} timl_scale_params;
-
-typedef struct {
-    int64_t channel, projection;       /* projection 0: none */
-    double cell_clip, projection_clip; /* 0: off */
-    timl_function activation;
-    bool peephole, cifg, sequence, reverse, stateful;
-} timl_lstm_params;
-
-typedef struct {
-    int64_t axis; /* the batch is 0, which here asks for channels; connecting makes it positive */
-} timl_concat_params;
-
-typedef struct {
-    int rank;
-    int64_t shape[3]; /* one may be -1 */
-} timl_reshape_params;
-
-typedef struct {
-    int rank;
-    int64_t axes[3]; /* after the batch, so each is 1 to rank */
-} timl_transpose_params;
-
-typedef struct {
-    /* Set by the caller. Softmax, Add and Multiply have no params. */
-    timl_layer_kind kind;
+    /* Set by the caller. */
+    int kind;
     union {
-        timl_input_params input_params;
-        timl_conv_params conv_params;
-        timl_pooling_params pooling_params;
-        timl_nonlinear_params nonlinear_params;
-        timl_norm_params norm_params;
-        timl_linear_params linear_params;
-        timl_dropout_params dropout_params;
-        timl_batch_norm_params batch_norm_params;
-        timl_scale_params scale_params;
-        timl_lstm_params lstm_params;
-        timl_concat_params concat_params;
-        timl_reshape_params reshape_params;
-        timl_transpose_params transpose_params;
+        timl_params params;
+        TIML_LAYERS(TIML_PARAMS_MEMBER)
     };
     int64_t max_batch_size, element_size;
     bool trainable, shared;
@@ -173,7 +98,7 @@ timl_status timl_layer_estimate(timl_layer *layer);
 
 /* Between a shape and its `rank` sizes as users write them: (channel, row, col), (steps, features)
    or (features). */
-timl_shape timl_shape_from_sizes(int rank, const int64_t sizes[3]);
+timl_shape timl_shape_from_sizes(int64_t rank, const int64_t sizes[3]);
 void timl_shape_to_sizes(timl_shape shape, int64_t sizes[3]);
 
 /* Weights of shape (groups * rows, inner, taps), stored [groups][ceil(rows / lanes)][taps][inner][lanes]. */
@@ -186,9 +111,6 @@ typedef enum {
     TIML_FILL_HALF,
     TIML_FILL_ROUNDED_FLOAT, /* floats that hold what the halves would */
 } timl_fill_format;
-
-/* The `index`th number of the random stream called `key`. */
-uint64_t timl_keyed_hash(uint64_t key, uint64_t index);
 
 /* Draws every weight from (-bound, bound), bound <= 1. A value depends on `key` and its own index alone,
    never on the packing. Unused lanes are left as they are. */

@@ -1,4 +1,4 @@
-"""Buffers, views and ops: what the compiler makes, the planner lays out, and an executor runs."""
+"""Buffers, views and ops: what the compiler makes, the planner lays out, and a back end runs."""
 
 from __future__ import annotations
 
@@ -8,6 +8,21 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 Shape = tuple[int, int, int]  # rows, cols, channels
+
+
+class Element(NamedTuple):
+    """The type of a tensor's values. `name` is its word in csrc/fields.h."""
+
+    name: str
+    size: int
+
+
+FLOAT32 = Element("float32", 4)
+FLOAT16 = Element("float16", 2)
+BFLOAT16 = Element("bfloat16", 2)
+INT8 = Element("int8", 1)
+INT32 = Element("int32", 4)
+ELEMENTS = {element.name: element for element in (FLOAT32, FLOAT16, BFLOAT16, INT8, INT32)}
 
 
 @dataclass(eq=False, slots=True)
@@ -24,11 +39,12 @@ class Buffer:
     per_sample: bool = False
     owner: object = None
     private: bool = False  # a copy for each shard of one op, which no other reads
+    element: Element = FLOAT32
 
 
 class Outside(NamedTuple):
-    """Memory that the executor supplies: an "output" by its index, "moments" by their parameter's key,
-    "labels", "targets", "class_weight" or "exchange"."""
+    """Memory that an engine supplies: an "input" or an "output" by its index, the "labels", "targets" and
+    "class_weight" of a loss by its index, "moments" by their parameter's key, or the "exchange"."""
 
     role: str
     key: int | str = 0
@@ -45,15 +61,30 @@ class View(NamedTuple):
     row_stride: int
     col_stride: int
     channel_stride: int = 1
-    half: bool = False
+    element: Element = FLOAT32
     offset: int = 0
     time_step: int = 0  # added at each turn of a time loop
     strand_step: int = 0  # added for each strand of a slice loop
 
     @classmethod
-    def dense(cls, buffer: Buffer, shape: Shape, half: bool = False) -> View:
+    def dense(cls, buffer: Buffer, shape: Shape) -> View:
         rows, cols, channels = shape
-        return cls(buffer, rows, cols, channels, rows * cols * channels, cols * channels, channels, 1, half)
+        strides = rows * cols * channels, cols * channels, channels, 1
+        return cls(buffer, rows, cols, channels, *strides, buffer.element)
+
+    @classmethod
+    def per_sample(
+        cls,
+        name: str,
+        shape: Shape,
+        element: Element = FLOAT32,
+        kind: str = "activations",
+        owner: object = None,
+    ) -> View:
+        """All of a new buffer, which holds one dense map for each sample."""
+        return cls.dense(
+            Buffer(name, math.prod(shape) * element.size, kind, True, owner, False, element), shape
+        )
 
     @property
     def shape(self) -> Shape:
@@ -65,7 +96,7 @@ class View(NamedTuple):
 
     def reshaped(self, shape: Shape) -> View:
         """The same dense values in another shape."""
-        return View.dense(self.buffer, shape, self.half)
+        return View.dense(self.buffer, shape)
 
     def flat(self) -> View:
         """A dense map as one run of channels."""
@@ -80,7 +111,7 @@ class View(NamedTuple):
         return self._replace(rows=1, cols=self.rows * self.cols, col_stride=step)
 
     def shifted(self, elements: int, **changes: Any) -> View:
-        return self._replace(offset=self.offset + elements * (2 if self.half else 4), **changes)
+        return self._replace(offset=self.offset + elements * self.element.size, **changes)
 
 
 class Source(NamedTuple):
@@ -130,6 +161,10 @@ class Window(NamedTuple):
         return bool(self.top or self.left or self.bottom or self.right)
 
 
+POINT = Window()
+UNCLAMPED = (-math.inf, math.inf)
+
+
 class Blocking(NamedTuple):
     samples: int
     rows: int
@@ -144,12 +179,24 @@ class Learner(NamedTuple):
     values: View
     mean: View | None
     square: View | None
-    first_step: str  # a parameter's key, until the executor puts the step there
+    first_step: str  # a parameter's key, until the engine puts the step there
+
+
+class Rule(NamedTuple):
+    """How one step updates weights. `kind` is a word of csrc/fields.h, and `beta1` is also SGD's momentum."""
+
+    kind: str
+    lr: float
+    weight_decay: float
+    beta1: float
+    beta2: float = 0
+    eps: float = 0
 
 
 @dataclass(slots=True)
 class Op:
     """One kernel call. `arguments` are named as in csrc/ops.h; those left out are absent or zero.
+    An enum's value is given as its word.
 
     The op may write `in_place[0]` over any of the other buffers listed there, should that one die here.
     """

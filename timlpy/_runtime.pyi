@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from timlpy._ir import Rule
+
 class Isa(NamedTuple):
     name: str
     lanes: int
@@ -13,41 +15,63 @@ class Isa(NamedTuple):
     built: bool
     runs_here: bool
 
-# Each struct's fields, as (name, type). An op's number is its place in OPS.
+class Read(NamedTuple):
+    """An array that a run reads. `axes` numbers those of (rows, cols, channels) that follow its samples."""
+
+    rows: int
+    cols: int
+    channels: int
+    axes: tuple[int, ...]
+
+class Written(NamedTuple):
+    """A contiguous array that a run fills."""
+
+    sample_bytes: int
+
+class Score(NamedTuple):
+    loss: float
+    hits: float
+
+# Each struct's fields, as (name, type). An op's number is its place in OPS, and a layer kind's in PARAMS.
 GROUPS: dict[str, list[tuple[str, str]]]
 OPS: dict[str, list[tuple[str, str]]]
+PARAMS: dict[str, list[tuple[str, str]]]
+ENUMS: dict[str, dict[str, int]]
 ISAS: dict[str, Isa]
 MOST_THREADS: int
 SANITIZED: bool
 
 def thread_limit() -> int: ...
 def fma_peak(isa: str, threads: int) -> float: ...
+def element_of(dtype: np.dtype[Any]) -> str: ...
 
 class Replayer:
     seconds: NDArray[np.float64] | None
     @property
     def words(self) -> Sequence[int]: ...
     @property
-    def bases(self) -> tuple[NDArray[np.uint8] | int | None, ...]: ...
+    def bases(self) -> tuple[NDArray[np.uint8] | Read | Written | None, ...]: ...
     def __init__(
         self,
         isa: str,
         words: array[int],
-        bases: tuple[NDArray[np.uint8] | int | None, ...],
-        shape: tuple[int, ...],
+        bases: tuple[NDArray[np.uint8] | Read | Written | None, ...],
+        *,
         batch: int,
         shards: int,
+        losses: int,
     ) -> None: ...
     def run(
         self,
-        x: NDArray[Any] | None,
-        order: NDArray[np.int64] | None,
         arrays: Sequence[NDArray[Any] | None],
+        *,
+        samples: int,
         threads: int,
-        loss_scale: float = 0,
+        order: NDArray[np.int64] | None = None,
+        loss_scales: Sequence[float] = (),
         top: int = 1,
         seed: int = 0,
         step: int = 0,
         first_sample: int = 0,
-        rule: tuple[int, float, float, float, float, float] | None = None,
-    ) -> tuple[float, float]: ...
+        rule: Rule | None = None,
+    ) -> list[Score]: ...

@@ -3,7 +3,7 @@
 
 from collections import namedtuple
 
-from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_RECORDS_RO, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memset
@@ -12,24 +12,25 @@ from libc.string cimport memset
 cdef extern from "runtime/runtime.h":
     enum:
         TIML_MOST_THREADS
-        TIML_FLOAT32
-        TIML_UINT8
-        TIML_FLOAT64
+
+    ctypedef struct timl_format:
+        int64_t element, element_size, swapped
+        int64_t sample_stride, row_stride, col_stride, channel_stride
+
+    ctypedef struct timl_loss_sums:
+        double scale, sum, hits
 
     ctypedef struct timl_run:
         int64_t samples
         void **bases
-        const char *input
-        int64_t input_type
-        int64_t input_strides[4]
+        const timl_format *formats
         const int64_t *order
         uint64_t seed, step
-        int64_t first_sample, top
-        double loss_scale
-        int64_t rule
+        int64_t first_sample
+        timl_loss_sums *losses
+        int64_t top, rule
         double lr, weight_decay, beta1, beta2, eps
         double *seconds
-        double loss, correct
 
     ctypedef struct timl_field:
         const char *name
@@ -46,6 +47,8 @@ cdef extern from "runtime/runtime.h":
 
     const timl_table timl_group_tables[]
     const timl_table timl_op_tables[]
+    const timl_table timl_params_tables[]
+    const timl_table timl_enum_tables[]
     const timl_isa timl_isas[]
     bint timl_isa_runs_here(const timl_isa *isa)
     void timl_replay(const timl_isa *isa, const int64_t *program, int64_t words, int shards, int threads, timl_run *run) nogil
@@ -55,6 +58,9 @@ cdef extern from "runtime/runtime.h":
 
 
 Isa = namedtuple("Isa", "name lanes tile_width tile_rows built runs_here")
+Read = namedtuple("Read", "rows cols channels axes")
+Written = namedtuple("Written", "sample_bytes")
+Score = namedtuple("Score", "loss hits")
 
 
 cdef dict read_tables(const timl_table *table):
@@ -82,6 +88,11 @@ cdef dict read_isas():
 
 GROUPS = read_tables(timl_group_tables)
 OPS = read_tables(timl_op_tables)
+PARAMS = read_tables(timl_params_tables)
+ENUMS = {
+    name: {word.lower(): value for value, (word, _) in enumerate(words)}
+    for name, words in read_tables(timl_enum_tables).items()
+}
 ISAS = read_isas()
 MOST_THREADS = TIML_MOST_THREADS
 SANITIZED = timl_is_sanitized()
@@ -107,22 +118,21 @@ def fma_peak(str isa, int threads):
     return peak
 
 
-cdef int input_type(const Py_buffer *x) except -1:
-    cdef const char *code = x.format + (x.format[0] == b"=" or x.format[0] == b"@")
-    if code[0] == b"f":
-        return TIML_FLOAT32
-    if code[0] == b"B":
-        return TIML_UINT8
-    if code[0] == b"d":
-        return TIML_FLOAT64
-    raise TypeError(f"the kernels read uint8, float32 and float64, not the format {x.format.decode()!r}")
+def element_of(dtype):
+    """C's word for the type of a NumPy array's values."""
+    if dtype.kind not in "biuf":
+        raise TypeError(f"the kernels read real numbers, not {dtype}")
+    return "uint8" if dtype.kind == "b" else "long_double" if dtype.itemsize > 8 else dtype.name
+
+
+cdef dict FORMATS = {}  # by dtype: the element, and whether its bytes are swapped
 
 
 cdef class Replayer:
     """A program's words, bound to the memory that they address.
 
-    A base is an array, None where it is absent, or a number: the caller then passes an array at each run,
-    with that many bytes for each sample. Such bases come first.
+    A base is an array, or None where it is absent. Those that the caller lends to each run come first, as
+    a `Read` or a `Written`.
     """
 
     cdef const timl_isa *isa
@@ -131,95 +141,107 @@ cdef class Replayer:
     cdef public double[::1] seconds
     cdef void **addresses
     cdef Py_buffer *lent
-    cdef Py_ssize_t lent_count, batch, rank
-    cdef Py_ssize_t shape[3]
+    cdef timl_format *formats
+    cdef timl_loss_sums *sums
+    cdef Py_ssize_t lent_count, batch, losses
     cdef int shards
 
-    def __cinit__(self, str isa, const int64_t[::1] words, tuple bases, tuple shape, Py_ssize_t batch, int shards):
+    def __cinit__(self, str isa, const int64_t[::1] words, tuple bases, *, Py_ssize_t batch, int shards,
+                  Py_ssize_t losses):
         cdef const unsigned char[::1] memory
-        if not 1 <= len(shape) <= 3 or not 1 <= shards <= TIML_MOST_THREADS:
-            raise ValueError(f"cannot replay samples of shape {shape} in {shards} shards")
-        self.isa, self.words, self.bases, self.batch, self.shards = runnable(isa), words, bases, batch, shards
-        self.seconds = None
-        self.rank = len(shape)
-        for axis, size in enumerate(shape):
-            self.shape[axis] = size
+        if not 1 <= shards <= TIML_MOST_THREADS or losses < 0:
+            raise ValueError(f"cannot replay {losses} losses in {shards} shards")
+        self.isa, self.words, self.bases = runnable(isa), words, bases
+        self.batch, self.shards, self.losses, self.seconds = batch, shards, losses, None
         self.addresses = <void **>PyMem_Calloc(len(bases) + 1, sizeof(void *))
-        self.lent = <Py_buffer *>PyMem_Calloc(len(bases) + 1, sizeof(Py_buffer))
-        if not self.addresses or not self.lent:
+        self.lent_count = len([base for base in bases if isinstance(base, (Read, Written))])
+        self.lent = <Py_buffer *>PyMem_Calloc(self.lent_count + 1, sizeof(Py_buffer))
+        self.formats = <timl_format *>PyMem_Calloc(self.lent_count + 1, sizeof(timl_format))
+        self.sums = <timl_loss_sums *>PyMem_Calloc(losses + 1, sizeof(timl_loss_sums))
+        if not self.addresses or not self.lent or not self.formats or not self.sums:
             raise MemoryError()
-        for index, base in enumerate(bases):
-            if isinstance(base, int):
-                self.lent_count += 1
-            elif base is not None:
-                memory = base
+        for index in range(self.lent_count, len(bases)):
+            if bases[index] is not None:
+                memory = bases[index]
                 self.addresses[index] = <void *>&memory[0]
 
     def __dealloc__(self):
         PyMem_Free(self.addresses)
         PyMem_Free(self.lent)
+        PyMem_Free(self.formats)
+        PyMem_Free(self.sums)
 
-    def run(self, x, order, arrays, int threads, double loss_scale=0, int64_t top=1, uint64_t seed=0,
-            uint64_t step=0, int64_t first_sample=0, tuple rule=None):
-        """Replays the program on `x`, or on the samples of it in `order`. Returns the loss and the hits."""
+    def run(self, arrays, *, Py_ssize_t samples, int threads, order=None, loss_scales=(), int64_t top=1,
+            uint64_t seed=0, uint64_t step=0, int64_t first_sample=0, rule=None):
+        """Replays the program on the first `samples` of the lent `arrays`, or on those in `order`.
+
+        Returns each loss's sum, times its scale, with its hits.
+        """
         cdef timl_run run
-        cdef Py_buffer raw
         cdef const int64_t[::1] picks
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, needed = samples
+        if not 1 <= samples <= self.batch:
+            raise ValueError(f"the plan takes 1 to {self.batch} samples, not {samples}")
+        if (len(arrays), len(loss_scales)) != (self.lent_count, self.losses):
+            raise ValueError(f"the program takes {self.lent_count} arrays and {self.losses} loss scales")
         memset(&run, 0, sizeof(run))
-        memset(&raw, 0, sizeof(raw))
-        run.bases, run.samples = self.addresses, 1
-        run.loss_scale, run.top, run.seed, run.step, run.first_sample = loss_scale, top, seed, step, first_sample
+        run.bases, run.formats, run.losses, run.samples = self.addresses, self.formats, self.sums, samples
+        run.top, run.seed, run.step, run.first_sample = top, seed, step, first_sample
+        for i in range(self.losses):
+            self.sums[i] = timl_loss_sums(loss_scales[i], 0, 0)
         if rule is not None:
-            run.rule, run.lr, run.weight_decay, run.beta1, run.beta2, run.eps = rule
+            run.rule, run.lr, run.weight_decay = ENUMS["rule"][rule.kind], rule.lr, rule.weight_decay
+            run.beta1, run.beta2, run.eps = rule.beta1, rule.beta2, rule.eps
         if self.seconds is not None:
             run.seconds = &self.seconds[0]
+        if order is not None:
+            picks, needed = order, 0
+            if picks.shape[0] != samples:
+                raise ValueError(f"expected the places of {samples} samples, found {picks.shape[0]}")
+            for i in range(samples):
+                if picks[i] < 0:
+                    raise ValueError(f"there is no sample {picks[i]}")
+                needed = max(needed, picks[i] + 1)
+            run.order = &picks[0]
         try:
-            if x is not None:
-                PyObject_GetBuffer(x, &raw, PyBUF_RECORDS_RO)
-                self.describe_input(&raw, &run)
-            if order is not None:
-                picks = order
-                for i in range(picks.shape[0]):
-                    if not 0 <= picks[i] < run.samples:
-                        raise ValueError(f"sample {picks[i]} is not among the {run.samples} given")
-                run.order, run.samples = &picks[0], picks.shape[0]
-            if not 1 <= run.samples <= self.batch:
-                raise ValueError(f"the plan takes 1 to {self.batch} samples, not {run.samples}")
-            self.borrow(arrays, run.samples, loss_scale == 0)
+            for i in range(self.lent_count):
+                self.addresses[i] = NULL
+                if type(self.bases[i]) is Written:
+                    self.borrow_to_write(i, arrays[i], samples)
+                elif arrays[i] is not None:
+                    self.borrow_to_read(i, arrays[i], needed)
             with nogil:
                 timl_replay(self.isa, &self.words[0], self.words.shape[0], self.shards, threads, &run)
         finally:
-            PyBuffer_Release(&raw)
             for i in range(self.lent_count):
                 PyBuffer_Release(&self.lent[i])
-        return run.loss, run.correct
+        return [Score(self.sums[i].sum, self.sums[i].hits) for i in range(self.losses)]
 
-    cdef int describe_input(self, const Py_buffer *x, timl_run *run) except -1:
-        cdef Py_ssize_t axis
-        cdef bint fits = x.ndim == self.rank + 1
-        for axis in range(self.rank):
-            fits = fits and x.shape[axis + 1] == self.shape[axis]
-        if not fits:
-            raise ValueError("the samples do not have the plan's shape")
-        run.input, run.input_type, run.samples = <const char *>x.buf, input_type(x), x.shape[0]
-        run.input_strides[0] = x.strides[0]
-        run.input_strides[3] = x.strides[2 if self.rank == 2 else 1]
-        if self.rank > 1:
-            run.input_strides[1] = x.strides[self.rank - 1]
-        if self.rank > 2:
-            run.input_strides[2] = x.strides[3]
+    cdef int borrow_to_write(self, Py_ssize_t index, array, Py_ssize_t samples) except -1:
+        cdef Py_ssize_t sample_bytes = self.bases[index][0]
+        PyObject_GetBuffer(array, &self.lent[index], PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
+        if self.lent[index].len != samples * sample_bytes:
+            raise ValueError(f"expected {sample_bytes} bytes for each of {samples} samples, found {self.lent[index].len}")
+        self.addresses[index] = self.lent[index].buf
         return 0
 
-    cdef int borrow(self, arrays, Py_ssize_t samples, bint written) except -1:
-        cdef Py_ssize_t i
-        if len(arrays) != self.lent_count:
-            raise ValueError(f"the program takes {self.lent_count} arrays, not {len(arrays)}")
-        for i, array in enumerate(arrays):
-            self.addresses[i] = NULL
-            if array is not None:
-                PyObject_GetBuffer(array, &self.lent[i], PyBUF_C_CONTIGUOUS | (PyBUF_WRITABLE if written else 0))
-                if self.lent[i].len != samples * <Py_ssize_t>self.bases[i]:
-                    raise ValueError(f"expected {self.bases[i]} bytes for each of {samples} samples, found {self.lent[i].len}")
-                self.addresses[i] = self.lent[i].buf
+    cdef int borrow_to_read(self, Py_ssize_t index, array, Py_ssize_t samples) except -1:
+        """The array's axes after the first are, in order, those of (row, col, channel) that `axes` names."""
+        cdef Py_buffer *lent = &self.lent[index]
+        cdef tuple expected = <tuple>self.bases[index], axes = expected[3]
+        cdef int64_t[3] strides = [0, 0, 0]
+        cdef Py_ssize_t axis
+        dtype = array.dtype
+        if dtype not in FORMATS:
+            FORMATS[dtype] = ENUMS["element"][element_of(dtype)], not dtype.isnative
+        element, swapped = FORMATS[dtype]
+        PyObject_GetBuffer(array, lent, PyBUF_STRIDES)
+        if lent.ndim != len(axes) + 1 or lent.shape[0] < samples:
+            raise ValueError(f"expected {samples} samples of {len(axes)} axes, found the shape {array.shape}")
+        for axis in range(len(axes)):
+            if lent.shape[axis + 1] != expected[axes[axis]]:
+                raise ValueError(f"samples of shape {array.shape[1:]} do not have the plan's shape")
+            strides[<int>axes[axis]] = lent.strides[axis + 1]
+        self.formats[index] = timl_format(element, lent.itemsize, swapped, lent.strides[0], strides[0], strides[1], strides[2])
+        self.addresses[index] = lent.buf
         return 0

@@ -6,20 +6,18 @@
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memcpy
 
 import copyreg
 import math
 
 import numpy as np
 
+from timlpy._layers import structs
+from timlpy._runtime import ENUMS
 from timlpy._support.checks import Checker, describe, format_shape
 from timlpy._support.limits import MAX_DIMENSION
 from timlpy._layers.weights import Packing, RecurrentState, WeightSpec
-
-__all__ = [
-    "Add", "BatchNorm", "Concat", "Conv", "Dropout", "Input", "LSTM", "Layer", "Linear", "Multiply",
-    "Nonlinear", "Norm", "Pooling", "Reshape", "Scale", "Softmax", "Transpose",
-]
 
 include "_layers/timl.pxi"
 include "_layers/params.pxi"
@@ -29,6 +27,9 @@ include "_layers/windows.pxi"
 include "_layers/dense.pxi"
 include "_layers/per_channel.pxi"
 include "_layers/graph.pxi"
+
+_CLASSES = {cls.__name__: cls for cls in Layer.__subclasses__()}
+__all__ = sorted(["Layer", *_CLASSES])
 
 
 def _keyed_hash(uint64_t key, uint64_t index):

@@ -17,7 +17,7 @@ from timlpy._inspect.forecast import forecast, parameter_count
 from timlpy._model.connect import connect
 from timlpy._model.options import Options, check_classes, check_optimizer
 from timlpy._session.predictor import Predictor
-from timlpy._session.samples import Samples
+from timlpy._session.samples import Inputs
 from timlpy._session.session import Session
 from timlpy._session.state_dict import load_state_dict
 from timlpy._support.checks import Checker, describe, format_shape
@@ -84,9 +84,9 @@ class Network:
             layers, max_batch_size=options.max_batch_size, dtype=options.dtype, seed=options.seed, **origin
         )
         self._session = Session(live, options, optimizer)
-        samples = Samples(self._session.input)
-        self._predictor = Predictor(self._session, samples)
-        self._trainer = Trainer(self._session, samples)
+        inputs = Inputs(self._session.inputs)
+        self._predictor = Predictor(self._session, inputs)
+        self._trainer = Trainer(self._session, inputs)
         self._by_name = {layer.name: layer for layer in live}
         self._classes: list[str] | None = None
 
@@ -111,7 +111,7 @@ class Network:
     @property
     def outputs(self) -> tuple[str, ...]:
         """The names of the layers that nothing reads. Training needs exactly one."""
-        return self._session.outputs
+        return tuple(layer.name for layer in self._session.outputs)
 
     @property
     def classes(self) -> list[str] | None:
@@ -252,7 +252,7 @@ class Network:
         self._session.require_one_output("evaluate")
         if (top := Checker("evaluate").integer("top", top)) > 1 and self.loss != "cross_entropy":
             raise ValueError(f"evaluate: top={top} needs the loss 'cross_entropy', not {self.loss!r}")
-        data = Data(trainer.samples, trainer.targets, x, y)
+        data = Data(trainer.inputs, trainer.targets, x, y)
         data.number_as(self._classes)
         with self._session.lock:
             batches = data.batches(self.max_batch_size) if data.whole is None else [data.whole]

@@ -12,6 +12,7 @@ INLINE vec activate(dim function, vec x, vec alpha)
     switch (function) {
     case TIML_RELU: return vec_max(vec_zero(), x);
     case TIML_RELU6: return vec_clamp(x, vec_zero(), vec_splat(6));
+    case TIML_PRELU:
     case TIML_LEAKY_RELU: return vec_select(x > 0, x, alpha * x);
     case TIML_ELU: return vec_select(x > 0, x, alpha * vec_expm1(x));
     case TIML_SIGMOID: return vec_sigmoid(x);
@@ -29,6 +30,7 @@ INLINE vec slope_of(dim function, vec saved, vec alpha)
     switch (function) {
     case TIML_RELU: return vec_where(saved > 0, one);
     case TIML_RELU6: return vec_where((saved > 0) & (saved < 6), one);
+    case TIML_PRELU:
     case TIML_LEAKY_RELU: return vec_select(saved > 0, one, alpha);
     case TIML_ELU: return vec_select(saved > 0, one, alpha * vec_exp(saved));
     case TIML_SIGMOID: return saved * (one - saved);

@@ -1,4 +1,5 @@
-/* Reads the caller's array where it lies, in any strides: crop, mirror, then (x - mean) * scale. */
+/* Reads the caller's array where it lies, in any format: crop, mirror, then (x - mean) * scale. */
+#include "lent.h"
 #include "random.h"
 
 enum { PIECE = 512 };
@@ -19,13 +20,19 @@ typedef struct {
     const char *raw;
     const float *mean, *scale;
     dim raw_step, mean_step, scale_step;
+    const timl_format *format;
 } line;
 
+enum { ANY_TYPE = -1 };
+
 /* The caller's array may be unaligned. */
-INLINE float read_raw(const char *p, int type)
+INLINE float read_raw(const timl_format *format, const char *p, int type)
 {
     float narrow;
     double wide;
+    int16_t sound;
+    if (type == ANY_TYPE) return (float)read_number(format, p);
+    if (type == TIML_INT16) return memcpy(&sound, p, sizeof sound), sound;
     if (type == TIML_UINT8) return *(const uint8_t *)p;
     if (type == TIML_FLOAT32) return memcpy(&narrow, p, sizeof narrow), narrow;
     return memcpy(&wide, p, sizeof wide), (float)wide;
@@ -35,42 +42,48 @@ INLINE void convert_typed(line l, int type, dim count, float *to, dim to_step)
 {
     if (!l.mean_step && !l.scale_step) {
         const float mean = *l.mean, scale = *l.scale;
-        for (dim i = 0; i < count; i++) to[i * to_step] = (read_raw(l.raw + i * l.raw_step, type) - mean) * scale;
+        for (dim i = 0; i < count; i++) to[i * to_step] = (read_raw(l.format, l.raw + i * l.raw_step, type) - mean) * scale;
     } else {
         for (dim i = 0; i < count; i++)
-            to[i * to_step] = (read_raw(l.raw + i * l.raw_step, type) - l.mean[i * l.mean_step]) * l.scale[i * l.scale_step];
+            to[i * to_step] = (read_raw(l.format, l.raw + i * l.raw_step, type) - l.mean[i * l.mean_step]) * l.scale[i * l.scale_step];
     }
 }
 
-static void convert(line l, dim type, dim count, float *to, dim to_step)
+static void convert(line l, dim count, float *to, dim to_step)
 {
+    const dim type = l.format->swapped ? ANY_TYPE : l.format->element;
     if (type == TIML_UINT8)
         convert_typed(l, TIML_UINT8, count, to, to_step);
     else if (type == TIML_FLOAT32)
         convert_typed(l, TIML_FLOAT32, count, to, to_step);
-    else
+    else if (type == TIML_FLOAT64)
         convert_typed(l, TIML_FLOAT64, count, to, to_step);
+    else if (type == TIML_INT16)
+        convert_typed(l, TIML_INT16, count, to, to_step);
+    else
+        convert_typed(l, ANY_TYPE, count, to, to_step);
 }
 
 KERNEL(input)
 {
-    const timl_run *run = frame->run;
+    const lent array = lent_of(&op->raw, frame);
     const map out = map_of(&op->output, frame);
     const float mean_number = (float)op->mean, scale_number = (float)op->scale;
     const constant mean = constant_of(&op->means, frame, &mean_number), scale = constant_of(&op->scales, frame, &scale_number);
-    const dim *strides = run->input_strides, spare_rows = op->raw_rows - out.rows, spare_cols = op->raw_cols - out.cols;
+    const dim col_step = array.format.col_stride, channel_step = array.format.channel_stride;
+    const dim spare_rows = op->raw.rows - out.rows, spare_cols = op->raw.cols - out.cols;
     /* A piece is some whole pixels of a row, or some channels of one pixel. */
     const dim piece_channels = min(out.channels, PIECE), piece_cols = PIECE / piece_channels;
     float piece[PIECE];
 
     const range lines = shard_of(frame->samples * out.rows, frame);
     for (dim index = lines.begin; index < lines.end; index++) {
-        const dim sample = index / out.rows, in_batch = frame->first_sample + sample;
+        const dim sample = index / out.rows;
         const uint64_t key = op->random_crop || op->random_mirror ? sample_key(frame, op->stream, sample) : 0;
-        const dim row = index % out.rows + (op->random_crop ? (dim)(mix(key, 0) % (uint64_t)(spare_rows + 1)) : spare_rows / 2);
-        const dim left = op->random_crop ? (dim)(mix(key, 1) % (uint64_t)(spare_cols + 1)) : spare_cols / 2;
-        const dim direction = op->random_mirror && mix(key, 2) % 2 ? -1 : 1;
-        const char *raw = run->input + (run->order ? run->order[in_batch] : in_batch) * strides[0] + row * strides[1];
+        const dim row = index % out.rows + (op->random_crop ? (dim)(timl_keyed_hash(key, 0) % (uint64_t)(spare_rows + 1)) : spare_rows / 2);
+        const dim left = op->random_crop ? (dim)(timl_keyed_hash(key, 1) % (uint64_t)(spare_cols + 1)) : spare_cols / 2;
+        const dim direction = op->random_mirror && timl_keyed_hash(key, 2) % 2 ? -1 : 1;
+        const char *raw = lent_pixel(&array, frame, sample, row, 0);
 
         for (dim first_col = 0; first_col < out.cols; first_col += piece_cols)
             for (dim channel = 0; channel < out.channels; channel += piece_channels) {
@@ -82,17 +95,18 @@ KERNEL(input)
                 for (dim i = 0; i < (along_cols ? channels : cols); i++) {
                     const dim x = along_cols ? col : col + i * direction, c = along_cols ? channel + i : channel;
                     const line l = {
-                        raw + x * strides[2] + c * strides[3],
+                        raw + x * col_step + c * channel_step,
                         mean.data + row * mean.row_stride + x * mean.col_stride + c * mean.channel_stride,
                         scale.data + c * scale.channel_stride,
-                        along_cols ? direction * strides[2] : strides[3],
+                        along_cols ? direction * col_step : channel_step,
                         along_cols ? direction * mean.col_stride : mean.channel_stride,
                         along_cols ? 0 : scale.channel_stride,
+                        &array.format,
                     };
                     if (along_cols)
-                        convert(l, run->input_type, cols, to + i, channels);
+                        convert(l, cols, to + i, channels);
                     else
-                        convert(l, run->input_type, channels, to + i * channels, 1);
+                        convert(l, channels, to + i * channels, 1);
                 }
                 if (target.half) EACH_VECTOR(0, cols * channels) store(target, c, vec_load_n(piece + c, n), n);
             }

@@ -55,6 +55,8 @@ typedef struct {
     bool half;
 } values;
 
+INLINE values values_of(const timl_view *v, const timl_frame *frame) { return (values){address(v, frame), v->element == TIML_FLOAT16}; }
+
 INLINE values advance(values v, dim elements) { return (values){(char *)v.data + elements * (v.half ? 2 : 4), v.half}; }
 
 INLINE vec load(values v, dim at, dim n)
@@ -89,7 +91,7 @@ typedef struct {
 
 INLINE map map_of(const timl_view *v, const timl_frame *frame)
 {
-    return (map){{address(v, frame), v->half}, v->rows, v->cols, v->channels, v->sample_stride, v->row_stride, v->col_stride};
+    return (map){values_of(v, frame), v->rows, v->cols, v->channels, v->sample_stride, v->row_stride, v->col_stride};
 }
 
 INLINE dim offset_in(const map *m, dim sample, dim row, dim col)
@@ -157,7 +159,7 @@ typedef struct {
 INLINE sink sink_of(const timl_sink *s, const timl_frame *frame)
 {
     return (sink){map_of(&s->map, frame), address(&s->scale, frame), address(&s->shift, frame),
-                  {address(&s->addend, frame), s->addend.half}, (float)s->low, (float)s->high};
+                  values_of(&s->addend, frame), (float)s->low, (float)s->high};
 }
 
 /* What a sink applies to one vector of channels. */

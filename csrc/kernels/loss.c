@@ -1,5 +1,6 @@
 /* The losses, from logits, with their gradients. Each sample's loss and hits go to `scores`, and `total`
  * adds them in order. The gradient may overwrite the input. */
+#include "lent.h"
 #include "softmax.h"
 
 typedef struct {
@@ -9,10 +10,14 @@ typedef struct {
 typedef struct {
     values x;
     dim channels;
-    const float *target, *class_weight;
+    const char *target; /* this pixel, in the caller's array */
+    const timl_format *format;
+    const float *class_weight;
     float *gradient; /* NULL when only evaluating */
     float scale;
 } prediction;
+
+INLINE vec target_of(const prediction *p, dim first, dim count) { return read_channels(p->format, p->target, first, count); }
 
 /* Among equal scores the first ranks highest, as with argmax. */
 static bool within_top(const prediction *p, dim label, dim top)
@@ -32,14 +37,19 @@ static score cross_entropy(const prediction *p, dim label, dim top)
 {
     if (p->target) {
         label = 0;
-        for (dim c = 1; c < p->channels; c++) label = p->target[c] > p->target[label] ? c : label;
+        float largest = -INFINITY;
+        EACH_VECTOR(0, p->channels) {
+            const vec target = target_of(p, c, n);
+            for (dim lane = 0; lane < min(n, VEC_LANES); lane++)
+                if (target[lane] > largest) largest = target[lane], label = c + lane;
+        }
     }
     const bool hit = within_top(p, label, top);
     const normaliser z = normaliser_of(p->x, p->channels);
     const float log_sum = logf(z.sum);
     vec losses = vec_zero(), weights = vec_zero();
 #define WEIGHTED_TARGET \
-    ((p->target ? vec_load_n(p->target + c, n) : vec_where(ivec_lane_numbers() == (int32_t)(label - c), vec_splat(1))) * \
+    ((p->target ? target_of(p, c, n) : vec_where(ivec_lane_numbers() == (int32_t)(label - c), vec_splat(1))) * \
      load_or(p->class_weight, c, n, 1))
     EACH_VECTOR(0, p->channels) {
         const vec target = WEIGHTED_TARGET;
@@ -59,7 +69,7 @@ static score binary_cross_entropy(const prediction *p)
 {
     vec losses = vec_zero(), hits = vec_zero();
     EACH_VECTOR(0, p->channels) {
-        const vec x = load(p->x, c, n), target = vec_load_n(p->target + c, n);
+        const vec x = load(p->x, c, n), target = target_of(p, c, n);
         losses += vec_where(ivec_first_n(n), vec_max(vec_zero(), x) - x * target + vec_log(1.0f + vec_exp(-vec_abs(x))));
         hits += vec_where(ivec_first_n(n) & ((x > 0) == (target > 0.5f)), vec_splat(1));
         if (p->gradient) vec_store_n(p->gradient + c, (vec_sigmoid(x) - target) * p->scale, n);
@@ -71,44 +81,59 @@ static score squared_error(const prediction *p)
 {
     vec losses = vec_zero();
     EACH_VECTOR(0, p->channels) {
-        const vec error = load(p->x, c, n) - vec_load_n(p->target + c, n);
+        const vec error = load(p->x, c, n) - target_of(p, c, n);
         losses += error * error;
         if (p->gradient) vec_store_n(p->gradient + c, error * (2 * p->scale), n);
     }
     return (score){vec_sum(losses), 0};
 }
 
+/* The caller has checked the labels, but another thread may since have changed them. */
+static dim label_at(const lent *labels, const timl_frame *frame, const span *s, dim classes)
+{
+    const char *p = lent_pixel(labels, frame, s->sample, s->row, s->col);
+    int64_t label;
+    if (labels->format.element == TIML_INT64 && !labels->format.swapped) {
+        memcpy(&label, p, sizeof label);
+        return label >= 0 && label < classes ? label : 0;
+    }
+    const double number = read_number(&labels->format, p);
+    return number >= 0 && number < (double)classes ? (dim)number : 0;
+}
+
 KERNEL(loss)
 {
-    const map in = map_of(&op->input, frame), targets = map_of(&op->targets, frame), gradient = map_of(&op->gradient, frame);
-    const int64_t *labels = address(&op->labels, frame);
-    assert(in.rows == 1 && (targets.values.data || op->function == TIML_CROSS_ENTROPY));
+    const map in = map_of(&op->input, frame), gradient = map_of(&op->gradient, frame);
+    const lent labels = lent_of(&op->labels, frame), targets = lent_of(&op->targets, frame);
+    assert(targets.data || (labels.data && op->function == TIML_CROSS_ENTROPY));
     score *scores = address(&op->scores, frame);
-    prediction p = {.channels = in.channels, .class_weight = address(&op->class_weight, frame), .scale = (float)frame->run->loss_scale};
+    prediction p = {.channels = in.channels, .format = &targets.format, .class_weight = address(&op->class_weight, frame),
+                    .scale = (float)frame->run->losses[op->index].scale};
     const range samples = shard_of(frame->samples, frame);
     for (span s = {.sample = samples.begin}; s.sample < samples.end; s.sample++) {
         score sum = {0, 0};
-        for (s.col = 0; s.col < in.cols; s.col++) {
-            p.x = at(&in, &s);
-            p.target = at_or_none(&targets, &s).data;
-            p.gradient = at_or_none(&gradient, &s).data;
-            const score one = op->function == TIML_MSE                    ? squared_error(&p)
-                              : op->function == TIML_BINARY_CROSS_ENTROPY ? binary_cross_entropy(&p)
-                              : cross_entropy(&p, labels ? labels[s.sample * in.cols + s.col] : 0, frame->run->top);
-            sum.loss += one.loss;
-            sum.hits += one.hits;
-        }
+        for (s.row = 0; s.row < in.rows; s.row++)
+            for (s.col = 0; s.col < in.cols; s.col++) {
+                p.x = at(&in, &s);
+                p.target = targets.data ? lent_pixel(&targets, frame, s.sample, s.row, s.col) : NULL;
+                p.gradient = at_or_none(&gradient, &s).data;
+                const score one = op->function == TIML_MSE                    ? squared_error(&p)
+                                  : op->function == TIML_BINARY_CROSS_ENTROPY ? binary_cross_entropy(&p)
+                                  : cross_entropy(&p, labels.data ? label_at(&labels, frame, &s, in.channels) : 0, frame->run->top);
+                sum.loss += one.loss;
+                sum.hits += one.hits;
+            }
         scores[s.sample] = sum;
     }
 }
 
 KERNEL(total)
 {
-    timl_run *run = frame->run;
+    timl_loss_sums *loss = &frame->run->losses[op->index];
     const score *scores = address(&op->scores, frame);
     for (dim sample = 0; sample < frame->samples; sample++) {
-        run->loss += scores[sample].loss * run->loss_scale;
-        run->correct += scores[sample].hits;
+        loss->sum += scores[sample].loss * loss->scale;
+        loss->hits += scores[sample].hits;
     }
-    run->stopped = op->must_be_finite && !isfinite(run->loss);
+    frame->run->stopped = op->must_be_finite && !isfinite(loss->sum);
 }

@@ -85,7 +85,7 @@ INLINE void pool(const timl_pool_op *op, const timl_frame *frame, method how, bo
 
 INLINE void pool_by(const timl_pool_op *op, const timl_frame *frame, method how)
 {
-    if (source_of(&op->input, frame).plain && !op->input.map.half && !op->output.half)
+    if (source_of(&op->input, frame).plain && op->input.map.element == TIML_FLOAT32 && op->output.element == TIML_FLOAT32)
         pool(op, frame, how, true);
     else
         pool(op, frame, how, false);

@@ -4,21 +4,14 @@
 #define TIML_RANDOM_H
 
 #include "kernel.h"
-
-/* The SplitMix64 finaliser, over a key and one more word. */
-INLINE uint64_t mix(uint64_t key, uint64_t word)
-{
-    uint64_t x = key + (word + 1) * UINT64_C(0x9e3779b97f4a7c15);
-    x = (x ^ (x >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
-    x = (x ^ (x >> 27)) * UINT64_C(0x94d049bb133111eb);
-    return x ^ (x >> 31);
-}
+#include "keyed_hash.h"
 
 INLINE uint64_t sample_key(const timl_frame *frame, dim stream, dim sample)
 {
     const timl_run *run = frame->run;
     const dim in_batch = run->first_sample + frame->first_sample + sample;
-    return mix(mix(mix(mix(run->seed, 0), run->step), (uint64_t)stream), (uint64_t)in_batch);
+    const uint64_t of_step = timl_keyed_hash(timl_keyed_hash(run->seed, 0), run->step);
+    return timl_keyed_hash(timl_keyed_hash(of_step, (uint64_t)stream), (uint64_t)in_batch);
 }
 
 /* 24 random bits for each of the elements from `first`. */

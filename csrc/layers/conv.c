@@ -1,7 +1,7 @@
 /* Conv: each output channel has a kernel over its group's input channels. */
 #include "kinds.h"
 
-timl_status timl_conv_calculate(timl_layer *layer)
+CALCULATOR(conv)
 {
     timl_conv_params *params = &layer->conv_params;
     if (!is_dimension(params->channel) || !is_dimension(params->groups))

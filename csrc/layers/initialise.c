@@ -4,15 +4,6 @@
 
 #include "timl.h"
 
-/* SplitMix64, whose state after `index` steps needs no stepping. */
-uint64_t timl_keyed_hash(uint64_t key, uint64_t index)
-{
-    uint64_t x = key + (index + 1) * UINT64_C(0x9E3779B97F4A7C15);
-    x = (x ^ (x >> 30)) * UINT64_C(0xBF58476D1CE4E5B9);
-    x = (x ^ (x >> 27)) * UINT64_C(0x94D049BB133111EB);
-    return x ^ (x >> 31);
-}
-
 /* An odd multiple of 2^-24 in (-1, 1): exact in a float, so every machine draws the same bits. */
 static float draw(uint64_t key, uint64_t index)
 {

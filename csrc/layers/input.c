@@ -1,7 +1,7 @@
 /* Input: the cropped sample. As in TIML, the estimate always counts a mean image of the raw size. */
 #include "kinds.h"
 
-timl_status timl_input_calculate(timl_layer *layer)
+CALCULATOR(input)
 {
     const timl_input_params *params = &layer->input_params;
     if (!is_shape(params->raw))

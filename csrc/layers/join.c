@@ -6,7 +6,7 @@ static bool is_one_pixel(timl_shape shape)
     return shape.row == 1 && shape.col == 1;
 }
 
-timl_status timl_broadcast_calculate(timl_layer *layer, const timl_shape *inputs, size_t count)
+static timl_status broadcast(timl_layer *layer, const timl_shape *inputs, size_t count)
 {
     timl_shape *output = &layer->output;
     if (count < 2)
@@ -27,9 +27,12 @@ timl_status timl_broadcast_calculate(timl_layer *layer, const timl_shape *inputs
     return TIML_OK;
 }
 
-timl_status timl_concat_calculate(timl_layer *layer, const timl_shape *inputs, size_t count)
+CALCULATOR(add) { return broadcast(layer, inputs, count); }
+CALCULATOR(multiply) { return broadcast(layer, inputs, count); }
+
+CALCULATOR(concat)
 {
-    const int rank = layer->input.rank;
+    const int64_t rank = layer->input.rank;
     int64_t axis = layer->concat_params.axis;
     if (axis == 0)
         axis = rank == TIML_RANK_SEQUENCE ? 2 : 1;

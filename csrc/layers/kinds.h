@@ -4,18 +4,19 @@
 
 #include "timl.h"
 
-/* A calculator finds `output` equal to `input` and both counts zero, and changes what its kind changes. */
-typedef timl_status timl_calculator(timl_layer *layer);
-/* The same, for a kind that reads several inputs. */
-typedef timl_status timl_joiner(timl_layer *layer, const timl_shape *inputs, size_t count);
+/* A calculator finds `output` equal to `input` and both counts zero, and changes what its kind changes.
+ * `inputs` holds all `count` shapes that the layer reads. */
+#define CALCULATOR(kind) \
+    timl_status timl_##kind##_calculate(timl_layer *layer, __attribute__((unused)) const timl_shape *inputs, \
+                                        __attribute__((unused)) size_t count)
+#define DECLARE_CALCULATOR(kind) CALCULATOR(kind);
+TIML_LAYERS(DECLARE_CALCULATOR)
 
-timl_calculator timl_input_calculate, timl_conv_calculate, timl_pooling_calculate, timl_linear_calculate,
-    timl_lstm_calculate, timl_nonlinear_calculate, timl_norm_calculate, timl_batch_norm_calculate,
-    timl_scale_calculate, timl_reshape_calculate, timl_transpose_calculate;
-timl_joiner timl_broadcast_calculate, timl_concat_calculate;
+/* For the kinds that keep their input's shape and store nothing. */
+#define KEEPS_SHAPE(kind) CALCULATOR(kind) { return (void)layer, TIML_OK; }
 
 /* Sets the row and col of `output` to the window's places over `input`, and resolves "same" padding. */
-timl_status timl_window_slide(timl_window *window, bool round_up, timl_shape input, timl_shape *output);
+timl_status timl_window_slide(timl_sliding *window, bool round_up, timl_shape input, timl_shape *output);
 
 /* Size arithmetic: an overflow gives SIZE_OVERFLOW, and so does everything computed from it. */
 enum { SIZE_OVERFLOW = -1 };
@@ -40,7 +41,7 @@ static inline bool is_dimension(int64_t size)
     return size >= 1 && size <= TIML_MAX_DIMENSION;
 }
 
-static inline bool is_rank(int rank)
+static inline bool is_rank(int64_t rank)
 {
     return rank >= TIML_RANK_VECTOR && rank <= TIML_RANK_IMAGE;
 }

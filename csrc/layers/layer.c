@@ -1,35 +1,15 @@
 /* Connecting a layer of any kind, and the estimate's formulas. */
 #include "kinds.h"
 
-/* Dropout and Softmax have neither: they keep their input's shape and store nothing. */
-static const struct {
-    timl_calculator *calculate;
-    timl_joiner *join;
-} kinds[TIML_LAYER_KINDS] = {
-    [TIML_LAYER_INPUT] = {.calculate = timl_input_calculate},
-    [TIML_LAYER_CONV] = {.calculate = timl_conv_calculate},
-    [TIML_LAYER_POOLING] = {.calculate = timl_pooling_calculate},
-    [TIML_LAYER_NONLINEAR] = {.calculate = timl_nonlinear_calculate},
-    [TIML_LAYER_NORM] = {.calculate = timl_norm_calculate},
-    [TIML_LAYER_LINEAR] = {.calculate = timl_linear_calculate},
-    [TIML_LAYER_BATCH_NORM] = {.calculate = timl_batch_norm_calculate},
-    [TIML_LAYER_SCALE] = {.calculate = timl_scale_calculate},
-    [TIML_LAYER_LSTM] = {.calculate = timl_lstm_calculate},
-    [TIML_LAYER_ADD] = {.join = timl_broadcast_calculate},
-    [TIML_LAYER_MULTIPLY] = {.join = timl_broadcast_calculate},
-    [TIML_LAYER_CONCAT] = {.join = timl_concat_calculate},
-    [TIML_LAYER_RESHAPE] = {.calculate = timl_reshape_calculate},
-    [TIML_LAYER_TRANSPOSE] = {.calculate = timl_transpose_calculate},
-};
+#define ENTRY(kind) timl_##kind##_calculate,
+static timl_status (*const calculators[])(timl_layer *, const timl_shape *, size_t) = {TIML_LAYERS(ENTRY)};
 
 timl_status timl_layer_connect(timl_layer *layer, const timl_shape *inputs, size_t count)
 {
     if ((unsigned)layer->kind >= TIML_LAYER_KINDS || layer->max_batch_size < 1 || layer->element_size < 1)
         return TIML_BAD_SETTING;
-    const bool is_input = layer->kind == TIML_LAYER_INPUT;
-    timl_calculator *calculate = kinds[layer->kind].calculate;
-    timl_joiner *join = kinds[layer->kind].join;
-    if (join ? count == 0 : count != (is_input ? 0 : 1))
+    const bool is_input = layer->kind == TIML_LAYER_input;
+    if (is_input != (count == 0))
         return TIML_BAD_INPUT_COUNT;
     for (size_t i = 0; i < count; i++)
         if (!is_shape(inputs[i]))
@@ -37,7 +17,7 @@ timl_status timl_layer_connect(timl_layer *layer, const timl_shape *inputs, size
 
     layer->input = layer->output = is_input ? layer->input_params.raw : inputs[0];
     layer->learned_count = layer->fixed_count = 0;
-    const timl_status status = join ? join(layer, inputs, count) : calculate ? calculate(layer) : TIML_OK;
+    const timl_status status = calculators[layer->kind](layer, inputs, count);
     if (status != TIML_OK)
         return status;
     return is_shape(layer->output) ? timl_layer_estimate(layer) : TIML_TOO_LARGE;
@@ -54,12 +34,12 @@ timl_status timl_layer_estimate(timl_layer *layer)
 
     const int64_t weight_gradients = layer->trainable ? element * layer->learned_count : 0;
     layer->forward_memory = maps;
-    layer->backward_memory = layer->kind == TIML_LAYER_INPUT ? 0 : maps + weight_gradients;
+    layer->backward_memory = layer->kind == TIML_LAYER_input ? 0 : maps + weight_gradients;
     layer->params_memory = layer->shared ? 0 : stored;
     return TIML_OK;
 }
 
-timl_shape timl_shape_from_sizes(int rank, const int64_t sizes[3])
+timl_shape timl_shape_from_sizes(int64_t rank, const int64_t sizes[3])
 {
     if (rank == TIML_RANK_IMAGE)
         return (timl_shape){.rank = rank, .channel = sizes[0], .row = sizes[1], .col = sizes[2]};

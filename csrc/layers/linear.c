@@ -1,7 +1,7 @@
 /* Linear: over a whole image or vector, or over each step of a sequence. */
 #include "kinds.h"
 
-timl_status timl_linear_calculate(timl_layer *layer)
+CALCULATOR(linear)
 {
     const timl_linear_params *params = &layer->linear_params;
     if (!is_dimension(params->channel))

@@ -1,7 +1,7 @@
 /* LSTM: four gates (three with CIFG) over the input and the previous output. */
 #include "kinds.h"
 
-timl_status timl_lstm_calculate(timl_layer *layer)
+CALCULATOR(lstm)
 {
     const timl_lstm_params *params = &layer->lstm_params;
     const int64_t cells = params->channel;

@@ -1,10 +1,10 @@
 /* Pooling: a window over each channel, with nothing stored. */
 #include "kinds.h"
 
-timl_status timl_pooling_calculate(timl_layer *layer)
+CALCULATOR(pooling)
 {
     timl_pooling_params *params = &layer->pooling_params;
-    timl_window *window = &params->window;
+    timl_sliding *window = &params->window;
     if (params->whole_map) {
         window->kernel[0] = window->stride[0] = layer->input.row;
         window->kernel[1] = window->stride[1] = layer->input.col;

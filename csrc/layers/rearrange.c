@@ -1,7 +1,7 @@
 /* Reshape and Transpose: the same values in another shape. */
 #include "kinds.h"
 
-timl_status timl_reshape_calculate(timl_layer *layer)
+CALCULATOR(reshape)
 {
     const timl_reshape_params *params = &layer->reshape_params;
     if (!is_rank(params->rank))
@@ -18,18 +18,18 @@ timl_status timl_reshape_calculate(timl_layer *layer)
             return TIML_BAD_SETTING;
         known = size_multiply(known, sizes[d]);
     }
-    const int64_t count = shape_count(layer->input);
-    if (known == SIZE_OVERFLOW || count == SIZE_OVERFLOW)
+    const int64_t values = shape_count(layer->input);
+    if (known == SIZE_OVERFLOW || values == SIZE_OVERFLOW)
         return TIML_TOO_LARGE;
-    if (inferred < 0 ? count != known : count % known != 0)
+    if (inferred < 0 ? values != known : values % known != 0)
         return TIML_SHAPE_MISMATCH;
     if (inferred >= 0)
-        sizes[inferred] = count / known;
+        sizes[inferred] = values / known;
     layer->output = timl_shape_from_sizes(params->rank, sizes);
     return TIML_OK;
 }
 
-timl_status timl_transpose_calculate(timl_layer *layer)
+CALCULATOR(transpose)
 {
     const timl_transpose_params *params = &layer->transpose_params;
     if (params->rank != layer->input.rank)

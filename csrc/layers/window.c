@@ -7,7 +7,7 @@ static bool is_padding(int64_t size)
 }
 
 /* Every operand is below 2^31, so nothing here can overflow. */
-static timl_status slide_along(timl_window *window, int axis, bool round_up, int64_t size, int64_t *places)
+static timl_status slide_along(timl_sliding *window, int axis, bool round_up, int64_t size, int64_t *places)
 {
     const int64_t stride = window->stride[axis];
     int64_t *before = &window->padding[axis], *after = &window->padding[axis + 2];
@@ -36,7 +36,7 @@ static timl_status slide_along(timl_window *window, int axis, bool round_up, int
     return TIML_OK;
 }
 
-timl_status timl_window_slide(timl_window *window, bool round_up, timl_shape input, timl_shape *output)
+timl_status timl_window_slide(timl_sliding *window, bool round_up, timl_shape input, timl_shape *output)
 {
     if (input.rank == TIML_RANK_VECTOR)
         return TIML_BAD_RANK;

@@ -9,28 +9,38 @@
 
 #define TIML_MOST_THREADS 256
 
+/* How the values of one of the caller's arrays lie. Strides count bytes. */
+typedef struct {
+    timl_element element;
+    timl_int element_size;
+    timl_flag swapped; /* the other byte order */
+    timl_int sample_stride, row_stride, col_stride, channel_stride;
+} timl_format;
+
+/* One loss: the caller sets the factor on it and on its gradient, and the run adds to the sums. */
+typedef struct {
+    double scale, sum, hits;
+} timl_loss_sums;
+
 /* What changes from one call to the next. */
 typedef struct {
     timl_int samples;
-    void *const *bases; /* the arena, the weights, the optimiser's state and the caller's arrays */
-
-    const char *input;
-    timl_int input_type;
-    timl_int input_strides[4]; /* bytes: sample, row, col, channel */
-    const int64_t *order;      /* which of the input's samples to take; NULL for the first ones */
+    void *const *bases;         /* the caller's arrays, the arena, the weights and the optimiser's state */
+    const timl_format *formats; /* by base, for the arrays that the caller lends to be read */
+    const int64_t *order;       /* which samples of those arrays to take; NULL for the first ones */
 
     uint64_t seed, step;
     timl_int first_sample; /* of this rank, in the global batch */
-    timl_int top;
-    double loss_scale;
 
-    timl_int rule;
+    timl_loss_sums *losses;
+    timl_int top;
+
+    timl_rule rule;
     double lr, weight_decay, beta1, beta2, eps;
 
     double *seconds; /* when profiling: a sum for each word of the program, kept at each step's first */
 
-    double loss, correct;
-    bool stopped; /* the loss was not finite, and nothing after it ran */
+    bool stopped; /* a loss was not finite, and nothing after it ran */
 } timl_run;
 
 /* What a kernel is told. It does shard `shard` of `shards`, and neither allocates nor starts threads. */
@@ -65,8 +75,8 @@ typedef struct {
     const timl_field *fields; /* ends in a NULL name */
 } timl_table;
 
-/* Both end in a NULL name. */
-extern const timl_table timl_group_tables[], timl_op_tables[];
+/* Each ends in a NULL name. An enum's fields are its values, which have no type. */
+extern const timl_table timl_group_tables[], timl_op_tables[], timl_params_tables[], timl_enum_tables[];
 
 typedef struct {
     const char *name;

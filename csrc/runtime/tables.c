@@ -1,11 +1,17 @@
-/* The ops' fields and the instruction sets' kernels, as data. */
+/* The fields of ops and layers, the enums and the instruction sets' kernels, as data. */
 #include "runtime/runtime.h"
 #include "simd/geometry.h"
+#include "timl.h"
 
 #define FIELD(type, name) {#name, #type},
 #define TABLE(name) {#name, (const timl_field[]){TIML_FIELDS_##name(FIELD){NULL, NULL}}},
+#define PARAMS(name) {#name, (const timl_field[]){TIML_PARAMS_##name(FIELD){NULL, NULL}}},
+#define VALUE(name) {#name, ""},
+#define ENUM(name) {#name, (const timl_field[]){TIML_VALUES_##name(VALUE){NULL, NULL}}},
 
-const timl_table timl_group_tables[] = {TIML_GROUPS(TABLE){NULL, NULL}};
+const timl_table timl_group_tables[] = {TIML_GROUPS(TABLE) TIML_PARAMS_GROUPS(TABLE){NULL, NULL}};
+const timl_table timl_params_tables[] = {TIML_LAYERS(PARAMS){NULL, NULL}};
+const timl_table timl_enum_tables[] = {TIML_ENUMS(ENUM){NULL, NULL}};
 const timl_table timl_op_tables[] = {TIML_OPS(TABLE){NULL, NULL}};
 
 #define GEOMETRY(isa) #isa, TIML_LANES_##isa, TIML_TILE_VECTORS_##isa, TIML_TILE_ROWS_##isa(TIML_TILE_VECTORS_##isa)

@@ -9,10 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import timlpy as tl
-from timlpy._compiler import Request, make_plan, schedule, strategy
+from timlpy._compiler import make_plan, schedule, strategy
 from timlpy._compiler.graph import Graph
 from timlpy._ir import Buffer, Loop, Op, View
 from timlpy._memory.plan import lay_out
+from timlpy._runtime import ISAS
 
 
 def touching(*buffers, in_place=()):
@@ -27,7 +28,7 @@ def assert_apart(placements):
 
 
 def request_for(net, threads, **options):
-    return Request(net.layers, net.outputs, net.max_batch_size, "avx2", threads, loss=net.loss, **options)
+    return net._session.request(isa=ISAS["avx2"], threads=threads, **options)
 
 
 def ops_of(steps):
@@ -78,7 +79,7 @@ def test_no_strategy_overlaps_its_buffers(seed):
 @pytest.mark.parametrize("name", ["cifar10_quick", "mobilenet_v1", "resnet18"])
 def test_many_threads_all_get_work_but_not_a_gradient_each(name, threads):
     net = getattr(tl.models, name)(max_batch_size=64)
-    steps = make_plan(request_for(net, threads, training=True)).layouts["train"].steps
+    steps = make_plan(request_for(net, threads, training=True, slots=0)).layouts["train"].steps
     shares = []
     for step in steps:
         strands = step.strands if isinstance(step, Loop) else 1

@@ -1,1 +1,17 @@
 """Where a plan runs. `protocol` says what each back end provides."""
+
+from __future__ import annotations
+
+from timlpy._backends.cpu import Cpu
+from timlpy._backends.cpu.processor import chosen_isa
+from timlpy._backends.protocol import Backend
+from timlpy._runtime import ISAS
+
+
+def backend_for(device: str, isa: str | None = None) -> Backend:
+    """The back end that a network's `device` names. `isa` picks the CPU's instruction set."""
+    if device == "cpu":
+        return Cpu(ISAS[isa or chosen_isa()])
+    from timlpy._backends import gpu
+
+    return gpu.Gpu(gpu.find_device(device))

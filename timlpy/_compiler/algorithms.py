@@ -5,15 +5,13 @@ The scratch sizes here restate what the kernels in csrc/kernels address; the san
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from timlpy._compiler import blocking
 from timlpy._compiler.blocking import Problem, ceil_div
-from timlpy._ir import Blocking, Sink, Source, View, Window
+from timlpy._compiler.builder import Builder
+from timlpy._ir import FLOAT32, Blocking, Sink, Source, View, Window
 from timlpy._layers.weights import PANEL
-
-if TYPE_CHECKING:
-    from timlpy._compiler.emitter import Emitter
 
 Choice = tuple[str, int, dict[str, Any]]  # kind, shards, arguments
 
@@ -65,7 +63,7 @@ class Convolution(NamedTuple):
             self.source._replace(map=x), self.sink._replace(map=y), Window(), self.groups, self.backward
         )
 
-    def problem(self, e: Emitter) -> Problem:
+    def problem(self, e: Builder) -> Problem:
         x, y = self.source.map, self.sink.map
         # Backward, a kernel wider than one pixel reaches beyond the gradient's edge.
         reaches_out = self.window.padded or (self.backward and self.window.taps > 1)
@@ -73,8 +71,9 @@ class Convolution(NamedTuple):
             work = self.flops // _DEPTHWISE_FLOPS_FOR_A_VALUE
         else:  # the weights are read once, however many samples there are
             work = self.flops // _FLOPS_FOR_A_VALUE + self.flops // (2 * y.rows * y.cols * e.samples)
+        assert e.request.isa
         return Problem(
-            e.isa,
+            e.request.isa,
             e.shards_for(work),
             e.strands,
             e.lean,
@@ -86,15 +85,15 @@ class Convolution(NamedTuple):
             self.groups,
             self.window,
             self.backward,
-            must_stage=reaches_out or x.half or not self.source.plain,
+            must_stage=reaches_out or x.element != FLOAT32 or not self.source.plain,
             pixel_stride=x.col_stride if x.rows * x.cols > 1 else x.sample_stride,
         )
 
 
-def for_convolution(e: Emitter, job: Convolution, half_weights: bool, sparse: bool) -> Choice:
+def for_convolution(e: Builder, job: Convolution, weights: View, *, sparse: bool) -> Choice:
     job = job.simplified()
     p = job.problem(e)
-    packs = half_weights or job.backward
+    packs = weights.element != FLOAT32 or job.backward
     if job.depthwise:
         b = blocking.depthwise(p)
         pixels = b.samples * b.rows * b.cols
@@ -119,7 +118,7 @@ def for_convolution(e: Emitter, job: Convolution, half_weights: bool, sparse: bo
     return _direct(e, job, p, p.shards, packs)
 
 
-def owners_of(e: Emitter, job: Convolution) -> int:
+def owners_of(e: Builder, job: Convolution) -> int:
     """How many shards should each keep a Linear layer's weights for some outputs in their own cache; or 1."""
     p = job.problem(e)
     fits = p.inputs * p.outputs <= _CACHED_WEIGHTS * p.shards and not p.lean
@@ -128,14 +127,14 @@ def owners_of(e: Emitter, job: Convolution) -> int:
     return p.shards if fits and partial_sums_are_few and is_even else 1
 
 
-def for_partial_gradients(e: Emitter, job: Convolution, partial: View) -> Choice:
+def for_partial_gradients(e: Builder, job: Convolution, partial: View) -> Choice:
     """Backward through a Linear layer, with a pixel of `partial` for each shard's outputs."""
     whole = job._replace(sink=Sink(partial))
     kind, shards, arguments = _direct(e, whole, job.problem(e)._replace(shards=1), partial.cols, packs=True)
     return kind, shards, arguments | {"by_outputs": True}
 
 
-def _direct(e: Emitter, job: Convolution, p: Problem, shards: int, packs: bool) -> Choice:
+def _direct(e: Builder, job: Convolution, p: Problem, shards: int, packs: bool) -> Choice:
     b = blocking.direct(p, packs)
     pixels, terms = b.samples * b.rows * b.cols, p.window.taps * p.inputs
     sizes = {
@@ -147,7 +146,7 @@ def _direct(e: Emitter, job: Convolution, p: Problem, shards: int, packs: bool) 
     return "conv", shards, job.arguments() | {"blocking": b} | _scratch(e, shards, sizes)
 
 
-def for_gradient(e: Emitter, job: Convolution, weight_bytes: int) -> Choice:
+def for_gradient(e: Builder, job: Convolution, weight_bytes: int) -> Choice:
     job = job.simplified()
     p = job.problem(e)
     if job.depthwise:
@@ -164,7 +163,7 @@ def for_gradient(e: Emitter, job: Convolution, weight_bytes: int) -> Choice:
     return _gradient_choice(e, kind, job, p.shards - p.shards % b.copies, b, sizes)
 
 
-def for_update(e: Emitter, job: Convolution) -> Choice:
+def for_update(e: Builder, job: Convolution) -> Choice:
     p = job.problem(e)
     b = blocking.update(p)
     sizes = _gradient_sizes(p, b) | {"partial": b.depth * p.isa.tile_width}
@@ -173,7 +172,7 @@ def for_update(e: Emitter, job: Convolution) -> Choice:
 
 
 def _gradient_choice(
-    e: Emitter, kind: str, job: Convolution, shards: int, b: Blocking, sizes: dict[str, int]
+    e: Builder, kind: str, job: Convolution, shards: int, b: Blocking, sizes: dict[str, int]
 ) -> Choice:
     arguments = dict(
         input=job.source, gradient=job.sink.map, window=job.window, groups=job.groups, blocking=b
@@ -181,7 +180,7 @@ def _gradient_choice(
     return kind, shards, arguments | _scratch(e, shards, sizes)
 
 
-def _scratch(e: Emitter, shards: int, floats: dict[str, int]) -> dict[str, View]:
+def _scratch(e: Builder, shards: int, floats: dict[str, int]) -> dict[str, View]:
     return {name: e.scratch(name, count, shards) for name, count in floats.items() if count}
 
 

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from timlpy._compiler import algorithms
+from timlpy._compiler.builder import Builder
 from timlpy._compiler.request import Request
 from timlpy._compiler.zones import spaced
-from timlpy._ir import Buffer, Learner, Outside, View
+from timlpy._ir import POINT, Buffer, Learner, Outside, Sink, Source, View, Window
 from timlpy._layers.weights import Parameter
+from timlpy._model.state import moments_bytes
 from timlpy.layers import Layer
-
-if TYPE_CHECKING:
-    from timlpy._compiler.emitter import Emitter
 
 EXCHANGE_SPARE_FLOATS = 16
 _STATISTICS = ("running_mean", "running_var")
@@ -57,36 +55,75 @@ class Learning:
         self._gradients: list[tuple[Layer, str, View, int]] = []
         self._statistics: list[tuple[Layer, str, View]] = []
 
-    def parameter(self, layer: Layer, key: str) -> View:
-        parameter = layer._parameters[key]
-        buffer = Buffer(f"{layer.name}.{key}", parameter.nbytes, owner=parameter)
-        return View.dense(buffer, (1, 1, parameter.packing.size), parameter.half)
-
-    def learner(self, layer: Layer, key: str) -> Learner:
-        values = self.parameter(layer, key)
-        name, nbytes = values.buffer.name, values.buffer.nbytes
-        state = values._replace(
-            buffer=Buffer(f"{name} moments", self._slots * nbytes, owner=Outside("moments", name))
-        )
+    def learner(self, e: Builder, layer: Layer, key: str) -> Learner:
+        values, parameter = e.parameter(layer, key), layer._parameters[key]
+        name, nbytes = values.buffer.name, moments_bytes(parameter, self._slots)
+        state = values._replace(buffer=Buffer(f"{name} moments", nbytes, owner=Outside("moments", name)))
         mean, square = (
-            state._replace(offset=slot * nbytes) if slot < self._slots else None for slot in (0, 1)
+            state._replace(offset=moments_bytes(parameter, slot)) if slot < self._slots else None
+            for slot in (0, 1)
         )
         return Learner(values, mean, square, name)
 
-    def gradient(self, layer: Layer, key: str, copies: int, strands: int) -> View:
-        parameter = layer._parameters[key]
-        stride = spaced(parameter.nbytes, copies * strands)
-        buffer = Buffer(f"{layer.name}.{key} gradient", stride * copies * strands, "gradients")
+    def gradient(self, e: Builder, layer: Layer, key: str, copies: int = 1) -> View:
+        """Zeroed sums for a parameter, `copies` for each strand."""
+        parameter, total = layer._parameters[key], copies * e.strands
+        stride = spaced(parameter.nbytes, total)
+        buffer = Buffer(f"{layer.name}.{key} gradient", stride * total, "gradients")
         view = View(buffer, 1, 1, parameter.packing.size, stride // 4, 0, 0)
-        self._gradients.append((layer, key, view, copies * strands))
-        return view._replace(strand_step=stride * copies)
+        self._gradients.append((layer, key, view, total))
+        with e.hoisted():
+            return e.zeroed(view._replace(strand_step=stride * copies))
 
-    def statistic(self, layer: Layer, key: str, transient: View) -> View:
-        view = self._exchange.view(layer, key) if self._exchange else transient
+    def statistic(self, e: Builder, layer: Layer, key: str) -> View:
+        """Where a batch's statistic goes, to be blended into the running one once the loss is known."""
+        view = self._exchange.view(layer, key) if self._exchange else e.new_vector(layer, key)
         self._statistics.append((layer, key, view))
         return view
 
-    def settle(self, e: Emitter) -> None:
+    def sum_products(
+        self,
+        e: Builder,
+        layer: Layer,
+        key: str,
+        source: Source,
+        gradient: View,
+        window: Window = POINT,
+        groups: int = 1,
+    ) -> None:
+        """Gathers the gradient of a convolution's weights, from its input and its output's gradient."""
+        job = algorithms.Convolution(source, Sink(gradient), window, groups)
+        kind, shards, arguments = algorithms.for_gradient(e, job, layer._parameters[key].nbytes)
+        sums = self.gradient(e, layer, key, arguments["blocking"].copies)
+        e.emit(kind, shards, sums=sums, **arguments).flops = job.flops
+
+    def sum_channels(
+        self,
+        e: Builder,
+        layer: Layer,
+        gradient: View,
+        *,
+        sums: str | None = None,
+        products: str | None = None,
+        source: Source | None = None,
+        gated: bool = False,
+    ) -> None:
+        """Sums a gradient, and its product with `source`, over all pixels, for the parameters named."""
+        copies = e.shards_for(gradient.size)
+        keys = {"sums": sums, "products": products}
+        totals = {field: self.gradient(e, layer, key, copies) for field, key in keys.items() if key}
+        row = source._replace(map=source.map.as_row()) if source else None
+        e.emit(
+            "channel_sums",
+            copies,
+            gradient=gradient.as_row(),
+            input=row,
+            gated=gated,
+            copies=copies,
+            **totals,
+        )
+
+    def settle(self, e: Builder) -> None:
         """Applies all that has been gathered, or in an exchange leaves it there."""
         phase, e.phase = e.phase, "update"
         for layer, key, gradient, copies in self._gradients:
@@ -105,7 +142,7 @@ class Learning:
             self._blend(e, layer, key, view)
         self._gradients, self._statistics, e.phase = [], [], phase
 
-    def apply_exchange(self, e: Emitter) -> None:
+    def apply_exchange(self, e: Builder) -> None:
         assert self._exchange
         e.phase = "update"
         for layer in e.request.layers:
@@ -117,15 +154,15 @@ class Learning:
                 else:
                     self._update(e, layer, key, self._exchange.view(layer, key), 1)
 
-    def _update(self, e: Emitter, layer: Layer, key: str, gradient: View, copies: int) -> None:
+    def _update(self, e: Builder, layer: Layer, key: str, gradient: View, copies: int) -> None:
         e.layer_name, shards = layer.name, e.shards_for(gradient.size * (copies + 2), 1)
-        e.emit("update", shards, gradient=gradient, copies=copies, learner=self.learner(layer, key))
+        e.emit("update", shards, gradient=gradient, copies=copies, learner=self.learner(e, layer, key))
 
-    def _blend(self, e: Emitter, layer: Layer, key: str, statistic: View) -> None:
+    def _blend(self, e: Builder, layer: Layer, key: str, statistic: View) -> None:
         e.layer_name = layer.name
         e.emit(
             "blend",
             input=statistic,
-            running=self.parameter(layer, key),
+            running=e.parameter(layer, key),
             momentum=layer._arguments()["momentum"],
         )

@@ -17,6 +17,8 @@ from timlpy._compiler.request import Request
 from timlpy._compiler.strategy import Strategy
 from timlpy._ir import Program
 from timlpy._memory.plan import PARTS, Layout, Placement, lay_out
+from timlpy._model.state import moments_bytes
+from timlpy._model.stored import stored_blocks
 from timlpy._runtime import SANITIZED
 from timlpy._support.blocks import aligned
 from timlpy._support.sizes import format_size
@@ -114,8 +116,8 @@ def make_plan(request: Request) -> Plan:
 
 
 def lower_whole_batch(request: Request) -> Program:
-    """The inference ops with no slices, algorithms or scratch, for an executor that chooses its own."""
-    return schedule.inference(request, Graph(request, False), Strategy(request.batch, 1), tuned=False)
+    """The inference ops with no slices, algorithms or scratch, for a back end that chooses its own."""
+    return schedule.inference(request, Graph(request, False), Strategy(request.batch, 1))
 
 
 def _programs(request: Request) -> Iterator[tuple[str, Iterator[Strategy], Callable[[Strategy], Program]]]:
@@ -162,21 +164,16 @@ def _choose(options: Iterator[Strategy], build: Callable[[Strategy], Program], r
 
 
 def _network_blocks(request: Request) -> Iterator[Held]:
-    shared = request.layers[0].input_params.shared  # type: ignore[attr-defined]
-    for layer in request.layers:
-        for key, parameter in (
-            () if shared else (layer._parameters | getattr(layer, "_constants", {})).items()
-        ):
-            yield Held(f"{layer.name}.{key}", "parameters", parameter.nbytes)
-        if layer._state is not None:
-            yield Held(f"{layer.name} state", "activations", layer._state.nbytes)
+    for name, kind, block in stored_blocks(request.layers, with_shared=False):
+        yield Held(name, kind, block.nbytes)
     for key, parameter in learned_parameters(request).items() if request.slots else ():
-        yield Held(f"{key} moments", "optimizer_state", request.slots * parameter.nbytes)
+        yield Held(f"{key} moments", "optimizer_state", moments_bytes(parameter, request.slots))
 
 
 def _engine_blocks(request: Request) -> Iterator[Held]:
-    if request.class_weight:
-        yield Held("class weights", "parameters", aligned(4 * len(request.class_weight)))
+    for loss in request.losses:
+        if loss.class_weight:
+            yield Held("class weights", "parameters", aligned(4 * len(loss.class_weight)))
     if request.exchange:
         yield Held("exchanged gradients", "gradients", 4 * Exchange(request).floats)
 

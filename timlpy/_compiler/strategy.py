@@ -10,7 +10,6 @@ from timlpy._compiler.blocking import MOST_GRADIENT_COPIES, ceil_div, round_up
 from timlpy._compiler.checkpoints import Cuts, saved_bytes, ways_to_cut
 from timlpy._compiler.graph import Graph
 from timlpy._compiler.nodes.base import Node
-from timlpy._compiler.nodes.lstm import Recurrent
 from timlpy._layers.weights import PANEL
 
 _HEAVY_WEIGHTS = 1 << 18
@@ -119,7 +118,7 @@ def _slowdown(option: Strategy, fastest: Strategy, flops_before: Sequence[int]) 
 
 
 def _is_small_head(node: Node, batch: int) -> bool:
-    """Whether a Linear layer's input for the whole batch is smaller than a gradient for each of two strands."""
+    """Whether a Linear layer's input for the whole batch is smaller than two strands' gradients."""
     return node.layer._kind == "linear" and node.shape[0] == 1 and batch <= 2 * round_up(node.size, PANEL)
 
 
@@ -146,7 +145,7 @@ def _slice(nodes: Sequence[Node], most: int) -> int:
     """The fewest samples that pay for starting each op and reading each weight, as far as cache allows."""
     if not nodes:
         return 1
-    turns = [node.steps if isinstance(node, Recurrent) else 1 for node in nodes]
+    turns = [node.steps for node in nodes]
     overhead = sum(
         n * (_FLOPS_FOR_AN_OP + _FLOPS_FOR_A_WEIGHT * node.weight_count)
         for n, node in zip(turns, nodes, strict=True)

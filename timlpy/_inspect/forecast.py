@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from timlpy._backends import backend_for
 from timlpy._backends.cpu.processor import available_isas
 from timlpy._memory.report import MemoryReport
 from timlpy._runtime import ISAS, MOST_THREADS
@@ -20,26 +21,29 @@ def forecast(
     """What `Network.memory` returns."""
     session: Session = net._session
     training, measure = _check.flag("training", training), _check.flag("measure", measure)
-    isa = session.isa if isa is None else _check.choice("isa", isa, ISAS)
+    isa = None if isa is None else _check.choice("isa", isa, ISAS)
+    backend = session.backend if isa is None else backend_for(net.device, isa)
     threads = session.threads if threads is None else _check.integer("threads", threads, 1, MOST_THREADS)
     exchange = _check.integer("ranks", ranks) > 1 and training
-    if measure and isa not in available_isas():
+    if measure and isa not in (None, *available_isas()):
         raise ValueError(f"memory: measure=True runs real steps, and this machine cannot run isa={isa!r}")
     if measure and exchange:
         raise ValueError(f"memory: measure=True runs one process, so it cannot measure ranks={ranks}")
 
-    plan = session.plan(session.request(training=training, isa=isa, threads=threads, exchange=exchange))
+    plan = session.plan(
+        session.request(training=training, isa=backend.isa, threads=threads, exchange=exchange)
+    )
     measured = None
     if measure:
         from timlpy._inspect import measure as measuring
 
-        measured = measuring.measure(net, training=training, isa=isa, threads=threads)
+        measured = measuring.measure(net, training=training, isa=backend.name, threads=threads)
     rows = [_row(layer) for layer in session.layers]
     return MemoryReport(
         layers=rows,
         training=training,
         batch=session.options.max_batch_size,
-        isa=isa if session.device is None else session.device.name,
+        isa=backend.name,
         threads=threads,
         estimate=sum(
             row["forward_memory"] + row["params_memory"] + training * row["backward_memory"] for row in rows

@@ -57,5 +57,5 @@ def _describe(net: Any, threads: int) -> dict[str, Any]:
         "layers": layers,
         "trainable": [layer.trainable for layer in net.layers],
         "options": {**net._options(), "optimizer": optimizer, "threads": threads},
-        "shared": bool(net.layers[0].input_params.shared),
+        "shared": net.layers[0]._shared,
     }

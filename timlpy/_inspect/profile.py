@@ -10,8 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from timlpy._backends.cpu.engine import Engine
-from timlpy._runtime import fma_peak
+from timlpy._backends.protocol import Engine
 from timlpy._support.text import table
 
 _PHASES = ("forward", "backward", "update")
@@ -61,27 +60,23 @@ def profile(net: Any, x: Any, y: Any) -> Profile:
     """Times predictions of `x`, or with `y` training steps, and leaves `net` as it was."""
     session = net._session
     if y is None:
-        x = net._trainer.samples.check(x)
+        arrays = net._predictor.inputs.check(x)
+        samples = len(arrays[0])
         with session.weights.reading():
             engine = session.borrow(session.request(inspecting=True))[0]
-            runs = _time(engine, lambda: net._predictor.run(engine, x, net._predictor.shapes))
+            runs = _time(engine, lambda: net._predictor.run(engine, arrays, net._predictor.shapes))
     else:
         batch = net._trainer.checked(x, y)
+        samples = batch.size
         optimizer = copy.copy(net.optimizer)
         optimizer.lr = 0  # every run then does the same work
         # The real step updates as it goes, so it needs weights of its own.
         twin = net.copy(optimizer=optimizer, threads=session.threads_now())
-        twin._session.isa = session.isa
+        twin._session.backend = session.backend
         runs = _time(twin._session.training_engine(), lambda: twin._trainer.step(batch))
 
     threads = session.threads_now()
-    if session.device is None:
-        peak, place = (
-            fma_peak(session.isa, threads),
-            f"{session.isa}, {threads} thread{'s' * (threads > 1)}",
-        )
-    else:
-        peak, place = None, session.device.name
+    peak, place = session.backend.peak(threads), session.backend.place(threads)
     places = {layer.name: index for index, layer in enumerate(session.layers)}
     keys = sorted(runs, key=lambda key: (places.get(key[0], len(places)), _PHASES.index(key[1])))
     rows = []
@@ -89,7 +84,7 @@ def profile(net: Any, x: Any, y: Any) -> Profile:
         seconds, flops = map(statistics.median, zip(*runs[name, phase], strict=True))
         rows.append(_row(name, phase, seconds, flops, peak))
     mode = "Predicting" if y is None else "A training step on"
-    return Profile(f"{mode} {len(x)} sample{'s' * (len(x) > 1)} ({place})", rows, peak)
+    return Profile(f"{mode} {samples} sample{'s' * (samples > 1)} ({place})", rows, peak)
 
 
 def _time(engine: Engine, run: Callable[[], object]) -> dict[tuple[str, str], list[list[float]]]:

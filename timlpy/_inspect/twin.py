@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._inspect.measure import ANSWER
+from timlpy._model.stored import stored_blocks
 from timlpy._support.resident import PeakGrowth, resident_pages
 from timlpy.layers import Input, Linear, Softmax
 
@@ -36,9 +37,9 @@ def _rebuild(
     if shared:
         # Shared weights count in their owner's figures, so they exist before the counting starts.
         net = net.share(**options)
-        for layer in net.layers:
-            for parameter in (*layer._parameters.values(), *getattr(layer, "_constants", {}).values()):
-                _ = parameter.block
+        for stored in stored_blocks(net.layers, with_shared=True):
+            if stored.kind == "parameters":
+                _ = stored.block.block
     for layer, flag in zip(net.layers, trainable, strict=True):
         layer.trainable = flag
     return net

@@ -21,6 +21,7 @@ cdef class Layer:
 
     cdef timl_layer c
     cdef dict settings  # the checked constructor arguments; None until __init__ has succeeded
+    cdef dict fields  # the params struct, as last stored or connected
     cdef str given_name
     cdef list sources  # (name, shape) of each input; None outside a network
     cdef readonly tuple _given_inputs  # None for "the one before"
@@ -49,13 +50,25 @@ cdef class Layer:
         check = Checker(type(self).__name__)
         return check if name is None else Checker(check.name("name", name))
 
-    cdef finish(self, timl_layer_kind kind, name, inputs, dict settings):
-        """Ends __init__. The caller then fills the kind's params, which can no longer fail."""
+    cdef finish(self, name, inputs, dict settings, dict fields=None):
+        """Ends __init__. The params struct takes `fields`, or else the settings of the same names."""
         check = self.begin(name)
         self._given_inputs = self.check_inputs(check, inputs)
         self.given_name = None if name is None else check.owner
-        self.c.kind = kind
+        self.store(settings if fields is None else fields)
         self.settings = settings
+
+    cdef store(self, dict fields):
+        kind = self.builtin_class()._kind
+        cdef bytes packed = structs.pack(kind, fields)
+        memcpy(&self.c.params, <const char *>packed, len(packed))
+        self.c.kind = structs.KINDS[kind]
+        self.fields = structs.unpack(kind, packed)
+
+    cdef dict stored(self):
+        """The params struct. A network has resolved what depends on the input."""
+        self.described()
+        return self.fields
 
     cdef tuple check_inputs(self, check, inputs):
         fewest, most = self._input_counts
@@ -93,9 +106,9 @@ cdef class Layer:
         """The layer's class, or the one of ours that a user's class extends."""
         return [cls for cls in type(self).__mro__ if cls.__module__ == __name__][0]
 
-    cdef params(self, dict fields):
-        self.described()
-        return _Params(f"{self._kind}_params", fields)
+    cdef params(self, dict fields=None):
+        whole = self.stored()
+        return _Params(f"{self._kind}_params", dict(whole) if fields is None else fields)
 
     def _arguments(self):
         """The constructor's arguments, but for name and inputs, with defaults resolved."""
@@ -167,6 +180,7 @@ cdef class Layer:
         finally:
             PyMem_Free(shapes)
         self.sources = found
+        self.fields = structs.unpack(self.builtin_class()._kind, (<char *>&self.c.params)[:sizeof(timl_params)])
         if status != TIML_OK:
             problem = self.explain_size() if status == TIML_TOO_LARGE else self._explain(status)
             self.sources = None
@@ -203,6 +217,11 @@ cdef class Layer:
     @property
     def _is_live(self):
         return self.sources is not None
+
+    @property
+    def _shared(self):
+        """Whether its weights count in another network's figures."""
+        return self.c.shared
 
     # Fields
 

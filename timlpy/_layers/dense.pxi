@@ -25,18 +25,17 @@ It flattens an image in (channel, row, col) order, and applies to each step of a
     def __init__(self, channel, *, bias=True, name=None, inputs=None):
         check = self.begin(name)
         settings = dict(channel=check.integer("channel", channel), bias=check.flag("bias", bias))
-        self.finish(TIML_LAYER_LINEAR, name, inputs, settings)
-        self.c.linear_params = settings
+        self.finish(name, inputs, settings)
 
     def _weight_specs(self):
         sizes = to_sizes(self.described().input)
         features = sizes[1] if len(sizes) == TIML_RANK_SEQUENCE else math.prod(sizes)
-        return weight_and_bias(Packing.panels(self.c.linear_params.channel, features), self.c.linear_params.bias)
+        return weight_and_bias(Packing.panels(self.fields["channel"], features), self.fields["bias"])
 
     @property
     def linear_params(self):
         """The settings."""
-        return self.params(self.described().linear_params)
+        return self.params()
 
 
 cdef check_clip(check, str what, clip):
@@ -77,9 +76,7 @@ Long short-term memory with `channel` cells. It gives its final output, or with 
             reverse=check.flag("reverse", reverse),
             stateful=check.flag("stateful", stateful),
         )
-        self.finish(TIML_LAYER_LSTM, name, inputs, settings)
-        fields = {key: value or 0 for key, value in settings.items()}
-        self.c.lstm_params = {**fields, "activation": FUNCTIONS[settings["activation"]]}
+        self.finish(name, inputs, settings)
 
     def _arguments(self):
         arguments = Layer._arguments(self)
@@ -91,25 +88,25 @@ Long short-term memory with `channel` cells. It gives its final output, or with 
         return f"expected a (steps, features) sequence, found {self._describe_inputs()}; Reshape it first"
 
     def _weight_specs(self):
-        cdef timl_lstm_params params = self.described().lstm_params
-        cells = params.channel
-        outputs = params.projection or cells
-        gates = 3 if params.cifg else 4
+        fields = self.stored()
+        cells = fields["channel"]
+        outputs = fields["projection"] or cells
+        gates = 3 if fields["cifg"] else 4
         specs = {
             "weight_ih": WeightSpec(Packing.panels(gates * cells, self.c.input.channel), cells),
             "weight_hh": WeightSpec(Packing.panels(gates * cells, outputs), cells),
             "bias": WeightSpec(Packing.plain(gates * cells), cells),
         }
-        if params.peephole:
+        if fields["peephole"]:
             specs["weight_peephole"] = WeightSpec(Packing.plain(gates - 1, cells), cells)
-        if params.projection:
+        if fields["projection"]:
             specs["weight_projection"] = WeightSpec(Packing.panels(outputs, cells), cells)
             specs["bias_projection"] = WeightSpec(Packing.plain(outputs))
         return specs
 
     def _new_state(self):
-        if self.c.lstm_params.stateful:
-            return RecurrentState(self.label(), self.max_batch_size, self.channel, self.c.lstm_params.channel)
+        if self.stored()["stateful"]:
+            return RecurrentState(self.label(), self.max_batch_size, self.channel, self.stored()["channel"])
 
     @property
     def state(self):
@@ -138,8 +135,7 @@ Long short-term memory with `channel` cells. It gives its final output, or with 
     @property
     def lstm_params(self):
         """The settings."""
-        cdef dict fields = self.described().lstm_params
-        fields["activation"] = word_for(FUNCTIONS, fields["activation"])
+        fields = dict(self.stored())
         for key in ("projection", "cell_clip", "projection_clip"):
             fields[key] = fields[key] or None
         return self.params(fields)

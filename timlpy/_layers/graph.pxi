@@ -20,7 +20,7 @@ Their shapes are equal, except that a 1x1 map, a one-step sequence or a vector b
     _input_counts = (2, math.inf)
 
     def __init__(self, inputs, *, name=None):
-        self.finish(TIML_LAYER_ADD, name, inputs, {})
+        self.finish(name, inputs, {})
 
     def _explain(self, status):
         return explain_broadcast(self)
@@ -28,7 +28,7 @@ Their shapes are equal, except that a 1x1 map, a one-step sequence or a vector b
     @property
     def add_params(self):
         """The settings, of which there are none."""
-        return self.params({})
+        return self.params()
 
 
 cdef class Multiply(Layer):
@@ -42,7 +42,7 @@ The product, value by value, of the two or more layers named in `inputs`. It bro
     _input_counts = (2, math.inf)
 
     def __init__(self, inputs, *, name=None):
-        self.finish(TIML_LAYER_MULTIPLY, name, inputs, {})
+        self.finish(name, inputs, {})
 
     def _explain(self, status):
         return explain_broadcast(self)
@@ -50,7 +50,7 @@ The product, value by value, of the two or more layers named in `inputs`. It bro
     @property
     def multiply_params(self):
         """The settings, of which there are none."""
-        return self.params({})
+        return self.params()
 
 
 cdef class Concat(Layer):
@@ -71,14 +71,13 @@ Joins the layers named in `inputs` along their channels or features.
             axis = check.integer("axis", axis, -3, 3)
             if axis == 0:
                 raise ValueError(check.message("axis", "one of a sample's (0 is the batch)", axis))
-        self.finish(TIML_LAYER_CONCAT, name, inputs, dict(axis=axis))
-        self.c.concat_params.axis = axis or 0
+        self.finish(name, inputs, dict(axis=axis))
 
     def _arguments(self):
-        return dict(axis=self.described().concat_params.axis or None)
+        return dict(axis=self.stored()["axis"] or None)
 
     def _explain(self, status):
-        axis = self.c.concat_params.axis
+        axis = self.stored()["axis"]
         if status == TIML_BAD_RANK:
             return f"axis {axis} is not one of a sample's (0 is the batch) in {self._describe_inputs()}"
         return f"cannot join {self._describe_inputs()} along axis {axis}; their other sizes must be equal"
@@ -103,9 +102,7 @@ Gives a sample a new `shape` of one to three sizes, in C order. One size may be 
         shape = check.integers("shape", shape, (1, 2, 3), -1)
         if 0 in shape or shape.count(-1) > 1:
             raise ValueError(check.message("shape", "positive sizes with at most one -1", shape))
-        self.finish(TIML_LAYER_RESHAPE, name, inputs, dict(shape=shape))
-        self.c.reshape_params.rank = len(shape)
-        self.c.reshape_params.shape = three_sizes(shape)
+        self.finish(name, inputs, dict(shape=shape), dict(rank=len(shape), shape=three_sizes(shape)))
 
     def _explain(self, status):
         count = math.prod(to_sizes(self.c.input))
@@ -117,8 +114,7 @@ Gives a sample a new `shape` of one to three sizes, in C order. One size may be 
     @property
     def reshape_params(self):
         """The settings."""
-        cdef timl_reshape_params params = self.described().reshape_params
-        return self.params(dict(shape=tuple(params.shape)[:params.rank]))
+        return self.params(self._arguments())
 
 
 cdef class Transpose(Layer):
@@ -136,9 +132,7 @@ Puts a sample's axes in a new order. The batch is 0 and stays first, as in `axes
         if axes[0] != 0 or sorted(axes) != list(range(len(axes))):
             expected = f"0, the batch, and then 1 to {len(axes) - 1} in any order"
             raise ValueError(check.message("axes", expected, axes))
-        self.finish(TIML_LAYER_TRANSPOSE, name, inputs, dict(axes=axes))
-        self.c.transpose_params.rank = len(axes) - 1
-        self.c.transpose_params.axes = three_sizes(axes[1:])
+        self.finish(name, inputs, dict(axes=axes), dict(rank=len(axes) - 1, axes=three_sizes(axes[1:])))
 
     def _explain(self, status):
         return (
@@ -149,5 +143,4 @@ Puts a sample's axes in a new order. The batch is 0 and stays first, as in `axes
     @property
     def transpose_params(self):
         """The settings."""
-        cdef timl_transpose_params params = self.described().transpose_params
-        return self.params(dict(axes=(0, *tuple(params.axes)[:params.rank])))
+        return self.params(self._arguments())

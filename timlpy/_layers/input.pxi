@@ -59,29 +59,25 @@ The first layer of every network. Its output is `(x - mean) * scale`.
         if mean is not None:
             mean = check_preprocessing(check, "mean", mean, shape, True)
         scale = check_preprocessing(check, "scale", scale, shape, False)
-        self.finish(
-            TIML_LAYER_INPUT, name, inputs, dict(shape=shape, crop=crop, mirror=mirror, mean=mean, scale=scale)
-        )
-        self.c.input_params.raw = to_shape(shape)
-        self.c.input_params.crop = as_pair(crop or 0)
-        self.c.input_params.mirror = mirror
+        settings = dict(shape=shape, crop=crop, mirror=mirror, mean=mean, scale=scale)
+        self.finish(name, inputs, settings, dict(raw=to_shape(shape), crop=as_pair(crop or 0), mirror=mirror))
 
     @property
     def _raw_shape(self):
-        return to_sizes(self.described().input_params.raw)
+        return self._arguments()["shape"]
 
     @property
     def input_params(self):
         """The settings, the raw sample's `row`, `col` and `channel`, and whether the weights are `shared`."""
-        cdef timl_input_params params = self.described().input_params
+        fields = self.stored()
         return self.params(dict(
             shape=self._raw_shape,
-            crop=tuple(params.crop) if params.crop[0] else None,
-            mirror=params.mirror,
+            crop=fields["crop"] if fields["crop"][0] else None,
+            mirror=fields["mirror"],
             mean=self.settings["mean"],
             scale=self.settings["scale"],
-            row=params.raw.row,
-            col=params.raw.col,
-            channel=params.raw.channel,
+            row=fields["raw"]["row"],
+            col=fields["raw"]["col"],
+            channel=fields["raw"]["channel"],
             shared=self.c.shared,
         ))

@@ -22,25 +22,22 @@ slopes, one a channel (0.25), or the scale of elu (1.0).
 
     def __init__(self, function, *, alpha=None, name=None, inputs=None):
         check = self.begin(name)
-        function = check.choice("function", function, FUNCTIONS)
+        function = check.choice("function", function, ENUMS["function"])
         if alpha is not None:
             alpha = check.real("alpha", alpha)
             if function not in DEFAULT_ALPHAS:
                 expected = f"None for {function} (only {', '.join(DEFAULT_ALPHAS)} have one)"
                 raise ValueError(check.message("alpha", expected, alpha))
-        self.finish(TIML_LAYER_NONLINEAR, name, inputs, dict(function=function, alpha=alpha))
-        self.c.nonlinear_params.function = FUNCTIONS[function]
-        self.c.nonlinear_params.alpha = DEFAULT_ALPHAS.get(function, 0) if alpha is None else alpha
+        fields = dict(function=function, alpha=DEFAULT_ALPHAS.get(function) if alpha is None else alpha)
+        self.finish(name, inputs, dict(function=function, alpha=alpha), fields)
 
     def _arguments(self):
-        cdef timl_nonlinear_params params = self.described().nonlinear_params
-        function = word_for(FUNCTIONS, params.function)
-        return dict(function=function, alpha=params.alpha if function in DEFAULT_ALPHAS else None)
+        fields = self.stored()
+        return {**fields, "alpha": fields["alpha"] if fields["function"] in DEFAULT_ALPHAS else None}
 
     def _weight_specs(self):
-        if self.c.nonlinear_params.function != TIML_FUNCTION_PRELU:
-            return {}
-        return {"weight": per_channel(self, self.c.nonlinear_params.alpha)}
+        fields = self.stored()
+        return {"weight": per_channel(self, fields["alpha"])} if fields["function"] == "prelu" else {}
 
     @property
     def nonlinear_params(self):
@@ -70,7 +67,7 @@ Local response normalisation: x / (k + alpha / n * (the window's sum of squares)
             alpha=check.real("alpha", alpha, 0),
             beta=check.real("beta", beta),
             k=check.real("k", k, 0),
-            region=check.choice("region", region, REGIONS),
+            region=check.choice("region", region, ENUMS["region"]),
             scaled=check.flag("scaled", scaled),
         )
         if settings["size"] % 2 == 0:
@@ -78,8 +75,7 @@ Local response normalisation: x / (k + alpha / n * (the window's sum of squares)
                 check.message("size", "odd", size)
                 + ": frameworks centre an even window differently. For a radius, use Norm.from_radius"
             )
-        self.finish(TIML_LAYER_NORM, name, inputs, settings)
-        self.c.norm_params = {**settings, "region": REGIONS[settings["region"]]}
+        self.finish(name, inputs, settings)
 
     @classmethod
     def from_radius(cls, radius, *, alpha, beta, k, name=None, inputs=None):
@@ -93,8 +89,7 @@ Local response normalisation: x / (k + alpha / n * (the window's sum of squares)
     @property
     def norm_params(self):
         """The settings."""
-        cdef dict fields = self.described().norm_params
-        return self.params({**fields, "region": word_for(REGIONS, fields["region"])})
+        return self.params()
 
 
 cdef class Dropout(Layer):
@@ -108,13 +103,12 @@ In training, zeroes each value with this `probability`, and divides the rest by 
 
     def __init__(self, probability=0.5, *, name=None, inputs=None):
         settings = dict(probability=self.begin(name).real("probability", probability, 0, 1))
-        self.finish(TIML_LAYER_DROPOUT, name, inputs, settings)
-        self.c.dropout_params.probability = settings["probability"]
+        self.finish(name, inputs, settings)
 
     @property
     def dropout_params(self):
         """The settings."""
-        return self.params(self.described().dropout_params)
+        return self.params()
 
 
 cdef class Softmax(Layer):
@@ -127,12 +121,12 @@ Turns scores into probabilities, over the channels of each pixel or the features
     _kind = "softmax"
 
     def __init__(self, *, name=None, inputs=None):
-        self.finish(TIML_LAYER_SOFTMAX, name, inputs, {})
+        self.finish(name, inputs, {})
 
     @property
     def softmax_params(self):
         """The settings, of which there are none."""
-        return self.params({})
+        return self.params()
 
 
 cdef class BatchNorm(Layer):
@@ -150,8 +144,7 @@ Inference, and a frozen layer, use the running ones. `eps` is added to the varia
     def __init__(self, *, eps=1e-5, momentum=0.1, name=None, inputs=None):
         check = self.begin(name)
         settings = dict(eps=check.real("eps", eps, 0), momentum=check.real("momentum", momentum, 0, 1))
-        self.finish(TIML_LAYER_BATCH_NORM, name, inputs, settings)
-        self.c.batch_norm_params = settings
+        self.finish(name, inputs, settings)
 
     def _weight_specs(self):
         return {
@@ -164,7 +157,7 @@ Inference, and a frozen layer, use the running ones. `eps` is added to the varia
     @property
     def batch_norm_params(self):
         """The settings."""
-        return self.params(self.described().batch_norm_params)
+        return self.params()
 
 
 cdef class Scale(Layer):
@@ -178,16 +171,15 @@ A trainable factor (`weight`, at first 1) and shift (`bias`, at first 0) for eac
 
     def __init__(self, *, bias=True, name=None, inputs=None):
         settings = dict(bias=self.begin(name).flag("bias", bias))
-        self.finish(TIML_LAYER_SCALE, name, inputs, settings)
-        self.c.scale_params.bias = settings["bias"]
+        self.finish(name, inputs, settings)
 
     def _weight_specs(self):
         specs = {"weight": per_channel(self, 1.0)}
-        if self.c.scale_params.bias:
+        if self.fields["bias"]:
             specs["bias"] = per_channel(self, 0.0)
         return specs
 
     @property
     def scale_params(self):
         """The settings."""
-        return self.params(self.described().scale_params)
+        return self.params()

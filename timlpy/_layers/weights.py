@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from timlpy._ir import FLOAT32, Element
 from timlpy._support.blocks import Block, LazyBlock
 from timlpy._support.checks import Checker
 
@@ -116,16 +117,16 @@ class Parameter(LazyBlock):
         recipe: Recipe | None = None,
         *,
         learned: bool = True,
-        half: bool = False,
+        element: Element = FLOAT32,
     ) -> None:
         self.label = label
         self.packing = packing
         self.shape = packing.shape
         self.count = math.prod(packing.shape)
         self.learned = learned
-        self.half = half
+        self.element = element
         self.recipe = recipe
-        self._dtype: np.dtype[np.floating[Any]] = np.dtype(np.float16 if half else np.float32)
+        self._dtype: np.dtype[np.floating[Any]] = np.dtype(element.name)
         super().__init__(packing.size * self._dtype.itemsize)
 
     @property
@@ -159,7 +160,7 @@ class Parameter(LazyBlock):
         ours, theirs = self.storage, source.storage
         for start in range(0, self.packing.size, _PIECE_VALUES):
             piece = slice(start, min(start + _PIECE_VALUES, self.packing.size))
-            if self.half and not source.half:
+            if self.element.size < source.element.size:
                 self._check_range(theirs[piece])
             with np.errstate(under="ignore"):
                 ours[piece] = theirs[piece]

@@ -16,37 +16,44 @@ cdef tuple spread(check, str what, extent, int rank, neutral):
     return extent
 
 
-cdef timl_window to_window(check, dict settings, int rank) except *:
+cdef dict to_window(check, dict settings, int rank):
     """The window for a sample of this rank. The C calculator resolves "same" and "global"."""
-    cdef timl_window window
     kernel = 1 if settings["kernel"] == "global" else settings["kernel"]
-    window.same = settings["padding"] == "same"
-    window.kernel = spread(check, "kernel", kernel, rank, 1)
-    window.stride = spread(check, "stride", settings["stride"] or kernel, rank, 1)
-    window.dilation = spread(check, "dilation", settings.get("dilation", 1), rank, 1)
-    window.padding = (spread(check, "padding", 0 if window.same else settings["padding"], rank, 0) * 2)[:4]
-    return window
+    same = settings["padding"] == "same"
+    return dict(
+        kernel=spread(check, "kernel", kernel, rank, 1),
+        stride=spread(check, "stride", settings["stride"] or kernel, rank, 1),
+        dilation=spread(check, "dilation", settings.get("dilation", 1), rank, 1),
+        padding=(spread(check, "padding", 0 if same else settings["padding"], rank, 0) * 2)[:4],
+        same=same,
+    )
 
 
-cdef tuple window_tuples(timl_window window):
-    return tuple(window.kernel), tuple(window.stride), tuple(window.dilation), tuple(window.padding)
+cdef adapt_window(Layer layer, int rank):
+    layer.require_detached("the window")
+    layer.store({**layer.fields, "window": to_window(Checker(layer.label()), layer.settings, rank)})
 
 
-cdef dict window_fields(Layer layer, timl_window window):
-    kernel, stride, dilation, padding = window_tuples(window)
-    if window.same and layer.sources is None:
-        padding = "same"
-    return dict(kernel=kernel, stride=stride, padding=padding, dilation=dilation)
+cdef tuple window_tuples(Layer layer):
+    layer.connected("the window")
+    window = layer.fields["window"]
+    return window["kernel"], window["stride"], window["dilation"], window["padding"]
 
 
-cdef str explain_window(Layer layer, timl_window window, timl_status status):
+cdef dict window_fields(Layer layer):
+    window = layer.stored()["window"]
+    padding = "same" if window["same"] and layer.sources is None else window["padding"]
+    return dict(kernel=window["kernel"], stride=window["stride"], padding=padding, dilation=window["dilation"])
+
+
+cdef str explain_window(Layer layer, timl_status status):
     if status != TIML_WINDOW_TOO_LARGE:
         return f"expected an image or a sequence, found {layer._describe_inputs()}; Reshape it first"
 
     def in_words(row, col):
         return f"{row}-step" if layer.c.input.rank == TIML_RANK_SEQUENCE else f"{row}x{col}"
 
-    kernel, _, dilation, (top, left, bottom, right) = window_tuples(window)
+    kernel, _, dilation, (top, left, bottom, right) = window_tuples(layer)
     span = tuple([(size - 1) * gap + 1 for size, gap in zip(kernel, dilation)])
     row, col = layer.c.input.row, layer.c.input.col
     dilated = f", dilated to {in_words(*span)}," if span != kernel else ""
@@ -87,23 +94,19 @@ The weight has shape (channel, input channels / groups, row, col), without col o
         )
         if settings["channel"] % settings["groups"]:
             raise ValueError(check.message("channel", f"a multiple of groups={settings['groups']}", channel))
-        self.finish(TIML_LAYER_CONV, name, inputs, settings)
-        self.c.conv_params = timl_conv_params(
-            to_window(check, settings, TIML_RANK_IMAGE), settings["channel"], settings["groups"], settings["bias"]
-        )
+        self.finish(name, inputs, settings, {**settings, "window": to_window(check, settings, TIML_RANK_IMAGE)})
 
     def _adapt(self, rank):
-        self.require_detached("the window")
-        self.c.conv_params.window = to_window(Checker(self.label()), self.settings, rank)
+        adapt_window(self, rank)
 
     def _explain(self, status):
         if status == TIML_BAD_GROUPS:
-            return f"groups={self.c.conv_params.groups} does not divide the channels of {self._describe_inputs()}"
-        return explain_window(self, self.connected("the input").conv_params.window, status)
+            return f"groups={self.stored()['groups']} does not divide the channels of {self._describe_inputs()}"
+        return explain_window(self, status)
 
     def _weight_specs(self):
         channel, groups, bias = [self._arguments()[key] for key in ("channel", "groups", "bias")]
-        kernel = tuple(self.c.conv_params.window.kernel)[:1 if self.c.input.rank == TIML_RANK_SEQUENCE else 2]
+        kernel = self.fields["window"]["kernel"][:1 if self.c.input.rank == TIML_RANK_SEQUENCE else 2]
         shape = (channel, self.c.input.channel // groups, *kernel)
         is_depthwise = groups > 1 and shape[1] == 1
         packing = Packing.depthwise(*shape) if is_depthwise else Packing.panels(*shape, groups=groups)
@@ -111,14 +114,13 @@ The weight has shape (channel, input channels / groups, row, col), without col o
 
     @property
     def _window(self):
-        return window_tuples(self.connected("the window").conv_params.window)
+        return window_tuples(self)
 
     @property
     def conv_params(self):
         """The settings, as (row, col) pairs and four sides of padding. A network resolves "same"."""
-        cdef timl_conv_params params = self.described().conv_params
-        window = window_fields(self, params.window)
-        return self.params({"channel": params.channel, **window, "groups": params.groups, "bias": params.bias})
+        channel, groups, bias = [self.stored()[key] for key in ("channel", "groups", "bias")]
+        return self.params({"channel": channel, **window_fields(self), "groups": groups, "bias": bias})
 
 
 cdef class Pooling(Layer):
@@ -143,25 +145,22 @@ The "max" or the "mean" of each window, over an image or along a sequence's step
         settings = dict(
             kernel=check.choice("a kernel given as a word", kernel, ("global",))
             if whole_map else check.extent("kernel", kernel),
-            method=check.choice("method", method, METHODS),
+            method=check.choice("method", method, ENUMS["pooling_method"]),
             stride=None if stride is None else check.extent("stride", stride),
             padding=check_padding(check, padding),
             ceil=check.flag("ceil", ceil),
             count_padding=check.flag("count_padding", count_padding),
         )
-        cdef timl_window window = to_window(check, settings, TIML_RANK_IMAGE)
-        sides = tuple(window.padding)
-        if whole_map and (any(sides) or window.same):
+        window = to_window(check, settings, TIML_RANK_IMAGE)
+        sides = window["padding"]
+        if whole_map and (any(sides) or window["same"]):
             raise ValueError(check.message("padding", "0 with kernel='global'", padding))
-        if whole_map and tuple(window.stride) != (1, 1):
+        if whole_map and window["stride"] != (1, 1):
             raise ValueError(check.message("stride", "None with kernel='global'", stride))
-        if max(sides[0::2]) >= window.kernel[0] or max(sides[1::2]) >= window.kernel[1]:
-            expected = f"smaller than the {format_shape(window.kernel)} kernel, so that no window is all padding"
+        if max(sides[0::2]) >= window["kernel"][0] or max(sides[1::2]) >= window["kernel"][1]:
+            expected = f"smaller than the {format_shape(window['kernel'])} kernel, so that no window is all padding"
             raise ValueError(check.message("padding", expected, padding))
-        self.finish(TIML_LAYER_POOLING, name, inputs, settings)
-        self.c.pooling_params = timl_pooling_params(
-            window, METHODS[settings["method"]], whole_map, settings["ceil"], settings["count_padding"]
-        )
+        self.finish(name, inputs, settings, {**settings, "window": window, "whole_map": whole_map})
 
     def _arguments(self):
         arguments = Layer._arguments(self)
@@ -170,27 +169,25 @@ The "max" or the "mean" of each window, over an image or along a sequence's step
         return arguments
 
     def _adapt(self, rank):
-        self.require_detached("the window")
-        self.c.pooling_params.window = to_window(Checker(self.label()), self.settings, rank)
+        adapt_window(self, rank)
 
     def _explain(self, status):
-        return explain_window(self, self.connected("the input").pooling_params.window, status)
+        return explain_window(self, status)
 
     @property
     def _window(self):
-        return window_tuples(self.connected("the window").pooling_params.window)
+        return window_tuples(self)
 
     @property
     def pooling_params(self):
         """The settings, as (row, col) pairs and four sides of padding. A network resolves "same" and "global"."""
-        cdef timl_pooling_params params = self.described().pooling_params
-        window = window_fields(self, params.window)
-        is_unresolved = params.whole_map and self.sources is None
+        fields, window = self.stored(), window_fields(self)
+        is_unresolved = fields["whole_map"] and self.sources is None
         return self.params(dict(
             kernel="global" if is_unresolved else window["kernel"],
-            method=word_for(METHODS, params.method),
+            method=fields["method"],
             stride=None if is_unresolved else window["stride"],
             padding=window["padding"],
-            ceil=params.ceil,
-            count_padding=params.count_padding,
+            ceil=fields["ceil"],
+            count_padding=fields["count_padding"],
         ))

@@ -30,7 +30,7 @@ class Placement(NamedTuple):
 
 
 class Place(NamedTuple):
-    """A buffer's address. One that is `local` to a slice loop holds a slice's samples, once for each strand."""
+    """A buffer's address. One that is `local` to a slice loop holds a slice's samples for each strand."""
 
     offset: int
     local: bool = False

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from timlpy._ir import ELEMENTS, FLOAT16, FLOAT32, Element
 from timlpy._layers.weights import Packing, Parameter, Recipe, WeightSpec
 from timlpy._support.checks import Checker, describe
 from timlpy._support.limits import MAX_LAYERS
 from timlpy._support.locks import ReadWriteLock
 from timlpy.layers import Input, Layer, _fill_uniform, _keyed_hash
 
-_ELEMENT_SIZES = {"float32": 4, "float16": 2}
+DTYPES = ("float32", "float16")
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def connect(
     """Checks `layers`, and returns live copies of them. With `share`, the copies hold the same weights."""
     check = Checker("Network")
     max_batch_size = check.integer("max_batch_size", max_batch_size)
-    element_size = _ELEMENT_SIZES[check.choice("dtype", dtype, _ELEMENT_SIZES)]
+    element = ELEMENTS[check.choice("dtype", dtype, DTYPES)]
     originals = _check_list(layers)
     locks = {layer._lock for layer in originals if layer._is_live}
     if share and (len(locks) != 1 or not all(layer._is_live for layer in originals)):
@@ -70,7 +71,7 @@ def connect(
     for index, (layer, name) in enumerate(zip(copies, names, strict=True)):
         inputs = layer._given_inputs or names[max(index - 1, 0) : index]
         sources = [_find_source(name, source, earlier, names) for source in inputs]
-        layer._connect(name, sources, max_batch_size, element_size, share, lock)
+        layer._connect(name, sources, max_batch_size, element.size, share, lock)
         earlier[name] = layer
 
     keys = _unused_keys(seed, originals)
@@ -79,7 +80,7 @@ def connect(
         for source_lock in sorted(locks, key=id):
             held.enter_context(source_lock.reading())
         for original, layer in zip(originals, copies, strict=True):
-            _give_weights(layer, original, keys, half=dtype == "float16", share=share)
+            _give_weights(layer, original, keys, element, share=share)
     _give_constants(copies[0], originals[0], share)
     return tuple(copies)
 
@@ -141,10 +142,12 @@ def _unused_keys(seed: int, originals: list[Layer]) -> Iterator[int]:
     return (key for index in itertools.count() if (key := _keyed_hash(root, index)) not in taken)
 
 
-def _give_weights(layer: Layer, original: Layer, keys: Iterator[int], *, half: bool, share: bool) -> None:
+def _give_weights(
+    layer: Layer, original: Layer, keys: Iterator[int], element: Element, *, share: bool
+) -> None:
     for key, spec in layer._weight_specs().items():
         label = f"{layer.name}.{key}"
-        as_halves = half and spec.packing.kind != "plain"
+        stored = FLOAT32 if spec.packing.kind == "plain" else element
         source = original._parameters.get(key)
         if source is not None and source.shape != spec.packing.shape:
             raise ValueError(
@@ -153,15 +156,15 @@ def _give_weights(layer: Layer, original: Layer, keys: Iterator[int], *, half: b
                 "put a new layer in its place, or pool globally before it"
             )
         if share and source is not None:
-            if source.half != as_halves:
+            if source.element != stored:
                 raise ValueError(f"{label}: shared weights keep their dtype; make a copy to convert them")
             layer._parameters[key] = source
             continue
 
         recipe = _new_recipe(spec, keys) if source is None else source.recipe
-        if as_halves and isinstance(recipe, _Uniform):
+        if stored == FLOAT16 and isinstance(recipe, _Uniform):
             recipe = replace(recipe, rounded=True)
-        parameter = Parameter(label, spec.packing, recipe, learned=spec.learned, half=as_halves)
+        parameter = Parameter(label, spec.packing, recipe, learned=spec.learned, element=stored)
         if key in original._waiting:
             parameter.recipe = None
             parameter.write(original._waiting[key])

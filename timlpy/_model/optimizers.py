@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from timlpy._ir import Rule
 from timlpy._support.checks import Checker
 
 LearningRate = float | Callable[[int], float]
-# (rule, lr, weight_decay, momentum or beta1, beta2, eps), as the update kernel takes them.
-Rule = tuple[int, float, float, float, float, float]
-_SGD, _NESTEROV, _ADAM, _ADAMW = range(4)
 
 
 class Optimizer:
@@ -95,21 +93,15 @@ class SGD(Optimizer):
         return 1 if self.momentum else 0
 
     def _rule(self, step: int) -> Rule:
-        return (
-            _NESTEROV if self.nesterov else _SGD,
-            self._lr_at(step),
-            self.weight_decay,
-            self.momentum,
-            0.0,
-            0.0,
-        )
+        kind = "nesterov" if self.nesterov else "sgd"
+        return Rule(kind, self._lr_at(step), self.weight_decay, self.momentum)
 
 
 class _Adaptive(Optimizer):
     """What Adam and AdamW share."""
 
     __slots__ = ()
-    _RULE: int
+    _RULE: str
 
     def __init__(self, lr: LearningRate, betas: tuple[float, float], eps: float, weight_decay: float) -> None:
         check = self._check
@@ -137,7 +129,7 @@ class _Adaptive(Optimizer):
         return 2
 
     def _rule(self, step: int) -> Rule:
-        return self._RULE, self._lr_at(step), self.weight_decay, *self.betas, self.eps
+        return Rule(self._RULE, self._lr_at(step), self.weight_decay, *self.betas, self.eps)
 
 
 class Adam(_Adaptive):
@@ -147,7 +139,7 @@ class Adam(_Adaptive):
     """
 
     __slots__ = ()
-    _RULE = _ADAM
+    _RULE = "adam"
 
     def __init__(
         self,
@@ -164,7 +156,7 @@ class AdamW(_Adaptive):
     """Adam with decoupled decay: each step first shrinks a weight by `lr * weight_decay` of itself."""
 
     __slots__ = ()
-    _RULE = _ADAMW
+    _RULE = "adamw"
 
     def __init__(
         self,

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from timlpy._model.connect import DTYPES
 from timlpy._model.optimizers import SGD, Optimizer
-from timlpy._runtime import MOST_THREADS
+from timlpy._runtime import ENUMS, MOST_THREADS
 from timlpy._support.checks import Checker
 from timlpy._support.sizes import parse_size
 from timlpy.layers import Layer, Nonlinear, Softmax
 
-LOSSES = ("cross_entropy", "binary_cross_entropy", "mse")
+LOSSES = ENUMS["loss_function"]
 _LARGEST_SEED = 2**256 - 1
 _LARGEST_BUDGET = 2**63 - 1
 
@@ -47,7 +48,7 @@ class Options(NamedTuple):
             None if self.memory_budget is None else _check_budget(self.memory_budget),
             None if self.threads is None else _check.integer("threads", self.threads, 1, MOST_THREADS),
             _check_seed(self.seed),
-            _check.choice("dtype", _dtype_name(self.dtype), ("float32", "float16")),
+            _check.choice("dtype", _dtype_name(self.dtype), DTYPES),
             str(self.device),
         )
 

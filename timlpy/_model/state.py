@@ -12,6 +12,11 @@ from timlpy._layers.weights import Parameter
 from timlpy._support.blocks import Block, LazyBlock
 
 
+def moments_bytes(parameter: Parameter, slots: int) -> int:
+    """What `slots` tensors of a parameter's optimiser state take, and so also where the next one starts."""
+    return slots * parameter.nbytes
+
+
 class SavedMoments(Protocol):
     """Optimiser state that was loaded, and waits outside memory."""
 
@@ -26,11 +31,11 @@ class Moments(LazyBlock):
     def __init__(
         self, parameter: Parameter, slots: int, first_step: int, saved: SavedMoments | None = None
     ) -> None:
-        super().__init__(slots * parameter.nbytes)
+        super().__init__(moments_bytes(parameter, slots))
         self.slots = slots
         self.first_step = first_step
         self.saved = saved
-        self._slot_bytes = parameter.nbytes
+        self._slot_bytes = moments_bytes(parameter, 1)
 
     def storage(self, slot: int) -> NDArray[np.float32]:
         """One of the tensors, flat."""

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._backends.cpu.engine import Engine
-from timlpy._session.samples import Samples, readable
+from timlpy._backends.protocol import Engine
+from timlpy._session.samples import Arrays, Inputs
 from timlpy._session.session import Session
 from timlpy.layers import Layer
 
@@ -18,53 +18,50 @@ _FLOAT32 = np.dtype(np.float32)
 class Predictor:
     """Runs a network forward over any number of samples."""
 
-    def __init__(self, session: Session, samples: Samples) -> None:
+    def __init__(self, session: Session, inputs: Inputs) -> None:
         self._session = session
-        self._samples = samples
+        self.inputs = inputs
         self._batch = session.options.max_batch_size
-        outputs = set(session.outputs)
-        self.shapes = [layer._shape for layer in session.layers if layer.name in outputs]
+        self.shapes = [layer._shape for layer in session.outputs]
         self._states = {layer.name: layer._state for layer in session.layers if layer._state is not None}
 
     def predict(self, x: Any) -> list[NDArray[np.float32]]:
         """Every output. Stateful layers move on."""
-        x = self._samples.check(x)
+        arrays = self.inputs.check(x)
         session = self._session
         with session.lock:
             session.weights.acquire_read()
             try:
                 if self._states:
-                    self._check_rows(len(x))
+                    self._check_rows(len(arrays[0]))
                 engine = session.engine()
                 if self._states:
                     for state in self._states.values():
-                        state.rows = len(x)
-                return self.run(engine, x, self.shapes)
+                        state.rows = len(arrays[0])
+                return self.run(engine, arrays, self.shapes)
             finally:
                 session.weights.release_read()
 
     def inspect(self, x: Any, layer: Layer) -> NDArray[np.float32]:
         """One layer's output. Stateful layers start from their state, and keep it."""
-        x = self._samples.check(x)
+        arrays = self.inputs.check(x)
         session = self._session
-        request = session.request(outputs=(layer.name,), loss=None, class_weight=None, inspecting=True)
+        request = session.request(outputs=(layer,), losses=(), inspecting=True)
         with session.lock, session.weights.reading():
             if any(state.rows for state in self._states.values()):
-                self._check_rows(len(x))
-            return self.run(session.borrow(request)[0], x, [layer._shape])[0]
+                self._check_rows(len(arrays[0]))
+            return self.run(session.borrow(request)[0], arrays, [layer._shape])[0]
 
-    def run(
-        self, engine: Engine, x: NDArray[Any], shapes: list[tuple[int, ...]]
-    ) -> list[NDArray[np.float32]]:
+    def run(self, engine: Engine, arrays: Arrays, shapes: list[tuple[int, ...]]) -> list[NDArray[np.float32]]:
         """Takes checked samples through an engine whose outputs have these shapes."""
-        count, batch, threads = len(x), self._batch, self._session.threads_now()
+        count, batch, threads = len(arrays[0]), self._batch, self._session.threads_now()
         outputs = [np.empty((count, *shape), _FLOAT32) for shape in shapes]
         if count <= batch:
-            engine.predict(readable(x), outputs, threads)
+            engine.predict(arrays, outputs, threads)
         else:
             for start in range(0, count, batch):
                 rows = slice(start, start + batch)
-                engine.predict(readable(x[rows]), [output[rows] for output in outputs], threads)
+                engine.predict([x[rows] for x in arrays], [output[rows] for output in outputs], threads)
         return outputs
 
     def reset_state(self) -> None:

@@ -1,17 +1,17 @@
-"""The caller's samples: checked as a whole, and converted, if at all, a batch at a time."""
+"""The caller's samples: checked as a whole, and never copied."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._backends.cpu.engine import READABLE
 from timlpy._support.checks import Checker
 from timlpy.layers import Input
 
-Rows = slice | NDArray[np.int64]
+Arrays = tuple[NDArray[Any], ...]
 
 
 class Samples:
@@ -32,8 +32,6 @@ class Samples:
             raise ValueError(f"{self.name}: expected x of shape ({expected}), found {x.shape}{self._hint(x)}")
         if not len(x):
             raise ValueError(f"{self.name}: expected at least one sample, found x of shape {x.shape}")
-        if x.dtype.byteorder not in "=|" and x.dtype.isnative:  # spelled out, as by ctypes and HDF5
-            x = x.view(x.dtype.newbyteorder("="))
         return x  # type: ignore[no-any-return]
 
     def _hint(self, x: NDArray[Any]) -> str:
@@ -46,16 +44,12 @@ class Samples:
         return ""
 
 
-def readable(x: NDArray[Any]) -> NDArray[Any]:
-    """One batch in a form that the engine reads in place."""
-    if x.dtype in READABLE and x.flags.aligned:
-        return x
-    with np.errstate(all="ignore"):
-        return x.astype(np.float32)
+class Inputs:
+    """What a network takes as `x`."""
 
+    def __init__(self, layers: Sequence[Input]) -> None:
+        self.each = [Samples(layer) for layer in layers]
 
-def pick(x: NDArray[Any], rows: Rows) -> tuple[NDArray[Any], NDArray[np.int64] | None]:
-    """The engine's `x` and `order` for some rows. They are gathered only if they must be converted."""
-    if isinstance(rows, slice) or x.dtype not in READABLE or not x.flags.aligned:
-        return readable(x[rows]), None
-    return x, rows
+    def check(self, x: Any) -> Arrays:
+        """An array for each Input, all with the same number of samples."""
+        return (self.each[0].check(x),)

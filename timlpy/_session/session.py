@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
-from timlpy._backends.cpu.engine import Engine
-from timlpy._backends.cpu.processor import chosen_isa, default_threads
-from timlpy._compiler import Plan, Request, make_plan
+from timlpy._backends import backend_for
+from timlpy._backends.cpu.processor import default_threads
+from timlpy._backends.protocol import Backend, Engine, TrainingEngine
+from timlpy._compiler import Loss, Plan, Request
+from timlpy._ir import ELEMENTS, Loop, Step
 from timlpy._model.optimizers import Optimizer
 from timlpy._model.options import Options, resolve_loss
 from timlpy._model.state import Moments, Progress
+from timlpy._model.stored import stored_blocks
 from timlpy._runtime import thread_limit
-from timlpy._support.blocks import LazyBlock, require_memory
 from timlpy._support.locks import NetworkLock
 from timlpy.errors import MemoryBudgetError
 from timlpy.layers import Input, Layer
@@ -27,40 +29,34 @@ class Session:
     """Whoever runs or changes it holds `lock`, and then the lock of the `weights`."""
 
     def __init__(self, layers: tuple[Layer, ...], options: Options, optimizer: Optimizer) -> None:
-        first = layers[0]
-        assert isinstance(first, Input)
         read = {name for layer in layers for name in layer.inputs or ()}
         self.layers = layers
-        self.input = first
-        self.outputs = tuple(layer.name for layer in layers if layer.name not in read)
+        self.inputs = tuple(layer for layer in layers if isinstance(layer, Input))
+        self.outputs = tuple(layer for layer in layers if layer.name not in read)
         self.parameters = {
             f"{layer.name}.{key}": value for layer in layers for key, value in layer._parameters.items()
         }
         self.options = options
         self.loss = resolve_loss(options, layers[-1])
+        self.losses = (Loss(layers[-1], self.loss, options.class_weight),) if len(self.outputs) == 1 else ()
         self.optimizer = optimizer
         self.progress = Progress(options.seed)
-        self.isa = chosen_isa()
         self.threads = options.threads or default_threads()
         self.lock = NetworkLock()
-        self.weights = first._lock
-        self.device = None if options.device == "cpu" else _opencl().find_device(options.device)
+        self.weights = layers[0]._lock
+        self.backend = backend_for(options.device)
 
-        self._plans = functools.lru_cache(_CACHED_PLANS)(functools.partial(_make_plan, self.device))
-        self._engine: Any = None
+        self._plans = functools.lru_cache(_CACHED_PLANS)(_make_plan)
+        self._engine: Engine | None = None
         self._exchange: bool | None = None  # that of the last training step; None before the first
         self._trains: tuple[object, ...] | None = None  # what the engine was made to train
-        self._uploaded = -1  # the version of the weights that the device has
 
     @property
     def allocated(self) -> int:
         """The bytes held now."""
-        engine = self._engine
-        arena: int = 0 if engine is None else engine.allocated
-        if self.device is not None:
-            return arena
-        blocks = *self._blocks(shared=False), *list(self.progress.moments.values())
-        return arena + sum(block.allocated for block in blocks)
+        engine, stored = self._engine, stored_blocks(self.layers, with_shared=False)
+        blocks = *(each.block for each in stored), *list(self.progress.moments.values())
+        return (0 if engine is None else engine.allocated) + self.backend.stored_bytes(blocks)
 
     def threads_now(self) -> int:
         """How many threads may run. A count that was not named yields to threadpoolctl at any time."""
@@ -75,16 +71,14 @@ class Session:
         options = self.options
         if training:
             self.require_training()
-        has_loss = len(self.outputs) == 1
         request = Request(
             layers=self.layers,
             outputs=self.outputs,
             batch=options.max_batch_size,
-            isa=self.isa,
+            isa=self.backend.isa,
             threads=self.threads,
-            half=options.dtype == "float16",
-            loss=self.loss if has_loss else None,
-            class_weight=options.class_weight if has_loss else None,
+            element=ELEMENTS[options.dtype],
+            losses=self.losses,
             training=training,
             slots=self.optimizer._slots if training else 0,
             budget=options.memory_budget,
@@ -93,12 +87,12 @@ class Session:
 
     def plan(self, request: Request) -> Plan:
         """The plan for a request, with the layers frozen as they are now."""
-        return self._plans(request, self.trainable() if request.training else ())
+        return self._plans(self.backend, request, self.trainable() if request.training else ())
 
     def require_one_output(self, purpose: str) -> None:
         """Refuses a network that no loss can judge."""
         if len(self.outputs) != 1:
-            names = ", ".join(self.outputs[:8])
+            names = ", ".join(layer.name for layer in self.outputs[:8])
             raise ValueError(f"Network: {purpose} needs exactly one output, but nothing reads {names}")
 
     def require_training(self) -> None:
@@ -106,8 +100,9 @@ class Session:
         options = self.options
         if options.dtype != "float32":
             raise ValueError("Network: float16 is for inference; to train, use copy(dtype='float32')")
-        if options.device != "cpu":
-            raise ValueError("Network: device 'opencl' is for inference; to train, use copy(device='cpu')")
+        if "update" not in self.backend.ops:
+            kind = options.device.partition(":")[0]
+            raise ValueError(f"Network: device {kind!r} is for inference; to train, use copy(device='cpu')")
         self.require_one_output("training")
 
     def set_optimizer(self, optimizer: Optimizer) -> None:
@@ -129,18 +124,14 @@ class Session:
             if self._trains is None:
                 self._exchange = None
         if self._engine is None:
-            self._engine = self._new_engine(self.plan(self.request()), {})
-            self._uploaded = self.weights.version
-        if self.device is not None and self._uploaded != self.weights.version:
-            self._engine.weights_changed()
-            self._uploaded = self.weights.version
-        return self._engine  # type: ignore[no-any-return]
+            self._engine = self.backend.engine(self.plan(self.request()), {})
+        return self._engine
 
-    def training_engine(self, *, exchange: bool = False) -> Engine:
+    def training_engine(self, *, exchange: bool = False) -> TrainingEngine:
         """The engine for training steps. With `exchange`, they leave their gradients for other ranks."""
         if self._trains != (exchange, self.trainable()):
             self._start_training(exchange)
-        return self._engine  # type: ignore[no-any-return]
+        return cast(TrainingEngine, self._engine)
 
     def borrow(self, request: Request) -> tuple[Engine, Plan]:
         """An engine for one inspection, beside the network's own, and as near to the budget as it can be."""
@@ -149,7 +140,7 @@ class Session:
             plan = self.plan(request)
         except MemoryBudgetError as error:
             plan = self.plan(replace(request, budget=error.minimum))
-        return self._new_engine(plan, {}), plan
+        return self.backend.engine(plan, {}), plan
 
     def _start_training(self, exchange: bool) -> None:
         trains, progress, slots = (exchange, self.trainable()), self.progress, self.optimizer._slots
@@ -161,36 +152,24 @@ class Session:
             key: progress.moments.get(key) or Moments(self.parameters[key], slots, progress.step)
             for key in keys
         }
-        engine = self._new_engine(plan, moments)
+        engine = self.backend.engine(plan, moments)
         progress.moments, self._engine, self._exchange, self._trains = moments, engine, exchange, trains
 
     def _drop_engine(self) -> None:
         self._engine = self._trains = None
 
-    def _new_engine(self, plan: Plan, moments: dict[str, Moments]) -> Any:
-        if self.device is not None:
-            return _opencl().Engine(plan)
-        blocks = *self._blocks(shared=True), *moments.values()
-        missing = plan.arena_bytes + sum(block.nbytes - block.allocated for block in blocks)
-        mode = "training" if plan.request.training else "inference"
-        require_memory(missing, f"Network: the {mode} plan of {plan.planned:,} bytes still")
-        return Engine(plan, moments)
 
-    def _blocks(self, *, shared: bool) -> Iterator[LazyBlock]:
-        """What the layers store; with `shared`, also what counts in another network's figures."""
-        if shared or not self.input.input_params.shared:
-            yield from self.parameters.values()
-            yield from self.input._constants.values()
-        yield from (layer._state for layer in self.layers if layer._state is not None)
-
-
-def _make_plan(device: Any, request: Request, trainable: tuple[bool, ...]) -> Plan:
+def _make_plan(backend: Backend, request: Request, trainable: tuple[bool, ...]) -> Plan:
     """The compiler reads `trainable` from the layers; here it only keys the cache."""
-    plan: Plan = make_plan(request) if device is None else _opencl().make_plan(request, device)
+    plan = backend.plan(request)
+    for layout in plan.layouts.values():
+        _require_ops(backend, layout.steps)
     return plan
 
 
-def _opencl() -> Any:
-    from timlpy._backends import gpu
-
-    return gpu
+def _require_ops(backend: Backend, steps: Sequence[Step]) -> None:
+    for step in steps:
+        if isinstance(step, Loop):
+            _require_ops(backend, step.body)
+        elif step.kind not in backend.ops:
+            raise ValueError(f"{step.layer}: {backend.name} has no kernel for {step.kind}; use device='cpu'")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._session.samples import Rows, Samples
+from timlpy._backends.protocol import Feed
+from timlpy._session.samples import Arrays, Inputs
 from timlpy._support.checks import describe
 from timlpy._training.targets import Targets
 
@@ -16,9 +17,9 @@ from timlpy._training.targets import Targets
 class Batch(NamedTuple):
     """`size` rows of checked arrays, which are not copied."""
 
-    x: NDArray[Any]
-    y: NDArray[Any]
-    rows: Rows
+    x: Arrays
+    y: Arrays
+    rows: slice | NDArray[np.int64]
     size: int
 
     def part(self, start: int, stop: int) -> Batch:
@@ -26,6 +27,12 @@ class Batch(NamedTuple):
         rows = self.rows
         rows = slice(rows.start + start, rows.start + stop) if isinstance(rows, slice) else rows[start:stop]
         return Batch(self.x, self.y, rows, stop - start)
+
+    def feed(self) -> Feed:
+        rows = self.rows
+        if isinstance(rows, slice):
+            return Feed([x[rows] for x in self.x], [y[rows] for y in self.y], self.size)
+        return Feed(self.x, self.y, self.size, rows)
 
     def cut(self, size: int) -> Iterator[Batch]:
         """Consecutive parts of at most `size` samples."""
@@ -35,13 +42,13 @@ class Batch(NamedTuple):
 class Data:
     """Whatever can be checked beforehand is checked here; a lazy stream's batches are as they come."""
 
-    def __init__(self, samples: Samples, targets: Targets, x: Any, y: Any, what: str = "x") -> None:
-        self._samples, self._targets, self._what = samples, targets, what
+    def __init__(self, inputs: Inputs, targets: Sequence[Targets], x: Any, y: Any, what: str = "x") -> None:
+        self._inputs, self._targets, self._what = inputs, targets, what
         self._source = x
         is_folder = y is None and hasattr(x, "_batches") and hasattr(x, "classes")
         self.classes: list[str] | None = list(x.classes) if is_folder else None  # an ImageFolder's
         self._numbers: NDArray[np.int64] | None = None
-        self.whole = None if y is None else checked_batch(samples, targets, x, y)
+        self.whole = None if y is None else checked_batch(inputs, targets, x, y)
         if y is None and (hasattr(x, "__array__") or not _is_iterable(x)):
             raise TypeError(
                 f"expected arrays x and y, or an iterable of (x, y) batches; "
@@ -51,14 +58,14 @@ class Data:
             for pair in x:
                 self._checked(pair)
         if self.classes is not None:
-            targets.check(np.arange(len(self.classes)), len(self.classes))
+            targets[0].check(np.arange(len(self.classes)), len(self.classes))
 
     @classmethod
-    def for_validation(cls, samples: Samples, targets: Targets, given: Any) -> Data:
+    def for_validation(cls, inputs: Inputs, targets: Sequence[Targets], given: Any) -> Data:
         """From an (x, y) pair or a stream."""
-        if _is_pair(given) and not all(_is_batch(item, samples) for item in given):
-            return cls(samples, targets, given[0], given[1], "validation")
-        return cls(samples, targets, given, None, "validation")
+        if _is_pair(given) and not all(_is_batch(item, inputs) for item in given):
+            return cls(inputs, targets, given[0], given[1], "validation")
+        return cls(inputs, targets, given, None, "validation")
 
     def number_as(self, known: list[str] | None) -> None:
         """Makes a folder's labels index `known`, of which it may lack some. Unrelated names stay."""
@@ -111,13 +118,14 @@ class Data:
     def _checked(self, pair: Any) -> Batch:
         if not _is_pair(pair):
             raise TypeError(f"without y, {self._what} must give (x, y) batches, but it gave {describe(pair)}")
-        return checked_batch(self._samples, self._targets, *pair)
+        return checked_batch(self._inputs, self._targets, *pair)
 
 
-def checked_batch(samples: Samples, targets: Targets, x: Any, y: Any) -> Batch:
+def checked_batch(inputs: Inputs, targets: Sequence[Targets], x: Any, y: Any) -> Batch:
     """All of `x` and `y`."""
-    x = samples.check(x)
-    return Batch(x, targets.check(y, len(x)), slice(0, len(x)), len(x))
+    arrays = inputs.check(x)
+    size = len(arrays[0])
+    return Batch(arrays, (targets[0].check(y, size),), slice(0, size), size)
 
 
 def _is_iterable(value: object) -> bool:
@@ -128,5 +136,5 @@ def _is_pair(value: object) -> bool:
     return isinstance(value, (tuple, list)) and len(value) == 2
 
 
-def _is_batch(value: Any, samples: Samples) -> bool:
-    return _is_pair(value) and np.ndim(value[0]) > len(samples.shape)
+def _is_batch(value: Any, inputs: Inputs) -> bool:
+    return _is_pair(value) and np.ndim(value[0]) > len(inputs.each[0].shape)

@@ -59,11 +59,11 @@ class Fit:
         if self._checkpoint is not None:
             _formats.check_destination(checkpoint)
 
-        self._data = Data(trainer.samples, trainer.targets, x, y)
+        self._data = Data(trainer.inputs, trainer.targets, x, y)
         self._data.require_passes(self._epochs)
         self._validation = None
         if validation is not None:
-            self._validation = Data.for_validation(trainer.samples, trainer.targets, validation)
+            self._validation = Data.for_validation(trainer.inputs, trainer.targets, validation)
             self._validation.require_passes(self._epochs)
         self._batch_size = trainer.session.options.max_batch_size * processes.size
         if batch_size is not None:

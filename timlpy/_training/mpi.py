@@ -94,7 +94,7 @@ class Ranks(Processes):
                 loss = hits = 0.0
                 engine.exchange.fill(0)
             losses, all_hits, rates, lengths = self._meet(
-                batch.size, loss, hits, rule[1], len(engine.exchange)
+                batch.size, loss, hits, rule.lr, len(engine.exchange)
             )
             if len(set(lengths)) > 1:
                 raise ValueError("fit: the ranks have frozen different layers; freeze the same on all")
@@ -103,9 +103,7 @@ class Ranks(Processes):
                 self._comm.Allreduce(self._mpi.IN_PLACE, piece)
             with np.errstate(all="ignore"):
                 engine.exchange[engine.statistics_start :] /= working
-            engine.update(
-                step=progress.step, rule=(rule[0], rates[0], *rule[2:]), threads=session.threads_now()
-            )
+            engine.update(step=progress.step, rule=rule._replace(lr=rates[0]), threads=session.threads_now())
             progress.step += 1
         return sum(losses), sum(all_hits)
 
@@ -129,7 +127,7 @@ class Ranks(Processes):
             "its optimizer": (type(optimizer).__name__, optimizer._settings),
             "its loss": (session.loss, session.options.class_weight),
             "max_batch_size": session.options.max_batch_size,
-            "its instruction set (set TIMLPY_ISA)": session.isa,
+            "its instruction set (set TIMLPY_ISA)": session.backend.name,
         }
 
     def _share(self, samples: int, ranks: int) -> tuple[int, int]:

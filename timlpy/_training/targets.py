@@ -1,25 +1,25 @@
-"""The caller's labels and targets: checked as a whole, and laid out for the loss a batch at a time."""
+"""The caller's labels and targets: checked as a whole, and never copied."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._session.samples import Rows
+from timlpy._compiler import Loss
 from timlpy._support.checks import Checker
-from timlpy.layers import Layer
 
-_PIECE_VALUES = 1 << 16
+_PIECE_VALUES = 1 << 14
 
 
 class Targets:
     """What a loss takes as `y`, for the output of one layer."""
 
-    def __init__(self, output: Layer, loss: str, named: bool, class_weight: tuple[float, ...] | None) -> None:
+    def __init__(self, judged: Loss, *, named: bool) -> None:
+        output, loss, class_weight = judged
         self.loss = loss
         self.has_classes = loss != "mse"
         self._name = output.name
@@ -58,21 +58,20 @@ class Targets:
             )
         return array.reshape(samples, *self._shape)
 
-    def batch(self, y: NDArray[Any], rows: Rows) -> NDArray[Any]:
-        """Some rows of a checked `y`, as the engine takes them."""
-        part = y[rows]
-        if part.ndim == len(self._shape):
-            return part.astype(np.int64, order="C").reshape(-1, self._positions)
-        if part.ndim == 4:
-            part = part.transpose(0, 2, 3, 1)
-        with np.errstate(all="ignore"):
-            return np.require(part, np.float32, ("C", "A")).reshape(-1, self._positions, self._channels)
-
-    def divisor(self, batch: NDArray[Any]) -> float:
-        """What the summed loss of a batch is divided by to give its mean, as in PyTorch."""
-        if self._class_weight is not None and batch.ndim == 2:
-            return float(self._class_weight[batch].sum())
-        return len(batch) * self.choices
+    def divisor(self, y: NDArray[Any], size: int, order: NDArray[np.int64] | None) -> float:
+        """What the summed loss of some rows of a checked `y` is divided by for its mean, as in PyTorch."""
+        if self._class_weight is None or y.ndim > len(self._shape):
+            return size * self.choices
+        rows = _PIECE_VALUES // self._positions
+        picked: Iterable[NDArray[Any]]
+        if order is None:
+            picked = [y[:size]]
+        elif rows > 1:
+            picked = (y[order[start : start + rows]] for start in range(0, size, rows))
+        else:
+            picked = (y[row] for row in order)
+        pieces = itertools.chain.from_iterable(map(_pieces, picked))
+        return float(sum(self._class_weight[piece.astype(np.intp)].sum() for piece in pieces))
 
     def _check_labels(self, labels: NDArray[Any]) -> None:
         least, most = labels.min().item(), labels.max().item()
@@ -92,5 +91,6 @@ def _squeezed(shape: tuple[int, ...]) -> list[int]:
 
 
 def _pieces(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    rows = max(_PIECE_VALUES // math.prod(array.shape[1:]), 1)
-    return (array[start : start + rows] for start in range(0, len(array), rows))
+    """All its values, in flat runs that take little memory."""
+    for piece in np.nditer(array, ["external_loop", "buffered"], buffersize=_PIECE_VALUES):
+        yield np.asarray(piece)

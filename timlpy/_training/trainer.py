@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._backends.cpu.engine import Engine
-from timlpy._model.optimizers import Rule
-from timlpy._session.samples import Samples, pick
+from timlpy._backends.protocol import Feed, TrainingEngine
+from timlpy._ir import Rule
+from timlpy._session.samples import Inputs
 from timlpy._session.session import Session
 from timlpy._support.interrupts import Uninterrupted
 from timlpy._training.data import Batch, checked_batch
@@ -40,11 +40,11 @@ class Sums(NamedTuple):
 class Trainer:
     """Its callers hold the network's lock; it takes the lock of the weights itself."""
 
-    def __init__(self, session: Session, samples: Samples) -> None:
+    def __init__(self, session: Session, inputs: Inputs) -> None:
         options = session.options
         self.session = session
-        self.samples = samples
-        self.targets = Targets(session.layers[-1], session.loss, bool(options.loss), options.class_weight)
+        self.inputs = inputs
+        self.targets = [Targets(loss, named=bool(options.loss)) for loss in session.losses]
         self._learners = [
             layer for layer in session.layers if any(each.learned for each in layer._parameters.values())
         ]
@@ -79,7 +79,7 @@ class Trainer:
     def checked(self, x: Any, y: Any) -> Batch:
         """A batch that one step can train on."""
         self.require_training()
-        batch = checked_batch(self.samples, self.targets, x, y)
+        batch = checked_batch(self.inputs, self.targets, x, y)
         self.check_size(batch.size)
         return batch
 
@@ -95,30 +95,31 @@ class Trainer:
         return loss, hits
 
     def differentiate(
-        self, engine: Engine, batch: Batch, rule: Rule | None = None, share: tuple[int, int] | None = None
+        self,
+        engine: TrainingEngine,
+        batch: Batch,
+        rule: Rule | None = None,
+        share: tuple[int, int] | None = None,
     ) -> tuple[float, float]:
         """Runs the next step's forward and backward passes on a batch, or on one rank's share of it."""
-        progress = self.session.progress
-        targets = self.targets.batch(batch.y, batch.rows)
-        scale = 1 / (self.targets.divisor(targets) or 1)  # a batch of classes that weigh nothing has no loss
-        if share is not None:
-            batch, targets = batch.part(*share), targets[share[0] : share[1]]
-        return engine.train(
-            *pick(batch.x, batch.rows),
-            targets,
-            scale,
+        progress, feed = self.session.progress, batch.feed()
+        scales = [1 / (divisor or 1) for divisor in self._divisors(feed)]  # classes may weigh nothing
+        scores = engine.train(
+            feed if share is None else batch.part(*share).feed(),
+            loss_scales=scales,
             seed=_folded(progress.seed),
             step=progress.step,
             rule=rule,
             threads=self.session.threads_now(),
             first_sample=share[0] if share else 0,
         )
+        return sum(score.loss for score in scores), sum(score.hits for score in scores)
 
     def require_finite(self, loss: float) -> None:
         """Raises for a step that the engine has given up."""
         if not math.isfinite(loss):
             raise FloatingPointError(
-                f"{self.session.outputs[0]}: the loss is {loss} at step {self.session.progress.step}, "
+                f"{self.session.outputs[0].name}: the loss is {loss} at step {self.session.progress.step}, "
                 "which changed nothing; look for NaN in the data, scale the input, or lower the learning rate"
             )
 
@@ -126,7 +127,8 @@ class Trainer:
         """The gradients that the next step would take."""
         session = self.session
         with session.weights.reading():
-            engine, plan = session.borrow(session.request(training=True, slots=0, exchange=True))
+            borrowed, plan = session.borrow(session.request(training=True, slots=0, exchange=True))
+            engine = cast(TrainingEngine, borrowed)
             self.require_finite(self.differentiate(engine, batch)[0])
         learned = set(plan.learned)
         return {key: engine.gradient(key) for key in session.parameters if key in learned}
@@ -140,17 +142,24 @@ class Trainer:
             with session.weights.reading():
                 engine, threads = session.engine(), session.threads_now()
                 for part in batch.cut(session.options.max_batch_size):
-                    targets = self.targets.batch(part.y, part.rows)
-                    part_loss, part_hits = engine.score(*pick(part.x, part.rows), targets, 1.0, top, threads)
-                    loss, hits = loss + part_loss, hits + part_hits
-                    divisor += self.targets.divisor(targets)
+                    feed = part.feed()
+                    (score,) = engine.score(feed, top=top, threads=threads)
+                    loss, hits = loss + score.loss, hits + score.hits
+                    divisor += self._divisors(feed)[0]
             samples += batch.size
         return Sums(loss, divisor, hits, samples)
 
     def evaluation(self, sums: Sums) -> Evaluation:
         """The means."""
-        accuracy = sums.hits / (sums.samples * self.targets.choices) if self.targets.has_classes else None
+        accuracy = (
+            sums.hits / (sums.samples * self.targets[0].choices) if self.targets[0].has_classes else None
+        )
         return Evaluation(sums.loss / (sums.divisor or 1), accuracy)
+
+    def _divisors(self, feed: Feed) -> list[float]:
+        return [
+            each.divisor(y, feed.size, feed.order) for each, y in zip(self.targets, feed.targets, strict=True)
+        ]
 
 
 def _folded(seed: int) -> int:

@@ -12,7 +12,7 @@ from typing import Any
 
 from timlpy._ir import Buffer, Loop, Op, Step, View
 from timlpy._memory.plan import Layout, Place
-from timlpy._runtime import GROUPS, OPS
+from timlpy._runtime import ENUMS, GROUPS, OPS
 
 ARENA = "arena"
 
@@ -20,7 +20,8 @@ _SLICE_LOOP, _TIME_LOOP = -1, -2
 _KINDS = {kind: number for number, kind in enumerate(OPS)}
 _ABSENT = (-1, *[0] * (len(GROUPS["view"]) - 1))
 _DEFAULT_REALS = {"low": -math.inf, "high": math.inf}
-_FORBID, _ALLOW, _NAN_BYTE = 1, 2, 0xFF
+_ELEMENTS = ENUMS["element"]
+_NAN_BYTE = 0xFF
 _OUTSIDE = Place(0)
 
 
@@ -44,12 +45,12 @@ class Encoder:
     def add_program(self, layout: Layout, poison: bool) -> None:
         self._places = layout.places
         if poison:
-            self._add_fill(Place(0), layout.size, _FORBID)
+            self._add_fill(Place(0), layout.size, "forbid")
         self._add_steps(layout.steps, layout if poison else None, 0)
 
     def add_release(self, nbytes: int) -> None:
         """Takes the sanitizer's marks off an arena."""
-        self._add_fill(Place(0), nbytes, _ALLOW)
+        self._add_fill(Place(0), nbytes, "allow")
 
     def _add_steps(
         self, steps: Sequence[Step], poisoned: Layout | None, turns: int, strand: Place = _OUTSIDE
@@ -70,10 +71,10 @@ class Encoder:
             with self._loop(_TIME_LOOP, 1, 1) if alone else nullcontext():
                 for index, step in run:
                     for place, nbytes in births.get(index, ()):
-                        self._add_fill(place, nbytes, _ALLOW)
+                        self._add_fill(place, nbytes, "allow")
                     self._add_step(step, turns, *loops.get(index, (None, strand)))
                     for place, nbytes in deaths.get(index, ()):
-                        self._add_fill(place, nbytes, _FORBID)
+                        self._add_fill(place, nbytes, "forbid")
 
     def _add_step(self, step: Step, turns: int, poisoned: Layout | None, strand: Place) -> None:
         if isinstance(step, Loop) and step.sliced:
@@ -94,7 +95,7 @@ class Encoder:
         yield
         self.words[start + 1] = len(self.words) - start
 
-    def _add_fill(self, place: Place, nbytes: int, guard: int) -> None:
+    def _add_fill(self, place: Place, nbytes: int, guard: str) -> None:
         buffer = Buffer("dead bytes", nbytes, owner=ARENA)
         view = View(buffer, 1, 1, 1, 0, 0, 0, offset=place.offset, strand_step=place.strand_step)
         self._add_op("fill", 1, {"output": view, "bytes": nbytes, "value": _NAN_BYTE, "guard": guard})
@@ -111,6 +112,8 @@ class Encoder:
             yield from _ABSENT if value is None else self._view(value)
         elif group == "int":
             yield self._first_steps.get(value, 0) if isinstance(value, str) else int(value or 0)
+        elif group in ENUMS:
+            yield 0 if value is None else ENUMS[group][value]
         elif group == "real":
             yield from struct.unpack(
                 "q", struct.pack("d", _DEFAULT_REALS.get(name, 0) if value is None else value)
@@ -128,7 +131,7 @@ class Encoder:
             place.strand_step + view.strand_step,
             buffer.nbytes if buffer.per_sample and not place.local else 0,
             view.time_step,
-            view.half,
+            _ELEMENTS[view.element.name],
             *view[1:8],
         )
 

@@ -1,113 +1,87 @@
-"""Allocates a plan, and runs its programs on the CPU. It takes no locks: the network holds them."""
+"""Allocates a plan, and runs its programs on the CPU."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._backends.cpu.encoding import ARENA, Encoder
+from timlpy._backends.protocol import Feed, Timing
 from timlpy._compiler import Plan, schedule
 from timlpy._compiler.learning import Exchange, learned_parameters
+from timlpy._compiler.nodes.moves import stored_shape
 from timlpy._compiler.search import poisons
-from timlpy._ir import Op, Outside
+from timlpy._ir import Op, Outside, Rule
 from timlpy._layers.weights import RecurrentState
-from timlpy._memory.plan import Layout, lay_out
-from timlpy._runtime import SANITIZED, Replayer
-from timlpy._support.blocks import Block, LazyBlock, aligned
-from timlpy.layers import Input
+from timlpy._memory.plan import lay_out
+from timlpy._model.state import Moments
+from timlpy._model.stored import stored_blocks
+from timlpy._runtime import SANITIZED, Read, Replayer, Score, Written
+from timlpy._support.blocks import Block, LazyBlock, aligned, require_memory
 
-if TYPE_CHECKING:
-    from timlpy._model.optimizers import Rule
-    from timlpy._model.state import Moments
-
-READABLE = (np.dtype(np.float32), np.dtype(np.uint8), np.dtype(np.float64))
+# By a sample's rank: which of (row, col, channel) each of its axes is.
+_AXES = {1: (2,), 2: (0, 2), 3: (2, 0, 1)}
 
 
-class Timing(NamedTuple):
-    layer: str
-    phase: str
-    op: str
-    seconds: float
-    flops: int
+class CpuEngine:
+    """Meets `protocol.TrainingEngine`. A program is encoded when it first runs."""
 
-
-class Engine:
-    def __init__(self, plan: Plan, moments: Mapping[str, Moments] = MappingProxyType({})) -> None:
-        self.plan, self._moments = plan, moments
+    def __init__(self, isa: str, plan: Plan, moments: Mapping[str, Moments]) -> None:
+        self._isa, self._plan, self._moments, self._poison = isa, plan, moments, poisons()
         request = plan.request
-        source = request.layers[0]
-        assert isinstance(source, Input)
-        self._raw_shape, self._poison = source._raw_shape, poisons()
-        owned = [
-            block
-            for layer in request.layers
-            for block in (*layer._parameters.values(), layer._state)
-            if block
-        ]
-        for block in (*owned, *source._constants.values(), *moments.values()):
+        owned = [*(each.block for each in stored_blocks(request.layers, with_shared=True)), *moments.values()]
+        missing = plan.arena_bytes + sum(block.nbytes - block.allocated for block in owned)
+        mode = "training" if request.training else "inference"
+        require_memory(missing, f"Network: the {mode} plan of {plan.planned:,} bytes still")
+        for block in owned:
             _ = block.block
+
         self._blocks: dict[object, Block] = {ARENA: Block(plan.transient_bytes)}
-        if request.class_weight:
-            weights = self._blocks[Outside("class_weight")] = Block(aligned(4 * len(request.class_weight)))
-            weights.array.view(np.float32)[: len(request.class_weight)] = request.class_weight
+        for index, loss in enumerate(request.losses):
+            if weights := loss.class_weight:
+                stored = self._blocks[Outside("class_weight", index)] = Block(aligned(4 * len(weights)))
+                stored.array.view(np.float32)[: len(weights)] = weights
         if request.exchange:
             self._exchange, self._learned = Exchange(request), learned_parameters(request)
             self._blocks[Outside("exchange")] = Block(4 * self._exchange.floats)
             self.exchange: NDArray[np.float32] = self._blocks[Outside("exchange")].array.view(np.float32)
             self.statistics_start = self._exchange.statistics_start
         self.allocated = sum(block.nbytes for block in self._blocks.values())
+        self._label_ranks = [len(loss.output._shape) for loss in request.losses]
         self._replayers: dict[tuple[str, bool], Replayer] = {}
         self._ops: dict[Replayer, list[tuple[int, Op, int]]] = {}
         self._timed_samples: dict[Replayer, int] | None = None
 
-    def predict(self, x: NDArray[Any], outputs: Sequence[NDArray[np.float32]], threads: int) -> None:
-        self._run("predict", len(x), x, None, outputs, threads)
+    def predict(
+        self, inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[np.float32]], threads: int
+    ) -> None:
+        samples = len(inputs[0])
+        self._replayer("predict", samples).run([*inputs, *outputs], samples=samples, threads=threads)
+        if SANITIZED:
+            self._release()
 
-    def score(
-        self,
-        x: NDArray[Any],
-        order: NDArray[np.int64] | None,
-        targets: NDArray[Any],
-        loss_scale: float,
-        top: int,
-        threads: int,
-    ) -> tuple[float, float]:
-        """The summed loss times `loss_scale`, and the hits."""
-        return self._run("score", len(targets), x, order, _by_role(targets), threads, loss_scale, top)
+    def score(self, feed: Feed, *, top: int, threads: int) -> list[Score]:
+        return self._judge("score", feed, loss_scales=[1] * len(feed.targets), top=top, threads=threads)
 
-    def train(
-        self,
-        x: NDArray[Any],
-        order: NDArray[np.int64] | None,
-        targets: NDArray[Any],
-        loss_scale: float,
-        *,
-        seed: int,
-        step: int,
-        rule: Rule | None,
-        threads: int,
-        first_sample: int = 0,
-    ) -> tuple[float, float]:
-        """As `score`, and unless the loss is not finite, one step."""
-        settings = loss_scale, 1, seed, step, first_sample, rule
-        return self._run("train", len(targets), x, order, _by_role(targets), threads, *settings)
+    def train(self, feed: Feed, **settings: Any) -> list[Score]:
+        return self._judge("train", feed, **settings)
 
     def update(self, *, step: int, rule: Rule, threads: int) -> None:
-        """Applies `exchange` to the weights and the running statistics."""
-        self._run("update", 1, None, None, (), threads, 0, 1, 0, step, 0, rule)
+        self._replayer("update", 1).run((), samples=1, threads=threads, step=step, rule=rule)
+        if SANITIZED:
+            self._release()
 
     def gradient(self, key: str) -> NDArray[np.float32]:
         return self._learned[key].packing.unpack(self.exchange[self._exchange.starts[key] :])
 
     @contextmanager
     def timed(self) -> Iterator[list[Timing]]:
-        """Times the calls made inside. In a slice loop, the first strand stands for all."""
+        """In a slice loop, the first strand stands for all."""
         timings: list[Timing] = []
         self._timed_samples = {}
         try:
@@ -122,28 +96,36 @@ class Engine:
                     )
             self._timed_samples = None
 
-    def _run(self, job: str, samples: int, *arguments: Any) -> tuple[float, float]:
+    def _judge(self, job: str, feed: Feed, **settings: Any) -> list[Score]:
+        arrays: list[NDArray[Any] | None] = [*feed.inputs]
+        for y, rank in zip(feed.targets, self._label_ranks, strict=True):
+            arrays += (y, None) if y.ndim == rank else (None, y)
+        scores = self._replayer(job, feed.size).run(arrays, samples=feed.size, order=feed.order, **settings)
+        if SANITIZED:
+            self._release()
+        return scores
+
+    def _replayer(self, job: str, samples: int) -> Replayer:
         one_sample = samples == 1 and job != "train"  # training has one program for every batch size
         replayer = self._replayers.get((job, one_sample)) or self._encode(job, one_sample)
         if self._timed_samples is not None:
             if replayer not in self._timed_samples:
                 replayer.seconds = np.zeros(len(replayer.words))
             self._timed_samples[replayer] = self._timed_samples.get(replayer, 0) + samples
-        result = replayer.run(*arguments)
-        if SANITIZED:
-            release = Encoder((), {})
-            release.add_release(self.plan.transient_bytes)
-            self._bind(release, {}, job, 1).run(None, None, (), 1)
-        return result
+        return replayer
+
+    def _release(self) -> None:
+        release = Encoder((), {})
+        release.add_release(self._plan.transient_bytes)
+        self._bind(release, {}, "release", 1).run((), samples=1, threads=1)
 
     def _encode(self, job: str, one_sample: bool) -> Replayer:
-        request = self.plan.request
-        layout: Layout
+        request = self._plan.request
         if job == "update":
             layout = lay_out(schedule.update(request), 1)
         else:
-            layout = self.plan.layouts["train" if job == "train" else "one" if one_sample else "many"]
-        lent = {} if job == "update" else self._callers_arrays(job)
+            layout = self._plan.layouts["train" if job == "train" else "one" if one_sample else "many"]
+        lent = {} if job == "update" else dict(self._callers_arrays(job))
         first_steps = {key: moments.first_step for key, moments in self._moments.items()}
         encoder = Encoder(list(lent), first_steps, ("loss", "total") if job == "predict" else ())
         encoder.add_program(layout, self._poison)
@@ -151,22 +133,30 @@ class Engine:
         self._replayers[job, one_sample], self._ops[replayer] = replayer, encoder.ops
         return replayer
 
-    def _callers_arrays(self, job: str) -> dict[object, int]:
-        """Each with its bytes for a sample."""
-        request = self.plan.request
-        outputs = [layer for name in request.outputs for layer in request.layers if layer.name == name]
+    def _callers_arrays(self, job: str) -> Iterator[tuple[object, Read | Written]]:
+        request = self._plan.request
+        for index, source in enumerate(request.inputs):
+            yield Outside("input", index), _read(source._raw_shape)
         if job == "predict":
-            return {
-                Outside("output", index): 4 * math.prod(layer._shape) for index, layer in enumerate(outputs)
-            }
-        positions = outputs[0].row * outputs[0].col
-        return {Outside("labels"): 8 * positions, Outside("targets"): 4 * positions * outputs[0].channel}
+            for index, layer in enumerate(request.outputs):
+                yield Outside("output", index), Written(4 * math.prod(layer._shape))
+            return
+        for index, loss in enumerate(request.losses):
+            targets = _read(loss.output._shape)
+            yield (
+                Outside("labels", index),
+                targets._replace(axes=tuple(axis for axis in targets.axes if axis < 2)),
+            )
+            yield Outside("targets", index), targets
 
-    def _bind(self, encoder: Encoder, lent: dict[object, int], job: str, samples: int) -> Replayer:
+    def _bind(
+        self, encoder: Encoder, lent: Mapping[object, Read | Written], job: str, batch: int
+    ) -> Replayer:
         bases = tuple(
             lent[owner] if owner in lent else self._memory_of(owner, job) for owner in encoder.owners
         )
-        return Replayer(self.plan.request.isa, encoder.words, bases, self._raw_shape, samples, encoder.shards)
+        losses = len(self._plan.request.losses) if job in ("score", "train") else 0
+        return Replayer(self._isa, encoder.words, bases, batch=batch, shards=encoder.shards, losses=losses)
 
     def _memory_of(self, owner: object, job: str) -> NDArray[np.uint8] | None:
         if isinstance(owner, RecurrentState) and job != "predict":
@@ -177,5 +167,5 @@ class Engine:
         return block.array if block else None
 
 
-def _by_role(targets: NDArray[Any]) -> tuple[NDArray[Any] | None, NDArray[Any] | None]:
-    return (targets, None) if targets.dtype == np.int64 else (None, targets)
+def _read(shape: tuple[int, ...]) -> Read:
+    return Read(*stored_shape(shape), _AXES[len(shape)])

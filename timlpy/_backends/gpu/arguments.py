@@ -6,7 +6,7 @@ import struct
 from typing import Any, NamedTuple
 
 from timlpy._compiler.blocking import ceil_div
-from timlpy._ir import View, Window
+from timlpy._ir import FLOAT16, View, Window
 
 _PRESENT, _IS_HALF, _IN_FOURS = 1, 2, 4
 _LARGEST_FLOAT = 3.4028234663852886e38
@@ -37,9 +37,9 @@ class Map(NamedTuple):
     @classmethod
     def of(cls, view: View, memory: Any, start: int, time: int = 0) -> Map:
         """A view at one turn of its loop, where its buffer begins `start` bytes into `memory`."""
-        offset = (start + view.offset + time * view.time_step) // (2 if view.half else 4)
+        offset = (start + view.offset + time * view.time_step) // view.element.size
         strides = view.sample_stride, view.row_stride, view.col_stride, view.channel_stride
-        return cls(memory, offset, view.half, *view.shape, *strides)
+        return cls(memory, offset, view.element == FLOAT16, *view.shape, *strides)
 
     @property
     def in_fours(self) -> bool:

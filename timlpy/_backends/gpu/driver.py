@@ -10,6 +10,7 @@ from importlib import resources
 from typing import Any, NamedTuple
 
 from timlpy._backends.gpu.devices import Device, pyopencl
+from timlpy._runtime import ENUMS
 
 
 class KernelText(NamedTuple):
@@ -20,7 +21,9 @@ class KernelText(NamedTuple):
 
     def text(self) -> str:
         folder = resources.files(__package__) / "kernels"
-        return "\n".join((folder / f"{name}.cl").read_text("utf-8") for name in ("common", *self.files))
+        functions = f"enum {{ {', '.join(ENUMS['function']).upper()} }};"
+        files = ((folder / f"{name}.cl").read_text("utf-8") for name in ("common", *self.files))
+        return "\n".join((functions, *files))
 
 
 class Driver:

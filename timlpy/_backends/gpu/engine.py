@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._backends.cpu.engine import Timing
 from timlpy._backends.gpu.arguments import Map
 from timlpy._backends.gpu.devices import check_process
 from timlpy._backends.gpu.driver import driver_of, explain, explained
@@ -19,9 +18,11 @@ from timlpy._backends.gpu.memory import Memory
 from timlpy._backends.gpu.ops import LAUNCHES
 from timlpy._backends.gpu.plan import DevicePlan
 from timlpy._backends.gpu.staging import Staging
+from timlpy._backends.protocol import Feed, Timing
 from timlpy._compiler.search import poisons
-from timlpy._ir import Loop, Op, View
+from timlpy._ir import FLOAT16, Loop, Op, View
 from timlpy._layers.weights import RecurrentState
+from timlpy._runtime import Score
 from timlpy.layers import Input
 
 _KEPT_QUEUES = 16
@@ -59,13 +60,13 @@ class Engine:
         )
         self._loss = next((op for op in ops if op.kind == "loss"), None)
         self._bound: dict[tuple[object, ...], Bound] = {}
-        self._weights_are_current = False
+        self._weights, self._uploaded_version = source._lock, -1
         self._events: list[tuple[Op, int, Any]] | None = None
 
-    def weights_changed(self) -> None:
-        self._weights_are_current = False
-
-    def predict(self, x: NDArray[Any], outputs: Sequence[NDArray[np.float32]], threads: int) -> None:
+    def predict(
+        self, inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[np.float32]], threads: int
+    ) -> None:
+        (x,) = inputs
         count = len(x)
         if len(outputs) == 1:
             gathered = outputs[0]
@@ -83,24 +84,18 @@ class Engine:
             for output, columns in zip(outputs, np.split(gathered, ends[:-1], axis=1), strict=True):
                 output.reshape(columns.shape)[...] = columns
 
-    def score(
-        self,
-        x: NDArray[Any],
-        order: NDArray[np.int64] | None,
-        targets: NDArray[Any],
-        loss_scale: float,
-        top: int,
-        threads: int,
-    ) -> tuple[float, float]:
-        """The summed loss times `loss_scale`, and the hits."""
+    def score(self, feed: Feed, *, top: int, threads: int) -> list[Score]:
         totals = np.zeros(2)
+        (x,), (y,), (loss,) = feed.inputs, feed.targets, self.plan.request.losses
+        are_labels = y.ndim == len(loss.output._shape)
         with explained(self.plan.device, "evaluating"):
             self._prepare()
-            for start in range(0, len(targets), self.plan.samples):
-                rows = slice(start, start + self.plan.samples)
-                part = self._staging.take(x[rows if order is None else order[rows]], threads)
-                totals += self._score_part(part, targets[rows], top)
-        return float(totals[0]) * loss_scale, float(totals[1])
+            for start in range(0, feed.size, self.plan.samples):
+                part = slice(start, min(start + self.plan.samples, feed.size))
+                rows = part if feed.order is None else feed.order[part]
+                targets = y[rows].transpose(0, 2, 3, 1) if y.ndim == 4 else y[rows]
+                totals += self._score_part(self._staging.take(x[rows], threads), targets, are_labels, top)
+        return [Score(*map(float, totals))]
 
     @contextmanager
     def timed(self) -> Iterator[list[Timing]]:
@@ -119,12 +114,12 @@ class Engine:
 
     def _prepare(self) -> None:
         check_process()
-        if not self._weights_are_current:
+        if self._uploaded_version != self._weights.version:
             self._memory.upload_weights(self._queue)
             launcher = self._launcher(1)
             for op in self.plan.folds:
                 self._enqueue(self._bind(launcher, op))
-            self._weights_are_current = True
+            self._uploaded_version = self._weights.version
 
     def _predict_part(self, x: NDArray[Any], outputs: NDArray[np.float32], rows: slice) -> None:
         def on_host(transfer: Transfer, otherwise: NDArray[Any]) -> NDArray[Any]:
@@ -139,10 +134,12 @@ class Engine:
             self._download(transfer, on_host(transfer, outputs))
         del pending  # dropping an upload's event waits for it, so it is kept until now
 
-    def _score_part(self, x: NDArray[Any], targets: NDArray[Any], top: int) -> NDArray[np.float64]:
+    def _score_part(
+        self, x: NDArray[Any], targets: NDArray[Any], are_labels: bool, top: int
+    ) -> NDArray[np.float64]:
         """Stateful layers start from zeros, and keep their state."""
         assert self._loss is not None
-        loss, given, are_labels = self._loss, self._loss.arguments, targets.dtype == np.int64
+        loss, given = self._loss, self._loss.arguments
         arrays = [
             x if op.arguments["host"] == "samples" else np.zeros((len(x), op.arguments["view"].size), _FLOATS)
             for op, _ in self._uploads
@@ -219,7 +216,7 @@ class Engine:
         )
 
     def _launcher(self, samples: int) -> Launcher:
-        return Launcher(self.plan.device, samples, halves=self.plan.request.half)
+        return Launcher(self.plan.device, samples, halves=self.plan.request.element == FLOAT16)
 
     def _offset(self, view: View) -> int:
         return self._memory.locate(view)[1] + view.offset

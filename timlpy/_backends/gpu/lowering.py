@@ -51,13 +51,17 @@ def _adapted(program: Program, largest_allocation: int) -> Iterator[Step]:
         if "window" in given:
             _check_window(op)
         if op.kind == "input":
-            size = given["raw_rows"] * given["raw_cols"] * given["output"].channels
+            size = given["raw"].size
             raw = _new_floats(f"{op.layer} upload", size)
             yield Op("upload", op.layer, {"view": raw, "host": "samples"})
-            yield replace(op, arguments={**given, "raw": raw})
+            yield replace(
+                op,
+                arguments={**given, "raw": raw, "raw_rows": given["raw"].rows, "raw_cols": given["raw"].cols},
+            )
         elif op.kind == "loss":
-            logits = given["input"]
+            logits = given["input"].as_row()
             own = {
+                "input": logits,
                 "targets": _new_floats("targets", logits.size),
                 "scores": _new_floats("scores", 2 * logits.cols),
             }
@@ -88,15 +92,20 @@ def _check_window(op: Op) -> None:
 def _in_pieces(op: Op, largest_allocation: int) -> Iterator[Op]:
     """One convolution for each run of output channels whose weights fit an allocation."""
     weights, sink = op.arguments["weights"], op.arguments["output"]
-    parameter, outputs, itemsize = weights.buffer.owner, sink.map.channels, 2 if weights.half else 4
+    parameter, outputs, itemsize = weights.buffer.owner, sink.map.channels, weights.element.size
     channel_bytes = parameter.packing.taps * parameter.packing.inner * itemsize
     most = max(largest_allocation // (PANEL * channel_bytes), 1) * PANEL
     for first in range(0, outputs, most):
         count = min(most, outputs - first)
         nbytes = round_up(count, PANEL) * channel_bytes
-        buffer = Buffer(weights.buffer.name, nbytes, owner=Piece(parameter, first * channel_bytes))
+        buffer = Buffer(
+            weights.buffer.name,
+            nbytes,
+            owner=Piece(parameter, first * channel_bytes),
+            element=weights.element,
+        )
         arguments = {
-            "weights": View.dense(buffer, (1, 1, nbytes // itemsize), weights.half),
+            "weights": View.dense(buffer, (1, 1, nbytes // itemsize)),
             "output": _channels_of(sink, first, count),
         }
         yield replace(op, arguments=op.arguments | arguments, flops=op.flops * count // outputs)

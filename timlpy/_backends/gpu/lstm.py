@@ -75,4 +75,4 @@ def _whole_sequence(loop: Loop, device: Device) -> Op | None:
 
 def _by_step(view: View) -> View:
     """A view that moves with time, as one whose cols are the steps."""
-    return view._replace(col_stride=view.time_step // (2 if view.half else 4), time_step=0)
+    return view._replace(col_stride=view.time_step // view.element.size, time_step=0)

@@ -9,7 +9,7 @@ import numpy as np
 from timlpy._backends.gpu.driver import driver_of
 from timlpy._backends.gpu.lowering import Piece
 from timlpy._backends.gpu.plan import DevicePlan
-from timlpy._ir import Outside, View
+from timlpy._ir import FLOAT16, Outside, View
 from timlpy._support.blocks import LazyBlock
 from timlpy._support.sizes import format_size
 
@@ -41,7 +41,7 @@ class Memory:
             elif isinstance(owner, Piece):
                 values = owner.parameter.block.array[owner.start : owner.start + buffer.nbytes]
             elif owner == Outside("class_weight"):
-                values = np.array(self._plan.request.class_weight, np.float32)
+                values = np.array(self._plan.request.losses[0].class_weight, np.float32)
             else:
                 continue  # a fold writes it
             self._cl.enqueue_copy(queue, self._allocations[allocation], values, dst_offset=offset)
@@ -50,7 +50,7 @@ class Memory:
 def _check_room(plan: DevicePlan) -> None:
     device = plan.device
     if plan.planned > device.memory:
-        advice = "" if plan.request.half else "; dtype='float16' would about halve that"
+        advice = "" if plan.request.element == FLOAT16 else "; dtype='float16' would about halve that"
         raise MemoryError(
             f"Network: even one sample at a time needs {format_size(plan.planned)}, "
             f"but {device.name} has {format_size(device.memory)}{advice}"

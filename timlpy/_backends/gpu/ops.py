@@ -10,7 +10,7 @@ from timlpy._backends.gpu.convolution import Convolution, launch_best
 from timlpy._backends.gpu.driver import KernelText
 from timlpy._backends.gpu.launches import Launch, Launcher
 from timlpy._backends.gpu.lstm import state_floats
-from timlpy._compiler.schedule import LOSSES
+from timlpy._runtime import ENUMS
 
 Given = Mapping[str, Any]
 
@@ -102,7 +102,7 @@ def _lrn(launcher: Launcher, given: Given) -> list[Launch]:
 
 
 def _activation(launcher: Launcher, given: Given) -> list[Launch]:
-    settings = ints(given["function"]), floats(given["alpha"]), *_arrays(given, "slopes")
+    settings = ints(ENUMS["function"][given["function"]]), floats(given["alpha"]), *_arrays(given, "slopes")
     arguments = *_maps(given, "input", "output"), *settings
     return [launcher.each_four("elementwise", "activation", given["output"], *arguments)]
 
@@ -128,7 +128,7 @@ def _softmax(launcher: Launcher, given: Given) -> list[Launch]:
 
 def _loss(launcher: Launcher, given: Given) -> list[Launch]:
     """`are_labels` says what was uploaded as targets, and `top` is the call's."""
-    loss, arrays = LOSSES[given["function"]], _arrays(given, "targets", "scores")
+    loss, arrays = given["function"], _arrays(given, "targets", "scores")
     if loss == "cross_entropy":
         settings = *_arrays(given, "class_weight"), *_ints(given, "are_labels", "top")
         return [launcher.each_pixel("cross_entropy", given["input"], *arrays, *settings)]
@@ -136,7 +136,9 @@ def _loss(launcher: Launcher, given: Given) -> list[Launch]:
 
 
 def _cell_settings(given: Given) -> Arguments:
-    return ints(given["cifg"], given["function"]) + floats(given["clip"]), *_arrays(given, "peephole")
+    return ints(given["cifg"], ENUMS["function"][given["function"]]) + floats(given["clip"]), *_arrays(
+        given, "peephole"
+    )
 
 
 def _lstm_cell(launcher: Launcher, given: Given) -> list[Launch]:

@@ -1,1 +1,8 @@
-"""A node is one layer, or several fused, with its forward and backward ops side by side."""
+"""A node is one layer, or several fused, with its forward and backward ops side by side.
+
+Importing a module here registers its layers.
+"""
+
+from timlpy._compiler.nodes import lstm, moves, per_channel, pointwise, product, windows
+
+__all__ = ["lstm", "moves", "per_channel", "pointwise", "product", "windows"]

@@ -1,18 +1,19 @@
-"""The contract that every node meets."""
+"""The contract that every node meets, and the emitter that knows which maps and gradients are at hand."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar, cast
 
-from timlpy._ir import Shape, Source, View
+from timlpy._compiler.builder import Builder
+from timlpy._compiler.elementwise import combine
+from timlpy._compiler.learning import Learning
+from timlpy._compiler.request import Request
+from timlpy._ir import UNCLAMPED, Shape, Source, View
 from timlpy.layers import Layer
 
-if TYPE_CHECKING:
-    from timlpy._compiler.emitter import Emitter
-
-UNCLAMPED = (-math.inf, math.inf)
+_T = TypeVar("_T")
 
 
 class Node:
@@ -20,6 +21,7 @@ class Node:
 
     takes_clamp = False  # whether a ReLU after it can become its `clamp`
     couples_samples = False
+    steps = 1  # of its time loop
 
     def __init__(
         self, layer: Layer, inputs: Sequence[Node], learns: bool = False, shape: Shape | None = None
@@ -80,3 +82,75 @@ class Node:
             output=output.flat(),
         )
         return output
+
+
+class Emitter(Builder):
+    """A builder that nodes emit into. A map that was forgotten is computed again when it is next needed."""
+
+    def __init__(self, request: Request, samples: int, threads: int, *, training: bool, lean: bool) -> None:
+        super().__init__(request, samples, threads, lean=lean)
+        self.training = training
+        self.learning = Learning(request)
+        self.gradients: dict[Node, View] = {}
+        self.notes: dict[Node, Any] = {}
+        self._sources: dict[Node, Source] = {}
+        self._positions: dict[Node, int] = {}
+        self._constants: dict[Node, Any] = {}
+
+    def forward(self, node: Node) -> None:
+        self._positions.setdefault(node, len(self._positions))
+        self.layer_name = node.name
+        self._sources[node] = node.forward(self)
+
+    def backward(self, node: Node) -> None:
+        if node in self.gradients:
+            self.layer_name, self.phase = node.name, "backward"
+            node.backward(self, self.gradients.pop(node))
+
+    def forget(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            self._sources.pop(node, None)
+
+    def source(self, node: Node) -> Source:
+        if node not in self._sources:
+            missing, waiting = {node}, [node]
+            while waiting:
+                fresh = {each for each in waiting.pop().inputs if each not in self._sources} - missing
+                missing |= fresh
+                waiting += fresh
+            reader = self.layer_name
+            for each in sorted(missing, key=self._positions.__getitem__):
+                self.forward(each)
+            self.layer_name = reader
+        return self._sources[node]
+
+    def notes_of(self, node: Node) -> Any:
+        self.source(node)
+        return self.notes[node]
+
+    def dense(self, node: Node) -> View:
+        """A node's values, for a kernel that can apply nothing as it reads."""
+        source = self.source(node)
+        return source.map if source.plain else self.materialise(node, source)
+
+    def materialise(self, node: Node, source: Source) -> View:
+        return combine(self, source, None, self.new_map(node))
+
+    def add_gradient(self, node: Node, share: View) -> None:
+        if node in self.gradients:
+            share = combine(self, Source(self.gradients[node]), Source(share), self.new_gradient(node))
+        if node.needs_gradient:
+            self.gradients[node] = share
+
+    def once(self, node: Node, make: Callable[[], _T]) -> _T:
+        """Runs `make` the first time only, and outside any slice loop."""
+        if node not in self._constants:
+            with self.hoisted():
+                self._constants[node] = make()
+        return cast(_T, self._constants[node])
+
+    def new_map(self, node: Node) -> View:
+        return View.per_sample(node.name, node.shape, self.request.element)
+
+    def new_gradient(self, node: Node) -> View:
+        return View.per_sample(f"{node.name} gradient", node.shape)

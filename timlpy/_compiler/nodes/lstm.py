@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from timlpy._compiler.nodes.base import Node
-from timlpy._compiler.nodes.pointwise import FUNCTIONS
+from timlpy._compiler.convolution import convolve, transposed
+from timlpy._compiler.nodes.base import Emitter, Node
+from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._ir import Buffer, Sink, Source, View, Window
 from timlpy.layers import Layer
-
-if TYPE_CHECKING:
-    from timlpy._compiler.emitter import Emitter
 
 _MOST_HOISTED_BYTES = 1 << 20
 
@@ -29,7 +27,7 @@ class Track(NamedTuple):
 
     def running(self, backward: bool = False) -> View:
         """The current vector within a time loop."""
-        step = self.view.col_stride * (2 if self.view.half else 4) * (self.view.cols > 1)
+        step = self.view.col_stride * self.view.element.size * (self.view.cols > 1)
         return self.at(-1 if backward else 0)._replace(time_step=-step if backward != self.reverse else step)
 
     def split(self) -> tuple[Track, Track]:
@@ -78,13 +76,13 @@ class Recurrent(Node):
         for track, stored in zip((history.output_before, history.cell_before), state, strict=True):
             e.emit_shared("copy", track.view.channels, input=stored, output=track.at(0))
         if hoisted:
-            e.convolve(Source(x.view), Sink(history.gates.view, shift=weights["bias"]), weights["weight_ih"])
+            convolve(e, Source(x.view), Sink(history.gates.view, shift=weights["bias"]), weights["weight_ih"])
         with e.time_loop(self.steps):
             gates, result = history.gates.running(), history.output.running()
             if not hoisted:
-                e.convolve(Source(x.running()), Sink(gates, shift=weights["bias"]), weights["weight_ih"])
-            e.convolve(
-                Source(history.output_before.running()), Sink(gates, addend=gates), weights["weight_hh"]
+                convolve(e, Source(x.running()), Sink(gates, shift=weights["bias"]), weights["weight_ih"])
+            convolve(
+                e, Source(history.output_before.running()), Sink(gates, addend=gates), weights["weight_hh"]
             )
             hidden = history.hidden.running()
             e.emit_shared(
@@ -92,7 +90,7 @@ class Recurrent(Node):
             )
             if self.projected:
                 sink = Sink(result, shift=weights["bias_projection"], low=-self.limit, high=self.limit)
-                e.convolve(Source(hidden), sink, weights["weight_projection"])
+                convolve(e, Source(hidden), sink, weights["weight_projection"])
             if self.settings["sequence"]:
                 e.emit_shared("copy", self.outputs, input=result, output=self._track_of(output).running())
         if not self.settings["sequence"]:
@@ -107,18 +105,20 @@ class Recurrent(Node):
         source, gates = self.inputs[0], history.gates.view
         projected = self._through_time(e, history, gradient)
         if self.learns:
-            e.learn_weights(self.layer, "weight_ih", Source(e.dense(source).as_row()), gates)
-            e.learn_weights(self.layer, "weight_hh", Source(history.output_before.view), gates)
-            e.sum_into(self.layer, gates, sums="bias")
+            e.learning.sum_products(e, self.layer, "weight_ih", Source(e.dense(source).as_row()), gates)
+            e.learning.sum_products(e, self.layer, "weight_hh", Source(history.output_before.view), gates)
+            e.learning.sum_channels(e, self.layer, gates, sums="bias")
             if self.settings["peephole"]:
                 self._learn_peepholes(e, history)
             if projected:
-                e.learn_weights(self.layer, "weight_projection", Source(history.hidden.view), projected.view)
-                e.sum_into(self.layer, projected.view, sums="bias_projection")
+                e.learning.sum_products(
+                    e, self.layer, "weight_projection", Source(history.hidden.view), projected.view
+                )
+                e.learning.sum_channels(e, self.layer, projected.view, sums="bias_projection")
         if source.needs_gradient:
             output, earlier = e.new_gradient(source), e.gradients.get(source)
             sink = Sink(output.as_row(), addend=earlier.as_row() if earlier else None)
-            e.convolve(Source(gates), sink, e.parameter(self.layer, "weight_ih"), Window(), backward=True)
+            convolve(e, Source(gates), sink, e.parameter(self.layer, "weight_ih"), Window(), backward=True)
             e.gradients[source] = output
 
     def _through_time(self, e: Emitter, history: History, gradient: View) -> Track | None:
@@ -129,8 +129,8 @@ class Recurrent(Node):
         incoming = self._track_of(gradient).running(backward=True) if self.settings["sequence"] else None
         e.emit_shared("copy", self.outputs, input=None if incoming else gradient, output=carried)
         e.emit_shared("copy", self.cells, output=cell_gradient)
-        recurrent = e.transposed(self.layer, "weight_hh")
-        projection = e.transposed(self.layer, "weight_projection") if self.projected else None
+        recurrent = transposed(e, self.layer, "weight_hh")
+        projection = transposed(e, self.layer, "weight_projection") if self.projected else None
         projected = self._new_track("projection gradient", self.steps, self.outputs) if projection else None
         with e.time_loop(self.steps):
             hidden = carried
@@ -144,7 +144,7 @@ class Recurrent(Node):
                 if self.limit < math.inf:
                     clipped = Source(history.output.running(backward=True), low=-self.limit, high=self.limit)
                     e.emit_shared("affine_backward", self.outputs, gradient=now, input=clipped, output=now)
-                e.convolve(Source(now), Sink(hidden), projection)
+                convolve(e, Source(now), Sink(hidden), projection)
                 incoming = None
             cell = self._cell_arguments(e, history, True)
             e.emit_shared(
@@ -155,11 +155,11 @@ class Recurrent(Node):
                 cell_gradient=cell_gradient,
                 **cell,
             )
-            e.convolve(Source(cell["gates"]), Sink(carried), recurrent)
+            convolve(e, Source(cell["gates"]), Sink(carried), recurrent)
         return projected
 
     def _learn_peepholes(self, e: Emitter, history: History) -> None:
-        total = e.weight_gradient(self.layer, "weight_peephole", 1)
+        total = e.learning.gradient(e, self.layer, "weight_peephole")
         last = self.gates // self.cells - 1
         for row in range(last):
             gate, cell = (last, history.cell) if row == last - 1 else (row, history.cell_before)
@@ -181,7 +181,7 @@ class Recurrent(Node):
             "cell": history.cell.running(backward),
             "peephole": e.optional_parameter(self.layer, "weight_peephole"),
             "cifg": self.settings["cifg"],
-            "function": FUNCTIONS[self.settings["activation"]],
+            "function": self.settings["activation"],
             "clip": self.settings["cell_clip"] or math.inf,
         }
 
@@ -190,9 +190,7 @@ class Recurrent(Node):
         if self.layer._state is None or e.training:
             return None, None
         width = self.outputs + self.cells
-        table = View.dense(
-            Buffer(f"{self.name} state", 4 * width, per_sample=True, owner=self.layer._state), (1, 1, width)
-        )
+        table = View.per_sample(f"{self.name} state", (1, 1, width), owner=self.layer._state)
         return table.shifted(0, channels=self.outputs), table.shifted(self.outputs, channels=self.cells)
 
     def _new_history(self, hoisted: bool) -> History:
@@ -214,3 +212,8 @@ class Recurrent(Node):
 
     def _track_of(self, sequence: View) -> Track:
         return Track(sequence.as_row(), self.settings["reverse"])
+
+
+@lowers("lstm")
+def _lstm(site: Site) -> Node:
+    return Recurrent(site.layer, site.source, site.learns)

@@ -7,14 +7,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from timlpy._compiler.nodes.base import Node
+from timlpy._compiler.nodes.base import Emitter, Node
+from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._ir import Shape, Source, View
 from timlpy.layers import Layer
-
-if TYPE_CHECKING:
-    from timlpy._compiler.emitter import Emitter
 
 Sizes = tuple[int, ...]
 
@@ -53,7 +51,7 @@ class Route(NamedTuple):
         axes.sort(key=lambda axis: (axis[0] > 1, axis[1:] == (1, 1), 1 in axis[1:], axis[0]))
         sizes, *strides = zip(*[(1, 0, 0)] * (3 - len(axes)), *axes, strict=True)
         views = [
-            View._make((view.buffer, *sizes, view.sample_stride, *steps, view.half, view.offset, 0, 0))
+            View._make((view.buffer, *sizes, view.sample_stride, *steps, view.element, view.offset, 0, 0))
             for view, steps in zip((source, target), strides, strict=True)
         ]
         e.emit_shared(
@@ -130,17 +128,24 @@ def reshape(layer: Layer, source: Node, before: Sizes, after: Sizes) -> list[Nod
     return [flat, _moved(layer, flat, shape, entering)]
 
 
-def transpose(layer: Layer, source: Node, before: Sizes) -> Node:
-    strides = tuple(stored_strides(before)[axis - 1] for axis in layer._arguments()["axes"][1:])
-    return _moved(
-        layer, source, stored_shape(layer._shape), Route(layer._shape, strides, stored_strides(layer._shape))
-    )
+@lowers("reshape")
+def _reshape(site: Site) -> Node:
+    return site.append(*reshape(site.layer, site.source, site.shapes[0], site.layer._shape))
 
 
-def concat(layer: Layer, inputs: Sequence[Node], shapes: Sequence[Sizes]) -> Node:
+@lowers("transpose")
+def _transpose(site: Site) -> Node:
+    layer, after = site.layer, site.layer._shape
+    strides = tuple(stored_strides(site.shapes[0])[axis - 1] for axis in layer._arguments()["axes"][1:])
+    return _moved(layer, site.source, stored_shape(after), Route(after, strides, stored_strides(after)))
+
+
+@lowers("concat")
+def _concat(site: Site) -> Node:
+    layer = site.layer
     axis, strides = layer._arguments()["axis"] - 1, stored_strides(layer._shape)
     routes, start = [], 0
-    for shape in shapes:
+    for shape in site.shapes:
         routes.append((Route(shape, stored_strides(shape), strides), start))
         start += shape[axis] * strides[axis]
-    return Move(layer, inputs, stored_shape(layer._shape), routes)
+    return Move(layer, site.inputs, stored_shape(layer._shape), routes)

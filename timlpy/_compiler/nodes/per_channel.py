@@ -2,33 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
-
-from timlpy._compiler.nodes.base import Node
+from timlpy._compiler.folding import Folded, fold
+from timlpy._compiler.nodes.base import Emitter, Node
+from timlpy._compiler.nodes.product import Product
+from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._ir import Source, View
 from timlpy.layers import Layer
-
-if TYPE_CHECKING:
-    from timlpy._compiler.emitter import Emitter
-
-
-class Folded(NamedTuple):
-    center: View | None
-    scale: View
-    shift: View
-
-
-def fold(e: Emitter, layer: Layer, *, centered: bool = False, **given: View | None) -> Folded:
-    """One scale and shift for a layer, from its own statistics unless others are given."""
-    folded = Folded(
-        e.new_vector(layer, "center") if centered else None,
-        e.new_vector(layer, "scale"),
-        e.new_vector(layer, "shift"),
-    )
-    stored = {"weight": "weight", "bias": "bias", "mean": "running_mean", "variance": "running_var"}
-    arguments = {field: e.optional_parameter(layer, key) for field, key in stored.items()} | given
-    e.emit("fold", eps=layer._arguments().get("eps", 0.0), **arguments, **folded._asdict())
-    return folded
 
 
 class Affine(Node):
@@ -56,7 +35,9 @@ class Affine(Node):
             source = Source(gradient, *e.once(self, lambda: fold(e, self.layer, centered=True)))
         if self.learns:
             bias = "bias" if "bias" in self.layer._parameters else None
-            e.sum_into(self.layer, gradient, sums=bias, products="weight", source=source, gated=True)
+            e.learning.sum_channels(
+                e, self.layer, gradient, sums=bias, products="weight", source=source, gated=True
+            )
         self._pass_back(e, gradient, source)
 
     def _pass_back(self, e: Emitter, gradient: View, source: Source, **terms: View) -> None:
@@ -88,7 +69,7 @@ class BatchStatistics(Affine):
         pixels, copies = self.shape[0] * self.shape[1], e.shards_for(self.size)
         means, squares = (e.new_vector(self.layer, name, copies) for name in ("means", "squares"))
         e.emit("moments", copies, input=e.dense(self.inputs[0]).as_row(), means=means, squares=squares)
-        mean, unbiased = (e.new_statistic(self.layer, key) for key in ("running_mean", "running_var"))
+        mean, unbiased = (e.learning.statistic(e, self.layer, key) for key in ("running_mean", "running_var"))
         variance = e.new_vector(self.layer, "variance")
         results = {"mean": mean, "variance": variance, "unbiased": unbiased}
         e.emit("statistics", 1, means=means, squares=squares, copies=copies, pixels=pixels, **results)
@@ -111,9 +92,21 @@ class BatchStatistics(Affine):
             scale=source.scale,
             variance=e.once(self, lambda: self._measure(e))[1],
             eps=self.layer._arguments()["eps"],
-            weight_gradient=e.weight_gradient(self.layer, "weight", 1),
-            bias_gradient=e.weight_gradient(self.layer, "bias", 1),
+            weight_gradient=e.learning.gradient(e, self.layer, "weight"),
+            bias_gradient=e.learning.gradient(e, self.layer, "bias"),
             **totals,
             **terms,
         )
         self._pass_back(e, gradient, source, **terms)
+
+
+@lowers("batch_norm", "scale")
+def _affine(site: Site) -> Node:
+    layer, source = site.layer, site.source
+    if site.learns and layer._kind == "batch_norm":
+        return BatchStatistics(layer, source, site.learns)
+    is_constant = not site.learns and not source.needs_gradient
+    if is_constant and isinstance(source, Product) and source.is_open and site.unshared[0]:
+        source.affines.append(layer)
+        return source
+    return Affine(layer, source, site.learns)

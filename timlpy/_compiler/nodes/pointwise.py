@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from timlpy._compiler.nodes.base import Node
-from timlpy._ir import Shape, Source, View
+from timlpy._compiler.elementwise import combine
+from timlpy._compiler.nodes.base import Emitter, Node
+from timlpy._compiler.nodes.moves import Alias
+from timlpy._compiler.nodes.product import Product
+from timlpy._compiler.nodes.registry import Site, lowers
+from timlpy._ir import Source, View
 from timlpy.layers import Layer
 
-if TYPE_CHECKING:
-    from timlpy._compiler.emitter import Emitter
-
-# As csrc/ops.h numbers them. PReLU is a leaky ReLU with stored slopes.
-_ORDER = ("relu", "relu6", "leaky_relu", "elu", "sigmoid", "tanh", "silu", "hard_sigmoid", "hard_swish")
-FUNCTIONS = {name: _ORDER.index(name) for name in _ORDER} | {"prelu": _ORDER.index("leaky_relu")}
+_CLAMPS = {"relu": (0.0, math.inf), "relu6": (0.0, 6.0)}
 _SLOPE_FROM_OUTPUT = ("relu", "relu6", "sigmoid", "tanh")
 
 
@@ -34,7 +33,9 @@ class Activation(Node):
     def backward(self, e: Emitter, gradient: View) -> None:
         saved = e.dense(self.saves()[0])
         if self.learns:
-            e.sum_into(self.layer, gradient, products="weight", source=Source(saved, high=0.0))
+            e.learning.sum_channels(
+                e, self.layer, gradient, products="weight", source=Source(saved, high=0.0)
+            )
         if self.inputs[0].needs_gradient:
             output = e.new_gradient(self.inputs[0])
             arguments = self._arguments(e, input=saved, gradient=gradient, output=output)
@@ -43,12 +44,21 @@ class Activation(Node):
 
     def _arguments(self, e: Emitter, **maps: View) -> dict[str, Any]:
         slopes = e.optional_parameter(self.layer, "weight")
-        settings = {"function": FUNCTIONS[self.function], "alpha": self.layer._arguments()["alpha"] or 0.0}
+        settings = {"function": self.function, "alpha": self.layer._arguments()["alpha"] or 0.0}
         return (
             {name: view if slopes else view.flat() for name, view in maps.items()}
             | settings
             | {"slopes": slopes}
         )
+
+
+@lowers("nonlinear")
+def _activation(site: Site) -> Node:
+    source, clamp = site.source, _CLAMPS.get(site.layer._arguments()["function"])
+    if clamp and source.takes_clamp and not source.clamped and site.unshared[0]:
+        source.clamp = clamp
+        return source
+    return Activation(site.layer, source, site.learns)
 
 
 class Dropout(Node):
@@ -68,6 +78,13 @@ class Dropout(Node):
         return y
 
 
+@lowers("dropout")
+def _dropout(site: Site) -> Node:
+    if site.training and site.layer._arguments()["probability"]:
+        return Dropout(site.layer, site.source, site.index)
+    return Alias(site.layer, site.source, site.source.shape)
+
+
 class Softmax(Node):
     def saves(self) -> list[Node]:
         return [self]
@@ -85,40 +102,9 @@ class Softmax(Node):
         e.add_gradient(self.inputs[0], output)
 
 
-def _spread(source: Source, shape: Shape) -> Source:
-    """A one-pixel map as every pixel of `shape`."""
-    if source.map.shape == shape:
-        return source
-    return source._replace(map=source.map._replace(rows=shape[0], cols=shape[1], row_stride=0, col_stride=0))
-
-
-def combine(
-    e: Emitter,
-    first: Source,
-    second: Source | None,
-    output: View,
-    multiply: bool = False,
-    clamp: tuple[float, float] = (-math.inf, math.inf),
-) -> View:
-    """output = clamp(first + second), or their product, or `first` alone."""
-    sources = [first] if second is None else [first, second]
-    whole = [source.map for source in sources if source.map.shape == output.shape]
-    sources, target = [_spread(source, output.shape) for source in sources], output
-    if len(whole) == len(sources) and all(source.scale is None for source in sources):
-        sources, target = [source._replace(map=source.map.flat()) for source in sources], output.flat()
-    operands = dict(zip(("input", "other"), sources, strict=False))
-    low, high = clamp
-    e.emit_shared(
-        "combine",
-        output.size,
-        (output, *whole),
-        output=target,
-        multiply=multiply,
-        low=low,
-        high=high,
-        **operands,
-    )
-    return output
+@lowers("softmax")
+def _softmax(site: Site) -> Node:
+    return Softmax(site.layer, site.inputs)
 
 
 class Combine(Node):
@@ -135,7 +121,7 @@ class Combine(Node):
 
     def forward(self, e: Emitter) -> Source:
         first, second = map(e.source, self.inputs)
-        return Source(combine(e, first, second, e.new_map(self), self.multiply, self.clamp))
+        return Source(combine(e, first, second, e.new_map(self), multiply=self.multiply, clamp=self.clamp))
 
     def backward(self, e: Emitter, gradient: View) -> None:
         gradient = self.unclamp(e, gradient)
@@ -149,3 +135,18 @@ class Combine(Node):
             elif self.multiply:
                 share = combine(e, Source(gradient), e.source(other), e.new_gradient(node), multiply=True)
             e.add_gradient(node, share)
+
+
+@lowers("add", "multiply")
+def _join(site: Site) -> Node:
+    layer, inputs = site.layer, site.inputs
+    if layer._kind == "add" and len(inputs) == 2 and inputs[0].shape == inputs[1].shape:
+        for position in (1, 0):
+            host = inputs[position]
+            if isinstance(host, Product) and host.is_open and site.unshared[position]:
+                host.add(inputs[1 - position])
+                return site.append(host)  # it now runs after its addend
+    joined = inputs[0]
+    for node in inputs[1:]:
+        joined = site.append(Combine(layer, joined, node))
+    return joined

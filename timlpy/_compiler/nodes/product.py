@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from timlpy._compiler.nodes.base import Node
-from timlpy._compiler.nodes.per_channel import fold
-from timlpy._ir import Sink, Source, View, Window
+from timlpy._compiler import algorithms
+from timlpy._compiler.convolution import convolve
+from timlpy._compiler.folding import fold
+from timlpy._compiler.nodes.base import Emitter, Node
+from timlpy._compiler.nodes.moves import reshape
+from timlpy._compiler.nodes.registry import Site, lowers
+from timlpy._ir import POINT, Sink, Source, View, Window
 from timlpy.layers import Conv, Layer, Pooling
 
-if TYPE_CHECKING:
-    from timlpy._compiler.emitter import Emitter
+_LARGE_LINEAR_BYTES = 64 << 10
 
 
 def window_of(layer: Conv | Pooling) -> Window:
@@ -23,7 +24,7 @@ class Product(Node):
 
     def __init__(self, layer: Layer, source: Node, learns: bool) -> None:
         super().__init__(layer, [source], learns)
-        self.window = window_of(layer) if isinstance(layer, Conv) else Window()
+        self.window = window_of(layer) if isinstance(layer, Conv) else POINT
         self.groups: int = layer._arguments().get("groups", 1)
         self.affines: list[Layer] = []
         self.weight_count = layer._parameters["weight"].count
@@ -47,7 +48,7 @@ class Product(Node):
         addend = e.dense(self.inputs[1]) if len(self.inputs) > 1 else None
         sink = Sink(e.new_map(self), scale, shift, addend, *self.clamp)
         weights = e.parameter(self.layer, "weight")
-        e.convolve(e.source(source), sink, weights, self.window, self.groups, sparse=source.sparse)
+        convolve(e, e.source(source), sink, weights, self.window, self.groups, sparse=source.sparse)
         return Source(sink.map)
 
     def backward(self, e: Emitter, gradient: View) -> None:
@@ -56,21 +57,59 @@ class Product(Node):
         if len(self.inputs) > 1:
             e.add_gradient(self.inputs[1], gradient)
         if self.learns and "bias" in self.layer._parameters:
-            e.sum_into(self.layer, gradient, sums="bias")
+            e.learning.sum_channels(e, self.layer, gradient, sums="bias")
         # An update in the same pass must wait for the weights' last reader. Otherwise the input dies sooner.
-        updates = self.learns and e.can_update_at_once(self.layer, gradient, self.window, self.groups)
+        updates = self.learns and self._can_update_at_once(e)
         if self.learns and not updates:
-            e.learn_weights(self.layer, "weight", e.source(source), gradient, self.window, self.groups)
+            e.learning.sum_products(
+                e, self.layer, "weight", e.source(source), gradient, self.window, self.groups
+            )
         weights = e.parameter(self.layer, "weight")
-        if source.needs_gradient and not (updates and e.pass_back_by_owners(source, gradient, weights)):
+        if source.needs_gradient and not (updates and self._pass_back_by_owners(e, gradient, weights)):
             sink = Sink(e.new_gradient(source), addend=e.gradients.get(source))
-            e.convolve(Source(gradient), sink, weights, self.window, self.groups, backward=True)
+            convolve(e, Source(gradient), sink, weights, self.window, self.groups, backward=True)
             e.gradients[source] = sink.map
         if updates:
-            e.update_at_once(self.layer, e.source(source), gradient)
+            self._update_at_once(e, gradient)
 
     def _scale_and_shift(self, e: Emitter) -> tuple[View | None, View | None]:
         scale, shift = None, e.optional_parameter(self.layer, "bias")
         for layer in self.affines:
             _, scale, shift = fold(e, layer, earlier_scale=scale, earlier_shift=shift)
         return scale, shift
+
+    def _can_update_at_once(self, e: Emitter) -> bool:
+        """Whether this is a Linear layer whose gradient is better used up block by block than held."""
+        whole_batch = not e.in_a_loop and not e.request.exchange
+        is_linear = self.window == POINT and self.groups == 1 and self.shape[:2] == (1, 1)
+        return whole_batch and is_linear and self.layer._parameters["weight"].nbytes >= _LARGE_LINEAR_BYTES
+
+    def _pass_back_by_owners(self, e: Emitter, gradient: View, weights: View) -> bool:
+        """Gives the input its gradient, if a Linear layer's weights are best kept with one thread each."""
+        source = self.inputs[0]
+        output = e.new_gradient(source)
+        owners = algorithms.owners_of(e, algorithms.Convolution(Source(output), Sink(gradient), POINT, 1))
+        if owners == 1:
+            return False
+        partial = View.per_sample(f"{source.name} partial gradients", (1, owners, source.size))
+        job = algorithms.Convolution(Source(gradient), Sink(output), POINT, 1, backward=True)
+        kind, shards, arguments = algorithms.for_partial_gradients(e, job, partial)
+        e.emit(kind, shards, weights=weights, **arguments).flops = job.flops
+        e.emit_shared("pixel_sums", partial.size, gradient=partial, output=output)
+        e.add_gradient(source, output)
+        return True
+
+    def _update_at_once(self, e: Emitter, gradient: View) -> None:
+        job = algorithms.Convolution(e.source(self.inputs[0]), Sink(gradient), POINT, 1)
+        kind, shards, arguments = algorithms.for_update(e, job)
+        e.emit(
+            kind, shards, learner=e.learning.learner(e, self.layer, "weight"), **arguments
+        ).flops = job.flops
+
+
+@lowers("conv", "linear")
+def _product(site: Site) -> Node:
+    layer, source, shape = site.layer, site.source, site.shapes[0]
+    if layer._kind == "linear" and len(shape) == 3:
+        source = site.append(*reshape(layer, source, shape, (source.size,)))
+    return Product(layer, source, site.learns)

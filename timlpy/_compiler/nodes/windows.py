@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import math
+from typing import Any
 
 from timlpy._compiler.blocking import round_up
-from timlpy._compiler.nodes.base import Node
-from timlpy._compiler.nodes.product import window_of
-from timlpy._ir import Buffer, Source, View
+from timlpy._compiler.nodes.base import Emitter, Node
+from timlpy._compiler.nodes.moves import stored_shape
+from timlpy._compiler.nodes.product import Product, window_of
+from timlpy._compiler.nodes.registry import Site, lowers
+from timlpy._ir import INT8, INT32, UNCLAMPED, Buffer, Outside, Source, View
 from timlpy._layers.weights import PANEL
 from timlpy.layers import Input, Layer, Pooling
-
-if TYPE_CHECKING:
-    from timlpy._compiler.emitter import Emitter
 
 
 class Read(Node):
@@ -25,16 +25,14 @@ class Read(Node):
         self.training = training
 
     def forward(self, e: Emitter) -> Source:
-        settings, raw = self.layer._arguments(), self.layer._raw_shape
-        raw_rows, raw_cols = raw[1:] if len(raw) == 3 else (raw[0] if len(raw) == 2 else 1, 1)
+        settings, owner = self.layer._arguments(), Outside("input", e.request.inputs.index(self.layer))
+        raw = View.per_sample(f"{self.name} samples", stored_shape(self.layer._raw_shape), owner=owner)
         arguments: dict[str, Any] = {}
         for key in ("mean", "scale"):
             if (constant := self.layer._constants.get(key)) is None:
                 arguments[key] = float(settings[key] or 0)
                 continue
-            view = View.dense(
-                Buffer(constant.label, constant.nbytes, owner=constant), (raw_rows, raw_cols, self.shape[2])
-            )
+            view = View.dense(Buffer(constant.label, constant.nbytes, owner=constant), raw.shape)
             arguments[f"{key}s"] = (
                 view if len(constant.shape) == 3 else view._replace(row_stride=0, col_stride=0)
             )
@@ -43,13 +41,18 @@ class Read(Node):
             "input",
             4 * self.size,
             output=output,
-            raw_rows=raw_rows,
-            raw_cols=raw_cols,
-            random_crop=self.training and (raw_rows, raw_cols) != self.shape[:2],
+            raw=raw,
+            random_crop=self.training and raw.shape != self.shape,
             random_mirror=self.training and settings["mirror"],
             **arguments,
         )
         return Source(output)
+
+
+@lowers("input")
+def _input(site: Site) -> Node:
+    assert isinstance(site.layer, Input)
+    return Read(site.layer, site.training)
 
 
 class Pool(Node):
@@ -68,9 +71,9 @@ class Pool(Node):
         self._work = 2 * self.size * (self.window.taps + 1)
         # The kernels read and write the winning taps in whole vectors.
         self._winners = (*self.shape[:2], round_up(self.shape[2], PANEL))
+        self._tap_number = INT8 if self.window.taps <= 256 else INT32
         if self.needs_gradient and not self.mean:
-            rows, cols, channels = self._winners
-            self.notes_bytes = rows * cols * channels * (1 if self.window.taps <= 256 else 4)
+            self.notes_bytes = math.prod(self._winners) * self._tap_number.size
 
     @property
     def sparse(self) -> bool:
@@ -82,8 +85,7 @@ class Pool(Node):
     def forward(self, e: Emitter) -> Source:
         winners = None
         if self.notes_bytes:
-            buffer = Buffer(f"{self.name} winners", self.notes_bytes, per_sample=True)
-            winners = e.notes[self] = View.dense(buffer, self._winners)
+            winners = e.notes[self] = View.per_sample(f"{self.name} winners", self._winners, self._tap_number)
         source, output, (low, high) = e.source(self.inputs[0]), e.new_map(self), self.clamp
         e.emit_shared(
             "pool",
@@ -104,6 +106,17 @@ class Pool(Node):
             "pool_backward", self._work, gradient=gradient, output=output, winners=winners, **self._settings
         )
         e.add_gradient(self.inputs[0], output)
+
+
+@lowers("pooling")
+def _pooling(site: Site) -> Node:
+    assert isinstance(site.layer, Pooling)
+    source = site.source
+    pool = Pool(site.layer, source)
+    # A clamp and a maximum commute, and backward then needs only the smaller map.
+    if pool.notes_bytes and isinstance(source, Product) and site.unshared[0]:
+        pool.clamp, source.clamp = source.clamp, UNCLAMPED
+    return pool
 
 
 class Norm(Node):
@@ -150,3 +163,8 @@ class Norm(Node):
             **maps,
             **self._settings,
         )
+
+
+@lowers("norm")
+def _norm(site: Site) -> Node:
+    return Norm(site.layer, site.source)

@@ -20,11 +20,7 @@ from timlpy.errors import FormatError
 
 FORMAT, VERSION = "timl", 1
 MEMBER = "network.json"
-_LAYERS = {
-    name: getattr(layers, name)
-    for name in """Input Conv Pooling Nonlinear Norm Linear Dropout Softmax BatchNorm Scale LSTM Add Multiply
-    Concat Reshape Transpose""".split()  # noqa: SIM905
-}
+_LAYERS = layers._CLASSES
 _OPTIMIZERS = {name: getattr(optimizers, name) for name in ("SGD", "Adam", "AdamW")}
 _OPTIONS = {"max_batch_size", "loss", "class_weight", "memory_budget", "threads", "seed", "dtype", "device"}
 _MAX_COUNTER = 2**62

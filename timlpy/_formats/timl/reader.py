@@ -76,7 +76,7 @@ def _pieces(archive: Archive, name: str, parameter: Any) -> Iterator[NDArray[Any
 
 def _read_parameter(archive: Archive, name: str, parameter: Any) -> None:
     def checked(piece: NDArray[Any]) -> NDArray[Any]:
-        if parameter.half and piece.itemsize > 2:
+        if piece.itemsize > parameter.element.size:
             parameter._check_range(piece)
         return piece
 

@@ -46,7 +46,7 @@ def _has_state(layer: Any) -> bool:
 
 
 def _write_parameter(archive: zipfile.ZipFile, net: Any, layer: str, key: str, parameter: Any) -> None:
-    dtype = "<f2" if parameter.half else "<f4"
+    dtype = f"<f{parameter.element.size}"
     weights = _unpacked(parameter.packing, parameter.storage)
     _write_array(archive, member_name(layer, key), dtype, parameter.shape, weights)
     moments = net._progress.moments.get(f"{layer}.{key}")

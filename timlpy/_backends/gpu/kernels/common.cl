@@ -180,9 +180,6 @@ typedef struct {
 
 INLINE bool inside(window w, int row, int col) { return (uint)row < (uint)w.input_rows && (uint)col < (uint)w.input_cols; }
 
-/* In the order of csrc/ops.h. */
-enum { RELU, RELU6, LEAKY_RELU, ELU, SIGMOID, TANH, SILU, HARD_SIGMOID, HARD_SWISH };
-
 INLINE float sigmoid(float x) { return 1 / (1 + exp(-x)); }
 INLINE float hard_sigmoid(float x) { return LIMIT(x + 3, 0.0f, 6.0f) * (1.0f / 6); }
 
@@ -191,6 +188,7 @@ INLINE float activate(int function, float x, float alpha)
     switch (function) {
     case RELU: return x < 0 ? 0 : x;
     case RELU6: return LIMIT(x, 0.0f, 6.0f);
+    case PRELU:
     case LEAKY_RELU: return x > 0 ? x : alpha * x;
     case ELU: return x > 0 ? x : alpha * expm1(x);
     case SIGMOID: return sigmoid(x);

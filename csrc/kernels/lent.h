@@ -1,0 +1,35 @@
+/* Reads the arrays that the caller lends to a run, where they lie: of any type, byte order, strides and alignment. */
+#ifndef TIML_LENT_H
+#define TIML_LENT_H
+
+#include "kernel.h"
+
+typedef struct {
+    const char *data; /* NULL where this run lacks the array */
+    timl_format format;
+} lent;
+
+INLINE lent lent_of(const timl_view *view, const timl_frame *frame)
+{
+    if (view->base < 0) return (lent){0};
+    return (lent){frame->run->bases[view->base], frame->run->formats[view->base]};
+}
+
+/* Channel 0 of a pixel, in the `sample`th of the frame's samples. */
+INLINE const char *lent_pixel(const lent *array, const timl_frame *frame, dim sample, dim row, dim col)
+{
+    const timl_format *f = &array->format;
+    const dim in_batch = frame->first_sample + sample;
+    const dim index = frame->run->order ? frame->run->order[in_batch] : in_batch;
+    return array->data + index * f->sample_stride + row * f->row_stride + col * f->col_stride;
+}
+
+/* The number at `p`, by the slow way that serves every format. */
+#define read_number FOR_ISA(timl_read_number)
+double read_number(const timl_format *format, const char *p);
+
+/* Channels [first, first + count) of a pixel, as far as a vector holds them. Other lanes are 0. */
+#define read_channels FOR_ISA(timl_read_channels)
+vec read_channels(const timl_format *format, const char *pixel, dim first, dim count);
+
+#endif

@@ -1,0 +1,110 @@
+"""What a back end provides. The rest of the package asks these, and never which device it has."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlpy._compiler import Plan, Request
+from timlpy._ir import Rule
+from timlpy._model.state import Moments
+from timlpy._runtime import Isa, Score
+from timlpy._support.blocks import LazyBlock
+
+
+class Feed(NamedTuple):
+    """The caller's own arrays, one for each input and each loss, of which `size` samples are taken.
+
+    Those are the first ones, or else the ones in `order`. Labels have one axis fewer than their output.
+    """
+
+    inputs: Sequence[NDArray[Any]]
+    targets: Sequence[NDArray[Any]]
+    size: int
+    order: NDArray[np.int64] | None = None
+
+
+class Timing(NamedTuple):
+    layer: str
+    phase: str
+    op: str
+    seconds: float
+    flops: int
+
+
+class Engine(Protocol):
+    """One plan, allocated. It takes no locks: the network holds them."""
+
+    allocated: int  # the bytes that it holds itself
+
+    def predict(
+        self, inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[np.float32]], threads: int
+    ) -> None:
+        """Fills `outputs`, for at most the plan's batch."""
+
+    def score(self, feed: Feed, *, top: int, threads: int) -> list[Score]:
+        """Each loss, summed over the samples, with its hits."""
+
+    def timed(self) -> AbstractContextManager[list[Timing]]:
+        """Times the calls made inside. The list is filled at the end."""
+
+
+class TrainingEngine(Engine, Protocol):
+    """The engine of a training plan. With `Request.exchange`, a step leaves its gradients in `exchange`."""
+
+    exchange: NDArray[np.float32]
+    statistics_start: int
+
+    def train(
+        self,
+        feed: Feed,
+        *,
+        loss_scales: Sequence[float],
+        seed: int,
+        step: int,
+        rule: Rule | None,
+        threads: int,
+        first_sample: int = 0,
+    ) -> list[Score]:
+        """Scores with each loss scaled, and unless one is not finite, takes a step."""
+
+    def update(self, *, step: int, rule: Rule, threads: int) -> None:
+        """Applies `exchange` to the weights and the running statistics."""
+
+    def gradient(self, key: str) -> NDArray[np.float32]:
+        """One parameter's part of `exchange`, in PyTorch's shape."""
+
+
+class Backend(Hashable, Protocol):
+    """One device. A back end that runs the op "update" trains."""
+
+    @property
+    def name(self) -> str:
+        """As reports show it."""
+
+    @property
+    def ops(self) -> Collection[str]:
+        """The kinds of op that it runs."""
+
+    @property
+    def isa(self) -> Isa | None:
+        """The geometry that the compiler blocks convolutions for, or None to leave that to the back end."""
+
+    def plan(self, request: Request) -> Plan:
+        """Allocates nothing. Raises MemoryBudgetError where nothing fits."""
+
+    def engine(self, plan: Plan, moments: Mapping[str, Moments]) -> Engine:
+        """Allocates the plan, or raises MemoryError."""
+
+    def stored_bytes(self, blocks: Iterable[LazyBlock]) -> int:
+        """What the network's own blocks now add to its engine's `allocated`."""
+
+    def place(self, threads: int) -> str:
+        """Where it runs, in words."""
+
+    def peak(self, threads: int) -> float | None:
+        """The GFLOP/s of bare multiply-adds, where that can be measured."""

@@ -1,0 +1,102 @@
+"""Collects the ops and loops of one program, and shares each op out among the threads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from timlpy._compiler.request import Request
+from timlpy._compiler.zones import gather_scratch, spaced
+from timlpy._ir import Buffer, Loop, Op, Program, View
+from timlpy._runtime import SANITIZED
+from timlpy._support.blocks import aligned
+from timlpy.layers import Layer
+
+_VALUES_FOR_A_SHARD = 8192  # fewer take less time than handing them to another thread
+_VALUES_FOR_A_SHARD_IN_TIME = 65536  # in a time loop, every op waits for all that the last one wrote
+
+
+class Builder:
+    """`samples`, `threads` and `strands` describe the loop that is open. `lean` asks for small scratch."""
+
+    def __init__(self, request: Request, samples: int, threads: int, *, lean: bool = False) -> None:
+        self.request, self.lean = request, lean
+        self.samples, self.threads, self.strands = samples, threads, 1
+        self.layer_name, self.phase = "", "forward"
+        self._all_threads = threads
+        self._program: Program = []
+        self._steps = self._program
+        self._shard_work = _VALUES_FOR_A_SHARD
+
+    def finished(self) -> Program:
+        """A sanitized build keeps every buffer apart, so as to guard each."""
+        return self._program if self.lean or SANITIZED else gather_scratch(self._program)
+
+    # Ops
+
+    def emit(self, kind: str, shards: int = 1, in_place: tuple[View, ...] = (), /, **arguments: Any) -> Op:
+        op = Op(kind, self.layer_name, arguments, shards, tuple(view.buffer for view in in_place), self.phase)
+        self._steps.append(op)
+        return op
+
+    def emit_shared(self, kind: str, work: int, in_place: tuple[View, ...] = (), /, **arguments: Any) -> None:
+        """Emits an op that takes about as long as moving `work` values for each sample."""
+        self.emit(kind, self.shards_for(work), in_place, **arguments)
+
+    def shards_for(self, work: int, samples: int | None = None) -> int:
+        return max(1, min(self.threads, work * (samples or self.samples) // self._shard_work))
+
+    def zeroed(self, view: View) -> View:
+        nbytes = view.buffer.nbytes
+        self.emit("fill", self.shards_for(nbytes // 8, 1), output=view._replace(strand_step=0), bytes=nbytes)
+        return view
+
+    # Buffers
+
+    def new_vector(self, layer: Layer, name: str, copies: int = 1) -> View:
+        return self.scratch(name, layer.channel, copies, private=False)
+
+    def scratch(self, name: str, floats: int, copies: int, private: bool = True) -> View:
+        stride = spaced(aligned(4 * floats), copies) // 4
+        buffer = Buffer(f"{self.layer_name} {name}", 4 * stride * copies, "scratch", private=private)
+        return View(buffer, 1, 1, floats, stride, 0, 0)
+
+    def parameter(self, layer: Layer, key: str) -> View:
+        stored = layer._parameters[key]
+        buffer = Buffer(f"{layer.name}.{key}", stored.nbytes, owner=stored, element=stored.element)
+        return View.dense(buffer, (1, 1, stored.packing.size))
+
+    def optional_parameter(self, layer: Layer, key: str) -> View | None:
+        return self.parameter(layer, key) if key in layer._parameters else None
+
+    # Loops
+
+    @property
+    def in_a_loop(self) -> bool:
+        return self._steps is not self._program
+
+    @contextmanager
+    def slices(self, count: int, strands: int) -> Iterator[None]:
+        loop = Loop(count, sliced=True, strands=strands, team=self.threads // strands)
+        whole = self.samples, self.threads, self.strands, self._steps
+        self.samples, self.threads, self.strands, self._steps = count, loop.team, strands, loop.body
+        yield
+        self.samples, self.threads, self.strands, self._steps = whole
+        self._steps += [loop] * bool(loop.body)
+
+    @contextmanager
+    def time_loop(self, count: int) -> Iterator[None]:
+        around, loop = self._steps, Loop(count)
+        self._steps, self._shard_work = loop.body, _VALUES_FOR_A_SHARD_IN_TIME
+        yield
+        self._steps, self._shard_work = around, _VALUES_FOR_A_SHARD
+        around.append(loop)
+
+    @contextmanager
+    def hoisted(self) -> Iterator[None]:
+        """What is emitted inside runs once, before the open loops."""
+        inside = self._steps, self.threads
+        self._steps, self.threads = self._program, self._all_threads
+        yield
+        self._steps, self.threads = inside

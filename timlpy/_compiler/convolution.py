@@ -1,0 +1,43 @@
+"""Emits a convolution, forward or backward. Linear layers and recurrent gates are convolutions too."""
+
+from __future__ import annotations
+
+from timlpy._compiler import algorithms
+from timlpy._compiler.blocking import round_up
+from timlpy._compiler.builder import Builder
+from timlpy._ir import POINT, Buffer, Sink, Source, View, Window
+from timlpy._layers.weights import PANEL
+from timlpy.layers import Layer
+
+
+def convolve(
+    e: Builder,
+    source: Source,
+    sink: Sink,
+    weights: View,
+    window: Window = POINT,
+    groups: int = 1,
+    *,
+    backward: bool = False,
+    sparse: bool = False,
+) -> None:
+    """With `backward`, the source is the output's gradient. `sparse` says that many inputs will be zero."""
+    job = algorithms.Convolution(source, sink, window, groups, backward)
+    if e.request.isa:
+        kind, shards, arguments = algorithms.for_convolution(e, job, weights, sparse=sparse)
+    else:
+        kind, shards, arguments = ("depthwise" if job.depthwise else "conv"), 1, job.arguments()
+    reusable = sink.addend is not None and sink.addend.buffer is not source.map.buffer
+    in_place = (sink.map, sink.addend) if reusable and sink.addend else ()
+    e.emit(kind, shards, in_place, weights=weights, **arguments).flops = job.flops
+
+
+def transposed(e: Builder, layer: Layer, key: str) -> View:
+    """A matrix's transpose, made once, for a loop that reads it backward many times."""
+    outputs, inputs = layer._parameters[key].shape
+    floats = round_up(inputs, PANEL) * outputs
+    output = View.dense(Buffer(f"{layer.name}.{key} transposed", 4 * floats, "scratch"), (1, 1, floats))
+    with e.hoisted():
+        arguments = {"weights": e.parameter(layer, key), "output": output}
+        e.emit("transpose_weights", e.shards_for(floats, 1), outputs=outputs, inputs=inputs, **arguments)
+    return output
