@@ -19,10 +19,10 @@ def test_defaults_are_pytorch_defaults(name):
 @pytest.mark.parametrize(
     ("optimizer", "slots", "rule"),
     [
-        (tl.SGD(0.5), 0, (0, 0.5, 0, 0, 0, 0)),
-        (tl.SGD(0.5, momentum=0.9, weight_decay=0.1, nesterov=True), 1, (1, 0.5, 0.1, 0.9, 0, 0)),
-        (tl.Adam(0.5, betas=[0.1, 0.2], eps=0), 2, (2, 0.5, 0, 0.1, 0.2, 0)),
-        (tl.AdamW(0.5, weight_decay=0), 2, (3, 0.5, 0, 0.9, 0.999, 1e-8)),
+        (tl.SGD(0.5), 0, ("sgd", 0.5, 0, 0, 0, 0)),
+        (tl.SGD(0.5, momentum=0.9, weight_decay=0.1, nesterov=True), 1, ("nesterov", 0.5, 0.1, 0.9, 0, 0)),
+        (tl.Adam(0.5, betas=[0.1, 0.2], eps=0), 2, ("adam", 0.5, 0, 0.1, 0.2, 0)),
+        (tl.AdamW(0.5, weight_decay=0), 2, ("adamw", 0.5, 0, 0.9, 0.999, 1e-8)),
     ],
     ids=repr,
 )
