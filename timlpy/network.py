@@ -89,6 +89,7 @@ class Network:
         self._trainer = Trainer(self._session, inputs)
         self._by_name = {layer.name: layer for layer in live}
         self._classes: list[str] | None = None
+        self._table: dict[str, Any] | None = None  # the names in the CSV file that `timlpy train` read
 
     # Layers and options
 
@@ -369,7 +370,7 @@ class Network:
         other._assemble(
             self.layers, Options(**options), optimizer, share=how == "share", input_shape=input_shape
         )
-        other._classes = self._classes
+        other._classes, other._table = self._classes, self._table
         return other
 
     def _no_such_layer(self, name: str) -> str:

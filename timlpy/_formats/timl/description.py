@@ -67,6 +67,7 @@ def encode(net: Any, entries: list[dict[str, Any]]) -> bytes:
         "step": net._progress.step,
         "epoch": net._progress.epoch,
         "classes": net.classes,
+        **({"table": net._table} if net._table else {}),
     }
     text = json.dumps(description, separators=(",", ":"), default=lambda value: value.tolist()).encode()
     if len(text) > limits.MAX_DESCRIPTION_BYTES:
@@ -122,6 +123,13 @@ def _construct(entry: Any, classes: dict[str, Any]) -> Callable[..., Any]:
     return constructor
 
 
+def _table(entry: Any) -> dict[str, Any]:
+    columns = _field(entry, "columns", list)
+    if not all(isinstance(name, str) for name in columns):
+        raise ValueError(f"found {plain(repr(columns), 40)} for 'columns', expected names")
+    return {"columns": columns, "label": _field(entry, "label", str, type(None))}
+
+
 class Description:
     """A file's description, checked. What is wrong in it raises ValueError or TypeError."""
 
@@ -155,6 +163,7 @@ class Description:
         first_steps = _field(root, "first_steps", dict)
         self.first_steps = {key: _counter(first_steps, key, self.step) for key in first_steps}
         self.classes = _field(root, "classes", list, type(None))
+        self.table = _table(root["table"]) if "table" in root else None
         self.stateful = {entry["name"] for entry in entries if entry.get("state")}
 
 

@@ -40,7 +40,7 @@ def read(
     }
     with blamed_on(label):
         _check_presence(archive, parameters, described)
-        net.classes = described.classes
+        net.classes, net._table = described.classes, described.table
     net._progress.step, net._progress.epoch = described.step, described.epoch
     for (layer, key), parameter in parameters.items():
         _read_parameter(archive, member_name(layer, key), parameter)
