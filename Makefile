@@ -5,7 +5,9 @@ DATA ?= digits
 ARGS ?=
 
 RUN := $(VENV)/bin/python
-INSTALL := $(RUN) -m pip install --quiet
+# Python compiles the few modules that it imports, which is much quicker than letting pip compile them all.
+INSTALL := $(RUN) -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 COMPILED := $(shell find csrc timlpy -name '*.[ch]' -o -name '*.pyx' -o -name '*.px[di]')
 
 .PHONY: demo test bench clean
@@ -14,9 +16,10 @@ COMPILED := $(shell find csrc timlpy -name '*.[ch]' -o -name '*.pyx' -o -name '*
 demo: $(VENV)/.extra-datasets
 	$(RUN) examples/demo.py --data $(DATA)
 
-# ARGS go to pytest.
+# Test on every core. ARGS go to pytest, as in ARGS="-n 0 -k lstm".
+# A worker takes neighbouring tests, which share their references. Idle OpenMP threads must leave it the core.
 test: $(VENV)/.extra-test
-	$(RUN) -m pytest $(ARGS)
+	OMP_WAIT_POLICY=passive $(RUN) -m pytest --numprocesses=auto --dist=worksteal $(ARGS)
 
 # Compare with the peers, and rewrite docs/performance.md. ARGS=--help lists the sections.
 bench: $(VENV)/.extra-datasets $(VENV)/.peers
@@ -29,11 +32,19 @@ clean:
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
 
-# setup.py keeps its objects in build/, so a second extra compiles nothing again.
-$(VENV)/.extra-%: pyproject.toml setup.py $(COMPILED) | $(VENV)/pyvenv.cfg
-	@echo "Building timlpy. The first time takes a minute or two."
-	$(INSTALL) --editable '.[$*]'
-	touch $@
+$(VENV)/.tools: pyproject.toml | $(VENV)/pyvenv.cfg
+	@echo "Installing the build tools."
+	@$(INSTALL) $(shell sed -n 's/^requires = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
+	@touch $@
+
+# pip would hide the build's progress. It finds these objects in build/, and compiles nothing again.
+$(VENV)/.built: setup.py $(COMPILED) $(VENV)/.tools
+	$(RUN) setup.py build_ext --inplace
+	@touch $@
+
+$(VENV)/.extra-%: pyproject.toml | $(VENV)/.built
+	$(INSTALL) --no-build-isolation --editable '.[$*]'
+	@touch $@
 
 $(VENV)/.peers: benchmarks/requirements.txt | $(VENV)/pyvenv.cfg
 	$(INSTALL) --requirement $<

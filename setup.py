@@ -10,14 +10,13 @@ Set any of these to 1 in the environment:
 
 import compileall
 import hashlib
-import logging
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from glob import glob
 from importlib.metadata import version
@@ -33,11 +32,13 @@ DEBUG, WERROR, SANITIZE, EMULATE_AVX512 = (
 
 AVX2 = ["-mavx2", "-mfma", "-mprfchw", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
+SSE2 = ["-msse2", "-mfpmath=sse"]  # without them, 32-bit x86 has no vectors, and rounds floats otherwise
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if SANITIZE else []
 
 # These follow the user's CFLAGS, and so win over them.
 COMMON_FLAGS = ["-Icsrc", "-std=c11", "-fvisibility=hidden", "-g" if DEBUG else "-g1" if SANITIZE else "-g0"]
-CYTHON_FLAGS = ["-O1", "-Wno-unused-function"]  # only glue: more would cost build time and gain nothing
+# Cython's C is only glue, and slow to optimise. Only the runtime's is run at every step.
+CYTHON_FLAGS = {"timlpy.layers": ["-O0"], "timlpy._runtime": ["-Og"]}
 CSRC_FLAGS = [
     *(["-O1", "-UNDEBUG", "-fno-omit-frame-pointer", *SANITIZERS] if SANITIZE else ["-O3", "-DNDEBUG"]),
     "-ffp-contract=fast",  # strict C11 would turn fused multiply-adds off
@@ -96,7 +97,6 @@ def translate(command, source, suffix, inputs, tool_version):
             return str(product)
     except FileNotFoundError:
         pass
-    logging.info("compiling %s", source)
     started = time.time_ns()
     headers = ["-MMD", "-MF", str(product.with_suffix(".d"))] if suffix == ".o" else []
     with replacing(product) as draft:
@@ -109,61 +109,62 @@ def included_headers(product):
     return [word for word in product.with_suffix(".d").read_text().split() if word.endswith(".h")]
 
 
-class BuildExtensions(build_ext):
-    """Compiles in parallel, and only what has changed."""
+def split_architectures(command):
+    """A command without Apple's `-arch NAME` options, and the names."""
+    rest, names, words = [], [], iter(command)
+    for word in words:
+        if word == "-arch":
+            names.append(next(words))
+        else:
+            rest.append(word)
+    return rest, list(dict.fromkeys(names))
 
-    def run(self):
-        super().run()
-        if self.inplace:  # pip writes bytecode for every other kind of install
-            compileall.compile_dir("timlpy", quiet=1)
 
-    def build_extensions(self):
-        if self.compiler.compiler_type != "unix":
-            raise CompileError("timlpy needs GCC or Clang; on Windows, build it under WSL")
-        if self.force:
-            shutil.rmtree(Path("build", "objects"), ignore_errors=True)
+class Target:
+    """Compiles and links for one architecture, which need not be this machine's."""
+
+    def __init__(self, compiler, linker, python_headers):
+        self.compiler, self.linker, self.python_headers = compiler, linker, python_headers
         self.macros = self.predefined_macros()
         self.openmp = self.openmp_flags()
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        pool = ThreadPoolExecutor(self.parallel or min(cores, 16))
-        try:
-            jobs = [[pool.submit(*job) for job in self.jobs(extension)] for extension in self.extensions]
-            for extension, objects in zip(self.extensions, jobs, strict=True):
-                self.link(extension, [job.result() for job in objects])
-        finally:
-            pool.shutdown(cancel_futures=True)
+        if self.defines("__i386__"):
+            self.compiler = [*compiler, *SSE2]
 
     def predefined_macros(self):
-        """They name the compiler's version, and its target, which need not be this machine."""
-        command = [*self.compiler.compiler_so, "-dM", "-E", "-x", "c", os.devnull]
+        """They name the compiler's version, and its target."""
+        command = [*self.compiler, "-dM", "-E", "-x", "c", os.devnull]
         try:
             return sorted(subprocess.check_output(command, text=True).splitlines())
         except (OSError, subprocess.CalledProcessError) as error:
             raise CompileError(f"timlpy needs a C compiler (GCC or Clang): {error}") from None
 
+    def defines(self, macro):
+        return f"#define {macro} 1" in self.macros
+
     def openmp_flags(self):
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "probe.c").write_text(OPENMP_PROBE)
-            probe = [*self.compiler.compiler_so, "-fopenmp", f"{folder}/probe.c", "-o", f"{folder}/probe"]
-            if subprocess.run(
-                [*probe, *os.environ.get("LDFLAGS", "").split()], capture_output=True
-            ).returncode:
-                self.warn("this compiler has no OpenMP, so timlpy will run on one thread")
-                return []
-        return ["-fopenmp"]
+            probe = [*self.compiler, "-fopenmp", f"{folder}/probe.c", "-o", f"{folder}/probe"]
+            link_flags, _ = split_architectures(os.environ.get("LDFLAGS", "").split())
+            failed = subprocess.run([*probe, *link_flags], capture_output=True).returncode
+        return [] if failed else ["-fopenmp"]
 
     def instruction_sets(self):
         """Each one's header in csrc/simd, and its flags."""
         sets = {"generic": ("generic.h", [])}
-        if "#define __x86_64__ 1" in self.macros:
+        if self.defines("__x86_64__"):
             sets |= {"avx2": ("avx2.h", AVX2), "avx512": ("avx512.h", AVX512)}
-        if "#define __aarch64__ 1" in self.macros:
+        if self.defines("__aarch64__"):
             sets["neon"] = ("neon.h", [])
+        if len(sets) > 1 and not SANITIZE:
+            # Few x86-64 processors need the portable kernels, and no 64-bit Arm does.
+            sets["generic"] = ("generic.h", ["-O1" if "neon" in sets else "-O2"])
         if EMULATE_AVX512:
             sets["avx512"] = ("generic.h", ["-O1", "-Wno-psabi"])
         return sets
 
     def jobs(self, extension):
+        """A function and its arguments for each object file."""
         sets = self.instruction_sets()
         runtime_flags = [*self.openmp, *(f"-DTIML_HAS_{isa}" for isa in sets)]
         if EMULATE_AVX512:
@@ -182,20 +183,75 @@ class BuildExtensions(build_ext):
             yield from ((self.compile, source, [*CSRC_FLAGS, *selection, *flags]) for source in kernels)
 
     def compile(self, source, flags):
-        command = [*self.compiler.compiler_so, *COMMON_FLAGS, *flags, "-c"]
+        command = [*self.compiler, *COMMON_FLAGS, *flags, "-c"]
         return translate(command, source, ".o", included_headers, self.macros)
 
     def compile_cython(self, source, extension):
         includes = [path for path in extension.depends if not path.endswith(".h")]
         command = [sys.executable, "-m", "cython", "-3", "--module-name", extension.name]
         generated = translate(command, source, ".c", lambda _: includes, version("Cython"))
-        python_headers = [f"-I{folder}" for folder in self.include_dirs if os.path.isdir(folder)]
-        return self.compile(generated, [*CYTHON_FLAGS, *python_headers])
+        flags = [*CYTHON_FLAGS[extension.name], "-Wno-unused-function", *self.python_headers]
+        return self.compile(generated, flags)
+
+    def link(self, extension, objects, library):
+        threads = ["-pthread", *self.openmp] if extension.name == "timlpy._runtime" else []
+        run([*self.linker, *objects, *threads, *SANITIZERS, "-lm", "-o", library])
+
+
+class BuildExtensions(build_ext):
+    """Compiles in parallel, and only what has changed."""
+
+    def run(self):
+        super().run()
+        if self.inplace:  # pip writes bytecode for every other kind of install
+            compileall.compile_dir("timlpy", quiet=1)
+
+    def build_extensions(self):
+        if self.compiler.compiler_type != "unix":
+            raise CompileError("timlpy needs GCC or Clang, and does not support MSVC; on Windows, use WSL")
+        if self.force:
+            shutil.rmtree(Path("build", "objects"), ignore_errors=True)
+        targets = self.targets()
+        if not all(target.openmp for target in targets):
+            self.warn("this compiler has no OpenMP, so timlpy will run on one thread")
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        pool = ThreadPoolExecutor(self.parallel or min(cores, 16))
+        try:
+            jobs = {
+                (extension.name, target): [pool.submit(*job) for job in target.jobs(extension)]
+                for target in targets
+                for extension in self.extensions
+            }
+            self.wait_for([job for group in jobs.values() for job in group])
+        finally:
+            pool.shutdown(cancel_futures=True)
+        for extension in self.extensions:
+            objects = {target: [job.result() for job in jobs[extension.name, target]] for target in targets}
+            self.link(extension, objects)
+
+    def targets(self):
+        """One, or one for each architecture of a universal macOS build: each has kernels of its own."""
+        compiler, architectures = split_architectures(self.compiler.compiler_so)
+        linker, _ = split_architectures(self.compiler.linker_so)
+        headers = [f"-I{folder}" for folder in self.include_dirs if os.path.isdir(folder)]
+        choices = [["-arch", name] for name in architectures] or [[]]
+        return [Target([*compiler, *choice], [*linker, *choice], headers) for choice in choices]
+
+    def wait_for(self, jobs):
+        """Shows a count as the jobs end: on one line of a terminal, and every tenth time in a log."""
+        for done, job in enumerate(as_completed(jobs), 1):
+            job.result()
+            whole_line = done == len(jobs) or not sys.stdout.isatty()
+            if self.distribution.verbose and (sys.stdout.isatty() or done % 10 == 0 or done == len(jobs)):
+                print(f"compiled {done} of {len(jobs)} files", end="\n" if whole_line else "\r", flush=True)
 
     def link(self, extension, objects):
-        threads = ["-pthread", *self.openmp] if extension.name == "timlpy._runtime" else []
         with replacing(self.get_ext_fullpath(extension.name)) as draft:
-            run([*self.compiler.linker_so, *objects, *threads, *SANITIZERS, "-lm", "-o", draft])
+            parts = [draft] if len(objects) == 1 else [f"{draft}.{index}" for index in range(len(objects))]
+            for target, part in zip(objects, parts, strict=True):
+                target.link(extension, objects[target], part)
+            if len(parts) > 1:
+                run(["lipo", "-create", *parts, "-output", draft])
 
     def copy_file(self, source, target, **_):
         """How an in-place build reaches the source tree."""

@@ -42,12 +42,14 @@ def _fill_uniform(storage, packing, uint64_t key, float bound, bint rounded):
     cdef timl_packing where = timl_packing(
         packing.groups, packing.rows, packing.lanes, packing.taps, packing.inner
     )
-    cdef unsigned char[::1] memory = storage.view(np.uint8)
     cdef timl_fill_format format = TIML_FILL_ROUNDED_FLOAT if rounded else TIML_FILL_FLOAT
     if storage.dtype == np.float16:
         format = TIML_FILL_HALF
     if storage.dtype not in (np.float16, np.float32) or not 0 < packing.size <= storage.size or not bound <= 1:
         raise ValueError(f"cannot draw {packing.size} weights within {bound} into {storage.size} of {storage.dtype}")
-    cdef void *start = &memory[0]
+    if not storage.flags.carray:
+        raise ValueError("weights are drawn into a contiguous, writable array")
+    # A typed memory view would add seconds to the build.
+    cdef void *start = <void *><size_t>storage.__array_interface__["data"][0]
     with nogil:
         timl_fill_uniform(start, where, format, key, bound)

@@ -95,18 +95,19 @@ INLINE void transform_line(transform kind, int size, int count, bool normed, con
 }
 
 /* Applies a transform down the columns, then along the rows, of a square of vectors. `count` is the smaller
- * side of a spread or a gather. Strides are in floats. */
+ * side of a spread or a gather. Strides are in floats.
+ * A square fits in no processor's registers, so unrolling it would only cost build time and instruction cache. */
 INLINE void transform_square(transform kind, int size, int count, bool normed, bool add,
                              const float *from, dim from_row, dim from_col, float *to, dim to_row, dim to_col)
 {
     const int inputs = kind == SPREAD ? count : size, outputs = kind == GATHER ? count : size;
     vec middle[LARGEST_SIZE][LARGEST_SIZE], x[LARGEST_SIZE], y[LARGEST_SIZE];
-    UNROLL for (int col = 0; col < inputs; col++, from += from_col) {
+    ROLLED for (int col = 0; col < inputs; col++, from += from_col) {
         UNROLL for (int row = 0; row < inputs; row++) x[row] = vec_load(from + row * from_row);
         transform_line(kind, size, count, normed, x, y);
         UNROLL for (int row = 0; row < outputs; row++) middle[row][col] = y[row];
     }
-    UNROLL for (int row = 0; row < outputs; row++, to += to_row) {
+    ROLLED for (int row = 0; row < outputs; row++, to += to_row) {
         transform_line(kind, size, count, normed, middle[row], y);
         UNROLL for (int col = 0; col < outputs; col++)
             vec_store(to + col * to_col, add ? y[col] + vec_load(to + col * to_col) : y[col]);

@@ -8,7 +8,7 @@
 #include "runtime/sanitizer.h"
 
 #if defined(__x86_64__)
-#include <immintrin.h>
+#include <xmmintrin.h>
 
 uint64_t timl_flush_denormals(void)
 {

@@ -1,5 +1,5 @@
 /* AVX2 with FMA and F16C. */
-#include <immintrin.h>
+#include "x86.h"
 
 INLINE vec vec_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vec vec_max(vec a, vec b) { return _mm256_max_ps(a, b); }

@@ -1,5 +1,5 @@
 /* AVX-512 F, with DQ, BW and VL. */
-#include <immintrin.h>
+#include "x86.h"
 
 INLINE vec vec_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vec vec_max(vec a, vec b) { return _mm512_max_ps(a, b); }

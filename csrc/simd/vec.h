@@ -21,10 +21,13 @@
 #include "geometry.h"
 
 #define INLINE static inline __attribute__((always_inline))
+/* Before a loop: unroll it whole, or not at all. */
 #if defined(__clang__)
 #define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("nounroll")
 #else
 #define UNROLL _Pragma("GCC unroll 16")
+#define ROLLED _Pragma("GCC unroll 1")
 #endif
 
 #define TIML_PASTE(a, b) a##_##b

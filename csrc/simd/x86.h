@@ -1,0 +1,25 @@
+/* The x86 intrinsics that the kernels use.
+ *
+ * GCC spends longer reading all of <immintrin.h> than compiling most kernels, so it is given only the parts that
+ * are needed. They refuse to be included alone unless that header's guard is defined. */
+#ifndef TIML_X86_H
+#define TIML_X86_H
+
+#if defined(__clang__) || __GNUC__ > 15 /* a later GCC may divide its headers otherwise */
+#include <immintrin.h>
+#else
+/* Each part needs those above it. */
+// clang-format off
+#define _IMMINTRIN_H_INCLUDED
+#include <smmintrin.h>
+#include <avxintrin.h>
+#include <avx2intrin.h>
+#include <fmaintrin.h>
+#include <f16cintrin.h>
+#ifdef __AVX512F__
+#include <avx512fintrin.h>
+#endif
+// clang-format on
+#endif
+
+#endif
