@@ -53,7 +53,7 @@
     F(blocking, blocking) F(view, staged) F(view, tables) F(view, packed)
 #define TIML_FIELDS_conv(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial) F(int, by_outputs)
 #define TIML_FIELDS_conv_gradient(F) TIML_CONVOLUTION_GRADIENT(F) F(learner, learner) F(view, partial) F(int, by_outputs)
-#define TIML_FIELDS_winograd(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial) F(view, tiles) F(view, filters)
+#define TIML_FIELDS_winograd(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial) F(view, tiles) F(view, filters) F(view, blank)
 #define TIML_FIELDS_winograd_gradient(F) TIML_CONVOLUTION_GRADIENT(F) F(view, tiles) F(view, filters)
 #define TIML_FIELDS_depthwise(F) TIML_CONVOLUTION(F) F(view, partial)
 #define TIML_FIELDS_depthwise_gradient(F) TIML_CONVOLUTION_GRADIENT(F)

@@ -59,6 +59,7 @@ class Network:
         seed: Decides the first weights, shuffling, dropout and crops; by default a random one.
         dtype: "float32", or "float16" storage for inference.
         device: "cpu", or "opencl" for inference.
+        winograd: False keeps every convolution direct: slower, but a NaN then spoils only what it reaches.
     """
 
     def __init__(
@@ -74,8 +75,9 @@ class Network:
         seed: int | None = None,
         dtype: str = "float32",
         device: str = "cpu",
+        winograd: bool = True,
     ) -> None:
-        given: Any = max_batch_size, loss, class_weight, memory_budget, threads, seed, dtype, device
+        given: Any = max_batch_size, loss, class_weight, memory_budget, threads, seed, dtype, device, winograd
         self._assemble(layers, Options(*given), optimizer)
 
     def _assemble(self, layers: Iterable[Layer], options: Options, optimizer: object, **origin: Any) -> None:
@@ -173,6 +175,11 @@ class Network:
         """Where the network runs: "cpu" or "opencl"."""
         return self._session.options.device
 
+    @property
+    def winograd(self) -> bool:
+        """Whether convolutions may use Winograd's method."""
+        return self._session.options.winograd
+
     # Training
 
     def fit(
@@ -220,7 +227,7 @@ class Network:
     def train_step(self, x: ArrayLike, y: ArrayLike) -> float:
         """Update the weights once, and return the batch's mean loss.
 
-        A loss that is not finite raises FloatingPointError, and changes nothing.
+        A sample or a loss that is not finite raises FloatingPointError, and changes nothing.
         """
         with self._session.lock:
             return self._trainer.step(self._trainer.checked(x, y))[0]

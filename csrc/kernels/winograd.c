@@ -5,6 +5,7 @@
 #include "sweep.h"
 #include "tile.h"
 #include "winograd_transforms.h"
+#include "zero_windows.h"
 
 /* Keeps the positions of a square, which are written together, out of one another's cache sets. */
 enum { SKEW = TIML_PANEL };
@@ -66,7 +67,8 @@ INLINE box tile_box(const layout *l, dim tile, dim count)
     return (box){{sample, sample + 1}, {row, row + OUTPUT_SIZE}, {col, col + count * OUTPUT_SIZE}};
 }
 
-INLINE void lift_band(int size, const layout *l, const source *in, dim group, range band)
+/* `blank`, unless NULL, gets each tile's outputs that see only zeros. */
+INLINE void lift_band(int size, const layout *l, const source *in, dim group, range band, dim *blank)
 {
     const range channels = {group * l->inputs, (group + 1) * l->inputs};
     const dim position = l->tile_position;
@@ -74,6 +76,8 @@ INLINE void lift_band(int size, const layout *l, const source *in, dim group, ra
         count = min(min(band.end - tile, l->across - tile % l->across), l->most_staged);
         const box b = tile_box(l, tile, count);
         const patch under = input_under(&l->sweep, &b, in, channels, 1, l->staged, l->pitch);
+        for (dim i = 0; blank && i < count; i++)
+            blank[tile + i - band.begin] = zero_windows(size, l->staged + i * OUTPUT_SIZE * l->pitch, under.row_stride, l->pitch, l->inputs);
         for (dim block = 0; block < l->blocks; block++)
             for (dim i = 0; i < count; i++) {
                 const float *from = l->staged + i * OUTPUT_SIZE * l->pitch + block * l->depth;
@@ -114,7 +118,7 @@ INLINE void spread_filters(int size, const layout *l, const float *weights, dim 
         }
 }
 
-INLINE void gather_outputs(int size, const layout *l, const float *sums, range band, const sink *output, dim channel, dim width)
+INLINE void gather_outputs(int size, const layout *l, const float *sums, range band, const dim *blank, const sink *output, dim channel, dim width)
 {
     const sink out = *output;
     const dim position = l->output_position;
@@ -126,6 +130,10 @@ INLINE void gather_outputs(int size, const layout *l, const float *sums, range b
             vec square[OUTPUT_SIZE][OUTPUT_SIZE];
             transform_square(GATHER, size, OUTPUT_SIZE, false, false, sums + in_panels(c, l->output_panel), size * position,
                              position, (float *)square, OUTPUT_SIZE * VEC_LANES, VEC_LANES);
+            for (dim left = blank[tile - band.begin]; left; left &= left - 1) {
+                const int place = __builtin_ctz((unsigned)left);
+                square[place / OUTPUT_SIZE][place % OUTPUT_SIZE] = vec_zero();
+            }
             const epilogue e = epilogue_at(&out, channel + c, n);
             for (dim row = 0; row < rows; row++)
                 for (dim col = 0; col < cols; col++) finish(&e, corner + offset_in(&out.map, 0, row, col), square[row][col]);
@@ -169,9 +177,9 @@ INLINE void gather_filters(int size, const layout *l, const float *filters, dim 
 /* Calls an inlined transform with its size as a constant. */
 #define SIZED(function, l, ...) ((l)->size == 6 ? function(6, l, __VA_ARGS__) : function(8, l, __VA_ARGS__))
 
-static __attribute__((noinline)) void lift_inputs(const layout *l, const source *in, dim group, range band)
+static __attribute__((noinline)) void lift_inputs(const layout *l, const source *in, dim group, range band, dim *blank)
 {
-    SIZED(lift_band, l, in, group, band);
+    SIZED(lift_band, l, in, group, band, blank);
 }
 
 KERNEL(winograd)
@@ -183,6 +191,7 @@ KERNEL(winograd)
     const dim taps = taps_of(&l.sweep);
     float *packed = scratch(&op->packed, frame), *filters = scratch(&op->filters, frame), *sums = scratch(&op->partial, frame);
     const values weights = map_of(&op->weights, frame).values;
+    dim *blank = scratch(&op->blank, frame);
 
     product p = {.a_rows = l.by_tile, .a_depth = l.by_channel, .b_panel = l.filter_panel,
                  .sums_stride = TIML_PANEL, .sums_panel = l.output_panel};
@@ -191,7 +200,7 @@ KERNEL(winograd)
         const dim group = unit / l.strips % op->groups;
         const range band = part_of(l.tiles, unit / l.strips / op->groups, l.bands);
         const filter_bank bank = bank_of(weights, taps, op->backward ? l.outputs : l.inputs, op->backward ? l.inputs : l.outputs, group);
-        lift_inputs(&l, &in, group, band);
+        lift_inputs(&l, &in, group, band, blank);
         p.rows = length(band);
         for (dim column = unit % l.strips * l.width; column < l.outputs && unit < units.end; column += l.width, unit++) {
             p.width = min(l.width, l.outputs - column);
@@ -220,7 +229,7 @@ KERNEL(winograd)
                     multiply(&p);
                 }
             }
-            SIZED(gather_outputs, &l, sums, band, &out, group * l.outputs + column, p.width);
+            SIZED(gather_outputs, &l, sums, band, blank, &out, group * l.outputs + column, p.width);
         }
     }
 }
@@ -245,7 +254,7 @@ KERNEL(winograd_gradient)
         for (dim unit = units.begin; unit < units.end;) {
             const dim group = unit / l.strips;
             const filter_bank bank = bank_of(sums, taps_of(&l.sweep), l.inputs, l.outputs, group);
-            lift_inputs(&l, &in, group, band);
+            lift_inputs(&l, &in, group, band, NULL);
             for (dim column = unit % l.strips * l.width; column < l.outputs && unit < units.end; column += l.width, unit++) {
                 p.width = min(l.width, l.outputs - column);
                 SIZED(spread_gradient, &l, &gradient, band, group * l.outputs + column, p.width, spread_out);

@@ -13,7 +13,7 @@ MIB = 2**20
 
 def assert_measured_as_planned(net, **how):
     report = net.memory(measure=True, **how)
-    assert abs(report.measured - report.planned) <= 0.02 * report.planned + 4 * MIB, repr(report)
+    assert abs(report.measured - report.planned) <= MIB, repr(report)
     return report
 
 

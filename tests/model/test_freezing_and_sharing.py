@@ -48,6 +48,27 @@ def test_freezing_and_thawing_replan():
     assert net.allocated == thawed.planned
 
 
+@pytest.mark.parametrize("call", ["predict", "inspect", "evaluate", "gradients", "profile", "memory", "save"])
+def test_a_call_that_only_reads_leaves_a_frozen_layers_optimizer_state(tmp_path, call):
+    net, calm = (classifier(optimizer=tl.Adam(0.01)) for _ in range(2))
+    for each in net, calm:
+        each.fit(X, Y)
+    net["conv"].trainable = False
+    {
+        "predict": lambda: net.predict(X),
+        "inspect": lambda: net.predict(X, layer="bn"),
+        "evaluate": lambda: net.evaluate(X, Y),
+        "gradients": lambda: net.gradients(X[:8], Y[:8]),
+        "profile": lambda: net.profile(X[:8]),
+        "memory": lambda: net.memory(training=True),
+        "save": lambda: net.save(tmp_path / "frozen.timl"),
+    }[call]()
+    net["conv"].trainable = True
+    for each in net, calm:
+        each.fit(X, Y)
+    assert_same_bits(net.state_dict(), calm.state_dict())
+
+
 def test_training_needs_a_trainable_layer():
     net = classifier()
     for layer in net.layers:

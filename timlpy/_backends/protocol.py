@@ -49,6 +49,9 @@ class Engine(Protocol):
     def score(self, feed: Feed, *, top: int, threads: int) -> list[Score]:
         """Each loss, summed over the samples, with its hits."""
 
+    def beside(self, plan: Plan) -> Engine:
+        """An engine for another plan of the same network, which takes turns with this one in its memory."""
+
     def timed(self) -> AbstractContextManager[list[Timing]]:
         """Times the calls made inside. The list is filled at the end."""
 

@@ -111,9 +111,10 @@ def for_convolution(e: Builder, job: Convolution, weights: View, *, sparse: bool
             "tables": 2 * (p.inputs + PANEL) * skips,
         }
         return "matvec", p.shards, {"input": job.source, "output": job.sink} | _scratch(e, p.shards, sizes)
-    if squares := blocking.winograd(p):
+    if squares := e.request.winograd and blocking.winograd(p):
         sizes, outputs_side = _winograd_sizes(p, squares)
         sizes.update(partial=outputs_side, packed=p.window.taps * squares.depth * squares.width * packs)
+        sizes["blank"] = 2 * squares.rows
         return "winograd", p.shards, job.arguments() | {"blocking": squares} | _scratch(e, p.shards, sizes)
     return _direct(e, job, p, p.shards, packs)
 
@@ -153,7 +154,7 @@ def for_gradient(e: Builder, job: Convolution, weight_bytes: int) -> Choice:
         kind, b = "depthwise_gradient", blocking.depthwise(p, weight_bytes)
         pixels = b.samples * b.rows * b.cols
         sizes = {"staged": _staged(p, b), "tables": 2 * (pixels + p.window.taps), "packed": pixels * b.pitch}
-    elif squares := blocking.winograd(p, weight_bytes):
+    elif squares := e.request.winograd and blocking.winograd(p, weight_bytes):
         kind, b = "winograd_gradient", squares
         sizes, outputs_side = _winograd_sizes(p, b)
         sizes["packed"] = outputs_side

@@ -33,6 +33,7 @@ class Request:
     training: bool = False
     slots: int = 0  # of optimiser state, for each weight
     exchange: bool = False  # leave the gradients for the caller, and update in a program of its own
+    winograd: bool = True
     budget: int | None = None
     inspecting: bool = False  # never store a stateful layer's state
 

@@ -33,6 +33,7 @@ class Options(NamedTuple):
     seed: int
     dtype: str
     device: str
+    winograd: bool
 
     def checked(self) -> Options:
         """The same options as plain values, from whatever a caller gave."""
@@ -50,6 +51,7 @@ class Options(NamedTuple):
             _check_seed(self.seed),
             _check.choice("dtype", _dtype_name(self.dtype), DTYPES),
             str(self.device),
+            _check.flag("winograd", self.winograd),
         )
 
 

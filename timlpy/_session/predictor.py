@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._backends.protocol import Engine
+from timlpy._session.finite import warn_of_overflow
 from timlpy._session.samples import Arrays, Inputs
 from timlpy._session.session import Session
+from timlpy._support.checks import is_finite
 from timlpy.layers import Layer
 
 _FLOAT32 = np.dtype(np.float32)
@@ -22,6 +25,7 @@ class Predictor:
         self._session = session
         self.inputs = inputs
         self._batch = session.options.max_batch_size
+        self._is_narrow = session.options.dtype == "float16"
         self.shapes = [layer._shape for layer in session.outputs]
         self._states = {layer.name: layer._state for layer in session.layers if layer._state is not None}
 
@@ -38,9 +42,12 @@ class Predictor:
                 if self._states:
                     for state in self._states.values():
                         state.rows = len(arrays[0])
-                return self.run(engine, arrays, self.shapes)
+                outputs = self.run(engine, arrays, self.shapes)
             finally:
                 session.weights.release_read()
+        if self._is_narrow and (spoilt := _not_finite(session.outputs, outputs)):
+            warn_of_overflow(spoilt, arrays)
+        return outputs
 
     def inspect(self, x: Any, layer: Layer) -> NDArray[np.float32]:
         """One layer's output. Stateful layers start from their state, and keep it."""
@@ -50,7 +57,10 @@ class Predictor:
         with session.lock, session.weights.reading():
             if any(state.rows for state in self._states.values()):
                 self._check_rows(len(arrays[0]))
-            return self.run(session.borrow(request)[0], arrays, [layer._shape])[0]
+            (output,) = self.run(session.borrow(request)[0], arrays, [layer._shape])
+        if self._is_narrow and not is_finite(output):
+            warn_of_overflow(layer.name, arrays)
+        return output
 
     def run(self, engine: Engine, arrays: Arrays, shapes: list[tuple[int, ...]]) -> list[NDArray[np.float32]]:
         """Takes checked samples through an engine whose outputs have these shapes."""
@@ -82,3 +92,7 @@ class Predictor:
                     f"{name}: its state is for {state.rows} samples, but x has {count}; "
                     "call net.reset_state() to start new sequences"
                 )
+
+
+def _not_finite(layers: Sequence[Layer], outputs: Sequence[NDArray[np.float32]]) -> str | None:
+    return next((layer.name for layer, y in zip(layers, outputs, strict=True) if not is_finite(y)), None)

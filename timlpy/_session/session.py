@@ -81,6 +81,7 @@ class Session:
             losses=self.losses,
             training=training,
             slots=self.optimizer._slots if training else 0,
+            winograd=options.winograd,
             budget=options.memory_budget,
         )
         return replace(request, **changes)
@@ -117,10 +118,14 @@ class Session:
         self.progress.moments = {}
 
     def engine(self) -> Engine:
-        """The engine for predicting and scoring: once the network has trained, the one that trains."""
-        if self._exchange is not None and self._trains != (self._exchange, self.trainable()):
-            with suppress(MemoryError):  # a new optimiser or a thawed layer must not stop predictions
-                self._start_training(self._exchange)
+        """The engine for predicting and scoring: once the network has trained, one that trains.
+
+        It stays as it is when layers are frozen or thawed. Only a step may drop their optimiser state.
+        """
+        if self._engine is None and self._exchange is not None:
+            with suppress(MemoryError):  # a new optimiser must not stop predictions
+                if not self.progress.moments:
+                    self._start_training(self._exchange)
             if self._trains is None:
                 self._exchange = None
         if self._engine is None:
@@ -134,13 +139,13 @@ class Session:
         return cast(TrainingEngine, self._engine)
 
     def borrow(self, request: Request) -> tuple[Engine, Plan]:
-        """An engine for one inspection, beside the network's own, and as near to the budget as it can be."""
-        self.engine()
+        """An engine for one inspection, which is as near to the budget as it can be."""
+        own = self.engine()
         try:
             plan = self.plan(request)
         except MemoryBudgetError as error:
             plan = self.plan(replace(request, budget=error.minimum))
-        return self.backend.engine(plan, {}), plan
+        return own.beside(plan), plan
 
     def _start_training(self, exchange: bool) -> None:
         trains, progress, slots = (exchange, self.trainable()), self.progress, self.optimizer._slots

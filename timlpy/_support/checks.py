@@ -29,6 +29,14 @@ def format_shape(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape))
 
 
+def is_finite(array: NDArray[Any]) -> bool:
+    """Whether every value would be finite as a float32. It takes no memory."""
+    if array.dtype.kind != "f" or not array.size:
+        return True
+    with np.errstate(all="ignore"):
+        return float(array.min()) >= -FLOAT32_MAX and float(array.max()) <= FLOAT32_MAX
+
+
 def _is_sequence(value: object) -> bool:
     return isinstance(value, (tuple, list, range)) or (isinstance(value, np.ndarray) and value.ndim == 1)
 

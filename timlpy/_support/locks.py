@@ -9,18 +9,20 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from threading import get_ident
+from typing import Any
 
 # How often a waiting writer looks for itself, in case an interrupt swallowed the last reader's signal.
 _RECHECK_SECONDS = 0.05
 
-_live_locks: weakref.WeakSet[NetworkLock | ReadWriteLock] = weakref.WeakSet()
+# Not a WeakSet: that removes its dead in Python code, where Ctrl-C would be swallowed.
+_live_locks: set[weakref.ref[Any]] = set()
 
 
 class NetworkLock(_thread.RLock):  # type: ignore[misc]
     """A re-entrant lock for `with`. Entering and leaving run in C, so Ctrl-C cannot leave it held."""
 
     def __init__(self) -> None:
-        _live_locks.add(self)
+        _live_locks.add(weakref.ref(self, _live_locks.discard))
 
     def _forget_other_threads(self) -> None:
         if not self._is_owned():  # type: ignore[attr-defined]
@@ -62,7 +64,7 @@ class ReadWriteLock:
         self._gate = NetworkLock()  # the writer holds it from before it waits until it is done
         self._turnstile = NetworkLock()  # held by the next in line, so the last writer cannot cut in
         self._reader_left = threading.Lock()  # used as a signal
-        _live_locks.add(self)
+        _live_locks.add(weakref.ref(self, _live_locks.discard))
 
     def acquire_read(self) -> None:
         """Waits until no other thread writes, or waits to."""
@@ -152,8 +154,9 @@ class ReadWriteLock:
 
 
 def _after_fork() -> None:
-    for lock in list(_live_locks):
-        lock._forget_other_threads()
+    for reference in list(_live_locks):
+        if lock := reference():
+            lock._forget_other_threads()
 
 
 if hasattr(os, "register_at_fork"):

@@ -19,7 +19,7 @@ class Batch(NamedTuple):
 
     x: Arrays
     y: Arrays
-    rows: slice | NDArray[np.int64]
+    rows: slice | NDArray[np.unsignedinteger[Any]]
     size: int
 
     def part(self, start: int, stop: int) -> Batch:
@@ -32,7 +32,7 @@ class Batch(NamedTuple):
         rows = self.rows
         if isinstance(rows, slice):
             return Feed([x[rows] for x in self.x], [y[rows] for y in self.y], self.size)
-        return Feed(self.x, self.y, self.size, rows)
+        return Feed(self.x, self.y, self.size, rows.astype(np.int64))
 
     def cut(self, size: int) -> Iterator[Batch]:
         """Consecutive parts of at most `size` samples."""
@@ -102,7 +102,8 @@ class Data:
         elif shuffle is None:
             yield from self.whole.cut(size)
         else:
-            order = np.random.default_rng(shuffle).permutation(self.whole.size).astype(np.int64, copy=False)
+            order = np.arange(self.whole.size, dtype=np.min_scalar_type(self.whole.size))
+            np.random.default_rng(shuffle).shuffle(order)
             yield from self.whole._replace(rows=order).cut(size)
 
     def _streamed(self, shuffle: tuple[int, int] | None) -> Iterator[Batch]:

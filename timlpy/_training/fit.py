@@ -73,6 +73,7 @@ class Fit:
         if self._data.whole is not None:
             trainer.check_size(self._batch_size, processes.size)
             trainer.check_size(min(self._batch_size, self._data.whole.size), processes.size)
+            trainer.require_finite_data(self._data.whole)
 
     def run(self, net: Any) -> History:
         """Trains `net`, which is given for its class names, to be saved, and for the callback."""
@@ -97,6 +98,8 @@ class Fit:
                     bar.set_postfix({name: values[-1] for name, values in vars(history).items() if values})
             if self._processes.any(self._end_epoch(net, history)):
                 break
+        if self._epochs and self._checkpoint is None:
+            self._trainer.require_finite_weights(None)
         return history
 
     def _train_epoch(self, bar: Any) -> Evaluation:
@@ -113,6 +116,8 @@ class Fit:
                 left_out = batch.size
             else:
                 trainer.check_size(batch.size, processes.size)
+                if self._data.whole is None:
+                    trainer.require_finite_data(batch, samples)
                 loss, hits = processes.step(batch)
                 total, all_hits, samples = total + loss * batch.size, all_hits + hits, samples + batch.size
             if bar is not None:
@@ -124,14 +129,18 @@ class Fit:
     def _end_epoch(self, net: Any, history: History) -> bool:
         """Saves, and asks the callback whether to stop."""
         if self._checkpoint is not None:
-            net.save(self._checkpoint)
+            self._save(net)
         if self._callback is None:
             return False
         before = self._course()
         answer = self._callback(net, history)
         if self._checkpoint is not None and self._course() != before:  # a resumed run must take the new one
-            net.save(self._checkpoint)
+            self._save(net)
         return isinstance(answer, (bool, np.bool_)) and bool(answer)
+
+    def _save(self, net: Any) -> None:
+        self._trainer.require_finite_weights(self._checkpoint)
+        net.save(self._checkpoint)
 
     def _course(self) -> tuple[object, ...]:
         """What a callback can change about the epochs to come."""

@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 from timlpy._backends.protocol import Feed, TrainingEngine
 from timlpy._ir import Rule
+from timlpy._session.finite import first_not_finite, warn_of_overflow
 from timlpy._session.samples import Inputs
 from timlpy._session.session import Session
+from timlpy._support.checks import is_finite
 from timlpy._support.interrupts import Uninterrupted
 from timlpy._training.data import Batch, checked_batch
 from timlpy._training.targets import Targets
@@ -81,7 +83,34 @@ class Trainer:
         self.require_training()
         batch = checked_batch(self.inputs, self.targets, x, y)
         self.check_size(batch.size)
+        self.require_finite_data(batch)
         return batch
+
+    def require_finite_data(self, batch: Batch, first: int = 0) -> None:
+        """Behind a tanh or a sigmoid, an infinity leaves the loss finite, and the gradients not."""
+        layers = *self.session.inputs, *(loss.output for loss in self.session.losses)
+        for layer, what, array in zip(
+            layers, "x" * len(batch.x) + "y" * len(batch.y), batch.x + batch.y, strict=True
+        ):
+            if found := first_not_finite(array):
+                raise FloatingPointError(
+                    f"{layer.name}: sample {first + found[0]} of {what} holds {found[1]}, which is not "
+                    f"finite in float32, so step {self.session.progress.step} changed nothing; "
+                    "drop or replace such values"
+                )
+
+    def require_finite_weights(self, checkpoint: object) -> None:
+        """A map that overflows behind a tanh or a sigmoid can spoil weights while the loss stays finite."""
+        session = self.session
+        stored = {key: each.storage for key, each in session.parameters.items()}
+        for key, moments in session.progress.moments.items():
+            stored[f"the optimiser's state for {key}"] = moments.block.array.view(np.float32)
+        if spoilt := next((key for key, values in stored.items() if not is_finite(values)), None):
+            kept = f"; {checkpoint} is left as it was" if checkpoint else ""
+            raise FloatingPointError(
+                f"fit: {spoilt} is not finite after step {session.progress.step - 1}{kept}. "
+                "Scale the input, or lower the learning rate"
+            )
 
     def step(self, batch: Batch) -> tuple[float, float]:
         """One update, whole or not at all. Returns the mean loss and the hits."""
@@ -120,7 +149,7 @@ class Trainer:
         if not math.isfinite(loss):
             raise FloatingPointError(
                 f"{self.session.outputs[0].name}: the loss is {loss} at step {self.session.progress.step}, "
-                "which changed nothing; look for NaN in the data, scale the input, or lower the learning rate"
+                "which changed nothing; scale the input, or lower the learning rate"
             )
 
     def gradients(self, batch: Batch) -> dict[str, NDArray[np.float32]]:
@@ -147,6 +176,8 @@ class Trainer:
                     loss, hits = loss + score.loss, hits + score.hits
                     divisor += self._divisors(feed)[0]
             samples += batch.size
+            if not math.isfinite(loss) and session.options.dtype == "float16":
+                warn_of_overflow(session.outputs[0].name, batch.x + batch.y)
         return Sums(loss, divisor, hits, samples)
 
     def evaluation(self, sums: Sums) -> Evaluation:

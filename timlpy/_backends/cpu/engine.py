@@ -31,17 +31,20 @@ _AXES = {1: (2,), 2: (0, 2), 3: (2, 0, 1)}
 class CpuEngine:
     """Meets `protocol.TrainingEngine`. A program is encoded when it first runs."""
 
-    def __init__(self, isa: str, plan: Plan, moments: Mapping[str, Moments]) -> None:
+    def __init__(
+        self, isa: str, plan: Plan, moments: Mapping[str, Moments], arena: Block | None = None
+    ) -> None:
         self._isa, self._plan, self._moments, self._poison = isa, plan, moments, poisons()
         request = plan.request
         owned = [*(each.block for each in stored_blocks(request.layers, with_shared=True)), *moments.values()]
         missing = plan.arena_bytes + sum(block.nbytes - block.allocated for block in owned)
+        missing -= plan.transient_bytes if arena else 0
         mode = "training" if request.training else "inference"
         require_memory(missing, f"Network: the {mode} plan of {plan.planned:,} bytes still")
         for block in owned:
             _ = block.block
 
-        self._blocks: dict[object, Block] = {ARENA: Block(plan.transient_bytes)}
+        self._blocks: dict[object, Block] = {ARENA: arena or Block(plan.transient_bytes)}
         for index, loss in enumerate(request.losses):
             if weights := loss.class_weight:
                 stored = self._blocks[Outside("class_weight", index)] = Block(aligned(4 * len(weights)))
@@ -78,6 +81,10 @@ class CpuEngine:
 
     def gradient(self, key: str) -> NDArray[np.float32]:
         return self._learned[key].packing.unpack(self.exchange[self._exchange.starts[key] :])
+
+    def beside(self, plan: Plan) -> CpuEngine:
+        arena = self._blocks[ARENA]
+        return CpuEngine(self._isa, plan, {}, arena if plan.transient_bytes <= arena.nbytes else None)
 
     @contextmanager
     def timed(self) -> Iterator[list[Timing]]:

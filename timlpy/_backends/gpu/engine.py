@@ -19,6 +19,7 @@ from timlpy._backends.gpu.ops import LAUNCHES
 from timlpy._backends.gpu.plan import DevicePlan
 from timlpy._backends.gpu.staging import Staging
 from timlpy._backends.protocol import Feed, Timing
+from timlpy._compiler import Plan
 from timlpy._compiler.search import poisons
 from timlpy._ir import FLOAT16, Loop, Op, View
 from timlpy._layers.weights import RecurrentState
@@ -96,6 +97,10 @@ class Engine:
                 targets = y[rows].transpose(0, 2, 3, 1) if y.ndim == 4 else y[rows]
                 totals += self._score_part(self._staging.take(x[rows], threads), targets, are_labels, top)
         return [Score(*map(float, totals))]
+
+    def beside(self, plan: Plan) -> Engine:
+        assert isinstance(plan, DevicePlan)
+        return Engine(plan)
 
     @contextmanager
     def timed(self) -> Iterator[list[Timing]]:

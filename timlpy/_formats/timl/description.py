@@ -15,6 +15,7 @@ from timlpy._formats import limits
 from timlpy._formats.messages import plain
 from timlpy._formats.timl.schedule import missing_schedule
 from timlpy._model import optimizers
+from timlpy._model.options import Options
 from timlpy._support.archives import Archive
 from timlpy.errors import FormatError
 
@@ -22,7 +23,7 @@ FORMAT, VERSION = "timl", 1
 MEMBER = "network.json"
 _LAYERS = layers._CLASSES
 _OPTIMIZERS = {name: getattr(optimizers, name) for name in ("SGD", "Adam", "AdamW")}
-_OPTIONS = {"max_batch_size", "loss", "class_weight", "memory_budget", "threads", "seed", "dtype", "device"}
+_OPTIONS = set(Options._fields)
 _MAX_COUNTER = 2**62
 
 

@@ -1,0 +1,74 @@
+"""What Winograd's method must not change, and the option that turns it off."""
+
+import numpy as np
+import pytest
+from helpers.compare import assert_close, assert_small, gradient_errors
+from helpers.reference import Trace
+
+import timlpy as tl
+from timlpy._ir import Loop
+
+
+def uses_winograd(net, training=False):
+    def kinds(steps):
+        for step in steps:
+            yield from kinds(step.body) if isinstance(step, Loop) else [step.kind]
+
+    plan = net._session.plan(net._session.request(training=training))
+    return any("winograd" in kind for layout in plan.layouts.values() for kind in kinds(layout.steps))
+
+
+def strokes(rng, samples, channels, side):
+    x = np.zeros((samples, channels, side, side), np.float32)
+    for sample in x:
+        row, col = rng.integers(0, side - 5, 2)
+        sample[rng.integers(channels), row : row + 5, col] = rng.uniform(0.5, 1, 5)
+    return x
+
+
+@pytest.mark.parametrize(("kernel", "groups"), [(3, 1), (5, 1), (3, 2)])
+def test_a_stroke_on_black_has_the_gradients_of_float64(isa, kernel, groups):
+    rng, layers = np.random.default_rng(kernel), [tl.Input((32 * groups, 28, 28))]
+    for _ in range(2):
+        conv = tl.Conv(32 * groups, kernel, padding="same", groups=groups)
+        conv.bias = np.zeros(32 * groups)
+        layers += [conv, tl.Nonlinear("relu")]
+    net = tl.Network([*layers, tl.Linear(3), tl.Softmax()], max_batch_size=4, seed=0)
+    x, y = strokes(rng, 4, 32 * groups, 28), np.arange(4) % 3
+    assert uses_winograd(net, training=True)
+    assert_small(gradient_errors(net.gradients(x, y), Trace(net, x, training=True).gradients(y)), 1e-3)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_outputs_are_zero_exactly_where_a_direct_sum_is(isa, seed):
+    rng, kernel = np.random.default_rng(seed), (3, 5)[seed % 2]
+    shape = (int(rng.integers(33, 50)), *map(int, rng.integers(28, 36, 2)))
+    layers = [tl.Input(shape), tl.Conv(32, kernel, padding=int(rng.integers(kernel)), bias=False)]
+    net = tl.Network(layers, max_batch_size=3, seed=seed)
+    x = rng.normal(size=(3, *shape)) * (rng.random((3, *shape)) < 0.001)
+    fast, direct = net.predict(x), net.copy(winograd=False).predict(x)
+    assert uses_winograd(net) and 0.1 < np.mean(direct == 0) < 0.9
+    assert not fast[direct == 0].any()
+    assert_close(fast, direct)
+
+
+@pytest.mark.parametrize("kernel", [3, 5])
+def test_a_nan_stays_within_the_documented_distance(isa, kernel):
+    layers = [tl.Input((32, 32, 32)), tl.Conv(32, kernel, padding="same")]
+    x = np.ones((1, 32, 32, 32), np.float32)
+    x[0, 3, 11, 20] = np.nan
+    distance = np.maximum(*np.meshgrid(abs(np.arange(32) - 11), abs(np.arange(32) - 20), indexing="ij"))
+    direct, fast = (np.isnan(tl.Network(layers, winograd=on).predict(x)[0, 0]) for on in (False, True))
+    assert np.array_equal(direct, distance <= kernel // 2)
+    assert fast[direct].all() and distance[fast].max() <= kernel // 2 + 3
+
+
+def test_the_option_is_planned_saved_and_copied(tmp_path):
+    layers = [tl.Input((32, 28, 28)), tl.Conv(32, 3), tl.Conv(32, 3)]
+    net = tl.Network(layers, winograd=False, max_batch_size=2)
+    net.save(tmp_path / "direct.timl")
+    for each in net, net.copy(), net.share(), tl.load(tmp_path / "direct.timl"):
+        assert each.winograd is False and not uses_winograd(each, training=True)
+    assert uses_winograd(tl.load(tmp_path / "direct.timl", winograd=True), training=True)
+    with pytest.raises(TypeError, match="winograd must be True or False"):
+        tl.Network(layers, winograd="no")
