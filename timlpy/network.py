@@ -392,16 +392,20 @@ def load(
     weights: str | os.PathLike[str] | None = None,
     mean: Any = None,
     input_shape: Sequence[int] | None = None,
+    phase: str | None = None,
     **options: Any,
 ) -> Network:
     """Read a network from a .timl, .onnx or Caffe .prototxt file.
 
     With a .prototxt, `weights` is a .caffemodel, and `mean` a .binaryproto, a .npy file or one number a
-    channel. `input_shape` is one raw sample's shape, where the file has none or another is wanted.
+    channel; `phase` is "train" or "test", and by default "train" where the file has data or loss layers.
+    `input_shape` is one raw sample's shape, where the file has none or another is wanted.
     `options` are those of `Network`, and override the file's; a new `optimizer` starts without state.
     A file that is damaged, unsupported or past a limit raises `FormatError`.
     """
-    return loading.load(Network, path, weights=weights, mean=mean, input_shape=input_shape, options=options)
+    return loading.load(
+        Network, path, weights=weights, mean=mean, input_shape=input_shape, phase=phase, options=options
+    )
 
 
 def _unpickle(data: bytes, schedule: Any = None) -> Network:

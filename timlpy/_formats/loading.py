@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 from timlpy._formats import suffix, timl
 from timlpy._formats.limits import checked_size
-from timlpy._formats.messages import blamed_on, plain
+from timlpy._formats.messages import plain
 from timlpy._support.checks import Checker
 from timlpy.errors import FormatError
 from timlpy.layers import Layer
@@ -31,6 +31,7 @@ def load(
     weights: str | os.PathLike[str] | None,
     mean: Any,
     input_shape: Sequence[int] | None,
+    phase: str | None,
     options: dict[str, Any],
 ) -> _Network:
     """What `timlpy.load` returns. `network` is the class to build."""
@@ -43,6 +44,10 @@ def load(
         raise FormatError(f"{path}: {advice}")
     if kind != ".prototxt" and (weights is not None or mean is not None):
         raise ValueError(f"{path}: weights= and mean= go with a Caffe .prototxt; this file holds its own")
+    if phase is not None:
+        phase = Checker("load").choice("phase", phase, ("train", "test"))
+        if kind != ".prototxt":
+            raise ValueError(f"{path}: phase= goes with a Caffe .prototxt; this file holds one network")
     if not isinstance(weights, (str, os.PathLike, type(None))):
         raise TypeError(f"weights must be the path of a .caffemodel, not {type(weights).__name__}")
     shape = None if input_shape is None else Checker("load").integers("input_shape", input_shape, (1, 2, 3))
@@ -57,15 +62,12 @@ def load(
     elif kind == ".onnx":
         from timlpy._formats import onnx
 
-        layers, classes = onnx.read_with_classes(path, input_shape=shape)
-        net, notes = build(layers, {}), []
-        with blamed_on(path):
-            net.classes = classes
+        net, notes = onnx.read(path, build, input_shape=shape)
     else:
         from timlpy._formats import caffe
 
         weights = None if weights is None else os.fspath(weights)
-        net, notes = caffe.read(path, build, weights=weights, mean=mean, input_shape=shape)
+        net, notes = caffe.read(path, build, weights=weights, mean=mean, input_shape=shape, phase=phase)
     for note in notes:
         warnings.warn(note, stacklevel=3)
     return cast(_Network, net)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._ir import ELEMENTS, FLOAT16, FLOAT32, Element
+from timlpy._layers.known import KnownValues
 from timlpy._layers.weights import Packing, Parameter, Recipe, WeightSpec
 from timlpy._support.checks import Checker, describe
 from timlpy._support.limits import MAX_LAYERS
@@ -171,7 +172,9 @@ def _give_weights(
         elif source is not None and source.allocated:
             parameter.recipe = None  # the values are known: drawing others first would be wasted
             parameter.copy_from(source)
-            parameter.recipe = recipe
+            parameter.recipe = None if isinstance(recipe, KnownValues) else recipe
+        elif isinstance(recipe, KnownValues):
+            recipe.defer(parameter)
         layer._parameters[key] = parameter
 
 

@@ -148,7 +148,7 @@ def test_text_as_people_save_it(load, change):
 def test_a_data_layer_gives_the_training_batch_and_transform(load):
     text = data_layer("scale: 0.5 crop_size: 3 mirror: true mean_value: [1, 2]") + data_layer("", "TEST", 50)
     text += dense("fc", "data", 2) + layer("Accuracy", "accuracy", "fc label") + LOSS
-    net = load(text, input_shape=(2, 5, 5))
+    net = load(text, input_shape=(2, 5, 5), phase="train")
     assert (names(net), net.max_batch_size, net.loss) == (["data", "fc", "loss"], 5, "cross_entropy")
     assert net["data"].input_params.mirror
     x = normal(np.random.default_rng(0), 5, 2, 5, 5)

@@ -164,7 +164,7 @@ def reused(g):
 
 
 BOMBS = {
-    "fill": lambda g: g.ConstantOfShape([2**20, 2**20]),
+    "fill": lambda g: g.Neg(g.ConstantOfShape([2**20, 2**20])),
     "expand": lambda g: g.Expand(1.0, [2**31]),
     "tile": lambda g: g.Tile([[1.0]], [2**20, 2**20]),
     "tile the input": lambda g: g.Tile("x", [1, 2**40]),
@@ -209,7 +209,7 @@ def test_limits_on_what_protobuf_would_build(path):
         graph = field(1, field(5, field(6, graph)))
     assert "nested too deeply" in refusal(path, field(7, graph))
     path.write_bytes(field(7, field(5, b"") * wire.MAX_FIELDS))
-    with pytest.raises(tl.FormatError, match="more protobuf fields"):
+    with pytest.raises(tl.FormatError, match="limit of 400,000 fields"):
         tl.load(path)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -10,45 +11,26 @@ from typing import Any
 import numpy as np
 
 from timlpy._formats import limits
-from timlpy._formats.caffe import prototxt, weighted, weightless
-from timlpy._formats.caffe.blobs import BlobFile, Span
-from timlpy._formats.caffe.graph import Graph, Node, Shape, UnknownShapeError, Weights
+from timlpy._formats.caffe import prototxt, weighted, weightless  # noqa: F401 (the last two fill the table)
+from timlpy._formats.caffe.blobs import BlobFile
 from timlpy._formats.caffe.inputs import read_mean, translate_input
-from timlpy._formats.caffe.selection import INPUT_KINDS, Blob, Findings, Step, select
-from timlpy._formats.messages import blamed_on, listed, plain
+from timlpy._formats.caffe.selection import INPUT_KINDS, Blob, Entry, Findings, select
+from timlpy._formats.caffe.translation import TRANSLATORS, Refused, Translation, UnknownShapeError, Weights
+from timlpy._formats.graph import Shape, Step, give_weights, to_layers
+from timlpy._formats.messages import listed, plain
+from timlpy._formats.protobuf import Field
+from timlpy._support.mapped import RESIDENT_BYTES, Spool
 from timlpy.errors import FormatError
-
-_TRANSLATORS: dict[str, Callable[..., Node]] = {
-    **weightless.ACTIVATIONS,
-    "axpy": weightless.axpy,
-    "batchnorm": weighted.batch_norm,
-    "bias": weighted.scale,
-    "concat": weightless.concat,
-    "convolution": weighted.convolution,
-    "convolutiondepthwise": weighted.convolution,
-    "depthwiseconvolution": weighted.convolution,
-    "dropout": weightless.dropout,
-    "eltwise": weightless.eltwise,
-    "euclideanloss": weightless.identity,
-    "flatten": weightless.flatten,
-    "innerproduct": weighted.inner_product,
-    "lrn": weighted.lrn,
-    "multinomiallogisticloss": weightless.log_loss,
-    "permute": weightless.permute,
-    "pooling": weighted.pooling,
-    "power": weightless.power,
-    "prelu": weighted.prelu,
-    "reshape": weightless.reshape,
-    "scale": weighted.scale,
-    "shufflechannel": weightless.shuffle_channel,
-    "softmax": weightless.softmax,
-    "softmaxwithloss": weightless.softmax,
-    "split": weightless.identity,
-}
 
 
 def read(
-    path: str, build: Callable[..., Any], *, weights: str | None, mean: Any, input_shape: Shape | None
+    path: str,
+    build: Callable[..., Any],
+    *,
+    weights: str | None,
+    mean: Any,
+    input_shape: Shape | None,
+    phase: str | None,
 ) -> tuple[Any, list[str]]:
     """The network that `build(layers, options)` makes of the files, and the warnings for its user."""
     net, outline = prototxt.read(path)
@@ -56,75 +38,77 @@ def read(
     findings.problems += [
         f"the field {plain(name)} is not supported" for name in outline.unknown[prototxt.WHOLE_FILE]
     ]
-    steps, outputs = select(net, outline, findings)
+    entries, outputs = select(net, outline, findings, phase, own_mean=mean is None)
     if not outputs:
         findings.problems.append("found no input and no layer with an output; expected a Caffe network")
-    graph = Graph(findings)
+    graph = Translation(findings)
     mean = None if mean is None else read_mean(mean)
-    nodes = _translate(
-        graph, steps, outputs, lambda top: translate_input(graph, top, path, mean, input_shape)
+    tops = _translate(
+        graph, entries, outputs, lambda top: translate_input(graph, top, path, mean, input_shape)
     )
     if findings.problems:
         raise FormatError(f"{path}: {listed(findings.problems, '; ')}")
 
     options: dict[str, Any] = {"max_batch_size": graph.batch} if graph.batch else {}
-    if outputs[0].step.kind == "euclideanloss":
+    if outputs[0].entry.kind == "euclideanloss":
         options["loss"] = "mse"
-    with blamed_on(path):
-        layers = graph.finish([(blob.name, nodes[blob]) for blob in outputs])
-    network = build(layers, options)
-    graph.give_constants(network)
-    if weights is not None:
-        _load_weights(network, graph, weights)
-    _warn_of_training(outline, steps, findings)
+    steps = graph.finish([(blob.name, tops[blob]) for blob in outputs])
+    network = build(to_layers(steps, path), options)
+    with contextlib.closing(Spool(RESIDENT_BYTES)) as spool:
+        if weights is not None:
+            _read_weights(graph, weights, spool)
+        give_weights(network, steps, weights or path)
+    _warn_of_training(outline, entries, findings)
     return network, [f"{path}: {warning}" for warning in dict.fromkeys(findings.warnings)]
 
 
 def _translate(
-    graph: Graph, steps: list[Step], outputs: list[Blob], make_input: Callable[[int], Node]
-) -> dict[Blob, Node]:
-    """The node of each blob. A refused layer is noted, and the ones after it are still checked."""
-    nodes: dict[Blob, Node] = collections.defaultdict(Node)
-    used = {*outputs, *(blob for step in steps for blob in step.bottoms)}
-    for step in steps:
-        graph.step = step
-        tops = [Blob(step, top) for top in range(len(step.tops) or 1)]
-        if step.kind not in INPUT_KINDS and step.kind not in _TRANSLATORS:
-            graph.findings.problems.append(f"{step}: this type of layer is not supported")
+    graph: Translation, entries: list[Entry], outputs: list[Blob], make_input: Callable[[int], Step]
+) -> dict[Blob, Step]:
+    """The step of each blob. A refused layer is noted, and the ones after it are still checked."""
+    steps: dict[Blob, Step] = collections.defaultdict(Refused)
+    used = {*outputs, *(blob for entry in entries for blob in entry.bottoms)}
+    for entry in entries:
+        graph.entry = entry
+        tops = [Blob(entry, top) for top in range(len(entry.tops) or 1)]
+        if entry.kind not in INPUT_KINDS and entry.kind not in TRANSLATORS:
+            graph.findings.problems.append(f"{entry}: this type of layer is not supported")
             continue
-        if step.unknown_fields:
+        if entry.unknown_fields:
             graph.findings.problems.append(
-                f"{step}: not supported: {listed(map(plain, step.unknown_fields))}"
+                f"{entry}: not supported: {listed(map(plain, entry.unknown_fields))}"
             )
         try:
-            if step.kind in INPUT_KINDS:
-                nodes.update((blob, make_input(blob.top)) for blob in tops if blob in used)
-            elif step.bottoms or not step.message.bottom:  # else the missing bottom is reported already
-                nodes.update(
-                    dict.fromkeys(tops, _translate_step(graph, [nodes[blob] for blob in step.bottoms]))
+            if entry.kind in INPUT_KINDS:
+                steps.update((blob, make_input(blob.top)) for blob in tops if blob in used)
+            elif entry.bottoms or not entry.message.bottom:  # else the missing bottom is reported already
+                steps.update(
+                    dict.fromkeys(tops, _translate_entry(graph, [steps[blob] for blob in entry.bottoms]))
                 )
         except UnknownShapeError:
             pass
         except FormatError:
             raise
         except ValueError as error:
-            graph.findings.problems.append(f"{step}: {plain(error, 400)}")
-    return nodes
+            graph.findings.problems.append(f"{entry}: {plain(error, 400)}")
+    return steps
 
 
-def _translate_step(graph: Graph, bottoms: list[Node]) -> Node:
-    step, translator = graph.step, _TRANSLATORS[graph.step.kind]
-    if len(step.tops) > 1 and step.kind != "split":
-        raise ValueError(f"it has {len(step.tops)} tops; expected one")
+def _translate_entry(graph: Translation, bottoms: list[Step]) -> Step:
+    entry, translator = graph.entry, TRANSLATORS[graph.entry.kind]
+    if len(entry.tops) > 1 and entry.kind != "split":
+        raise ValueError(f"it has {len(entry.tops)} tops; expected one")
     try:
-        inspect.signature(translator).bind(graph, step.message, *bottoms)
+        inspect.signature(translator).bind(graph, entry.message, *bottoms)
     except TypeError:
         raise ValueError(f"{len(bottoms)} bottoms are not supported for this type of layer") from None
-    return translator(graph, step.message, *bottoms)
+    top = translator(graph, entry.message, *bottoms)
+    graph.claim(top)
+    return top
 
 
-def _warn_of_training(outline: prototxt.Outline, steps: list[Step], findings: Findings) -> None:
-    specs = [spec for step in steps for spec in step.message.param]
+def _warn_of_training(outline: prototxt.Outline, entries: list[Entry], findings: Findings) -> None:
+    specs = [spec for entry in entries for spec in entry.message.param]
     names = collections.Counter(spec if isinstance(spec, (str, bytes)) else spec.name for spec in specs)
     if any(name and count > 1 for name, count in names.items()):
         findings.warnings.append("layers that share a param in Caffe each get weights of their own")
@@ -132,28 +116,25 @@ def _warn_of_training(outline: prototxt.Outline, steps: list[Step], findings: Fi
         findings.warnings.append(f"Caffe's training hints are ignored: {listed(sorted(outline.hints))}")
 
 
-def _load_weights(network: Any, graph: Graph, path: str) -> None:
+def _read_weights(graph: Translation, path: str, spool: Spool) -> None:
     """Layers are matched by name, and the file's other layers are passed over, as in Caffe."""
     kind = "a .caffemodel"
     limits.checked_size(path, limits.MAX_PROTOBUF_BYTES, kind)
-    names = collections.Counter(wanted.step.name for wanted in graph.weights)
+    names = collections.Counter(wanted.entry.name for wanted in graph.weights)
     problems = [f"{count} layers are named {plain(name)}" for name, count in names.items() if count > 1]
-    with open(path, "rb") as file:
-        blobs = BlobFile(file, path, kind)
-        stored = blobs.layers()
-        if names and stored.keys().isdisjoint(names):
-            found = f"weights for {listed(map(plain, stored), most=5)}" if stored else "no weights"
-            raise FormatError(
-                f"{path}: found {found}; expected {kind} with {listed(map(plain, names), most=5)}"
-            )
-        for wanted in graph.weights:
-            if wanted.step.name in stored:
-                try:
-                    _assign(network[wanted.node.name], wanted, blobs, stored[wanted.step.name])
-                except FormatError:
-                    raise
-                except ValueError as error:
-                    problems.append(f"{wanted.step}: {plain(error, 400)}")
+    blobs = BlobFile(path, kind, spool)
+    stored = blobs.layers()
+    if names and stored.keys().isdisjoint(names):
+        found = f"weights for {listed(map(plain, stored), most=5)}" if stored else "no weights"
+        raise FormatError(f"{path}: found {found}; expected {kind} with {listed(map(plain, names), most=5)}")
+    for wanted in graph.weights:
+        if wanted.entry.name in stored:
+            try:
+                _assign(wanted, blobs, stored[wanted.entry.name])
+            except FormatError:
+                raise
+            except ValueError as error:
+                problems.append(f"{wanted.entry}: {plain(error, 400)}")
     if problems:
         raise FormatError(f"{path}: these weights don't fit the network: {listed(problems, '; ')}")
     if missing := [plain(name) for name in names if name not in stored]:
@@ -162,21 +143,19 @@ def _load_weights(network: Any, graph: Graph, path: str) -> None:
         )
 
 
-def _assign(layer: Any, wanted: Weights, blobs: BlobFile, spans: list[Span]) -> None:
-    if len(spans) != len(wanted.shapes):
-        raise ValueError(f"found {len(spans)} blobs, expected {len(wanted.shapes)}")
+def _assign(wanted: Weights, blobs: BlobFile, fields: list[Field]) -> None:
+    if len(fields) != len(wanted.shapes):
+        raise ValueError(f"found {len(fields)} blobs, expected {len(wanted.shapes)}")
     arrays = []
-    for span, shape in zip(spans, wanted.shapes, strict=True):
-        if not blobs.could_hold(span, shape):
-            raise ValueError(f"found a blob of {span.stop - span.start:,} bytes, expected the shape {shape}")
-        array = blobs.blob(span)
+    for field, shape in zip(fields, wanted.shapes, strict=True):
+        if not blobs.could_hold(field, shape):
+            raise ValueError(f"found a blob of {field.size:,} bytes, expected the shape {shape}")
+        array = blobs.blob(field)
         if not _same_shape(array.shape, shape):
             raise ValueError(f"found a blob of shape {array.shape}, expected {shape}")
         arrays.append(array.reshape(shape))
     with np.errstate(all="ignore"):
-        for key, values in wanted.convert(*arrays).items():
-            layer._parameters[key].recipe = None  # drawing random weights first would be wasted
-            layer._assign(key, values)
+        wanted.step.weights.update(wanted.convert(*arrays))
 
 
 def _same_shape(found: Shape, expected: Shape) -> bool:

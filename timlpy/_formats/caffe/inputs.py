@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy import layers
 from timlpy._formats import limits, suffix
 from timlpy._formats.caffe.blobs import BlobFile
-from timlpy._formats.caffe.graph import Graph, Node, Shape
+from timlpy._formats.caffe.selection import SOURCE_PARAMS, transform_setting
+from timlpy._formats.caffe.translation import Translation
+from timlpy._formats.graph import Shape, Step
 from timlpy._formats.messages import plain
 from timlpy._support.archives import ArrayReader
+from timlpy._support.mapped import Spool
 from timlpy.errors import FormatError
-
-_SOURCE_PARAMS = {
-    "data": "data_param",
-    "imagedata": "image_data_param",
-    "hdf5data": "hdf5_data_param",
-    "windowdata": "window_data_param",
-}
 
 
 def read_mean(mean: Any) -> NDArray[np.float32]:
@@ -32,12 +28,12 @@ def read_mean(mean: Any) -> NDArray[np.float32]:
     else:
         path, kind = os.fspath(mean), "a Caffe mean image"
         size = limits.checked_size(path, limits.MAX_MEAN_BYTES, kind)
-        with open(path, "rb") as file:
-            if suffix(path) == ".npy":
+        if suffix(path) == ".npy":
+            with open(path, "rb") as file:
                 values = ArrayReader(file, size, path, False).read_all().astype(np.float32)
-            else:
-                blobs = BlobFile(file, path, kind)
-                values = blobs.blob(blobs.whole)
+        else:
+            blobs = BlobFile(path, kind, Spool(in_memory=sys.maxsize))
+            values = np.array(blobs.blob(blobs.whole))
         if (
             values.size == 0
             or not np.isfinite(values).all()
@@ -52,19 +48,19 @@ def read_mean(mean: Any) -> NDArray[np.float32]:
 
 
 def translate_input(
-    graph: Graph, top: int, path: str, mean: NDArray[np.float32] | None, input_shape: Shape | None
-) -> Node:
-    """The Input for one top of the current step. `mean` and `input_shape` are the caller's, and win."""
-    layer = graph.step.message
-    if graph.nodes:
-        raise ValueError(f"its top '{plain(graph.step.tops[top])}' is a second input; a network takes one")
-    batch, declared = _declared_size(graph.step.kind, layer, top)
+    graph: Translation, top: int, path: str, mean: NDArray[np.float32] | None, input_shape: Shape | None
+) -> Step:
+    """The Input for one top of the current entry. `mean` and `input_shape` are the caller's, and win."""
+    layer = graph.entry.message
+    if graph.inputs:
+        raise ValueError(f"its top '{plain(graph.entry.tops[top])}' is a second input; a network takes one")
+    batch, declared = _declared_size(graph.entry.kind, layer, top)
     graph.batch = batch or None
-    if graph.step.kind in ("input", "dummydata", "hdf5data") and layer.HasField("transform_param"):
+    if graph.entry.kind in ("input", "dummydata", "hdf5data") and layer.HasField("transform_param"):
         graph.warn("its transform_param is left out, as Caffe applies none in a layer of this type")
         layer.ClearField("transform_param")
     crop, mirror, scale, mean_file = (
-        _setting(graph, name) for name in ("crop_size", "mirror", "scale", "mean_file")
+        transform_setting(graph.entry, name) for name in ("crop_size", "mirror", "scale", "mean_file")
     )
     if mean is None and mean_file:
         mean = _mean_named(graph, mean_file, path)
@@ -77,9 +73,10 @@ def translate_input(
     if min(raw) < 1:
         raise ValueError(f"its samples have the shape {raw}; give their size as input_shape=")
     arguments = {"crop": crop or None, "mirror": mirror, "scale": scale, "mean": _fitted(graph, mean, raw)}
-    node = graph.add(layers.Input, [], (raw[0], crop, crop) if crop else raw, shape=raw, **arguments)
-    node.name = graph.step.tops[top]
-    return node
+    step = graph.add("Input", [], (raw[0], crop, crop) if crop else raw, shape=raw, **arguments)
+    step.name = graph.entry.tops[top]
+    graph.inputs.append(step)
+    return step
 
 
 def _declared_size(kind: str, layer: Any, top: int) -> tuple[int, Shape | None]:
@@ -99,17 +96,10 @@ def _declared_size(kind: str, layer: Any, top: int) -> tuple[int, Shape | None]:
         return memory.batch_size, (memory.channels, memory.height, memory.width)
     if kind == "imagedata" and images.new_height and images.new_width:
         return images.batch_size, (3 if images.is_color else 1, images.new_height, images.new_width)
-    return getattr(layer, _SOURCE_PARAMS[kind]).batch_size, None
+    return getattr(layer, SOURCE_PARAMS[kind]).batch_size, None
 
 
-def _setting(graph: Graph, name: str) -> Any:
-    """A setting of the transform, which early files keep among the data source's."""
-    layer = graph.step.message
-    source = getattr(layer, _SOURCE_PARAMS.get(graph.step.kind, "transform_param"))
-    return getattr(source if source.HasField(name) else layer.transform_param, name)
-
-
-def _mean_named(graph: Graph, name: str, path: str) -> NDArray[np.float32] | None:
+def _mean_named(graph: Translation, name: str, path: str) -> NDArray[np.float32] | None:
     """Caffe's paths start from where it runs, which is usually a folder above the .prototxt."""
     folders = Path(path).absolute().parents
     places = [*(folder / name for folder in folders), Path(name), folders[0] / Path(name).name]
@@ -120,12 +110,12 @@ def _mean_named(graph: Graph, name: str, path: str) -> NDArray[np.float32] | Non
     return None
 
 
-def _implied_size(graph: Graph, crop: int, mean: NDArray[np.float32] | None) -> Shape:
+def _implied_size(graph: Translation, crop: int, mean: NDArray[np.float32] | None) -> Shape:
     if mean is not None and mean.ndim == 3 and mean.shape[1:] != (1, 1):
         return tuple(mean.shape)
     if not crop:
         raise ValueError("the file does not give a sample's (channel, row, col); pass them as input_shape=")
-    layer = graph.step.message
+    layer = graph.entry.message
     grey = layer.transform_param.force_gray or not layer.image_data_param.is_color
     shape = (mean.size if mean is not None and mean.size > 1 else 1 if grey else 3, crop, crop)
     graph.warn(
@@ -134,7 +124,7 @@ def _implied_size(graph: Graph, crop: int, mean: NDArray[np.float32] | None) -> 
     return shape
 
 
-def _fitted(graph: Graph, mean: NDArray[np.float32] | None, raw: Shape) -> Any:
+def _fitted(graph: Translation, mean: NDArray[np.float32] | None, raw: Shape) -> Any:
     """The mean in a form that Input takes. A deploy file's input is the crop of a larger mean image."""
     if mean is None:
         return None

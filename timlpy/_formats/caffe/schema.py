@@ -76,8 +76,6 @@ _ENUMS = {
 _BLOB_SHAPE = "num:int32@1 channels:int32@2 height:int32@3 width:int32@4 shape:bytes@7"
 _BINARY_MESSAGES = {
     "Shape": "dim:int64*@1",
-    # Packed numbers have the wire form of bytes, which NumPy takes without a Python float for each.
-    "PackedBlob": _BLOB_SHAPE + " data:bytes@5 double_data:bytes@8",
     "Blob": _BLOB_SHAPE + " data:float*@5 double_data:double*@8",
 }
 

@@ -12,22 +12,28 @@ from timlpy._formats.messages import listed, plain
 _TRAIN, _TEST = 0, 1
 DATA_KINDS = {"data", "imagedata", "hdf5data", "windowdata", "memorydata", "dummydata"}
 INPUT_KINDS = DATA_KINDS | {"input"}
+SOURCE_PARAMS = {
+    "data": "data_param",
+    "imagedata": "image_data_param",
+    "hdf5data": "hdf5_data_param",
+    "windowdata": "window_data_param",
+}
 _OBSERVERS = {"accuracy", "hdf5output"}  # they report on blobs, and are no part of the function
 
 
 class Blob(NamedTuple):
     """One value of a named blob: a layer that works in place gives the name a new one."""
 
-    step: Step
+    entry: Entry
     top: int
 
     @property
     def name(self) -> str:
-        return self.step.tops[self.top] if self.step.tops else self.step.name
+        return self.entry.tops[self.top] if self.entry.tops else self.entry.name
 
 
 @dataclass(eq=False)
-class Step:
+class Entry:
     """A Caffe layer. `kind` is its type in lower case without underscores, the same in both syntaxes."""
 
     name: str
@@ -54,38 +60,46 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
 
 
-def select(net: Any, outline: Outline, findings: Findings) -> tuple[list[Step], list[Blob]]:
-    """The steps to translate, in order, and the blobs that are the outputs."""
-    steps = _declared_inputs(net) + _in_one_phase(net, _all_steps(net, outline), findings)
-    steps = [step for step in steps if step.kind not in _OBSERVERS]
-    unread = _wire(steps, findings)
-    losses = [step for step in steps if step.is_loss]
-    if losses:
-        outputs = [_main_output(steps, losses)]
-    else:  # a data layer's unread labels are no output
-        outputs = [blob for blob in unread if blob.step.kind not in INPUT_KINDS] or unread[:1]
+def select(
+    net: Any, outline: Outline, findings: Findings, phase: str | None, *, own_mean: bool
+) -> tuple[list[Entry], list[Blob]]:
+    """The entries to translate, in order, and the blobs that are the outputs.
 
-    needed = {blob.step for blob in outputs}
-    for step in reversed(steps):
-        if step in needed:
-            for blob in step.bottoms:
-                needed.add(blob.step)
-                blob.step.readers += 1
-    ends = [blob.step for blob in unread if blob.step.kind not in INPUT_KINDS] + losses
+    `own_mean` is false where the caller replaces the file's mean.
+    """
+    entries = _in_one_phase(net, _all_entries(net, outline), findings, phase, own_mean)
+    entries = _declared_inputs(net, entries) + entries
+    entries = [entry for entry in entries if entry.kind not in _OBSERVERS]
+    unread = _wire(entries, findings)
+    losses = [entry for entry in entries if entry.is_loss]
+    if losses:
+        outputs = [_main_output(entries, losses)]
+    else:  # a data layer's unread labels are no output
+        outputs = [blob for blob in unread if blob.entry.kind not in INPUT_KINDS] or unread[:1]
+
+    needed = {blob.entry for blob in outputs}
+    for entry in reversed(entries):
+        if entry in needed:
+            for blob in entry.bottoms:
+                needed.add(blob.entry)
+                blob.entry.readers += 1
+    ends = [blob.entry for blob in unread if blob.entry.kind not in INPUT_KINDS] + losses
     twins = {
-        step for step in losses if step.bottoms == outputs[0].step.bottoms and step.kind == "softmaxwithloss"
+        entry
+        for entry in losses
+        if entry.bottoms == outputs[0].entry.bottoms and entry.kind == "softmaxwithloss"
     }
-    if left_out := [str(step) for step in ends if step not in needed and step not in twins]:
+    if left_out := [str(entry) for entry in ends if entry not in needed and entry not in twins]:
         findings.warnings.append(
             f"training takes one output, {plain(outputs[0].name)}; "
             f"these auxiliary heads are left out: {listed(left_out)}"
         )
-    return [step for step in steps if step in needed], outputs
+    return [entry for entry in entries if entry in needed], outputs
 
 
-def _all_steps(net: Any, outline: Outline) -> list[Step]:
+def _all_entries(net: Any, outline: Outline) -> list[Entry]:
     return [
-        Step(
+        Entry(
             layer.name,
             enum_word(layer, "type") if net.layers else layer.type,
             layer,
@@ -96,20 +110,23 @@ def _all_steps(net: Any, outline: Outline) -> list[Step]:
     ]
 
 
-def _declared_inputs(net: Any) -> list[Step]:
+def _declared_inputs(net: Any, layers: list[Entry]) -> list[Entry]:
     """The older 'input:' fields, as the Input layers that Caffe turns them into."""
-    steps = []
+    fed = {top for entry in layers if entry.kind in INPUT_KINDS for top in entry.tops}
+    entries = []
     for index, name in enumerate(net.input):
         layer = type(net)().layer.add()
         if index < len(net.input_shape):
             layer.input_param.shape.append(net.input_shape[index])
         elif dims := net.input_dim[4 * index : 4 * index + 4 if index + 1 < len(net.input) else None]:
             layer.input_param.shape.add(dim=dims)
-        steps.append(Step(name, "Input", layer, [name]))
-    return steps
+        elif name in fed:  # a bare name is left from older files, and Caffe drops it
+            continue
+        entries.append(Entry(name, "Input", layer, [name]))
+    return entries
 
 
-def _is_active(step: Step, phase: int, level: int, stages: set[str]) -> bool:
+def _is_active(entry: Entry, phase: int, level: int, stages: set[str]) -> bool:
     def meets(rule: Any) -> bool:
         return (
             (not rule.HasField("phase") or rule.phase == phase)
@@ -119,71 +136,112 @@ def _is_active(step: Step, phase: int, level: int, stages: set[str]) -> bool:
             and stages.isdisjoint(rule.not_stage)
         )
 
-    layer = step.message
+    layer = entry.message
     return any(map(meets, layer.include)) if layer.include else not any(map(meets, layer.exclude))
 
 
-def _in_one_phase(net: Any, steps: list[Step], findings: Findings) -> list[Step]:
-    """TRAIN for a file that feeds or scores itself in that phase, else TEST."""
+def _in_one_phase(
+    net: Any, entries: list[Entry], findings: Findings, chosen: str | None, own_mean: bool
+) -> list[Entry]:
+    """The chosen phase. By default TRAIN for a file that feeds or scores itself in that phase, else TEST."""
     level, stages = net.state.level, set(net.state.stage)
     train, test = (
-        [step for step in steps if _is_active(step, phase, level, stages)] for phase in (_TRAIN, _TEST)
+        [entry for entry in entries if _is_active(entry, phase, level, stages)] for phase in (_TRAIN, _TEST)
     )
+    if chosen is not None:
+        return train if chosen == "train" else test
     if net.state.HasField("phase"):
         return train if net.state.phase == _TRAIN else test
-    fed = bool(net.input) or any(step.kind in INPUT_KINDS or not step.message.bottom for step in train)
-    if not (fed and any(step.kind in DATA_KINDS or step.is_loss for step in train)):
+    fed = bool(net.input) or any(entry.kind in INPUT_KINDS or not entry.message.bottom for entry in train)
+    if not (fed and any(entry.kind in DATA_KINDS or entry.is_loss for entry in train)):
         return test
 
     either_way = INPUT_KINDS | _OBSERVERS | {"dropout", "softmax", "silence"}
     trained, tested = (
-        {str(step) for step in side if step.kind not in either_way and not step.is_loss}
+        {str(entry) for entry in side if entry.kind not in either_way and not entry.is_loss}
         for side in (train, test)
     )
-    if trained != tested and any(step.kind in INPUT_KINDS for step in test):
-        differences = listed(sorted(trained ^ tested))
-        findings.warnings.append(f"the TRAIN phase was read, and the TEST phase differs in {differences}")
+    differences = sorted(trained ^ tested) + _transform_differences(train, test, own_mean)
+    if differences and any(entry.kind in INPUT_KINDS for entry in test):
+        findings.warnings.append(
+            f"the TRAIN phase was read, and the TEST phase differs in {listed(differences)}; "
+            'choose one with phase="train" or phase="test"'
+        )
     return train
 
 
-def _wire(steps: list[Step], findings: Findings) -> list[Blob]:
-    """Give each step its bottoms, and return the blobs that nothing reads."""
+def transform_setting(entry: Entry, name: str) -> Any:
+    """A setting of a data layer's transform, which early files keep among the data source's."""
+    layer = entry.message
+    source = getattr(layer, SOURCE_PARAMS.get(entry.kind, "transform_param"))
+    return getattr(source if source.HasField(name) else layer.transform_param, name)
+
+
+def _transform(entry: Entry, own_mean: bool) -> dict[str, Any]:
+    """What a data layer does to a sample in inference, which mirrors nothing."""
+    settings = {name: transform_setting(entry, name) for name in ("scale", "crop_size")}
+    if own_mean:
+        settings["mean_file"] = transform_setting(entry, "mean_file")
+        settings["mean_value"] = list(entry.message.transform_param.mean_value)
+    return settings
+
+
+def _transform_differences(train: list[Entry], test: list[Entry], own_mean: bool) -> list[str]:
+    """Data layers are paired by their first top."""
+    trained, tested = (
+        {
+            entry.tops[0]: _transform(entry, own_mean)
+            for entry in side
+            if entry.kind in INPUT_KINDS and entry.tops
+        }
+        for side in (train, test)
+    )
+    return [
+        f"the {name} of '{plain(top)}' ({plain(tested[top][name] or 'none')}, not {plain(value or 'none')})"
+        for top, settings in trained.items()
+        for name, value in settings.items()
+        if top in tested and tested[top][name] != value
+    ]
+
+
+def _wire(entries: list[Entry], findings: Findings) -> list[Blob]:
+    """Give each entry its bottoms, and return the blobs that nothing reads."""
     latest: dict[str, Blob] = {}
     unread: dict[Blob, None] = {}
-    for step in steps:
-        bottoms = list(step.message.bottom)
+    for entry in entries:
+        bottoms = list(entry.message.bottom)
         for name in bottoms:
             if name in latest:
-                step.bottoms.append(latest[name])
+                entry.bottoms.append(latest[name])
                 unread.pop(latest[name], None)
-            elif not (step.is_loss and step.bottoms):  # a loss's labels come from the caller
+            elif not (entry.is_loss and entry.bottoms):  # a loss's labels come from the caller
                 findings.problems.append(
-                    f"{step}: no earlier layer writes its bottom '{plain(name)}' "
+                    f"{entry}: no earlier layer writes its bottom '{plain(name)}' "
                     "(a misspelt name, a cycle, or a layer of another phase or stage)"
                 )
         in_place = set(bottoms)
-        for top, name in enumerate(step.tops):
+        for top, name in enumerate(entry.tops):
             if name in latest and name not in in_place:
                 findings.problems.append(
-                    f"{step}: {latest[name].step} already writes its top '{plain(name)}'"
+                    f"{entry}: {latest[name].entry} already writes its top '{plain(name)}'"
                 )
-            latest[name] = Blob(step, top)
+            latest[name] = Blob(entry, top)
             unread[latest[name]] = None
-        if not step.tops and not step.is_loss and step.kind != "silence":
-            findings.problems.append(f"{step}: it has no top; expected at least one")
+        if not entry.tops and not entry.is_loss and entry.kind != "silence":
+            findings.problems.append(f"{entry}: it has no top; expected at least one")
     return list(unread)
 
 
-def _main_output(steps: list[Step], losses: list[Step]) -> Blob:
+def _main_output(entries: list[Entry], losses: list[Entry]) -> Blob:
     """The last of the heaviest losses, or the file's own Softmax of the same scores."""
-    loss = max(reversed(losses), key=lambda step: next(iter(step.message.loss_weight), 1.0))
+    loss = max(reversed(losses), key=lambda entry: next(iter(entry.message.loss_weight), 1.0))
     if loss.kind == "euclideanloss":  # it is symmetric, so the targets may come first
-        loss.bottoms.sort(key=lambda blob: blob.step.kind in INPUT_KINDS)
+        loss.bottoms.sort(key=lambda blob: blob.entry.kind in INPUT_KINDS)
     del loss.bottoms[1:]
     if loss.kind == "softmaxwithloss" and not loss.unknown_fields:
         axis = loss.message.softmax_param.axis
-        for step in steps:
-            same = step.bottoms == loss.bottoms and step.message.softmax_param.axis == axis
-            if step.kind == "softmax" and same and step.tops:
-                return Blob(step, 0)
+        for entry in entries:
+            same = entry.bottoms == loss.bottoms and entry.message.softmax_param.axis == axis
+            if entry.kind == "softmax" and same and entry.tops:
+                return Blob(entry, 0)
     return Blob(loss, 0)

@@ -1,8 +1,4 @@
-"""Caffe's layers that store blobs, and those with a window.
-
-A translator takes the graph, the layer's message and its bottoms, and returns the top. It raises ValueError
-for what we can't express, and checks settings before shapes, which are unknown after a refused layer.
-"""
+"""Caffe's layers that store blobs, and those with a window."""
 
 from __future__ import annotations
 
@@ -13,16 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy import layers
-from timlpy._formats.caffe.graph import Arrays, Graph, Node, Shape
 from timlpy._formats.caffe.schema import enum_word
+from timlpy._formats.caffe.translation import Arrays, Translation, finite, translates
+from timlpy._formats.graph import Shape, Step
 
 Pair = tuple[int, int]
 
 
-def axis_of(node: Node, axis: int) -> int:
+def axis_of(step: Step, axis: int) -> int:
     """An axis of a blob, counted from the batch's, which is 0."""
-    rank = len(node.shape) + 1
+    rank = len(step.shape) + 1
     if not -rank <= axis < rank:
         raise ValueError(f"its axis {axis} is outside its input's {rank} axes")
     return axis % rank
@@ -59,29 +55,30 @@ def _window(param: Any) -> dict[str, Pair]:
     return window
 
 
-def _image(graph: Graph, node: Node) -> Node:
+def _image(graph: Translation, step: Step) -> Step:
     """V1 networks treat every vector as a 1x1 image."""
-    if len(node.shape) == 2:
-        raise ValueError(f"its input has the shape {node.shape}; expected (channel, row, col)")
-    return graph.reshape(node, (*node.shape, 1, 1)[:3])
+    if len(step.shape) == 2:
+        raise ValueError(f"its input has the shape {step.shape}; expected (channel, row, col)")
+    return graph.reshape(step, (*step.shape, 1, 1)[:3])
 
 
-def _channels_first(graph: Graph, node: Node) -> Node:
+def _channels_first(graph: Translation, step: Step) -> Step:
     """Our layers take the last of two axes for the channels, and Caffe's the first."""
-    return graph.reshape(node, (*node.shape, 1)) if len(node.shape) == 2 else node
+    return graph.reshape(step, (*step.shape, 1)) if len(step.shape) == 2 else step
 
 
 def _named_blobs(*keys: str) -> Any:
     return lambda *blobs: dict(zip(keys, blobs, strict=False))
 
 
-def convolution(graph: Graph, layer: Any, x: Node) -> Node:
+@translates("convolution", "convolutiondepthwise", "depthwiseconvolution")
+def convolution(graph: Translation, layer: Any, x: Step) -> Step:
     param = layer.convolution_param
     window = _window(param) | {"dilation": _pair(param.dilation, "dilation", 1)}
     if param.axis not in (1, -3):
         raise ValueError(f"its axis {param.axis} is not supported; expected 1")
     x = _image(graph, x)
-    depthwise = "depthwise" in graph.step.kind
+    depthwise = "depthwise" in graph.entry.kind
     groups = x.shape[0] if depthwise and not param.HasField("group") else param.group
     channel = param.num_output or (x.shape[0] if depthwise else 0)
     size = [
@@ -91,14 +88,15 @@ def convolution(graph: Graph, layer: Any, x: Node) -> Node:
     if min(size) < 1:
         raise ValueError(f"its {window['kernel']} kernel is larger than its input of {x.shape}")
     y = graph.add(
-        layers.Conv, [x], (channel, *size), channel=channel, groups=groups, bias=param.bias_term, **window
+        "Conv", [x], (channel, *size), channel=channel, groups=groups, bias=param.bias_term, **window
     )
     shapes = [(channel, x.shape[0] // groups, *window["kernel"]), (channel,)]
     graph.expect(y, shapes[: 1 + param.bias_term], _named_blobs("weight", "bias"))
     return y
 
 
-def pooling(graph: Graph, layer: Any, x: Node) -> Node:
+@translates("pooling")
+def pooling(graph: Translation, layer: Any, x: Step) -> Step:
     param = layer.pooling_param
     method = {"MAX": "max", "AVE": "mean"}.get(enum_word(param, "pool"))
     if method is None:
@@ -107,7 +105,7 @@ def pooling(graph: Graph, layer: Any, x: Node) -> Node:
         if _window_pair(param, "pad", 0) != (0, 0):
             raise ValueError("it pads a global pooling; expected no pad")
         x = _image(graph, x)
-        return graph.add(layers.Pooling, [x], (x.shape[0], 1, 1), kernel="global", method=method)
+        return graph.add("Pooling", [x], (x.shape[0], 1, 1), kernel="global", method=method)
     window = _window(param)
     ceil = param.ceil_mode and enum_word(param, "round_mode") == "CEIL"
     x = _image(graph, x)
@@ -123,20 +121,22 @@ def pooling(graph: Graph, layer: Any, x: Node) -> Node:
         size.append(count)
     if min(size) < 1:
         raise ValueError(f"its {window['kernel']} kernel is larger than its input of {x.shape}")
-    return graph.add(layers.Pooling, [x], (x.shape[0], *size), method=method, ceil=ceil, **window)
+    return graph.add("Pooling", [x], (x.shape[0], *size), method=method, ceil=ceil, **window)
 
 
-def lrn(graph: Graph, layer: Any, x: Node) -> Node:
+@translates("lrn")
+def lrn(graph: Translation, layer: Any, x: Step) -> Step:
     param = layer.lrn_param
     within = enum_word(param, "norm_region") == "WITHIN_CHANNEL"
     settings = {"region": "in_map_2d", "k": 1.0} if within else {"k": param.k}  # Caffe ignores k there
     x = _image(graph, x)
     return graph.add(
-        layers.Norm, [x], x.shape, size=param.local_size, alpha=param.alpha, beta=param.beta, **settings
+        "Norm", [x], x.shape, size=param.local_size, alpha=param.alpha, beta=param.beta, **settings
     )
 
 
-def inner_product(graph: Graph, layer: Any, x: Node) -> Node:
+@translates("innerproduct")
+def inner_product(graph: Translation, layer: Any, x: Step) -> Step:
     param = layer.inner_product_param
     channel, axis = param.num_output, axis_of(x, param.axis)
     if axis == 0:
@@ -145,7 +145,7 @@ def inner_product(graph: Graph, layer: Any, x: Node) -> Node:
     steps = (math.prod(kept),) if kept else ()
     if kept or len(x.shape) == 2:
         x = graph.reshape(x, (*steps, features))
-    y = graph.add(layers.Linear, [x], (*steps, channel), channel=channel, bias=param.bias_term)
+    y = graph.add("Linear", [x], (*steps, channel), channel=channel, bias=param.bias_term)
 
     def convert(weight: NDArray[np.float32], *bias: NDArray[np.float32]) -> Arrays:
         return dict(zip(("weight", "bias"), (weight.T if param.transpose else weight, *bias), strict=False))
@@ -155,7 +155,8 @@ def inner_product(graph: Graph, layer: Any, x: Node) -> Node:
     return graph.reshape(y, (*kept, channel))
 
 
-def batch_norm(graph: Graph, layer: Any, x: Node) -> Node:
+@translates("batchnorm")
+def batch_norm(graph: Translation, layer: Any, x: Step) -> Step:
     param = layer.batch_norm_param
     settings = {"eps": param.eps}
     if param.HasField("moving_average_fraction"):
@@ -169,7 +170,7 @@ def batch_norm(graph: Graph, layer: Any, x: Node) -> Node:
             "use_global_stats: false is left out; predictions use a BatchNorm's running statistics"
         )
     source = _channels_first(graph, x)
-    y = graph.add(layers.BatchNorm, [source], source.shape, **settings)
+    y = graph.add("BatchNorm", [source], source.shape, **settings)
 
     def convert(
         mean: NDArray[np.float32], variance: NDArray[np.float32], total: NDArray[np.float32]
@@ -181,33 +182,32 @@ def batch_norm(graph: Graph, layer: Any, x: Node) -> Node:
     return graph.reshape(y, x.shape)
 
 
-def _per_channel(graph: Graph, node: Node, param: Any, fillers: dict[str, str], shared: bool) -> None:
+def _per_channel(graph: Translation, step: Step, param: Any, fillers: dict[str, str], shared: bool) -> None:
     """Expect a blob a parameter, with one value a channel or, if `shared`, one for all."""
-    channels = node.shape[:1]
-    neutral = {"weight": 0.25 if node.layer_class is layers.Nonlinear else 1.0, "bias": 0.0}
+    channels = step.shape[:1]
+    neutral = {"weight": 0.25 if step.kind == "Nonlinear" else 1.0, "bias": 0.0}
     for key, name in fillers.items():  # a constant filler is how a file without weights states a factor
         filler = getattr(param, name)
         if param.HasField(name) and filler.type == "constant" and filler.value != neutral[key]:
-            node.constants[key] = filler.value
+            step.fill(key, finite(key, filler.value))
 
     def convert(*blobs: NDArray[np.float32]) -> Arrays:
         return {key: np.broadcast_to(blob, channels) for key, blob in zip(fillers, blobs, strict=True)}
 
-    graph.expect(node, [(1,) if shared else channels] * len(fillers), convert)
+    graph.expect(step, [(1,) if shared else channels] * len(fillers), convert)
 
 
-def scale(graph: Graph, layer: Any, x: Node, *operands: Node) -> Node:
+@translates("bias", "scale")
+def scale(graph: Translation, layer: Any, x: Step, *operands: Step) -> Step:
     """Scale and Bias, by a stored blob or by a second bottom."""
-    is_bias = graph.step.kind == "bias"
+    is_bias = graph.entry.kind == "bias"
     param = layer.bias_param if is_bias else layer.scale_param
     if operands:
         if len(operands) > 1 or param.bias_term:
             raise ValueError("a second bottom is supported only without bias_term, and a third is not")
         if axis_of(x, param.axis) != 0:
             raise ValueError("with a second bottom, only axis: 0 keeps the samples of a batch apart")
-        return graph.add(
-            layers.Add if is_bias else layers.Multiply, [x, per_sample(graph, operands[0], x)], x.shape
-        )
+        return graph.add("Add" if is_bias else "Multiply", [x, per_sample(graph, operands[0], x)], x.shape)
 
     shared = param.num_axes == 0
     last = len(x.shape) if param.num_axes == -1 else param.num_axes
@@ -218,17 +218,17 @@ def scale(graph: Graph, layer: Any, x: Node, *operands: Node) -> Node:
     fillers = {"bias": "filler"} if is_bias else {"weight": "filler"}
     if param.bias_term and not is_bias:
         fillers["bias"] = "bias_filler"
-    before = graph.step.bottoms[0].step
-    if before.kind == "batchnorm" and before.readers == 1 and x.layer_class is layers.BatchNorm:
+    before = graph.entry.bottoms[0].entry
+    if before.kind == "batchnorm" and before.readers == 1 and x.kind == "BatchNorm":
         y = x  # our BatchNorm has the factor and the shift itself
     else:
         source = _channels_first(graph, x)
-        y = graph.add(layers.Scale, [source], source.shape, bias="bias" in fillers)
+        y = graph.add("Scale", [source], source.shape, bias="bias" in fillers)
     _per_channel(graph, y, param, fillers, shared)
     return graph.reshape(y, x.shape)
 
 
-def per_sample(graph: Graph, operand: Node, x: Node) -> Node:
+def per_sample(graph: Translation, operand: Step, x: Step) -> Step:
     """An operand that has `x`'s shape or one value a channel, as our Add and Multiply take it."""
     if operand.shape == x.shape:
         return operand
@@ -237,8 +237,9 @@ def per_sample(graph: Graph, operand: Node, x: Node) -> Node:
     return graph.reshape(operand, (x.shape[0], 1, 1))
 
 
-def prelu(graph: Graph, layer: Any, x: Node) -> Node:
+@translates("prelu")
+def prelu(graph: Translation, layer: Any, x: Step) -> Step:
     source = _channels_first(graph, x)
-    y = graph.add(layers.Nonlinear, [source], source.shape, function="prelu")
+    y = graph.add("Nonlinear", [source], source.shape, function="prelu")
     _per_channel(graph, y, layer.prelu_param, {"weight": "filler"}, layer.prelu_param.channel_shared)
     return graph.reshape(y, x.shape)

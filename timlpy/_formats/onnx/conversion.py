@@ -11,10 +11,11 @@ import onnx
 
 from timlpy._formats.messages import listed, plain
 from timlpy._formats.onnx import ops  # noqa: F401 (fills the tables)
-from timlpy._formats.onnx.builder import PRODUCER
+from timlpy._formats.onnx.export import PRODUCER
 from timlpy._formats.onnx.nodes import CONVERTERS, FOLDERS, Node, Op, Pending, Value, attributes_of
+from timlpy._formats.onnx.open_batch import OpenBatch
+from timlpy._formats.onnx.ops.preprocessing import absorb
 from timlpy._formats.onnx.order import label, schedule
-from timlpy._formats.onnx.preprocessing import absorb
 from timlpy._formats.onnx.storage import Storage, Unsupported
 from timlpy._formats.onnx.views import View
 from timlpy.errors import FormatError
@@ -40,11 +41,13 @@ class Conversion:
         self.values: dict[str, Value | Lost] = {}
         self.problems: dict[str, list[str]] = {}  # the nodes that have each
         self.first_failure: Exception | None = None
+        self.open_batch: OpenBatch | None = None
         self._raw: str | None = None  # the tensor that the Input layer gives
         self._integers: set[str] = set()
         self._readers: Counter[str] = Counter()
 
-    def start(self, name: str, x: View, integer: bool) -> None:
+    def start(self, name: str, x: View, *, integer: bool, is_open: bool) -> None:
+        self.open_batch = OpenBatch() if is_open else None
         self.values[name], self._raw = x, name
         self._integers = {name} if integer else set()
 
@@ -116,7 +119,8 @@ class Conversion:
                 raise Unsupported(
                     "it works on integers from the model's input; expected a Cast to float first"
                 )
-        if proto.input[:1] == [self._raw] and self._readers[proto.input[0]] == 1:
+        counts_samples = self.open_batch and self.open_batch.reaches(node)
+        if proto.input[:1] == [self._raw] and self._readers[proto.input[0]] == 1 and not counts_samples:
             raw = absorb(node, node.view(), self.storage.model.producer_name == PRODUCER)
             if raw is not None:
                 self._raw = proto.output[0]
@@ -127,6 +131,8 @@ class Conversion:
         results = converted if isinstance(converted, list) else [converted]
         if proto.op_type != "If":
             node.refuse_outputs(len(results), "more than the op gives")
+        if self.open_batch:
+            self.open_batch.follow(op, node, results)
         for name, value in zip(proto.output, results, strict=False):
             if isinstance(value, View) and not value.step.name:
                 value.step.name = name

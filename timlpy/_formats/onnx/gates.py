@@ -1,40 +1,43 @@
-"""The order of an LSTM's gates: ONNX has i, o, f, c where we have i, f, g, o."""
+"""The order of an LSTM's gates: ONNX has i, o, f, c where we have i, f, g, o.
+
+An order lists, for each gate of the result, which gate it takes and with which sign. CIFG's
+i = 1 - sigmoid(z) is sigmoid(-z): the forget gate, negated.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator
+
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.floating]
+from timlpy._formats.onnx.storage import Array
+from timlpy._support.mapped import in_pieces, is_uniform
 
+Order = tuple[tuple[int, int], ...]
 
-def gates_to_onnx(rows: Floats, cifg: bool) -> Floats:
-    """Reorder weights or biases. CIFG's i = 1 - sigmoid(z) is sigmoid(-z): the forget gate, negated."""
-    if cifg:
-        forget, cell, output = np.split(rows, 3)
-        entry = -forget
-    else:
-        entry, forget, cell, output = np.split(rows, 4)
-    return np.concatenate([entry, output, forget, cell])
+# By whether the gates are coupled. Of a coupled pair in a file, the input gate alone counts.
+GATES_TO_ONNX = {False: ((0, 1), (3, 1), (1, 1), (2, 1)), True: ((0, -1), (2, 1), (0, 1), (1, 1))}
+GATES_FROM_ONNX = {False: ((0, 1), (2, 1), (3, 1), (1, 1)), True: ((0, -1), (3, 1), (1, 1))}
+PEEPHOLES_TO_ONNX = {False: ((0, 1), (2, 1), (1, 1)), True: ((0, -1), (1, 1), (0, 1))}
+PEEPHOLES_FROM_ONNX = {False: ((0, 1), (2, 1), (1, 1)), True: ((0, -1), (1, 1))}
 
 
-def peepholes_to_onnx(rows: Floats, cifg: bool) -> Floats:
-    forget, output = rows[-2:]
-    return np.concatenate([-forget if cifg else rows[0], output, forget])
+def reordered(read: Callable[[int, int], Iterable[Array]], rows: int, order: Order) -> Iterator[Array]:
+    """The pieces of gates that have so many `rows` each. `read(start, stop)` gives those of the source."""
+    for gate, sign in order:
+        for piece in read(gate * rows, (gate + 1) * rows):
+            yield piece if sign > 0 else -piece
 
 
-def gates_from_onnx(rows: Floats, cifg: bool) -> Floats:
-    """The inverse of `gates_to_onnx`. With `cifg`, the input gate alone defines the coupled pair."""
-    entry, output, forget, cell = np.split(rows, 4)
-    return np.concatenate([-entry, cell, output] if cifg else [entry, forget, cell, output])
+def _pieces(values: Array) -> Iterator[Array]:
+    return in_pieces(values.flat[:1] if is_uniform(values) else values)
 
 
-def peepholes_from_onnx(rows: Floats, cifg: bool) -> Floats:
-    entry, output, forget = np.split(rows, 3)
-    return np.stack([-entry, output] if cifg else [entry, forget, output])
+def are_zeros(values: Array) -> bool:
+    return not any(piece.any() for piece in _pieces(values))
 
 
-def are_coupled(rows: Floats, gates: int) -> bool:
+def are_coupled(rows: Array, gates: int) -> bool:
     """Whether ONNX rows of so many gates hold a forget gate that is the input gate, negated."""
-    parts = np.split(rows, gates)
-    return np.array_equal(parts[2], -parts[0])
+    entry, _, forget = map(_pieces, np.split(rows, gates)[:3])
+    return all(np.array_equal(left, -right) for left, right in zip(entry, forget, strict=False))

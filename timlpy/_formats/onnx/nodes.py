@@ -13,6 +13,7 @@ import onnx
 
 from timlpy._formats.onnx.storage import Array, Storage, Unsupported
 from timlpy._formats.onnx.views import View
+from timlpy._support.mapped import is_uniform
 
 _MAX_LISTED_INTEGERS = 4096
 
@@ -20,6 +21,7 @@ _MAX_LISTED_INTEGERS = 4096
 class Pending(ABC):
     """A tensor that is cheap if the right op reads it, as Pad is before Conv. Any other op forces it."""
 
+    source: View
     shape: tuple[int, ...]
 
     @abstractmethod
@@ -67,12 +69,19 @@ class Node:
         return value
 
     def floats(self, index: int, shape: Sequence[int] | None = None) -> Array:
-        """A constant that goes into a layer. Each use makes a copy, so each is paid for."""
+        """A constant to compute with. Each use may make a copy, so each is paid for."""
+        if is_uniform(self.constant(index)):
+            self.storage.spend(self.constant(index).shape)
+        return self.weights(index, shape)
+
+    def weights(self, index: int, shape: Sequence[int] | None = None) -> Array:
+        """A constant for a layer to take, which may be huge: make views of it, and copy only by the spool."""
         values = self.constant(index)
         if shape is not None and values.shape != tuple(shape):
             raise Unsupported(f"input {index} has shape {values.shape}; expected {tuple(shape)}")
-        self.storage.spend(values.shape)
-        return values.astype(np.float32, copy=False)
+        if not is_uniform(values):
+            self.storage.spend(values.shape)
+        return self.storage.spool.converted(values, np.float32)
 
     def number(self, attribute: str, index: int, default: float) -> float:
         """A setting that older opsets give as an attribute, and newer ones as an input."""

@@ -2,53 +2,49 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-import operator
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import Any
 
 import onnx
 
+from timlpy._formats.graph import Shape, Step, give_weights, to_layers
 from timlpy._formats.limits import MAX_DESCRIPTION_BYTES, MAX_PROTOBUF_BYTES, checked_size
-from timlpy._formats.onnx.builder import PRODUCER
+from timlpy._formats.messages import blamed_on
 from timlpy._formats.onnx.conversion import STANDARD_DOMAINS, Conversion, Lost
+from timlpy._formats.onnx.export import PRODUCER
 from timlpy._formats.onnx.nodes import Pending
-from timlpy._formats.onnx.ops.moves import FixedBatchOfOne
+from timlpy._formats.onnx.open_batch import SOME_BATCH
 from timlpy._formats.onnx.ops.recurrent import BatchOnTimeAxis
-from timlpy._formats.onnx.steps import Shape, Step, to_layers
+from timlpy._formats.onnx.simplify import finish
 from timlpy._formats.onnx.storage import Storage, Unsupported, dtype_of
 from timlpy._formats.onnx.views import Batch, View
+from timlpy._support.mapped import RESIDENT_BYTES, Spool
 from timlpy._support.text import printable
 from timlpy.errors import FormatError
-from timlpy.layers import Layer
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = max(24, onnx.defs.onnx_opset_version())
 
-_SOME_BATCH = 13  # stands for a dynamic batch in shape arithmetic; a prime, so that no Reshape can split it
 
+def read(path: str, build: Callable[..., Any], *, input_shape: Shape | None) -> tuple[Any, list[str]]:
+    """The network that `build(layers, options)` makes of a file, and the warnings for its user.
 
-def read(path: str, *, input_shape: Sequence[int] | None = None) -> list[Layer]:
-    """The layers of an ONNX model, with their weights. `input_shape` is one sample, in the file's layout."""
-    return read_with_classes(path, input_shape=input_shape)[0]
-
-
-def read_with_classes(
-    path: str, *, input_shape: Sequence[int] | None = None
-) -> tuple[list[Layer], list[str] | None]:
-    """The same, and the class names that `write` stored, if any."""
-    sample = None if input_shape is None else tuple(map(operator.index, input_shape))
-    if sample is not None and (not 1 <= len(sample) <= 3 or min(sample) < 1):
-        raise ValueError(f"input_shape is {sample}; expected one to three positive sizes, without the batch")
+    `input_shape` is one sample, in the file's order of axes.
+    """
     checked_size(path, MAX_PROTOBUF_BYTES, "an ONNX model")
     try:
-        storage = Storage(path)
-        layers, notices = _layers(storage, sample)
+        with contextlib.closing(Spool(RESIDENT_BYTES)) as spool:
+            storage = Storage(path, spool)
+            steps, notices = _steps(storage, input_shape)
     except (FormatError, Unsupported) as error:
         raise FormatError(f"{path}: {printable(str(error))}") from None
-    for notice in notices:
-        warnings.warn(f"{path}: {notice}", stacklevel=2)
-    return layers, _classes(storage.model)
+    net = build(to_layers(steps, path), {})
+    give_weights(net, steps, path)
+    with blamed_on(path):
+        net.classes = _classes(storage.model)
+    return net, [f"{path}: {notice}" for notice in notices]
 
 
 def _classes(model: onnx.ModelProto) -> list[str] | None:
@@ -72,7 +68,7 @@ def _opset(model: onnx.ModelProto) -> int:
     return opset
 
 
-def _layers(storage: Storage, sample: Shape | None) -> tuple[list[Layer], list[str]]:
+def _steps(storage: Storage, sample: Shape | None) -> tuple[list[Step], list[str]]:
     graph, opset = storage.model.graph, _opset(storage.model)
     stored = {tensor.name for tensor in graph.initializer}
     inputs = [value for value in graph.input if value.name not in stored]
@@ -85,13 +81,22 @@ def _layers(storage: Storage, sample: Shape | None) -> tuple[list[Layer], list[s
         conversion, source = _convert(storage, opset, inputs, sample, axis, single)
         if isinstance(conversion.first_failure, BatchOnTimeAxis) and axis == 0 and len(source.shape) == 2:
             axis = 1
-        elif isinstance(conversion.first_failure, FixedBatchOfOne) and not single:
-            single = True
-        else:
-            break
-    notices = [f"input {source.name!r} has its batch on axis 1; pass it as (batch, steps, features)"] * axis
+            continue
+        notices = [
+            f"input {source.name!r} has its batch on axis 1; pass it as (batch, steps, features)"
+        ] * axis
+        outputs = _outputs(conversion, notices)
+        if not conversion.problems:
+            return finish(source, outputs), notices
+        if single or not storage.names_batch_of_one:
+            raise FormatError(conversion.report())
+        single = True
+
+
+def _outputs(conversion: Conversion, notices: list[str]) -> dict[str, Step]:
+    storage = conversion.storage
     outputs = {}
-    for output in graph.output:
+    for output in storage.model.graph.output:
         value = conversion.lookup(output.name, "the model's output")
         try:
             if isinstance(value, Pending):
@@ -102,9 +107,7 @@ def _layers(storage: Storage, sample: Shape | None) -> tuple[list[Layer], list[s
                 raise Unsupported("a constant; expected it to come from the model's input")
         except Unsupported as error:
             conversion.note(f"output: {error}", output.name)
-    if conversion.problems:
-        raise FormatError(conversion.report())
-    return to_layers(source, outputs), notices
+    return outputs
 
 
 def _is_open_time_major(storage: Storage, opset: int, inputs: list[onnx.ValueInfoProto]) -> bool:
@@ -112,7 +115,7 @@ def _is_open_time_major(storage: Storage, opset: int, inputs: list[onnx.ValueInf
     sizes = [dim.dim_value for dim in inputs[0].type.tensor_type.shape.dim]
     if [size > 0 for size in sizes] != [True, False, True]:
         return False
-    trial, _ = _convert(storage, opset, inputs, (_SOME_BATCH, sizes[2]), 0, False)
+    trial, _ = _convert(storage, opset, inputs, (SOME_BATCH, sizes[2]), 0, False)
     return isinstance(trial.first_failure, BatchOnTimeAxis)
 
 
@@ -135,9 +138,10 @@ def _convert(
         integer = dtype_of(first.type.tensor_type.elem_type).kind != "f"
         sizes, source.shape = _input_shape(first, sample, axis)
         source.settings["shape"] = source.shape
-        batch = None if single or len(sizes) == 1 else Batch(sizes[axis] or _SOME_BATCH, axis)
+        batch = None if single or len(sizes) == 1 else Batch(sizes[axis] or SOME_BATCH, axis)
         shape = [*source.shape[:axis], *[1] * (len(sizes) > 1), *source.shape[axis:]]
-        conversion.start(first.name, View.over(source, shape, range(len(shape)), batch), integer)
+        x = View.over(source, shape, range(len(shape)), batch)
+        conversion.start(first.name, x, integer=integer, is_open=batch is not None and not sizes[axis])
     except Unsupported as error:
         conversion.note(f"input: {error}", first.name)
     conversion.run(storage.model.graph)

@@ -12,7 +12,7 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from timlpy._formats.onnx.steps import Shape, Step
+from timlpy._formats.graph import Shape, Step
 from timlpy._formats.onnx.storage import Unsupported, check_rank
 
 
@@ -173,7 +173,7 @@ class View:
                 stored = parts[0] + parts[2] + parts[1]
         return step.reshaped(shape)
 
-    def layout(self, channels: Collection[int]) -> tuple[list[int], Shape]:
+    def arrangement(self, channels: Collection[int]) -> tuple[list[int], Shape]:
         """Arguments for `lay` that make these axes the layer's channels, moving nothing if they are."""
         self.keep_samples_apart(channels)
         inside = [axis for axis in self.stored_order() if axis in channels]
@@ -191,7 +191,7 @@ class View:
 
     def by_channel(self, channels: Collection[int]) -> View:
         """The same tensor, over a step whose channels are these axes."""
-        order, shape = self.layout(channels)
+        order, shape = self.arrangement(channels)
         return View.over(self.lay(order, shape), self.sizes, order, self.batch)
 
     def lay_like(self, other: View) -> Step:

@@ -1,28 +1,42 @@
-"""A look at a file's framing before protobuf builds it in memory.
+"""A model's bytes without its weights, so that protobuf builds little in memory.
 
-Two bytes of file can become hundreds once parsed, and a truncated file fails only at its end. Skipping from
-field to field finds both at once, and touches no weights.
+Two bytes of file can become hundreds once parsed, so the walk also holds the file to the limits.
 """
 
 from __future__ import annotations
 
 import functools
-import mmap
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import onnx
+from numpy.typing import NDArray
 
 from timlpy._formats.limits import MAX_NESTING
+from timlpy._formats.protobuf import DELIMITED, VARINT, Field, Walker, heading
+from timlpy._support.mapped import MappedFile, in_pieces
 from timlpy.errors import FormatError
 
 MAX_NODES = 10_000
 MAX_FIELDS = 400_000
 MAX_PACKED_INTEGER_BYTES = 2**22  # each may become eight
 
-_VARINT, _DELIMITED = 0, 2
-_FIXED_WIDTHS = {1: 8, 5: 4}
 _MESSAGES_PER_GRAPH = 3  # graph, node, attribute
-_DAMAGED = "the file is truncated, damaged or not an ONNX model"
+_TENSOR = onnx.TensorProto
+_DATA_FIELDS = (
+    _TENSOR.RAW_DATA_FIELD_NUMBER,
+    _TENSOR.FLOAT_DATA_FIELD_NUMBER,
+    _TENSOR.DOUBLE_DATA_FIELD_NUMBER,
+    _TENSOR.INT32_DATA_FIELD_NUMBER,
+)
+_LIST_FIELDS = {  # by element type: the packed list that can be read where it lies
+    _TENSOR.FLOAT: _TENSOR.FLOAT_DATA_FIELD_NUMBER,
+    _TENSOR.DOUBLE: _TENSOR.DOUBLE_DATA_FIELD_NUMBER,
+    _TENSOR.FLOAT16: _TENSOR.INT32_DATA_FIELD_NUMBER,
+    _TENSOR.BFLOAT16: _TENSOR.INT32_DATA_FIELD_NUMBER,
+}
+_VARINT_BYTES_AT_ONCE = 2**16
 
 
 @functools.cache
@@ -37,56 +51,99 @@ def _contents(message: Any) -> tuple[dict[int, Any], frozenset[int]]:
     return nested, integers
 
 
-class _Scan:
-    def __init__(self, data: mmap.mmap) -> None:
-        self.data = data
-        self.fields = self.nodes = self.packed = 0
+class Skeleton:
+    """`content` is the model. In it, a tensor's doc_string is empty, or the key of its values in the file."""
 
-    def varint(self, at: int, end: int) -> tuple[int, int]:
-        value = shift = 0
-        while at < end and shift < 70:
-            byte = self.data[at]
-            at += 1
-            value |= (byte & 0x7F) << shift
-            if byte < 0x80:
-                return value, at
-            shift += 7
-        raise FormatError(f"{_DAMAGED}: a number is cut off at byte {at:,}")
+    def __init__(self, data: MappedFile) -> None:
+        self._walker = Walker(data, "an ONNX model", MAX_FIELDS)
+        self._nodes = self._packed = 0
+        self._values: dict[str, Field] = {}
+        self.content = b"".join(self._message(onnx.ModelProto.DESCRIPTOR, self._walker.whole, 0))
+        data.release()
 
-    def message(self, kind: Any, at: int, end: int, depth: int) -> None:
+    def values_of(self, tensor: onnx.TensorProto) -> tuple[memoryview, bool] | None:
+        """The bytes that were left out of a tensor, if any, and whether they are varints."""
+        field = self._values.get(tensor.doc_string)
+        if field is None:
+            return None
+        return self._walker.value(field), field.number == _TENSOR.INT32_DATA_FIELD_NUMBER
+
+    def _message(self, kind: Any, message: Field, depth: int) -> list[bytes | memoryview]:
         if depth > MAX_NESTING * _MESSAGES_PER_GRAPH:
             raise FormatError(f"graphs or types are nested too deeply; the limit is {MAX_NESTING} levels")
-        self.nodes += kind is onnx.NodeProto.DESCRIPTOR
-        if self.nodes > MAX_NODES:
+        self._nodes += kind is onnx.NodeProto.DESCRIPTOR
+        if self._nodes > MAX_NODES:
             raise FormatError(f"the model has more nodes than the limit of {MAX_NODES:,}")
+        if not message.size:
+            return []
         nested, integers = _contents(kind)
-        while at < end:
-            self.fields += 1
-            if self.fields > MAX_FIELDS:
-                raise FormatError(f"the model has more protobuf fields than the limit of {MAX_FIELDS:,}")
-            tag, at = self.varint(at, end)
-            number, encoding = tag >> 3, tag & 7
-            if number == 0 or encoding not in (_VARINT, _DELIMITED, *_FIXED_WIDTHS):
-                raise FormatError(f"{_DAMAGED}: there is no protobuf field at byte {at - 1:,}")
-            if encoding == _VARINT:
-                at = self.varint(at, end)[1]
-                continue
-            size, at = self.varint(at, end) if encoding == _DELIMITED else (_FIXED_WIDTHS[encoding], at)
-            if size > end - at:
-                raise FormatError(f"{_DAMAGED}: a field claims {size:,} bytes, but {end - at:,} are left")
-            if encoding == _DELIMITED and number in nested:
-                self.message(nested[number], at, at + size, depth + 1)
-            elif number in integers:
-                self.packed += size
-            at += size
+        fields = self._walker.fields(message)
+        left_out, key = None, None
+        if kind is _TENSOR.DESCRIPTOR:
+            listed = list(fields)
+            fields, left_out = iter(listed), self._data_field(listed)
+            key = b"%d" % left_out.tag if left_out else b""
+        data, kept_from = memoryview(self._walker.data), message.start
+        parts: list[bytes | memoryview] = []
+        for field in fields:
+            if field is left_out:
+                self._values[str(field.tag)] = field
+                parts.append(data[kept_from : field.tag])
+                kept_from = field.stop
+            elif field.encoding == DELIMITED and field.number in nested:
+                inner = self._message(nested[field.number], field, depth + 1)
+                if len(inner) > 1:
+                    parts += [
+                        data[kept_from : field.tag],
+                        heading(field.number, sum(map(len, inner))),
+                        *inner,
+                    ]
+                    kept_from = field.stop
+            elif field.encoding != VARINT and field.number in integers:
+                self._count_integers(field.size)
+        parts.append(data[kept_from : message.stop])
+        if key is not None:  # the last of two strings counts
+            parts.append(heading(_TENSOR.DOC_STRING_FIELD_NUMBER, len(key)) + key)
+        if left_out:  # copied now, while these pages are resident anyway
+            parts = [bytes(part) for part in parts]
+        return parts
+
+    def _data_field(self, fields: list[Field]) -> Field | None:
+        """The one field that holds all of a tensor's values, if NumPy can read it."""
+        data = [field for field in fields if field.number in _DATA_FIELDS]
+        if len(data) != 1 or data[0].encoding != DELIMITED:
+            return None
+        element = 0
+        for field in fields:
+            if field.number == _TENSOR.DATA_TYPE_FIELD_NUMBER and field.encoding == VARINT:
+                element = self._walker.varint(field.start, field.stop)[0]
+        readable = (_TENSOR.RAW_DATA_FIELD_NUMBER, _LIST_FIELDS.get(element))
+        return data[0] if data[0].number in readable else None
+
+    def _count_integers(self, size: int) -> None:
+        self._packed += size
+        if self._packed > MAX_PACKED_INTEGER_BYTES:
+            raise FormatError(
+                f"lists of integers take {self._packed:,} bytes; the limit is {MAX_PACKED_INTEGER_BYTES:,} "
+                "(store large tensors as raw_data)"
+            )
 
 
-def check_framing(data: mmap.mmap) -> None:
-    """Raise FormatError unless `data` is framed as an ONNX model that is within the limits."""
-    scan = _Scan(data)
-    scan.message(onnx.ModelProto.DESCRIPTOR, 0, len(data), 0)
-    if scan.packed > MAX_PACKED_INTEGER_BYTES:
-        raise FormatError(
-            f"lists of integers take {scan.packed:,} bytes; the limit is {MAX_PACKED_INTEGER_BYTES:,} "
-            "(store large tensors as raw_data)"
-        )
+def count_varints(data: memoryview) -> int:
+    return sum(int(np.count_nonzero(piece < 0x80)) for piece in in_pieces(np.frombuffer(data, np.uint8)))
+
+
+def low_halves(data: memoryview) -> Iterator[NDArray[np.uint16]]:
+    """The low 16 bits of each packed varint, in pieces."""
+    head = np.empty(0, np.uint8)  # of the number that the last piece ended in
+    for piece in in_pieces(np.frombuffer(data, np.uint8)):
+        for start in range(0, len(piece), _VARINT_BYTES_AT_ONCE):
+            run = np.concatenate([head, piece[start : start + _VARINT_BYTES_AT_ONCE]])
+            bounds = np.concatenate([[0], np.flatnonzero(run < 0x80) + 1])
+            values = np.zeros(len(bounds) - 1, np.uint16)
+            for byte in range(3):
+                at = bounds[:-1] + byte
+                bits = (run.take(at, mode="clip") & 0x7F).astype(np.uint16) << np.uint16(7 * byte)
+                values |= bits * (at < bounds[1:])
+            head = run[bounds[-1] :][:3]
+            yield values

@@ -7,14 +7,18 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO
 
+import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._formats.messages import blamed_on, plain
 from timlpy._formats.timl.description import MEMBER, Description, member_name, read_whole
-from timlpy._formats.timl.parked import ParkedMoments, Spool, pack
+from timlpy._formats.timl.parked import ParkedMoments
+from timlpy._formats.weights import exceeds_budget
+from timlpy._layers.known import KnownValues
 from timlpy._model.connect import connect
 from timlpy._model.state import Moments
-from timlpy._support.archives import Archive
+from timlpy._support.archives import Archive, ArrayReader
+from timlpy._support.mapped import PIECE_VALUES, Spool
 from timlpy.errors import FormatError
 
 
@@ -42,10 +46,15 @@ def read(
         _check_presence(archive, parameters, described)
         net.classes, net._table = described.classes, described.table
     net._progress.step, net._progress.epoch = described.step, described.epoch
-    for (layer, key), parameter in parameters.items():
-        _read_parameter(archive, member_name(layer, key), parameter)
-    if keep_moments and described.first_steps and (net.dtype, net.device) == ("float32", "cpu"):
-        _read_moments(archive, net, parameters, described.first_steps)
+    with contextlib.closing(Spool()) as spool:
+        waits = exceeds_budget(net)
+        for (layer, key), parameter in parameters.items():
+            if waits:
+                KnownValues(_spooled(archive, member_name(layer, key), parameter, spool)).defer(parameter)
+            else:
+                _read_parameter(archive, member_name(layer, key), parameter)
+        if keep_moments and (net.dtype, net.device) == ("float32", "cpu"):
+            _read_moments(archive, net, parameters, described.first_steps, spool)
     return net, _read_states(archive, net, described.stateful)
 
 
@@ -61,7 +70,8 @@ def _check_presence(archive: Archive, parameters: dict[tuple[str, str], Any], de
         raise ValueError(f"it has optimiser state for '{min(stray)}', which is no weight of the network")
 
 
-def _pieces(archive: Archive, name: str, parameter: Any) -> Iterator[NDArray[Any]]:
+@contextlib.contextmanager
+def _member(archive: Archive, name: str, parameter: Any) -> Iterator[ArrayReader]:
     with archive.array(name) as array:
         in_order = not array.fortran_order or len(array.shape) == 1
         if array.shape != parameter.shape or array.dtype.str[1:] not in ("f2", "f4") or not in_order:
@@ -69,43 +79,42 @@ def _pieces(archive: Archive, name: str, parameter: Any) -> Iterator[NDArray[Any
                 f"{array.label}: found {array.dtype} of shape {array.shape}; "
                 f"expected float32 or float16 of shape {parameter.shape}, in C order"
             )
-        for start, stop in parameter.packing.pieces():
-            shape = (stop - start, *parameter.shape[1:])
-            yield array.read(math.prod(shape)).reshape(shape)
+        yield array
+
+
+def _spooled(archive: Archive, name: str, parameter: Any, spool: Spool) -> NDArray[Any]:
+    def pieces() -> Iterator[NDArray[Any]]:
+        with _member(archive, name, parameter) as array:
+            for start in range(0, parameter.count, PIECE_VALUES):
+                yield array.read(min(PIECE_VALUES, parameter.count - start))
+
+    return spool.keep(pieces, parameter.count, np.float32).reshape(parameter.shape)
 
 
 def _read_parameter(archive: Archive, name: str, parameter: Any) -> None:
-    def checked(piece: NDArray[Any]) -> NDArray[Any]:
-        if piece.itemsize > parameter.element.size:
-            parameter._check_range(piece)
-        return piece
-
     parameter.recipe = None  # drawing random weights first would be wasted
-    pack(parameter.packing, map(checked, _pieces(archive, name, parameter)), parameter.storage)
+    with _member(archive, name, parameter) as array:
+        for start, stop in parameter.packing.pieces():
+            shape = (stop - start, *parameter.shape[1:])
+            piece = array.read(math.prod(shape)).reshape(shape)
+            if piece.itemsize > parameter.element.size:
+                parameter._check_range(piece)
+            parameter.packing.pack(piece, parameter.storage, start)
 
 
 def _read_moments(
-    archive: Archive, net: Any, parameters: dict[tuple[str, str], Any], first_steps: dict[str, int]
+    archive: Archive,
+    net: Any,
+    parameters: dict[tuple[str, str], Any],
+    first_steps: dict[str, int],
+    spool: Spool,
 ) -> None:
     slots = net.optimizer._slots
-    spool: Spool | None = None
-    with contextlib.suppress(OSError):
-        spool = Spool()
     for (layer, key), parameter in parameters.items():
-        if (first_step := first_steps.get(f"{layer}.{key}")) is None:
-            continue
-        names = [member_name(layer, key, f"optimizer/{slot}/") for slot in range(slots)]
-        moments = net._progress.moments[f"{layer}.{key}"] = Moments(parameter, slots, first_step)
-        if spool is not None:
-            try:
-                moments.saved = ParkedMoments(
-                    parameter, spool, [_pieces(archive, n, parameter) for n in names]
-                )
-                continue
-            except OSError:
-                spool = None
-        for slot, name in enumerate(names):  # with no room on disk, memory will do
-            pack(parameter.packing, _pieces(archive, name, parameter), moments.storage(slot))
+        if (first_step := first_steps.get(f"{layer}.{key}")) is not None:
+            names = [member_name(layer, key, f"optimizer/{slot}/") for slot in range(slots)]
+            saved = ParkedMoments(parameter.packing, [_spooled(archive, n, parameter, spool) for n in names])
+            net._progress.moments[f"{layer}.{key}"] = Moments(parameter, slots, first_step, saved)
 
 
 def _read_states(archive: Archive, net: Any, stateful: set[str]) -> list[str]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from timlpy._formats.timl import description
 from timlpy._formats.timl.description import member_name
+from timlpy._layers.known import read_rows
 from timlpy._support.archives import MAX_DIRECTORY_BYTES
 
 
@@ -47,8 +48,7 @@ def _has_state(layer: Any) -> bool:
 
 def _write_parameter(archive: zipfile.ZipFile, net: Any, layer: str, key: str, parameter: Any) -> None:
     dtype = f"<f{parameter.element.size}"
-    weights = _unpacked(parameter.packing, parameter.storage)
-    _write_array(archive, member_name(layer, key), dtype, parameter.shape, weights)
+    _write_array(archive, member_name(layer, key), dtype, parameter.shape, read_rows(parameter))
     moments = net._progress.moments.get(f"{layer}.{key}")
     for slot in range(0 if moments is None else net.optimizer._slots):
         saved = moments.saved

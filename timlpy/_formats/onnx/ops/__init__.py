@@ -1,25 +1,7 @@
-"""One converter for each ONNX op. Importing this package fills the tables in `nodes`."""
+"""ONNX in and out, a family of layers a file. Importing this package fills the tables of both."""
 
-from timlpy._formats.onnx.ops import (
-    activations,
-    arithmetic,
-    constants,
-    dense,
-    moves,
-    norms,
-    recurrent,
-    selection,
-    windows,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "activations",
-    "arithmetic",
-    "constants",
-    "dense",
-    "moves",
-    "norms",
-    "recurrent",
-    "selection",
-    "windows",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

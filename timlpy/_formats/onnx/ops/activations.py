@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 
+from timlpy._formats.graph import Step, maximum
+from timlpy._formats.onnx.export import Builder, Site, writes
 from timlpy._formats.onnx.nodes import Node, axis_of, converts
-from timlpy._formats.onnx.ops.arithmetic import combine
 from timlpy._formats.onnx.ops.scaling import affine, per_channel
 from timlpy._formats.onnx.storage import Storage, Unsupported
 from timlpy._formats.onnx.views import View
@@ -60,19 +61,24 @@ def _hard_sigmoid(node: Node) -> View:
     return _apply(x, "hard_sigmoid")
 
 
-def _clip(storage: Storage, x: View, low: float, high: float) -> View:
-    if not low < high:
-        raise Unsupported(f"the bounds {low:g} and {high:g}; expected the first to be lower")
-    if low <= -_UNBOUNDED and high >= _UNBOUNDED:
+def _at_least(x: Step, bound: float) -> Step:
+    if bound <= -_UNBOUNDED:
         return x
-    if high <= 0:
-        return affine(storage, _clip(storage, affine(storage, x, -1.0), -high, -low), -1.0)
-    if low < 0:  # each side of zero by itself: shifting by a distant bound would lose precision
-        return combine(storage, "Add", _clip(storage, x, low, 0), _clip(storage, x, 0, high))
-    function, unit = ("relu", 1.0) if high >= _UNBOUNDED else ("relu6", (high - low) / 6)
-    if (low, unit) == (0, 1):
-        return _apply(x, function)
-    return affine(storage, _apply(affine(storage, x, 1 / unit, -low / unit), function), unit, low)
+    if bound == 0:
+        return x.then("Nonlinear", function="relu")
+    # Shifting by the bound would round. Squashing first keeps an infinity from making 0 * x a NaN.
+    return maximum([x, x.then("Nonlinear", function="hard_sigmoid").scaled(0.0, bound)])
+
+
+def _clip(storage: Storage, x: View, low: float, high: float) -> View:
+    """Exactly min(max(x, low), high)."""
+    if math.isnan(low) or math.isnan(high):
+        raise Unsupported(f"the bounds {low:g} and {high:g}; expected numbers")
+    if (low, high) == (0, 6):
+        return _apply(x, "relu6")
+    storage.count_operands(2)
+    step = _at_least(x.step, low)
+    return x.of(step if high >= _UNBOUNDED else _at_least(step.scaled(-1.0), -high).scaled(-1.0))
 
 
 @converts("Clip", min=float, max=float)
@@ -109,3 +115,31 @@ def _dropout(node: Node) -> View:
         raise Unsupported("training_mode; export the model for inference")
     x, probability = node.view(), node.number("ratio", 1, 0.5)
     return x.of(x.step.then("Dropout", probability=probability))
+
+
+@writes("nonlinear")
+def _write_nonlinear(onx: Builder, site: Site) -> str:
+    function, x = site.settings["function"], site.x
+    if function == "relu6":
+        return onx.node("Clip", x, onx.constant("min", 0), onx.constant("max", 6))
+    if function in ("leaky_relu", "elu"):
+        return onx.node("Elu" if function == "elu" else "LeakyRelu", x, alpha=float(site.settings["alpha"]))
+    if function == "prelu":
+        return onx.node("PRelu", x, *site.stored(onx, "weight", shape=site.per_channel))
+    if function == "silu":
+        return onx.node("Mul", x, onx.node("Sigmoid", x))
+    if function == "hard_sigmoid":
+        return onx.node("HardSigmoid", x, alpha=1 / 6, beta=0.5)
+    return onx.node(next(op for op, ours in _PLAIN.items() if ours == function), x)
+
+
+@writes("softmax")
+def _write_softmax(onx: Builder, site: Site) -> str:
+    return onx.node("Softmax", site.x, axis=site.channel_axis)
+
+
+@writes("dropout")
+def _write_dropout(onx: Builder, site: Site) -> str:
+    probability = np.float32(site.settings["probability"])
+    below_one = np.nextafter(np.float32(1), np.float32(0))  # ONNX's ratio can't be 1
+    return onx.node("Dropout", site.x, onx.constant("ratio", min(probability, below_one)))

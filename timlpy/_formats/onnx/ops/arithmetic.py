@@ -6,11 +6,12 @@ import functools
 
 import numpy as np
 
+from timlpy._formats.graph import Step
+from timlpy._formats.onnx.export import Builder, Site, writes
 from timlpy._formats.onnx.nodes import Node, converts
 from timlpy._formats.onnx.ops.norms import Divisor, divisor_of
 from timlpy._formats.onnx.ops.scaling import affine
 from timlpy._formats.onnx.ops.selection import Expanded
-from timlpy._formats.onnx.steps import Step
 from timlpy._formats.onnx.storage import Array, Storage, Unsupported
 from timlpy._formats.onnx.views import MixesSamples, View
 
@@ -31,7 +32,7 @@ def combine(storage: Storage, kind: str, left: View, right: View) -> View:
         return left.of(_joined(kind, left.step, right.lay_like(left)))
     # The layers broadcast a 1x1 map, so the axes that both tensors have become the channels.
     shared = [axis for axis, size in enumerate(right.sizes) if size > 1]
-    order, whole = left.samples().layout(shared)
+    order, whole = left.samples().arrangement(shared)
     point = (whole[0], 1, 1) if len(whole) == 3 else (1, whole[1])
     step = Step(kind, (left.lay(order, whole), right.lay(order, point)), whole)
     return View.over(step, left.sizes, order, left.batch)
@@ -136,3 +137,9 @@ def _power(node: Node) -> View | Divisor:
             f"the exponent {exponent:g}; expected 2, or the beta of a local response normalisation"
         )
     return x if exponent == 1 else combine(node.storage, "Multiply", x, x)
+
+
+@writes("add", "multiply")
+def _write_elementwise(onx: Builder, site: Site) -> str:
+    op = "Add" if site.layer._kind == "add" else "Mul"
+    return functools.reduce(lambda left, right: onx.node(op, left, right), site.inputs)

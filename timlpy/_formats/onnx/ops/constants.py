@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from timlpy._formats.onnx.nodes import FLAG, Node, axis_of, converts, folds, integer_list
-from timlpy._formats.onnx.storage import Array, Unsupported
+from timlpy._formats.onnx.storage import Array, Unsupported, check_rank
 
 
 def _divide(left: Array, right: Array) -> Array:
@@ -104,8 +104,10 @@ def _constant_of_shape(node: Node) -> Array:
     shape = node.integers("shape", 0)
     given = node.attributes.get("value")
     value = np.zeros((), np.float32) if given is None else node.storage.tensor(given).reshape(())
-    node.storage.spend(shape, value.itemsize)
-    return np.broadcast_to(value, shape)
+    check_rank(shape)
+    if 0 in shape:
+        node.storage.spend(shape)
+    return np.broadcast_to(value, shape)  # free, until an op computes with it
 
 
 @folds("Range")
@@ -131,6 +133,7 @@ def _matmul(node: Node) -> Array:
         raise Unsupported(f"constants of shapes {left.shape} and {right.shape}; expected two matrices")
     result = len(left), right.shape[1]
     node.storage.spend(result, 8)
+    node.storage.spend(left.shape, 1)
     if not left.any():
         return np.zeros(result, left.dtype)
     node.storage.spend([*result, len(right)], 1)  # a multiply-add takes as long as a byte of arithmetic

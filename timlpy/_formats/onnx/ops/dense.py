@@ -6,11 +6,13 @@ import math
 
 import numpy as np
 
+from timlpy._formats.graph import Step
+from timlpy._formats.onnx.export import Builder, Site, writes
 from timlpy._formats.onnx.nodes import FLAG, Node, converts
 from timlpy._formats.onnx.ops.scaling import affine
-from timlpy._formats.onnx.steps import Step
 from timlpy._formats.onnx.storage import Array, Unsupported
 from timlpy._formats.onnx.views import View
+from timlpy._layers.known import read_transposed
 
 
 def linear(x: View, axis: int, weight: Array) -> View:
@@ -26,9 +28,9 @@ def linear(x: View, axis: int, weight: Array) -> View:
         stored = sorted(range(len(runs)), key=lambda index: -runs[index].stride)
         columns = weight.reshape(count, *(run.size for run in runs)).transpose(0, *(i + 1 for i in stored))
         source = x.step.reshaped((x.sizes[axis],)) if len(x.step.shape) == 2 else x.step
-        step = Step("Linear", (source,), (count,), settings, {"weight": columns.reshape(count, -1)})
+        step = Step("Linear", (source,), (count,), settings, {"weight": columns})
         return View.over(step, sizes, range(x.ndim), x.batch)
-    order, shape = x.layout([axis])
+    order, shape = x.arrangement([axis])
     inputs = (x.lay(order, shape),)
     if len(shape) == 3:
         weights = {"weight": weight[:, :, np.newaxis, np.newaxis]}
@@ -41,7 +43,7 @@ def linear(x: View, axis: int, weight: Array) -> View:
 def _product(node: Node, turned: tuple[bool, bool] = (False, False), factor: float = 1.0) -> View:
     """The product of inputs 0 and 1, of which one is a constant, each `turned` over or not."""
     side = 0 if node.is_constant(0) else 1
-    weight, x = node.floats(side), node.view(1 - side)
+    weight, x = node.weights(side), node.view(1 - side)
     if math.prod(weight.shape[:-2]) != 1 or not weight.ndim or not x.ndim or weight.ndim > max(x.ndim, 2):
         raise Unsupported(f"weights of shape {weight.shape} for a tensor of shape {x}; expected one matrix")
     matrix = weight.reshape(1, -1) if weight.ndim == 1 else weight.reshape(weight.shape[-2:])
@@ -50,7 +52,9 @@ def _product(node: Node, turned: tuple[bool, bool] = (False, False), factor: flo
     if turned[1 - side]:
         x = x.transpose((1, 0))
     axis = x.ndim - 1 if side == 1 else max(x.ndim - 2, 0)
-    y = linear(x, axis, matrix if factor == 1 else matrix * factor)
+    if factor != 1:
+        matrix = node.storage.spool.copy(matrix, np.float32, lambda piece: piece * factor)
+    y = linear(x, axis, matrix)
     y.step.name = node.module_name(side)
     return y.reshape(y.shape[:axis] + y.shape[axis + 1 :]) if weight.ndim == 1 else y
 
@@ -65,3 +69,15 @@ def _gemm(node: Node) -> View:
     get = node.attributes.get
     y = _product(node, (bool(get("transA")), bool(get("transB"))), get("alpha", 1.0))
     return affine(node.storage, y, shift=node.floats(2) * get("beta", 1.0)) if node.has(2) else y
+
+
+@writes("linear")
+def _write_linear(onx: Builder, site: Site) -> str:
+    if len(site.shape) == 2:
+        weight = site.layer._parameters["weight"]
+        turned = onx.weights("weight", weight, weight.shape[::-1], read_transposed(weight))
+        product = onx.node("MatMul", site.x, turned)
+        bias = site.stored(onx, "bias")
+        return onx.node("Add", product, *bias) if bias else product
+    x = onx.node("Flatten", site.x, axis=1) if len(site.shape) == 3 else site.x
+    return onx.node("Gemm", x, *site.stored(onx, "weight", "bias"), alpha=1.0, beta=1.0, transB=1)

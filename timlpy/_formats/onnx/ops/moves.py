@@ -7,15 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from timlpy._formats.onnx.nodes import FLAG, Node, Value, axis_of, converts, integer_list
+from timlpy._formats.graph import Step
+from timlpy._formats.onnx.export import Builder, Site, writes
+from timlpy._formats.onnx.nodes import FLAG, Node, Pending, Value, axis_of, converts, integer_list
 from timlpy._formats.onnx.ops.selection import Padded
-from timlpy._formats.onnx.steps import Step
 from timlpy._formats.onnx.storage import Array, Unsupported, check_rank, dtype_of
 from timlpy._formats.onnx.views import MixesSamples, View
-
-
-class FixedBatchOfOne(Unsupported):
-    """A Reshape has the batch size 1 written into it, whatever the model's input declares."""
+from timlpy._support.mapped import is_uniform
 
 
 def _reshaped(node: Node, shape: Sequence[int]) -> Value:
@@ -24,7 +22,7 @@ def _reshaped(node: Node, shape: Sequence[int]) -> Value:
     if isinstance(x, Padded) and (padded := x.with_unit_axes(shape)):
         return padded
     x = node.tensor()
-    if isinstance(x, np.ndarray) and not (x.flags.c_contiguous and x.size):
+    if isinstance(x, np.ndarray) and not (is_uniform(x) or (x.flags.c_contiguous and x.size)):
         node.storage.spend(shape, x.itemsize)
     return x.reshape(shape)
 
@@ -42,8 +40,9 @@ def _cast(node: Node) -> Value:
     else:
         dtype = node.constant(1).dtype if node.is_constant(1) else np.dtype(np.float32)
     if isinstance(x, np.ndarray):
-        node.storage.spend(x.shape, dtype.itemsize)
-        return x.astype(dtype, copy=False)
+        if not is_uniform(x):
+            node.storage.spend(x.shape, dtype.itemsize)
+        return node.storage.spool.converted(x, dtype)
     if dtype.kind != "f":
         raise Unsupported(f"a cast to {dtype}; expected a floating-point type")
     return x
@@ -57,13 +56,22 @@ def _reshape(node: Node) -> Value:
         shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
     if shape.count(-1) > 1 or min(shape, default=0) < -1:
         raise Unsupported(f"the shape {shape}; expected positive sizes and at most one -1")
-    if isinstance(x, View) and x.batch and shape[:1] == [1]:
-        flattens_batch = shape.count(-1) == 1 and len(shape) == 2
-        if flattens_batch or (-1 not in shape and math.prod(shape) == math.prod(x.sizes)):
-            raise FixedBatchOfOne(f"the shape {shape} has no room for a batch")
+    source = x.source if isinstance(x, Pending) else x
+    if isinstance(source, View) and source.batch:
+        _look_for_batch_of_one(node, shape, math.prod(x.shape) // source.batch.size)
     if -1 in shape:
         shape[shape.index(-1)] = math.prod(x.shape) // -math.prod(shape)
     return _reshaped(node, shape)
+
+
+def _look_for_batch_of_one(node: Node, shape: list[int], sample: int) -> None:
+    """A model that was traced with one sample has the 1 in its shapes, whatever its input declares."""
+    flattens_batch = shape == [1, -1]
+    if flattens_batch or math.prod(shape) == sample:
+        node.storage.names_batch_of_one = True
+        raise Unsupported(f"the shape {shape} has no room for a batch")
+    if shape[:1] == [1] and -1 in shape and -math.prod(shape) != sample:  # the -1 is not just the batch
+        node.storage.names_batch_of_one = True
 
 
 @converts("Flatten", axis=int)
@@ -141,3 +149,19 @@ def _around(
         if shape[place] % size == 0:
             return shape[:place], shape[place + 1 :], shape[place] // size
     return [outer] * (outer > 1), [inner] * (inner > 1), 1
+
+
+@writes("concat")
+def _write_concat(onx: Builder, site: Site) -> str:
+    axis = site.settings["axis"]
+    return onx.node("Concat", *site.inputs, axis=site.channel_axis if axis is None else axis)
+
+
+@writes("reshape")
+def _write_reshape(onx: Builder, site: Site) -> str:
+    return onx.reshape(site.x, site.layer._shape)
+
+
+@writes("transpose")
+def _write_transpose(onx: Builder, site: Site) -> str:
+    return onx.transpose(site.x, site.settings["axes"])

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
+from timlpy._formats.graph import Step
+from timlpy._formats.onnx.export import SWAP_STEPS_AND_FEATURES, Builder, Site, channels_first, writes
 from timlpy._formats.onnx.nodes import Node, Pending, converts
-from timlpy._formats.onnx.steps import Step
 from timlpy._formats.onnx.storage import Storage, Unsupported
 from timlpy._formats.onnx.views import Run, View
 
@@ -20,7 +22,7 @@ def _batch_norm(node: Node) -> View:
     x = node.view().by_channel([1])
     momentum = round(1 - node.attributes.get("momentum", 0.9), 7)
     step = x.step.then("BatchNorm", eps=node.attributes.get("epsilon", 1e-5), momentum=momentum)
-    step.weights = {key: node.floats(index, [x.shape[1]]) for index, key in enumerate(_STATISTICS, 1)}
+    step.weights = {key: node.weights(index, [x.shape[1]]) for index, key in enumerate(_STATISTICS, 1)}
     step.name = node.module_name(1)
     return x.of(step)
 
@@ -87,3 +89,42 @@ def divisor_of(base: View, beta: float) -> Divisor | None:
 
 def _is_uniform_scale(step: Step) -> bool:
     return step.kind == "Scale" and all((values == values[0]).all() for values in step.weights.values())
+
+
+@writes("batch_norm")
+@channels_first
+def _write_batch_norm(onx: Builder, site: Site) -> str:
+    stored = site.stored(onx, "weight", "bias", "running_mean", "running_var")
+    epsilon, momentum = float(site.settings["eps"]), 1.0 - site.settings["momentum"]
+    return onx.node("BatchNormalization", site.x, *stored, epsilon=epsilon, momentum=momentum)
+
+
+@writes("norm")
+def _write_norm(onx: Builder, site: Site) -> str:
+    """Runtimes have LRN for images only, so a sequence or a vector becomes an image one column wide."""
+    if len(site.shape) == 3:
+        return _norm_of_image(onx, site.x, site.settings)
+    if len(site.shape) == 1:
+        column = onx.reshape(site.x, (*site.shape, 1, 1))
+        return onx.reshape(_norm_of_image(onx, column, site.settings), site.shape)
+    turned = site.shape[::-1]
+    column = onx.reshape(onx.transpose(site.x, SWAP_STEPS_AND_FEATURES), (*turned, 1))
+    result = onx.reshape(_norm_of_image(onx, column, site.settings), turned)
+    return onx.transpose(result, SWAP_STEPS_AND_FEATURES)
+
+
+def _norm_of_image(onx: Builder, x: str, settings: dict[str, Any]) -> str:
+    size, region = settings["size"], settings["region"]
+    beta, k = float(settings["beta"]), float(settings["k"])
+    kernel = [size, size] if region == "in_map_2d" else [1, size]
+    alpha = float(settings["alpha"]) * (1 if settings["scaled"] else kernel[0] * kernel[1])
+    if alpha == 0 or beta == 0:  # ONNX Runtime's LRN refuses these, and the divisor is a constant
+        return onx.node("Div", x, onx.constant("divisor", k**beta))
+    if region == "cross_map":
+        return onx.node("LRN", x, size=size, alpha=alpha, beta=beta, bias=k)
+    pads = [extent // 2 for extent in kernel] * 2
+    squares = onx.node("Mul", x, x)
+    divisor = onx.node("AveragePool", squares, kernel_shape=kernel, pads=pads, count_include_pad=1)
+    for op, key, value in (("Mul", "alpha", alpha), ("Add", "k", k), ("Pow", "beta", beta)):
+        divisor = onx.node(op, divisor, onx.constant(key, value))
+    return onx.node("Div", x, divisor)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
+from timlpy._formats.onnx.export import Builder, Site, writes
 from timlpy._formats.onnx.storage import Array, Storage, Unsupported
 from timlpy._formats.onnx.views import View
 
@@ -42,3 +43,13 @@ def affine(storage: Storage, x: View, factor: ArrayLike = 1.0, shift: ArrayLike 
     step = x.step.then("Scale", bias=shift is not None)
     step.weights, step.frozen = dict(zip(("weight", "bias"), values, strict=False)), True
     return x.of(step)
+
+
+@writes("scale")
+def _write_scale(onx: Builder, site: Site) -> str:
+    x = site.x
+    for op, values in zip(
+        ("Mul", "Add"), site.stored(onx, "weight", "bias", shape=site.per_channel), strict=False
+    ):
+        x = onx.node(op, x, values)
+    return x

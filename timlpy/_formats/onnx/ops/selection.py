@@ -13,9 +13,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from timlpy._formats.graph import Step
 from timlpy._formats.onnx.nodes import Node, Pending, Value, axis_of, converts, integer_list
 from timlpy._formats.onnx.ops.dense import linear
-from timlpy._formats.onnx.steps import Step
 from timlpy._formats.onnx.storage import Array, Storage, Unsupported, check_rank
 from timlpy._formats.onnx.views import Run, View
 

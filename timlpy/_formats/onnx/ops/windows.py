@@ -6,11 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from timlpy._formats.graph import Step
+from timlpy._formats.onnx.export import Builder, Site, channels_first, writes
 from timlpy._formats.onnx.nodes import FLAG, Node, axis_of, converts, integer_list
 from timlpy._formats.onnx.ops.norms import note_mean_of_squares
 from timlpy._formats.onnx.ops.scaling import affine
 from timlpy._formats.onnx.ops.selection import Padded
-from timlpy._formats.onnx.steps import Step
 from timlpy._formats.onnx.storage import Unsupported
 from timlpy._formats.onnx.views import View
 
@@ -142,7 +145,7 @@ class _Plane:
 
 @converts("Conv", **_WINDOW, dilations=_positive, group=int)
 def _conv(node: Node) -> View:
-    weight, groups = node.floats(1), node.attributes.get("group", 1)
+    weight, groups = node.weights(1), node.attributes.get("group", 1)
     kernel = list(weight.shape[2:])
     if node.attributes.get("kernel_shape", kernel) != kernel or len(kernel) > 2 or not weight.size:
         raise Unsupported(
@@ -163,7 +166,7 @@ def _conv(node: Node) -> View:
     y.step.name = node.module_name(1)
     y.step.weights["weight"] = weight.reshape(*weight.shape[:2], *(e.kernel for e in plane.extents.values()))
     if node.has(2):
-        y.step.weights["bias"] = node.floats(2, [len(weight)])
+        y.step.weights["bias"] = node.weights(2, [len(weight)])
     return y
 
 
@@ -221,7 +224,7 @@ def _pooled(x: View, axes: set[int], method: str) -> View:
     x.keep_samples_apart(axes)
     if all(x.sizes[axis] == 1 for axis in axes):
         return x
-    order, shape = x.samples().layout([axis for axis in range(x.ndim) if axis not in axes])
+    order, shape = x.samples().arrangement([axis for axis in range(x.ndim) if axis not in axes])
     point = (shape[0], 1, 1) if len(shape) == 3 else (1, shape[1])
     step = Step("Pooling", (x.lay(order, shape),), point, {"kernel": "global", "method": method})
     return View.over(step, [1 if axis in axes else size for axis, size in enumerate(x.sizes)], order, x.batch)
@@ -245,3 +248,54 @@ def _reduce(node: Node) -> View:
     if node.attributes.get("keepdims", 1):
         return y
     return y.reshape([size for axis, size in enumerate(y.shape) if axis not in axes])
+
+
+def _window(site: Site) -> list[list[int]]:
+    """Kernel, stride, dilation, padding before and padding after, for each axis that the window has."""
+    kernel, stride, dilation, padding = site.layer._window
+    axes = len(site.shape) - 1
+    return [list(pair[:axes]) for pair in (kernel, stride, dilation, padding[:2], padding[2:])]
+
+
+@writes("conv")
+@channels_first
+def _write_conv(onx: Builder, site: Site) -> str:
+    kernel, stride, dilation, before, after = _window(site)
+    return onx.node(
+        "Conv",
+        site.x,
+        *site.stored(onx, "weight", "bias"),
+        kernel_shape=kernel,
+        strides=stride,
+        dilations=dilation,
+        pads=before + after,
+        group=site.settings["groups"],
+    )
+
+
+@writes("pooling")
+@channels_first
+def _write_pooling(onx: Builder, site: Site) -> str:
+    mean = site.settings["method"] == "mean"
+    op = "AveragePool" if mean else "MaxPool"
+    if site.settings["kernel"] == "global":
+        return onx.node("Global" + op, site.x)
+    kernel, stride, _, before, after = _window(site)
+    area = slice(1, 3) if len(site.shape) == 3 else slice(0, 1)
+    room = np.array(site.shape[area]) + before + after - kernel
+    last = np.array(site.layer._shape[area]) - 1
+    overhang = np.maximum(
+        last * stride - room, 0
+    )  # how far rounding up takes the last window past the padding
+    counts = bool(mean and site.settings["count_padding"] and any(before + after))
+    x, pads = site.x, before + after
+    options: dict[str, Any] = {"count_include_pad": int(counts)} if mean else {}
+    # Runtimes disagree on ceil_mode in two cases, which are spelled out instead.
+    if counts and overhang.any():  # the padding counts, but the overhang must not
+        x = onx.node("Pad", x, onx.integers("pads", [0, 0, *before, 0, 0, *after]))
+        pads, options = [0] * len(before) + overhang.tolist(), {"count_include_pad": 0}
+    elif overhang.any() and (last != -(-room // stride)).any():  # a window would start in the padding
+        pads = before + (overhang + after).tolist()
+    elif overhang.any():
+        options["ceil_mode"] = 1
+    return onx.node(op, x, kernel_shape=kernel, strides=stride, pads=pads, **options)

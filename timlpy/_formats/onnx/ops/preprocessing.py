@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from timlpy._formats.onnx.export import Builder, Site, writes
 from timlpy._formats.onnx.nodes import Node
 from timlpy._formats.onnx.ops.scaling import compact
 from timlpy._formats.onnx.ops.selection import slices
@@ -47,3 +48,23 @@ def _crop(node: Node, x: View) -> View | None:
         return None
     x.step.shape, x.step.settings["crop"] = tuple(sizes[1:]), tuple(sizes[2:])
     return View.over(x.step, (1, *sizes[1:]), range(4), x.batch)
+
+
+@writes("input")
+def _write_input(onx: Builder, site: Site) -> str:
+    x = site.x
+    for op, key, neutral in (("Sub", "mean", 0), ("Mul", "scale", 1)):
+        setting = site.settings[key]
+        values = np.asarray(neutral if setting is None else setting, np.float32)
+        if (values != neutral).any():
+            x = onx.node(
+                op, x, onx.constant(key, values.reshape(site.per_channel) if values.ndim == 1 else values)
+            )
+    kept = site.layer._shape
+    axes = [axis for axis, size in enumerate(site.shape) if size != kept[axis]]
+    if not axes:
+        return x
+    starts = [(site.shape[axis] - kept[axis]) // 2 for axis in axes]
+    ends = [start + kept[axis] for start, axis in zip(starts, axes, strict=True)]
+    bounds = {"starts": starts, "ends": ends, "axes": [axis + 1 for axis in axes]}
+    return onx.node("Slice", x, *(onx.integers(key, values) for key, values in bounds.items()))

@@ -1,0 +1,142 @@
+"""Layers in the making, for every importer: steps are made freely, then named, wired and built."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlpy import layers
+from timlpy._formats.messages import blamed_on, plain
+from timlpy._formats.weights import give_arrays
+
+Shape = tuple[int, ...]
+
+_ordinals = itertools.count()
+
+
+@dataclass(eq=False, repr=False)
+class Step:
+    """A layer that may yet be merged, renamed or dropped.
+
+    `weights` may be views of the model's file, in any strides. Each has its parameter's first axis; the
+    other axes may be split.
+    """
+
+    kind: str  # the layer's class
+    inputs: tuple[Step, ...]
+    shape: Shape  # of an output sample
+    settings: dict[str, Any] = field(default_factory=dict)
+    weights: dict[str, NDArray[Any]] = field(default_factory=dict)
+    name: str = ""
+    frozen: bool = False  # the weights are the file's arithmetic, not something learned
+    ordinal: int = field(default_factory=lambda: next(_ordinals))
+    derived: dict[object, Any] = field(default_factory=dict)  # what is worked out once and used again
+
+    @property
+    def channel(self) -> int:
+        return self.shape[0 if len(self.shape) == 3 else -1]
+
+    def then(self, kind: str, **settings: Any) -> Step:
+        """A following step that keeps the shape."""
+        return Step(kind, (self,), self.shape, settings)
+
+    def is_function(self, *functions: str) -> bool:
+        return self.kind == "Nonlinear" and self.settings["function"] in functions
+
+    def fill(self, key: str, value: float) -> None:
+        """Give a parameter one value for all channels, which takes no memory."""
+        self.weights[key] = np.broadcast_to(np.float32(value), (self.channel,))
+
+    def scaled(self, factor: float, shift: float = 0.0) -> Step:
+        """`factor * self + shift`, which training leaves alone."""
+        step = self.then("Scale", bias=shift != 0)
+        step.frozen = True
+        step.fill("weight", factor)
+        if shift:
+            step.fill("bias", shift)
+        return step
+
+    def unshaped(self) -> Step:
+        """The step that holds the same values in the same order, before any Reshape."""
+        return self.inputs[0] if self.kind == "Reshape" else self
+
+    def reshaped(self, shape: Shape) -> Step:
+        source = self.unshaped()
+        if math.prod(shape) != math.prod(source.shape):
+            raise ValueError(f"a sample of shape {source.shape} does not fit {shape}")
+        return source if shape == source.shape else source._moved("Reshape", shape, shape=shape)
+
+    def transposed(self, axes: Shape) -> Step:
+        """The step with a sample's axes in this order."""
+        shape = tuple(self.shape[axis] for axis in axes)
+        return self._moved("Transpose", shape, axes=(0, *(axis + 1 for axis in axes)))
+
+    def _moved(self, kind: str, result: Shape, /, **settings: Shape) -> Step:
+        key = (kind, *settings.values())
+        step: Step = self.derived.setdefault(key, Step(kind, (self,), result, settings))
+        return step
+
+    def layer(self) -> layers.Layer:
+        """The layer, without its weights. Settings that it refuses raise ValueError or TypeError."""
+        inputs = [source.name or "unnamed" for source in self.inputs] or None
+        layer: layers.Layer = getattr(layers, self.kind)(
+            **self.settings, name=self.name or None, inputs=inputs
+        )
+        layer.trainable = not self.frozen
+        return layer
+
+
+def maximum(terms: Sequence[Step]) -> Step:
+    """The largest of steps of one shape. Each becomes a row of one image, which a max pooling then folds."""
+    shape = terms[0].shape
+    row = (shape[0], 1, math.prod(shape[1:]))
+    rows = tuple(term.reshaped(row) for term in terms)
+    stacked = Step("Concat", rows, (row[0], len(rows), row[2]), {"axis": 2})
+    return Step("Pooling", (stacked,), row, {"kernel": (len(rows), 1)}).reshaped(shape)
+
+
+def ancestry(ends: Iterable[Step]) -> list[Step]:
+    """The steps that lead to `ends`, those included, in the order of their making."""
+    found, waiting = set(), list(ends)
+    while waiting:
+        step = waiting.pop()
+        if step not in found:
+            found.add(step)
+            waiting += step.inputs
+    return sorted(found, key=lambda step: step.ordinal)
+
+
+def name_uniquely(steps: Iterable[Step], spares: Callable[[Step], Iterable[str]]) -> None:
+    """In this order, each step keeps its name if that is free, or takes the first free of its `spares`."""
+    taken = {""}
+    for step in dict.fromkeys(steps):
+        if step.name in taken:
+            step.name = next(name for name in spares(step) if name not in taken)
+        taken.add(step.name)
+
+
+def to_layers(steps: Iterable[Step], label: str) -> list[layers.Layer]:
+    """The layers of named steps, from the file `label`."""
+    made = []
+    for step in steps:
+        with blamed_on(f"{label}: {plain(step.name)!r}"):
+            made.append(step.layer())
+    return made
+
+
+def give_weights(net: Any, steps: Iterable[Step], label: str) -> None:
+    """Give the steps' weights to the network that was built from their layers."""
+    arrays = {
+        net[step.name]._parameters[key]: values for step in steps for key, values in step.weights.items()
+    }
+    with blamed_on(label):
+        for parameter, values in arrays.items():
+            if (len(values), values.size) != (parameter.shape[0], parameter.count):
+                raise ValueError(f"{parameter.label}: expected shape {parameter.shape}, found {values.shape}")
+    give_arrays(net, arrays)

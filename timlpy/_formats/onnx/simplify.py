@@ -1,0 +1,66 @@
+"""From the steps that conversion made to those that become layers: merged where they can be, and named."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from timlpy._formats.graph import Step, ancestry, name_uniquely
+from timlpy._formats.onnx.storage import Array
+
+
+def finish(source: Step, outputs: dict[str, Step]) -> list[Step]:
+    """The steps from the input to the named outputs, which have the first choice of names."""
+    # An output is a layer that nothing reads, so each gets its own; `_simplify` drops the needless ones.
+    ends = [
+        Step("Reshape", (step.unshaped(),), step.shape, {"shape": step.shape}, name=name)
+        for name, step in outputs.items()
+    ]
+    steps = _simplify(ancestry([source, *ends]))
+    ordinals: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+
+    def spares(step: Step) -> Iterator[str]:
+        stem = step.name + "_" if step.name else step.kind.lower()
+        return (f"{stem}{ordinal}" for ordinal in ordinals[stem])
+
+    name_uniquely([*ends, source, *sorted(steps, key=lambda step: not step.name)], spares)
+    return steps
+
+
+def _simplify(steps: list[Step]) -> list[Step]:
+    readers = Counter(source for step in steps for source in step.inputs)
+    absorbed = set()
+    for step in steps:
+        if len(step.inputs) == 1 and readers[source := step.inputs[0]] == 1 and _merge(source, step):
+            absorbed.add(source)
+    return [step for step in steps if step not in absorbed]
+
+
+def _merge(source: Step, step: Step) -> bool:
+    """Let `step` do the work of `source`, which nothing else reads, where one layer can do both."""
+    weights, settings, name = dict(source.weights), dict(source.settings), source.name
+    if step.kind == "Reshape" and step.shape == source.shape and source.kind != "Input":
+        name = step.name
+    elif step.kind == "Scale" and step.frozen and _takes_scale(source, step.weights["weight"]):
+        factor = step.weights["weight"]
+        if source.kind == "Scale":
+            weights["weight"] = weights["weight"] * factor
+        if "bias" in weights or "bias" in step.weights:
+            weights["bias"] = weights.get("bias", 0) * factor + step.weights.get("bias", 0)
+            settings["bias"] = True
+        if source.frozen:
+            name = step.name or name
+    else:
+        return False
+    step.kind, step.inputs, step.frozen = source.kind, source.inputs, source.frozen
+    step.weights, step.settings, step.name = weights, settings, name
+    return True
+
+
+def _takes_scale(source: Step, factor: Array) -> bool:
+    if source.kind == "Scale" and source.frozen:
+        return True
+    return source.kind in ("Conv", "Linear", "Scale") and bool(np.all(factor == 1))

@@ -1,0 +1,86 @@
+"""Weights whose values are known, and wait outside a network's memory until it needs them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlpy._layers.weights import Packing, Parameter
+from timlpy._support.mapped import PIECE_VALUES, gathered, in_pieces, is_uniform
+
+_MOST_PASSES = 32  # each piece of a transposed matrix is a pass over all its pages
+
+
+@dataclass(frozen=True, eq=False)
+class KnownValues:
+    """A recipe. `values` are in PyTorch's order, and have been stored as each type in `through`."""
+
+    values: NDArray[Any]
+    through: tuple[np.dtype[Any], ...] = ()
+
+    def __call__(self, packing: Packing, storage: NDArray[Any]) -> None:
+        for start, rows in self._rows():
+            packing.pack(rows, storage, start)
+
+    def write(self, parameter: Parameter) -> None:
+        """Put the values into a new parameter's memory now."""
+        parameter.recipe = None  # drawing random weights first would be wasted
+        for start, rows in self._rows():
+            if rows.dtype != parameter._dtype:
+                parameter._check_range(rows)
+            parameter.packing.pack(rows, parameter.storage, start)
+
+    def defer(self, parameter: Parameter) -> None:
+        """Make the values a new parameter's recipe. Those that its type can't hold are refused now."""
+        parameter.recipe, dtype = self, parameter._dtype
+        if dtype not in (self.values.dtype, np.float32, *self.through):
+            values = self.values.flat[:1] if is_uniform(self.values) else self.values
+            for piece in in_pieces(values.transpose(np.argsort(values.strides)[::-1])):
+                parameter._check_range(piece)
+            parameter.recipe = replace(self, through=(*self.through, dtype))
+
+    def rounded(self, piece: NDArray[Any]) -> NDArray[Any]:
+        with np.errstate(under="ignore"):
+            for dtype in self.through:
+                piece = piece.astype(dtype)
+        return piece
+
+    def _rows(self) -> Iterator[tuple[int, NDArray[Any]]]:
+        values = self.values
+        most = max(PIECE_VALUES, 0 if values.flags.c_contiguous else values.size // _MOST_PASSES)
+        step = max(most * len(values) // values.size, 1)
+        for start in range(0, len(values), step):
+            yield start, self.rounded(gathered(values[start : start + step]))
+
+
+def _waiting(parameter: Parameter) -> KnownValues | None:
+    recipe = parameter.recipe
+    return recipe if isinstance(recipe, KnownValues) and not parameter.allocated else None
+
+
+def read_rows(parameter: Parameter, start: int = 0, stop: int | None = None) -> Iterator[NDArray[Any]]:
+    """These rows of a parameter in PyTorch's order, in pieces. Values that wait stay where they are."""
+    stop = parameter.shape[0] if stop is None else stop
+    if known := _waiting(parameter):
+        yield from map(known.rounded, in_pieces(known.values[start:stop]))
+        return
+    for first, last in parameter.packing.pieces():
+        if first < stop and last > start:
+            yield parameter.packing.unpack(parameter.storage, max(first, start), min(last, stop))
+
+
+def read_transposed(parameter: Parameter) -> Iterator[NDArray[Any]]:
+    """The same for the transpose of a whole matrix."""
+    if known := _waiting(parameter):
+        yield from map(known.rounded, in_pieces(np.moveaxis(known.values, 0, -1)))
+        return
+    rows, columns = parameter.shape
+    runs = list(parameter.packing._runs(parameter.storage, 0, rows))
+    step = max(PIECE_VALUES // rows, 1)
+    for start in range(0, columns, step):
+        inner, tap = np.divmod(np.arange(start, min(start + step, columns)), parameter.packing.taps)
+        yield np.concatenate([stored[:, :, inner, tap].reshape(-1, len(tap)) for _, stored in runs]).T
