@@ -157,6 +157,30 @@ def test_a_data_layer_gives_the_training_batch_and_transform(load):
     assert losses[-1] < losses[0] / 2
 
 
+def test_phases_that_transform_differently_ask_for_a_choice(load):
+    text = data_layer("mean_value: 1 mirror: true") + data_layer("mean_value: 4 scale: 0.5", "TEST", 50)
+    text += dense("fc", "data", 2) + LOSS
+
+    def seen(text, **options):
+        net = load(text, input_shape=(1, 1, 1), **options)
+        return net.predict(np.full((1, 1, 1, 1), 10), layer="data").item(), net.max_batch_size
+
+    with pytest.warns(UserWarning, match=r'scale .*0\.5, not 1.*mean_value .*4.*not \[1.*phase="test"'):
+        assert seen(text) == (9, 5)
+    assert (seen(text, phase="train"), seen(text, phase="test")) == ((9, 5), (3, 50))
+    assert seen("state { phase: TRAIN }" + text, phase="test") == (3, 50)
+    assert seen(text.replace("scale: 0.5", ""), mean=[2]) == (8, 5)  # no difference is left to warn of
+    with pytest.raises(ValueError, match=r"phase.*'train'.*'test'"):
+        seen(text, phase="deploy")
+    with pytest.raises(ValueError, match="phase= goes with a Caffe"):
+        tl.load("net.onnx", phase="test")
+
+
+def test_a_bare_input_name_gives_way_to_an_input_layer(load):
+    np.testing.assert_array_equal(load('input: "data"\n' + SMALL, WEIGHTS)["fc"].weight, WEIGHTS["fc"][0])
+    assert load('input: "data"\n' + dense("fc", "data", 2), input_shape=(7,))["fc"].weight.shape == (2, 7)
+
+
 def test_an_old_data_layer_keeps_its_transform_beside_its_source(load):
     net = load(
         """layers { name: "d" type: DATA top: "data" top: "label" data_param { batch_size: 4 scale: 0.25 } }

@@ -18,7 +18,7 @@ from timlpy.errors import FormatError
 
 _LAYER_FIELDS = {100: (1, 7), 2: (4, 6)}  # the net's field for a layer, new and V1: its name and its blobs
 _V1_LAYER, _V0_LAYER = 2, 1
-_VALUE_FIELDS = {5: np.dtype("<f4"), 8: np.dtype("<f8")}
+_VALUE_FIELDS: dict[int, np.dtype[Any]] = {5: np.dtype("<f4"), 8: np.dtype("<f8")}
 _SHAPE_FIELDS = (1, 2, 3, 4, 7)
 _MOST_PACKED_FIELDS = 16  # a blob with more has a field for each value
 _MAX_NAME_BYTES = 1024

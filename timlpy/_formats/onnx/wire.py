@@ -30,7 +30,7 @@ _DATA_FIELDS = (
     _TENSOR.DOUBLE_DATA_FIELD_NUMBER,
     _TENSOR.INT32_DATA_FIELD_NUMBER,
 )
-_LIST_FIELDS = {  # by element type: the packed list that can be read where it lies
+_LIST_FIELDS: dict[int, int] = {  # by element type: the packed list that can be read where it lies
     _TENSOR.FLOAT: _TENSOR.FLOAT_DATA_FIELD_NUMBER,
     _TENSOR.DOUBLE: _TENSOR.DOUBLE_DATA_FIELD_NUMBER,
     _TENSOR.FLOAT16: _TENSOR.INT32_DATA_FIELD_NUMBER,

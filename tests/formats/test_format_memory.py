@@ -1,0 +1,169 @@
+"""Loading and saving hold no second copy of the weights, and stay within a budget that the weights exceed."""
+
+import json
+import os
+import sys
+import tempfile
+
+import numpy as np
+import pytest
+from helpers.caffe_files import blob, dense, input_layer, nested, varint, write_caffe
+from helpers.compare import assert_same_bits
+from helpers.draws import normal, randomised
+from helpers.onnx_graphs import Graph, onnx
+from helpers.processes import output_of
+
+import timlpy as tl
+
+MIB = 2**20
+ROWS, COLUMNS = 2048, 4096
+WEIGHTS = 4 * ROWS * COLUMNS
+SLACK = 14 * MIB  # under half of one more copy
+
+MEASURE = """
+    import json, os, sys
+    import timlpy as tl
+    import timlpy._formats.caffe, timlpy._formats.onnx
+    from timlpy._support.resident import PeakGrowth
+
+    def growth(call):
+        peak = PeakGrowth()
+        return call(), peak.read()
+
+    files, folder = json.loads(sys.argv[1]), sys.argv[2]
+    for budget in ("1 MiB", None):
+        net, grown = growth(lambda: tl.load(**files, memory_budget=budget))
+        figures = {"load": grown - net.allocated, "allocated": net.allocated}
+        for suffix in (".timl", ".onnx"):
+            figures[suffix] = growth(lambda: net.save(os.path.join(folder, "saved" + suffix)))[1]
+        print(json.dumps(figures))
+"""
+
+
+def matrix(rows=ROWS, columns=COLUMNS):
+    return np.random.default_rng(0).random((rows, columns), np.float32)
+
+
+def saved(folder, g):
+    return {"path": g.save(folder)}
+
+
+def timl(folder):
+    tl.Network([tl.Input((COLUMNS,)), tl.Linear(ROWS)]).save(folder / "net.timl")
+    return {"path": folder / "net.timl"}
+
+
+def caffe(folder):
+    blobs = [
+        nested(7, nested(1, varint(ROWS), varint(COLUMNS))) + nested(5, matrix().tobytes()),
+        blob(np.ones(ROWS)),
+    ]
+    weights = nested(100, nested(1, b"fc"), *(nested(7, each) for each in blobs))
+    return write_caffe(folder, input_layer(1, COLUMNS) + dense("fc", "data", ROWS), weights)
+
+
+def transposed_over_steps(folder):
+    g = Graph("N", 3, COLUMNS)
+    g.MatMul("x", matrix(COLUMNS, ROWS))
+    return saved(folder, g)
+
+
+def scaled_after_channels_last(folder):
+    g = Graph("N", 64, 8, 8)
+    g.Gemm(g.Flatten(g.Transpose("x", perm=[0, 2, 3, 1])), matrix(COLUMNS, ROWS), alpha=0.5)
+    return saved(folder, g)
+
+
+def many_external_convolutions(folder):
+    g, x = Graph("N", 256, 1, 1), "x"
+    for _ in range(WEIGHTS // (4 * 256 * 256)):
+        x = g.Conv(x, matrix(256, 256)[:, :, None, None])
+    onnx.save(g.model(), folder / "model.onnx", save_as_external_data=True, location="data")
+    return {"path": folder / "model.onnx"}
+
+
+def lstm(folder):
+    g = Graph("N", 2, 1024)
+    x = g.Transpose("x", perm=[1, 0, 2])
+    g.Transpose(g.Squeeze(g.LSTM(x, *[matrix(4096, 1024)[None]] * 2, hidden_size=1024), [1]), perm=[1, 0, 2])
+    return saved(folder, g)
+
+
+def halves(folder):
+    tl.Network([tl.Input((COLUMNS,)), tl.Linear(ROWS)], dtype="float16").save(folder / "net.onnx")
+    return {"path": folder / "net.onnx"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, pages that were read are given back late")
+@pytest.mark.parametrize(
+    "write",
+    [
+        timl,
+        caffe,
+        transposed_over_steps,
+        scaled_after_channels_last,
+        many_external_convolutions,
+        lstm,
+        halves,
+    ],
+)
+def test_resident_memory(write, tmp_path):
+    files = json.dumps(write(tmp_path), default=str)
+    within_budget, whole = map(json.loads, output_of(MEASURE, files, tmp_path).splitlines())
+    assert within_budget.pop("allocated") == 0
+    assert WEIGHTS <= whole.pop("allocated") < WEIGHTS + MIB
+    assert max(*within_budget.values(), *whole.values()) < SLACK, (within_budget, whole)
+
+
+def small_network():
+    layers = [tl.Input((2, 4, 5), mean=[1, 2]), tl.Conv(20, 3), tl.BatchNorm(), tl.Reshape((4, 30))]
+    return randomised([*layers, tl.Linear(33), tl.LSTM(5, cifg=True, peephole=True), tl.Linear(3)])
+
+
+def small_files(kind, folder):
+    if kind == "caffe":
+        weights = {"fc": [normal(np.random.default_rng(0), 33, 40), np.arange(33)]}
+        return write_caffe(folder, input_layer(1, 2, 4, 5) + dense("fc", "data", 33), weights)
+    small_network().save(folder / f"net.{kind}")
+    return {"path": folder / f"net.{kind}"}
+
+
+@pytest.mark.parametrize("has_disk", [True, False])
+@pytest.mark.parametrize("kind", ["timl", "onnx", "caffe"])
+def test_weights_past_the_budget_outlive_their_file(kind, has_disk, tmp_path, monkeypatch):
+    if not has_disk:
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    files, x = small_files(kind, tmp_path), normal(np.random.default_rng(1), 2, 2, 4, 5)
+    whole, net = tl.load(**files), tl.load(**files, memory_budget=1000)
+    expected = tl.load(**files).predict(x)
+    for path in files.values():
+        with open(path, "r+b") as file:
+            file.write(bytes(os.path.getsize(path)))
+        path.unlink()
+    for call in (net.memory, lambda: net.predict(x)):
+        with pytest.raises(tl.MemoryBudgetError):
+            call()
+    half = net.copy(dtype="float16")
+    for suffix in ("timl", "onnx"):
+        for ours, reference in ((net, whole), (half, whole.copy(dtype="float16"))):
+            ours.save(tmp_path / f"again.{suffix}")
+            again = tl.load(tmp_path / f"again.{suffix}", memory_budget=None, dtype=ours.dtype)
+            np.testing.assert_array_equal(again.predict(x), reference.predict(x))
+    assert net.allocated == half.allocated == 0
+    np.testing.assert_array_equal(whole.predict(x), expected)
+    assert_same_bits(net.copy(memory_budget=None).state_dict(), whole.state_dict())
+    assert_same_bits(half.copy(dtype="float32").state_dict(), whole.copy(dtype="float16").state_dict())
+
+
+@pytest.mark.parametrize("suffix", ["timl", "onnx"])
+def test_waiting_weights_that_float16_cannot_hold_are_refused_at_once(suffix, tmp_path):
+    net, path = tl.Network([tl.Input((40,)), tl.Linear(40, name="head")]), tmp_path / f"net.{suffix}"
+    net["head"].weight = np.full((40, 40), 1e6)
+    net.save(path)
+    for make in (
+        lambda: tl.load(path, dtype="float16"),
+        lambda: tl.load(path, dtype="float16", memory_budget=100),
+        lambda: tl.load(path, memory_budget=100).copy(dtype="float16"),
+    ):
+        with pytest.raises(ValueError, match=r"head\.weight.*float16"):
+            make()
