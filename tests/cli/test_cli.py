@@ -16,18 +16,6 @@ HOSTILE = "a\x1b[2J\nb"
 
 
 @pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    """Runs a command in an empty folder, checks its status, and gives what it printed."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, *more, status=0):
-        assert main([*line.split(), *map(str, more)]) == status, capsys.readouterr().err
-        return capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
 def small(tmp_path):
     layers = [tl.Input((3, 8, 8), scale=1 / 255), tl.Conv(4, 3), tl.Linear(3), tl.Softmax()]
     net = tl.Network(layers, max_batch_size=8, seed=0)
@@ -49,7 +37,7 @@ def last_figure(text, name):
     return float(re.findall(rf"{name} ([\d.]+)", text)[-1])
 
 
-@pytest.mark.parametrize("command", ["", "memory", "train", "predict", "convert", "profile"])
+@pytest.mark.parametrize("command", ["", "memory", "train", "evaluate", "predict", "convert", "profile"])
 def test_help(capsys, command):
     with pytest.raises(SystemExit) as stop:
         main([*command.split(), "--help"])
@@ -265,6 +253,11 @@ MISTAKES = {
     "memory small.timl --classes 4": (1, "built-in"),
     "memory broken.timl": (1, r"broken\.timl"),
     "memory x.npy": (1, r"x\.npy"),
+    "evaluate lenet five.npz": (1, "no trained weights"),
+    "evaluate small.timl x.npy": (1, "no labels"),
+    "evaluate small.timl five.npz --label kind": (1, "--label, --columns and --missing are for a CSV"),
+    "train small.timl five.npz --normalize --scale 2": (1, "leave out --mean and --scale"),
+    "train small.timl five.npz --columns ,": (2, "--columns"),
     "predict lenet x.npy": (1, "no trained weights"),
     "predict small.timl absent.jpg": (1, r"absent\.jpg: No such file"),
     "predict small.timl broken.png": (1, r"broken\.png: is damaged"),

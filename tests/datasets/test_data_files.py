@@ -50,6 +50,27 @@ def test_either_idx_file_gives_both(tmp_path, images, labels):
         assert x.flags.writeable
 
 
+def test_idx_labels_may_be_a_table_whose_first_column_is_the_class(tmp_path):
+    table = np.c_[LABELS, random_bytes(5, 7)].astype(np.int32)
+    labels = write_idx(tmp_path / "q-train-labels-idx2-int.gz", table)
+    with pytest.raises(FormatError, match="holds labels"):
+        read(labels)
+    for path in write_idx(tmp_path / "q-train-images-idx3-ubyte.gz", IMAGES), labels:
+        x, y = read(path)
+        assert_array_equal(x, IMAGES[:, None], strict=True)
+        assert_array_equal(y, LABELS, strict=True)
+    one_hot = np.eye(4, dtype=np.int32)[LABELS]
+    assert_array_equal(read(write_idx(labels, one_hot))[1], one_hot)
+
+
+def test_idx_partners_may_differ_in_type_and_the_same_type_comes_first(tmp_path):
+    images = write_idx(tmp_path / "images-idx3-ubyte", IMAGES)
+    write_idx(tmp_path / "labels-idx1-int", LABELS.astype(np.int32) + 300)
+    assert_array_equal(read(images)[1], LABELS + 300)
+    write_idx(tmp_path / "labels-idx1-ubyte", LABELS.astype(np.uint8))
+    assert_array_equal(read(images)[1], LABELS)
+
+
 @pytest.mark.parametrize("dtype", IDX_TYPES)
 def test_idx_values_are_big_endian(tmp_path, dtype):
     values = np.arange(6).reshape(2, 3).astype(dtype)
@@ -132,6 +153,20 @@ def test_svhn_files(tmp_path, compress):
 
 def test_ten_stays_ten_where_zero_is_a_label_too(tmp_path):
     assert read_mat(tmp_path, {"X": random_bytes(4, 4, 3, 2), "y": [0, 10]})[1].tolist() == [0, 10]
+
+
+@pytest.mark.parametrize("shape", [(4, 3, 2), (4, 3, 1, 2), (4, 4, 5, 2)])
+def test_ten_stays_ten_for_images_without_colour(tmp_path, shape):
+    assert read_mat(tmp_path, {"X": random_bytes(*shape), "y": [1, 10]})[1].tolist() == [1, 10]
+
+
+def test_arrays_have_classes_but_no_columns(tmp_path):
+    np.savez(tmp_path / "a.npz", x=IMAGES, y=np.array(list("abcd"))[LABELS])
+    found = read(tmp_path / "a.npz")
+    assert (found.columns, found.classes) == (None, list("abcd"))
+    assert read(tmp_path / "a.npz", label=None)[1] is None
+    with pytest.raises(ValueError, match="for a CSV file"):
+        read(tmp_path / "a.npz", columns=[0])
 
 
 def test_other_matlab_layouts(tmp_path):

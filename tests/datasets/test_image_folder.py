@@ -115,6 +115,39 @@ def test_exif_orientation(tmp_path, kind, orientation):
     assert_array_equal(decoded(tmp_path, data), PIXELS)
 
 
+def exif_with(tag, kind, value):
+    """Orientation 6, and one more tag whose eight bytes lie after the directory."""
+    entries = struct.pack("<HHII", 0x0112, 3, 1, 6) + struct.pack("<HHII", tag, kind, 1, 38)
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + entries + bytes(4) + value
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize(
+    "exif",
+    [
+        exif_with(0x011A, 10, struct.pack("<ii", -72, 1)),
+        exif_with(0x0128, 12, struct.pack("<d", 2.5)),
+        exif_with(0x8769, 5, struct.pack("<II", 1, 0)),
+    ],
+    ids=["negative resolution", "fractional unit", "no pointer"],
+)
+def test_a_malformed_tag_does_not_hide_the_orientation(tmp_path, kind, exif):
+    stored = Image.fromarray(np.rot90(PIXELS))
+    data = encoded(stored, kind, exif=exif, lossless=True, quality=100, subsampling=0)
+    assert_allclose(decoded(tmp_path, data), PIXELS, atol=4 if kind == "JPEG" else 0)
+
+
+@pytest.mark.parametrize("exif", [b"Exif\0\0nonsense", b"Exif\0\0II*\0"])
+def test_unreadable_metadata_leaves_the_pixels_as_they_are(tmp_path, exif):
+    assert_array_equal(decoded(tmp_path, encoded(Image.fromarray(PIXELS), exif=exif)), PIXELS)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_lab_images(tmp_path, channels):
+    data = encoded(Image.fromarray(np.dstack([GREY] * 3)).convert("LAB"), "TIFF")
+    assert_allclose(decoded(tmp_path, data, (channels, 6, 8)), np.dstack([GREY] * channels), atol=2)
+
+
 def test_a_real_rotated_photo_equals_the_upright_one(tmp_path, shared_data):
     upright, rotated = (
         decoded(tmp_path, (shared_data / "photos" / f"Portrait_{number}.jpg").read_bytes(), (3, 96, 64))

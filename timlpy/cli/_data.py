@@ -2,55 +2,74 @@
 
 from __future__ import annotations
 
-import math
+import warnings
+from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+import timlpy as tl
 from timlpy import datasets
 from timlpy.datasets import ImageFolder
-from timlpy.datasets._read import read_samples
 from timlpy.datasets._samples import Samples
 
+from ._model import input_shape
 from ._photos import ArrangedFolder
+from ._tables import read_file, request_of, shaped
 
 STANDARD_SETS = ("digits", "mnist", "fashion-mnist", "cifar10")
 
 Data = Samples | ImageFolder
 
 
-def open_data(
-    name: str, shape: tuple[int, ...], batch: int, bgr: bool, part: str
-) -> tuple[Data, Data | None]:
-    """Labelled data, and for the training part of a standard set its test part."""
+def open_data(name: str, arguments: Namespace, net: tl.Network, part: str) -> tuple[Data, Data | None]:
+    """Labelled data, and for the training part of a standard set its test part. Both await `fitted`."""
     path = Path(name).expanduser()
-    if not path.exists():
-        if name.replace("_", "-") not in STANDARD_SETS:
-            raise ValueError(
-                f"{name} is neither a file, a folder nor a data set ({', '.join(STANDARD_SETS)})"
-            )
-        parts = getattr(datasets, name.replace("-", "_"))()
-        train, test = (Samples(shaped(x, shape, name), y) for x, y in parts)
-        return (train, test) if part == "train" else (test, None)
-    if path.is_dir():
-        return ArrangedFolder(path, shape, batch, bgr), None
-    x, y, classes = read_samples(path, part=part)
-    if y is None:
-        raise ValueError(f"{name}: found samples but no labels")
-    return Samples(shaped(x, shape, name), y, classes), None
-
-
-def shaped(x: NDArray[Any], shape: tuple[int, ...], name: str) -> NDArray[Any]:
-    """The samples in a network's shape, where no reordering is needed: flat rows, or axes of length 1."""
-    found = x.shape[1:]
-    flat = 1 in (len(found), len(shape)) and math.prod(found) == math.prod(shape)
-    if not flat and [size for size in found if size != 1] != [size for size in shape if size != 1]:
+    if not path.exists() and name.replace("_", "-") not in STANDARD_SETS:
+        raise ValueError(f"{name} is neither a file, a folder nor a data set ({', '.join(STANDARD_SETS)})")
+    if path.exists() and not path.is_dir():
+        data = read_file(name, arguments, net, part)
+        if data.y is None:
+            raise ValueError(f"{name}: found samples but no labels")
+        return data, None
+    if request_of(arguments).is_for_a_table or arguments.window:
         raise ValueError(
-            f"{name}: found samples of shape {found}, but the model takes {shape}; see --input-shape"
+            f"{name}: holds images, but --label, --columns, --missing and --window are for tables"
         )
-    return x.reshape(len(x), *shape)
+    if path.is_dir():
+        return ArrangedFolder(path, input_shape(net), net.max_batch_size, arguments.bgr), None
+    train, test = (Samples(x, y) for x, y in getattr(datasets, name.replace("-", "_"))())
+    return (train, test) if part == "train" else (test, None)
+
+
+def fitted(data: Data, name: str, arguments: Namespace, net: tl.Network) -> Data:
+    """The data in the shape that the model takes."""
+    if isinstance(data, ImageFolder):
+        return data
+    return data._replace(x=shaped(data.x, input_shape(net), name, arguments.window))
+
+
+def own_test_part(data: Data, arguments: Namespace, net: tl.Network) -> Data | None:
+    """The `x_test` and `y_test` of DATA. Nobody asked for them, so a fault in them does not stop training."""
+    if isinstance(data, ImageFolder) or not data.has_test_part:
+        return None
+    try:
+        test = fitted(open_data(arguments.data, arguments, net, "test")[0], arguments.data, arguments, net)
+        test = renumbered(test, data.classes, arguments.data)
+        assert isinstance(test, Samples)
+        _check_alike(test.y, data.y, net)
+    except ValueError as error:
+        warnings.warn(f"the test part is not used to validate: {error}", stacklevel=1)
+        return None
+    return test
+
+
+def _check_alike(test: Any, train: Any, net: tl.Network) -> None:
+    if test.shape[1:] != train.shape[1:]:
+        raise ValueError(f"its labels have shape {test.shape}, and the training part's {train.shape}")
+    if net.loss == "cross_entropy" and not 0 <= test.min() <= test.max() < net.layers[-1].channel:
+        raise ValueError(f"its labels run from {test.min()} to {test.max()}, beyond the model's classes")
 
 
 def hold_out(data: Data, share: float) -> tuple[Data, Data]:

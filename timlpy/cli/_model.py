@@ -64,7 +64,15 @@ def open_model(arguments: Namespace) -> tl.Network:
             input_shape=arguments.input_shape,
             **options,
         )
-    return _with_input(net, net.layers[1:], preprocessing) if preprocessing else net
+    return with_input(net, net.layers[1:], preprocessing) if preprocessing else net
+
+
+def open_trained_model(arguments: Namespace) -> tl.Network:
+    if is_untrained(arguments):
+        raise ValueError(
+            f"{arguments.model} has no trained weights; give a .timl, a .onnx, or a .prototxt with --weights"
+        )
+    return open_model(arguments)
 
 
 def input_shape(net: tl.Network) -> tuple[int, ...]:
@@ -93,13 +101,13 @@ def _resized(net: tl.Network, shape: tuple[int, ...]) -> tl.Network:
     """The same layers on another input. They are made anew, as their weights may change shape."""
     old: Sequence[Any] = net.layers[1:]
     layers = [type(layer)(**layer._arguments(), name=layer.name, inputs=layer.inputs) for layer in old]
-    return _with_input(net, layers, {"shape": shape})
+    return with_input(net, layers, {"shape": shape})
 
 
-def _with_input(net: tl.Network, layers: Sequence[Any], changes: dict[str, Any]) -> tl.Network:
+def with_input(net: tl.Network, layers: Sequence[Any], changes: dict[str, Any]) -> tl.Network:
     first = net.layers[0]
     changed = tl.Network(
         [tl.Input(**first._arguments() | changes, name=first.name), *layers], **net._options()
     )
-    changed.classes = net.classes
+    changed.classes, changed._table = net.classes, net._table
     return changed

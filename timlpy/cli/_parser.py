@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import csv
 import math
 import re
 from collections.abc import Callable
@@ -10,10 +11,13 @@ from typing import Any, NoReturn
 
 import timlpy as tl
 from timlpy._support.sizes import parse_size
+from timlpy.datasets._csv import MISSING_POLICIES
 
-from . import _inspect, _predict, _train
+from . import _evaluate, _inspect, _predict, _train
 from ._data import STANDARD_SETS
 from ._model import LOSSES, MODELS, OPTIMIZERS, convert
+
+_LATER_OPTIONS = ("--label", "--columns", "--missing", "--window", "--normalize")
 
 
 class UsageError(Exception):
@@ -21,6 +25,11 @@ class UsageError(Exception):
 
 
 class _Parser(argparse.ArgumentParser):
+    def _get_option_tuples(self, option_string: str) -> Any:
+        """What an abbreviation may stand for. A later option never makes a working one ambiguous."""
+        matches = super()._get_option_tuples(option_string)
+        return [match for match in matches if match[1] not in _LATER_OPTIONS] or matches
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see '{self.prog} --help')")
 
@@ -64,6 +73,9 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_train(
         command("train", _train.train, "train a model", "lenet fashion-mnist --epochs 5 --output lenet.timl")
+    )
+    _add_evaluate(
+        command("evaluate", _evaluate.evaluate, "test a trained model", "gait.timl monday.csv --window 50")
     )
     _add_predict(
         command("predict", _predict.predict, "run a trained model", "pets.timl cat.jpg photos/ --top 3")
@@ -120,13 +132,31 @@ def _add_memory(parser: argparse.ArgumentParser) -> None:
     _add_device(_add_running(parser))
 
 
-def _add_train(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
+def _add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "data",
         metavar="DATA",
         help=f"a folder of class folders; an IDX, .npz, .mat or CSV file; or {', '.join(STANDARD_SETS)}",
     )
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading data").add_argument
+    add(
+        "--label",
+        metavar="COLUMN",
+        default="auto",
+        help="a CSV file's label: a name, a number from 0, or none",
+    )
+    add("--columns", metavar="A,B,C", type=_columns, help="its columns to take (default: all with numbers)")
+    add("--missing", choices=MISSING_POLICIES, default="error", help="for its empty cells (default: error)")
+    add("--window", metavar="N", type=_count, help="cut the rows into sequences of N steps")
+    add("--bgr", action="store_true", help="read images in BGR order, as most Caffe models expect")
+
+
+def _add_train(parser: argparse.ArgumentParser) -> None:
+    _add_data(parser)
+    add = parser.add_argument
     add("-o", "--output", metavar="FILE", help="the .timl file to save after each epoch, or .onnx at the end")
     add("--epochs", metavar="N", type=_count, default=1, help="passes over the data (default: 1)")
     validation = parser.add_mutually_exclusive_group().add_argument
@@ -136,9 +166,20 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--lr", type=_number, help="the learning rate (default: the model's; 0.01 for sgd, else 0.001)")
     add("--loss", choices=LOSSES, help="default: by the last layer; a classifier without Softmax needs it")
     add("--seed", type=int, help="makes a run repeatable")
-    add("--bgr", action="store_true", help="read images in BGR order, as most Caffe models expect")
+    add("--normalize", action="store_true", help="give each input channel mean 0 and deviation 1 on DATA")
     add("--plot", metavar="FILE", help="draw the learning curves in a .png, .svg or .pdf file")
+    _add_reading(parser)
     _add_running(parser)
+
+
+def _add_evaluate(parser: argparse.ArgumentParser) -> None:
+    _add_data(parser)
+    add = parser.add_argument
+    add("--top", metavar="K", type=_count, default=1, help="count a label among the K best as right")
+    add("--loss", choices=LOSSES, help="default: the model's; a classifier without Softmax needs it")
+    add("--json", action="store_true", help="print JSON")
+    _add_reading(parser)
+    _add_device(_add_running(parser))
 
 
 def _add_predict(parser: argparse.ArgumentParser) -> None:
@@ -148,9 +189,9 @@ def _add_predict(parser: argparse.ArgumentParser) -> None:
     )
     add("--top", metavar="K", type=_count, default=1, help="show the K likeliest classes (default: 1)")
     add("--labels", metavar="FILE", help="the classes' names, one a line (default: those in the model)")
-    add("--bgr", action="store_true", help="read images in BGR order, as most Caffe models expect")
     add("--json", action="store_true", help="print a line of JSON for each sample")
     add("-o", "--output", metavar="FILE", help="save the whole outputs in a .npz file instead")
+    _add_reading(parser)
     _add_device(_add_running(parser))
 
 
@@ -178,6 +219,13 @@ def _numbers(text: str) -> float | list[float]:
 
 def _mean(text: str) -> str | float | list[float]:
     return _numbers(text) if re.fullmatch(r"[-+\d.,/e ]+", text) else text
+
+
+def _columns(text: str) -> list[str]:
+    names = [name.strip() for name in next(csv.reader([" ".join(text.split())], skipinitialspace=True), [])]
+    if not names or not all(names):
+        raise argparse.ArgumentTypeError(f"found {text!r}, expected names or numbers, as in x,y,z or 1,2,3")
+    return names
 
 
 def _share(text: str) -> float:

@@ -18,12 +18,11 @@ from timlpy._formats import suffix
 from timlpy._formats.atomic import replacing
 from timlpy._support.text import printable
 from timlpy.datasets._images import find_images, is_image, read_image
-from timlpy.datasets._read import read_samples
 
-from ._data import shaped
 from ._figures import check_folder
-from ._model import input_shape, is_untrained, open_model, report_saved
+from ._model import input_shape, open_trained_model, report_saved
 from ._photos import image_layout
+from ._tables import read_file, shaped
 
 _VALUES_SHOWN = 8
 
@@ -31,20 +30,23 @@ Outputs = dict[str, NDArray[Any]]
 
 
 def predict(arguments: Namespace) -> None:
-    if is_untrained(arguments):
-        raise ValueError(
-            f"{arguments.model} has no trained weights; give a .timl, a .onnx, or a .prototxt with --weights"
-        )
+    if (
+        arguments.labels is None
+        and arguments.label not in ("auto", "none")
+        and Path(arguments.label).is_file()
+    ):
+        arguments.labels, arguments.label = arguments.label, "auto"  # it also abbreviates --labels
     if arguments.output is not None:
         if suffix(arguments.output) != ".npz":
             raise ValueError(f"{arguments.output}: expected a name ending in .npz")
         check_folder(arguments.output)
-    net = open_model(arguments)
+    net = open_trained_model(arguments)
     classes = net.classes or []
     if arguments.labels:
         classes = _read_labels(arguments.labels, math.prod(net[net.outputs[0]]._shape))
     kept: list[Outputs] = []
-    for names, x in _batches(arguments.inputs, input_shape(net), net.max_batch_size, arguments.bgr):
+    for names, x in _batches(arguments, net):
+        net.reset_state()  # each sample is a sequence of its own, wherever the batches are cut
         result = net.predict(x)
         outputs = result if isinstance(result, dict) else {net.outputs[0]: result}
         if arguments.output:
@@ -68,11 +70,10 @@ def _read_labels(path: str, count: int) -> list[str]:
     return names
 
 
-def _batches(
-    inputs: list[str], shape: tuple[int, ...], size: int, bgr: bool
-) -> Iterator[tuple[list[str], NDArray[Any]]]:
+def _batches(arguments: Namespace, net: tl.Network) -> Iterator[tuple[list[str], NDArray[Any]]]:
     """The samples' names and values, in the order given."""
-    for name in inputs:
+    shape, size, window = input_shape(net), net.max_batch_size, arguments.window
+    for name in arguments.inputs:
         path = Path(name).expanduser()
         if path.is_dir() or is_image(name):
             files = find_images(path) if path.is_dir() else [str(path)]
@@ -81,12 +82,13 @@ def _batches(
             planes, arrange = image_layout(shape, name)
             for start in range(0, len(files), size):
                 chosen = files[start : start + size]
-                yield chosen, arrange(np.stack([read_image(file, planes, bgr) for file in chosen]))
+                yield chosen, arrange(np.stack([read_image(file, planes, arguments.bgr) for file in chosen]))
         else:
-            x = shaped(read_samples(path, part="test", features=math.prod(shape)).x, shape, name)
+            x = shaped(read_file(name, arguments, net, "test", labels=False).x, shape, name, window)
             for start in range(0, len(x), size):
                 rows = range(start, min(start + size, len(x)))
-                yield [f"{name}[{row}]" for row in rows], x[start : start + size]
+                places = (f"{row * window}:{(row + 1) * window}" if window else row for row in rows)
+                yield [f"{name}[{place}]" for place in places], x[start : start + size]
 
 
 def _scores(sample: Outputs, net: tl.Network) -> NDArray[Any] | None:

@@ -11,14 +11,14 @@ from contextlib import contextmanager
 from timlpy._support.text import printable
 
 # The library's messages name its keywords.
-_OPTIONS = {"input_shape": "--input-shape", "weights": "--weights", "mean": "--mean"}
-_KEYWORD = re.compile(rf"\b({'|'.join(_OPTIONS)})=(?![\w(\[])")
+_KEYWORD = re.compile(r"\b(input_shape|weights|mean|label|columns|missing)=(?![\w(\['\"])")
+_KEYWORD_WITH_VALUE = re.compile(r"\b(loss|label|missing)=(?:'(\w+)'|(None|\d+)\b|(?=['\"]))")
 
 
 def say(message: str) -> None:
     line = " ".join(part.strip() for part in message.split("\n"))
-    line = _KEYWORD.sub(lambda match: _OPTIONS[match[1]], line)
-    line = re.sub(r"\bloss='(\w+)'", r"--loss \1", line)
+    line = _KEYWORD.sub(lambda match: f"--{match[1].replace('_', '-')}", line)
+    line = _KEYWORD_WITH_VALUE.sub(lambda match: f"--{match[1]} {match[2] or (match[3] or '').lower()}", line)
     print(f"timlpy: {printable(line)}", file=sys.stderr)
 
 

@@ -11,9 +11,11 @@ from timlpy._formats import check_destination, suffix
 from timlpy._training.history import History
 from timlpy.datasets import ImageFolder
 
-from ._data import Data, hold_out, open_data, renumbered
+from ._channels import normalized, warn_if_uneven
+from ._data import Data, fitted, hold_out, open_data, own_test_part, renumbered
 from ._figures import check_figure_path, save_figure
-from ._model import input_shape, is_built_in, open_model, report_saved
+from ._model import is_built_in, open_model, report_saved
+from ._tables import remember_columns
 
 
 def train(arguments: Namespace) -> None:
@@ -21,17 +23,7 @@ def train(arguments: Namespace) -> None:
     if output is not None:
         check_destination(output)
     check_figure_path(arguments.plot)
-    net = open_model(arguments)
-    reading = (input_shape(net), net.max_batch_size, arguments.bgr)
-    data, validation = open_data(arguments.data, *reading, "train")
-    if is_built_in(arguments):
-        net = open_model(Namespace(**vars(arguments) | _suited(data, arguments)))
-    data = renumbered(data, _known_classes(net, data), arguments.data)
-    if arguments.validation:
-        validation = open_data(arguments.validation, *reading, "test")[0]
-        validation = renumbered(validation, data.classes, arguments.validation)
-    elif arguments.holdout:
-        data, validation = hold_out(data, arguments.holdout)
+    net, data, validation = _prepare(arguments)
     if data.classes is not None:
         net.classes = data.classes
     if arguments.lr is not None:
@@ -61,12 +53,43 @@ def train(arguments: Namespace) -> None:
         save_figure(history.plot(), arguments.plot)
 
 
+def _prepare(arguments: Namespace) -> tuple[tl.Network, Data, Data | None]:
+    """The network, and the data to train and to validate it on."""
+    name = arguments.data
+    if arguments.normalize and not (arguments.mean is None and arguments.scale is None):
+        raise ValueError("--normalize finds the mean and the scale itself; leave out --mean and --scale")
+    net = open_model(arguments)
+    data, validation = open_data(name, arguments, net, "train")
+    if is_built_in(arguments):
+        net = open_model(Namespace(**vars(arguments) | _suited(data, arguments)))
+    data = renumbered(fitted(data, name, arguments, net), _known_classes(net, data), name)
+    if not isinstance(data, ImageFolder):
+        remember_columns(net, data)
+
+    if arguments.validation:
+        validation = open_data(arguments.validation, arguments, net, "test")[0]
+        validation = fitted(validation, arguments.validation, arguments, net)
+        validation = renumbered(validation, data.classes, arguments.validation)
+    elif arguments.holdout:
+        data, validation = hold_out(data, arguments.holdout)
+    elif validation is not None:
+        validation = fitted(validation, name, arguments, net)
+    else:
+        validation = own_test_part(data, arguments, net)
+
+    if arguments.normalize:
+        net = normalized(net, data, name)
+    else:
+        warn_if_uneven(net, data, name)
+    return net, data, validation
+
+
 def _suited(data: Data, arguments: Namespace) -> dict[str, Any]:
-    """The classes and the scale that a built-in model needs for this data."""
+    """The classes, the scale and the input that a built-in model needs for this data."""
     if isinstance(data, ImageFolder):
         classes = len(data.classes)
     elif data.y is not None and data.y.ndim == 1 and data.y.dtype.kind == "i":
-        classes = int(data.y.max()) + 1
+        classes = max(int(data.y.max()) + 1, len(data.classes or ()))
     elif data.y is not None and data.y.ndim == 2 and data.y.shape[1] > 1:
         classes = data.y.shape[1]
     else:
@@ -75,7 +98,10 @@ def _suited(data: Data, arguments: Namespace) -> dict[str, Any]:
         raise ValueError(f"{arguments.data}: found one class, expected at least two")
     largest = 255 if isinstance(data, ImageFolder) else max(float(data.x.max()), -float(data.x.min()))
     scale = 1 / largest if arguments.scale is None and largest > 1 else arguments.scale
-    return {"classes": classes, "scale": scale}
+    shape = arguments.input_shape
+    if shape is None and arguments.window and arguments.model == "row_lstm" and isinstance(data, tuple):
+        shape = data.x.shape[1:]
+    return {"classes": classes, "scale": scale, "input_shape": shape}
 
 
 def _known_classes(net: tl.Network, data: Data) -> list[str] | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+import struct
 import unicodedata
 import warnings
 from pathlib import Path
@@ -31,6 +32,16 @@ _FORMATS = {
     "HEIF": (".heic", ".heif"),
 }
 _SUFFIXES = tuple(suffix for suffixes in _FORMATS.values() for suffix in suffixes)
+_ORIENTATION_TAG = 0x0112
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 
 
@@ -114,8 +125,16 @@ def _decode(pillow: Any, file: IO[bytes], label: str, side: int) -> Any:
     if (width * height if image.info.get("progressive") else image.width * image.height) > MAX_IMAGE_PIXELS:
         raise FormatError(f"{label}: {width}x{height} is more than the limit of {MAX_IMAGE_PIXELS:,} pixels")
     image.load()
-    require("PIL.ImageOps", "images").exif_transpose(image, in_place=True)
-    return image
+    return _upright(pillow, image)
+
+
+def _upright(pillow: Any, image: Any) -> Any:
+    """Not `ImageOps.exif_transpose`: that writes the other tags anew, and fails on any that is malformed."""
+    try:
+        turn = _TURNS.get(image.getexif().get(_ORIENTATION_TAG))
+    except (SyntaxError, ValueError, struct.error):  # a viewer shows the pixels, whatever the metadata
+        return image
+    return image.transpose(pillow.Transpose[turn]) if turn else image
 
 
 def _plain(pillow: Any, image: Any, mode: str, label: str) -> Any:
@@ -129,6 +148,8 @@ def _plain(pillow: Any, image: Any, mode: str, label: str) -> Any:
         if isinstance(transparent := image.info.get("transparency"), int):
             eight_bits[transparent] = 255
         image = pillow.fromarray(eight_bits[values])
+    if image.mode == "LAB":  # Pillow converts it to nothing else
+        image = image.convert("RGB")
     if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
         front = image if image.mode == "RGBA" else image.convert("RGBA")
         image = pillow.new("RGB", image.size, "white")

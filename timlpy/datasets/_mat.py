@@ -19,7 +19,7 @@ from timlpy._support.extras import require
 from timlpy.errors import FormatError
 
 from ._limits import MAX_MAT_VARIABLES
-from ._samples import Samples, find_pair, labelled, whole_as_integers
+from ._samples import Samples, find_pair, has_test_part, labelled, whole_as_integers
 
 _FILE_HEADER_BYTES = 128
 _VARIABLE_HEADER_BYTES = 1024
@@ -33,7 +33,8 @@ _COMPLEX_FLAG = 0x800
 def read(path: Path, part: str) -> Samples:
     scipy_io = require("scipy.io", "datasets")
     with open(path, "rb") as file, damage_reported(str(path), scipy_io.matlab.MatReadError):
-        x_key, y_key = find_pair(path, _real_arrays(file, path), part)
+        keys = _real_arrays(file, path)
+        x_key, y_key = find_pair(path, keys, part)
         file.seek(0)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -43,9 +44,10 @@ def read(path: Path, part: str) -> Samples:
         y = whole_as_integers(arrays[y_key])
         y = y.ravel() if y.ndim == 2 and 1 in y.shape else y
     x = _samples_first(arrays[x_key], None if y is None else len(y))
-    samples = labelled(path, x, y)
+    samples = labelled(path, x, y)._replace(has_test_part=has_test_part(keys, x_key))
     labels = samples.y
-    if x.ndim == 4 and labels is not None and labels.dtype.kind == "i" and labels.min() >= 1:
+    is_colour = x.ndim == 4 and x.shape[1] != 1 and 3 in (x.shape[1], x.shape[3])
+    if is_colour and labels is not None and labels.dtype.kind == "i" and labels.min() >= 1:
         # SVHN labels the digit 0 as 10.
         return samples._replace(y=labels % 10) if labels.max() == 10 else samples
     return samples

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +14,56 @@ from timlpy._support.archives import Archive, ArrayReader, damage_reported
 from timlpy.errors import FormatError
 
 from . import _csv, _idx, _mat
-from ._samples import GZIP_MAGIC, Samples, find_pair, labelled, unpacked
+from ._samples import GZIP_MAGIC, Samples, find_pair, has_test_part, labelled, unpacked
 
 
-def read(path: str | os.PathLike[str]) -> tuple[NDArray[Any], NDArray[Any] | None]:
+class Contents(tuple[NDArray[Any], NDArray[Any] | None]):
+    """The pair `(x, y)`, with the names that the file gave."""
+
+    columns: list[str] | None = None
+    classes: list[str] | None = None
+
+
+def read(
+    path: str | os.PathLike[str],
+    *,
+    label: str | int | None = "auto",
+    columns: Iterable[str | int] | None = None,
+    missing: str = "error",
+) -> Contents:
     """Read samples `x` and labels `y` from an IDX, `.npz`, `.mat` or CSV file.
 
     Images from IDX and `.mat` files come as (n, channel, row, col), CSV rows as float32 (n, features), and
     NumPy arrays as they were saved. Class labels are int64; names become their rank in sorted order.
-    `y` is None where an IDX, NumPy or MATLAB file comes without labels.
-    A damaged or ambiguous file raises `FormatError`.
+    `y` is None where a file comes without labels. A damaged or ambiguous file raises `FormatError`.
+
+    The result is the tuple `(x, y)`. Its `.columns` are a CSV header's names for the columns of `x`, and its
+    `.classes` the names that `y` indexes; each is None where the file has none.
+
+    Args:
+        label: The label's column in a CSV file, by name or by number from 0. None reads no labels.
+        columns: The columns of `x`, in this order. By default, all other columns of numbers.
+        missing: What an empty or NaN cell means: an "error", a row to "drop", or a value to "interpolate"
+            between the rows around it. A row without its label is dropped in both cases.
     """
-    x, y, _ = read_samples(Path(path).expanduser())
-    return x, y
+    samples = read_samples(Path(path).expanduser(), _csv.checked(label, columns, missing))
+    contents = Contents(samples[:2])
+    contents.columns, contents.classes = samples.columns, samples.classes
+    return contents
 
 
-def read_samples(path: Path, *, part: str = "train", features: int | None = None) -> Samples:
-    """`part` picks from a file with training and test arrays. A CSV file `features` wide has no labels."""
+def read_samples(path: Path, request: _csv.Request, part: str = "train") -> Samples:
+    """`part` picks from a file with training and test arrays."""
+    samples = _read_arrays(path, part)
+    if samples is None:
+        return _csv.read(path, request)
+    if request.is_for_a_table:
+        raise ValueError(f"{path}: holds arrays, but label=, columns= and missing= are for a CSV file")
+    return Samples(samples.x, None) if request.label is None else samples
+
+
+def _read_arrays(path: Path, part: str) -> Samples | None:
+    """None for a file in none of the binary formats."""
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder, expected a data file; ImageFolder reads folders")
     if path.exists() and not path.is_file():
@@ -48,7 +82,7 @@ def read_samples(path: Path, *, part: str = "train", features: int | None = None
         return _mat.read(path, part)
     if head.startswith(b"\0\0"):
         return _idx.read(path)
-    return _csv.read(path, features)
+    return None
 
 
 def _read_npz(path: Path, part: str) -> Samples:
@@ -65,4 +99,4 @@ def _read_npz(path: Path, part: str) -> Samples:
             with archive.array(f"{y_key}.npy", text=True) as array:
                 y = array.read_all()
         with archive.array(f"{x_key}.npy") as array:
-            return labelled(path, array.read_all(), y)
+            return labelled(path, array.read_all(), y)._replace(has_test_part=has_test_part(keys, x_key))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gzip
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
@@ -28,6 +28,9 @@ class Samples(NamedTuple):
     x: NDArray[Any]
     y: NDArray[Any] | None
     classes: list[str] | None = None
+    columns: list[str] | None = None  # a table's headings: those of `x`, and that of `y`
+    label: str | None = None
+    has_test_part: bool = False  # whether the file also holds labelled test samples
 
 
 def labelled(path: Path, x: NDArray[Any], y: NDArray[Any] | None) -> Samples:
@@ -59,21 +62,25 @@ def whole_as_integers(y: NDArray[Any]) -> NDArray[Any]:
 
 def find_pair(path: Path, keys: Sequence[str], part: str) -> tuple[str, str | None]:
     """The keys of the samples and the labels. Of a file with both parts, `part` ("train" or "test")."""
-
-    def first(names: Iterable[str], forms: Iterable[str]) -> str | None:
-        wanted = [form.format(name) for form in forms for name in names]
-        return next((key for name in wanted for key in keys if key.lower() == name), None)
-
-    other = "test" if part == "train" else "train"
-    for forms in (("{}",), *((f"{{}}_{prefix}", f"{prefix}_{{}}") for prefix in (part, other))):
-        x_key = first(SAMPLE_NAMES, forms)
-        if x_key is not None:
-            y_key = first(LABEL_NAMES, forms)
-            if y_key is not None or len(keys) == 1:
-                return x_key, y_key
+    for prefix in ("", "train", "test") if part == "train" else ("test", "", "train"):
+        x_key, y_key = _first(keys, SAMPLE_NAMES, prefix), _first(keys, LABEL_NAMES, prefix)
+        # Test samples often come without their labels.
+        if x_key is not None and (y_key is not None or len(keys) == 1 or prefix == part == "test"):
+            return x_key, y_key
     if len(keys) == 1:
         return keys[0], None
     raise FormatError(f"{path}: found the arrays {list(keys[:12])}, expected samples 'x' and labels 'y'")
+
+
+def has_test_part(keys: Sequence[str], x_key: str) -> bool:
+    """Whether there are labelled test samples other than the array `x_key`."""
+    return _first(keys, SAMPLE_NAMES, "test") not in (None, x_key) and bool(_first(keys, LABEL_NAMES, "test"))
+
+
+def _first(keys: Sequence[str], names: Sequence[str], prefix: str) -> str | None:
+    forms = (f"{{}}_{prefix}", f"{prefix}_{{}}") if prefix else ("{}",)
+    wanted = [form.format(name) for form in forms for name in names]
+    return next((key for name in wanted for key in keys if key.lower() == name), None)
 
 
 @contextmanager

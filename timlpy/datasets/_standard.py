@@ -68,7 +68,7 @@ def _idx_set(
         return None
 
     def part(images: Path, labels: Path) -> Part:
-        x, y, _ = _idx.read_pair(images, labels)
+        x, y = _idx.read_pair(images, labels)[:2]
         assert y is not None
         return x, y
 

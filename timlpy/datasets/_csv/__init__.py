@@ -1,5 +1,6 @@
-"""CSV files with a label column, as people and spreadsheets write them."""
+"""CSV files, as people, spreadsheets and loggers write them."""
 
+from .request import MISSING_POLICIES, Column, Request, by_name, checked, find_name
 from .table import read
 
-__all__ = ["read"]
+__all__ = ["MISSING_POLICIES", "Column", "Request", "by_name", "checked", "find_name", "read"]

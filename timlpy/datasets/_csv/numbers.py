@@ -9,20 +9,30 @@ from timlpy.errors import FormatError
 
 from .text import Row
 
-_OTHER_MARK = {".": ",", ",": "."}
+OTHER_MARK = {".": ",", ",": "."}
 _SPACERS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _PATTERNS = {
     mark: re.compile(
         rf"[-+\N{{MINUS SIGN}}]?(?=[{mark}]?\d)([1-9]\d{{0,2}}([{other}{_SPACERS}]\d{{3}})+|\d*)"
         rf"([{mark}]\d*)?([eE][-+]?\d+)?"
     )
-    for mark, other in _OTHER_MARK.items()
+    for mark, other in OTHER_MARK.items()
 }
 _TO_PYTHON = {
-    mark: str.maketrans(f"{mark}\N{MINUS SIGN}", ".-", other + _SPACERS)
-    for mark, other in _OTHER_MARK.items()
+    mark: str.maketrans(f"{mark}\N{MINUS SIGN}", ".-", other + _SPACERS) for mark, other in OTHER_MARK.items()
 }
 _LONGEST = 400
+_MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "-nan", "null")
+_STUMP = re.compile(r"\s*([-+]|[-+]?[\d.,]+[eE][-+]?)")
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in _MISSING
+
+
+def is_stump(cell: str) -> bool:
+    """Whether a cell is the start of a number, and no number itself."""
+    return bool(_STUMP.fullmatch(cell))
 
 
 def is_number(cell: str) -> bool:
@@ -33,12 +43,16 @@ def parse(cell: str, mark: str) -> float | None:
     return float(cell.translate(_TO_PYTHON[mark])) if mark in _marks(cell) else None
 
 
+def usual_mark(delimiter: str) -> str:
+    return "," if delimiter == ";" else "."
+
+
 def decimal_mark(rows: Iterable[Row], columns: list[int], delimiter: str, label: str) -> str:
     """The file's decimal mark, from its first number that reads one way only."""
-    usual = "," if delimiter == ";" else "."
+    usual = usual_mark(delimiter)
     doubtful = None
     for row in rows:
-        for cell in (row.cells[column].strip() for column in columns):
+        for cell in (row.cells[column].strip() for column in columns if column < len(row.cells)):
             marks = _marks(cell) if "." in cell or "," in cell else ""
             if len(marks) == 1:
                 return marks

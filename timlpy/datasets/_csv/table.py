@@ -1,15 +1,10 @@
-"""Read a table's rows into samples and labels."""
+"""Read a table into samples and labels."""
 
 from __future__ import annotations
 
-import itertools
-import operator
-import sys
-import unicodedata
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -19,186 +14,139 @@ from numpy.typing import NDArray
 from timlpy.errors import FormatError
 
 from .._limits import FREE_CSV_EXPANSION_BYTES
-from .._samples import LABEL_NAMES, Samples, unpacked, whole_as_integers
-from . import numbers
-from .layout import detect, name_of
-from .text import Row, Text, split_rows
+from .._samples import Samples, unpacked, whole_as_integers
+from . import doubts, numbers
+from .blocks import NO_CLASS, MarkInDoubt, Parser, cut_short, data_rows
+from .request import Request
+from .roles import assign, label_by_values
+from .structure import detect
+from .text import Text
 
-_ROW_NAMES = ("id", "index", "unnamed: 0", "file", "filename")
-_MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null")
-_CELLS_AT_A_TIME = 1 << 14
-_LARGEST = float(np.finfo(np.float32).max)
-_NAME_THE_LABEL = "add a header that names the label's column 'label'"
+_EXACT_ROWS = 2048
+_EXACT_CELLS = 1 << 18
 
 
-def read(path: Path, features: int | None) -> Samples:
+def read(path: Path, request: Request) -> Samples:
     with unpacked(path, FREE_CSV_EXPANSION_BYTES) as (stream, _), closing(Text(stream, str(path))) as text:
-        return _Table(text).read(features)
+        table = _Table(text, request)
+    samples = table.samples()
+    for doubt in table.doubts(samples):
+        warnings.warn(f"{path}: {doubt}", stacklevel=4)
+    return samples
 
 
 class _Table:
-    def __init__(self, text: Text) -> None:
-        self._text = text
-        self._layout = layout = detect(text)
-        names = [name_of(cell) for cell in layout.header or ()]
-        self._label = self._named_label(names)
-        # pandas and R write the rows' names first, under an empty heading.
-        unused = {
-            column for column, name in enumerate(names) if name in _ROW_NAMES or (column, name) == (0, "")
-        }
-        kinds = {column: kind for column, kind in enumerate(layout.kinds) if column not in unused}
-        textual = [column for column, kind in kinds.items() if kind == "text"]
-        if self._label is None and len(textual) > 1:
+    def __init__(self, text: Text, request: Request) -> None:
+        self._text, self._request = text, request
+        self._structure = structure = detect(text, request)
+        self._roles = assign(structure, request, text.label)
+        self._place = {column: place for place, column in enumerate(self._roles.numbers)}
+        try:
+            self._parse(None)
+        except MarkInDoubt:
+            text.rewind(structure.first_line)
+            rows = data_rows(text.lines(), structure, text.label)
+            self._parse(numbers.decimal_mark(rows, self._roles.numbers, structure.delimiter, text.label))
+        if self._roles.candidates:
+            candidates = {column: self._values[:, self._place[column]] for column in self._roles.candidates}
+            label = label_by_values(structure, candidates, text.label)
+            inputs = [column for column in self._roles.inputs if column != label]
+            if not inputs:
+                raise FormatError(f"{text.label}: found no column of numbers beside the labels")
+            self._roles = self._roles._replace(label=label, inputs=inputs)
+
+    def _parse(self, mark: str | None) -> None:
+        self._parser = Parser(
+            self._text, self._structure, self._roles, self._request.missing != "error", mark
+        )
+        values, classes, width = bytearray(), bytearray(), len(self._place)
+        # The first and the last rows are also kept unrounded, to tell what float32 loses.
+        keep = max(2, min(_EXACT_ROWS, _EXACT_CELLS // width) // 2)
+        first = last = np.empty((0, width))
+        for block in self._parser.blocks():
+            values += block.values.astype(np.float32).tobytes()
+            classes += block.classes.tobytes()
+            room = keep - len(first)
+            first = np.vstack([first, block.values[:room]]) if room else first
+            last = block.values[room:][-keep:] if len(block.values) > room else last
+        self._values = np.frombuffer(values, np.float32).reshape(-1, width)
+        self._classes = np.frombuffer(classes, np.int64)
+        self._exact = np.vstack([first, last])
+
+    def samples(self) -> Samples:
+        roles, header, missing = self._roles, self._structure.header, self._request.missing
+        places = [self._place[column] for column in roles.inputs]
+        x = self._values if places == list(range(len(self._place))) else self._values.take(places, axis=1)
+        y: NDArray[Any] | None = None
+        unusable = np.zeros(len(x), bool)
+        if roles.label_is_text:
+            self._drop_cut_label()
+            y, unusable = self._classes, self._classes == NO_CLASS
+        elif roles.label is not None:
+            y = self._values[:, self._place[roles.label]].copy()
+            unusable = np.isnan(y)
+        if missing == "interpolate":
+            self._interpolate(x)
+        elif missing == "drop":
+            unusable |= np.isnan(x).any(axis=1)
+        if unusable.all():
             raise FormatError(
-                f"{text.label}: is ambiguous: columns {textual[0] + 1} and {textual[1] + 1} both hold text; "
-                + _NAME_THE_LABEL
+                f"{self._text.label}: found no complete row; choose the columns that have values with "
+                "columns= and label="
             )
-        if self._label is None and textual:
-            self._label = textual[0]
-        self._labels_are_names = False
-        if self._label is not None and kinds[self._label] != "numbers":
-            self._labels_are_names = True
-            del kinds[self._label]
-        self._columns = [column for column, kind in kinds.items() if kind in ("numbers", "mixed")]
-        self._left_out = [column for column, kind in kinds.items() if kind in ("text", "blank")]
+        if unusable.any():
+            x, y = x[~unusable], None if y is None else y[~unusable]
+        classes = None
+        if y is not None:
+            y, classes = self._ranked(y) if roles.label_is_text else (whole_as_integers(y), None)
+        if not header:
+            return Samples(x, y, classes)
+        label = None if roles.label is None else header[roles.label]
+        return Samples(x, y, classes, [header[column] for column in roles.inputs], label)
 
-    def read(self, features: int | None) -> Samples:
-        if all(column == self._label for column in self._columns):
-            raise FormatError(f"{self._text.label}: found no column of numbers beside the labels")
-        values, names = self._read_rows()
-        header = self._layout.header
-        if header and (headings := [header[column][:40] for column in self._left_out if header[column]]):
-            warnings.warn(
-                f"{self._text.label}: left out columns without numbers: {headings[:12]}", stacklevel=5
-            )
-        if self._labels_are_names:
-            classes = sorted(set(names))
-            _warn_of_lookalikes(classes, self._text.label)
-            index = {name: position for position, name in enumerate(classes)}
-            return Samples(values, np.array([index[name] for name in names], np.int64), classes)
-        if self._label is not None:
-            position = self._columns.index(self._label)
-        elif values.shape[1] == features:
-            return Samples(values, None)
-        else:
-            position = self._unnamed_label(values)
-        return Samples(np.delete(values, position, axis=1), whole_as_integers(values[:, position].copy()))
-
-    def _named_label(self, names: list[str]) -> int | None:
-        for name in LABEL_NAMES:
-            if names.count(name) > 1:
-                raise FormatError(f"{self._text.label}: is ambiguous: two columns are named {name!r}")
-            if name in names and not (name == "y" and "x" in names and len(names) > 2):  # not coordinates
-                return names.index(name)
-        return None
-
-    def _unnamed_label(self, values: NDArray[Any]) -> int:
-        """The first or the last column, if only one of them looks like class numbers."""
-        ends = [position for position in {0, values.shape[1] - 1} if _like_classes(values[:, position])]
-        if len(ends) == 1 and values.shape[1] > 1:
-            return ends[0]
-        found = (
-            "both its first and its last column"
-            if len(ends) == 2
-            else "neither its first nor its last column"
+    def _drop_cut_label(self) -> None:
+        """A logger that stops in the middle of "walk" must not found the class "wa"."""
+        row, names = self._parser.last_row, list(self._parser.names)
+        if not (row and self._text.ends_in_mid_line and len(self._classes)) or self._classes[-1] == NO_CLASS:
+            return
+        name, counts = names[self._classes[-1]], np.bincount(self._classes[self._classes != NO_CLASS])
+        is_stump = counts[self._classes[-1]] == 1 and any(
+            count > 1 and other.startswith(name) for other, count in zip(names, counts, strict=False)
         )
-        raise FormatError(
-            f"{self._text.label}: is ambiguous: no column is named as the label, and {found} could be class "
-            f"numbers; {_NAME_THE_LABEL}"
-        )
+        if is_stump and row.width - 1 == self._roles.label:
+            if self._request.missing == "error":
+                raise cut_short(self._text.label, row)
+            self._classes[-1] = NO_CLASS
 
-    def _rows(self) -> Iterator[Row]:
-        """The data rows, each as wide as the table."""
-        layout, width = self._layout, len(self._layout.kinds)
-        for row in split_rows(self._text.lines(), layout.delimiter, self._text.label):
-            if row.line < layout.first_line or row.cells == layout.header:  # joined files repeat their header
-                continue
-            if len(row.cells) > width:
+    def _interpolate(self, x: NDArray[np.float32]) -> None:
+        for place in np.flatnonzero(np.isnan(x).any(axis=0)):
+            gaps = np.isnan(x[:, place])
+            if gaps.all():
+                column = self._structure.describe(self._roles.inputs[place])
                 raise FormatError(
-                    f"{self._text.label}, line {row.line}: found {len(row.cells)} cells, expected {width}"
+                    f"{self._text.label}: {column} has no number to interpolate from; see columns="
                 )
-            row.cells.extend([""] * (width - len(row.cells)))
-            for column in self._left_out:
-                if numbers.is_number(row.cells[column].strip()):
-                    raise self._error(row, column, "no number, as the column's first rows have none")
-            yield row
+            x[gaps, place] = np.interp(np.flatnonzero(gaps), np.flatnonzero(~gaps), x[~gaps, place])
 
-    def _read_rows(self, mark: str | None = None) -> tuple[NDArray[np.float32], list[str]]:
-        """Starts again once a decimal mark turns up: a file of whole numbers is spared the search for it."""
-        values = bytearray()
-        names: list[str] = []
-        rows = self._rows()
-        pick = operator.itemgetter(*self._columns, self._columns[0])  # a tuple even for one column
-        while piece := list(itertools.islice(rows, max(1, _CELLS_AT_A_TIME // len(self._layout.kinds)))):
-            text = "\n".join(";".join(pick(row.cells)[:-1]) for row in piece)
-            if mark is None and ("." in text or "," in text):
-                delimiter, label = self._layout.delimiter, self._text.label
-                return self._read_rows(numbers.decimal_mark(self._rows(), self._columns, delimiter, label))
-            block = _plain_numbers(text, mark)
-            if block is None or block.shape != (len(piece), len(self._columns)):
-                block = np.array([self._spelled_numbers(row, mark or ".") for row in piece])
-            values += block.astype(np.float32).tobytes()
-            if self._labels_are_names:
-                names += map(self._class_name, piece)
-        return np.frombuffer(values, np.float32).reshape(-1, len(self._columns)), names
+    def _ranked(self, y: NDArray[np.int64]) -> tuple[NDArray[np.int64], list[str]]:
+        """The labels as ranks among the names that occur, and those names."""
+        names = self._parser.names
+        counts = np.bincount(y, minlength=len(names))
+        classes = sorted(name for name, index in names.items() if counts[index])
+        ranks = np.zeros(len(names), np.int64)
+        ranks[[names[name] for name in classes]] = np.arange(len(classes))
+        return ranks[y], classes
 
-    def _spelled_numbers(self, row: Row, mark: str) -> list[float]:
-        values = []
-        for column in self._columns:
-            cell = row.cells[column].strip()
-            value = numbers.parse(cell, mark)
-            if value is None and numbers.parse(cell, "," if mark == "." else ".") is not None:
-                raise self._error(
-                    row, column, f"a number with the decimal mark {mark!r}, as in the file's others"
-                )
-            if value is None or abs(value) > _LARGEST:
-                raise self._error(row, column, "a finite number")
-            values.append(value)
-        return values
-
-    def _class_name(self, row: Row) -> str:
-        assert self._label is not None
-        name = " ".join(row.cells[self._label].split())
-        if name.lower() in _MISSING:
-            raise self._error(row, self._label, "a label")
-        return sys.intern(unicodedata.normalize("NFC", name))
-
-    def _error(self, row: Row, column: int, expected: str) -> FormatError:
-        heading = f" ({self._layout.header[column][:40]!r})" if self._layout.header else ""
-        cell = row.cells[column].strip()
-        found = repr(cell[:40]) if cell else "an empty cell"
-        place = f"line {row.line}, column {column + 1}{heading}"
-        return FormatError(f"{self._text.label}, {place}: found {found}, expected {expected}")
-
-
-def _warn_of_lookalikes(classes: list[str], label: str) -> None:
-    """They are not merged: in a set of letters, "a" and "A" are two classes."""
-    spellings = defaultdict(list)
-    for name in classes:
-        spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name[:40])
-    if alike := [names[:4] for names in spellings.values() if len(names) > 1]:
-        warnings.warn(
-            f"{label}: these labels look alike, but are different classes: {alike[:4]}", stacklevel=6
-        )
-
-
-def _plain_numbers(text: str, mark: str | None) -> NDArray[np.float64] | None:
-    """The quick way, for finite numbers without grouping."""
-    if not text.strip() or (mark == "," and "." in text):
-        return None
-    with suppress(ValueError):
-        lines = (text.replace(",", ".") if mark == "," else text).split("\n")
-        block = np.loadtxt(lines, delimiter=";", comments=None, ndmin=2)
-        if np.abs(block).max() <= _LARGEST:  # false for NaN too
-            return block
-    return None
-
-
-def _like_classes(column: NDArray[Any]) -> bool:
-    """Whole numbers, not all the same, that fill a good part of the range from zero to their largest."""
-    seen = np.unique(column)
-    if len(seen) < 2 or seen[0] < -1 or np.any(seen != np.rint(seen)):
-        return False
-    if len(seen) == len(column) > 10:  # the rows' numbers
-        return False
-    return bool(seen[-1] < max(10, 1.5 * len(seen)))
+    def doubts(self, samples: Samples) -> Iterator[str]:
+        structure, roles, y = self._structure, self._roles, samples.y
+        yield from doubts.left_out(structure, roles)
+        is_common_class = False
+        if y is not None and samples.classes is not None:
+            yield from doubts.lookalikes(samples.classes)
+            yield from doubts.lone_classes(structure, y, samples.classes)
+            is_common_class = doubts.is_summary(samples.classes[y[-1]]) and int((y == y[-1]).sum()) > 1
+        was_kept = np.array_equal(samples.x[-1], self._values[-1, [self._place[c] for c in roles.inputs]])
+        if was_kept and not is_common_class:
+            yield from doubts.summary_row(self._parser.last_row)
+        columns = roles._replace(candidates=[]).numbers
+        yield from doubts.lost_detail(structure, columns, self._exact[:, [self._place[c] for c in columns]])

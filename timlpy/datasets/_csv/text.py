@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -17,11 +18,16 @@ from .._limits import MAX_CSV_COLUMNS, MAX_CSV_ROW_CHARACTERS
 _COMMENT = re.compile(r"\s*\"?(#(?!N/A|[A-Z/0]+[!?])|//|%)+\s*")
 _TRAILING_COMMENT = re.compile(r"\s(#|//)\s")
 _INVISIBLE = "\N{BYTE ORDER MARK}\N{ZERO WIDTH SPACE}\x1a"
+_PIECE_CHARACTERS = 1 << 17
 
 
 class Row(NamedTuple):
     line: int
-    cells: list[str]
+    cells: list[str]  # without the empty ones at the end
+    width: int  # with them
+
+    def stripped(self) -> Row:
+        return self._replace(cells=[cell.strip() for cell in self.cells])
 
 
 class Text:
@@ -31,20 +37,51 @@ class Text:
         self.label = label
         encoding = json.detect_encoding(stream.read(4))  # UTF-8, 16 or 32, by the byte-order mark
         self._text = io.TextIOWrapper(stream, encoding, errors="backslashreplace")
+        self.line = 0  # the number of the last line that was read
+        self.ends_in_mid_line = False  # whether that line lacks a line break, as only the file's last can
 
     def close(self) -> None:
         self._text.close()
 
-    def lines(self) -> Iterator[tuple[int, str]]:
+    def rewind(self, line: int = 1) -> None:
+        """Go to the start of this line."""
         self._text.seek(0)
-        for number, line in enumerate(iter(lambda: self._text.readline(MAX_CSV_ROW_CHARACTERS + 1), ""), 1):
+        self.line = 0
+        for _ in itertools.islice(self.lines(), line - 1):
+            pass
+
+    def piece(self) -> str:
+        """The next few thousand lines, unchecked. The caller hands them to `lines` or to `skip`."""
+        return self._text.read(_PIECE_CHARACTERS) + self._next_line()
+
+    def skip(self, piece: str, count: int) -> None:
+        self.line += count
+        self.ends_in_mid_line = not piece.endswith("\n")
+
+    def lines(self, piece: str = "") -> Iterator[tuple[int, str]]:
+        """The numbered lines of a piece, and then the rest of the file's."""
+        for line in itertools.chain(io.StringIO(piece), iter(self._next_line, "")):
+            self.skip(line, 1)
             if "\0" in line:
                 raise FormatError(f"{self.label}: holds binary data, expected IDX, .npz, .mat or CSV")
             if len(line) > MAX_CSV_ROW_CHARACTERS:
-                raise _too_long(self.label, number)
+                raise _too_long(self.label, self.line)
             for character in _INVISIBLE:
                 line = line.replace(character, "")
-            yield number, line
+            yield self.line, line
+
+    def _next_line(self) -> str:
+        return self._text.readline(MAX_CSV_ROW_CHARACTERS + 1)
+
+
+def is_plain(piece: str) -> bool:
+    """Whether a piece has rows, and nothing that `lines` or `split_rows` would remove or refuse."""
+    return not (
+        len(piece) > MAX_CSV_ROW_CHARACTERS
+        or piece.isspace()
+        or any(character in piece for character in "\0#%" + _INVISIBLE)
+        or ("/" in piece and "//" in piece)
+    )
 
 
 def comment_text(line: str) -> str | None:
@@ -54,7 +91,7 @@ def comment_text(line: str) -> str | None:
 
 
 def split_rows(lines: Iterable[tuple[int, str]], delimiter: str, label: str) -> Iterator[Row]:
-    """The rows that are neither blank nor comments, without the empty cells at their ends."""
+    """The rows that are neither blank nor comments."""
     first = length = separators = 0
 
     def content() -> Iterator[str]:
@@ -83,10 +120,11 @@ def split_rows(lines: Iterable[tuple[int, str]], delimiter: str, label: str) -> 
     try:
         for cells in csv.reader(content(), delimiter=delimiter, skipinitialspace=delimiter != " "):
             length = separators = 0
+            width = len(cells)
             while cells and not cells[-1].strip():
                 cells.pop()
             if cells:
-                yield Row(first, cells)
+                yield Row(first, cells, width)
     except csv.Error as error:
         raise FormatError(f"{label}, line {first}: is not a row of a table ({error})") from error
 

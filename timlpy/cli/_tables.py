@@ -1,0 +1,90 @@
+"""Data files as the command line describes them, with their columns in the model's order."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import timlpy as tl
+from timlpy.datasets import windows
+from timlpy.datasets._csv import Request, by_name, find_name
+from timlpy.datasets._read import read_samples
+from timlpy.datasets._samples import Samples
+
+from ._model import input_shape
+
+
+def read_file(name: str, arguments: Namespace, net: tl.Network, part: str, *, labels: bool = True) -> Samples:
+    """A file's samples, cut into windows where that is asked for, but not yet in the model's shape."""
+    table, window = net._table or {}, arguments.window
+    request = request_of(arguments)._replace(
+        known_columns=table.get("columns", ()),
+        known_label=table.get("label"),
+        features=None if labels else math.prod(input_shape(net)) // (window or 1),
+    )
+    data = read_samples(Path(name).expanduser(), request, part)
+    if data.columns and request.known_columns:
+        data = _in_order(data, data.columns, list(request.known_columns), name)
+    if window is None:
+        return data
+    if len(data.x) < window:
+        raise ValueError(f"{name}: has {len(data.x)} rows, fewer than the {window} of --window")
+    x, y = windows(data.x, data.y, window)
+    return data._replace(x=x, y=y)
+
+
+def request_of(arguments: Namespace) -> Request:
+    label = None if arguments.label.lower() == "none" else arguments.label
+    return Request(label, arguments.columns, arguments.missing)
+
+
+def remember_columns(net: tl.Network, data: Samples) -> None:
+    """Names that tell the columns apart are saved with the model."""
+    if data.columns and all(data.columns) and len(set(data.columns)) == len(data.columns):
+        net._table = {"columns": data.columns, "label": data.label or None}
+
+
+def _in_order(data: Samples, found: list[str], known: list[str], name: str) -> Samples:
+    if found == known:
+        return data
+    index = by_name(found)
+    places = [next(iter(find_name(column, index)), None) for column in known]
+    if None not in places:
+        return data._replace(x=data.x[:, np.array(places)], columns=known)
+    absent = [column for column, place in zip(known, places, strict=True) if place is None]
+    # Renamed columns can only be taken as they come, and not even that if another has moved.
+    if len(found) != len(known) or any(place not in (None, own) for own, place in enumerate(places)):
+        raise ValueError(
+            f"{name}: lacks the columns {absent[:8]} of the training data; it has {found[:20]}. "
+            f"Rename them, or give --columns in the order of {known[:20]}"
+        )
+    others = [column for column, place in zip(found, places, strict=True) if place is None]
+    warnings.warn(
+        f"{name}: lacks the columns {absent[:8]} of the training data, so {others[:8]} stand for them",
+        stacklevel=1,
+    )
+    return data
+
+
+def shaped(x: NDArray[Any], shape: tuple[int, ...], name: str, window: int | None = None) -> NDArray[Any]:
+    """The samples in a network's shape: from flat rows, other axes of length 1, or windows turned over."""
+    found = x.shape[1:]
+    flat = 1 in (len(found), len(shape)) and math.prod(found) == math.prod(shape)
+    if flat or _squeezed(found) == _squeezed(shape):
+        return x.reshape(len(x), *shape)
+    if window and len(found) == 2 and _squeezed(found[::-1]) == _squeezed(shape):  # as PyTorch's Conv1d takes
+        return x.transpose(0, 2, 1).reshape(len(x), *shape)
+    advice = "see --input-shape"
+    if not window and len(found) == 1 and len(shape) == 2 and found[0] in shape:
+        advice = f"to cut a log into sequences, pass --window {math.prod(shape) // found[0]}"
+    raise ValueError(f"{name}: found samples of shape {found}, but the model takes {shape}; {advice}")
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
