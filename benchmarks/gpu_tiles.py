@@ -1,4 +1,4 @@
-"""Time every OpenCL convolution tile on the workloads' shapes, and fit the costs in timlpy/_opencl/tiles.py.
+"""Time every convolution tile on the workloads' shapes, and fit the costs in timlpy/_backends/gpu/tiles.py.
 
 Run `python -m benchmarks.gpu_tiles [opencl:N]`. It needs SciPy, and about 2 GiB on the device.
 """
@@ -13,17 +13,15 @@ from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 from scipy.optimize import least_squares
 
 from benchmarks.workloads import WORKLOADS
-from timlpy._backends.gpu.arguments import Map, Sink
-from timlpy._backends.gpu.convolution import Convolution, launch_tiling
-from timlpy._backends.gpu.devices import find_device
-from timlpy._backends.gpu.driver import driver_of
-from timlpy._backends.gpu.launches import Launch, Launcher
+from timlpy._backends.gpu.convolution import launch_tiling, product_of
+from timlpy._backends.gpu.driver import Driver, Launch
+from timlpy._backends.gpu.launches import Launcher
+from timlpy._backends.gpu.opencl import OpenclDriver, find_device
 from timlpy._backends.gpu.tiles import Cost, microseconds, tilings
-from timlpy._ir import Window
+from timlpy._ir import FLOAT32, Buffer, Op, Shape, Sink, Source, View, Window
 
 BATCHES = (1, 8, 64)
 FLOATS = 1 << 27  # in each buffer
@@ -31,8 +29,8 @@ MOST_WAVES = 400  # a narrow tile is hopeless beyond this, and slow to time
 EMPTY_KERNEL = 5  # microseconds that the driver reports for a launch that does nothing
 
 
-def convolutions(source: Any, weights: Any, output: Any) -> Iterator[Convolution]:
-    """Every Linear layer, and every convolution that is not depthwise."""
+def convolutions() -> Iterator[tuple[Shape, Shape, Window, int]]:
+    """Every Linear layer, and every convolution that is not depthwise: input, output, window and groups."""
     for workload in WORKLOADS.values():
         nodes = workload.network().nodes
         for node in nodes:
@@ -43,19 +41,21 @@ def convolutions(source: Any, weights: Any, output: Any) -> Iterator[Convolution
                 before, after = (math.prod(before), 1, 1), (*after, 1, 1)
             kernel, stride, groups = (given.get(key, 1) for key in ("kernel", "stride", "groups"))
             if groups == 1 or groups < before[0]:
-                yield Convolution(
-                    Map.dense(source, 0, *before[1:], before[0]),
-                    Map.dense(weights, 0, 1, 1, 16),
-                    Sink(Map.dense(output, 0, *after[1:], after[0])),
-                    Window(kernel, kernel, stride, stride, 1, 1, *[given.get("padding", 0)] * 4),
-                    groups,
-                )
+                window = Window(kernel, kernel, stride, stride, 1, 1, *[given.get("padding", 0)] * 4)
+                yield (before[1], before[2], before[0]), (after[1], after[2], after[0]), window, groups
 
 
-def time_launch(queue: Any, launch: Launch) -> float:
-    events = [cl.enqueue_nd_range_kernel(queue, *launch) for _ in range(3)]
-    queue.finish()
-    return min(event.profile.end - event.profile.start for event in events) / 1e3
+def random_buffer(driver: Driver) -> Buffer:
+    allocation = driver.allocate(4 * FLOATS)
+    driver.upload(allocation, 0, np.random.default_rng(0).standard_normal(FLOATS, np.float32))
+    driver.wait()
+    return Buffer("values", 4 * FLOATS, owner=allocation)
+
+
+def time_launch(driver: Driver, launch: Launch) -> float:
+    with driver.clock() as seconds:
+        driver.dispatch([launch] * 3)
+    return 1e6 * min(seconds)
 
 
 def fit(samples: list[tuple[int, int, bool, float]]) -> Cost:
@@ -69,19 +69,26 @@ def fit(samples: list[tuple[int, int, bool, float]]) -> Cost:
 
 def main(text: str = "opencl") -> None:
     device = find_device(text)
-    context = driver_of(device).context
-    queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-    values = np.random.default_rng(0).standard_normal(FLOATS, np.float32)
-    *memory, partial = (cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values) for _ in range(4))
+    driver = OpenclDriver(device)
+    inputs, weights, outputs, partial = (random_buffer(driver) for _ in range(4))
     samples, regrets = defaultdict(list), []
-    for conv in dict.fromkeys(convolutions(*memory)):
+    for before, after, window, groups in dict.fromkeys(convolutions()):
+        arguments = {
+            "input": Source(View.dense(inputs, before)),
+            "weights": View.dense(weights, (1, 1, 16)),
+            "output": Sink(View.dense(outputs, after)),
+            "partial": View.dense(partial, (1, 1, FLOATS)),
+            "window": window,
+            "groups": groups,
+        }
         for batch in BATCHES:
-            launcher, product, totals = Launcher(device, batch, halves=False), conv.product(batch), []
+            launcher = Launcher(driver, Op("conv", "timed", arguments), batch, FLOAT32)
+            product, totals = product_of(arguments, batch), []
             for tiling in tilings(product, device):
                 if totals and tiling.waves(product, device) > MOST_WAVES:
                     continue
-                if launches := launch_tiling(launcher, conv, tiling, Map.dense(partial, 0, 1, 1, 1)):
-                    times = [time_launch(queue, launch) for launch in launches]
+                if launches := launch_tiling(launcher, tiling):
+                    times = [time_launch(driver, launch) for launch in launches]
                     work = tiling.steps(product), tiling.waves(product, device), product.in_fours
                     samples[tiling.tile].append((*work, times[0]))
                     totals.append(sum(times))

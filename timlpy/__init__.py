@@ -34,7 +34,7 @@ from timlpy.network import Network, load
 
 if TYPE_CHECKING:
     from timlpy import datasets
-    from timlpy._backends.gpu import opencl_devices
+    from timlpy._backends.gpu.opencl import opencl_devices
 
 __all__ = [
     "LSTM", "SGD", "Adam", "AdamW", "Add", "BatchNorm", "Concat", "Conv", "Dropout", "FormatError", "History",
@@ -51,7 +51,7 @@ def __getattr__(name: str) -> Any:
     if name == "datasets":
         return importlib.import_module("timlpy.datasets")
     if name == "opencl_devices":
-        return importlib.import_module("timlpy._backends.gpu").opencl_devices
+        return importlib.import_module("timlpy._backends.gpu.opencl").opencl_devices
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("timlpy")
     raise AttributeError(f"module 'timlpy' has no attribute {name!r}")

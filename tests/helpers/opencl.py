@@ -9,14 +9,18 @@ import timlpy as tl
 
 @pytest.fixture
 def opencl(monkeypatch):
-    """The device. Before each run its arena is filled with NaN."""
+    """The device, which allows only 256 bytes of arguments. Before each run its arena is filled with NaN."""
     pytest.importorskip("pyopencl")
     if not tl.opencl_devices():
         pytest.skip("no OpenCL driver is installed")
-    from timlpy._backends.gpu import find_device
+    from timlpy._backends.gpu.opencl import devices
 
+    describe = devices._describe
+    monkeypatch.setattr(
+        devices, "_describe", lambda *which: dataclasses.replace(describe(*which), _argument_bytes=256)
+    )
     monkeypatch.setenv("TIMLPY_POISON", "1")
-    return find_device("opencl")
+    return devices.find_device("opencl")
 
 
 @pytest.fixture
@@ -25,7 +29,7 @@ def limit_device(opencl, monkeypatch):
 
     def limit(**limits):
         lesser = dataclasses.replace(opencl, **limits)
-        monkeypatch.setattr("timlpy._backends.gpu.devices.opencl_devices", lambda: [lesser])
+        monkeypatch.setattr("timlpy._backends.gpu.opencl.devices.opencl_devices", lambda: [lesser])
 
     return limit
 

@@ -12,6 +12,6 @@ def backend_for(device: str, isa: str | None = None) -> Backend:
     """The back end that a network's `device` names. `isa` picks the CPU's instruction set."""
     if device == "cpu":
         return Cpu(ISAS[isa or chosen_isa()])
-    from timlpy._backends import gpu
+    from timlpy._backends.gpu import Gpu, opencl
 
-    return gpu.Gpu(gpu.find_device(device))
+    return Gpu(opencl.find_device(device), opencl.OpenclDriver)

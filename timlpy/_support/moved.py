@@ -9,7 +9,7 @@ from types import ModuleType
 _MOVED = {
     "timlpy._cpu": ("timlpy._backends.cpu.processor", "CpuInfo", "cpu_info"),
     "timlpy._loading": ("timlpy.network", "load", "loads"),
-    "timlpy._opencl.devices": ("timlpy._backends.gpu.devices", "Device", "opencl_devices"),
+    "timlpy._opencl.devices": ("timlpy._backends.gpu.opencl.devices", "Device", "opencl_devices"),
     "timlpy._profile": ("timlpy._inspect.profile", "Profile"),
     "timlpy._training.optimizers": ("timlpy._model.optimizers", "SGD", "Adam", "AdamW"),
 }

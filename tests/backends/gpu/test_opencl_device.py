@@ -16,7 +16,8 @@ from helpers.paths import assert_plan_holds, smallest_budget
 from numpy.testing import assert_array_equal
 
 import timlpy as tl
-from timlpy._backends.gpu import driver, find_device
+from timlpy._backends.gpu.opencl import context, find_device
+from timlpy._backends.gpu.opencl.kernel import OpenclKernel
 
 pytestmark = pytest.mark.usefixtures("opencl")
 
@@ -30,6 +31,10 @@ def small(*more, **options):
     return randomised([*layers, tl.Linear(70), tl.Softmax(), *more], max_batch_size=7, **options)
 
 
+def scaled(**options):
+    return randomised([tl.Input((4, 10, 10)), tl.Scale()], max_batch_size=7, **options)
+
+
 def recurrent(**options):
     first = tl.LSTM(17, projection=9, sequence=True, stateful=True, name="first")
     layers = [tl.Input((3, 6)), first, tl.LSTM(7, cifg=True, stateful=True, name="second")]
@@ -41,7 +46,7 @@ def test_a_predict_is_one_upload_some_launches_and_one_download(calls, monkeypat
     net, expected = small(side, device="opencl"), small(side).predict(X)
     net.predict(X)
     calls.clear()
-    monkeypatch.setattr(driver.Driver, "_build", lambda *_: pytest.fail("a program was built twice"))
+    monkeypatch.setattr(context.Context, "_build", lambda *_: pytest.fail("a program was built twice"))
     for name, output in net.predict(X).items():
         assert_close(output, expected[name])
     first, *between, last = (name for name, *_ in calls)
@@ -137,7 +142,7 @@ def test_a_small_device_is_not_asked_for_more_than_it_has(limit_device, calls):
 
 
 def test_a_kernel_that_allows_fewer_items_than_its_device_gets_another_tile(monkeypatch, calls):
-    monkeypatch.setattr(driver.Driver, "largest_group", lambda *_: 8)
+    monkeypatch.setattr(OpenclKernel, "largest_group", 8)
     assert_close(small(device="opencl").predict(X), small().predict(X))
     assert max(call[3][0] for call in calls if len(call) == 4) == 8
 
@@ -165,6 +170,14 @@ def test_too_little_device_memory(limit_device, limits, message):
     assert net.allocated == 0
 
 
+@pytest.mark.parametrize(("make", "x", "name"), [(recurrent, SEQUENCES, "lstm_sequence"), (scaled, X, "add")])
+def test_the_kernels_with_most_arguments_need_just_256_bytes(limit_device, make, x, name):
+    assert_close(make(device="opencl").predict(x), make().predict(x))
+    limit_device(_argument_bytes=255)
+    with pytest.raises(RuntimeError, match=f"allows a kernel 255 bytes of arguments, but {name} takes 256"):
+        make(device="opencl").predict(x)
+
+
 def test_the_driver_running_out_of_memory_is_a_memory_error(opencl, monkeypatch):
     import pyopencl as cl
 
@@ -177,8 +190,8 @@ def test_the_driver_running_out_of_memory_is_a_memory_error(opencl, monkeypatch)
 
 
 def test_a_failed_build_shows_the_compilers_log(opencl, monkeypatch):
-    monkeypatch.setattr(driver.driver_of(opencl), "_programs", {})
-    monkeypatch.setattr(driver.KernelText, "text", lambda _: "kernel void broken(void) { no_such_name = 1; }")
+    monkeypatch.setattr(context.context_of(opencl), "_programs", {})
+    monkeypatch.setattr(context, "program_text", lambda _: "kernel void broken(void) { no_such_name = 1; }")
     with pytest.raises(RuntimeError, match=r"(?s)could not build \w+\.cl.*no_such_name"):
         small(device="opencl").predict(X)
 
@@ -186,7 +199,7 @@ def test_a_failed_build_shows_the_compilers_log(opencl, monkeypatch):
 def test_a_gpu_is_preferred_and_a_number_picks(opencl, monkeypatch):
     kinds = ("cpu", "gpu", "gpu")
     listed = [dataclasses.replace(opencl, index=index, kind=kind) for index, kind in enumerate(kinds)]
-    monkeypatch.setattr("timlpy._backends.gpu.devices.opencl_devices", lambda: listed)
+    monkeypatch.setattr("timlpy._backends.gpu.opencl.devices.opencl_devices", lambda: listed)
     assert [find_device(text).index for text in ("opencl", "opencl:0", "opencl:2")] == [1, 0, 2]
 
 

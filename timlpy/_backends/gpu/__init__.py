@@ -1,19 +1,20 @@
-"""The GPU back end: the compiler's ops, adapted (lowering), laid out (plan) and launched (engine)."""
+"""The GPU back end: the compiler's ops, adapted (lowering), laid out (plan) and launched (ops, engine).
+
+It reaches a device only through `driver.Driver`, which each subpackage supplies.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from timlpy._backends.gpu.devices import Device, find_device, opencl_devices
-from timlpy._backends.gpu.engine import Engine
+from timlpy._backends.gpu.driver import Device, Driver
+from timlpy._backends.gpu.engine import GpuEngine
 from timlpy._backends.gpu.ops import LAUNCHES
 from timlpy._backends.gpu.plan import DevicePlan, make_plan
 from timlpy._compiler import Plan, Request
 from timlpy._model.state import Moments
 from timlpy._support.blocks import LazyBlock
-
-__all__ = ["Gpu", "find_device", "opencl_devices"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Gpu:
     """Meets `protocol.Backend`, for inference. Its figures count the device's memory alone."""
 
     device: Device
+    start_driver: Callable[[Device], Driver]
     isa = None
 
     @property
@@ -34,9 +36,9 @@ class Gpu:
     def plan(self, request: Request) -> Plan:
         return make_plan(request, self.device)
 
-    def engine(self, plan: Plan, moments: Mapping[str, Moments]) -> Engine:
+    def engine(self, plan: Plan, moments: Mapping[str, Moments]) -> GpuEngine:
         assert isinstance(plan, DevicePlan)
-        return Engine(plan)
+        return GpuEngine(plan, self.start_driver)
 
     def stored_bytes(self, blocks: Iterable[LazyBlock]) -> int:
         return 0

@@ -3,101 +3,73 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from timlpy._backends.gpu.arguments import (
-    Map,
-    Sink,
-    array_of,
-    divisor,
-    extent_of,
-    ints,
-    map_of,
-    sink_of,
-    window_of,
-)
-from timlpy._backends.gpu.driver import KernelText
-from timlpy._backends.gpu.launches import Launch, Launcher
+from timlpy._backends.gpu.arguments import divisor, extent_of, in_fours, ints, window_of
+from timlpy._backends.gpu.driver import Kernel, Launch
+from timlpy._backends.gpu.launches import Launcher
+from timlpy._backends.gpu.lowering import channels_of
 from timlpy._backends.gpu.tiles import Product, Tile, Tiling, tilings
-from timlpy._ir import Window
+from timlpy._ir import FLOAT16, Sink, View
 
 
-class Convolution(NamedTuple):
-    input: Map
-    weights: Map
-    output: Sink
-    window: Window
-    groups: int
-
-    @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Convolution:
-        """From the arguments of a conv or depthwise op, whose views have become maps."""
-        return cls(
-            given["input"].map, given["weights"], Sink(*given["output"]), given["window"], given["groups"]
-        )
-
-    def product(self, samples: int) -> Product:
-        out, inputs = self.output.map, self.input.channels // self.groups
-        terms = self.window.rows * self.window.cols * inputs
-        in_fours = self.input.in_fours and inputs % 4 == 0
-        return Product(
-            samples * out.rows * out.cols, terms, out.channels // self.groups, self.groups, in_fours
-        )
+def product_of(conv: Launcher | Mapping[str, Any], samples: int) -> Product:
+    """From the arguments of a conv op."""
+    x, out, groups = conv["input"].map, conv["output"].map, conv["groups"]
+    inputs = x.channels // groups
+    pixels, terms = samples * out.rows * out.cols, conv["window"].taps * inputs
+    return Product(pixels, terms, out.channels // groups, groups, in_fours(x) and inputs % 4 == 0)
 
 
-def launch_best(launcher: Launcher, conv: Convolution, partial: Map | None) -> list[Launch]:
+def launch_best(op: Launcher) -> list[Launch]:
     """The best tiling whose partial sums fit in `partial`, and whose compiled kernel the device can run."""
-    product, device = conv.product(launcher.samples), launcher.device
-    for tiling in tilings(product, device):
-        fits = tiling.partial_bytes(product) <= (4 * partial.channels if partial else 0)
-        if fits and (launches := launch_tiling(launcher, conv, tiling, partial)):
+    product, room = product_of(op, op.samples), 4 * op["partial"].channels if op["partial"] else 0
+    for tiling in tilings(product, op.device):
+        if tiling.partial_bytes(product) <= room and (launches := launch_tiling(op, tiling)):
             return launches
     raise RuntimeError(
-        f"{device.name} allows no work-group that a convolution can use: "
+        f"{op.device.name} allows no work-group that a convolution can use: "
         "the smallest has 4 items and 128 bytes of local memory"
     )
 
 
-def launch_tiling(launcher: Launcher, conv: Convolution, tiling: Tiling, partial: Map | None) -> list[Launch]:
+def launch_tiling(op: Launcher, tiling: Tiling) -> list[Launch]:
     """No launches if the compiled kernel turns out not to allow the tile's work-group."""
-    (tile, parts), product, out = tiling, conv.product(launcher.samples), conv.output.map
-    source = _source(tile, product.in_fours, conv.input.half)
-    kernel = launcher.kernel(source, source.files[-1])
-    if not launcher.allows(kernel, tile.items):
+    (tile, parts), product = tiling, product_of(op, op.samples)
+    x, sink, window = op["input"].map, op["output"], op["window"]
+    kernel = _kernel(op, tile, product)
+    if not op.allows(kernel, tile.items):
         return []
-    sink, finishing = conv.output, []
+    finishing = []
     if parts > 1:
-        assert partial is not None
-        sink = Sink(Map.dense(partial.memory, partial.offset, out.rows, out.cols, out.channels))
-        summing = *map_of(sink.map), ints(parts), *sink_of(conv.output)
-        finishing = [launcher.each_four("elementwise", "sum_parts", out, *summing)]
+        sink = Sink(View.dense(op["partial"].buffer, sink.map.shape)._replace(offset=op["partial"].offset))
+        finishing = op.each_four("sum_parts", partial=sink.map, parts=parts)
 
-    inputs = conv.input.channels // conv.groups
-    arguments = (
-        extent_of(out, launcher.samples),
-        *map_of(conv.input),
-        *array_of(conv.weights),
-        *sink_of(sink, fours=product.outputs % 4 == 0),
-        window_of(conv.window, conv.input),
-        ints(inputs, product.outputs, product.terms, *divisor(inputs), *divisor(conv.window.cols)),
-        *([] if tile.narrow else [ints(tiling.span(product))]),
+    inputs = x.channels // product.groups
+    summing = op.launch(
+        kernel,
+        (tile.count(product), product.groups, parts),
+        tile.items,
+        out=extent_of(sink.map, op.samples),
+        input=x,
+        output=channels_of(sink, 0, product.outputs),  # a group's, so that all groups are aligned or none
+        w=window_of(window, x),
+        p=ints(inputs, product.outputs, product.terms, *divisor(inputs), *divisor(window.cols)),
+        span=tiling.span(product),
     )
-    return [
-        launcher.launch(kernel, arguments, (tile.count(product), conv.groups, parts), tile.items),
-        *finishing,
-    ]
+    return summing + finishing
 
 
-def _source(tile: Tile, in_fours: bool, half: bool) -> KernelText:
-    defines = {
-        "INPUT_IN_FOURS": int(in_fours),
-        "INPUT_IS_HALF": int(half),
-        "EAGER": int(in_fours and tile.narrow),
+def _kernel(op: Launcher, tile: Tile, product: Product) -> Kernel:
+    constants = {
+        "INPUT_IN_FOURS": product.in_fours,
+        "INPUT_IS_HALF": op["input"].map.element == FLOAT16,
+        "EAGER": product.in_fours and tile.narrow,
         "TILE_PIXELS": tile.pixels,
     }
     if tile.narrow:
-        return KernelText(("product", "conv_narrow"), (*defines.items(), ("ITEMS", tile.items)))
-    defines.update(
+        return op.kernel("conv_narrow", **constants, ITEMS=tile.items)
+    constants.update(
         TILE_CHANNELS=tile.channels, ITEM_PIXELS=tile.item_pixels, ITEM_CHANNELS=tile.item_channels
     )
-    return KernelText(("product", "conv_tiled"), tuple(defines.items()))
+    return op.kernel("conv_tiled", **constants)

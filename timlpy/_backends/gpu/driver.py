@@ -1,98 +1,84 @@
-"""A device's context and compiled programs, which all its networks share, and the driver's errors."""
+"""What the executor asks of a GPU's programming interface. Nothing else in it knows which one it has."""
 
 from __future__ import annotations
 
-import threading
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib import resources
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
-from timlpy._backends.gpu.devices import Device, pyopencl
-from timlpy._runtime import ENUMS
+import numpy as np
+from numpy.typing import NDArray
 
-
-class KernelText(NamedTuple):
-    """A program: files of kernels/ that follow common.cl, and the macros that they are built with."""
-
-    files: tuple[str, ...]
-    defines: tuple[tuple[str, int], ...] = ()
-
-    def text(self) -> str:
-        folder = resources.files(__package__) / "kernels"
-        functions = f"enum {{ {', '.join(ENUMS['function']).upper()} }};"
-        files = ((folder / f"{name}.cl").read_text("utf-8") for name in ("common", *self.files))
-        return "\n".join((functions, *files))
+# The driver's own objects, which the executor only hands back.
+Allocation = Any
+Launch = Any
 
 
-class Driver:
-    def __init__(self, device: Device) -> None:
-        self.cl = pyopencl()
-        self.device = device
-        with explained(device, "starting the driver"):
-            self.context = self.cl.Context([device._handle])
-        self._programs: dict[tuple[KernelText, bool], Any] = {}
-        self._building = threading.Lock()
+@dataclass(frozen=True)
+class Device:
+    """A device's name and limits, which are all that a plan needs. Sizes are bytes."""
 
-    def kernel(self, source: KernelText, name: str, *, halves: bool) -> Any:
-        """A new kernel object, whose arguments are its own."""
-        with self._building:
-            if (source, halves) not in self._programs:
-                self._programs[source, halves] = self._build(source, halves)
-            return self.cl.Kernel(self._programs[source, halves], name)
+    index: int
+    name: str
+    kind: str  # "gpu", "cpu" or "accelerator"
+    platform: str
+    memory: int
+    largest_allocation: int = field(repr=False)
+    alignment: int = field(repr=False)
+    local_memory: int = field(repr=False)
+    largest_group: int = field(repr=False)
+    compute_units: int = field(repr=False)
+    is_discrete: bool = field(repr=False)  # its memory is not the host's
 
-    def largest_group(self, kernel: Any) -> int:
+
+class Kernel(Protocol):
+    """A compiled kernel, for one launch."""
+
+    @property
+    def largest_group(self) -> int:
         """A kernel that needs many registers allows a smaller work-group than the device does."""
-        query = self.cl.kernel_work_group_info.WORK_GROUP_SIZE
-        return int(kernel.get_work_group_info(query, self.device._handle))
 
-    def local_bytes(self, kernel: Any) -> int:
-        query = self.cl.kernel_work_group_info.LOCAL_MEM_SIZE
-        return int(kernel.get_work_group_info(query, self.device._handle))
+    @property
+    def local_bytes(self) -> int:
+        """The compiler may add local memory of its own to a kernel's."""
 
-    def _build(self, source: KernelText, halves: bool) -> Any:
-        """Binaries are kept on disk too: by the driver where it does that, and otherwise by pyopencl."""
-        macros = *source.defines, ("HALVES", halves), ("ON_CPU", self.device.kind == "cpu")
-        defines = [f"-D{name}={value:d}" for name, value in macros]
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", self.cl.CompilerWarning)  # some drivers log every build
-                return self.cl.Program(self.context, source.text()).build(["-cl-std=CL1.2", *defines])
-        except self.cl.Error as error:
-            raise RuntimeError(
-                f"{self.device.name}: the OpenCL driver could not build {source.files[-1]}.cl:\n{error}"
-            ) from None
+    def bind(self, arguments: Mapping[str, Any], groups: tuple[int, ...], items: int) -> Launch:
+        """A launch of `groups` work-groups of `items`. Each parameter takes the argument of its name.
+
+        An argument is a located View, a Source or Sink of such views, a number, a struct as bytes, or for
+        local memory a count of floats. None is an absent view, or zero.
+        """
 
 
-_drivers: dict[int, Driver] = {}
-_starting = threading.Lock()
+class Driver(Protocol):
+    """One engine's queue on a device. What is queued runs in order."""
 
+    @property
+    def device(self) -> Device: ...
 
-def driver_of(device: Device) -> Driver:
-    with _starting:
-        if device.index not in _drivers:
-            _drivers[device.index] = Driver(device)
-        return _drivers[device.index]
+    def calling(self, doing: str) -> AbstractContextManager[None]:
+        """Surrounds every other call but `clock`. The driver's errors then say what it was `doing`."""
 
+    def allocate(self, nbytes: int) -> Allocation: ...
 
-def explain(device: Device, doing: str, error: Any) -> Exception:
-    """A pyopencl error as a MemoryError or a RuntimeError that names the device."""
-    cl = pyopencl()
-    codes = cl.status_code
-    no_room = (codes.MEM_OBJECT_ALLOCATION_FAILURE, codes.OUT_OF_HOST_MEMORY, codes.INVALID_BUFFER_SIZE)
-    if getattr(error, "code", None) in no_room:
-        return MemoryError(
-            f"{device.name} ran out of memory while {doing} ({error}); "
-            "lower max_batch_size, set a memory_budget, or use dtype='float16'"
-        )
-    return RuntimeError(f"{device.name} failed while {doing}: {error}")
+    def pin(self, nbytes: int) -> NDArray[np.uint8]:
+        """Host memory that a discrete device reads directly."""
 
+    def upload(self, allocation: Allocation, offset: int, array: NDArray[Any]) -> None:
+        """Queues a copy of a contiguous array, which must not change until the next download or wait."""
 
-@contextmanager
-def explained(device: Device, doing: str) -> Iterator[None]:
-    cl = pyopencl()
-    try:
-        yield
-    except cl.Error as error:
-        raise explain(device, doing, error) from None
+    def download(self, allocation: Allocation, offset: int, array: NDArray[Any]) -> None:
+        """Fills a contiguous array, once all that is queued has run."""
+
+    def fill(self, allocation: Allocation, nbytes: int, byte: int) -> None: ...
+
+    def compile(self, name: str, constants: Mapping[str, int]) -> Kernel:
+        """The kernel of that name. A program is built once for each set of constants."""
+
+    def dispatch(self, launches: Sequence[Launch]) -> None: ...
+
+    def wait(self) -> None: ...
+
+    def clock(self) -> AbstractContextManager[list[float]]:
+        """The device's seconds for each upload, launch and download made inside, filled in at the end."""

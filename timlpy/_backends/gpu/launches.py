@@ -1,72 +1,91 @@
-"""Kernels with their arguments set, so that running one is a single call to the driver."""
+"""Turns an op into launches: kernels with their arguments set, each a single call to the driver."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
-from timlpy._backends.gpu.arguments import Arguments, Map, extent_of, ints, map_of
-from timlpy._backends.gpu.devices import Device
-from timlpy._backends.gpu.driver import KernelText, driver_of
+from timlpy._backends.gpu.arguments import extent_of
+from timlpy._backends.gpu.driver import Driver, Kernel, Launch
 from timlpy._compiler.blocking import ceil_div
+from timlpy._ir import FLOAT16, Element, Op, Sink, View
+from timlpy._runtime import ENUMS, OPS
 
 _USUAL_GROUP = 256
 
 
-class Launch(NamedTuple):
-    kernel: Any
-    global_size: tuple[int, ...]
-    local_size: tuple[int, ...]
-
-
 class Launcher:
-    """Prepares launches on one device, for `samples` samples. `halves` says whether any map is float16."""
+    """One op, whose views are located, for `samples` samples. `element` is the type of the network's maps.
 
-    def __init__(self, device: Device, samples: int, *, halves: bool) -> None:
-        self.device = device
-        self.samples = samples
-        self._halves = halves
-        self._driver = driver_of(device)
+    `launcher[name]` is the op's argument, or None where it is left out. A kernel's parameters take those
+    arguments by name, so a launch gives as keywords only what it adds or changes.
+    """
 
-    def kernel(self, source: KernelText, name: str) -> Any:
-        return self._driver.kernel(source, name, halves=self._halves)
+    def __init__(self, driver: Driver, op: Op, samples: int, element: Element) -> None:
+        self.device, self.samples = driver.device, samples
+        self._driver, self._element = driver, element
+        self._types = dict(OPS.get(op.kind, ()))
+        self._arguments = dict.fromkeys(self._types) | op.arguments
 
-    def largest_group(self, kernel: Any, floats_each: int = 0) -> int:
+    def __getitem__(self, name: str) -> Any:
+        return self._arguments[name]
+
+    def each_item(self, name: str, count: int, /, **changes: Any) -> list[Launch]:
+        """At least `count` work-items."""
+        kernel = self.kernel(name)
+        items = self.largest_group(kernel)
+        return self.launch(kernel, (ceil_div(count, items),), items, **changes)
+
+    def each_four(self, name: str, /, **changes: Any) -> list[Launch]:
+        """A work-item for every four channels of `output`, whose extent is `out`."""
+        output = changes.get("output") or self["output"]
+        walked: View = output.map if isinstance(output, Sink) else output
+        count = self.samples * walked.rows * walked.cols * ceil_div(walked.channels, 4)
+        return self.each_item(name, count, out=extent_of(walked, self.samples), **changes)
+
+    def each_pixel(self, name: str, /, **changes: Any) -> list[Launch]:
+        """A crew of `crew_size` work-items for each pixel of `input`, whose extent is `out`.
+
+        Each has about four channels, and a float of `board`.
+        """
+        walked: View = changes.get("input") or self["input"]
+        kernel = self.kernel(name)
+        items = self.largest_group(kernel, floats_each=1)
+        crew = min(1 << (ceil_div(walked.channels, 4) - 1).bit_length(), items)
+        groups = ceil_div(self.samples * walked.rows * walked.cols * crew, items)
+        out = extent_of(walked, self.samples)
+        return self.launch(kernel, (groups,), items, out=out, crew_size=crew, board=items, **changes)
+
+    def kernel(self, name: str, **constants: int) -> Kernel:
+        return self._driver.compile(name, {**constants, "HALVES": self._element == FLOAT16})
+
+    def largest_group(self, kernel: Kernel, floats_each: int = 0) -> int:
         """A power of two that the kernel and the device allow, where each item takes some local memory."""
-        most = min(self._driver.largest_group(kernel), self.device.largest_group, _USUAL_GROUP)
+        most = min(kernel.largest_group, self.device.largest_group, _USUAL_GROUP)
         if floats_each:  # a quarter: the rest is for an LSTM's state, and for the driver
             most = min(most, self.device.local_memory // (16 * floats_each))
         return 1 << (max(most, 1).bit_length() - 1)
 
-    def allows(self, kernel: Any, items: int) -> bool:
-        """The compiler may add local memory of its own to a kernel's."""
-        return (
-            items <= self.largest_group(kernel)
-            and self._driver.local_bytes(kernel) <= self.device.local_memory
-        )
+    def allows(self, kernel: Kernel, items: int) -> bool:
+        return items <= self.largest_group(kernel) and kernel.local_bytes <= self.device.local_memory
 
-    def local_floats(self, count: int) -> Any:
-        return self._driver.cl.LocalMemory(4 * count)
+    def launch(self, kernel: Kernel, groups: tuple[int, ...], items: int, /, **changes: Any) -> list[Launch]:
+        arguments = self._arguments | changes
+        for name, kind in self._types.items():
+            if isinstance(word := arguments[name], str) and kind in ENUMS:
+                arguments[name] = ENUMS[kind][word]
+        return [kernel.bind(arguments, groups, items)]
 
-    def launch(self, kernel: Any, arguments: Arguments, groups: tuple[int, ...], items: int) -> Launch:
-        for index, argument in enumerate(arguments):
-            kernel.set_arg(index, argument)
-        return Launch(kernel, (groups[0] * items, *groups[1:]), (items, *(1 for _ in groups[1:])))
 
-    def each_item(self, file: str, name: str, count: int, *arguments: Any) -> Launch:
-        kernel = self.kernel(KernelText((file,)), name)
-        items = self.largest_group(kernel)
-        return self.launch(kernel, arguments, (ceil_div(count, items),), items)
+LaunchFunction = Callable[[Launcher], list[Launch]]
+LAUNCHES: dict[str, LaunchFunction] = {}
 
-    def each_four(self, file: str, name: str, walked: Map, *arguments: Any) -> Launch:
-        """A work-item for every four channels of `walked`, whose extent is the first argument."""
-        count = self.samples * walked.rows * walked.cols * ceil_div(walked.channels, 4)
-        return self.each_item(file, name, count, extent_of(walked, self.samples), *arguments)
 
-    def each_pixel(self, name: str, source: Map, *arguments: Any) -> Launch:
-        """A team of work-items for each pixel of `source`, with about four channels for each member."""
-        kernel = self.kernel(KernelText(("reductions",)), name)
-        items = self.largest_group(kernel, floats_each=1)
-        team = min(1 << (ceil_div(source.channels, 4) - 1).bit_length(), items)
-        groups = ceil_div(self.samples * source.rows * source.cols * team, items)
-        common = extent_of(source, self.samples), ints(team), self.local_floats(items), *map_of(source)
-        return self.launch(kernel, (*common, *arguments), (groups,), items)
+def launches(kind: str) -> Callable[[LaunchFunction], LaunchFunction]:
+    """Registers the function that launches one kind of op."""
+
+    def register(function: LaunchFunction) -> LaunchFunction:
+        LAUNCHES[kind] = function
+        return function
+
+    return register

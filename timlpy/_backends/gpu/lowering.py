@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from timlpy._backends.gpu.devices import Device
+from timlpy._backends.gpu.driver import Device
 from timlpy._backends.gpu.lstm import fuse_loops
 from timlpy._compiler import Request, lower_whole_batch
 from timlpy._compiler.blocking import round_up
 from timlpy._ir import Buffer, Loop, Op, Outside, Program, Sink, Source, Step, View
 from timlpy._layers.weights import PANEL, Parameter, RecurrentState
+
+OUTPUTS = Outside("outputs")  # all of them, side by side for each sample
 
 _LONGEST_AXIS = 1 << 30  # with its padding; the kernels count in 32 bits
 
@@ -26,8 +28,8 @@ class Piece(NamedTuple):
 class Lowered(NamedTuple):
     """`folds` run when the weights change, and `steps` at every call.
 
-    Among the steps, an "upload" or a "download" moves its `view` from or to the `host`: "samples", "outputs"
-    (side by side for each sample) or a RecurrentState.
+    Among the steps, an "upload" or a "download" moves its `view` from or to the `host`: an input,
+    OUTPUTS or a RecurrentState. An "input" names its `host` too.
     """
 
     folds: list[Op]
@@ -38,26 +40,23 @@ def lower(request: Request, device: Device) -> Lowered:
     # For one sample, the compiler takes an LSTM's input products out of its loop, which a GPU always wants.
     program = fuse_loops(lower_whole_batch(replace(request, batch=1)), device)
     folds = [step for step in program if isinstance(step, Op) and step.kind == "fold"]
-    steps = list(_adapted(program, device.largest_allocation))
+    steps = list(_adapted(program, request, device.largest_allocation))
     return Lowered(folds, _with_outputs(_with_states(steps, request.inspecting), len(request.outputs)))
 
 
-def _adapted(program: Program, largest_allocation: int) -> Iterator[Step]:
+def _adapted(program: Program, request: Request, largest_allocation: int) -> Iterator[Step]:
     for op in program:
         if isinstance(op, Loop):
-            yield Loop(op.count, list(_adapted(op.body, largest_allocation)))
+            yield Loop(op.count, list(_adapted(op.body, request, largest_allocation)))
             continue
         given = op.arguments
         if "window" in given:
             _check_window(op)
         if op.kind == "input":
-            size = given["raw"].size
-            raw = _new_floats(f"{op.layer} upload", size)
-            yield Op("upload", op.layer, {"view": raw, "host": "samples"})
-            yield replace(
-                op,
-                arguments={**given, "raw": raw, "raw_rows": given["raw"].rows, "raw_cols": given["raw"].cols},
-            )
+            host = given["raw"].buffer.owner
+            raw = _as_uploaded(op, request.inputs[host.key]._raw_shape)
+            yield Op("upload", op.layer, {"view": raw, "host": host})
+            yield replace(op, arguments={**given, "raw": raw, "host": host})
         elif op.kind == "loss":
             logits = given["input"].as_row()
             own = {
@@ -80,12 +79,21 @@ def _new_floats(name: str, count: int, kind: str = "scratch") -> View:
     return View.dense(Buffer(name, 4 * count, kind, per_sample=True), (1, 1, count))
 
 
+def _as_uploaded(op: Op, shape: tuple[int, ...]) -> View:
+    """Room for an input's samples of `shape`, in which an image has its channels first."""
+    raw = op.arguments["raw"]
+    view = _new_floats(f"{op.layer} upload", raw.size).reshaped(raw.shape)
+    if len(shape) < 3:
+        return view
+    return view._replace(row_stride=raw.cols, col_stride=1, channel_stride=raw.rows * raw.cols)
+
+
 def _check_window(op: Op) -> None:
     window, source = op.arguments["window"], op.arguments["input"].map
     longest = max(source.rows + window.top + window.bottom, source.cols + window.left + window.right)
     if longest >= _LONGEST_AXIS:
         raise ValueError(
-            f"{op.layer}: its padded input is {longest:,} long; OpenCL takes under {_LONGEST_AXIS:,}"
+            f"{op.layer}: its padded input is {longest:,} long; a GPU takes under {_LONGEST_AXIS:,}"
         )
 
 
@@ -106,12 +114,12 @@ def _in_pieces(op: Op, largest_allocation: int) -> Iterator[Op]:
         )
         arguments = {
             "weights": View.dense(buffer, (1, 1, nbytes // itemsize)),
-            "output": _channels_of(sink, first, count),
+            "output": channels_of(sink, first, count),
         }
         yield replace(op, arguments=op.arguments | arguments, flops=op.flops * count // outputs)
 
 
-def _channels_of(sink: Sink, first: int, count: int) -> Sink:
+def channels_of(sink: Sink, first: int, count: int) -> Sink:
     views = {name: view for name, view in sink._asdict().items() if isinstance(view, View)}
     changes: dict[str, Any] = {name: view.shifted(first, channels=count) for name, view in views.items()}
     return sink._replace(**changes)
@@ -149,7 +157,7 @@ def _with_outputs(steps: Program, count: int) -> Program:
     }
     source, target = (copies[0].arguments[name] for name in ("input", "output"))
     if count == 1 and source == target._replace(buffer=source.buffer):
-        download = Op("download", copies[0].layer, {"view": source, "host": "outputs"})
+        download = Op("download", copies[0].layer, {"view": source, "host": OUTPUTS})
         return [*(step for step in steps if step is not copies[0]), download]
 
     starts, total = {}, 0
@@ -163,18 +171,19 @@ def _with_outputs(steps: Program, count: int) -> Program:
             return view
         return view.shifted(starts[view.buffer], buffer=outputs.buffer, sample_stride=total)
 
-    download = Op("download", copies[count - 1].layer, {"view": outputs, "host": "outputs"})
+    download = Op("download", copies[count - 1].layer, {"view": outputs, "host": OUTPUTS})
     return [*_rewritten(steps, gathered), download]
 
 
 def _rewritten(steps: Program, change: Callable[[View], View]) -> Program:
     """Changes the views outside time loops, which is where states and outputs are copied."""
     return [
-        replace(step, arguments=with_views(step, change)) if isinstance(step, Op) else step for step in steps
+        replace(step, arguments=with_views(step.arguments, change)) if isinstance(step, Op) else step
+        for step in steps
     ]
 
 
-def with_views(op: Op, change: Callable[[View], Any]) -> dict[str, Any]:
+def with_views(arguments: Mapping[str, Any], change: Callable[[View], View]) -> dict[str, Any]:
     """An op's arguments, with every view among them changed."""
 
     def changed(value: Any) -> Any:
@@ -182,4 +191,4 @@ def with_views(op: Op, change: Callable[[View], Any]) -> dict[str, Any]:
             return type(value)(*map(changed, value))
         return change(value) if isinstance(value, View) else value
 
-    return {name: changed(value) for name, value in op.arguments.items()}
+    return {name: changed(value) for name, value in arguments.items()}

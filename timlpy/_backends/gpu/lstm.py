@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
-from timlpy._backends.gpu.devices import Device
+from timlpy._backends.gpu.driver import Device
 from timlpy._compiler.blocking import ceil_div
 from timlpy._ir import Loop, Op, Program, Step, View
 
@@ -31,11 +29,9 @@ def fuse_loops(program: Program, device: Device) -> Program:
     return fused
 
 
-def state_floats(arguments: Mapping[str, Any]) -> int:
+def state_floats(x: View | None, gates: View, cell: View, output: View) -> int:
     """The local memory in which lstm_sequence keeps its vectors."""
-    features = arguments["input"].channels if arguments["input"] else 0
-    gates, units, outputs = (arguments[name].channels for name in ("shift", "last_cell", "last_output"))
-    return sum(16 * ceil_div(count, 16) for count in (features, gates, units, outputs, units))
+    return sum(16 * ceil_div(view.channels, 16) for view in (x, gates, cell, output, cell) if view)
 
 
 def _copies_into(step: Step, target: View) -> bool:
@@ -68,7 +64,8 @@ def _whole_sequence(loop: Loop, device: Device) -> Op | None:
     weight_bytes = sum(op.arguments["weights"].buffer.nbytes for op in body if op.kind == "conv")
     if weight_bytes > min(_MOST_WEIGHT_BYTES, device.largest_allocation):
         return None
-    if 8 * state_floats(arguments) > device.local_memory:  # it may take half
+    vectors = (arguments[name] for name in ("input", "shift", "last_cell", "last_output"))
+    if 8 * state_floats(*vectors) > device.local_memory:  # it may take half
         return None
     return Op("lstm_sequence", body[0].layer, arguments, flops=loop.count * sum(op.flops for op in body))
 

@@ -6,45 +6,49 @@ from typing import Any
 
 import numpy as np
 
-from timlpy._backends.gpu.driver import driver_of
+from timlpy._backends.gpu.driver import Driver
 from timlpy._backends.gpu.lowering import Piece
 from timlpy._backends.gpu.plan import DevicePlan
-from timlpy._ir import FLOAT16, Outside, View
+from timlpy._ir import FLOAT16, Buffer, Outside, View
 from timlpy._support.blocks import LazyBlock
 from timlpy._support.sizes import format_size
 
 
 class Memory:
-    def __init__(self, plan: DevicePlan) -> None:
+    def __init__(self, plan: DevicePlan, driver: Driver) -> None:
         _check_room(plan)
-        driver = driver_of(plan.device)
-        self._cl, self._plan = driver.cl, plan
-        self.arena, *self._allocations = (
-            self._cl.Buffer(driver.context, self._cl.mem_flags.READ_WRITE, nbytes)
-            for nbytes in (plan.layout.size, *plan.allocations)
-        )
-        self.nbytes: int = sum(buffer.size for buffer in (self.arena, *self._allocations))
+        self._plan, self._driver = plan, driver
+        self._arena = Buffer("arena", plan.layout.size, owner=driver.allocate(plan.layout.size))
+        self._lasting = [Buffer("weights", size, owner=driver.allocate(size)) for size in plan.allocations]
+        self.arena = self._arena.owner
+        self.nbytes = sum(buffer.nbytes for buffer in (self._arena, *self._lasting))
 
-    def locate(self, view: View) -> tuple[Any, int]:
-        """The allocation that holds a view's buffer, and the buffer's offset there in bytes."""
+    def located(self, view: View, time: int = 0) -> View:
+        """The view at one turn of its loop. Its buffer is a whole allocation, whose owner is the driver's."""
         if view.buffer.owner is None:
-            return self.arena, self._plan.layout.places[view.buffer].offset
-        home = self._plan.homes[view.buffer.owner]
-        return self._allocations[home.allocation], home.offset
+            buffer, start = self._arena, self._plan.layout.places[view.buffer].offset
+        else:
+            home = self._plan.homes[view.buffer.owner]
+            buffer, start = self._lasting[home.allocation], home.offset
+        return view._replace(buffer=buffer, offset=start + view.offset + time * view.time_step, time_step=0)
 
-    def upload_weights(self, queue: Any) -> None:
-        """They keep the host's layout, so nothing is repacked or copied on the way."""
+    def upload_weights(self) -> int:
+        """Returns how many it uploaded. They keep the host's packing, so nothing is copied on the way."""
+        uploads = 0
         for owner, (allocation, offset, buffer) in self._plan.homes.items():
             values: Any
             if isinstance(owner, LazyBlock):
                 values = owner.block.array
             elif isinstance(owner, Piece):
                 values = owner.parameter.block.array[owner.start : owner.start + buffer.nbytes]
-            elif owner == Outside("class_weight"):
-                values = np.array(self._plan.request.losses[0].class_weight, np.float32)
+            elif isinstance(owner, Outside) and owner.role == "class_weight":
+                values = np.array(self._plan.request.losses[int(owner.key)].class_weight, np.float32)
             else:
                 continue  # a fold writes it
-            self._cl.enqueue_copy(queue, self._allocations[allocation], values, dst_offset=offset)
+            self._driver.upload(self._lasting[allocation].owner, offset, values)
+            self._driver.wait()  # a driver may keep a copy of all that is queued
+            uploads += 1
+        return uploads
 
 
 def _check_room(plan: DevicePlan) -> None:

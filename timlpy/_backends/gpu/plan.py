@@ -7,10 +7,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from timlpy._backends.gpu.arguments import Map
-from timlpy._backends.gpu.convolution import Convolution
-from timlpy._backends.gpu.devices import Device
-from timlpy._backends.gpu.lowering import Lowered, lower, with_views
+from timlpy._backends.gpu.convolution import product_of
+from timlpy._backends.gpu.driver import Device
+from timlpy._backends.gpu.lowering import Lowered, lower
 from timlpy._backends.gpu.staging import copying_threads
 from timlpy._backends.gpu.tiles import tilings
 from timlpy._compiler import Plan, Request
@@ -19,7 +18,6 @@ from timlpy._compiler.search import Held, refusal
 from timlpy._ir import Buffer, Op, Program, View
 from timlpy._memory.plan import Layout, lay_out
 from timlpy.errors import MemoryBudgetError
-from timlpy.layers import Input
 
 _ADDRESSABLE = 1 << 31  # bytes in an allocation; the kernels count in 32 bits
 
@@ -41,7 +39,7 @@ class DevicePlan(Plan):
     folds: list[Op]
     homes: dict[object, Home]
     allocations: tuple[int, ...]
-    pinned_bytes: int
+    pinned_bytes: tuple[int, ...]  # for each input
 
     @property
     def layout(self) -> Layout:
@@ -61,11 +59,11 @@ def make_plan(request: Request, device: Device) -> DevicePlan:
 
     # NVIDIA's driver backs pinned memory with as much on the device, so it counts.
     pinned = _pinned_bytes(request, samples, device)
-    if pinned > max(room - layout.size, 0):
-        pinned = 0
+    if sum(pinned) > max(room - layout.size, 0):
+        pinned = (0,) * len(pinned)
         trades.append("samples are uploaded without pinned memory")
-    elif pinned:
-        held.append(Held("pinned samples", "scratch", pinned))
+    elif any(pinned):
+        held.append(Held("pinned samples", "scratch", sum(pinned)))
 
     plan = DevicePlan(
         request=request,
@@ -106,11 +104,12 @@ def _fit(steps: Program, batch: int, room: int, device: Device) -> tuple[int, La
     return samples, lean(samples), [*trades, "no convolution is split into partial sums"]
 
 
-def _pinned_bytes(request: Request, samples: int, device: Device) -> int:
-    source = request.layers[0]
-    assert isinstance(source, Input)
-    nbytes = 4 * samples * math.prod(source._raw_shape)
-    return nbytes if device.is_discrete and copying_threads(samples, nbytes, request.threads) > 1 else 0
+def _pinned_bytes(request: Request, samples: int, device: Device) -> tuple[int, ...]:
+    sizes = (4 * samples * math.prod(layer._raw_shape) for layer in request.inputs)
+    return tuple(
+        nbytes if device.is_discrete and copying_threads(samples, nbytes, request.threads) > 1 else 0
+        for nbytes in sizes
+    )
 
 
 def _padded(buffer: Buffer, device: Device) -> int:
@@ -143,7 +142,7 @@ def _with_partial_sums(steps: Program, samples: int, device: Device) -> Program:
     program: Program = []
     for step in steps:
         if isinstance(step, Op) and step.kind == "conv":
-            products = map(Convolution.of(with_views(step, _nowhere)).product, counts)
+            products = [product_of(step.arguments, count) for count in counts]
             wanted = (
                 tiling.partial_bytes(product)
                 for product in products
@@ -156,7 +155,3 @@ def _with_partial_sums(steps: Program, samples: int, device: Device) -> Program:
                 step = replace(step, arguments={**step.arguments, "partial": partial})
         program.append(step)
     return program
-
-
-def _nowhere(view: View) -> Map:
-    return Map.of(view, None, 0)

@@ -12,7 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._backends.gpu.devices import pyopencl
+from timlpy._backends.gpu.driver import Driver
+from timlpy._ir import FLOAT32, INT32, Element
+
+UINT8 = Element("uint8", 1)
+
+_BYTES, _FLOATS, _INTS = np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.int32)
+ELEMENT_OF: dict[np.dtype[Any], Element] = {_BYTES: UINT8, _FLOATS: FLOAT32, _INTS: INT32}
 
 _BYTES_FOR_A_THREAD = 2 << 20  # fewer are copied in the time that waking one takes
 _MOST_THREADS = 8
@@ -24,29 +30,37 @@ def copying_threads(samples: int, nbytes: int, threads: int) -> int:
 
 
 class Staging:
-    def __init__(self, queue: Any, pinned_bytes: int) -> None:
+    """For one input."""
+
+    def __init__(self, driver: Driver, pinned_bytes: int) -> None:
         self.nbytes = pinned_bytes
         if pinned_bytes:
-            cl = pyopencl()
-            buffer = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, pinned_bytes)
-            access = cl.map_flags.READ | cl.map_flags.WRITE
-            self._pinned: NDArray[np.uint8] = cl.enqueue_map_buffer(
-                queue, buffer, access, 0, pinned_bytes, np.uint8
-            )[0]
+            self._pinned = driver.pin(pinned_bytes)
             self._pool = ThreadPoolExecutor(_MOST_THREADS, "timlpy-upload")
 
     def take(self, x: NDArray[Any], threads: int) -> NDArray[Any]:
         """`x` itself or a copy, which lasts until the next call."""
-        dtype = x.dtype if x.dtype == np.uint8 else np.dtype(np.float32)
+        dtype = _BYTES if x.dtype == _BYTES else _FLOATS
         nbytes = x.size * dtype.itemsize
         if self.nbytes and (shares := copying_threads(len(x), nbytes, threads)) > 1:
             staged = self._pinned[:nbytes].view(dtype).reshape(x.shape)
             list(self._pool.map(_convert, np.array_split(staged, shares), np.array_split(x, shares)))
             return staged
-        return x if x.dtype == dtype and x.flags.c_contiguous else _convert(np.empty(x.shape, dtype), x)
+        return _contiguous(x, dtype)
 
 
-def _convert(target: NDArray[Any], source: NDArray[Any]) -> NDArray[Any]:
+def staged_targets(y: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    """For an output of `shape`: labels as ints, or else floats with their channels last."""
+    if y.ndim == len(shape):
+        return _contiguous(y, _INTS)
+    return _contiguous(y.transpose(0, 2, 3, 1) if y.ndim == 4 else y, _FLOATS)
+
+
+def _contiguous(x: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    return x if x.dtype == dtype and x.flags.c_contiguous else _convert(np.empty(x.shape, dtype), x)
+
+
+def _convert(target: NDArray[Any], x: NDArray[Any]) -> NDArray[Any]:
     with np.errstate(all="ignore"):
-        np.copyto(target, source)
+        np.copyto(target, x, "unsafe")
     return target

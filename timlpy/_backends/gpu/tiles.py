@@ -6,10 +6,10 @@ import functools
 import math
 from typing import NamedTuple
 
-from timlpy._backends.gpu.devices import Device
+from timlpy._backends.gpu.driver import Device
 from timlpy._compiler.blocking import ceil_div
 
-_DEPTH = 16  # terms in a step of conv_tiled.cl
+_DEPTH = 16  # terms in a step of conv_tiled
 _PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _MOST_WAVES = 12  # with this many work-groups for each compute unit, cutting the terms gains nothing
 
@@ -25,7 +25,7 @@ class Product(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """What one work-group of `items` makes. With no register tile for each item, it is conv_narrow.cl's."""
+    """What one work-group of `items` makes. With no register tile for each item, it is conv_narrow's."""
 
     pixels: int
     channels: int

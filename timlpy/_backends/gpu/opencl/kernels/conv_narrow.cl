@@ -1,7 +1,9 @@
 /* Convolution for few pixels, such as a Linear layer's single one. A work-group of ITEMS makes TILE_PIXELS x 16
  * outputs. Its items share out the terms, read straight from global memory, and add their sums at the end. */
 
-#define LANES (ITEMS / 4)
+#include "product.cl"
+
+#define SPLITS (ITEMS / 4) /* the items that share the terms of four outputs */
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 void conv_narrow(const extent out, MAP(input), ARRAY(weights), SINK, const window w, const product p)
@@ -19,9 +21,9 @@ void conv_narrow(const extent out, MAP(input), ARRAY(weights), SINK, const windo
         sums[i] = 0;
     }
     /* Two steps at a time keep twice the loads in flight. */
-    for (int first = item / 4 * 4; first < p.terms; first += 8 * LANES)
+    for (int first = item / 4 * 4; first < p.terms; first += 8 * SPLITS)
         UNROLL for (int step = 0; step < 2; step++) {
-            const int term = first + step * 4 * LANES;
+            const int term = first + step * 4 * SPLITS;
             float4 factors[4];
             UNROLL for (int k = 0; k < 4; k++) factors[k] = weights_at(weights, p, column, term + k);
             UNROLL for (int i = 0; i < TILE_PIXELS; i++) {
@@ -36,7 +38,7 @@ void conv_narrow(const extent out, MAP(input), ARRAY(weights), SINK, const windo
     if (item / 4 < TILE_PIXELS && at.left > 0) {
         const sink s = SINK_OF;
         float4 sum = 0;
-        for (int lane = 0; lane < LANES; lane++) sum += shares[item / 4][4 * lane + item % 4];
+        for (int split = 0; split < SPLITS; split++) sum += shares[item / 4][4 * split + item % 4];
         finish(s, at, sum);
     }
 }

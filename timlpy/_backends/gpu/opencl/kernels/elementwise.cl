@@ -27,31 +27,22 @@ kernel void copy(const extent out, MAP(input), MAP(output))
     if (p.left > 0) write(MAP_OF(output), p, load4_or(input, offset_of(input, p), p.left, 0));
 }
 
-/* A map, read as limit((x - center) * scale + shift). */
-#define SOURCE(name) MAP(name), ARRAY(name##_center), ARRAY(name##_scale), ARRAY(name##_shift), const float2 name##_limits
-#define READ_SOURCE(name, p) \
-    read_source(MAP_OF(name), ARRAY_OF(name##_center), ARRAY_OF(name##_scale), ARRAY_OF(name##_shift), name##_limits, p)
-
-INLINE float4 read_source(map m, map center, map scale, map shift, float2 limits, position p)
-{
-    float4 x = read(m, p);
-    if (present(scale))
-        x = (x - load4_or(center, p.channel, p.left, 0)) * load4(scale, p.channel, p.left) +
-            load4_or(shift, p.channel, p.left, 0);
-    return limit4(x, limits.x, limits.y);
-}
-
-/* Add and Multiply. With no other map, it is BatchNorm or Scale. */
-kernel void combine(const extent out, SOURCE(input), SOURCE(other), const int multiply, MAP(output), const float low,
-                    const float high)
+/* With no other map, it is BatchNorm or Scale. */
+kernel void add(const extent out, SOURCE(input), SOURCE(other), MAP(output), const float low, const float high)
 {
     const position p = own_position(out);
     if (p.left <= 0) return;
     float4 x = READ_SOURCE(input, p);
-    if (present(MAP_OF(other))) {
-        const float4 operand = READ_SOURCE(other, p);
-        x = multiply ? x * operand : x + operand;
-    }
+    if (present(MAP_OF(other))) x += READ_SOURCE(other, p);
+    write(MAP_OF(output), p, limit4(x, low, high));
+}
+
+kernel void multiply(const extent out, SOURCE(input), SOURCE(other), MAP(output), const float low, const float high)
+{
+    const position p = own_position(out);
+    if (p.left <= 0) return;
+    float4 x = READ_SOURCE(input, p);
+    if (present(MAP_OF(other))) x *= READ_SOURCE(other, p);
     write(MAP_OF(output), p, limit4(x, low, high));
 }
 

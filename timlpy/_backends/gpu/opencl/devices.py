@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
+from timlpy._backends.gpu import driver
 from timlpy._support.extras import require
 
 _NO_DRIVER = (
@@ -16,20 +17,10 @@ _driver_process: int | None = None
 
 
 @dataclass(frozen=True)
-class Device:
+class Device(driver.Device):
     """One OpenCL device. `device="opencl:N"` picks the one whose `index` is N. Sizes are bytes."""
 
-    index: int
-    name: str
-    kind: str  # "gpu", "cpu" or "accelerator"
-    platform: str
-    memory: int
-    largest_allocation: int = field(repr=False)
-    alignment: int = field(repr=False)
-    local_memory: int = field(repr=False)
-    largest_group: int = field(repr=False)
-    compute_units: int = field(repr=False)
-    is_discrete: bool = field(repr=False)  # its memory is not the host's
+    _argument_bytes: int = field(repr=False)  # of one kernel; the embedded profile promises 256
     _handle: Any = field(repr=False, compare=False)
 
 
@@ -95,5 +86,6 @@ def _describe(cl: Any, index: int, handle: Any) -> Device:
         largest_group=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
         compute_units=handle.max_compute_units,
         is_discrete=not handle.host_unified_memory,
+        _argument_bytes=handle.max_parameter_size,
         _handle=handle,
     )

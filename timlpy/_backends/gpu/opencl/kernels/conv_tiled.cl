@@ -5,6 +5,8 @@
  * Where the tiles are too few to fill the device, `span` cuts the terms into parts. Part i writes its sums as
  * if they were the i-th batch of the output, and `sum_parts` finishes them. */
 
+#include "product.cl"
+
 #define DEPTH 16
 #define ITEMS_DOWN (TILE_PIXELS / ITEM_PIXELS)
 #define ITEMS_ACROSS (TILE_CHANNELS / ITEM_CHANNELS)

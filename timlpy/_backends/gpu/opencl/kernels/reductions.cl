@@ -1,23 +1,23 @@
-/* Softmax and the losses. A team of neighbouring work-items, a power of two in number, shares one pixel's
+/* Softmax and the losses. A crew of neighbouring work-items, a power of two in number, shares one pixel's
  * channels. `board` has a float for each item of the work-group. */
 
 typedef struct {
     local float *board;
     int size, member;
-    int pixel, channels; /* a team past the end has no channels, but meets every barrier */
-} team;
+    int pixel, channels; /* a crew past the end has no channels, but meets every barrier */
+} crew;
 
-INLINE team team_of(local float *board, int size, extent e)
+INLINE crew crew_of(local float *board, int size, extent e)
 {
     const int item = get_global_id(0), pixel = item / size;
-    const team t = {board, size, item % size, pixel, pixel < e.pixels ? e.channels : 0};
+    const crew t = {board, size, item % size, pixel, pixel < e.pixels ? e.channels : 0};
     return t;
 }
 
 #define EACH_CHANNEL(t) for (int c = (t).member; c < (t).channels; c += (t).size)
 
-/* Every member gets the team's sum, or its largest value. */
-INLINE float pooled(team t, float own, bool largest)
+/* Every member gets the crew's sum, or its largest value. */
+INLINE float pooled(crew t, float own, bool largest)
 {
     local float *seats = t.board + get_local_id(0) - t.member;
     seats[t.member] = own;
@@ -35,11 +35,11 @@ INLINE float pooled(team t, float own, bool largest)
     return result;
 }
 
-INLINE float team_sum(team t, float own) { return pooled(t, own, false); }
-INLINE float team_largest(team t, float own) { return pooled(t, own, true); }
+INLINE float crew_sum(crew t, float own) { return pooled(t, own, false); }
+INLINE float crew_largest(crew t, float own) { return pooled(t, own, true); }
 
-/* The same map, moved to the team's pixel. */
-INLINE map at_pixel(map m, team t, extent e)
+/* The same map, moved to the crew's pixel. */
+INLINE map at_pixel(map m, crew t, extent e)
 {
     m.offset += offset_of(m, position_of(e, t.pixel, 0));
     return m;
@@ -47,31 +47,31 @@ INLINE map at_pixel(map m, team t, extent e)
 
 INLINE float channel_of(map m, int c) { return load(m, c * m.channel_stride); }
 
-INLINE float largest_channel(team t, map m)
+INLINE float largest_channel(crew t, map m)
 {
     float largest = -INFINITY;
     EACH_CHANNEL(t) largest = fmax(largest, channel_of(m, c));
-    return team_largest(t, largest);
+    return crew_largest(t, largest);
 }
 
-INLINE float sum_of_exponentials(team t, map m, float largest)
+INLINE float sum_of_exponentials(crew t, map m, float largest)
 {
     float sum = 0;
     EACH_CHANNEL(t) sum += exp(channel_of(m, c) - largest);
-    return team_sum(t, sum);
+    return crew_sum(t, sum);
 }
 
 /* The output may be the input. */
-kernel void softmax(const extent out, const int team_size, local float *board, MAP(input), MAP(output))
+kernel void softmax(const extent out, const int crew_size, local float *board, MAP(input), MAP(output))
 {
-    const team t = team_of(board, team_size, out);
+    const crew t = crew_of(board, crew_size, out);
     const map x = at_pixel(MAP_OF(input), t, out), y = at_pixel(MAP_OF(output), t, out);
     const float largest = largest_channel(t, x), sum = sum_of_exponentials(t, x, largest);
     EACH_CHANNEL(t) store(y, c * y.channel_stride, exp(channel_of(x, c) - largest) / sum);
 }
 
 /* The losses, from logits. `scores` gets a loss and a count of hits for each pixel. */
-INLINE void report(team t, map scores, float loss, float hits)
+INLINE void report(crew t, map scores, float loss, float hits)
 {
     if (t.member || !t.channels) return;
     store(scores, 2 * t.pixel, loss);
@@ -79,10 +79,10 @@ INLINE void report(team t, map scores, float loss, float hits)
 }
 
 /* `targets` holds a float for each channel, or with `are_labels` an int for each pixel. */
-kernel void cross_entropy(const extent out, const int team_size, local float *board, MAP(input), ARRAY(targets),
+kernel void cross_entropy(const extent out, const int crew_size, local float *board, MAP(input), ARRAY(targets),
                           ARRAY(scores), ARRAY(class_weight), const int are_labels, const int top)
 {
-    const team t = team_of(board, team_size, out);
+    const crew t = crew_of(board, crew_size, out);
     const map x = at_pixel(MAP_OF(input), t, out);
     const global float *soft = (global float *)targets_data + targets_argument.offset + t.pixel * t.channels;
     int label = are_labels && t.channels ? ((global int *)targets_data)[targets_argument.offset + t.pixel] : 0;
@@ -99,16 +99,16 @@ kernel void cross_entropy(const extent out, const int team_size, local float *bo
         ahead += logit > own || (logit == own && c < label); /* among equals the first ranks highest */
     }
     /* A NaN anywhere among the logits must show, even in a class that weighs nothing. */
-    loss = team_sum(t, loss) + 0 * log_sum;
-    ahead = team_sum(t, ahead);
+    loss = crew_sum(t, loss) + 0 * log_sum;
+    ahead = crew_sum(t, ahead);
     report(t, ARRAY_OF(scores), loss, !isnan(own) && ahead < top);
 }
 
 /* Binary cross-entropy, or squared error. */
-kernel void elementwise_loss(const extent out, const int team_size, local float *board, MAP(input), ARRAY(targets),
+kernel void elementwise_loss(const extent out, const int crew_size, local float *board, MAP(input), ARRAY(targets),
                              ARRAY(scores), const int binary)
 {
-    const team t = team_of(board, team_size, out);
+    const crew t = crew_of(board, crew_size, out);
     const map logits = at_pixel(MAP_OF(input), t, out);
     float loss = 0, hits = 0;
     EACH_CHANNEL(t) {
@@ -116,7 +116,7 @@ kernel void elementwise_loss(const extent out, const int team_size, local float 
         loss += binary ? (x < 0 ? 0 : x) - x * target + log1p(exp(-fabs(x))) : (x - target) * (x - target);
         hits += binary && (x > 0) == (target > 0.5f);
     }
-    loss = team_sum(t, loss);
-    hits = team_sum(t, hits);
+    loss = crew_sum(t, loss);
+    hits = crew_sum(t, hits);
     report(t, ARRAY_OF(scores), loss, hits);
 }

@@ -42,49 +42,63 @@ kernel void lstm_cell(const int samples, const int units, const cell_settings s,
 INLINE int padded(int count) { return (count + 15) / 16 * 16; }
 
 /* y += weights * x, for a whole work-group. y is padded to whole panels. Each four outputs have
- * `lanes` items, which share out the terms. */
+ * `splits` items, which share out the terms. */
 INLINE void add_product(local float *y, int outputs, map weights, const local float *x, int terms, local float4 *board)
 {
     weights = typed(weights, HALVES);
     const int item = get_local_id(0), items = get_local_size(0), panels = padded(outputs) / 16;
-    const int lanes = clamp(items / (4 * panels), 1, 16), at_once = items / (4 * lanes), lane = item / 4 % lanes;
+    const int splits = clamp(items / (4 * panels), 1, 16), at_once = items / (4 * splits), split = item / 4 % splits;
     for (int first = 0; first < panels; first += at_once) {
-        const int panel = first + item / (4 * lanes), column = panel * terms * 16 + item % 4 * 4;
+        const int panel = first + item / (4 * splits), column = panel * terms * 16 + item % 4 * 4;
         const bool working = panel < min(first + at_once, panels);
         float4 sum = 0;
-        int term = working ? lane : terms;
-        for (; term + (IN_FLIGHT - 1) * lanes < terms; term += IN_FLIGHT * lanes) {
+        int term = working ? split : terms;
+        for (; term + (IN_FLIGHT - 1) * splits < terms; term += IN_FLIGHT * splits) {
             float4 factors[IN_FLIGHT];
-            UNROLL for (int k = 0; k < IN_FLIGHT; k++) factors[k] = load_aligned(weights, column + 16 * (term + k * lanes));
-            UNROLL for (int k = 0; k < IN_FLIGHT; k++) sum += x[term + k * lanes] * factors[k];
+            UNROLL for (int k = 0; k < IN_FLIGHT; k++) factors[k] = load_aligned(weights, column + 16 * (term + k * splits));
+            UNROLL for (int k = 0; k < IN_FLIGHT; k++) sum += x[term + k * splits] * factors[k];
         }
-        for (; term < terms; term += lanes) sum += x[term] * load_aligned(weights, column + 16 * term);
+        for (; term < terms; term += splits) sum += x[term] * load_aligned(weights, column + 16 * term);
         board[item] = sum;
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (working && lane == 0) {
-            for (int other = 1; other < lanes; other++) sum += board[item + 4 * other];
+        if (working && split == 0) {
+            for (int other = 1; other < splits; other++) sum += board[item + 4 * other];
             ((local float4 *)y)[4 * panel + item % 4] += sum;
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 }
 
+/* A state: a dense vector for each sample. */
+typedef struct {
+    int offset, flags, sample_stride;
+} state_argument;
+
+INLINE map state_of(global void *data, state_argument a, int sample)
+{
+    const map m = {data, a.offset + sample * a.sample_stride, a.flags, 0, 0, 0, 1};
+    return m;
+}
+
 /* A whole sequence. A work-group takes one sample, and keeps its state in local memory. The cols of `input`,
- * `shift` and `sequence` are the steps. Where `shift` already has the input's product, `features` is 0. */
+ * `shift` and `sequence` are the steps. Where `shift` already has the input's product, `features` is 0.
+ * The input, the sequence and the states all lie in `arena`. */
 kernel void lstm_sequence(const int steps, const int features, const int units, const int outputs, const cell_settings s,
-                          ARRAY(peephole), MAP(input), ARRAY(input_weights), MAP(shift), ARRAY(recurrent_weights),
-                          ARRAY(projection), ARRAY(projection_bias), const float limit, MAP(first_output), MAP(first_cell),
-                          MAP(last_output), MAP(last_cell), MAP(sequence), local float4 *board)
+                          const float limit, ARRAY(peephole), ARRAY(input_weights), MAP(shift), ARRAY(recurrent_weights),
+                          ARRAY(projection), ARRAY(projection_bias), global void *arena, const map_argument input_argument,
+                          const map_argument sequence_argument, const state_argument first_output,
+                          const state_argument first_cell, const state_argument last_output, const state_argument last_cell,
+                          local float4 *board)
 {
     const int sample = get_group_id(0), gate_count = (s.cifg ? 3 : 4) * units;
-    const map input = MAP_OF(input), shift = MAP_OF(shift), sequence = MAP_OF(sequence);
+    const map input = map_of(arena, input_argument), shift = MAP_OF(shift), sequence = map_of(arena, sequence_argument);
     const bool projects = present(ARRAY_OF(projection));
     local float *x = (local float *)(board + get_local_size(0)), *gates = x + padded(features);
     local float *cell = gates + padded(gate_count), *output = cell + padded(units), *hidden = output + padded(outputs);
 
 #define OWN(m, step, i) offset_in(m, sample, 0, step, i)
-    EACH(i, outputs) output[i] = load_or(MAP_OF(first_output), OWN(MAP_OF(first_output), 0, i), 0);
-    EACH(i, units) cell[i] = load_or(MAP_OF(first_cell), OWN(MAP_OF(first_cell), 0, i), 0);
+    EACH(i, outputs) output[i] = load_or(state_of(arena, first_output, sample), i, 0);
+    EACH(i, units) cell[i] = load_or(state_of(arena, first_cell, sample), i, 0);
     for (int step = 0; step < steps; step++) {
         EACH(i, features) x[i] = load(input, OWN(input, step, i));
         EACH(i, gate_count) gates[i] = load(shift, OWN(shift, step, i));
@@ -106,6 +120,6 @@ kernel void lstm_sequence(const int steps, const int features, const int units, 
             if (present(sequence)) store(sequence, OWN(sequence, step, i), output[i]);
         }
     }
-    EACH(i, outputs) store(MAP_OF(last_output), OWN(MAP_OF(last_output), 0, i), output[i]);
-    EACH(i, units) store(MAP_OF(last_cell), OWN(MAP_OF(last_cell), 0, i), cell[i]);
+    EACH(i, outputs) store(state_of(arena, last_output, sample), i, output[i]);
+    EACH(i, units) store(state_of(arena, last_cell, sample), i, cell[i]);
 }

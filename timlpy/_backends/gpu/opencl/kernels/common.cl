@@ -1,4 +1,5 @@
-/* What every kernel uses. The structs mirror arguments.py, and offsets and strides count elements.
+/* What every kernel uses. The structs mirror arguments.py, and the parameter macros kernel.py. Offsets and strides
+ * count elements. A kernel's parameters are filled by name, and in 256 bytes at most.
  * HALVES is 0 in a build that meets no half, which removes the tests for one. */
 
 #define INLINE static inline __attribute__((always_inline))
@@ -151,6 +152,22 @@ INLINE int offset_in(map m, int sample, int row, int col, int channel)
 INLINE int offset_of(map m, position p) { return offset_in(m, p.sample, p.row, p.col, p.channel); }
 INLINE float4 read(map m, position p) { return load4(m, offset_of(m, p), p.left); }
 INLINE void write(map m, position p, float4 x) { store4(m, offset_of(m, p), p.left, x); }
+
+/* A map, read as limit((x - center) * scale + shift). */
+#define SOURCE(name) \
+    MAP(name), ARRAY(name##_center), ARRAY(name##_scale), ARRAY(name##_shift), const float name##_low, const float name##_high
+#define READ_SOURCE(name, p) \
+    read_source(MAP_OF(name), ARRAY_OF(name##_center), ARRAY_OF(name##_scale), ARRAY_OF(name##_shift), name##_low, \
+                name##_high, p)
+
+INLINE float4 read_source(map m, map center, map scale, map shift, float low, float high, position p)
+{
+    float4 x = read(m, p);
+    if (present(scale))
+        x = (x - load4_or(center, p.channel, p.left, 0)) * load4(scale, p.channel, p.left) +
+            load4_or(shift, p.channel, p.left, 0);
+    return limit4(x, low, high);
+}
 
 /* A map, written as limit(y * scale + shift + addend). The addend has the map's strides. */
 typedef struct {

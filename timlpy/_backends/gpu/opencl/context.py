@@ -1,0 +1,81 @@
+"""A device's context and compiled programs, which all its networks share, and the driver's errors."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from typing import Any
+
+from timlpy._backends.gpu.opencl.devices import Device, check_process, pyopencl
+from timlpy._backends.gpu.opencl.sources import program_text
+
+Constants = tuple[tuple[str, int], ...]
+
+
+class Context:
+    def __init__(self, device: Device) -> None:
+        self._cl, self._device = pyopencl(), device
+        self.handle = self._cl.Context([device._handle])
+        self._programs: dict[tuple[str, Constants], Any] = {}
+        self._building = threading.Lock()
+
+    def program(self, file: str, constants: Constants) -> Any:
+        with self._building:
+            if (file, constants) not in self._programs:
+                self._programs[file, constants] = self._build(file, constants)
+            return self._programs[file, constants]
+
+    def _build(self, file: str, constants: Constants) -> Any:
+        """Binaries are kept on disk too: by the driver where it does that, and otherwise by pyopencl."""
+        macros = *constants, ("ON_CPU", self._device.kind == "cpu")
+        defines = [f"-D{name}={value:d}" for name, value in macros]
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", self._cl.CompilerWarning)  # some drivers log every build
+                return self._cl.Program(self.handle, program_text(file)).build(["-cl-std=CL1.2", *defines])
+        except self._cl.Error as error:
+            raise RuntimeError(
+                f"{self._device.name}: the OpenCL driver could not build {file}:\n{error}"
+            ) from None
+
+
+_contexts: dict[int, Context] = {}
+_starting = threading.Lock()
+
+
+def context_of(device: Device) -> Context:
+    with _starting:
+        if device.index not in _contexts:
+            _contexts[device.index] = Context(device)
+        return _contexts[device.index]
+
+
+class Explained:
+    """Turns a pyopencl error into a MemoryError or a RuntimeError that names the device.
+
+    After any error it drops the events of unfinished `uploads`, which waits until their arrays are free.
+    """
+
+    __slots__ = ("_device", "_doing", "_uploads")
+
+    def __init__(self, device: Device, doing: str, uploads: list[Any]) -> None:
+        self._device, self._doing, self._uploads = device, doing, uploads
+
+    def __enter__(self) -> None:
+        check_process()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            return
+        self._uploads.clear()
+        cl, name = pyopencl(), self._device.name
+        if not isinstance(error, cl.Error):
+            return
+        codes = cl.status_code
+        no_room = (codes.MEM_OBJECT_ALLOCATION_FAILURE, codes.OUT_OF_HOST_MEMORY, codes.INVALID_BUFFER_SIZE)
+        if getattr(error, "code", None) in no_room:
+            raise MemoryError(
+                f"{name} ran out of memory while {self._doing} ({error}); "
+                "lower max_batch_size, set a memory_budget, or use dtype='float16'"
+            ) from None
+        raise RuntimeError(f"{name} failed while {self._doing}: {error}") from None

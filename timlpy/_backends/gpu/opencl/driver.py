@@ -1,0 +1,94 @@
+"""An engine's command queue."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlpy._backends.gpu.driver import Allocation, Launch
+from timlpy._backends.gpu.opencl.context import Explained, context_of
+from timlpy._backends.gpu.opencl.devices import Device, pyopencl
+from timlpy._backends.gpu.opencl.kernel import OpenclKernel
+from timlpy._backends.gpu.opencl.sources import declarations
+
+
+class OpenclDriver:
+    """Meets `driver.Driver`."""
+
+    def __init__(self, device: object) -> None:
+        assert isinstance(device, Device)
+        self.device, self._cl = device, pyopencl()
+        self._uploads: list[Any] = []  # dropping an upload's event waits for it, so they are kept
+        self._timed_events: list[Any] | None = None
+        with self.calling("starting the driver"):
+            self._context = context_of(device)
+            self._queue = self._cl.CommandQueue(self._context.handle)
+
+    def calling(self, doing: str) -> Explained:
+        return Explained(self.device, doing, self._uploads)
+
+    def allocate(self, nbytes: int) -> Allocation:
+        return self._cl.Buffer(self._context.handle, self._cl.mem_flags.READ_WRITE, nbytes)
+
+    def pin(self, nbytes: int) -> NDArray[np.uint8]:
+        cl = self._cl
+        buffer = cl.Buffer(self._context.handle, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+        access = cl.map_flags.READ | cl.map_flags.WRITE
+        pinned: NDArray[np.uint8] = cl.enqueue_map_buffer(self._queue, buffer, access, 0, nbytes, np.uint8)[0]
+        return pinned
+
+    def upload(self, allocation: Allocation, offset: int, array: NDArray[Any]) -> None:
+        event = self._cl.enqueue_copy(self._queue, allocation, array, dst_offset=offset, is_blocking=False)
+        self._uploads.append(event)
+        if self._timed_events is not None:
+            self._timed_events.append(self._without_array(event))
+
+    def download(self, allocation: Allocation, offset: int, array: NDArray[Any]) -> None:
+        event = self._cl.enqueue_copy(self._queue, array, allocation, src_offset=offset)
+        self._uploads.clear()
+        if self._timed_events is not None:
+            self._timed_events.append(self._without_array(event))
+
+    def fill(self, allocation: Allocation, nbytes: int, byte: int) -> None:
+        self._cl.enqueue_fill_buffer(self._queue, allocation, np.uint8(byte), 0, nbytes)
+
+    def compile(self, name: str, constants: Mapping[str, int]) -> OpenclKernel:
+        program = self._context.program(declarations()[name].file, tuple(constants.items()))
+        return OpenclKernel(self.device, program, name)
+
+    def dispatch(self, launches: Sequence[Launch]) -> None:
+        enqueue, queue = self._cl.enqueue_nd_range_kernel, self._queue
+        if self._timed_events is None:
+            for kernel, global_size, local_size in launches:
+                enqueue(queue, kernel, global_size, local_size)
+        else:
+            self._timed_events += [enqueue(queue, *launch) for launch in launches]
+
+    def wait(self) -> None:
+        self._queue.finish()
+        self._uploads.clear()
+
+    @contextmanager
+    def clock(self) -> Iterator[list[float]]:
+        """Only a queue made for profiling has one, and that slows its launches."""
+        seconds: list[float] = []
+        usual, profiling = self._queue, self._cl.command_queue_properties.PROFILING_ENABLE
+        with self.calling("profiling"):
+            self.wait()
+            self._queue = self._cl.CommandQueue(self._context.handle, properties=profiling)
+            self._timed_events = []
+            try:
+                yield seconds
+                self.wait()
+                seconds += [1e-9 * (event.profile.end - event.profile.start) for event in self._timed_events]
+            finally:
+                timed, self._queue, self._timed_events = self._queue, usual, None
+                timed.finish()
+
+    def _without_array(self, event: Any) -> Any:
+        """A copy's event keeps its array alive."""
+        return self._cl.Event.from_int_ptr(event.int_ptr)
