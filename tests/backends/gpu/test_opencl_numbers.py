@@ -151,11 +151,13 @@ def test_published_norm(shared_data):
 
 
 @each_dtype
-@pytest.mark.parametrize(("pattern", "needs"), [("*.onnx", "onnx"), ("*.prototxt", "google.protobuf")])
+@pytest.mark.parametrize(
+    ("pattern", "needs"), [("onnx_models/*.onnx", "onnx"), ("caffe_models/*.prototxt", "google.protobuf")]
+)
 @pytest.mark.filterwarnings("ignore:.*training hints")
 def test_published_models(shared_data, pattern, needs, dtype):
     pytest.importorskip(needs)
-    paths = sorted(shared_data.glob(f"*_models/{pattern}"))
+    paths = sorted(shared_data.glob(pattern))
     assert len(paths) >= 6
     for path in paths:
         expected = dict(np.load(path.with_suffix(".npz")))
