@@ -1,9 +1,11 @@
 """Loading and saving hold no second copy of the weights, and stay within a budget that the weights exceed."""
 
+import gc
 import json
 import os
 import sys
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -74,6 +76,13 @@ def scaled_after_channels_last(folder):
     return saved(folder, g)
 
 
+def computed(folder):
+    g = Graph("N", COLUMNS)
+    half = ROWS // 2
+    g.Gemm("x", g.Concat(g.Neg(matrix(half)), matrix(half), axis=0), transB=1)
+    return saved(folder, g)
+
+
 def many_external_convolutions(folder):
     g, x = Graph("N", 256, 1, 1), "x"
     for _ in range(WEIGHTS // (4 * 256 * 256)):
@@ -103,6 +112,7 @@ def halves(folder):
         transposed_over_steps,
         scaled_after_channels_last,
         many_external_convolutions,
+        computed,
         lstm,
         halves,
     ],
@@ -167,3 +177,25 @@ def test_waiting_weights_that_float16_cannot_hold_are_refused_at_once(suffix, tm
     ):
         with pytest.raises(ValueError, match=r"head\.weight.*float16"):
             make()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("suffix", ["timl", "onnx"])
+def test_weights_that_were_never_drawn_are_saved_without_their_memory(suffix, dtype, tmp_path):
+    layers = [tl.Input((3, 40)), tl.Conv(600, 3, groups=2), tl.Linear(500), tl.LSTM(20), tl.Linear(3)]
+    net = tl.Network(layers, memory_budget="64 KiB", dtype=dtype)
+    net.save(tmp_path / f"net.{suffix}")
+    assert net.allocated < net.memory_budget
+    assert_same_bits(tl.load(tmp_path / f"net.{suffix}").state_dict(), net.state_dict())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("kind", ["timl", "onnx", "caffe"])
+def test_loading_lets_go_of_the_file(kind, tmp_path):
+    files = small_files(kind, tmp_path)
+    gc.disable()
+    try:
+        net = tl.load(**files)
+        assert net.allocated and str(tmp_path) not in Path("/proc/self/maps").read_text()
+    finally:
+        gc.enable()

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._layers.weights import Packing, Parameter
-from timlpy._support.mapped import PIECE_VALUES, gathered, in_pieces, is_uniform
+from timlpy._support.mapped import PIECE_VALUES, RESIDENT_BYTES, Spool, gathered, in_pieces, is_uniform
 
 _MOST_PASSES = 32  # each piece of a transposed matrix is a pass over all its pages
 
@@ -25,6 +26,7 @@ class KnownValues:
     def __call__(self, packing: Packing, storage: NDArray[Any]) -> None:
         for start, rows in self._rows():
             packing.pack(rows, storage, start)
+            del rows  # before the next are gathered
 
     def write(self, parameter: Parameter) -> None:
         """Put the values into a new parameter's memory now."""
@@ -33,6 +35,7 @@ class KnownValues:
             if rows.dtype != parameter._dtype:
                 parameter._check_range(rows)
             parameter.packing.pack(rows, parameter.storage, start)
+            del rows
 
     def defer(self, parameter: Parameter) -> None:
         """Make the values a new parameter's recipe. Those that its type can't hold are refused now."""
@@ -42,6 +45,9 @@ class KnownValues:
             for piece in in_pieces(values.transpose(np.argsort(values.strides)[::-1])):
                 parameter._check_range(piece)
             parameter.recipe = replace(self, through=(*self.through, dtype))
+
+    def pieces(self, packing: Packing, start: int, stop: int) -> Iterator[NDArray[Any]]:
+        return map(self.rounded, in_pieces(self.values[start:stop]))
 
     def rounded(self, piece: NDArray[Any]) -> NDArray[Any]:
         with np.errstate(under="ignore"):
@@ -57,16 +63,18 @@ class KnownValues:
             yield start, self.rounded(gathered(values[start : start + step]))
 
 
-def _waiting(parameter: Parameter) -> KnownValues | None:
-    recipe = parameter.recipe
-    return recipe if isinstance(recipe, KnownValues) and not parameter.allocated else None
+@runtime_checkable
+class _Readable(Protocol):
+    """A recipe that can give its values without the parameter's memory."""
+
+    def pieces(self, packing: Packing, start: int, stop: int) -> Iterator[NDArray[Any]]: ...
 
 
 def read_rows(parameter: Parameter, start: int = 0, stop: int | None = None) -> Iterator[NDArray[Any]]:
-    """These rows of a parameter in PyTorch's order, in pieces. Values that wait stay where they are."""
+    """These rows of a parameter in PyTorch's order, in pieces. Values that wait get no memory for it."""
     stop = parameter.shape[0] if stop is None else stop
-    if known := _waiting(parameter):
-        yield from map(known.rounded, in_pieces(known.values[start:stop]))
+    if not parameter.allocated and isinstance(parameter.recipe, _Readable):
+        yield from parameter.recipe.pieces(parameter.packing, start, stop)
         return
     for first, last in parameter.packing.pieces():
         if first < stop and last > start:
@@ -75,8 +83,14 @@ def read_rows(parameter: Parameter, start: int = 0, stop: int | None = None) -> 
 
 def read_transposed(parameter: Parameter) -> Iterator[NDArray[Any]]:
     """The same for the transpose of a whole matrix."""
-    if known := _waiting(parameter):
-        yield from map(known.rounded, in_pieces(np.moveaxis(known.values, 0, -1)))
+    recipe = parameter.recipe
+    if not parameter.allocated and isinstance(recipe, KnownValues):
+        yield from map(recipe.rounded, in_pieces(np.moveaxis(recipe.values, 0, -1)))
+        return
+    if not parameter.allocated:
+        with closing(Spool(RESIDENT_BYTES)) as spool:
+            values = spool.keep(lambda: read_rows(parameter), parameter.count, np.float32)
+        yield from in_pieces(values.reshape(parameter.shape).T)
         return
     rows, columns = parameter.shape
     runs = list(parameter.packing._runs(parameter.storage, 0, rows))

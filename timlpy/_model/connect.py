@@ -18,9 +18,11 @@ from timlpy._layers.weights import Packing, Parameter, Recipe, WeightSpec
 from timlpy._support.checks import Checker, describe
 from timlpy._support.limits import MAX_LAYERS
 from timlpy._support.locks import ReadWriteLock
+from timlpy._support.mapped import PIECE_VALUES
 from timlpy.layers import Input, Layer, _fill_uniform, _keyed_hash
 
 DTYPES = ("float32", "float16")
+_SPLITMIX_STEP = 0x9E3779B97F4A7C15
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,15 @@ class _Uniform:
 
     def __call__(self, packing: Packing, storage: NDArray[Any]) -> None:
         _fill_uniform(storage, packing, self.key, self.bound, self.rounded)
+
+    def pieces(self, packing: Packing, start: int, stop: int) -> Iterator[NDArray[Any]]:
+        """These rows, in PyTorch's order. SplitMix skips ahead by adding to its key."""
+        row = packing.inner * packing.taps
+        for first in range(start * row, stop * row, PIECE_VALUES):
+            piece = np.empty(min(PIECE_VALUES, stop * row - first), np.float32)
+            skipped = replace(self, key=(self.key + first * _SPLITMIX_STEP) % 2**64)
+            skipped(Packing.plain(1, piece.size), piece)
+            yield piece
 
 
 @dataclass(frozen=True)

@@ -153,6 +153,22 @@ def test_weights_of_sixteen_bits(element, raw, tmp_path):
     np.testing.assert_array_equal(tl.load(g.save(tmp_path)).layers[1].weight, expected)
 
 
+@pytest.mark.parametrize(
+    "weight",
+    [
+        lambda g: g.Mul(g.weights(700, 600), g.weights(600)),
+        lambda g: g.Max(g.weights(700, 1), g.weights(700, 600), 0.0),
+        lambda g: g.Concat(g.weights(700, 100), g.weights(700, 500), axis=1),
+        lambda g: g.Reshape(g.Transpose(g.weights(70, 600, 10), perm=[2, 0, 1]), [700, 600]),
+        lambda g: as_float(g, g.Transpose(g.weights(600, 700).astype(np.float16))),
+    ],
+)
+def test_large_weights_that_the_graph_computes(weight, tmp_path):
+    g = Graph("N", 700)
+    g.MatMul("x", weight(g))
+    assert_imports(g.save(tmp_path))
+
+
 def test_a_model_and_its_data_may_be_links_into_a_cache(tmp_path):
     blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots" / "main"
     blobs.mkdir()

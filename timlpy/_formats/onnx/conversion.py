@@ -40,7 +40,7 @@ class Conversion:
         self.storage, self.opset = storage, opset
         self.values: dict[str, Value | Lost] = {}
         self.problems: dict[str, list[str]] = {}  # the nodes that have each
-        self.first_failure: Exception | None = None
+        self.first_failure: type[Exception] | None = None
         self.open_batch: OpenBatch | None = None
         self._raw: str | None = None  # the tensor that the Input layer gives
         self._integers: set[str] = set()
@@ -102,7 +102,7 @@ class Conversion:
             except FormatError:
                 raise
             except (Unsupported, *_MALFORMED) as error:
-                self.first_failure = self.first_failure or error
+                self.first_failure = self.first_failure or type(error)
                 problems = [str(error) if isinstance(error, Unsupported) else f"malformed: {error!r:.200}"]
         for problem in problems:
             self.note(f"{plain(kind)}: {problem}", where)

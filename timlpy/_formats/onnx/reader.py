@@ -79,7 +79,7 @@ def _steps(storage: Storage, sample: Shape | None) -> tuple[list[Step], list[str
     while True:
         storage.spent = 0
         conversion, source = _convert(storage, opset, inputs, sample, axis, single)
-        if isinstance(conversion.first_failure, BatchOnTimeAxis) and axis == 0 and len(source.shape) == 2:
+        if conversion.first_failure is BatchOnTimeAxis and axis == 0 and len(source.shape) == 2:
             axis = 1
             continue
         notices = [
@@ -116,7 +116,7 @@ def _is_open_time_major(storage: Storage, opset: int, inputs: list[onnx.ValueInf
     if [size > 0 for size in sizes] != [True, False, True]:
         return False
     trial, _ = _convert(storage, opset, inputs, (SOME_BATCH, sizes[2]), 0, False)
-    return isinstance(trial.first_failure, BatchOnTimeAxis)
+    return trial.first_failure is BatchOnTimeAxis
 
 
 def _convert(

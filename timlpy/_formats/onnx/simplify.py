@@ -19,7 +19,10 @@ def finish(source: Step, outputs: dict[str, Step]) -> list[Step]:
         Step("Reshape", (step.unshaped(),), step.shape, {"shape": step.shape}, name=name)
         for name, step in outputs.items()
     ]
-    steps = _simplify(ancestry([source, *ends]))
+    steps = ancestry([source, *ends])
+    for step in steps:
+        step.derived.clear()  # its cycles would keep the file mapped until they were collected
+    steps = _simplify(steps)
     ordinals: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
 
     def spares(step: Step) -> Iterator[str]:

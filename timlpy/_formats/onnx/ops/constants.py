@@ -12,6 +12,7 @@ import onnx
 
 from timlpy._formats.onnx.nodes import FLAG, Node, axis_of, converts, folds, integer_list
 from timlpy._formats.onnx.storage import Array, Unsupported, check_rank
+from timlpy._support.mapped import PIECE_VALUES, in_pieces
 
 
 def _divide(left: Array, right: Array) -> Array:
@@ -52,27 +53,34 @@ _REDUCING: dict[str, Callable[..., Array]] = {
 }
 
 
-def _operands(node: Node, count: int) -> list[Array]:
+def _elementwise(node: Node, function: Callable[..., Array], count: int) -> Array:
+    """`function` of the first `count` inputs. A result as large as a weight is made piece by piece."""
     operands = [node.constant(index) for index in range(count)]
     shape = np.broadcast_shapes(*(operand.shape for operand in operands))
     node.storage.spend(shape, 8 * count)  # the widest result, and its temporaries
-    return operands
+    if math.prod(shape) <= PIECE_VALUES:
+        return np.asarray(function(*operands))
+    spread = [np.broadcast_to(operand, shape) for operand in operands]
+    dtype = function(*(operand.flat[:1] for operand in spread)).dtype
+    values = node.storage.spool.keep(lambda: map(function, *map(in_pieces, spread)), math.prod(shape), dtype)
+    return values.reshape(shape)
 
 
 @folds(*_ARITHMETIC)
 def _arithmetic(node: Node) -> Array:
     count, function = _ARITHMETIC[node.proto.op_type]
-    return np.asarray(function(*_operands(node, count)))
+    return _elementwise(node, function, count)
 
 
 @folds(*_ACCUMULATING)
 def _accumulate(node: Node) -> Array:
-    return np.asarray(functools.reduce(_ACCUMULATING[node.proto.op_type], _operands(node, len(node.inputs))))
+    function = _ACCUMULATING[node.proto.op_type]
+    return _elementwise(node, lambda *terms: functools.reduce(function, terms), len(node.inputs))
 
 
 @folds("Mod", fmod=FLAG)
 def _mod(node: Node) -> Array:
-    return np.asarray((np.fmod if node.attributes.get("fmod") else np.mod)(*_operands(node, 2)))
+    return _elementwise(node, np.fmod if node.attributes.get("fmod") else np.mod, 2)
 
 
 @folds(*_REDUCING, axes=integer_list, keepdims=FLAG, noop_with_empty_axes=(0,))

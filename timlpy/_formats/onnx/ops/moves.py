@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -13,7 +15,7 @@ from timlpy._formats.onnx.nodes import FLAG, Node, Pending, Value, axis_of, conv
 from timlpy._formats.onnx.ops.selection import Padded
 from timlpy._formats.onnx.storage import Array, Unsupported, check_rank, dtype_of
 from timlpy._formats.onnx.views import MixesSamples, View
-from timlpy._support.mapped import is_uniform
+from timlpy._support.mapped import PIECE_VALUES, in_pieces, is_uniform
 
 
 def _reshaped(node: Node, shape: Sequence[int]) -> Value:
@@ -24,6 +26,7 @@ def _reshaped(node: Node, shape: Sequence[int]) -> Value:
     x = node.tensor()
     if isinstance(x, np.ndarray) and not (is_uniform(x) or (x.flags.c_contiguous and x.size)):
         node.storage.spend(shape, x.itemsize)
+        x = node.storage.spool.keep(functools.partial(in_pieces, x), x.size, x.dtype)
     return x.reshape(shape)
 
 
@@ -112,7 +115,14 @@ def _concat(node: Node) -> Array | View:
         return concatenate([node.view(index) for index in indices], axis)
     parts = [node.constant(index) for index in indices]
     node.storage.spend([sum(part.size for part in parts)], max(part.itemsize for part in parts))
-    return np.concatenate(parts, axis)
+    count = sum(part.size for part in parts)
+    if count <= PIECE_VALUES or len({part.shape[:axis] + part.shape[axis + 1 :] for part in parts}) > 1:
+        return np.concatenate(parts, axis)  # which also refuses shapes that differ
+    parts = [np.moveaxis(part, axis, 0) for part in parts]
+    values = node.storage.spool.keep(
+        lambda: itertools.chain.from_iterable(map(in_pieces, parts)), count, np.result_type(*parts)
+    )
+    return np.moveaxis(values.reshape(-1, *parts[0].shape[1:]), 0, axis)
 
 
 def concatenate(parts: list[View], axis: int) -> View:
