@@ -57,6 +57,10 @@ cdef extern from "runtime/runtime.h":
     bint timl_is_sanitized()
 
 
+cdef extern from "runtime/process.h":
+    int timl_bound_cpus()
+
+
 Isa = namedtuple("Isa", "name lanes tile_width tile_rows built runs_here")
 Read = namedtuple("Read", "rows cols channels axes")
 Written = namedtuple("Written", "sample_bytes")
@@ -107,6 +111,11 @@ cdef const timl_isa *runnable(str name) except NULL:
 def thread_limit():
     """The most threads that OpenMP allows this thread now."""
     return timl_thread_limit()
+
+
+def bound_cpus():
+    """The CPUs among which OpenMP binds its threads, or 0 where it binds nothing."""
+    return timl_bound_cpus()
 
 
 def fma_peak(str isa, int threads):

@@ -7,7 +7,7 @@
 #include "runtime/runtime.h"
 #include "runtime/sanitizer.h"
 
-#if defined(__x86_64__)
+#if defined(__x86_64__) || defined(__i386__)
 #include <xmmintrin.h>
 
 uint64_t timl_flush_denormals(void)
@@ -32,6 +32,19 @@ uint64_t timl_flush_denormals(void)
 
 void timl_restore_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
 void timl_pause(void) { __asm__ volatile("isb"); }
+
+#elif defined(__arm__) && defined(__ARM_FP)
+
+uint64_t timl_flush_denormals(void)
+{
+    uint32_t mode;
+    __asm__ volatile("vmrs %0, fpscr" : "=r"(mode));
+    timl_restore_float_mode(1u << 24); /* flush to zero, round to nearest, no traps */
+    return mode;
+}
+
+void timl_restore_float_mode(uint64_t mode) { __asm__ volatile("vmsr fpscr, %0" : : "r"((uint32_t)mode)); }
+void timl_pause(void) {}
 
 #else
 

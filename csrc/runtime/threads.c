@@ -2,7 +2,6 @@
 #include "runtime/threads.h"
 
 #include <math.h>
-#include <pthread.h>
 #include <sched.h>
 
 #ifdef _OPENMP
@@ -10,15 +9,18 @@
 #endif
 
 #include "runtime/cpu.h"
+#include "runtime/process.h"
 
 /* Pauses that a thread waits, a few microseconds before it takes others' shards, and more before it offers its core. */
 enum { PATIENCE = 256, LONG_WAIT = 2048 };
 
+static bool precedes(unsigned long count, unsigned long other) { return (long)(count - other) < 0; }
+
 static bool claim(timl_seat *seat, timl_int shard)
 {
-    atomic_llong *last = &seat->claims[shard].value;
-    long long seen = atomic_load_explicit(last, memory_order_relaxed);
-    return seen < seat->round && atomic_compare_exchange_strong(last, &seen, seat->round);
+    atomic_ulong *last = &seat->claims[shard].value;
+    unsigned long seen = atomic_load_explicit(last, memory_order_relaxed);
+    return precedes(seen, seat->round) && atomic_compare_exchange_strong(last, &seen, seat->round);
 }
 
 static void take_shards(timl_seat *seat, timl_int first, timl_int step, timl_int shards, timl_task task, void *context)
@@ -39,7 +41,8 @@ void timl_round(timl_seat *seat, timl_int shards, timl_task task, void *context)
     seat->round++;
     seat->due += shards;
     take_shards(seat, seat->member, seat->members, shards, task, context);
-    for (long waited = 0; atomic_load_explicit(&seat->done->value, memory_order_acquire) < seat->due; waited++) {
+    for (long waited = 0; precedes(atomic_load_explicit(&seat->done->value, memory_order_acquire), seat->due);
+         waited += waited < LONG_WAIT) {
         if (waited == PATIENCE)
             take_shards(seat, 0, 1, shards, task, context);
         else if (waited < LONG_WAIT)
@@ -49,15 +52,10 @@ void timl_round(timl_seat *seat, timl_int shards, timl_task task, void *context)
     }
 }
 
-/* GNU OpenMP hangs in a forked child once any library has used it, so a child runs on one thread. */
-static atomic_bool forked;
-static void note_fork(void) { atomic_store(&forked, true); }
-__attribute__((constructor)) static void watch_for_forks(void) { pthread_atfork(NULL, NULL, note_fork); }
-
 int timl_thread_limit(void)
 {
 #ifdef _OPENMP
-    return atomic_load(&forked) ? 1 : omp_get_max_threads();
+    return timl_forked_under_openmp() ? 1 : omp_get_max_threads();
 #else
     return 1;
 #endif
@@ -100,8 +98,11 @@ static void note_wait(double waited, double worked, double now)
 void timl_with_team(int shards, int threads, void (*work)(timl_seat *seat, void *context), void *context)
 {
 #ifdef _OPENMP
-    const double start = threads > 1 ? timl_now() : 0;
-    if (threads > 1 && !atomic_load(&forked) && (threads = uncrowded(threads, start)) > 1) {
+    if (timl_forked_under_openmp()) threads = 1;
+    if (threads > 1) threads = uncrowded(threads, timl_now());
+    if (threads > 1) threads = timl_affordable_team(threads);
+    if (threads > 1) {
+        const double start = timl_now();
         timl_counter done = {0}, claims[TIML_MOST_THREADS];
         for (int shard = 0; shard < shards; shard++) atomic_init(&claims[shard].value, 0);
         double worked = 0;

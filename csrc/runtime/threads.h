@@ -10,8 +10,9 @@
 
 #include "runtime/runtime.h"
 
+/* A machine word, as 32-bit processors may have no wider atomics. Counts are compared so that they may wrap. */
 typedef struct {
-    _Alignas(64) atomic_llong value;
+    _Alignas(64) atomic_ulong value;
 } timl_counter;
 
 /* One thread's place in a team. */
@@ -19,7 +20,7 @@ typedef struct {
     timl_counter *done;   /* shards finished, over all rounds */
     timl_counter *claims; /* for each shard, the last round in which it was taken */
     timl_int member, members;
-    long long round, due;
+    unsigned long round, due;
 } timl_seat;
 
 typedef void (*timl_task)(void *context, timl_int shard);

@@ -301,8 +301,17 @@ def test_more_than_the_machine_has_is_a_memory_error():
             },
             (6000, "this process's cgroup"),
         ),
+        (
+            {
+                "proc/self/cgroup": "4:memory:/limited/container",
+                "sys/fs/cgroup/memory/memory.limit_in_bytes": "9223372036854771712",
+                "sys/fs/cgroup/memory/memory.usage_in_bytes": "3000",
+                "sys/fs/cgroup/memory/memory.stat": "hierarchical_memory_limit 7000\ntotal_active_file 500",
+            },
+            (4500, "this process's cgroup"),
+        ),
     ],
-    ids=["unlimited", "v2", "v1"],
+    ids=["unlimited", "v2", "v1", "v1 under a hidden parent"],
 )
 def test_available_memory_respects_cgroups(tmp_path, files, expected):
     for name, text in {"proc/meminfo": "MemTotal: 9999 kB\nMemAvailable: 1000 kB", **files}.items():

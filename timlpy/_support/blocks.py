@@ -133,9 +133,11 @@ def _system_room(root: str) -> Iterator[tuple[int, str]]:
 def _cgroup_room(root: str) -> Iterator[tuple[int, str]]:
     for folder, is_v1 in cgroup_folders(root, "memory"):
         limit_file, usage_file, prefix = _CGROUP_V1 if is_v1 else _CGROUP_V2
-        limit = _read_number(folder, limit_file)
+        stat = _read_table(folder, "memory.stat")
+        # In the first version, the limit of an ancestor that a container can't see shows only there.
+        limits = _read_number(folder, limit_file), stat.get("hierarchical_memory_limit")
+        limit = min((limit for limit in limits if limit is not None), default=None)
         if limit is not None:
-            stat = _read_table(folder, "memory.stat")
             # The cache is given up on demand.
             cache = stat.get(f"{prefix}active_file", 0) + stat.get(f"{prefix}inactive_file", 0)
             used = max((_read_number(folder, usage_file) or 0) - cache, 0)

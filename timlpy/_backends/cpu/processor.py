@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from timlpy._runtime import ISAS, MOST_THREADS, thread_limit
+from timlpy._runtime import ISAS, MOST_THREADS, bound_cpus, thread_limit
 from timlpy._support.cgroups import cgroup_folders, read_lines
 
 
@@ -46,7 +46,8 @@ def chosen_isa() -> str:
 def default_threads() -> int:
     """The CPUs that this thread may use now."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cpus, cgroup_cpus(), thread_limit())
+    # Under OMP_PROC_BIND and its like, OpenMP has narrowed this thread's affinity to the first of its places.
+    return min(bound_cpus() or cpus, cgroup_cpus(), thread_limit())
 
 
 @functools.cache
