@@ -128,7 +128,9 @@ class Target:
         self.macros = self.predefined_macros()
         self.openmp = self.openmp_flags()
         if self.defines("__i386__"):
-            self.compiler = [*compiler, *SSE2]
+            self.compiler = [*self.compiler, *SSE2]
+        if self.defines("__clang__"):  # it warns of each of Python's flags that ours make needless
+            self.compiler = [*self.compiler, "-Qunused-arguments"]
 
     def predefined_macros(self):
         """They name the compiler's version, and its target."""
