@@ -130,6 +130,11 @@ def test_cells_do_not_slide_into_a_gap(table):
     assert found[0][1].tolist() == [2, 20, 200]
 
 
+def test_a_long_row_does_not_make_up_for_a_short_one(table):
+    with pytest.raises(FormatError, match="line 3: found 3 cells"):
+        table("a,b\n1,2\n3,4,5\n6\n7,8\n", label=None)
+
+
 def test_text_is_not_a_missing_value(table):
     with pytest.raises(FormatError, match=r"line 4.*'ERR'"):
         table(LOG.replace("2.5", "ERR"), missing="drop")
@@ -189,6 +194,14 @@ def test_unix_times_are_named_in_a_warning(table, order):
     table("stamp,x,label\n" + rows, columns=["x"])
 
 
+def test_a_clock_of_small_numbers_is_named_in_a_warning(table):
+    content = LOG.replace("2024-05-01T10:00:0", "4535")
+    with pytest.warns(UserWarning, match=r"'time'.*clock.*columns="):
+        assert table(content).columns == ["time", "x", "y", "z"]
+    table(content, columns=["time", "x"])
+    table(content.replace("45352", "7"))  # a duration
+
+
 def test_rounding_that_merges_next_to_nothing_gives_no_warning(table):
     values = np.random.default_rng(0).normal(size=3000).tolist()
     table("".join(f"{value!r},{1013 + value / 50:.2f}\n" for value in values), label=None)
@@ -223,6 +236,8 @@ ODD_CELLS = [
 def test_numpy_and_the_row_reader_agree(tmp_path, data, delimiter, missing):
     number = data.draw(st.sampled_from(["7", "0.25", "0,25", "1.250"]))
     rows = [["x", "note", "y", "label"], *([str(row), "ok", number, "a.b"[row % 3 :]] for row in range(9))]
+    if data.draw(st.booleans()):
+        rows[1:] = [[row[0], "5", number, str(len(row[3]))] for row in rows[1:]]
     for row, column, cell in data.draw(
         st.lists(st.tuples(st.integers(1, 9), st.integers(0, 4), st.sampled_from(ODD_CELLS)), max_size=2)
     ):
@@ -261,6 +276,8 @@ def test_numpy_and_the_row_reader_agree(tmp_path, data, delimiter, missing):
 )
 def test_a_clean_log_is_not_read_row_by_row(table, monkeypatch, content):
     monkeypatch.delattr(blocks.Parser, "_parse_rows")
+    assert_holds(table(content), X, Y)
+    monkeypatch.setattr(text, "_PIECE_CHARACTERS", 10)
     assert_holds(table(content), X, Y)
 
 

@@ -40,8 +40,8 @@ def normalized(net: tl.Network, data: Data, name: str) -> tl.Network:
         # An Input's scale can't vary along this axis, but its mean may be a whole sample.
         if len(shape) == 2:
             raise ValueError(
-                f"--normalize: the model takes its channels first, as {shape}, and an Input scales a sequence "
-                "only along its last axis; normalise the data itself"
+                f"--normalize: the model takes its channels first, as {shape}, and an Input scales a "
+                "sequence only along its last axis; normalise the data itself"
             )
         mean, deviation = np.broadcast_to(mean, shape), np.sqrt(np.mean(deviation**2, keepdims=True))
         span = span.max(keepdims=True)

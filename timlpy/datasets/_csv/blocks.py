@@ -1,36 +1,23 @@
 """Turn a table's text into numbers, a block of lines at a time.
 
-NumPy parses a block that is plain. Any other block is read row by row, which finds the cause of a fault.
+NumPy parses a file or a block that is plain. Others are read row by row, which finds the cause of a fault.
 """
 
 from __future__ import annotations
 
-import itertools
 import math
 import unicodedata
 from collections.abc import Iterator
-from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from timlpy.errors import FormatError
 
 from . import numbers
+from .plain import LARGEST, NO_CLASS, Block, PlainParser
 from .roles import Roles
 from .structure import Structure
 from .text import Row, Text, is_plain, split_rows
-
-NO_CLASS = -1
-
-_LARGEST = float(np.finfo(np.float32).max)
-_MOST_EMPTY_COLUMNS = 64
-_FIELD_TYPES = {"number": "f8", "label": "O", "no number": "O", "skip": "U1", "empty": "U1"}
-
-
-class Block(NamedTuple):
-    values: NDArray[np.float64]  # (rows, `Roles.numbers`); NaN where one is missing
-    classes: NDArray[np.int64]  # where the label is text: indices into `Parser.names`, or NO_CLASS
 
 
 class MarkInDoubt(Exception):
@@ -53,92 +40,47 @@ class Parser:
         self._label = roles.label if roles.label_is_text else None
         self._least_width = max(self._numbers[-1], self._label or 0) + 1
         self._no_numbers = [column for column in roles.left_out if structure.kinds[column] != "times"]
-        self._fields = ["skip"] * len(structure.kinds)
-        for field, columns in ("number", self._numbers), ("no number", self._no_numbers):
-            for column in columns:
-                self._fields[column] = field
-        if self._label is not None:
-            self._fields[self._label] = "label"
-        # Joined files repeat their header, and NumPy would take one that is made of numbers for a sample.
-        header = structure.header
-        is_numeric = header and all(numbers.is_number(header[column]) for column in self._numbers)
-        self._header_numbers = (
-            [numbers.parse(header[column], self._mark) for column in self._numbers]
-            if header and is_numeric
-            else None
-        )
+        self._plain = PlainParser(structure, roles, self._mark, self._class)
 
     def blocks(self) -> Iterator[Block]:
+        """The first and the last are float64."""
+        if blocks := self._parse_file():
+            yield from blocks
+            return
         text = self._text
         text.rewind(self._structure.first_line)
         while piece := text.piece():
-            lines = piece.removesuffix("\n").split("\n")
-            block = self._parse_plain(piece, lines)
-            if block is None:
-                yield self._parse_rows(text.lines(piece), text.line + len(lines))
-            else:
-                text.skip(piece, len(lines))
-                last = [(text.line, lines[-1] or piece.rstrip().rpartition("\n")[2])]
-                self.last_row = next(split_rows(last, self._structure.delimiter, text.label), self.last_row)
+            count = _count_lines(piece)
+            if is_plain(piece) and (block := self._plain.piece(piece, count)):
+                self._passed(piece, text.line + count)
                 yield block
+            else:
+                yield self._parse_rows(text.lines(piece), text.line + count)
 
-    # A plain block
+    def _parse_file(self) -> list[Block] | None:
+        """All at once, where the file is long and plain throughout."""
+        text, start = self._text, self._structure.first_line
+        if text.path is None:
+            return None
+        text.rewind(start)
+        first, last, lines = "", "", 0
+        while piece := text.piece():
+            if not is_plain(piece) or '"' in piece:
+                return None
+            first, last = (first, piece) if first else (piece, "")
+            lines += int(np.count_nonzero(np.frombuffer(piece.encode(), np.uint8) == ord("\n")))
+        head, tail = (self._plain.piece(end, _count_lines(end)) if last else None for end in (first, last))
+        if not (head and tail and (whole := self._plain.file(text.path, text.encoding, start, first))):
+            return None
+        self._passed(last, text.line + lines + (not last.endswith("\n")))
+        middle = slice(len(head.values), -len(tail.values))
+        return [head, Block(whole.values[middle], whole.classes[middle]), tail]
 
-    def _parse_plain(self, piece: str, lines: list[str]) -> Block | None:
-        delimiter, quoted = self._structure.delimiter, '"' in piece
-        if (
-            not is_plain(piece)
-            or delimiter == self._mark
-            or self._fields.count("number") < len(self._numbers)
-        ):
-            return None
-        if quoted and (delimiter == " " or piece.count('"') % 2):
-            return None
-        fields = self._fields
-        if delimiter != " " and not quoted:
-            extra = lines[0].count(delimiter) + 1 - len(fields)
-            fields = fields + ["empty"] * min(extra, _MOST_EMPTY_COLUMNS)
-        runs = [(field, len(list(run))) for field, run in itertools.groupby(fields)]
-        try:
-            table = np.loadtxt(
-                lines if self._mark == "." else self._with_points(piece).split("\n"),
-                [(str(index), _FIELD_TYPES[field], (count,)) for index, (field, count) in enumerate(runs)],
-                delimiter=None if delimiter == " " else delimiter,
-                comments=None,
-                quotechar='"' if quoted else None,
-                ndmin=1,
-            )
-        except ValueError:
-            return None
-        if quoted and len(table) != len(lines):  # a cell of several lines
-            return None
-        parts: dict[str, list[NDArray[Any]]] = {field: [] for field in _FIELD_TYPES}
-        for index, (field, _) in enumerate(runs):
-            parts[field].append(table[str(index)])
-        return self._checked(parts)
-
-    def _checked(self, parts: dict[str, list[NDArray[Any]]]) -> Block | None:
-        """The block, unless reading it row by row might give something else."""
-        values = np.hstack(parts["number"])
-        if not -_LARGEST <= values.min() <= values.max() <= _LARGEST:  # false for NaN too
-            return None
-        if self._header_numbers and (values == self._header_numbers).all(axis=1).any():
-            return None
-        if any((part != "").any() for part in parts["empty"]):
-            return None
-        if any(numbers.is_number(cell.strip()) for part in parts["no number"] for cell in set(part.flat)):
-            return None
-        cells = parts["label"][0][:, 0].tolist() if parts["label"] else []
-        index = {cell: self._class(self._with_points(cell)) for cell in set(cells)}
-        if NO_CLASS in index.values() or any('"' in cell for cell in index):
-            return None
-        return Block(values, np.fromiter(map(index.__getitem__, cells), np.int64, len(cells)))
-
-    def _with_points(self, text: str) -> str:
-        """Swaps commas and points where the comma is the decimal mark, so a second call undoes the first."""
-        return text if self._mark == "." else text.replace(".", "\0").replace(",", ".").replace("\0", ",")
-
-    # Row by row
+    def _passed(self, piece: str, line: int) -> None:
+        """Note that NumPy has read up to the end of this piece, which is that line."""
+        self._text.move_past(piece, line)
+        last = [(line, piece.rstrip("\n").rpartition("\n")[2])]
+        self.last_row = next(split_rows(last, self._structure.delimiter, self._text.label), self.last_row)
 
     def _parse_rows(self, lines: Iterator[tuple[int, str]], last_line: int) -> Block:
         """The rows up to this line. The last may run on past it, in a quoted cell."""
@@ -170,6 +112,11 @@ class Parser:
             raise cut_short(self._text.label, found)
         if is_short and self._allow_missing:  # nothing tells which of its cells is the absent one
             return [math.nan] * len(self._numbers), NO_CLASS
+        if is_short and row.width == 1 and not numbers.is_number(row.cells[0].strip()):
+            raise FormatError(
+                f"{self._text.label}, line {row.line}: found only {row.cells[0][:40]!r}, expected {width} "
+                "cells; pass missing='drop' to leave such rows out"
+            )
         for column in self._no_numbers:
             if numbers.is_number(row.cells[column].strip()):
                 raise self._error(row, column, "no number, as its first rows have none; choose with columns=")
@@ -184,7 +131,7 @@ class Parser:
         if self._other_mark not in joined and "_" not in joined:
             try:
                 values = list(map(float, joined.replace(",", ".").split("\0")))
-                if sum(map(abs, values)) <= _LARGEST:
+                if sum(map(abs, values)) <= LARGEST:
                     return values
             except ValueError:
                 pass
@@ -199,7 +146,7 @@ class Parser:
             and numbers.is_number(cell)
         ):
             raise MarkInDoubt
-        if value is not None and abs(value) <= _LARGEST:
+        if value is not None and abs(value) <= LARGEST:
             return value
         if numbers.is_missing(cell):
             if self._allow_missing:
@@ -220,6 +167,10 @@ class Parser:
         found = repr(cell[:40]) if cell else "an empty cell"
         place = f"line {row.line}, {self._structure.describe(column)}"
         return FormatError(f"{self._text.label}, {place}: found {found}, expected {expected}")
+
+
+def _count_lines(piece: str) -> int:
+    return piece.count("\n") + (not piece.endswith("\n"))
 
 
 def data_rows(lines: Iterator[tuple[int, str]], structure: Structure, source: str) -> Iterator[Row]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from .structure import Structure
 from .text import Row
 
 _SUMMARIES = ("total", "totals", "grand total", "sum", "average", "mean")
+_CLOCK = re.compile(r"(?<![a-z])(time|date|datetime|timestamp)(?![a-z])")
 
 
 def left_out(structure: Structure, roles: Roles) -> Iterator[str]:
@@ -52,6 +54,18 @@ def is_summary(cell: str) -> bool:
 def summary_row(last: Row | None) -> Iterator[str]:
     if last and (word := next(filter(is_summary, last.cells), None)):
         yield f"line {last.line} says {word.strip()!r}, but is read as a sample; if it is none, delete it"
+
+
+def clocks(structure: Structure, inputs: dict[int, NDArray[np.float64]]) -> Iterator[str]:
+    """A column called "time" that does not count up may well be a duration."""
+    for column, values in inputs.items():
+        clock = _CLOCK.search(name_of(structure.header[column])) if structure.header else None
+        if clock and (clock[1] != "time" or not np.any(np.diff(values) < 0)):
+            yield (
+                f"{structure.describe(column)} seems to be a clock, but is read as an input; "
+                "choose the inputs with columns="
+            )
+            return
 
 
 def lost_detail(structure: Structure, columns: list[int], exact: NDArray[np.float64]) -> Iterator[str]:

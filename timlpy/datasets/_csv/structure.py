@@ -40,9 +40,10 @@ class Structure(NamedTuple):
 
 def detect(text: Text, request: Request) -> Structure:
     lines = _first_lines(text)
-    delimiter = max(_DELIMITERS, key=lambda delimiter: _share_of_numbers(lines, delimiter))
+    shares = {delimiter: _share_of_numbers(lines, delimiter) for delimiter in _DELIMITERS}
+    delimiter = max(shares, key=shares.__getitem__)
     narrowest = 2
-    if not _share_of_numbers(lines, delimiter):
+    if not shares[delimiter]:
         unlabelled = request.label is None or request.features is not None
         if not (unlabelled and any(is_number(line.strip()) for _, line in lines)):
             raise FormatError(
@@ -132,6 +133,9 @@ def _first_lines(text: Text) -> list[tuple[int, str]]:
 
 def _share_of_numbers(lines: list[tuple[int, str]], delimiter: str) -> float:
     share = 0.0
+    separator = re.compile(r"\S\s+\S" if delimiter == " " else re.escape(delimiter))
+    if not any(separator.search(line, 0, 2000) for _, line in lines):
+        return share
     with suppress(FormatError):
         for row in split_rows(((number, line[:2000]) for number, line in lines), delimiter, ""):
             cells = [cell for cell in map(str.strip, row.cells) if cell][:_CELLS_TO_JUDGE_A_ROW]

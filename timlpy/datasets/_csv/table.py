@@ -16,7 +16,8 @@ from timlpy.errors import FormatError
 from .._limits import FREE_CSV_EXPANSION_BYTES
 from .._samples import Samples, unpacked, whole_as_integers
 from . import doubts, numbers
-from .blocks import NO_CLASS, MarkInDoubt, Parser, cut_short, data_rows
+from .blocks import MarkInDoubt, Parser, cut_short, data_rows
+from .plain import NO_CLASS
 from .request import Request
 from .roles import assign, label_by_values
 from .structure import detect
@@ -64,8 +65,8 @@ class _Table:
         keep = max(2, min(_EXACT_ROWS, _EXACT_CELLS // width) // 2)
         first = last = np.empty((0, width))
         for block in self._parser.blocks():
-            values += block.values.astype(np.float32).tobytes()
-            classes += block.classes.tobytes()
+            values += np.ascontiguousarray(block.values, np.float32).data
+            classes += np.ascontiguousarray(block.classes, np.int64).data
             room = keep - len(first)
             first = np.vstack([first, block.values[:room]]) if room else first
             last = block.values[room:][-keep:] if len(block.values) > room else last
@@ -149,4 +150,8 @@ class _Table:
         if was_kept and not is_common_class:
             yield from doubts.summary_row(self._parser.last_row)
         columns = roles._replace(candidates=[]).numbers
-        yield from doubts.lost_detail(structure, columns, self._exact[:, [self._place[c] for c in columns]])
+        exact = dict(zip(self._place, self._exact.T, strict=True))
+        lost = list(doubts.lost_detail(structure, columns, self._exact[:, [self._place[c] for c in columns]]))
+        yield from lost
+        if not (lost or self._request.columns or samples.columns == self._request.known_columns):
+            yield from doubts.clocks(structure, {column: exact[column] for column in roles.inputs})

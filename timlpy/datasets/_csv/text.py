@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import csv
+import gzip
 import io
 import itertools
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
@@ -35,8 +37,12 @@ class Text:
 
     def __init__(self, stream: IO[bytes], label: str) -> None:
         self.label = label
-        encoding = json.detect_encoding(stream.read(4))  # UTF-8, 16 or 32, by the byte-order mark
-        self._text = io.TextIOWrapper(stream, encoding, errors="backslashreplace")
+        # Where NumPy may open it too. It would fetch a name like a URL's, and unpack one like an archive's.
+        path = os.path.realpath(label)
+        is_packed = isinstance(stream, gzip.GzipFile) or path.endswith((".gz", ".bz2", ".xz", ".lzma"))
+        self.path = None if is_packed else path
+        self.encoding = json.detect_encoding(stream.read(4))  # UTF-8, 16 or 32, by the byte-order mark
+        self._text = io.TextIOWrapper(stream, self.encoding, errors="backslashreplace")
         self.line = 0  # the number of the last line that was read
         self.ends_in_mid_line = False  # whether that line lacks a line break, as only the file's last can
 
@@ -51,17 +57,17 @@ class Text:
             pass
 
     def piece(self) -> str:
-        """The next few thousand lines, unchecked. The caller hands them to `lines` or to `skip`."""
+        """The next few thousand lines, unchecked. The caller hands them to `lines` or to `move_past`."""
         return self._text.read(_PIECE_CHARACTERS) + self._next_line()
 
-    def skip(self, piece: str, count: int) -> None:
-        self.line += count
+    def move_past(self, piece: str, line: int) -> None:
+        self.line = line
         self.ends_in_mid_line = not piece.endswith("\n")
 
     def lines(self, piece: str = "") -> Iterator[tuple[int, str]]:
         """The numbered lines of a piece, and then the rest of the file's."""
         for line in itertools.chain(io.StringIO(piece), iter(self._next_line, "")):
-            self.skip(line, 1)
+            self.move_past(line, self.line + 1)
             if "\0" in line:
                 raise FormatError(f"{self.label}: holds binary data, expected IDX, .npz, .mat or CSV")
             if len(line) > MAX_CSV_ROW_CHARACTERS:
