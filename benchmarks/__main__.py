@@ -23,6 +23,7 @@ from benchmarks.sections import (
     refusals,
     robustness,
     shards,
+    tables,
 )
 
 SECTIONS = (
@@ -31,6 +32,7 @@ SECTIONS = (
     peers.OTHER_NETWORKS,
     overhead.FIT,
     overhead.IMPORT,
+    tables.CSV,
     memory.FORECAST,
     memory.BUDGETS,
     planning.PLANNING,

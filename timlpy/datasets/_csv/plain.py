@@ -71,7 +71,7 @@ class PlainParser:
             extra = first_row.count(self._delimiter) + 1 - len(fields)
             fields = fields + ["empty"] * min(extra, _MOST_EMPTY_COLUMNS)
         runs = [(field, len(list(run))) for field, run in itertools.groupby(fields)]
-        converters = {
+        converters: dict[Any, Any] = {
             at: self._converters[field] for at, field in enumerate(fields) if field in self._converters
         }
         try:
