@@ -169,7 +169,7 @@ def test_arrays_have_classes_but_no_columns(tmp_path):
         read(tmp_path / "a.npz", columns=[0])
 
 
-def test_other_matlab_layouts(tmp_path):
+def test_other_matlab_axis_orders(tmp_path):
     assert_array_equal(read_mat(tmp_path, {"X": IMAGES.transpose(1, 2, 0), "y": LABELS})[0], IMAGES[:, None])
     for stored in IMAGES[:, 0], IMAGES[:, 0].T:
         assert_array_equal(read_mat(tmp_path, {"data": stored, "labels": LABELS})[0], IMAGES[:, 0])

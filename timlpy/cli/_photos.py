@@ -13,7 +13,7 @@ from timlpy.datasets._folder import Batch, ImageFolder
 Arrange = Callable[[NDArray[Any]], NDArray[Any]]
 
 
-def image_layout(shape: tuple[int, ...], name: object) -> tuple[tuple[int, int, int], Arrange]:
+def image_axes(shape: tuple[int, ...], name: object) -> tuple[tuple[int, int, int], Arrange]:
     """The (channel, row, col) to read images in, and what turns a batch of them into samples of `shape`."""
     if len(shape) == 3 and shape[0] in (1, 3):
         return (shape[0], shape[1], shape[2]), lambda x: x
@@ -28,7 +28,7 @@ class ArrangedFolder(ImageFolder):
     """A folder whose batches have the model's own order of axes."""
 
     def __init__(self, path: Path, shape: tuple[int, ...], batch_size: int, bgr: bool) -> None:
-        planes, self._arrange = image_layout(shape, path)
+        planes, self._arrange = image_axes(shape, path)
         super().__init__(path, planes, batch_size=batch_size, bgr=bgr)
 
     def _batches(self, seed: int, epoch: int, shuffle: bool) -> Iterator[Batch]:

@@ -21,7 +21,7 @@ from timlpy.datasets._images import find_images, is_image, read_image
 
 from ._figures import check_folder
 from ._model import input_shape, open_trained_model, report_saved
-from ._photos import image_layout
+from ._photos import image_axes
 from ._tables import read_file, shaped
 
 _VALUES_SHOWN = 8
@@ -79,7 +79,7 @@ def _batches(arguments: Namespace, net: tl.Network) -> Iterator[tuple[list[str],
             files = find_images(path) if path.is_dir() else [str(path)]
             if not files:
                 raise ValueError(f"{name}: found no images in this folder")
-            planes, arrange = image_layout(shape, name)
+            planes, arrange = image_axes(shape, name)
             for start in range(0, len(files), size):
                 chosen = files[start : start + size]
                 yield chosen, arrange(np.stack([read_image(file, planes, arguments.bgr) for file in chosen]))
