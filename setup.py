@@ -3,6 +3,7 @@
 Set any of these to 1 in the environment:
 
     TIMLPY_DEBUG           keep debug information
+    TIMLPY_QUICK           optimise little, to build sooner
     TIMLPY_WERROR          make warnings in csrc/ errors
     TIMLPY_SANITIZE        build with AddressSanitizer, UBSan and asserts
     TIMLPY_EMULATE_AVX512  run the 16-lane kernels on portable vectors, to test them on any machine
@@ -26,8 +27,9 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
-DEBUG, WERROR, SANITIZE, EMULATE_AVX512 = (
-    os.environ.get(f"TIMLPY_{name}") == "1" for name in ("DEBUG", "WERROR", "SANITIZE", "EMULATE_AVX512")
+DEBUG, QUICK, WERROR, SANITIZE, EMULATE_AVX512 = (
+    os.environ.get(f"TIMLPY_{name}") == "1"
+    for name in ("DEBUG", "QUICK", "WERROR", "SANITIZE", "EMULATE_AVX512")
 )
 
 AVX2 = ["-mavx2", "-mfma", "-mprfchw", "-mf16c"]
@@ -40,7 +42,8 @@ COMMON_FLAGS = ["-Icsrc", "-std=c11", "-fvisibility=hidden", "-g" if DEBUG else 
 # Cython's C is only glue, and slow to optimise. Only the runtime's is run at every step.
 CYTHON_FLAGS = {"timlpy.layers": ["-O0"], "timlpy._runtime": ["-Og"]}
 CSRC_FLAGS = [
-    *(["-O1", "-UNDEBUG", "-fno-omit-frame-pointer", *SANITIZERS] if SANITIZE else ["-O3", "-DNDEBUG"]),
+    "-O1" if QUICK or SANITIZE else "-O3",
+    *(["-UNDEBUG", "-fno-omit-frame-pointer", *SANITIZERS] if SANITIZE else ["-DNDEBUG"]),
     "-ffp-contract=fast",  # strict C11 would turn fused multiply-adds off
     "-fno-math-errno",
     "-fno-wrapv",  # Python's own flags define signed overflow, which slows loops and blinds UBSan
@@ -158,7 +161,7 @@ class Target:
             sets |= {"avx2": ("avx2.h", AVX2), "avx512": ("avx512.h", AVX512)}
         if self.defines("__aarch64__"):
             sets["neon"] = ("neon.h", [])
-        if len(sets) > 1 and not SANITIZE:
+        if len(sets) > 1 and not (QUICK or SANITIZE):
             # Few x86-64 processors need the portable kernels, and no 64-bit Arm does.
             sets["generic"] = ("generic.h", ["-O1" if "neon" in sets else "-O2"])
         if EMULATE_AVX512:

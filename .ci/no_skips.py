@@ -2,15 +2,22 @@
 
 import pytest
 
-_EXCUSE = "outside files:"  # third-party data, which the repository does not hold
-
+_excuses = ["outside files:"]  # third-party data, which the repository does not hold
 _unexcused = []
+
+
+def pytest_addoption(parser):
+    parser.addoption("--may-lack", action="append", default=[], help="a module that this run is without")
+
+
+def pytest_configure(config):
+    _excuses.extend(f"could not import {module!r}" for module in config.getoption("--may-lack"))
 
 
 def _note(report):
     if report.skipped and not hasattr(report, "wasxfail"):
         reason = report.longrepr[2].removeprefix("Skipped: ")
-        if not reason.startswith(_EXCUSE):
+        if not reason.startswith(tuple(_excuses)):
             _unexcused.append(f"{report.nodeid}: {reason}")
 
 

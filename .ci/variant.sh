@@ -2,8 +2,9 @@
 checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cd "$checkout"
 PYTHON=${PYTHON:-python3}
+pytest=("$PYTHON" -m pytest)
 
-# build_variant NAME: build as the TIMLPY_* variables say, and make that the timlpy which Python imports.
+# build_variant NAME: build as CC and the TIMLPY_* variables say, and make that the timlpy which Python imports.
 build_variant() {
     local folder=$checkout/build/$1
     rm -rf "$folder"
@@ -12,12 +13,14 @@ build_variant() {
     cd "$folder"
 }
 
-# run_tests NAME... [-- OPTION...]: run tests/test_NAME.py.
+# run_tests NAME... [-- OPTION...]: run each test_NAME.py, from whichever folder of tests/ holds it.
 run_tests() {
-    local arguments=()
+    local files=() file
     while [ $# -gt 0 ] && [ "$1" != -- ]; do
-        arguments+=("$checkout/tests/test_$1.py")
+        file=$(find "$checkout/tests" -name "test_$1.py")
+        [ -f "$file" ] || { echo "tests/ should hold one test_$1.py, but holds: ${file:-none}" >&2; return 1; }
+        files+=("$file")
         shift
     done
-    "$PYTHON" -m pytest --quiet -p no_skips -p no:cacheprovider "${arguments[@]}" "${@:2}"
+    "${pytest[@]}" --quiet -p no_skips -p sample -p no:cacheprovider "${files[@]}" "${@:2}"
 }
