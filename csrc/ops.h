@@ -40,8 +40,8 @@
 
 #define TIML_FIELDS_input(F) \
     F(view, raw) F(view, output) F(view, means) F(view, scales) F(real, mean) F(real, scale) \
-    F(int, random_crop) F(int, random_mirror) F(int, stream)
-#define TIML_FIELDS_copy(F) F(view, input) F(view, output)
+    F(window, border) /* only its padding */ F(int, random_crop) F(int, random_mirror) F(int, stream)
+#define TIML_FIELDS_copy(F) F(view, input) F(view, output) F(real, value) /* of an absent input */
 #define TIML_FIELDS_fill(F) F(view, output) F(int, bytes) F(int, value) F(guard, guard)
 
 /* `backward` turns a convolution round: it reads the output's gradient and writes the input's. */
@@ -76,8 +76,11 @@
 #define TIML_FIELDS_lrn_terms(F) TIML_LRN(F) F(view, gradient)
 #define TIML_FIELDS_lrn_backward(F) TIML_LRN(F) F(view, gradient) F(view, terms)
 
+/* An operand broadcasts along any axis whose stride is zero. */
 #define TIML_FIELDS_combine(F) \
-    F(source, input) F(source, other) F(view, output) F(int, multiply) F(real, low) F(real, high)
+    F(source, input) F(source, other) F(view, output) F(operation, operation) F(real, low) F(real, high)
+#define TIML_FIELDS_maximum_backward(F) F(view, gradient) F(view, input) F(view, other) F(view, output)
+#define TIML_FIELDS_broadcast_sums(F) F(view, gradient) F(view, output)
 #define TIML_FIELDS_dropout(F) F(view, input) F(view, output) F(real, probability) F(int, stream)
 #define TIML_FIELDS_pixel_sums(F) F(view, gradient) F(view, other) F(view, output)
 #define TIML_FIELDS_channel_sums(F) \
@@ -96,8 +99,8 @@
     F(view, slope) F(view, offset) F(view, weight_gradient) F(view, bias_gradient)
 #define TIML_FIELDS_blend(F) F(view, input) F(view, running) F(real, momentum)
 
-#define TIML_FIELDS_softmax(F) F(view, input) F(view, output)
-#define TIML_FIELDS_softmax_backward(F) F(view, input) F(view, gradient) F(view, output)
+#define TIML_FIELDS_softmax(F) F(view, input) F(view, output) F(flag, log)
+#define TIML_FIELDS_softmax_backward(F) F(view, input) F(view, gradient) F(view, output) F(flag, log)
 #define TIML_FIELDS_loss(F) \
     F(view, input) F(view, labels) F(view, targets) F(view, class_weight) F(loss_function, function) \
     F(view, gradient) F(view, scores) F(int, index) /* among the run's losses */
@@ -108,6 +111,30 @@
 #define TIML_FIELDS_lstm_cell(F) TIML_LSTM(F) F(view, output)
 #define TIML_FIELDS_lstm_cell_backward(F) TIML_LSTM(F) F(view, gradient) F(view, addend) F(view, cell_gradient)
 
+/* `gates` holds r, z and n. `recurrent` holds the products of the previous output for r and z, and `candidate`
+ * that for n. Without `reset_after`, that one is made from `reset_output`, which is r * previous. */
+#define TIML_GRU(F) F(view, gates) F(view, recurrent) F(view, candidate) F(view, previous) F(flag, reset_after)
+#define TIML_FIELDS_gru_gates(F) TIML_GRU(F) F(view, reset_output)
+#define TIML_FIELDS_gru_cell(F) TIML_GRU(F) F(view, output)
+#define TIML_FIELDS_gru_cell_backward(F) TIML_GRU(F) F(view, carried) F(view, addend)
+#define TIML_FIELDS_gru_gates_backward(F) TIML_GRU(F) F(view, carried) F(view, reset_gradient)
+
+/* `scales` gets 1 / sqrt(variance + eps), for backward: one a pixel, or for groups one a channel. */
+#define TIML_NORMALIZE(F) F(view, input) F(view, output) F(view, scales)
+#define TIML_GROUPED(F) F(int, group_channels) F(int, block_channels) F(view, sums)
+#define TIML_FIELDS_layer_norm(F) TIML_NORMALIZE(F) F(view, weight) F(view, bias) F(real, eps)
+#define TIML_FIELDS_layer_norm_backward(F) TIML_NORMALIZE(F) F(view, gradient)
+#define TIML_FIELDS_group_norm(F) TIML_FIELDS_layer_norm(F) TIML_GROUPED(F)
+#define TIML_FIELDS_group_norm_backward(F) TIML_FIELDS_layer_norm_backward(F) TIML_GROUPED(F)
+
+/* A table of taps is a sparse matrix of (outputs, inputs) in 32-bit words: where each output's taps start, and
+ * after the last one's end, each tap as an index and a float weight. */
+#define TIML_FIELDS_resample(F) F(view, input) F(view, output) F(view, row_taps) F(view, col_taps)
+
+/* `clock` counts the rows that a stream has taken, as far as `until`. */
+#define TIML_FIELDS_warm_up(F) F(view, output) F(view, clock) F(int, until) F(border, mode) F(real, value)
+#define TIML_FIELDS_tick(F) F(view, clock) F(view, output) F(int, rows) F(int, until)
+
 #define TIML_FIELDS_update(F) F(view, gradient) F(int, copies) F(learner, learner)
 #define TIML_FIELDS_sum_copies(F) F(view, gradient) F(int, copies) F(view, output)
 
@@ -117,7 +144,9 @@
     G(matvec) G(transpose_weights) G(pool) G(pool_backward) G(activation) G(activation_backward) \
     G(lrn) G(lrn_terms) G(lrn_backward) G(combine) G(dropout) G(pixel_sums) G(channel_sums) G(affine_backward) \
     G(fold) G(moments) G(statistics) G(batch_norm_backward) G(blend) \
-    G(softmax) G(softmax_backward) G(loss) G(total) G(lstm_cell) G(lstm_cell_backward) G(update) G(sum_copies)
+    G(softmax) G(softmax_backward) G(loss) G(total) G(lstm_cell) G(lstm_cell_backward) G(update) G(sum_copies) \
+    G(maximum_backward) G(broadcast_sums) G(gru_gates) G(gru_cell) G(gru_cell_backward) G(gru_gates_backward) \
+    G(layer_norm) G(layer_norm_backward) G(group_norm) G(group_norm_backward) G(resample) G(warm_up) G(tick)
 
 #define TIML_OP_STRUCT(name) typedef struct { TIML_FIELDS_##name(TIML_MEMBER) } timl_##name##_op;
 TIML_GROUPS(TIML_GROUP_STRUCT)

@@ -35,7 +35,7 @@ typedef enum { TIML_RANK_VECTOR = 1, TIML_RANK_SEQUENCE, TIML_RANK_IMAGE } timl_
 #define TIML_PARAMS_GROUPS(G) G(shape) G(sliding)
 TIML_PARAMS_GROUPS(TIML_GROUP_STRUCT)
 
-#define TIML_PARAMS_input(F) F(shape, raw) F(int, crop[2]) /* zeros: no crop */ F(flag, mirror)
+#define TIML_PARAMS_input(F) F(shape, raw) F(int, padding[4]) F(int, crop[2]) /* zeros: no crop */ F(flag, mirror)
 #define TIML_PARAMS_conv(F) F(sliding, window) F(int, channel) F(int, groups) F(flag, bias)
 /* With `whole_map`, connecting fills in the kernel and stride. */
 #define TIML_PARAMS_pooling(F) \
@@ -44,7 +44,7 @@ TIML_PARAMS_GROUPS(TIML_GROUP_STRUCT)
 #define TIML_PARAMS_norm(F) F(int, size) F(real, alpha) F(real, beta) F(real, k) F(region, region) F(flag, scaled)
 #define TIML_PARAMS_linear(F) F(int, channel) F(flag, bias)
 #define TIML_PARAMS_dropout(F) F(real, probability)
-#define TIML_PARAMS_softmax(F)
+#define TIML_PARAMS_softmax(F) F(flag, log)
 #define TIML_PARAMS_batch_norm(F) F(real, eps) F(real, momentum)
 #define TIML_PARAMS_scale(F) F(flag, bias)
 /* A projection or a clip of 0 is none. */
@@ -57,10 +57,24 @@ TIML_PARAMS_GROUPS(TIML_GROUP_STRUCT)
 #define TIML_PARAMS_concat(F) F(int, axis)
 #define TIML_PARAMS_reshape(F) F(int, rank) F(int, shape[3]) /* one may be -1 */
 #define TIML_PARAMS_transpose(F) F(int, rank) F(int, axes[3]) /* after the batch, so each is 1 to rank */
+#define TIML_PARAMS_conv_transpose(F) TIML_PARAMS_conv(F) F(int, output_padding[2])
+/* Pairs are (row, col). Connecting fills in a size of 0 from the scale. */
+#define TIML_PARAMS_resize(F) F(int, size[2]) F(real, scale[2]) F(interpolation, method)
+/* By Python's rules. Connecting makes `axis` positive, and `start` and `stop` indices that need no clamping. */
+#define TIML_PARAMS_slice(F) F(int, start) F(int, stop) F(int, step) F(int, axis)
+#define TIML_PARAMS_pad(F) F(int, before[3]) F(int, after[3]) /* by a sample's axes */ F(border, mode) F(real, value)
+#define TIML_PARAMS_gru(F) F(int, channel) F(flag, sequence) F(flag, reverse) F(flag, stateful) F(flag, reset_after)
+#define TIML_PARAMS_final_state(F) F(int, channel)
+#define TIML_PARAMS_layer_norm(F) F(real, eps)
+#define TIML_PARAMS_group_norm(F) F(int, groups) F(real, eps)
+#define TIML_PARAMS_clip(F) F(real, low) F(real, high)
+#define TIML_PARAMS_maximum(F)
+#define TIML_PARAMS_past(F) F(int, steps) F(int, warm_up) F(border, mode) F(real, value)
 
 #define TIML_LAYERS(L) \
     L(input) L(conv) L(pooling) L(nonlinear) L(norm) L(linear) L(dropout) L(softmax) L(batch_norm) L(scale) \
-    L(lstm) L(add) L(multiply) L(concat) L(reshape) L(transpose)
+    L(lstm) L(add) L(multiply) L(concat) L(reshape) L(transpose) L(conv_transpose) L(resize) L(slice) L(pad) \
+    L(gru) L(final_state) L(layer_norm) L(group_norm) L(clip) L(maximum) L(past)
 
 /* The last member is there because C has no empty struct. */
 #define TIML_PARAMS_STRUCT(name) typedef struct { TIML_PARAMS_##name(TIML_MEMBER) timl_int unused; } timl_##name##_params;

@@ -13,20 +13,30 @@ from timlpy._support import moved as _moved
 from timlpy._training.history import History
 from timlpy.errors import FormatError, MemoryBudgetError
 from timlpy.layers import (
+    GRU,
     LSTM,
     Add,
     BatchNorm,
+    Clip,
     Concat,
     Conv,
+    ConvTranspose,
     Dropout,
+    FinalState,
+    GroupNorm,
     Input,
+    LayerNorm,
     Linear,
+    Maximum,
     Multiply,
     Nonlinear,
     Norm,
+    Pad,
     Pooling,
     Reshape,
+    Resize,
     Scale,
+    Slice,
     Softmax,
     Transpose,
 )
@@ -37,9 +47,10 @@ if TYPE_CHECKING:
     from timlpy._backends.gpu.opencl import opencl_devices
 
 __all__ = [
-    "LSTM", "SGD", "Adam", "AdamW", "Add", "BatchNorm", "Concat", "Conv", "Dropout", "FormatError", "History",
-    "Input", "Linear", "MemoryBudgetError", "MemoryReport", "Multiply", "Network", "Nonlinear", "Norm",
-    "Pooling", "Reshape", "Scale", "Softmax", "Transpose", "cpu_info", "datasets", "load", "models",
+    "GRU", "LSTM", "SGD", "Adam", "AdamW", "Add", "BatchNorm", "Clip", "Concat", "Conv", "ConvTranspose",
+    "Dropout", "FinalState", "FormatError", "GroupNorm", "History", "Input", "LayerNorm", "Linear", "Maximum",
+    "MemoryBudgetError", "MemoryReport", "Multiply", "Network", "Nonlinear", "Norm", "Pad", "Pooling",
+    "Reshape", "Resize", "Scale", "Slice", "Softmax", "Transpose", "cpu_info", "datasets", "load", "models",
     "opencl_devices",
 ]  # fmt: skip
 

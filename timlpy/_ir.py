@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -29,8 +30,8 @@ ELEMENTS = {element.name: element for element in (FLOAT32, FLOAT16, BFLOAT16, IN
 class Buffer:
     """`nbytes` of memory, or with `per_sample` that many for each sample.
 
-    A buffer with an `owner` lies outside the arena: the owner is a Parameter, a RecurrentState or an Outside.
-    Any other is transient, and `kind` names its part of the memory report.
+    A buffer with an `owner` lies outside the arena: the owner is a Parameter, a RecurrentState, a Table
+    or an Outside. Any other is transient, and `kind` names its part of the memory report.
     """
 
     name: str
@@ -48,6 +49,17 @@ class Outside(NamedTuple):
 
     role: str
     key: int | str = 0
+
+
+class Table(NamedTuple):
+    """The owner of constants that follow from a plan: the bytes of `make(*arguments)`, and then zeros."""
+
+    nbytes: int
+    make: Callable[..., bytes]
+    arguments: tuple[object, ...]
+
+    def contents(self) -> bytes:
+        return self.make(*self.arguments).ljust(self.nbytes, b"\0")
 
 
 class View(NamedTuple):
@@ -94,8 +106,29 @@ class View(NamedTuple):
     def size(self) -> int:
         return self.rows * self.cols * self.channels
 
+    @property
+    def strides(self) -> Shape:
+        return self.row_stride, self.col_stride, self.channel_stride
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is all of its buffer, which then holds it densely."""
+        return self.size * self.element.size == self.buffer.nbytes and self.is_even
+
+    @property
+    def is_even(self) -> bool:
+        """Whether its pixels are evenly spaced."""
+        return self.rows == 1 or self.cols == 1 or self.row_stride == self.cols * self.col_stride
+
+    def part(self, corner: Shape, shape: Shape, steps: Shape = (1, 1, 1)) -> View:
+        """The values of that shape from (row, col, channel) `corner` on, taken `steps` apart."""
+        start = sum(map(operator.mul, corner, self.strides))
+        strides = map(operator.mul, steps, self.strides)
+        return View._make((self.buffer, *shape, self.sample_stride, *strides, *self.shifted(start)[8:]))
+
     def reshaped(self, shape: Shape) -> View:
         """The same dense values in another shape."""
+        assert self.is_whole
         return View.dense(self.buffer, shape)
 
     def flat(self) -> View:
@@ -106,8 +139,8 @@ class View(NamedTuple):
         """All pixels in one row. They must be evenly spaced."""
         if self.rows == 1:
             return self
+        assert self.is_even
         step = self.row_stride if self.cols == 1 else self.col_stride
-        assert self.row_stride == self.cols * step
         return self._replace(rows=1, cols=self.rows * self.cols, col_stride=step)
 
     def shifted(self, elements: int, **changes: Any) -> View:

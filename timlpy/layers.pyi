@@ -8,8 +8,9 @@ from timlpy._layers.weights import Packing, Parameter, RecurrentState, WeightSpe
 from timlpy._support.locks import ReadWriteLock
 
 __all__ = [
-    "LSTM", "Add", "BatchNorm", "Concat", "Conv", "Dropout", "Input", "Layer", "Linear", "Multiply",
-    "Nonlinear", "Norm", "Pooling", "Reshape", "Scale", "Softmax", "Transpose",
+    "GRU", "LSTM", "Add", "BatchNorm", "Clip", "Concat", "Conv", "ConvTranspose", "Dropout", "FinalState",
+    "GroupNorm", "Input", "Layer", "LayerNorm", "Linear", "Maximum", "Multiply", "Nonlinear", "Norm", "Pad",
+    "Pooling", "Reshape", "Resize", "Scale", "Slice", "Softmax", "Transpose",
 ]  # fmt: skip
 
 _Extent: TypeAlias = int | Sequence[int]
@@ -89,6 +90,7 @@ class Input(Layer):
         mirror: bool = False,
         mean: ArrayLike | None = None,
         scale: ArrayLike = 1.0,
+        padding: _Extent = 0,
         name: str | None = None,
         inputs: _Names = None,
     ) -> None: ...
@@ -183,7 +185,7 @@ class Dropout(Layer):
     def dropout_params(self) -> _Params: ...
 
 class Softmax(Layer):
-    def __init__(self, *, name: str | None = None, inputs: _Names = None) -> None: ...
+    def __init__(self, *, log: bool = False, name: str | None = None, inputs: _Names = None) -> None: ...
     @property
     def softmax_params(self) -> _Params: ...
 
@@ -220,6 +222,7 @@ class LSTM(Layer):
     def state(self) -> tuple[NDArray[np.float32], NDArray[np.float32]] | None: ...
     @state.setter
     def state(self, pair: tuple[ArrayLike, ArrayLike] | None) -> None: ...
+    def _state_parts(self) -> dict[str, int]: ...
     @property
     def lstm_params(self) -> _Params: ...
 
@@ -249,3 +252,136 @@ class Transpose(Layer):
     def __init__(self, axes: Sequence[int], *, name: str | None = None, inputs: _Names = None) -> None: ...
     @property
     def transpose_params(self) -> _Params: ...
+
+class ConvTranspose(Layer):
+    def __init__(
+        self,
+        channel: int,
+        kernel: _Extent,
+        *,
+        stride: _Extent = 1,
+        padding: _Extent = 0,
+        output_padding: _Extent = 0,
+        dilation: _Extent = 1,
+        groups: int = 1,
+        bias: bool = True,
+        name: str | None = None,
+        inputs: _Names = None,
+    ) -> None: ...
+    @property
+    def _window(self) -> _Window: ...
+    @property
+    def conv_transpose_params(self) -> _Params: ...
+
+class Resize(Layer):
+    def __init__(
+        self,
+        size: _Extent | None = None,
+        *,
+        scale: float | Sequence[float] | None = None,
+        method: str = "nearest",
+        coordinates: str | None = None,
+        rounding: str | None = None,
+        name: str | None = None,
+        inputs: _Names = None,
+    ) -> None: ...
+    @property
+    def resize_params(self) -> _Params: ...
+
+class Slice(Layer):
+    def __init__(
+        self,
+        start: int | None,
+        stop: int | None,
+        step: int | None = 1,
+        *,
+        axis: int = 1,
+        name: str | None = None,
+        inputs: _Names = None,
+    ) -> None: ...
+    @property
+    def slice_params(self) -> _Params: ...
+
+class Pad(Layer):
+    def __init__(
+        self,
+        padding: _Extent,
+        *,
+        mode: str = "constant",
+        value: float = 0,
+        axis: int | None = None,
+        name: str | None = None,
+        inputs: _Names = None,
+    ) -> None: ...
+    @property
+    def _sides(self) -> tuple[_Pair, ...]: ...
+    @property
+    def pad_params(self) -> _Params: ...
+
+class GRU(Layer):
+    def __init__(
+        self,
+        channel: int,
+        *,
+        sequence: bool = False,
+        reverse: bool = False,
+        stateful: bool = False,
+        reset_after: bool = True,
+        name: str | None = None,
+        inputs: _Names = None,
+    ) -> None: ...
+    def _state_parts(self) -> dict[str, int]: ...
+    @property
+    def state(self) -> NDArray[np.float32] | None: ...
+    @state.setter
+    def state(self, output: ArrayLike | None) -> None: ...
+    @property
+    def gru_params(self) -> _Params: ...
+
+class FinalState(Layer):
+    def __init__(self, part: str = "output", *, name: str | None = None, inputs: _Names = None) -> None: ...
+    @property
+    def final_state_params(self) -> _Params: ...
+
+class LayerNorm(Layer):
+    def __init__(self, *, eps: float = 1e-5, name: str | None = None, inputs: _Names = None) -> None: ...
+    @property
+    def layer_norm_params(self) -> _Params: ...
+
+class GroupNorm(Layer):
+    def __init__(
+        self, groups: int, *, eps: float = 1e-5, name: str | None = None, inputs: _Names = None
+    ) -> None: ...
+    @property
+    def group_norm_params(self) -> _Params: ...
+
+class Clip(Layer):
+    def __init__(
+        self,
+        low: float | None = None,
+        high: float | None = None,
+        *,
+        name: str | None = None,
+        inputs: _Names = None,
+    ) -> None: ...
+    @property
+    def clip_params(self) -> _Params: ...
+
+class Maximum(Layer):
+    def __init__(self, inputs: Sequence[str], *, name: str | None = None) -> None: ...
+    @property
+    def maximum_params(self) -> _Params: ...
+
+class _Past(Layer):
+    def __init__(
+        self,
+        steps: int,
+        *,
+        warm_up: int = 0,
+        mode: str = "constant",
+        value: float | None = 0,
+        name: str | None = None,
+        inputs: _Names = None,
+    ) -> None: ...
+    @property
+    def past_params(self) -> _Params: ...

@@ -25,11 +25,13 @@ include "_layers/base.pxi"
 include "_layers/input.pxi"
 include "_layers/windows.pxi"
 include "_layers/dense.pxi"
+include "_layers/recurrent.pxi"
 include "_layers/per_channel.pxi"
+include "_layers/extents.pxi"
 include "_layers/graph.pxi"
 
 _CLASSES = {cls.__name__: cls for cls in Layer.__subclasses__()}
-__all__ = sorted(["Layer", *_CLASSES])
+__all__ = sorted(["Layer", *[name for name in _CLASSES if not name.startswith("_")]])
 
 
 def _keyed_hash(uint64_t key, uint64_t index):

@@ -1,10 +1,12 @@
 """Six well-known networks, untrained. Each ends in Softmax.
 
-Every function takes the number of `classes`, the `mean` and `scale` of its Input, and any Network option.
+Every function takes the number of `classes`, the `mean` and `scale` of its Input, an `input_shape` in
+place of the usual one, and any Network option.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from timlpy._support.checks import Checker
@@ -31,25 +33,47 @@ __all__ = ["alexnet", "cifar10_quick", "lenet", "mobilenet_v1", "resnet18", "row
 
 
 def lenet(
-    classes: int = 10, *, mean: ArrayLike | None = None, scale: ArrayLike = 1.0, **options: Any
+    classes: int = 10,
+    *,
+    mean: ArrayLike | None = None,
+    scale: ArrayLike = 1.0,
+    input_shape: Sequence[int] | None = None,
+    **options: Any,
 ) -> Network:
     """Caffe's LeNet, for 1x28x28 images: 431,080 trainable values."""
     body = [Conv(20, 5), Pooling(2), Conv(50, 5), Pooling(2), Linear(500), _relu()]
-    return _classifier(Input((1, 28, 28), mean=mean, scale=scale), body, classes, options)
+    return _classifier(
+        Input(_either(input_shape, (1, 28, 28)), mean=mean, scale=scale), body, classes, options
+    )
 
 
 def cifar10_quick(
-    classes: int = 10, *, mean: ArrayLike | None = None, scale: ArrayLike = 1.0, **options: Any
+    classes: int = 10,
+    *,
+    mean: ArrayLike | None = None,
+    scale: ArrayLike = 1.0,
+    input_shape: Sequence[int] | None = None,
+    **options: Any,
 ) -> Network:
     """Caffe's quick CIFAR-10 network, for 3x32x32 images: 145,578 trainable values."""
     body = [Conv(32, 5, padding=2), Pooling(3, stride=2, ceil=True), _relu()]
     for channel in (32, 64):
         body += [Conv(channel, 5, padding=2), _relu(), Pooling(3, method="mean", stride=2, ceil=True)]
-    return _classifier(Input((3, 32, 32), mean=mean, scale=scale), [*body, Linear(64)], classes, options)
+    return _classifier(
+        Input(_either(input_shape, (3, 32, 32)), mean=mean, scale=scale),
+        [*body, Linear(64)],
+        classes,
+        options,
+    )
 
 
 def alexnet(
-    classes: int = 1000, *, mean: ArrayLike | None = None, scale: ArrayLike = 1.0, **options: Any
+    classes: int = 1000,
+    *,
+    mean: ArrayLike | None = None,
+    scale: ArrayLike = 1.0,
+    input_shape: Sequence[int] | None = None,
+    **options: Any,
 ) -> Network:
     """AlexNet with its groups and LRN, for 3x227x227 images: 60,965,224 trainable values."""
     pool = Pooling(3, stride=2)
@@ -58,11 +82,18 @@ def alexnet(
     for channel, groups in ((384, 1), (384, 2), (256, 2)):
         body += [Conv(channel, 3, padding=1, groups=groups), _relu()]
     body += [pool, *[Linear(4096), _relu(), Dropout(0.5)] * 2]
-    return _classifier(Input((3, 227, 227), mean=mean, scale=scale), body, classes, options)
+    return _classifier(
+        Input(_either(input_shape, (3, 227, 227)), mean=mean, scale=scale), body, classes, options
+    )
 
 
 def mobilenet_v1(
-    classes: int = 1000, *, mean: ArrayLike | None = None, scale: ArrayLike = 1.0, **options: Any
+    classes: int = 1000,
+    *,
+    mean: ArrayLike | None = None,
+    scale: ArrayLike = 1.0,
+    input_shape: Sequence[int] | None = None,
+    **options: Any,
 ) -> Network:
     """MobileNet v1 at full width, for 3x224x224 images: 4,231,976 trainable values."""
     blocks = [
@@ -83,11 +114,18 @@ def mobilenet_v1(
         body += [_bare_conv(channel, 1), BatchNorm(), _relu()]
         width = channel
     body.append(Pooling("global", method="mean"))
-    return _classifier(Input((3, 224, 224), mean=mean, scale=scale), body, classes, options)
+    return _classifier(
+        Input(_either(input_shape, (3, 224, 224)), mean=mean, scale=scale), body, classes, options
+    )
 
 
 def resnet18(
-    classes: int = 1000, *, mean: ArrayLike | None = None, scale: ArrayLike = 1.0, **options: Any
+    classes: int = 1000,
+    *,
+    mean: ArrayLike | None = None,
+    scale: ArrayLike = 1.0,
+    input_shape: Sequence[int] | None = None,
+    **options: Any,
 ) -> Network:
     """ResNet-18, for 3x224x224 images: 11,689,512 trainable values.
 
@@ -103,14 +141,23 @@ def resnet18(
         body += _residual_block(f"layer{stage}.0", str(body[-1].name), channel, stride)
         body += _residual_block(f"layer{stage}.1", str(body[-1].name), channel, 1)
     body.append(Pooling("global", method="mean", name="avgpool"))
-    return _classifier(Input((3, 224, 224), mean=mean, scale=scale), body, classes, options, head="fc")
+    return _classifier(
+        Input(_either(input_shape, (3, 224, 224)), mean=mean, scale=scale), body, classes, options, head="fc"
+    )
 
 
 def row_lstm(
-    classes: int = 10, *, mean: ArrayLike | None = None, scale: ArrayLike = 1.0, **options: Any
+    classes: int = 10,
+    *,
+    mean: ArrayLike | None = None,
+    scale: ArrayLike = 1.0,
+    input_shape: Sequence[int] | None = None,
+    **options: Any,
 ) -> Network:
     """An LSTM of 128 cells that reads a 28x28 image as 28 steps: 81,674 trainable values."""
-    return _classifier(Input((28, 28), mean=mean, scale=scale), [LSTM(128)], classes, options)
+    return _classifier(
+        Input(_either(input_shape, (28, 28)), mean=mean, scale=scale), [LSTM(128)], classes, options
+    )
 
 
 def _classifier(
@@ -118,6 +165,10 @@ def _classifier(
 ) -> Network:
     classes = Checker("timlpy.models").integer("classes", classes)
     return Network([first, *body, Linear(classes, name=head), Softmax()], **options)
+
+
+def _either(given: Sequence[int] | None, usual: Sequence[int]) -> Sequence[int]:
+    return usual if given is None else given
 
 
 def _relu(name: str | None = None) -> Layer:

@@ -6,7 +6,7 @@ import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Union
 
 import numpy as np
 
@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Network", "load"]
 
+_Arrays = Union["ArrayLike", Mapping[str, "ArrayLike"]]  # a dict by name for several inputs or outputs
+_Shapes = Sequence[int] | Mapping[str, Sequence[int]]
 _Batches = Iterable[tuple[Any, Any]]
 
 
@@ -48,12 +50,14 @@ class Network:
     Calls from several threads take turns.
 
     Args:
-        layers: An Input, and then the other layers, each after those that it reads.
+        layers: An Input, and then the other layers, each after those that it reads. More Inputs may follow.
         max_batch_size: The largest training batch. `predict` takes any number of samples.
         optimizer: An SGD, Adam or AdamW; by default `SGD(0.01, momentum=0.9)`.
         loss: "cross_entropy", "binary_cross_entropy" or "mse"; by default the first after a Softmax, the
             second after a sigmoid, and else the third. Named outright, the first two also take logits.
         class_weight: One weight a class, as in PyTorch's cross-entropy.
+        loss_weight: A factor on the loss. With several outputs, this, `loss` and `class_weight` may be
+            dicts by name, and an output whose weight is 0 is left untrained.
         memory_budget: The most that the network may allocate: bytes, or text such as "64 MiB".
         threads: By default, the CPUs that this process may use.
         seed: Decides the first weights, shuffling, dropout and crops; by default a random one.
@@ -68,8 +72,9 @@ class Network:
         *,
         max_batch_size: int = 32,
         optimizer: Optimizer | None = None,
-        loss: str | None = None,
-        class_weight: ArrayLike | None = None,
+        loss: str | Mapping[str, str] | None = None,
+        class_weight: ArrayLike | Mapping[str, ArrayLike] | None = None,
+        loss_weight: float | Mapping[str, float] | None = None,
         memory_budget: int | str | None = None,
         threads: int | None = None,
         seed: int | None = None,
@@ -77,7 +82,18 @@ class Network:
         device: str = "cpu",
         winograd: bool = True,
     ) -> None:
-        given: Any = max_batch_size, loss, class_weight, memory_budget, threads, seed, dtype, device, winograd
+        given: Any = (
+            max_batch_size,
+            loss,
+            class_weight,
+            memory_budget,
+            threads,
+            seed,
+            dtype,
+            device,
+            winograd,
+            loss_weight,
+        )
         self._assemble(layers, Options(*given), optimizer)
 
     def _assemble(self, layers: Iterable[Layer], options: Options, optimizer: object, **origin: Any) -> None:
@@ -91,6 +107,7 @@ class Network:
         self._trainer = Trainer(self._session, inputs)
         self._by_name = {layer.name: layer for layer in live}
         self._classes: list[str] | None = None
+        self._delay: dict[str, int] = {}  # of a stream's outputs
         self._table: dict[str, Any] | None = None  # the names in the CSV file that `timlpy train` read
 
     # Layers and options
@@ -112,8 +129,13 @@ class Network:
         return name in self._by_name
 
     @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the Input layers. With several, `x` is a dict by these names."""
+        return tuple(layer.name for layer in self._session.inputs)
+
+    @property
     def outputs(self) -> tuple[str, ...]:
-        """The names of the layers that nothing reads. Training needs exactly one."""
+        """The names of the layers that nothing reads. With several, `y` and predictions are dicts."""
         return tuple(layer.name for layer in self._session.outputs)
 
     @property
@@ -141,14 +163,21 @@ class Network:
         return self._session.options.max_batch_size
 
     @property
-    def loss(self) -> str:
-        """The loss that was named, or else the one that the last layer implies."""
-        return self._session.loss
+    def loss(self) -> str | dict[str, str]:
+        """The loss that was named, or else the one that the output implies; a dict if the outputs' differ."""
+        losses = {loss.output.name: loss.function for loss in self._session.every_loss}
+        is_one = len(set(losses.values())) == 1 and not isinstance(self._session.options.loss, dict)
+        return losses[self.outputs[0]] if is_one else losses
 
     @property
-    def class_weight(self) -> tuple[float, ...] | None:
+    def class_weight(self) -> tuple[float, ...] | dict[str, tuple[float, ...]] | None:
         """The weight of each class in the loss, or None."""
-        return self._session.options.class_weight
+        return copy.copy(self._session.options.class_weight)
+
+    @property
+    def loss_weight(self) -> float | dict[str, float] | None:
+        """The factor on the loss, or on each output's; None if none was given."""
+        return copy.copy(self._session.options.loss_weight)
 
     @property
     def memory_budget(self) -> int | None:
@@ -184,12 +213,12 @@ class Network:
 
     def fit(
         self,
-        x: ArrayLike | _Batches,
-        y: ArrayLike | None = None,
+        x: _Arrays | _Batches,
+        y: _Arrays | None = None,
         *,
         epochs: int = 1,
         batch_size: int | None = None,
-        validation: tuple[ArrayLike, ArrayLike] | _Batches | None = None,
+        validation: tuple[_Arrays, _Arrays] | _Batches | None = None,
         shuffle: bool = True,
         callback: Callable[[Network, History], object] | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
@@ -224,7 +253,7 @@ class Network:
                 progress=progress,
             ).run(self)
 
-    def train_step(self, x: ArrayLike, y: ArrayLike) -> float:
+    def train_step(self, x: _Arrays, y: _Arrays) -> float:
         """Update the weights once, and return the batch's mean loss.
 
         A sample or a loss that is not finite raises FloatingPointError, and changes nothing.
@@ -232,14 +261,14 @@ class Network:
         with self._session.lock:
             return self._trainer.step(self._trainer.checked(x, y))[0]
 
-    def gradients(self, x: ArrayLike, y: ArrayLike) -> dict[str, NDArray[np.float32]]:
+    def gradients(self, x: _Arrays, y: _Arrays) -> dict[str, NDArray[np.float32]]:
         """The gradients that `train_step` would take now, by `state_dict` key. Nothing changes."""
         with self._session.lock:
             return self._trainer.gradients(self._trainer.checked(x, y))
 
     # Inference
 
-    def predict(self, x: ArrayLike, *, layer: str | None = None) -> Any:
+    def predict(self, x: _Arrays, *, layer: str | None = None) -> Any:
         """The output for any number of samples, as float32; a dict by name if there are several outputs.
 
         With `layer`, it is that layer's output, and stateful layers keep their state as it is.
@@ -251,15 +280,16 @@ class Network:
         outputs = self._predictor.predict(x)
         return outputs[0] if len(outputs) == 1 else dict(zip(self.outputs, outputs, strict=True))
 
-    def evaluate(self, x: ArrayLike | _Batches, y: ArrayLike | None = None, *, top: int = 1) -> Evaluation:
+    def evaluate(self, x: _Arrays | _Batches, y: _Arrays | None = None, *, top: int = 1) -> Evaluation:
         """The `.loss` and `.accuracy` on arrays, or on an iterable of (x, y) batches, in inference mode.
 
         An answer is right if its label is among the `top` best. Under "mse", the accuracy is None.
         """
         trainer = self._trainer
-        self._session.require_one_output("evaluate")
-        if (top := Checker("evaluate").integer("top", top)) > 1 and self.loss != "cross_entropy":
-            raise ValueError(f"evaluate: top={top} needs the loss 'cross_entropy', not {self.loss!r}")
+        self._session.require_a_loss("evaluate")
+        functions = [loss.function for loss in self._session.losses]
+        if (top := Checker("evaluate").integer("top", top)) > 1 and "cross_entropy" not in functions:
+            raise ValueError(f"evaluate: top={top} needs the loss 'cross_entropy', not {functions[0]!r}")
         data = Data(trainer.inputs, trainer.targets, x, y)
         data.number_as(self._classes)
         with self._session.lock:
@@ -267,7 +297,7 @@ class Network:
             return trainer.evaluation(trainer.score(batches, top))
 
     def reset_state(self) -> None:
-        """Make every stateful LSTM start new sequences, with any batch size."""
+        """Make every stateful layer start new sequences, with any batch size."""
         self._predictor.reset_state()
 
     # Memory and time
@@ -294,7 +324,7 @@ class Network:
         """The bytes held now: the inference plan's while it has only predicted, and then training's."""
         return self._session.allocated
 
-    def profile(self, x: ArrayLike, y: ArrayLike | None = None) -> Profile:
+    def profile(self, x: _Arrays, y: _Arrays | None = None) -> Profile:
         """Time each layer in predicting `x`, or with `y` in a training step. Nothing changes.
 
         The result prints as a table of time, GFLOP/s and the share of this machine's measured peak.
@@ -318,11 +348,11 @@ class Network:
         """
         load_state_dict(self._session, d, skip)
 
-    def copy(self, *, input_shape: Sequence[int] | None = None, **options: Any) -> Network:
+    def copy(self, *, input_shape: _Shapes | None = None, **options: Any) -> Network:
         """Another network with a copy of the weights, these options changed, and a fresh optimiser."""
         return self._derive("copy", input_shape, options)
 
-    def share(self, *, input_shape: Sequence[int] | None = None, **options: Any) -> Network:
+    def share(self, *, input_shape: _Shapes | None = None, **options: Any) -> Network:
         """Another network over these very weights, with these options changed.
 
         The weights count in this network's figures alone, outlive it, and show every update to all sharers.
@@ -363,7 +393,7 @@ class Network:
         with self._session.lock, self._session.weights.reading():
             yield
 
-    def _derive(self, how: str, input_shape: Sequence[int] | None, changes: dict[str, Any]) -> Network:
+    def _derive(self, how: str, input_shape: _Shapes | None, changes: dict[str, Any]) -> Network:
         options: dict[str, Any] = self._options() | {"optimizer": copy.copy(self.optimizer)}
         if unknown := changes.keys() - options.keys():
             raise TypeError(
@@ -377,7 +407,7 @@ class Network:
         other._assemble(
             self.layers, Options(**options), optimizer, share=how == "share", input_shape=input_shape
         )
-        other._classes, other._table = self._classes, self._table
+        other._classes, other._table, other._delay = self._classes, self._table, self._delay
         return other
 
     def _no_such_layer(self, name: str) -> str:
@@ -391,7 +421,7 @@ def load(
     *,
     weights: str | os.PathLike[str] | None = None,
     mean: Any = None,
-    input_shape: Sequence[int] | None = None,
+    input_shape: _Shapes | None = None,
     phase: str | None = None,
     **options: Any,
 ) -> Network:

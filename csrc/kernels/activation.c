@@ -8,7 +8,10 @@ KERNEL(activation)
     const dim function = op->function;
     for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out)) {
         const values x = at(&in, &s), y = at(&out, &s);
-        EACH_VECTOR(s.begin, s.end) store(y, c, activate(function, load(x, c, n), load_or(slopes, c, n, alpha)), n);
+        if (function >= TIML_GELU)
+            EACH_VECTOR(s.begin, s.end) store(y, c, activate_special(function, load(x, c, n), alpha), n);
+        else
+            EACH_VECTOR(s.begin, s.end) store(y, c, activate(function, load(x, c, n), load_or(slopes, c, n, alpha)), n);
     }
 }
 
@@ -20,7 +23,10 @@ KERNEL(activation_backward)
     for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out)) {
         const float *x = at(&saved, &s).data, *dy = at(&gradient, &s).data;
         float *dx = at(&out, &s).data;
-        EACH_VECTOR(s.begin, s.end)
-            vec_store_n(dx + c, vec_load_n(dy + c, n) * slope_of(function, vec_load_n(x + c, n), load_or(slopes, c, n, alpha)), n);
+        if (function >= TIML_GELU)
+            EACH_VECTOR(s.begin, s.end) vec_store_n(dx + c, vec_load_n(dy + c, n) * special_slope_of(function, vec_load_n(x + c, n), alpha), n);
+        else
+            EACH_VECTOR(s.begin, s.end)
+                vec_store_n(dx + c, vec_load_n(dy + c, n) * slope_of(function, vec_load_n(x + c, n), load_or(slopes, c, n, alpha)), n);
     }
 }

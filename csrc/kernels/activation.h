@@ -5,6 +5,12 @@
 #include "kernel.h"
 #include "simd/functions.h"
 
+/* The functions from GELU on, which are too long to inline everywhere. */
+#define activate_special FOR_ISA(timl_activate_special)
+vec activate_special(dim function, vec x, float alpha);
+#define special_slope_of FOR_ISA(timl_special_slope_of)
+vec special_slope_of(dim function, vec saved, float alpha);
+
 INLINE vec hard_sigmoid(vec x) { return vec_clamp(x + 3.0f, vec_zero(), vec_splat(6)) * (1.0f / 6); }
 
 INLINE vec activate(dim function, vec x, vec alpha)

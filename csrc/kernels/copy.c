@@ -20,7 +20,7 @@ KERNEL(copy)
     for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out)) {
         const values from = at_or_none(&in, &s), to = at(&out, &s);
         if (!from.data)
-            EACH_VECTOR(s.begin, s.end) store(to, c, vec_zero(), n);
+            EACH_VECTOR(s.begin, s.end) store(to, c, vec_splat((float)op->value), n);
         else if (from_step == 1 && to_step == 1)
             EACH_VECTOR(s.begin, s.end) store(to, c, load(from, c, n), n);
         else

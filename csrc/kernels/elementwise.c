@@ -1,19 +1,25 @@
-/* Sums, products, per-channel scales and dropout. The output may be an input; a zero stride broadcasts. */
+/* Sums, products, maxima, per-channel scales and dropout. The output may be an input; a zero stride broadcasts. */
 #include "random.h"
+
+INLINE vec operand_of(const source *s, bool one_channel, values at, dim channel, dim n)
+{
+    return one_channel ? vec_splat(read_source(s, at, 0, 1)[0]) : read_source(s, at, channel, n);
+}
 
 KERNEL(combine)
 {
     const source in = source_of(&op->input, frame), other = source_of(&op->other, frame);
     const map out = map_of(&op->output, frame);
     const vec low = vec_splat((float)op->low), high = vec_splat((float)op->high);
-    const bool product = op->multiply;
+    const dim operation = op->operation;
+    const bool narrow_input = !op->input.map.channel_stride, narrow_other = !op->other.map.channel_stride;
     for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out)) {
         const values a = at(&in.map, &s), b = at_or_none(&other.map, &s), y = at(&out, &s);
         EACH_VECTOR(s.begin, s.end) {
-            vec x = read_source(&in, a, c, n);
+            vec x = operand_of(&in, narrow_input, a, c, n);
             if (b.data) {
-                const vec operand = read_source(&other, b, c, n);
-                x = product ? x * operand : x + operand;
+                const vec operand = operand_of(&other, narrow_other, b, c, n);
+                x = operation == TIML_ADD ? x + operand : operation == TIML_MULTIPLY ? x * operand : vec_select(x != x, x, vec_max(x, operand));
             }
             store(y, c, vec_clamp(x, low, high), n);
         }

@@ -1,4 +1,4 @@
-/* Reads the caller's array where it lies, in any format: crop, mirror, then (x - mean) * scale. */
+/* Reads the caller's array where it lies, in any format: pad, crop, mirror, then (x - mean) * scale. */
 #include "lent.h"
 #include "random.h"
 
@@ -64,51 +64,87 @@ static void convert(line l, dim count, float *to, dim to_step)
         convert_typed(l, ANY_TYPE, count, to, to_step);
 }
 
+/* Some pixels of an output row, and the raw pixel that the first comes from; the next lies `direction` from it. */
+typedef struct {
+    values output;
+    dim cols, channels;
+    const char *raw; /* the raw row */
+    const timl_format *format;
+    dim row, col, direction;
+} stretch_of_row;
+
+static void convert_stretch(const stretch_of_row *s, const constant *mean, const constant *scale)
+{
+    const dim col_step = s->format->col_stride, channel_step = s->format->channel_stride, direction = s->direction;
+    /* A piece is some whole pixels of a row, or some channels of one pixel. */
+    const dim piece_channels = min(s->channels, PIECE), piece_cols = PIECE / piece_channels;
+    float piece[PIECE];
+    for (dim first_col = 0; first_col < s->cols; first_col += piece_cols)
+        for (dim channel = 0; channel < s->channels; channel += piece_channels) {
+            const dim cols = min(piece_cols, s->cols - first_col), channels = min(piece_channels, s->channels - channel);
+            const dim col = s->col + first_col * direction;
+            const values target = advance(s->output, first_col * s->channels + channel);
+            float *to = target.half ? piece : target.data;
+            const bool along_cols = cols > channels;
+            for (dim i = 0; i < (along_cols ? channels : cols); i++) {
+                const dim x = along_cols ? col : col + i * direction, c = along_cols ? channel + i : channel;
+                const line l = {
+                    s->raw + x * col_step + c * channel_step,
+                    mean->data + s->row * mean->row_stride + x * mean->col_stride + c * mean->channel_stride,
+                    scale->data + c * scale->channel_stride,
+                    along_cols ? direction * col_step : channel_step,
+                    along_cols ? direction * mean->col_stride : mean->channel_stride,
+                    along_cols ? 0 : scale->channel_stride,
+                    s->format,
+                };
+                if (along_cols)
+                    convert(l, cols, to + i, channels);
+                else
+                    convert(l, channels, to + i * channels, 1);
+            }
+            if (target.half) EACH_VECTOR(0, cols * channels) store(target, c, vec_load_n(piece + c, n), n);
+        }
+}
+
+/* The border's raw values are zeros, and so are those of a mean image. */
+static void convert_border(values output, dim cols, dim channels, const constant *mean, const constant *scale)
+{
+    static const float zero = 0;
+    static const timl_format everywhere = {.element = TIML_FLOAT32, .element_size = sizeof zero};
+    const stretch_of_row s = {output, cols, channels, (const char *)&zero, &everywhere, 0, 0, 1};
+    if (cols > 0) convert_stretch(&s, mean->row_stride ? &(constant){&zero, 0, 0, 0} : mean, scale);
+}
+
 KERNEL(input)
 {
     const lent array = lent_of(&op->raw, frame);
     const map out = map_of(&op->output, frame);
     const float mean_number = (float)op->mean, scale_number = (float)op->scale;
     const constant mean = constant_of(&op->means, frame, &mean_number), scale = constant_of(&op->scales, frame, &scale_number);
-    const dim col_step = array.format.col_stride, channel_step = array.format.channel_stride;
-    const dim spare_rows = op->raw.rows - out.rows, spare_cols = op->raw.cols - out.cols;
-    /* A piece is some whole pixels of a row, or some channels of one pixel. */
-    const dim piece_channels = min(out.channels, PIECE), piece_cols = PIECE / piece_channels;
-    float piece[PIECE];
+    const timl_window *border = &op->border;
+    const dim spare_rows = border->top + op->raw.rows + border->bottom - out.rows;
+    const dim spare_cols = border->left + op->raw.cols + border->right - out.cols;
 
     const range lines = shard_of(frame->samples * out.rows, frame);
     for (dim index = lines.begin; index < lines.end; index++) {
         const dim sample = index / out.rows;
         const uint64_t key = op->random_crop || op->random_mirror ? sample_key(frame, op->stream, sample) : 0;
-        const dim row = index % out.rows + (op->random_crop ? (dim)(timl_keyed_hash(key, 0) % (uint64_t)(spare_rows + 1)) : spare_rows / 2);
-        const dim left = op->random_crop ? (dim)(timl_keyed_hash(key, 1) % (uint64_t)(spare_cols + 1)) : spare_cols / 2;
-        const dim direction = op->random_mirror && timl_keyed_hash(key, 2) % 2 ? -1 : 1;
-        const char *raw = lent_pixel(&array, frame, sample, row, 0);
-
-        for (dim first_col = 0; first_col < out.cols; first_col += piece_cols)
-            for (dim channel = 0; channel < out.channels; channel += piece_channels) {
-                const dim cols = min(piece_cols, out.cols - first_col), channels = min(piece_channels, out.channels - channel);
-                const dim col = left + (direction > 0 ? first_col : out.cols - 1 - first_col);
-                const values target = advance(pixel(&out, sample, index % out.rows, first_col), channel);
-                float *to = target.half ? piece : target.data;
-                const bool along_cols = cols > channels;
-                for (dim i = 0; i < (along_cols ? channels : cols); i++) {
-                    const dim x = along_cols ? col : col + i * direction, c = along_cols ? channel + i : channel;
-                    const line l = {
-                        raw + x * col_step + c * channel_step,
-                        mean.data + row * mean.row_stride + x * mean.col_stride + c * mean.channel_stride,
-                        scale.data + c * scale.channel_stride,
-                        along_cols ? direction * col_step : channel_step,
-                        along_cols ? direction * mean.col_stride : mean.channel_stride,
-                        along_cols ? 0 : scale.channel_stride,
-                        &array.format,
-                    };
-                    if (along_cols)
-                        convert(l, cols, to + i, channels);
-                    else
-                        convert(l, channels, to + i * channels, 1);
-                }
-                if (target.half) EACH_VECTOR(0, cols * channels) store(target, c, vec_load_n(piece + c, n), n);
-            }
+        const dim top = (op->random_crop ? (dim)(timl_keyed_hash(key, 0) % (uint64_t)(spare_rows + 1)) : spare_rows / 2) - border->top;
+        const dim left = (op->random_crop ? (dim)(timl_keyed_hash(key, 1) % (uint64_t)(spare_cols + 1)) : spare_cols / 2) - border->left;
+        const bool mirrored = op->random_mirror && timl_keyed_hash(key, 2) % 2;
+        const dim row = top + index % out.rows;
+        const range raw_cols = {max(left, 0), min(left + out.cols, op->raw.cols)};
+        const values output = pixel(&out, sample, index % out.rows, 0);
+        if (row < 0 || row >= op->raw.rows || length(raw_cols) <= 0) {
+            convert_border(output, out.cols, out.channels, &mean, &scale);
+            continue;
+        }
+        const dim before = mirrored ? left + out.cols - raw_cols.end : raw_cols.begin - left, end = before + length(raw_cols);
+        const stretch_of_row inside = {advance(output, before * out.channels), length(raw_cols), out.channels,
+                                       lent_pixel(&array, frame, sample, row, 0), &array.format,
+                                       row, mirrored ? raw_cols.end - 1 : raw_cols.begin, mirrored ? -1 : 1};
+        convert_border(output, before, out.channels, &mean, &scale);
+        convert_stretch(&inside, &mean, &scale);
+        convert_border(advance(output, end * out.channels), out.cols - end, out.channels, &mean, &scale);
     }
 }

@@ -23,14 +23,19 @@ static void softmax_by_pixels(const float *x, float *y, range pixels, dim channe
 KERNEL(softmax)
 {
     const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
-    if (in.channels <= FEW_CHANNELS && !in.values.half && in.rows * in.cols > 1) {
+    if (in.channels <= FEW_CHANNELS && !op->log && !in.values.half && in.rows * in.cols > 1) {
         softmax_by_pixels(in.values.data, out.values.data, shard_of(frame->samples * in.rows * in.cols, frame), in.channels);
         return;
     }
     for (span s = first_pixel(&in, frame); s.left > 0; next_span(&s, &in)) {
         const values x = at(&in, &s), y = at(&out, &s);
         const normaliser z = normaliser_of(x, in.channels);
-        EACH_VECTOR(0, in.channels) store(y, c, probability(z, load(x, c, n)), n);
+        if (op->log) {
+            const float log_sum = logf(z.sum);
+            EACH_VECTOR(0, in.channels) store(y, c, load(x, c, n) - z.largest - log_sum, n);
+        } else {
+            EACH_VECTOR(0, in.channels) store(y, c, probability(z, load(x, c, n)), n);
+        }
     }
 }
 
@@ -41,8 +46,11 @@ KERNEL(softmax_backward)
     for (span s = first_pixel(&in, frame); s.left > 0; next_span(&s, &in)) {
         const values y = at(&in, &s), dy = at(&gradient, &s), dx = at(&out, &s);
         vec products = vec_zero();
-        EACH_VECTOR(0, in.channels) products += load(y, c, n) * load(dy, c, n);
+        EACH_VECTOR(0, in.channels) products += op->log ? load(dy, c, n) : load(y, c, n) * load(dy, c, n);
         const float shared = vec_sum(products);
-        EACH_VECTOR(0, in.channels) store(dx, c, load(y, c, n) * (load(dy, c, n) - shared), n);
+        if (op->log)
+            EACH_VECTOR(0, in.channels) store(dx, c, load(dy, c, n) - vec_exp(load(y, c, n)) * shared, n);
+        else
+            EACH_VECTOR(0, in.channels) store(dx, c, load(y, c, n) * (load(dy, c, n) - shared), n);
     }
 }

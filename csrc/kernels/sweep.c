@@ -204,19 +204,18 @@ void list_taps(const sweep *s, const patch *under, dim channels, dim *offsets)
 
 static void pack_transposed(const filter_bank *bank, dim tap, range terms, range columns, float *packed, dim panel)
 {
-    assert(!bank->values.half);
-    const float *weights = (const float *)bank->values.data + (tap * bank->inputs + columns.begin) * TIML_PANEL;
+    const values weights = advance(bank->values, (tap * bank->inputs + columns.begin) * TIML_PANEL);
     for (dim term = terms.begin, next; term < terms.end; term = next) {
         const dim lane = term % VEC_LANES;
         next = min(terms.end, term - lane + VEC_LANES);
         EACH_VECTOR(0, length(columns)) {
-            const float *from = weights + in_panels(term - lane, bank->panel) + c * TIML_PANEL;
+            const values from = advance(weights, in_panels(term - lane, bank->panel) + c * TIML_PANEL);
             float *to = packed + in_panels(c, panel) + (term - terms.begin) * TIML_PANEL;
             vec square[VEC_LANES];
             UNROLL for (int i = 0; i < VEC_LANES; i++) {
-                square[i] = i < n ? vec_load(from + i * TIML_PANEL) : vec_zero();
+                square[i] = i < n ? load(from, i * TIML_PANEL, VEC_LANES) : vec_zero();
                 /* The next strip's weights lie just beyond these, too far apart for the hardware to guess. */
-                __builtin_prefetch((const void *)((uintptr_t)from + sizeof(float) * (i + TILE_WIDTH) * TIML_PANEL), 0, 2);
+                __builtin_prefetch((const void *)((uintptr_t)from.data + sizeof(float) * (i + TILE_WIDTH) * TIML_PANEL), 0, 2);
             }
             vec_transpose(square);
             UNROLL for (int i = 0; i < VEC_LANES; i++)

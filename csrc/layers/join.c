@@ -1,9 +1,12 @@
-/* Add, Multiply and Concat: the kinds that read several inputs. */
+/* Add, Multiply, Maximum and Concat: the kinds that read several inputs. */
 #include "kinds.h"
 
-static bool is_one_pixel(timl_shape shape)
+/* Two sizes meet if they are equal, or if one is 1. */
+static bool meet(int64_t *size, int64_t other)
 {
-    return shape.row == 1 && shape.col == 1;
+    if (*size == 1)
+        *size = other;
+    return other == 1 || other == *size;
 }
 
 static timl_status broadcast(timl_layer *layer, const timl_shape *inputs, size_t count)
@@ -13,15 +16,11 @@ static timl_status broadcast(timl_layer *layer, const timl_shape *inputs, size_t
         return TIML_BAD_INPUT_COUNT;
     for (size_t i = 1; i < count; i++) {
         const timl_shape next = inputs[i];
-        if (next.channel != output->channel)
+        if (output->rank == TIML_RANK_VECTOR)
+            output->rank = next.rank;
+        if (next.rank != TIML_RANK_VECTOR && next.rank != output->rank)
             return TIML_SHAPE_MISMATCH;
-        if (next.rank == TIML_RANK_VECTOR)
-            continue;
-        if (output->rank != TIML_RANK_VECTOR && output->rank != next.rank)
-            return TIML_SHAPE_MISMATCH;
-        if (is_one_pixel(*output))
-            *output = next;
-        else if (!is_one_pixel(next) && (next.row != output->row || next.col != output->col))
+        if (!meet(&output->row, next.row) || !meet(&output->col, next.col) || !meet(&output->channel, next.channel))
             return TIML_SHAPE_MISMATCH;
     }
     return TIML_OK;
@@ -29,6 +28,7 @@ static timl_status broadcast(timl_layer *layer, const timl_shape *inputs, size_t
 
 CALCULATOR(add) { return broadcast(layer, inputs, count); }
 CALCULATOR(multiply) { return broadcast(layer, inputs, count); }
+CALCULATOR(maximum) { return broadcast(layer, inputs, count); }
 
 CALCULATOR(concat)
 {

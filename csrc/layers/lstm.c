@@ -1,5 +1,16 @@
-/* LSTM: four gates (three with CIFG) over the input and the previous output. */
+/* LSTM and GRU: gates over the input and the previous output. An LSTM has four, or three with CIFG. */
 #include "kinds.h"
+
+/* Inputs after the first are the first state: a vector of each of these widths. */
+static bool are_first_states(const timl_shape *inputs, size_t count, const int64_t *widths, size_t parts)
+{
+    if (count > parts + 1)
+        return false;
+    for (size_t i = 1; i < count; i++)
+        if (inputs[i].row != 1 || inputs[i].col != 1 || inputs[i].channel != widths[i - 1])
+            return false;
+    return true;
+}
 
 CALCULATOR(lstm)
 {
@@ -10,6 +21,8 @@ CALCULATOR(lstm)
         return TIML_BAD_SETTING;
     if (layer->input.rank != TIML_RANK_SEQUENCE)
         return TIML_BAD_RANK;
+    if (!are_first_states(inputs, count, (int64_t[]){outputs, cells}, 2))
+        return TIML_SHAPE_MISMATCH;
     const int64_t gates = params->cifg ? 3 : 4;
     if (!is_dimension(gates * cells))
         return TIML_TOO_LARGE;
@@ -22,5 +35,30 @@ CALCULATOR(lstm)
     const int64_t peephole_values = params->peephole ? (gates - 1) * cells : 0;
     const int64_t projection_values = params->projection ? outputs * (cells + 1) : 0;
     layer->learned_count = size_add(gate_values, peephole_values + projection_values);
+    return TIML_OK;
+}
+
+CALCULATOR(gru)
+{
+    const timl_gru_params *params = &layer->gru_params;
+    if (!is_dimension(params->channel))
+        return TIML_BAD_SETTING;
+    if (layer->input.rank != TIML_RANK_SEQUENCE)
+        return TIML_BAD_RANK;
+    if (!are_first_states(inputs, count, &params->channel, 1))
+        return TIML_SHAPE_MISMATCH;
+    if (!is_dimension(3 * params->channel))
+        return TIML_TOO_LARGE;
+
+    if (!params->sequence)
+        layer->output = (timl_shape){.rank = TIML_RANK_VECTOR, .row = 1, .col = 1};
+    layer->output.channel = params->channel;
+    layer->learned_count = size_multiply(3 * params->channel, layer->input.channel + params->channel + 2);
+    return TIML_OK;
+}
+
+CALCULATOR(final_state)
+{
+    layer->output = (timl_shape){TIML_RANK_VECTOR, 1, 1, layer->final_state_params.channel};
     return TIML_OK;
 }

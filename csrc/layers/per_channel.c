@@ -3,6 +3,7 @@
 
 KEEPS_SHAPE(dropout)
 KEEPS_SHAPE(softmax)
+KEEPS_SHAPE(clip)
 
 CALCULATOR(nonlinear)
 {
@@ -31,4 +32,19 @@ CALCULATOR(scale)
 {
     layer->learned_count = (1 + layer->scale_params.bias) * layer->input.channel;
     return TIML_OK;
+}
+
+CALCULATOR(layer_norm)
+{
+    layer->learned_count = 2 * layer->input.channel;
+    return TIML_OK;
+}
+
+CALCULATOR(group_norm)
+{
+    const int64_t groups = layer->group_norm_params.groups;
+    if (!is_dimension(groups))
+        return TIML_BAD_SETTING;
+    layer->learned_count = 2 * layer->input.channel;
+    return layer->input.channel % groups == 0 ? TIML_OK : TIML_BAD_GROUPS;
 }

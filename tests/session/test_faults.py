@@ -186,7 +186,7 @@ def test_replanning_frees_before_it_allocates(monkeypatch):
     net.optimizer = tl.AdamW()
     net.train_step(x, y)
     net["conv1"].trainable = False
-    net.train_step(x, y)
+    net.predict(x)
     assert_plan_holds(net, training=True)
     assert max(totals) == max(largest, net.allocated)
 

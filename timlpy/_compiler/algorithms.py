@@ -57,7 +57,7 @@ class Convolution(NamedTuple):
         if strided:
             x = x._replace(rows=y.rows, row_stride=x.row_stride * w.row_stride)
             x = x._replace(cols=y.cols, col_stride=x.col_stride * w.col_stride)
-        else:
+        elif x.is_even and y.is_even:
             x, y = x.as_row(), y.as_row()
         return Convolution(
             self.source._replace(map=x), self.sink._replace(map=y), Window(), self.groups, self.backward

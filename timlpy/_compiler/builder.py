@@ -8,7 +8,7 @@ from typing import Any
 
 from timlpy._compiler.request import Request
 from timlpy._compiler.zones import gather_scratch, spaced
-from timlpy._ir import Buffer, Loop, Op, Program, View
+from timlpy._ir import INT32, Buffer, Loop, Op, Program, Table, View
 from timlpy._runtime import SANITIZED
 from timlpy._support.blocks import aligned
 from timlpy.layers import Layer
@@ -36,7 +36,11 @@ class Builder:
     # Ops
 
     def emit(self, kind: str, shards: int = 1, in_place: tuple[View, ...] = (), /, **arguments: Any) -> Op:
-        op = Op(kind, self.layer_name, arguments, shards, tuple(view.buffer for view in in_place), self.phase)
+        """`in_place` is the output, and then the maps that it may overwrite if they are whole buffers."""
+        reusable = (
+            [view.buffer for view in in_place if view.is_whole] if in_place and in_place[0].is_whole else []
+        )
+        op = Op(kind, self.layer_name, arguments, shards, tuple(reusable), self.phase)
         self._steps.append(op)
         return op
 
@@ -66,6 +70,10 @@ class Builder:
         stored = layer._parameters[key]
         buffer = Buffer(f"{layer.name}.{key}", stored.nbytes, owner=stored, element=stored.element)
         return View.dense(buffer, (1, 1, stored.packing.size))
+
+    def table(self, table: Table) -> View:
+        buffer = Buffer(f"{self.layer_name} table", table.nbytes, owner=table, element=INT32)
+        return View.dense(buffer, (1, 1, table.nbytes // INT32.size))
 
     def optional_parameter(self, layer: Layer, key: str) -> View | None:
         return self.parameter(layer, key) if key in layer._parameters else None

@@ -32,12 +32,19 @@ def convolve(
     e.emit(kind, shards, in_place, weights=weights, **arguments).flops = job.flops
 
 
-def transposed(e: Builder, layer: Layer, key: str) -> View:
-    """A matrix's transpose, made once, for a loop that reads it backward many times."""
+def outputs_of(e: Builder, layer: Layer, key: str, first: int) -> View:
+    """A matrix from row `first` on, which starts a panel."""
+    assert first % PANEL == 0
+    return e.parameter(layer, key).shifted(first * layer._parameters[key].shape[1])
+
+
+def transposed(e: Builder, layer: Layer, key: str, rows: range | None = None) -> View:
+    """The transpose of a matrix, or of some of its rows, made once for a loop that reads it many times."""
     outputs, inputs = layer._parameters[key].shape
-    floats = round_up(inputs, PANEL) * outputs
+    rows = rows or range(outputs)
+    floats = round_up(inputs, PANEL) * len(rows)
     output = View.dense(Buffer(f"{layer.name}.{key} transposed", 4 * floats, "scratch"), (1, 1, floats))
     with e.hoisted():
-        arguments = {"weights": e.parameter(layer, key), "output": output}
-        e.emit("transpose_weights", e.shards_for(floats, 1), outputs=outputs, inputs=inputs, **arguments)
+        arguments = {"weights": outputs_of(e, layer, key, rows.start), "output": output}
+        e.emit("transpose_weights", e.shards_for(floats, 1), outputs=len(rows), inputs=inputs, **arguments)
     return output

@@ -1,4 +1,4 @@
-"""Emits sums and products of maps."""
+"""Emits sums, products and maxima of maps."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ from timlpy._compiler.builder import Builder
 from timlpy._ir import UNCLAMPED, Shape, Source, View
 
 
-def _spread(source: Source, shape: Shape) -> Source:
-    """A one-pixel map as every pixel of `shape`."""
-    if source.map.shape == shape:
-        return source
-    return source._replace(map=source.map._replace(rows=shape[0], cols=shape[1], row_stride=0, col_stride=0))
+def spread(view: View, shape: Shape) -> View:
+    """A map whose axes of length 1 are repeated to fill `shape`."""
+    strides = (
+        stride * (own == size) for stride, own, size in zip(view.strides, view.shape, shape, strict=True)
+    )
+    return View._make((view.buffer, *shape, view.sample_stride, *strides, *view[8:]))
 
 
 def combine(
@@ -19,25 +20,35 @@ def combine(
     second: Source | None,
     output: View,
     *,
-    multiply: bool = False,
+    operation: str = "add",
     clamp: tuple[float, float] = UNCLAMPED,
 ) -> View:
-    """output = clamp(first + second), or their product, or `first` alone."""
-    sources = [first] if second is None else [first, second]
-    whole = [source.map for source in sources if source.map.shape == output.shape]
-    sources, target = [_spread(source, output.shape) for source in sources], output
-    if len(whole) == len(sources) and all(source.scale is None for source in sources):
+    """output = clamp(the sum, product or maximum of the two), or of `first` alone."""
+    sources, target = [first] if second is None else [first, second], output
+    # The output must not take the bytes of a map that is also read at other places.
+    partly_read = {source.map.buffer for source in sources if not source.map.is_whole}
+    spent = [s.map for s in sources if s.map.shape == output.shape and s.map.buffer not in partly_read]
+    if output.is_whole and len(spent) == len(sources) and all(source.scale is None for source in sources):
         sources, target = [source._replace(map=source.map.flat()) for source in sources], output.flat()
+    else:
+        sources = [source._replace(map=spread(source.map, output.shape)) for source in sources]
     operands = dict(zip(("input", "other"), sources, strict=False))
     low, high = clamp
     e.emit_shared(
         "combine",
         output.size,
-        (output, *whole),
+        (output, *spent),
         output=target,
-        multiply=multiply,
+        operation=operation,
         low=low,
         high=high,
         **operands,
     )
     return output
+
+
+def flattened(**maps: View) -> dict[str, View]:
+    """Maps of one shape, each as one run of channels if all of them allow that."""
+    if all(view.is_whole for view in maps.values()):
+        return {name: view.flat() for name, view in maps.items()}
+    return maps

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 
-from timlpy._compiler.nodes.base import Node
+from timlpy._compiler.nodes.base import Home, Node
 from timlpy._compiler.nodes.registry import LOWERINGS, Site
-from timlpy._compiler.request import Loss, Request
+from timlpy._compiler.request import Request
+from timlpy._model.losses import Loss
 
 _INSIDE_THE_LOSS = {"cross_entropy": "softmax", "binary_cross_entropy": "sigmoid"}
 
@@ -24,6 +25,7 @@ class Graph:
             if readers[layer.name]:
                 readers.update(layer.inputs)
 
+        self.homes: dict[Node, Home] = {}
         order: dict[Node, None] = {}
         node_of: dict[str, Node] = {}
         for index, layer in enumerate(request.layers):
@@ -31,7 +33,8 @@ class Graph:
                 inputs = [node_of[name] for name in layer.inputs]
                 shapes = [layers[name]._shape for name in layer.inputs]
                 unshared = [readers[name] == 1 for name in layer.inputs]
-                node = LOWERINGS[layer._kind](Site(layer, index, training, inputs, shapes, unshared, order))
+                site = Site(layer, index, training, inputs, shapes, unshared, order, self.homes)
+                node = LOWERINGS[layer._kind](site)
                 node_of[layer.name], order[node] = node, None
         self.nodes = list(order)
         self.outputs = [(node_of[name], layers[name]._shape) for name in outputs]

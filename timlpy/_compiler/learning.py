@@ -18,7 +18,7 @@ _STATISTICS = ("running_mean", "running_var")
 def learned_parameters(request: Request) -> dict[str, Parameter]:
     return {
         f"{layer.name}.{key}": parameter
-        for layer in request.layers
+        for layer in request.judged
         for key, parameter in layer._parameters.items()
         if request.training and layer.trainable and parameter.learned
     }
@@ -33,7 +33,7 @@ class Exchange:
         for key, parameter in learned_parameters(request).items():
             self._add(key, parameter)
         self.statistics_start = self.floats
-        for layer in request.layers:
+        for layer in request.judged:
             for key in _STATISTICS if layer._kind == "batch_norm" and layer.trainable else ():
                 self._add(f"{layer.name}.{key}", layer._parameters[key])
         self.floats += EXCHANGE_SPARE_FLOATS
@@ -92,10 +92,18 @@ class Learning:
         groups: int = 1,
     ) -> None:
         """Gathers the gradient of a convolution's weights, from its input and its output's gradient."""
-        job = algorithms.Convolution(source, Sink(gradient), window, groups)
-        kind, shards, arguments = algorithms.for_gradient(e, job, layer._parameters[key].nbytes)
-        sums = self.gradient(e, layer, key, arguments["blocking"].copies)
-        e.emit(kind, shards, sums=sums, **arguments).flops = job.flops
+        self.sum_in_parts(
+            e, layer, key, [(0, algorithms.Convolution(source, Sink(gradient), window, groups))]
+        )
+
+    def sum_in_parts(
+        self, e: Builder, layer: Layer, key: str, parts: list[tuple[int, algorithms.Convolution]]
+    ) -> None:
+        """The same for weights whose outputs have different inputs. Each part comes with its first weight."""
+        choices = [algorithms.for_gradient(e, job, layer._parameters[key].nbytes) for _, job in parts]
+        sums = self.gradient(e, layer, key, max(arguments["blocking"].copies for _, _, arguments in choices))
+        for (first, job), (kind, shards, arguments) in zip(parts, choices, strict=True):
+            e.emit(kind, shards, sums=sums.shifted(first), **arguments).flops = job.flops
 
     def sum_channels(
         self,

@@ -4,19 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from timlpy._ir import FLOAT32, Element
+from timlpy._model.losses import Loss
 from timlpy._runtime import Isa
 from timlpy.layers import Input, Layer
-
-
-class Loss(NamedTuple):
-    """What judges one output. `function` is a word of csrc/fields.h."""
-
-    output: Layer
-    function: str
-    class_weight: tuple[float, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -40,3 +32,12 @@ class Request:
     @cached_property
     def inputs(self) -> tuple[Input, ...]:
         return tuple(layer for layer in self.layers if isinstance(layer, Input))
+
+    @cached_property
+    def judged(self) -> tuple[Layer, ...]:
+        """The layers that some loss depends on."""
+        names = {loss.output.name for loss in self.losses}
+        for layer in reversed(self.layers):
+            if layer.name in names:
+                names.update(layer.inputs)
+        return tuple(layer for layer in self.layers if layer.name in names)

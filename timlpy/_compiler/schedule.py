@@ -7,15 +7,15 @@ from timlpy._compiler.checkpoints import nodes_to_drop
 from timlpy._compiler.graph import Graph
 from timlpy._compiler.learning import Learning
 from timlpy._compiler.nodes.base import Emitter, Node
-from timlpy._compiler.nodes.moves import to_c_order
 from timlpy._compiler.request import Request
+from timlpy._compiler.routes import Route, c_strides, users_order
 from timlpy._compiler.strategy import Strategy, crossing
 from timlpy._ir import Buffer, Outside, Program, Shape, View
 
 
 def inference(request: Request, graph: Graph, strategy: Strategy) -> Program:
     """Predicts and scores. An engine leaves out the ops, and the arrays, of whichever it is not asked."""
-    e = Emitter(request, strategy.samples, strategy.threads, training=False, lean=strategy.lean)
+    e = _emitter(request, graph, strategy)
     scores = _new_scores(request)
     with e.slices(strategy.slice, strategy.strands):
         _forward(e, graph.nodes[: strategy.split], graph, scores)
@@ -25,7 +25,7 @@ def inference(request: Request, graph: Graph, strategy: Strategy) -> Program:
 
 
 def training(request: Request, graph: Graph, strategy: Strategy) -> Program:
-    e = Emitter(request, strategy.samples, strategy.threads, training=True, lean=strategy.lean)
+    e = _emitter(request, graph, strategy)
     scores = _new_scores(request)
     sliced, whole = graph.nodes[: strategy.split], graph.nodes[strategy.split :]
     if sliced:
@@ -59,6 +59,14 @@ def update(request: Request) -> Program:
     return e.finished()
 
 
+def _emitter(request: Request, graph: Graph, strategy: Strategy) -> Emitter:
+    # A Concat's map lives from its first input on if they are made inside it, and cannot be dropped in parts.
+    homes = {} if strategy.lean or strategy.cuts or strategy.redo_sliced else graph.homes
+    return Emitter(
+        request, strategy.samples, strategy.threads, homes, training=graph.training, lean=strategy.lean
+    )
+
+
 def _forward(e: Emitter, nodes: list[Node], graph: Graph, scores: list[View]) -> None:
     for node in nodes:
         e.forward(node)
@@ -67,7 +75,9 @@ def _forward(e: Emitter, nodes: list[Node], graph: Graph, scores: list[View]) ->
                 _loss(e, node, index, scores[index])
         for index, (output, shape) in enumerate(graph.outputs):
             if node is output:
-                to_c_order(shape).copy(e, e.dense(node), _callers("output", index, node.shape))
+                values = e.values(node)
+                route = Route(shape, users_order(values.strides, len(shape)), c_strides(shape))
+                route.copy(e, values, _callers("output", index, node.shape))
 
 
 def _new_scores(request: Request) -> list[View]:

@@ -6,7 +6,7 @@ import itertools
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from timlpy._compiler.graph import Graph
 from timlpy._compiler.learning import Exchange, learned_parameters
 from timlpy._compiler.request import Request
 from timlpy._compiler.strategy import Strategy
-from timlpy._ir import Program
+from timlpy._ir import Program, Table
 from timlpy._memory.plan import PARTS, Layout, Placement, lay_out
 from timlpy._model.state import moments_bytes
 from timlpy._model.stored import stored_blocks
@@ -49,6 +49,7 @@ class Plan:
     held: tuple[Held, ...]
     learned: tuple[str, ...]
     trades: tuple[str, ...]
+    tables: tuple[Table, ...] = field(default=(), kw_only=True)
 
     @property
     def transient_bytes(self) -> int:
@@ -57,7 +58,7 @@ class Plan:
     @property
     def arena_bytes(self) -> int:
         """What an engine allocates itself."""
-        return self.transient_bytes + sum(block.nbytes for block in _engine_blocks(self.request))
+        return self.transient_bytes + sum(block.nbytes for block in _engine_blocks(self.request, self.tables))
 
     @property
     def planned(self) -> int:
@@ -98,9 +99,11 @@ def poisons() -> bool:
 
 def make_plan(request: Request) -> Plan:
     """Allocates no tensor. Raises MemoryBudgetError where nothing fits."""
-    held = (*_network_blocks(request), *_engine_blocks(request))
+    graphs = [Graph(request, training) for training in (True, False) if request.training or not training]
+    tables = tuple(dict.fromkeys(table for graph in graphs for node in graph.nodes for table in node.tables))
+    held = (*_network_blocks(request), *_engine_blocks(request, tables))
     room = None if request.budget is None else request.budget - sum(block.nbytes for block in held)
-    chosen = {name: _choose(options, build, room) for name, options, build in _programs(request)}
+    chosen = {name: _choose(options, build, room) for name, options, build in _programs(request, graphs)}
     plan = Plan(
         request,
         {name: choice.layout for name, choice in chosen.items()},
@@ -109,6 +112,7 @@ def make_plan(request: Request) -> Plan:
         chosen["train"].trades
         if request.training
         else tuple(dict.fromkeys(t for c in chosen.values() for t in c.trades)),
+        tables=tables,
     )
     if request.budget is not None and plan.planned > request.budget:
         raise MemoryBudgetError(refusal(plan, request.budget), plan.planned)
@@ -120,15 +124,17 @@ def lower_whole_batch(request: Request) -> Program:
     return schedule.inference(request, Graph(request, False), Strategy(request.batch, 1))
 
 
-def _programs(request: Request) -> Iterator[tuple[str, Iterator[Strategy], Callable[[Strategy], Program]]]:
+def _programs(
+    request: Request, graphs: list[Graph]
+) -> Iterator[tuple[str, Iterator[Strategy], Callable[[Strategy], Program]]]:
     if request.training:
-        graph = Graph(request, True)
+        graph = graphs[0]
         yield (
             "train",
             strategy.for_batch(graph, request.batch, request.threads),
             partial(schedule.training, request, graph),
         )
-    graph = Graph(request, False)
+    graph = graphs[-1]
     build = partial(schedule.inference, request, graph)
     if request.batch > 1:
         yield "many", strategy.for_batch(graph, request.batch, request.threads), build
@@ -170,7 +176,8 @@ def _network_blocks(request: Request) -> Iterator[Held]:
         yield Held(f"{key} moments", "optimizer_state", moments_bytes(parameter, request.slots))
 
 
-def _engine_blocks(request: Request) -> Iterator[Held]:
+def _engine_blocks(request: Request, tables: tuple[Table, ...]) -> Iterator[Held]:
+    yield from (Held("tables", "parameters", aligned(table.nbytes)) for table in tables)
     for loss in request.losses:
         if loss.class_weight:
             yield Held("class weights", "parameters", aligned(4 * len(loss.class_weight)))

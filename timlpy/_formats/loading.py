@@ -6,7 +6,7 @@ import functools
 import io
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from timlpy._formats import suffix, timl
@@ -30,7 +30,7 @@ def load(
     *,
     weights: str | os.PathLike[str] | None,
     mean: Any,
-    input_shape: Sequence[int] | None,
+    input_shape: object,
     phase: str | None,
     options: dict[str, Any],
 ) -> _Network:
@@ -50,7 +50,7 @@ def load(
             raise ValueError(f"{path}: phase= goes with a Caffe .prototxt; this file holds one network")
     if not isinstance(weights, (str, os.PathLike, type(None))):
         raise TypeError(f"weights must be the path of a .caffemodel, not {type(weights).__name__}")
-    shape = None if input_shape is None else Checker("load").integers("input_shape", input_shape, (1, 2, 3))
+    shape = _checked_shapes(input_shape)
     build = functools.partial(_build, network, path, options)
 
     net: Any
@@ -71,6 +71,16 @@ def load(
     for note in notes:
         warnings.warn(note, stacklevel=3)
     return cast(_Network, net)
+
+
+def _checked_shapes(given: object) -> Any:
+    """None, one shape, or a dict of them by the inputs' names."""
+    check = Checker("load")
+    if isinstance(given, Mapping):
+        return {
+            check.name("a key of input_shape", name): _checked_shapes(shape) for name, shape in given.items()
+        }
+    return None if given is None else check.integers("input_shape", given, (1, 2, 3))
 
 
 def loads(network: Callable[..., _Network], data: bytes, schedule: Any) -> _Network:

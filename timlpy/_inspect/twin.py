@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._inspect.measure import ANSWER
+from timlpy._model.losses import Loss
 from timlpy._model.stored import stored_blocks
 from timlpy._support.resident import PeakGrowth, resident_pages
 from timlpy.layers import Input, Linear, Softmax
@@ -48,9 +49,10 @@ def _rebuild(
 def _run_steps(net: Any, training: bool) -> int:
     _finish_imports(type(net))
     net.memory(training=training)
-    x = np.ones((net.max_batch_size, *net.layers[0]._raw_shape), np.float32)
+    batch = net.max_batch_size
+    x = {name: np.ones((batch, *net[name]._raw_shape), np.float32) for name in net.inputs}
     if training:
-        y = _targets(net)
+        y = {loss.output.name: _targets(loss, batch) for loss in net._session.losses}
         growth = PeakGrowth()
         for _ in range(_STEPS):
             with contextlib.suppress(FloatingPointError):  # untrained weights may overflow, in the same bytes
@@ -58,7 +60,7 @@ def _run_steps(net: Any, training: bool) -> int:
     else:
         # The predictions are the caller's arrays. Their stand-in is in the baseline, and makes way for them.
         values = sum(math.prod(net[name]._shape) for name in net.outputs)
-        with resident_pages(4 * len(x) * values):
+        with resident_pages(4 * batch * values):
             growth = PeakGrowth()
         for _ in range(_STEPS):
             net.predict(x)
@@ -72,10 +74,10 @@ def _finish_imports(network: type) -> None:
     net.train_step([[0.0]], [0])
 
 
-def _targets(net: Any) -> NDArray[Any]:
-    shape = net[net.outputs[0]]._shape
-    if net.loss != "cross_entropy":
-        return np.ones((net.max_batch_size, *shape), np.float32)
+def _targets(loss: Loss, batch: int) -> NDArray[Any]:
+    shape = loss.output._shape
+    if loss.function != "cross_entropy":
+        return np.ones((batch, *shape), np.float32)
     positions = shape[1:] if len(shape) == 3 else shape[:-1]
-    label = 0 if net.class_weight is None else np.argmax(net.class_weight)
-    return np.full((net.max_batch_size, *positions), label, np.int64)
+    label = 0 if loss.class_weight is None else np.argmax(loss.class_weight)
+    return np.full((batch, *positions), label, np.int64)

@@ -65,6 +65,10 @@ cdef class Layer:
         self.c.kind = structs.KINDS[kind]
         self.fields = structs.unpack(kind, packed)
 
+    cdef adapt(self, dict changes):
+        self.require_detached("its params")
+        self.store({**self.fields, **changes})
+
     cdef dict stored(self):
         """The params struct. A network has resolved what depends on the input."""
         self.described()
@@ -72,11 +76,11 @@ cdef class Layer:
 
     cdef tuple check_inputs(self, check, inputs):
         fewest, most = self._input_counts
-        if inputs is None and most <= 1:
+        if inputs is None and fewest <= 1 and most < math.inf:
             return None
         names = () if inputs is None else check.names("inputs", inputs)
         if not fewest <= len(names) <= most:
-            expected = {0: "empty", 1: "one name"}.get(most, f"a list of {fewest} or more names")
+            expected = {0: "empty", 1: "one name", 2: "one or two names", 3: "one to three names"}.get(most, f"a list of {fewest} or more names")
             raise ValueError(check.message("inputs", expected, inputs))
         return names
 
@@ -167,7 +171,7 @@ cdef class Layer:
         self.c.shared = shared
         found = [(source.name, source._shape) for source in sources]
         if found:
-            self._adapt(len(found[0][1]))
+            self._adapt(sources[0])
 
         cdef timl_status status
         cdef timl_shape *shapes = <timl_shape *>PyMem_Malloc(len(found) * sizeof(timl_shape))
@@ -188,8 +192,8 @@ cdef class Layer:
         self._lock = lock
         self._state = self._new_state()
 
-    def _adapt(self, rank):
-        """Fits the params to the sort of sample that the layer is about to read."""
+    def _adapt(self, source):
+        """Fits the params to the first layer that this one is about to read."""
 
     def _new_state(self):
         """What the layer carries from one call to the next."""

@@ -2,8 +2,8 @@
 
 cdef str explain_broadcast(Layer layer):
     return (
-        f"cannot {layer._kind} {layer._describe_inputs()}; the shapes must be equal, "
-        "except that one value for each channel broadcasts"
+        f"cannot {'take the maximum of' if isinstance(layer, Maximum) else layer._kind} {layer._describe_inputs()}; the shapes must be equal, "
+        "except that an axis of length 1 broadcasts, and a vector is one value for each channel"
     )
 
 
@@ -13,7 +13,7 @@ cdef class Add(Layer):
 
 The sum of the two or more layers named in `inputs`.
 
-Their shapes are equal, except that a 1x1 map, a one-step sequence or a vector broadcasts.
+Their shapes are equal, except that an axis of length 1 broadcasts. A vector stands for each pixel or step.
 """
 
     _kind = "add"
@@ -53,6 +53,39 @@ The product, value by value, of the two or more layers named in `inputs`. It bro
         return self.params()
 
 
+cdef class Maximum(Layer):
+    """Maximum(inputs, *, name=None)
+--
+
+The largest, value by value, of the two or more layers named in `inputs`. It broadcasts as Add does.
+"""
+
+    _kind = "maximum"
+    _input_counts = (2, math.inf)
+
+    def __init__(self, inputs, *, name=None):
+        self.finish(name, inputs, {})
+
+    def _explain(self, status):
+        return explain_broadcast(self)
+
+    @property
+    def maximum_params(self):
+        """The settings, of which there are none."""
+        return self.params()
+
+
+cdef check_axis(check, axis):
+    axis = check.integer("axis", axis, -3, 3)
+    if axis == 0:
+        raise ValueError(check.message("axis", "one of a sample's (0 is the batch)", axis))
+    return axis
+
+
+cdef str explain_axis(Layer layer, axis):
+    return f"axis {axis} is not one of a sample's (0 is the batch) in {layer._describe_inputs()}"
+
+
 cdef class Concat(Layer):
     """Concat(inputs, axis=None, *, name=None)
 --
@@ -67,11 +100,7 @@ Joins the layers named in `inputs` along their channels or features.
 
     def __init__(self, inputs, axis=None, *, name=None):
         check = self.begin(name)
-        if axis is not None:
-            axis = check.integer("axis", axis, -3, 3)
-            if axis == 0:
-                raise ValueError(check.message("axis", "one of a sample's (0 is the batch)", axis))
-        self.finish(name, inputs, dict(axis=axis))
+        self.finish(name, inputs, dict(axis=None if axis is None else check_axis(check, axis)))
 
     def _arguments(self):
         return dict(axis=self.stored()["axis"] or None)
@@ -79,7 +108,7 @@ Joins the layers named in `inputs` along their channels or features.
     def _explain(self, status):
         axis = self.stored()["axis"]
         if status == TIML_BAD_RANK:
-            return f"axis {axis} is not one of a sample's (0 is the batch) in {self._describe_inputs()}"
+            return explain_axis(self, axis)
         return f"cannot join {self._describe_inputs()} along axis {axis}; their other sizes must be equal"
 
     @property

@@ -24,13 +24,14 @@ cdef check_preprocessing(check, str what, value, tuple shape, bint may_be_whole)
 
 
 cdef class Input(Layer):
-    """Input(shape, *, crop=None, mirror=False, mean=None, scale=1.0, name=None, inputs=None)
+    """Input(shape, *, crop=None, mirror=False, mean=None, scale=1.0, padding=0, name=None, inputs=None)
 --
 
-The first layer of every network. Its output is `(x - mean) * scale`.
+The first layer of every network, and one more for each further input. Its output is `(x - mean) * scale`.
 
 `shape` is one raw sample: (channel, row, col), (steps, features) or (features,).
 `mean` and `scale` are each a number or one per channel, and `mean` may be a whole raw sample.
+`padding`, as in Conv, puts a border of zeros around a raw image, before the crop.
 `crop`, an int or (row, col), cuts an image: at random in training, otherwise centrally.
 `mirror` flips half of the training images from left to right.
 """
@@ -43,24 +44,28 @@ The first layer of every network. Its output is `(x - mean) * scale`.
     def __cinit__(self):
         self._constants = {}
 
-    def __init__(self, shape, *, crop=None, mirror=False, mean=None, scale=1.0, name=None, inputs=None):
+    def __init__(self, shape, *, crop=None, mirror=False, mean=None, scale=1.0, padding=0, name=None, inputs=None):
         check = self.begin(name)
         shape = check.integers("shape", shape, (1, 2, 3))
         mirror = check.flag("mirror", mirror)
-        if (crop is not None or mirror) and len(shape) != TIML_RANK_IMAGE:
-            raise ValueError(check.message("shape", "an image's (channel, row, col) to crop or mirror", shape))
+        padding = check.extent("padding", padding, (1, 2, 4), 0)
+        sides = (as_pair(padding) * 2)[:4]
+        if (crop is not None or mirror or any(sides)) and len(shape) != TIML_RANK_IMAGE:
+            raise ValueError(check.message("shape", "an image's (channel, row, col) to crop or mirror or pad", shape))
         if crop is not None:
             crop = check.extent("crop", crop)
-            if as_pair(crop)[0] > shape[1] or as_pair(crop)[1] > shape[2]:
+            padded = shape[1] + sides[0] + sides[2], shape[2] + sides[1] + sides[3]
+            if as_pair(crop)[0] > padded[0] or as_pair(crop)[1] > padded[1]:
                 raise ValueError(
                     f"{check.owner}: the {format_shape(as_pair(crop))} crop is larger than its "
-                    f"{format_shape(shape[1:])} image"
+                    f"{format_shape(padded)} image"
                 )
         if mean is not None:
             mean = check_preprocessing(check, "mean", mean, shape, True)
         scale = check_preprocessing(check, "scale", scale, shape, False)
-        settings = dict(shape=shape, crop=crop, mirror=mirror, mean=mean, scale=scale)
-        self.finish(name, inputs, settings, dict(raw=to_shape(shape), crop=as_pair(crop or 0), mirror=mirror))
+        settings = dict(shape=shape, crop=crop, mirror=mirror, mean=mean, scale=scale, padding=padding)
+        fields = dict(raw=to_shape(shape), padding=sides, crop=as_pair(crop or 0), mirror=mirror)
+        self.finish(name, inputs, settings, fields)
 
     @property
     def _raw_shape(self):
@@ -76,6 +81,7 @@ The first layer of every network. Its output is `(x - mean) * scale`.
             mirror=fields["mirror"],
             mean=self.settings["mean"],
             scale=self.settings["scale"],
+            padding=fields["padding"],
             row=fields["raw"]["row"],
             col=fields["raw"]["col"],
             channel=fields["raw"]["channel"],

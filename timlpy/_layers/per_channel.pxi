@@ -1,6 +1,6 @@
 # The layers that keep their input's shape. On a sequence or a vector, the features are the channels.
 
-cdef dict DEFAULT_ALPHAS = {"leaky_relu": 0.01, "prelu": 0.25, "elu": 1.0}
+cdef dict DEFAULT_ALPHAS = {"leaky_relu": 0.01, "prelu": 0.25, "elu": 1.0, "power": None}
 
 
 cdef per_channel(Layer layer, value, learned=True):
@@ -13,9 +13,10 @@ cdef class Nonlinear(Layer):
 
 An activation function, applied to each value.
 
-`function` is "relu", "relu6", "leaky_relu", "prelu", "elu", "sigmoid", "tanh", "silu", "hard_sigmoid"
-or "hard_swish". `alpha` is the slope below zero of leaky_relu (0.01), the first value of prelu's learned
-slopes, one a channel (0.25), or the scale of elu (1.0).
+`function` is "relu", "relu6", "leaky_relu", "prelu", "elu", "sigmoid", "tanh", "silu", "hard_sigmoid",
+"hard_swish", "gelu", "gelu_tanh", "mish", "softplus", "exp", "log", "sqrt", "abs", "reciprocal" or "power".
+`alpha` is the slope below zero of leaky_relu (0.01), the first value of prelu's learned slopes, one a
+channel (0.25), the scale of elu (1.0), or the exponent of power, which has no default.
 """
 
     _kind = "nonlinear"
@@ -28,6 +29,8 @@ slopes, one a channel (0.25), or the scale of elu (1.0).
             if function not in DEFAULT_ALPHAS:
                 expected = f"None for {function} (only {', '.join(DEFAULT_ALPHAS)} have one)"
                 raise ValueError(check.message("alpha", expected, alpha))
+        elif function == "power":
+            raise ValueError(check.message("alpha", "the exponent, as in Nonlinear('power', alpha=2)", alpha))
         fields = dict(function=function, alpha=DEFAULT_ALPHAS.get(function) if alpha is None else alpha)
         self.finish(name, inputs, dict(function=function, alpha=alpha), fields)
 
@@ -112,20 +115,22 @@ In training, zeroes each value with this `probability`, and divides the rest by 
 
 
 cdef class Softmax(Layer):
-    """Softmax(*, name=None, inputs=None)
+    """Softmax(*, log=False, name=None, inputs=None)
 --
 
 Turns scores into probabilities, over the channels of each pixel or the features of each step.
+
+With `log`, it gives their logarithms.
 """
 
     _kind = "softmax"
 
-    def __init__(self, *, name=None, inputs=None):
-        self.finish(name, inputs, {})
+    def __init__(self, *, log=False, name=None, inputs=None):
+        self.finish(name, inputs, dict(log=self.begin(name).flag("log", log)))
 
     @property
     def softmax_params(self):
-        """The settings, of which there are none."""
+        """The settings."""
         return self.params()
 
 
@@ -183,3 +188,80 @@ A trainable factor (`weight`, at first 1) and shift (`bias`, at first 0) for eac
     def scale_params(self):
         """The settings."""
         return self.params()
+
+
+cdef class LayerNorm(Layer):
+    """LayerNorm(*, eps=1e-5, name=None, inputs=None)
+--
+
+Normalises the channels of each pixel, or the features of each step, then applies a learned weight and bias.
+"""
+
+    _kind = "layer_norm"
+
+    def __init__(self, *, eps=1e-5, name=None, inputs=None):
+        self.finish(name, inputs, dict(eps=self.begin(name).real("eps", eps, 0)))
+
+    def _weight_specs(self):
+        return {"weight": per_channel(self, 1.0), "bias": per_channel(self, 0.0)}
+
+    @property
+    def layer_norm_params(self):
+        """The settings."""
+        return self.params()
+
+
+cdef class GroupNorm(Layer):
+    """GroupNorm(groups, *, eps=1e-5, name=None, inputs=None)
+--
+
+Normalises each of `groups` of channels over a whole sample, then applies a learned weight and bias a channel.
+
+With a group for each channel, this is instance normalisation.
+"""
+
+    _kind = "group_norm"
+
+    def __init__(self, groups, *, eps=1e-5, name=None, inputs=None):
+        check = self.begin(name)
+        self.finish(name, inputs, dict(groups=check.integer("groups", groups), eps=check.real("eps", eps, 0)))
+
+    def _explain(self, status):
+        return explain_groups(self)
+
+    def _weight_specs(self):
+        return {"weight": per_channel(self, 1.0), "bias": per_channel(self, 0.0)}
+
+    @property
+    def group_norm_params(self):
+        """The settings."""
+        return self.params()
+
+
+cdef check_bound(check, str what, value, double none):
+    if value is None or (isinstance(value, (float, np.floating)) and value == none):
+        return None
+    return check.real(what, value)
+
+
+cdef class Clip(Layer):
+    """Clip(low=None, high=None, *, name=None, inputs=None)
+--
+
+Keeps each value from `low` to `high`. None is no limit.
+"""
+
+    _kind = "clip"
+
+    def __init__(self, low=None, high=None, *, name=None, inputs=None):
+        check = self.begin(name)
+        low, high = check_bound(check, "low", low, -math.inf), check_bound(check, "high", high, math.inf)
+        fields = dict(low=-math.inf if low is None else low, high=math.inf if high is None else high)
+        if fields["low"] > fields["high"]:
+            raise ValueError(check.message("high", f"at least low, {low:g}", high))
+        self.finish(name, inputs, dict(low=low, high=high), fields)
+
+    @property
+    def clip_params(self):
+        """The settings."""
+        return self.params(self._arguments())

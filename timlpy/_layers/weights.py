@@ -1,4 +1,4 @@
-"""What layers store: weights in the kernels' layouts, and a stateful LSTM's state."""
+"""What layers store: weights in the kernels' layouts, and a stateful layer's state."""
 
 from __future__ import annotations
 
@@ -181,15 +181,15 @@ class Parameter(LazyBlock):
 
 
 class RecurrentState(LazyBlock):
-    """What a stateful LSTM carries between calls: for each of `rows` samples, its output, then its cell."""
+    """What a layer carries between calls: for each of `rows` samples, the floats of its `parts` in turn."""
 
-    def __init__(self, label: str, max_rows: int, outputs: int, cells: int) -> None:
-        super().__init__(4 * max_rows * (outputs + cells))
+    def __init__(self, label: str, max_rows: int, parts: dict[str, int]) -> None:
+        self.parts = parts
+        self.width = sum(parts.values())
         self.rows = 0
         self._label = label
         self._max_rows = max_rows
-        self._outputs = outputs
-        self._cells = cells
+        super().__init__(4 * max_rows * self.width)
 
     def reset(self) -> None:
         """Forgets every sample."""
@@ -197,35 +197,33 @@ class RecurrentState(LazyBlock):
             self.block.array.fill(0)
         self.rows = 0
 
-    def read(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Copies of the output and the cell."""
-        table = self._table(self.rows)
-        return table[:, : self._outputs].copy(), table[:, self._outputs :].copy()
+    def read(self) -> list[NDArray[np.float32]]:
+        """A copy of each part."""
+        return [part.copy() for part in self._split(self.rows)]
 
-    def write(self, pair: object) -> None:
-        """Replaces the state with an (output, cell) pair, or raises and leaves it."""
+    def write(self, parts: object) -> None:
+        """Replaces the state with an array for each part, or raises and leaves it."""
         check = Checker(self._label)
-        if not isinstance(pair, (tuple, list)) or len(pair) != 2:
-            raise TypeError(check.message("state", "an (output, cell) pair", pair))
-        output, cell = (check.finite_array("state", part) for part in pair)
-        rows = len(output) if output.ndim else 0
-        if (output.shape, cell.shape) != ((rows, self._outputs), (rows, self._cells)):
-            raise ValueError(
-                f"{self._label}: expected a state of shapes (samples, {self._outputs}) and "
-                f"(samples, {self._cells}), found {output.shape} and {cell.shape}"
-            )
+        if not isinstance(parts, (tuple, list)) or len(parts) != len(self.parts):
+            raise TypeError(check.message("state", f"an ({', '.join(self.parts)}) pair", parts))
+        arrays = [check.finite_array("state", part) for part in parts]
+        rows = len(arrays[0]) if arrays[0].ndim else 0
+        if [array.shape for array in arrays] != [(rows, width) for width in self.parts.values()]:
+            expected = " and ".join(f"(samples, {width})" for width in self.parts.values())
+            found = " and ".join(str(array.shape) for array in arrays)
+            shapes = "shapes" if len(arrays) > 1 else "shape"
+            raise ValueError(f"{self._label}: expected a state of {shapes} {expected}, found {found}")
         if rows > self._max_rows:
             raise ValueError(
                 f"{self._label}: the state has {rows} rows, but max_batch_size is {self._max_rows}"
             )
-        table = self._table(rows)
+        stored = self._split(rows)
         self.reset()
-        table[:, : self._outputs] = output
-        table[:, self._outputs :] = cell
+        for part, array in zip(stored, arrays, strict=True):
+            part[...] = array
         self.rows = rows
 
-    def _table(self, rows: int) -> NDArray[np.float32]:
-        width = self._outputs + self._cells
-        if rows == 0:
-            return np.empty((0, width), np.float32)
-        return self.block.array.view(np.float32)[: rows * width].reshape(rows, width)
+    def _split(self, rows: int) -> list[NDArray[np.float32]]:
+        floats = self.block.array.view(np.float32) if rows else np.empty(0, np.float32)
+        table = floats[: rows * self.width].reshape(rows, self.width)
+        return np.split(table, np.cumsum(list(self.parts.values()))[:-1], axis=1)

@@ -1,4 +1,4 @@
-# Conv and Pooling: the layers that slide a window.
+# Conv, ConvTranspose and Pooling: the layers that slide a window.
 
 cdef check_padding(check, padding):
     if isinstance(padding, str):
@@ -29,9 +29,8 @@ cdef dict to_window(check, dict settings, int rank):
     )
 
 
-cdef adapt_window(Layer layer, int rank):
-    layer.require_detached("the window")
-    layer.store({**layer.fields, "window": to_window(Checker(layer.label()), layer.settings, rank)})
+cdef adapt_window(Layer layer, source):
+    layer.adapt({"window": to_window(Checker(layer.label()), layer.settings, len(source._shape))})
 
 
 cdef tuple window_tuples(Layer layer):
@@ -64,6 +63,34 @@ cdef str explain_window(Layer layer, timl_status status):
     )
 
 
+cdef dict check_filters(check, channel, kernel, stride, padding, dilation, groups, bias):
+    settings = dict(
+        channel=check.integer("channel", channel),
+        kernel=check.extent("kernel", kernel),
+        stride=check.extent("stride", stride),
+        padding=padding,
+        dilation=check.extent("dilation", dilation),
+        groups=check.integer("groups", groups),
+        bias=check.flag("bias", bias),
+    )
+    if settings["channel"] % settings["groups"]:
+        raise ValueError(check.message("channel", f"a multiple of groups={settings['groups']}", channel))
+    return settings
+
+
+cdef dict filter_specs(Layer layer, outputs, inputs):
+    """The weights of a convolution from `inputs` channels to `outputs`."""
+    fields = layer.stored()
+    groups, kernel = fields["groups"], fields["window"]["kernel"][:1 if layer.c.input.rank == TIML_RANK_SEQUENCE else 2]
+    shape = (outputs, inputs // groups, *kernel)
+    packing = Packing.depthwise(*shape) if groups > 1 and shape[1] == 1 else Packing.panels(*shape, groups=groups)
+    return weight_and_bias(packing, fields["channel"] * fields["bias"])
+
+
+cdef str explain_groups(Layer layer):
+    return f"groups={layer.stored()['groups']} does not divide the channels of {layer._describe_inputs()}"
+
+
 cdef class Conv(Layer):
     """Conv(channel, kernel, *, stride=1, padding=0, dilation=1, groups=1, bias=True, name=None,
     inputs=None)
@@ -83,34 +110,19 @@ The weight has shape (channel, input channels / groups, row, col), without col o
         self, channel, kernel, *, stride=1, padding=0, dilation=1, groups=1, bias=True, name=None, inputs=None
     ):
         check = self.begin(name)
-        settings = dict(
-            channel=check.integer("channel", channel),
-            kernel=check.extent("kernel", kernel),
-            stride=check.extent("stride", stride),
-            padding=check_padding(check, padding),
-            dilation=check.extent("dilation", dilation),
-            groups=check.integer("groups", groups),
-            bias=check.flag("bias", bias),
-        )
-        if settings["channel"] % settings["groups"]:
-            raise ValueError(check.message("channel", f"a multiple of groups={settings['groups']}", channel))
+        settings = check_filters(check, channel, kernel, stride, check_padding(check, padding), dilation, groups, bias)
         self.finish(name, inputs, settings, {**settings, "window": to_window(check, settings, TIML_RANK_IMAGE)})
 
-    def _adapt(self, rank):
-        adapt_window(self, rank)
+    def _adapt(self, source):
+        adapt_window(self, source)
 
     def _explain(self, status):
         if status == TIML_BAD_GROUPS:
-            return f"groups={self.stored()['groups']} does not divide the channels of {self._describe_inputs()}"
+            return explain_groups(self)
         return explain_window(self, status)
 
     def _weight_specs(self):
-        channel, groups, bias = [self._arguments()[key] for key in ("channel", "groups", "bias")]
-        kernel = self.fields["window"]["kernel"][:1 if self.c.input.rank == TIML_RANK_SEQUENCE else 2]
-        shape = (channel, self.c.input.channel // groups, *kernel)
-        is_depthwise = groups > 1 and shape[1] == 1
-        packing = Packing.depthwise(*shape) if is_depthwise else Packing.panels(*shape, groups=groups)
-        return weight_and_bias(packing, bias)
+        return filter_specs(self, self.stored()["channel"], self.c.input.channel)
 
     @property
     def _window(self):
@@ -121,6 +133,57 @@ The weight has shape (channel, input channels / groups, row, col), without col o
         """The settings, as (row, col) pairs and four sides of padding. A network resolves "same"."""
         channel, groups, bias = [self.stored()[key] for key in ("channel", "groups", "bias")]
         return self.params({"channel": channel, **window_fields(self), "groups": groups, "bias": bias})
+
+
+cdef class ConvTranspose(Layer):
+    """ConvTranspose(channel, kernel, *, stride=1, padding=0, output_padding=0, dilation=1, groups=1, bias=True,
+    name=None, inputs=None)
+--
+
+The transpose of a Conv: each input pixel adds a weighted kernel to the output, `stride` apart.
+
+`padding`, an int, (row, col) or (top, left, bottom, right), is cut from the output's sides.
+`output_padding` lengthens it at the bottom and right, by less than the stride or the dilation.
+The weight has shape (input channels, channel / groups, row, col), without col on a sequence.
+"""
+
+    _kind = "conv_transpose"
+
+    def __init__(
+        self, channel, kernel, *, stride=1, padding=0, output_padding=0, dilation=1, groups=1, bias=True, name=None,
+        inputs=None,
+    ):
+        check = self.begin(name)
+        padding = check.extent("padding", padding, (1, 2, 4), 0)
+        settings = check_filters(check, channel, kernel, stride, padding, dilation, groups, bias)
+        settings["output_padding"] = check.extent("output_padding", output_padding, low=0)
+        window, extra = to_window(check, settings, TIML_RANK_IMAGE), as_pair(settings["output_padding"])
+        if any([extra[axis] >= max(window["stride"][axis], window["dilation"][axis]) for axis in (0, 1)]):
+            raise ValueError(check.message("output_padding", "smaller than the stride or the dilation", output_padding))
+        self.finish(name, inputs, settings, {**settings, "window": window, "output_padding": extra})
+
+    def _adapt(self, source):
+        adapt_window(self, source)
+        extra = spread(Checker(self.label()), "output_padding", self.settings["output_padding"], len(source._shape), 0)
+        self.adapt({"output_padding": extra})
+
+    def _explain(self, status):
+        if status == TIML_WINDOW_TOO_LARGE:
+            return f"padding={self.settings['padding']} cuts away all that it makes of {self._describe_inputs()}"
+        return explain_groups(self) if status == TIML_BAD_GROUPS else explain_window(self, status)
+
+    def _weight_specs(self):
+        return filter_specs(self, self.c.input.channel, self.stored()["channel"])
+
+    @property
+    def _window(self):
+        return window_tuples(self)
+
+    @property
+    def conv_transpose_params(self):
+        """The settings, as (row, col) pairs and four sides of padding."""
+        fields = {**self.stored(), **window_fields(self)}
+        return self.params({key: fields[key] for key in self.settings})
 
 
 cdef class Pooling(Layer):
@@ -168,8 +231,8 @@ The "max" or the "mean" of each window, over an image or along a sequence's step
             arguments["stride"] = arguments["kernel"]
         return arguments
 
-    def _adapt(self, rank):
-        adapt_window(self, rank)
+    def _adapt(self, source):
+        adapt_window(self, source)
 
     def _explain(self, status):
         return explain_window(self, status)

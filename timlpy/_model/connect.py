@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from timlpy._ir import ELEMENTS, FLOAT16, FLOAT32, Element
 from timlpy._layers.known import KnownValues
 from timlpy._layers.weights import Packing, Parameter, Recipe, WeightSpec
-from timlpy._support.checks import Checker, describe
+from timlpy._support.checks import Checker, describe, listed_names
 from timlpy._support.limits import MAX_LAYERS
 from timlpy._support.locks import ReadWriteLock
 from timlpy._support.mapped import PIECE_VALUES
@@ -63,7 +63,7 @@ def connect(
     dtype: str,
     seed: int,
     share: bool = False,
-    input_shape: Iterable[int] | None = None,
+    input_shape: object = None,
 ) -> tuple[Layer, ...]:
     """Checks `layers`, and returns live copies of them. With `share`, the copies hold the same weights."""
     check = Checker("Network")
@@ -76,12 +76,13 @@ def connect(
     lock = originals[0]._lock if share else ReadWriteLock()
 
     copies = [layer._detached_copy() for layer in originals]
-    if input_shape is not None:
-        copies[0] = Input(**{**copies[0]._arguments(), "shape": input_shape}, name=copies[0].name)
     names = _choose_names(copies)
+    inputs_at = {name: index for index, name in enumerate(names) if isinstance(copies[index], Input)}
+    for name, shape in shapes_by_name(input_shape, list(inputs_at)).items():
+        copies[inputs_at[name]] = Input(**{**copies[inputs_at[name]]._arguments(), "shape": shape}, name=name)
     earlier: dict[str, Layer] = {}
     for index, (layer, name) in enumerate(zip(copies, names, strict=True)):
-        inputs = layer._given_inputs or names[max(index - 1, 0) : index]
+        inputs = () if name in inputs_at else layer._given_inputs or names[index - 1 : index]
         sources = [_find_source(name, source, earlier, names) for source in inputs]
         layer._connect(name, sources, max_batch_size, element.size, share, lock)
         earlier[name] = layer
@@ -93,8 +94,24 @@ def connect(
             held.enter_context(source_lock.reading())
         for original, layer in zip(originals, copies, strict=True):
             _give_weights(layer, original, keys, element, share=share)
-    _give_constants(copies[0], originals[0], share)
+    for index in inputs_at.values():
+        _give_constants(copies[index], originals[index], share)
     return tuple(copies)
+
+
+def shapes_by_name(input_shape: object, inputs: list[str]) -> dict[str, Any]:
+    """The new shapes that `input_shape` gives: one for a lone input, or a dict for any of several."""
+    if input_shape is None:
+        return {}
+    if not isinstance(input_shape, Mapping):
+        if len(inputs) > 1:
+            raise ValueError(f"input_shape must be a dict by name, as the inputs are {listed_names(inputs)}")
+        return {inputs[0]: input_shape}
+    if unknown := [name for name in input_shape if name not in inputs]:
+        raise ValueError(
+            f"input_shape names {listed_names(unknown)}, but the inputs are {listed_names(inputs)}"
+        )
+    return dict(input_shape)
 
 
 def _check_list(layers: Iterable[Layer]) -> list[Layer]:
@@ -111,8 +128,6 @@ def _check_list(layers: Iterable[Layer]) -> list[Layer]:
             raise TypeError(f"Network: layers[{index}] must be a layer, not {describe(layer)}{hint}")
         if index == 0 and not isinstance(layer, Input):
             raise ValueError(f"Network: the first layer must be an Input, not {layer!r}")
-        if index > 0 and isinstance(layer, Input):
-            raise ValueError(f"Network: layers[{index}] is a second Input; a network has exactly one")
     return found
 
 

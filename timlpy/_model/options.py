@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,12 +13,12 @@ from timlpy._model.optimizers import SGD, Optimizer
 from timlpy._runtime import ENUMS, MOST_THREADS
 from timlpy._support.checks import Checker
 from timlpy._support.sizes import parse_size
-from timlpy.layers import Layer, Nonlinear, Softmax
 
 LOSSES = ENUMS["loss_function"]
 _LARGEST_SEED = 2**256 - 1
 _LARGEST_BUDGET = 2**63 - 1
 
+_T = TypeVar("_T")
 _check = Checker("Network")
 
 
@@ -26,14 +26,15 @@ class Options(NamedTuple):
     """All that is fixed when a network is built. `loss` and `threads` are None where they were left out."""
 
     max_batch_size: int
-    loss: str | None
-    class_weight: tuple[float, ...] | None
+    loss: str | dict[str, str] | None
+    class_weight: tuple[float, ...] | dict[str, tuple[float, ...]] | None
     memory_budget: int | None
     threads: int | None
     seed: int
     dtype: str
     device: str
     winograd: bool
+    loss_weight: float | dict[str, float] | None
 
     def checked(self) -> Options:
         """The same options as plain values, from whatever a caller gave."""
@@ -44,14 +45,15 @@ class Options(NamedTuple):
             _check.choice("device", self.device, ("cpu", "opencl"))
         return Options(
             _check.integer("max_batch_size", self.max_batch_size),
-            None if self.loss is None else _check.choice("loss", self.loss, LOSSES),
-            None if self.class_weight is None else _check_class_weight(self.class_weight),
+            _each("loss", self.loss, lambda loss: _check.choice("loss", loss, LOSSES)),
+            _each("class_weight", self.class_weight, _check_class_weight),
             None if self.memory_budget is None else _check_budget(self.memory_budget),
             None if self.threads is None else _check.integer("threads", self.threads, 1, MOST_THREADS),
             _check_seed(self.seed),
             _check.choice("dtype", _dtype_name(self.dtype), DTYPES),
             str(self.device),
             _check.flag("winograd", self.winograd),
+            _each("loss_weight", self.loss_weight, lambda weight: _check.real("loss_weight", weight, 0)),
         )
 
 
@@ -64,25 +66,11 @@ def check_optimizer(optimizer: object) -> Optimizer:
     return optimizer
 
 
-def resolve_loss(options: Options, last: Layer) -> str:
-    """The loss that was named, or else the one that suits the last layer. `class_weight` must suit it."""
-    if options.loss is not None:
-        loss = options.loss
-    elif isinstance(last, Nonlinear) and last.nonlinear_params.function == "sigmoid":
-        loss = "binary_cross_entropy"
-    else:
-        loss = "cross_entropy" if isinstance(last, Softmax) else "mse"
-    if options.class_weight is not None:
-        if loss != "cross_entropy":
-            raise ValueError(
-                f"Network: class_weight needs the loss 'cross_entropy', but the loss is {loss!r}"
-            )
-        if len(options.class_weight) != last.channel:
-            raise ValueError(
-                f"Network: class_weight has {len(options.class_weight)} values, "
-                f"but {last.name} gives {last.channel} classes"
-            )
-    return loss
+def _each(what: str, given: Any, check: Callable[[Any], _T]) -> _T | dict[str, _T] | None:
+    """An option that is one value, or a dict with one for some of the outputs."""
+    if isinstance(given, Mapping):
+        return {_check.name(f"a key of {what}", name): check(value) for name, value in given.items()}
+    return None if given is None else check(given)
 
 
 def check_classes(classes: Any) -> list[str] | None:

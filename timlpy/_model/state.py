@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._layers.weights import Parameter
+from timlpy._layers.known import KnownValues
+from timlpy._layers.weights import Packing, Parameter
 from timlpy._support.blocks import Block, LazyBlock
+from timlpy._support.mapped import Spool, in_pieces
 
 
 def moments_bytes(parameter: Parameter, slots: int) -> int:
@@ -17,29 +20,57 @@ def moments_bytes(parameter: Parameter, slots: int) -> int:
     return slots * parameter.nbytes
 
 
-class SavedMoments(Protocol):
-    """Optimiser state that was loaded, and waits outside memory."""
+class ParkedMoments(NamedTuple):
+    """One parameter's optimiser state, on disk until training needs it: a spooled array for each slot."""
 
-    def pieces(self, slot: int) -> Iterator[NDArray[np.float32]]: ...
+    packing: Packing
+    slots: list[NDArray[Any]]
 
-    def fill(self, slot: int, storage: NDArray[np.float32]) -> None: ...
+    def pieces(self, slot: int) -> Iterator[NDArray[np.float32]]:
+        """The values of a slot, in order."""
+        return in_pieces(self.slots[slot])
+
+    def fill(self, slot: int, storage: NDArray[np.float32]) -> None:
+        """Put a slot's values into the memory that training has made for it."""
+        KnownValues(self.slots[slot])(self.packing, storage)
 
 
 class Moments(LazyBlock):
     """One parameter's optimiser state: `slots` tensors in its packing, which began at step `first_step`."""
 
     def __init__(
-        self, parameter: Parameter, slots: int, first_step: int, saved: SavedMoments | None = None
+        self, parameter: Parameter, slots: int, first_step: int, saved: ParkedMoments | None = None
     ) -> None:
         super().__init__(moments_bytes(parameter, slots))
         self.slots = slots
         self.first_step = first_step
         self.saved = saved
+        self._parameter = parameter
         self._slot_bytes = moments_bytes(parameter, 1)
 
     def storage(self, slot: int) -> NDArray[np.float32]:
         """One of the tensors, flat."""
         return self._slot(self.block, slot)
+
+    def pieces(self, slot: int) -> Iterator[NDArray[np.float32]]:
+        """One of the tensors in PyTorch's order, wherever it is."""
+        if self.saved is not None:
+            return self.saved.pieces(slot)
+        packing, storage = self._parameter.packing, self.storage(slot)
+        return (packing.unpack(storage, start, stop) for start, stop in packing.pieces())
+
+    def parked(self, spool: Spool) -> Moments:
+        """The same state, outside memory."""
+        if not self.allocated:
+            return self
+        parameter = self._parameter
+        slots = [
+            spool.keep(functools.partial(self.pieces, slot), parameter.count, np.float32).reshape(
+                parameter.shape
+            )
+            for slot in range(self.slots)
+        ]
+        return Moments(parameter, self.slots, self.first_step, ParkedMoments(parameter.packing, slots))
 
     @property
     def block(self) -> Block:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._support.checks import Checker
+from timlpy._support.checks import Checker, listed_names
 from timlpy.layers import Input
 
 Arrays = tuple[NDArray[Any], ...]
@@ -49,7 +49,39 @@ class Inputs:
 
     def __init__(self, layers: Sequence[Input]) -> None:
         self.each = [Samples(layer) for layer in layers]
+        self.names = [layer.name for layer in layers]
 
     def check(self, x: Any) -> Arrays:
         """An array for each Input, all with the same number of samples."""
-        return (self.each[0].check(x),)
+        if len(self.each) == 1 and (type(x) is np.ndarray or not isinstance(x, Mapping)):
+            return (self.each[0].check(x),)
+        given = by_name("x", x, self.names, "input")
+        arrays = tuple(samples.check(value) for samples, value in zip(self.each, given, strict=True))
+        for name, array in zip(self.names, arrays, strict=True):
+            if len(array) != len(arrays[0]):
+                raise ValueError(
+                    f"{name}: found {len(array)} samples, but {self.names[0]} has {len(arrays[0])}"
+                )
+        return arrays
+
+
+def by_name(
+    what: str, given: Any, names: Sequence[str], role: str, ignored: Collection[str] = ()
+) -> list[Any]:
+    """The values of a dict that has exactly these names, in their order."""
+    if not isinstance(given, Mapping):
+        raise TypeError(
+            f"Network: {what} must be a dict with an array for each {role}, {listed_names(names)}; "
+            f"found {type(given).__name__}"
+        )
+    faults = []
+    if missing := [name for name in names if name not in given]:
+        faults.append(f"has nothing for {listed_names(missing)}")
+    if stray := [key for key in given if key not in names and key not in ignored]:
+        faults.append(f"has {listed_names(stray)}")
+    if faults:
+        advice = "; a loss_weight of 0 leaves an output untrained" * (role == "output" and bool(missing))
+        raise ValueError(
+            f"Network: {what} {', and '.join(faults)}; the {role}s are {listed_names(names)}{advice}"
+        )
+    return [given[name] for name in names]

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, cast
 
 from timlpy._backends import backend_for
 from timlpy._backends.cpu.processor import default_threads
 from timlpy._backends.protocol import Backend, Engine, TrainingEngine
-from timlpy._compiler import Loss, Plan, Request
+from timlpy._compiler import Plan, Request
 from timlpy._ir import ELEMENTS, Loop, Step
+from timlpy._model.losses import losses_of
 from timlpy._model.optimizers import Optimizer
-from timlpy._model.options import Options, resolve_loss
+from timlpy._model.options import Options
 from timlpy._model.state import Moments, Progress
 from timlpy._model.stored import stored_blocks
 from timlpy._runtime import thread_limit
 from timlpy._support.locks import NetworkLock
+from timlpy._support.mapped import Spool
 from timlpy.errors import MemoryBudgetError
 from timlpy.layers import Input, Layer
 
@@ -37,8 +39,8 @@ class Session:
             f"{layer.name}.{key}": value for layer in layers for key, value in layer._parameters.items()
         }
         self.options = options
-        self.loss = resolve_loss(options, layers[-1])
-        self.losses = (Loss(layers[-1], self.loss, options.class_weight),) if len(self.outputs) == 1 else ()
+        self.every_loss = losses_of(options, self.outputs)
+        self.losses = tuple(loss for loss in self.every_loss if loss.weight)
         self.optimizer = optimizer
         self.progress = Progress(options.seed)
         self.threads = options.threads or default_threads()
@@ -50,6 +52,7 @@ class Session:
         self._engine: Engine | None = None
         self._exchange: bool | None = None  # that of the last training step; None before the first
         self._trains: tuple[object, ...] | None = None  # what the engine was made to train
+        self._idle: set[str] = set()  # the keys whose optimiser state the next step drops
 
     @property
     def allocated(self) -> int:
@@ -90,11 +93,9 @@ class Session:
         """The plan for a request, with the layers frozen as they are now."""
         return self._plans(self.backend, request, self.trainable() if request.training else ())
 
-    def require_one_output(self, purpose: str) -> None:
-        """Refuses a network that no loss can judge."""
-        if len(self.outputs) != 1:
-            names = ", ".join(layer.name for layer in self.outputs[:8])
-            raise ValueError(f"Network: {purpose} needs exactly one output, but nothing reads {names}")
+    def require_a_loss(self, purpose: str) -> None:
+        if not self.losses:
+            raise ValueError(f"Network: {purpose} needs a loss, but every output has a loss_weight of 0")
 
     def require_training(self) -> None:
         """Refuses a network that can only predict."""
@@ -104,7 +105,9 @@ class Session:
         if "update" not in self.backend.ops:
             kind = options.device.partition(":")[0]
             raise ValueError(f"Network: device {kind!r} is for inference; to train, use copy(device='cpu')")
-        self.require_one_output("training")
+        if any(layer._kind == "past" for layer in self.layers):
+            raise ValueError("Network: a stream is for inference; train the network that it was made from")
+        self.require_a_loss("training")
 
     def set_optimizer(self, optimizer: Optimizer) -> None:
         """Takes another optimiser, which starts without state."""
@@ -115,17 +118,13 @@ class Session:
         """Frees the optimiser's state, and the engine that points into it."""
         if self._trains is not None:
             self._drop_engine()
-        self.progress.moments = {}
+        self.progress.moments, self._idle = {}, set()
 
     def engine(self) -> Engine:
-        """The engine for predicting and scoring: once the network has trained, one that trains.
-
-        It stays as it is when layers are frozen or thawed. Only a step may drop their optimiser state.
-        """
-        if self._engine is None and self._exchange is not None:
-            with suppress(MemoryError):  # a new optimiser must not stop predictions
-                if not self.progress.moments:
-                    self._start_training(self._exchange)
+        """The engine for predicting and scoring: once the network has trained, the one that trains."""
+        if self._exchange is not None and self._trains != (self._exchange, self.trainable()):
+            with suppress(MemoryError):  # a new optimiser or a thawed layer must not stop predictions
+                self._start_training(self._exchange, keeps_state=True)
             if self._trains is None:
                 self._exchange = None
         if self._engine is None:
@@ -135,7 +134,12 @@ class Session:
     def training_engine(self, *, exchange: bool = False) -> TrainingEngine:
         """The engine for training steps. With `exchange`, they leave their gradients for other ranks."""
         if self._trains != (exchange, self.trainable()):
-            self._start_training(exchange)
+            self._start_training(exchange, keeps_state=False)
+        if self._idle:
+            self.progress.moments = {
+                key: each for key, each in self.progress.moments.items() if key not in self._idle
+            }
+            self._idle = set()
         return cast(TrainingEngine, self._engine)
 
     def borrow(self, request: Request) -> tuple[Engine, Plan]:
@@ -147,18 +151,29 @@ class Session:
             plan = self.plan(replace(request, budget=error.minimum))
         return own.beside(plan), plan
 
-    def _start_training(self, exchange: bool) -> None:
+    def _start_training(self, exchange: bool, *, keeps_state: bool) -> None:
+        """With `keeps_state`, a frozen layer's optimiser state waits on disk: only a step may drop it."""
         trains, progress, slots = (exchange, self.trainable()), self.progress, self.optimizer._slots
         plan = self.plan(self.request(training=True, exchange=exchange))
         self._drop_engine()
         keys = plan.learned if slots else ()
-        progress.moments = {key: progress.moments[key] for key in keys if key in progress.moments}
+        learned = set(keys)
+        idle = {key: each for key, each in progress.moments.items() if keeps_state and key not in learned}
+        with closing(Spool()) as spool:
+            idle = {key: each.parked(spool) for key, each in idle.items()}
+        progress.moments = {
+            key: idle.get(key, each)
+            for key, each in progress.moments.items()
+            if key in learned or key in idle
+        }
+        self._idle = set(idle)
         moments = {
             key: progress.moments.get(key) or Moments(self.parameters[key], slots, progress.step)
             for key in keys
         }
         engine = self.backend.engine(plan, moments)
-        progress.moments, self._engine, self._exchange, self._trains = moments, engine, exchange, trains
+        progress.moments = progress.moments | moments if idle else moments
+        self._engine, self._exchange, self._trains = engine, exchange, trains
 
     def _drop_engine(self) -> None:
         self._engine = self._trains = None

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from timlpy._session.session import Session
-from timlpy._support.checks import Checker, describe
+from timlpy._support.checks import Checker, listed_names
 from timlpy._support.interrupts import Uninterrupted
 
 _check = Checker("load_state_dict")
@@ -20,7 +20,7 @@ def load_state_dict(session: Session, state: Any, skip: Iterable[str]) -> None:
     skipped = set(_check.names("skip", list(skip) if is_collection else skip))
     if unknown := skipped - {layer.name for layer in session.layers}:
         raise ValueError(
-            f"load_state_dict: skip names {_listed(sorted(unknown))}, but there is no such layer"
+            f"load_state_dict: skip names {listed_names(sorted(unknown))}, but there is no such layer"
         )
 
     def counts(key: object) -> bool:
@@ -31,9 +31,9 @@ def load_state_dict(session: Session, state: Any, skip: Iterable[str]) -> None:
     given = dict.fromkeys(filter(counts, state.keys()))
     faults = []
     if missing := [key for key in wanted if key not in given]:
-        faults.append(f"found nothing for {_listed(missing)}")
+        faults.append(f"found nothing for {listed_names(missing)}")
     if stray := [key for key in given if key not in wanted]:
-        faults.append(f"found {_listed(stray)}, which the network does not have")
+        faults.append(f"found {listed_names(stray)}, which the network does not have")
     if faults:
         raise ValueError(f"load_state_dict: {'; '.join(faults)}")
 
@@ -43,8 +43,3 @@ def load_state_dict(session: Session, state: Any, skip: Iterable[str]) -> None:
     with session.lock, Uninterrupted(), session.weights.writing():
         for key, parameter in wanted.items():
             parameter.write(arrays[key])
-
-
-def _listed(keys: list[Any]) -> str:
-    shown = ", ".join(repr(key[:200]) if isinstance(key, str) else describe(key) for key in keys[:6])
-    return shown + (f" and {len(keys) - 6} more" if len(keys) > 6 else "")

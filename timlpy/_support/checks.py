@@ -29,6 +29,12 @@ def format_shape(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape))
 
 
+def listed_names(keys: Sequence[object]) -> str:
+    """The first few, quoted."""
+    shown = ", ".join(repr(key[:200]) if isinstance(key, str) else describe(key) for key in keys[:6])
+    return shown + (f" and {len(keys) - 6} more" if len(keys) > 6 else "")
+
+
 def is_finite(array: NDArray[Any]) -> bool:
     """Whether every value would be finite as a float32. It takes no memory."""
     if array.dtype.kind != "f" or not array.size:

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import signal
-import weakref
 from types import FrameType
-from typing import IO, Any
-
-_closers: dict[weakref.ref[Any], weakref.ref[Any]] = {}
+from typing import Any
 
 
 class Uninterrupted:
@@ -32,9 +29,3 @@ class Uninterrupted:
 
     def _postpone(self, number: int, frame: FrameType | None) -> None:
         self._pending = True
-
-
-def close_with(owner: object, file: IO[bytes]) -> None:
-    """Closes an unbuffered file when `owner` goes, with no Python code: that would swallow a Ctrl-C."""
-    close: Any = file.__exit__  # unlike `close`, it takes arguments
-    _closers[weakref.ref(owner, _closers.pop)] = weakref.ref(owner, close)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from timlpy._backends.protocol import Feed
 from timlpy._session.samples import Arrays, Inputs
 from timlpy._support.checks import describe
-from timlpy._training.targets import Targets
+from timlpy._training.targets import Outputs
 
 
 class Batch(NamedTuple):
@@ -42,14 +42,14 @@ class Batch(NamedTuple):
 class Data:
     """Whatever can be checked beforehand is checked here; a lazy stream's batches are as they come."""
 
-    def __init__(self, inputs: Inputs, targets: Sequence[Targets], x: Any, y: Any, what: str = "x") -> None:
+    def __init__(self, inputs: Inputs, targets: Outputs, x: Any, y: Any, what: str = "x") -> None:
         self._inputs, self._targets, self._what = inputs, targets, what
         self._source = x
         is_folder = y is None and hasattr(x, "_batches") and hasattr(x, "classes")
         self.classes: list[str] | None = list(x.classes) if is_folder else None  # an ImageFolder's
         self._numbers: NDArray[np.int64] | None = None
         self.whole = None if y is None else checked_batch(inputs, targets, x, y)
-        if y is None and (hasattr(x, "__array__") or not _is_iterable(x)):
+        if y is None and (hasattr(x, "__array__") or isinstance(x, Mapping) or not _is_iterable(x)):
             raise TypeError(
                 f"expected arrays x and y, or an iterable of (x, y) batches; "
                 f"found only {type(x).__name__} as {what}"
@@ -58,10 +58,10 @@ class Data:
             for pair in x:
                 self._checked(pair)
         if self.classes is not None:
-            targets[0].check(np.arange(len(self.classes)), len(self.classes))
+            targets.each[0].check(np.arange(len(self.classes)), len(self.classes))
 
     @classmethod
-    def for_validation(cls, inputs: Inputs, targets: Sequence[Targets], given: Any) -> Data:
+    def for_validation(cls, inputs: Inputs, targets: Outputs, given: Any) -> Data:
         """From an (x, y) pair or a stream."""
         if _is_pair(given) and not all(_is_batch(item, inputs) for item in given):
             return cls(inputs, targets, given[0], given[1], "validation")
@@ -122,11 +122,11 @@ class Data:
         return checked_batch(self._inputs, self._targets, *pair)
 
 
-def checked_batch(inputs: Inputs, targets: Sequence[Targets], x: Any, y: Any) -> Batch:
+def checked_batch(inputs: Inputs, targets: Outputs, x: Any, y: Any) -> Batch:
     """All of `x` and `y`."""
     arrays = inputs.check(x)
     size = len(arrays[0])
-    return Batch(arrays, (targets[0].check(y, size),), slice(0, size), size)
+    return Batch(arrays, targets.check(y, size), slice(0, size), size)
 
 
 def _is_iterable(value: object) -> bool:
@@ -138,4 +138,6 @@ def _is_pair(value: object) -> bool:
 
 
 def _is_batch(value: Any, inputs: Inputs) -> bool:
-    return _is_pair(value) and np.ndim(value[0]) > len(inputs.each[0].shape)
+    return _is_pair(value) and (
+        isinstance(value[0], Mapping) or np.ndim(value[0]) > len(inputs.each[0].shape)
+    )

@@ -14,7 +14,7 @@ from timlpy._support.checks import Checker
 from timlpy._training.data import Data
 from timlpy._training.history import History
 from timlpy._training.processes import Processes
-from timlpy._training.trainer import Evaluation, Sums, Trainer
+from timlpy._training.trainer import Evaluation, Trainer
 
 _check = Checker("fit")
 
@@ -124,7 +124,8 @@ class Fit:
                 bar.set_postfix_str(f"loss={total / samples:.4g}", refresh=False)
                 bar.update()
         progress.epoch += 1
-        return trainer.evaluation(Sums(total, samples, all_hits, samples))
+        has_classes = any(targets.has_classes for targets in trainer.targets.each)
+        return Evaluation(total / samples, all_hits / samples if has_classes else None)
 
     def _end_epoch(self, net: Any, history: History) -> bool:
         """Saves, and asks the callback whether to stop."""

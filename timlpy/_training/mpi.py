@@ -107,10 +107,10 @@ class Ranks(Processes):
             progress.step += 1
         return sum(losses), sum(all_hits)
 
-    def score(self, batches: Iterable[Batch]) -> Sums:
+    def score(self, batches: Iterable[Batch]) -> list[Sums]:
         """Scores a data set, of which each rank takes its share."""
-        sums = self.trainer.score(batch.part(*self._share(batch.size, self.size)) for batch in batches)
-        return Sums(*map(sum, self._meet(_SCORE, *sums)))
+        totals = self.trainer.score(batch.part(*self._share(batch.size, self.size)) for batch in batches)
+        return [Sums(*map(sum, self._meet(_SCORE, *sums))) for sums in totals]
 
     def any(self, wish: bool) -> bool:
         """Whether any rank has this wish."""
@@ -125,7 +125,7 @@ class Ranks(Processes):
             "its weights' shapes": {key: each.shape for key, each in session.parameters.items()},
             "which layers are trainable": session.trainable(),
             "its optimizer": (type(optimizer).__name__, optimizer._settings),
-            "its loss": (session.loss, session.options.class_weight),
+            "its loss": [(loss.function, loss.class_weight, loss.weight) for loss in session.every_loss],
             "max_batch_size": session.options.max_batch_size,
             "its instruction set (set TIMLPY_ISA)": session.backend.name,
         }

@@ -31,7 +31,7 @@ class Processes:
         """One update. Returns the batch's mean loss and its hits."""
         return self.trainer.step(batch)
 
-    def score(self, batches: Iterable[Batch]) -> Sums:
+    def score(self, batches: Iterable[Batch]) -> list[Sums]:
         """Scores a whole data set."""
         return self.trainer.score(batches)
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -18,20 +19,25 @@ from timlpy._session.session import Session
 from timlpy._support.checks import is_finite
 from timlpy._support.interrupts import Uninterrupted
 from timlpy._training.data import Batch, checked_batch
-from timlpy._training.targets import Targets
+from timlpy._training.targets import Outputs
 from timlpy.layers import BatchNorm, _keyed_hash
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The mean loss over a data set, and the share of right answers: None where there are no classes."""
+    """The mean loss over a data set, and the share of right answers: None where there are no classes.
+
+    With several outputs, `loss` is the weighted sum of theirs, `accuracy` the mean of those that have one,
+    and `outputs` has each one's own Evaluation by name.
+    """
 
     loss: float
     accuracy: float | None
+    outputs: dict[str, Evaluation] | None = field(default=None, repr=False, hash=False)
 
 
 class Sums(NamedTuple):
-    """An evaluation before its divisions, so that parts of a data set add up."""
+    """One output's evaluation before its divisions, so that parts of a data set add up."""
 
     loss: float
     divisor: float
@@ -43,15 +49,15 @@ class Trainer:
     """Its callers hold the network's lock; it takes the lock of the weights itself."""
 
     def __init__(self, session: Session, inputs: Inputs) -> None:
-        options = session.options
         self.session = session
         self.inputs = inputs
-        self.targets = [Targets(loss, named=bool(options.loss)) for loss in session.losses]
+        self.targets = Outputs(session.every_loss)
+        judged = session.request().judged
         self._learners = [
-            layer for layer in session.layers if any(each.learned for each in layer._parameters.values())
+            layer for layer in judged if any(each.learned for each in layer._parameters.values())
         ]
         self._pointwise_norms = [
-            layer for layer in session.layers if isinstance(layer, BatchNorm) and layer.row * layer.col == 1
+            layer for layer in judged if isinstance(layer, BatchNorm) and layer.row * layer.col == 1
         ]
 
     def require_training(self) -> None:
@@ -104,7 +110,8 @@ class Trainer:
         session = self.session
         stored = {key: each.storage for key, each in session.parameters.items()}
         for key, moments in session.progress.moments.items():
-            stored[f"the optimiser's state for {key}"] = moments.block.array.view(np.float32)
+            if moments.allocated:
+                stored[f"the optimiser's state for {key}"] = moments.block.array.view(np.float32)
         if spoilt := next((key for key, values in stored.items() if not is_finite(values)), None):
             kept = f"; {checkpoint} is left as it was" if checkpoint else ""
             raise FloatingPointError(
@@ -113,7 +120,7 @@ class Trainer:
             )
 
     def step(self, batch: Batch) -> tuple[float, float]:
-        """One update, whole or not at all. Returns the mean loss and the hits."""
+        """One update, whole or not at all. Returns the mean loss, and the batch's size times its accuracy."""
         session = self.session
         rule = session.optimizer._rule(session.progress.step)
         engine = session.training_engine()
@@ -132,7 +139,10 @@ class Trainer:
     ) -> tuple[float, float]:
         """Runs the next step's forward and backward passes on a batch, or on one rank's share of it."""
         progress, feed = self.session.progress, batch.feed()
-        scales = [1 / (divisor or 1) for divisor in self._divisors(feed)]  # classes may weigh nothing
+        scales = [
+            targets.weight / (divisor or 1)  # a batch of classes that weigh nothing has no loss
+            for targets, divisor in zip(self.targets.each, self._divisors(feed), strict=True)
+        ]
         scores = engine.train(
             feed if share is None else batch.part(*share).feed(),
             loss_scales=scales,
@@ -142,13 +152,18 @@ class Trainer:
             threads=self.session.threads_now(),
             first_sample=share[0] if share else 0,
         )
-        return sum(score.loss for score in scores), sum(score.hits for score in scores)
+        hits = [
+            score.hits / each.choices
+            for score, each in zip(scores, self.targets.each, strict=True)
+            if each.has_classes
+        ]
+        return sum(score.loss for score in scores), sum(hits) / (len(hits) or 1)
 
     def require_finite(self, loss: float) -> None:
         """Raises for a step that the engine has given up."""
         if not math.isfinite(loss):
             raise FloatingPointError(
-                f"{self.session.outputs[0].name}: the loss is {loss} at step {self.session.progress.step}, "
+                f"{self._judged_names()}: the loss is {loss} at step {self.session.progress.step}, "
                 "which changed nothing; scale the input, or lower the learning rate"
             )
 
@@ -162,34 +177,43 @@ class Trainer:
         learned = set(plan.learned)
         return {key: engine.gradient(key) for key in session.parameters if key in learned}
 
-    def score(self, batches: Iterable[Batch], top: int = 1) -> Sums:
-        """Sums the loss and the hits, in inference mode."""
+    def score(self, batches: Iterable[Batch], top: int = 1) -> list[Sums]:
+        """Sums each loss and its hits, in inference mode."""
         session = self.session
-        loss = divisor = hits = samples = 0.0
+        totals = [Sums(0, 0, 0, 0) for _ in self.targets.each]
         for batch in batches:
             # A stream's own code runs between these holds, so it may wait for other threads.
             with session.weights.reading():
                 engine, threads = session.engine(), session.threads_now()
                 for part in batch.cut(session.options.max_batch_size):
-                    feed = part.feed()
-                    (score,) = engine.score(feed, top=top, threads=threads)
-                    loss, hits = loss + score.loss, hits + score.hits
-                    divisor += self._divisors(feed)[0]
-            samples += batch.size
-            if not math.isfinite(loss) and session.options.dtype == "float16":
-                warn_of_overflow(session.outputs[0].name, batch.x + batch.y)
-        return Sums(loss, divisor, hits, samples)
+                    scores = engine.score(feed := part.feed(), top=top, threads=threads)
+                    totals = [
+                        Sums(*map(operator.add, total, (score.loss, divisor, score.hits, part.size)))
+                        for total, score, divisor in zip(totals, scores, self._divisors(feed), strict=True)
+                    ]
+            if session.options.dtype == "float16" and not all(math.isfinite(total.loss) for total in totals):
+                warn_of_overflow(self._judged_names(), batch.x + batch.y)
+        return totals
 
-    def evaluation(self, sums: Sums) -> Evaluation:
+    def evaluation(self, totals: Sequence[Sums]) -> Evaluation:
         """The means."""
-        accuracy = (
-            sums.hits / (sums.samples * self.targets[0].choices) if self.targets[0].has_classes else None
+        outputs, loss = {}, 0.0
+        for targets, sums in zip(self.targets.each, totals, strict=True):
+            accuracy = sums.hits / (sums.samples * targets.choices) if targets.has_classes else None
+            outputs[targets.name] = Evaluation(sums.loss / (sums.divisor or 1), accuracy)
+            loss += targets.weight * outputs[targets.name].loss
+        shares = [each.accuracy for each in outputs.values() if each.accuracy is not None]
+        return Evaluation(
+            loss, sum(shares) / len(shares) if shares else None, outputs if len(outputs) > 1 else None
         )
-        return Evaluation(sums.loss / (sums.divisor or 1), accuracy)
+
+    def _judged_names(self) -> str:
+        return ", ".join(targets.name for targets in self.targets.each[:8])
 
     def _divisors(self, feed: Feed) -> list[float]:
         return [
-            each.divisor(y, feed.size, feed.order) for each, y in zip(self.targets, feed.targets, strict=True)
+            each.divisor(y, feed.size, feed.order)
+            for each, y in zip(self.targets.each, feed.targets, strict=True)
         ]
 
 

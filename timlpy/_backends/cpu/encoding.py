@@ -110,7 +110,7 @@ class Encoder:
     def _field(self, name: str, group: str, value: Any) -> Iterator[int]:
         if group == "view":
             yield from _ABSENT if value is None else self._view(value)
-        elif group == "int":
+        elif group in ("int", "flag"):
             yield self._first_steps.get(value, 0) if isinstance(value, str) else int(value or 0)
         elif group in ENUMS:
             yield 0 if value is None else ENUMS[group][value]

@@ -14,7 +14,7 @@ from timlpy._backends.cpu.encoding import ARENA, Encoder
 from timlpy._backends.protocol import Feed, Timing
 from timlpy._compiler import Plan, schedule
 from timlpy._compiler.learning import Exchange, learned_parameters
-from timlpy._compiler.nodes.moves import stored_shape
+from timlpy._compiler.routes import STORED_AXES, stored_shape
 from timlpy._compiler.search import poisons
 from timlpy._ir import Op, Outside, Rule
 from timlpy._layers.weights import RecurrentState
@@ -23,9 +23,6 @@ from timlpy._model.state import Moments
 from timlpy._model.stored import stored_blocks
 from timlpy._runtime import SANITIZED, Read, Replayer, Score, Written
 from timlpy._support.blocks import Block, LazyBlock, aligned, require_memory
-
-# By a sample's rank: which of (row, col, channel) each of its axes is.
-_AXES = {1: (2,), 2: (0, 2), 3: (2, 0, 1)}
 
 
 class CpuEngine:
@@ -45,6 +42,9 @@ class CpuEngine:
             _ = block.block
 
         self._blocks: dict[object, Block] = {ARENA: arena or Block(plan.transient_bytes)}
+        for table in plan.tables:
+            stored = self._blocks[table] = Block(aligned(table.nbytes))
+            stored.array[: table.nbytes] = np.frombuffer(table.contents(), np.uint8)
         for index, loss in enumerate(request.losses):
             if weights := loss.class_weight:
                 stored = self._blocks[Outside("class_weight", index)] = Block(aligned(4 * len(weights)))
@@ -175,4 +175,4 @@ class CpuEngine:
 
 
 def _read(shape: tuple[int, ...]) -> Read:
-    return Read(*stored_shape(shape), _AXES[len(shape)])
+    return Read(*stored_shape(shape), STORED_AXES[len(shape)])

@@ -9,7 +9,7 @@ import numpy as np
 from timlpy._backends.gpu.driver import Driver
 from timlpy._backends.gpu.lowering import Piece
 from timlpy._backends.gpu.plan import DevicePlan
-from timlpy._ir import FLOAT16, Buffer, Outside, View
+from timlpy._ir import FLOAT16, Buffer, Outside, Table, View
 from timlpy._support.blocks import LazyBlock
 from timlpy._support.sizes import format_size
 
@@ -41,6 +41,8 @@ class Memory:
                 values = owner.block.array
             elif isinstance(owner, Piece):
                 values = owner.parameter.block.array[owner.start : owner.start + buffer.nbytes]
+            elif isinstance(owner, Table):
+                values = np.frombuffer(owner.contents(), np.uint8)
             elif isinstance(owner, Outside) and owner.role == "class_weight":
                 values = np.array(self._plan.request.losses[int(owner.key)].class_weight, np.float32)
             else:

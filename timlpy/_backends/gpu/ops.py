@@ -74,7 +74,7 @@ def _activation(op: Launcher) -> list[Launch]:
 
 @launches("combine")
 def _combine(op: Launcher) -> list[Launch]:
-    return op.each_four("multiply" if op["multiply"] else "add")
+    return op.each_four(op["operation"])
 
 
 @launches("softmax")

@@ -3,6 +3,16 @@
 Importing a module here registers its layers.
 """
 
-from timlpy._compiler.nodes import lstm, moves, per_channel, pointwise, product, windows
+from timlpy._compiler.nodes import (
+    extents,
+    gru,
+    lstm,
+    moves,
+    normalize,
+    per_channel,
+    pointwise,
+    product,
+    windows,
+)
 
-__all__ = ["lstm", "moves", "per_channel", "pointwise", "product", "windows"]
+__all__ = ["extents", "gru", "lstm", "moves", "normalize", "per_channel", "pointwise", "product", "windows"]

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
 
 from timlpy._compiler.builder import Builder
-from timlpy._compiler.elementwise import combine
+from timlpy._compiler.elementwise import combine, flattened
 from timlpy._compiler.learning import Learning
 from timlpy._compiler.request import Request
-from timlpy._ir import UNCLAMPED, Shape, Source, View
+from timlpy._ir import UNCLAMPED, Shape, Source, Table, View
 from timlpy.layers import Layer
 
 _T = TypeVar("_T")
@@ -38,6 +39,7 @@ class Node:
         self.flops = 4 * self.size  # forward, for each sample; moving a value costs as much as several
         self.weight_count = 0
         self.notes_bytes = 0  # what it keeps for backward beside maps, for each sample
+        self.tables: tuple[Table, ...] = ()  # the constants that its ops read
 
     @property
     def holder(self) -> Node:
@@ -72,27 +74,39 @@ class Node:
         if not self.clamped:
             return gradient
         low, high = self.clamp
-        saved, output = e.dense(self), e.new_gradient(self)
-        e.emit_shared(
-            "affine_backward",
-            output.size,
-            (output, gradient, saved),
-            gradient=gradient.flat(),
-            input=Source(saved.flat(), low=low, high=high),
-            output=output.flat(),
-        )
+        maps = flattened(gradient=gradient, saved=e.values(self), output=(output := e.new_gradient(self)))
+        source = Source(saved := maps.pop("saved"), low=low, high=high)
+        e.emit_shared("affine_backward", output.size, (output, gradient, saved), input=source, **maps)
         return output
+
+
+class Home(NamedTuple):
+    """A node's map is part of that of `host`, from `corner` on."""
+
+    host: Node
+    corner: Shape
 
 
 class Emitter(Builder):
     """A builder that nodes emit into. A map that was forgotten is computed again when it is next needed."""
 
-    def __init__(self, request: Request, samples: int, threads: int, *, training: bool, lean: bool) -> None:
+    def __init__(
+        self,
+        request: Request,
+        samples: int,
+        threads: int,
+        homes: Mapping[Node, Home],
+        *,
+        training: bool,
+        lean: bool,
+    ) -> None:
         super().__init__(request, samples, threads, lean=lean)
         self.training = training
         self.learning = Learning(request)
         self.gradients: dict[Node, View] = {}
         self.notes: dict[Node, Any] = {}
+        self._homes = homes
+        self._hosted: dict[Node, View] = {}
         self._sources: dict[Node, Source] = {}
         self._positions: dict[Node, int] = {}
         self._constants: dict[Node, Any] = {}
@@ -128,13 +142,23 @@ class Emitter(Builder):
         self.source(node)
         return self.notes[node]
 
-    def dense(self, node: Node) -> View:
-        """A node's values, for a kernel that can apply nothing as it reads."""
+    def values(self, node: Node) -> View:
+        """A node's values, for a kernel that can apply nothing as it reads. Its pixels are evenly spaced."""
         source = self.source(node)
-        return source.map if source.plain else self.materialise(node, source)
+        return (
+            source.map
+            if source.plain and source.map.is_even
+            else combine(self, source, None, self.new_map(node))
+        )
 
-    def materialise(self, node: Node, source: Source) -> View:
-        return combine(self, source, None, self.new_map(node))
+    def dense(self, node: Node) -> View:
+        """The same, with no gaps."""
+        source = self.source(node)
+        return (
+            source.map
+            if source.plain and source.map.is_whole
+            else combine(self, source, None, self.new_map(node))
+        )
 
     def add_gradient(self, node: Node, share: View) -> None:
         if node in self.gradients:
@@ -151,6 +175,17 @@ class Emitter(Builder):
 
     def new_map(self, node: Node) -> View:
         return View.per_sample(node.name, node.shape, self.request.element)
+
+    def output_map(self, node: Node) -> View:
+        """For a kernel that writes with any strides: a new map, or the node's place in a Concat's."""
+        hosts = [node]  # from the inside out, up to one that has its map or needs a new one
+        while hosts[-1] not in self._hosted and hosts[-1] in self._homes:
+            hosts.append(self._homes[hosts[-1]].host)
+        view = self._hosted.get(hosts[-1]) or self.new_map(hosts[-1])
+        for guest, host in reversed(list(itertools.pairwise(hosts))):
+            self._hosted[host] = view
+            view = view.part(self._homes[guest].corner, guest.shape)
+        return view
 
     def new_gradient(self, node: Node) -> View:
         return View.per_sample(f"{node.name} gradient", node.shape)

@@ -1,151 +1,155 @@
-"""Nodes that only move values: Reshape, Transpose and Concat.
-
-An image is (channel, row, col) to the user and channels-last in memory, so some reshapes copy.
-"""
+"""Nodes that only move values, or not even that: Reshape, Transpose, Concat and Slice."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from timlpy._compiler.nodes.base import Emitter, Node
+from timlpy._compiler.elementwise import combine
+from timlpy._compiler.nodes.base import Emitter, Home, Node
 from timlpy._compiler.nodes.registry import Site, lowers
+from timlpy._compiler.routes import Route, Sizes, copy, stored_order, stored_shape, stored_strides, to_c_order
 from timlpy._ir import Shape, Source, View
-from timlpy.layers import Layer
-
-Sizes = tuple[int, ...]
-
-
-def stored_shape(shape: Sizes) -> Shape:
-    if len(shape) == 3:
-        return shape[1], shape[2], shape[0]
-    return (shape[0] if len(shape) == 2 else 1), 1, shape[-1]
-
-
-def c_strides(shape: Sizes) -> Sizes:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def stored_strides(shape: Sizes) -> Sizes:
-    return (1, shape[2] * shape[0], shape[0]) if len(shape) == 3 else c_strides(shape)
-
-
-class Route(NamedTuple):
-    """A tensor of `sizes`, by its strides where it is and where it goes."""
-
-    sizes: Sizes
-    before: Sizes
-    after: Sizes
-
-    @property
-    def stays(self) -> bool:
-        return all(size == 1 or before == after for size, before, after in zip(*self, strict=True))
-
-    def back(self) -> Route:
-        return Route(self.sizes, self.after, self.before)
-
-    def copy(self, e: Emitter, source: View, target: View) -> None:
-        axes = [(math.prod(self.sizes), 1, 1)] if self.stays else list(zip(*self, strict=True))
-        # Innermost goes an axis that is contiguous on both sides, or else a long one that is on either.
-        axes.sort(key=lambda axis: (axis[0] > 1, axis[1:] == (1, 1), 1 in axis[1:], axis[0]))
-        sizes, *strides = zip(*[(1, 0, 0)] * (3 - len(axes)), *axes, strict=True)
-        views = [
-            View._make((view.buffer, *sizes, view.sample_stride, *steps, view.element, view.offset, 0, 0))
-            for view, steps in zip((source, target), strides, strict=True)
-        ]
-        e.emit_shared(
-            "copy", math.prod(sizes) * (1 if axes[-1][1:] == (1, 1) else 6), input=views[0], output=views[1]
-        )
-
-
-def to_c_order(shape: Sizes) -> Route:
-    return Route(shape, stored_strides(shape), c_strides(shape))
-
-
-class Alias(Node):
-    """The same bytes under another shape."""
-
-    def __init__(self, layer: Layer, source: Node, shape: Shape) -> None:
-        super().__init__(layer, [source], shape=shape)
-        self.holder = source.holder
-        self.flops = 0
-        self._sparse = source.sparse
-
-    @property
-    def sparse(self) -> bool:
-        return self._sparse
-
-    def forward(self, e: Emitter) -> Source:
-        if self.shape == self.inputs[0].shape:
-            return e.source(self.inputs[0])
-        return Source(e.dense(self.inputs[0]).reshaped(self.shape))
-
-    def backward(self, e: Emitter, gradient: View) -> None:
-        e.add_gradient(self.inputs[0], gradient.reshaped(self.inputs[0].shape))
+from timlpy.layers import Layer, Slice
 
 
 class Move(Node):
-    """Copies each input along its route, to its own start in the output."""
+    """A node whose values are all among those of its inputs."""
 
-    def __init__(
-        self, layer: Layer, inputs: Sequence[Node], shape: Shape, routes: Sequence[tuple[Route, int]]
-    ) -> None:
+    def __init__(self, layer: Layer, inputs: Sequence[Node], shape: Shape | None = None) -> None:
         super().__init__(layer, inputs, shape=shape)
-        self.routes = routes
         self._sparse = all(node.sparse for node in inputs)
 
     @property
     def sparse(self) -> bool:
         return self._sparse
 
+
+class Permute(Move):
+    """The values of one map along a route. If that stays, they are the same bytes under another shape."""
+
+    def __init__(self, layer: Layer, source: Node, shape: Shape, route: Route | None = None) -> None:
+        super().__init__(layer, [source], shape)
+        self.route = route or Route((self.size,), (1,), (1,))
+        if self.route.stays:
+            self.holder, self.flops = source.holder, 0
+
     def forward(self, e: Emitter) -> Source:
+        source = self.inputs[0]
+        if self.route.stays:
+            return (
+                e.source(source)
+                if self.shape == source.shape
+                else Source(e.dense(source).reshaped(self.shape))
+            )
         output = e.new_map(self)
-        for node, (route, start) in zip(self.inputs, self.routes, strict=True):
-            route.copy(e, e.dense(node), output.shifted(start))
+        self.route.copy(e, e.dense(source), output)
         return Source(output)
 
     def backward(self, e: Emitter, gradient: View) -> None:
-        for node, (route, start) in zip(self.inputs, self.routes, strict=True):
-            if node.needs_gradient:
-                share = e.new_gradient(node)
-                route.back().copy(e, gradient.shifted(start), share)
-                e.add_gradient(node, share)
+        source = self.inputs[0]
+        share = gradient.reshaped(source.shape) if self.route.stays else e.new_gradient(source)
+        if not self.route.stays:
+            self.route.back().copy(e, gradient, share)
+        e.add_gradient(source, share)
 
 
-def _moved(layer: Layer, source: Node, shape: Shape, route: Route) -> Node:
-    return Alias(layer, source, shape) if route.stays else Move(layer, [source], shape, [(route, 0)])
+def _permuted(site: Site, source: Node, shape: Shape, route: Route) -> Node:
+    """Joins a run of reshapes and transposes, as of a channel shuffle, into one pass."""
+    is_ours = site.unshared[0] or source is not site.source
+    if isinstance(source, Permute) and is_ours and (joined := source.route.then(route)):
+        source, route = site.absorb(source), joined
+    return site.append(Permute(site.layer, source, shape, route))
 
 
-def reshape(layer: Layer, source: Node, before: Sizes, after: Sizes) -> list[Node]:
-    """The nodes, in order, that turn `before` into `after`."""
-    shape, leaving, entering = stored_shape(after), to_c_order(before), to_c_order(after).back()
-    if len(before) == len(after) == 3 and before[0] == after[0]:
-        return [Alias(layer, source, shape)]
-    if leaving.stays or entering.stays:
-        return [_moved(layer, source, shape, entering if leaving.stays else leaving)]
-    flat = _moved(layer, source, (1, 1, source.size), leaving)
-    return [flat, _moved(layer, flat, shape, entering)]
+def reshaped(site: Site, after: Sizes) -> Node:
+    """The node that has the layer's first input in another shape."""
+    before, shape = site.shapes[0], stored_shape(after)
+    leaving, entering = to_c_order(before), to_c_order(after).back()
+    if whole := leaving.then(entering):
+        return _permuted(site, site.source, shape, whole)
+    return _permuted(site, _permuted(site, site.source, (1, 1, site.source.size), leaving), shape, entering)
 
 
 @lowers("reshape")
 def _reshape(site: Site) -> Node:
-    return site.append(*reshape(site.layer, site.source, site.shapes[0], site.layer._shape))
+    return reshaped(site, site.layer._shape)
 
 
 @lowers("transpose")
 def _transpose(site: Site) -> Node:
-    layer, after = site.layer, site.layer._shape
-    strides = tuple(stored_strides(site.shapes[0])[axis - 1] for axis in layer._arguments()["axes"][1:])
-    return _moved(layer, site.source, stored_shape(after), Route(after, strides, stored_strides(after)))
+    after = site.layer._shape
+    strides = tuple(stored_strides(site.shapes[0])[axis - 1] for axis in site.layer._arguments()["axes"][1:])
+    return _permuted(site, site.source, stored_shape(after), Route(after, strides, stored_strides(after)))
+
+
+class Join(Move):
+    """A Concat. It copies only the inputs that were not made in their places."""
+
+    def __init__(self, layer: Layer, inputs: Sequence[Node], corners: Sequence[Shape]) -> None:
+        super().__init__(layer, inputs)
+        self.corners = corners
+
+    def forward(self, e: Emitter) -> Source:
+        output = e.output_map(self)
+        for node, corner in zip(self.inputs, self.corners, strict=True):
+            source, place = e.source(node), output.part(corner, node.shape)
+            if not source.plain:
+                combine(e, source, None, place)
+            elif source.map != place:
+                copy(e, source.map, place)
+        return Source(output)
+
+    def backward(self, e: Emitter, gradient: View) -> None:
+        for node, corner in zip(self.inputs, self.corners, strict=True):
+            if node.needs_gradient:
+                copy(e, gradient.part(corner, node.shape), share := e.new_gradient(node))
+                e.add_gradient(node, share)
 
 
 @lowers("concat")
 def _concat(site: Site) -> Node:
-    layer = site.layer
-    axis, strides = layer._arguments()["axis"] - 1, stored_strides(layer._shape)
-    routes, start = [], 0
+    axis, corner, corners = site.layer._arguments()["axis"] - 1, [0] * len(site.shapes[0]), []
     for shape in site.shapes:
-        routes.append((Route(shape, stored_strides(shape), strides), start))
-        start += shape[axis] * strides[axis]
-    return Move(layer, site.inputs, stored_shape(layer._shape), routes)
+        corners.append(stored_order(tuple(corner), 0))
+        corner[axis] += shape[axis]
+    join = Join(site.layer, site.inputs, corners)
+    for node, start in zip(site.inputs, corners, strict=True):
+        site.homes.setdefault(node, Home(join, start))
+    return join
+
+
+class Part(Move):
+    """A Slice. It is a view, unless it runs backward or skips channels."""
+
+    def __init__(self, layer: Slice, source: Node) -> None:
+        super().__init__(layer, [source])
+        params, axes = layer.slice_params, range(1, len(layer._shape) + 1)
+        step = params.step if layer._shape[params.axis - 1] > 1 else 1
+        self._corner = stored_order(tuple(params.start if axis == params.axis else 0 for axis in axes), 0)
+        self._steps = stored_order(tuple(step if axis == params.axis else 1 for axis in axes), 1)
+        self._is_view = step > 0 and self._steps[2] == 1
+        if self._is_view:
+            self.holder, self.flops = source.holder, 0
+
+    def forward(self, e: Emitter) -> Source:
+        source = e.source(self.inputs[0])
+        taken = self._within(source.map if source.plain else e.values(self.inputs[0]))
+        if self._is_view:
+            return Source(taken)
+        copy(e, taken, output := e.output_map(self))
+        return Source(output)
+
+    def backward(self, e: Emitter, gradient: View) -> None:
+        share = e.new_gradient(self.inputs[0])
+        e.emit_shared("copy", share.size, output=share.flat())
+        copy(e, gradient, self._within(share))
+        e.add_gradient(self.inputs[0], share)
+
+    def _within(self, whole: View) -> View:
+        return whole.part(self._corner, self.shape, self._steps)
+
+
+@lowers("slice")
+def _slice(site: Site) -> Node:
+    assert isinstance(site.layer, Slice)
+    return Part(site.layer, site.source)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from timlpy._compiler.elementwise import combine
 from timlpy._compiler.folding import Folded, fold
 from timlpy._compiler.nodes.base import Emitter, Node
 from timlpy._compiler.nodes.product import Product
@@ -25,8 +26,8 @@ class Affine(Node):
 
     def forward(self, e: Emitter) -> Source:
         folded = e.once(self, lambda: fold(e, self.layer, centered=True))
-        source = Source(e.dense(self.inputs[0]), *folded, *self.clamp)
-        return source if self.needs_gradient else Source(e.materialise(self, source))
+        source = Source(e.values(self.inputs[0]), *folded, *self.clamp)
+        return source if self.needs_gradient else Source(combine(e, source, None, e.output_map(self)))
 
     def backward(self, e: Emitter, gradient: View) -> None:
         if self.saves():
@@ -63,12 +64,12 @@ class BatchStatistics(Affine):
 
     def forward(self, e: Emitter) -> Source:
         folded, _ = e.once(self, lambda: self._measure(e))
-        return Source(e.dense(self.inputs[0]), *folded, *self.clamp)
+        return Source(e.values(self.inputs[0]), *folded, *self.clamp)
 
     def _measure(self, e: Emitter) -> tuple[Folded, View]:
         pixels, copies = self.shape[0] * self.shape[1], e.shards_for(self.size)
         means, squares = (e.new_vector(self.layer, name, copies) for name in ("means", "squares"))
-        e.emit("moments", copies, input=e.dense(self.inputs[0]).as_row(), means=means, squares=squares)
+        e.emit("moments", copies, input=e.values(self.inputs[0]).as_row(), means=means, squares=squares)
         mean, unbiased = (e.learning.statistic(e, self.layer, key) for key in ("running_mean", "running_var"))
         variance = e.new_vector(self.layer, "variance")
         results = {"mean": mean, "variance": variance, "unbiased": unbiased}

@@ -1,20 +1,20 @@
-"""Nodes that keep their input's pixels apart: activations, Dropout, Softmax, Add and Multiply."""
+"""Nodes that keep their input's pixels apart: activations, Clip, Dropout, Softmax, and joins such as Add."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-from timlpy._compiler.elementwise import combine
+from timlpy._compiler.elementwise import combine, flattened, spread
 from timlpy._compiler.nodes.base import Emitter, Node
-from timlpy._compiler.nodes.moves import Alias
+from timlpy._compiler.nodes.moves import Permute
 from timlpy._compiler.nodes.product import Product
 from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._ir import Source, View
 from timlpy.layers import Layer
 
 _CLAMPS = {"relu": (0.0, math.inf), "relu6": (0.0, 6.0)}
-_SLOPE_FROM_OUTPUT = ("relu", "relu6", "sigmoid", "tanh")
+_SLOPE_FROM_OUTPUT = ("relu", "relu6", "sigmoid", "tanh", "exp", "sqrt", "reciprocal")
 
 
 class Activation(Node):
@@ -26,12 +26,12 @@ class Activation(Node):
         return [self] if self.function in _SLOPE_FROM_OUTPUT else self.inputs
 
     def forward(self, e: Emitter) -> Source:
-        x, y = e.dense(self.inputs[0]), e.new_map(self)
+        x, y = e.values(self.inputs[0]), e.output_map(self)
         e.emit_shared("activation", 2 * self.size, (y, x), **self._arguments(e, input=x, output=y))
         return Source(y)
 
     def backward(self, e: Emitter, gradient: View) -> None:
-        saved = e.dense(self.saves()[0])
+        saved = e.values(self.saves()[0])
         if self.learns:
             e.learning.sum_channels(
                 e, self.layer, gradient, products="weight", source=Source(saved, high=0.0)
@@ -45,20 +45,46 @@ class Activation(Node):
     def _arguments(self, e: Emitter, **maps: View) -> dict[str, Any]:
         slopes = e.optional_parameter(self.layer, "weight")
         settings = {"function": self.function, "alpha": self.layer._arguments()["alpha"] or 0.0}
-        return (
-            {name: view if slopes else view.flat() for name, view in maps.items()}
-            | settings
-            | {"slopes": slopes}
-        )
+        return {**(maps if slopes else flattened(**maps)), **settings, "slopes": slopes}
+
+
+class Clamp(Node):
+    """A Clip that no earlier node could take over."""
+
+    def __init__(self, layer: Layer, source: Node, clamp: tuple[float, float]) -> None:
+        super().__init__(layer, [source])
+        self.clamp = clamp
+
+    def saves(self) -> list[Node]:
+        return [self] * self.clamped
+
+    def forward(self, e: Emitter) -> Source:
+        return Source(combine(e, e.source(self.inputs[0]), None, e.output_map(self), clamp=self.clamp))
+
+    def backward(self, e: Emitter, gradient: View) -> None:
+        e.add_gradient(self.inputs[0], self.unclamp(e, gradient))
+
+
+def _clamped(site: Site, clamp: tuple[float, float] | None) -> Node | None:
+    """The layer's input, if that can take the clamp over."""
+    source = site.source
+    if not (clamp and source.takes_clamp and not source.clamped and site.unshared[0]):
+        return None
+    source.clamp = clamp
+    return source
 
 
 @lowers("nonlinear")
 def _activation(site: Site) -> Node:
-    source, clamp = site.source, _CLAMPS.get(site.layer._arguments()["function"])
-    if clamp and source.takes_clamp and not source.clamped and site.unshared[0]:
-        source.clamp = clamp
-        return source
-    return Activation(site.layer, source, site.learns)
+    clamp = _CLAMPS.get(site.layer._arguments()["function"])
+    return _clamped(site, clamp) or Activation(site.layer, site.source, site.learns)
+
+
+@lowers("clip")
+def _clip(site: Site) -> Node:
+    low, high = site.layer._arguments().values()
+    clamp = -math.inf if low is None else low, math.inf if high is None else high
+    return _clamped(site, clamp) or Clamp(site.layer, site.source, clamp)
 
 
 class Dropout(Node):
@@ -82,7 +108,7 @@ class Dropout(Node):
 def _dropout(site: Site) -> Node:
     if site.training and site.layer._arguments()["probability"]:
         return Dropout(site.layer, site.source, site.index)
-    return Alias(site.layer, site.source, site.source.shape)
+    return Permute(site.layer, site.source, site.source.shape)
 
 
 class Softmax(Node):
@@ -91,13 +117,19 @@ class Softmax(Node):
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.dense(self.inputs[0]), e.new_map(self)
-        e.emit_shared("softmax", 4 * self.size, (y, x), input=x, output=y)
+        e.emit_shared("softmax", 4 * self.size, (y, x), input=x, output=y, **self.layer._arguments())
         return Source(y)
 
     def backward(self, e: Emitter, gradient: View) -> None:
         y, output = e.dense(self), e.new_gradient(self.inputs[0])
         e.emit_shared(
-            "softmax_backward", self.size, (output, gradient, y), input=y, gradient=gradient, output=output
+            "softmax_backward",
+            self.size,
+            (output, gradient, y),
+            input=y,
+            gradient=gradient,
+            output=output,
+            **self.layer._arguments(),
         )
         e.add_gradient(self.inputs[0], output)
 
@@ -108,36 +140,69 @@ def _softmax(site: Site) -> Node:
 
 
 class Combine(Node):
-    """The sum or product of two maps."""
+    """The sum, product or maximum of two maps."""
 
     takes_clamp = True
 
     def __init__(self, layer: Layer, first: Node, second: Node) -> None:
-        super().__init__(layer, [first, second], shape=max(first.shape, second.shape))
-        self.multiply = layer._kind == "multiply"
+        rows, cols, channels = map(max, first.shape, second.shape)
+        super().__init__(layer, [first, second], shape=(rows, cols, channels))
+        self.operation = layer._kind
 
     def saves(self) -> list[Node]:
-        return self.inputs * self.multiply + [self] * self.clamped
+        return self.inputs * (self.operation != "add") + [self] * self.clamped
 
     def forward(self, e: Emitter) -> Source:
-        first, second = map(e.source, self.inputs)
-        return Source(combine(e, first, second, e.new_map(self), multiply=self.multiply, clamp=self.clamp))
+        first, second = (self._operand(e, node) for node in self.inputs)
+        return Source(
+            combine(e, first, second, e.output_map(self), operation=self.operation, clamp=self.clamp)
+        )
 
     def backward(self, e: Emitter, gradient: View) -> None:
         gradient = self.unclamp(e, gradient)
         for node, other in (self.inputs, self.inputs[::-1]):
-            if not node.needs_gradient:
-                continue
-            share = gradient
-            if node.shape != self.shape:
-                factor, share = e.dense(other).as_row() if self.multiply else None, e.new_gradient(node)
-                e.emit_shared("pixel_sums", self.size, gradient=gradient.as_row(), other=factor, output=share)
-            elif self.multiply:
-                share = combine(e, Source(gradient), e.source(other), e.new_gradient(node), multiply=True)
-            e.add_gradient(node, share)
+            if node.needs_gradient:
+                e.add_gradient(node, self._share(e, gradient, node, other))
+
+    def _operand(self, e: Emitter, node: Node) -> Source:
+        """What is applied to each channel on the way in cannot be spread over the channels."""
+        return e.source(node) if node.shape[2] == self.shape[2] else Source(e.values(node))
+
+    def _share(self, e: Emitter, gradient: View, node: Node, other: Node) -> View:
+        is_a_pixel = node.shape == (1, 1, self.shape[2]) != self.shape
+        if is_a_pixel and self.operation != "maximum" and other.shape == self.shape:
+            factor = e.values(other).as_row() if self.operation == "multiply" else None
+            e.emit_shared(
+                "pixel_sums",
+                self.size,
+                gradient=gradient.as_row(),
+                other=factor,
+                output=(share := e.new_gradient(node)),
+            )
+            return share
+        whole = gradient
+        if self.operation != "add":
+            whole = e.new_gradient(node if node.shape == self.shape else self)
+        if self.operation == "multiply":
+            combine(e, Source(gradient), self._operand(e, other), whole, operation="multiply")
+        elif self.operation == "maximum":
+            own, rival = (spread(e.values(each), self.shape) for each in (node, other))
+            e.emit_shared(
+                "maximum_backward",
+                self.size,
+                (whole, gradient),
+                gradient=gradient,
+                input=own,
+                other=rival,
+                output=whole,
+            )
+        if node.shape == self.shape:
+            return whole
+        e.emit_shared("broadcast_sums", self.size, gradient=whole, output=(share := e.new_gradient(node)))
+        return share
 
 
-@lowers("add", "multiply")
+@lowers("add", "multiply", "maximum")
 def _join(site: Site) -> Node:
     layer, inputs = site.layer, site.inputs
     if layer._kind == "add" and len(inputs) == 2 and inputs[0].shape == inputs[1].shape:

@@ -1,30 +1,34 @@
-"""Conv and Linear, with whatever their epilogue takes over: BatchNorm and Scale, then Add, then ReLU."""
+"""Conv, ConvTranspose and Linear, with what their epilogue takes over: BatchNorm, Scale, Add, then ReLU."""
 
 from __future__ import annotations
+
+import operator
 
 from timlpy._compiler import algorithms
 from timlpy._compiler.convolution import convolve
 from timlpy._compiler.folding import fold
 from timlpy._compiler.nodes.base import Emitter, Node
-from timlpy._compiler.nodes.moves import reshape
+from timlpy._compiler.nodes.extents import Border
+from timlpy._compiler.nodes.moves import reshaped
 from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._ir import POINT, Sink, Source, View, Window
-from timlpy.layers import Conv, Layer, Pooling
+from timlpy.layers import Conv, ConvTranspose, Layer, Pooling
 
 _LARGE_LINEAR_BYTES = 64 << 10
 
 
-def window_of(layer: Conv | Pooling) -> Window:
+def window_of(layer: Conv | ConvTranspose | Pooling) -> Window:
     kernel, stride, dilation, padding = layer._window
     return Window(*kernel, *stride, *dilation, *padding)
 
 
 class Product(Node):
     takes_clamp = True
+    is_transposed = False
 
     def __init__(self, layer: Layer, source: Node, learns: bool) -> None:
         super().__init__(layer, [source], learns)
-        self.window = window_of(layer) if isinstance(layer, Conv) else POINT
+        self.window = window_of(layer) if isinstance(layer, (Conv, ConvTranspose)) else POINT
         self.groups: int = layer._arguments().get("groups", 1)
         self.affines: list[Layer] = []
         self.weight_count = layer._parameters["weight"].count
@@ -46,9 +50,19 @@ class Product(Node):
         scale, shift = e.once(self, lambda: self._scale_and_shift(e))
         source = self.inputs[0]
         addend = e.dense(self.inputs[1]) if len(self.inputs) > 1 else None
-        sink = Sink(e.new_map(self), scale, shift, addend, *self.clamp)
+        # An addend has the output's strides.
+        sink = Sink(e.new_map(self) if addend else e.output_map(self), scale, shift, addend, *self.clamp)
         weights = e.parameter(self.layer, "weight")
-        convolve(e, e.source(source), sink, weights, self.window, self.groups, sparse=source.sparse)
+        convolve(
+            e,
+            e.source(source),
+            sink,
+            weights,
+            self.window,
+            self.groups,
+            backward=self.is_transposed,
+            sparse=source.sparse,
+        )
         return Source(sink.map)
 
     def backward(self, e: Emitter, gradient: View) -> None:
@@ -61,13 +75,16 @@ class Product(Node):
         # An update in the same pass must wait for the weights' last reader. Otherwise the input dies sooner.
         updates = self.learns and self._can_update_at_once(e)
         if self.learns and not updates:
-            e.learning.sum_products(
-                e, self.layer, "weight", e.source(source), gradient, self.window, self.groups
+            operands = (
+                (Source(gradient), e.dense(source)) if self.is_transposed else (e.source(source), gradient)
             )
+            e.learning.sum_products(e, self.layer, "weight", *operands, self.window, self.groups)
         weights = e.parameter(self.layer, "weight")
         if source.needs_gradient and not (updates and self._pass_back_by_owners(e, gradient, weights)):
             sink = Sink(e.new_gradient(source), addend=e.gradients.get(source))
-            convolve(e, Source(gradient), sink, weights, self.window, self.groups, backward=True)
+            convolve(
+                e, Source(gradient), sink, weights, self.window, self.groups, backward=not self.is_transposed
+            )
             e.gradients[source] = sink.map
         if updates:
             self._update_at_once(e, gradient)
@@ -81,7 +98,9 @@ class Product(Node):
     def _can_update_at_once(self, e: Emitter) -> bool:
         """Whether this is a Linear layer whose gradient is better used up block by block than held."""
         whole_batch = not e.in_a_loop and not e.request.exchange
-        is_linear = self.window == POINT and self.groups == 1 and self.shape[:2] == (1, 1)
+        is_linear = (
+            not self.is_transposed and self.window == POINT and self.groups == 1 and self.shape[:2] == (1, 1)
+        )
         return whole_batch and is_linear and self.layer._parameters["weight"].nbytes >= _LARGE_LINEAR_BYTES
 
     def _pass_back_by_owners(self, e: Emitter, gradient: View, weights: View) -> bool:
@@ -107,9 +126,36 @@ class Product(Node):
         ).flops = job.flops
 
 
-@lowers("conv", "linear")
-def _product(site: Site) -> Node:
-    layer, source, shape = site.layer, site.source, site.shapes[0]
-    if layer._kind == "linear" and len(shape) == 3:
-        source = site.append(*reshape(layer, source, shape, (source.size,)))
-    return Product(layer, source, site.learns)
+class TransposedProduct(Product):
+    """A convolution from this node's map to its input's, with forward and backward exchanged."""
+
+    is_transposed = True
+
+    def __init__(self, layer: ConvTranspose, source: Node, learns: bool) -> None:
+        super().__init__(layer, source, learns)
+        rows, cols = layer.conv_transpose_params.output_padding
+        self.window = self.window._replace(bottom=self.window.bottom - rows, right=self.window.right - cols)
+        self.flops = 2 * self.weight_count * source.shape[0] * source.shape[1]
+
+
+@lowers("linear")
+def _linear(site: Site) -> Node:
+    source = reshaped(site, (site.source.size,)) if len(site.shapes[0]) == 3 else site.source
+    return Product(site.layer, source, site.learns)
+
+
+@lowers("conv")
+def _conv(site: Site) -> Node:
+    pad = site.source
+    if not (isinstance(pad, Border) and site.unshared[0] and pad.value == pad.before[2] == pad.after[2] == 0):
+        return Product(site.layer, site.source, site.learns)
+    conv = Product(site.layer, site.absorb(pad), site.learns)
+    sides = map(operator.add, conv.window[6:], (*pad.before[:2], *pad.after[:2]))
+    conv.window = Window(*conv.window[:6], *sides)
+    return conv
+
+
+@lowers("conv_transpose")
+def _conv_transpose(site: Site) -> Node:
+    assert isinstance(site.layer, ConvTranspose)
+    return TransposedProduct(site.layer, site.source, site.learns)

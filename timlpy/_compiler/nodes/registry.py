@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from timlpy._compiler.nodes.base import Node
+from timlpy._compiler.nodes.base import Home, Node
 from timlpy.layers import Layer
 
 
@@ -20,6 +20,7 @@ class Site:
     shapes: list[tuple[int, ...]]  # as users write them
     unshared: list[bool]  # whether nothing else reads it, so that this layer may be fused into it
     order: dict[Node, None]  # the graph's nodes so far
+    homes: dict[Node, Home]
 
     @property
     def source(self) -> Node:
@@ -35,6 +36,11 @@ class Site:
             self.order.pop(node, None)
             self.order[node] = None
         return nodes[-1]
+
+    def absorb(self, node: Node) -> Node:
+        """Takes a node that only this layer reads out of the graph, and returns the one that it read."""
+        del self.order[node]
+        return node.inputs[0]
 
 
 # It returns the node that gives the layer's output: a new one, or an input that has taken the layer over.

@@ -7,16 +7,16 @@ from typing import Any
 
 from timlpy._compiler.blocking import round_up
 from timlpy._compiler.nodes.base import Emitter, Node
-from timlpy._compiler.nodes.moves import stored_shape
 from timlpy._compiler.nodes.product import Product, window_of
 from timlpy._compiler.nodes.registry import Site, lowers
-from timlpy._ir import INT8, INT32, UNCLAMPED, Buffer, Outside, Source, View
+from timlpy._compiler.routes import stored_shape
+from timlpy._ir import INT8, INT32, POINT, UNCLAMPED, Buffer, Outside, Source, View, Window
 from timlpy._layers.weights import PANEL
 from timlpy.layers import Input, Layer, Pooling
 
 
 class Read(Node):
-    """The Input: crops, mirrors and scales the caller's array."""
+    """The Input: pads, crops, mirrors and scales the caller's array."""
 
     layer: Input
 
@@ -36,13 +36,14 @@ class Read(Node):
             arguments[f"{key}s"] = (
                 view if len(constant.shape) == 3 else view._replace(row_stride=0, col_stride=0)
             )
-        output = e.new_map(self)
+        output, border = e.new_map(self), Window(*POINT[:6], *self.layer.input_params.padding)
         e.emit_shared(
             "input",
             4 * self.size,
             output=output,
             raw=raw,
-            random_crop=self.training and raw.shape != self.shape,
+            border=border,
+            random_crop=self.training and settings["crop"] is not None,
             random_mirror=self.training and settings["mirror"],
             **arguments,
         )
@@ -86,7 +87,7 @@ class Pool(Node):
         winners = None
         if self.notes_bytes:
             winners = e.notes[self] = View.per_sample(f"{self.name} winners", self._winners, self._tap_number)
-        source, output, (low, high) = e.source(self.inputs[0]), e.new_map(self), self.clamp
+        source, output, (low, high) = e.source(self.inputs[0]), e.output_map(self), self.clamp
         e.emit_shared(
             "pool",
             self._work,

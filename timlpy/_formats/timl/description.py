@@ -69,6 +69,7 @@ def encode(net: Any, entries: list[dict[str, Any]]) -> bytes:
         "epoch": net._progress.epoch,
         "classes": net.classes,
         **({"table": net._table} if net._table else {}),
+        **({"delay": net._delay} if net._delay else {}),
     }
     text = json.dumps(description, separators=(",", ":"), default=lambda value: value.tolist()).encode()
     if len(text) > limits.MAX_DESCRIPTION_BYTES:
@@ -151,7 +152,7 @@ class Description:
 
         entries = _field(root, "layers", list)
         _check_count(entries)
-        self.layers = [_layer(entry, archive, index == 0) for index, entry in enumerate(entries)]
+        self.layers = [_layer(entry, archive) for entry in entries]
         self.options = dict(_field(root, "options", dict))
         if unknown := self.options.keys() - _OPTIONS:
             raise ValueError(f"found the unknown option '{plain(min(unknown))}'")
@@ -165,13 +166,15 @@ class Description:
         self.first_steps = {key: _counter(first_steps, key, self.step) for key in first_steps}
         self.classes = _field(root, "classes", list, type(None))
         self.table = _table(root["table"]) if "table" in root else None
+        delay = _field(root, "delay", dict) if "delay" in root else {}
+        self.delay = {name: _counter(delay, name) for name in delay}
         self.stateful = {entry["name"] for entry in entries if entry.get("state")}
 
 
-def _layer(entry: Any, archive: Archive, is_input: bool) -> Any:
+def _layer(entry: Any, archive: Archive) -> Any:
     name, arguments = _field(entry, "name", str), _field(entry, "arguments", dict)
     arrays = _field(entry, "arrays", list) if "arrays" in entry else []
-    if len(arrays) > (2 if is_input else 0):
+    if len(arrays) > (2 if entry.get("type") == "Input" else 0):
         raise ValueError(f"found arrays for {plain(name)}, expected only the Input's mean and scale")
     arguments |= {key: read_whole(archive, member_name(name, key, "arguments/")) for key in arrays}
     layer = _construct(entry, _LAYERS)(**arguments, name=name, inputs=_field(entry, "inputs", list) or None)

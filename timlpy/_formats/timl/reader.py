@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 
 from timlpy._formats.messages import blamed_on, plain
 from timlpy._formats.timl.description import MEMBER, Description, member_name, read_whole
-from timlpy._formats.timl.parked import ParkedMoments
 from timlpy._formats.weights import exceeds_budget
 from timlpy._layers.known import KnownValues
 from timlpy._model.connect import connect
-from timlpy._model.state import Moments
+from timlpy._model.state import Moments, ParkedMoments
 from timlpy._support.archives import Archive, ArrayReader
 from timlpy._support.mapped import PIECE_VALUES, Spool
 from timlpy.errors import FormatError
@@ -27,7 +26,7 @@ def read(
     label: str,
     build: Callable[..., Any],
     *,
-    input_shape: Sequence[int] | None = None,
+    input_shape: object = None,
     keep_moments: bool = True,
 ) -> tuple[Any, list[str]]:
     """The network that `build(layers, options)` makes of a file, and the warnings for its user."""
@@ -45,6 +44,7 @@ def read(
     with blamed_on(label):
         _check_presence(archive, parameters, described)
         net.classes, net._table = described.classes, described.table
+        net._delay = described.delay
     net._progress.step, net._progress.epoch = described.step, described.epoch
     with contextlib.closing(Spool()) as spool:
         waits = exceeds_budget(net)
@@ -120,10 +120,12 @@ def _read_moments(
 def _read_states(archive: Archive, net: Any, stateful: set[str]) -> list[str]:
     warnings = []
     for layer in (layer for layer in net.layers if layer.name in stateful):
-        state = [read_whole(archive, member_name(layer.name, key, "state/")) for key in ("output", "cell")]
         with blamed_on(archive.label):
             if layer._state is None:
-                raise ValueError(f"it has a state for {layer.name}, which is not a stateful LSTM")
+                raise ValueError(f"it has a state for {layer.name}, which is not a stateful layer")
+            state = [
+                read_whole(archive, member_name(layer.name, key, "state/")) for key in layer._state.parts
+            ]
             if len(state[0]) <= net.max_batch_size:
                 layer._state.write(state)
             else:

@@ -21,7 +21,7 @@ def write(net: Any, file: BinaryIO) -> None:
     """Write all that a network needs to predict and to train on. Equal networks give equal bytes."""
     with net._exclusive(), zipfile.ZipFile(file, "w") as archive:
         entries, arguments = zip(*map(description.describe_layer, net.layers), strict=True)
-        states = {layer.name: layer.state for layer in net.layers if _has_state(layer)}
+        states = {layer.name: _state_of(layer) for layer in net.layers if layer._state and layer._state.rows}
         for entry in entries:
             if entry["name"] in states:
                 entry["state"] = True
@@ -29,7 +29,7 @@ def write(net: Any, file: BinaryIO) -> None:
         for layer, arrays in zip(net.layers, arguments, strict=True):
             for key, values in arrays.items():
                 _write_whole(archive, member_name(layer.name, key, "arguments/"), values)
-            for key, values in zip(("output", "cell"), states.get(layer.name, ()), strict=False):
+            for key, values in states.get(layer.name, {}).items():
                 _write_whole(archive, member_name(layer.name, key, "state/"), values)
             for key, parameter in layer._parameters.items():
                 _write_parameter(archive, net, layer.name, key, parameter)
@@ -41,9 +41,8 @@ def write(net: Any, file: BinaryIO) -> None:
         )
 
 
-def _has_state(layer: Any) -> bool:
-    state = getattr(layer, "_state", None)
-    return state is not None and state.rows > 0
+def _state_of(layer: Any) -> dict[str, NDArray[np.float32]]:
+    return dict(zip(layer._state.parts, layer._state.read(), strict=True))
 
 
 def _write_parameter(archive: zipfile.ZipFile, net: Any, layer: str, key: str, parameter: Any) -> None:
@@ -51,8 +50,7 @@ def _write_parameter(archive: zipfile.ZipFile, net: Any, layer: str, key: str, p
     _write_array(archive, member_name(layer, key), dtype, parameter.shape, read_rows(parameter))
     moments = net._progress.moments.get(f"{layer}.{key}")
     for slot in range(0 if moments is None else net.optimizer._slots):
-        saved = moments.saved
-        pieces = saved.pieces(slot) if saved else _unpacked(parameter.packing, moments.storage(slot))
+        pieces = moments.pieces(slot)
         _write_array(archive, member_name(layer, key, f"optimizer/{slot}/"), "<f4", parameter.shape, pieces)
 
 

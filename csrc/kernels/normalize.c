@@ -1,0 +1,144 @@
+/* LayerNorm and GroupNorm. Over each set of values that share their statistics:
+ *
+ *   forward     y = (x - mean(x)) * scale, then * weight + bias where those are given
+ *   backward    dx = (dy - mean(dy) - y * mean(dy * y)) * scale
+ *
+ * with scale = 1 / sqrt(variance(x) + eps). Backward's `input` is y. An output may be any map that its op reads. */
+#include "sums.h"
+
+INLINE vec weighted(vec y, const float *weight, const float *bias, dim channel, dim n)
+{
+    return weight ? vec_fma(y, vec_load_n(weight + channel, n), vec_load_n(bias + channel, n)) : y;
+}
+
+/* The set is one pixel's channels. */
+KERNEL(layer_norm)
+{
+    const map in = map_of(&op->input, frame), out = map_of(&op->output, frame), scales = map_of(&op->scales, frame);
+    const float *weight = address(&op->weight, frame), *bias = address(&op->bias, frame);
+    const dim channels = in.channels;
+    for (span s = first_pixel(&in, frame); s.left > 0; next_span(&s, &in)) {
+        const values x = at(&in, &s), y = at(&out, &s);
+        /* Distances from one of the values keep their precision where the mean is large. */
+        const float origin = load(x, 0, 1)[0];
+        vec sum = vec_zero(), squares = vec_zero();
+        for (dim c = 0; c < channels; c += VEC_LANES)
+            sum += vec_where(ivec_first_n(channels - c), load(x, c, channels - c) - origin);
+        const float mean = vec_sum(sum) / (float)channels;
+        for (dim c = 0; c < channels; c += VEC_LANES) {
+            const vec distance = vec_where(ivec_first_n(channels - c), load(x, c, channels - c) - origin - mean);
+            squares = vec_fma(distance, distance, squares);
+        }
+        const float scale = 1 / sqrtf(vec_sum(squares) / (float)channels + (float)op->eps);
+        for (dim c = 0; c < channels; c += VEC_LANES) {
+            const dim n = channels - c;
+            store(y, c, weighted((load(x, c, n) - origin - mean) * scale, weight, bias, c, n), n);
+        }
+        if (scales.values.data) *(float *)at(&scales, &s).data = scale;
+    }
+}
+
+KERNEL(layer_norm_backward)
+{
+    const map in = map_of(&op->input, frame), gradient = map_of(&op->gradient, frame);
+    const map out = map_of(&op->output, frame), scales = map_of(&op->scales, frame);
+    const dim channels = in.channels;
+    for (span s = first_pixel(&in, frame); s.left > 0; next_span(&s, &in)) {
+        const values y = at(&in, &s), dy = at(&gradient, &s), dx = at(&out, &s);
+        vec sum = vec_zero(), products = vec_zero();
+        for (dim c = 0; c < channels; c += VEC_LANES) {
+            sum += load(dy, c, channels - c);
+            products = vec_fma(load(dy, c, channels - c), load(y, c, channels - c), products);
+        }
+        const float mean = vec_sum(sum) / (float)channels, slope = vec_sum(products) / (float)channels;
+        const float scale = *(const float *)at(&scales, &s).data;
+        for (dim c = 0; c < channels; c += VEC_LANES)
+            store(dx, c, (load(dy, c, channels - c) - mean - load(y, c, channels - c) * slope) * scale, channels - c);
+    }
+}
+
+/* A shard takes a block of whole groups in one sample at a time. Its maps are one row of pixels. */
+typedef struct {
+    dim sample, first, channels;
+} block;
+
+INLINE range blocks_of(const timl_view *input, dim block_channels, const timl_frame *frame)
+{
+    return shard_of(frame->samples * ceil_div(input->channels, block_channels), frame);
+}
+
+INLINE block block_at(const timl_view *input, dim block_channels, dim index)
+{
+    const dim across = ceil_div(input->channels, block_channels), first = index % across * block_channels;
+    return (block){index / across, first, min(block_channels, input->channels - first)};
+}
+
+/* means[c] = the mean, over the pixels and over c's group, of x - center, times y - center where there is a y.
+ * `center` may be NULL. Both arrays start at the block's first channel. */
+static void group_means(const map *x, const map *y, const float *center, block b, dim group_channels, float *means)
+{
+    for (dim c = 0; c < b.channels; c += VEC_LANES) {
+        const dim n = b.channels - c;
+        const vec origin = load_or(center, c, n, 0);
+        cascade sum = {0};
+        for (dim col = 0; col < x->cols; col++) {
+            const vec term = load(pixel(x, b.sample, 0, col), b.first + c, n) - origin;
+            add_to(&sum, y ? term * (load(pixel(y, b.sample, 0, col), b.first + c, n) - origin) : term);
+        }
+        vec_store_n(means + c, total_of(&sum), n);
+    }
+    for (float *group = means; group < means + b.channels; group += group_channels) {
+        double sum = 0;
+        for (dim c = 0; c < group_channels; c++) sum += group[c];
+        const float mean = (float)(sum / (double)(group_channels * x->cols));
+        for (dim c = 0; c < group_channels; c++) group[c] = mean;
+    }
+}
+
+/* The set is a group of channels, over all of a sample's pixels. */
+KERNEL(group_norm)
+{
+    const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
+    const float *weight = address(&op->weight, frame), *bias = address(&op->bias, frame);
+    assert(in.rows == 1 && op->block_channels % op->group_channels == 0 && op->sums.channels >= 2 * op->block_channels);
+    float *means = scratch(&op->sums, frame), *spreads = means + op->block_channels;
+    const range blocks = blocks_of(&op->input, op->block_channels, frame);
+    for (dim index = blocks.begin; index < blocks.end; index++) {
+        const block b = block_at(&op->input, op->block_channels, index);
+        group_means(&in, NULL, NULL, b, op->group_channels, means);
+        group_means(&in, &in, means, b, op->group_channels, spreads);
+        float *scales = copy_of(&op->scales, frame, b.sample);
+        for (dim c = 0; c < b.channels; c += VEC_LANES) {
+            const dim n = b.channels - c, channel = b.first + c;
+            const vec mean = vec_load_n(means + c, n), scale = 1.0f / vec_sqrt(vec_load_n(spreads + c, n) + (float)op->eps);
+            if (scales) vec_store_n(scales + channel, scale, n);
+            for (dim col = 0; col < in.cols; col++) {
+                const vec y = (load(pixel(&in, b.sample, 0, col), channel, n) - mean) * scale;
+                store(pixel(&out, b.sample, 0, col), channel, weighted(y, weight, bias, channel, n), n);
+            }
+        }
+    }
+}
+
+KERNEL(group_norm_backward)
+{
+    const map in = map_of(&op->input, frame), gradient = map_of(&op->gradient, frame), out = map_of(&op->output, frame);
+    assert(in.rows == 1 && op->block_channels % op->group_channels == 0 && op->sums.channels >= 2 * op->block_channels);
+    float *means = scratch(&op->sums, frame), *slopes = means + op->block_channels;
+    const range blocks = blocks_of(&op->input, op->block_channels, frame);
+    for (dim index = blocks.begin; index < blocks.end; index++) {
+        const block b = block_at(&op->input, op->block_channels, index);
+        group_means(&gradient, NULL, NULL, b, op->group_channels, means);
+        group_means(&gradient, &in, NULL, b, op->group_channels, slopes);
+        for (dim c = 0; c < b.channels; c += VEC_LANES) {
+            const dim n = b.channels - c, channel = b.first + c;
+            const vec mean = vec_load_n(means + c, n), slope = vec_load_n(slopes + c, n);
+            const vec scale = vec_load_n(copy_of(&op->scales, frame, b.sample) + channel, n);
+            for (dim col = 0; col < in.cols; col++) {
+                const vec y = load(pixel(&in, b.sample, 0, col), channel, n);
+                const vec dy = load(pixel(&gradient, b.sample, 0, col), channel, n);
+                store(pixel(&out, b.sample, 0, col), channel, (dy - mean - y * slope) * scale, n);
+            }
+        }
+    }
+}

@@ -1,0 +1,53 @@
+/* y[r][c] = sum over i, j of row_taps[r][i] * col_taps[c][j] * x[i][j], for each channel.
+ *
+ * That is a Resize, or a Pad that repeats values. With the tables transposed, it is the gradient of either. */
+#include "kernel.h"
+
+typedef struct {
+    int32_t index;
+    float weight;
+} tap;
+
+typedef struct {
+    const tap *first;
+    dim count;
+} taps;
+
+INLINE taps taps_for(const int32_t *table, dim outputs, dim output)
+{
+    return (taps){(const tap *)(table + outputs + 1) + table[output], table[output + 1] - table[output]};
+}
+
+/* The counts are constants in the common cases, so that the loops over them unroll. */
+INLINE void blend_pixel(const map *in, dim sample, const tap *rows, dim row_count, const tap *cols, dim col_count,
+                        range channels, values output)
+{
+    for (dim c = channels.begin; c < channels.end; c += VEC_LANES) {
+        const dim n = channels.end - c;
+        vec sum = vec_zero();
+        for (dim i = 0; i < row_count; i++) {
+            vec line = vec_zero();
+            for (dim j = 0; j < col_count; j++)
+                line += cols[j].weight * load(pixel(in, sample, rows[i].index, cols[j].index), c, n);
+            sum += rows[i].weight * line;
+        }
+        store(output, c, sum, n);
+    }
+}
+
+KERNEL(resample)
+{
+    const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
+    const int32_t *row_table = address(&op->row_taps, frame), *col_table = address(&op->col_taps, frame);
+    assert(in.channels == out.channels && op->row_taps.channels > out.rows && op->col_taps.channels > out.cols);
+    for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out)) {
+        const taps rows = taps_for(row_table, out.rows, s.row), cols = taps_for(col_table, out.cols, s.col);
+        const range channels = {s.begin, s.end};
+        if (rows.count == 1 && cols.count == 1)
+            blend_pixel(&in, s.sample, rows.first, 1, cols.first, 1, channels, at(&out, &s));
+        else if (rows.count == 2 && cols.count == 2)
+            blend_pixel(&in, s.sample, rows.first, 2, cols.first, 2, channels, at(&out, &s));
+        else
+            blend_pixel(&in, s.sample, rows.first, rows.count, cols.first, cols.count, channels, at(&out, &s));
+    }
+}
