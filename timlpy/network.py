@@ -164,10 +164,12 @@ class Network:
 
     @property
     def loss(self) -> str | dict[str, str]:
-        """The loss that was named, or else the one that the output implies; a dict if the outputs' differ."""
+        """The loss that was named, or else the one that the last layer implies.
+
+        If it was given as a dict, it is a dict with every output's.
+        """
         losses = {loss.output.name: loss.function for loss in self._session.every_loss}
-        is_one = len(set(losses.values())) == 1 and not isinstance(self._session.options.loss, dict)
-        return losses[self.outputs[0]] if is_one else losses
+        return losses if isinstance(self._session.options.loss, dict) else losses[self.outputs[-1]]
 
     @property
     def class_weight(self) -> tuple[float, ...] | dict[str, tuple[float, ...]] | None:
@@ -368,7 +370,7 @@ class Network:
 
     def __repr__(self) -> str:
         count = sum(map(parameter_count, self.layers))
-        shown = self._options() | {"loss": self.loss}
+        shown = self._options() | ({"loss": self.loss} if len(self.outputs) == 1 else {})
         options = ", ".join(f"{key}={value!r}" for key, value in shown.items() if value is not None)
         lines = [
             f"    {printable(repr(layer))},  # {format_shape(layer._shape)}"

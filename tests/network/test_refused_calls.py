@@ -158,9 +158,9 @@ def test_targets_are_never_broadcast():
         tl.Network([tl.Input(X.shape[1:]), tl.Linear(3)]).train_step(X, np.ones((len(X), 1)))
 
 
-def test_training_needs_exactly_one_output():
+def test_several_outputs_need_a_dict_of_targets():
     heads = [tl.Linear(3, name=name, inputs=["x"]) for name in ("left", "right")]
-    with pytest.raises(ValueError, match=r"left.*right"):
+    with pytest.raises(ValueError, match="a dict with an array for each output, 'left', 'right'"):
         tl.Network([tl.Input(X.shape[1:], name="x"), *heads]).train_step(X, np.ones((len(X), 3)))
 
 

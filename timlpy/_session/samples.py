@@ -70,7 +70,7 @@ def by_name(
 ) -> list[Any]:
     """The values of a dict that has exactly these names, in their order."""
     if not isinstance(given, Mapping):
-        raise TypeError(
+        raise ValueError(
             f"Network: {what} must be a dict with an array for each {role}, {listed_names(names)}; "
             f"found {type(given).__name__}"
         )
