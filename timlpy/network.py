@@ -16,6 +16,7 @@ from timlpy._formats.timl import pickle_arguments
 from timlpy._inspect.forecast import forecast, parameter_count
 from timlpy._model.connect import connect
 from timlpy._model.options import Options, check_classes, check_optimizer
+from timlpy._model.stream import streamed
 from timlpy._session.predictor import Predictor
 from timlpy._session.samples import Inputs
 from timlpy._session.session import Session
@@ -361,6 +362,29 @@ class Network:
         """
         return self._derive("share", input_shape, options)
 
+    def stream(self, steps: int = 1) -> Network:
+        """A network over the same weights that takes `steps` of a sequence, or rows of an image, at a time.
+
+        It keeps what it needs of the past, so after the first `delay`, its outputs equal the whole sequence's.
+        `steps` is a multiple of the total stride. A layer that looks ahead is refused. `reset_state` starts again.
+        """
+        layers, delay = streamed(self.layers, Checker("stream").integer("steps", steps))
+        other = self._sibling(
+            layers,
+            self._session.options._replace(seed=self.seed),
+            copy.copy(self.optimizer),
+            share=True,
+            donors=self.layers,
+        )
+        other._delay = delay
+        return other
+
+    @property
+    def delay(self) -> int | dict[str, int]:
+        """How many of a stream's first outputs are warm-up; a dict by name if there are several outputs."""
+        delays = {name: self._delay.get(name, 0) for name in self.outputs}
+        return delays if len(delays) > 1 else delays[self.outputs[0]]
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .timl file, from which training can go on bit for bit, or an .onnx file."""
         _formats.save(self, path)
@@ -405,10 +429,15 @@ class Network:
         optimizer = options.pop("optimizer")
         if how == "share" and Options(**options).checked().dtype != self.dtype:
             raise ValueError(f"share: shared weights keep their dtype, {self.dtype}; a copy can have another")
-        other = Network.__new__(Network)
-        other._assemble(
+        return self._sibling(
             self.layers, Options(**options), optimizer, share=how == "share", input_shape=input_shape
         )
+
+    def _sibling(
+        self, layers: Iterable[Layer], options: Options, optimizer: object, **origin: Any
+    ) -> Network:
+        other = Network.__new__(Network)
+        other._assemble(layers, options, optimizer, **origin)
         other._classes, other._table, other._delay = self._classes, self._table, self._delay
         return other
 

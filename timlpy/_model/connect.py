@@ -64,18 +64,23 @@ def connect(
     seed: int,
     share: bool = False,
     input_shape: object = None,
+    donors: Iterable[Layer] = (),
 ) -> tuple[Layer, ...]:
-    """Checks `layers`, and returns live copies of them. With `share`, the copies hold the same weights."""
+    """Checks `layers`, and returns live copies of them. With `share`, the copies hold the same weights.
+
+    A layer that has the name of one of the `donors` takes that one's weights.
+    """
     check = Checker("Network")
     max_batch_size = check.integer("max_batch_size", max_batch_size)
     element = ELEMENTS[check.choice("dtype", dtype, DTYPES)]
-    originals = _check_list(layers)
+    given, by_name = _check_list(layers), {layer.name: layer for layer in donors}
+    originals = [by_name.get(layer.name, layer) for layer in given]
     locks = {layer._lock for layer in originals if layer._is_live}
-    if share and (len(locks) != 1 or not all(layer._is_live for layer in originals)):
+    if share and (len(locks) != 1 or not (by_name or all(layer._is_live for layer in originals))):
         raise ValueError("Network: only the layers of one network can be shared")
     lock = originals[0]._lock if share else ReadWriteLock()
 
-    copies = [layer._detached_copy() for layer in originals]
+    copies = [layer._detached_copy() for layer in given]
     names = _choose_names(copies)
     inputs_at = {name: index for index, name in enumerate(names) if isinstance(copies[index], Input)}
     for name, shape in shapes_by_name(input_shape, list(inputs_at)).items():

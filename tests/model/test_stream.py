@@ -1,0 +1,192 @@
+"""A stream gives what the whole sequence gives."""
+
+import pickle
+
+import numpy as np
+import pytest
+from helpers.compare import assert_close
+from helpers.paths import assert_plan_holds, on_path
+
+import timlpy as tl
+
+
+def fed(stream, x, steps, axis=1):
+    return [stream.predict(part) for part in np.split(x, x.shape[axis] // steps, axis)]
+
+
+def assert_streams(layers, shape, steps, delay=None, axis=1, out_axis=1, tolerance=1e-5, **options):
+    net = tl.Network([tl.Input(shape, name="x"), *layers], max_batch_size=3, seed=0, **options)
+    x = np.random.default_rng(0).normal(size=(3, *shape)).astype(np.float32)
+    stream, whole = net.stream(steps), np.moveaxis(net.predict(x), out_axis, 1)
+    assert delay in (None, stream.delay)
+    for samples in 3, 1:
+        joined = np.moveaxis(np.concatenate(fed(stream, x[:samples], steps, axis), out_axis), out_axis, 1)
+        count = min(joined.shape[1] - stream.delay, whole.shape[1])
+        assert count > 0
+        assert_close(joined[:, stream.delay :][:, :count], whole[:samples, :count], tolerance)
+        assert_plan_holds(stream, training=False)
+        stream.reset_state()
+    return stream
+
+
+def random_block(rng, name, source):
+    """Causal layers from `source` to `name`, and their stride."""
+    kernel, dilation, stride = (int(rng.choice(each)) for each in ([1, 2, 3, 4], [1, 1, 2], [1, 1, 1, 2, 3]))
+    reach, padding = (kernel - 1) * dilation, int(rng.integers(0, 6))
+    border = {"mode": "edge"} if rng.random() < 0.3 else {"value": float(rng.choice([0, 0, 1.5]))}
+    conv = {"kernel": kernel, "dilation": dilation}
+    return [
+        lambda: ([tl.Conv(5, **conv, stride=stride, padding=(padding, 0, 0, 0), name=name)], stride),
+        lambda: (
+            [tl.Pad((padding, 0), **border), tl.Conv(5, **conv, stride=stride, groups=5, name=name)],
+            stride,
+        ),
+        lambda: ([tl.Pad((padding, 0), **border), tl.Nonlinear("tanh", name=name)], 1),
+        lambda: ([tl.Conv(5, **conv, padding=reach), tl.Slice(0, -reach or None, name=name)], 1),
+        lambda: (
+            [
+                tl.Conv(5, **conv, name=f"{name}a"),
+                tl.Slice(reach, None, inputs=source, name=f"{name}b"),
+                tl.Add([f"{name}a", f"{name}b"], name=name),
+            ],
+            1,
+        ),
+        lambda: (
+            [
+                tl.Conv(5, **conv, name=f"{name}a"),
+                tl.Slice(0, -reach or None, inputs=source, name=f"{name}b"),
+                tl.Multiply([f"{name}a", f"{name}b"], name=name),
+            ],
+            1,
+        ),
+        lambda: (
+            [
+                tl.Pooling(
+                    kernel,
+                    method=str(rng.choice(["max", "mean"])),
+                    stride=stride,
+                    padding=(padding % kernel, 0, 0, 0),
+                    name=name,
+                )
+            ],
+            stride,
+        ),
+        lambda: ([tl.LSTM(5, sequence=True, name=name)], 1),
+        lambda: (
+            [tl.GRU(5, sequence=True, reset_after=bool(rng.integers(2))), tl.LayerNorm(eps=0.1, name=name)],
+            1,
+        ),
+        lambda: ([tl.Linear(5), tl.BatchNorm(), tl.Nonlinear("relu", name=name)], 1),
+    ][rng.integers(10)]()
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_random_causal_networks(seed):
+    rng, layers, total, source = np.random.default_rng(seed), [], 1, "x"
+    for index in range(rng.integers(1, 5)):
+        block, stride = random_block(rng, f"block{index}", source)
+        layers, total, source = layers + block, total * stride, f"block{index}"
+    with on_path(tl.cpu_info().isa):
+        assert_streams(layers, (total * 42, 5), total * int(rng.choice([1, 2, 3, 7])), threads=1 + seed % 2)
+
+
+def test_padding_at_the_start_is_the_first_history():
+    layers = [tl.Conv(8, 3, dilation=2), tl.Nonlinear("relu"), tl.LSTM(6, sequence=True)]
+    assert_streams([tl.Pad((4, 0)), *layers], (24, 2), 1, delay=0)
+    assert_streams(layers, (24, 2), 3, delay=4)
+    assert_streams(layers, (24, 2), 3, delay=4, dtype="float16", tolerance=1e-2)
+
+
+def test_time_runs_along_an_images_rows_and_through_transposes():
+    image = [
+        tl.Pad((2, 1, 0, 1)),
+        tl.Conv(4, 3, stride=2),
+        tl.Transpose((0, 2, 1, 3)),
+        tl.Reshape((10, -1)),
+        tl.GRU(3, sequence=True),
+    ]
+    assert_streams(image, (2, 20, 6), 4, delay=0, axis=2)
+    turn = tl.Transpose((0, 2, 1))
+    assert_streams(
+        [tl.Pad((2, 0), axis=2), turn, tl.Conv(4, 3), turn], (3, 12), 2, delay=0, axis=2, out_axis=2
+    )
+
+
+@pytest.mark.parametrize(
+    "end",
+    [[tl.LSTM(4)], [tl.GRU(4, sequence=True), tl.FinalState()], [tl.Slice(-1, None), tl.Reshape(-1)]],
+    ids=["final output", "final state", "last step"],
+)
+def test_a_summary_is_that_of_the_sequence_so_far(end):
+    net = tl.Network([tl.Input((12, 2)), tl.Conv(4, 4), *end, tl.Linear(3), tl.Softmax()], seed=0)
+    x, stream = np.random.default_rng(0).normal(size=(2, 12, 2)), net.stream(2)
+    assert stream.delay == 1
+    for calls, answer in list(enumerate(fed(stream, x, 2), 1))[stream.delay :]:
+        assert_close(answer, net.share(input_shape=(2 * calls, 2)).predict(x[:, : 2 * calls]), 1e-5)
+
+
+def test_several_inputs_and_outputs():
+    layers = [
+        tl.Input((8, 3), name="log"),
+        tl.Input(3, name="gain"),
+        tl.Multiply(["log", "gain"], name="scaled"),
+    ]
+    net = tl.Network(
+        [*layers, tl.Conv(2, 3, name="late"), tl.GRU(2, sequence=True, inputs="scaled", name="now")]
+    )
+    rng, stream = np.random.default_rng(0), net.stream(4)
+    log, gain = rng.normal(size=(2, 8, 3)), rng.normal(size=(2, 3))
+    parts = [stream.predict({"log": part, "gain": gain}) for part in np.split(log, 2, 1)]
+    assert stream.delay == {"late": 2, "now": 0}
+    for name, whole in net.predict({"log": log, "gain": gain}).items():
+        assert_close(np.concatenate([part[name] for part in parts], 1)[:, stream.delay[name] :], whole, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        tl.Conv(2, 3, padding="same"),
+        tl.Pad((0, 1)),
+        tl.Pad((2, 0), mode="reflect"),
+        tl.Pooling("global"),
+        tl.Pooling(3, stride=2, ceil=True),
+        tl.LSTM(2, reverse=True),
+        tl.GroupNorm(1),
+        tl.Resize(scale=2),
+        tl.ConvTranspose(2, 2),
+        tl.Reshape(-1),
+        tl.Slice(None, None, -1),
+    ],
+    ids=repr,
+)
+def test_a_layer_that_looks_ahead_is_refused_by_name(layer):
+    layer.name = "seer"
+    net = tl.Network([tl.Input((12, 2)), tl.Conv(2, 1), layer, tl.Nonlinear("tanh")])
+    with pytest.raises(ValueError, match=r"^seer: can't stream"):
+        net.stream(2)
+
+
+def test_other_refusals():
+    net = tl.Network([tl.Input((12, 2)), tl.Conv(2, 2, stride=2), tl.Pooling(3)])
+    with pytest.raises(ValueError, match="multiple of the total stride, 6, not 4"):
+        net.stream(4)
+    with pytest.raises(ValueError, match="takes a vector"):
+        tl.Network([tl.Input(3), tl.Linear(2)]).stream()
+    stream = tl.Network([tl.Input((12, 2)), tl.Conv(2, 3)]).stream()
+    with pytest.raises(ValueError, match="a stream already"):
+        stream.stream()
+    with pytest.raises(ValueError, match="a stream is for inference"):
+        stream.train_step(np.ones((1, 1, 2)), np.ones((1, 1, 2)))
+
+
+def test_a_stream_shares_the_weights_and_is_saved_with_its_past(tmp_path):
+    net = tl.Network([tl.Input((9, 2)), tl.Conv(3, 3, name="conv"), tl.GRU(2, sequence=True)], seed=0)
+    x, stream = np.random.default_rng(0).normal(size=(2, 9, 2)), net.stream()
+    net["conv"].bias = [1, 2, 3]
+    assert stream.memory().parameters == 0 and stream.state_dict().keys() == net.state_dict().keys()
+    stream.predict(x[:, :1])
+    stream.predict(x[:, 5:6], layer="conv")  # which must leave the past alone
+    stream.save(tmp_path / "stream.timl")
+    for each in tl.load(tmp_path / "stream.timl"), pickle.loads(pickle.dumps(stream)), stream:
+        assert each.delay == 2
+        assert_close(np.concatenate(fed(each, x[:, 1:], 1), 1)[:, 1:], net.predict(x), 1e-5)

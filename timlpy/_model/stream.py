@@ -1,0 +1,350 @@
+"""Rewrites a network that takes whole sequences as one that takes a few steps at a time.
+
+Each layer's output is followed as a `Flow`. A window gets a `_Past` before it, in place of its padding at the start.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from timlpy.layers import _CLASSES, Conv, Input, Layer, Pad, Pooling, Reshape, Slice, _Past
+
+_MOST_TRIES = 256  # of the ways to pick each input's time axis
+_VALUE_BY_VALUE = {"dropout", "clip"}
+_PIXEL_BY_PIXEL = {"nonlinear", "batch_norm", "scale", "softmax", "layer_norm", "linear", "norm"}
+
+
+class Border(NamedTuple):
+    """Rows before a sequence's start. A `value` of None is minus infinity."""
+
+    rows: int = 0
+    mode: str = "constant"
+    value: float | None = 0
+
+
+class Flow(NamedTuple):
+    """A layer's output, which in the stream is that of the layer `name`."""
+
+    name: str
+    shape: tuple[int, ...]  # for the whole sequence
+    axis: int | None = None  # time's; None for what is constant, or sums up the steps so far
+    stride: int = 1  # the input's steps for each of its own
+    delay: int = 0  # how many rows the stream gives before the whole sequence's first
+    sound: int = 0  # how many of the whole sequence's rows need no later step
+    culprit: str = ""  # why the others do
+    border: Border = Border()  # of a Pad, which a window will take as its first history
+    sums_up: bool = False
+
+    @property
+    def length(self) -> int:
+        return 0 if self.axis is None else self.shape[self.axis]
+
+    @property
+    def runs_along_rows(self) -> bool:
+        return len(self.shape) > 1 and self.axis == len(self.shape) - 2
+
+
+class _Refusal(ValueError):
+    def __init__(self, message: str, progress: int) -> None:
+        super().__init__(message)
+        self.progress = progress
+
+
+def streamed(layers: Sequence[Layer], steps: int) -> tuple[list[Layer], dict[str, int]]:
+    """The stream's layers, under the names of those whose weights they need, and each output's delay.
+
+    Time runs along rows. Behind a Transpose, as in an imported model, that is another axis of the input.
+    """
+    inputs = [layer for layer in layers if isinstance(layer, Input)]
+    if any(isinstance(layer, _Past) for layer in layers):
+        raise ValueError(
+            "stream: this network is a stream already; call stream() on the one that it was made from"
+        )
+    if all(len(layer._shape) == 1 for layer in inputs):
+        raise ValueError(f"stream: expected a sequence or an image, but {inputs[0].name} takes a vector")
+    refusals = []
+    for axes in itertools.islice(itertools.product(*map(_possible_axes, inputs)), _MOST_TRIES):
+        try:
+            return _Stream(layers, steps, dict(zip(inputs, axes, strict=True))).result()
+        except _Refusal as refusal:
+            refusals.append(refusal)
+    raise ValueError(str(max(refusals, key=lambda refusal: refusal.progress)))
+
+
+def _possible_axes(layer: Input) -> tuple[int | None, ...]:
+    return {1: (None,), 2: (0, 1), 3: (1, 0, 2)}[len(layer._shape)]
+
+
+class _Stream:
+    def __init__(self, layers: Sequence[Layer], steps: int, axes: dict[Input, int | None]) -> None:
+        self._originals, self._steps, self._axes = layers, steps, axes
+        self._layers: list[Layer] = []
+        self._flows: dict[str, Flow] = {}
+        self._readers: dict[str, list[Layer]] = {layer.name: [] for layer in layers}
+        for layer in layers:
+            for name in layer.inputs:
+                self._readers[name].append(layer)
+        self._names = set(self._readers)
+        self._whole = next(layer._shape[axis] for layer, axis in axes.items() if axis is not None)
+
+    def result(self) -> tuple[list[Layer], dict[str, int]]:
+        for layer in self._originals:
+            flow = self._rule(layer)(layer, *(self._flows[name] for name in layer.inputs))
+            self._flows[layer.name] = flow._replace(shape=layer._shape)
+        outputs = {name: self._flows[name] for name, readers in self._readers.items() if not readers}
+        for flow in outputs.values():
+            self._require_sound(flow)
+        if self._steps % (total := math.lcm(*(flow.stride for flow in self._flows.values()))):
+            raise ValueError(
+                f"stream: steps must be a multiple of the total stride, {total}, not {self._steps}"
+            )
+        return self._layers, {name: flow.delay for name, flow in outputs.items()}
+
+    def _rule(self, layer: Layer) -> Callable[..., Flow]:
+        if isinstance(layer, Input):
+            return self._input
+        if all(self._flows[name].axis is None for name in layer.inputs):
+            return self._timeless
+        rules: dict[str, Callable[..., Flow]] = {
+            **dict.fromkeys(_VALUE_BY_VALUE | _PIXEL_BY_PIXEL, self._pointwise),
+            **dict.fromkeys(("conv", "pooling"), self._window),
+            **dict.fromkeys(("lstm", "gru"), self._recurrent),
+            **dict.fromkeys(("add", "multiply", "maximum", "concat"), self._join),
+            "final_state": self._final_state,
+            "pad": self._pad,
+            "slice": self._slice,
+            "reshape": self._reshape,
+            "transpose": self._transpose,
+        }
+        return rules.get(layer._kind, self._needs_it_all)
+
+    # A rule for each kind of layer
+
+    def _input(self, layer: Input) -> Flow:
+        axis, shape, settings = self._axes[layer], layer._shape, layer._arguments()
+        if axis is None:
+            return Flow(self._keep(layer), shape)
+        channels = 0 if len(shape) == 3 else 1
+        ranks = [getattr(settings[key], "ndim", 0) for key in ("mean", "scale")]
+        if layer._raw_shape != shape or max(ranks) > (axis != channels):
+            self._refuse(layer, "its crop, padding, mean or scale depends on the place in the whole sequence")
+        name = self._keep(layer, shape=_with(shape, axis, self._steps), crop=None, padding=0, mirror=False)
+        return Flow(name, shape, axis, sound=shape[axis])
+
+    def _timeless(self, layer: Layer, *flows: Flow) -> Flow:
+        name, sums_up = self._keep(layer, *flows), any(flow.sums_up for flow in flows)
+        return Flow(name, layer._shape, delay=max(flow.delay for flow in flows), sums_up=sums_up)
+
+    def _needs_it_all(self, layer: Layer, *flows: Flow) -> NoReturn:
+        self._refuse(layer, "it looks ahead: its output depends on the whole sequence")
+
+    def _pointwise(self, layer: Layer, flow: Flow) -> Flow:
+        settings = layer._arguments()
+        by_value = layer._kind in _VALUE_BY_VALUE or (layer._kind == "nonlinear" and not layer._parameters)
+        along_channels = flow.axis == (0 if len(flow.shape) == 3 else len(flow.shape) - 1)
+        mixes_pixels = settings.get("region", "cross_map") != "cross_map" or (
+            layer._kind == "linear" and len(flow.shape) == 3
+        )
+        if mixes_pixels or (along_channels and not by_value):
+            self._needs_it_all(layer)
+        return flow._replace(name=self._keep(layer, flow))
+
+    def _window(self, layer: Conv | Pooling, flow: Flow) -> Flow:
+        settings = layer._arguments()
+        if not flow.runs_along_rows or settings["kernel"] == "global":
+            self._needs_it_all(layer)
+        (kernel, _), (stride, _), (dilation, _), (top, left, _, right) = layer._window
+        if top and settings.get("method") == "mean" and not settings["count_padding"]:
+            self._refuse(layer, "its first means leave out the padding; use count_padding=True, or none")
+        border = (
+            flow.border if flow.border.rows else Border(value=None if settings.get("method") == "max" else 0)
+        )
+        span = (kernel - 1) * dilation + 1
+        source = self._with_past(layer, flow, border._replace(rows=border.rows + top), span, stride)
+        sound = min(max((flow.sound + top - span) // stride + 1, 0), layer.row)
+        culprit = (
+            flow.culprit or f"{layer.name}: can't stream, as it looks ahead: it reads past the sequence's end"
+        )
+        name = self._keep(layer, source, padding=(0, left, 0, right))
+        return source._replace(name=name, sound=sound, culprit=culprit if sound < layer.row else "")
+
+    def _recurrent(self, layer: Layer, flow: Flow, *first_states: Flow) -> Flow:
+        settings = layer._arguments()
+        if settings["reverse"] or not flow.runs_along_rows:
+            self._needs_it_all(layer)
+        if first_states:
+            self._refuse(
+                layer, "it takes its first state as an input, which the caller can feed back instead"
+            )
+        source = self._add(layer, "past", _Past(0, warm_up=flow.delay), flow) if flow.delay else flow
+        flow = flow._replace(name=self._keep(layer, source, stateful=True))
+        return flow if settings["sequence"] else self._summed_up(layer, flow)
+
+    def _final_state(self, layer: Layer, flow: Flow) -> Flow:
+        return self._summed_up(layer, flow._replace(name=self._keep(layer, flow)))
+
+    def _join(self, layer: Layer, *flows: Flow) -> Flow:
+        timed = [flow for flow in flows if flow.axis is not None]
+        first, constant = timed[0], [flow for flow in flows if flow.axis is None]
+        assert first.axis is not None
+        along = (layer._arguments().get("axis") or 0) - 1
+        spread = all(
+            not flow.sums_up
+            and (first.runs_along_rows if len(flow.shape) == 1 else flow.shape[first.axis] == 1)
+            for flow in constant
+        )
+        if (
+            along == first.axis
+            or not spread
+            or len({(flow.axis, flow.stride, flow.length) for flow in timed}) > 1
+        ):
+            self._needs_it_all(layer)
+        delay, worst = max(flow.delay for flow in timed), min(timed, key=lambda flow: flow.sound)
+        aligned = [flow if flow.axis is None else self._delayed(layer, flow, delay) for flow in flows]
+        return worst._replace(name=self._keep(layer, *aligned), delay=delay)
+
+    def _pad(self, layer: Pad, flow: Flow) -> Flow:
+        assert flow.axis is not None
+        (before, after), settings = layer._sides[flow.axis], layer._arguments()
+        if not before and not after:
+            return flow._replace(name=self._keep(layer, flow))
+        if before and settings["mode"] == "reflect":
+            self._refuse(layer, "it looks ahead: a reflection at the start repeats later steps")
+        if len(flow.shape) == 3 and settings["axis"] is None:
+            (top, bottom), (left, right) = _with(layer._sides, flow.axis, (0, 0))[1:]
+            others = Pad((top, left, bottom, right), mode=settings["mode"], value=settings["value"])
+            flow = self._add(layer, "sides", others, flow) if top or left or bottom or right else flow
+        if after and not flow.culprit:
+            flow = flow._replace(
+                culprit=f"{layer.name}: can't stream, as it looks ahead: it pads the sequence's end"
+            )
+        border = Border(before, settings["mode"], settings["value"]) if before else Border()
+        flow = flow._replace(shape=layer._shape, sound=flow.sound + before)
+        if self._is_history(layer, border):
+            return flow._replace(border=border)
+        return self._renamed(layer, self._with_past(layer, flow, border, 1, 1))
+
+    def _slice(self, layer: Slice, flow: Flow) -> Flow:
+        params = layer.slice_params
+        if params.axis - 1 != flow.axis:
+            return flow._replace(name=self._keep(layer, flow))
+        length = layer._shape[params.axis - 1]
+        if length == 1 < flow.length == params.start + 1:
+            return self._summed_up(
+                layer, flow._replace(name=self._keep(layer, flow, start=-1, stop=None, step=1))
+            )
+        if params.step != 1:
+            self._refuse(layer, "it skips or reverses steps; to skip them, use Pooling(1, stride=...)")
+        sound = min(max(flow.sound - params.start, 0), length)
+        flow = flow._replace(
+            delay=flow.delay + params.start, sound=sound, culprit=flow.culprit * (sound < length)
+        )
+        return self._renamed(layer, flow)
+
+    def _reshape(self, layer: Reshape, flow: Flow) -> Flow:
+        shape, outer = layer._shape, math.prod(flow.shape[: flow.axis])
+        axes = [
+            axis for axis, size in enumerate(shape) if (math.prod(shape[:axis]), size) == (outer, flow.length)
+        ]
+        if not axes:
+            self._needs_it_all(layer)
+        axis = min(axes, key=lambda axis: axis != len(shape) - 2)
+        return flow._replace(
+            name=self._keep(layer, flow, shape=_with(shape, axis, self._chunk(flow))), axis=axis
+        )
+
+    def _transpose(self, layer: Layer, flow: Flow) -> Flow:
+        assert flow.axis is not None
+        return flow._replace(
+            name=self._keep(layer, flow), axis=layer._arguments()["axes"].index(flow.axis + 1) - 1
+        )
+
+    # What the rules share
+
+    def _with_past(self, layer: Layer, flow: Flow, border: Border, span: int, stride: int) -> Flow:
+        """The rows under a call's windows, with the stride and the delay of those windows' outputs.
+
+        With `kept` rows of the past, output q reads from row q * stride - kept of the stream. That must be where the
+        whole sequence's output q - delay reads, and the last window must end within the call's rows.
+        """
+        least = max(span - stride, 0) + flow.delay - border.rows
+        delay = max(-(-least // stride), 0, flow.delay // stride if border.mode == "edge" else 0)
+        kept = delay * stride + border.rows - flow.delay
+        result = flow
+        if kept or (border.rows and flow.delay):
+            if not flow.runs_along_rows:
+                self._needs_it_all(layer)
+            start = {"warm_up": flow.delay, "mode": border.mode, "value": border.value} if border.rows else {}
+            result = self._add(layer, "past", _Past(kept, **start), flow)  # type: ignore[arg-type]
+        spare = kept - (span - stride)
+        if spare >= stride or (spare and layer._arguments().get("ceil")):  # they would make one window more
+            result = self._add(layer, "window", Slice(None, -spare, axis=len(flow.shape) - 1), result)
+        return result._replace(stride=flow.stride * stride, delay=delay, border=Border())
+
+    def _delayed(self, layer: Layer, flow: Flow, delay: int) -> Flow:
+        if not (rows := delay - flow.delay):
+            return flow
+        if not flow.runs_along_rows:
+            self._needs_it_all(layer)
+        earlier = self._add(layer, "past", _Past(rows), flow)
+        return self._add(layer, "delayed", Slice(None, -rows, axis=len(flow.shape) - 1), earlier)
+
+    def _summed_up(self, layer: Layer, flow: Flow) -> Flow:
+        """After each call, it is what the whole sequence so far would give."""
+        self._require_sound(flow)
+        if self._whole % flow.stride == 0 and self._whole // flow.stride - flow.delay != flow.length:
+            self._refuse(
+                layer, "its last step is not the stream's latest, as steps were cut or added before it"
+            )
+        return Flow(flow.name, layer._shape, delay=flow.delay // self._chunk(flow), sums_up=True)
+
+    def _is_history(self, layer: Layer, border: Border) -> bool:
+        """Whether only windows read a padded map, each with no padding of another kind."""
+
+        def takes_it(reader: Layer) -> bool:
+            if isinstance(reader, (Conv, Pooling)):
+                return not reader._window[3][0] or (isinstance(reader, Conv) and border[1:] == Border()[1:])
+            return reader._kind == "transpose" and self._is_history(reader, border)
+
+        return bool(self._readers[layer.name]) and all(map(takes_it, self._readers[layer.name]))
+
+    def _chunk(self, flow: Flow) -> int:
+        return max(self._steps // flow.stride, 1)
+
+    def _keep(self, layer: Layer, *flows: Flow, **changes: Any) -> str:
+        kind: Any = next(cls for cls in _CLASSES.values() if isinstance(layer, cls))
+        twin = (
+            kind(**{**layer._arguments(), **changes}, name=layer.name) if changes else layer._detached_copy()
+        )
+        twin.inputs, twin.trainable = tuple(flow.name for flow in flows), layer.trainable
+        self._layers.append(twin)
+        return layer.name
+
+    def _renamed(self, layer: Layer, flow: Flow) -> Flow:
+        """The same values under the layer's name."""
+        self._layers.append(Slice(None, None, name=layer.name, inputs=flow.name))
+        return flow._replace(name=layer.name)
+
+    def _add(self, owner: Layer, role: str, layer: Layer, flow: Flow) -> Flow:
+        names = (f"{owner.name}.{role}{number or ''}" for number in itertools.count())
+        layer.name, layer.inputs = next(name for name in names if name not in self._names), (flow.name,)
+        self._names.add(layer.name)
+        self._layers.append(layer)
+        return flow._replace(name=layer.name)
+
+    def _require_sound(self, flow: Flow) -> None:
+        if flow.sound < flow.length:
+            raise _Refusal(
+                f"{flow.culprit}. Pad only the start, as Pad((2, 0)) does before a kernel of 3",
+                len(self._originals),
+            )
+
+    def _refuse(self, layer: Layer, why: str) -> NoReturn:
+        raise _Refusal(f"{layer.name}: can't stream, as {why}", len(self._flows))
+
+
+def _with(sizes: tuple[Any, ...], axis: int, size: Any) -> tuple[Any, ...]:
+    return (*sizes[:axis], size, *sizes[axis + 1 :])
