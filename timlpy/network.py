@@ -365,8 +365,8 @@ class Network:
     def stream(self, steps: int = 1) -> Network:
         """A network over the same weights that takes `steps` of a sequence, or rows of an image, at a time.
 
-        It keeps what it needs of the past, so after the first `delay`, its outputs equal the whole sequence's.
-        `steps` is a multiple of the total stride. A layer that looks ahead is refused. `reset_state` starts again.
+        It keeps what it needs of the past, so after the first `delay` its outputs equal the whole
+        sequence's. `steps` is a multiple of the total stride. A layer that looks ahead is refused.
         """
         layers, delay = streamed(self.layers, Checker("stream").integer("steps", steps))
         other = self._sibling(

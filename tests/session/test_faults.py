@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 import weakref
@@ -59,6 +60,21 @@ def test_ctrl_c_at_any_moment_stops_between_steps(interruptible, call):
     other_thread.join(processes.PATIENCE)
     calm.train_step(x, y)
     assert_same_bits(net.state_dict(), calm.state_dict())
+
+
+def test_no_python_finalizer_runs_where_it_would_swallow_ctrl_c(tmp_path):
+    """An exception in a finalizer is only printed. So resuming and dropping a network may run none."""
+    trained(1).save(tmp_path / "run.timl")
+    net, called = tl.load(tmp_path / "run.timl"), set()
+    gc.collect()
+    sys.setprofile(lambda frame, event, _: event == "call" and called.add(frame.f_code))
+    try:
+        net.fit(X, Y)
+        del net
+    finally:
+        sys.setprofile(None)
+    assert "fit" in {code.co_name for code in called}
+    assert [code for code in called if "weakref" in code.co_filename or code.co_name == "__del__"] == []
 
 
 def test_ctrl_c_cannot_leave_half_a_state_dict(interruptible, monkeypatch):

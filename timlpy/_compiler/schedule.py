@@ -112,4 +112,5 @@ def _loss(e: Emitter, node: Node, index: int, scores: View) -> None:
 
 def _total(e: Emitter, scores: list[View]) -> None:
     for index, each in enumerate(scores):
+        e.layer_name = e.request.losses[index].output.name
         e.emit("total", scores=each, index=index, must_be_finite=e.training)

@@ -1,6 +1,7 @@
 """Rewrites a network that takes whole sequences as one that takes a few steps at a time.
 
-Each layer's output is followed as a `Flow`. A window gets a `_Past` before it, in place of its padding at the start.
+Each layer's output is followed as a `Flow`. A window gets a `_Past` before it,
+in place of its padding at the start.
 """
 
 from __future__ import annotations
@@ -267,8 +268,8 @@ class _Stream:
     def _with_past(self, layer: Layer, flow: Flow, border: Border, span: int, stride: int) -> Flow:
         """The rows under a call's windows, with the stride and the delay of those windows' outputs.
 
-        With `kept` rows of the past, output q reads from row q * stride - kept of the stream. That must be where the
-        whole sequence's output q - delay reads, and the last window must end within the call's rows.
+        With `kept` rows of the past, output q reads from row q * stride - kept of the stream. That must be
+        where the whole sequence's output q - delay reads, and the last window must end in the call's rows.
         """
         least = max(span - stride, 0) + flow.delay - border.rows
         delay = max(-(-least // stride), 0, flow.delay // stride if border.mode == "edge" else 0)
