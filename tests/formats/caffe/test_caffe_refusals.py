@@ -98,7 +98,6 @@ BAD_TEXTS = {
     r"a \(BN\).*b \(EXP\)": 'layers { name: "a" type: BN top: "a" } layers { name: "b" type: EXP top: "b" }',
     "a cycle": DATA + layer("Eltwise", "a", "data b") + layer("ReLU", "b", "a"),
     "already writes": SMALL + layer("ReLU", "relu", tops="fc"),
-    "second input": 'input: "more" input_dim: [2, 3, 4, 4]' + DATA + layer("Eltwise", "sum", "data more"),
     "1 to 3 dimensions": input_layer(1, 2, 3, 4, 5),
     "too large": input_layer(*[2**31 - 1] * 4),
     r"\\x1b\[2J": DATA + layer("Odd", "\\033[2J"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,16 @@ import numpy as np
 from timlpy._formats import limits
 from timlpy._formats.caffe import prototxt, weighted, weightless  # noqa: F401 (the last two fill the table)
 from timlpy._formats.caffe.blobs import BlobFile
-from timlpy._formats.caffe.inputs import read_mean, translate_input
-from timlpy._formats.caffe.selection import INPUT_KINDS, Blob, Entry, Findings, select
+from timlpy._formats.caffe.inputs import GivenInputs, read_mean, translate_input
+from timlpy._formats.caffe.selection import (
+    INPUT_KINDS,
+    Blob,
+    Entry,
+    Findings,
+    Selection,
+    last_sound_blobs,
+    select,
+)
 from timlpy._formats.caffe.translation import TRANSLATORS, Refused, Translation, UnknownShapeError, Weights
 from timlpy._formats.graph import Shape, Step, give_weights, to_layers
 from timlpy._formats.messages import listed, plain
@@ -29,8 +37,9 @@ def read(
     *,
     weights: str | None,
     mean: Any,
-    input_shape: Shape | None,
+    input_shape: Shape | Mapping[str, Shape] | None,
     phase: str | None,
+    outputs: Sequence[str] | None = None,
 ) -> tuple[Any, list[str]]:
     """The network that `build(layers, options)` makes of the files, and the warnings for its user."""
     net, outline = prototxt.read(path)
@@ -38,73 +47,87 @@ def read(
     findings.problems += [
         f"the field {plain(name)} is not supported" for name in outline.unknown[prototxt.WHOLE_FILE]
     ]
-    entries, outputs = select(net, outline, findings, phase, own_mean=mean is None)
-    if not outputs:
+    try:
+        selection = select(net, outline, findings, phase, outputs, own_mean=mean is None)
+        given = GivenInputs.checked(selection, input_shape)
+    except ValueError as error:  # the caller's, and not the file's
+        raise ValueError(f"{path}: {error}") from None
+    if not selection.outputs:
         findings.problems.append("found no input and no layer with an output; expected a Caffe network")
     graph = Translation(findings)
-    mean = None if mean is None else read_mean(mean)
-    tops = _translate(
-        graph, entries, outputs, lambda top: translate_input(graph, top, path, mean, input_shape)
-    )
+    given.mean = None if mean is None else read_mean(mean)
+    tops, refused = _translate(graph, selection, lambda top: translate_input(graph, top, path, given))
     if findings.problems:
-        raise FormatError(f"{path}: {listed(findings.problems, '; ')}")
+        last = last_sound_blobs(selection, refused) if refused else []
+        advice = f". To load the part before, pass outputs=[{listed(repr(plain(n)) for n in last)}]"
+        raise FormatError(f"{path}: {listed(findings.problems, '; ')}{advice if last else ''}")
 
+    steps = graph.finish([(blob.name, tops[blob]) for blob in selection.outputs])
     options: dict[str, Any] = {"max_batch_size": graph.batch} if graph.batch else {}
-    if outputs[0].entry.kind == "euclideanloss":
-        options["loss"] = "mse"
-    steps = graph.finish([(blob.name, tops[blob]) for blob in outputs])
-    network = build(to_layers(steps, path), options)
+    network = build(to_layers(steps, path), options | _loss_options(selection.outputs))
     with contextlib.closing(Spool(RESIDENT_BYTES)) as spool:
         if weights is not None:
             _read_weights(graph, weights, spool)
         give_weights(network, steps, weights or path)
-    _warn_of_training(outline, entries, findings)
+    _warn_of_training(outline, selection.entries, findings)
     return network, [f"{path}: {warning}" for warning in dict.fromkeys(findings.warnings)]
 
 
+def _loss_options(outputs: list[Blob]) -> dict[str, Any]:
+    """What the file's loss layers say of training these outputs."""
+    squared = {blob.name: "mse" for blob in outputs if blob.entry.kind == "euclideanloss"}
+    if len(outputs) == 1:
+        return {"loss": "mse"} if squared else {}
+    stated = (blob for blob in outputs if blob.entry.is_loss and blob.entry.message.loss_weight)
+    options = {"loss": squared, "loss_weight": {b.name: b.entry.message.loss_weight[0] for b in stated}}
+    return {key: by_name for key, by_name in options.items() if by_name}
+
+
 def _translate(
-    graph: Translation, entries: list[Entry], outputs: list[Blob], make_input: Callable[[int], Step]
-) -> dict[Blob, Step]:
-    """The step of each blob. A refused layer is noted, and the ones after it are still checked."""
+    graph: Translation, selection: Selection, make_input: Callable[[int], Step]
+) -> tuple[dict[Blob, Step], set[Entry]]:
+    """The step of each blob, and the refused entries. The layers after one of those are still checked."""
     steps: dict[Blob, Step] = collections.defaultdict(Refused)
-    used = {*outputs, *(blob for entry in entries for blob in entry.bottoms)}
-    for entry in entries:
-        graph.entry = entry
+    problems, refused = graph.findings.problems, set()
+    for entry in selection.entries:
+        graph.entry, known = entry, len(problems)
         tops = [Blob(entry, top) for top in range(len(entry.tops) or 1)]
-        if entry.kind not in INPUT_KINDS and entry.kind not in TRANSLATORS:
-            graph.findings.problems.append(f"{entry}: this type of layer is not supported")
-            continue
-        if entry.unknown_fields:
-            graph.findings.problems.append(
-                f"{entry}: not supported: {listed(map(plain, entry.unknown_fields))}"
-            )
         try:
+            if entry.kind not in INPUT_KINDS and entry.kind not in TRANSLATORS:
+                raise ValueError("this type of layer is not supported")
+            if entry.unknown_fields:
+                problems.append(f"{entry}: not supported: {listed(map(plain, entry.unknown_fields))}")
             if entry.kind in INPUT_KINDS:
-                steps.update((blob, make_input(blob.top)) for blob in tops if blob in used)
+                steps.update((blob, make_input(blob.top)) for blob in tops if blob in selection.inputs)
             elif entry.bottoms or not entry.message.bottom:  # else the missing bottom is reported already
-                steps.update(
-                    dict.fromkeys(tops, _translate_entry(graph, [steps[blob] for blob in entry.bottoms]))
-                )
+                made = _translate_entry(graph, [steps[blob] for blob in entry.bottoms])
+                steps.update(zip(tops, made, strict=True))
         except UnknownShapeError:
             pass
         except FormatError:
             raise
         except ValueError as error:
-            graph.findings.problems.append(f"{entry}: {plain(error, 400)}")
-    return steps
+            problems.append(f"{entry}: {plain(error, 400)}")
+        if len(problems) > known or entry.wiring_faults:
+            refused.add(entry)
+    return steps, refused
 
 
-def _translate_entry(graph: Translation, bottoms: list[Step]) -> Step:
+def _translate_entry(graph: Translation, bottoms: list[Step]) -> list[Step]:
+    """A step for each top."""
     entry, translator = graph.entry, TRANSLATORS[graph.entry.kind]
-    if len(entry.tops) > 1 and entry.kind != "split":
-        raise ValueError(f"it has {len(entry.tops)} tops; expected one")
+    if len(entry.tops) > 1 and entry.kind not in ("split", "slice"):
+        mask = ", and no mask for unpooling" if entry.kind == "pooling" else ""
+        raise ValueError(f"it has {len(entry.tops)} tops; expected one{mask}")
     try:
         inspect.signature(translator).bind(graph, entry.message, *bottoms)
     except TypeError:
         raise ValueError(f"{len(bottoms)} bottoms are not supported for this type of layer") from None
-    top = translator(graph, entry.message, *bottoms)
-    graph.claim(top)
-    return top
+    made = translator(graph, entry.message, *bottoms)
+    tops = made if isinstance(made, list) else [made] * (len(entry.tops) or 1)
+    for top in tops:
+        graph.claim(top)
+    return tops
 
 
 def _warn_of_training(outline: prototxt.Outline, entries: list[Entry], findings: Findings) -> None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +14,34 @@ from numpy.typing import NDArray
 
 from timlpy._formats import limits, suffix
 from timlpy._formats.caffe.blobs import BlobFile
-from timlpy._formats.caffe.selection import SOURCE_PARAMS, transform_setting
+from timlpy._formats.caffe.selection import INPUT_KINDS, SOURCE_PARAMS, Selection, transform_setting
 from timlpy._formats.caffe.translation import Translation
 from timlpy._formats.graph import Shape, Step
-from timlpy._formats.messages import plain
+from timlpy._formats.messages import listed, plain
 from timlpy._support.archives import ArrayReader
 from timlpy._support.mapped import Spool
 from timlpy.errors import FormatError
+
+
+@dataclass
+class GivenInputs:
+    """What the caller says of the inputs, which wins over the file. The mean is the first input's."""
+
+    shapes: Mapping[str, Shape]
+    mean: NDArray[np.float32] | None = None
+
+    @classmethod
+    def checked(cls, selection: Selection, shape: Shape | Mapping[str, Shape] | None) -> GivenInputs:
+        names = [blob.name for blob in selection.inputs]
+        expected = listed(repr(plain(name)) for name in names)
+        if not isinstance(shape, Mapping):
+            if shape is not None and len(names) > 1:
+                raise ValueError(f"it has the inputs {expected}, so input_shape= must be a dict by name")
+            return cls({} if shape is None else dict.fromkeys(names, shape))
+        cut_off = {name for name, blob in selection.blobs.items() if blob.entry.kind in INPUT_KINDS}
+        if unknown := [repr(plain(name)) for name in shape if name not in names and name not in cut_off]:
+            raise ValueError(f"input_shape= names {listed(unknown)}; the inputs are {expected}")
+        return cls(shape)
 
 
 def read_mean(mean: Any) -> NDArray[np.float32]:
@@ -47,20 +70,28 @@ def read_mean(mean: Any) -> NDArray[np.float32]:
     return values[None] if values.ndim == 2 else values
 
 
-def translate_input(
-    graph: Translation, top: int, path: str, mean: NDArray[np.float32] | None, input_shape: Shape | None
-) -> Step:
-    """The Input for one top of the current entry. `mean` and `input_shape` are the caller's, and win."""
-    layer = graph.entry.message
-    if graph.inputs:
-        raise ValueError(f"its top '{plain(graph.entry.tops[top])}' is a second input; a network takes one")
+def translate_input(graph: Translation, top: int, path: str, given: GivenInputs) -> Step:
+    """The Input for one top of the current entry."""
+    layer, name = graph.entry.message, graph.entry.tops[top]
+    input_shape, mean = given.shapes.get(name), None if graph.inputs else given.mean
+    if graph.inputs and given.mean is not None:
+        graph.findings.warnings.append(
+            f"mean= is for the first input, '{plain(graph.inputs[0].name)}', alone"
+        )
     batch, declared = _declared_size(graph.entry.kind, layer, top)
-    graph.batch = batch or None
+    graph.batch = graph.batch or batch or None
+    if top and graph.entry.kind not in ("input", "dummydata"):  # Caffe transforms the first top alone
+        if input_shape is None:
+            raise ValueError(
+                f"the file does not give the size of its top '{plain(name)}', which the network reads; "
+                "pass it by name in input_shape="
+            )
+        return _add_input(graph, name, input_shape, shape=input_shape)
     if graph.entry.kind in ("input", "dummydata", "hdf5data") and layer.HasField("transform_param"):
         graph.warn("its transform_param is left out, as Caffe applies none in a layer of this type")
         layer.ClearField("transform_param")
     crop, mirror, scale, mean_file = (
-        transform_setting(graph.entry, name) for name in ("crop_size", "mirror", "scale", "mean_file")
+        transform_setting(graph.entry, key) for key in ("crop_size", "mirror", "scale", "mean_file")
     )
     if mean is None and mean_file:
         mean = _mean_named(graph, mean_file, path)
@@ -73,8 +104,12 @@ def translate_input(
     if min(raw) < 1:
         raise ValueError(f"its samples have the shape {raw}; give their size as input_shape=")
     arguments = {"crop": crop or None, "mirror": mirror, "scale": scale, "mean": _fitted(graph, mean, raw)}
-    step = graph.add("Input", [], (raw[0], crop, crop) if crop else raw, shape=raw, **arguments)
-    step.name = graph.entry.tops[top]
+    return _add_input(graph, name, (raw[0], crop, crop) if crop else raw, shape=raw, **arguments)
+
+
+def _add_input(graph: Translation, name: str, result: Shape, /, **settings: Any) -> Step:
+    step = graph.add("Input", [], result, **settings)
+    step.name = name
     graph.inputs.append(step)
     return step
 
@@ -90,8 +125,6 @@ def _declared_size(kind: str, layer: Any, top: int) -> tuple[int, Shape | None]:
         else:
             dims = [sizes[min(top, len(sizes) - 1)] for sizes in old] if all(old) else []
         return (max(dims[0], 0), tuple(dims[1:]) or (1,)) if dims else (0, None)
-    if top:
-        raise ValueError("the network reads its labels as a second input; a network takes one")
     if kind == "memorydata":
         return memory.batch_size, (memory.channels, memory.height, memory.width)
     if kind == "imagedata" and images.new_height and images.new_width:

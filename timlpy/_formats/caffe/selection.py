@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import difflib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -42,6 +44,7 @@ class Entry:
     tops: list[str]
     unknown_fields: list[str] = field(default_factory=list)
     bottoms: list[Blob] = field(default_factory=list)
+    wiring_faults: list[str] = field(default_factory=list)
     readers: int = 0
 
     def __post_init__(self) -> None:
@@ -60,41 +63,101 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
 
 
-def select(
-    net: Any, outline: Outline, findings: Findings, phase: str | None, *, own_mean: bool
-) -> tuple[list[Entry], list[Blob]]:
-    """The entries to translate, in order, and the blobs that are the outputs.
+class Selection(NamedTuple):
+    entries: list[Entry]  # to translate, in order
+    inputs: list[Blob]
+    outputs: list[Blob]
+    blobs: dict[str, Blob]  # the last value of each name in the phase, which is what outputs= means by it
 
-    `own_mean` is false where the caller replaces the file's mean.
-    """
+
+def select(
+    net: Any,
+    outline: Outline,
+    findings: Findings,
+    phase: str | None,
+    cut: Sequence[str] | None,
+    *,
+    own_mean: bool,
+) -> Selection:
+    """`cut` names the outputs, or leaves them to the file. `own_mean` is false if the caller gives a mean."""
     entries = _in_one_phase(net, _all_entries(net, outline), findings, phase, own_mean)
     entries = _declared_inputs(net, entries) + entries
     entries = [entry for entry in entries if entry.kind not in _OBSERVERS]
-    unread = _wire(entries, findings)
+    unread = _wire(entries)
+    blobs = {name: Blob(entry, top) for entry in entries for top, name in enumerate(entry.tops)}
     losses = [entry for entry in entries if entry.is_loss]
-    if losses:
+    if cut is not None:
+        outputs = [_named_output(name, blobs, entries) for name in dict.fromkeys(cut)]
+    elif losses:
         outputs = [_main_output(entries, losses)]
     else:  # a data layer's unread labels are no output
         outputs = [blob for blob in unread if blob.entry.kind not in INPUT_KINDS] or unread[:1]
 
     needed = {blob.entry for blob in outputs}
+    for blob in outputs:
+        blob.entry.readers += 1
     for entry in reversed(entries):
         if entry in needed:
             for blob in entry.bottoms:
                 needed.add(blob.entry)
                 blob.entry.readers += 1
-    ends = [blob.entry for blob in unread if blob.entry.kind not in INPUT_KINDS] + losses
-    twins = {
-        entry
-        for entry in losses
-        if entry.bottoms == outputs[0].entry.bottoms and entry.kind == "softmaxwithloss"
-    }
-    if left_out := [str(entry) for entry in ends if entry not in needed and entry not in twins]:
+        if entry in needed or cut is None:
+            findings.problems[:0] = entry.wiring_faults
+    if cut is None:
+        ends = [blob.entry for blob in unread if blob.entry.kind not in INPUT_KINDS] + losses
+        _warn_of_heads([entry for entry in ends if entry not in needed], outputs, findings)
+    entries = [entry for entry in entries if entry in needed]
+    used = dict.fromkeys([*(blob for entry in entries for blob in entry.bottoms), *outputs])
+    return Selection(entries, [blob for blob in used if blob.entry.kind in INPUT_KINDS], outputs, blobs)
+
+
+def last_sound_blobs(selection: Selection, refused: set[Entry]) -> list[str]:
+    """The names of the last blobs that no refused entry leads to."""
+    unsound = set(refused)
+    for entry in selection.entries:
+        if entry.wiring_faults or any(blob.entry in unsound for blob in entry.bottoms):
+            unsound.add(entry)
+    last: list[str] = []
+    wanted, covered = set(selection.outputs), set[Blob]()
+    for entry in reversed(selection.entries):
+        tops = [Blob(entry, top) for top in range(len(entry.tops))]
+        if entry not in unsound and entry.kind not in INPUT_KINDS:
+            nameable = (blob for blob in tops if selection.blobs[blob.name] == blob)
+            ends = [blob for blob in nameable if blob in wanted and blob not in covered]
+            last[:0] = [blob.name for blob in ends]
+            if ends or not covered.isdisjoint(tops):
+                covered.update(entry.bottoms)
+        wanted.update(entry.bottoms)
+    return last
+
+
+def _named_output(name: str, blobs: dict[str, Blob], entries: list[Entry]) -> Blob:
+    if name not in blobs:
+        tops = [top for entry in entries if entry.name == name for top in entry.tops]
+        near = tops or difflib.get_close_matches(name, blobs) or list(blobs)[-5:]
+        raise ValueError(
+            f"outputs= names '{plain(name)}', which is {'a layer and ' if tops else ''}no blob of this "
+            f"phase; expected a layer's top, such as {listed(f'{plain(top)!r}' for top in near)}"
+        )
+    entry = blobs[name].entry
+    if entry.kind in INPUT_KINDS:
+        raise ValueError(f"outputs= names '{plain(name)}', which is an input; expected a later layer's top")
+    if entry.is_loss:
+        _drop_targets(entry)
+    return blobs[name]
+
+
+def _warn_of_heads(unused: list[Entry], outputs: list[Blob], findings: Findings) -> None:
+    left_out = [
+        str(entry)
+        for entry in unused
+        if not (entry.kind == "softmaxwithloss" and entry.bottoms == outputs[0].entry.bottoms)
+    ]
+    if left_out:
         findings.warnings.append(
-            f"training takes one output, {plain(outputs[0].name)}; "
+            f"the output is {plain(outputs[0].name)}, unless outputs= names others; "
             f"these auxiliary heads are left out: {listed(left_out)}"
         )
-    return [entry for entry in entries if entry in needed], outputs
 
 
 def _all_entries(net: Any, outline: Outline) -> list[Entry]:
@@ -204,7 +267,7 @@ def _transform_differences(train: list[Entry], test: list[Entry], own_mean: bool
     ]
 
 
-def _wire(entries: list[Entry], findings: Findings) -> list[Blob]:
+def _wire(entries: list[Entry]) -> list[Blob]:
     """Give each entry its bottoms, and return the blobs that nothing reads."""
     latest: dict[str, Blob] = {}
     unread: dict[Blob, None] = {}
@@ -215,29 +278,33 @@ def _wire(entries: list[Entry], findings: Findings) -> list[Blob]:
                 entry.bottoms.append(latest[name])
                 unread.pop(latest[name], None)
             elif not (entry.is_loss and entry.bottoms):  # a loss's labels come from the caller
-                findings.problems.append(
+                entry.wiring_faults.append(
                     f"{entry}: no earlier layer writes its bottom '{plain(name)}' "
                     "(a misspelt name, a cycle, or a layer of another phase or stage)"
                 )
         in_place = set(bottoms)
         for top, name in enumerate(entry.tops):
             if name in latest and name not in in_place:
-                findings.problems.append(
+                entry.wiring_faults.append(
                     f"{entry}: {latest[name].entry} already writes its top '{plain(name)}'"
                 )
             latest[name] = Blob(entry, top)
             unread[latest[name]] = None
         if not entry.tops and not entry.is_loss and entry.kind != "silence":
-            findings.problems.append(f"{entry}: it has no top; expected at least one")
+            entry.wiring_faults.append(f"{entry}: it has no top; expected at least one")
     return list(unread)
+
+
+def _drop_targets(loss: Entry) -> None:
+    if loss.kind == "euclideanloss":  # it is symmetric, so the targets may come first
+        loss.bottoms.sort(key=lambda blob: blob.entry.kind in INPUT_KINDS)
+    del loss.bottoms[1:]
 
 
 def _main_output(entries: list[Entry], losses: list[Entry]) -> Blob:
     """The last of the heaviest losses, or the file's own Softmax of the same scores."""
     loss = max(reversed(losses), key=lambda entry: next(iter(entry.message.loss_weight), 1.0))
-    if loss.kind == "euclideanloss":  # it is symmetric, so the targets may come first
-        loss.bottoms.sort(key=lambda blob: blob.entry.kind in INPUT_KINDS)
-    del loss.bottoms[1:]
+    _drop_targets(loss)
     if loss.kind == "softmaxwithloss" and not loss.unknown_fields:
         axis = loss.message.softmax_param.axis
         for entry in entries:

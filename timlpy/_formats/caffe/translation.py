@@ -1,7 +1,8 @@
 """The translation of a Caffe network into steps, and the table of layer types that can be translated.
 
-A translator takes the translation, the layer's message and its bottoms, and returns the top. It raises
-ValueError for what we can't express, and checks settings before shapes, which a refused layer leaves unknown.
+A translator takes the translation, the layer's message and its bottoms, and returns the top, or a list if
+the tops differ. It raises ValueError for what we can't express, and checks settings before shapes, which a
+refused layer leaves unknown.
 """
 
 from __future__ import annotations
@@ -18,9 +19,9 @@ from timlpy._formats.caffe.selection import Entry, Findings
 from timlpy._formats.graph import Shape, Step, ancestry, name_uniquely
 
 Arrays = dict[str, NDArray[np.float32]]
-_Translator = TypeVar("_Translator", bound=Callable[..., Step])
+_Translator = TypeVar("_Translator", bound=Callable[..., Step | list[Step]])
 
-TRANSLATORS: dict[str, Callable[..., Step]] = {}
+TRANSLATORS: dict[str, Callable[..., Step | list[Step]]] = {}
 
 
 def translates(*kinds: str) -> Callable[[_Translator], _Translator]:
