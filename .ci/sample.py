@@ -2,11 +2,14 @@
 
 import collections
 
+import pytest
+
 
 def pytest_addoption(parser):
     parser.addoption("--every", type=int, default=1, help="run one in so many of each test's cases")
 
 
+@pytest.hookimpl(trylast=True)  # after other choices, so that it samples what they leave
 def pytest_collection_modifyitems(config, items):
     seen, kept, left_out = collections.Counter(), [], []
     for item in items:

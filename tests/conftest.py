@@ -39,3 +39,13 @@ def pytest_configure(config):
         if chosen not in ISAS or not ISAS[chosen].runs_here:
             raise pytest.UsageError(f"--isa: {chosen} does not run here")
         ISAS.update({name: isa._replace(runs_here=name == chosen) for name, isa in ISAS.items()})
+
+
+def pytest_collection_modifyitems(config, items):
+    """The `isa` fixture lists its instruction sets before --isa can hide any."""
+    if chosen := config.getoption("--isa"):
+        items[:] = [
+            item
+            for item in items
+            if not hasattr(item, "callspec") or item.callspec.params.get("isa", chosen) == chosen
+        ]
