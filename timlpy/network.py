@@ -454,18 +454,30 @@ def load(
     mean: Any = None,
     input_shape: _Shapes | None = None,
     phase: str | None = None,
+    outputs: Sequence[str] | None = None,
+    constants: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Network:
     """Read a network from a .timl, .onnx or Caffe .prototxt file.
 
     With a .prototxt, `weights` is a .caffemodel, and `mean` a .binaryproto, a .npy file or one number a
     channel; `phase` is "train" or "test", and by default "train" where the file has data or loss layers.
-    `input_shape` is one raw sample's shape, where the file has none or another is wanted.
+    `input_shape` is one raw sample's shape, where the file has none or another is wanted; with several
+    inputs, it is a dict of them. `outputs` cuts an ONNX or Caffe model at these tensors, and `constants`
+    fixes inputs of an ONNX model, by name.
     `options` are those of `Network`, and override the file's; a new `optimizer` starts without state.
     A file that is damaged, unsupported or past a limit raises `FormatError`.
     """
     return loading.load(
-        Network, path, weights=weights, mean=mean, input_shape=input_shape, phase=phase, options=options
+        Network,
+        path,
+        weights=weights,
+        mean=mean,
+        input_shape=input_shape,
+        phase=phase,
+        outputs=outputs,
+        constants=constants,
+        options=options,
     )
 
 

@@ -21,6 +21,11 @@ class Graph:
         self.inputs = [onnx.helper.make_tensor_value_info("x", kind, shape)]
         self.rng = np.random.default_rng(0)
 
+    def input(self, name, *shape, dtype=np.float32):
+        kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        self.inputs.append(onnx.helper.make_tensor_value_info(name, kind, shape))
+        return name
+
     def weights(self, *shape):
         return normal(self.rng, *shape) / np.float32(max(shape, default=1) ** 0.5)
 
@@ -54,12 +59,18 @@ class Graph:
         return path
 
 
-def run(path, x):
-    """ONNX Runtime's outputs by name, for as many calls as a fixed batch size makes necessary."""
+def session_of(path):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+
+def run(path, x):
+    """ONNX Runtime's outputs by name. An array takes as many calls as a fixed batch size makes necessary."""
+    session = session_of(path)
+    if isinstance(x, dict):
+        return dict(zip((output.name for output in session.get_outputs()), session.run(None, x), strict=True))
     (source,) = session.get_inputs()
     size = source.shape[0] if isinstance(source.shape[0], int) else len(x)
     calls = [session.run(None, {source.name: x[start : start + size]}) for start in range(0, len(x), size)]

@@ -77,7 +77,31 @@ class Step:
         shape = tuple(self.shape[axis] for axis in axes)
         return self._moved("Transpose", shape, axes=(0, *(axis + 1 for axis in axes)))
 
-    def _moved(self, kind: str, result: Shape, /, **settings: Shape) -> Step:
+    def sliced(self, place: int, kept: range) -> Step:
+        """The step with only these indices of a sample's axis `place`."""
+        shape = (*self.shape[:place], len(kept), *self.shape[place + 1 :])
+        stop = kept.stop if kept.stop >= 0 else None
+        return self._moved("Slice", shape, start=kept.start, stop=stop, step=kept.step, axis=place + 1)
+
+    def padded(self, sides: dict[int, tuple[int, int]], mode: str, value: float) -> Step:
+        """The step with so many values before and after each of these axes of a sample."""
+        if not sides:
+            return self
+        rest, axis = dict(sides), None
+        if len(self.shape) == 3 and 0 not in sides:
+            (top, bottom), (left, right) = rest.pop(1, (0, 0)), rest.pop(2, (0, 0))
+            padding: Shape = top, left, bottom, right
+        else:
+            place = min(sides)
+            padding, axis = rest.pop(place), place + 1 if place or len(self.shape) == 3 else None
+        shape = tuple(
+            size + (0 if place in rest else sum(sides.get(place, ())))
+            for place, size in enumerate(self.shape)
+        )
+        step = self._moved("Pad", shape, padding=padding, mode=mode, value=value, axis=axis)
+        return step.padded(rest, mode, value)
+
+    def _moved(self, kind: str, result: Shape, /, **settings: object) -> Step:
         key = (kind, *settings.values())
         step: Step = self.derived.setdefault(key, Step(kind, (self,), result, settings))
         return step

@@ -9,6 +9,9 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
+import numpy as np
+from numpy.typing import NDArray
+
 from timlpy._formats import suffix, timl
 from timlpy._formats.limits import checked_size
 from timlpy._formats.messages import plain
@@ -32,6 +35,8 @@ def load(
     mean: Any,
     input_shape: object,
     phase: str | None,
+    outputs: object,
+    constants: object,
     options: dict[str, Any],
 ) -> _Network:
     """What `timlpy.load` returns. `network` is the class to build."""
@@ -50,7 +55,14 @@ def load(
             raise ValueError(f"{path}: phase= goes with a Caffe .prototxt; this file holds one network")
     if not isinstance(weights, (str, os.PathLike, type(None))):
         raise TypeError(f"weights must be the path of a .caffemodel, not {type(weights).__name__}")
-    shape = _checked_shapes(input_shape)
+    if constants is not None and kind != ".onnx":
+        raise ValueError(f"{path}: constants= goes with an ONNX model")
+    if outputs is not None and kind == ".timl":
+        raise ValueError(
+            f"{path}: outputs= goes with an ONNX or Caffe model; load this file whole, "
+            "and build a Network from the layers that you want"
+        )
+    shape, names = _checked_shapes(input_shape), _checked_outputs(outputs)
     build = functools.partial(_build, network, path, options)
 
     net: Any
@@ -62,12 +74,16 @@ def load(
     elif kind == ".onnx":
         from timlpy._formats import onnx
 
-        net, notes = onnx.read(path, build, input_shape=shape)
+        net, notes = onnx.read(
+            path, build, input_shape=shape, outputs=names, constants=_checked_constants(constants)
+        )
     else:
         from timlpy._formats import caffe
 
         weights = None if weights is None else os.fspath(weights)
-        net, notes = caffe.read(path, build, weights=weights, mean=mean, input_shape=shape, phase=phase)
+        net, notes = caffe.read(
+            path, build, weights=weights, mean=mean, input_shape=shape, phase=phase, outputs=names
+        )
     for note in notes:
         warnings.warn(note, stacklevel=3)
     return cast(_Network, net)
@@ -81,6 +97,28 @@ def _checked_shapes(given: object) -> Any:
             check.name("a key of input_shape", name): _checked_shapes(shape) for name, shape in given.items()
         }
     return None if given is None else check.integers("input_shape", given, (1, 2, 3))
+
+
+def _checked_outputs(given: object) -> list[str] | None:
+    if given is None:
+        return None
+    check, names = Checker("load"), [given] if isinstance(given, str) else given
+    if not isinstance(names, (list, tuple)) or not all(isinstance(name, str) for name in names):
+        raise TypeError(check.message("outputs", "a list of tensors' names", given))
+    if not names or not all(names) or len(set(names)) < len(names):
+        raise ValueError(check.message("outputs", "one or more names, each once", given))
+    return list(names)
+
+
+def _checked_constants(given: object) -> dict[str, NDArray[Any]]:
+    check = Checker("load")
+    if not isinstance(given, (Mapping, type(None))):
+        raise TypeError(check.message("constants", "a dict of values by the inputs' names", given))
+    arrays = {name: np.asarray(value) for name, value in (given or {}).items()}
+    for name, array in arrays.items():
+        if array.dtype.kind not in "biuf":
+            raise TypeError(check.message(f"constants[{name!r}]", "a number or an array of numbers", array))
+    return arrays
 
 
 def loads(network: Callable[..., _Network], data: bytes, schedule: Any) -> _Network:

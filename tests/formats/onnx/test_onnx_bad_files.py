@@ -78,7 +78,6 @@ REFUSED = {  # by a part of the message; on two (4, 4, 4) images
     "Gather: it works across": lambda g: g.Gather("x", 0),
     "ReduceMean: it works across": lambda g: g.ReduceMean("x"),
     "an axis of its own": lambda g: g.Reshape("x", [8, 16]),
-    "batch of images": lambda g: g.Unsqueeze("x", [1]),
     "does not fit the shape": lambda g: g.Reshape("x", [2, 5]),
     "in 1 groups": lambda g: g.Conv("x", g.weights(2, 3, 1, 1)),
     "larger than its input": lambda g: g.Conv("x", g.weights(2, 4, 5, 5)),
@@ -98,14 +97,6 @@ def test_integer_arithmetic_is_not_taken_for_floating_point(path):
     g = Graph("N", 5, dtype=np.int32)
     g.Div(g.Identity("x"), np.int32(2))
     assert "works on integers" in refusal(path, g.model())
-
-
-def test_a_second_input(path):
-    g = dense()
-    g.inputs.append(onnx.helper.make_tensor_value_info("other", onnx.TensorProto.FLOAT, ["N", 3]))
-    g.Erf(g.Add(g.nodes[-1].output[0], "other"))
-    message = refusal(path, g.model())
-    assert "more than one input (at 'other')" in message and "Erf" in message
 
 
 @pytest.mark.parametrize("opset", [6, 999])

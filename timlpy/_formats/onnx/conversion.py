@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,15 @@ from timlpy._formats.onnx.nodes import CONVERTERS, FOLDERS, Node, Op, Pending, V
 from timlpy._formats.onnx.open_batch import OpenBatch
 from timlpy._formats.onnx.ops.preprocessing import absorb
 from timlpy._formats.onnx.order import label, schedule
-from timlpy._formats.onnx.storage import Storage, Unsupported
+from timlpy._formats.onnx.storage import Array, Storage, Unsupported
 from timlpy._formats.onnx.views import View
 from timlpy.errors import FormatError
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 
-_MEASURING = ("Shape", "Size")
+MEASURING = ("Shape", "Size")
 _MOVING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Gather")
+_ADVICE = {"If": "its condition comes from the model's input; expected a constant, as from constants="}
 # What Python and NumPy raise at a node whose operands make no sense together.
 _MALFORMED = (ArithmeticError, LookupError, RecursionError, TypeError, ValueError)
 
@@ -36,25 +38,29 @@ class Lost(enum.Enum):
 
 
 class Conversion:
-    def __init__(self, storage: Storage, opset: int) -> None:
+    def __init__(self, storage: Storage, opset: int, constants: dict[str, Array], *, is_open: bool) -> None:
         self.storage, self.opset = storage, opset
-        self.values: dict[str, Value | Lost] = {}
+        self.values: dict[str, Value | Lost] = dict(constants)
         self.problems: dict[str, list[str]] = {}  # the nodes that have each
         self.first_failure: type[Exception] | None = None
-        self.open_batch: OpenBatch | None = None
-        self._raw: str | None = None  # the tensor that the Input layer gives
-        self._integers: set[str] = set()
+        self.open_batch = OpenBatch() if is_open else None
+        self.integers: set[str] = set()  # tensors of them that come from an input
+        self._fixed = set(constants)
+        self._raw: set[str] = set()  # the tensors that the Input layers give
         self._readers: Counter[str] = Counter()
 
-    def start(self, name: str, x: View, *, integer: bool, is_open: bool) -> None:
-        self.open_batch = OpenBatch() if is_open else None
-        self.values[name], self._raw = x, name
-        self._integers = {name} if integer else set()
+    def start(self, name: str, x: View, *, integer: bool) -> None:
+        self.values[name] = x
+        self._raw.add(name)
+        if integer:
+            self.integers.add(name)
 
-    def run(self, graph: onnx.GraphProto) -> None:
-        nodes, readers = schedule(graph)
+    def run(self, graph: onnx.GraphProto, outputs: Iterable[str]) -> None:
+        nodes, readers = schedule(graph, outputs)
         self._readers.update(readers)
         for tensor in graph.initializer:
+            if tensor.name in self._fixed:
+                continue
             try:
                 self.values[tensor.name] = self.storage.tensor(tensor)
             except Unsupported as error:
@@ -91,7 +97,11 @@ class Conversion:
         op = (FOLDERS.get(kind) if constant else None) or CONVERTERS.get(kind)
         if kind == "If" and constant:
             op = Op(self._branch, {"then_branch": onnx.GraphProto, "else_branch": onnx.GraphProto})
-        problems = [f"unsupported {text}" for text in op.objections(attributes)] if op else ["unsupported op"]
+        problems = [_ADVICE.get(kind, "unsupported op")]
+        if op:
+            problems = [f"unsupported {text}" for text in op.objections(attributes)]
+        if kind == "If" and any(value is Lost.TENSOR for value in inputs):
+            problems = []  # what the condition would have been is not known
         results: list[Value] = []
         if op and not problems and not any(isinstance(value, Lost) for value in inputs):
             known = [value for value in inputs if not isinstance(value, Lost)]
@@ -106,27 +116,29 @@ class Conversion:
                 problems = [str(error) if isinstance(error, Unsupported) else f"malformed: {error!r:.200}"]
         for problem in problems:
             self.note(f"{plain(kind)}: {problem}", where)
-        lost = Lost.CONSTANT if (constant and kind != "If") or kind in _MEASURING else Lost.TENSOR
+        lost = Lost.CONSTANT if (constant and kind != "If") or kind in MEASURING else Lost.TENSOR
         for index, name in enumerate(proto.output):
             self.values[name] = results[index] if index < len(results) else lost
 
     def _convert(self, op: Op, node: Node) -> list[Value]:
         proto = node.proto
-        if not self._integers.isdisjoint(proto.input):
+        if not self.integers.isdisjoint(proto.input):
             if proto.op_type in _MOVING:
-                self._integers.update(proto.output)
-            elif proto.op_type not in ("Cast", "CastLike", *_MEASURING):
+                self.integers.update(proto.output)
+            elif proto.op_type not in ("Cast", "CastLike", *MEASURING):
                 raise Unsupported(
-                    "it works on integers from the model's input; expected a Cast to float first"
+                    "it works on integers from the model's input; "
+                    "expected a Cast to float first, or constants="
                 )
         counts_samples = self.open_batch and self.open_batch.reaches(node)
-        if proto.input[:1] == [self._raw] and self._readers[proto.input[0]] == 1 and not counts_samples:
+        first = next(iter(proto.input), "")
+        if first in self._raw and self._readers[first] == 1 and not counts_samples:
             raw = absorb(node, node.view(), self.storage.model.producer_name == PRODUCER)
             if raw is not None:
-                self._raw = proto.output[0]
+                self._raw.add(proto.output[0])
                 return [raw]
             if proto.op_type in ("Cast", "Identity"):
-                self._raw = proto.output[0]
+                self._raw.add(proto.output[0])
         converted = op.convert(node)
         results = converted if isinstance(converted, list) else [converted]
         if proto.op_type != "If":
@@ -139,9 +151,9 @@ class Conversion:
         return results
 
     def _branch(self, node: Node) -> list[Any]:
-        """An If that shapes decide, as PyTorch writes for `squeeze(dim)`."""
+        """An If that constants decide, or shapes, as PyTorch writes for `squeeze(dim)`."""
         graph = node.attributes["then_branch" if node.constant().item() else "else_branch"]
         if len(graph.output) != len(node.proto.output):
             raise Unsupported(f"a branch with {len(graph.output)} outputs; expected {len(node.proto.output)}")
-        self.run(graph)
+        self.run(graph, (output.name for output in graph.output))
         return [self.lookup(output.name, "a branch of an If") for output in graph.output]

@@ -12,24 +12,25 @@ from timlpy._formats.graph import Step, ancestry, name_uniquely
 from timlpy._formats.onnx.storage import Array
 
 
-def finish(source: Step, outputs: dict[str, Step]) -> list[Step]:
-    """The steps from the input to the named outputs, which have the first choice of names."""
+def finish(outputs: dict[str, Step]) -> list[Step]:
+    """The steps from the inputs to the named outputs, which have the first choice of names."""
     # An output is a layer that nothing reads, so each gets its own; `_simplify` drops the needless ones.
     ends = [
         Step("Reshape", (step.unshaped(),), step.shape, {"shape": step.shape}, name=name)
         for name, step in outputs.items()
     ]
-    steps = ancestry([source, *ends])
+    steps = ancestry(ends)
     for step in steps:
         step.derived.clear()  # its cycles would keep the file mapped until they were collected
     steps = _simplify(steps)
+    sources = [step for step in steps if step.kind == "Input"]
     ordinals: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
 
     def spares(step: Step) -> Iterator[str]:
         stem = step.name + "_" if step.name else step.kind.lower()
         return (f"{stem}{ordinal}" for ordinal in ordinals[stem])
 
-    name_uniquely([*ends, source, *sorted(steps, key=lambda step: not step.name)], spares)
+    name_uniquely([*ends, *sources, *sorted(steps, key=lambda step: not step.name)], spares)
     return steps
 
 
@@ -56,11 +57,23 @@ def _merge(source: Step, step: Step) -> bool:
             settings["bias"] = True
         if source.frozen:
             name = step.name or name
+    elif step.kind == "Slice" and (padding := _padding_after_trim(source, step)):
+        settings["padding"] = padding
     else:
         return False
     step.kind, step.inputs, step.frozen = source.kind, source.inputs, source.frozen
     step.weights, step.settings, step.name = weights, settings, name
     return True
+
+
+def _padding_after_trim(conv: Step, trim: Step) -> tuple[int, ...] | None:
+    """PyTorch's causal convolutions pad both ends, and trim the last steps. Padding less does the same."""
+    if conv.kind != "Conv" or len(conv.shape) != 2 or conv.settings["stride"][0] != 1:
+        return None
+    before, _, after, _ = conv.settings["padding"]
+    after -= conv.shape[0] - trim.shape[0]
+    from_start = [trim.settings[key] for key in ("start", "step", "axis")] == [0, 1, 1]
+    return (before, 0, after, 0) if from_start and after >= 0 else None
 
 
 def _takes_scale(source: Step, factor: Array) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from timlpy._formats.graph import Shape, Step
@@ -193,6 +193,37 @@ class View:
         """The same tensor, over a step whose channels are these axes."""
         order, shape = self.arrangement(channels)
         return View.over(self.lay(order, shape), self.sizes, order, self.batch)
+
+    def places(self, axes: Iterable[int]) -> dict[int, int] | None:
+        """Which of the step's axes each of these is, when the tensor lies in its stored order; or None."""
+        order, shape, found = self.stored_order(), self.step.shape, dict[int, int]()
+        for axis in sorted(axes, key=order.index):
+            outer = math.prod(self.sizes[other] for other in order[: order.index(axis)])
+            fitting = [
+                place
+                for place in range(max(found.values(), default=-1) + 1, len(shape))
+                if (math.prod(shape[:place]), shape[place]) == (outer, self.sizes[axis])
+            ]
+            if not fitting:
+                return None
+            found[axis] = axis - 1 if axis - 1 in fitting else fitting[0]
+        return found
+
+    def along(self, axis: int) -> tuple[Step, int]:
+        """A step that holds the tensor in its stored order with `axis` as one of its own, and which one."""
+        self.keep_samples_apart([axis])
+        order = self.stored_order()
+        if places := self.places([axis]):
+            return self.lay(order, self.step.shape), places[axis]
+        outer = math.prod(self.sizes[other] for other in order[: order.index(axis)])
+        inner = math.prod(self.sizes) // (outer * self.sizes[axis])
+        before, after = [outer] * (outer > 1), [inner] * (inner > 1)
+        return self.lay(order, (*before, self.sizes[axis], *after)), len(before)
+
+    def resized(self, step: Step, sizes: Mapping[int, int]) -> View:
+        """The tensor with other `sizes` on some axes, over a step that holds it in the stored order."""
+        new = [sizes.get(axis, size) for axis, size in enumerate(self.sizes)]
+        return View.over(step, new, self.stored_order(), self.batch)
 
     def lay_like(self, other: View) -> Step:
         """A step that holds this tensor just as `other`, of the same shape, is held in its own."""

@@ -10,8 +10,8 @@ from timlpy._formats.graph import Step
 from timlpy._formats.onnx.export import Builder, Site, writes
 from timlpy._formats.onnx.nodes import Node, converts
 from timlpy._formats.onnx.ops.norms import Divisor, divisor_of
+from timlpy._formats.onnx.ops.repeating import Expanded
 from timlpy._formats.onnx.ops.scaling import affine
-from timlpy._formats.onnx.ops.selection import Expanded
 from timlpy._formats.onnx.storage import Array, Storage, Unsupported
 from timlpy._formats.onnx.views import MixesSamples, View
 

@@ -23,7 +23,7 @@ from timlpy._formats.onnx.gates import (
     reordered,
 )
 from timlpy._formats.onnx.nodes import FLAG, Node, Value, converts
-from timlpy._formats.onnx.ops.moves import concatenate
+from timlpy._formats.onnx.ops.joining import concatenate
 from timlpy._formats.onnx.ops.selection import final_output, require_whole_sequences
 from timlpy._formats.onnx.storage import Array, Unsupported
 from timlpy._formats.onnx.views import Batch, View

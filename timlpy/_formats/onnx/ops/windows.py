@@ -12,8 +12,8 @@ from timlpy._formats.graph import Step
 from timlpy._formats.onnx.export import Builder, Site, channels_first, writes
 from timlpy._formats.onnx.nodes import FLAG, Node, axis_of, converts, integer_list
 from timlpy._formats.onnx.ops.norms import note_mean_of_squares
+from timlpy._formats.onnx.ops.padding import Padded
 from timlpy._formats.onnx.ops.scaling import affine
-from timlpy._formats.onnx.ops.selection import Padded
 from timlpy._formats.onnx.storage import Unsupported
 from timlpy._formats.onnx.views import View
 

@@ -1,0 +1,163 @@
+"""A model's inputs: those that the caller fixes, and where the others have their batch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+from timlpy._formats.graph import Shape, Step
+from timlpy._formats.messages import listed, plain
+from timlpy._formats.onnx.open_batch import SOME_BATCH
+from timlpy._formats.onnx.storage import Array, Unsupported, check_rank, dtype_of
+from timlpy._formats.onnx.views import Batch, View
+from timlpy.errors import FormatError
+
+OPEN = 0  # a size that the file leaves open
+_MOST_PLACEMENTS = 4  # each may cost a pass over the graph
+
+
+class Declared(NamedTuple):
+    """An input as the file describes it, with the `sample` that the caller gave."""
+
+    name: str
+    element: int
+    sizes: Shape
+    symbols: tuple[str, ...]  # the names of open sizes
+    is_scalar: bool
+    sample: Shape | None
+
+    @staticmethod
+    def of(value: onnx.ValueInfoProto, sample: Shape | None = None) -> Declared:
+        tensor = value.type.tensor_type
+        sizes = tuple(max(dim.dim_value, OPEN) for dim in tensor.shape.dim)
+        is_scalar = tensor.HasField("shape") and not sizes and not sample
+        sizes = sizes or (OPEN,) * (len(sample) + 1 if sample else 0)
+        symbols = tuple(dim.dim_param for dim in tensor.shape.dim) or ("",) * len(sizes)
+        return Declared(value.name, tensor.elem_type, sizes, symbols, is_scalar, sample)
+
+    def axes_like(self, size: int, symbol: str) -> list[int]:
+        """The axes that could hold a batch of this size. Recurrent layers have it second of three."""
+        axes = [axis for axis in range(1 + (len(self.sizes) > 2)) if self.sizes[axis : axis + 1] == (size,)]
+        return [axis for axis in axes if symbol and self.symbols[axis] == symbol] or axes
+
+
+class Placement(NamedTuple):
+    """The batch's size, and its axis in each input; None where all of an input is one sample."""
+
+    size: int
+    axes: tuple[int | None, ...]
+
+
+def _require_inputs(argument: str, names: Mapping[str, object], known: Sequence[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise FormatError(f"{argument} names {name!r}; the model's inputs are {_names(known)}")
+
+
+def _names(names: Sequence[str]) -> str:
+    return listed((repr(plain(name)) for name in names), most=20)
+
+
+def fixed(graph: onnx.GraphProto, constants: Mapping[str, Array]) -> dict[str, Array]:
+    """The caller's constants, in the types and shapes of the inputs that they stand for."""
+    _require_inputs("constants", constants, [value.name for value in graph.input])
+    declared = (Declared.of(value) for value in graph.input if value.name in constants)
+    return {each.name: _as_declared(constants[each.name], each) for each in declared}
+
+
+def _as_declared(given: Array, declared: Declared) -> Array:
+    what, sizes = f"constants[{declared.name!r}]", declared.sizes
+    with np.errstate(all="ignore"):
+        values = given.astype(dtype_of(declared.element))
+    if values.dtype.kind != "f" and (values != given).any():
+        raise FormatError(f"{what} does not fit the input's type, {values.dtype}")
+    check_rank(sizes)
+    if values.size == 1 and (sizes or declared.is_scalar) and math.prod(sizes) < 2**40:
+        return np.broadcast_to(values.reshape(()), [size or 1 for size in sizes])
+    fits = values.ndim == len(sizes) and all(
+        size in (OPEN, found) for size, found in zip(sizes, values.shape, strict=True)
+    )
+    if not fits and (sizes or declared.is_scalar):
+        raise FormatError(f"{what} has shape {values.shape}; expected {_shown(sizes)}, or one number")
+    return values
+
+
+def _shown(sizes: Shape) -> tuple[int | str, ...]:
+    return tuple(size or "?" for size in sizes)
+
+
+def declare(
+    values: Sequence[onnx.ValueInfoProto], given: Shape | Mapping[str, Shape] | None
+) -> list[Declared]:
+    names = [value.name for value in values]
+    if not names:
+        raise FormatError("the model has no input; expected one or more")
+    if not isinstance(given, Mapping):
+        if given is not None and len(names) > 1:
+            raise FormatError(f"input_shape is {given}; expected a dict, as the inputs are {_names(names)}")
+        given = {names[0]: given} if given else {}
+    return [Declared.of(value, given.get(value.name)) for value in values]
+
+
+def check_shape_names(graph: onnx.GraphProto, given: object) -> None:
+    if isinstance(given, Mapping):
+        stored = {tensor.name for tensor in graph.initializer}
+        _require_inputs("input_shape", given, [each.name for each in graph.input if each.name not in stored])
+
+
+def placements(inputs: Sequence[Declared]) -> list[Placement]:
+    """The file does not say where the batch is. These are the ways that fit every input, likeliest first."""
+    found = list(dict.fromkeys(_shared_axes(inputs)))[:_MOST_PLACEMENTS]
+    return found or [Placement(1, tuple(map(_axis_of_one, inputs)))]
+
+
+def _shared_axes(inputs: Sequence[Declared]) -> Iterator[Placement]:
+    leads = [(each, 0) for each in inputs if len(each.sizes) > 1]
+    leads += [(each, 1) for each in inputs if len(each.sizes) == 3]
+    for lead, axis in leads[: 4 * _MOST_PLACEMENTS]:
+        size, symbol = lead.sizes[axis], lead.symbols[axis]
+        choices = [[axis] if each is lead else each.axes_like(size, symbol) for each in inputs]
+        if all(choices):
+            for end in (0, -1):
+                yield Placement(size, tuple(axes[end] for axes in choices))
+
+
+def _axis_of_one(declared: Declared) -> int | None:
+    if len(declared.sizes) < 2:
+        return None
+    return 0 if declared.sizes[0] == OPEN else declared.sizes.index(1) if 1 in declared.sizes else None
+
+
+def layer_shape(sample: Shape) -> Shape:
+    """A layer has one to three axes, so any more are merged into its first."""
+    return (math.prod(sample[:-2]), *sample[-2:]) if len(sample) > 3 else sample or (1,)
+
+
+def enter(declared: Declared, axis: int | None, size: int, notices: list[str]) -> View:
+    """The view of a new Input step, for a batch of `size` on `axis`."""
+    name, sample = declared.name, declared.sample
+    if declared.is_scalar:
+        raise Unsupported(f"a single number; fix it with constants={{{plain(name)!r}: ...}}")
+    check_rank(declared.sizes)
+    own = tuple(each for index, each in enumerate(declared.sizes) if index != axis)
+    if sample is None and not (declared.sizes and all(own)):
+        raise Unsupported(f"a sample's shape is left open, as {_shown(own)}; give it with input_shape=")
+    if sample is not None and len(sample) != len(own):
+        if sample != layer_shape(own):
+            raise Unsupported(f"input_shape is {sample}; expected {len(own)} sizes, as in {_shown(own)}")
+        sample = None
+    sizes = sample or own
+    shape = layer_shape(sizes)
+    if axis:
+        notices.append(f"input {name!r} has its batch on axis {axis}; here the batch comes first")
+    if len(sizes) > 3:
+        notices.append(f"input {name!r} has samples of shape {sizes}; pass them reshaped to {shape}")
+    step = Step("Input", (), shape, {"shape": shape}, name=name)
+    if axis is None:
+        return View.over(step, sizes, range(len(sizes)), None)
+    sizes = (*sizes[:axis], 1, *sizes[axis:])
+    return View.over(step, sizes, range(len(sizes)), Batch(size or SOME_BATCH, axis))
