@@ -1,7 +1,7 @@
 """Every layer against the float64 reference, on every instruction set, with 1, 2 and 3 threads."""
 
 import pytest
-from helpers.layer_cases import CASES
+from helpers.layer_cases import ALL_CASES
 from helpers.layer_checks import LayerCase, check_on_every_path, check_outputs
 from helpers.paths import on_path
 from hypothesis import assume, given, settings
@@ -10,16 +10,16 @@ from hypothesis import strategies as st
 import timlpy as tl
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", ALL_CASES)
 def test_outputs_gradients_and_update(name):
-    check_on_every_path(CASES[name])
+    check_on_every_path(ALL_CASES[name])
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", ALL_CASES)
 def test_float16_outputs(name):
     for isa in tl.cpu_info().available:
         with on_path(isa):
-            check_outputs(CASES[name], dtype="float16", threads=2)
+            check_outputs(ALL_CASES[name], dtype="float16", threads=2)
 
 
 def pairs(least, most):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from helpers.published import LSTM_FILES, published_lstm, published_norms
-from helpers.reference import Trace, lstm
+from helpers.reference import Trace, recurrent
 from helpers.reference.layers import Call
 from numpy.testing import assert_allclose
 
@@ -39,7 +39,7 @@ def test_reference_lstm(shared_data, name):
     case = published_lstm(shared_data, name)
     call, (h, c) = Call(None, case.options, case.weights, training=False), case.state
     for t in range(case.x.shape[1]):
-        h, c, _ = lstm.step(call, case.x[:, t], h, c)
+        h, c, _ = recurrent.lstm_step(call, case.x[:, t], h, c)
         assert_allclose(h, case.output[:, t], rtol=0, atol=case.tolerance)
     if case.cell is not None:
         assert_allclose(c, case.cell, rtol=0, atol=case.tolerance)

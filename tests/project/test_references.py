@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers.compare import assert_close, assert_small, gradient_errors, relative_error, update_errors
 from helpers.draws import normal, randomised
-from helpers.layer_cases import CASES
+from helpers.layer_cases import ALL_CASES
 from helpers.random_networks import random_network
 from helpers.reference import Trace
 from scipy import signal
@@ -12,9 +12,9 @@ from scipy import signal
 import timlpy as tl
 
 
-@pytest.mark.parametrize("name", list(CASES)[::4])
+@pytest.mark.parametrize("name", list(ALL_CASES)[::4])
 def test_gradients_match_finite_differences(name):
-    net, weights, x, y, trace = CASES[name].draw()
+    net, weights, x, y, trace = ALL_CASES[name].draw()
     gradients, rng, step = trace.gradients(y), np.random.default_rng(0), 1e-7
     direction = {key: rng.uniform(0.5, 1, value.shape) * np.sign(value) for key, value in gradients.items()}
 

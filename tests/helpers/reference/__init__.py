@@ -4,24 +4,48 @@ It reads a network's structure and nothing that the network computes. Dropout pa
 and crops are central, so training agrees only where neither is random.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import special
 
-from . import layers, lstm
+from . import layers, moves, recurrent
 from .layers import Call, channel_axis
 
-KINDS = layers.KINDS | {"lstm": lstm.lstm}
+KINDS = layers.KINDS | moves.KINDS | recurrent.KINDS
 
 # Nearer to a kink than this share of a map's largest value, rounding may pick the other side's gradient.
 SAFE_MARGIN = 5e-6
 
 
-def loss_input(net):
-    """The layer whose output the loss reads: the logits, where the last layer only squashes them."""
-    last = net.layers[-1]
-    squash = last._arguments()["function"] if last._kind == "nonlinear" else last._kind
-    fused = (net.loss, squash) in {("cross_entropy", "softmax"), ("binary_cross_entropy", "sigmoid")}
-    return last.inputs[0] if fused else last.name
+class Judge(NamedTuple):
+    """One output's loss. It `reads` the logits, where the last layer only squashes them."""
+
+    reads: str
+    function: str
+    class_weight: object
+    weight: float
+    y: np.ndarray
+
+
+def by_name(arrays, names):
+    return arrays if isinstance(arrays, dict) else {names[0]: arrays}
+
+
+def judges(net, y):
+    """One for each output that weighs anything."""
+
+    def setting(option, name):
+        return option.get(name) if isinstance(option, dict) else option
+
+    for name in net.outputs:
+        last, weight = net[name], setting(net.loss_weight, name)
+        squash = last._arguments()["function"] if last._kind == "nonlinear" else last._kind
+        implied = {"softmax": "cross_entropy", "sigmoid": "binary_cross_entropy"}.get(squash)
+        function = setting(net._session.options.loss, name) or implied or "mse"
+        if weight != 0:
+            reads, target = last.inputs[0] if function == implied else name, by_name(y, net.outputs)[name]
+            yield Judge(reads, function, setting(net.class_weight, name), weight or 1, np.asarray(target))
 
 
 def _mse(output, y, _):
@@ -66,31 +90,39 @@ class Trace:
 
         weights = net.state_dict() if weights is None else weights
         self.net, self.maps, self.statistics, self.margin, self._backward = net, {}, {}, np.inf, {}
+        calls, x = {}, by_name(x, net.inputs)
         for layer in net.layers:
             own = {
                 key.rpartition(".")[2]: stored(value)
                 for key, value in weights.items()
                 if key.rpartition(".")[0] == layer.name
             }
-            call = Call(layer, layer._arguments(), own, training and layer.trainable)
-            inputs = [self.maps[name] for name in layer.inputs or ()] or [np.asarray(x, np.float64)]
+            call = calls[layer.name] = Call(layer, layer._arguments(), own, training and layer.trainable)
+            call.sources = [calls[name] for name in layer.inputs or ()]
+            inputs = [self.maps[name] for name in layer.inputs or ()] or [
+                np.asarray(x[layer.name], np.float64)
+            ]
             output, self._backward[layer.name] = KINDS[layer._kind](call, *inputs)
             self.maps[layer.name] = stored(output)
             self.margin = min(self.margin, call.margin)
             self.statistics |= {f"{layer.name}.{key}": value for key, value in call.statistics.items()}
         self.output = self.maps[net.layers[-1].name]
 
-    def _loss(self, y):
-        return LOSSES[self.net.loss](self.maps[loss_input(self.net)], np.asarray(y), self.net.class_weight)
+    def _losses(self, y):
+        for judge in judges(self.net, y):
+            loss, gradient = LOSSES[judge.function](self.maps[judge.reads], judge.y, judge.class_weight)
+            yield judge.reads, judge.weight * loss, judge.weight * gradient
 
     def loss(self, y):
-        return self._loss(y)[0]
+        return sum(loss for _, loss, _ in self._losses(y))
 
     def gradients(self, y):
-        """The loss's gradient for each learned tensor of the trainable layers."""
-        flowing, gradients = {loss_input(self.net): self._loss(y)[1]}, {}
-        for layer in reversed(self.net.layers[1:]):
-            if layer.name not in flowing:
+        """The loss's gradient for each learned tensor of the trainable layers that it depends on."""
+        flowing, gradients = {}, {}
+        for name, _, gradient in self._losses(y):
+            flowing[name] = flowing.get(name, 0) + gradient
+        for layer in reversed(self.net.layers):
+            if layer.name not in flowing or not layer.inputs:
                 continue
             of_inputs, of_weights = self._backward[layer.name](flowing.pop(layer.name))
             for name, gradient in zip(layer.inputs, of_inputs, strict=True):

@@ -16,6 +16,9 @@ class Call:
     training: bool
     margin: float = np.inf
     statistics: dict = field(default_factory=dict)
+    sources: list = field(default_factory=list)  # the calls of the layers that it reads
+    final: dict = field(default_factory=dict)  # a recurrent layer's last state, by part
+    final_gradients: dict = field(default_factory=dict)
 
     def note_gaps(self, gaps, values):
         """Record distances to a kink. Exact hits come from constants, and carry no gradient."""
@@ -67,7 +70,10 @@ def channel_sum(images):
 def input_(call, x):
     mean = call.arguments["mean"]
     mean = np.asarray(0.0 if mean is None else mean, np.float64)
-    y = x - (as_images(mean[None]) if mean.ndim > 1 else per_channel(mean))
+    top, left, bottom, right = call.layer.input_params.padding
+    border = (0, 0), (0, 0), (top, bottom), (left, right)
+    x = np.pad(x, border)
+    y = x - (np.pad(as_images(mean[None]), border) if mean.ndim > 1 else per_channel(mean))
     y = y * per_channel(call.arguments["scale"])
     rows, cols = call.layer.row, call.layer.col
     top, left = (x.shape[2] - rows) // 2, (x.shape[3] - cols) // 2
@@ -135,6 +141,39 @@ def conv(call, x):
 
 
 @on_images
+def conv_transpose(call, x):
+    """Each tap adds a copy of the map to a canvas, whose sides are then cut away."""
+    kernel, stride, dilation, padding = call.layer._window
+    extra, groups = call.layer.conv_transpose_params.output_padding, call.arguments["groups"]
+    weight = call.weights["weight"].reshape(groups, x.shape[1] // groups, -1, *kernel)
+    grouped, reach = x.reshape(len(x), groups, -1, *x.shape[2:]), (np.array(x.shape[2:]) - 1) * stride + 1
+    size = reach + (np.array(kernel) - 1) * dilation + extra
+    canvas = np.zeros((len(x), groups, weight.shape[2], *size))
+    inside = (..., *(slice(padding[axis], size[axis] - padding[axis + 2]) for axis in (0, 1)))
+    places = {
+        tap: (
+            ...,
+            *(slice(t * d, t * d + n, s) for t, d, n, s in zip(tap, dilation, reach, stride, strict=True)),
+        )
+        for tap in np.ndindex(*kernel)
+    }
+    for tap, place in places.items():
+        canvas[place] += np.einsum("ngirc,gio->ngorc", grouped, weight[(..., *tap)])
+    y = canvas[inside]
+
+    def backward(dy):
+        d_canvas, dx, d_weight = np.zeros_like(canvas), np.zeros_like(grouped), np.zeros_like(weight)
+        d_canvas[inside] = dy.reshape(y.shape)
+        for tap, place in places.items():
+            dx += np.einsum("ngorc,gio->ngirc", d_canvas[place], weight[(..., *tap)])
+            d_weight[(..., *tap)] = np.einsum("ngirc,ngorc->gio", grouped, d_canvas[place])
+        of_weights = {"weight": d_weight.reshape(call.weights["weight"].shape), "bias": channel_sum(dy)}
+        return [dx.reshape(x.shape)], {key: of_weights[key] for key in call.weights}
+
+    return y.reshape(len(x), -1, *y.shape[3:]) + per_channel(call.weights.get("bias", 0)), backward
+
+
+@on_images
 def pooling(call, x):
     windows = Windows(call.layer, x, call.arguments["ceil"])
     if call.arguments["method"] == "max":
@@ -152,10 +191,38 @@ def pooling(call, x):
     return y, lambda dy: ([windows.scatter(share * dy[:, :, None], padded)], {})
 
 
+def _gate(function, x):
+    """The value and slope of a function that is an activation itself, or that multiplies x in one."""
+    if function in ("sigmoid", "silu"):
+        return special.expit(x), special.expit(x) * special.expit(-x)
+    if function == "gelu":
+        return special.ndtr(x), np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
+    if function == "gelu_tanh":
+        root = math.sqrt(2 / math.pi)
+        tanh = np.tanh(root * (x + 0.044715 * x**3))
+        return (1 + tanh) / 2, (1 - tanh**2) * root * (1 + 3 * 0.044715 * x**2) / 2
+    if function == "mish":
+        tanh = np.tanh(np.logaddexp(0, x))
+        return tanh, (1 - tanh**2) * special.expit(x)
+    assert function in ("hard_sigmoid", "hard_swish"), function
+    return np.clip(x / 6 + 0.5, 0, 1), (np.abs(x) < 3) / 6
+
+
+_FORMULAS = {
+    "tanh": lambda x: (np.tanh(x), 1 - np.tanh(x) ** 2),
+    "softplus": lambda x: (np.logaddexp(0, x), special.expit(x)),
+    "exp": lambda x: (np.exp(x), np.exp(x)),
+    "log": lambda x: (np.log(x), 1 / x),
+    "sqrt": lambda x: (np.sqrt(x), 0.5 / np.sqrt(x)),
+    "abs": lambda x: (np.abs(x), np.sign(x)),
+    "reciprocal": lambda x: (1 / x, -1 / x**2),
+}
+
+
 def activate(call, function, x, alpha=None):
     """An activation's value and slope."""
     kinks = {"relu6": (0, 6), "hard_sigmoid": (-3, 3), "hard_swish": (-3, 3)}
-    kinks |= dict.fromkeys(("relu", "leaky_relu", "prelu", "elu"), (0,))
+    kinks |= dict.fromkeys(("relu", "leaky_relu", "prelu", "elu", "abs"), (0,))
     for kink in kinks.get(function, ()):
         call.note_gaps(x - kink, x)
     if function in ("relu", "leaky_relu", "prelu"):
@@ -166,14 +233,12 @@ def activate(call, function, x, alpha=None):
     if function == "elu":
         negative = np.minimum(x, 0)
         return np.where(x > 0, x, alpha * np.expm1(negative)), np.where(x > 0, 1, alpha * np.exp(negative))
-    if function == "tanh":
-        return np.tanh(x), 1 - np.tanh(x) ** 2
-    if function in ("sigmoid", "silu"):
-        gate, slope = special.expit(x), special.expit(x) * special.expit(-x)
-    else:
-        assert function in ("hard_sigmoid", "hard_swish"), function
-        gate, slope = np.clip(x / 6 + 0.5, 0, 1), (np.abs(x) < 3) / 6
-    return (x * gate, gate + x * slope) if function in ("silu", "hard_swish") else (gate, slope)
+    if function == "power":
+        return x**alpha, alpha * x ** (alpha - 1)
+    if function in _FORMULAS:
+        return _FORMULAS[function](x)
+    gate, slope = _gate(function, x)
+    return (gate, slope) if function.endswith("sigmoid") else (x * gate, gate + x * slope)
 
 
 @on_images
@@ -225,6 +290,8 @@ def dropout(call, x):
 @on_images
 def softmax(call, x):
     y = special.softmax(x, 1)
+    if call.arguments["log"]:
+        return special.log_softmax(x, 1), lambda dy: ([dy - y * dy.sum(1, keepdims=True)], {})
     return y, lambda dy: ([y * (dy - (dy * y).sum(1, keepdims=True))], {})
 
 
@@ -260,40 +327,43 @@ def scale(call, x):
     return x * factor + per_channel(call.weights.get("bias", 0)), backward
 
 
-def _unbroadcast(gradient, x):
-    return gradient.sum(tuple(axis for axis in range(x.ndim) if x.shape[axis] == 1), keepdims=True)
+def _normalised(call, x, grouped, axes):
+    """Normalises over these `axes` of `x` in the shape `grouped`."""
+    values, factor = x.reshape(grouped), per_channel(call.weights["weight"])
+    inverse = (values.var(axes, keepdims=True) + call.arguments["eps"]) ** -0.5
+    unit = (values - values.mean(axes, keepdims=True)) * inverse
 
-
-def add(call, *xs):
-    return sum(xs), lambda dy: ([_unbroadcast(dy, x) for x in xs], {})
-
-
-def multiply(call, *xs):
     def backward(dy):
-        return [_unbroadcast(dy * math.prod(xs[:i] + xs[i + 1 :]), x) for i, x in enumerate(xs)], {}
+        d_unit = (dy * factor).reshape(grouped)
+        dx = d_unit - d_unit.mean(axes, keepdims=True) - unit * (d_unit * unit).mean(axes, keepdims=True)
+        of_weights = {"weight": channel_sum(dy * unit.reshape(x.shape)), "bias": channel_sum(dy)}
+        return [(dx * inverse).reshape(x.shape)], of_weights
 
-    return math.prod(xs), backward
-
-
-def concat(call, *xs):
-    axis = channel_axis(xs[0]) if call.arguments["axis"] is None else call.arguments["axis"]
-    ends = np.cumsum([x.shape[axis] for x in xs])
-    return np.concatenate(xs, axis), lambda dy: (np.split(dy, ends[:-1], axis), {})
+    return unit.reshape(x.shape) * factor + per_channel(call.weights["bias"]), backward
 
 
-def reshape(call, x):
-    return x.reshape(len(x), *np.ravel(call.arguments["shape"])), lambda dy: ([dy.reshape(x.shape)], {})
+@on_images
+def layer_norm(call, x):
+    return _normalised(call, x, x.shape, 1)
 
 
-def transpose(call, x):
-    axes = call.arguments["axes"]
-    return x.transpose(axes), lambda dy: ([dy.transpose(np.argsort(axes))], {})
+@on_images
+def group_norm(call, x):
+    return _normalised(call, x, (len(x), call.arguments["groups"], -1), 2)
+
+
+def clip(call, x):
+    low, high = call.arguments["low"], call.arguments["high"]
+    low, high = -np.inf if low is None else low, np.inf if high is None else high
+    for bound in low, high:
+        call.note_gaps(x - bound, x)
+    return np.clip(x, low, high), lambda dy: ([dy * ((low < x) & (x < high))], {})
 
 
 KINDS = {
     function.__name__.rstrip("_"): function
     for function in (
         *(input_, conv, pooling, nonlinear, norm, linear, dropout, softmax, batch_norm, scale),
-        *(add, multiply, concat, reshape, transpose),
+        *(conv_transpose, layer_norm, group_norm, clip),
     )
 }

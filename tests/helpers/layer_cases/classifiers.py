@@ -1,26 +1,10 @@
-"""Named cases for every layer: sizes around the tiles' edges, and shapes that reach the fast paths."""
+"""The layers of a classifier, at sizes around the tiles' edges and in shapes that reach the fast paths."""
 
 import itertools
 
 import timlpy as tl
 
-from .layer_checks import LayerCase
-
-CHANNEL_EDGES = (1, 7, 8, 9, 15, 16, 17, 31, 32, 33, 47, 48, 49, 63, 64, 65)
-ACTIVATIONS = (
-    *("relu", "relu6", "leaky_relu", "prelu", "elu"),
-    *("sigmoid", "tanh", "silu", "hard_sigmoid", "hard_swish"),
-)
-LSTM_ACTIVATIONS = ("tanh", "sigmoid", "relu", "relu6")
-NORM_REGIONS = ("cross_map", "in_map_1d", "in_map_2d")
-SHAPES = {"image": (19, 5, 7), "sequence": (7, 19), "vector": (37,)}
-
-CASES = {}
-
-
-def case(name, shape, *layers, **settings):
-    assert name not in CASES, name
-    CASES[name] = LayerCase(shape, list(layers), **settings)
+from .table import ACTIVATIONS, CHANNEL_EDGES, LSTM_ACTIVATIONS, NORM_REGIONS, SHAPES, case
 
 
 def _convolutions():
@@ -250,12 +234,13 @@ def _graphs():
         case(f"transpose-{name}", (17, 3, 9)[: len(axes)], tl.Transpose((0, *axes)), tl.Scale())
 
 
-_convolutions()
-_winograd_shapes()
-_depthwise()
-_linear()
-_pooling()
-_elementwise()
-_norm()
-_lstm()
-_graphs()
+def add_cases():
+    _convolutions()
+    _winograd_shapes()
+    _depthwise()
+    _linear()
+    _pooling()
+    _elementwise()
+    _norm()
+    _lstm()
+    _graphs()
