@@ -1,11 +1,13 @@
-"""What kernels are told about views and windows, as 32-bit words."""
+"""An op's views and windows: changing them, and what kernels are told of them in 32-bit words."""
 
 from __future__ import annotations
 
 import struct
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from timlpy._compiler.blocking import ceil_div
-from timlpy._ir import FLOAT16, View, Window
+from timlpy._ir import FLOAT16, Sink, Source, View, Window
 
 _PRESENT, _IS_HALF, _IN_FOURS = 1, 2, 4
 _LARGEST_FLOAT = 3.4028234663852886e38
@@ -50,3 +52,20 @@ def extent_of(view: View, samples: int) -> bytes:
 def window_of(w: Window, over: View) -> bytes:
     steps = w.row_stride, w.col_stride, w.row_dilation, w.col_dilation
     return ints(over.rows, over.cols, w.rows, w.cols, *steps, w.top, w.left)
+
+
+def channels_of(sink: Sink, first: int, count: int) -> Sink:
+    views = {name: view for name, view in sink._asdict().items() if isinstance(view, View)}
+    changes: dict[str, Any] = {name: view.shifted(first, channels=count) for name, view in views.items()}
+    return sink._replace(**changes)
+
+
+def with_views(arguments: Mapping[str, Any], change: Callable[[View], View]) -> dict[str, Any]:
+    """An op's arguments, with every view among them changed."""
+
+    def changed(value: Any) -> Any:
+        if isinstance(value, Source | Sink):
+            return type(value)(*map(changed, value))
+        return change(value) if isinstance(value, View) else value
+
+    return {name: changed(value) for name, value in arguments.items()}

@@ -1,14 +1,13 @@
-"""The launches of a convolution, which is also what Linear layers and an LSTM's products are."""
+"""The launches of a convolution, which is also what Linear layers and a recurrent layer's products are."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any
 
-from timlpy._backends.gpu.arguments import divisor, extent_of, in_fours, ints, window_of
+from timlpy._backends.gpu.arguments import channels_of, divisor, extent_of, in_fours, ints, window_of
 from timlpy._backends.gpu.driver import Kernel, Launch
 from timlpy._backends.gpu.launches import Launcher
-from timlpy._backends.gpu.lowering import channels_of
 from timlpy._backends.gpu.tiles import Product, Tile, Tiling, tilings
 from timlpy._ir import FLOAT16, Sink, View
 
@@ -51,7 +50,6 @@ def launch_tiling(op: Launcher, tiling: Tiling) -> list[Launch]:
         (tile.count(product), product.groups, parts),
         tile.items,
         out=extent_of(sink.map, op.samples),
-        input=x,
         output=channels_of(sink, 0, product.outputs),  # a group's, so that all groups are aligned or none
         w=window_of(window, x),
         p=ints(inputs, product.outputs, product.terms, *divisor(inputs), *divisor(window.cols)),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -36,6 +36,10 @@ class Kernel(Protocol):
     """A compiled kernel, for one launch."""
 
     @property
+    def parameters(self) -> Collection[str]:
+        """Their names."""
+
+    @property
     def largest_group(self) -> int:
         """A kernel that needs many registers allows a smaller work-group than the device does."""
 
@@ -47,7 +51,7 @@ class Kernel(Protocol):
         """A launch of `groups` work-groups of `items`. Each parameter takes the argument of its name.
 
         An argument is a located View, a Source or Sink of such views, a number, a struct as bytes, or for
-        local memory a count of floats. None is an absent view, or zero.
+        local memory a count of floats. None is an absent view, or zero. A plain Source may stand for its map.
         """
 
 

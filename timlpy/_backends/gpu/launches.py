@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from timlpy._backends.gpu.arguments import extent_of
 from timlpy._backends.gpu.driver import Driver, Kernel, Launch
@@ -18,17 +18,30 @@ class Launcher:
     """One op, whose views are located, for `samples` samples. `element` is the type of the network's maps.
 
     `launcher[name]` is the op's argument, or None where it is left out. A kernel's parameters take those
-    arguments by name, so a launch gives as keywords only what it adds or changes.
+    arguments by name, so a launch gives as keywords only what it adds or changes. `turn` counts
+    the steps of a time loop.
     """
 
-    def __init__(self, driver: Driver, op: Op, samples: int, element: Element) -> None:
-        self.device, self.samples = driver.device, samples
+    def __init__(self, driver: Driver, op: Op, samples: int, element: Element, turn: int = 0) -> None:
+        self.device, self.samples, self.turn = driver.device, samples, turn
         self._driver, self._element = driver, element
         self._types = dict(OPS.get(op.kind, ()))
         self._arguments = dict.fromkeys(self._types) | op.arguments
+        self._op, self._unused = op, {name for name, value in op.arguments.items() if value}
 
     def __getitem__(self, name: str) -> Any:
+        self._unused.discard(name)
         return self._arguments[name]
+
+    def all_launches(self) -> list[Launch]:
+        """An argument that neither the launch function nor a kernel took would make the results wrong."""
+        made = LAUNCHES[self._op.kind].function(self)
+        if self._unused:
+            raise NotImplementedError(
+                f"{self._op.layer}: the GPU's {self._op.kind} makes no use of "
+                f"{', '.join(sorted(self._unused))}; use device='cpu'"
+            )
+        return made
 
     def each_item(self, name: str, count: int, /, **changes: Any) -> list[Launch]:
         """At least `count` work-items."""
@@ -38,17 +51,16 @@ class Launcher:
 
     def each_four(self, name: str, /, **changes: Any) -> list[Launch]:
         """A work-item for every four channels of `output`, whose extent is `out`."""
-        output = changes.get("output") or self["output"]
+        output = changes.get("output") or self._arguments["output"]
         walked: View = output.map if isinstance(output, Sink) else output
         count = self.samples * walked.rows * walked.cols * ceil_div(walked.channels, 4)
         return self.each_item(name, count, out=extent_of(walked, self.samples), **changes)
 
-    def each_pixel(self, name: str, /, **changes: Any) -> list[Launch]:
-        """A crew of `crew_size` work-items for each pixel of `input`, whose extent is `out`.
+    def each_pixel(self, name: str, walked: View, /, **changes: Any) -> list[Launch]:
+        """A crew of `crew_size` work-items for each pixel of `walked`, whose extent is `out`.
 
         Each has about four channels, and a float of `board`.
         """
-        walked: View = changes.get("input") or self["input"]
         kernel = self.kernel(name)
         items = self.largest_group(kernel, floats_each=1)
         crew = min(1 << (ceil_div(walked.channels, 4) - 1).bit_length(), items)
@@ -71,6 +83,7 @@ class Launcher:
 
     def launch(self, kernel: Kernel, groups: tuple[int, ...], items: int, /, **changes: Any) -> list[Launch]:
         arguments = self._arguments | changes
+        self._unused -= set(kernel.parameters) - set(changes)
         for name, kind in self._types.items():
             if isinstance(word := arguments[name], str) and kind in ENUMS:
                 arguments[name] = ENUMS[kind][word]
@@ -78,14 +91,28 @@ class Launcher:
 
 
 LaunchFunction = Callable[[Launcher], list[Launch]]
-LAUNCHES: dict[str, LaunchFunction] = {}
 
 
-def launches(kind: str) -> Callable[[LaunchFunction], LaunchFunction]:
-    """Registers the function that launches one kind of op."""
+class Registered(NamedTuple):
+    function: LaunchFunction
+    unneeded: tuple[str, ...]
+    in_place: bool
+
+
+LAUNCHES: dict[str, Registered] = {}
+
+
+def launches(
+    kind: str, *, unneeded: tuple[str, ...] = (), in_place: bool = True
+) -> Callable[[LaunchFunction], LaunchFunction]:
+    """Registers the function that launches one kind of op.
+
+    Its `unneeded` arguments, such as the CPU's scratch, are dropped before the plan is made. Without
+    `in_place`, its output never takes the bytes of an input.
+    """
 
     def register(function: LaunchFunction) -> LaunchFunction:
-        LAUNCHES[kind] = function
+        LAUNCHES[kind] = Registered(function, unneeded, in_place)
         return function
 
     return register

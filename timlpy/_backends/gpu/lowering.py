@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from timlpy._backends.gpu.arguments import channels_of, with_views
 from timlpy._backends.gpu.driver import Device
-from timlpy._backends.gpu.lstm import fuse_loops
+from timlpy._backends.gpu.ops import LAUNCHES
+from timlpy._backends.gpu.recurrent import fuse_loops
+from timlpy._backends.gpu.transposed import PhaseWeights, in_phases
 from timlpy._compiler import Request, lower_whole_batch
 from timlpy._compiler.blocking import round_up
-from timlpy._ir import Buffer, Loop, Op, Outside, Program, Sink, Source, Step, View
+from timlpy._ir import Buffer, Loop, Op, Outside, Program, Step, View
 from timlpy._layers.weights import PANEL, Parameter, RecurrentState
 
 OUTPUTS = Outside("outputs")  # all of them, side by side for each sample
@@ -19,10 +22,11 @@ _LONGEST_AXIS = 1 << 30  # with its padding; the kernels count in 32 bits
 
 
 class Piece(NamedTuple):
-    """The owner of the bytes from `start` on of a weight that is too large for one allocation."""
+    """The owner of `nbytes` from `start` on of a weight that is too large for one allocation."""
 
-    parameter: Parameter
+    whole: Parameter | PhaseWeights
     start: int
+    nbytes: int
 
 
 class Lowered(NamedTuple):
@@ -37,7 +41,7 @@ class Lowered(NamedTuple):
 
 
 def lower(request: Request, device: Device) -> Lowered:
-    # For one sample, the compiler takes an LSTM's input products out of its loop, which a GPU always wants.
+    # For one sample, the compiler takes a recurrent layer's input products out of its loop, which a GPU wants.
     program = fuse_loops(lower_whole_batch(replace(request, batch=1)), device)
     folds = [step for step in program if isinstance(step, Op) and step.kind == "fold"]
     steps = list(_adapted(program, request, device.largest_allocation))
@@ -45,34 +49,44 @@ def lower(request: Request, device: Device) -> Lowered:
 
 
 def _adapted(program: Program, request: Request, largest_allocation: int) -> Iterator[Step]:
-    for op in program:
-        if isinstance(op, Loop):
-            yield Loop(op.count, list(_adapted(op.body, request, largest_allocation)))
-            continue
-        given = op.arguments
-        if "window" in given:
-            _check_window(op)
-        if op.kind == "input":
-            host = given["raw"].buffer.owner
-            raw = _as_uploaded(op, request.inputs[host.key]._raw_shape)
-            yield Op("upload", op.layer, {"view": raw, "host": host})
-            yield replace(op, arguments={**given, "raw": raw, "host": host})
-        elif op.kind == "loss":
-            logits = given["input"].as_row()
-            own = {
-                "input": logits,
-                "targets": _new_floats("targets", logits.size),
-                "scores": _new_floats("scores", 2 * logits.cols),
-            }
-            yield replace(op, arguments={**given, "labels": None, **own})
-        elif op.kind == "lrn":  # other work-items still read the channels that one has written
-            yield replace(op, arguments={**given, "lines": None}, in_place=())
-        elif (
-            op.kind == "conv" and given["groups"] == 1 and given["weights"].buffer.nbytes > largest_allocation
-        ):
-            yield from _in_pieces(op, largest_allocation)
-        elif op.kind not in ("fold", "total"):
-            yield op
+    for step in program:
+        if isinstance(step, Loop):
+            yield Loop(step.count, list(_adapted(step.body, request, largest_allocation)))
+        elif step.arguments.get("backward"):
+            yield from _adapted(list(in_phases(step)), request, largest_allocation)
+        elif step.kind not in ("fold", "total"):
+            yield from _adapted_op(_as_registered(step), request, largest_allocation)
+
+
+def _as_registered(op: Op) -> Op:
+    if op.kind not in LAUNCHES:
+        raise NotImplementedError(f"{op.layer}: the GPU has no kernel for {op.kind}; use device='cpu'")
+    _, unneeded, in_place = LAUNCHES[op.kind]
+    needed = {name: value for name, value in op.arguments.items() if name not in unneeded}
+    return replace(op, arguments=needed, in_place=op.in_place if in_place else ())
+
+
+def _adapted_op(op: Op, request: Request, largest_allocation: int) -> Iterator[Op]:
+    given = op.arguments
+    if "window" in given:
+        _check_window(op)
+    if op.kind == "input":
+        host = given["raw"].buffer.owner
+        raw = _as_uploaded(op, request.inputs[host.key]._raw_shape)
+        yield Op("upload", op.layer, {"view": raw, "host": host})
+        yield replace(op, arguments={**given, "raw": raw, "host": host})
+    elif op.kind == "loss":
+        logits = given["input"].as_row()
+        own = {
+            "input": logits,
+            "targets": _new_floats("targets", logits.size),
+            "scores": _new_floats("scores", 2 * logits.cols),
+        }
+        yield replace(op, arguments=given | own)
+    elif op.kind == "conv" and given["groups"] == 1 and given["weights"].buffer.nbytes > largest_allocation:
+        yield from _in_pieces(op, largest_allocation)
+    else:
+        yield op
 
 
 def _new_floats(name: str, count: int, kind: str = "scratch") -> View:
@@ -109,7 +123,7 @@ def _in_pieces(op: Op, largest_allocation: int) -> Iterator[Op]:
         buffer = Buffer(
             weights.buffer.name,
             nbytes,
-            owner=Piece(parameter, first * channel_bytes),
+            owner=Piece(parameter, weights.offset + first * channel_bytes, nbytes),
             element=weights.element,
         )
         arguments = {
@@ -119,31 +133,30 @@ def _in_pieces(op: Op, largest_allocation: int) -> Iterator[Op]:
         yield replace(op, arguments=op.arguments | arguments, flops=op.flops * count // outputs)
 
 
-def channels_of(sink: Sink, first: int, count: int) -> Sink:
-    views = {name: view for name, view in sink._asdict().items() if isinstance(view, View)}
-    changes: dict[str, Any] = {name: view.shifted(first, channels=count) for name, view in views.items()}
-    return sink._replace(**changes)
-
-
 def _with_states(steps: Program, inspecting: bool) -> Program:
-    """The host keeps a stateful LSTM's state, where the user can read and assign it between calls."""
+    """The host keeps a stateful layer's state, where the user can read and assign it between calls."""
     users = {
-        buffer: step.layer
+        buffer.owner: (step.layer, buffer)
         for step in steps
         if isinstance(step, Op)
         for buffer in step.buffers()
         if isinstance(buffer.owner, RecurrentState)
     }
-    states = {buffer: _new_floats(buffer.name, buffer.nbytes // 4, "activations") for buffer in users}
+    states: dict[object, View] = {
+        state: _new_floats(buffer.name, buffer.nbytes // 4, "activations")
+        for state, (_, buffer) in users.items()
+    }
 
     def transfers(kind: str) -> Program:
         return [
-            Op(kind, users[buffer], {"view": view, "host": buffer.owner}) for buffer, view in states.items()
+            Op(kind, layer, {"view": states[state], "host": state}) for state, (layer, _) in users.items()
         ]
 
-    steps = _rewritten(
-        steps, lambda v: v._replace(buffer=states[v.buffer].buffer) if v.buffer in states else v
-    )
+    def on_device(view: View) -> View:
+        owner = view.buffer.owner
+        return view._replace(buffer=states[owner].buffer) if owner in states else view
+
+    steps = _rewritten(steps, on_device)
     return [*transfers("upload"), *steps, *([] if inspecting else transfers("download"))]
 
 
@@ -181,14 +194,3 @@ def _rewritten(steps: Program, change: Callable[[View], View]) -> Program:
         replace(step, arguments=with_views(step.arguments, change)) if isinstance(step, Op) else step
         for step in steps
     ]
-
-
-def with_views(arguments: Mapping[str, Any], change: Callable[[View], View]) -> dict[str, Any]:
-    """An op's arguments, with every view among them changed."""
-
-    def changed(value: Any) -> Any:
-        if isinstance(value, Source | Sink):
-            return type(value)(*map(changed, value))
-        return change(value) if isinstance(value, View) else value
-
-    return {name: changed(value) for name, value in arguments.items()}

@@ -9,6 +9,7 @@ import numpy as np
 from timlpy._backends.gpu.driver import Driver
 from timlpy._backends.gpu.lowering import Piece
 from timlpy._backends.gpu.plan import DevicePlan
+from timlpy._backends.gpu.transposed import PhaseWeights
 from timlpy._ir import FLOAT16, Buffer, Outside, Table, View
 from timlpy._support.blocks import LazyBlock
 from timlpy._support.sizes import format_size
@@ -33,14 +34,16 @@ class Memory:
         return view._replace(buffer=buffer, offset=start + view.offset + time * view.time_step, time_step=0)
 
     def upload_weights(self) -> int:
-        """Returns how many it uploaded. They keep the host's packing, so nothing is copied on the way."""
+        """Returns how many it uploaded. All but a ConvTranspose's keep the host's packing, and need no copy."""
         uploads = 0
-        for owner, (allocation, offset, buffer) in self._plan.homes.items():
+        for owner, (allocation, offset, _) in self._plan.homes.items():
             values: Any
             if isinstance(owner, LazyBlock):
                 values = owner.block.array
             elif isinstance(owner, Piece):
-                values = owner.parameter.block.array[owner.start : owner.start + buffer.nbytes]
+                values = owner.whole.storage.view(np.uint8)[owner.start : owner.start + owner.nbytes]
+            elif isinstance(owner, PhaseWeights):
+                values = owner.storage
             elif isinstance(owner, Table):
                 values = np.frombuffer(owner.contents(), np.uint8)
             elif isinstance(owner, Outside) and owner.role == "class_weight":

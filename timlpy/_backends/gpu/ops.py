@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from timlpy._backends.gpu.arguments import floats, ints, window_of, words_of
+from typing import Any
+
+from timlpy._backends.gpu.arguments import divisor, floats, ints, window_of, words_of
 from timlpy._backends.gpu.convolution import launch_best
 from timlpy._backends.gpu.driver import Launch
 from timlpy._backends.gpu.launches import LAUNCHES, Launcher, launches
-from timlpy._backends.gpu.lstm import state_floats
+from timlpy._backends.gpu.recurrent import local_floats
 from timlpy._backends.gpu.staging import UINT8
-from timlpy._ir import INT32, View
+from timlpy._ir import INT32
 from timlpy._runtime import ENUMS
 
 __all__ = ["LAUNCHES"]
@@ -16,15 +18,13 @@ __all__ = ["LAUNCHES"]
 
 @launches("input")
 def _input(op: Launcher) -> list[Launch]:
-    """The crop is central."""
-    raw, out = op["raw"], op["output"]
-
-    def cropped(view: View) -> View:
-        top, left = (raw.rows - out.rows) // 2, (raw.cols - out.cols) // 2
-        return view.shifted(top * view.row_stride + left * view.col_stride)
-
-    means = op["means"] and cropped(op["means"]._replace(sample_stride=0))
-    return op.each_four("input", raw=cropped(raw), is_bytes=raw.element == UINT8, means=means)
+    """The crop is central, within the border."""
+    raw, out, border = op["raw"], op["output"], op["border"]
+    top = (border.top + raw.rows + border.bottom - out.rows) // 2 - border.top
+    left = (border.left + raw.cols + border.right - out.cols) // 2 - border.left
+    means = op["means"] and op["means"]._replace(sample_stride=0)
+    crop = ints(top, left, raw.rows, raw.cols)
+    return op.each_four("input", crop=crop, is_bytes=raw.element == UINT8, means=means)
 
 
 @launches("copy")
@@ -47,7 +47,6 @@ def _depthwise(op: Launcher) -> list[Launch]:
     x, channels = op["input"].map, op["output"].map.channels
     return op.each_four(
         "depthwise",
-        input=x,
         weights=op["weights"]._replace(channels=channels),  # a tap's, so that all taps are aligned or none
         w=window_of(op["window"], x),
         multiplier=channels // op["groups"],
@@ -59,11 +58,12 @@ def _pool(op: Launcher) -> list[Launch]:
     x, w = op["input"].map, op["window"]
     top, left, bottom, right = (w.top, w.left, w.bottom, w.right) if op["count_padding"] else (0, 0, 0, 0)
     counted = ints(-top, x.rows + bottom, -left, x.cols + right)
-    return op.each_four("pool", input=x, w=window_of(w, x), counted=counted)
+    return op.each_four("pool", w=window_of(w, x), counted=counted)
 
 
-@launches("lrn")
+@launches("lrn", unneeded=("lines",), in_place=False)
 def _lrn(op: Launcher) -> list[Launch]:
+    """Other work-items still read the channels that one has written."""
     return op.each_four("lrn")
 
 
@@ -79,39 +79,100 @@ def _combine(op: Launcher) -> list[Launch]:
 
 @launches("softmax")
 def _softmax(op: Launcher) -> list[Launch]:
-    return op.each_pixel("softmax")
+    return op.each_pixel("softmax", op["input"], logarithm=op["log"])
 
 
-@launches("loss")
+@launches("resample")
+def _resample(op: Launcher) -> list[Launch]:
+    return op.each_four("resample")
+
+
+@launches("layer_norm")
+def _layer_norm(op: Launcher) -> list[Launch]:
+    return _normalize(op, op["input"].channels, 1)
+
+
+@launches("group_norm", unneeded=("block_channels", "sums"))
+def _group_norm(op: Launcher) -> list[Launch]:
+    return _normalize(op, op["group_channels"], op["input"].cols)
+
+
+def _normalize(op: Launcher, width: int, pixels: int) -> list[Launch]:
+    """Each set of `width` channels in so many `pixels` has its own statistics."""
+    x = op["input"]
+    sets = x._replace(rows=x.cols // pixels, cols=x.channels // width, channels=pixels * width)
+    maps = {
+        name: op[name]._replace(row_stride=op[name].col_stride, col_stride=width)
+        for name in ("input", "output")
+    }
+    return op.each_pixel("normalize_sets", sets, width=width, by_width=ints(*divisor(width)), **maps)
+
+
+@launches("warm_up")
+def _warm_up(op: Launcher) -> list[Launch]:
+    return op.each_four("warm_up", until=op["until"] - op.turn)
+
+
+@launches("tick")
+def _tick(op: Launcher) -> list[Launch]:
+    return op.each_four("tick")
+
+
+@launches("loss", unneeded=("labels",))
 def _loss(op: Launcher) -> list[Launch]:
     """The engine adds `top`, and gives `targets` the type that it uploads."""
+    logits = op["input"]
+    top = min(op["top"], logits.channels)
     if op["function"] == "cross_entropy":
-        top = min(op["top"], op["input"].channels)
-        return op.each_pixel("cross_entropy", are_labels=op["targets"].element == INT32, top=top)
-    return op.each_pixel("elementwise_loss", binary=op["function"] != "mse")
+        return op.each_pixel("cross_entropy", logits, are_labels=op["targets"].element == INT32, top=top)
+    binary = {"binary_cross_entropy": True, "mse": False}[op["function"]]
+    return op.each_pixel("elementwise_loss", logits, binary=binary)
 
 
 def _cell_settings(op: Launcher) -> bytes:
     return ints(op["cifg"], ENUMS["function"][op["function"]]) + floats(op["clip"])
 
 
+def _each_unit(op: Launcher, name: str, units: int, **changes: Any) -> list[Launch]:
+    return op.each_item(name, op.samples * units, samples=op.samples, units=units, **changes)
+
+
 @launches("lstm_cell")
 def _lstm_cell(op: Launcher) -> list[Launch]:
-    units = op["cell"].channels
-    return op.each_item(
-        "lstm_cell", op.samples * units, samples=op.samples, units=units, s=_cell_settings(op)
-    )
+    return _each_unit(op, "lstm_cell", op["cell"].channels, s=_cell_settings(op))
+
+
+@launches("gru_gates", unneeded=("candidate", "reset_after"))
+def _gru_gates(op: Launcher) -> list[Launch]:
+    return _each_unit(op, "gru_gates", op["previous"].channels)
+
+
+@launches("gru_cell", unneeded=("recurrent",))
+def _gru_cell(op: Launcher) -> list[Launch]:
+    return _each_unit(op, "gru_cell", op["previous"].channels)
 
 
 @launches("lstm_sequence")
 def _lstm_sequence(op: Launcher) -> list[Launch]:
+    units = op["last_cell"].channels
+    return _each_sequence(op, "lstm_sequence", ("output", "cell"), units=units, s=_cell_settings(op))
+
+
+@launches("gru_sequence")
+def _gru_sequence(op: Launcher) -> list[Launch]:
+    return _each_sequence(op, "gru_sequence", ("output",))
+
+
+def _each_sequence(op: Launcher, kind: str, parts: tuple[str, ...], **changes: Any) -> list[Launch]:
     """Its maps in the arena share one address, and its states need one stride, which saves argument bytes."""
-    kernel = op.kernel("lstm_sequence")
+    kernel = op.kernel(kind)
     items = op.largest_group(kernel, floats_each=4)
     if items < 4:
-        raise RuntimeError(f"{op.device.name} allows an LSTM only {items} work-items, and it needs 4")
-    maps, states = ("input", "sequence"), ("first_output", "first_cell", "last_output", "last_cell")
-    arena = op["last_cell"]
+        raise RuntimeError(
+            f"{op.device.name} allows a recurrent layer only {items} work-items, and it needs 4"
+        )
+    maps, states = ("input", "sequence"), [f"{end}_{part}" for end in ("first", "last") for part in parts]
+    arena = op["last_output"]
     assert all(op[name].buffer is arena.buffer for name in (*maps, *states) if op[name])
     assert all(op[name].channel_stride == 1 for name in states if op[name])
     return op.launch(
@@ -119,11 +180,10 @@ def _lstm_sequence(op: Launcher) -> list[Launch]:
         (op.samples,),
         items,
         features=op["input"].channels if op["input"] else 0,
-        units=op["last_cell"].channels,
         outputs=op["last_output"].channels,
-        s=_cell_settings(op),
         arena=arena,
+        board=4 * items + local_floats(kind, op),
         **{f"{name}_argument": ints(*words_of(op[name])) for name in maps},
         **{name: ints(*words_of(op[name])[:3]) for name in states},
-        board=4 * items + state_floats(op["input"], op["shift"], op["last_cell"], op["last_output"]),
+        **changes,
     )

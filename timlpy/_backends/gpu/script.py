@@ -6,11 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from timlpy._backends.gpu.arguments import with_views
 from timlpy._backends.gpu.driver import Driver, Launch
 from timlpy._backends.gpu.launches import Launcher
-from timlpy._backends.gpu.lowering import with_views
 from timlpy._backends.gpu.memory import Memory
-from timlpy._backends.gpu.ops import LAUNCHES
 from timlpy._ir import Element, Loop, Op, Outside, Step, View
 
 
@@ -44,19 +43,20 @@ class Script:
             if step.kind in ("upload", "download"):
                 self._add_transfer(step, step.kind, given["host"], given["view"])
             elif step.kind == "input":
-                self.add_launches(step, raw=given["raw"]._replace(element=uploaded[given["host"]]))
+                self.add_launches(step, raw=given["raw"]._replace(element=uploaded[given["host"]]), host=None)
             elif step.kind != "loss":
                 self.add_launches(step)
             elif top is not None:
                 targets = Outside("targets", given["index"])
                 self._add_transfer(step, "upload", targets, given["targets"])
-                self.add_launches(step, targets=given["targets"]._replace(element=uploaded[targets]), top=top)
+                typed = given["targets"]._replace(element=uploaded[targets])
+                self.add_launches(step, targets=typed, top=top, index=None)
                 self._add_transfer(step, "download", Outside("scores", given["index"]), given["scores"])
 
     def add_launches(self, op: Op, time: int = 0, **changes: Any) -> None:
         located = with_views(op.arguments | changes, lambda view: self._memory.located(view, time))
-        launcher = Launcher(self._driver, replace(op, arguments=located), self._samples, self._element)
-        launches = LAUNCHES[op.kind](launcher)
+        launcher = Launcher(self._driver, replace(op, arguments=located), self._samples, self._element, time)
+        launches = launcher.all_launches()
         self.work += [(op, 0 if index else op.flops * self._samples) for index in range(len(launches))]
         if self.commands and isinstance(last := self.commands[-1], list):
             last.extend(launches)

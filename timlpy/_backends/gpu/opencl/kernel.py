@@ -9,7 +9,7 @@ from timlpy._backends.gpu.arguments import floats, ints, words_of
 from timlpy._backends.gpu.opencl.devices import Device, pyopencl
 from timlpy._backends.gpu.opencl.sources import declarations
 from timlpy._compiler.blocking import round_up
-from timlpy._ir import View
+from timlpy._ir import Source, View
 
 _POINTER_BYTES = 8
 
@@ -26,6 +26,7 @@ class OpenclKernel:
     def __init__(self, device: Device, program: Any, name: str) -> None:
         self._cl, self._device, self._name = pyopencl(), device, name
         self._kernel = self._cl.Kernel(program, name)
+        self.parameters = [parameter.name for parameter in declarations()[name].parameters]
 
     @property
     def largest_group(self) -> int:
@@ -53,7 +54,13 @@ class OpenclKernel:
         return int(self._kernel.get_work_group_info(query, self._device._handle))
 
     def _packed(self, kind: str, value: Any) -> Iterator[Argument]:
-        if kind in ("MAP", "ARRAY"):
+        if kind == "MAP" and isinstance(value, Source):
+            if not value.plain:
+                raise NotImplementedError(
+                    f"the GPU's {self._name} cannot scale or clamp a map as it reads it"
+                )
+            yield from self._packed(kind, value.map)
+        elif kind in ("MAP", "ARRAY"):
             yield _pointer(value)
             yield _struct(ints(*words_of(value)[: 2 if kind == "ARRAY" else None]))
         elif kind in ("SOURCE", "SINK"):

@@ -200,6 +200,7 @@ INLINE bool inside(window w, int row, int col) { return (uint)row < (uint)w.inpu
 INLINE float sigmoid(float x) { return 1 / (1 + exp(-x)); }
 INLINE float hard_sigmoid(float x) { return LIMIT(x + 3, 0.0f, 6.0f) * (1.0f / 6); }
 
+/* The functions that a recurrent cell may also have. elementwise.cl has the rest. */
 INLINE float activate(int function, float x, float alpha)
 {
     switch (function) {
@@ -212,6 +213,7 @@ INLINE float activate(int function, float x, float alpha)
     case TANH: return tanh(x);
     case SILU: return x * sigmoid(x);
     case HARD_SIGMOID: return hard_sigmoid(x);
-    default: return x * hard_sigmoid(x);
+    case HARD_SWISH: return x * hard_sigmoid(x);
+    default: return NAN;
     }
 }

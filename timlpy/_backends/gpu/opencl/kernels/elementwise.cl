@@ -1,30 +1,35 @@
 /* Kernels in which each value needs no neighbour, so the output may be an input. A zero stride broadcasts. */
 
-/* The caller's samples, as bytes or floats: (x - mean) * scale. The offsets of `raw` and `means` crop them. */
-kernel void input(const extent out, MAP(raw), const int is_bytes, MAP(means), ARRAY(scales), const float mean,
-                  const float scale, MAP(output))
+/* The caller's samples, as bytes or floats: (x - mean) * scale. The output starts at their row crop.x and col
+ * crop.y. Beyond their crop.z rows and crop.w cols they are zero, and so is a mean image. */
+kernel void input(const extent out, const int4 crop, MAP(raw), const int is_bytes, MAP(means), ARRAY(scales),
+                  const float mean, const float scale, MAP(output))
 {
     const position p = own_position(out);
     if (p.left <= 0) return;
+    const position from = {p.sample, p.row + crop.x, p.col + crop.y, p.channel, p.left};
+    const bool in_border = (uint)from.row >= (uint)crop.z || (uint)from.col >= (uint)crop.w;
     const map raw = MAP_OF(raw), means = MAP_OF(means);
     float4 x;
-    if (is_bytes) {
-        const global uchar *bytes = (global uchar *)raw.data + raw.offset + offset_of(raw, p);
+    if (in_border) {
+        x = 0;
+    } else if (is_bytes) {
+        const global uchar *bytes = (global uchar *)raw.data + raw.offset + offset_of(raw, from);
         const int4 at = min((int4)(0, 1, 2, 3), (int4)(p.left - 1)) * raw.channel_stride;
         x = (float4)(bytes[at.x], bytes[at.y], bytes[at.z], bytes[at.w]);
     } else {
-        x = read(raw, p);
+        x = read(raw, from);
     }
-    x -= load4_or(means, offset_of(means, p), p.left, mean);
+    if (!(in_border && means.row_stride)) x -= load4_or(means, offset_of(means, from), p.left, mean);
     write(MAP_OF(output), p, x * load4_or(ARRAY_OF(scales), p.channel, p.left, scale));
 }
 
-/* An absent input gives zeros. */
-kernel void copy(const extent out, MAP(input), MAP(output))
+/* An absent input gives `value`. */
+kernel void copy(const extent out, MAP(input), MAP(output), const float value)
 {
     const position p = own_position(out);
     const map input = MAP_OF(input);
-    if (p.left > 0) write(MAP_OF(output), p, load4_or(input, offset_of(input, p), p.left, 0));
+    if (p.left > 0) write(MAP_OF(output), p, load4_or(input, offset_of(input, p), p.left, value));
 }
 
 /* With no other map, it is BatchNorm or Scale. */
@@ -46,14 +51,50 @@ kernel void multiply(const extent out, SOURCE(input), SOURCE(other), MAP(output)
     write(MAP_OF(output), p, limit4(x, low, high));
 }
 
+/* A NaN on either side comes through. */
+kernel void maximum(const extent out, SOURCE(input), SOURCE(other), MAP(output), const float low, const float high)
+{
+    const position p = own_position(out);
+    if (p.left <= 0) return;
+    const float4 x = READ_SOURCE(input, p), y = present(MAP_OF(other)) ? READ_SOURCE(other, p) : x;
+    write(MAP_OF(output), p, limit4((x > y) | isnan(x) ? x : y, low, high));
+}
+
+INLINE float4 softplus(float4 x) { return limit4(x, 0, INFINITY) + log1p(exp(-fabs(x))); }
+
+/* The usual exponents are quicker without pow, and a root of minus infinity is then NaN, as in PyTorch. */
+INLINE float4 power(float4 x, float exponent)
+{
+    if (exponent == 2) return x * x;
+    if (fabs(exponent) == 0.5f) return exponent > 0 ? sqrt(x) : 1 / sqrt(x);
+    return pow(x, (float4)exponent);
+}
+
+INLINE float4 activate4(int function, float4 x, float4 alpha)
+{
+    switch (function) {
+    case GELU: return x * (0.5f * erfc(-M_SQRT1_2_F * x));
+    case GELU_TANH: return x / (1 + exp(-x * (1.59576912f + 0.0713548163f * x * x))); /* its tanh, as a sigmoid */
+    case MISH: return x * tanh(softplus(x));
+    case SOFTPLUS: return softplus(x);
+    case EXP: return exp(x);
+    case LOG: return log(x);
+    case SQRT: return sqrt(x);
+    case ABS: return fabs(x);
+    case RECIPROCAL: return 1 / x;
+    case POWER: return power(x, alpha.x);
+    default:
+        return (float4)(activate(function, x.x, alpha.x), activate(function, x.y, alpha.y),
+                        activate(function, x.z, alpha.z), activate(function, x.w, alpha.w));
+    }
+}
+
 kernel void activation(const extent out, MAP(input), MAP(output), const int function, const float alpha, ARRAY(slopes))
 {
     const position p = own_position(out);
     if (p.left <= 0) return;
-    const float4 x = read(MAP_OF(input), p), a = load4_or(ARRAY_OF(slopes), p.channel, p.left, alpha);
-    write(MAP_OF(output), p,
-          (float4)(activate(function, x.x, a.x), activate(function, x.y, a.y), activate(function, x.z, a.z),
-                   activate(function, x.w, a.w)));
+    const float4 alphas = load4_or(ARRAY_OF(slopes), p.channel, p.left, alpha);
+    write(MAP_OF(output), p, activate4(function, read(MAP_OF(input), p), alphas));
 }
 
 /* Finishes a convolution whose terms were cut into parts, adding them in a fixed order. */

@@ -1,5 +1,7 @@
 /* The LSTM. Gates are i, f, g, o and peepholes i, f, o; with CIFG neither has an i. */
 
+#include "sequence.cl"
+
 typedef struct {
     int cifg, function;
     float clip;
@@ -36,50 +38,6 @@ kernel void lstm_cell(const int samples, const int units, const cell_settings s,
     store(output, sample * output.sample_stride + c, next.y);
 }
 
-#define IN_FLIGHT 16 /* loads that a work-item issues before it waits for one */
-#define EACH(i, count) for (int i = get_local_id(0); i < (count); i += get_local_size(0))
-
-INLINE int padded(int count) { return (count + 15) / 16 * 16; }
-
-/* y += weights * x, for a whole work-group. y is padded to whole panels. Each four outputs have
- * `splits` items, which share out the terms. */
-INLINE void add_product(local float *y, int outputs, map weights, const local float *x, int terms, local float4 *board)
-{
-    weights = typed(weights, HALVES);
-    const int item = get_local_id(0), items = get_local_size(0), panels = padded(outputs) / 16;
-    const int splits = clamp(items / (4 * panels), 1, 16), at_once = items / (4 * splits), split = item / 4 % splits;
-    for (int first = 0; first < panels; first += at_once) {
-        const int panel = first + item / (4 * splits), column = panel * terms * 16 + item % 4 * 4;
-        const bool working = panel < min(first + at_once, panels);
-        float4 sum = 0;
-        int term = working ? split : terms;
-        for (; term + (IN_FLIGHT - 1) * splits < terms; term += IN_FLIGHT * splits) {
-            float4 factors[IN_FLIGHT];
-            UNROLL for (int k = 0; k < IN_FLIGHT; k++) factors[k] = load_aligned(weights, column + 16 * (term + k * splits));
-            UNROLL for (int k = 0; k < IN_FLIGHT; k++) sum += x[term + k * splits] * factors[k];
-        }
-        for (; term < terms; term += splits) sum += x[term] * load_aligned(weights, column + 16 * term);
-        board[item] = sum;
-        barrier(CLK_LOCAL_MEM_FENCE);
-        if (working && split == 0) {
-            for (int other = 1; other < splits; other++) sum += board[item + 4 * other];
-            ((local float4 *)y)[4 * panel + item % 4] += sum;
-        }
-        barrier(CLK_LOCAL_MEM_FENCE);
-    }
-}
-
-/* A state: a dense vector for each sample. */
-typedef struct {
-    int offset, flags, sample_stride;
-} state_argument;
-
-INLINE map state_of(global void *data, state_argument a, int sample)
-{
-    const map m = {data, a.offset + sample * a.sample_stride, a.flags, 0, 0, 0, 1};
-    return m;
-}
-
 /* A whole sequence. A work-group takes one sample, and keeps its state in local memory. The cols of `input`,
  * `shift` and `sequence` are the steps. Where `shift` already has the input's product, `features` is 0.
  * The input, the sequence and the states all lie in `arena`. */
@@ -96,12 +54,11 @@ kernel void lstm_sequence(const int steps, const int features, const int units, 
     local float *x = (local float *)(board + get_local_size(0)), *gates = x + padded(features);
     local float *cell = gates + padded(gate_count), *output = cell + padded(units), *hidden = output + padded(outputs);
 
-#define OWN(m, step, i) offset_in(m, sample, 0, step, i)
     EACH(i, outputs) output[i] = load_or(state_of(arena, first_output, sample), i, 0);
     EACH(i, units) cell[i] = load_or(state_of(arena, first_cell, sample), i, 0);
     for (int step = 0; step < steps; step++) {
-        EACH(i, features) x[i] = load(input, OWN(input, step, i));
-        EACH(i, gate_count) gates[i] = load(shift, OWN(shift, step, i));
+        EACH(i, features) x[i] = load(input, offset_in(input, sample, 0, step, i));
+        EACH(i, gate_count) gates[i] = load(shift, offset_in(shift, sample, 0, step, i));
         barrier(CLK_LOCAL_MEM_FENCE);
         add_product(gates, features ? gate_count : 0, ARRAY_OF(input_weights), x, features, board);
         add_product(gates, gate_count, ARRAY_OF(recurrent_weights), output, outputs, board);
@@ -117,7 +74,7 @@ kernel void lstm_sequence(const int steps, const int features, const int units, 
         add_product(output, projects ? outputs : 0, ARRAY_OF(projection), hidden, units, board);
         EACH(i, outputs) {
             output[i] = LIMIT(output[i], -limit, limit);
-            if (present(sequence)) store(sequence, OWN(sequence, step, i), output[i]);
+            if (present(sequence)) store(sequence, offset_in(sequence, sample, 0, step, i), output[i]);
         }
     }
     EACH(i, outputs) store(state_of(arena, last_output, sample), i, output[i]);

@@ -1,5 +1,5 @@
-/* Softmax and the losses. A crew of neighbouring work-items, a power of two in number, shares one pixel's
- * channels. `board` has a float for each item of the work-group. */
+/* Softmax, LayerNorm, GroupNorm and the losses. A crew of neighbouring work-items, a power of two in number, shares
+ * one pixel's channels. `board` has a float for each item of the work-group. */
 
 typedef struct {
     local float *board;
@@ -62,12 +62,53 @@ INLINE float sum_of_exponentials(crew t, map m, float largest)
 }
 
 /* The output may be the input. */
-kernel void softmax(const extent out, const int crew_size, local float *board, MAP(input), MAP(output))
+kernel void softmax(const extent out, const int crew_size, local float *board, MAP(input), MAP(output),
+                    const int logarithm)
 {
     const crew t = crew_of(board, crew_size, out);
     const map x = at_pixel(MAP_OF(input), t, out), y = at_pixel(MAP_OF(output), t, out);
     const float largest = largest_channel(t, x), sum = sum_of_exponentials(t, x, largest);
-    EACH_CHANNEL(t) store(y, c * y.channel_stride, exp(channel_of(x, c) - largest) / sum);
+    const float log_sum = log(sum);
+    EACH_CHANNEL(t) {
+        const float below = channel_of(x, c) - largest;
+        store(y, c * y.channel_stride, logarithm ? below - log_sum : exp(below) / sum);
+    }
+}
+
+/* Kahan's sum, in x, with what it has lost in y. One member may add a great many values. */
+INLINE float2 plus(float2 sum, float term)
+{
+    const float corrected = term + sum.y, total = sum.x + corrected;
+    return (float2)(total, corrected - (total - sum.x));
+}
+
+/* Where the c-th value of a set lies, which takes `width` channels of each row. */
+INLINE int place_in_set(map m, int c, int width, divisor by_width) { return c + divide(c, by_width) * (m.row_stride - width); }
+
+/* y = (x - mean) / sqrt(variance + eps) * weight + bias. Each pixel of `out` is a set of values that share their
+ * statistics, and each col a group of channels. The output may be the input. */
+kernel void normalize_sets(const extent out, const int crew_size, local float *board, MAP(input), MAP(output),
+                           ARRAY(weight), ARRAY(bias), const float eps, const int width, const divisor by_width)
+{
+    const crew t = crew_of(board, crew_size, out);
+    const map x = at_pixel(MAP_OF(input), t, out), y = at_pixel(MAP_OF(output), t, out);
+    /* Distances from one of the values keep their precision where the mean is large. */
+    const float origin = t.channels ? load(x, 0) : 0;
+    float2 sum = 0, squares = 0;
+    EACH_CHANNEL(t) sum = plus(sum, load(x, place_in_set(x, c, width, by_width)) - origin);
+    const float mean = crew_sum(t, sum.x) / out.channels;
+    EACH_CHANNEL(t) {
+        const float away = load(x, place_in_set(x, c, width, by_width)) - origin - mean;
+        squares = plus(squares, away * away);
+    }
+    const float scale = 1 / sqrt(crew_sum(t, squares.x) / out.channels + eps);
+    const int first_channel = position_of(out, t.pixel, 0).col * width;
+    EACH_CHANNEL(t) {
+        const int channel = first_channel + c - divide(c, by_width) * width;
+        const float normal = (load(x, place_in_set(x, c, width, by_width)) - origin - mean) * scale;
+        store(y, place_in_set(y, c, width, by_width),
+              normal * load_or(ARRAY_OF(weight), channel, 1) + load_or(ARRAY_OF(bias), channel, 0));
+    }
 }
 
 /* The losses, from logits. `scores` gets a loss and a count of hits for each pixel. */

@@ -1,4 +1,5 @@
-/* Depthwise convolution, pooling and local response normalisation. A work-item makes four channels of a pixel. */
+/* Depthwise convolution, pooling, resampling and local response normalisation. A work-item makes four channels of a
+ * pixel. */
 
 /* The taps [x, y) of one axis that fall inside the map. */
 INLINE int2 taps_inside(int origin, int taps, int size) { return (int2)(max(-origin, 0), min(taps, size - origin)); }
@@ -63,6 +64,27 @@ kernel void pool(const extent out, MAP(input), MAP(output), const float low, con
     const int height = min(top + w.rows, counted.y) - max(top, counted.x);
     const int width = min(left + w.cols, counted.w) - max(left, counted.z);
     write(MAP_OF(output), p, limit4(mean ? sum / (float)(height * width) : largest, low, high));
+}
+
+/* y[r][c] = sum over i, j of row_taps[r][i] * col_taps[c][j] * x[i][j]. A table has where each output's taps start and
+ * where the last one's end, and then each tap's index and weight. */
+kernel void resample(const extent out, MAP(input), MAP(output), ARRAY(row_taps), ARRAY(col_taps))
+{
+    const position p = own_position(out);
+    if (p.left <= 0) return;
+    const map input = MAP_OF(input);
+    const global int *row_starts = (global int *)row_taps_data + row_taps_argument.offset, *rows = row_starts + out.rows + 1;
+    const global int *col_starts = (global int *)col_taps_data + col_taps_argument.offset, *cols = col_starts + out.cols + 1;
+    float4 sum = 0;
+    for (int i = row_starts[p.row]; i < row_starts[p.row + 1]; i++) {
+        float4 line = 0;
+        for (int j = col_starts[p.col]; j < col_starts[p.col + 1]; j++) {
+            const int at = offset_in(input, p.sample, rows[2 * i], cols[2 * j], p.channel);
+            line += as_float(cols[2 * j + 1]) * load4(input, at, p.left);
+        }
+        sum += as_float(rows[2 * i + 1]) * line;
+    }
+    write(MAP_OF(output), p, sum);
 }
 
 /* y = x * (k + alpha * the window's sum of squares) ^ -beta. The output is never the input. */
