@@ -6,6 +6,22 @@ import pytest
 
 import timlpy as tl
 
+from .compare import TOLERANCE, assert_small, tensor_errors
+from .paths import assert_plan_holds
+
+
+def by_name(outputs):
+    return outputs if isinstance(outputs, dict) else {"output": outputs}
+
+
+def assert_as_on_the_cpu(net, x, **options):
+    """Returns the copy on the device, which has these options."""
+    there = net.copy(device="opencl", **options)
+    errors = tensor_errors(by_name(there.predict(x)), by_name(net.predict(x)))
+    assert_small(errors, TOLERANCE[options.get("dtype", "float32")])
+    assert_plan_holds(there, training=False)
+    return there
+
 
 @pytest.fixture
 def opencl(monkeypatch):

@@ -41,7 +41,7 @@ class Lowered(NamedTuple):
 
 
 def lower(request: Request, device: Device) -> Lowered:
-    # For one sample, the compiler takes a recurrent layer's input products out of its loop, which a GPU wants.
+    # For one sample, the compiler takes the input's products out of a time loop, which a GPU always wants.
     program = fuse_loops(lower_whole_batch(replace(request, batch=1)), device)
     folds = [step for step in program if isinstance(step, Op) and step.kind == "fold"]
     steps = list(_adapted(program, request, device.largest_allocation))

@@ -34,7 +34,7 @@ class Memory:
         return view._replace(buffer=buffer, offset=start + view.offset + time * view.time_step, time_step=0)
 
     def upload_weights(self) -> int:
-        """Returns how many it uploaded. All but a ConvTranspose's keep the host's packing, and need no copy."""
+        """Returns how many it uploaded. Only a ConvTranspose's are packed anew on the way."""
         uploads = 0
         for owner, (allocation, offset, _) in self._plan.homes.items():
             values: Any

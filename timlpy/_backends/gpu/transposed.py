@@ -19,7 +19,7 @@ from timlpy._layers.weights import Packing, Parameter
 
 
 class PhaseWeights(NamedTuple):
-    """The owner of some `taps` of a weight, with its inputs and outputs exchanged. No taps are one of zeros."""
+    """The owner of a weight's `taps`, with inputs and outputs exchanged; or with none, of a tap of zeros."""
 
     parameter: Parameter
     taps: tuple[int, ...]
@@ -28,7 +28,8 @@ class PhaseWeights(NamedTuple):
     @property
     def storage(self) -> NDArray[Any]:
         """A new array each time."""
-        whole, stored = self.parameter.packing, self.parameter.storage
+        whole = self.parameter.packing
+        stored = self.parameter.storage[: whole.size]
         packed = np.zeros(self.packing.size, stored.dtype)
         if self.taps:
             panels = stored.reshape(whole.groups, -1, whole.taps, whole.inner, whole.lanes).take(self.taps, 2)
