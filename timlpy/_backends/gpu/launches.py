@@ -51,7 +51,7 @@ class Launcher:
 
     def each_four(self, name: str, /, **changes: Any) -> list[Launch]:
         """A work-item for every four channels of `output`, whose extent is `out`."""
-        output = changes.get("output") or self._arguments["output"]
+        output: Any = (self._arguments | changes)["output"]
         walked: View = output.map if isinstance(output, Sink) else output
         count = self.samples * walked.rows * walked.cols * ceil_div(walked.channels, 4)
         return self.each_item(name, count, out=extent_of(walked, self.samples), **changes)
