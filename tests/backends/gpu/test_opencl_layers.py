@@ -62,11 +62,12 @@ def test_a_transposed_convolution_keeps_its_epilogue_and_multiplies_each_tap_onc
     assert [window.taps for window in windows] == [4] * 4
 
 
-def test_a_phase_that_no_tap_reaches_takes_no_nan():
-    net = randomised([tl.Input((4, 4)), tl.ConvTranspose(4, 2, stride=3)])
+def test_the_phases_that_no_tap_reaches_share_a_launch_and_take_no_nan(calls):
+    net = randomised([tl.Input((4, 4)), tl.ConvTranspose(4, 2, stride=9)])
     x = np.full((1, 4, 4), np.nan, np.float32)
     assert_array_equal(net.copy(device="opencl").predict(x), net.predict(x))
-    assert np.isfinite(net.predict(x)[0, 2::3]).all()
+    assert np.isfinite(net.predict(x)[0, 2::9]).all()
+    assert [name for name, *_ in calls].count("conv_tiled") == 3
 
 
 @pytest.mark.parametrize(

@@ -39,10 +39,11 @@ class PhaseWeights(NamedTuple):
 
 
 class _Phase(NamedTuple):
-    """Along one axis: `outputs` from `first` on, as a convolution with a stride of 1 and these `taps`."""
+    """Along one axis: `outputs` from `first` on and `step` apart, as a convolution with a stride of 1."""
 
     first: int
     outputs: int
+    step: int
     taps: list[int]
     dilation: int
     before: int  # padding, which may be negative
@@ -51,50 +52,54 @@ class _Phase(NamedTuple):
 
 def in_phases(op: Op) -> Iterator[Op]:
     """From a conv or a depthwise op with `backward`."""
-    x, sink, w, groups = (op.arguments[name] for name in ("input", "output", "window", "groups"))
-    parameter, channels = op.arguments["weights"].buffer.owner, sink.map.channels
-    inputs = x.map.channels // groups
-    is_depthwise = groups > 1 and inputs == 1
-    for row, col in itertools.product(
-        _phases(x.map.rows, sink.map.rows, w.rows, w.row_stride, w.row_dilation, w.top),
-        _phases(x.map.cols, sink.map.cols, w.cols, w.col_stride, w.col_dilation, w.left),
-    ):
-        taps = tuple(i * w.cols + j for i in row.taps for j in col.taps)
-        kernel = (len(row.taps), len(col.taps)) if taps else (1, 1)
-        padding = row.before, col.before, row.after, col.after
-        shape = channels, inputs, math.prod(kernel)
-        packing = Packing.depthwise(*shape) if is_depthwise else Packing.panels(*shape, groups=groups)
-        place = (
-            (row.first, col.first, 0),
-            (row.outputs, col.outputs, channels),
-            (w.row_stride, w.col_stride, 1),
-        )
-        arguments = {
-            "output": sink._replace(
-                map=sink.map.part(*place), addend=sink.addend and sink.addend.part(*place)
-            ),
-            "weights": _view_of(PhaseWeights(parameter, taps, packing), op.arguments["weights"].buffer.name),
-            "window": Window(*kernel, 1, 1, row.dilation, col.dilation, *padding),
-            "backward": False,
-        }
-        yield replace(
-            op,
-            kind="depthwise" if is_depthwise else "conv",
-            arguments=op.arguments | arguments,
-            flops=op.flops * len(taps) // w.taps,
-        )
+    x, y, w = op.arguments["input"].map, op.arguments["output"].map, op.arguments["window"]
+    rows = list(_phases(x.rows, y.rows, w.rows, w.row_stride, w.row_dilation, w.top))
+    cols = list(_phases(x.cols, y.cols, w.cols, w.col_stride, w.col_dilation, w.left))
+    if len(rows) < min(w.row_stride, y.rows) or len(cols) < min(w.col_stride, y.cols):
+        yield _convolution(op, _bias_alone(x.rows, y.rows), _bias_alone(x.cols, y.cols))
+    for row, col in itertools.product(rows, cols):
+        yield _convolution(op, row, col)
 
 
 def _phases(inputs: int, outputs: int, kernel: int, stride: int, dilation: int, cut: int) -> Iterator[_Phase]:
-    """Tap k of input i goes to output i * stride + k * dilation - cut."""
-    apart = dilation // math.gcd(stride, dilation)
-    for first in range(min(stride, outputs)):
-        taps = [k for k in reversed(range(kernel)) if (k * dilation - cut - first) % stride == 0]
-        count = len(range(first, outputs, stride))
-        # A phase that no tap reaches gets only the bias, so its window lies beyond the input.
-        before = (taps[0] * dilation - cut - first) // stride if taps else -inputs
-        after = count + max(len(taps) - 1, 0) * apart - before - inputs
-        yield _Phase(first, count, taps, apart, before, after)
+    """Those that some tap reaches. Tap k of input i goes to output i * stride + k * dilation - cut."""
+    apart, period = dilation // math.gcd(stride, dilation), stride // math.gcd(stride, dilation)
+    for lowest in range(min(period, kernel)):
+        taps, first = list(reversed(range(lowest, kernel, period))), (lowest * dilation - cut) % stride
+        if count := len(range(first, outputs, stride)):
+            before = (taps[0] * dilation - cut - first) // stride
+            after = count + (len(taps) - 1) * apart - before - inputs
+            yield _Phase(first, count, stride, taps, apart, before, after)
+
+
+def _bias_alone(inputs: int, outputs: int) -> _Phase:
+    """Every output, for the sake of those that no tap reaches. Its window lies beyond the input."""
+    return _Phase(0, outputs, 1, [], 1, -inputs, outputs)
+
+
+def _convolution(op: Op, row: _Phase, col: _Phase) -> Op:
+    sink, window, groups = (op.arguments[name] for name in ("output", "window", "groups"))
+    weights, channels = op.arguments["weights"].buffer, sink.map.channels
+    inputs = op.arguments["input"].map.channels // groups
+    taps = tuple(i * window.cols + j for i in row.taps for j in col.taps)
+    kernel = (len(row.taps), len(col.taps)) if taps else (1, 1)
+    shape, is_depthwise = (channels, inputs, math.prod(kernel)), groups > 1 and inputs == 1
+    packing = Packing.depthwise(*shape) if is_depthwise else Packing.panels(*shape, groups=groups)
+    place = (row.first, col.first, 0), (row.outputs, col.outputs, channels), (row.step, col.step, 1)
+    arguments = {
+        "output": sink._replace(map=sink.map.part(*place), addend=sink.addend and sink.addend.part(*place)),
+        "weights": _view_of(PhaseWeights(weights.owner, taps, packing), weights.name),
+        "window": Window(
+            *kernel, 1, 1, row.dilation, col.dilation, row.before, col.before, row.after, col.after
+        ),
+        "backward": False,
+    }
+    return replace(
+        op,
+        kind="depthwise" if is_depthwise else "conv",
+        arguments=op.arguments | arguments,
+        flops=op.flops * len(taps) // window.taps,
+    )
 
 
 def _view_of(weights: PhaseWeights, name: str) -> View:
