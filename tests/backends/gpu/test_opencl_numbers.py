@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers.compare import TOLERANCE, assert_close, assert_small, tensor_errors
 from helpers.draws import normal, randomised
-from helpers.layer_cases import CASES
+from helpers.layer_cases import ALL_CASES
 from helpers.layer_checks import check_outputs
 from helpers.network_checks import check_inference
 from helpers.published import LSTM_FILES, published_lstm, published_norms
@@ -21,10 +21,10 @@ pytestmark = pytest.mark.usefixtures("opencl")
 each_dtype = pytest.mark.parametrize("dtype", TOLERANCE)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", ALL_CASES)
 def test_layer(name):
     for dtype in TOLERANCE:
-        check_outputs(CASES[name], device="opencl", dtype=dtype)
+        check_outputs(ALL_CASES[name], device="opencl", dtype=dtype)
 
 
 @each_dtype
