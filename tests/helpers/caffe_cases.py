@@ -59,6 +59,26 @@ def conv(x, weight, bias=None, stride=(1, 1), pad=(0, 0), dilation=(1, 1)):
     return y if bias is None else y + along(bias, y)
 
 
+def deconv(x, weight, bias=None, stride=(1, 1), pad=(0, 0), dilation=(1, 1), groups=1):
+    """Each tap of the kernel adds a spread copy of the input."""
+    count, _, rows, cols = x.shape
+    spans = [(length - 1) * step + 1 for length, step in zip((rows, cols), stride, strict=True)]
+    size = [span + (taps - 1) * d for span, taps, d in zip(spans, weight.shape[2:], dilation, strict=True)]
+    y = np.zeros((count, groups * weight.shape[1], *size))
+    for u, v in np.ndindex(weight.shape[2:]):
+        taps = weight[:, :, u, v].reshape(groups, -1, weight.shape[1])
+        added = np.einsum("ngirc,gio->ngorc", x.reshape(count, groups, -1, rows, cols), taps)
+        shifted = y[:, :, u * dilation[0] :, v * dilation[1] :]
+        shifted[:, :, : spans[0] : stride[0], : spans[1] : stride[1]] += added.reshape(count, -1, rows, cols)
+    y = y[:, :, pad[0] : size[0] - pad[0], pad[1] : size[1] - pad[1]]
+    return y if bias is None else y + along(bias, y)
+
+
+def interpolated(x, rows, cols):
+    """Bilinear, with the corners aligned."""
+    return ndimage.zoom(x, (1, 1, rows / x.shape[2], cols / x.shape[3]), order=1, mode="nearest")
+
+
 def pool(x, mean, kernel, stride, pad=(0, 0), rounding=math.ceil):
     def windows(axis):
         length = x.shape[2 + axis]
@@ -91,6 +111,15 @@ def _convolution(settings, kind="Convolution", *blobs, **window):
     return one(kind, f"convolution_param {{ {settings} }}", lambda *arrays: conv(*arrays, **window), *blobs)
 
 
+def _deconvolution(settings, *blobs, **window):
+    settings = f"convolution_param {{ {settings} }}"
+    return one("Deconvolution", settings, lambda *arrays: deconv(*arrays, **window), *blobs)
+
+
+def _interp(settings, function):
+    return one("Interp", f"interp_param {{ {settings} }}", function)
+
+
 def _pooling(settings, *arguments, **more):
     return one("Pooling", f"pooling_param {{ {settings} }}", lambda x: pool(x, *arguments, **more))
 
@@ -101,6 +130,8 @@ def _with_tanh(kind, bottoms, settings, function):
 
 _STATISTICS = [(4,), (4,), (1,)]
 _AVERAGE = layer("Pooling", "mean", "data", "pooling_param { pool: AVE global_pooling: true }")
+_SMALLER = layer("Convolution", "small", "data", "convolution_param { num_output: 2 kernel_size: [4, 3] }")
+_POSITIVE = layer("Sigmoid", "s")
 _SEQUENCE = (2, 4, 5)
 
 CASES = {
@@ -121,6 +152,59 @@ CASES = {
     ),
     "DepthwiseConvolution": _convolution(
         "num_output: 8 group: 4 kernel_size: 3", "DepthwiseConvolution", (8, 1, 3, 3), (8,)
+    ),
+    "Deconvolution": _deconvolution(
+        "num_output: 3 kernel_size: 4 stride: 2 pad: 1", (4, 3, 4, 4), (3,), stride=(2, 2), pad=(1, 1)
+    ),
+    "Deconvolution with groups, _h and _w": _deconvolution(
+        "num_output: 6 group: 2 kernel_h: 2 kernel_w: 3 stride_h: 3 stride_w: 1 pad_h: 0 pad_w: 1",
+        *((4, 3, 2, 3), (6,)),
+        stride=(3, 1),
+        pad=(0, 1),
+        groups=2,
+    ),
+    "Deconvolution with dilation": _deconvolution(
+        "num_output: 2 kernel_size: 3 dilation: 2 bias_term: false", (4, 2, 3, 3), dilation=(2, 2)
+    ),
+    "Slice in equal parts": case(
+        layer("Slice", "halves", tops="a b")
+        + layer("Eltwise", "out", "a b", "eltwise_param { operation: MAX }"),
+        lambda x: np.maximum(x[:, :2], x[:, 2:]),
+    ),
+    "Slice at points": case(
+        layer("Slice", "parts", "data", "slice_param { axis: 2 slice_point: [1, 5] }", "a b c")
+        + layer("Concat", "out", "c a b", "concat_param { axis: 2 }"),
+        lambda x: np.roll(x, 2, 2),
+    ),
+    "slice_dim of three axes": case(
+        layer("Slice", "parts", "data", "slice_param { slice_dim: 2 slice_point: 2 }", "a out")
+        + layer("Silence", "silence", "a", tops=""),
+        lambda x: x[:, :, 2:],
+        _SEQUENCE,
+    ),
+    "Crop": case(
+        _SMALLER + layer("Crop", "out", "data small", "crop_param { offset: 2 }"),
+        lambda x, *_: x[:, :, 2:6, 2:6],
+        small=[(2, 4, 4, 3), (2,)],
+    ),
+    "Crop of channels too": case(
+        _SMALLER + layer("Crop", "out", "data small", "crop_param { axis: 1 offset: [1, 3, 0] }"),
+        lambda x, *_: x[:, 1:3, 3:, :4],
+        small=[(2, 4, 4, 3), (2,)],
+    ),
+    "Upsample": one("Upsample", "upsample_param { scale: 3 }", lambda x: x.repeat(3, 2).repeat(3, 3)),
+    "Interp zooms": _interp("zoom_factor: 4", lambda x: interpolated(x, 25, 21)),
+    "Interp shrinks": _interp("shrink_factor: 2", lambda x: interpolated(x, 4, 3)),
+    "Interp shrinks, then zooms": _interp(
+        "shrink_factor: 2 zoom_factor: 3", lambda x: interpolated(x, 10, 7)
+    ),
+    "Interp to a size": _interp("height: 5 width: 11", lambda x: interpolated(x, 5, 11)),
+    "Interp crops first": _interp(
+        "zoom_factor: 2 pad_beg: -1 pad_end: -2", lambda x: interpolated(x[:, :, 1:-2, 1:-2], 7, 5)
+    ),
+    "Interp to a second bottom": case(
+        _AVERAGE + layer("Interp", "out", "mean data"),
+        lambda x: np.broadcast_to(x.mean((2, 3), keepdims=True), x.shape),
     ),
     "pooling rounds up": _pooling("kernel_size: 3 stride: 2", False, (3, 3), (2, 2)),
     "pooling has stride 1 by default": _pooling("kernel_size: 2", False, (2, 2), (1, 1)),
@@ -196,6 +280,17 @@ CASES = {
         _AVERAGE + layer("Flatten", "f", "mean") + layer("Scale", "out", "data f", "scale_param { axis: 0 }"),
         lambda x: x * x.mean((2, 3), keepdims=True),
     ),
+    "Scale of three axes by a second bottom": case(
+        dense("gate", "data", 4) + layer("Scale", "out", "data gate", "scale_param { axis: 0 }"),
+        lambda x, w, b: x * (x.reshape(2, -1) @ w.T + b)[:, :, None],
+        _SEQUENCE,
+        gate=[(4, 20), (4,)],
+    ),
+    "Bias by one value a sample": case(
+        dense("shift", "data", 1) + layer("Bias", "out", "data shift", "bias_param { axis: 0 }"),
+        lambda x, w, b: x + (x.reshape(2, -1) @ w.T + b)[:, :, None, None],
+        shift=[(1, 168), (1,)],
+    ),
     "Axpy": case(
         _AVERAGE + layer("TanH", "t") + layer("Axpy", "out", "mean data t"),
         lambda x: x * x.mean((2, 3), keepdims=True) + np.tanh(x),
@@ -206,6 +301,22 @@ CASES = {
     "negative_slope": one("ReLU", "relu_param { negative_slope: 0.1 }", lambda x: np.maximum(x, 0.1 * x)),
     "ReLU6": one("ReLU6", "", lambda x: x.clip(0, 6)),
     "Clip": one("Clip", "clip_param { min: 0 max: 6 }", lambda x: x.clip(0, 6)),
+    "Clip to other bounds": one("Clip", "clip_param { min: -1 max: 2.5 }", lambda x: x.clip(-1, 2.5)),
+    "BNLL": one("BNLL", "", lambda x: np.logaddexp(x, 0)),
+    "Exp": one("Exp", "", np.exp),
+    "Exp with a base": one("Exp", "exp_param { base: 2 scale: 0.5 shift: 1 }", lambda x: 2 ** (1 + x / 2)),
+    "Log": case(_POSITIVE + layer("Log", "out", "s"), special.log_expit),
+    "Log with a base": one(
+        "Log", "log_param { base: 10 scale: 2 shift: 30 }", lambda x: np.log10(30 + 2 * x)
+    ),
+    "Swish with a beta": one("Swish", "swish_param { beta: 1.7 }", lambda x: x * special.expit(1.7 * x)),
+    **{
+        f"Power of {power}": one(
+            "Power", f"power_param {{ power: {power} shift: 15 }}", lambda x, power=power: (15 + x) ** power
+        )
+        for power in (0.5, -1, -0.75, 0)
+    },
+    "Power of 3": one("Power", "power_param { power: 3 }", lambda x: x**3),
     "ELU": one("ELU", "elu_param { alpha: 0.7 }", lambda x: np.where(x > 0, x, 0.7 * np.expm1(x))),
     "AbsVal": one("AbsVal", "", np.abs),
     "Swish": one("Swish", "", lambda x: x * special.expit(x)),

@@ -7,6 +7,7 @@ from helpers.caffe_cases import CASES
 from helpers.caffe_files import blob, caffemodel, dense, input_layer, layer, write_caffe
 from helpers.compare import assert_close
 from helpers.draws import normal
+from scipy import ndimage
 
 import timlpy as tl
 
@@ -50,6 +51,31 @@ def test_scale_joins_the_batch_norm_before_it(load):
     net = load(CASES["BatchNorm and Scale in place"].text)
     assert [type(each) for each in net.layers] == [tl.Input, tl.BatchNorm]
     assert net.allocated == 0
+
+
+@pytest.mark.parametrize(
+    ("factor", "rule"), [(2, "param { lr_mult: 0 }"), (3, ""), (4, "param { lr_mult: 1 }")]
+)
+def test_a_bilinear_deconvolution_interpolates_without_weights(load, factor, rule):
+    window = f"kernel_size: {2 * factor - factor % 2} stride: {factor} pad: {factor // 2}"
+    settings = f'convolution_param {{ num_output: 2 group: 2 {window} weight_filler {{ type: "bilinear" }} }}'
+    text = input_layer(1, 2, 5, 4) + layer("Bias", "b") + layer("Deconvolution", "up", "b", settings + rule)
+    x = normal(np.random.default_rng(0), 1, 2, 5, 4)
+    expected = ndimage.zoom(x, (1, 1, factor, factor), order=1, mode="grid-constant", grid_mode=True)
+    warnings.simplefilter("error")  # no hint is ignored, and no layer stays untrained
+    for net in load(text), load(text, {"b": [[0, 0]]}):
+        assert net["up"].trainable == ("lr_mult: 0" not in rule)
+        assert_close(net.predict(x), expected)
+    stored = {"up": [np.zeros(net["up"].weight.shape), [1, 1]], "b": [[0, 0]]}
+    assert (load(text, stored).predict(x) == 1).all()
+
+
+def test_a_bilinear_filler_leaves_the_other_weights_unallocated(load):
+    settings = 'convolution_param { num_output: 2 kernel_size: 4 weight_filler { type: "bilinear" } }'
+    net = load(
+        input_layer(1, 2, 5, 4) + layer("Deconvolution", "up", "data", settings) + dense("fc", "up", 999)
+    )
+    assert net.allocated < net["fc"].params_memory / 100
 
 
 def test_constant_factors_are_not_trained(load):

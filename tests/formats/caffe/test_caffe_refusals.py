@@ -20,6 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 DATA = input_layer(2, 3, 4, 4)
 SMALL = DATA + dense("fc", "data", 2)
 WEIGHTS = {"fc": [np.ones((2, 48)), np.ones(2)]}
+BILINEAR = 'num_output: 3 weight_filler { type: "bilinear" }'
 
 
 def stored(*blobs):
@@ -27,18 +28,14 @@ def stored(*blobs):
 
 
 def test_one_error_lists_all_that_is_unsupported(tmp_path):
-    text = (
-        "quantised: true\n"
-        + DATA
-        + layer("Deconvolution", "up", "data", "odd_param { a: [1, 2] b { c: X } }")
-    )
+    text = "quantised: true\n" + DATA + layer("Normalize", "up", "data", "odd_param { a: [1, 2] b { c: X } }")
     text += layer(
         "Convolution", "conv", "up", "convolution_param { kernel_size: 1 hole: 2 } blobs { data: 1 }"
     )
     text += layer("Pooling", "pool", "conv", "pooling_param { pool: STOCHASTIC kernel_size: 2 }")
     text += layer("ReLU", "fine", "pool") + layer("PriorBox", "prior", "fine data")
     message = refusal("quantised", **write_caffe(tmp_path, text))
-    for part in ["up (Deconvolution)", "convolution_param.hole, blobs", "STOCHASTIC", "prior (PriorBox)"]:
+    for part in ["up (Normalize)", "convolution_param.hole, blobs", "STOCHASTIC", "prior (PriorBox)"]:
         assert part in message
     assert "fine" not in message
 
@@ -61,10 +58,32 @@ def test_one_error_lists_all_that_is_unsupported(tmp_path):
         ("Convolution", "data data", "convolution_param { kernel_size: 1 }", "2 bottoms"),
         ("Pooling", "data", "pooling_param { kernel_size: 1 stride: 2 }", "last window lies outside"),
         ("LRN", "data", "lrn_param { local_size: 4 }", "odd"),
-        ("Power", "data", "power_param { power: 0.5 }", "power 0.5"),
+        ("Power", "data", "power_param { power: nan }", "power is nan"),
+        ("Exp", "data", "exp_param { base: 0 }", "base is 0"),
+        ("Log", "data", "log_param { base: 1 }", "base is 1"),
+        ("Deconvolution", "data", "convolution_param { num_output: 2 kernel_size: 1 pad: 2 }", "nothing"),
+        ("Deconvolution", "data", "convolution_param { num_output: 2 kernel_size: 1 group: 2 }", "group"),
+        ("Deconvolution", "data", f"convolution_param {{ {BILINEAR} kernel_size: [2, 4] }}", "square"),
+        ("Deconvolution", "data", f"convolution_param {{ {BILINEAR} kernel_size: 60000 }}", "at most"),
+        ("Slice", "data", 'top: "b"', "2 tops do not divide the 3"),
+        ("Slice", "data", 'top: "b" slice_param { slice_point: 3 }', "rise from 1 to 2"),
+        ("Slice", "data", "slice_param { slice_point: 1 }", "one more top"),
+        ("Slice", "data", 'top: "b" slice_param { axis: 0 }', "mixes samples"),
+        ("Crop", "data data", "crop_param { offset: 1 }", "leaves its input"),
+        ("Crop", "data data", "crop_param { offset: [0, 0, 0] }", "3 offsets"),
+        ("Crop", "data data", "crop_param { axis: 0 offset: [1, 0, 0, 0] }", "along the batch"),
+        ("Upsample", "data data", "upsample_param { scale: 2 }", "SegNet's unpooling"),
+        ("Pooling", "data", 'top: "mask" pooling_param { kernel_size: 2 }', "mask for unpooling"),
+        ("Upsample", "data", "", "no scale"),
+        ("Upsample", "data", "upsample_param { scale: 1.5 }", "whole number"),
+        ("Interp", "data", "", "in one way"),
+        ("Interp", "data data", "interp_param { zoom_factor: 2 }", "in one way"),
+        ("Interp", "data", "interp_param { height: 2 }", "at least 1"),
+        ("Interp", "data", "interp_param { zoom_factor: 2 pad_beg: 1 }", "only crop"),
+        ("Interp", "data", "interp_param { zoom_factor: 2 pad_end: -4 }", "leave nothing"),
         ("Power", "data", "power_param { scale: 1e300 }", "float32"),
-        ("Clip", "data", "clip_param { min: -1 max: 1 }", "clipping"),
-        ("Swish", "data", "swish_param { beta: 2 }", "beta"),
+        ("Clip", "data", "clip_param { min: 1 max: -1 }", "low"),
+        ("Clip", "data", "clip_param { min: 1 }", "both min and max"),
         ("Scale", "data", "scale_param { num_axes: -1 }", "one value a channel"),
         ("Scale", "data data", "", "axis: 0"),
         ("Eltwise", "data data", "eltwise_param { coeff: 1 }", "1 coefficients"),
@@ -95,7 +114,7 @@ BAD_TEXTS = {
     "V0 syntax": 'layers { layer { name: "a" type: "conv" } }',
     "mixes": SMALL + "layers { type: RELU }",
     "near '18'": 'input: "data" input_dim: [1, 1, 1, 1] layers { type: 18 bottom: "data" top: "a" }',
-    r"a \(BN\).*b \(EXP\)": 'layers { name: "a" type: BN top: "a" } layers { name: "b" type: EXP top: "b" }',
+    r"a \(BN\).*b \(MVN\)": 'layers { name: "a" type: BN top: "a" } layers { name: "b" type: MVN top: "b" }',
     "a cycle": DATA + layer("Eltwise", "a", "data b") + layer("ReLU", "b", "a"),
     "already writes": SMALL + layer("ReLU", "relu", tops="fc"),
     "1 to 3 dimensions": input_layer(1, 2, 3, 4, 5),

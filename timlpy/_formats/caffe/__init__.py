@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from timlpy._formats import limits
-from timlpy._formats.caffe import prototxt, weighted, weightless  # noqa: F401 (the last two fill the table)
+from timlpy._formats.caffe import prototxt, resizing, weighted, weightless  # noqa: F401 (they fill the table)
 from timlpy._formats.caffe.blobs import BlobFile
 from timlpy._formats.caffe.inputs import GivenInputs, read_mean, translate_input
 from timlpy._formats.caffe.selection import (
@@ -135,8 +135,15 @@ def _warn_of_training(outline: prototxt.Outline, entries: list[Entry], findings:
     names = collections.Counter(spec if isinstance(spec, (str, bytes)) else spec.name for spec in specs)
     if any(name and count > 1 for name, count in names.items()):
         findings.warnings.append("layers that share a param in Caffe each get weights of their own")
-    if outline.hints:
-        findings.warnings.append(f"Caffe's training hints are ignored: {listed(sorted(outline.hints))}")
+    hints = set(outline.hints)
+    for entry in entries:  # these are parsed, for the sake of a bilinear Deconvolution
+        if not weighted.is_bilinear(entry):
+            if entry.message.convolution_param.HasField("weight_filler"):
+                hints.add("weight_filler")
+            if entry.learning_rates:
+                hints.add("blobs_lr" if hasattr(entry.message, "blobs_lr") else "lr_mult")
+    if hints:
+        findings.warnings.append(f"Caffe's training hints are ignored: {listed(sorted(hints))}")
 
 
 def _read_weights(graph: Translation, path: str, spool: Spool) -> None:
@@ -147,7 +154,8 @@ def _read_weights(graph: Translation, path: str, spool: Spool) -> None:
     problems = [f"{count} layers are named {plain(name)}" for name, count in names.items() if count > 1]
     blobs = BlobFile(path, kind, spool)
     stored = blobs.layers()
-    if names and stored.keys().isdisjoint(names):
+    filled = {wanted.entry.name for wanted in graph.weights if weighted.is_bilinear(wanted.entry)}
+    if names.keys() - filled and stored.keys().isdisjoint(names):
         found = f"weights for {listed(map(plain, stored), most=5)}" if stored else "no weights"
         raise FormatError(f"{path}: found {found}; expected {kind} with {listed(map(plain, names), most=5)}")
     for wanted in graph.weights:
@@ -160,7 +168,7 @@ def _read_weights(graph: Translation, path: str, spool: Spool) -> None:
                 problems.append(f"{wanted.entry}: {plain(error, 400)}")
     if problems:
         raise FormatError(f"{path}: these weights don't fit the network: {listed(problems, '; ')}")
-    if missing := [plain(name) for name in names if name not in stored]:
+    if missing := [plain(name) for name in names if name not in stored and name not in filled]:
         graph.findings.warnings.append(
             f"{path} has no weights for these layers, which stay untrained: {listed(missing)}"
         )

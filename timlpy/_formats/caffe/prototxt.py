@@ -77,8 +77,8 @@ def _outline(path: str, tokens: list[str]) -> Outline:
                 outline.old_types.add(after)
             elif not message or name in schema.field_types(message) or name in schema.WITHOUT_EFFECT:
                 pass
-            elif message == "Filler":
-                outline.hints.add("filler")
+            elif message in ("Filler", "WeightFiller"):
+                outline.hints.add(parents[-1][1] if message == "WeightFiller" else "filler")
             elif name in schema.TRAINING_HINTS:
                 outline.hints.add(name)
             else:

@@ -27,16 +27,18 @@ _LAYER = """
     relu_param:ReLU relu6_param:ReLU prelu_param:PReLU elu_param:ELU swish_param:Swish clip_param:Clip
     softmax_param:Softmax eltwise_param:Eltwise concat_param:Concat flatten_param:Flatten
     reshape_param:Reshape permute_param:Permute shuffle_channel_param:Shuffle loss_param:Loss
+    slice_param:Slice crop_param:Crop upsample_param:Upsample interp_param:Interp exp_param:Exp log_param:Exp
 """
 _TEXT_MESSAGES = {
     "Net": "input:string* input_dim:int64* input_shape:Shape* state:State layer:Layer* layers:OldLayer*",
     "Layer": _LAYER + "type:string param:Param*",
-    "OldLayer": _LAYER + "type:OldType param:string*",
+    "OldLayer": _LAYER + "type:OldType param:string* blobs_lr:double*",
     "Shape": "dim:int64*",
     "State": "phase:Phase level:int32 stage:string*",
     "Rule": "phase:Phase min_level:int32 max_level:int32 stage:string* not_stage:string*",
-    "Param": "name:string",
+    "Param": "name:string lr_mult:double=1",
     "Filler": "type:string=constant value:double",
+    "WeightFiller": "type:string",
     "Input": "shape:Shape*",
     "DummyData": "shape:Shape* num:uint32* channels:uint32* height:uint32* width:uint32*",
     "MemoryData": "batch_size:uint32 channels:uint32 height:uint32 width:uint32",
@@ -44,7 +46,8 @@ _TEXT_MESSAGES = {
     "Data": _TRANSFORM + " batch_size:uint32",
     "ImageData": _TRANSFORM + " batch_size:uint32=1 new_height:uint32 new_width:uint32 is_color:bool=true",
     "Convolution": _WINDOW
-    + " num_output:uint32 bias_term:bool=true dilation:uint32* group:uint32=1 axis:int32=1",
+    + " num_output:uint32 bias_term:bool=true dilation:uint32* group:uint32=1 axis:int32=1"
+    + " weight_filler:WeightFiller",
     "Pooling": _WINDOW + " pool:Method global_pooling:bool round_mode:Rounding ceil_mode:bool=true",
     "InnerProduct": "num_output:uint32 bias_term:bool=true axis:int32=1 transpose:bool",
     "LRN": "local_size:uint32=5 alpha:double=1 beta:double=0.75 k:double=1 norm_region:Region",
@@ -64,6 +67,12 @@ _TEXT_MESSAGES = {
     "Reshape": "shape:Shape axis:int32 num_axes:int32=-1",
     "Permute": "order:uint32*",
     "Shuffle": "group:uint32=1",
+    "Slice": "axis:int32=1 slice_dim:uint32 slice_point:uint32*",
+    "Crop": "axis:int32=2 offset:uint32*",
+    "Upsample": "scale:double",
+    "Interp": "height:int32 width:int32 zoom_factor:int32=1 shrink_factor:int32=1"
+    " pad_beg:int32 pad_end:int32",
+    "Exp": "base:double=-1 scale:double=1 shift:double",
     "Loss": "",
 }
 _ENUMS = {

@@ -51,6 +51,13 @@ class Entry:
         self.kind = self.type.lower().replace("_", "").replace("softmaxloss", "softmaxwithloss")
         self.is_loss = self.kind.endswith("loss")
 
+    @property
+    def learning_rates(self) -> dict[int, float]:
+        """The factors that the file states on the learning rate, by the position of their blob."""
+        if hasattr(self.message, "blobs_lr"):
+            return dict(enumerate(self.message.blobs_lr))
+        return {at: spec.lr_mult for at, spec in enumerate(self.message.param) if spec.HasField("lr_mult")}
+
     def __str__(self) -> str:
         return f"{plain(self.name) or 'an unnamed layer'} ({plain(self.type) or 'no type'})"
 

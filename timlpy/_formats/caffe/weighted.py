@@ -10,10 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._formats.caffe.schema import enum_word
+from timlpy._formats.caffe.selection import Entry
 from timlpy._formats.caffe.translation import Arrays, Translation, finite, translates
 from timlpy._formats.graph import Shape, Step
 
 Pair = tuple[int, int]
+
+_LONGEST_BILINEAR_KERNEL = 1024  # its values are worked out while loading
 
 
 def axis_of(step: Step, axis: int) -> int:
@@ -22,6 +25,13 @@ def axis_of(step: Step, axis: int) -> int:
     if not -rank <= axis < rank:
         raise ValueError(f"its axis {axis} is outside its input's {rank} axes")
     return axis % rank
+
+
+def sample_axis(step: Step, axis: int) -> int:
+    """The same, where the batch's own won't do."""
+    if axis_of(step, axis) == 0:
+        raise ValueError(f"its axis {axis} is the batch's, which mixes samples")
+    return axis_of(step, axis)
 
 
 def _pair(values: Sequence[int], name: str, default: int | None) -> Pair:
@@ -55,7 +65,14 @@ def _window(param: Any) -> dict[str, Pair]:
     return window
 
 
-def _image(graph: Translation, step: Step) -> Step:
+def _dilated_window(param: Any) -> dict[str, Pair]:
+    window = _window(param) | {"dilation": _pair(param.dilation, "dilation", 1)}
+    if param.axis not in (1, -3):
+        raise ValueError(f"its axis {param.axis} is not supported; expected 1")
+    return window
+
+
+def as_image(graph: Translation, step: Step) -> Step:
     """V1 networks treat every vector as a 1x1 image."""
     if len(step.shape) == 2:
         raise ValueError(f"its input has the shape {step.shape}; expected (channel, row, col)")
@@ -74,10 +91,8 @@ def _named_blobs(*keys: str) -> Any:
 @translates("convolution", "convolutiondepthwise", "depthwiseconvolution")
 def convolution(graph: Translation, layer: Any, x: Step) -> Step:
     param = layer.convolution_param
-    window = _window(param) | {"dilation": _pair(param.dilation, "dilation", 1)}
-    if param.axis not in (1, -3):
-        raise ValueError(f"its axis {param.axis} is not supported; expected 1")
-    x = _image(graph, x)
+    window = _dilated_window(param)
+    x = as_image(graph, x)
     depthwise = "depthwise" in graph.entry.kind
     groups = x.shape[0] if depthwise and not param.HasField("group") else param.group
     channel = param.num_output or (x.shape[0] if depthwise else 0)
@@ -95,6 +110,48 @@ def convolution(graph: Translation, layer: Any, x: Step) -> Step:
     return y
 
 
+@translates("deconvolution")
+def deconvolution(graph: Translation, layer: Any, x: Step) -> Step:
+    param = layer.convolution_param
+    window, channel, groups = _dilated_window(param), param.num_output, param.group
+    x = as_image(graph, x)
+    size = [
+        stride * (length - 1) + dilation * (kernel - 1) + 1 - 2 * padding
+        for length, kernel, stride, padding, dilation in zip(x.shape[1:], *window.values(), strict=True)
+    ]
+    if min(size) < 1:
+        raise ValueError(f"its pad of {window['padding']} leaves nothing of its output")
+    y = graph.add(
+        "ConvTranspose", [x], (channel, *size), channel=channel, groups=groups, bias=param.bias_term, **window
+    )
+    if x.shape[0] % groups or channel % groups:
+        raise ValueError(f"its group {groups} does not divide its {x.shape[0]} inputs and {channel} outputs")
+    shapes = [(x.shape[0], channel // groups, *window["kernel"]), (channel,)]
+    if is_bilinear(graph.entry):
+        y.weights["weight"] = np.broadcast_to(_bilinear_kernel(*window["kernel"]), shapes[0])
+        if param.bias_term:
+            y.fill("bias", 0)
+        y.frozen = graph.entry.learning_rates.get(0) == 0
+    graph.expect(y, shapes[: 1 + param.bias_term], _named_blobs("weight", "bias"))
+    return y
+
+
+def is_bilinear(entry: Entry) -> bool:
+    """Whether the layer is an interpolation, whose weights the .prototxt alone gives."""
+    return entry.kind == "deconvolution" and entry.message.convolution_param.weight_filler.type == "bilinear"
+
+
+def _bilinear_kernel(rows: int, cols: int) -> NDArray[np.float32]:
+    """A tent along each axis, centred on the kernel."""
+    if rows != cols or rows > _LONGEST_BILINEAR_KERNEL:
+        raise ValueError(
+            f"its bilinear filler has a kernel of {(rows, cols)}; "
+            f"expected a square one of at most {_LONGEST_BILINEAR_KERNEL}"
+        )
+    tent = 1 - abs(np.arange(rows) - (rows - 1) / 2) / math.ceil(rows / 2)
+    return np.outer(tent, tent).astype(np.float32)
+
+
 @translates("pooling")
 def pooling(graph: Translation, layer: Any, x: Step) -> Step:
     param = layer.pooling_param
@@ -104,11 +161,11 @@ def pooling(graph: Translation, layer: Any, x: Step) -> Step:
     if param.global_pooling:
         if _window_pair(param, "pad", 0) != (0, 0):
             raise ValueError("it pads a global pooling; expected no pad")
-        x = _image(graph, x)
+        x = as_image(graph, x)
         return graph.add("Pooling", [x], (x.shape[0], 1, 1), kernel="global", method=method)
     window = _window(param)
     ceil = param.ceil_mode and enum_word(param, "round_mode") == "CEIL"
-    x = _image(graph, x)
+    x = as_image(graph, x)
     size = []
     for length, kernel, stride, padding in zip(x.shape[1:], *window.values(), strict=True):
         count = (length + 2 * padding - kernel + (stride - 1) * ceil) // stride + 1
@@ -129,7 +186,7 @@ def lrn(graph: Translation, layer: Any, x: Step) -> Step:
     param = layer.lrn_param
     within = enum_word(param, "norm_region") == "WITHIN_CHANNEL"
     settings = {"region": "in_map_2d", "k": 1.0} if within else {"k": param.k}  # Caffe ignores k there
-    x = _image(graph, x)
+    x = as_image(graph, x)
     return graph.add(
         "Norm", [x], x.shape, size=param.local_size, alpha=param.alpha, beta=param.beta, **settings
     )
@@ -229,12 +286,13 @@ def scale(graph: Translation, layer: Any, x: Step, *operands: Step) -> Step:
 
 
 def per_sample(graph: Translation, operand: Step, x: Step) -> Step:
-    """An operand that has `x`'s shape or one value a channel, as our Add and Multiply take it."""
-    if operand.shape == x.shape:
-        return operand
-    if len(x.shape) != 3 or operand.shape not in (x.shape[:1], (x.shape[0], 1, 1)):
+    """An operand with `x`'s first axes, or with 1 for any of them, as our Add and Multiply broadcast it."""
+    shape = (*operand.shape, 1, 1)[: len(x.shape)]
+    if math.prod(shape) != math.prod(operand.shape) or any(
+        size not in (1, whole) for size, whole in zip(shape, x.shape, strict=True)
+    ):
         raise ValueError(f"its bottoms have the shapes {x.shape} and {operand.shape}, which don't combine")
-    return graph.reshape(operand, (x.shape[0], 1, 1))
+    return graph.reshape(operand, shape)
 
 
 @translates("prelu")

@@ -6,17 +6,16 @@ import math
 from typing import Any
 
 from timlpy._formats.caffe.schema import enum_word
-from timlpy._formats.caffe.translation import Translation, translates
-from timlpy._formats.caffe.weighted import axis_of, per_sample
-from timlpy._formats.graph import Shape, Step, maximum
+from timlpy._formats.caffe.translation import Translation, finite, translates
+from timlpy._formats.caffe.weighted import axis_of, per_sample, sample_axis
+from timlpy._formats.graph import Shape, Step
 
 _FUNCTIONS = {
     "relu": "relu",
     "relu6": "relu6",
-    "clip": "relu6",
-    "absval": "leaky_relu",
+    "absval": "abs",
+    "bnll": "softplus",
     "elu": "elu",
-    "swish": "silu",
     "tanh": "tanh",
     "sigmoid": "sigmoid",
     "sigmoidcrossentropyloss": "sigmoid",
@@ -34,26 +33,68 @@ def activation(graph: Translation, layer: Any, x: Step) -> Step:
     settings: dict[str, Any] = {"function": _FUNCTIONS[kind]}
     if kind == "relu" and layer.relu_param.negative_slope:
         settings = {"function": "leaky_relu", "alpha": layer.relu_param.negative_slope}
-    elif kind == "absval":
-        settings["alpha"] = -1.0
     elif kind == "elu":
         settings["alpha"] = layer.elu_param.alpha
     elif kind == "relu6" and (layer.relu6_param.negative_slope or layer.relu_param.negative_slope):
         raise ValueError("a negative_slope is not supported with ReLU6")
-    elif kind == "swish" and layer.swish_param.beta != 1:
-        raise ValueError(f"its beta {layer.swish_param.beta} is not supported; expected 1")
-    elif kind == "clip" and (bounds := (layer.clip_param.min, layer.clip_param.max)) != (0, 6):
-        raise ValueError(f"clipping to {bounds} is not supported; expected (0, 6)")
     return graph.add("Nonlinear", [x], x.shape, **settings)
+
+
+def _applied(graph: Translation, function: str, x: Step, **settings: float) -> Step:
+    return graph.add("Nonlinear", [x], x.shape, function=function, **settings)
+
+
+@translates("swish")
+def swish(graph: Translation, layer: Any, x: Step) -> Step:
+    beta = layer.swish_param.beta
+    if beta == 0:
+        return graph.affine(x, 0.5)
+    return graph.affine(_applied(graph, "silu", graph.affine(x, beta)), 1 / beta)
+
+
+@translates("clip")
+def clip(graph: Translation, layer: Any, x: Step) -> Step:
+    param = layer.clip_param
+    if not (param.HasField("min") and param.HasField("max")):
+        raise ValueError("its clip_param needs both min and max")
+    if (param.min, param.max) == (0, 6):
+        return _applied(graph, "relu6", x)
+    low = None if param.min == -math.inf else param.min
+    return graph.add("Clip", [x], x.shape, low=low, high=None if param.max == math.inf else param.max)
 
 
 @translates("power")
 def power(graph: Translation, layer: Any, x: Step) -> Step:
     param = layer.power_param
-    if param.power not in (1, 2):
-        raise ValueError(f"its power {param.power} is not supported; expected 1 or 2")
+    exponent = finite("power", param.power)
     y = graph.affine(x, param.scale, param.shift)
-    return y if param.power == 1 else graph.add("Multiply", [y, y], y.shape)
+    if exponent == 1:
+        return y
+    if exponent in (0.5, -1):
+        return _applied(graph, "sqrt" if exponent == 0.5 else "reciprocal", y)
+    return _applied(graph, "power", y, alpha=exponent)
+
+
+def _log_of_base(param: Any) -> float:
+    if param.base == -1:
+        return 1.0
+    if not 0 < param.base < math.inf or param.base == 1:
+        raise ValueError(f"its base is {param.base}; expected a positive number other than 1, or -1 for e")
+    return math.log(param.base)
+
+
+@translates("exp")
+def exp(graph: Translation, layer: Any, x: Step) -> Step:
+    param = layer.exp_param
+    factor = _log_of_base(param)
+    return _applied(graph, "exp", graph.affine(x, factor * param.scale, factor * param.shift))
+
+
+@translates("log")
+def log(graph: Translation, layer: Any, x: Step) -> Step:
+    param = layer.log_param
+    factor = 1 / _log_of_base(param)
+    return graph.affine(_applied(graph, "log", graph.affine(x, param.scale, param.shift)), factor)
 
 
 @translates("dropout")
@@ -65,7 +106,7 @@ def dropout(graph: Translation, layer: Any, x: Step) -> Step:
 
 @translates("softmax", "softmaxwithloss")
 def softmax(graph: Translation, layer: Any, x: Step) -> Step:
-    axis = _sample_axis(x, layer.softmax_param.axis)
+    axis = sample_axis(x, layer.softmax_param.axis)
     ours = 2 if len(x.shape) == 2 else 1  # a sequence's features, else the channels
     if axis == ours:
         return graph.add("Softmax", [x], x.shape)
@@ -93,9 +134,7 @@ def eltwise(graph: Translation, layer: Any, *bottoms: Step) -> Step:
     largest = max(bottoms, key=lambda step: math.prod(step.shape))
     terms = [per_sample(graph, step, largest) for step in bottoms]
     if operation == "MAX":
-        if any(step.shape != largest.shape for step in terms):
-            raise ValueError(f"its bottoms have the shapes {[step.shape for step in terms]}; expected one")
-        return maximum(terms)
+        return graph.add("Maximum", terms, largest.shape)
     if param.coeff:
         terms = [graph.affine(step, factor) for step, factor in zip(terms, param.coeff, strict=True)]
     return graph.add("Add" if operation == "SUM" else "Multiply", terms, largest.shape)
@@ -104,7 +143,7 @@ def eltwise(graph: Translation, layer: Any, *bottoms: Step) -> Step:
 @translates("axpy")
 def axpy(graph: Translation, layer: Any, factor: Step, x: Step, y: Step) -> Step:
     product = graph.add("Multiply", [x, per_sample(graph, factor, x)], x.shape)
-    return graph.add("Add", [product, y], x.shape)
+    return graph.add("Add", [product, per_sample(graph, y, x)], x.shape)
 
 
 @translates("concat")
@@ -112,7 +151,7 @@ def concat(graph: Translation, layer: Any, first: Step, *others: Step) -> Step:
     param = layer.concat_param
     if not others:
         return first
-    axis = _sample_axis(first, param.concat_dim if param.HasField("concat_dim") else param.axis)
+    axis = sample_axis(first, param.concat_dim if param.HasField("concat_dim") else param.axis)
     shapes = [step.shape for step in (first, *others)]
     if len({(len(shape), shape[: axis - 1], shape[axis:]) for shape in shapes}) > 1:
         raise ValueError(
@@ -124,7 +163,7 @@ def concat(graph: Translation, layer: Any, first: Step, *others: Step) -> Step:
 
 @translates("flatten")
 def flatten(graph: Translation, layer: Any, x: Step) -> Step:
-    first, last = _sample_axis(x, layer.flatten_param.axis), axis_of(x, layer.flatten_param.end_axis)
+    first, last = sample_axis(x, layer.flatten_param.axis), axis_of(x, layer.flatten_param.end_axis)
     if last < first:
         raise ValueError(f"its end_axis {last} comes before its axis {first}")
     return _reshaped(graph, x, (*x.shape[: first - 1], -1, *x.shape[last:]))
@@ -172,9 +211,3 @@ def shuffle_channel(graph: Translation, layer: Any, x: Step) -> Step:
         raise ValueError(f"its group {groups} does not divide its {x.shape[0]} channels")
     grouped = _reshaped(graph, x, (groups, x.shape[0] // groups, -1))
     return graph.reshape(graph.transpose(grouped, (0, 2, 1, 3)), x.shape)
-
-
-def _sample_axis(x: Step, axis: int) -> int:
-    if axis_of(x, axis) == 0:
-        raise ValueError(f"its axis {axis} is the batch's, which mixes samples")
-    return axis_of(x, axis)
