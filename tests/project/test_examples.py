@@ -57,6 +57,20 @@ def test_caffe_to_onnx(shared_data, tmp_path):
     assert figure(out, r"in timlpy: class \d \(#\)") == pytest.approx(expected.max(), abs=0.02)
 
 
+def test_unet():
+    out = python(EXAMPLES / "unet.py", "--budget", "5 MiB")
+    assert figure(out, "Allocated: # bytes") == figure(out, "Planned: # bytes") <= 5 * 2**20
+    assert figure(out, "Pixel accuracy: #%") > 95
+    assert min(figure(out, "disc: #%"), figure(out, "square: #%")) > 70, "it tells the shapes apart"
+
+
+def test_sensor_stream():
+    out = python(EXAMPLES / "sensor_stream.py")
+    assert figure(out, "held-out windows: #%") > 90
+    assert figure(out, "stream, over .* calls: #%") > 90
+    assert float(re.search(r"whole sequence: (\S+)", out)[1]) < 1e-5
+
+
 def test_fine_tune(tmp_path):
     pytest.importorskip("PIL")
     pytest.importorskip("safetensors")
