@@ -22,7 +22,10 @@ KERNEL(maximum_backward)
 }
 
 /* The pixels along one axis that an output pixel stands for. */
-INLINE range covered(dim index, dim outputs, dim inputs) { return outputs == inputs ? (range){index, index + 1} : (range){0, inputs}; }
+INLINE range covered(dim index, dim outputs, dim inputs)
+{
+    return outputs == inputs ? (range){index, index + 1} : (range){0, inputs};
+}
 
 /* output = the sum of gradient along each axis that is 1 long in the output. */
 KERNEL(broadcast_sums)

@@ -8,7 +8,7 @@
 #include "activation.h"
 
 typedef struct {
-    float *reset, *update, *fresh; /* x_r, x_z, x_n */
+    float *reset, *update, *fresh;                         /* x_r, x_z, x_n */
     float *recurrent_reset, *recurrent_update, *candidate; /* h_r, h_z, h_n */
     const float *previous;
 } step;
@@ -22,13 +22,19 @@ INLINE float *vector_of(const timl_view *view, const timl_frame *frame, dim samp
 /* The four ops begin with the same fields. */
 #define STEP_OF(op, frame, sample) step_of(&(op)->gates, &(op)->recurrent, &(op)->candidate, &(op)->previous, frame, sample)
 
-INLINE step step_of(const timl_view *gates, const timl_view *recurrent, const timl_view *candidate, const timl_view *previous,
-                    const timl_frame *frame, dim sample)
+INLINE step step_of(const timl_view *gates, const timl_view *recurrent, const timl_view *candidate,
+                    const timl_view *previous, const timl_frame *frame, dim sample)
 {
     const dim units = previous->channels;
     assert(gates->channels == 3 * units && recurrent->channels >= 2 * units && candidate->channels == units);
     float *x = vector_of(gates, frame, sample), *h = vector_of(recurrent, frame, sample);
-    return (step){x, x + units, x + 2 * units, h, h + units, vector_of(candidate, frame, sample), vector_of(previous, frame, sample)};
+    return (step){x,
+                  x + units,
+                  x + 2 * units,
+                  h,
+                  h + units,
+                  vector_of(candidate, frame, sample),
+                  vector_of(previous, frame, sample)};
 }
 
 KERNEL(gru_gates)
@@ -60,7 +66,8 @@ KERNEL(gru_cell)
             const vec scale = op->reset_after ? vec_load_n(v.reset + c, n) : vec_splat(1);
             const vec fresh = vec_tanh(vec_fma(scale, vec_load_n(v.candidate + c, n), vec_load_n(v.fresh + c, n)));
             vec_store_n(v.fresh + c, fresh, n);
-            vec_store_n(output + c, vec_fma(vec_load_n(v.update + c, n), vec_load_n(v.previous + c, n) - fresh, fresh), n);
+            vec_store_n(output + c, vec_fma(vec_load_n(v.update + c, n), vec_load_n(v.previous + c, n) - fresh, fresh),
+                        n);
         }
     }
 }

@@ -110,7 +110,8 @@ KERNEL(group_norm)
         float *scales = copy_of(&op->scales, frame, b.sample);
         for (dim c = 0; c < b.channels; c += VEC_LANES) {
             const dim n = b.channels - c, channel = b.first + c;
-            const vec mean = vec_load_n(means + c, n), scale = 1.0f / vec_sqrt(vec_load_n(spreads + c, n) + (float)op->eps);
+            const vec mean = vec_load_n(means + c, n),
+                      scale = 1.0f / vec_sqrt(vec_load_n(spreads + c, n) + (float)op->eps);
             if (scales) vec_store_n(scales + channel, scale, n);
             for (dim col = 0; col < in.cols; col++) {
                 const vec y = (load(pixel(&in, b.sample, 0, col), channel, n) - mean) * scale;

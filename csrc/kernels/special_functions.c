@@ -34,7 +34,8 @@ INLINE vec normal_density(vec x) { return 0.39894228f * vec_exp(-0.5f * x * x); 
 INLINE vec normal_share(vec x)
 {
     const vec t = 1.0f / (1.0f + 0.2316419f * vec_abs(x));
-    const vec series = t * (0.31938153f + t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f))));
+    const vec series =
+        t * (0.31938153f + t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f))));
     const vec tail = normal_density(x) * series;
     return vec_select(x < 0, tail, 1.0f - tail);
 }
