@@ -45,13 +45,13 @@ def dense():
 def test_one_error_lists_every_op_and_attribute(path):
     g = Graph("N", 4, 8, 8)
     x = g.MaxPool(g.Erf("x"), kernel_shape=[2, 2], dilations=[2, 2])
-    x = g.Sqrt(g.LRN(g.Relu(x, flavour="mint"), size=4))
+    x = g.Atan(g.LRN(g.Relu(x, flavour="mint"), size=4))
     x = g.LSTM(
         g.Relu(x, domain="com.example"), "x", "x", clip=3.0, activations=["HardSigmoid", "Tanh", "Tanh"]
     )
     g.Add(g.Reshape(x, g.Floor(g.Shape(x))), g.Softmax("x", axis=0))
     message = refusal(path, g.model())
-    for part in ("Erf", "dilations=[2, 2]", "flavour", "size=4", "Sqrt", "com.example.Relu", "clip=3.0"):
+    for part in ("Erf", "dilations=[2, 2]", "flavour", "size=4", "Atan", "com.example.Relu", "clip=3.0"):
         assert part in message
     assert "HardSigmoid" in message and "Softmax: it works across the samples" in message
     assert "Floor" not in message and "Reshape" not in message
@@ -70,10 +70,13 @@ REFUSED = {  # by a part of the message; on two (4, 4, 4) images
     "training_mode;": lambda g: g.Dropout("x", 0.5, True),
     "training_mode=1": lambda g: g.BatchNormalization("x", *g.weights(4, 4), training_mode=1),
     "a cast to int64": lambda g: g.Cast("x", to=onnx.TensorProto.INT64),
-    "a constant divisor": lambda g: g.Div(1.0, "x"),
-    "a divisor that comes": lambda g: g.Div("x", g.Tanh("x")),
-    "the exponent 0.5": lambda g: g.Pow("x", 0.5),
-    "MatMul: input 1 comes from": lambda g: g.MatMul("x", "x"),
+    "Pow: input 1 comes from": lambda g: g.Pow("x", g.Tanh("x")),
+    "expected one finite number": lambda g: g.Pow("x", [1.0, 2.0, 3.0, 4.0]),
+    "as in attention": lambda g: g.MatMul("x", "x"),
+    "an embedding": lambda g: g.Gather(g.weights(9, 3), "x"),
+    "mode='cubic'": lambda g: g.Resize("x", "", [1.0, 1.0, 2.0, 2.0], mode="cubic"),
+    "Resize: it works across": lambda g: g.Resize("x", "", [2.0, 1.0, 1.0, 1.0]),
+    "reflect more than once": lambda g: g.Pad("x", [0, 0, 0, 4] * 2, mode="reflect"),
     "Add: it works across": lambda g: g.Add("x", g.weights(2, 1, 1, 1)),
     "Gather: it works across": lambda g: g.Gather("x", 0),
     "ReduceMean: it works across": lambda g: g.ReduceMean("x"),

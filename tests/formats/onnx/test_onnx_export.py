@@ -17,25 +17,26 @@ from timlpy import models
 SHAPES = [(5, 6, 7), (6, 5), (5,)]
 
 
-def check_export(net, folder):
+def check_export(net, folder, draw=normal):
     """Returns the network that comes back from the file."""
     path = folder / "net.onnx"
     net.save(path)
     onnx.checker.check_model(path, full_check=True)
     back = tl.load(path, threads=1)
-    x = 3 * normal(np.random.default_rng(3), 3, *net.layers[0]._raw_shape)
+    rng = np.random.default_rng(3)
+    x = {name: 3 * draw(rng, 3, *net[name]._raw_shape) for name in net.inputs}
     expected = predictions(net, x)
     for what, predict in (("ONNX Runtime", partial(run, path)), ("round trip", partial(predictions, back))):
-        two, one = predict(x[:2]), predict(x[2:])  # the batch is dynamic
+        two, one = (predict({name: x[name][part] for name in x}) for part in (slice(2), slice(2, 3)))
         assert_small(
             tensor_errors({name: np.concatenate([two[name], one[name]]) for name in two}, expected), what=what
         )
     return back
 
 
-def check_layers(folder, *layers):
+def check_layers(folder, *layers, **options):
     net = randomised(layers, threads=1)
-    return net, check_export(net, folder)
+    return net, check_export(net, folder, **options)
 
 
 def ops_of(path):
@@ -101,6 +102,83 @@ def test_lstm(flags, tmp_path):
 def test_preprocessing_is_included(mean, scale, crop, tmp_path):
     _, back = check_layers(tmp_path, tl.Input((3, 7, 7), mean=mean, scale=scale, crop=crop), tl.Conv(2, 3))
     assert kinds(back) == "Conv"
+
+
+@pytest.mark.parametrize("crop", [None, (7, 5)])
+@pytest.mark.parametrize("mean", [None, [3, 2, 1], normal(np.random.default_rng(0), 3, 7, 7)])
+def test_an_inputs_border_is_included(mean, crop, tmp_path):
+    source = tl.Input((3, 7, 7), mean=mean, scale=0.5, crop=crop, padding=(1, 0, 2, 3))
+    _, back = check_layers(tmp_path, source, tl.Conv(2, 3))
+    assert kinds(back) == "Conv" and back.layers[0].input_params.padding == (1, 0, 2, 3)
+
+
+def positive(rng, *shape):
+    return np.abs(normal(rng, *shape)) + np.float32(0.1)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    "layer",
+    [
+        *map(tl.Nonlinear, ("mish", "softplus", "exp", "log", "sqrt", "abs", "reciprocal")),
+        *(tl.Nonlinear("power", alpha=-1.5), tl.Softmax(log=True)),
+        *(tl.Clip(1, 2), tl.Clip(low=1), tl.Clip(high=2)),
+        *(tl.Slice(1, -1), tl.Slice(None, None, -1, axis=-1), tl.Slice(-2, 0, -2), tl.Slice(1, 2**62, 2**40)),
+        *(tl.Pad(1), tl.Pad((0, 2), value=-1.5, axis=1), tl.Pad((2, 1), mode="reflect", axis=-1)),
+        tl.Pad((3, 1), mode="edge"),
+    ],
+    ids=str,
+)
+def test_a_layer_without_weights_comes_back(layer, shape, tmp_path):
+    net, back = check_layers(tmp_path, tl.Input(shape), layer, draw=positive)
+    assert kinds(back) == kinds(net)
+
+
+@pytest.mark.parametrize("shape", [(4, 5, 6), (5, 4)])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"stride": 2, "padding": 1, "output_padding": 1},
+        {"stride": 4, "groups": 2, "bias": False},
+        {"dilation": 2, "output_padding": 1, "stride": 2},
+    ],
+)
+def test_conv_transpose(options, shape, tmp_path):
+    net, back = check_layers(tmp_path, tl.Input(shape), tl.ConvTranspose(6, 3, **options))
+    assert_same_bits(back.state_dict(), net.state_dict())
+
+
+COORDINATES = [None, "asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"]
+
+
+@pytest.mark.parametrize("shape", [(2, 6, 10), (14, 2)])
+@pytest.mark.parametrize("coordinates", [*COORDINATES, "half_pixel_symmetric", "tf_half_pixel_for_nn"])
+def test_resize(coordinates, shape, tmp_path):
+    targets = [{"scale": 2}, {"scale": 0.7}, {"scale": 1.1}, {"size": 46}, {"size": 1}, {"size": 6}]
+    methods = [{"method": "linear"}, {}, {"rounding": "ceil"}, {"rounding": "round_prefer_floor"}]
+    for target, method in itertools.product(targets, methods):
+        resize = tl.Resize(**target, **method, coordinates=coordinates)
+        _, back = check_layers(tmp_path, tl.Input(shape), resize)
+        if coordinates in COORDINATES and target == {"scale": 2}:
+            assert kinds(back) == "Resize"
+
+
+@pytest.mark.parametrize("join", [tl.Add, tl.Multiply, tl.Maximum])
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(3, 4, 5), (3,), (1, 4, 1)],
+        [(3,), (3, 3)],
+        [(3, 1, 5), (1, 4, 5)],
+        [(4, 1), (1, 3)],
+        [(1,), (4,)],
+    ],
+)
+def test_several_inputs_broadcast(shapes, join, tmp_path):
+    sources = [tl.Input(shape, name=f"x{index}", mean=index) for index, shape in enumerate(shapes)]
+    net, back = check_layers(tmp_path, *sources, join([source.name for source in sources]))
+    assert back.inputs == net.inputs
 
 
 def is_expressible(layer):

@@ -180,10 +180,10 @@ GLUE = {  # on a (4, 6, 5) image: the graph, and the layers that it must become 
         None,
     ),
     "pad with 2, conv": (lambda g: g.Conv(padded(g, "x", 2.0), g.weights(2, 4, 3, 3)), None),
-    "edge pad": (lambda g: padded(g, "x", mode="edge"), None),
+    "edge pad": (lambda g: padded(g, "x", mode="edge"), "Pad"),
     "pad channels and crop": (lambda g: g.Pad("x", [0, 2, -1, 1, 0, 1, 0, -2]), None),
     "relu6 by min": (lambda g: g.Min(g.Relu(g.Add("x", 5.5)), 6.0), "Scale Nonlinear"),
-    "clip": (lambda g: g.Clip("x", -0.5, 1.0), None),
+    "clip": (lambda g: g.Clip("x", -0.5, 1.0), "Clip"),
     "distant clip": (lambda g: g.Clip("x", -1e9, 1e9), None),
     "clip below zero": (lambda g: g.Clip("x", -1.0, -0.25), None),
     "clip above": (lambda g: g.Clip("x", "", 0.5), None),
@@ -208,9 +208,9 @@ GLUE = {  # on a (4, 6, 5) image: the graph, and the layers that it must become 
         "Linear",
     ),
     "gather": (lambda g: g.Gather("x", [3, -1, 0, 0], axis=2), None),
-    "reversed slice": (lambda g: g.Slice("x", [-2, 1], [-END, END], [3, 1], [-2, 2]), None),
+    "reversed slice": (lambda g: g.Slice("x", [-2, 1], [-END, END], [3, 1], [-2, 2]), "Slice Slice"),
     "split and swap": (lambda g: g.Concat(*g.Split("x", [1, 3], axis=1, outputs=2)[::-1], axis=1), None),
-    "expand": (lambda g: g.Expand(g.GlobalMaxPool("x"), [1, 1, 2, 3]), None),
+    "expand": (lambda g: g.Expand(g.GlobalMaxPool("x"), [1, 1, 2, 3]), "Pooling Resize"),
     "dropout": (lambda g: g.Dropout("x", 0.3, False, outputs=2), "Dropout"),
     "constant arithmetic": (weights_from_arithmetic, None),
     "identity": (lambda g: g.Identity("x"), "Reshape"),
@@ -298,7 +298,7 @@ class Shuffled:
 
     def along(self):
         g, axis = self.g, self.axis()
-        size, kind = self.shape[axis], self.rng.randrange(5)
+        size, kind = self.shape[axis], self.rng.randrange(10)
         if kind == 0:
             self.x = g.Softmax(self.x, axis=axis)
         elif kind == 1:
@@ -310,15 +310,38 @@ class Shuffled:
         elif kind == 3 and axis != self.batch:
             parts = self.rng.sample([self.x, g.Tanh(self.x)], 2)
             self.x, self.shape[axis] = g.Concat(*parts, axis=axis), 2 * size
+        elif kind > 4 and axis != self.batch:
+            self.x, self.shape[axis] = self.lengthened(axis, size, kind)
         elif self.batch != len(self.shape) - 1:
             self.x, self.shape[-1] = g.MatMul(self.x, g.weights(self.shape[-1], 4)), 4
+
+    def lengthened(self, axis, size, kind):
+        g, rng = self.g, self.rng
+
+        def on_axis(value, elsewhere):
+            return [value if index == axis else elsewhere for index in range(len(self.shape))]
+
+        if kind == 5:
+            picks = rng.choices(range(-size, size), k=rng.randint(1, 4))
+            return g.Gather(self.x, picks, axis=axis), len(picks)
+        if kind == 6:
+            before, after = rng.randrange(size), rng.randrange(size)
+            mode = rng.choice(["constant", "edge", "reflect"])
+            return g.Pad(self.x, on_axis(before, 0) + on_axis(after, 0), mode=mode), before + size + after
+        if kind == 7:
+            return g.Tile(self.x, on_axis(2, 1)), 2 * size
+        if kind == 8:
+            return g.Resize(self.x, "", on_axis(1.5, 1.0)), size * 3 // 2
+        step = rng.choice([2, 3, -1, -2])
+        ends = (0, END) if step > 0 else (-1, -END)
+        return g.Slice(self.x, [ends[0]], [ends[1]], [axis], [step]), len(range(size)[::step])
 
     def join(self):
         g, axis = self.g, self.axis()
         other = self.rng.choice([g.ReduceMean, g.ReduceMax])(self.x, axes=sorted({axis, self.axis()}))
         if self.rng.random() < 0.5:
             other = g.Softmax(self.x, axis=axis)
-        self.x = self.rng.choice([g.Add, g.Mul])(*self.rng.sample([self.x, other], 2))
+        self.x = self.rng.choice([g.Add, g.Mul, g.Max, g.Min])(*self.rng.sample([self.x, other], 2))
 
 
 @pytest.mark.parametrize("seed", seeds(60))

@@ -25,7 +25,11 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 
 MEASURING = ("Shape", "Size")
 _MOVING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Gather")
-_ADVICE = {"If": "its condition comes from the model's input; expected a constant, as from constants="}
+_ADVICE = {
+    "If": "its condition comes from the model's input; expected a constant, as from constants=",
+    "NonMaxSuppression": "unsupported op, which belongs to box decoding",
+    "TopK": "unsupported op, which belongs to box decoding or ranking",
+}
 # What Python and NumPy raise at a node whose operands make no sense together.
 _MALFORMED = (ArithmeticError, LookupError, RecursionError, TypeError, ValueError)
 

@@ -110,7 +110,11 @@ class Site:
     layer: Any
     settings: dict[str, Any]
     inputs: list[str]
-    shape: tuple[int, ...]  # of a sample of its first input
+    shapes: list[tuple[int, ...]]  # of a sample of each input
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.shapes[0]
 
     @property
     def x(self) -> str:

@@ -91,12 +91,15 @@ def _is_harmless(node: Node, index: int, other: Array, result: Value) -> bool:
         node.storage.spend(ours.shape, 1)
         one = tuple(slice(None if a == b else 1) for a, b in zip(ours.shape, other.shape, strict=True))
         return bool((ours == ours[one]).all() and (other == ours[one]).all())
-    if kind not in ("Reshape", "Expand", "Slice"):
+    if kind not in ("Reshape", "Expand", "Slice", "Resize"):
         return kind == "CastLike"
     changed = {int(place) for place in np.flatnonzero(ours != other)}
     rank = len(result.shape)
     if kind in ("Reshape", "Expand") and index == 1:
         return {place + rank - ours.size for place in changed} <= {_batch_axis(result)}
+    if kind == "Resize" and index == 3:
+        axes = node.attributes.get("axes", range(rank))
+        return {axis_of(axes[place], rank) for place in changed} <= {_batch_axis(result)}
     if kind == "Slice" and index == 2:
         axes = node.integers("axes", 3, range(ours.size))
         whole = all(other.flat[place] >= _other_shape(result)[axes[place]] for place in changed)

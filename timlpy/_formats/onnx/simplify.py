@@ -79,4 +79,4 @@ def _padding_after_trim(conv: Step, trim: Step) -> tuple[int, ...] | None:
 def _takes_scale(source: Step, factor: Array) -> bool:
     if source.kind == "Scale" and source.frozen:
         return True
-    return source.kind in ("Conv", "Linear", "Scale") and bool(np.all(factor == 1))
+    return source.kind in ("Conv", "ConvTranspose", "Linear", "Scale") and bool(np.all(factor == 1))

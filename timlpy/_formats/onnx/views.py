@@ -130,6 +130,9 @@ class View:
         """The same view of another step, whose values lie in the same order."""
         return View(step, self.axes)
 
+    def apply(self, function: str, **settings: float) -> View:
+        return self.of(self.step.then("Nonlinear", function=function, **settings))
+
     def transpose(self, order: Sequence[int]) -> View:
         if sorted(order) != list(range(self.ndim)):
             raise Unsupported(f"axes {list(order)}; expected an order of {self.ndim} axes")

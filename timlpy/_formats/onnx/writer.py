@@ -55,25 +55,25 @@ def _heading(tensor: Initializer) -> bytes:
 
 
 def _build(layers: Sequence[Any], outputs: list[str]) -> Builder:
-    source = layers[0]
+    sources = [layer for layer in layers if layer._kind == "input"]
     shapes = {layer.name: tuple(layer._shape) for layer in layers}
     onx = Builder(shapes)
     tensors: dict[str, str] = {}
-    names = {source.name: source.name}
+    names = {source.name: source.name for source in sources}
     problems = []
     for layer in layers:
         onx.scope = layer.name
-        if layer is source:
-            site = Site(layer, layer._arguments(), [layer.name], tuple(layer._raw_shape))
+        if layer in sources:
+            site = Site(layer, layer._arguments(), [layer.name], [tuple(layer._raw_shape)])
         else:
             inputs = [tensors[name] for name in layer.inputs]
-            site = Site(layer, layer._arguments(), inputs, shapes[layer.inputs[0]])
+            site = Site(layer, layer._arguments(), inputs, [shapes[name] for name in layer.inputs])
         try:
             tensor = WRITERS[layer._kind](onx, site)
         except Unsupported as error:
             problems.append(f"{layer.name}: {error}")
             tensor = site.x
-        if layer is not source:  # the raw input has that name
+        if layer not in sources:  # the raw input has that name
             if layer.name in outputs and tensor in names:
                 tensor = onx.node("Identity", tensor)
             names.setdefault(tensor, layer.name)
@@ -84,7 +84,7 @@ def _build(layers: Sequence[Any], outputs: list[str]) -> Builder:
         raise FormatError(f"can't save this network as ONNX ({'; '.join(problems)}); save it as .timl")
     results = {names.get(tensors[name], tensors[name]): shapes[name] for name in outputs}
     onx.finish(names, list(results))
-    onx.model.graph.input.append(_batch_of(source.name, source._raw_shape))
+    onx.model.graph.input.extend(_batch_of(source.name, source._raw_shape) for source in sources)
     onx.model.graph.output.extend(_batch_of(name, shape) for name, shape in results.items())
     return onx
 

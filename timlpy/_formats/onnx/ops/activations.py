@@ -1,4 +1,4 @@
-"""Nonlinear functions, Softmax and Dropout."""
+"""Nonlinear functions, Clip, Softmax and Dropout."""
 
 from __future__ import annotations
 
@@ -6,41 +6,46 @@ import math
 
 import numpy as np
 
-from timlpy._formats.graph import Step, maximum
 from timlpy._formats.onnx.export import Builder, Site, writes
 from timlpy._formats.onnx.nodes import Node, axis_of, converts
 from timlpy._formats.onnx.ops.scaling import affine, per_channel
-from timlpy._formats.onnx.storage import Storage, Unsupported
+from timlpy._formats.onnx.storage import Unsupported
 from timlpy._formats.onnx.views import View
 
-_PLAIN = {"Relu": "relu", "Sigmoid": "sigmoid", "Tanh": "tanh", "HardSwish": "hard_swish", "Swish": "silu"}
+_PLAIN = {op: op.lower() for op in ("Relu", "Sigmoid", "Tanh", "Mish", "Softplus")}
+_PLAIN |= {op: op.lower() for op in ("Exp", "Log", "Sqrt", "Abs", "Reciprocal")}
+_PLAIN |= {"HardSwish": "hard_swish", "Swish": "silu"}
 _WITH_ALPHA = {"LeakyRelu": ("leaky_relu", 0.01), "Elu": ("elu", 1.0)}
 _UNBOUNDED = float(np.finfo(np.float32).max)
 
 
-def _apply(x: View, function: str, **settings: float) -> View:
-    return x.of(x.step.then("Nonlinear", function=function, **settings))
-
-
-@converts("Relu", "Sigmoid", "Tanh", "HardSwish")
 @converts("Swish", alpha=(1.0,))
+@converts(*_PLAIN)
 def _plain(node: Node) -> View:
     x = node.view()
     if node.proto.op_type == "Sigmoid" and x.ndim == 2 and x.sizes[0] == 1 and x.shape[1] == x.sizes[1]:
         x = x.by_channel([1])  # so that no Reshape follows a final sigmoid, which chooses the default loss
-    return _apply(x, _PLAIN[node.proto.op_type])
+    return x.apply(_PLAIN[node.proto.op_type])
 
 
 @converts(*_WITH_ALPHA, alpha=float)
 def _with_alpha(node: Node) -> View:
     function, alpha = _WITH_ALPHA[node.proto.op_type]
-    return _apply(node.view(), function, alpha=node.attributes.get("alpha", alpha))
+    return node.view().apply(function, alpha=node.attributes.get("alpha", alpha))
 
 
 @converts("Selu", alpha=float, gamma=float)
 def _selu(node: Node) -> View:
-    elu = _apply(node.view(), "elu", alpha=node.attributes.get("alpha", 1.6732632423543772))
+    elu = node.view().apply("elu", alpha=node.attributes.get("alpha", 1.6732632423543772))
     return affine(node.storage, elu, node.attributes.get("gamma", 1.0507009873554805))
+
+
+@converts("Celu", alpha=lambda alpha: isinstance(alpha, float) and alpha > 0)
+def _celu(node: Node) -> View:
+    x, alpha = node.view(), node.attributes.get("alpha", 1.0)
+    if alpha == 1:
+        return x.apply("elu")
+    return affine(node.storage, affine(node.storage, x, 1 / alpha).apply("elu"), alpha)
 
 
 @converts("PRelu")
@@ -48,7 +53,7 @@ def _prelu(node: Node) -> View:
     x, slopes = node.view(), node.floats(1)
     varying = [axis for axis, size in enumerate(slopes.shape, x.ndim - slopes.ndim) if size > 1]
     x, (weight,) = per_channel(node.storage, x.by_channel(varying) if varying else x, slopes)
-    y = _apply(x, "prelu")
+    y = x.apply("prelu")
     y.step.weights, y.step.name = {"weight": weight}, node.module_name(1)
     return y
 
@@ -58,54 +63,33 @@ def _hard_sigmoid(node: Node) -> View:
     x, alpha, beta = node.view(), node.attributes.get("alpha", 0.2), node.attributes.get("beta", 0.5)
     if not math.isclose(alpha, 1 / 6, rel_tol=1e-6) or beta != 0.5:  # ours is x / 6 + 1 / 2
         x = affine(node.storage, x, 6 * alpha, 6 * beta - 3)
-    return _apply(x, "hard_sigmoid")
+    return x.apply("hard_sigmoid")
 
 
-def _at_least(x: Step, bound: float) -> Step:
-    if bound <= -_UNBOUNDED:
-        return x
-    if bound == 0:
-        return x.then("Nonlinear", function="relu")
-    # Shifting by the bound would round. Squashing first keeps an infinity from making 0 * x a NaN.
-    return maximum([x, x.then("Nonlinear", function="hard_sigmoid").scaled(0.0, bound)])
-
-
-def _clip(storage: Storage, x: View, low: float, high: float) -> View:
+def clip(x: View, low: float, high: float) -> View:
     """Exactly min(max(x, low), high)."""
-    if math.isnan(low) or math.isnan(high):
+    if not (low < math.inf and high > -math.inf):
         raise Unsupported(f"the bounds {low:g} and {high:g}; expected numbers")
-    if (low, high) == (0, 6):
-        return _apply(x, "relu6")
-    storage.count_operands(2)
-    step = _at_least(x.step, low)
-    return x.of(step if high >= _UNBOUNDED else _at_least(step.scaled(-1.0), -high).scaled(-1.0))
+    if low <= -_UNBOUNDED and high >= _UNBOUNDED:
+        return x
+    if low == 0 and (high == 6 or high >= _UNBOUNDED):
+        return x.apply("relu6" if high == 6 else "relu")
+    low = min(low, high)
+    bounds = {"low": low if low > -_UNBOUNDED else None, "high": high if high < _UNBOUNDED else None}
+    return x.of(x.step.then("Clip", **bounds))
 
 
 @converts("Clip", min=float, max=float)
-def _clip_node(node: Node) -> View:
-    return _clip(node.storage, node.view(), node.number("min", 1, -math.inf), node.number("max", 2, math.inf))
+def _clip(node: Node) -> View:
+    return clip(node.view(), node.number("min", 1, -math.inf), node.number("max", 2, math.inf))
 
 
-@converts("Max", "Min")
-def _bound(node: Node) -> View:
-    side = 0 if node.is_constant(0) else 1
-    x = node.view(1 - side)
-    if len(node.inputs) != 2 or node.constant(side).size != 1 or node.constant(side).ndim > x.ndim:
-        raise Unsupported("several bounds; expected a tensor and one number")
-    bound = float(node.constant(side).item())
-    if node.proto.op_type == "Max":
-        return _clip(node.storage, x, bound, math.inf)
-    if x.step.is_function("relu") and bound > 0:
-        return _clip(node.storage, x.of(x.step.inputs[0]), 0, bound)
-    return _clip(node.storage, x, -math.inf, bound)
-
-
-@converts("Softmax", axis=int)
+@converts("Softmax", "LogSoftmax", axis=int)
 def _softmax(node: Node) -> View:
     x, flattens = node.view(), node.opset < 13
     axis = axis_of(node.attributes.get("axis", 1 if flattens else -1), x.ndim)
     x = x.by_channel(range(axis, x.ndim) if flattens else [axis])
-    return x.of(x.step.then("Softmax"))
+    return x.of(x.step.then("Softmax", log=node.proto.op_type == "LogSoftmax"))
 
 
 @converts("Dropout", ratio=float, seed=int)
@@ -128,14 +112,25 @@ def _write_nonlinear(onx: Builder, site: Site) -> str:
         return onx.node("PRelu", x, *site.stored(onx, "weight", shape=site.per_channel))
     if function == "silu":
         return onx.node("Mul", x, onx.node("Sigmoid", x))
+    if function == "mish":  # the op came after our opset
+        return onx.node("Mul", x, onx.node("Tanh", onx.node("Softplus", x)))
+    if function == "power":
+        return onx.node("Pow", x, onx.constant("exponent", site.settings["alpha"]))
     if function == "hard_sigmoid":
         return onx.node("HardSigmoid", x, alpha=1 / 6, beta=0.5)
     return onx.node(next(op for op, ours in _PLAIN.items() if ours == function), x)
 
 
+@writes("clip")
+def _write_clip(onx: Builder, site: Site) -> str:
+    bounds = {"min": site.settings["low"], "max": site.settings["high"]}
+    inputs = ("" if bound is None else onx.constant(key, bound) for key, bound in bounds.items())
+    return onx.node("Clip", site.x, *inputs)
+
+
 @writes("softmax")
 def _write_softmax(onx: Builder, site: Site) -> str:
-    return onx.node("Softmax", site.x, axis=site.channel_axis)
+    return onx.node("LogSoftmax" if site.settings["log"] else "Softmax", site.x, axis=site.channel_axis)
 
 
 @writes("dropout")

@@ -1,14 +1,16 @@
-"""Add, Sub, Mul and Div, with a constant or between two tensors."""
+"""Arithmetic value by value, with a constant or between tensors."""
 
 from __future__ import annotations
 
 import functools
+import math
 
 import numpy as np
 
 from timlpy._formats.graph import Step
 from timlpy._formats.onnx.export import Builder, Site, writes
 from timlpy._formats.onnx.nodes import Node, converts
+from timlpy._formats.onnx.ops.activations import clip
 from timlpy._formats.onnx.ops.norms import Divisor, divisor_of
 from timlpy._formats.onnx.ops.repeating import Expanded
 from timlpy._formats.onnx.ops.scaling import affine
@@ -16,32 +18,51 @@ from timlpy._formats.onnx.storage import Array, Storage, Unsupported
 from timlpy._formats.onnx.views import MixesSamples, View
 
 _GATED = {"sigmoid": "silu", "hard_sigmoid": "hard_swish"}  # x times the first is the second
+_POWERS = {0.5: "sqrt", -1.0: "reciprocal"}
 
 
 def combine(storage: Storage, kind: str, left: View, right: View) -> View:
-    """An Add or a Multiply, with NumPy's broadcasting."""
+    """An Add, a Multiply or a Maximum, with NumPy's broadcasting."""
     shape = np.broadcast_shapes(left.shape, right.shape)
     left, right = (x.reshape((1,) * (len(shape) - x.ndim) + x.shape) for x in (left, right))
     if left.batch != right.batch:
         raise MixesSamples
     if left.shape != shape:
-        left, right = Expanded(right, shape).force(storage), left
+        left, right = right, left
     if right.shape == shape:
         if len(left.step.shape) < len(right.step.shape) and len(shape) > 2:  # rather move a vector than a map
             left, right = right, left
         return left.of(_joined(kind, left.step, right.lay_like(left)))
-    # The layers broadcast a 1x1 map, so the axes that both tensors have become the channels.
-    shared = [axis for axis, size in enumerate(right.sizes) if size > 1]
-    order, whole = left.samples().arrangement(shared)
-    point = (whole[0], 1, 1) if len(whole) == 3 else (1, whole[1])
-    step = Step(kind, (left.lay(order, whole), right.lay(order, point)), whole)
-    return View.over(step, left.sizes, order, left.batch)
+    sizes, order = list(map(max, left.sizes, right.sizes)), left.stored_order()
+    wide = [axis for axis in order if sizes[axis] > 1]
+    places = left.places(wide) if left.shape == shape else None
+    rank = len(left.step.shape) if places else len(wide)
+    if left.shape != shape and rank <= 3:
+        places = {axis: place for place, axis in enumerate(wide)}
+    if places:  # each axis is one of the layer's
+        by_place = {place: axis for axis, place in places.items()}
+        one, other, whole = (
+            tuple(each[by_place[place]] if place in by_place else 1 for place in range(rank))
+            for each in (left.sizes, right.sizes, sizes)
+        )
+    else:  # the axes that both tensors have become the channels
+        left = Expanded(left, shape).force(storage)
+        order, whole = left.samples().arrangement([axis for axis in wide if right.sizes[axis] > 1])
+        one, other = whole, (whole[0], 1, 1) if len(whole) == 3 else (1, whole[1])
+    step = Step(kind, (left.lay(order, one), right.lay(order, other)), whole)
+    return View.over(step, sizes, order, left.batch)
 
 
 def _joined(kind: str, left: Step, right: Step) -> Step:
-    for x, gate in ((left, right), (right, left)):
-        if kind == "Multiply" and gate.is_function(*_GATED) and gate.inputs[0] is x:
+    for x, gate in ((left, right), (right, left)) if kind == "Multiply" else ():
+        if gate.is_function(*_GATED) and gate.inputs[0] is x:
             return x.then("Nonlinear", function=_GATED[gate.settings["function"]])
+        if (
+            gate.is_function("tanh")
+            and gate.inputs[0].is_function("softplus")
+            and gate.inputs[0].inputs[0] is x
+        ):
+            return x.then("Nonlinear", function="mish")
     return Step(kind, (left, right), left.shape)
 
 
@@ -53,6 +74,10 @@ def _operands(node: Node) -> list[View]:
         if isinstance(value, Expanded) and node.value(1 - index).shape == shape:
             return [value.source if each == index else node.view(each) for each in range(2)]
     return [node.view(0), node.view(1)]
+
+
+def _broadcast(storage: Storage, x: View, constant: Array) -> View:
+    return Expanded(x, np.broadcast_shapes(x.shape, constant.shape)).force(storage)
 
 
 def _before_shifted_relu6(step: Step) -> Step | None:
@@ -77,7 +102,7 @@ def _times(storage: Storage, x: View, factor: Array) -> View:
 
 def _with_constant(node: Node, side: int) -> View:
     op, constant, x = node.proto.op_type, node.floats(side), node.view(1 - side)
-    x = Expanded(x, np.broadcast_shapes(x.shape, constant.shape)).force(node.storage)
+    x = _broadcast(node.storage, x, constant)
     if op == "Mul":
         if not (name := node.module_name(side)):
             return _times(node.storage, x, constant)
@@ -86,7 +111,8 @@ def _with_constant(node: Node, side: int) -> View:
         return y
     if op == "Div":
         if side == 0:
-            raise Unsupported("a constant divided by a tensor; expected a constant divisor")
+            y = x.apply("reciprocal")
+            return y if (constant == 1).all() else affine(node.storage, y, constant)
         return _times(node.storage, x, 1 / constant)
     if op == "Sub":
         return affine(node.storage, x, *((1.0, -constant) if side else (-1.0, constant)))
@@ -99,15 +125,15 @@ def _binary(node: Node) -> View:
     for side in range(2):
         if node.is_constant(side):
             return _with_constant(node, side)
-    if op == "Div":
-        divisor = node.value(1)
-        if not isinstance(divisor, Divisor):
-            raise Unsupported("a divisor that comes from the model's input; expected a constant")
-        return divisor.divide(node.view(0))
     left, right = _operands(node)
+    if op == "Div":
+        divisor: Divisor | None = right.step.derived.get("divisor")
+        if divisor and divisor.source.axes == right.axes and (normalised := divisor.divide(left)):
+            return normalised
+        right = right.apply("reciprocal")
     if op == "Sub":
         right = affine(node.storage, right, -1.0)
-    return combine(node.storage, "Multiply" if op == "Mul" else "Add", left, right)
+    return combine(node.storage, "Multiply" if op in ("Mul", "Div") else "Add", left, right)
 
 
 @converts("Sum", "Mean")
@@ -116,7 +142,8 @@ def _sum(node: Node) -> View:
     views = [node.view(index) for index in indices if not node.is_constant(index)] or [node.view()]
     total = functools.reduce(functools.partial(combine, node.storage, "Add"), views)
     for index in filter(node.is_constant, indices):
-        total = affine(node.storage, total, shift=node.floats(index))
+        shift = node.floats(index)
+        total = affine(node.storage, _broadcast(node.storage, total, shift), shift=shift)
     return affine(node.storage, total, 1 / len(indices)) if node.proto.op_type == "Mean" else total
 
 
@@ -125,21 +152,63 @@ def _negate(node: Node) -> View:
     return affine(node.storage, node.view(), -1.0)
 
 
+@converts("Softsign")
+def _softsign(node: Node) -> View:
+    x = node.view()
+    divisor = affine(node.storage, x.apply("abs"), shift=1.0)
+    return combine(node.storage, "Multiply", x, divisor.apply("reciprocal"))
+
+
+@converts("Max", "Min")
+def _extreme(node: Node) -> View:
+    storage, indices, is_max = node.storage, range(len(node.inputs)), node.proto.op_type == "Max"
+
+    def extreme(terms: list[View]) -> View:
+        if len(terms) == 1:
+            return terms[0]
+        terms = terms if is_max else [affine(storage, term, -1.0) for term in terms]
+        largest = functools.reduce(functools.partial(combine, storage, "Maximum"), terms)
+        return largest if is_max else affine(storage, largest, -1.0)
+
+    x = extreme([node.view(index) for index in indices if not node.is_constant(index)] or [node.view()])
+    for bounds in map(node.floats, filter(node.is_constant, indices)):
+        x = _broadcast(storage, x, bounds)
+        bound = float(bounds.flat[0])
+        if (bounds != bound).any():
+            x = extreme([x, affine(storage, clip(x, 0, 0), shift=bounds)])
+        elif is_max:
+            x = clip(x, bound, math.inf)
+        elif x.step.is_function("relu") and bound > 0:
+            x = clip(x.of(x.step.inputs[0]), 0, bound)
+        else:
+            x = clip(x, -math.inf, bound)
+    return x
+
+
 @converts("Pow")
-def _power(node: Node) -> View | Divisor:
-    if node.constant(1).size != 1:
-        raise Unsupported(f"exponents of shape {node.constant(1).shape}; expected one number")
-    x, exponent = node.view(), float(node.constant(1).item())
-    if divisor := divisor_of(x, exponent):
-        return divisor
-    if exponent not in (1, 2):
-        raise Unsupported(
-            f"the exponent {exponent:g}; expected 2, or the beta of a local response normalisation"
-        )
+def _power(node: Node) -> View:
+    if node.is_constant(0):
+        bases = node.floats(0)
+        if node.constant(0).dtype.kind != "f" or not (bases > 0).all():
+            raise Unsupported("a computed exponent; expected its base to be a positive float")
+        return affine(node.storage, _broadcast(node.storage, node.view(1), bases), np.log(bases)).apply("exp")
+    exponents = node.floats(1)
+    x, exponent = _broadcast(node.storage, node.view(), exponents), float(exponents.flat[0])
+    if (exponents != exponent).any() or not math.isfinite(exponent):
+        raise Unsupported(f"exponents of shape {exponents.shape}; expected one finite number")
+    divisor = divisor_of(x, exponent)
+    if divisor or exponent not in (1, 2):
+        y = x.apply(_POWERS[exponent]) if exponent in _POWERS else x.apply("power", alpha=exponent)
+        y.step.derived["divisor"] = divisor
+        return y
     return x if exponent == 1 else combine(node.storage, "Multiply", x, x)
 
 
-@writes("add", "multiply")
+@writes("add", "multiply", "maximum")
 def _write_elementwise(onx: Builder, site: Site) -> str:
-    op = "Add" if site.layer._kind == "add" else "Mul"
-    return functools.reduce(lambda left, right: onx.node(op, left, right), site.inputs)
+    op, result = {"add": "Add", "multiply": "Mul", "maximum": "Max"}[site.layer._kind], site.layer._shape
+    terms = list(site.inputs)
+    for index, shape in enumerate(site.shapes):
+        if len(shape) < len(result):  # a vector, which stands for each pixel or step
+            terms[index] = onx.reshape(terms[index], (*shape, 1, 1) if len(result) == 3 else (1, *shape))
+    return functools.reduce(lambda left, right: onx.node(op, left, right), terms)

@@ -26,6 +26,15 @@ _ARITHMETIC: dict[str, tuple[int, Callable[..., Array]]] = {  # by op: how many 
     "Ceil": (1, np.ceil),
     "Exp": (1, np.exp),
     "Floor": (1, np.floor),
+    "Cos": (1, np.cos),
+    "Log": (1, np.log),
+    "Relu": (1, lambda x: np.maximum(x, 0)),
+    "Round": (1, np.round),
+    "Sigmoid": (1, lambda x: 1 / (1 + np.exp(-x))),
+    "Sign": (1, np.sign),
+    "Sin": (1, np.sin),
+    "Softplus": (1, lambda x: np.logaddexp(x, 0)),
+    "Tanh": (1, np.tanh),
     "Neg": (1, np.negative),
     "Not": (1, np.logical_not),
     "Reciprocal": (1, np.reciprocal),
@@ -50,6 +59,8 @@ _REDUCING: dict[str, Callable[..., Array]] = {
     "ReduceSum": np.sum,
     "ReduceMax": np.max,
     "ReduceMin": np.min,
+    "ReduceMean": np.mean,
+    "ReduceL2": lambda values, axes, keepdims: np.sqrt(np.sum(values * values, axes, keepdims=keepdims)),
 }
 
 
@@ -76,6 +87,30 @@ def _arithmetic(node: Node) -> Array:
 def _accumulate(node: Node) -> Array:
     function = _ACCUMULATING[node.proto.op_type]
     return _elementwise(node, lambda *terms: functools.reduce(function, terms), len(node.inputs))
+
+
+@folds("Clip", min=float, max=float)
+def _clip(node: Node) -> Array:
+    low, high = node.number("min", 1, -math.inf), node.number("max", 2, math.inf)
+    return _elementwise(node, lambda x: np.minimum(np.maximum(x, low), high).astype(x.dtype), 1)
+
+
+@folds("Softmax", axis=int)
+def _softmax(node: Node) -> Array:
+    """The learned shares of a weighted sum of branches."""
+    values = node.constant()
+    node.storage.spend(values.shape, 24)
+    axis = axis_of(node.attributes.get("axis", 1 if node.opset < 13 else -1), values.ndim)
+    axes = tuple(range(axis, values.ndim)) if node.opset < 13 else axis
+    powers = np.exp(values - values.max(axes, keepdims=True))
+    return np.asarray(powers / powers.sum(axes, keepdims=True))
+
+
+@folds("NonZero")
+def _nonzero(node: Node) -> Array:
+    """Before opset 11, PyTorch writes `arange` with this."""
+    node.storage.spend(node.constant().shape, 16 * node.constant().ndim)
+    return np.array(np.nonzero(node.constant()), np.int64)
 
 
 @folds("Mod", fmod=FLAG)

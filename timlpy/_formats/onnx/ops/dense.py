@@ -43,6 +43,8 @@ def linear(x: View, axis: int, weight: Array) -> View:
 def _product(node: Node, turned: tuple[bool, bool] = (False, False), factor: float = 1.0) -> View:
     """The product of inputs 0 and 1, of which one is a constant, each `turned` over or not."""
     side = 0 if node.is_constant(0) else 1
+    if not node.is_constant(side):
+        raise Unsupported("a product of two computed tensors, as in attention; expected one to be a constant")
     weight, x = node.weights(side), node.view(1 - side)
     if math.prod(weight.shape[:-2]) != 1 or not weight.ndim or not x.ndim or weight.ndim > max(x.ndim, 2):
         raise Unsupported(f"weights of shape {weight.shape} for a tensor of shape {x}; expected one matrix")
@@ -64,8 +66,11 @@ def _matmul(node: Node) -> View:
     return _product(node)
 
 
-@converts("Gemm", alpha=float, beta=float, transA=FLAG, transB=FLAG)
-def _gemm(node: Node) -> View:
+GEMM = {"alpha": float, "beta": float, "transA": FLAG, "transB": FLAG}
+
+
+@converts("Gemm", **GEMM)
+def gemm(node: Node) -> View:
     get = node.attributes.get
     y = _product(node, (bool(get("transA")), bool(get("transB"))), get("alpha", 1.0))
     return affine(node.storage, y, shift=node.floats(2) * get("beta", 1.0)) if node.has(2) else y

@@ -13,6 +13,7 @@ from timlpy._formats.onnx.export import Builder, Site, writes
 from timlpy._formats.onnx.nodes import FLAG, Node, Pending, Value, axis_of, converts, integer_list
 from timlpy._formats.onnx.ops.joining import concatenate
 from timlpy._formats.onnx.ops.padding import Padded
+from timlpy._formats.onnx.ops.scaling import affine
 from timlpy._formats.onnx.storage import Array, Unsupported, check_rank, dtype_of
 from timlpy._formats.onnx.views import View
 from timlpy._support.mapped import PIECE_VALUES, in_pieces, is_uniform
@@ -112,7 +113,7 @@ def _concat(node: Node) -> Array | View:
     indices = range(len(node.inputs))
     axis = axis_of(node.attributes["axis"], len(node.value(0).shape))
     if not all(map(node.is_constant, indices)):
-        return concatenate([node.view(index) for index in indices], axis)
+        return _with_constants(node, axis)
     parts = [node.constant(index) for index in indices]
     node.storage.spend([sum(part.size for part in parts)], max(part.itemsize for part in parts))
     count = sum(part.size for part in parts)
@@ -123,6 +124,38 @@ def _concat(node: Node) -> Array | View:
         lambda: itertools.chain.from_iterable(map(in_pieces, parts)), count, np.result_type(*parts)
     )
     return np.moveaxis(values.reshape(-1, *parts[0].shape[1:]), 0, axis)
+
+
+def _with_constants(node: Node, axis: int) -> View:
+    """Computed tensors, joined. A constant among them is padding, to which its values are then added."""
+    views: list[View] = []
+    gaps = [0]  # the padding before the first view, and after each
+    shifts, start = [], 0
+    for index in range(len(node.inputs)):
+        size = node.value(index).shape[axis]
+        if not node.is_constant(index):
+            views.append(node.view(index))
+            gaps.append(0)
+        elif size:
+            gaps[-1] += size
+            shifts.append((start, node.floats(index)))
+        start += size
+    for index, view in enumerate(views):
+        before, after = 0 if index else gaps[0], gaps[index + 1]
+        if before or after:
+            view.keep_samples_apart([axis])
+            sides = [(before, after) if each == axis else (0, 0) for each in range(view.ndim)]
+            views[index] = Padded(view, sides, "constant", 0.0).force(node.storage)
+    y = concatenate(views, axis)
+    for start, values in shifts:
+        if values.shape[:axis] + values.shape[axis + 1 :] != y.shape[:axis] + y.shape[axis + 1 :]:
+            raise Unsupported(f"a constant of shape {values.shape} for a result of shape {y}")
+        if values.any():
+            node.storage.spend(y.shape)
+            shift = np.zeros(y.shape, np.float32)
+            shift[(*[slice(None)] * axis, slice(start, start + values.shape[axis]))] = values
+            y = affine(node.storage, y, shift=shift)
+    return y
 
 
 @writes("concat")

@@ -8,8 +8,8 @@ from typing import Any
 
 from timlpy._formats.graph import Step
 from timlpy._formats.onnx.export import SWAP_STEPS_AND_FEATURES, Builder, Site, channels_first, writes
-from timlpy._formats.onnx.nodes import Node, Pending, converts
-from timlpy._formats.onnx.storage import Storage, Unsupported
+from timlpy._formats.onnx.nodes import Node, converts
+from timlpy._formats.onnx.storage import Unsupported
 from timlpy._formats.onnx.views import Run, View
 
 _STATISTICS = ("weight", "bias", "running_mean", "running_var")
@@ -46,26 +46,20 @@ def note_mean_of_squares(x: View, mean: View, kernel: dict[int, int]) -> View:
 
 
 @dataclass
-class Divisor(Pending):
+class Divisor:
     """(k + alpha * mean of squares) ** beta, as PyTorch writes LocalResponseNorm and we write `in_map`."""
 
     source: View
     windows: dict[tuple[Run, ...], int]  # the window's extent on each axis that it has
     settings: dict[str, float]
 
-    def __post_init__(self) -> None:
-        self.shape = self.source.shape
-
-    def force(self, storage: Storage) -> View:
-        raise Unsupported("its input is a Pow, which is only supported in a local response normalisation")
-
-    def divide(self, x: View) -> View:
+    def divide(self, x: View) -> View | None:
         extents = set(self.windows.values()) or {1}
         axes = [axis for axis, runs in enumerate(x.axes) if runs in self.windows]
         in_map = x.ndim == 4 and x.sizes[0] == 1 and axes in ([3], [2, 3])
         same = x.step is self.source.step and x.axes == self.source.axes
         if not same or len(extents) > 1 or len(axes) != len(self.windows) or (len(axes) > 1 and not in_map):
-            raise Unsupported("a divisor that comes from the model's input; expected a constant")
+            return None
         if in_map:
             x = View.over(x.lay(range(4), x.sizes[1:]), x.sizes, range(4), x.batch)
         elif axes:

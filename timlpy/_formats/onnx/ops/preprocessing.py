@@ -1,4 +1,4 @@
-"""Arithmetic on the raw input that the Input layer can do itself: (x - mean) * scale, then a crop."""
+"""What the Input layer can do itself to the raw input: a border, (x - mean) * scale, then a crop."""
 
 from __future__ import annotations
 
@@ -16,8 +16,9 @@ def absorb(node: Node, x: View, our_own: bool) -> View | None:
     op, step = node.proto.op_type, x.step
     if "crop" in step.settings or x.sizes != (1, *step.shape) or x.shape[1:] != step.shape:
         return None
-    if op == "Slice" and our_own:  # a crop is random in training, which another tool's Slice does not ask for
-        return _crop(node, x)
+    # A crop is random in training, which another tool's Slice, or a Slice layer, does not ask for.
+    if op in ("Slice", "Pad") and our_own and node.proto.name.rpartition("/")[0] == step.name:
+        return _crop(node, x) if op == "Slice" else _border(node, x)
     if op not in ("Sub", "Mul", "Div") or not node.is_constant(1) or "scale" in step.settings:
         return None
     if node.module_name(1) or np.broadcast_shapes(x.shape, node.constant(1).shape) != x.shape:
@@ -32,10 +33,28 @@ def absorb(node: Node, x: View, our_own: bool) -> View | None:
         step.settings[key] = values.ravel()
     elif key == "mean" and len(step.shape) == 3:
         node.storage.spend(step.shape)
-        step.settings[key] = np.broadcast_to(values[0], step.shape)
+        top, left, _, _ = step.settings.get("padding", (0, 0, 0, 0))
+        _, rows, cols = step.settings["shape"]
+        whole = np.broadcast_to(values[0], step.shape)
+        inside = whole[:, top : top + rows, left : left + cols]
+        if np.count_nonzero(inside) != np.count_nonzero(whole):  # the border has no mean
+            return None
+        step.settings[key] = inside
     else:
         return None
     return x
+
+
+def _border(node: Node, x: View) -> View | None:
+    pads, is_plain = node.integers("pads", 1), len(node.inputs) == 2 and not node.attributes
+    if not is_plain or len(x.step.settings) > 1 or x.ndim != 4 or len(pads) != 8:
+        return None
+    if any(pads[:2] + pads[4:6]) or min(pads) < 0:
+        return None
+    channel, rows, cols = x.step.shape
+    x.step.shape = channel, rows + pads[2] + pads[6], cols + pads[3] + pads[7]
+    x.step.settings["padding"] = (*pads[2:4], *pads[6:])
+    return View.over(x.step, (1, *x.step.shape), range(4), x.batch)
 
 
 def _crop(node: Node, x: View) -> View | None:
@@ -52,19 +71,25 @@ def _crop(node: Node, x: View) -> View | None:
 
 @writes("input")
 def _write_input(onx: Builder, site: Site) -> str:
-    x = site.x
+    x, shape = site.x, site.shape
+    top, left, bottom, right = site.layer.input_params.padding
+    if top or left or bottom or right:
+        x = onx.node("Pad", x, onx.integers("pads", [0, 0, top, left, 0, 0, bottom, right]))
+        shape = shape[0], shape[1] + top + bottom, shape[2] + left + right
     for op, key, neutral in (("Sub", "mean", 0), ("Mul", "scale", 1)):
         setting = site.settings[key]
         values = np.asarray(neutral if setting is None else setting, np.float32)
+        if values.ndim == 3:
+            values = np.pad(values, ((0, 0), (top, bottom), (left, right)))
         if (values != neutral).any():
             x = onx.node(
                 op, x, onx.constant(key, values.reshape(site.per_channel) if values.ndim == 1 else values)
             )
     kept = site.layer._shape
-    axes = [axis for axis, size in enumerate(site.shape) if size != kept[axis]]
+    axes = [axis for axis, size in enumerate(shape) if size != kept[axis]]
     if not axes:
         return x
-    starts = [(site.shape[axis] - kept[axis]) // 2 for axis in axes]
+    starts = [(shape[axis] - kept[axis]) // 2 for axis in axes]
     ends = [start + kept[axis] for start, axis in zip(starts, axes, strict=True)]
     bounds = {"starts": starts, "ends": ends, "axes": [axis + 1 for axis in axes]}
     return onx.node("Slice", x, *(onx.integers(key, values) for key, values in bounds.items()))

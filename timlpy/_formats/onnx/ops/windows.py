@@ -1,4 +1,4 @@
-"""Convolution, pooling and reductions."""
+"""Convolution, its transpose, and pooling."""
 
 from __future__ import annotations
 
@@ -10,11 +10,10 @@ import numpy as np
 
 from timlpy._formats.graph import Step
 from timlpy._formats.onnx.export import Builder, Site, channels_first, writes
-from timlpy._formats.onnx.nodes import FLAG, Node, axis_of, converts, integer_list
+from timlpy._formats.onnx.nodes import FLAG, Node, converts, integer_list
 from timlpy._formats.onnx.ops.norms import note_mean_of_squares
 from timlpy._formats.onnx.ops.padding import Padded
-from timlpy._formats.onnx.ops.scaling import affine
-from timlpy._formats.onnx.storage import Unsupported
+from timlpy._formats.onnx.storage import Array, Unsupported
 from timlpy._formats.onnx.views import View
 
 _AUTO_PADS = ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -70,16 +69,21 @@ _WINDOW = {
 }
 
 
-def _extents(node: Node, kernel: Sequence[int]) -> dict[int, Extent]:
-    """The node's window, by axis of its input."""
+def _stated(node: Node, kernel: Sequence[int]) -> list[Extent]:
     get, area, rank = node.attributes.get, node.value(0).shape[2:], len(kernel)
     strides, dilations = get("strides") or [1] * rank, get("dilations") or [1] * rank
-    pads, auto_pad = get("pads") or [0] * 2 * rank, get("auto_pad") or "NOTSET"
+    pads = get("pads") or [0] * 2 * rank
     if not rank or not rank == len(area) == len(strides) == len(dilations) == len(pads) / 2:
         raise Unsupported(
             f"a kernel of {list(kernel)} whose input, strides, dilations or pads have other axes"
         )
-    extents = list(map(Extent, area, kernel, strides, dilations, pads[:rank], pads[rank:]))
+    return list(map(Extent, area, kernel, strides, dilations, pads[:rank], pads[rank:]))
+
+
+def _extents(node: Node, kernel: Sequence[int]) -> dict[int, Extent]:
+    """The node's window, by axis of its input."""
+    get, area, extents = node.attributes.get, node.value(0).shape[2:], _stated(node, kernel)
+    pads, auto_pad = get("pads", []), get("auto_pad") or "NOTSET"
     if auto_pad != "NOTSET":
         extents = [_auto_padded(extent, auto_pad) for extent in extents]
         if any(pads) and pads != [e.before for e in extents] + [e.after for e in extents]:
@@ -143,24 +147,36 @@ class _Plane:
         return View.over(Step(kind, (source,), shape, settings), sizes, self.order, self.x.batch)
 
 
-@converts("Conv", **_WINDOW, dilations=_positive, group=int)
-def _conv(node: Node) -> View:
-    weight, groups = node.weights(1), node.attributes.get("group", 1)
+CONV = {**_WINDOW, "dilations": _positive, "group": int}
+
+
+def _filters(node: Node) -> tuple[Array, list[int]]:
+    weight = node.weights(1)
     kernel = list(weight.shape[2:])
     if node.attributes.get("kernel_shape", kernel) != kernel or len(kernel) > 2 or not weight.size:
         raise Unsupported(
             f"weights of shape {weight.shape}; expected a 1-D or 2-D kernel, as in kernel_shape"
         )
+    return weight, kernel
+
+
+def _require_channels(x: View, channel: int, weight: Array, groups: int) -> None:
+    x.keep_samples_apart([1])
+    if x.sizes[0] != 1:
+        raise Unsupported(f"an input of shape {x}; expected the batch alone on axis 0")
+    if channel != x.shape[1] or groups < 1:
+        raise Unsupported(f"weights of shape {weight.shape} in {groups} groups for an input of shape {x}")
+
+
+@converts("Conv", **CONV)
+def conv(node: Node) -> View:
+    (weight, kernel), groups = _filters(node), node.attributes.get("group", 1)
     extents = _extents(node, kernel)
     absorbed = _absorbed(node, extents)
     x, extents = (
         (absorbed[0].source, absorbed[1]) if absorbed and not absorbed[0].value else (node.view(), extents)
     )
-    x.keep_samples_apart([1])
-    if x.sizes[0] != 1:
-        raise Unsupported(f"an input of shape {x}; expected the batch alone on axis 0")
-    if weight.shape[1] * groups != x.shape[1]:
-        raise Unsupported(f"weights of shape {weight.shape} in {groups} groups for an input of shape {x}")
+    _require_channels(x, weight.shape[1] * groups, weight, groups)
     plane = _Plane(x, extents)
     y = plane.slide("Conv", len(weight), dilation=plane.setting("dilation"), groups=groups, bias=node.has(2))
     y.step.name = node.module_name(1)
@@ -168,6 +184,54 @@ def _conv(node: Node) -> View:
     if node.has(2):
         y.step.weights["bias"] = node.weights(2, [len(weight)])
     return y
+
+
+def _trimmed(node: Node, extent: Extent, extra: int, wanted: int | None) -> tuple[int, int, int]:
+    """What a ConvTranspose cuts before and after its output on one axis, and what it adds at the end."""
+    auto_pad, before, after = node.attributes.get("auto_pad", ""), extent.before, extent.after
+    if wanted or auto_pad.startswith("SAME"):
+        whole = (extent.size - 1) * extent.stride + extent.span + extra
+        total = whole - (wanted or extent.size * extent.stride)
+        if total < 0 and not wanted:
+            raise Unsupported(
+                f"auto_pad={auto_pad} with a kernel below the stride, on which runtimes disagree"
+            )
+        before = max(total // 2 if auto_pad == "SAME_UPPER" else total - total // 2, 0)
+        after = total - before
+    if 0 <= extra < max(extent.stride, extent.dilation) and after >= 0:
+        return before, after, extra
+    if extra - after >= max(extent.stride, extent.dilation) or extra < 0:
+        raise Unsupported("an output that is longer than its kernels reach by a stride or more")
+    return before, max(after - extra, 0), max(extra - after, 0)
+
+
+@converts("ConvTranspose", **CONV, output_padding=integer_list, output_shape=_positive)
+def _conv_transpose(node: Node) -> View:
+    x, (weight, kernel), get = node.view(), _filters(node), node.attributes.get
+    extents, groups, rank = _stated(node, kernel), get("group", 1), len(kernel)
+    _require_channels(x, len(weight), weight, groups)
+    x.keep_samples_apart(range(2, x.ndim))
+    extras, wanted = get("output_padding") or [0] * rank, get("output_shape") or [None] * rank
+    trims = [_trimmed(node, *each) for each in zip(extents, extras, wanted[-rank:], strict=True)]
+    area = [
+        (each.size - 1) * each.stride + each.span - before - after + extra
+        for each, (before, after, extra) in zip(extents, trims, strict=True)
+    ]
+    if min(area) < 1:
+        raise Unsupported(f"pads that cut away all that it makes of an input of shape {x}")
+    before, after, extra = zip(*[*trims, (0, 0, 0)][:2], strict=True)
+    channel, order = weight.shape[1] * groups, (0, 1, 2, 3) if rank == 2 else (0, 2, 1)
+    settings = {"channel": channel, "groups": groups, "bias": node.has(2)}
+    settings |= {"padding": before + after, "output_padding": extra}
+    for field in ("kernel", "stride", "dilation"):
+        settings[field] = (*(getattr(each, field) for each in extents), 1)[:2]
+    sizes = [1, channel, *area]
+    source = x.lay(order, tuple(x.sizes[axis] for axis in order[1:]))
+    step = Step("ConvTranspose", (source,), tuple(sizes[axis] for axis in order[1:]), settings)
+    step.name, step.weights["weight"] = node.module_name(1), weight
+    if node.has(2):
+        step.weights["bias"] = node.weights(2, [channel])
+    return View.over(step, sizes, order, x.batch)
 
 
 @converts("MaxPool", **_WINDOW, dilations=_all_ones, ceil_mode=FLAG, storage_order=FLAG)
@@ -220,36 +284,6 @@ def _pool_with_pad(
     return padded.source, extents, ceil, True
 
 
-def _pooled(x: View, axes: set[int], method: str) -> View:
-    x.keep_samples_apart(axes)
-    if all(x.sizes[axis] == 1 for axis in axes):
-        return x
-    order, shape = x.samples().arrangement([axis for axis in range(x.ndim) if axis not in axes])
-    point = (shape[0], 1, 1) if len(shape) == 3 else (1, shape[1])
-    step = Step("Pooling", (x.lay(order, shape),), point, {"kernel": "global", "method": method})
-    return View.over(step, [1 if axis in axes else size for axis, size in enumerate(x.sizes)], order, x.batch)
-
-
-@converts("GlobalAveragePool", "GlobalMaxPool")
-def _global_pool(node: Node) -> View:
-    x = node.view()
-    return _pooled(x, set(range(2, x.ndim)), "max" if node.proto.op_type == "GlobalMaxPool" else "mean")
-
-
-@converts("ReduceMean", "ReduceMax", "ReduceSum", axes=integer_list, keepdims=FLAG, noop_with_empty_axes=FLAG)
-def _reduce(node: Node) -> View:
-    x, op = node.view(), node.proto.op_type
-    axes = {axis_of(axis, x.ndim) for axis in node.integers("axes", 1, ())}
-    if not axes and not node.attributes.get("noop_with_empty_axes"):
-        axes = set(range(x.ndim))
-    y = _pooled(x, axes, "max" if op == "ReduceMax" else "mean")
-    if op == "ReduceSum" and y is not x:
-        y = affine(node.storage, y, math.prod(x.shape[axis] for axis in axes))
-    if node.attributes.get("keepdims", 1):
-        return y
-    return y.reshape([size for axis, size in enumerate(y.shape) if axis not in axes])
-
-
 def _window(site: Site) -> list[list[int]]:
     """Kernel, stride, dilation, padding before and padding after, for each axis that the window has."""
     kernel, stride, dilation, padding = site.layer._window
@@ -257,12 +291,14 @@ def _window(site: Site) -> list[list[int]]:
     return [list(pair[:axes]) for pair in (kernel, stride, dilation, padding[:2], padding[2:])]
 
 
-@writes("conv")
+@writes("conv", "conv_transpose")
 @channels_first
 def _write_conv(onx: Builder, site: Site) -> str:
     kernel, stride, dilation, before, after = _window(site)
+    is_transpose = site.layer._kind == "conv_transpose"
+    extra = site.layer.conv_transpose_params.output_padding[: len(kernel)] if is_transpose else None
     return onx.node(
-        "Conv",
+        "ConvTranspose" if is_transpose else "Conv",
         site.x,
         *site.stored(onx, "weight", "bias"),
         kernel_shape=kernel,
@@ -270,6 +306,7 @@ def _write_conv(onx: Builder, site: Site) -> str:
         dilations=dilation,
         pads=before + after,
         group=site.settings["groups"],
+        output_padding=extra,
     )
 
 

@@ -1,0 +1,91 @@
+"""ONNX's own cases for the ops that we read: each is right, or refused by name."""
+
+import warnings
+
+import numpy as np
+from helpers.onnx_graphs import onnx, predictions
+
+import timlpy as tl
+from timlpy._formats.onnx.nodes import CONVERTERS
+
+LEAST_RIGHT = {(1, 15): 0, (1, 24): 0}  # from these releases of onnx on
+
+
+def node_cases():
+    from onnx.backend.test.case import node
+
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        cases = node.collect_testcases(None)
+    known = {*CONVERTERS, "Constant", "ConstantOfShape", "Range"}
+    return [case for case in cases if {each.op_type for each in case.model.graph.node} <= known]
+
+
+def as_array(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def load(path, feeds):
+    """The first input is the batch. The others are constants; failing that, those like it are inputs."""
+    first, *others = feeds
+    try:
+        return tl.load(path, constants={name: feeds[name] for name in others}, threads=1)
+    except tl.FormatError:
+        fixed = {name: feeds[name] for name in others if feeds[name].ndim != feeds[first].ndim}
+        if len(fixed) == len(others):
+            raise
+        return tl.load(path, constants=fixed, threads=1)
+
+
+def batch_axis(name, notices):
+    start = f"put {name!r} has its batch on axis "
+    return next((int(text.partition(start)[2][0]) for text in notices if start in text), 0)
+
+
+def check(case, path):
+    """Whether the case loads. If it does it must be right, and otherwise the refusal must say why."""
+    graph, (inputs, outputs) = case.model.graph, case.data_sets[0]
+    feeds = {value.name: np.asarray(as_array(x)) for value, x in zip(graph.input, inputs, strict=True)}
+    path.write_bytes(case.model.SerializeToString())
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            net = load(path, feeds)
+        except tl.FormatError as error:
+            causes = ["input: ", "output: ", "has opset", *(f"{node.op_type}: " for node in graph.node)]
+            assert any(cause in str(error) for cause in causes), error
+            return False
+    notices = [str(warning.message) for warning in caught]
+    x = {
+        name: np.moveaxis(feeds[name], batch_axis(name, notices), 0).reshape(-1, *net[name]._raw_shape)
+        for name in net.inputs
+    }
+    actual = predictions(net, x)
+    for value, expected in zip(graph.output, map(as_array, outputs), strict=True):
+        expected = np.moveaxis(np.atleast_1d(expected), batch_axis(value.name, notices), 0)
+        result = actual[value.name]
+        if expected.ndim <= 4:
+            assert result.squeeze().shape == expected.squeeze().shape
+        np.testing.assert_allclose(result.ravel(), expected.ravel(), case.rtol, max(case.atol, 1e-6))
+    return True
+
+
+def is_numeric(case):
+    """Whether the case has samples to feed, of types that NumPy has."""
+    values = [as_array(value) for part in case.data_sets[0] for value in part]
+    is_array = all(isinstance(value, (np.ndarray, np.generic)) for value in values)
+    if not is_array or not case.data_sets[0][0] or not values[0].size:
+        return False
+    return all(value.dtype.kind in "biuf" and value.dtype.isbuiltin == 1 for value in values)
+
+
+def test_each_node_case_is_right_or_refused_by_name(tmp_path):
+    right, wrong = 0, {}
+    for case in filter(is_numeric, node_cases()):
+        try:
+            right += check(case, tmp_path / "case.onnx")
+        except AssertionError as error:
+            wrong[case.name] = str(error)
+    assert not wrong
+    release = tuple(map(int, onnx.__version__.split(".")[:2]))
+    assert right >= max(count for since, count in LEAST_RIGHT.items() if since <= release)
