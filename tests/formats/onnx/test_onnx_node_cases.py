@@ -7,8 +7,9 @@ from helpers.onnx_graphs import onnx, predictions
 
 import timlpy as tl
 from timlpy._formats.onnx.nodes import CONVERTERS
+from timlpy._formats.onnx.storage import DTYPES
 
-LEAST_RIGHT = {(1, 15): 0, (1, 24): 0}  # from these releases of onnx on
+LEAST_RIGHT = {(1, 15): 380, (1, 24): 503}  # from these releases of onnx on
 
 
 def node_cases():
@@ -71,12 +72,10 @@ def check(case, path):
 
 
 def is_numeric(case):
-    """Whether the case has samples to feed, of types that NumPy has."""
-    values = [as_array(value) for part in case.data_sets[0] for value in part]
-    is_array = all(isinstance(value, (np.ndarray, np.generic)) for value in values)
-    if not is_array or not case.data_sets[0][0] or not values[0].size:
-        return False
-    return all(value.dtype.kind in "biuf" and value.dtype.isbuiltin == 1 for value in values)
+    """Whether the case has samples to feed, and only tensors of types that NumPy has."""
+    graph, inputs = case.model.graph, case.data_sets[0][0]
+    types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
+    return types <= set(DTYPES) - {onnx.TensorProto.BFLOAT16} and inputs and np.size(as_array(inputs[0]))
 
 
 def test_each_node_case_is_right_or_refused_by_name(tmp_path):

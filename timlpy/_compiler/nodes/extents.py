@@ -7,8 +7,9 @@ import math
 from timlpy._compiler.nodes.base import Emitter, Node
 from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._compiler.routes import copy, stored_order
-from timlpy._compiler.taps import Bordered, Resized, Sampling, table_of
+from timlpy._compiler.taps import Bordered, Sampling, table_of
 from timlpy._ir import Shape, Source, View
+from timlpy._layers.resampling import Resized
 from timlpy.layers import Layer, Pad, Resize
 
 

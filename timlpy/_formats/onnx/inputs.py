@@ -71,8 +71,12 @@ def fixed(graph: onnx.GraphProto, constants: Mapping[str, Array]) -> dict[str, A
 
 def _as_declared(given: Array, declared: Declared) -> Array:
     what, sizes = f"constants[{declared.name!r}]", declared.sizes
+    try:
+        dtype = dtype_of(declared.element)
+    except Unsupported as error:
+        raise FormatError(f"{what} stands for an input of {error}") from None
     with np.errstate(all="ignore"):
-        values = given.astype(dtype_of(declared.element))
+        values = given.astype(dtype)
     if values.dtype.kind != "f" and (values != given).any():
         raise FormatError(f"{what} does not fit the input's type, {values.dtype}")
     check_rank(sizes)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from timlpy._compiler.taps import Resized
 from timlpy._formats.graph import Step
 from timlpy._formats.onnx.export import Builder, Site, channels_first, writes
 from timlpy._formats.onnx.nodes import FLAG, Node, axis_of, converts, integer_list
 from timlpy._formats.onnx.storage import Unsupported
 from timlpy._formats.onnx.views import View
+from timlpy._layers.resampling import Resized
 
 _IN_OUR_OPSET = ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners")
 

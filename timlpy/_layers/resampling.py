@@ -1,0 +1,69 @@
+"""Which inputs each output of a Resize takes along one axis."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Taps = tuple[NDArray[np.int64], NDArray[Any]]  # the indices and the weights, each of (outputs, taps)
+
+
+class Resized(NamedTuple):
+    """The settings are a Resize's. `scale` is None where the size was given."""
+
+    inputs: int
+    outputs: int
+    scale: float | None
+    method: str
+    coordinates: str | None
+    rounding: str | None
+
+    @property
+    def most_taps(self) -> int:
+        return 1 if self.method == "nearest" else 2
+
+    def taps(self) -> Taps:
+        last = self.inputs - 1
+        if self.method == "nearest":
+            nearest = self._nearest().clip(0, last).astype(np.int64)[:, None]
+            return nearest, np.ones(nearest.shape)
+        if self.coordinates is None and self.inputs == self.outputs:  # PyTorch then ignores the scale
+            places = np.arange(self.outputs, dtype=np.float64)
+        else:
+            places = self._places(self.coordinates or "half_pixel", np.float64).clip(0, last)
+        lower, fraction = np.divmod(places, 1)
+        indices: NDArray[Any] = lower.astype(np.int64)[:, None] + np.arange(2)
+        return indices, np.stack([1 - fraction, fraction], axis=1)
+
+    def _nearest(self) -> NDArray[Any]:
+        """Rounding decides ties, so this rounds as PyTorch does by default, and otherwise as ONNX Runtime."""
+        places: NDArray[Any]
+        if self.coordinates is None:
+            step = (
+                np.float32(1 / self.scale)
+                if self.scale
+                else np.float32(self.inputs) / np.float32(self.outputs)
+            )
+            places = np.arange(self.outputs, dtype=np.float32) * step
+        else:
+            places = self._places(self.coordinates, np.float32)
+        shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(self.rounding or "", 0)
+        rounded = np.ceil if self.rounding in ("ceil", "round_prefer_floor") else np.floor
+        return np.asarray(rounded(places.astype(np.float64) + shift))
+
+    def _places(self, coordinates: str, real: Any) -> NDArray[Any]:
+        """Where each output lies among the inputs, by ONNX's formulas."""
+        index: NDArray[Any] = np.arange(self.outputs, dtype=real)
+        scale, half = real(self.scale) if self.scale else real(self.outputs) / real(self.inputs), real(0.5)
+        if coordinates == "asymmetric":
+            return np.asarray(index / scale)
+        if coordinates == "align_corners":
+            return np.asarray(index * real(self.inputs - 1) / real(max(self.outputs - 1, 1)))
+        if coordinates == "pytorch_half_pixel" and self.outputs == 1:
+            return index
+        offset = real(0) if coordinates == "tf_half_pixel_for_nn" else -half
+        if coordinates == "half_pixel_symmetric":
+            offset += real((self.inputs - self.outputs / float(scale)) / 2)
+        return np.asarray((index + half) / scale + offset)
