@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -114,15 +114,6 @@ class Step:
         )
         layer.trainable = not self.frozen
         return layer
-
-
-def maximum(terms: Sequence[Step]) -> Step:
-    """The largest of steps of one shape. Each becomes a row of one image, which a max pooling then folds."""
-    shape = terms[0].shape
-    row = (shape[0], 1, math.prod(shape[1:]))
-    rows = tuple(term.reshaped(row) for term in terms)
-    stacked = Step("Concat", rows, (row[0], len(rows), row[2]), {"axis": 2})
-    return Step("Pooling", (stacked,), row, {"kernel": (len(rows), 1)}).reshaped(shape)
 
 
 def ancestry(ends: Iterable[Step]) -> list[Step]:

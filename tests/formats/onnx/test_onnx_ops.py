@@ -4,8 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
+from helpers.compare import assert_close
 from helpers.draws import normal
-from helpers.onnx_graphs import Graph, assert_imports, kinds, onnx
+from helpers.onnx_graphs import Graph, assert_imports, kinds, onnx, run
 
 import timlpy as tl
 
@@ -101,6 +102,8 @@ OPS = {  # on a (4, 6, 5) image: the graph, and the layers that it must become w
         lambda g: g.Add(g.Slice("x", [0], [1], [3]), g.Slice("x", [0], [1], [2])),
         "Slice Slice Add",
     ),
+    "mean of each row": (lambda g: g.ReduceMean("x", [3]), "Pooling"),
+    "largest of each col": (lambda g: g.ReduceMax("x", [2]), "Pooling"),
     "unit length": (lambda g: g.Div("x", g.Clip(g.ReduceL2("x", [1]), 1e-12)), None),
     "lp normalisation": (lambda g: g.LpNormalization(g.Relu("x"), axis=1), None),
     "log sum exp": (lambda g: g.ReduceLogSumExp(g.Mul("x", 100.0), [2, 3]), None),
@@ -136,6 +139,27 @@ def test_ops(name, batch, tmp_path):
     model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
     onnx.save(model, tmp_path / "model.onnx")
     assert expected in (None, kinds(assert_imports(tmp_path / "model.onnx")))
+
+
+def test_a_clip_may_have_a_computed_bound(tmp_path):
+    g = Graph(1, 6, 5)
+    g.Clip("x", g.Sub(g.ReduceMax("x", keepdims=0), 1.5), 1.0)  # as spectrograms are floored
+    assert_imports(g.save(tmp_path))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda g: g.Unsqueeze(g.Softmax(g.Squeeze("x", [0]), axis=0), [0]),
+        lambda g: g.Concat("x", g.weights(1, 2, 4), axis=1),
+        lambda g: g.Resize("x", "", "", [1, 3, 8]),
+    ],
+)
+def test_a_graph_that_was_traced_with_one_sample_serves_any_batch(build, tmp_path):
+    fixed, left_open = Graph(1, 3, 4), Graph("N", 3, 4)
+    x = normal(np.random.default_rng(0), 5, 3, 4)
+    (expected,) = run(fixed.save(tmp_path, build(fixed)), x).values()
+    assert_close(tl.load(left_open.save(tmp_path, build(left_open))).predict(x), expected)
 
 
 def test_an_image_scaler(tmp_path):
@@ -178,13 +202,6 @@ def test_resizing_in_old_opsets(opset, mode, tmp_path):
         else:
             (g.Resize if opset == 10 else g.Upsample)("x", scales, mode=mode)
         assert_imports(g.save(tmp_path))
-
-
-def test_a_resize_to_a_batch_of_one_serves_any_batch(tmp_path):
-    g = Graph("N", 2, 3, 3)
-    g.Resize("x", "", "", [1, 2, 6, 6])
-    x = normal(g.rng, 4, 2, 3, 3)
-    np.testing.assert_array_equal(tl.load(g.save(tmp_path)).predict(x), x.repeat(2, 2).repeat(2, 3))
 
 
 @pytest.mark.parametrize(

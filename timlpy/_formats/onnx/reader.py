@@ -92,6 +92,9 @@ def _steps(
     best = _likeliest(functools.partial(_attempt, storage, opset, constants, names), declared)
     if best.conversion.problems:
         report, cut = best.conversion.report(), outputs.last_that_work(best.conversion, graph, names)
+        settings = [each.name for each in declared if len(each.sizes) == 1]
+        if settings and len(declared) > 1:
+            report += f". If {plain(settings[0])!r} is a setting, fix it with constants="
         if cut and cut != names:
             shown = listed(repr(plain(name, 300)) for name in cut)
             report += f". To load what comes before, pass outputs=[{shown}]"

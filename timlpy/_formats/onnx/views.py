@@ -117,6 +117,11 @@ class View:
                     return Batch(run.size, axis, math.prod(inner.size for inner in runs[index + 1 :]))
         return None
 
+    @property
+    def is_interleaved(self) -> bool:
+        """Whether an axis is made of several runs, as after a shuffle, so that most ops must move values."""
+        return any(len(axis) > 1 for axis in self.samples().axes)
+
     def keep_samples_apart(self, axes: Iterable[int]) -> None:
         """Refuse to work along an axis that holds the batch."""
         if any(self.shape[axis] != self.sizes[axis] for axis in axes):

@@ -79,11 +79,6 @@ def clip(x: View, low: float, high: float) -> View:
     return x.of(x.step.then("Clip", **bounds))
 
 
-@converts("Clip", min=float, max=float)
-def _clip(node: Node) -> View:
-    return clip(node.view(), node.number("min", 1, -math.inf), node.number("max", 2, math.inf))
-
-
 @converts("Softmax", "LogSoftmax", axis=int)
 def _softmax(node: Node) -> View:
     x, flattens = node.view(), node.opset < 13

@@ -30,7 +30,8 @@ def combine(storage: Storage, kind: str, left: View, right: View) -> View:
     if left.shape != shape:
         left, right = right, left
     if right.shape == shape:
-        if len(left.step.shape) < len(right.step.shape) and len(shape) > 2:  # rather move a vector than a map
+        is_flatter = len(left.step.shape) < len(right.step.shape) and len(shape) > 2
+        if is_flatter or left.is_interleaved > right.is_interleaved:  # the right one is the one that moves
             left, right = right, left
         return left.of(_joined(kind, left.step, right.lay_like(left)))
     sizes, order = list(map(max, left.sizes, right.sizes)), left.stored_order()
@@ -159,29 +160,47 @@ def _softsign(node: Node) -> View:
     return combine(node.storage, "Multiply", x, divisor.apply("reciprocal"))
 
 
+def _extreme(storage: Storage, terms: list[View], *, is_max: bool) -> View:
+    if len(terms) == 1:
+        return terms[0]
+    terms = terms if is_max else [affine(storage, term, -1.0) for term in terms]
+    largest = functools.reduce(functools.partial(combine, storage, "Maximum"), terms)
+    return largest if is_max else affine(storage, largest, -1.0)
+
+
+def _bounded(node: Node, x: View, index: int, *, is_max: bool) -> View:
+    """The larger, or the smaller, of x and one of the node's inputs."""
+    storage = node.storage
+    if not node.is_constant(index):
+        return _extreme(storage, [x, node.view(index)], is_max=is_max)
+    bounds = node.floats(index)
+    x, bound = _broadcast(storage, x, bounds), float(bounds.flat[0])
+    if (bounds != bound).any():
+        return _extreme(storage, [x, affine(storage, clip(x, 0, 0), shift=bounds)], is_max=is_max)
+    if is_max:
+        return clip(x, bound, math.inf)
+    if x.step.is_function("relu") and bound > 0:
+        return clip(x.of(x.step.inputs[0]), 0, bound)
+    return clip(x, -math.inf, bound)
+
+
 @converts("Max", "Min")
-def _extreme(node: Node) -> View:
-    storage, indices, is_max = node.storage, range(len(node.inputs)), node.proto.op_type == "Max"
+def _max_or_min(node: Node) -> View:
+    indices, is_max = range(len(node.inputs)), node.proto.op_type == "Max"
+    views = [node.view(index) for index in indices if not node.is_constant(index)] or [node.view()]
+    x = _extreme(node.storage, views, is_max=is_max)
+    for index in filter(node.is_constant, indices):
+        x = _bounded(node, x, index, is_max=is_max)
+    return x
 
-    def extreme(terms: list[View]) -> View:
-        if len(terms) == 1:
-            return terms[0]
-        terms = terms if is_max else [affine(storage, term, -1.0) for term in terms]
-        largest = functools.reduce(functools.partial(combine, storage, "Maximum"), terms)
-        return largest if is_max else affine(storage, largest, -1.0)
 
-    x = extreme([node.view(index) for index in indices if not node.is_constant(index)] or [node.view()])
-    for bounds in map(node.floats, filter(node.is_constant, indices)):
-        x = _broadcast(storage, x, bounds)
-        bound = float(bounds.flat[0])
-        if (bounds != bound).any():
-            x = extreme([x, affine(storage, clip(x, 0, 0), shift=bounds)])
-        elif is_max:
-            x = clip(x, bound, math.inf)
-        elif x.step.is_function("relu") and bound > 0:
-            x = clip(x.of(x.step.inputs[0]), 0, bound)
-        else:
-            x = clip(x, -math.inf, bound)
+@converts("Clip", min=float, max=float)
+def _clip(node: Node) -> View:
+    x, bounds = node.view(), list(filter(node.has, (1, 2)))
+    if all(map(node.is_constant, bounds)):
+        return clip(x, node.number("min", 1, -math.inf), node.number("max", 2, math.inf))
+    for index in bounds:
+        x = _bounded(node, x, index, is_max=index == 1)
     return x
 
 

@@ -24,6 +24,8 @@ def concatenate(parts: list[View], axis: int) -> View:
             raise MixesSamples
     if len(parts) == 1:
         return first
+    if first.sizes[axis] == 1:  # which does not show where the axis lies
+        first = max(parts, key=lambda part: part.sizes[axis])
     order = first.stored_order()
     place = order.index(axis)
     outer, inner = (math.prod(first.sizes[i] for i in side) for side in (order[:place], order[place + 1 :]))

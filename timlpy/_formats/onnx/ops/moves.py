@@ -13,7 +13,7 @@ from timlpy._formats.onnx.export import Builder, Site, writes
 from timlpy._formats.onnx.nodes import FLAG, Node, Pending, Value, axis_of, converts, integer_list
 from timlpy._formats.onnx.ops.joining import concatenate
 from timlpy._formats.onnx.ops.padding import Padded
-from timlpy._formats.onnx.ops.scaling import affine
+from timlpy._formats.onnx.ops.scaling import affine, without_repeats
 from timlpy._formats.onnx.storage import Array, Unsupported, check_rank, dtype_of
 from timlpy._formats.onnx.views import View
 from timlpy._support.mapped import PIECE_VALUES, in_pieces, is_uniform
@@ -89,6 +89,9 @@ def _flatten(node: Node) -> Value:
 def _squeeze(node: Node) -> Value:
     shape = node.value(0).shape
     axes = {axis_of(axis, len(shape)) for axis in node.integers("axes", 1, ())}
+    x = node.value(0)
+    if isinstance(x, View) and x.batch and x.batch.axis in axes:
+        node.storage.names_batch_of_one = True
     axes = axes or {axis for axis, size in enumerate(shape) if size == 1}
     return _reshaped(node, [size for axis, size in enumerate(shape) if axis not in axes])
 
@@ -148,12 +151,16 @@ def _with_constants(node: Node, axis: int) -> View:
             views[index] = Padded(view, sides, "constant", 0.0).force(node.storage)
     y = concatenate(views, axis)
     for start, values in shifts:
-        if values.shape[:axis] + values.shape[axis + 1 :] != y.shape[:axis] + y.shape[axis + 1 :]:
+        others = [each for each in range(y.ndim) if each != axis]
+        if values.ndim != y.ndim or any(values.shape[each] != y.shape[each] for each in others):
+            if y.batch and values.shape[y.batch.axis :][:1] == (1,):
+                node.storage.names_batch_of_one = True
             raise Unsupported(f"a constant of shape {values.shape} for a result of shape {y}")
         if values.any():
-            node.storage.spend(y.shape)
-            shift = np.zeros(y.shape, np.float32)
-            shift[(*[slice(None)] * axis, slice(start, start + values.shape[axis]))] = values
+            values = without_repeats(values, others)
+            around = start, y.shape[axis] - start - values.shape[axis]
+            node.storage.spend([values.size // values.shape[axis], y.shape[axis]])
+            shift = np.pad(values, [(0, 0) if each in others else around for each in range(y.ndim)])
             y = affine(node.storage, y, shift=shift)
     return y
 

@@ -15,7 +15,7 @@ from timlpy._formats.onnx.views import Run, View
 _STATISTICS = ("weight", "bias", "running_mean", "running_var")
 
 
-@converts("BatchNormalization", epsilon=float, momentum=float, spatial=(1,), training_mode=(0,))
+@converts("BatchNormalization", epsilon=float, momentum=float, spatial=(0, 1), training_mode=(0,))
 def _batch_norm(node: Node) -> View:
     if any(node.proto.output[1:]):  # before opset 14, having them is what turns training on
         raise Unsupported("statistics as outputs; export the model for inference")

@@ -43,6 +43,8 @@ class Padded(Pending):
             raise Unsupported(f"its input is padded with {self.value}; only MaxPool can read such padding")
         x, sides = self.source, {axis: pair for axis, pair in enumerate(self.pads) if any(pair)}
         storage.count_operands(len(sides))
+        if x.ndim == 4 and x.sizes[0] == 1 and not x.places(sides):
+            x = View.over(x.lay(range(4), x.sizes[1:]), x.sizes, range(4), x.batch)
         if self.mode != "wrap" and (places := x.places(sides)):
             step = x.lay(x.stored_order(), x.step.shape)
             step = step.padded({places[axis]: pair for axis, pair in sides.items()}, self.mode, self.value)

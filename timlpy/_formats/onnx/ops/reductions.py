@@ -25,6 +25,13 @@ def _pooled(x: View, axes: set[int], method: str) -> View:
     x.keep_samples_apart(axes)
     if all(x.sizes[axis] == 1 for axis in axes):
         return x
+    places = x.places(axes) if len(axes) == 1 and len(x.step.shape) == 3 else None
+    if places and (place := places[min(axes)]) and x.step.shape[3 - place] > 1:  # an image's rows or cols
+        channel, rows, cols = x.step.shape
+        kernel, strip = ((rows, 1), (channel, 1, cols)) if place == 1 else ((1, cols), (channel, rows, 1))
+        source = x.lay(x.stored_order(), x.step.shape)
+        step = Step("Pooling", (source,), strip, {"kernel": kernel, "method": method})
+        return x.resized(step, dict.fromkeys(axes, 1))
     order, shape = x.samples().arrangement([axis for axis in range(x.ndim) if axis not in axes])
     point = (shape[0], 1, 1) if len(shape) == 3 else (1, shape[1])
     step = Step("Pooling", (x.lay(order, shape),), point, {"kernel": "global", "method": method})

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -15,8 +17,11 @@ def compact(values: ArrayLike, x: View) -> Array:
     array = np.asarray(values, np.float32)
     if np.broadcast_shapes(array.shape, x.shape) != x.shape:
         raise Unsupported(f"a constant of shape {array.shape} for a tensor of shape {x}")
-    array = array.reshape((1,) * (x.ndim - array.ndim) + array.shape)
-    for axis in range(array.ndim):
+    return without_repeats(array.reshape((1,) * (x.ndim - array.ndim) + array.shape), range(x.ndim))
+
+
+def without_repeats(array: Array, axes: Iterable[int]) -> Array:
+    for axis in axes:
         first = array[(*[slice(None)] * axis, slice(1))]
         if (array == first).all():
             array = first
