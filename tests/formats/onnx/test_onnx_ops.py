@@ -41,6 +41,31 @@ def test_a_stem_of_strided_slices_has_only_the_files_weights(tmp_path):
     assert [values.shape for values in net.state_dict().values()] == [(2, 12, 3, 3)]
 
 
+def passes(net):
+    plan = net._session.plan(net._session.request(training=False))
+    return max(len(layout.steps) for layout in plan.layouts.values())
+
+
+@pytest.mark.parametrize("kind", ["channels", "DCR", "CRD", "space"])
+def test_a_shuffle_is_one_pass(kind, tmp_path):
+    counts = []
+    for shuffles in (False, True):
+        g = Graph("N", 3, 6, 4)
+        x = g.Conv("x", g.weights(12, 3, 1, 1))
+        channel = {"channels": 12, "space": 48}.get(kind, 3) if shuffles else 12
+        if shuffles and kind == "channels":
+            x = g.Reshape(g.Transpose(g.Reshape(x, [0, 3, 4, 6, 4]), perm=[0, 2, 1, 3, 4]), [0, 12, 6, 4])
+        elif shuffles:
+            x = (
+                g.SpaceToDepth(x, blocksize=2)
+                if kind == "space"
+                else g.DepthToSpace(x, blocksize=2, mode=kind)
+            )
+        g.Conv(x, g.weights(2, channel, 1, 1))
+        counts.append(passes(assert_imports(g.save(tmp_path), max_batch_size=1)))
+    assert counts[1] == counts[0] + 1
+
+
 def positive(g):
     return g.Add(g.Abs("x"), 0.5)
 
