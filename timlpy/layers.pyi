@@ -4,6 +4,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from timlpy._layers.origins import Origins
 from timlpy._layers.weights import Packing, Parameter, RecurrentState, WeightSpec
 from timlpy._support.locks import ReadWriteLock
 
@@ -37,6 +38,7 @@ class Layer:
     _waiting: dict[str, NDArray[Any]]
     _lock: ReadWriteLock
     _state: RecurrentState | None
+    _origins: Origins | None
     @property
     def row(self) -> int: ...
     @property

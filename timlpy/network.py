@@ -20,7 +20,7 @@ from timlpy._model.stream import streamed
 from timlpy._session.predictor import Predictor
 from timlpy._session.samples import Inputs
 from timlpy._session.session import Session
-from timlpy._session.state_dict import load_state_dict
+from timlpy._session.state_dict import load_state_dict, state_dict
 from timlpy._support.checks import Checker, describe, format_shape
 from timlpy._support.text import printable
 from timlpy._training.data import Data
@@ -339,17 +339,25 @@ class Network:
 
     # Weights
 
-    def state_dict(self) -> dict[str, NDArray[np.float32]]:
-        """Copies of the weights and running statistics, in PyTorch's shapes, by keys like "conv1.weight"."""
-        with self._exclusive():
-            return {key: parameter.read() for key, parameter in self._session.parameters.items()}
+    def state_dict(self, *, style: str = "timl") -> dict[str, NDArray[Any]]:
+        """Copies of the weights and running statistics, in PyTorch's shapes, by keys like "conv1.weight".
 
-    def load_state_dict(self, d: Mapping[str, ArrayLike], *, skip: Iterable[str] = ()) -> None:
-        """Take every weight from `d`, or raise and take none.
-
-        `skip` names layers to leave as they are. Keys that end in "num_batches_tracked" are ignored.
+        `style="torch"` gives what the matching PyTorch module loads strictly; for an imported network,
+        that is under the file's own names.
         """
-        load_state_dict(self._session, d, skip)
+        with self._exclusive():
+            return state_dict(self._session, style)
+
+    def load_state_dict(
+        self, d: Mapping[str, ArrayLike], *, skip: Iterable[str] = (), style: str | None = None
+    ) -> None:
+        """Take every weight from `d`, in either style, or raise and take none.
+
+        `skip` names layers, or an imported network's modules, to leave as they are.
+        `style` is needed only for plain arrays whose keys and shapes fit both, which count as "timl".
+        Keys that end in "num_batches_tracked" are ignored.
+        """
+        load_state_dict(self._session, d, skip, style)
 
     def copy(self, *, input_shape: _Shapes | None = None, **options: Any) -> Network:
         """Another network with a copy of the weights, these options changed, and a fresh optimiser."""

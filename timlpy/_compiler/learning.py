@@ -71,7 +71,8 @@ class Learning:
         stride = spaced(parameter.nbytes, total)
         buffer = Buffer(f"{layer.name}.{key} gradient", stride * total, "gradients")
         view = View(buffer, 1, 1, parameter.packing.size, stride // 4, 0, 0)
-        self._gradients.append((layer, key, view, total))
+        if parameter.learned:  # a kernel sums all of a layer's gradients, even for a bias that must stay
+            self._gradients.append((layer, key, view, total))
         with e.hoisted():
             return e.zeroed(view._replace(strand_step=stride * copies))
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from timlpy import layers
 from timlpy._formats.messages import blamed_on, plain
 from timlpy._formats.weights import give_arrays
+from timlpy._layers.origins import Origins
 
 Shape = tuple[int, ...]
 
@@ -37,6 +38,8 @@ class Step:
     frozen: bool = False  # the weights are the file's arithmetic, not something learned
     ordinal: int = field(default_factory=lambda: next(_ordinals))
     derived: dict[object, Any] = field(default_factory=dict)  # what is worked out once and used again
+    reads: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the tensors that each weight may be
+    origins: Origins = field(default_factory=Origins)
 
     @property
     def channel(self) -> int:
@@ -113,6 +116,7 @@ class Step:
             **self.settings, name=self.name or None, inputs=inputs
         )
         layer.trainable = not self.frozen
+        layer._origins = self.origins if self.origins != Origins() else None
         return layer
 
 

@@ -29,6 +29,7 @@ cdef class Layer:
     cdef readonly dict _waiting  # values assigned outside a network
     cdef readonly object _lock
     cdef readonly object _state
+    cdef public object _origins  # of an imported layer's weights
     cdef object __weakref__
 
     _input_counts = (1, 1)  # the fewest and the most
@@ -128,7 +129,7 @@ cdef class Layer:
 
     cdef tuple description(self, dict weights):
         extras = getattr(self, "__dict__", None)  # a subclass's attributes
-        return self.settings, self.given_name, self._given_inputs, self.c.trainable, extras, weights
+        return self.settings, self.given_name, self._given_inputs, self.c.trainable, extras, weights, self._origins
 
     def __reduce__(self):
         self.described()
@@ -139,7 +140,8 @@ cdef class Layer:
         return copyreg.__newobj__, (type(self),), self.description(weights)
 
     def __setstate__(self, state):
-        settings, name, inputs, trainable, extras, weights = state
+        settings, name, inputs, trainable, extras, weights = state[:6]
+        self._origins = state[6] if len(state) > 6 else None
         self.builtin_class().__init__(self, **settings, name=name, inputs=inputs)
         self.c.trainable = trainable
         if extras:

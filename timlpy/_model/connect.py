@@ -85,6 +85,7 @@ def connect(
     inputs_at = {name: index for index, name in enumerate(names) if isinstance(copies[index], Input)}
     for name, shape in shapes_by_name(input_shape, list(inputs_at)).items():
         copies[inputs_at[name]] = Input(**{**copies[inputs_at[name]]._arguments(), "shape": shape}, name=name)
+        copies[inputs_at[name]]._origins = originals[inputs_at[name]]._origins
     earlier: dict[str, Layer] = {}
     for index, (layer, name) in enumerate(zip(copies, names, strict=True)):
         inputs = () if name in inputs_at else layer._given_inputs or names[index - 1 : index]
@@ -196,7 +197,10 @@ def _give_weights(
         recipe = _new_recipe(spec, keys) if source is None else source.recipe
         if stored == FLOAT16 and isinstance(recipe, _Uniform):
             recipe = replace(recipe, rounded=True)
-        parameter = Parameter(label, spec.packing, recipe, learned=spec.learned, element=stored)
+        is_fixed = layer._origins is not None and layer._origins.fixed and key in layer._origins.unnamed
+        parameter = Parameter(
+            label, spec.packing, recipe, learned=spec.learned and not is_fixed, element=stored
+        )
         if key in original._waiting:
             parameter.recipe = None
             parameter.write(original._waiting[key])

@@ -321,6 +321,7 @@ class _Stream:
             kind(**{**layer._arguments(), **changes}, name=layer.name) if changes else layer._detached_copy()
         )
         twin.inputs, twin.trainable = tuple(flow.name for flow in flows), layer.trainable
+        twin._origins = layer._origins
         self._layers.append(twin)
         return layer.name
 

@@ -14,6 +14,7 @@ from timlpy import layers
 from timlpy._formats import limits
 from timlpy._formats.messages import plain
 from timlpy._formats.timl.schedule import missing_schedule
+from timlpy._layers.origins import Origins
 from timlpy._model import optimizers
 from timlpy._model.options import Options
 from timlpy._support.archives import Archive
@@ -49,6 +50,8 @@ def describe_layer(layer: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         "trainable": bool(layer.trainable),
         "arguments": arguments,
     }
+    if layer._origins:
+        entry["origins"] = layer._origins.describe()
     return entry | ({"arrays": list(arrays)} if arrays else {}), arrays
 
 
@@ -179,4 +182,6 @@ def _layer(entry: Any, archive: Archive) -> Any:
     arguments |= {key: read_whole(archive, member_name(name, key, "arguments/")) for key in arrays}
     layer = _construct(entry, _LAYERS)(**arguments, name=name, inputs=_field(entry, "inputs", list) or None)
     layer.trainable = _field(entry, "trainable", bool)
+    if "origins" in entry:
+        layer._origins = Origins.described(_field(entry, "origins", dict))
     return layer
