@@ -393,9 +393,12 @@ class Network:
         delays = {name: self._delay.get(name, 0) for name in self.outputs}
         return delays if len(delays) > 1 else delays[self.outputs[0]]
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a .timl file, from which training can go on bit for bit, or an .onnx file."""
-        _formats.save(self, path)
+    def save(self, path: str | os.PathLike[str], *, state: bool = False) -> None:
+        """Write a .timl file, from which training can go on bit for bit, or an .onnx file.
+
+        With `state`, what stateful layers keep becomes further inputs and outputs of an .onnx file.
+        """
+        _formats.save(self, path, state=Checker("save").flag("state", state))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, pickle_arguments(self)
@@ -464,6 +467,7 @@ def load(
     phase: str | None = None,
     outputs: Sequence[str] | None = None,
     constants: Mapping[str, Any] | None = None,
+    stateful: bool | None = None,
     **options: Any,
 ) -> Network:
     """Read a network from a .timl, .onnx or Caffe .prototxt file.
@@ -473,6 +477,8 @@ def load(
     `input_shape` is one raw sample's shape, where the file has none or another is wanted; with several
     inputs, it is a dict of them. `outputs` cuts an ONNX or Caffe model at these tensors, and `constants`
     fixes inputs of an ONNX model, by name.
+    With `stateful=True`, recurrent layers keep their state between calls, in place of any inputs and
+    outputs for it. By default a .timl file's layers are as they were saved, and others keep none.
     `options` are those of `Network`, and override the file's; a new `optimizer` starts without state.
     A file that is damaged, unsupported or past a limit raises `FormatError`.
     """
@@ -485,6 +491,7 @@ def load(
         phase=phase,
         outputs=outputs,
         constants=constants,
+        stateful=stateful,
         options=options,
     )
 

@@ -27,11 +27,13 @@ def check_destination(path: str | os.PathLike[str]) -> None:
         raise FileNotFoundError(f"{path}: can't save, as there is no folder {folder}")
 
 
-def save(net: Any, path: str | os.PathLike[str]) -> None:
+def save(net: Any, path: str | os.PathLike[str], *, state: bool = False) -> None:
     """Write a network in the format that the suffix names. A failure leaves the old file whole."""
     from timlpy._formats.atomic import replacing
 
     check_destination(path)
+    if state and suffix(path) != ".onnx":
+        raise ValueError(f"{path}: state=True goes with an .onnx file; a .timl file always holds the state")
     writer = importlib.import_module(_WRITERS[suffix(path)])
     with replacing(path) as file:
-        writer.write(net, file)
+        writer.write(net, file, **({"state": True} if state else {}))

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from timlpy._formats import suffix, timl
 from timlpy._formats.limits import checked_size
-from timlpy._formats.messages import plain
+from timlpy._formats.messages import blamed_on, plain
+from timlpy._formats.stateful import with_stateful
 from timlpy._support.checks import Checker
 from timlpy.errors import FormatError
 from timlpy.layers import Layer
@@ -37,6 +38,7 @@ def load(
     phase: str | None,
     outputs: object,
     constants: object,
+    stateful: object,
     options: dict[str, Any],
 ) -> _Network:
     """What `timlpy.load` returns. `network` is the class to build."""
@@ -64,13 +66,22 @@ def load(
         )
     shape, names = _checked_shapes(input_shape), _checked_outputs(outputs)
     build = functools.partial(_build, network, path, options)
+    if stateful is not None:
+        build = functools.partial(_build_stateful, build, path, Checker("load").flag("stateful", stateful))
 
     net: Any
     if kind == ".timl":
         checked_size(path, None, "a .timl file")
         with open(path, "rb") as file:
             same_optimizer = options.get("optimizer") is None
-            net, notes = timl.read(file, path, build, input_shape=shape, keep_moments=same_optimizer)
+            net, notes = timl.read(
+                file,
+                path,
+                build,
+                input_shape=shape,
+                keep_moments=same_optimizer,
+                keep_state=stateful is None or bool(stateful),
+            )
     elif kind == ".onnx":
         from timlpy._formats import onnx
 
@@ -128,6 +139,18 @@ def loads(network: Callable[..., _Network], data: bytes, schedule: Any) -> _Netw
     if schedule is not None:
         net.optimizer.lr = schedule.function
     return cast(_Network, net)
+
+
+def _build_stateful(
+    build: Callable[..., _Network],
+    label: str,
+    stateful: bool,
+    layers: Sequence[Layer],
+    stored: dict[str, Any],
+) -> _Network:
+    with blamed_on(label):
+        layers = with_stateful(layers, stateful)
+    return build(layers, stored)
 
 
 def _build(

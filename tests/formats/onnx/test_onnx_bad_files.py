@@ -44,14 +44,14 @@ def dense():
 
 def test_one_error_lists_every_op_and_attribute(path):
     g = Graph("N", 4, 8, 8)
-    x = g.MaxPool(g.Erf("x"), kernel_shape=[2, 2], dilations=[2, 2])
+    x = g.MaxPool(g.Sinh("x"), kernel_shape=[2, 2], dilations=[2, 2])
     x = g.Atan(g.LRN(g.Relu(x, flavour="mint"), size=4))
     x = g.LSTM(
         g.Relu(x, domain="com.example"), "x", "x", clip=3.0, activations=["HardSigmoid", "Tanh", "Tanh"]
     )
     g.Add(g.Reshape(x, g.Floor(g.Shape(x))), g.Softmax("x", axis=0))
     message = refusal(path, g.model())
-    for part in ("Erf", "dilations=[2, 2]", "flavour", "size=4", "Atan", "com.example.Relu", "clip=3.0"):
+    for part in ("Sinh", "dilations=[2, 2]", "flavour", "size=4", "Atan", "com.example.Relu", "clip=3.0"):
         assert part in message
     assert "HardSigmoid" in message and "Softmax: it works across the samples" in message
     assert "Floor" not in message and "Reshape" not in message
@@ -65,7 +65,6 @@ def lstm(g, *more):
 REFUSED = {  # by a part of the message; on two (4, 4, 4) images
     "an initial state": lambda g: lstm(g, "", g.weights(1, 2, 2))[0],
     "sequence_lens": lambda g: lstm(g, np.int32([4, 3]))[0],
-    "the cell state": lambda g: lstm(g)[2],
     "the indices": lambda g: g.MaxPool("x", kernel_shape=[2, 2], outputs=2)[1],
     "training_mode;": lambda g: g.Dropout("x", 0.5, True),
     "training_mode=1": lambda g: g.BatchNormalization("x", *g.weights(4, 4), training_mode=1),

@@ -13,11 +13,13 @@ import onnx
 from timlpy._formats.messages import listed, plain
 from timlpy._formats.onnx import ops  # noqa: F401 (fills the tables)
 from timlpy._formats.onnx.export import PRODUCER
+from timlpy._formats.onnx.idioms import aligned, recognise
 from timlpy._formats.onnx.nodes import CONVERTERS, FOLDERS, Node, Op, Pending, Value, attributes_of
 from timlpy._formats.onnx.open_batch import OpenBatch
 from timlpy._formats.onnx.ops.preprocessing import absorb
 from timlpy._formats.onnx.order import label, schedule
 from timlpy._formats.onnx.storage import Array, Storage, Unsupported
+from timlpy._formats.onnx.trail import Trail
 from timlpy._formats.onnx.views import View
 from timlpy.errors import FormatError
 
@@ -52,6 +54,7 @@ class Conversion:
         self._fixed = set(constants)
         self._raw: set[str] = set()  # the tensors that the Input layers give
         self._readers: Counter[str] = Counter()
+        self.trail = Trail(storage, self._readers)
 
     def start(self, name: str, x: View, *, integer: bool) -> None:
         self.values[name] = x
@@ -134,6 +137,7 @@ class Conversion:
                     "it works on integers from the model's input; "
                     "expected a Cast to float first, or constants="
                 )
+        self.trail.sources.note_inputs(node)
         counts_samples = self.open_batch and self.open_batch.reaches(node)
         first = next(iter(proto.input), "")
         if first in self._raw and self._readers[first] == 1 and not counts_samples:
@@ -143,12 +147,13 @@ class Conversion:
                 return [raw]
             if proto.op_type in ("Cast", "Identity"):
                 self._raw.add(proto.output[0])
-        converted = op.convert(node)
+        converted = recognise(self.trail, node) or op.convert(aligned(self.trail, node))
         results = converted if isinstance(converted, list) else [converted]
         if proto.op_type != "If":
             node.refuse_outputs(len(results), "more than the op gives")
         if self.open_batch:
             self.open_batch.follow(op, node, results)
+        self.trail.follow(node, results)
         for name, value in zip(proto.output, results, strict=False):
             if isinstance(value, View) and not value.step.name:
                 value.step.name = name

@@ -28,15 +28,27 @@ class Initializer(NamedTuple):
     pieces: Iterable[NDArray[Any]]
 
 
+class Carried(NamedTuple):
+    """A part of a layer's state, with the names of the input and the output that carry it."""
+
+    first: str
+    last: str
+    shape: tuple[int, ...]
+
+
 class Builder:
     """Adds nodes and constants, and names their tensors after `scope`, the layer being written."""
 
-    def __init__(self, reserved: Iterable[str]) -> None:
+    def __init__(self, reserved: Iterable[str], *, carries_state: bool) -> None:
         self.model = onnx.ModelProto(ir_version=IR_VERSION, producer_name=PRODUCER)
         self.model.opset_import.add(domain="", version=OPSET)
         self.model.graph.name = PRODUCER
         self.scope = ""
         self.initializers: list[Initializer] = []
+        self.carried: dict[tuple[str, str], Carried] = {}  # by layer and part, as is the next
+        self.last_states: dict[tuple[str, str], str] = {}
+        self.early_rows: dict[str, str] = {}  # of a stream's layers: how many of a sample's are warm-up
+        self._carries_state = carries_state
         self._taken = set(reserved)
         self._nodes: list[onnx.NodeProto] = []
         self._transposed: dict[str, tuple[str, Sequence[int]]] = {}
@@ -71,11 +83,27 @@ class Builder:
     def integers(self, key: str, values: Sequence[int]) -> str:
         return self.constant(key, values, np.int64)
 
-    def node(self, op: str, *inputs: str, output: int = 0, **attributes: Any) -> str:
-        """Add a node, and return the name of its output number `output`; earlier ones are left out."""
-        name = self._fresh(f"{self.scope}/{op}")
-        self._nodes.append(onnx.helper.make_node(op, inputs, [""] * output + [name], name, **attributes))
-        return name
+    def node(self, op: str, *inputs: str, **attributes: Any) -> str:
+        """Add a node, and return the name of its output."""
+        return self.results(op, 1, *inputs, **attributes)[0]
+
+    def results(self, op: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
+        names = [self._fresh(f"{self.scope}/{op}") for _ in range(count)]
+        self._nodes.append(onnx.helper.make_node(op, inputs, names, names[0], **attributes))
+        return names
+
+    def first_state(self, part: str, shape: tuple[int, ...]) -> str:
+        """The input for a part of the layer's state; or nothing, where each call starts from zeros."""
+        if not self._carries_state:
+            return ""
+        first, last = (self._fresh(f"{self.scope}.{part}.{end}") for end in ("in", "out"))
+        self.carried[self.scope, part] = Carried(first, last, shape)
+        return first
+
+    def last_state(self, part: str, tensor: str) -> None:
+        self.last_states[self.scope, part] = tensor
+        if carried := self.carried.get((self.scope, part)):
+            self._nodes.append(onnx.helper.make_node("Identity", [tensor], [carried.last], carried.last))
 
     def reshape(self, tensor: str, sample: Sequence[int]) -> str:
         return self.node("Reshape", tensor, self.integers("shape", [-1, *sample]))
@@ -97,7 +125,10 @@ class Builder:
         for node in reversed(self._nodes):
             for tensors in (node.input, node.output):
                 tensors[:] = [names.get(tensor, tensor) for tensor in tensors]
-            if node.output[-1] in needed:
+            node.output[:] = [tensor if tensor in needed else "" for tensor in node.output]
+            while node.output and not node.output[-1]:
+                node.output.pop()
+            if node.output:
                 needed.update(node.input)
                 kept.append(node)
         self.model.graph.node.extend(reversed(kept))

@@ -1,4 +1,4 @@
-"""The order of an LSTM's gates: ONNX has i, o, f, c where we have i, f, g, o.
+"""The order of gates: ONNX has i, o, f, c where we have i, f, g, o; and z, r, h where we have r, z, n.
 
 An order lists, for each gate of the result, which gate it takes and with which sign. CIFG's
 i = 1 - sigmoid(z) is sigmoid(-z): the forget gate, negated.
@@ -18,6 +18,7 @@ Order = tuple[tuple[int, int], ...]
 # By whether the gates are coupled. Of a coupled pair in a file, the input gate alone counts.
 GATES_TO_ONNX = {False: ((0, 1), (3, 1), (1, 1), (2, 1)), True: ((0, -1), (2, 1), (0, 1), (1, 1))}
 GATES_FROM_ONNX = {False: ((0, 1), (2, 1), (3, 1), (1, 1)), True: ((0, -1), (3, 1), (1, 1))}
+GRU_GATES = ((1, 1), (0, 1), (2, 1))  # in either direction
 PEEPHOLES_TO_ONNX = {False: ((0, 1), (2, 1), (1, 1)), True: ((0, -1), (1, 1), (0, 1))}
 PEEPHOLES_FROM_ONNX = {False: ((0, 1), (2, 1), (1, 1)), True: ((0, -1), (1, 1))}
 

@@ -99,7 +99,7 @@ def _steps(
             shown = listed(repr(plain(name, 300)) for name in cut)
             report += f". To load what comes before, pass outputs=[{shown}]"
         raise FormatError(report)
-    steps = finish(best.outputs)
+    steps = finish(best.outputs, best.conversion.trail.sources)
     kept = {step.name for step in steps if step.kind == "Input"}
     unused = [value.name for value in free if value.name not in kept and value.name not in names]
     if unused and not wanted:

@@ -9,10 +9,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from timlpy._formats.graph import Step, ancestry, name_uniquely
+from timlpy._formats.onnx.naming import find_origins, merged_origins, settle_origins
+from timlpy._formats.onnx.sources import Sources
 from timlpy._formats.onnx.storage import Array
 
 
-def finish(outputs: dict[str, Step]) -> list[Step]:
+def finish(outputs: dict[str, Step], tensors: Sources) -> list[Step]:
     """The steps from the inputs to the named outputs, which have the first choice of names."""
     # An output is a layer that nothing reads, so each gets its own; `_simplify` drops the needless ones.
     ends = [
@@ -22,7 +24,9 @@ def finish(outputs: dict[str, Step]) -> list[Step]:
     steps = ancestry(ends)
     for step in steps:
         step.derived.clear()  # its cycles would keep the file mapped until they were collected
-    steps = _simplify(steps)
+    find_origins(steps, tensors)
+    steps = _simplify(steps, keeps_names=tensors.from_pytorch)
+    settle_origins(steps, tensors)
     sources = [step for step in steps if step.kind == "Input"]
     ordinals: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
 
@@ -34,22 +38,29 @@ def finish(outputs: dict[str, Step]) -> list[Step]:
     return steps
 
 
-def _simplify(steps: list[Step]) -> list[Step]:
+def _simplify(steps: list[Step], *, keeps_names: bool) -> list[Step]:
     readers = Counter(source for step in steps for source in step.inputs)
     absorbed = set()
     for step in steps:
-        if len(step.inputs) == 1 and readers[source := step.inputs[0]] == 1 and _merge(source, step):
+        if (
+            len(step.inputs) == 1
+            and readers[source := step.inputs[0]] == 1
+            and _merge(source, step, keeps_names)
+        ):
             absorbed.add(source)
     return [step for step in steps if step not in absorbed]
 
 
-def _merge(source: Step, step: Step) -> bool:
+def _merge(source: Step, step: Step, keeps_names: bool) -> bool:
     """Let `step` do the work of `source`, which nothing else reads, where one layer can do both."""
     weights, settings, name = dict(source.weights), dict(source.settings), source.name
+    origins = source.origins
     if step.kind == "Reshape" and step.shape == source.shape and source.kind != "Input":
         name = step.name
     elif step.kind == "Scale" and step.frozen and _takes_scale(source, step.weights["weight"]):
-        factor = step.weights["weight"]
+        factor, origins = step.weights["weight"], merged_origins(source, step)
+        if keeps_names and len(origins.named) < len(source.origins.named) + len(step.origins.named):
+            return False
         if source.kind == "Scale":
             weights["weight"] = weights["weight"] * factor
         if "bias" in weights or "bias" in step.weights:
@@ -57,12 +68,14 @@ def _merge(source: Step, step: Step) -> bool:
             settings["bias"] = True
         if source.frozen:
             name = step.name or name
+    elif step.kind == "FinalState" and step.settings["part"] == "output":
+        settings["sequence"], name = False, step.name
     elif step.kind == "Slice" and (padding := _padding_after_trim(source, step)):
         settings["padding"] = padding
     else:
         return False
     step.kind, step.inputs, step.frozen = source.kind, source.inputs, source.frozen
-    step.weights, step.settings, step.name = weights, settings, name
+    step.weights, step.settings, step.name, step.origins = weights, settings, name, origins
     return True
 
 

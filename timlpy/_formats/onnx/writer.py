@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import warnings
 from collections.abc import Sequence
 from typing import IO, Any
 
@@ -11,6 +12,7 @@ import numpy as np
 import onnx
 
 from timlpy._formats.limits import MAX_PROTOBUF_BYTES
+from timlpy._formats.messages import listed
 from timlpy._formats.onnx import ops  # noqa: F401 (fills the table)
 from timlpy._formats.onnx.export import WRITERS, Builder, Initializer, Site
 from timlpy._formats.onnx.storage import Unsupported
@@ -18,10 +20,22 @@ from timlpy._formats.protobuf import heading
 from timlpy.errors import FormatError
 
 
-def write(net: Any, file: IO[bytes]) -> None:
+def write(net: Any, file: IO[bytes], *, state: bool = False) -> None:
     """Write the network's inference graph, preprocessing included, to a binary file."""
     with net._exclusive():
-        onx = _build(net.layers, list(net.outputs))
+        stateful = [layer.name for layer in net.layers if layer._state]
+        if state and not stateful:
+            raise ValueError(
+                "save: state=True, but no layer keeps a state; make a recurrent layer with stateful=True, "
+                "or save net.stream()"
+            )
+        if stateful and not state:
+            warnings.warn(
+                f"{listed(stateful)}: ONNX keeps no state between calls, so each one will start from zeros; "
+                "with state=True, the state becomes further inputs and outputs",
+                stacklevel=4,
+            )
+        onx = _build(net.layers, list(net.outputs), state)
         if net.classes is not None:
             onx.model.metadata_props.add(key="classes", value=json.dumps(list(net.classes)))
         _serialise(onx.model, onx.initializers, file)
@@ -54,10 +68,10 @@ def _heading(tensor: Initializer) -> bytes:
     return heading(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(start) + _nbytes(tensor)) + start
 
 
-def _build(layers: Sequence[Any], outputs: list[str]) -> Builder:
+def _build(layers: Sequence[Any], outputs: list[str], state: bool) -> Builder:
     sources = [layer for layer in layers if layer._kind == "input"]
     shapes = {layer.name: tuple(layer._shape) for layer in layers}
-    onx = Builder(shapes)
+    onx = Builder(shapes, carries_state=state)
     tensors: dict[str, str] = {}
     names = {source.name: source.name for source in sources}
     problems = []
@@ -83,8 +97,10 @@ def _build(layers: Sequence[Any], outputs: list[str]) -> Builder:
     if problems:
         raise FormatError(f"can't save this network as ONNX ({'; '.join(problems)}); save it as .timl")
     results = {names.get(tensors[name], tensors[name]): shapes[name] for name in outputs}
+    results |= {each.last: each.shape for each in onx.carried.values()}
     onx.finish(names, list(results))
     onx.model.graph.input.extend(_batch_of(source.name, source._raw_shape) for source in sources)
+    onx.model.graph.input.extend(_batch_of(each.first, each.shape) for each in onx.carried.values())
     onx.model.graph.output.extend(_batch_of(name, shape) for name, shape in results.items())
     return onx
 

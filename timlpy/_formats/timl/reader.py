@@ -28,6 +28,7 @@ def read(
     *,
     input_shape: object = None,
     keep_moments: bool = True,
+    keep_state: bool = True,
 ) -> tuple[Any, list[str]]:
     """The network that `build(layers, options)` makes of a file, and the warnings for its user."""
     archive = Archive(file, label)
@@ -55,7 +56,7 @@ def read(
                 _read_parameter(archive, member_name(layer, key), parameter)
         if keep_moments and (net.dtype, net.device) == ("float32", "cpu"):
             _read_moments(archive, net, parameters, described.first_steps, spool)
-    return net, _read_states(archive, net, described.stateful)
+    return net, _read_states(archive, net, described.stateful if keep_state else set())
 
 
 def _check_presence(archive: Archive, parameters: dict[tuple[str, str], Any], described: Description) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from timlpy._formats.onnx.export import Builder, Site, writes
 from timlpy._formats.onnx.nodes import Node, axis_of, converts
+from timlpy._formats.onnx.ops.gelu import write_gelu
 from timlpy._formats.onnx.ops.scaling import affine, per_channel
 from timlpy._formats.onnx.storage import Unsupported
 from timlpy._formats.onnx.views import View
@@ -107,6 +108,8 @@ def _write_nonlinear(onx: Builder, site: Site) -> str:
         return onx.node("PRelu", x, *site.stored(onx, "weight", shape=site.per_channel))
     if function == "silu":
         return onx.node("Mul", x, onx.node("Sigmoid", x))
+    if function in ("gelu", "gelu_tanh"):
+        return write_gelu(onx, x, function)
     if function == "mish":  # the op came after our opset
         return onx.node("Mul", x, onx.node("Tanh", onx.node("Softplus", x)))
     if function == "power":

@@ -1,22 +1,19 @@
-"""The LSTM op: one layer for each direction."""
+"""The LSTM and GRU ops: one layer for each direction."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import math
-import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from timlpy._formats.graph import Step
-from timlpy._formats.onnx.export import Builder, Site, writes
 from timlpy._formats.onnx.gates import (
     GATES_FROM_ONNX,
-    GATES_TO_ONNX,
+    GRU_GATES,
     PEEPHOLES_FROM_ONNX,
-    PEEPHOLES_TO_ONNX,
     Order,
     are_coupled,
     are_zeros,
@@ -24,60 +21,114 @@ from timlpy._formats.onnx.gates import (
 )
 from timlpy._formats.onnx.nodes import FLAG, Node, Value, converts
 from timlpy._formats.onnx.ops.joining import concatenate
-from timlpy._formats.onnx.ops.selection import final_output, require_whole_sequences
+from timlpy._formats.onnx.ops.selection import final_state, require_whole_sequences, select
 from timlpy._formats.onnx.storage import Array, Unsupported
 from timlpy._formats.onnx.views import Batch, View
-from timlpy._layers.known import read_rows
 from timlpy._support.mapped import in_pieces, is_uniform
 
-_SWAP_BATCH_AND_STEPS = (1, 0, 2)
 _REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 _ACTIVATIONS = [["sigmoid", function, function] for function in ("tanh", "relu", "sigmoid")]
 _WEIGHT, _RECURRENT, _BIAS, _LENGTHS, _FIRST_OUTPUT, _FIRST_CELL, _PEEPHOLES = range(1, 8)
+_PARTS = {"LSTM": ("output", "cell"), "GRU": ("output",)}
+_ATTRIBUTES = {
+    "activation_alpha": list,  # none of the known activations reads these two
+    "activation_beta": list,
+    "direction": tuple(_REVERSED),
+    "hidden_size": int,
+    "layout": FLAG,
+    "output_sequence": FLAG,  # left over from opset 6 by some exporters
+}
+
+_Direction = tuple[dict[str, Any], dict[str, Array]]  # a layer's own settings, and its weights
 
 
 class BatchOnTimeAxis(Unsupported):
-    """The LSTM's batch is not where we took the model's batch to be."""
+    """A recurrent op's batch is not where we took the model's batch to be."""
 
 
-def _known_activations(names: Any) -> bool:
-    if not isinstance(names, list) or len(names) not in (3, 6):
-        return False
-    names = [str(name).lower() for name in names]
-    return names[:3] in _ACTIVATIONS and names[-3:] in _ACTIVATIONS
+def _one_of(known: list[list[str]]) -> Callable[[Any], bool]:
+    """The test for a list of activations, which has those of one direction or of two."""
+    lists = known + [first + second for first in known for second in known]
+    return lambda names: isinstance(names, list) and [str(name).lower() for name in names] in lists
 
 
-@converts(
-    "LSTM",
-    activation_alpha=list,  # none of the known activations reads these two
-    activation_beta=list,
-    activations=_known_activations,
-    direction=tuple(_REVERSED),
-    hidden_size=int,
-    input_forget=FLAG,
-    layout=FLAG,
-    output_sequence=FLAG,  # left over from opset 6 by some exporters
-)
-def _lstm(node: Node) -> list[Value]:
-    node.refuse_outputs(2, "the cell state")
-    batch_first = node.attributes.get("layout")
-    x = node.view().transpose((1, 0, 2) if batch_first else (0, 1, 2))
+@converts("LSTM", **_ATTRIBUTES, activations=_one_of(_ACTIVATIONS), input_forget=FLAG)
+@converts("GRU", **_ATTRIBUTES, activations=_one_of([["sigmoid", "tanh"]]), linear_before_reset=FLAG)
+def _recurrent(node: Node) -> list[Value]:
+    order = (1, 0, 2) if node.attributes.get("layout") else (0, 1, 2)
+    x = node.view().transpose(order)
     steps, samples, features = x.shape
     if x.sizes != (steps, 1, features):
         raise BatchOnTimeAxis(f"an input of shape {x}; expected (steps, batch, features)")
     if node.has(_LENGTHS):
         require_whole_sequences(node, _LENGTHS, steps)
-    for index in filter(node.has, (_FIRST_OUTPUT, _FIRST_CELL)):
-        if not node.is_constant(index) or node.floats(index).any():
-            raise Unsupported("an initial state; expected zeros")
-    layers = _directions(node, x.lay(range(3), (steps, features)))
-    width, batch = layers[0].channel, Batch(samples, 2)
-    every = concatenate([View.over(layer, (steps, 1, 1, width), range(4), batch) for layer in layers], 1)
-    final = concatenate(
-        [View.over(final_output(layer), (1, 1, 1, width), range(4), batch) for layer in layers], 1
-    )
-    final = final.reshape(final.shape[1:])
-    return [every.transpose((2, 0, 1, 3)), final.transpose((1, 0, 2))] if batch_first else [every, final]
+    layers = _layers(node, x.lay(range(3), (steps, features)), samples, order)
+    width = layers[0].channel
+    every = [View.over(layer, (steps, 1, 1, width), range(4), Batch(samples, 2)) for layer in layers]
+    results: list[Value] = [concatenate(every, 1).transpose((2, 0, 1, 3) if order[0] else range(4))]
+    for part in _PARTS[node.proto.op_type]:
+        lasts = [final_state(layer, part) for layer in layers]
+        views = [View.over(last, (1, 1, width), range(3), Batch(samples, 1)) for last in lasts]
+        results.append(concatenate(views, 0).transpose(order))
+    return results
+
+
+def _layers(node: Node, source: Step, samples: int, order: tuple[int, ...]) -> list[Step]:
+    kind, reverses = node.proto.op_type, _REVERSED[node.attributes.get("direction", "forward")]
+    count, (steps, features) = len(reverses), source.shape
+    width = node.attributes.get("hidden_size") or node.constant(_RECURRENT).shape[-1]
+    directions = (_lstm if kind == "LSTM" else _gru)(node, count, features, width)
+    names = node.proto.input
+    layers = []
+    for index, (reverse, (settings, weights)) in enumerate(zip(reverses, directions, strict=True)):
+        firsts = [
+            _first_state(node, _FIRST_OUTPUT + place, index, (count, samples, width), order)
+            for place in range(len(_PARTS[kind]))
+        ]
+        while firsts and isinstance(firsts[-1], np.ndarray) and are_zeros(firsts[-1]):
+            firsts.pop()
+        inputs = [
+            first if isinstance(first, Step) else _constant_vector(source, first, names[at])
+            for at, first in enumerate(firsts, _FIRST_OUTPUT)
+        ]
+        settings |= {"channel": width, "sequence": True, "reverse": reverse}
+        layer = Step(kind, (source, *inputs), (steps, width), settings, weights, node.module_name(_WEIGHT))
+        places = {"weight_ih": _WEIGHT, "weight_hh": _RECURRENT, "weight_peephole": _PEEPHOLES}
+        layer.reads = {key: tuple(names[places.get(key, _BIAS) :][:1]) for key in weights}
+        layers.append(layer)
+    return layers
+
+
+def _first_state(
+    node: Node, index: int, direction: int, shape: tuple[int, int, int], order: tuple[int, ...]
+) -> Step | Array:
+    count, _, width = shape
+    if not node.has(index):
+        return np.broadcast_to(np.float32(0), (width,))
+    if node.is_constant(index):
+        values = node.floats(index)
+        if are_zeros(values):  # whatever batch the model was traced with
+            return np.broadcast_to(np.float32(0), (width,))
+        values = values.transpose(order)
+        if values.shape[::2] != shape[::2] or (values != values[:, :1]).any():
+            raise Unsupported(
+                f"an initial state of shape {values.shape}; expected ({count}, batch, {width}), "
+                "and the same for every sample"
+            )
+        return np.asarray(values[direction, 0])
+    state = node.view(index).transpose(order)
+    if state.shape != shape or state.sizes != (count, 1, width):
+        raise BatchOnTimeAxis(f"an initial state of shape {state}; expected ({count}, batch, {width})")
+    return select(node.storage, state, 0, range(direction, direction + 1)).lay(range(3), (width,))
+
+
+def _constant_vector(sequence: Step, values: Array, tensor: str) -> Step:
+    """Every layer reads another, so this is padding of ones, cut off again from what it pads, and scaled."""
+    one = sequence.sliced(0, range(1)).sliced(1, range(1)).reshaped((1,))
+    ones = one.padded({0: (len(values), 0)}, "constant", 1.0).sliced(0, range(len(values)))
+    step = ones.then("Scale", bias=False)
+    step.weights, step.reads, step.frozen = {"weight": values}, {"weight": (tensor,)}, True
+    return step
 
 
 def _ours(node: Node, values: Array, rows: int, order: Order) -> Array:
@@ -91,21 +142,36 @@ def _ours(node: Node, values: Array, rows: int, order: Order) -> Array:
     return node.storage.spool.keep(pieces, math.prod(shape), np.float32).reshape(shape)
 
 
-def _directions(node: Node, source: Step) -> list[Step]:
-    directions = _REVERSED[node.attributes.get("direction", "forward")]
-    count, (steps, features) = len(directions), source.shape
-    width = node.attributes.get("hidden_size") or node.constant(_RECURRENT).shape[-1]
-    matrices = {
-        "weight_ih": node.weights(_WEIGHT, (count, 4 * width, features)),
-        "weight_hh": node.weights(_RECURRENT, (count, 4 * width, width)),
-        "bias": np.broadcast_to(np.float32(0), (count, 4 * width)),
+def _matrices(node: Node, count: int, rows: int, features: int, width: int) -> dict[str, Array]:
+    return {
+        "weight_ih": node.weights(_WEIGHT, (count, rows, features)),
+        "weight_hh": node.weights(_RECURRENT, (count, rows, width)),
     }
+
+
+def _gru(node: Node, count: int, features: int, width: int) -> list[_Direction]:
+    matrices = _matrices(node, count, 3 * width, features, width)
+    shape = count, 6 * width
+    biases = node.floats(_BIAS, shape) if node.has(_BIAS) else np.broadcast_to(np.float32(0), shape)
+    matrices["bias_ih"], matrices["bias_hh"] = np.split(biases, 2, axis=1)
+    return [
+        (
+            {"reset_after": bool(node.attributes.get("linear_before_reset"))},
+            {key: _ours(node, values[index], width, GRU_GATES) for key, values in matrices.items()},
+        )
+        for index in range(count)
+    ]
+
+
+def _lstm(node: Node, count: int, features: int, width: int) -> list[_Direction]:
+    matrices = _matrices(node, count, 4 * width, features, width)
+    matrices["bias"] = np.broadcast_to(np.float32(0), (count, 4 * width))
     if node.has(_BIAS):
         matrices["bias"] = node.floats(_BIAS, (count, 8 * width)).reshape(count, 2, -1).sum(axis=1)
     peepholes = node.floats(_PEEPHOLES, (count, 3 * width)) if node.has(_PEEPHOLES) else np.zeros((count, 3))
     activations = node.attributes.get("activations", _ACTIVATIONS[0] * count)
-    layers = []
-    for index, reverse in enumerate(directions):
+    directions = []
+    for index in range(count):
         rows = {key: values[index] for key, values in matrices.items()}
         # input_forget sets f = 1 - i. We write CIFG out in full instead, which every runtime reads alike.
         cifg = bool(node.attributes.get("input_forget")) or (
@@ -118,50 +184,6 @@ def _directions(node: Node, source: Step) -> list[Step]:
             weights["weight_peephole"] = _ours(
                 node, peepholes[index].reshape(3, width), 1, PEEPHOLES_FROM_ONNX[cifg]
             )
-        settings = {
-            "channel": width,
-            "peephole": peephole,
-            "cifg": cifg,
-            "sequence": True,
-            "reverse": reverse,
-        }
-        settings["activation"] = activations[3 * index + 1].lower()
-        layers.append(Step("LSTM", (source,), (steps, width), settings, weights, node.module_name(_WEIGHT)))
-    return layers
-
-
-@writes("lstm")
-def _write_lstm(onx: Builder, site: Site) -> str:
-    settings = site.settings
-    lacking = [key for key in ("projection", "cell_clip", "projection_clip") if settings[key]]
-    if settings["activation"] not in ("tanh", "relu", "sigmoid"):
-        lacking.append(f"activation {settings['activation']!r}")
-    if lacking:
-        raise Unsupported(f"ONNX's LSTM has no {' and no '.join(lacking)}")
-    if settings["stateful"]:
-        message = f"{site.layer.name}: ONNX keeps no state between calls, so each one will start from zeros"
-        warnings.warn(message, stacklevel=2)
-    cifg, width = settings["cifg"], settings["channel"]
-
-    def gates(key: str, shape: tuple[int, ...], rows: int, order: Order, *more: Array) -> str:
-        parameter = site.layer._parameters[key]
-        pieces = reordered(functools.partial(read_rows, parameter), rows, order)
-        return onx.weights(key, parameter, shape, itertools.chain(pieces, more))
-
-    inputs = [
-        onx.transpose(site.x, _SWAP_BATCH_AND_STEPS),
-        gates("weight_ih", (1, 4 * width, site.shape[-1]), width, GATES_TO_ONNX[cifg]),
-        gates("weight_hh", (1, 4 * width, width), width, GATES_TO_ONNX[cifg]),
-        gates("bias", (1, 8 * width), width, GATES_TO_ONNX[cifg], np.zeros(4 * width)),
-    ]
-    if settings["peephole"]:
-        inputs += ["", "", "", gates("weight_peephole", (1, 3 * width), 1, PEEPHOLES_TO_ONNX[cifg])]
-    options: dict[str, Any] = {"hidden_size": settings["channel"]}
-    if settings["reverse"]:
-        options["direction"] = "reverse"
-    if settings["activation"] != "tanh":
-        options["activations"] = ["Sigmoid", *[settings["activation"].capitalize()] * 2]
-    if not settings["sequence"]:
-        return onx.node("Squeeze", onx.node("LSTM", *inputs, output=1, **options), onx.integers("axes", [0]))
-    steps = onx.node("Squeeze", onx.node("LSTM", *inputs, **options), onx.integers("axes", [1]))
-    return onx.transpose(steps, _SWAP_BATCH_AND_STEPS)
+        settings = {"peephole": peephole, "cifg": cifg, "activation": activations[3 * index + 1].lower()}
+        directions.append((settings, weights))
+    return directions

@@ -17,6 +17,8 @@ from timlpy._formats.onnx.ops.joining import concatenate
 from timlpy._formats.onnx.storage import Array, Storage, Unsupported
 from timlpy._formats.onnx.views import Run, View
 
+_RECURRENT = ("LSTM", "GRU")
+
 
 def select(storage: Storage, x: View, axis: int, indices: range) -> View:
     size = x.shape[axis]
@@ -44,10 +46,10 @@ def _cut(storage: Storage, step: Step, size: int, inner: int, kept: range) -> St
         return step
     source = step.unshaped()
     outer = math.prod(source.shape) // (size * inner)
-    if source.kind == "LSTM" and source.shape == (size, inner):
+    if source.kind in _RECURRENT and source.shape == (size, inner):
         last = 0 if source.settings["reverse"] else size - 1
         if kept == range(last, last + 1):
-            return final_output(source)
+            return final_state(source, "output")
     if source.kind == "Concat":
         place = source.settings["axis"] - 1
         rows = [math.prod(part.shape[place:]) for part in source.inputs]
@@ -77,15 +79,12 @@ def _cut(storage: Storage, step: Step, size: int, inner: int, kept: range) -> St
 
 
 def _is_bidirectional(concat: Step) -> bool:
-    return [part.unshaped().kind for part in concat.inputs] == ["LSTM", "LSTM"]
+    return [part.unshaped().kind for part in concat.inputs] in ([kind, kind] for kind in _RECURRENT)
 
 
-def final_output(lstm: Step) -> Step:
-    """The twin of an LSTM that gives every step: the one that gives only the step it computes last."""
-    twin = Step(
-        "LSTM", lstm.inputs, lstm.shape[1:], lstm.settings | {"sequence": False}, lstm.weights, lstm.name
-    )
-    step: Step = lstm.derived.setdefault("final", twin)
+def final_state(layer: Step, part: str) -> Step:
+    final = Step("FinalState", (layer,), layer.shape[1:], {"part": part}, name=layer.name)
+    step: Step = layer.derived.setdefault(part, final)
     return step
 
 
