@@ -85,3 +85,11 @@ def test_fine_tune(tmp_path):
     assert figure(out, "Allocated: # MiB") == figure(out, "Planned: # MiB") <= 128
     assert figure(out, "Held-out accuracy: #%") == 100
     assert ": green (" in python("-m", "timlpy", "predict", saved, folder / "green" / "0.png")
+
+
+def test_pytorch_round_trip():
+    for package in "onnx", "torch":
+        pytest.importorskip(package)
+    out = python(EXAMPLES / "pytorch_round_trip.py")
+    assert figure(out, "before: #%") < 70 and figure(out, "after: #%") > 90
+    assert figure(out, "Largest difference: #") < 1e-4
