@@ -73,17 +73,18 @@ INLINE block block_at(const timl_view *input, dim block_channels, dim index)
     return (block){index / across, first, min(block_channels, input->channels - first)};
 }
 
-/* means[c] = the mean, over the pixels and over c's group, of x - center, times y - center where there is a y.
- * `center` may be NULL. Both arrays start at the block's first channel. */
-static void group_means(const map *x, const map *y, const float *center, block b, dim group_channels, float *means)
+/* means[c] = the mean, over the pixels and over c's group, of x - origin - center, times the same of y where there is
+ * a y. `origins` and `centers` may be NULL. The arrays start at the block's first channel. */
+static void group_means(const map *x, const map *y, const float *origins, const float *centers, block b,
+                        dim group_channels, float *means)
 {
     for (dim c = 0; c < b.channels; c += VEC_LANES) {
         const dim n = b.channels - c;
-        const vec origin = load_or(center, c, n, 0);
+        const vec origin = load_or(origins, c, n, 0), center = load_or(centers, c, n, 0);
         cascade sum = {0};
         for (dim col = 0; col < x->cols; col++) {
-            const vec term = load(pixel(x, b.sample, 0, col), b.first + c, n) - origin;
-            add_to(&sum, y ? term * (load(pixel(y, b.sample, 0, col), b.first + c, n) - origin) : term);
+            const vec term = load(pixel(x, b.sample, 0, col), b.first + c, n) - origin - center;
+            add_to(&sum, y ? term * (load(pixel(y, b.sample, 0, col), b.first + c, n) - origin - center) : term);
         }
         vec_store_n(means + c, total_of(&sum), n);
     }
@@ -100,21 +101,25 @@ KERNEL(group_norm)
 {
     const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
     const float *weight = address(&op->weight, frame), *bias = address(&op->bias, frame);
-    assert(in.rows == 1 && op->block_channels % op->group_channels == 0 && op->sums.channels >= 2 * op->block_channels);
+    assert(in.rows == 1 && op->block_channels % op->group_channels == 0 && op->sums.channels >= 3 * op->block_channels);
     float *means = scratch(&op->sums, frame), *spreads = means + op->block_channels;
+    float *origins = spreads + op->block_channels;
     const range blocks = blocks_of(&op->input, op->block_channels, frame);
     for (dim index = blocks.begin; index < blocks.end; index++) {
         const block b = block_at(&op->input, op->block_channels, index);
-        group_means(&in, NULL, NULL, b, op->group_channels, means);
-        group_means(&in, &in, means, b, op->group_channels, spreads);
+        /* As in layer_norm, distances are from the set's first value. */
+        for (dim c = 0; c < b.channels; c++)
+            origins[c] = load(pixel(&in, b.sample, 0, 0), b.first + c - c % op->group_channels, 1)[0];
+        group_means(&in, NULL, origins, NULL, b, op->group_channels, means);
+        group_means(&in, &in, origins, means, b, op->group_channels, spreads);
         float *scales = copy_of(&op->scales, frame, b.sample);
         for (dim c = 0; c < b.channels; c += VEC_LANES) {
             const dim n = b.channels - c, channel = b.first + c;
-            const vec mean = vec_load_n(means + c, n),
-                      scale = 1.0f / vec_sqrt(vec_load_n(spreads + c, n) + (float)op->eps);
+            const vec origin = vec_load_n(origins + c, n), mean = vec_load_n(means + c, n);
+            const vec scale = 1.0f / vec_sqrt(vec_load_n(spreads + c, n) + (float)op->eps);
             if (scales) vec_store_n(scales + channel, scale, n);
             for (dim col = 0; col < in.cols; col++) {
-                const vec y = (load(pixel(&in, b.sample, 0, col), channel, n) - mean) * scale;
+                const vec y = (load(pixel(&in, b.sample, 0, col), channel, n) - origin - mean) * scale;
                 store(pixel(&out, b.sample, 0, col), channel, weighted(y, weight, bias, channel, n), n);
             }
         }
@@ -129,8 +134,8 @@ KERNEL(group_norm_backward)
     const range blocks = blocks_of(&op->input, op->block_channels, frame);
     for (dim index = blocks.begin; index < blocks.end; index++) {
         const block b = block_at(&op->input, op->block_channels, index);
-        group_means(&gradient, NULL, NULL, b, op->group_channels, means);
-        group_means(&gradient, &in, NULL, b, op->group_channels, slopes);
+        group_means(&gradient, NULL, NULL, NULL, b, op->group_channels, means);
+        group_means(&gradient, &in, NULL, NULL, b, op->group_channels, slopes);
         for (dim c = 0; c < b.channels; c += VEC_LANES) {
             const dim n = b.channels - c, channel = b.first + c;
             const vec mean = vec_load_n(means + c, n), slope = vec_load_n(slopes + c, n);

@@ -48,9 +48,8 @@ class Normalize(Node):
             group = self.shape[2] // self._groups
             block = min(round_up(PANEL, group), self.shape[2])
             shards = min(shards, e.samples * ceil_div(self.shape[2], block))
-            arguments.update(
-                group_channels=group, block_channels=block, sums=e.scratch("sums", 2 * block, shards)
-            )
+            sums = e.scratch("sums", (2 if direction else 3) * block, shards)
+            arguments.update(group_channels=group, block_channels=block, sums=sums)
         e.emit(self.layer._kind + direction, shards, in_place, **arguments)
 
 
