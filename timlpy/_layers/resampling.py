@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 Taps = tuple[NDArray[np.int64], NDArray[Any]]  # the indices and the weights, each of (outputs, taps)
 
+_HALFWAY = 0.5 + 1e-6  # a place this near to the middle of two inputs is a tie
+
 
 class Resized(NamedTuple):
     """The settings are a Resize's. `scale` is None where the size was given."""
@@ -49,7 +51,7 @@ class Resized(NamedTuple):
             places = np.arange(self.outputs, dtype=np.float32) * step
         else:
             places = self._places(self.coordinates, np.float32)
-        shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(self.rounding or "", 0)
+        shift = {"round_prefer_floor": -_HALFWAY, "round_prefer_ceil": _HALFWAY}.get(self.rounding or "", 0)
         rounded = np.ceil if self.rounding in ("ceil", "round_prefer_floor") else np.floor
         return np.asarray(rounded(places.astype(np.float64) + shift))
 
@@ -63,7 +65,8 @@ class Resized(NamedTuple):
             return np.asarray(index * real(self.inputs - 1) / real(max(self.outputs - 1, 1)))
         if coordinates == "pytorch_half_pixel" and self.outputs == 1:
             return index
+        if coordinates == "half_pixel_symmetric":  # ONNX Runtime adds these terms in double precision
+            margin = real(self.inputs / 2) * (real(1) - real(self.outputs) / (scale * real(self.inputs)))
+            return np.asarray(float(margin) + (np.arange(self.outputs) + 0.5) / float(scale) - 0.5, real)
         offset = real(0) if coordinates == "tf_half_pixel_for_nn" else -half
-        if coordinates == "half_pixel_symmetric":
-            offset += real((self.inputs - self.outputs / float(scale)) / 2)
         return np.asarray((index + half) / scale + offset)

@@ -98,8 +98,8 @@ def pad(call, x):
 _ROUNDINGS = {
     "floor": math.floor,
     "ceil": math.ceil,
-    "round_prefer_floor": lambda place: math.ceil(place - 0.5),
-    "round_prefer_ceil": lambda place: math.floor(place + 0.5),
+    "round_prefer_floor": lambda place: math.ceil(place - 0.5 - 1e-6),
+    "round_prefer_ceil": lambda place: math.floor(place + 0.5 + 1e-6),
 }
 
 
@@ -107,7 +107,7 @@ def resize_matrix(options, axis, inputs):
     """The weight of each input in each output, along rows (0) or cols (1).
 
     The formulas are ONNX's. Where a nearest value is a tie, single precision decides, as it does in
-    ONNX Runtime and, with `coordinates=None`, in PyTorch.
+    ONNX Runtime and, with `coordinates=None`, in PyTorch. Within 1e-6 of halfway counts as halfway.
     """
     nearest, coordinates = options["method"] == "nearest", options["coordinates"]
     real = np.float32 if nearest else np.float64
@@ -118,6 +118,7 @@ def resize_matrix(options, axis, inputs):
         given = float(np.resize(options["scale"], 2)[axis])
         outputs, scale, step = math.floor(inputs * given), real(given), real(1 / given)
     matrix, half = np.zeros((outputs, inputs)), real(0.5)
+    offset = real(inputs / 2) * (real(1) - real(outputs) / (real(inputs) * scale))
     for row, index in zip(matrix, np.arange(outputs, dtype=real), strict=True):
         centred = (index + half) / scale - half
         place = {
@@ -125,7 +126,7 @@ def resize_matrix(options, axis, inputs):
             "asymmetric": index / scale,
             "half_pixel": centred,
             "pytorch_half_pixel": centred if outputs > 1 else 0,
-            "half_pixel_symmetric": real(inputs / 2 * (1 - outputs / (inputs * float(scale)))) + centred,
+            "half_pixel_symmetric": real(float(offset) + (float(index) + 0.5) / float(scale) - 0.5),
             "align_corners": index * real(inputs - 1) / real(max(outputs - 1, 1)),
             "tf_half_pixel_for_nn": (index + half) / scale,
         }[coordinates]
