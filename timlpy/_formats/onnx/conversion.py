@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -10,17 +9,19 @@ from typing import Any
 import numpy as np
 import onnx
 
-from timlpy._formats.messages import listed, plain
+from timlpy._formats.messages import plain
 from timlpy._formats.onnx import ops  # noqa: F401 (fills the tables)
 from timlpy._formats.onnx.export import PRODUCER
 from timlpy._formats.onnx.idioms import aligned, recognise
-from timlpy._formats.onnx.nodes import CONVERTERS, FOLDERS, Node, Op, Pending, Value, attributes_of
+from timlpy._formats.onnx.nodes import CONVERTERS, FOLDERS, Node, Op, attributes_of
 from timlpy._formats.onnx.open_batch import OpenBatch
 from timlpy._formats.onnx.ops.preprocessing import absorb
 from timlpy._formats.onnx.order import label, schedule
-from timlpy._formats.onnx.storage import Array, Storage, Unsupported
+from timlpy._formats.onnx.storage import Storage
 from timlpy._formats.onnx.trail import Trail
-from timlpy._formats.onnx.views import View
+from timlpy._formats.tensors.allowance import Array, Unsupported
+from timlpy._formats.tensors.problems import MALFORMED, Lost, Problems
+from timlpy._formats.tensors.views import Pending, Value, View
 from timlpy.errors import FormatError
 
 STANDARD_DOMAINS = ("", "ai.onnx")
@@ -32,22 +33,13 @@ _ADVICE = {
     "NonMaxSuppression": "unsupported op, which belongs to box decoding",
     "TopK": "unsupported op, which belongs to box decoding or ranking",
 }
-# What Python and NumPy raise at a node whose operands make no sense together.
-_MALFORMED = (ArithmeticError, LookupError, RecursionError, TypeError, ValueError)
 
 
-class Lost(enum.Enum):
-    """Stands for the output of a node that failed, so that the nodes after it can still be checked."""
-
-    CONSTANT = enum.auto()
-    TENSOR = enum.auto()
-
-
-class Conversion:
+class Conversion(Problems):
     def __init__(self, storage: Storage, opset: int, constants: dict[str, Array], *, is_open: bool) -> None:
+        super().__init__()
         self.storage, self.opset = storage, opset
         self.values: dict[str, Value | Lost] = dict(constants)
-        self.problems: dict[str, list[str]] = {}  # the nodes that have each
         self.first_failure: type[Exception] | None = None
         self.open_batch = OpenBatch() if is_open else None
         self.integers: set[str] = set()  # tensors of them that come from an input
@@ -77,16 +69,6 @@ class Conversion:
         with np.errstate(all="ignore"):
             for node in nodes:
                 self._visit(node)
-
-    def note(self, problem: str, where: str) -> None:
-        self.problems.setdefault(problem, []).append(where)
-
-    def report(self) -> str:
-        lines = (
-            f"{problem} (at {listed((repr(plain(name)) for name in names), most=3)})"
-            for problem, names in self.problems.items()
-        )
-        return f"can't import this model: {listed(lines, '; ')}"
 
     def lookup(self, name: str, reader: str) -> Value | Lost:
         if name not in self.values:
@@ -118,7 +100,7 @@ class Conversion:
                 )
             except FormatError:
                 raise
-            except (Unsupported, *_MALFORMED) as error:
+            except (Unsupported, *MALFORMED) as error:
                 self.first_failure = self.first_failure or type(error)
                 problems = [str(error) if isinstance(error, Unsupported) else f"malformed: {error!r:.200}"]
         for problem in problems:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from timlpy._formats.onnx.storage import Array
+from timlpy._formats.tensors.allowance import Array
 from timlpy._support.mapped import in_pieces, is_uniform
 
 Order = tuple[tuple[int, int], ...]

@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from timlpy._formats.graph import Step
-from timlpy._formats.onnx.nodes import Node, Value
+from timlpy._formats.onnx.nodes import Node
 from timlpy._formats.onnx.ops.gelu import Unfinished, spelled_gelu
 from timlpy._formats.onnx.ops.standardising import Standardised, varying_axes
 from timlpy._formats.onnx.probes import ARITHMETIC, computed
 from timlpy._formats.onnx.spelled_norms import spelled_norm
 from timlpy._formats.onnx.trail import Trail
-from timlpy._formats.onnx.views import View
+from timlpy._formats.tensors.views import Value, View
 
 _ENDINGS = ("Add", "Sub", "Mul", "Div", "BatchNormalization")
 _IDLE = {"Add": 0, "Mul": 1}

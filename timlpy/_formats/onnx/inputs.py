@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from timlpy._formats.graph import Shape, Step
+from timlpy._formats.graph import Shape
 from timlpy._formats.messages import listed, plain
 from timlpy._formats.onnx.open_batch import SOME_BATCH
-from timlpy._formats.onnx.storage import Array, Unsupported, check_rank, dtype_of
-from timlpy._formats.onnx.views import Batch, View
+from timlpy._formats.onnx.storage import dtype_of
+from timlpy._formats.tensors.allowance import Array, Unsupported, check_rank
+from timlpy._formats.tensors.ends import input_view, layer_shape
+from timlpy._formats.tensors.views import View
 from timlpy.errors import FormatError
 
 OPEN = 0  # a size that the file leaves open
@@ -136,11 +138,6 @@ def _axis_of_one(declared: Declared) -> int | None:
     return 0 if declared.sizes[0] == OPEN else declared.sizes.index(1) if 1 in declared.sizes else None
 
 
-def layer_shape(sample: Shape) -> Shape:
-    """A layer has one to three axes, so any more are merged into its first."""
-    return (math.prod(sample[:-2]), *sample[-2:]) if len(sample) > 3 else sample or (1,)
-
-
 def enter(declared: Declared, axis: int | None, size: int, notices: list[str]) -> View:
     """The view of a new Input step, for a batch of `size` on `axis`."""
     name, sample = declared.name, declared.sample
@@ -154,14 +151,4 @@ def enter(declared: Declared, axis: int | None, size: int, notices: list[str]) -
         if sample != layer_shape(own):
             raise Unsupported(f"input_shape is {sample}; expected {len(own)} sizes, as in {_shown(own)}")
         sample = None
-    sizes = sample or own
-    shape = layer_shape(sizes)
-    if axis:
-        notices.append(f"input {name!r} has its batch on axis {axis}; here the batch comes first")
-    if len(sizes) > 3:
-        notices.append(f"input {name!r} has samples of shape {sizes}; pass them reshaped to {shape}")
-    step = Step("Input", (), shape, {"shape": shape}, name=name)
-    if axis is None:
-        return View.over(step, sizes, range(len(sizes)), None)
-    sizes = (*sizes[:axis], 1, *sizes[axis:])
-    return View.over(step, sizes, range(len(sizes)), Batch(size or SOME_BATCH, axis))
+    return input_view(name, sample or own, axis, size or SOME_BATCH, notices)

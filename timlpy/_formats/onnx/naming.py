@@ -9,8 +9,8 @@ import numpy as np
 
 from timlpy._formats.graph import Step
 from timlpy._formats.onnx.sources import Source, Sources
-from timlpy._formats.onnx.storage import Array
-from timlpy._layers.origins import Constant, Origin, Origins, checksum
+from timlpy._formats.tensors.allowance import Array
+from timlpy._layers.origins import Constant, Origin, checksum
 from timlpy._support.mapped import PIECE_VALUES, gathered, in_pieces, is_uniform
 
 _MOST_CONSTANT_VALUES = 1 << 14  # they are part of a .timl file's description
@@ -58,16 +58,6 @@ def settle_origins(steps: Sequence[Step], sources: Sources) -> None:
         # A matrix may be updated where its gradient is made, so only vectors can be held still.
         are_vectors = {step.weights[key].ndim for key in origins.unnamed} == {1}
         origins.fixed = are_vectors and bool(origins.named) and not step.frozen
-
-
-def merged_origins(source: Step, scale: Step) -> Origins:
-    """Those of one layer that does the work of `source` and of the Scale after it."""
-    named = dict(source.origins.named) if np.all(scale.weights["weight"] == 1) else {}
-    if "bias" in scale.weights:
-        named.pop("bias", None)
-        if "bias" in scale.origins.named and "bias" not in source.weights:
-            named["bias"] = scale.origins.named["bias"]
-    return Origins(named, folded=source.origins.folded + scale.origins.folded)
 
 
 def _keep_constants(steps: Sequence[Step], sources: Sources) -> None:

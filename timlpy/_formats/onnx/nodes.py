@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -11,24 +10,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import onnx
 
-from timlpy._formats.onnx.storage import Array, Storage, Unsupported
-from timlpy._formats.onnx.views import View
+from timlpy._formats.onnx.storage import Storage
+from timlpy._formats.tensors.allowance import Array, Unsupported
+from timlpy._formats.tensors.views import Pending, Value, View
 from timlpy._support.mapped import is_uniform
 
 _MAX_LISTED_INTEGERS = 4096
-
-
-class Pending(ABC):
-    """A tensor that is cheap if the right op reads it, as Pad is before Conv. Any other op forces it."""
-
-    source: View
-    shape: tuple[int, ...]
-
-    @abstractmethod
-    def force(self, storage: Storage) -> View: ...
-
-
-Value = Array | View | Pending
 
 
 @dataclass
@@ -109,12 +96,6 @@ class Node:
         """The "conv1" of a weight called "conv1.weight", or else nothing."""
         match = re.fullmatch(r"(.+)\.weight(_ih)?", self.proto.input[index])
         return match[1] if match else ""
-
-
-def axis_of(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise Unsupported(f"axis {axis} of a tensor with {rank} axes")
-    return axis % rank
 
 
 def integer_list(value: object) -> bool:

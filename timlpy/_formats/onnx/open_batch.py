@@ -10,9 +10,9 @@ import dataclasses
 
 import numpy as np
 
-from timlpy._formats.onnx.nodes import Node, Op, Pending, Value, axis_of
-from timlpy._formats.onnx.storage import Array, Unsupported
-from timlpy._formats.onnx.views import View
+from timlpy._formats.onnx.nodes import Node, Op
+from timlpy._formats.tensors.allowance import Array, Unsupported
+from timlpy._formats.tensors.views import Pending, Value, View, axis_of
 from timlpy._support.mapped import is_uniform
 
 SOME_BATCH = 13  # a prime, so that no Reshape can split it

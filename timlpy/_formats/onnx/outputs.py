@@ -8,12 +8,12 @@ import onnx
 
 from timlpy._formats.graph import Step
 from timlpy._formats.messages import listed, plain
-from timlpy._formats.onnx.conversion import MEASURING, Conversion, Lost
-from timlpy._formats.onnx.inputs import layer_shape
-from timlpy._formats.onnx.nodes import Pending
+from timlpy._formats.onnx.conversion import MEASURING, Conversion
 from timlpy._formats.onnx.order import reads
-from timlpy._formats.onnx.storage import Unsupported
-from timlpy._formats.onnx.views import View
+from timlpy._formats.tensors.allowance import Unsupported
+from timlpy._formats.tensors.ends import output_step
+from timlpy._formats.tensors.problems import Lost
+from timlpy._formats.tensors.views import Pending, View
 from timlpy.errors import FormatError
 
 
@@ -42,7 +42,6 @@ def steps_of(conversion: Conversion, names: Sequence[str], notices: list[str]) -
 
 
 def _step(conversion: Conversion, name: str, notices: list[str]) -> Step | None:
-    """A step with the tensor's axes in the file's order, but with the batch first."""
     y = conversion.lookup(name, "the model's output")
     if isinstance(y, Lost):
         return None
@@ -50,16 +49,7 @@ def _step(conversion: Conversion, name: str, notices: list[str]) -> Step | None:
         y = y.force(conversion.storage)
     if not isinstance(y, View):
         raise Unsupported("a constant; expected it to come from the model's input")
-    axis = y.batch.axis if y.batch else y.shape.index(1) if 1 in y.shape else None
-    if axis is not None and y.sizes[axis] != 1:
-        raise Unsupported(f"shape {y}; expected the batch on an axis of its own")
-    sample = tuple(size for index, size in enumerate(y.sizes) if index != axis)
-    shape = layer_shape(sample)
-    if axis:
-        notices.append(f"output {name!r} has its batch on axis {axis}; here the batch comes first")
-    if len(sample) > 3:
-        notices.append(f"output {name!r} has samples of shape {sample}; here they are reshaped to {shape}")
-    return y.lay(range(y.ndim), shape)
+    return output_step(y, name, notices)
 
 
 def last_that_work(conversion: Conversion, graph: onnx.GraphProto, names: Sequence[str]) -> list[str]:

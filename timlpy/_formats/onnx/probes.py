@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from timlpy._formats.onnx.nodes import Node
-from timlpy._formats.onnx.storage import Array
 from timlpy._formats.onnx.trail import Trail
-from timlpy._formats.onnx.views import View
+from timlpy._formats.tensors.allowance import Array
+from timlpy._formats.tensors.views import View
 
 _MOST_NODES = 24
 

@@ -14,15 +14,18 @@ from timlpy._formats.graph import Shape, Step, give_weights, to_layers
 from timlpy._formats.limits import MAX_DESCRIPTION_BYTES, MAX_PROTOBUF_BYTES, checked_size
 from timlpy._formats.messages import blamed_on, listed, plain
 from timlpy._formats.onnx import inputs, outputs
-from timlpy._formats.onnx.conversion import STANDARD_DOMAINS, Conversion, Lost
+from timlpy._formats.onnx.conversion import STANDARD_DOMAINS, Conversion
 from timlpy._formats.onnx.export import PRODUCER
 from timlpy._formats.onnx.inputs import OPEN, Declared, Placement
+from timlpy._formats.onnx.naming import find_origins, settle_origins
 from timlpy._formats.onnx.open_batch import SOME_BATCH
 from timlpy._formats.onnx.ops.recurrent import BatchOnTimeAxis
 from timlpy._formats.onnx.order import schedule
-from timlpy._formats.onnx.simplify import finish
-from timlpy._formats.onnx.storage import Array, Storage, Unsupported, dtype_of
-from timlpy._formats.onnx.views import MixesSamples
+from timlpy._formats.onnx.storage import Storage, dtype_of
+from timlpy._formats.tensors.allowance import Array, Unsupported
+from timlpy._formats.tensors.problems import Lost
+from timlpy._formats.tensors.simplify import leading_to, name_steps, simplified
+from timlpy._formats.tensors.views import MixesSamples
 from timlpy._support.mapped import RESIDENT_BYTES, Spool
 from timlpy._support.text import printable
 from timlpy.errors import FormatError
@@ -99,7 +102,11 @@ def _steps(
             shown = listed(repr(plain(name, 300)) for name in cut)
             report += f". To load what comes before, pass outputs=[{shown}]"
         raise FormatError(report)
-    steps = finish(best.outputs, best.conversion.trail.sources)
+    steps, sources = leading_to(best.outputs), best.conversion.trail.sources
+    find_origins(steps, sources)
+    steps = simplified(steps, keeps_names=sources.from_pytorch)
+    settle_origins(steps, sources)
+    name_steps(steps, len(best.outputs))
     kept = {step.name for step in steps if step.kind == "Input"}
     unused = [value.name for value in free if value.name not in kept and value.name not in names]
     if unused and not wanted:

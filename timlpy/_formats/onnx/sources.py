@@ -9,8 +9,9 @@ import numpy as np
 import onnx
 
 from timlpy._formats.onnx.export import PRODUCER
-from timlpy._formats.onnx.nodes import Node, Value
-from timlpy._formats.onnx.storage import Array
+from timlpy._formats.onnx.nodes import Node
+from timlpy._formats.tensors.allowance import Array
+from timlpy._formats.tensors.views import Value
 
 _MOVES = {
     *("Identity", "Cast", "CastLike", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),

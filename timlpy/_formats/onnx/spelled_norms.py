@@ -8,11 +8,12 @@ import math
 
 import numpy as np
 
-from timlpy._formats.onnx.nodes import Node, axis_of
+from timlpy._formats.onnx.nodes import Node
 from timlpy._formats.onnx.ops.standardising import Standardised, Term, varying_axes
 from timlpy._formats.onnx.probes import ARITHMETIC, Cone, computed, cones
-from timlpy._formats.onnx.storage import Array
 from timlpy._formats.onnx.trail import Trail
+from timlpy._formats.tensors.allowance import Array
+from timlpy._formats.tensors.views import axis_of
 
 _REDUCING = {"ReduceMean", "ReduceSum", "ReduceSumSquare", "GlobalAveragePool"}
 _RESHAPING = {"Reshape", "Squeeze", "Unsqueeze", "Expand"}

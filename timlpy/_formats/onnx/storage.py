@@ -5,25 +5,17 @@ from __future__ import annotations
 import functools
 import math
 import os
-from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from numpy.typing import NDArray
 
 from timlpy._formats.onnx.wire import Skeleton, count_varints, low_halves
+from timlpy._formats.tensors.allowance import MAX_RANK, Allowance, Array, Unsupported
 from timlpy._support.mapped import MappedFile, Spool, in_pieces
 from timlpy.errors import FormatError
-
-MAX_RANK = 8
-BASE_ALLOWANCE = 48 * 2**20
-ALLOWANCE_PER_STORED_BYTE = 4
-MAX_OPERANDS = 20_000  # converting takes time by these
-
-Array = NDArray[Any]
 
 _FLOATS = ("FLOAT", "DOUBLE", "FLOAT16")
 _INTEGERS = ("BOOL", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64")
@@ -35,10 +27,6 @@ _BFLOAT16 = onnx.TensorProto.BFLOAT16
 DTYPES[_BFLOAT16] = np.dtype(np.float32)  # NumPy has no such type, so it is widened as it is read
 
 
-class Unsupported(Exception):
-    """One node can't be imported. The reader collects these, and reports them together."""
-
-
 def dtype_of(code: int) -> np.dtype[Any]:
     if code not in DTYPES:
         known = code in onnx.TensorProto.DataType.values()
@@ -47,38 +35,21 @@ def dtype_of(code: int) -> np.dtype[Any]:
     return DTYPES[code]
 
 
-class Storage:
-    """The parsed model. A small file can ask for huge constants, so whoever makes one calls `spend` first."""
+class Storage(Allowance):
+    """The parsed model."""
 
     def __init__(self, path: str, spool: Spool) -> None:
         data = MappedFile.at(path)
-        self._skeleton, self._stored = Skeleton(data), len(data)
+        super().__init__(len(data), spool)
+        self._skeleton = Skeleton(data)
         try:
             self.model = onnx.ModelProto.FromString(self._skeleton.content)
         except (DecodeError, UnicodeDecodeError) as error:
             raise FormatError(f"the file is damaged or not an ONNX model ({error})") from None
-        self.spool = spool  # for weights that must be converted
-        self.spent = self._operands = 0
         self.names_batch_of_one = False  # a Reshape has a 1 where the batch would be
         self._folder = os.path.realpath(os.path.dirname(path))
         self._real_folder = os.path.dirname(os.path.realpath(path))
         self._files: dict[tuple[int, int], MappedFile] = {}
-
-    def spend(self, shape: Sequence[int], itemsize: int = 4) -> None:
-        check_rank(shape)
-        self.spent += itemsize * math.prod(max(int(size), 1) for size in shape)
-        allowance = BASE_ALLOWANCE + ALLOWANCE_PER_STORED_BYTE * self._stored
-        if self.spent > allowance:
-            raise FormatError(
-                f"its constants come to {self.spent:,} bytes with one of shape {tuple(shape)}; "
-                f"the limit for a model stored in {self._stored:,} bytes is {allowance:,}"
-            )
-
-    def count_operands(self, count: int) -> None:
-        """Count tensors that depend on the model's input, each time that one is read, scaled or split off."""
-        self._operands += count
-        if self._operands > MAX_OPERANDS:
-            raise FormatError(f"its nodes have more operands than the limit of {MAX_OPERANDS:,}")
 
     def tensor(self, tensor: onnx.TensorProto) -> Array:
         dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
@@ -160,8 +131,3 @@ class Storage:
             self._files[identity] = MappedFile.at(path)
             self._stored += status.st_size
         return self._files[identity]
-
-
-def check_rank(shape: Sequence[int]) -> None:
-    if len(shape) > MAX_RANK:
-        raise Unsupported(f"a tensor of {len(shape)} axes; the limit is {MAX_RANK}")

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from timlpy._formats.graph import Step
-from timlpy._formats.onnx.nodes import Node, Value
+from timlpy._formats.onnx.nodes import Node
 from timlpy._formats.onnx.sources import Sources
 from timlpy._formats.onnx.storage import Storage
-from timlpy._formats.onnx.views import View
+from timlpy._formats.tensors.views import Value, View
 
 
 class Trail:

@@ -15,8 +15,8 @@ from timlpy._formats.limits import MAX_PROTOBUF_BYTES
 from timlpy._formats.messages import listed
 from timlpy._formats.onnx import ops  # noqa: F401 (fills the table)
 from timlpy._formats.onnx.export import WRITERS, Builder, Initializer, Site
-from timlpy._formats.onnx.storage import Unsupported
 from timlpy._formats.protobuf import heading
+from timlpy._formats.tensors.allowance import Unsupported
 from timlpy.errors import FormatError
 
 

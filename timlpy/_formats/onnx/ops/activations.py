@@ -7,17 +7,16 @@ import math
 import numpy as np
 
 from timlpy._formats.onnx.export import Builder, Site, writes
-from timlpy._formats.onnx.nodes import Node, axis_of, converts
+from timlpy._formats.onnx.nodes import Node, converts
 from timlpy._formats.onnx.ops.gelu import write_gelu
-from timlpy._formats.onnx.ops.scaling import affine, per_channel
-from timlpy._formats.onnx.storage import Unsupported
-from timlpy._formats.onnx.views import View
+from timlpy._formats.tensors.allowance import Unsupported
+from timlpy._formats.tensors.scaling import affine, per_channel
+from timlpy._formats.tensors.views import View, axis_of
 
 _PLAIN = {op: op.lower() for op in ("Relu", "Sigmoid", "Tanh", "Mish", "Softplus")}
 _PLAIN |= {op: op.lower() for op in ("Exp", "Log", "Sqrt", "Abs", "Reciprocal")}
 _PLAIN |= {"HardSwish": "hard_swish", "Swish": "silu"}
 _WITH_ALPHA = {"LeakyRelu": ("leaky_relu", 0.01), "Elu": ("elu", 1.0)}
-_UNBOUNDED = float(np.finfo(np.float32).max)
 
 
 @converts("Swish", alpha=(1.0,))
@@ -65,19 +64,6 @@ def _hard_sigmoid(node: Node) -> View:
     if not math.isclose(alpha, 1 / 6, rel_tol=1e-6) or beta != 0.5:  # ours is x / 6 + 1 / 2
         x = affine(node.storage, x, 6 * alpha, 6 * beta - 3)
     return x.apply("hard_sigmoid")
-
-
-def clip(x: View, low: float, high: float) -> View:
-    """Exactly min(max(x, low), high)."""
-    if not (low < math.inf and high > -math.inf):
-        raise Unsupported(f"the bounds {low:g} and {high:g}; expected numbers")
-    if low <= -_UNBOUNDED and high >= _UNBOUNDED:
-        return x
-    if low == 0 and (high == 6 or high >= _UNBOUNDED):
-        return x.apply("relu6" if high == 6 else "relu")
-    low = min(low, high)
-    bounds = {"low": low if low > -_UNBOUNDED else None, "high": high if high < _UNBOUNDED else None}
-    return x.of(x.step.then("Clip", **bounds))
 
 
 @converts("Softmax", "LogSoftmax", axis=int)

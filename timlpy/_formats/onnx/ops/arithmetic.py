@@ -7,64 +7,16 @@ import math
 
 import numpy as np
 
-from timlpy._formats.graph import Step
 from timlpy._formats.onnx.export import Builder, Site, writes
 from timlpy._formats.onnx.nodes import Node, converts
-from timlpy._formats.onnx.ops.activations import clip
 from timlpy._formats.onnx.ops.norms import Divisor, divisor_of
-from timlpy._formats.onnx.ops.repeating import Expanded
-from timlpy._formats.onnx.ops.scaling import affine
-from timlpy._formats.onnx.storage import Array, Storage, Unsupported
-from timlpy._formats.onnx.views import MixesSamples, View
+from timlpy._formats.tensors.allowance import Unsupported
+from timlpy._formats.tensors.arithmetic import broadcast, combine, extreme, times
+from timlpy._formats.tensors.repeating import Expanded
+from timlpy._formats.tensors.scaling import affine, clip
+from timlpy._formats.tensors.views import View
 
-_GATED = {"sigmoid": "silu", "hard_sigmoid": "hard_swish"}  # x times the first is the second
 _POWERS = {0.5: "sqrt", -1.0: "reciprocal"}
-
-
-def combine(storage: Storage, kind: str, left: View, right: View) -> View:
-    """An Add, a Multiply or a Maximum, with NumPy's broadcasting."""
-    shape = np.broadcast_shapes(left.shape, right.shape)
-    left, right = (x.reshape((1,) * (len(shape) - x.ndim) + x.shape) for x in (left, right))
-    if left.batch != right.batch:
-        raise MixesSamples
-    if left.shape != shape:
-        left, right = right, left
-    if right.shape == shape:
-        is_flatter = len(left.step.shape) < len(right.step.shape) and len(shape) > 2
-        if is_flatter or left.is_interleaved > right.is_interleaved:  # the right one is the one that moves
-            left, right = right, left
-        return left.of(_joined(kind, left.step, right.lay_like(left)))
-    sizes, order = list(map(max, left.sizes, right.sizes)), left.stored_order()
-    wide = [axis for axis in order if sizes[axis] > 1]
-    places = left.places(wide) if left.shape == shape else None
-    rank = len(left.step.shape) if places else len(wide)
-    if left.shape != shape and rank <= 3:
-        places = {axis: place for place, axis in enumerate(wide)}
-    if places:  # each axis is one of the layer's
-        by_place = {place: axis for axis, place in places.items()}
-        one, other, whole = (
-            tuple(each[by_place[place]] if place in by_place else 1 for place in range(rank))
-            for each in (left.sizes, right.sizes, sizes)
-        )
-    else:  # the axes that both tensors have become the channels
-        left = Expanded(left, shape).force(storage)
-        order, whole = left.samples().arrangement([axis for axis in wide if right.sizes[axis] > 1])
-        one, other = whole, (whole[0], 1, 1) if len(whole) == 3 else (1, whole[1])
-    step = Step(kind, (left.lay(order, one), right.lay(order, other)), whole)
-    return View.over(step, sizes, order, left.batch)
-
-
-def _joined(kind: str, left: Step, right: Step) -> Step:
-    for x, gate in ((left, right), (right, left)) if kind == "Multiply" else ():
-        if gate.is_function(*_GATED) and gate.inputs[0] is x:
-            return x.then("Nonlinear", function=_GATED[gate.settings["function"]])
-        if (
-            gate.is_function("tanh")
-            and gate.inputs[0].is_function("softplus")
-            and gate.inputs[0].inputs[0] is x
-        ):
-            return x.then("Nonlinear", function="mish")
-    return Step(kind, (left, right), left.shape)
 
 
 def _operands(node: Node) -> list[View]:
@@ -77,36 +29,12 @@ def _operands(node: Node) -> list[View]:
     return [node.view(0), node.view(1)]
 
 
-def _broadcast(storage: Storage, x: View, constant: Array) -> View:
-    return Expanded(x, np.broadcast_shapes(x.shape, constant.shape)).force(storage)
-
-
-def _before_shifted_relu6(step: Step) -> Step | None:
-    """The x of relu6(x + 3)."""
-    if not step.is_function("relu6") or not (shift := step.inputs[0]).frozen or shift.kind != "Scale":
-        return None
-    is_plus_three = np.all(shift.weights["weight"] == 1) and np.all(shift.weights.get("bias", 0) == 3)
-    return shift.inputs[0] if is_plus_three else None
-
-
-def _times(storage: Storage, x: View, factor: Array) -> View:
-    """x * factor. Keras spells hard_sigmoid out as relu6(x + 3) / 6, and hard_swish as x times that."""
-    step = x.step
-    if np.allclose(factor, 1 / 6, rtol=1e-6, atol=0):
-        if source := _before_shifted_relu6(step):
-            return x.of(source.then("Nonlinear", function="hard_sigmoid"))
-        for source, gate in (step.inputs, step.inputs[::-1]) if step.kind == "Multiply" else ():
-            if _before_shifted_relu6(gate) is source:
-                return x.of(source.then("Nonlinear", function="hard_swish"))
-    return affine(storage, x, factor)
-
-
 def _with_constant(node: Node, side: int) -> View:
     op, constant, x = node.proto.op_type, node.floats(side), node.view(1 - side)
-    x = _broadcast(node.storage, x, constant)
+    x = broadcast(node.storage, x, constant)
     if op == "Mul":
         if not (name := node.module_name(side)):
-            return _times(node.storage, x, constant)
+            return times(node.storage, x, constant)
         y = affine(node.storage, x, constant)
         y.step.name, y.step.frozen = name, False  # a parameter, which goes on learning
         return y
@@ -114,7 +42,7 @@ def _with_constant(node: Node, side: int) -> View:
         if side == 0:
             y = x.apply("reciprocal")
             return y if (constant == 1).all() else affine(node.storage, y, constant)
-        return _times(node.storage, x, 1 / constant)
+        return times(node.storage, x, 1 / constant)
     if op == "Sub":
         return affine(node.storage, x, *((1.0, -constant) if side else (-1.0, constant)))
     return affine(node.storage, x, shift=constant)
@@ -144,7 +72,7 @@ def _sum(node: Node) -> View:
     total = functools.reduce(functools.partial(combine, node.storage, "Add"), views)
     for index in filter(node.is_constant, indices):
         shift = node.floats(index)
-        total = affine(node.storage, _broadcast(node.storage, total, shift), shift=shift)
+        total = affine(node.storage, broadcast(node.storage, total, shift), shift=shift)
     return affine(node.storage, total, 1 / len(indices)) if node.proto.op_type == "Mean" else total
 
 
@@ -160,23 +88,15 @@ def _softsign(node: Node) -> View:
     return combine(node.storage, "Multiply", x, divisor.apply("reciprocal"))
 
 
-def _extreme(storage: Storage, terms: list[View], *, is_max: bool) -> View:
-    if len(terms) == 1:
-        return terms[0]
-    terms = terms if is_max else [affine(storage, term, -1.0) for term in terms]
-    largest = functools.reduce(functools.partial(combine, storage, "Maximum"), terms)
-    return largest if is_max else affine(storage, largest, -1.0)
-
-
 def _bounded(node: Node, x: View, index: int, *, is_max: bool) -> View:
     """The larger, or the smaller, of x and one of the node's inputs."""
     storage = node.storage
     if not node.is_constant(index):
-        return _extreme(storage, [x, node.view(index)], is_max=is_max)
+        return extreme(storage, [x, node.view(index)], is_max=is_max)
     bounds = node.floats(index)
-    x, bound = _broadcast(storage, x, bounds), float(bounds.flat[0])
+    x, bound = broadcast(storage, x, bounds), float(bounds.flat[0])
     if (bounds != bound).any():
-        return _extreme(storage, [x, affine(storage, clip(x, 0, 0), shift=bounds)], is_max=is_max)
+        return extreme(storage, [x, affine(storage, clip(x, 0, 0), shift=bounds)], is_max=is_max)
     if is_max:
         return clip(x, bound, math.inf)
     if x.step.is_function("relu") and bound > 0:
@@ -188,7 +108,7 @@ def _bounded(node: Node, x: View, index: int, *, is_max: bool) -> View:
 def _max_or_min(node: Node) -> View:
     indices, is_max = range(len(node.inputs)), node.proto.op_type == "Max"
     views = [node.view(index) for index in indices if not node.is_constant(index)] or [node.view()]
-    x = _extreme(node.storage, views, is_max=is_max)
+    x = extreme(node.storage, views, is_max=is_max)
     for index in filter(node.is_constant, indices):
         x = _bounded(node, x, index, is_max=is_max)
     return x
@@ -210,9 +130,9 @@ def _power(node: Node) -> View:
         bases = node.floats(0)
         if node.constant(0).dtype.kind != "f" or not (bases > 0).all():
             raise Unsupported("a computed exponent; expected its base to be a positive float")
-        return affine(node.storage, _broadcast(node.storage, node.view(1), bases), np.log(bases)).apply("exp")
+        return affine(node.storage, broadcast(node.storage, node.view(1), bases), np.log(bases)).apply("exp")
     exponents = node.floats(1)
-    x, exponent = _broadcast(node.storage, node.view(), exponents), float(exponents.flat[0])
+    x, exponent = broadcast(node.storage, node.view(), exponents), float(exponents.flat[0])
     if (exponents != exponent).any() or not math.isfinite(exponent):
         raise Unsupported(f"exponents of shape {exponents.shape}; expected one finite number")
     divisor = divisor_of(x, exponent)

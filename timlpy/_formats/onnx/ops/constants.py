@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from timlpy._formats.onnx.nodes import FLAG, Node, axis_of, converts, folds, integer_list
-from timlpy._formats.onnx.storage import Array, Unsupported, check_rank
+from timlpy._formats.onnx.nodes import FLAG, Node, converts, folds, integer_list
+from timlpy._formats.tensors.allowance import Array, Unsupported, check_rank
+from timlpy._formats.tensors.views import axis_of
 from timlpy._support.mapped import PIECE_VALUES, in_pieces
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from timlpy._formats.graph import Step
 from timlpy._formats.onnx.export import Builder, Site, writes
 from timlpy._formats.onnx.nodes import FLAG, Node, converts
-from timlpy._formats.onnx.ops.scaling import affine
-from timlpy._formats.onnx.storage import Array, Unsupported
-from timlpy._formats.onnx.views import View
+from timlpy._formats.tensors.allowance import Array, Unsupported
+from timlpy._formats.tensors.scaling import affine
+from timlpy._formats.tensors.views import View
 from timlpy._layers.known import read_transposed
 
 

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
-from timlpy._formats.onnx.nodes import CONVERTERS, Node, Value, converts
-from timlpy._formats.onnx.ops.arithmetic import combine
+from timlpy._formats.onnx.nodes import CONVERTERS, Node, converts
 from timlpy._formats.onnx.ops.dense import GEMM, gemm
-from timlpy._formats.onnx.ops.scaling import affine
 from timlpy._formats.onnx.ops.windows import CONV, conv
-from timlpy._formats.onnx.views import View
+from timlpy._formats.tensors.arithmetic import combine
+from timlpy._formats.tensors.scaling import affine
+from timlpy._formats.tensors.views import Value, View
 
 _PARAMETERS = {  # of each activation, in order
     "Relu": (),

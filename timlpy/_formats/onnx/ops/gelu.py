@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from timlpy._formats.onnx.export import Builder
-from timlpy._formats.onnx.nodes import Node, Pending, converts
-from timlpy._formats.onnx.ops.scaling import affine
+from timlpy._formats.onnx.nodes import Node, converts
 from timlpy._formats.onnx.probes import ARITHMETIC, CURVES, cones
-from timlpy._formats.onnx.storage import Storage, Unsupported
 from timlpy._formats.onnx.trail import Trail
-from timlpy._formats.onnx.views import View
+from timlpy._formats.tensors.allowance import Allowance, Unsupported
+from timlpy._formats.tensors.scaling import affine
+from timlpy._formats.tensors.views import Pending, View
 
 _SLOPE, _CUBIC = math.sqrt(2 / math.pi), 0.044715
 _PROBE = np.append(np.linspace(-6, 6, 40), [-50, 50])
@@ -31,7 +31,7 @@ class Unfinished(Pending):
     source: View
     shape: tuple[int, ...]
 
-    def force(self, storage: Storage) -> View:
+    def force(self, storage: Allowance) -> View:
         raise Unsupported("its input comes from an Erf, which is only supported within a GELU")
 
 

@@ -10,12 +10,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from timlpy._formats.onnx.export import Builder, Site, writes
-from timlpy._formats.onnx.nodes import FLAG, Node, Pending, Value, axis_of, converts, integer_list
-from timlpy._formats.onnx.ops.joining import concatenate
-from timlpy._formats.onnx.ops.padding import Padded
-from timlpy._formats.onnx.ops.scaling import affine, without_repeats
-from timlpy._formats.onnx.storage import Array, Unsupported, check_rank, dtype_of
-from timlpy._formats.onnx.views import View
+from timlpy._formats.onnx.nodes import FLAG, Node, converts, integer_list
+from timlpy._formats.onnx.storage import dtype_of
+from timlpy._formats.tensors.allowance import Array, Unsupported, check_rank
+from timlpy._formats.tensors.joining import concatenate
+from timlpy._formats.tensors.padding import Padded
+from timlpy._formats.tensors.scaling import affine, without_repeats
+from timlpy._formats.tensors.views import Pending, Value, View, axis_of
 from timlpy._support.mapped import PIECE_VALUES, in_pieces, is_uniform
 
 

@@ -9,8 +9,8 @@ from typing import Any
 from timlpy._formats.graph import Step
 from timlpy._formats.onnx.export import SWAP_STEPS_AND_FEATURES, Builder, Site, channels_first, writes
 from timlpy._formats.onnx.nodes import Node, converts
-from timlpy._formats.onnx.storage import Unsupported
-from timlpy._formats.onnx.views import Run, View
+from timlpy._formats.tensors.allowance import Unsupported
+from timlpy._formats.tensors.views import Run, View
 
 _STATISTICS = ("weight", "bias", "running_mean", "running_var")
 
@@ -122,3 +122,13 @@ def _norm_of_image(onx: Builder, x: str, settings: dict[str, Any]) -> str:
     for op, key, value in (("Mul", "alpha", alpha), ("Add", "k", k), ("Pow", "beta", beta)):
         divisor = onx.node(op, divisor, onx.constant(key, value))
     return onx.node("Div", x, divisor)
+
+
+@writes("scale")
+def _write_scale(onx: Builder, site: Site) -> str:
+    x = site.x
+    for op, values in zip(
+        ("Mul", "Add"), site.stored(onx, "weight", "bias", shape=site.per_channel), strict=False
+    ):
+        x = onx.node(op, x, values)
+    return x

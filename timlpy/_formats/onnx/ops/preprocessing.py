@@ -6,9 +6,9 @@ import numpy as np
 
 from timlpy._formats.onnx.export import Builder, Site, writes
 from timlpy._formats.onnx.nodes import Node
-from timlpy._formats.onnx.ops.scaling import compact
 from timlpy._formats.onnx.ops.selection import slices
-from timlpy._formats.onnx.views import View
+from timlpy._formats.tensors.scaling import compact
+from timlpy._formats.tensors.views import View
 
 
 def absorb(node: Node, x: View, our_own: bool) -> View | None:

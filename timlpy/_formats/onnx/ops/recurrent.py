@@ -19,11 +19,12 @@ from timlpy._formats.onnx.gates import (
     are_zeros,
     reordered,
 )
-from timlpy._formats.onnx.nodes import FLAG, Node, Value, converts
-from timlpy._formats.onnx.ops.joining import concatenate
-from timlpy._formats.onnx.ops.selection import final_state, require_whole_sequences, select
-from timlpy._formats.onnx.storage import Array, Unsupported
-from timlpy._formats.onnx.views import Batch, View
+from timlpy._formats.onnx.nodes import FLAG, Node, converts
+from timlpy._formats.onnx.ops.selection import require_whole_sequences
+from timlpy._formats.tensors.allowance import Array, Unsupported
+from timlpy._formats.tensors.joining import concatenate
+from timlpy._formats.tensors.selection import final_state, select
+from timlpy._formats.tensors.views import Batch, Value, View
 from timlpy._support.mapped import in_pieces, is_uniform
 
 _REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}

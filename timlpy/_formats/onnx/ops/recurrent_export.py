@@ -12,7 +12,7 @@ import numpy as np
 from timlpy._formats.onnx.export import Builder, Site, writes
 from timlpy._formats.onnx.gates import GATES_TO_ONNX, GRU_GATES, PEEPHOLES_TO_ONNX, Order, reordered
 from timlpy._formats.onnx.ops.streams import WarmUp
-from timlpy._formats.onnx.storage import Array, Unsupported
+from timlpy._formats.tensors.allowance import Array, Unsupported
 from timlpy._layers.known import read_rows
 
 _SWAP_BATCH_AND_STEPS = (1, 0, 2)

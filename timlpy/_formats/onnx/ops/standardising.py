@@ -12,11 +12,11 @@ import numpy as np
 
 from timlpy._formats.graph import Step
 from timlpy._formats.onnx.export import Builder, Site, channels_first, writes
-from timlpy._formats.onnx.nodes import CONVERTERS, Node, Pending, axis_of, converts
-from timlpy._formats.onnx.ops.scaling import affine
-from timlpy._formats.onnx.storage import Array, Storage, Unsupported
+from timlpy._formats.onnx.nodes import CONVERTERS, Node, converts
 from timlpy._formats.onnx.trail import Trail
-from timlpy._formats.onnx.views import Run, View
+from timlpy._formats.tensors.allowance import Allowance, Array, Unsupported
+from timlpy._formats.tensors.scaling import affine
+from timlpy._formats.tensors.views import Pending, Run, View, axis_of
 
 _NEUTRAL = {"weight": 1.0, "bias": 0.0}
 _MOVES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
@@ -104,12 +104,12 @@ class Standardised(Pending):
             return replace(self, source=x, terms={})
         return None
 
-    def force(self, storage: Storage) -> View:
+    def force(self, storage: Allowance) -> View:
         if self._result is None:
             self._result = self._as_one_layer() or self._with_terms_apart(storage)
         return self._result
 
-    def _with_terms_apart(self, storage: Storage) -> View:
+    def _with_terms_apart(self, storage: Allowance) -> View:
         y = replace(self, terms={}, learns=False).force(storage)
         for key, term in sorted(self.terms.items(), reverse=True):
             y = y.by_channel(axes) if (axes := varying_axes(y, term.values)) else y

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,45 +11,13 @@ from timlpy._formats.graph import Step
 from timlpy._formats.onnx.export import Builder, Site, channels_first, writes
 from timlpy._formats.onnx.nodes import FLAG, Node, converts, integer_list
 from timlpy._formats.onnx.ops.norms import note_mean_of_squares
-from timlpy._formats.onnx.ops.padding import Padded
-from timlpy._formats.onnx.storage import Array, Unsupported
-from timlpy._formats.onnx.views import View
+from timlpy._formats.tensors.allowance import Array, Unsupported
+from timlpy._formats.tensors.padding import Padded
+from timlpy._formats.tensors.views import View
+from timlpy._formats.tensors.windows import Extent, Plane, auto_padded
 
 _AUTO_PADS = ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 _NEVER_NEGATIVE = ("relu", "relu6", "sigmoid", "hard_sigmoid")
-
-
-class Extent(NamedTuple):
-    """A window along one axis of `size` values."""
-
-    size: int
-    kernel: int
-    stride: int
-    dilation: int
-    before: int
-    after: int
-
-    @property
-    def span(self) -> int:
-        return (self.kernel - 1) * self.dilation + 1
-
-    @property
-    def is_idle(self) -> bool:
-        return (self.kernel, self.stride, self.before, self.after) == (1, 1, 0, 0)
-
-    def count(self, ceil: bool = False) -> int:
-        """How many windows there are. Rounding up adds none that would start in the padding."""
-        room = self.size + self.before + self.after - self.span
-        if not ceil:
-            return room // self.stride + 1
-        last = -(-room // self.stride)
-        return last + (last * self.stride < self.size + self.before)
-
-    def widened(self, before: int, after: int) -> Extent:
-        """The same window, where part of its input was padding."""
-        return self._replace(
-            size=self.size - before - after, before=self.before + before, after=self.after + after
-        )
 
 
 def _positive(values: Any) -> bool:
@@ -85,7 +52,7 @@ def _extents(node: Node, kernel: Sequence[int]) -> dict[int, Extent]:
     get, area, extents = node.attributes.get, node.value(0).shape[2:], _stated(node, kernel)
     pads, auto_pad = get("pads", []), get("auto_pad") or "NOTSET"
     if auto_pad != "NOTSET":
-        extents = [_auto_padded(extent, auto_pad) for extent in extents]
+        extents = [auto_padded(extent, auto_pad) for extent in extents]
         if any(pads) and pads != [e.before for e in extents] + [e.after for e in extents]:
             raise Unsupported(f"pads {pads} that contradict auto_pad={auto_pad}")
         if get("ceil_mode") and any(extent.count(True) != extent.count() for extent in extents):
@@ -95,56 +62,12 @@ def _extents(node: Node, kernel: Sequence[int]) -> dict[int, Extent]:
     return dict(enumerate(extents, 2))
 
 
-def _auto_padded(extent: Extent, auto_pad: str) -> Extent:
-    last = (extent.size - 1) // extent.stride
-    total = 0 if auto_pad == "VALID" else max(last * extent.stride + extent.span - extent.size, 0)
-    before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
-    return extent._replace(before=before, after=total - before)
-
-
 def _absorbed(node: Node, extents: dict[int, Extent]) -> tuple[Padded, dict[int, Extent]] | None:
     """A constant Pad just before the node, and the window that would take it in."""
     x = node.value(0)
     if not isinstance(x, Padded) or x.mode != "constant" or any(x.pads[0] + x.pads[1]):
         return None
     return x, {axis: extent.widened(*x.pads[axis]) for axis, extent in extents.items()}
-
-
-class _Plane:
-    """A tensor as an image or a sequence, for a window. Every axis without the window counts as channels."""
-
-    def __init__(self, x: View, extents: dict[int, Extent], ceil: bool = False) -> None:
-        x.keep_samples_apart(extents)
-        for axis, extent in list(extents.items()):
-            # TensorFlow writes a 1-D window as a 2-D one, and PyTorch pools over channels with a 3-D one.
-            lone_row = len(extents) == 2 and extent.size == 1 and len(x.step.shape) == 2
-            if extent.is_idle and (lone_row or len(extents) > 2):
-                extents = {other: extents[other] for other in extents if other != axis}
-        if len(extents) > 2:
-            raise Unsupported(f"a window over {len(extents)} axes; expected 1 or 2")
-        self.x, self.extents, self.ceil = x, extents, ceil
-        others = [axis for axis in range(x.ndim) if axis not in extents]
-        self.order = [*others, *extents] if len(extents) == 2 else [*extents, *others]
-        self.channel = math.prod(x.sizes[axis] for axis in others)
-
-    def _shape(self, channel: int, area: list[int]) -> tuple[int, ...]:
-        return (channel, *area) if len(area) == 2 else (*area, channel)
-
-    def setting(self, field: str, neutral: int = 1) -> tuple[int, ...]:
-        return (*(getattr(extent, field) for extent in self.extents.values()), neutral)[:2]
-
-    def slide(self, kind: str, channel: int | None = None, **settings: Any) -> View:
-        """Apply a Pooling, or a Conv that has `channel` outputs."""
-        sizes = list(self.x.sizes)
-        source = self.x.lay(self.order, self._shape(self.channel, [sizes[axis] for axis in self.extents]))
-        for axis, extent in self.extents.items():
-            sizes[axis] = extent.count(self.ceil)
-        if channel is not None:
-            sizes[1] = settings["channel"] = channel
-        settings |= {"kernel": self.setting("kernel"), "stride": self.setting("stride")}
-        settings["padding"] = self.setting("before", 0) + self.setting("after", 0)
-        shape = self._shape(channel or self.channel, [sizes[axis] for axis in self.extents])
-        return View.over(Step(kind, (source,), shape, settings), sizes, self.order, self.x.batch)
 
 
 CONV = {**_WINDOW, "dilations": _positive, "group": int}
@@ -177,7 +100,7 @@ def conv(node: Node) -> View:
         (absorbed[0].source, absorbed[1]) if absorbed and not absorbed[0].value else (node.view(), extents)
     )
     _require_channels(x, weight.shape[1] * groups, weight, groups)
-    plane = _Plane(x, extents)
+    plane = Plane(x, extents)
     y = plane.slide("Conv", len(weight), dilation=plane.setting("dilation"), groups=groups, bias=node.has(2))
     y.step.name = node.module_name(1)
     y.step.weights["weight"] = weight.reshape(*weight.shape[:2], *(e.kernel for e in plane.extents.values()))
@@ -247,7 +170,7 @@ def _pool(node: Node) -> View:
         ceil,
         counts,
     )
-    plane = _Plane(x, extents, ceil)
+    plane = Plane(x, extents, ceil)
     if not mean:
         return plane.slide("Pooling", ceil=ceil)
     y = plane.slide("Pooling", method="mean", ceil=ceil, count_padding=counts)

@@ -1,15 +1,17 @@
-"""Constant factors and shifts, which become frozen Scale layers."""
+"""Constant factors, shifts and limits."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from timlpy._formats.onnx.export import Builder, Site, writes
-from timlpy._formats.onnx.storage import Array, Storage, Unsupported
-from timlpy._formats.onnx.views import View
+from timlpy._formats.tensors.allowance import Allowance, Array, Unsupported
+from timlpy._formats.tensors.views import View
+
+_UNBOUNDED = float(np.finfo(np.float32).max)
 
 
 def compact(values: ArrayLike, x: View) -> Array:
@@ -28,33 +30,36 @@ def without_repeats(array: Array, axes: Iterable[int]) -> Array:
     return array
 
 
-def per_channel(storage: Storage, x: View, *constants: ArrayLike) -> tuple[View, list[Array]]:
+def per_channel(allowance: Allowance, x: View, *constants: ArrayLike) -> tuple[View, list[Array]]:
     """`x` over a step along whose channels alone the constants vary, and their values for those channels."""
-    storage.count_operands(1)
+    allowance.count_operands(1)
     arrays = [compact(values, x) for values in constants]
     varying = {axis for array in arrays for axis, size in enumerate(array.shape) if size > 1}
     if varying:
         x = x.by_channel(varying)
-    storage.spend([len(arrays), x.step.channel])
+    allowance.spend([len(arrays), x.step.channel])
     if not varying:
         return x, [np.full(x.step.channel, array.item(), np.float32) for array in arrays]
     shape = [size if axis in varying else 1 for axis, size in enumerate(x.shape)]
     return x, [np.broadcast_to(array, shape).transpose(x.stored_order()).ravel() for array in arrays]
 
 
-def affine(storage: Storage, x: View, factor: ArrayLike = 1.0, shift: ArrayLike | None = None) -> View:
+def affine(allowance: Allowance, x: View, factor: ArrayLike = 1.0, shift: ArrayLike | None = None) -> View:
     """x * factor + shift."""
-    x, values = per_channel(storage, x, factor, *([] if shift is None else [shift]))
+    x, values = per_channel(allowance, x, factor, *([] if shift is None else [shift]))
     step = x.step.then("Scale", bias=shift is not None)
     step.weights, step.frozen = dict(zip(("weight", "bias"), values, strict=False)), True
     return x.of(step)
 
 
-@writes("scale")
-def _write_scale(onx: Builder, site: Site) -> str:
-    x = site.x
-    for op, values in zip(
-        ("Mul", "Add"), site.stored(onx, "weight", "bias", shape=site.per_channel), strict=False
-    ):
-        x = onx.node(op, x, values)
-    return x
+def clip(x: View, low: float, high: float) -> View:
+    """Exactly min(max(x, low), high)."""
+    if not (low < math.inf and high > -math.inf):
+        raise Unsupported(f"the bounds {low:g} and {high:g}; expected numbers")
+    if low <= -_UNBOUNDED and high >= _UNBOUNDED:
+        return x
+    if low == 0 and (high == 6 or high >= _UNBOUNDED):
+        return x.apply("relu6" if high == 6 else "relu")
+    low = min(low, high)
+    bounds = {"low": low if low > -_UNBOUNDED else None, "high": high if high < _UNBOUNDED else None}
+    return x.of(x.step.then("Clip", **bounds))

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 
 from timlpy._formats.graph import Step
-from timlpy._formats.onnx.storage import Unsupported
-from timlpy._formats.onnx.views import MixesSamples, View
+from timlpy._formats.tensors.allowance import Unsupported
+from timlpy._formats.tensors.views import MixesSamples, View
 
 
 def concatenate(parts: list[View], axis: int) -> View:

@@ -9,14 +9,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from timlpy._formats.graph import Step, ancestry, name_uniquely
-from timlpy._formats.onnx.naming import find_origins, merged_origins, settle_origins
-from timlpy._formats.onnx.sources import Sources
-from timlpy._formats.onnx.storage import Array
+from timlpy._formats.tensors.allowance import Array
+from timlpy._layers.origins import Origins
 
 
-def finish(outputs: dict[str, Step], tensors: Sources) -> list[Step]:
-    """The steps from the inputs to the named outputs, which have the first choice of names."""
-    # An output is a layer that nothing reads, so each gets its own; `_simplify` drops the needless ones.
+def leading_to(outputs: dict[str, Step]) -> list[Step]:
+    """The steps from the inputs to the named outputs, which come last."""
+    # An output is a layer that nothing reads, so each gets its own; `simplified` drops the needless ones.
     ends = [
         Step("Reshape", (step.unshaped(),), step.shape, {"shape": step.shape}, name=name)
         for name, step in outputs.items()
@@ -24,9 +23,12 @@ def finish(outputs: dict[str, Step], tensors: Sources) -> list[Step]:
     steps = ancestry(ends)
     for step in steps:
         step.derived.clear()  # its cycles would keep the file mapped until they were collected
-    find_origins(steps, tensors)
-    steps = _simplify(steps, keeps_names=tensors.from_pytorch)
-    settle_origins(steps, tensors)
+    return steps
+
+
+def name_steps(steps: list[Step], outputs: int) -> None:
+    """The outputs have the first choice of names, and then the inputs."""
+    ends = steps[-outputs:]
     sources = [step for step in steps if step.kind == "Input"]
     ordinals: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
 
@@ -35,10 +37,9 @@ def finish(outputs: dict[str, Step], tensors: Sources) -> list[Step]:
         return (f"{stem}{ordinal}" for ordinal in ordinals[stem])
 
     name_uniquely([*ends, *sources, *sorted(steps, key=lambda step: not step.name)], spares)
-    return steps
 
 
-def _simplify(steps: list[Step], *, keeps_names: bool) -> list[Step]:
+def simplified(steps: list[Step], *, keeps_names: bool = False) -> list[Step]:
     readers = Counter(source for step in steps for source in step.inputs)
     absorbed = set()
     for step in steps:
@@ -58,7 +59,7 @@ def _merge(source: Step, step: Step, keeps_names: bool) -> bool:
     if step.kind == "Reshape" and step.shape == source.shape and source.kind != "Input":
         name = step.name
     elif step.kind == "Scale" and step.frozen and _takes_scale(source, step.weights["weight"]):
-        factor, origins = step.weights["weight"], merged_origins(source, step)
+        factor, origins = step.weights["weight"], _merged_origins(source, step)
         if keeps_names and len(origins.named) < len(source.origins.named) + len(step.origins.named):
             return False
         if source.kind == "Scale":
@@ -93,3 +94,13 @@ def _takes_scale(source: Step, factor: Array) -> bool:
     if source.kind == "Scale" and source.frozen:
         return True
     return source.kind in ("Conv", "ConvTranspose", "Linear", "Scale") and bool(np.all(factor == 1))
+
+
+def _merged_origins(source: Step, scale: Step) -> Origins:
+    """Those of one layer that does the work of `source` and of the Scale after it."""
+    named = dict(source.origins.named) if np.all(scale.weights["weight"] == 1) else {}
+    if "bias" in scale.weights:
+        named.pop("bias", None)
+        if "bias" in scale.origins.named and "bias" not in source.weights:
+            named["bias"] = scale.origins.named["bias"]
+    return Origins(named, folded=source.origins.folded + scale.origins.folded)

@@ -1,6 +1,6 @@
-"""How an ONNX tensor lies over one of our layers.
+"""How a model's tensor lies over one of our layers.
 
-An ONNX tensor may have any rank, with its batch anywhere; a layer's output is a batch of images, sequences
+A tensor may have any rank, with its batch anywhere; a layer's output is a batch of images, sequences
 or vectors. A view ties the two together as NumPy's strides do, so Reshape, Transpose and Squeeze only make
 new views. Values move when an op needs them in another order, and not at all where two moves cancel.
 """
@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import itertools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from timlpy._formats.graph import Shape, Step
-from timlpy._formats.onnx.storage import Unsupported, check_rank
+from timlpy._formats.tensors.allowance import Allowance, Array, Unsupported, check_rank
 
 
 class Run(NamedTuple):
@@ -69,7 +70,7 @@ def _runs_of(shape: Sequence[int]) -> list[Run]:
 
 
 class View:
-    """An ONNX tensor that holds all of `step`'s output. `axes` lists the runs that make up each axis.
+    """A tensor that holds all of `step`'s output. `axes` lists the runs that make up each axis.
 
     A batch of one has no run: nothing can mix its samples, so it does not matter where it is.
     """
@@ -240,3 +241,22 @@ class View:
         runs = _merged(other.runs)
         order = sorted(range(len(runs)), key=lambda axis: -runs[axis].stride)
         return self.reshape([run.size for run in runs]).lay(order, other.step.shape)
+
+
+class Pending(ABC):
+    """A tensor that is cheap if the right op reads it, as Pad is before Conv. Any other op forces it."""
+
+    source: View
+    shape: tuple[int, ...]
+
+    @abstractmethod
+    def force(self, allowance: Allowance) -> View: ...
+
+
+Value = Array | View | Pending
+
+
+def axis_of(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise Unsupported(f"axis {axis} of a tensor with {rank} axes")
+    return axis % rank
