@@ -277,7 +277,7 @@ setup(
             "timlpy._runtime",
             ["timlpy/_runtime.pyx", *files("csrc/runtime/*.c", "csrc/kernels/*.c")],
             depends=files(
-                "timlpy/*.pxd", "csrc/*.h", "csrc/runtime/*.h", "csrc/kernels/*.h", "csrc/simd/*.h"
+                "timlpy/*.pxd", "csrc/*.h", "csrc/runtime/*.h", "csrc/kernels/*.h", "csrc/simd/**/*.h"
             ),
         ),
     ],

@@ -36,11 +36,15 @@
 /* A weight with its optimiser state, which was zero at `first_step`. */
 #define TIML_FIELDS_learner(F) F(view, values) F(view, mean) F(view, square) F(int, first_step)
 
-#define TIML_GROUPS(G) G(view) G(source) G(sink) G(window) G(blocking) G(learner)
+/* An integer q stands for scale * (q - zero_point). */
+#define TIML_FIELDS_quantization(F) F(real, scale) F(int, zero_point)
+
+#define TIML_GROUPS(G) G(quantization) G(view) G(source) G(sink) G(window) G(blocking) G(learner)
 
 #define TIML_FIELDS_input(F) \
     F(view, raw) F(view, output) F(view, means) F(view, scales) F(real, mean) F(real, scale) \
-    F(window, border) /* only its padding */ F(int, random_crop) F(int, random_mirror) F(int, stream)
+    F(window, border) /* only its padding */ F(int, random_crop) F(int, random_mirror) F(int, stream) \
+    F(quantization, quantization) /* of an int8 output */ F(flag, in_c_order) /* an image keeps its three axes' order */
 #define TIML_FIELDS_copy(F) F(view, input) F(view, output) F(real, value) /* of an absent input */
 #define TIML_FIELDS_fill(F) F(view, output) F(int, bytes) F(int, value) F(guard, guard)
 
@@ -135,6 +139,32 @@
 #define TIML_FIELDS_warm_up(F) F(view, output) F(view, clock) F(int, until) F(border, mode) F(real, value)
 #define TIML_FIELDS_tick(F) F(view, clock) F(view, output) F(int, rows) F(int, until)
 
+/* The integer ops. `scalers` is a table of four rows with an int32 for each channel; kernels/integer.h explains it.
+ * A result is then moved by `output_zero`, and kept from `low` to `high`. */
+#define TIML_RESCALING(F) F(view, input) F(view, output) F(view, scalers) F(int, output_zero) F(int, low) F(int, high)
+#define TIML_INTEGER_CONVOLUTION(F) \
+    TIML_RESCALING(F) F(view, weights) F(window, window) F(int, groups) F(int, input_zero) \
+    F(blocking, blocking) F(view, staged) F(view, tables) F(view, packed)
+#define TIML_FIELDS_integer_conv(F) TIML_INTEGER_CONVOLUTION(F) F(int, run_taps)
+#define TIML_FIELDS_integer_depthwise(F) TIML_INTEGER_CONVOLUTION(F)
+#define TIML_FIELDS_integer_scale(F) TIML_RESCALING(F)
+#define TIML_FIELDS_integer_combine(F) \
+    TIML_RESCALING(F) F(view, other) F(operation, operation) F(int, input_zero) F(int, other_zero)
+#define TIML_FIELDS_integer_pool(F) TIML_RESCALING(F) F(window, window) F(flag, mean) F(flag, count_padding) F(int, input_zero)
+#define TIML_TABULATED(F) F(view, input) F(view, output) F(view, table)
+#define TIML_FIELDS_lookup(F) TIML_TABULATED(F) F(flag, by_channel)
+#define TIML_FIELDS_integer_softmax(F) TIML_TABULATED(F)
+#define TIML_FIELDS_integer_lrn(F) \
+    TIML_TABULATED(F) F(int, row_radius) F(int, col_radius) F(int, channel_radius) F(int, input_zero) F(int, output_zero)
+#define TIML_FIELDS_integer_resample(F) TIML_FIELDS_resample(F) F(int, fraction_bits)
+#define TIML_FIELDS_integer_lstm_cell(F) \
+    TIML_TABULATED(F) F(view, recurrent) F(view, cell) F(view, scalers) F(view, peephole) F(view, peephole_scalers) \
+    F(flag, cifg) F(function, function) F(int, clip) F(int, cell_shift) F(int, output_zero) F(int, candidate_high) F(int, cell_high)
+
+/* A copy to or from integers. Where one side is float, `quantization` is the other's. */
+#define TIML_FIELDS_convert(F) TIML_FIELDS_copy(F) F(quantization, quantization)
+#define TIML_FIELDS_extremes(F) F(view, input) F(view, output)
+
 #define TIML_FIELDS_update(F) F(view, gradient) F(int, copies) F(learner, learner)
 #define TIML_FIELDS_sum_copies(F) F(view, gradient) F(int, copies) F(view, output)
 
@@ -146,7 +176,9 @@
     G(fold) G(moments) G(statistics) G(batch_norm_backward) G(blend) \
     G(softmax) G(softmax_backward) G(loss) G(total) G(lstm_cell) G(lstm_cell_backward) G(update) G(sum_copies) \
     G(maximum_backward) G(broadcast_sums) G(gru_gates) G(gru_cell) G(gru_cell_backward) G(gru_gates_backward) \
-    G(layer_norm) G(layer_norm_backward) G(group_norm) G(group_norm_backward) G(resample) G(warm_up) G(tick)
+    G(layer_norm) G(layer_norm_backward) G(group_norm) G(group_norm_backward) G(resample) G(warm_up) G(tick) \
+    G(integer_conv) G(integer_depthwise) G(integer_scale) G(integer_combine) G(integer_pool) G(lookup) \
+    G(integer_softmax) G(integer_lrn) G(integer_resample) G(integer_lstm_cell) G(convert) G(extremes)
 
 #define TIML_OP_STRUCT(name) typedef struct { TIML_FIELDS_##name(TIML_MEMBER) } timl_##name##_op;
 TIML_GROUPS(TIML_GROUP_STRUCT)

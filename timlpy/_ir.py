@@ -22,8 +22,16 @@ FLOAT32 = Element("float32", 4)
 FLOAT16 = Element("float16", 2)
 BFLOAT16 = Element("bfloat16", 2)
 INT8 = Element("int8", 1)
+INT16 = Element("int16", 2)
 INT32 = Element("int32", 4)
-ELEMENTS = {element.name: element for element in (FLOAT32, FLOAT16, BFLOAT16, INT8, INT32)}
+ELEMENTS = {element.name: element for element in (FLOAT32, FLOAT16, BFLOAT16, INT8, INT16, INT32)}
+
+
+class Quantization(NamedTuple):
+    """An integer q stands for scale * (q - zero_point)."""
+
+    scale: float
+    zero_point: int
 
 
 @dataclass(eq=False, slots=True)
@@ -41,11 +49,13 @@ class Buffer:
     owner: object = None
     private: bool = False  # a copy for each shard of one op, which no other reads
     element: Element = FLOAT32
+    quantization: Quantization | None = None  # of a map of integers
 
 
 class Outside(NamedTuple):
-    """Memory that an engine supplies: an "input" or an "output" by its index, the "labels", "targets" and
-    "class_weight" of a loss by its index, "moments" by their parameter's key, or the "exchange"."""
+    """Memory that an engine supplies: an "input", an "output" or its "integers" by its index; the "labels",
+    "targets" and "class_weight" of a loss by its index; "moments" by their parameter's key; the "exchange";
+    or the "extremes"."""
 
     role: str
     key: int | str = 0
@@ -92,11 +102,11 @@ class View(NamedTuple):
         element: Element = FLOAT32,
         kind: str = "activations",
         owner: object = None,
+        quantization: Quantization | None = None,
     ) -> View:
         """All of a new buffer, which holds one dense map for each sample."""
-        return cls.dense(
-            Buffer(name, math.prod(shape) * element.size, kind, True, owner, False, element), shape
-        )
+        nbytes = math.prod(shape) * element.size
+        return cls.dense(Buffer(name, nbytes, kind, True, owner, False, element, quantization), shape)
 
     @property
     def shape(self) -> Shape:

@@ -12,6 +12,7 @@ class Isa(NamedTuple):
     lanes: int
     tile_width: int
     tile_rows: int
+    widens_bytes: bool
     built: bool
     runs_here: bool
 
@@ -75,4 +76,5 @@ class Replayer:
         step: int = 0,
         first_sample: int = 0,
         rule: Rule | None = None,
+        quantized: bool = False,
     ) -> list[Score]: ...

@@ -25,6 +25,7 @@ cdef extern from "runtime/runtime.h":
         void **bases
         const timl_format *formats
         const int64_t *order
+        bint quantized
         uint64_t seed, step
         int64_t first_sample
         timl_loss_sums *losses
@@ -42,7 +43,7 @@ cdef extern from "runtime/runtime.h":
 
     ctypedef struct timl_isa:
         const char *name
-        int lanes, tile_vectors, tile_rows
+        int lanes, tile_vectors, tile_rows, widens_bytes
         const void *kernels
 
     const timl_table timl_group_tables[]
@@ -61,7 +62,7 @@ cdef extern from "runtime/process.h":
     int timl_bound_cpus()
 
 
-Isa = namedtuple("Isa", "name lanes tile_width tile_rows built runs_here")
+Isa = namedtuple("Isa", "name lanes tile_width tile_rows widens_bytes built runs_here")
 Read = namedtuple("Read", "rows cols channels axes")
 Written = namedtuple("Written", "sample_bytes")
 Score = namedtuple("Score", "loss hits")
@@ -85,7 +86,7 @@ cdef dict read_isas():
     isas = {}
     while isa.name:
         name, built = isa.name.decode(), isa.kernels != NULL
-        isas[name] = Isa(name, isa.lanes, isa.lanes * isa.tile_vectors, isa.tile_rows, built, built and timl_isa_runs_here(isa))
+        isas[name] = Isa(name, isa.lanes, isa.lanes * isa.tile_vectors, isa.tile_rows, bool(isa.widens_bytes), built, built and timl_isa_runs_here(isa))
         isa += 1
     return isas
 
@@ -181,7 +182,7 @@ cdef class Replayer:
         PyMem_Free(self.sums)
 
     def run(self, arrays, *, Py_ssize_t samples, int threads, order=None, loss_scales=(), int64_t top=1,
-            uint64_t seed=0, uint64_t step=0, int64_t first_sample=0, rule=None):
+            uint64_t seed=0, uint64_t step=0, int64_t first_sample=0, rule=None, bint quantized=False):
         """Replays the program on the first `samples` of the lent `arrays`, or on those in `order`.
 
         Returns each loss's sum, times its scale, with its hits.
@@ -196,6 +197,7 @@ cdef class Replayer:
         memset(&run, 0, sizeof(run))
         run.bases, run.formats, run.losses, run.samples = self.addresses, self.formats, self.sums, samples
         run.top, run.seed, run.step, run.first_sample = top, seed, step, first_sample
+        run.quantized = quantized
         for i in range(self.losses):
             self.sums[i] = timl_loss_sums(loss_scales[i], 0, 0)
         if rule is not None:
@@ -215,9 +217,11 @@ cdef class Replayer:
         try:
             for i in range(self.lent_count):
                 self.addresses[i] = NULL
+                if arrays[i] is None:
+                    continue
                 if type(self.bases[i]) is Written:
                     self.borrow_to_write(i, arrays[i], samples)
-                elif arrays[i] is not None:
+                else:
                     self.borrow_to_read(i, arrays[i], needed)
             with nogil:
                 timl_replay(self.isa, &self.words[0], self.words.shape[0], self.shards, threads, &run)

@@ -4,6 +4,8 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from timlpy._ir import Quantization
+from timlpy._layers.integers import Quantized
 from timlpy._layers.origins import Origins
 from timlpy._layers.weights import Packing, Parameter, RecurrentState, WeightSpec
 from timlpy._support.locks import ReadWriteLock
@@ -39,6 +41,9 @@ class Layer:
     _lock: ReadWriteLock
     _state: RecurrentState | None
     _origins: Origins | None
+    _quantized: Quantized | None
+    @property
+    def quantization(self) -> Quantization | None: ...
     @property
     def row(self) -> int: ...
     @property
@@ -72,6 +77,8 @@ class Layer:
     def _detached_copy(self) -> Layer: ...
     def _describe_inputs(self) -> str: ...
     def _weight_specs(self) -> dict[str, WeightSpec]: ...
+    def _stored_specs(self) -> dict[str, WeightSpec]: ...
+    def _quantize(self, numbers: dict[str, Any] | None) -> None: ...
     def _connect(
         self,
         name: str,

@@ -13,7 +13,7 @@ import math
 
 import numpy as np
 
-from timlpy._layers import structs
+from timlpy._layers import integers, structs
 from timlpy._runtime import ENUMS
 from timlpy._support.checks import Checker, describe, format_shape
 from timlpy._support.limits import MAX_DIMENSION

@@ -15,6 +15,7 @@ from timlpy._formats import loading
 from timlpy._formats.timl import pickle_arguments
 from timlpy._inspect.forecast import forecast, parameter_count
 from timlpy._model.connect import connect
+from timlpy._model.integers import dequantized
 from timlpy._model.options import Options, check_classes, check_optimizer
 from timlpy._model.stream import streamed
 from timlpy._session.predictor import Predictor
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from timlpy._memory.report import MemoryReport
     from timlpy._model.optimizers import Optimizer
     from timlpy._model.state import Progress
+    from timlpy._quantize.comparison import Comparison
     from timlpy._training.history import History
     from timlpy.layers import Layer
 
@@ -62,7 +64,7 @@ class Network:
         memory_budget: The most that the network may allocate: bytes, or text such as "64 MiB".
         threads: By default, the CPUs that this process may use.
         seed: Decides the first weights, shuffling, dropout and crops; by default a random one.
-        dtype: "float32", or "float16" storage for inference.
+        dtype: "float32", or "float16" storage for inference. `quantize` makes an "int8" network.
         device: "cpu", or "opencl" for inference.
         winograd: False keeps every convolution direct: slower, but a NaN then spoils only what it reaches.
     """
@@ -199,7 +201,7 @@ class Network:
 
     @property
     def dtype(self) -> str:
-        """How weights and maps are stored: "float32" or "float16"."""
+        """How weights and maps are stored: "float32", "float16" or "int8"."""
         return self._session.options.dtype
 
     @property
@@ -271,16 +273,19 @@ class Network:
 
     # Inference
 
-    def predict(self, x: _Arrays, *, layer: str | None = None) -> Any:
+    def predict(self, x: _Arrays, *, layer: str | None = None, quantized: bool = False) -> Any:
         """The output for any number of samples, as float32; a dict by name if there are several outputs.
 
         With `layer`, it is that layer's output, and stateful layers keep their state as it is.
+        With `quantized`, an int8 network takes and gives the int8 values themselves.
         """
+        if type(quantized) is not bool:
+            quantized = Checker("predict").flag("quantized", quantized)
         if layer is not None:
             if Checker("predict").name("layer", layer) not in self._by_name:
                 raise ValueError(self._no_such_layer(layer))
-            return self._predictor.inspect(x, self._by_name[layer])
-        outputs = self._predictor.predict(x)
+            return self._predictor.inspect(x, self._by_name[layer], quantized)
+        outputs = self._predictor.predict(x, quantized)
         return outputs[0] if len(outputs) == 1 else dict(zip(self.outputs, outputs, strict=True))
 
     def evaluate(self, x: _Arrays | _Batches, y: _Arrays | None = None, *, top: int = 1) -> Evaluation:
@@ -302,6 +307,30 @@ class Network:
     def reset_state(self) -> None:
         """Make every stateful layer start new sequences, with any batch size."""
         self._predictor.reset_state()
+
+    # int8
+
+    def quantize(self, x: _Arrays | Iterable[Any]) -> Network:
+        """A new int8 network, whose scales fit a few hundred typical samples: arrays, or a stream of batches.
+
+        A layer with no integer kernel stays float, and `memory()` names it.
+        """
+        from timlpy._quantize.conversion import quantized_layers
+
+        if self.dtype == "int8":
+            raise ValueError("quantize: this network is int8 already")
+        source = self if self.device == "cpu" else self.share(device="cpu")
+        layers = quantized_layers(source._session, source._predictor.inputs, x)
+        options = source._session.options._replace(dtype="int8", seed=self.seed)
+        return self._sibling(layers, options, copy.copy(self.optimizer))
+
+    def compare(self, net: Network, x: _Arrays | Iterable[Any]) -> Comparison:
+        """Each layer's error against its namesake in `net`, the float original. It prints as a table."""
+        from timlpy._quantize.comparison import compare
+
+        if not isinstance(net, Network):
+            raise TypeError(Checker("compare").message("net", "the float Network", net))
+        return compare(self, net, x)
 
     # Memory and time
 
@@ -440,8 +469,10 @@ class Network:
         optimizer = options.pop("optimizer")
         if how == "share" and Options(**options).checked().dtype != self.dtype:
             raise ValueError(f"share: shared weights keep their dtype, {self.dtype}; a copy can have another")
+        stays = self.dtype != "int8" or Options(**options).checked().dtype == "int8"
+        layers = self.layers if stays else dequantized(self.layers)
         return self._sibling(
-            self.layers, Options(**options), optimizer, share=how == "share", input_shape=input_shape
+            layers, Options(**options), optimizer, share=how == "share", input_shape=input_shape
         )
 
     def _sibling(

@@ -1,4 +1,6 @@
-/* Reads the caller's array where it lies, in any format: pad, crop, mirror, then (x - mean) * scale. */
+/* Reads the caller's array where it lies, in any format: pad, crop, mirror, then (x - mean) * scale.
+ * An int8 output is the quantised raw value. */
+#include "integer.h"
 #include "lent.h"
 #include "random.h"
 
@@ -33,6 +35,7 @@ INLINE float read_raw(const timl_format *format, const char *p, int type)
     int16_t sound;
     if (type == ANY_TYPE) return (float)read_number(format, p);
     if (type == TIML_INT16) return memcpy(&sound, p, sizeof sound), sound;
+    if (type == TIML_INT8) return *(const int8_t *)p;
     if (type == TIML_UINT8) return *(const uint8_t *)p;
     if (type == TIML_FLOAT32) return memcpy(&narrow, p, sizeof narrow), narrow;
     return memcpy(&wide, p, sizeof wide), (float)wide;
@@ -58,6 +61,8 @@ static void convert(line l, dim count, float *to, dim to_step)
         convert_typed(l, TIML_FLOAT32, count, to, to_step);
     else if (type == TIML_FLOAT64)
         convert_typed(l, TIML_FLOAT64, count, to, to_step);
+    else if (type == TIML_INT8)
+        convert_typed(l, TIML_INT8, count, to, to_step);
     else if (type == TIML_INT16)
         convert_typed(l, TIML_INT16, count, to, to_step);
     else
@@ -67,6 +72,8 @@ static void convert(line l, dim count, float *to, dim to_step)
 /* Some pixels of an output row, and the raw pixel that the first comes from; the next lies `direction` from it. */
 typedef struct {
     values output;
+    dim start;                              /* in the output */
+    const timl_quantization *quantization; /* NULL unless that is int8 */
     dim cols, channels;
     const char *raw; /* the raw row */
     const timl_format *format;
@@ -83,8 +90,8 @@ static void convert_stretch(const stretch_of_row *s, const constant *mean, const
         for (dim channel = 0; channel < s->channels; channel += piece_channels) {
             const dim cols = min(piece_cols, s->cols - first_col), channels = min(piece_channels, s->channels - channel);
             const dim col = s->col + first_col * direction;
-            const values target = advance(s->output, first_col * s->channels + channel);
-            float *to = target.half ? piece : target.data;
+            const dim start = s->start + first_col * s->channels + channel;
+            float *to = s->output.half || s->quantization ? piece : (float *)s->output.data + start;
             const bool along_cols = cols > channels;
             for (dim i = 0; i < (along_cols ? channels : cols); i++) {
                 const dim x = along_cols ? col : col + i * direction, c = along_cols ? channel + i : channel;
@@ -102,23 +109,59 @@ static void convert_stretch(const stretch_of_row *s, const constant *mean, const
                 else
                     convert(l, channels, to + i * channels, 1);
             }
-            if (target.half) EACH_VECTOR(0, cols * channels) store(target, c, vec_load_n(piece + c, n), n);
+            if (s->quantization)
+                EACH_VECTOR(0, cols * channels)
+                    ivec_store_int8((int8_t *)s->output.data + start + c, quantized(vec_load_n(piece + c, n), s->quantization, INT8_MAX), n);
+            else if (s->output.half)
+                EACH_VECTOR(0, cols * channels) store(s->output, start + c, vec_load_n(piece + c, n), n);
         }
 }
 
 /* The border's raw values are zeros, and so are those of a mean image. */
-static void convert_border(values output, dim cols, dim channels, const constant *mean, const constant *scale)
+static void convert_border(stretch_of_row s, dim first_col, dim cols, const constant *mean, const constant *scale)
 {
     static const float zero = 0;
     static const timl_format everywhere = {.element = TIML_FLOAT32, .element_size = sizeof zero};
-    const stretch_of_row s = {output, cols, channels, (const char *)&zero, &everywhere, 0, 0, 1};
+    s = (stretch_of_row){s.output, s.start + first_col * s.channels, s.quantization, cols, s.channels, (const char *)&zero, &everywhere, 0, 0, 1};
     if (cols > 0) convert_stretch(&s, mean->row_stride ? &(constant){&zero, 0, 0, 0} : mean, scale);
+}
+
+/* A sample that lies just as its int8 map does needs one pass, with no pieces. */
+static bool quantize_in_order(const timl_input_op *op, const timl_frame *frame, const lent *array, const map *out)
+{
+    const timl_format *f = &array->format;
+    const dim size = f->element_size, count = out->rows * out->cols * out->channels;
+    const bool is_dense = (out->channels == 1 || f->channel_stride == size) && (out->cols == 1 || f->col_stride == size * out->channels) &&
+                          (out->rows == 1 || f->row_stride == size * out->channels * out->cols);
+    const bool is_plain = !op->random_mirror && op->raw.rows == out->rows && op->raw.cols == out->cols &&
+                          !(op->border.top || op->border.left || op->border.bottom || op->border.right);
+    const bool are_floats = f->element == TIML_FLOAT32 && !f->swapped && ((uintptr_t)array->data | (uintptr_t)f->sample_stride) % sizeof(float) == 0;
+    if (!is_dense || !is_plain || !(frame->run->quantized ? f->element == TIML_INT8 : are_floats)) return false;
+    const range part = shard_of(count, frame);
+    for (dim sample = 0; sample < frame->samples; sample++) {
+        const void *from = lent_pixel(array, frame, sample, 0, 0);
+        int8_t *to = bytes_at(out, sample, 0, 0);
+        if (frame->run->quantized)
+            memcpy(to + part.begin, (const int8_t *)from + part.begin, (size_t)length(part));
+        else
+            EACH_VECTOR(part.begin, part.end) ivec_store_int8(to + c, quantized(vec_load_n((const float *)from + c, n), &op->quantization, INT8_MAX), n);
+    }
+    return true;
 }
 
 KERNEL(input)
 {
-    const lent array = lent_of(&op->raw, frame);
+    lent array = lent_of(&op->raw, frame);
+    if (op->in_c_order) {
+        const timl_format given = array.format;
+        array.format.row_stride = given.channel_stride;
+        array.format.col_stride = given.row_stride;
+        array.format.channel_stride = given.col_stride;
+    }
     const map out = map_of(&op->output, frame);
+    static const timl_quantization unchanged = {1, 0};
+    const timl_quantization *quantization = op->output.element == TIML_INT8 ? &op->quantization : NULL;
+    if (quantization && quantize_in_order(op, frame, &array, &out)) return;
     const float mean_number = (float)op->mean, scale_number = (float)op->scale;
     const constant mean = constant_of(&op->means, frame, &mean_number), scale = constant_of(&op->scales, frame, &scale_number);
     const timl_window *border = &op->border;
@@ -134,17 +177,19 @@ KERNEL(input)
         const bool mirrored = op->random_mirror && timl_keyed_hash(key, 2) % 2;
         const dim row = top + index % out.rows;
         const range raw_cols = {max(left, 0), min(left + out.cols, op->raw.cols)};
-        const values output = pixel(&out, sample, index % out.rows, 0);
+        const stretch_of_row whole = {.output = out.values, .start = offset_in(&out, sample, index % out.rows, 0),
+                                      .quantization = quantization, .channels = out.channels};
         if (row < 0 || row >= op->raw.rows || length(raw_cols) <= 0) {
-            convert_border(output, out.cols, out.channels, &mean, &scale);
+            convert_border(whole, 0, out.cols, &mean, &scale);
             continue;
         }
         const dim before = mirrored ? left + out.cols - raw_cols.end : raw_cols.begin - left, end = before + length(raw_cols);
-        const stretch_of_row inside = {advance(output, before * out.channels), length(raw_cols), out.channels,
+        const stretch_of_row inside = {out.values, whole.start + before * out.channels,
+                                       quantization && frame->run->quantized ? &unchanged : quantization, length(raw_cols), out.channels,
                                        lent_pixel(&array, frame, sample, row, 0), &array.format,
                                        row, mirrored ? raw_cols.end - 1 : raw_cols.begin, mirrored ? -1 : 1};
-        convert_border(output, before, out.channels, &mean, &scale);
+        convert_border(whole, 0, before, &mean, &scale);
         convert_stretch(&inside, &mean, &scale);
-        convert_border(advance(output, end * out.channels), out.cols - end, out.channels, &mean, &scale);
+        convert_border(whole, end, out.cols - end, &mean, &scale);
     }
 }

@@ -1,22 +1,7 @@
 /* y[r][c] = sum over i, j of row_taps[r][i] * col_taps[c][j] * x[i][j], for each channel.
  *
  * That is a Resize, or a Pad that repeats values. With the tables transposed, it is the gradient of either. */
-#include "kernel.h"
-
-typedef struct {
-    int32_t index;
-    float weight;
-} tap;
-
-typedef struct {
-    const tap *first;
-    dim count;
-} taps;
-
-INLINE taps taps_for(const int32_t *table, dim outputs, dim output)
-{
-    return (taps){(const tap *)(table + outputs + 1) + table[output], table[output + 1] - table[output]};
-}
+#include "taps.h"
 
 /* The counts are constants in the common cases, so that the loops over them unroll. */
 INLINE void blend_pixel(const map *in, dim sample, const tap *rows, dim row_count, const tap *cols, dim col_count,

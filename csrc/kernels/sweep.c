@@ -116,6 +116,8 @@ static range reach(const axis *a, range outputs)
                    (outputs.end - 1) * a->stride + (a->taps - 1) * a->dilation + 1 - a->padding};
 }
 
+box box_under(const sweep *s, const box *b) { return (box){b->samples, reach(&s->row, b->rows), reach(&s->col, b->cols)}; }
+
 static stretch stretch_of(const box *b, const map *m)
 {
     const range rows = {max(b->rows.begin, 0), min(b->rows.end, m->rows)}, cols = {max(b->cols.begin, 0), min(b->cols.end, m->cols)};
@@ -128,8 +130,8 @@ static stretch stretch_of(const box *b, const map *m)
 stretch input_of_box(const sweep *s, const timl_blocking *most, dim samples, dim index, const map *input)
 {
     if (index >= count_boxes(s, most, samples)) return (stretch){0};
-    const box b = box_at(s, most, samples, index);
-    return stretch_of(&(box){b.samples, reach(&s->row, b.rows), reach(&s->col, b.cols)}, input);
+    const box b = box_at(s, most, samples, index), under = box_under(s, &b);
+    return stretch_of(&under, input);
 }
 
 stretch output_of_box(const sweep *s, const timl_blocking *most, dim samples, dim index, const map *output)

@@ -49,6 +49,10 @@ dim count_boxes(const sweep *s, const timl_blocking *most, dim samples);
 #define box_at FOR_ISA(timl_box_at)
 box box_at(const sweep *s, const timl_blocking *most, dim samples, dim index);
 
+/* The input pixels that a box of outputs reads, which may reach outside the map. */
+#define box_under FOR_ISA(timl_box_under)
+box box_under(const sweep *s, const box *b);
+
 typedef struct {
     const void *start;
     dim bytes;

@@ -1,8 +1,13 @@
 #define _POSIX_C_SOURCE 200809L
 #include "runtime/cpu.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
+
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
 
 #include "runtime/runtime.h"
 #include "runtime/sanitizer.h"
@@ -75,5 +80,24 @@ bool timl_isa_runs_here(const timl_isa *isa)
 #endif
     return true;
 }
+
+static bool has_dot_extension;
+
+__attribute__((constructor)) static void look_for_dot_extension(void)
+{
+    const char *plain = getenv("TIMLPY_PLAIN_DOT");
+    if (plain && !strcmp(plain, "1")) return;
+#if defined(__x86_64__)
+    __builtin_cpu_init();
+    has_dot_extension = __builtin_cpu_supports("avx512vnni");
+#elif defined(__aarch64__) && defined(__linux__)
+    enum { DOT_PRODUCT = 1 << 20 }; /* HWCAP_ASIMDDP */
+    has_dot_extension = getauxval(AT_HWCAP) & DOT_PRODUCT;
+#elif defined(__ARM_FEATURE_DOTPROD)
+    has_dot_extension = true;
+#endif
+}
+
+bool timl_has_dot_extension(void) { return has_dot_extension; }
 
 bool timl_is_sanitized(void) { return TIML_SANITIZED; }

@@ -28,6 +28,7 @@ typedef struct {
     void *const *bases;         /* the caller's arrays, the arena, the weights and the optimiser's state */
     const timl_format *formats; /* by base, for the arrays that the caller lends to be read */
     const int64_t *order;       /* which samples of those arrays to take; NULL for the first ones */
+    bool quantized;             /* the samples are int8 values already */
 
     uint64_t seed, step;
     timl_int first_sample; /* of this rank, in the global batch */
@@ -80,7 +81,7 @@ extern const timl_table timl_group_tables[], timl_op_tables[], timl_params_table
 
 typedef struct {
     const char *name;
-    int lanes, tile_vectors, tile_rows;
+    int lanes, tile_vectors, tile_rows, widens_bytes;
     const timl_kernel *kernels; /* NULL where this build lacks them */
     double (*fma_burst)(timl_int rounds);
 } timl_isa;

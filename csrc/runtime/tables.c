@@ -14,7 +14,7 @@ const timl_table timl_params_tables[] = {TIML_LAYERS(PARAMS){NULL, NULL}};
 const timl_table timl_enum_tables[] = {TIML_ENUMS(ENUM){NULL, NULL}};
 const timl_table timl_op_tables[] = {TIML_OPS(TABLE){NULL, NULL}};
 
-#define GEOMETRY(isa) #isa, TIML_LANES_##isa, TIML_TILE_VECTORS_##isa, TIML_TILE_ROWS_##isa(TIML_TILE_VECTORS_##isa)
+#define GEOMETRY(isa) #isa, TIML_LANES_##isa, TIML_TILE_VECTORS_##isa, TIML_TILE_ROWS_##isa(TIML_TILE_VECTORS_##isa), TIML_WIDENS_BYTES_##isa
 #define BUILT(isa) {GEOMETRY(isa), timl_kernels_##isa, timl_fma_burst_##isa}
 #define NOT_BUILT(isa) {GEOMETRY(isa), NULL, NULL}
 #define DECLARE(isa) \
@@ -43,5 +43,5 @@ const timl_isa timl_isas[] = {
 #else
     NOT_BUILT(avx512),
 #endif
-    {NULL, 0, 0, 0, NULL, NULL},
+    {NULL, 0, 0, 0, 0, NULL, NULL},
 };

@@ -18,6 +18,11 @@
 #include <f16cintrin.h>
 #ifdef __AVX512F__
 #include <avx512fintrin.h>
+#ifdef TIML_INTEGER_VEC_H
+#include <avx512vlintrin.h>
+#include <avx512bwintrin.h>
+#include <avx512vlbwintrin.h>
+#endif
 #endif
 // clang-format on
 #endif

@@ -42,9 +42,17 @@ class Engine(Protocol):
     allocated: int  # the bytes that it holds itself
 
     def predict(
-        self, inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[np.float32]], threads: int
+        self,
+        inputs: Sequence[NDArray[Any]],
+        outputs: Sequence[NDArray[Any]],
+        threads: int,
+        *,
+        quantized: bool = False,
     ) -> None:
-        """Fills `outputs`, for at most the plan's batch."""
+        """Fills `outputs`, for at most the plan's batch; for a request that observes, one array of extremes.
+
+        With `quantized`, the arrays of int8 layers hold the integers themselves.
+        """
 
     def score(self, feed: Feed, *, top: int, threads: int) -> list[Score]:
         """Each loss, summed over the samples, with its hits."""

@@ -18,6 +18,7 @@ Choice = tuple[str, int, dict[str, Any]]  # kind, shards, arguments
 _FLOPS_FOR_A_VALUE = 24  # take about as long as moving one
 _DEPTHWISE_FLOPS_FOR_A_VALUE = 6
 _CACHED_WEIGHTS = 1 << 21  # what one core may keep near it from step to step
+_FEW_PIXELS = 3  # as in integer_conv.c
 _SKIPS_ZEROS_FROM_WEIGHTS = 1 << 16
 
 
@@ -117,6 +118,32 @@ def for_convolution(e: Builder, job: Convolution, weights: View, *, sparse: bool
         sizes["blank"] = 2 * squares.rows
         return "winograd", p.shards, job.arguments() | {"blocking": squares} | _scratch(e, p.shards, sizes)
     return _direct(e, job, p, p.shards, packs)
+
+
+def for_integers(e: Builder, job: Convolution, quads: int) -> Choice:
+    """An int8 convolution with so many fours of terms for each output; 0 if it is depthwise."""
+    job = job.simplified()
+    p = job.problem(e)
+    b = blocking.integer(p) if quads else blocking.integer_depthwise(p)
+    w, pixels = p.window, b.samples * b.rows * b.cols
+    rows, cols = (
+        (size - 1) * w[2 + axis] + (w[axis] - 1) * w[4 + axis] + 1
+        for axis, size in enumerate((b.rows, b.cols))
+    )
+    terms = b.samples * rows * cols * b.pitch
+    sizes = {"staged": terms + PANEL, "tables": 2 * (2 * pixels + w.taps), "packed": w.taps * b.pitch}
+    if quads:  # terms take two bytes at most, and are then multiplied by widened weights
+        widens = p.isa.widens_bytes and pixels > _FEW_PIXELS
+        sizes |= {
+            "staged": ceil_div(terms, 2 if p.isa.widens_bytes else 4) + PANEL,
+            "packed": 2 * quads * p.strip * widens,
+        }
+    arguments = dict(input=job.source.map, output=job.sink.map, window=w, groups=job.groups, blocking=b)
+    return (
+        "integer_conv" if quads else "integer_depthwise",
+        p.shards,
+        arguments | _scratch(e, p.shards, sizes),
+    )
 
 
 def owners_of(e: Builder, job: Convolution) -> int:

@@ -22,6 +22,10 @@ _GRADIENT_PIXELS = 256
 _UPDATE_INPUTS = 192
 _DEPTHWISE_CHANNELS = 128
 _DEPTHWISE_INPUT = 32 << 10
+_INTEGER_TERMS = 8 << 10  # of a staged box, which then stays in the first-level cache
+_INTEGER_PIXELS = 96  # the fewest that pay for widening the weights
+_INTEGER_DEPTHWISE_CHANNELS = 64
+_INTEGER_DEPTHWISE_INPUT = 6 << 10
 _WINOGRAD_INPUTS = 64
 _WINOGRAD_OUTPUTS = 32
 _WINOGRAD_POSITIONS = 96 * 36  # of all the tiles in a band
@@ -190,6 +194,26 @@ def depthwise(p: Problem, weight_bytes: int = 0) -> Blocking:
         return Blocking(*_shared_out(p, box, p.shards, ceil_div(filters, depth)), depth, pitch)
     copies = _copies(p, weight_bytes, ceil_div(filters, depth))
     return Blocking(*_shared_out(p, box, copies, 1), depth, pitch, copies)
+
+
+@lru_cache(maxsize=1024)
+def integer(p: Problem) -> Blocking:
+    terms = _INTEGER_TERMS // (8 if p.lean else 1)
+    least = 24 if p.lean else _INTEGER_PIXELS
+    pixels = min(max(terms * math.prod(p.extent) // (p.reach(*p.extent) * p.inputs), least), 512)
+    box = _box(p, pixels, p.inputs, max(2 * terms, 4 * least * p.inputs))
+    weights_dominate = p.window.taps * p.outputs > 2 * p.reach(*p.extent)
+    return Blocking(*_shared_out(p, box, p.shards, p.strips if weights_dominate else 1), p.inputs, p.inputs)
+
+
+@lru_cache(maxsize=1024)
+def integer_depthwise(p: Problem) -> Blocking:
+    filters = p.groups * p.outputs
+    depth = _evened(round_up(filters, PANEL) // PANEL, _INTEGER_DEPTHWISE_CHANNELS // PANEL) * PANEL
+    depth = min(depth, filters)
+    pitch, floats = round_up(depth, p.isa.lanes), _INTEGER_DEPTHWISE_INPUT // (4 if p.lean else 1)
+    box = _box(p, max(floats * math.prod(p.extent) // (p.reach(*p.extent) * pitch), 8), pitch, 2 * floats)
+    return Blocking(*_shared_out(p, box, p.shards, ceil_div(filters, depth)), depth, pitch)
 
 
 @lru_cache(maxsize=1024)

@@ -8,7 +8,7 @@ from typing import Any
 
 from timlpy._compiler.request import Request
 from timlpy._compiler.zones import gather_scratch, spaced
-from timlpy._ir import INT32, Buffer, Loop, Op, Program, Table, View
+from timlpy._ir import INT32, Buffer, Loop, Op, Outside, Program, Table, View
 from timlpy._runtime import SANITIZED
 from timlpy._support.blocks import aligned
 from timlpy.layers import Layer
@@ -25,6 +25,7 @@ class Builder:
         self.samples, self.threads, self.strands = samples, threads, 1
         self.layer_name, self.phase = "", "forward"
         self._all_threads = threads
+        self._observed = {key: index for index, key in enumerate(request.observed)}
         self._program: Program = []
         self._steps = self._program
         self._shard_work = _VALUES_FOR_A_SHARD
@@ -50,6 +51,20 @@ class Builder:
 
     def shards_for(self, work: int, samples: int | None = None) -> int:
         return max(1, min(self.threads, work * (samples or self.samples) // self._shard_work))
+
+    def copy(self, work: int, *, output: View, input: View | None = None, value: float = 0) -> None:
+        """Copies a map, or else `value`, and converts it to the output's type."""
+        if numbers := output.buffer.quantization or (input and input.buffer.quantization):
+            self.emit_shared("convert", work, input=input, output=output, value=value, quantization=numbers)
+        else:
+            self.emit_shared("copy", work, input=input, output=output, value=value)
+
+    def observe(self, layer: Layer, part: str, view: View) -> None:
+        """Notes the extremes of a float map, if the request asks for them."""
+        if (index := self._observed.get((layer.name, part))) is not None:
+            ends = View.per_sample("extremes", (1, len(self._observed), 2), owner=Outside("extremes"))
+            shards = min(self.shards_for(view.size), self.samples)
+            self.emit("extremes", shards, input=view.as_row(), output=ends.shifted(2 * index))
 
     def zeroed(self, view: View) -> View:
         nbytes = view.buffer.nbytes

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections import Counter
 
 from timlpy._compiler.nodes.base import Home, Node
-from timlpy._compiler.nodes.registry import LOWERINGS, Site
+from timlpy._compiler.nodes.integer_pointwise import converted
+from timlpy._compiler.nodes.registry import INTEGER_LOWERINGS, LOWERINGS, Site
 from timlpy._compiler.request import Request
+from timlpy._ir import Quantization
 from timlpy._model.losses import Loss
+from timlpy.layers import Layer
 
 _INSIDE_THE_LOSS = {"cross_entropy": "softmax", "binary_cross_entropy": "sigmoid"}
 
@@ -20,25 +23,44 @@ class Graph:
         layers = {layer.name: layer for layer in request.layers}
         outputs = [] if training else [layer.name for layer in request.outputs]
         logits = [_logits_of(loss) for loss in request.losses]
-        readers = Counter([*outputs, *logits])
+        readers = Counter([*outputs, *logits, *(name for name, _ in request.observed)])
         for layer in reversed(request.layers):
             if readers[layer.name]:
                 readers.update(layer.inputs)
 
         self.homes: dict[Node, Home] = {}
-        order: dict[Node, None] = {}
+        self._order: dict[Node, None] = {}
+        self._versions: dict[tuple[Node, Quantization | None], Node] = {}
         node_of: dict[str, Node] = {}
         for index, layer in enumerate(request.layers):
             if readers[layer.name]:
-                inputs = [node_of[name] for name in layer.inputs]
+                inputs = self._inputs_of(layer, [node_of[name] for name in layer.inputs])
                 shapes = [layers[name]._shape for name in layer.inputs]
                 unshared = [readers[name] == 1 for name in layer.inputs]
-                site = Site(layer, index, training, inputs, shapes, unshared, order, self.homes)
-                node = LOWERINGS[layer._kind](site)
-                node_of[layer.name], order[node] = node, None
-        self.nodes = list(order)
+                lowering = (layer._quantized and INTEGER_LOWERINGS.get(layer._kind)) or LOWERINGS[layer._kind]
+                node = lowering(
+                    Site(layer, index, training, inputs, shapes, unshared, self._order, self.homes)
+                )
+                node_of[layer.name], self._order[node] = node, None
         self.outputs = [(node_of[name], layers[name]._shape) for name in outputs]
-        self.logits = [node_of[name] for name in logits]
+        self.logits = [self._as(layers[name], node_of[name], None) for name in logits]
+        self.observed = {node_of[name]: layers[name] for name, part in request.observed if part == "output"}
+        self.nodes = list(self._order)
+
+    def _inputs_of(self, layer: Layer, sources: list[Node]) -> list[Node]:
+        if layer._kind == "final_state":  # it reads no map
+            return sources
+        wanted = layer._quantized.inputs if layer._quantized else [None] * len(sources)
+        return [self._as(layer, source, numbers) for source, numbers in zip(sources, wanted, strict=False)]
+
+    def _as(self, reader: Layer, source: Node, quantization: Quantization | None) -> Node:
+        """The node that has a map as floats, or as these integers."""
+        if source.quantization == quantization:
+            return source
+        if (source, quantization) not in self._versions:
+            self._versions[source, quantization] = node = converted(reader, source, quantization)
+            self._order[node] = None
+        return self._versions[source, quantization]
 
 
 def _logits_of(loss: Loss) -> str:

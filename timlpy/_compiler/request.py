@@ -28,6 +28,7 @@ class Request:
     winograd: bool = True
     budget: int | None = None
     inspecting: bool = False  # never store a stateful layer's state
+    observed: tuple[tuple[str, str], ...] = ()  # (layer, part): give each sample's extremes there
 
     @cached_property
     def inputs(self) -> tuple[Input, ...]:

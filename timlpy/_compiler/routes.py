@@ -90,7 +90,7 @@ class Route(NamedTuple):
                 View._make((view.buffer, *sizes, view.sample_stride, *steps, *view.shifted(start)[8:]))
                 for view, steps, start in zip((source, target), strides, starts, strict=True)
             ]
-            e.emit_shared("copy", work, input=views[0], output=views[1])
+            e.copy(work, input=views[0], output=views[1])
 
     def _axes(self) -> list[_Axis]:
         """Those longer than 1, merged where they follow one another on both sides."""

@@ -10,7 +10,7 @@ from timlpy._compiler.nodes.base import Emitter, Node
 from timlpy._compiler.request import Request
 from timlpy._compiler.routes import Route, c_strides, users_order
 from timlpy._compiler.strategy import Strategy, crossing
-from timlpy._ir import Buffer, Outside, Program, Shape, View
+from timlpy._ir import INT8, Buffer, Outside, Program, Shape, View
 
 
 def inference(request: Request, graph: Graph, strategy: Strategy) -> Program:
@@ -70,6 +70,8 @@ def _emitter(request: Request, graph: Graph, strategy: Strategy) -> Emitter:
 def _forward(e: Emitter, nodes: list[Node], graph: Graph, scores: list[View]) -> None:
     for node in nodes:
         e.forward(node)
+        if node in graph.observed:
+            e.observe(graph.observed[node], "output", e.values(node))
         for index, logits in enumerate(graph.logits):
             if node is logits:
                 _loss(e, node, index, scores[index])
@@ -78,6 +80,15 @@ def _forward(e: Emitter, nodes: list[Node], graph: Graph, scores: list[View]) ->
                 values = e.values(node)
                 route = Route(shape, users_order(values.strides, len(shape)), c_strides(shape))
                 route.copy(e, values, _callers("output", index, node.shape))
+                if node.quantization:  # a run is lent one of the two
+                    owner = Outside("integers", index)
+                    route.copy(
+                        e,
+                        values,
+                        View.per_sample(
+                            "integers", node.shape, INT8, owner=owner, quantization=node.quantization
+                        ),
+                    )
 
 
 def _new_scores(request: Request) -> list[View]:

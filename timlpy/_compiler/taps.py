@@ -7,7 +7,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from timlpy._ir import Table
-from timlpy._layers.resampling import Taps
+from timlpy._layers.resampling import Resized, Taps
+
+FRACTION_BITS = 10
 
 
 class Sampling(Protocol):
@@ -36,6 +38,42 @@ class Bordered(NamedTuple):
         places, last = np.arange(self.outputs)[:, None] - self.before, self.inputs - 1
         indices = last - abs(last - abs(places)) if self.mode == "reflect" else places.clip(0, last)
         return indices, np.ones(indices.shape)
+
+
+class FixedPoint(NamedTuple):
+    """A linear Resize of integers. Its weights are whole, and each output's add up to 2 ** FRACTION_BITS."""
+
+    real: Resized
+
+    @property
+    def inputs(self) -> int:
+        return self.real.inputs
+
+    @property
+    def outputs(self) -> int:
+        return self.real.outputs
+
+    @property
+    def most_taps(self) -> int:
+        return 2
+
+    def taps(self) -> Taps:
+        one, inputs, outputs = 1 << FRACTION_BITS, self.inputs, self.outputs
+        mode = self.real.coordinates or "half_pixel"
+        is_proportional = self.real.scale is None or self.real.scale * inputs == outputs
+        index = np.arange(outputs)
+        # In these three modes, the step is rounded as in TFLite Micro.
+        if mode == "align_corners" and outputs > 1:
+            places = index * ((one * (inputs - 1) + (outputs - 1) // 2) // (outputs - 1))
+        elif is_proportional and (
+            mode in ("asymmetric", "half_pixel") or (mode == "pytorch_half_pixel" and outputs > 1)
+        ):
+            step = (one * inputs + outputs // 2) // outputs
+            places = index * step + (0 if mode == "asymmetric" else step // 2 - one // 2)
+        else:
+            places = np.rint(self.real.places(mode, np.float64) * one).astype(np.int64)
+        lower, fraction = np.divmod(places.clip(0, one * (inputs - 1)), one)
+        return lower[:, None] + np.arange(2), np.stack([one - fraction, fraction], axis=1)
 
 
 def table_of(sampling: Sampling, *, transposed: bool = False) -> Table:

@@ -34,6 +34,11 @@ def save(net: Any, path: str | os.PathLike[str], *, state: bool = False) -> None
     check_destination(path)
     if state and suffix(path) != ".onnx":
         raise ValueError(f"{path}: state=True goes with an .onnx file; a .timl file always holds the state")
+    if suffix(path) == ".onnx" and (names := [layer.name for layer in net.layers if layer._quantized]):
+        raise ValueError(
+            f"{path}: {names[0]} is int8, and ONNX is written only in float; save a .tflite file, "
+            "or the network from before quantize"
+        )
     writer = importlib.import_module(_WRITERS[suffix(path)])
     with replacing(path) as file:
         writer.write(net, file, **({"state": True} if state else {}))

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from timlpy import layers
 from timlpy._formats.messages import blamed_on, plain
 from timlpy._formats.weights import give_arrays
+from timlpy._layers.integers import Quantized
 from timlpy._layers.origins import Origins
 
 Shape = tuple[int, ...]
@@ -36,6 +37,7 @@ class Step:
     weights: dict[str, NDArray[Any]] = field(default_factory=dict)
     name: str = ""
     frozen: bool = False  # the weights are the file's arithmetic, not something learned
+    quantized: Quantized | None = None  # with it, `weights` are as _layers/integers.py says
     ordinal: int = field(default_factory=lambda: next(_ordinals))
     derived: dict[object, Any] = field(default_factory=dict)  # what is worked out once and used again
     reads: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the tensors that each weight may be
@@ -117,6 +119,8 @@ class Step:
         )
         layer.trainable = not self.frozen
         layer._origins = self.origins if self.origins != Origins() else None
+        if self.quantized:
+            layer._quantize(self.quantized.described())
         return layer
 
 

@@ -38,7 +38,7 @@ def load(
     phase: str | None,
     outputs: object,
     constants: object,
-    stateful: object,
+    stateful: bool | None,
     options: dict[str, Any],
 ) -> _Network:
     """What `timlpy.load` returns. `network` is the class to build."""
@@ -65,9 +65,17 @@ def load(
             "and build a Network from the layers that you want"
         )
     shape, names = _checked_shapes(input_shape), _checked_outputs(outputs)
-    build = functools.partial(_build, network, path, options)
-    if stateful is not None:
-        build = functools.partial(_build_stateful, build, path, Checker("load").flag("stateful", stateful))
+    stateful = None if stateful is None else Checker("load").flag("stateful", stateful)
+    afterwards: dict[str, Any] = {}
+
+    def build(layers: Sequence[Layer], stored: dict[str, Any]) -> _Network:
+        if stateful is not None:
+            with blamed_on(path):
+                layers = with_stateful(layers, stateful)
+        if stored.get("dtype") == "int8" and str(options.get("dtype", "int8")) != "int8":
+            afterwards.update(options)  # its real weights follow from the integers
+            return _build(network, path, {}, layers, stored)
+        return _build(network, path, options, layers, stored)
 
     net: Any
     if kind == ".timl":
@@ -97,7 +105,7 @@ def load(
         )
     for note in notes:
         warnings.warn(note, stacklevel=3)
-    return cast(_Network, net)
+    return cast(_Network, net.copy(**afterwards) if afterwards else net)
 
 
 def _checked_shapes(given: object) -> Any:
@@ -139,18 +147,6 @@ def loads(network: Callable[..., _Network], data: bytes, schedule: Any) -> _Netw
     if schedule is not None:
         net.optimizer.lr = schedule.function
     return cast(_Network, net)
-
-
-def _build_stateful(
-    build: Callable[..., _Network],
-    label: str,
-    stateful: bool,
-    layers: Sequence[Layer],
-    stored: dict[str, Any],
-) -> _Network:
-    with blamed_on(label):
-        layers = with_stateful(layers, stateful)
-    return build(layers, stored)
 
 
 def _build(

@@ -28,6 +28,8 @@ def give_arrays(net: Any, arrays: Mapping[Parameter, NDArray[Any]]) -> None:
     with contextlib.closing(Spool()) as spool:
         for parameter, values in arrays.items():
             if waits or is_uniform(values):
-                KnownValues(spool.copy(values, np.float32)).defer(parameter)
+                KnownValues(
+                    spool.copy(values, np.float32 if values.dtype.kind == "f" else values.dtype)
+                ).defer(parameter)
             else:
                 KnownValues(values).write(parameter)

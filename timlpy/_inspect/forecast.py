@@ -52,6 +52,9 @@ def forecast(
         budget=session.options.memory_budget,
         trades=tuple(plan.trades),
         placements=tuple(plan.placements),
+        float_layers=tuple(
+            layer.name for layer in session.layers if net.dtype == "int8" and not layer._quantized
+        ),
         **plan.parts,
     )
 

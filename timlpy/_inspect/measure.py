@@ -55,6 +55,7 @@ def _describe(net: Any, threads: int) -> dict[str, Any]:
     return {
         "network": next(kind for kind in type(net).__mro__ if kind.__module__ == "timlpy.network"),
         "layers": layers,
+        "quantized": [layer._quantized and layer._quantized.described() for layer in net.layers],
         "trainable": [layer.trainable for layer in net.layers],
         "options": {**net._options(), "optimizer": optimizer, "threads": threads},
         "shared": net.layers[0]._shared,

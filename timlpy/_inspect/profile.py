@@ -64,7 +64,7 @@ def profile(net: Any, x: Any, y: Any) -> Profile:
         samples = len(arrays[0])
         with session.weights.reading():
             engine = session.borrow(session.request(inspecting=True))[0]
-            runs = _time(engine, lambda: net._predictor.run(engine, arrays, net._predictor.shapes))
+            runs = _time(engine, lambda: net._predictor.run(engine, arrays, net._predictor.results))
     else:
         batch = net._trainer.checked(x, y)
         samples = batch.size

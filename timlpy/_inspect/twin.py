@@ -32,9 +32,17 @@ def serve() -> None:
 
 
 def _rebuild(
-    network: type, layers: list[Any], trainable: list[bool], options: dict[str, Any], shared: bool
+    network: type,
+    layers: list[Any],
+    quantized: list[Any],
+    trainable: list[bool],
+    options: dict[str, Any],
+    shared: bool,
 ) -> Any:
-    net = network([kind(**arguments) for kind, arguments in layers], **options)
+    made = [kind(**arguments) for kind, arguments in layers]
+    for layer, numbers in zip(made, quantized, strict=True):
+        layer._quantize(numbers)
+    net = network(made, **options)
     if shared:
         # Shared weights count in their owner's figures, so they exist before the counting starts.
         net = net.share(**options)

@@ -30,6 +30,7 @@ cdef class Layer:
     cdef readonly object _lock
     cdef readonly object _state
     cdef public object _origins  # of an imported layer's weights
+    cdef readonly object _quantized  # an integers.Quantized, or None for a float layer
     cdef object __weakref__
 
     _input_counts = (1, 1)  # the fewest and the most
@@ -129,7 +130,9 @@ cdef class Layer:
 
     cdef tuple description(self, dict weights):
         extras = getattr(self, "__dict__", None)  # a subclass's attributes
-        return self.settings, self.given_name, self._given_inputs, self.c.trainable, extras, weights, self._origins
+        numbers = self._quantized and self._quantized.described()
+        first = self.settings, self.given_name, self._given_inputs, self.c.trainable, extras, weights
+        return (*first, self._origins, numbers)
 
     def __reduce__(self):
         self.described()
@@ -140,10 +143,11 @@ cdef class Layer:
         return copyreg.__newobj__, (type(self),), self.description(weights)
 
     def __setstate__(self, state):
-        settings, name, inputs, trainable, extras, weights = state[:6]
-        self._origins = state[6] if len(state) > 6 else None
+        # Release 0.1 had only the first six.
+        settings, name, inputs, trainable, extras, weights, self._origins, numbers = (*state, None, None)[:8]
         self.builtin_class().__init__(self, **settings, name=name, inputs=inputs)
         self.c.trainable = trainable
+        self._quantize(numbers)
         if extras:
             self.__dict__.update(extras)
         for key, values in weights.items():
@@ -162,6 +166,12 @@ cdef class Layer:
                 parts.append(("" if is_leading else f"{key}=") + format_setting(given[key]))
         return f"{type(self).__name__}({', '.join(parts)})"
 
+    def _quantize(self, numbers):
+        """Makes a detached layer int8, and so frozen, by `Quantized.described`; or with None, float."""
+        self.require_detached("quantization")
+        self._quantized = None if numbers is None else integers.Quantized.checked(self.label(), **numbers)
+        self.c.trainable = self.c.trainable and numbers is None
+
     # Joining a network
 
     def _connect(self, str name not None, list sources not None, max_batch_size, element_size, shared, lock):
@@ -169,7 +179,7 @@ cdef class Layer:
         self.require_detached("its place")
         self.given_name = name
         self.c.max_batch_size = max_batch_size
-        self.c.element_size = element_size
+        self.c.element_size = 1 if self._quantized else element_size
         self.c.shared = shared
         found = [(source.name, source._shape) for source in sources]
         if found:
@@ -258,9 +268,17 @@ cdef class Layer:
 
     @trainable.setter
     def trainable(self, trainable):
-        self.c.trainable = Checker(self.label()).flag("trainable", trainable)
+        trainable = Checker(self.label()).flag("trainable", trainable)
+        if trainable and self._quantized:
+            raise ValueError(f"{self.label()}: an int8 layer cannot train; train the float network, and quantize that")
+        self.c.trainable = trainable
         if self.sources is not None:
             timl_layer_estimate(&self.c)
+
+    @property
+    def quantization(self):
+        """The (scale, zero_point) of an int8 layer's output, where q stands for scale * (q - zero_point); else None."""
+        return self._quantized and self._quantized.output
 
     @property
     def _shape(self):
@@ -307,33 +325,39 @@ cdef class Layer:
         """A WeightSpec for each state_dict suffix. Outside a network only the keys have meaning."""
         return {}
 
+    def _stored_specs(self):
+        """The same, as an int8 layer has them."""
+        return integers.integer_specs(self, self._weight_specs()) if self._quantized else self._weight_specs()
+
     cdef str lacks(self, key):
-        keys = ", ".join(self._weight_specs())
+        keys = ", ".join(self._stored_specs())
         return f"{self.label()}: the layer has no {describe(key)}; it stores {keys or 'nothing'}"
 
     def _assign(self, key, values):
         """Sets a parameter. Outside a network the array waits, uncopied, for a network to check and copy it."""
         self.described()
-        if key not in self._weight_specs():
+        if key not in self._stored_specs():
             raise ValueError(self.lacks(key))
         array = Checker(self.label()).array(key, values)
         if self.sources is None:
             self._waiting[key] = array
+        elif self._quantized:
+            raise ValueError(f"{self.label()}: an int8 layer's weights cannot change; change the float network's, and quantize that")
         else:
             with self._lock.writing():
                 self._parameters[key].write(array)
 
     cdef get_weights(self, str key):
         self.described()
-        if key in self._waiting:
+        if key in self._waiting and not self._quantized:
             return read_only(self._waiting[key].astype(np.float32))
-        if key not in self._weight_specs():
-            if key in self.settings:  # bias=False
+        if key not in self._stored_specs():
+            if key in self.settings or key in self._weight_specs():  # bias=False, or a folded layer
                 return None
             raise AttributeError(self.lacks(key))
         self.connected(key)
         with self._lock.reading():
-            return read_only(self._parameters[key].read())
+            return read_only(integers.real_values(self, key))
 
     cdef set_weights(self, str key, values):
         self._assign(key, values)

@@ -34,7 +34,7 @@ class Resized(NamedTuple):
         if self.coordinates is None and self.inputs == self.outputs:  # PyTorch then ignores the scale
             places = np.arange(self.outputs, dtype=np.float64)
         else:
-            places = self._places(self.coordinates or "half_pixel", np.float64).clip(0, last)
+            places = self.places(self.coordinates or "half_pixel", np.float64).clip(0, last)
         lower, fraction = np.divmod(places, 1)
         indices: NDArray[Any] = lower.astype(np.int64)[:, None] + np.arange(2)
         return indices, np.stack([1 - fraction, fraction], axis=1)
@@ -50,12 +50,12 @@ class Resized(NamedTuple):
             )
             places = np.arange(self.outputs, dtype=np.float32) * step
         else:
-            places = self._places(self.coordinates, np.float32)
+            places = self.places(self.coordinates, np.float32)
         shift = {"round_prefer_floor": -_HALFWAY, "round_prefer_ceil": _HALFWAY}.get(self.rounding or "", 0)
         rounded = np.ceil if self.rounding in ("ceil", "round_prefer_floor") else np.floor
         return np.asarray(rounded(places.astype(np.float64) + shift))
 
-    def _places(self, coordinates: str, real: Any) -> NDArray[Any]:
+    def places(self, coordinates: str, real: Any) -> NDArray[Any]:
         """Where each output lies among the inputs, by ONNX's formulas."""
         index: NDArray[Any] = np.arange(self.outputs, dtype=real)
         scale, half = real(self.scale) if self.scale else real(self.outputs) / real(self.inputs), real(0.5)

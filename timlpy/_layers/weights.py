@@ -60,10 +60,12 @@ class Packing(NamedTuple):
         for start in range(0, self.shape[0], step):
             yield start, min(start + step, self.shape[0])
 
-    def unpack(self, storage: NDArray[Any], start: int = 0, stop: int | None = None) -> NDArray[np.float32]:
-        """Rows [start, stop) of the first axis, as a new float32 array in PyTorch's order."""
+    def unpack(self, storage: NDArray[Any], start: int = 0, stop: int | None = None) -> NDArray[Any]:
+        """Rows [start, stop) of the first axis, in PyTorch's order, as new float32 or integer values."""
         stop = self.shape[0] if stop is None else stop
-        values = np.empty((stop - start, *self.shape[1:]), np.float32)
+        values = np.empty(
+            (stop - start, *self.shape[1:]), np.float32 if storage.dtype.kind == "f" else storage.dtype
+        )
         for rows, stored in self._runs(storage, start, stop):
             values[rows].reshape(stored.shape)[...] = stored
         return values
@@ -101,6 +103,7 @@ class WeightSpec(NamedTuple):
     fan_in: int = 0
     value: float = 0.0
     learned: bool = True
+    element: Element | None = None  # None is the network's for a matrix, and else float32
 
 
 # Writes a parameter's first values into zeroed storage.
@@ -126,7 +129,7 @@ class Parameter(LazyBlock):
         self.learned = learned
         self.element = element
         self.recipe = recipe
-        self._dtype: np.dtype[np.floating[Any]] = np.dtype(element.name)
+        self._dtype: np.dtype[Any] = np.dtype(element.name)
         super().__init__(packing.size * self._dtype.itemsize)
 
     @property
@@ -134,8 +137,8 @@ class Parameter(LazyBlock):
         """The block as a flat array of its own element type."""
         return self.block.array.view(self._dtype)
 
-    def read(self) -> NDArray[np.float32]:
-        """A float32 copy in PyTorch's shape."""
+    def read(self) -> NDArray[Any]:
+        """A copy in PyTorch's shape: as float32, or the integers themselves."""
         return self.packing.unpack(self.storage)
 
     def check(self, values: object) -> NDArray[Any]:
@@ -166,7 +169,13 @@ class Parameter(LazyBlock):
                 ours[piece] = theirs[piece]
 
     def _check_range(self, piece: NDArray[Any]) -> None:
-        """Refuses finite values that the storage would turn into infinities."""
+        """Refuses finite values that the storage would make infinite, and integers that overflow it."""
+        if self._dtype.kind == "i":
+            if piece.dtype.kind not in "iu" or (piece.astype(self._dtype) != piece).any():
+                raise ValueError(
+                    f"{self.label}: expected integers that fit {self._dtype}, found {piece.dtype}"
+                )
+            return
         largest = float(np.finfo(self._dtype).max)
         if -largest <= float(piece.min()) and float(piece.max()) <= largest:
             return

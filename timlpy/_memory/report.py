@@ -27,6 +27,7 @@ class MemoryReport:
         planned: Every byte that the network will allocate.
         parameters, gradients, optimizer_state, activations, scratch: The parts of `planned` at its peak.
         measured: The growth of peak resident memory for real steps in a fresh process, or None.
+        float_layers: In an int8 network, the layers that run in float between conversions.
         layers: A dict a layer: name, shape, parameter_count, forward_memory, backward_memory, params_memory.
     """
 
@@ -45,6 +46,7 @@ class MemoryReport:
     budget: int | None
     trades: tuple[str, ...]
     placements: tuple[Placement, ...]
+    float_layers: tuple[str, ...] = ()
 
     @property
     def planned(self) -> int:
@@ -64,6 +66,7 @@ class MemoryReport:
             "budget": self.budget,
             **self._parts(),
             "trades": list(self.trades),
+            "float_layers": list(self.float_layers),
             "layers": [{**layer, "shape": list(layer["shape"])} for layer in self.layers],
         }
 
@@ -130,6 +133,8 @@ class MemoryReport:
 
     def _notes(self) -> list[str]:
         notes = [] if self.budget is None else [f"Budget: {format_size(self.budget)}"]
+        if self.float_layers:
+            notes.append(printable(f"In float32, between conversions: {', '.join(self.float_layers)}"))
         if self.trades:
             notes += [f"Traded: {printable(trade)}" for trade in self.trades]
         elif self.budget is not None:

@@ -12,16 +12,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._ir import ELEMENTS, FLOAT16, FLOAT32, Element
+from timlpy._ir import FLOAT16, FLOAT32, Element
 from timlpy._layers.known import KnownValues
 from timlpy._layers.weights import Packing, Parameter, Recipe, WeightSpec
+from timlpy._model.integers import check_numbers
 from timlpy._support.checks import Checker, describe, listed_names
 from timlpy._support.limits import MAX_LAYERS
 from timlpy._support.locks import ReadWriteLock
 from timlpy._support.mapped import PIECE_VALUES
 from timlpy.layers import Input, Layer, _fill_uniform, _keyed_hash
 
-DTYPES = ("float32", "float16")
+DTYPES = ("float32", "float16", "int8")
 _SPLITMIX_STEP = 0x9E3779B97F4A7C15
 
 
@@ -72,7 +73,7 @@ def connect(
     """
     check = Checker("Network")
     max_batch_size = check.integer("max_batch_size", max_batch_size)
-    element = ELEMENTS[check.choice("dtype", dtype, DTYPES)]
+    element = float_element(check.choice("dtype", dtype, DTYPES))
     given, by_name = _check_list(layers), {layer.name: layer for layer in donors}
     originals = [by_name.get(layer.name, layer) for layer in given]
     locks = {layer._lock for layer in originals if layer._is_live}
@@ -84,14 +85,22 @@ def connect(
     names = _choose_names(copies)
     inputs_at = {name: index for index, name in enumerate(names) if isinstance(copies[index], Input)}
     for name, shape in shapes_by_name(input_shape, list(inputs_at)).items():
-        copies[inputs_at[name]] = Input(**{**copies[inputs_at[name]]._arguments(), "shape": shape}, name=name)
-        copies[inputs_at[name]]._origins = originals[inputs_at[name]]._origins
+        old = copies[inputs_at[name]]
+        copies[inputs_at[name]] = new = Input(**{**old._arguments(), "shape": shape}, name=name)
+        new._origins = old._origins
+        new._quantize(old._quantized.described() if old._quantized else None)
     earlier: dict[str, Layer] = {}
     for index, (layer, name) in enumerate(zip(copies, names, strict=True)):
         inputs = () if name in inputs_at else layer._given_inputs or names[index - 1 : index]
         sources = [_find_source(name, source, earlier, names) for source in inputs]
         layer._connect(name, sources, max_batch_size, element.size, share, lock)
         earlier[name] = layer
+        if layer._quantized:
+            check_numbers(layer)
+    if dtype == "int8" and not any(layer._quantized for layer in copies):
+        raise ValueError(
+            "Network: dtype 'int8' needs scales that are measured on samples; use net.quantize(x)"
+        )
 
     keys = _unused_keys(seed, originals)
     with ExitStack() as held:
@@ -103,6 +112,11 @@ def connect(
     for index in inputs_at.values():
         _give_constants(copies[index], originals[index], share)
     return tuple(copies)
+
+
+def float_element(dtype: str) -> Element:
+    """That of a network's float layers, of which an int8 network may have some."""
+    return FLOAT16 if dtype == "float16" else FLOAT32
 
 
 def shapes_by_name(input_shape: object, inputs: list[str]) -> dict[str, Any]:
@@ -178,9 +192,9 @@ def _unused_keys(seed: int, originals: list[Layer]) -> Iterator[int]:
 def _give_weights(
     layer: Layer, original: Layer, keys: Iterator[int], element: Element, *, share: bool
 ) -> None:
-    for key, spec in layer._weight_specs().items():
+    for key, spec in layer._stored_specs().items():
         label = f"{layer.name}.{key}"
-        stored = FLOAT32 if spec.packing.kind == "plain" else element
+        stored = spec.element or (FLOAT32 if spec.packing.kind == "plain" else element)
         source = original._parameters.get(key)
         if source is not None and source.shape != spec.packing.shape:
             raise ValueError(
@@ -213,15 +227,17 @@ def _give_weights(
         layer._parameters[key] = parameter
 
 
-def _new_recipe(spec: WeightSpec, keys: Iterator[int]) -> Recipe:
+def _new_recipe(spec: WeightSpec, keys: Iterator[int]) -> Recipe | None:
     if spec.fan_in:
         return _Uniform(next(keys), 1 / math.sqrt(spec.fan_in), rounded=False)
-    return _Constant(spec.value)
+    return _Constant(spec.value) if spec.value else None
 
 
 def _give_constants(layer: Layer, original: Layer, share: bool) -> None:
     """Stores the Input's mean and scale, where they are arrays, with channels last as the maps have them."""
     assert isinstance(layer, Input) and isinstance(original, Input)
+    if layer._quantized:  # its plan has them as a table
+        return
     if share:
         layer._constants.update(original._constants)
         return

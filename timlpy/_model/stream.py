@@ -204,7 +204,10 @@ class _Stream:
         ):
             self._needs_it_all(layer)
         delay, worst = max(flow.delay for flow in timed), min(timed, key=lambda flow: flow.sound)
-        aligned = [flow if flow.axis is None else self._delayed(layer, flow, delay) for flow in flows]
+        aligned = [
+            flow if flow.axis is None else self._delayed(layer, place, flow, delay)
+            for place, flow in enumerate(flows)
+        ]
         return worst._replace(name=self._keep(layer, *aligned), delay=delay)
 
     def _pad(self, layer: Pad, flow: Flow) -> Flow:
@@ -285,13 +288,13 @@ class _Stream:
             result = self._add(layer, "window", Slice(None, -spare, axis=len(flow.shape) - 1), result)
         return result._replace(stride=flow.stride * stride, delay=delay, border=Border())
 
-    def _delayed(self, layer: Layer, flow: Flow, delay: int) -> Flow:
+    def _delayed(self, layer: Layer, place: int, flow: Flow, delay: int) -> Flow:
         if not (rows := delay - flow.delay):
             return flow
         if not flow.runs_along_rows:
             self._needs_it_all(layer)
-        earlier = self._add(layer, "past", _Past(rows), flow)
-        return self._add(layer, "delayed", Slice(None, -rows, axis=len(flow.shape) - 1), earlier)
+        earlier = self._add(layer, "past", _Past(rows), flow, place)
+        return self._add(layer, "delayed", Slice(None, -rows, axis=len(flow.shape) - 1), earlier, place)
 
     def _summed_up(self, layer: Layer, flow: Flow) -> Flow:
         """After each call, it is what the whole sequence so far would give."""
@@ -322,19 +325,20 @@ class _Stream:
         )
         twin.inputs, twin.trainable = tuple(flow.name for flow in flows), layer.trainable
         twin._origins = layer._origins
+        twin._quantize(layer._quantized.described() if layer._quantized else None)
         self._layers.append(twin)
         return layer.name
 
     def _renamed(self, layer: Layer, flow: Flow) -> Flow:
         """The same values under the layer's name."""
-        self._layers.append(Slice(None, None, name=layer.name, inputs=flow.name))
+        self._layers.append(_as_input_of(layer, Slice(None, None, name=layer.name, inputs=flow.name)))
         return flow._replace(name=layer.name)
 
-    def _add(self, owner: Layer, role: str, layer: Layer, flow: Flow) -> Flow:
+    def _add(self, owner: Layer, role: str, layer: Layer, flow: Flow, place: int = 0) -> Flow:
         names = (f"{owner.name}.{role}{number or ''}" for number in itertools.count())
         layer.name, layer.inputs = next(name for name in names if name not in self._names), (flow.name,)
         self._names.add(layer.name)
-        self._layers.append(layer)
+        self._layers.append(_as_input_of(owner, layer, place))
         return flow._replace(name=layer.name)
 
     def _require_sound(self, flow: Flow) -> None:
@@ -346,6 +350,13 @@ class _Stream:
 
     def _refuse(self, layer: Layer, why: str) -> NoReturn:
         raise _Refusal(f"{layer.name}: can't stream, as {why}", len(self._flows))
+
+
+def _as_input_of(owner: Layer, layer: Layer, place: int = 0) -> Layer:
+    """Gives a layer that only moves values the quantization in which `owner` takes them."""
+    if numbers := owner._quantized and owner._quantized.inputs[place]:
+        layer._quantize({"output": numbers, "inputs": [numbers]})
+    return layer
 
 
 def _with(sizes: tuple[Any, ...], axis: int, size: Any) -> tuple[Any, ...]:

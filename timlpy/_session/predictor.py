@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,9 @@ from timlpy._session.session import Session
 from timlpy._support.checks import is_finite
 from timlpy.layers import Layer
 
-_FLOAT32 = np.dtype(np.float32)
+_FLOAT32, _INT8 = np.dtype(np.float32), np.dtype(np.int8)
+
+Result = tuple[tuple[int, ...], np.dtype[Any]]  # one sample's shape, and its type
 
 
 class Predictor:
@@ -26,12 +28,15 @@ class Predictor:
         self.inputs = inputs
         self._batch = session.options.max_batch_size
         self._is_narrow = session.options.dtype == "float16"
-        self.shapes = [layer._shape for layer in session.outputs]
+        self._results = {
+            mode: [_result_of(layer, mode) for layer in session.outputs] for mode in (False, True)
+        }
+        self.results = self._results[False]
         self._states = {layer.name: layer._state for layer in session.layers if layer._state is not None}
 
-    def predict(self, x: Any) -> list[NDArray[np.float32]]:
+    def predict(self, x: Any, quantized: bool = False) -> list[NDArray[Any]]:
         """Every output. Stateful layers move on."""
-        arrays = self.inputs.check(x)
+        arrays = self._integers(x) if quantized else self.inputs.check(x)
         session = self._session
         with session.lock:
             session.weights.acquire_read()
@@ -42,36 +47,59 @@ class Predictor:
                 if self._states:
                     for state in self._states.values():
                         state.rows = len(arrays[0])
-                outputs = self.run(engine, arrays, self.shapes)
+                outputs = self.run(engine, arrays, self._results[quantized], quantized)
             finally:
                 session.weights.release_read()
         if self._is_narrow and (spoilt := _not_finite(session.outputs, outputs)):
             warn_of_overflow(spoilt, arrays)
         return outputs
 
-    def inspect(self, x: Any, layer: Layer) -> NDArray[np.float32]:
+    def inspect(self, x: Any, layer: Layer, quantized: bool = False) -> NDArray[Any]:
         """One layer's output. Stateful layers start from their state, and keep it."""
-        arrays = self.inputs.check(x)
+        arrays = self._integers(x) if quantized else self.inputs.check(x)
         session = self._session
         request = session.request(outputs=(layer,), losses=(), inspecting=True)
         with session.lock, session.weights.reading():
             if any(state.rows for state in self._states.values()):
                 self._check_rows(len(arrays[0]))
-            (output,) = self.run(session.borrow(request)[0], arrays, [layer._shape])
+            (output,) = self.run(
+                session.borrow(request)[0], arrays, [_result_of(layer, quantized)], quantized
+            )
         if self._is_narrow and not is_finite(output):
             warn_of_overflow(layer.name, arrays)
         return output
 
-    def run(self, engine: Engine, arrays: Arrays, shapes: list[tuple[int, ...]]) -> list[NDArray[np.float32]]:
-        """Takes checked samples through an engine whose outputs have these shapes."""
+    def every(self, names: Sequence[str]) -> Callable[[Arrays], list[NDArray[Any]]]:
+        """A function that gives all of these layers' outputs. It is for a network that nothing else calls."""
+        session, by_name = self._session, {layer.name: layer for layer in self._session.layers}
+        layers = tuple(by_name[name] for name in names)
+        engine = session.backend.engine(
+            session.plan(session.request(outputs=layers, losses=(), inspecting=True)), {}
+        )
+
+        def run(arrays: Arrays) -> list[NDArray[Any]]:
+            with session.weights.reading():
+                return self.run(engine, arrays, [_result_of(layer, quantized=False) for layer in layers])
+
+        return run
+
+    def run(
+        self, engine: Engine, arrays: Arrays, results: Sequence[Result], quantized: bool = False
+    ) -> list[NDArray[Any]]:
+        """Takes checked samples through an engine that gives such results."""
         count, batch, threads = len(arrays[0]), self._batch, self._session.threads_now()
-        outputs = [np.empty((count, *shape), _FLOAT32) for shape in shapes]
+        outputs = [np.empty((count, *shape), dtype) for shape, dtype in results]
         if count <= batch:
-            engine.predict(arrays, outputs, threads)
+            engine.predict(arrays, outputs, threads, quantized=quantized)
         else:
             for start in range(0, count, batch):
                 rows = slice(start, start + batch)
-                engine.predict([x[rows] for x in arrays], [output[rows] for output in outputs], threads)
+                engine.predict(
+                    [x[rows] for x in arrays],
+                    [output[rows] for output in outputs],
+                    threads,
+                    quantized=quantized,
+                )
         return outputs
 
     def reset_state(self) -> None:
@@ -79,6 +107,17 @@ class Predictor:
         with self._session.lock, self._session.weights.reading():
             for state in self._states.values():
                 state.reset()
+
+    def _integers(self, x: Any) -> Arrays:
+        arrays = self.inputs.check(x)
+        for layer, array in zip(self._session.inputs, arrays, strict=True):
+            if array.dtype != _INT8 and layer._quantized:
+                raise TypeError(
+                    f"{layer.name}: with quantized=True, expected int8 samples, found {array.dtype}"
+                )
+        if not self._session.has_integers:
+            raise ValueError("predict: quantized=True is for an int8 network; make one with net.quantize(x)")
+        return arrays
 
     def _check_rows(self, count: int) -> None:
         for name, state in self._states.items():
@@ -96,3 +135,7 @@ class Predictor:
 
 def _not_finite(layers: Sequence[Layer], outputs: Sequence[NDArray[np.float32]]) -> str | None:
     return next((layer.name for layer, y in zip(layers, outputs, strict=True) if not is_finite(y)), None)
+
+
+def _result_of(layer: Layer, quantized: bool) -> Result:
+    return layer._shape, _INT8 if quantized and layer._quantized else _FLOAT32

@@ -12,7 +12,8 @@ from timlpy._backends import backend_for
 from timlpy._backends.cpu.processor import default_threads
 from timlpy._backends.protocol import Backend, Engine, TrainingEngine
 from timlpy._compiler import Plan, Request
-from timlpy._ir import ELEMENTS, Loop, Step
+from timlpy._ir import Loop, Step
+from timlpy._model.connect import float_element
 from timlpy._model.losses import losses_of
 from timlpy._model.optimizers import Optimizer
 from timlpy._model.options import Options
@@ -47,6 +48,12 @@ class Session:
         self.lock = NetworkLock()
         self.weights = layers[0]._lock
         self.backend = backend_for(options.device)
+        self.has_integers = any(layer._quantized for layer in layers)
+        if self.has_integers and "integer_conv" not in self.backend.ops:
+            name = next(layer.name for layer in layers if layer._quantized)
+            raise ValueError(
+                f"{name}: this layer is int8, which {self.backend.name} does not run; use device='cpu'"
+            )
 
         self._plans = functools.lru_cache(_CACHED_PLANS)(_make_plan)
         self._engine: Engine | None = None
@@ -80,7 +87,7 @@ class Session:
             batch=options.max_batch_size,
             isa=self.backend.isa,
             threads=self.threads,
-            element=ELEMENTS[options.dtype],
+            element=float_element(options.dtype),
             losses=self.losses,
             training=training,
             slots=self.optimizer._slots if training else 0,
@@ -101,7 +108,10 @@ class Session:
         """Refuses a network that can only predict."""
         options = self.options
         if options.dtype != "float32":
-            raise ValueError("Network: float16 is for inference; to train, use copy(dtype='float32')")
+            advice = ", or put a new float head on its layers" * (options.dtype == "int8")
+            raise ValueError(
+                f"Network: {options.dtype} is for inference; to train, use copy(dtype='float32'){advice}"
+            )
         if "update" not in self.backend.ops:
             kind = options.device.partition(":")[0]
             raise ValueError(f"Network: device {kind!r} is for inference; to train, use copy(device='cpu')")

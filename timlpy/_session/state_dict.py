@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from timlpy._layers.integers import public_keys, real_values
 from timlpy._layers.weights import Parameter
 from timlpy._session import torch_style
 from timlpy._session.session import Session
@@ -22,7 +23,11 @@ _STYLES = ("timl", "torch")
 def state_dict(session: Session, style: object) -> dict[str, NDArray[Any]]:
     if Checker("state_dict").choice("style", style, _STYLES) == "torch":
         return torch_style.tensors(session.layers)
-    return {key: parameter.read() for key, parameter in session.parameters.items()}
+    return _real_weights(session.layers)
+
+
+def _real_weights(layers: Iterable[Layer]) -> dict[str, NDArray[Any]]:
+    return {f"{layer.name}.{key}": real_values(layer, key) for layer in layers for key in public_keys(layer)}
 
 
 def load_state_dict(session: Session, state: Any, skip: Iterable[str], style: object) -> None:
@@ -32,6 +37,9 @@ def load_state_dict(session: Session, state: Any, skip: Iterable[str], style: ob
     is_collection = isinstance(skip, Iterable) and not isinstance(skip, str)
     names = set(_check.names("skip", list(skip) if is_collection else skip))
     skipped = _skipped(session.layers, names)
+    integers = [layer for layer in session.layers if layer._quantized and layer not in skipped]
+    _require_unchanged(state, integers)
+    skipped += integers
     layers = [layer for layer in session.layers if layer not in skipped]
     ignored = {name for entry in torch_style.entries(skipped) for name in entry.origin.names}
     names |= {layer.name for layer in skipped}
@@ -96,6 +104,17 @@ def _looks_like_torch(state: Any, entries: list[torch_style.Entry], constants: C
         or any(str(key).endswith(torch_style.COUNTER) for key in keys)
         or type(state[moved[0].origin.names[0]]).__module__.partition(".")[0] == "torch"
     )
+
+
+def _require_unchanged(state: Any, integers: Iterable[Layer]) -> None:
+    """An int8 layer's keys may be left out, or hold what it has already."""
+    for layer in integers:
+        for key, values in _real_weights([layer]).items():
+            if key in state.keys() and not np.array_equal(np.asarray(state[key]), values):  # noqa: SIM118
+                raise ValueError(
+                    f"load_state_dict: {key} differs, but an int8 layer's weights cannot change; "
+                    "change the float network's, and quantize that"
+                )
 
 
 def _require_keys(given: Collection[str], wanted: Collection[str]) -> None:

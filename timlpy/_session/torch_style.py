@@ -76,6 +76,8 @@ def require_a_module(layers: Sequence[Layer], caller: str) -> None:
     """Refuses layers whose weights no PyTorch module could take, or give, in full."""
     require_names(layers, caller)
     for layer in layers:
+        if layer._quantized:
+            raise ValueError(f"{caller}: {layer.name} is int8; take the weights of copy(dtype='float32')")
         settings = layer._arguments() if layer._kind in ("lstm", "gru") else {}
         for key, only in _RECURRENT_SETTINGS.items():
             if settings.get(key, only) != only:

@@ -56,15 +56,24 @@ class CpuEngine:
             self.statistics_start = self._exchange.statistics_start
         self.allocated = sum(block.nbytes for block in self._blocks.values())
         self._label_ranks = [len(loss.output._shape) for loss in request.losses]
+        self._no_integers = [None] * len(request.outputs)
         self._replayers: dict[tuple[str, bool], Replayer] = {}
         self._ops: dict[Replayer, list[tuple[int, Op, int]]] = {}
         self._timed_samples: dict[Replayer, int] | None = None
 
     def predict(
-        self, inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[np.float32]], threads: int
+        self,
+        inputs: Sequence[NDArray[Any]],
+        outputs: Sequence[NDArray[Any]],
+        threads: int,
+        *,
+        quantized: bool = False,
     ) -> None:
         samples = len(inputs[0])
-        self._replayer("predict", samples).run([*inputs, *outputs], samples=samples, threads=threads)
+        arrays: list[NDArray[Any] | None] = [*inputs, *outputs, *self._no_integers]
+        if quantized:
+            arrays[len(inputs) :] = [y if y.itemsize == size else None for size in (4, 1) for y in outputs]
+        self._replayer("predict", samples).run(arrays, samples=samples, threads=threads, quantized=quantized)
         if SANITIZED:
             self._release()
 
@@ -147,6 +156,10 @@ class CpuEngine:
         if job == "predict":
             for index, layer in enumerate(request.outputs):
                 yield Outside("output", index), Written(4 * math.prod(layer._shape))
+            for index, layer in enumerate(request.outputs):
+                yield Outside("integers", index), Written(math.prod(layer._shape))
+            if request.observed:
+                yield Outside("extremes"), Written(8 * len(request.observed))
             return
         for index, loss in enumerate(request.losses):
             targets = _read(loss.output._shape)
@@ -166,7 +179,7 @@ class CpuEngine:
         return Replayer(self._isa, encoder.words, bases, batch=batch, shards=encoder.shards, losses=losses)
 
     def _memory_of(self, owner: object, job: str) -> NDArray[np.uint8] | None:
-        if isinstance(owner, RecurrentState) and job != "predict":
+        if isinstance(owner, RecurrentState) and (job != "predict" or self._plan.request.observed):
             return None
         if isinstance(owner, Outside) and owner.role == "moments":
             owner = self._moments[str(owner.key)]

@@ -53,7 +53,12 @@ class GpuEngine:
         self._timed_work: list[tuple[Op, int] | None] | None = None
 
     def predict(
-        self, inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[np.float32]], threads: int
+        self,
+        inputs: Sequence[NDArray[Any]],
+        outputs: Sequence[NDArray[Any]],
+        threads: int,
+        *,
+        quantized: bool = False,
     ) -> None:
         count, most = len(inputs[0]), self._plan.samples
         with self._driver.calling("predicting"):

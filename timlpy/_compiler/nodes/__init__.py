@@ -6,13 +6,31 @@ Importing a module here registers its layers.
 from timlpy._compiler.nodes import (
     extents,
     gru,
+    integer_pointwise,
+    integer_products,
+    integer_windows,
     lstm,
     moves,
     normalize,
     per_channel,
     pointwise,
     product,
+    reading,
     windows,
 )
 
-__all__ = ["extents", "gru", "lstm", "moves", "normalize", "per_channel", "pointwise", "product", "windows"]
+__all__ = [
+    "extents",
+    "gru",
+    "integer_pointwise",
+    "integer_products",
+    "integer_windows",
+    "lstm",
+    "moves",
+    "normalize",
+    "per_channel",
+    "pointwise",
+    "product",
+    "reading",
+    "windows",
+]

@@ -11,7 +11,8 @@ from timlpy._compiler.builder import Builder
 from timlpy._compiler.elementwise import combine, flattened
 from timlpy._compiler.learning import Learning
 from timlpy._compiler.request import Request
-from timlpy._ir import UNCLAMPED, Shape, Source, Table, View
+from timlpy._compiler.routes import copy
+from timlpy._ir import INT8, UNCLAMPED, Shape, Source, Table, View
 from timlpy.layers import Layer
 
 _T = TypeVar("_T")
@@ -34,6 +35,7 @@ class Node:
         self.size = math.prod(self.shape)
         self.learns = learns
         self.needs_gradient: bool = learns or any(node.needs_gradient for node in inputs)
+        self.quantization = layer.quantization  # of its map, which is then int8
         self.clamp = UNCLAMPED
         self._holder: Node | None = None  # never itself: a cycle would keep a dropped network's weights
         self.flops = 4 * self.size  # forward, for each sample; moving a value costs as much as several
@@ -145,20 +147,18 @@ class Emitter(Builder):
     def values(self, node: Node) -> View:
         """A node's values, for a kernel that can apply nothing as it reads. Its pixels are evenly spaced."""
         source = self.source(node)
-        return (
-            source.map
-            if source.plain and source.map.is_even
-            else combine(self, source, None, self.new_map(node))
-        )
+        return source.map if source.plain and source.map.is_even else self._materialised(node, source)
 
     def dense(self, node: Node) -> View:
         """The same, with no gaps."""
         source = self.source(node)
-        return (
-            source.map
-            if source.plain and source.map.is_whole
-            else combine(self, source, None, self.new_map(node))
-        )
+        return source.map if source.plain and source.map.is_whole else self._materialised(node, source)
+
+    def _materialised(self, node: Node, source: Source) -> View:
+        if not node.quantization:
+            return combine(self, source, None, self.new_map(node))
+        copy(self, source.map, output := self.new_map(node))
+        return output
 
     def add_gradient(self, node: Node, share: View) -> None:
         if node in self.gradients:
@@ -174,7 +174,8 @@ class Emitter(Builder):
         return cast(_T, self._constants[node])
 
     def new_map(self, node: Node) -> View:
-        return View.per_sample(node.name, node.shape, self.request.element)
+        element = INT8 if node.quantization else self.request.element
+        return View.per_sample(node.name, node.shape, element, quantization=node.quantization)
 
     def output_map(self, node: Node) -> View:
         """For a kernel that writes with any strides: a new map, or the node's place in a Concat's."""

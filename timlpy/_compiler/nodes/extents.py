@@ -7,8 +7,9 @@ import math
 from timlpy._compiler.nodes.base import Emitter, Node
 from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._compiler.routes import copy, stored_order
-from timlpy._compiler.taps import Bordered, Sampling, table_of
+from timlpy._compiler.taps import FRACTION_BITS, Bordered, FixedPoint, Sampling, table_of
 from timlpy._ir import Shape, Source, View
+from timlpy._layers.integers import stored_value
 from timlpy._layers.resampling import Resized
 from timlpy.layers import Layer, Pad, Resize
 
@@ -21,6 +22,7 @@ class Resample(Node):
     ) -> None:
         super().__init__(layer, [source])
         self._by_channel, self._work = by_channel, 2 * self.size * rows.most_taps * cols.most_taps
+        self._fraction_bits = 2 * FRACTION_BITS if isinstance(rows, FixedPoint) else 0
         directions = (False, True) if self.needs_gradient else (False,)
         self.tables = tuple(table_of(axis, transposed=back) for back in directions for axis in (rows, cols))
 
@@ -37,7 +39,9 @@ class Resample(Node):
         if self._by_channel:
             x, y = _channels_as_cols(x), _channels_as_cols(y)
         rows, cols = map(e.table, self.tables[first_table : first_table + 2])
-        e.emit_shared("resample", self._work, input=x, output=y, row_taps=rows, col_taps=cols)
+        bits = {"fraction_bits": self._fraction_bits} if self.quantization else {}
+        kind = "integer_resample" if self.quantization else "resample"
+        e.emit_shared(kind, self._work, input=x, output=y, row_taps=rows, col_taps=cols, **bits)
 
 
 def _channels_as_cols(view: View) -> View:
@@ -56,6 +60,8 @@ def _resize(site: Site) -> Node:
             site.source.shape, params.size, params.scale or (None, None), strict=False
         )
     )
+    if layer._quantized and params.method == "linear":
+        return Resample(layer, site.source, FixedPoint(rows), FixedPoint(cols))
     return Resample(layer, site.source, rows, cols)
 
 
@@ -72,7 +78,7 @@ class Border(Node):
             for start, length in (0, self.before[axis]), (self.before[axis] + inside[axis], self.after[axis]):
                 if length:
                     side = output.part(_with((0, 0, 0), axis, start), _with(self.shape, axis, length))
-                    e.emit_shared("copy", side.size, output=side, value=self.value)
+                    e.copy(side.size, output=side, value=self.value)
         copy(e, e.values(self.inputs[0]), output.part(self.before, inside))
         return Source(output)
 
@@ -131,24 +137,35 @@ class Past(Node):
             state.shifted(state.size - 1, channels=1),
         )
         if rows.size:
-            e.emit_shared("copy", rows.size, input=rows, output=output.part((0, 0, 0), self._kept))
+            e.copy(rows.size, input=rows, output=output.part((0, 0, 0), self._kept))
         copy(e, new, output.part((rows.rows, 0, 0), new.shape))
         if self._warms_up:
             e.emit("copy", input=clock, output=(start := View.per_sample(f"{self.name} clock", (1, 1, 1))))
             e.notes[self] = start
             e.emit(
-                "warm_up", output=output, clock=start, until=self._until, mode=self._mode, value=self._value
+                "warm_up",
+                output=output,
+                clock=start,
+                until=self._until,
+                mode=self._mode,
+                value=_as_stored(self._value, output),
             )
             if stores:
                 e.emit("tick", clock=start, output=clock, rows=new.rows, until=self._until)
         if rows.size and stores:
-            e.emit_shared("copy", rows.size, input=output.part((new.rows, 0, 0), self._kept), output=rows)
+            e.copy(rows.size, input=output.part((new.rows, 0, 0), self._kept), output=rows)
         return Source(output)
 
     def hold_at_zero(self, e: Emitter, vector: View) -> None:
         """Within a time loop over this node's rows, clears a recurrent layer's state during the warm-up."""
         if self._warms_up:
-            e.emit("warm_up", output=vector, clock=e.notes[self], until=self._until)
+            e.emit(
+                "warm_up", output=vector, clock=e.notes[self], until=self._until, value=_as_stored(0, vector)
+            )
+
+
+def _as_stored(value: float, view: View) -> float:
+    return stored_value(value, view.buffer.quantization) if view.buffer.quantization else value
 
 
 @lowers("past")

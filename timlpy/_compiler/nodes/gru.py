@@ -85,7 +85,7 @@ class Gru(Recurrent):
         late = notes.late and transposed(e, self.layer, "weight_hh", self._late)
         if notes.late and self._wasted:
             wasted = notes.late.view._replace(channels=self._wasted)
-            e.emit_shared("copy", wasted.size, output=wasted)
+            e.copy(wasted.size, output=wasted)
         with e.time_loop(self.steps):
             cell, of_reset = self._cell_arguments(notes, backward=True), None
             e.emit_shared("gru_cell_backward", 6 * self.outputs, carried=carried, addend=incoming, **cell)

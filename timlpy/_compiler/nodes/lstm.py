@@ -37,6 +37,9 @@ class Lstm(Recurrent):
         weights = {key: e.parameter(self.layer, key) for key in self.layer._parameters}
         before, after = notes.states["output"]
         self.begin(e, notes.states)
+        if len(self.inputs) > 1:  # an int8 LSTM's ranges must cover a first state too
+            e.observe(self.layer, "steps", before.at(0))
+            e.observe(self.layer, "cell", notes.states["cell"].before.at(0))
         if hoisted:
             convolve(e, Source(x.view), Sink(notes.gates.view, shift=weights["bias"]), weights["weight_ih"])
         with e.time_loop(self.steps):
@@ -47,11 +50,13 @@ class Lstm(Recurrent):
             e.emit_shared(
                 "lstm_cell", 4 * self.gates, output=hidden, **self._cell_arguments(e, notes, backward=False)
             )
+            self._observe(e, notes)
             if self.projected:
                 sink = Sink(
                     after.running(), shift=weights["bias_projection"], low=-self.limit, high=self.limit
                 )
                 convolve(e, Source(hidden), sink, weights["weight_projection"])
+            e.observe(self.layer, "steps", after.running())
             self.end_step(e, notes.states, output)
         self.end(e, notes.states, output)
         return Source(output)
@@ -104,6 +109,17 @@ class Lstm(Recurrent):
             e.emit_shared("lstm_cell_backward", 2 * self.gates, **gradients, **cell)
             convolve(e, Source(cell["gates"]), Sink(carried["output"]), recurrent)
         return projected
+
+    def _observe(self, e: Emitter, notes: _Notes) -> None:
+        """What an int8 LSTM needs scales for, at each step."""
+        candidate = notes.gates.running().shifted(self.gates - 2 * self.cells, channels=self.cells)
+        parts = {
+            "cell": notes.states["cell"].after.running(),
+            "hidden": notes.hidden.running(),
+            "candidate": candidate,
+        }
+        for part, view in parts.items():
+            e.observe(self.layer, part, view)
 
     def _learn_peepholes(self, e: Emitter, notes: _Notes) -> None:
         total = e.learning.gradient(e, self.layer, "weight_peephole")

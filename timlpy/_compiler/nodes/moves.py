@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from timlpy._compiler.elementwise import combine
 from timlpy._compiler.nodes.base import Emitter, Home, Node
+from timlpy._compiler.nodes.reading import IntegerRead
 from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._compiler.routes import Route, Sizes, copy, stored_order, stored_shape, stored_strides, to_c_order
 from timlpy._ir import Shape, Source, View
@@ -17,6 +18,7 @@ class Move(Node):
 
     def __init__(self, layer: Layer, inputs: Sequence[Node], shape: Shape | None = None) -> None:
         super().__init__(layer, inputs, shape=shape)
+        self.quantization = inputs[0].quantization
         self._sparse = all(node.sparse for node in inputs)
 
     @property
@@ -58,6 +60,8 @@ def _permuted(site: Site, source: Node, shape: Shape, route: Route) -> Node:
     is_ours = site.unshared[0] or source is not site.source
     if isinstance(source, Permute) and is_ours and (joined := source.route.then(route)):
         source, route = site.absorb(source), joined
+    if isinstance(source, IntegerRead) and is_ours and source.spares(route):
+        route = Route((source.size,), (1,), (1,))
     return site.append(Permute(site.layer, source, shape, route))
 
 
@@ -141,7 +145,7 @@ class Part(Move):
 
     def backward(self, e: Emitter, gradient: View) -> None:
         share = e.new_gradient(self.inputs[0])
-        e.emit_shared("copy", share.size, output=share.flat())
+        e.copy(share.size, output=share.flat())
         copy(e, gradient, self._within(share))
         e.add_gradient(self.inputs[0], share)
 

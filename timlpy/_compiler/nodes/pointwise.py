@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from timlpy._compiler.elementwise import combine, flattened, spread
+from timlpy._compiler.lookups import clamp_of
 from timlpy._compiler.nodes.base import Emitter, Node
 from timlpy._compiler.nodes.moves import Permute
 from timlpy._compiler.nodes.product import Product
 from timlpy._compiler.nodes.registry import Site, lowers
-from timlpy._ir import Source, View
+from timlpy._ir import UNCLAMPED, Source, View
 from timlpy.layers import Layer
 
-_CLAMPS = {"relu": (0.0, math.inf), "relu6": (0.0, 6.0)}
 _SLOPE_FROM_OUTPUT = ("relu", "relu6", "sigmoid", "tanh", "exp", "sqrt", "reciprocal")
 
 
@@ -65,9 +64,9 @@ class Clamp(Node):
         e.add_gradient(self.inputs[0], self.unclamp(e, gradient))
 
 
-def _clamped(site: Site, clamp: tuple[float, float] | None) -> Node | None:
-    """The layer's input, if that can take the clamp over."""
-    source = site.source
+def clamped(site: Site) -> Node | None:
+    """The layer's input, if the layer is only a clamp, and that can take it over."""
+    source, clamp = site.source, clamp_of(site.layer)
     if not (clamp and source.takes_clamp and not source.clamped and site.unshared[0]):
         return None
     source.clamp = clamp
@@ -76,15 +75,12 @@ def _clamped(site: Site, clamp: tuple[float, float] | None) -> Node | None:
 
 @lowers("nonlinear")
 def _activation(site: Site) -> Node:
-    clamp = _CLAMPS.get(site.layer._arguments()["function"])
-    return _clamped(site, clamp) or Activation(site.layer, site.source, site.learns)
+    return clamped(site) or Activation(site.layer, site.source, site.learns)
 
 
 @lowers("clip")
 def _clip(site: Site) -> Node:
-    low, high = site.layer._arguments().values()
-    clamp = -math.inf if low is None else low, math.inf if high is None else high
-    return _clamped(site, clamp) or Clamp(site.layer, site.source, clamp)
+    return clamped(site) or Clamp(site.layer, site.source, clamp_of(site.layer) or UNCLAMPED)
 
 
 class Dropout(Node):
@@ -106,7 +102,7 @@ class Dropout(Node):
 
 @lowers("dropout")
 def _dropout(site: Site) -> Node:
-    if site.training and site.layer._arguments()["probability"]:
+    if site.training and site.layer._arguments()["probability"] and not site.layer._quantized:
         return Dropout(site.layer, site.source, site.index)
     return Permute(site.layer, site.source, site.source.shape)
 

@@ -26,9 +26,9 @@ class Product(Node):
     takes_clamp = True
     is_transposed = False
 
-    def __init__(self, layer: Layer, source: Node, learns: bool) -> None:
+    def __init__(self, layer: Layer, source: Node, learns: bool, window: Window = POINT) -> None:
         super().__init__(layer, [source], learns)
-        self.window = window_of(layer) if isinstance(layer, (Conv, ConvTranspose)) else POINT
+        self.window = window
         self.groups: int = layer._arguments().get("groups", 1)
         self.affines: list[Layer] = []
         self.weight_count = layer._parameters["weight"].count
@@ -132,9 +132,10 @@ class TransposedProduct(Product):
     is_transposed = True
 
     def __init__(self, layer: ConvTranspose, source: Node, learns: bool) -> None:
-        super().__init__(layer, source, learns)
-        rows, cols = layer.conv_transpose_params.output_padding
-        self.window = self.window._replace(bottom=self.window.bottom - rows, right=self.window.right - cols)
+        window, (rows, cols) = window_of(layer), layer.conv_transpose_params.output_padding
+        super().__init__(
+            layer, source, learns, window._replace(bottom=window.bottom - rows, right=window.right - cols)
+        )
         self.flops = 2 * self.weight_count * source.shape[0] * source.shape[1]
 
 
@@ -144,15 +145,20 @@ def _linear(site: Site) -> Node:
     return Product(site.layer, source, site.learns)
 
 
+def padded_window(site: Site) -> tuple[Node, Window]:
+    """A Conv's input and window. It takes over a Pad of zeros before it."""
+    assert isinstance(site.layer, Conv)
+    pad, window = site.source, window_of(site.layer)
+    if not (isinstance(pad, Border) and site.unshared[0] and pad.value == pad.before[2] == pad.after[2] == 0):
+        return pad, window
+    sides = map(operator.add, window[6:], (*pad.before[:2], *pad.after[:2]))
+    return site.absorb(pad), Window(*window[:6], *sides)
+
+
 @lowers("conv")
 def _conv(site: Site) -> Node:
-    pad = site.source
-    if not (isinstance(pad, Border) and site.unshared[0] and pad.value == pad.before[2] == pad.after[2] == 0):
-        return Product(site.layer, site.source, site.learns)
-    conv = Product(site.layer, site.absorb(pad), site.learns)
-    sides = map(operator.add, conv.window[6:], (*pad.before[:2], *pad.after[:2]))
-    conv.window = Window(*conv.window[:6], *sides)
-    return conv
+    source, window = padded_window(site)
+    return Product(site.layer, source, site.learns, window)
 
 
 @lowers("conv_transpose")

@@ -86,7 +86,7 @@ class Recurrent(Node):
         given = {part: e.values(node) for part, node in zip(self.parts, self.inputs[1:], strict=False)}
         for part, state in states.items():
             first = given.get(part) or self._stored(e, part)
-            e.emit_shared("copy", self.parts[part], input=first, output=state.before.at(0))
+            e.copy(self.parts[part], input=first, output=state.before.at(0))
 
     def end_step(self, e: Emitter, states: dict[str, State], output: View) -> None:
         if isinstance(source := self.inputs[0], Past):
@@ -94,14 +94,14 @@ class Recurrent(Node):
                 source.hold_at_zero(e, state.after.running())
         if self.settings["sequence"]:
             result = states["output"].after.running()
-            e.emit_shared("copy", self.outputs, input=result, output=self.track_of(output).running())
+            e.copy(self.outputs, input=result, output=self.track_of(output).running())
 
     def end(self, e: Emitter, states: dict[str, State], output: View) -> None:
         if not self.settings["sequence"]:
-            e.emit_shared("copy", self.outputs, input=states["output"].after.at(-1), output=output)
+            e.copy(self.outputs, input=states["output"].after.at(-1), output=output)
         for part, state in states.items():
             if (stored := self._stored(e, part)) and not e.request.inspecting:
-                e.emit_shared("copy", stored.channels, input=state.after.at(-1), output=stored)
+                e.copy(stored.channels, input=state.after.at(-1), output=stored)
 
     def begin_backward(self, e: Emitter, gradient: View) -> tuple[dict[str, View], View | None]:
         """The gradients that go from step to step, by part; and the running one of a sequence's outputs."""
@@ -109,7 +109,7 @@ class Recurrent(Node):
             e.add_gradient(self.ends["output"], gradient)
         carried = {part: self.new_track("carry", 1, width).view for part, width in self.parts.items()}
         for part, view in carried.items():
-            e.emit_shared("copy", view.channels, input=e.gradients.pop(self.ends[part], None), output=view)
+            e.copy(view.channels, input=e.gradients.pop(self.ends[part], None), output=view)
         return carried, self.track_of(gradient).running(backward=True) if self.settings["sequence"] else None
 
     def pass_back(self, e: Emitter, gates: View, carried: dict[str, View]) -> None:
@@ -122,7 +122,7 @@ class Recurrent(Node):
             e.gradients[source] = output
         for node, view in zip(self.inputs[1:], carried.values(), strict=False):
             if node.needs_gradient:
-                e.emit_shared("copy", node.size, input=view, output=(share := e.new_gradient(node)))
+                e.copy(node.size, input=view, output=(share := e.new_gradient(node)))
                 e.add_gradient(node, share)
 
     def _stored(self, e: Emitter, part: str) -> View | None:
@@ -140,7 +140,7 @@ class Final(Node):
 
     def forward(self, e: Emitter) -> Source:
         last = e.notes_of(self._source).states[self._part].after.at(-1)
-        e.emit_shared("copy", self.size, input=last, output=(output := e.output_map(self)))
+        e.copy(self.size, input=last, output=(output := e.output_map(self)))
         return Source(output)
 
     def backward(self, e: Emitter, gradient: View) -> None:
@@ -148,7 +148,7 @@ class Final(Node):
         e.add_gradient(source.ends[self._part], gradient)
         if source not in e.gradients:  # without one, its backward would not run
             e.gradients[source] = zeros = e.new_gradient(source)
-            e.emit_shared("copy", source.size, output=zeros.flat())
+            e.copy(source.size, output=zeros.flat())
 
 
 @lowers("final_state")

@@ -46,11 +46,12 @@ class Site:
 # It returns the node that gives the layer's output: a new one, or an input that has taken the layer over.
 Lowering = Callable[[Site], Node]
 LOWERINGS: dict[str, Lowering] = {}
+INTEGER_LOWERINGS: dict[str, Lowering] = {}  # a layer that only moves values needs none
 
 
-def lowers(*kinds: str) -> Callable[[Lowering], Lowering]:
+def lowers(*kinds: str, integer: bool = False) -> Callable[[Lowering], Lowering]:
     def register(lowering: Lowering) -> Lowering:
-        LOWERINGS.update(dict.fromkeys(kinds, lowering))
+        (INTEGER_LOWERINGS if integer else LOWERINGS).update(dict.fromkeys(kinds, lowering))
         return lowering
 
     return register

@@ -1,59 +1,16 @@
-"""Nodes that read a neighbourhood and have no weights: the Input, Pooling and Norm."""
+"""Nodes that read a neighbourhood and have no weights: Pooling and Norm."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from timlpy._compiler.blocking import round_up
 from timlpy._compiler.nodes.base import Emitter, Node
 from timlpy._compiler.nodes.product import Product, window_of
 from timlpy._compiler.nodes.registry import Site, lowers
-from timlpy._compiler.routes import stored_shape
-from timlpy._ir import INT8, INT32, POINT, UNCLAMPED, Buffer, Outside, Source, View, Window
+from timlpy._ir import INT8, INT32, UNCLAMPED, Source, View
 from timlpy._layers.weights import PANEL
-from timlpy.layers import Input, Layer, Pooling
-
-
-class Read(Node):
-    """The Input: pads, crops, mirrors and scales the caller's array."""
-
-    layer: Input
-
-    def __init__(self, layer: Input, training: bool) -> None:
-        super().__init__(layer, [])
-        self.training = training
-
-    def forward(self, e: Emitter) -> Source:
-        settings, owner = self.layer._arguments(), Outside("input", e.request.inputs.index(self.layer))
-        raw = View.per_sample(f"{self.name} samples", stored_shape(self.layer._raw_shape), owner=owner)
-        arguments: dict[str, Any] = {}
-        for key in ("mean", "scale"):
-            if (constant := self.layer._constants.get(key)) is None:
-                arguments[key] = float(settings[key] or 0)
-                continue
-            view = View.dense(Buffer(constant.label, constant.nbytes, owner=constant), raw.shape)
-            arguments[f"{key}s"] = (
-                view if len(constant.shape) == 3 else view._replace(row_stride=0, col_stride=0)
-            )
-        output, border = e.new_map(self), Window(*POINT[:6], *self.layer.input_params.padding)
-        e.emit_shared(
-            "input",
-            4 * self.size,
-            output=output,
-            raw=raw,
-            border=border,
-            random_crop=self.training and settings["crop"] is not None,
-            random_mirror=self.training and settings["mirror"],
-            **arguments,
-        )
-        return Source(output)
-
-
-@lowers("input")
-def _input(site: Site) -> Node:
-    assert isinstance(site.layer, Input)
-    return Read(site.layer, site.training)
+from timlpy.layers import Layer, Pooling
 
 
 class Pool(Node):
@@ -130,9 +87,9 @@ class Norm(Node):
         radii = [min(size // 2, extent) * reach for extent, reach in zip(self.shape, reaches, strict=True)]
         self._within_map = radii[0] > 0 or radii[1] > 0
         self._line = round_up(self.shape[2], PANEL) + 2 * radii[2]
-        self._settings = dict(zip(("row_radius", "col_radius", "channel_radius"), radii, strict=True))
+        self.settings = dict(zip(("row_radius", "col_radius", "channel_radius"), radii, strict=True))
         alpha = settings["alpha"] / (size ** sum(reaches) if settings["scaled"] else 1)
-        self._settings.update(alpha=alpha, beta=settings["beta"], k=settings["k"])
+        self.settings.update(alpha=alpha, beta=settings["beta"], k=settings["k"])
 
     def saves(self) -> list[Node]:
         return self.inputs
@@ -162,7 +119,7 @@ class Norm(Node):
             in_place,
             lines=e.scratch("lines", lines * self._line, shards),
             **maps,
-            **self._settings,
+            **self.settings,
         )
 
 

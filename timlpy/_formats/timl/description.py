@@ -20,7 +20,7 @@ from timlpy._model.options import Options
 from timlpy._support.archives import Archive
 from timlpy.errors import FormatError
 
-FORMAT, VERSION = "timl", 1
+FORMAT, VERSION = "timl", 2  # a file with no int8 layer is still version 1
 MEMBER = "network.json"
 _LAYERS = layers._CLASSES
 _OPTIMIZERS = {name: getattr(optimizers, name) for name in ("SGD", "Adam", "AdamW")}
@@ -52,6 +52,8 @@ def describe_layer(layer: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     }
     if layer._origins:
         entry["origins"] = layer._origins.describe()
+    if layer._quantized:
+        entry["quantized"] = layer._quantized.described()
     return entry | ({"arrays": list(arrays)} if arrays else {}), arrays
 
 
@@ -63,7 +65,7 @@ def encode(net: Any, entries: list[dict[str, Any]]) -> bytes:
         settings["lr"] = None
     description = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": VERSION if any("quantized" in entry for entry in entries) else 1,
         "layers": entries,
         "options": {key: value for key, value in net._options().items() if key in _OPTIONS},
         "optimizer": {"type": _type_name(net.optimizer, _OPTIMIZERS), "arguments": settings},
@@ -147,10 +149,10 @@ class Description:
         root = json.loads(text)
         if _field(root, "format", str) != FORMAT:
             raise ValueError(f"found the format '{plain(root['format'])}', expected '{FORMAT}'")
-        if _field(root, "version", int) != VERSION:
+        if not 1 <= _field(root, "version", int) <= VERSION:
             raise FormatError(
                 f"{archive.label}: found version {plain(root['version'])} of the .timl format, expected "
-                f"{VERSION}" + ("; upgrade timlpy to read it" if root["version"] > VERSION else "")
+                f"1 or {VERSION}" + ("; upgrade timlpy to read it" if root["version"] > VERSION else "")
             )
 
         entries = _field(root, "layers", list)
@@ -184,4 +186,6 @@ def _layer(entry: Any, archive: Archive) -> Any:
     layer.trainable = _field(entry, "trainable", bool)
     if "origins" in entry:
         layer._origins = Origins.described(_field(entry, "origins", dict))
+    if "quantized" in entry:
+        layer._quantize(_field(entry, "quantized", dict))
     return layer

@@ -63,7 +63,7 @@ def _check_presence(archive: Archive, parameters: dict[tuple[str, str], Any], de
     """Allocate nothing for a file that describes more than it holds."""
     for (layer, key), parameter in parameters.items():
         name = member_name(layer, key)
-        if archive.sizes.get(name, 0) < 2 * parameter.count:
+        if archive.sizes.get(name, 0) < min(parameter.element.size, 2) * parameter.count:
             found = f"{archive.sizes[name]:,} bytes" if name in archive.sizes else "nothing"
             raise ValueError(f"found {found} for '{name}', expected an array of shape {parameter.shape}")
     learned = {f"{layer}.{key}" for (layer, key), parameter in parameters.items() if parameter.learned}
@@ -75,10 +75,11 @@ def _check_presence(archive: Archive, parameters: dict[tuple[str, str], Any], de
 def _member(archive: Archive, name: str, parameter: Any) -> Iterator[ArrayReader]:
     with archive.array(name) as array:
         in_order = not array.fortran_order or len(array.shape) == 1
-        if array.shape != parameter.shape or array.dtype.str[1:] not in ("f2", "f4") or not in_order:
+        types = ("float32", "float16") if parameter._dtype.kind == "f" else (parameter.element.name,)
+        if array.shape != parameter.shape or array.dtype.name not in types or not in_order:
             raise FormatError(
                 f"{array.label}: found {array.dtype} of shape {array.shape}; "
-                f"expected float32 or float16 of shape {parameter.shape}, in C order"
+                f"expected {' or '.join(types)} of shape {parameter.shape}, in C order"
             )
         yield array
 
@@ -89,7 +90,9 @@ def _spooled(archive: Archive, name: str, parameter: Any, spool: Spool) -> NDArr
             for start in range(0, parameter.count, PIECE_VALUES):
                 yield array.read(min(PIECE_VALUES, parameter.count - start))
 
-    return spool.keep(pieces, parameter.count, np.float32).reshape(parameter.shape)
+    return spool.keep(
+        pieces, parameter.count, np.float32 if parameter._dtype.kind == "f" else parameter._dtype
+    ).reshape(parameter.shape)
 
 
 def _read_parameter(archive: Archive, name: str, parameter: Any) -> None:

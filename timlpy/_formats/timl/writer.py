@@ -46,7 +46,7 @@ def _state_of(layer: Any) -> dict[str, NDArray[np.float32]]:
 
 
 def _write_parameter(archive: zipfile.ZipFile, net: Any, layer: str, key: str, parameter: Any) -> None:
-    dtype = f"<f{parameter.element.size}"
+    dtype = parameter._dtype.newbyteorder("<").str
     _write_array(archive, member_name(layer, key), dtype, parameter.shape, read_rows(parameter))
     moments = net._progress.moments.get(f"{layer}.{key}")
     for slot in range(0 if moments is None else net.optimizer._slots):

@@ -1,0 +1,147 @@
+"""A function of one int8 value is a table of 256. It has TFLite Micro's bits, where there are any."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlpy._compiler.fixed_point import high_product, multipliers, scaled, shifted_right
+from timlpy._ir import Quantization, Table
+from timlpy._layers.integers import rounded, stored_value
+from timlpy.layers import Layer
+
+_INT8 = np.arange(-128, 128)
+
+
+def _sigmoid(x: Any) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+# These tables hold the real function, rounded.
+_REAL: dict[str, Callable[[Any, float], Any]] = {
+    "elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
+    "sigmoid": lambda x, _: _sigmoid(x),
+    "tanh": lambda x, _: np.tanh(x),
+    "silu": lambda x, _: x * _sigmoid(x),
+    "hard_sigmoid": lambda x, _: np.clip(x + 3, 0, 6) / 6,
+    "hard_swish": lambda x, _: x * np.clip(x + 3, 0, 6) / 6,
+    "gelu": lambda x, _: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2,
+    "gelu_tanh": lambda x, _: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
+    "mish": lambda x, _: x * np.tanh(np.logaddexp(x, 0)),
+    "softplus": lambda x, _: np.logaddexp(x, 0),
+    "exp": lambda x, _: np.exp(x),
+    "log": lambda x, _: np.log(x),
+    "sqrt": lambda x, _: np.sqrt(x),
+    "abs": lambda x, _: np.abs(x),
+    "reciprocal": lambda x, _: 1 / x,
+    "power": np.power,
+}
+
+
+def clamp_of(layer: Layer) -> tuple[float, float] | None:
+    """The limits of a layer that does nothing else."""
+    settings = layer._arguments()
+    if layer._kind == "clip":
+        low, high = settings["low"], settings["high"]
+        return -math.inf if low is None else low, math.inf if high is None else high
+    return {"relu": (0.0, math.inf), "relu6": (0.0, 6.0)}.get(settings.get("function", ""))
+
+
+def requantizing(source: Quantization, target: Quantization) -> Table:
+    return Table(256, _encoded, (_requantized, source, target))
+
+
+def function_table(layer: Layer) -> Table:
+    """For an int8 Nonlinear or Clip. A PReLU has 256 values for each channel."""
+    return Table(256 * (layer.channel if layer._parameters else 1), _encoded, (function_values, layer))
+
+
+def function_values(layer: Layer) -> NDArray[Any]:
+    """The outputs for -128 to 127, before they are cut to an int8's range."""
+    assert layer._quantized is not None and layer._quantized.inputs[0] is not None
+    source, target, settings = layer._quantized.inputs[0], layer._quantized.output, layer._arguments()
+    steps = _INT8 - source.zero_point
+    if clamp := clamp_of(layer):
+        low, high = (stored_value(limit, target) for limit in clamp)
+        return _requantized(source, target).clip(low, high)
+    if settings["function"] in ("leaky_relu", "prelu"):
+        slopes = (
+            layer._parameters["weight"].read()[:, None]
+            if layer._parameters
+            else np.float32(settings["alpha"])
+        )
+        below = np.sign(slopes) * scaled(steps, slopes.astype(np.float64) * source.scale / target.scale)
+        return np.where(steps >= 0, _requantized(source, target), below + target.zero_point)
+    with np.errstate(all="ignore"):
+        real = _REAL[settings["function"]](steps * source.scale, settings["alpha"])
+        return np.asarray(rounded(np.nan_to_num(real / target.scale)) + target.zero_point)
+
+
+def _requantized(source: Quantization, target: Quantization) -> NDArray[Any]:
+    return np.asarray(scaled(_INT8 - source.zero_point, source.scale / target.scale) + target.zero_point)
+
+
+def _encoded(make: Callable[..., NDArray[Any]], *arguments: object) -> bytes:
+    return make(*arguments).clip(-128, 127).astype(np.int8).tobytes()
+
+
+def exp_of_negative(x: Any, whole_bits: int) -> Any:
+    """e^x with 31 fraction bits, for x <= 0 with `whole_bits` before its point.
+
+    A polynomial around -1/8 gives the last quarter, and each further bit of -x is one more factor.
+    """
+    quarter = 1 << (29 - whole_bits)
+    rest = (x & (quarter - 1)) - quarter
+    near = (rest << whole_bits) + 2**28
+    square = high_product(near, near)
+    higher = shifted_right(high_product(square, square), 2) + high_product(square, near)
+    series = near + shifted_right(high_product(higher, round(2**31 / 3)) + square, 1)
+    centre = round(2**31 * math.exp(-1 / 8))
+    result = centre + high_product(centre, series)
+    for power in range(-2, min(whole_bits, 5)):
+        factor = round(2**31 * math.exp(-(2.0**power)))
+        result = np.where((rest - x) & (quarter << (power + 2)), high_product(result, factor), result)
+    return np.where(x == 0, 2**31 - 1, result)
+
+
+def softmax_table(source: Quantization) -> Table:
+    """e^-d for each of 256 distances from the largest value."""
+    return Table(4 * 256, _exponentials, (source.scale,))
+
+
+def _exponentials(scale: float) -> bytes:
+    factor, distances = min(scale * 2**26, 2**31 - 1), np.arange(256)
+    reached = distances <= (31 << 26) >> max(int(multipliers(factor)[1]), 0)
+    values: NDArray[Any] = exp_of_negative(scaled(-distances * reached, factor), 5) * reached
+    return values.astype(np.int32).tobytes()
+
+
+def sigmoid_table() -> Table:
+    """For an LSTM's gates."""
+    return Table(4 * 257, _sigmoids, ())
+
+
+def _sigmoids() -> bytes:
+    values: NDArray[Any] = np.minimum(rounded(65536 * _sigmoid(np.arange(257) / 24)), 65535)
+    return values.astype(np.int32).tobytes()
+
+
+def norm_table(
+    source: Quantization, target: Quantization, terms: int, alpha: float, beta: float, k: float
+) -> Table:
+    """The factor on an LRN's input, by the sum of squares in its window of so many terms."""
+    points = 32 * max((terms * 255**2).bit_length() - 4, 2) + 1
+    return Table(4 * points, _norm_factors, (points, source.scale, target.scale, alpha, beta, k))
+
+
+def _norm_factors(points: int, source: float, target: float, alpha: float, beta: float, k: float) -> bytes:
+    index = np.arange(points)
+    sums = np.where(index < 64, index, (32 + index % 32) * 2.0 ** (index // 32 - 1))
+    with np.errstate(all="ignore"):
+        factors: NDArray[Any] = np.nan_to_num((k + alpha * source**2 * sums) ** -beta * source / target)
+    values: NDArray[Any] = rounded(factors.clip(0, 256) * 2**20)
+    return values.astype(np.int32).tobytes()

@@ -1,0 +1,79 @@
+"""The Input, which reads the caller's array."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from timlpy._compiler.nodes.base import Emitter, Node
+from timlpy._compiler.nodes.registry import Site, lowers
+from timlpy._compiler.routes import Route, stored_shape, to_c_order
+from timlpy._ir import POINT, Buffer, Outside, Source, View, Window
+from timlpy.layers import Input
+
+
+class Read(Node):
+    """The Input: pads, crops, mirrors and scales the caller's array."""
+
+    layer: Input
+
+    def __init__(self, layer: Input, training: bool) -> None:
+        super().__init__(layer, [])
+        self.training = training
+
+    def forward(self, e: Emitter) -> Source:
+        params, owner = self.layer.input_params, Outside("input", e.request.inputs.index(self.layer))
+        raw = View.per_sample(f"{self.name} samples", stored_shape(self.layer._raw_shape), owner=owner)
+        e.emit_shared(
+            "input",
+            4 * self.size,
+            output=(output := e.new_map(self)),
+            border=Window(*POINT[:6], *params.padding),
+            random_crop=self.training and params.crop is not None,
+            random_mirror=self.training and params.mirror,
+            **{"raw": raw} | self._preprocessing(raw),
+        )
+        return Source(output)
+
+    def _preprocessing(self, raw: View) -> dict[str, Any]:
+        arguments: dict[str, Any] = {}
+        for key in ("mean", "scale"):
+            if (constant := self.layer._constants.get(key)) is None:
+                arguments[key] = float(self.layer._arguments()[key] or 0)
+                continue
+            view = View.dense(Buffer(constant.label, constant.nbytes, owner=constant), raw.shape)
+            arguments[f"{key}s"] = (
+                view if len(constant.shape) == 3 else view._replace(row_stride=0, col_stride=0)
+            )
+        return arguments
+
+
+@lowers("input")
+def _input(site: Site) -> Node:
+    assert isinstance(site.layer, Input)
+    return Read(site.layer, site.training)
+
+
+class IntegerRead(Read):
+    """Quantises the raw sample. The mean and the scale come after it."""
+
+    def __init__(self, layer: Input, training: bool) -> None:
+        super().__init__(layer, training)
+        assert layer._quantized is not None
+        self.quantization = self._raw = layer._quantized.inputs[0]
+        self._in_c_order = False
+
+    def spares(self, route: Route) -> bool:
+        """Keeps a channels-last image in the caller's order, if its only reader would put it back so."""
+        shape = self.layer._shape
+        is_whole = (
+            len(shape) == 3 and shape == self.layer._raw_shape and not any(self.layer.input_params.padding)
+        )
+        joined = is_whole and not self.layer.input_params.mirror and to_c_order(shape).back().then(route)
+        if joined and joined.stays and not self._in_c_order:
+            self._in_c_order, self.shape = True, (shape[0], shape[1], shape[2])
+            return True
+        return False
+
+    def _preprocessing(self, raw: View) -> dict[str, Any]:
+        turned = {"raw": View.dense(raw.buffer, self.shape), "in_c_order": True} if self._in_c_order else {}
+        return {"scale": 1.0, "quantization": self._raw, **turned}

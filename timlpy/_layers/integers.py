@@ -1,0 +1,233 @@
+"""What an int8 layer stores, and the real values that this stands for.
+
+Weights are symmetric: each has a `KEY_scale` with a scale for each row.
+A bias is an int32 at the scale of the sums that it joins.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlpy._ir import FLOAT32, INT8, INT32, Quantization
+from timlpy._layers.weights import PANEL, Packing, WeightSpec
+from timlpy._support.checks import Checker
+
+SCALE = "_scale"
+# The weight whose sums a bias joins.
+WEIGHT_OF = {"bias": ("weight", "weight_ih"), "bias_projection": ("weight_projection",)}
+# The integer weight of a Scale or a BatchNorm, whose bias then has six more bits than its input.
+PER_CHANNEL_STEPS = 64
+_QUAD = 4
+
+
+class Quantized(NamedTuple):
+    """The numbers of an int8 layer. Its inputs are converted to `inputs`, where None is float.
+
+    An Input's one input is the raw sample. A `folded` layer has become part of the one before.
+    `inner` may have: an LSTM's int16 "cell", its "hidden" output before a projection, and with a ReLU its
+    int16 "candidate"; the "addend" that a Scale's bias is, to be added as an Add would; a PReLU's "slope";
+    and for a join of more than two inputs, the result of the "first 2", the "first 3" and so on.
+    """
+
+    output: Quantization
+    inputs: tuple[Quantization | None, ...]
+    inner: Mapping[str, Quantization] = MappingProxyType({})
+    folded: bool = False
+
+    def described(self) -> dict[str, Any]:
+        """As plain data."""
+        inner = {name: list(each) for name, each in self.inner.items()}
+        inputs = [each and list(each) for each in self.inputs]
+        return {"output": list(self.output), "inputs": inputs, "inner": inner, "folded": self.folded}
+
+    @classmethod
+    def checked(cls, owner: str, output: Any, inputs: Any, inner: Any = (), folded: Any = False) -> Quantized:
+        """From plain data, which may be a file's."""
+        check = Checker(owner)
+
+        def pair(given: Any) -> Quantization:
+            if not isinstance(given, (list, tuple)) or len(given) != 2:
+                raise ValueError(check.message("a quantization", "a scale and a zero point", given))
+            scale = float(np.float32(check.real("a scale", given[0], float(np.finfo(np.float32).tiny))))
+            return Quantization(scale, check.integer("a zero point", given[1], -128, 127))
+
+        pairs = tuple(None if each is None else pair(each) for each in inputs)
+        return cls(
+            pair(output),
+            pairs,
+            {name: pair(each) for name, each in dict(inner).items()},
+            check.flag("folded", folded),
+        )
+
+
+def rounded(values: Any) -> Any:
+    """To the nearest whole number, with halves away from zero."""
+    return np.trunc(np.add(values, np.copysign(0.5, values), dtype=np.float64))
+
+
+def stored_value(value: float, quantization: Quantization, most: int = 127) -> int:
+    """The integer for a real value, which may be infinite."""
+    with np.errstate(all="ignore"):
+        steps = rounded(np.float32(value) / np.float32(quantization.scale))
+    return int(np.clip(steps + quantization.zero_point, -most - 1, most))
+
+
+class QuadPacking(NamedTuple):
+    """int8 weights of PyTorch's `shape`, stored as [group][panel][run][quad][16 outputs][4].
+
+    A run is the terms of `run_taps` neighbouring taps, in the order (tap, input), padded to fours.
+    """
+
+    shape: tuple[int, ...]
+    groups: int
+    run_taps: int
+    kind: str = "quads"
+
+    @property
+    def inner(self) -> int:
+        return self.shape[1]
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.shape[2:])
+
+    @property
+    def quads(self) -> int:
+        """Of one output."""
+        return self.taps // self.run_taps * -(-self.run_taps * self.inner // _QUAD)
+
+    @property
+    def size(self) -> int:
+        return self.groups * -(-self.shape[0] // self.groups // PANEL) * self.quads * PANEL * _QUAD
+
+    def pieces(self) -> Iterator[tuple[int, int]]:
+        return Packing.plain(*self.shape).pieces()
+
+    def unpack(self, storage: NDArray[Any], start: int = 0, stop: int | None = None) -> NDArray[Any]:
+        stop = self.shape[0] if stop is None else stop
+        runs = self._by_row(storage)[self._places(start, stop)].reshape(
+            stop - start, self.taps // self.run_taps, -1
+        )
+        terms = runs[:, :, : self.run_taps * self.inner].reshape(stop - start, self.taps, self.inner)
+        return np.ascontiguousarray(terms.transpose(0, 2, 1)).reshape(stop - start, *self.shape[1:])
+
+    def pack(self, values: NDArray[Any], storage: NDArray[Any], start: int = 0) -> None:
+        count, terms = len(values), self.run_taps * self.inner
+        runs = np.zeros((count, self.taps // self.run_taps, -(-terms // _QUAD) * _QUAD), np.int8)
+        runs[:, :, :terms] = (
+            values.reshape(count, self.inner, self.taps).transpose(0, 2, 1).reshape(count, -1, terms)
+        )
+        self._by_row(storage)[self._places(start, start + count)] = runs.reshape(count, self.quads, _QUAD)
+
+    def _by_row(self, storage: NDArray[Any]) -> NDArray[Any]:
+        return (
+            storage[: self.size].reshape(self.groups, -1, self.quads, PANEL, _QUAD).transpose(0, 1, 3, 2, 4)
+        )
+
+    def _places(self, start: int, stop: int) -> tuple[NDArray[np.intp], ...]:
+        group, row = np.divmod(np.arange(start, stop), self.shape[0] // self.groups)
+        return group, *np.divmod(row, PANEL)
+
+
+def integer_specs(layer: Any, specs: dict[str, WeightSpec]) -> dict[str, WeightSpec]:
+    """What an int8 layer stores, in place of its float `specs`."""
+    if layer._quantized.folded:
+        return {}
+    if layer._kind not in ("conv", "linear", "lstm", "scale", "batch_norm"):
+        return specs
+    stored = {}
+    for key, spec in specs.items():
+        packing: Any = spec.packing
+        if key in WEIGHT_OF:
+            stored[key] = WeightSpec(packing, element=INT32)
+        elif key.startswith("weight"):
+            if packing.kind == "panels":
+                packing = QuadPacking(packing.shape, packing.groups, _run_taps(layer, packing.shape))
+            stored[key] = WeightSpec(packing, element=INT32 if len(packing.shape) == 1 else INT8)
+            stored[key + SCALE] = WeightSpec(
+                Packing.plain(packing.shape[0]), value=1.0, learned=False, element=FLOAT32
+            )
+    return stored
+
+
+def _run_taps(layer: Any, shape: tuple[int, ...]) -> int:
+    """The taps along a kernel's last axis are neighbours, unless it is dilated."""
+    if len(shape) == 2:
+        return 1
+    return shape[-1] if layer.conv_params.dilation[len(shape) - 3] == 1 else 1
+
+
+def sum_scales(layer: Any, weight: str) -> NDArray[np.float64]:
+    """The real value of 1 in each output's sum, for one of a live layer's weights."""
+    numbers: Quantized = layer._quantized
+    source = {"weight_hh": numbers.output, "weight_projection": numbers.inner.get("hidden")}.get(
+        weight, numbers.inputs[0]
+    )
+    assert source is not None
+    scales: NDArray[np.float64] = source.scale * layer._parameters[weight + SCALE].read().astype(np.float64)
+    return scales
+
+
+def real_values(layer: Any, key: str) -> NDArray[np.float32]:
+    """A float32 copy of what one of a live layer's parameters stands for."""
+    parameters = layer._parameters
+    values: NDArray[Any] = parameters[key].read()
+    if key + SCALE in parameters:
+        values = values * parameters[key + SCALE].read().reshape(-1, *[1] * (values.ndim - 1))
+    elif layer._quantized and key in WEIGHT_OF:
+        if addend := layer._quantized.inner.get("addend"):
+            values = (values - addend.zero_point) * addend.scale
+        else:
+            values = values * sum_scales(layer, next(name for name in WEIGHT_OF[key] if name in parameters))
+    return values.astype(np.float32, copy=False)
+
+
+def public_keys(layer: Any) -> list[str]:
+    """A layer's `state_dict` suffixes. Scales are part of their weights."""
+    return [key for key in layer._parameters if not key.endswith(SCALE)]
+
+
+def per_channel_integers(factors: Any, shifts: Any, source: Quantization) -> dict[str, NDArray[Any]]:
+    """The parameters of x * factors + shifts. A 1x1 depthwise convolution can hold them too."""
+    factors, shifts = np.broadcast_arrays(np.asarray(factors, np.float64), np.asarray(shifts, np.float64))
+    scales = safe_scales(abs(factors) / PER_CHANNEL_STEPS, shifts, source)
+    weights, biases = rounded(factors / scales), rounded(shifts / (source.scale * scales.astype(np.float64)))
+    return {"weight": weights.astype(np.int32), "weight" + SCALE: scales, "bias": biases.astype(np.int32)}
+
+
+def safe_scales(scales: NDArray[Any], biases: Any, source: Quantization) -> NDArray[np.float32]:
+    """Weights' scales, raised where they are zero, or so small that a bias would fill an int32."""
+    least = np.maximum(abs(biases) / (source.scale * 2**29), 1e-20)
+    return np.asarray(np.maximum(scales, least), np.float32)
+
+
+def preprocessing_of(layer: Any) -> dict[str, NDArray[Any]] | None:
+    """An int8 Input's mean and scale as `per_channel_integers`, or None where they change no integer.
+
+    With a mean image there is a channel for each value of the output, as (row, col, channel).
+    """
+    (raw,), output, settings = layer._quantized.inputs, layer._quantized.output, layer._arguments()
+    mean, scale = (
+        np.asarray(0.0 if settings["mean"] is None else settings["mean"]),
+        np.asarray(settings["scale"]),
+    )
+    if (
+        not mean.any()
+        and not scale.ndim
+        and raw.zero_point == output.zero_point
+        and math.isclose(raw.scale * scale, output.scale, rel_tol=1e-6)
+    ):
+        return None
+    if mean.ndim == 3:
+        top, left, bottom, right = layer.input_params.padding
+        mean = np.pad(mean, ((0, 0), (top, bottom), (left, right))).transpose(1, 2, 0)
+        row, col = (mean.shape[0] - layer.row) // 2, (mean.shape[1] - layer.col) // 2
+        mean = mean[row : row + layer.row, col : col + layer.col]
+    factors = np.broadcast_to(scale, mean.shape if mean.ndim > 1 else layer.channel)
+    return per_channel_integers(factors.ravel(), (-mean * factors).ravel(), raw)

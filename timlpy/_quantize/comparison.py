@@ -1,0 +1,117 @@
+"""Where an int8 network's results part from those of its float original."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from timlpy._compiler.lookups import clamp_of
+from timlpy._quantize.calibration import batches_of
+from timlpy._support.text import printable, table
+from timlpy.layers import Layer
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """Each layer's error against a float network, as `Network.compare` measured it. Print it for a table.
+
+    Attributes:
+        layers: A dict a layer: `name`; `quantization`, or None where it is float; `error`, the root mean
+            square of the difference as a share of the float output's; and `clipped`, the share of float
+            values beyond its range. Both are None for a layer that only makes sense with the next, such
+            as a Conv that has taken over a BatchNorm.
+    """
+
+    samples: int
+    layers: list[dict[str, Any]]
+
+    def __repr__(self) -> str:
+        rows, earlier, worst = [], 0.0, (0.0, "")
+        for layer in self.layers:
+            numbers = (
+                (f"{layer['quantization'][0]:.3g}", layer["quantization"][1])
+                if layer["quantization"]
+                else ("-", "-")
+            )
+            if layer["error"] is None:
+                rows.append([layer["name"], "with the next", *numbers, "-", "-"])
+                continue
+            rows.append(
+                [
+                    layer["name"],
+                    "int8" if layer["quantization"] else "float",
+                    *numbers,
+                    f"{layer['error']:.2%}",
+                    f"{layer['clipped']:.2%}",
+                ]
+            )
+            earlier, worst = layer["error"], max(worst, (layer["error"] - earlier, layer["name"]))
+        header = ["layer", "runs", "scale", "zero point", "error", "clipped"]
+        note = f"\n\nThe error grows most at {printable(worst[1])}." if worst[1] else ""
+        title = f"Against the float network, on {self.samples:,} sample{'s' * (self.samples > 1)}"
+        return f"{title}\n\n{table(header, rows)}{note}"
+
+
+def compare(small: Any, original: Any, x: Any) -> Comparison:
+    """Runs both networks on one sample at a time, and keeps only sums."""
+    shown = [layer for layer in small.layers if layer.name in original]
+    if faults := [layer.name for layer in shown if layer._shape != original[layer.name]._shape]:
+        raise ValueError(f"compare: {faults[0]} has another shape in the two networks")
+    if small.inputs != original.inputs:
+        raise ValueError(
+            f"compare: the inputs are {', '.join(small.inputs)} here, but {', '.join(original.inputs)} there"
+        )
+    fused = _fused_into_the_next(small.layers)
+    names = [layer.name for layer in shown if layer.name not in fused]
+    runs = [
+        net.share(max_batch_size=1, memory_budget=None)._predictor.every(names) for net in (small, original)
+    ]
+    sums, samples = np.zeros((len(names), 3)), 0
+    for arrays in batches_of(x, small._predictor.inputs):
+        for index in range(len(arrays[0])):
+            outputs = (run(tuple(array[index : index + 1] for array in arrays)) for run in runs)
+            for row, name, ours, theirs in zip(sums, names, *outputs, strict=True):
+                clipped = 0.0
+                if numbers := small[name].quantization:
+                    steps = theirs / numbers.scale + numbers.zero_point
+                    clipped = np.mean((steps < -128.5) | (steps > 128))
+                row += (
+                    np.square(ours - theirs, dtype=np.float64).sum(),
+                    np.square(theirs, dtype=np.float64).sum(),
+                    clipped,
+                )
+            samples += 1
+    if not samples:
+        raise ValueError("compare: x gave no batches")
+    figures = {
+        name: {
+            "error": math.sqrt(wrong / size) if size else math.inf if wrong else 0.0,
+            "clipped": clipped / samples,
+        }
+        for name, (wrong, size, clipped) in zip(names, sums.tolist(), strict=True)
+    }
+    unknown = {"error": None, "clipped": None}
+    return Comparison(
+        samples,
+        [
+            {"name": each.name, "quantization": each.quantization, **figures.get(each.name, unknown)}
+            for each in shown
+        ],
+    )
+
+
+def _fused_into_the_next(layers: tuple[Layer, ...]) -> set[str]:
+    readers, numbers = (
+        Counter(name for layer in layers for name in layer.inputs),
+        {layer.name: layer.quantization for layer in layers},
+    )
+    return {
+        layer.inputs[0]
+        for layer in layers
+        if layer._quantized and (layer._quantized.folded or clamp_of(layer))
+        if readers[layer.inputs[0]] == 1 and numbers[layer.inputs[0]] == layer.quantization
+    }
