@@ -19,7 +19,7 @@ class LayerCase:
 
     With `probe`, the input is an identity matrix and the samples are the columns of a Linear layer's
     weight, whose gradient is then the whole gradient of "x". Without it, "x" is the Input itself.
-    With a `turn`, each instruction set gets only one count of threads, which the turn picks.
+    `paths` picks some of the code paths by their numbers, which wrap around.
     """
 
     shape: tuple
@@ -27,7 +27,7 @@ class LayerCase:
     batch: int = 3
     probe: bool = True
     spread: float = 1.0
-    turn: int | None = None
+    paths: tuple | None = None
 
     def all_layers(self):
         if not self.probe:
@@ -35,11 +35,9 @@ class LayerCase:
         probe = tl.Linear(math.prod(self.shape), bias=False, name="probe")
         return [tl.Input((self.batch,)), probe, tl.Reshape(self.shape, name="x"), *self.layers]
 
-    def paths(self):
+    def code_paths(self):
         every = cpu_paths()
-        if self.turn is None:
-            return every
-        return [path for number, path in enumerate(every) if number % 3 == (number // 3 + self.turn) % 3]
+        return every if self.paths is None else [every[number % len(every)] for number in self.paths]
 
     def draw(self):
         """A network, its weights, a batch that stays clear of every kink, and that batch's trace."""
@@ -77,7 +75,7 @@ def check_on_every_path(case):
     output, gradients = Trace(plain, x, weights).output, trace.gradients(y)
     lr = 1 / max(np.abs(gradient).max() for gradient in gradients.values())
     updated = {key: weights[key] - lr * gradient for key, gradient in gradients.items()}
-    for isa, threads in case.paths():
+    for isa, threads in case.code_paths():
         where = f"on {isa} with {threads} threads"
         # Poisoning adds work between the ops, which could hide a missing barrier; so one count goes without.
         with on_path(isa, poison=threads != 2):

@@ -5,7 +5,7 @@ import itertools
 import timlpy as tl
 
 from .table import COORDINATES, FURTHER_ACTIVATIONS, PAD_MODES, ROUNDINGS, SHAPES
-from .table import quick_case as case
+from .table import kernel_case as case
 
 
 def _transposed_convolutions():

@@ -4,7 +4,7 @@ import itertools
 
 import timlpy as tl
 
-from .table import quick_case as case
+from .table import route_case as case
 
 # What "x" is, and the layers that make a (16, 8, 8) map of it with gaps between its values.
 VIEWS = {
@@ -96,6 +96,7 @@ def _views():
 def _concats():
     for writer, axis in zip(WRITERS, itertools.cycle((1, 3, 1, 2))):
         case(f"{writer}-made-in-a-concat-along-{axis}", *made_in_place(writer, axis), batch=2)
+    case("reflected-channels-between-cols", *made_in_place("reflected-channels", 3), batch=2)
     a, b, c = (tl.Conv(5, 1, name=name, inputs="x") for name in "abc")
     for axis in (1, 2, 3):
         nested = tl.Concat(["a", "b"], axis, name="ab"), c, tl.Concat(["c", "ab", "a"], axis)

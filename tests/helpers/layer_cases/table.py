@@ -29,5 +29,12 @@ def case(name, shape, *layers, **settings):
     CASES[name] = LayerCase(shape, list(layers), **settings)
 
 
-def quick_case(name, shape, *layers, **settings):
-    case(name, shape, *layers, turn=zlib.crc32(name.encode()), **settings)
+def kernel_case(name, shape, *layers, **settings):
+    """A case for each instruction set, with a different count of threads on each."""
+    turn = zlib.crc32(name.encode())
+    case(name, shape, *layers, paths=tuple(3 * isa + (isa + turn) % 3 for isa in range(3)), **settings)
+
+
+def route_case(name, shape, *layers, **settings):
+    """A case of the compiler's, for any one code path."""
+    case(name, shape, *layers, paths=(zlib.crc32(name.encode()),), **settings)

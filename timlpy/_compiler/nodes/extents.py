@@ -27,7 +27,8 @@ class Resample(Node):
         self.tables = tuple(table_of(axis, transposed=back) for back in directions for axis in (rows, cols))
 
     def forward(self, e: Emitter) -> Source:
-        output = e.output_map(self)
+        # In a Concat, its pixels might not be evenly spaced.
+        output = e.new_map(self) if self._by_channel else e.output_map(self)
         self._emit(e, e.values(self.inputs[0]), output, 0)
         return Source(output)
 
