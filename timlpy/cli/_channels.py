@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 
 import timlpy as tl
 from timlpy.datasets import ImageFolder
+from timlpy.datasets._samples import Samples
 
 from ._data import Data
-from ._model import input_shape, with_input
+from ._model import input_shapes, with_inputs
+from ._named import Named
 
 _PIECE_VALUES = 1 << 18
 _VALUES_TO_JUDGE = 1 << 21
@@ -30,9 +32,29 @@ class _Statistics(NamedTuple):
 
 
 def normalized(net: tl.Network, data: Data, name: str) -> tl.Network:
-    """The network with an Input that gives each channel of this data a mean of 0 and a deviation of 1."""
-    shape, axis = input_shape(net), _channel_axis(net)
-    pieces = (x for x, _ in data) if isinstance(data, ImageFolder) else _pieces(data.x)
+    """The network with Inputs that give each channel of this data a mean of 0 and a deviation of 1."""
+    if isinstance(data, ImageFolder):
+        changes = {net.inputs[0]: _normalizing(net, net.inputs[0], (x for x, _ in data), name)}
+    else:
+        changes = {
+            key: _normalizing(net, key, _pieces(x), label) for key, x, label in _arrays(net, data, name)
+        }
+    # A model that goes on with the same data keeps its optimiser's state.
+    if all(_same(net[key]._arguments()[what], new[what]) for key, new in changes.items() for what in new):
+        return net
+    return with_inputs(net, changes)
+
+
+def _arrays(net: tl.Network, data: Samples | Named, name: str) -> list[tuple[str, NDArray[Any], str]]:
+    """Each input's name, its samples, and what messages call them."""
+    if isinstance(data, Named):
+        return [(key, x, f"{name}, {key!r}") for key, x in data.x.items()]
+    return [(net.inputs[0], data.x, name)]
+
+
+def _normalizing(net: tl.Network, key: str, pieces: Iterable[NDArray[Any]], name: str) -> dict[str, Any]:
+    """The mean and the scale for the input `key`."""
+    shape, axis = input_shapes(net)[key], _channel_axis(net, key)
     mean, deviation, span = _measure(pieces, axis)
     if not np.isfinite(span).all():
         raise ValueError(f"{name}: channel {np.isfinite(span).argmin()} is not finite everywhere")
@@ -46,26 +68,23 @@ def normalized(net: tl.Network, data: Data, name: str) -> tl.Network:
         mean, deviation = np.broadcast_to(mean, shape), np.sqrt(np.mean(deviation**2, keepdims=True))
         span = span.max(keepdims=True)
     scale = (1 / np.where((span > 0) & (deviation > 1e-30), deviation, 1)).astype(np.float32)
-    wanted = {"mean": mean.astype(np.float32), "scale": scale.item() if scale.size == 1 else scale}
-    # A model that goes on with the same data keeps its optimiser's state.
-    held = net.layers[0]._arguments()
-    if all(_same(held[key], value) for key, value in wanted.items()):
-        return net
-    return with_input(net, net.layers[1:], wanted)
+    return {"mean": mean.astype(np.float32), "scale": scale.item() if scale.size == 1 else scale}
 
 
 def warn_if_uneven(net: tl.Network, data: Data, name: str) -> None:
     """Where some channels reach the first weights far smaller than others, or than their own offset."""
-    if (
-        isinstance(data, ImageFolder)
-        or data.x.dtype == np.uint8
-        or _channel_axis(net) != _inputs_axis(data.x.shape[1:])
-    ):
+    if not isinstance(data, ImageFolder):
+        for key, x, label in _arrays(net, data, name):
+            _judge(net, key, x, label, data.columns if isinstance(data, Samples) else None)
+
+
+def _judge(net: tl.Network, key: str, x: NDArray[Any], name: str, columns: list[str] | None) -> None:
+    settings, axis = net[key]._arguments(), _channel_axis(net, key)
+    if x.dtype == np.uint8 or axis != _inputs_axis(x.shape[1:]):
         return
-    if any(isinstance(layer, tl.BatchNorm | tl.Scale) for layer in net.layers[1:2]):
+    if isinstance(_first_reader(net, key), tl.BatchNorm | tl.Scale):
         return
-    settings, axis = net.layers[0]._arguments(), _channel_axis(net)
-    mean, deviation, span = _measure(_pieces(data.x[:: data.x.size // _VALUES_TO_JUDGE + 1]), axis)
+    mean, deviation, span = _measure(_pieces(x[:: x.size // _VALUES_TO_JUDGE + 1]), axis)
     offset = np.asarray(0 if settings["mean"] is None else settings["mean"], np.float64)
     if offset.ndim > 1:
         offset = _measure([offset[None]], axis).mean
@@ -77,7 +96,7 @@ def warn_if_uneven(net: tl.Network, data: Data, name: str) -> None:
     spread = np.where(span > 0, np.maximum(deviation, span / 8) * scale, np.inf)
     if np.count_nonzero(spread * _UNEVEN_RATIO < size.max()) > np.count_nonzero(span) // 8:
         small, large = int(spread.argmin()), int(size.argmax())
-        names = data.columns if data.columns and len(data.columns) == len(span) else range(len(span))
+        names = columns if columns and len(columns) == len(span) else range(len(span))
         warnings.warn(
             f"{name}: channel {names[small]!r} varies by about {deviation[small]:.3g}, while channel "
             f"{names[large]!r} has values of about {np.hypot(mean, deviation)[large]:.3g}; training will "
@@ -91,12 +110,16 @@ def _inputs_axis(shape: tuple[int, ...]) -> int:
     return 0 if len(shape) == 3 else len(shape) - 1
 
 
-def _channel_axis(net: tl.Network) -> int:
+def _first_reader(net: tl.Network, key: str) -> object:
+    return next((layer for layer in net.layers if key in layer.inputs), None)
+
+
+def _channel_axis(net: tl.Network, key: str) -> int:
     """Another than the Input's where an imported model first turns its samples over."""
-    shape = input_shape(net)
+    shape = input_shapes(net)[key]
     if len(shape) == 3 and shape[0] not in (1, 3) and shape[2] in (1, 3):
         return 2
-    if len(shape) == 2 and any(isinstance(layer, tl.Transpose) for layer in net.layers[1:2]):
+    if len(shape) == 2 and isinstance(_first_reader(net, key), tl.Transpose):
         return 0
     return _inputs_axis(shape)
 

@@ -8,19 +8,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import timlpy as tl
 from timlpy import datasets
 from timlpy.datasets import ImageFolder
 from timlpy.datasets._samples import Samples
 
-from ._model import input_shape
+from ._model import input_shape, loss_of, trained_outputs
+from ._named import Named, goes_by_name, read_named
 from ._photos import ArrangedFolder
 from ._tables import read_file, request_of, shaped
 
 STANDARD_SETS = ("digits", "mnist", "fashion-mnist", "cifar10")
 
-Data = Samples | ImageFolder
+Data = Samples | Named | ImageFolder
 
 
 def open_data(name: str, arguments: Namespace, net: tl.Network, part: str) -> tuple[Data, Data | None]:
@@ -28,6 +30,8 @@ def open_data(name: str, arguments: Namespace, net: tl.Network, part: str) -> tu
     path = Path(name).expanduser()
     if not path.exists() and name.replace("_", "-") not in STANDARD_SETS:
         raise ValueError(f"{name} is neither a file, a folder nor a data set ({', '.join(STANDARD_SETS)})")
+    if goes_by_name(name, arguments, net):
+        return read_named(name, net, part), None
     if path.exists() and not path.is_dir():
         data = read_file(name, arguments, net, part)
         if data.y is None:
@@ -45,7 +49,7 @@ def open_data(name: str, arguments: Namespace, net: tl.Network, part: str) -> tu
 
 def fitted(data: Data, name: str, arguments: Namespace, net: tl.Network) -> Data:
     """The data in the shape that the model takes."""
-    if isinstance(data, ImageFolder):
+    if not isinstance(data, Samples):
         return data
     return data._replace(x=shaped(data.x, input_shape(net), name, arguments.window))
 
@@ -57,30 +61,46 @@ def own_test_part(data: Data, arguments: Namespace, net: tl.Network) -> Data | N
     try:
         test = fitted(open_data(arguments.data, arguments, net, "test")[0], arguments.data, arguments, net)
         test = renumbered(test, data.classes, arguments.data)
-        assert isinstance(test, Samples)
-        _check_alike(test.y, data.y, net)
+        assert not isinstance(test, ImageFolder)
+        for output in trained_outputs(net):
+            test_y, train_y = (each.y[output] if isinstance(each, Named) else each.y for each in (test, data))
+            _check_alike(test_y, train_y, net, output)
     except ValueError as error:
         warnings.warn(f"the test part is not used to validate: {error}", stacklevel=1)
         return None
     return test
 
 
-def _check_alike(test: Any, train: Any, net: tl.Network) -> None:
+def _check_alike(test: Any, train: Any, net: tl.Network, output: str) -> None:
     if test.shape[1:] != train.shape[1:]:
         raise ValueError(f"its labels have shape {test.shape}, and the training part's {train.shape}")
-    if net.loss == "cross_entropy" and not 0 <= test.min() <= test.max() < net.layers[-1].channel:
+    if loss_of(net, output) == "cross_entropy" and not 0 <= test.min() <= test.max() < net[output].channel:
         raise ValueError(f"its labels run from {test.min()} to {test.max()}, beyond the model's classes")
 
 
 def hold_out(data: Data, share: float) -> tuple[Data, Data]:
     if isinstance(data, ImageFolder):
         return data.split(1 - share)
-    if data.y is None or len(data.x) < 2:
+    if sample_count(data) < 2:
         raise ValueError("--holdout needs at least two samples")
     # The same rows in every run, so that training on from a saved model never sees them.
-    order = np.random.default_rng(0).permutation(len(data.x))
+    order = np.random.default_rng(0).permutation(sample_count(data))
     held, kept = np.split(order, [max(1, min(round(share * len(order)), len(order) - 1))])
-    return data._replace(x=data.x[kept], y=data.y[kept]), data._replace(x=data.x[held], y=data.y[held])
+    return _rows(data, kept), _rows(data, held)
+
+
+def _rows(data: Samples | Named, rows: NDArray[Any]) -> Data:
+    if isinstance(data, Named):
+        x, y = ({name: values[rows] for name, values in arrays.items()} for arrays in (data.x, data.y))
+        return data._replace(x=x, y=y)
+    assert data.y is not None
+    return data._replace(x=data.x[rows], y=data.y[rows])
+
+
+def sample_count(data: Data) -> int:
+    if isinstance(data, ImageFolder):
+        return len(data._files)
+    return len(next(iter(data.x.values())) if isinstance(data, Named) else data.x)
 
 
 def renumbered(data: Data, classes: list[str] | None, name: str) -> Data:
@@ -90,6 +110,8 @@ def renumbered(data: Data, classes: list[str] | None, name: str) -> Data:
     if unknown := [label for label in data.classes if label not in classes]:
         raise ValueError(f"{name}: found the classes {unknown[:8]}, which are not among {classes[:20]}")
     numbers = np.array([classes.index(label) for label in data.classes], np.int64)
+    if isinstance(data, Named):
+        return data._replace(y={output: numbers[y] for output, y in data.y.items()}, classes=classes)
     if isinstance(data, Samples):
         return data._replace(y=numbers[data.y], classes=classes)
     data._labels, data.classes = numbers[data._labels], classes

@@ -5,11 +5,14 @@ from __future__ import annotations
 import json
 import math
 from argparse import Namespace
+from typing import Any
 
+from timlpy._support.text import printable
+from timlpy._training.trainer import Evaluation
 from timlpy.datasets import ImageFolder
 
-from ._data import fitted, open_data, renumbered
-from ._model import open_trained_model
+from ._data import fitted, open_data, renumbered, sample_count
+from ._model import loss_of, open_trained_model
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -17,14 +20,23 @@ def evaluate(arguments: Namespace) -> None:
     data = fitted(open_data(arguments.data, arguments, net, "test")[0], arguments.data, arguments, net)
     data = renumbered(data, net.classes, arguments.data)
     net.reset_state()
-    if isinstance(data, ImageFolder):
-        result, count = net.evaluate(data, top=arguments.top), len(data._files)
-    else:
-        result, count = net.evaluate(data.x, data.y, top=arguments.top), len(data.x)
+    result = net.evaluate(*((data,) if isinstance(data, ImageFolder) else data[:2]), top=arguments.top)
+    count, outputs = sample_count(data), result.outputs or {}
     if arguments.json:
-        loss = result.loss if math.isfinite(result.loss) else None  # JSON has no NaN
-        print(json.dumps({"samples": count, "loss": loss, "accuracy": result.accuracy}))
+        parts = {"outputs": {name: _as_json(each) for name, each in outputs.items()}} if outputs else {}
+        print(json.dumps({"samples": count, **_as_json(result), **parts}))
         return
-    name = "accuracy" if arguments.top == 1 else f"top-{arguments.top} accuracy"
-    accuracy = "" if result.accuracy is None else f", {name} {result.accuracy:.4f}"
-    print(f"{count} sample{'s' * (count != 1)}: loss {result.loss:.4f}{accuracy}")
+    print(f"{count} sample{'s' * (count != 1)}: {_as_text(result, arguments.top)}")
+    for name, each in outputs.items():
+        top = arguments.top if loss_of(net, name) == "cross_entropy" else 1
+        print(f"  {printable(name)}: {_as_text(each, top)}")
+
+
+def _as_json(result: Evaluation) -> dict[str, Any]:
+    loss = result.loss if math.isfinite(result.loss) else None  # JSON has no NaN
+    return {"loss": loss, "accuracy": result.accuracy}
+
+
+def _as_text(result: Evaluation, top: int) -> str:
+    name = "accuracy" if top == 1 else f"top-{top} accuracy"
+    return f"loss {result.loss:.4f}" + ("" if result.accuracy is None else f", {name} {result.accuracy:.4f}")

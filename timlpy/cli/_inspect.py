@@ -8,7 +8,7 @@ from argparse import Namespace
 import numpy as np
 
 from ._figures import check_figure_path, save_figure
-from ._model import input_shape, open_model
+from ._model import input_shapes, open_model, trained_outputs
 
 
 def memory(arguments: Namespace) -> None:
@@ -23,10 +23,11 @@ def memory(arguments: Namespace) -> None:
 
 def profile(arguments: Namespace) -> None:
     net = open_model(arguments)
-    x = np.random.default_rng(0).random((net.max_batch_size, *input_shape(net)), np.float32)
+    rng, count = np.random.default_rng(0), net.max_batch_size
+    x = {name: rng.random((count, *shape), np.float32) for name, shape in input_shapes(net).items()}
     y = None
     if arguments.training:
+        outputs = (net[name] for name in trained_outputs(net))
         # Equal shares are a valid target under every loss.
-        shape = net[net.outputs[0]]._shape
-        y = np.full((len(x), *shape), 1 / shape[0 if len(shape) == 3 else -1], np.float32)
+        y = {out.name: np.full((count, *out._shape), 1 / out.channel, np.float32) for out in outputs}
     print(net.profile(x, y))

@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import warnings
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import timlpy as tl
 from timlpy import models
-from timlpy._formats import check_destination, suffix
+from timlpy._formats import check_destination, loading, suffix
+from timlpy._support.checks import listed_names
 from timlpy._support.sizes import format_size
 from timlpy._support.text import printable
+from timlpy.layers import Layer
 
 MODELS = ("lenet", "cifar10_quick", "alexnet", "mobilenet_v1", "resnet18", "row_lstm")
 LOSSES = ("cross_entropy", "binary_cross_entropy", "mse")
@@ -23,10 +25,15 @@ _NETWORK_OPTIONS = {
     "budget": "memory_budget",
     "threads": "threads",
     "loss": "loss",
+    "loss_weight": "loss_weight",
+    "winograd": "winograd",
     "seed": "seed",
     "dtype": "dtype",
     "device": "device",
 }
+_FILE_OPTIONS = ("outputs", "constants", "phase", "stateful")
+
+Changes = Mapping[str, Mapping[str, Any]]  # new arguments for Input layers, by their names
 
 
 def is_built_in(arguments: Namespace) -> bool:
@@ -47,24 +54,37 @@ def open_model(arguments: Namespace) -> tl.Network:
     if is_built_in(arguments):
         if arguments.weights or mean_file:
             raise ValueError(f"--weights and a mean file belong to a .prototxt, not to {arguments.model}")
-        classes = {"classes": given["classes"]} if "classes" in given else {}
-        net: tl.Network = getattr(models, arguments.model)(**classes, **preprocessing, **options)
-        return _resized(net, arguments.input_shape) if arguments.input_shape else net
+        if stray := [name for name in _FILE_OPTIONS if name in given]:
+            raise ValueError(f"--{stray[0]} is for a model in a file, not for {arguments.model}")
+        if any(isinstance(given.get(name), dict) for name in ("input_shape", "mean", "scale")):
+            raise ValueError(f"{arguments.model} has one input; give its settings without NAME=")
+        settings = {name: given[name] for name in ("classes", "input_shape") if name in given}
+        net: tl.Network = getattr(models, arguments.model)(**settings, **preprocessing, **options)
+        return net
     if not os.path.exists(arguments.model):
         raise ValueError(f"{arguments.model} is neither a file nor a built-in model ({', '.join(MODELS)})")
     if "classes" in given:
         raise ValueError(f"--classes is for a built-in model; {arguments.model} has its own")
+
+    def build(layers: Sequence[Layer], **options: Any) -> tl.Network:
+        """The Inputs change before any weight is read, as a second network would hold them all again."""
+        return tl.Network(_changed(layers, _by_input(layers, preprocessing)), **options)
+
     with warnings.catch_warnings():
         if "mean" in preprocessing:
             warnings.filterwarnings("ignore", message=".*mean=")
-        net = tl.load(
+        return loading.load(
+            build,
             arguments.model,
             weights=arguments.weights,
             mean=mean_file,
             input_shape=arguments.input_shape,
-            **options,
+            phase=arguments.phase,
+            outputs=arguments.outputs,
+            constants=arguments.constants,
+            stateful=arguments.stateful,
+            options=options,
         )
-    return with_input(net, net.layers[1:], preprocessing) if preprocessing else net
 
 
 def open_trained_model(arguments: Namespace) -> tl.Network:
@@ -75,9 +95,24 @@ def open_trained_model(arguments: Namespace) -> tl.Network:
     return open_model(arguments)
 
 
+def input_shapes(net: tl.Network) -> dict[str, tuple[int, ...]]:
+    """The shape of one raw sample, for each input."""
+    return {name: tuple(net[name]._arguments()["shape"]) for name in net.inputs}
+
+
 def input_shape(net: tl.Network) -> tuple[int, ...]:
-    """The shape of one raw sample."""
-    return tuple(net.layers[0]._arguments()["shape"])
+    """The same for a network with one input."""
+    (shape,) = input_shapes(net).values()
+    return shape
+
+
+def trained_outputs(net: tl.Network) -> list[str]:
+    """The outputs that need targets."""
+    return [loss.output.name for loss in net._session.every_loss if loss.weight]
+
+
+def loss_of(net: tl.Network, output: str) -> str:
+    return next(loss.function for loss in net._session.every_loss if loss.output.name == output)
 
 
 def convert(arguments: Namespace) -> None:
@@ -85,8 +120,14 @@ def convert(arguments: Namespace) -> None:
     net = open_model(arguments)
     if is_untrained(arguments):
         warnings.warn(f"{arguments.model} comes without weights, so random ones are saved", stacklevel=1)
-    net.save(arguments.output)
+    if arguments.stream:
+        net = net.stream(arguments.stream)
+    net.save(arguments.output, state=arguments.state)
     report_saved(arguments.output)
+    if arguments.stream:
+        for name, delay in net._delay.items():
+            if delay:
+                print(f"the first {delay} outputs of {printable(name)} are warm-up")
 
 
 def report_saved(path: str) -> None:
@@ -97,17 +138,33 @@ def _optimizer(name: str) -> Any:
     return tl.SGD(0.01, momentum=0.9) if name == "sgd" else {"adam": tl.Adam, "adamw": tl.AdamW}[name](0.001)
 
 
-def _resized(net: tl.Network, shape: tuple[int, ...]) -> tl.Network:
-    """The same layers on another input. They are made anew, as their weights may change shape."""
-    old: Sequence[Any] = net.layers[1:]
-    layers = [type(layer)(**layer._arguments(), name=layer.name, inputs=layer.inputs) for layer in old]
-    return with_input(net, layers, {"shape": shape})
+def _by_input(layers: Sequence[Layer], settings: Mapping[str, Any]) -> Changes:
+    """Each setting is a dict by the inputs' names, or a lone input's value."""
+    changes: dict[str, dict[str, Any]] = {layer.name: {} for layer in layers if isinstance(layer, tl.Input)}
+    inputs = list(changes)
+    for key, given in settings.items():
+        if not isinstance(given, dict) and len(inputs) > 1:
+            raise ValueError(
+                f"--{key} needs NAME= before its value, as the inputs are {listed_names(inputs)}"
+            )
+        for name, value in given.items() if isinstance(given, dict) else [(inputs[0], given)]:
+            if name not in changes:
+                raise ValueError(f"--{key} names {name!r}, but the inputs are {listed_names(inputs)}")
+            changes[name][key] = value
+    return changes
 
 
-def with_input(net: tl.Network, layers: Sequence[Any], changes: dict[str, Any]) -> tl.Network:
-    first = net.layers[0]
-    changed = tl.Network(
-        [tl.Input(**first._arguments() | changes, name=first.name), *layers], **net._options()
-    )
+def _changed(layers: Sequence[Layer], changes: Changes) -> list[Layer]:
+    return [
+        tl.Input(**{**layer._arguments(), **changes[layer.name]}, name=layer.name)
+        if changes.get(layer.name)
+        else layer
+        for layer in layers
+    ]
+
+
+def with_inputs(net: tl.Network, changes: Changes) -> tl.Network:
+    """A copy of the network with other settings in its Inputs."""
+    changed = tl.Network(_changed(net.layers, changes), **net._options())
     changed.classes, changed._table = net.classes, net._table
     return changed

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import csv
+import json
 import math
 import re
 from collections.abc import Callable
@@ -17,7 +18,13 @@ from . import _evaluate, _inspect, _predict, _train
 from ._data import STANDARD_SETS
 from ._model import LOSSES, MODELS, OPTIMIZERS, convert
 
-_LATER_OPTIONS = ("--label", "--columns", "--missing", "--window", "--normalize")
+# Scripts may abbreviate these, so any other option gives way to them.
+_RELEASED_OPTIONS = {
+    *("--batch", "--bgr", "--budget", "--classes", "--device", "--dtype", "--epochs", "--help", "--holdout"),
+    *("--input-shape", "--isa", "--json", "--labels", "--loss", "--lr", "--mean", "--measure", "--optimizer"),
+    *("--output", "--plot", "--ranks", "--scale", "--seed", "--threads", "--top", "--training"),
+    *("--validation", "--weights"),
+}
 
 
 class UsageError(Exception):
@@ -26,9 +33,9 @@ class UsageError(Exception):
 
 class _Parser(argparse.ArgumentParser):
     def _get_option_tuples(self, option_string: str) -> Any:
-        """What an abbreviation may stand for. A later option never makes a working one ambiguous."""
+        """What an abbreviation may stand for. A new option never makes a released one ambiguous."""
         matches = super()._get_option_tuples(option_string)
-        return [match for match in matches if match[1] not in _LATER_OPTIONS] or matches
+        return [match for match in matches if match[1] in _RELEASED_OPTIONS] or matches
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see '{self.prog} --help')")
@@ -40,6 +47,28 @@ class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
         print(f"timlpy {tl.__version__}")
         parser.exit()
+
+
+class _ByName(argparse.Action):
+    """Takes one value, or gathers a dict from NAME=VALUE given several times."""
+
+    def __call__(self, parser: argparse.ArgumentParser, namespace: Any, value: Any, *_: Any) -> None:
+        held = getattr(namespace, self.dest)
+        if held is not None and isinstance(held, dict) != isinstance(value, dict):
+            raise argparse.ArgumentError(self, "found it both with and without NAME=; expected one form")
+        setattr(namespace, self.dest, (held or {}) | value if isinstance(value, dict) else value)
+
+
+def _by_name(convert: Callable[[str], Any], metavar: str) -> dict[str, Any]:
+    """The settings of an option whose value may be for one input or output."""
+
+    def parse(text: str) -> Any:
+        name, _, value = text.rpartition("=")
+        if not name or (convert is _mean and isinstance(_mean(value), str)):  # a file's path may hold a "="
+            return convert(text)
+        return {name: convert(value)}
+
+    return {"action": _ByName, "type": parse, "metavar": f"[NAME=]{metavar}"}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -84,9 +113,15 @@ def build_parser() -> argparse.ArgumentParser:
         "convert", convert, "save a model as .timl or .onnx", "net.prototxt net.onnx --weights net.caffemodel"
     )
     sub.add_argument("output", metavar="OUTPUT", help="the .timl or .onnx file to write")
+    sub.add_argument("--stream", metavar="STEPS", type=_count, help="save a stream of STEPS steps a call")
+    sub.add_argument(
+        "--state", action="store_true", help="in ONNX, make the state further inputs and outputs"
+    )
     _add_dtype(sub)
+    _add_winograd(sub)
     sub = command("profile", _inspect.profile, "time each layer on random input", "resnet18 --batch 1")
     sub.add_argument("--training", action="store_true", help="time a training step, not inference")
+    _add_losses(sub)
     _add_device(_add_running(sub))
     return parser
 
@@ -95,11 +130,25 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model", metavar="MODEL", help=f"a .timl, .onnx or .prototxt file, or one of {', '.join(MODELS)}"
     )
-    add = parser.add_argument_group("the model").add_argument
+    add = parser.add_argument_group(
+        "the model", "With several inputs or outputs, repeat an option with NAME= for each."
+    ).add_argument
     add("--weights", metavar="FILE", help="the .caffemodel of a .prototxt")
-    add("--input-shape", metavar="C,R,C", type=_shape, help="one sample's shape, as in 3,224,224")
-    add("--mean", type=_mean, help="subtract this from the input: a number, one a channel, or a .binaryproto")
-    add("--scale", type=_numbers, help="then multiply by this: a number such as 1/255, or one a channel")
+    add("--input-shape", **_by_name(_shape, "C,R,C"), help="one sample's shape, as in 3,224,224")
+    add(
+        "--mean",
+        **_by_name(_mean, "MEAN"),
+        help="subtract this from the input: a number, one a channel, or a .binaryproto",
+    )
+    add(
+        "--scale",
+        **_by_name(_numbers, "SCALE"),
+        help="then multiply by this: a number such as 1/255, or one a channel",
+    )
+    add("--outputs", metavar="A,B", type=_names, action="extend", help="cut the model at these tensors")
+    add("--constants", metavar="NAME=VALUE", type=_constant, action=_ByName, help="fix an ONNX model's input")
+    add("--phase", choices=("train", "test"), help="the phase of a .prototxt")
+    add("--stateful", action="store_true", default=None, help="keep recurrent state from call to call")
 
 
 def _add_running(parser: argparse.ArgumentParser) -> Any:
@@ -107,7 +156,24 @@ def _add_running(parser: argparse.ArgumentParser) -> Any:
     group.add_argument("--batch", metavar="N", type=_count, help="the batch size (default: the model's)")
     group.add_argument("--budget", metavar="SIZE", type=_size, help="the most memory to use, as in 64MiB")
     group.add_argument("--threads", metavar="N", type=_count, help="the threads to use (default: every CPU)")
+    _add_winograd(group)
     return group
+
+
+def _add_winograd(group: Any) -> None:
+    group.add_argument(
+        "--no-winograd", dest="winograd", action="store_false", default=None, help="keep convolutions direct"
+    )
+
+
+def _add_losses(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--loss",
+        **_by_name(_loss, "LOSS"),
+        help=f"{', '.join(LOSSES)} (default: the model's); a classifier without Softmax needs it",
+    )
+    add("--loss-weight", **_by_name(_number, "W"), help="a factor on an output's loss; 0 leaves it out")
 
 
 def _add_dtype(group: Any) -> None:
@@ -123,6 +189,7 @@ def _add_memory(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--training", action="store_true", help="forecast training, not inference")
     add("--optimizer", choices=OPTIMIZERS, help="the optimiser to train with (default: the model's, or sgd)")
+    _add_losses(parser)
     add("--classes", metavar="N", type=_count, help="the number of classes of a built-in model")
     add("--isa", choices=("generic", "avx2", "avx512", "neon"), help="forecast for another machine's CPU")
     add("--ranks", metavar="N", type=_count, default=1, help="forecast one of N MPI ranks")
@@ -164,7 +231,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     validation("--holdout", metavar="SHARE", type=_share, help="or test on this share of DATA, as in 0.2")
     add("--optimizer", choices=OPTIMIZERS, help="default: the model's, or sgd with momentum 0.9")
     add("--lr", type=_number, help="the learning rate (default: the model's; 0.01 for sgd, else 0.001)")
-    add("--loss", choices=LOSSES, help="default: by the last layer; a classifier without Softmax needs it")
+    _add_losses(parser)
     add("--seed", type=int, help="makes a run repeatable")
     add("--normalize", action="store_true", help="give each input channel mean 0 and deviation 1 on DATA")
     add("--plot", metavar="FILE", help="draw the learning curves in a .png, .svg or .pdf file")
@@ -176,7 +243,7 @@ def _add_evaluate(parser: argparse.ArgumentParser) -> None:
     _add_data(parser)
     add = parser.add_argument
     add("--top", metavar="K", type=_count, default=1, help="count a label among the K best as right")
-    add("--loss", choices=LOSSES, help="default: the model's; a classifier without Softmax needs it")
+    _add_losses(parser)
     add("--json", action="store_true", help="print JSON")
     _add_reading(parser)
     _add_device(_add_running(parser))
@@ -219,6 +286,29 @@ def _numbers(text: str) -> float | list[float]:
 
 def _mean(text: str) -> str | float | list[float]:
     return _numbers(text) if re.fullmatch(r"[-+\d.,/e ]+", text) else text
+
+
+def _loss(text: str) -> str:
+    if text not in LOSSES:
+        raise argparse.ArgumentTypeError(f"found {text!r}, expected one of {', '.join(LOSSES)}")
+    return text
+
+
+def _constant(text: str) -> dict[str, Any]:
+    name, _, value = text.rpartition("=")
+    try:
+        values = json.loads(f"[{value}]")
+    except (ValueError, RecursionError):
+        values = []
+    if not name or not values:
+        raise argparse.ArgumentTypeError(f"found {text!r}, expected a name and numbers, as in rate=16000")
+    return {name: values[0] if len(values) == 1 else values}
+
+
+def _names(text: str) -> list[str]:
+    if not all(names := [name.strip() for name in text.split(",")]):
+        raise argparse.ArgumentTypeError(f"found {text!r}, expected names, as in boxes,scores")
+    return names
 
 
 def _columns(text: str) -> list[str]:

@@ -20,7 +20,8 @@ from timlpy._support.text import printable
 from timlpy.datasets._images import find_images, is_image, read_image
 
 from ._figures import check_folder
-from ._model import input_shape, open_trained_model, report_saved
+from ._model import input_shape, loss_of, open_trained_model, report_saved
+from ._named import goes_by_name, read_named
 from ._photos import image_axes
 from ._tables import read_file, shaped
 
@@ -45,10 +46,7 @@ def predict(arguments: Namespace) -> None:
     if arguments.labels:
         classes = _read_labels(arguments.labels, math.prod(net[net.outputs[0]]._shape))
     kept: list[Outputs] = []
-    for names, x in _batches(arguments, net):
-        net.reset_state()  # each sample is a sequence of its own, wherever the batches are cut
-        result = net.predict(x)
-        outputs = result if isinstance(result, dict) else {net.outputs[0]: result}
+    for names, outputs in _predictions(arguments, net):
         if arguments.output:
             kept.append(outputs)
             continue
@@ -70,25 +68,40 @@ def _read_labels(path: str, count: int) -> list[str]:
     return names
 
 
-def _batches(arguments: Namespace, net: tl.Network) -> Iterator[tuple[list[str], NDArray[Any]]]:
-    """The samples' names and values, in the order given."""
-    shape, size, window = input_shape(net), net.max_batch_size, arguments.window
+def _predictions(arguments: Namespace, net: tl.Network) -> Iterator[tuple[list[str], Outputs]]:
+    """The samples' names and outputs, in the order given."""
     for name in arguments.inputs:
-        path = Path(name).expanduser()
-        if path.is_dir() or is_image(name):
-            files = find_images(path) if path.is_dir() else [str(path)]
-            if not files:
-                raise ValueError(f"{name}: found no images in this folder")
-            planes, arrange = image_axes(shape, name)
-            for start in range(0, len(files), size):
-                chosen = files[start : start + size]
-                yield chosen, arrange(np.stack([read_image(file, planes, arguments.bgr) for file in chosen]))
-        else:
-            x = shaped(read_file(name, arguments, net, "test", labels=False).x, shape, name, window)
-            for start in range(0, len(x), size):
-                rows = range(start, min(start + size, len(x)))
-                places = (f"{row * window}:{(row + 1) * window}" if window else row for row in rows)
-                yield [f"{name}[{place}]" for place in places], x[start : start + size]
+        net.reset_state()
+        for names, x in _batches(name, arguments, net, 1 if arguments.stateful else net.max_batch_size):
+            if not arguments.stateful:  # each sample is a sequence of its own, wherever the batches are cut
+                net.reset_state()
+            result = net.predict(x)
+            yield names, result if isinstance(result, dict) else {net.outputs[0]: result}
+
+
+def _batches(name: str, arguments: Namespace, net: tl.Network, size: int) -> Iterator[tuple[list[str], Any]]:
+    """The names and values of the samples of one INPUT."""
+    path, window = Path(name).expanduser(), arguments.window
+    if goes_by_name(name, arguments, net, labels=False):
+        arrays = read_named(name, net, "test", labels=False).x
+    elif path.is_dir() or is_image(name):
+        files = find_images(path) if path.is_dir() else [str(path)]
+        if not files:
+            raise ValueError(f"{name}: found no images in this folder")
+        planes, arrange = image_axes(input_shape(net), name)
+        for start in range(0, len(files), size):
+            chosen = files[start : start + size]
+            yield chosen, arrange(np.stack([read_image(file, planes, arguments.bgr) for file in chosen]))
+        return
+    else:
+        x = read_file(name, arguments, net, "test", labels=False).x
+        arrays = {net.inputs[0]: shaped(x, input_shape(net), name, window)}
+    count = len(arrays[net.inputs[0]])
+    for start in range(0, count, size):
+        rows = range(start, min(start + size, count))
+        places = (f"{row * window}:{(row + 1) * window}" if window else row for row in rows)
+        batch = {key: values[start : start + size] for key, values in arrays.items()}
+        yield [f"{name}[{place}]" for place in places], batch
 
 
 def _scores(sample: Outputs, net: tl.Network) -> NDArray[Any] | None:
@@ -96,8 +109,11 @@ def _scores(sample: Outputs, net: tl.Network) -> NDArray[Any] | None:
     first = next(iter(sample.values()))
     if len(sample) > 1:
         return None
-    if first.size == 1 and net.loss == "binary_cross_entropy" and len(net.classes or ()) == 2:
-        is_logit = net[net.outputs[0]]._arguments().get("function") != "sigmoid"
+    last = net[net.outputs[0]]
+    if isinstance(last, tl.Softmax) and last.softmax_params.log:
+        first = np.exp(first)
+    if first.size == 1 and loss_of(net, last.name) == "binary_cross_entropy" and len(net.classes or ()) == 2:
+        is_logit = last._arguments().get("function") != "sigmoid"
         chance = (1 + np.tanh(first.item() / 2)) / 2 if is_logit else first.item()
         return np.array([1 - chance, chance])
     return first.ravel() if first.squeeze().ndim == 1 else None

@@ -10,11 +10,13 @@ import timlpy as tl
 from timlpy._formats import check_destination, suffix
 from timlpy._training.history import History
 from timlpy.datasets import ImageFolder
+from timlpy.datasets._samples import Samples
 
 from ._channels import normalized, warn_if_uneven
 from ._data import Data, fitted, hold_out, open_data, own_test_part, renumbered
 from ._figures import check_figure_path, save_figure
 from ._model import is_built_in, open_model, report_saved
+from ._named import Named
 from ._tables import remember_columns
 
 
@@ -60,10 +62,10 @@ def _prepare(arguments: Namespace) -> tuple[tl.Network, Data, Data | None]:
         raise ValueError("--normalize finds the mean and the scale itself; leave out --mean and --scale")
     net = open_model(arguments)
     data, validation = open_data(name, arguments, net, "train")
-    if is_built_in(arguments):
+    if is_built_in(arguments) and not isinstance(data, Named):
         net = open_model(Namespace(**vars(arguments) | _suited(data, arguments)))
     data = renumbered(fitted(data, name, arguments, net), _known_classes(net, data), name)
-    if not isinstance(data, ImageFolder):
+    if isinstance(data, Samples):
         remember_columns(net, data)
 
     if arguments.validation:
@@ -84,7 +86,7 @@ def _prepare(arguments: Namespace) -> tuple[tl.Network, Data, Data | None]:
     return net, data, validation
 
 
-def _suited(data: Data, arguments: Namespace) -> dict[str, Any]:
+def _suited(data: Samples | ImageFolder, arguments: Namespace) -> dict[str, Any]:
     """The classes, the scale and the input that a built-in model needs for this data."""
     if isinstance(data, ImageFolder):
         classes = len(data.classes)
