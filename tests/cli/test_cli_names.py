@@ -124,6 +124,8 @@ def test_memory_profile_and_convert_take_settings_by_name(run, pair):
         ("memory pair.timl --loss mse --loss size=mse", 2, "one form"),
         ("memory pair.timl --loss size=hinge", 2, "found 'hinge'"),
         ("memory pair.timl --constants rate=fast", 2, "rate=16000"),
+        ("memory pair.timl --constants rate=1", 1, "--constants goes with an ONNX model"),
+        ("convert pair.timl new.timl --state", 1, "--state goes with an .onnx file"),
         ("memory lenet --outputs conv1", 1, "--outputs is for a model in a file"),
         ("memory lenet --scale a=2", 1, "one input"),
     ],
@@ -139,7 +141,7 @@ def test_outputs_and_phase(run):
     pytest.importorskip("google.protobuf")
     text = input_layer(1, 2) + layer("TanH", "a") + layer("ReLU", "r", "a", "include { phase: TRAIN }", "a")
     Path("net.prototxt").write_text(text + layer("Sigmoid", "b") + layer("ArgMax", "best", "a"))
-    assert "outputs=['a', 'b']" in run("convert net.prototxt net.timl", status=1).err
+    assert "pass --outputs a,b" in run("convert net.prototxt net.timl", status=1).err
     for phase, expected in ("train", 0), ("test", np.tanh(-1)):
         run(f"convert net.prototxt net.timl --outputs a,b --phase {phase}")
         assert_allclose(tl.load("net.timl").predict([[-1, -1]])["a"], expected, rtol=1e-5)
