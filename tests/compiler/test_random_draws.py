@@ -141,3 +141,28 @@ def test_recomputation_keeps_the_masks_and_updates_statistics_once(isa):
         assert tight.train_step(X, Y) == pytest.approx(roomy.train_step(X, Y), rel=1e-4)
     assert tight.allocated <= least < roomy.allocated
     assert_small(tensor_errors(tight.state_dict(), roomy.state_dict()))
+
+
+@pytest.mark.parametrize("mean", [None, [1, 2], RAW / 2], ids=["no mean", "by channel", "mean image"])
+def test_crops_and_mirrors_cover_a_padded_image(isa, mean):
+    """The border is of raw zeros. A mean image has none, and so leaves it zero."""
+    sides = (0, 0), (1, 0), (2, 1)
+    by_channel = np.reshape(mean if isinstance(mean, list) else 0, (-1, 1, 1))
+    padded = 2 * (np.pad(RAW + 1 - (mean if isinstance(mean, np.ndarray) else 0), sides) - by_channel)
+    views = [
+        padded[:, top : top + 6, left : left + 7][..., :: 1 - 2 * mirrored].ravel()
+        for top, left, mirrored in np.ndindex(2, 4, 2)
+    ]
+    layer = tl.Input(RAW.shape, padding=(1, 2, 0, 1), crop=(6, 7), mirror=True, mean=mean, scale=2)
+    distances = np.abs(training_maps([layer], COPIES + 1)[:, None] - views).max(2)
+    assert distances.min(1).max() < 1e-3
+    assert set(distances.argmin(1)) == set(range(len(views)))
+    assert_array_equal(tl.Network([layer]).predict(COPIES[:1] + 1)[0], padded[:, :6, 1:8])
+
+
+def test_a_crop_may_lie_wholly_in_the_border():
+    maps = training_maps(
+        [tl.Input((1, 2, 2), padding=5, crop=2, mirror=True, mean=1)], np.full((240, 1, 2, 2), 3)
+    )
+    assert set(np.round(maps, 3).ravel()) == {-1, 2}
+    assert_rate((maps < 0).all(1), 1 - 9 / 121)
