@@ -3,19 +3,14 @@
 import numpy as np
 import pytest
 from helpers.compare import assert_close, assert_small, gradient_errors
+from helpers.plans import planned_ops
 from helpers.reference import Trace
 
 import timlpy as tl
-from timlpy._ir import Loop
 
 
 def uses_winograd(net, training=False):
-    def kinds(steps):
-        for step in steps:
-            yield from kinds(step.body) if isinstance(step, Loop) else [step.kind]
-
-    plan = net._session.plan(net._session.request(training=training))
-    return any("winograd" in kind for layout in plan.layouts.values() for kind in kinds(layout.steps))
+    return any("winograd" in op.kind for op, _ in planned_ops(net, training=training))
 
 
 def strokes(rng, samples, channels, side):
