@@ -9,6 +9,7 @@ import numpy as np
 
 import timlpy as tl
 
+from . import two_ends
 from .classifier import X, Y, classifier
 
 CLASS_WEIGHT = [0.3, 1, 2]
@@ -51,6 +52,12 @@ def stream(comm, folder):
 def batch_norm(comm, folder):
     net = classifier(seed=comm.rank, threads=1, max_batch_size=3)
     return outcome(net, net.fit(X, Y, epochs=2, comm=comm))
+
+
+def dicts(comm, folder):
+    net = two_ends.two_ends(batch_norm=False, max_batch_size=3)
+    data = two_ends.X, two_ends.Y
+    return outcome(net, net.fit(*data, validation=data, comm=comm))
 
 
 def statistics(comm, folder):
@@ -110,6 +117,7 @@ def shorter_stream(comm, folder):
 
 FAULTS = [bad_labels, bad_callback, bad_schedule, bad_checkpoint, over_budget, interrupted, not_finite]
 CASES = [*FAULTS, other_network, shorter_stream, arrays, resumed, stream, batch_norm, statistics, stopped]
+CASES += [dicts]
 
 
 def main():

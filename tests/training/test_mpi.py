@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import processes
+from helpers import processes, two_ends
 from helpers.classifier import X, Y
 from helpers.compare import assert_same_bits, assert_small, update_errors
 from helpers.mpi_cases import plain
@@ -74,6 +74,14 @@ def test_ranks_share_the_batches_of_a_stream(ranks):
     net = plain(max_batch_size=9, optimizer=tl.Adam(0.01))
     history = net.fit([(X[:9], Y[:9]), (X[9:11], Y[9:11])], epochs=2)
     assert_as_one_process(ranks["stream"][2], net, history)
+
+
+def test_ranks_share_several_inputs_and_outputs(ranks):
+    net, data = two_ends.two_ends(batch_norm=False, max_batch_size=9), (two_ends.X, two_ends.Y)
+    before, history = net.state_dict(), net.fit(*data, validation=data)
+    assert_small(update_errors(ranks["dicts"][1]["weights"], net.state_dict(), before, steps=3))
+    for name, values in vars(history).items():
+        assert getattr(ranks["dicts"][1]["history"], name) == pytest.approx(values, rel=1e-5)
 
 
 @pytest.mark.parametrize(("count", "cuts"), [(9, [3, 6]), (5, [2])])
