@@ -17,7 +17,7 @@ from timlpy._support import limits
 
 def every_kind():
     return [
-        tl.Input((3, 12, 12), crop=(10, 8), mirror=True, mean=[1, 2, 3], scale=0.5),
+        tl.Input((3, 12, 12), crop=(10, 8), mirror=True, mean=[1, 2, 3], scale=0.5, padding=1),
         tl.Conv(6, (3, 1), stride=(1, 2), padding=(2, 0, 1, 1), dilation=2, groups=3, bias=False),
         tl.Pooling(3, method="mean", stride=2, padding=1, ceil=True, count_padding=False),
         tl.Nonlinear("prelu", alpha=0.125),
@@ -32,11 +32,25 @@ def every_kind():
         tl.Reshape((-1, 6)),
         tl.LSTM(5, peephole=True, cifg=True, projection=4, cell_clip=3, projection_clip=2, activation="relu"),
         tl.Linear(7),
-        tl.Softmax(),
+        tl.Softmax(log=True),
+        tl.ConvTranspose(
+            4, (3, 2), stride=2, padding=(1, 0, 0, 1), output_padding=1, groups=2, inputs="add1"
+        ),
+        tl.Resize(scale=(1.5, 2), coordinates="half_pixel", rounding="ceil"),
+        tl.Slice(1, 5, 2, axis=2),
+        tl.Pad((1, 2), value=0.5, axis=3),
+        tl.LayerNorm(eps=0.25),
+        tl.GroupNorm(2, eps=0.5),
+        tl.Clip(-1, 0.5),
+        tl.Maximum(inputs=["clip1", "pad1"]),
+        tl.GRU(4, sequence=True, reverse=True, reset_after=False, inputs=["reshape1", "lstm1"]),
+        tl.FinalState(),
     ]
 
 
-each_kind = pytest.mark.parametrize("index", range(16), ids=[layer._kind for layer in every_kind()])
+each_kind = pytest.mark.parametrize(
+    "index", range(len(every_kind())), ids=[layer._kind for layer in every_kind()]
+)
 
 
 def params_of(layer):
@@ -45,6 +59,10 @@ def params_of(layer):
 
 def memory_of(layer):
     return layer.forward_memory, layer.backward_memory, layer.params_memory
+
+
+def test_every_kind_is_there():
+    assert {type(layer).__name__ for layer in every_kind()} == set(tl.layers.__all__) - {"Layer"}
 
 
 def test_input_estimate_is_timl_formula():
@@ -96,7 +114,7 @@ def test_params_hold_every_setting_and_outlive_the_network(index):
     del layer
     gc.collect()
     for key, value in settings.items():
-        assert np.all(np.equal(getattr(params, key), value)), key
+        assert np.all(np.equal(getattr(params, key), value)) or (key, value) == ("size", None), key
         with pytest.raises(AttributeError, match="read-only"):
             setattr(params, key, value)
     assert pickle.loads(pickle.dumps(params)) == params
@@ -108,6 +126,14 @@ def test_a_network_resolves_same_global_and_the_axis():
     assert (layers[1].conv_params.padding, conv.conv_params.padding) == ("same", (1, 1, 1, 2))
     assert (layers[2].pooling_params.kernel, pooling.pooling_params.kernel) == ("global", (3, 4))
     assert concat.concat_params.axis == 3
+
+
+def test_a_network_resolves_a_scale_and_a_slice():
+    _, resize, part = tl.Network(
+        [tl.Input((2, 6, 7)), tl.Resize(scale=1.5), tl.Slice(-4, None, axis=-1)]
+    ).layers
+    assert (resize.resize_params.size, resize.resize_params.scale) == ((9, 10), (1.5, 1.5))
+    assert [getattr(part.slice_params, key) for key in ("start", "stop", "step", "axis")] == [6, 10, 1, 3]
 
 
 def test_from_radius_gives_the_whole_unscaled_window():
@@ -148,6 +174,7 @@ def test_signature_stub_and_constructor_agree(index):
 
     given = {**layer._arguments(), "inputs": layer.inputs}
     required = {key: given[key] for key, slot in signature.parameters.items() if slot.default is slot.empty}
+    required |= {"size": 2} if cls is tl.Resize else {}
     assert repr(cls(**required)).count("=") <= len(required)  # so the real defaults are the signature's
     assert cls.__doc__
     assert all(getattr(cls, name).__doc__ for name in dir(cls) if not name.startswith("_"))

@@ -30,8 +30,22 @@ REQUIRED = {
     tl.Concat: [["input1"] * 2],
     tl.Reshape: [-1],
     tl.Transpose: [(0, 2, 1)],
+    tl.ConvTranspose: [4, 3],
+    tl.Resize: [5],
+    tl.Slice: [0, 3],
+    tl.Pad: [1],
+    tl.GRU: [3],
+    tl.FinalState: [],
+    tl.LayerNorm: [],
+    tl.GroupNorm: [2],
+    tl.Clip: [],
+    tl.Maximum: [["input1"] * 2],
 }
 each_class = pytest.mark.parametrize("cls", REQUIRED)
+
+
+def test_every_class_is_listed():
+    assert {cls.__name__ for cls in REQUIRED} == set(tl.layers.__all__) - {"Layer"}
 
 
 @pytest.mark.parametrize(
@@ -68,6 +82,29 @@ each_class = pytest.mark.parametrize("cls", REQUIRED)
         (lambda: tl.Input((3, 8, 8), mean=[1, 2]), ValueError, "one for each of the 3 channels"),
         (lambda: tl.Input((3, 8, 8), scale=np.ones((3, 8, 8))), ValueError, "found shape (3, 8, 8)"),
         (lambda: tl.Input((2,), mean=[1, 1e300]), ValueError, "mean must be finite"),
+        (lambda: tl.Input((8, 8), padding=1), ValueError, "to crop or mirror or pad"),
+        (lambda: tl.Input((3, 8, 8), padding=1, crop=11), ValueError, "larger than its 10x10 image"),
+        (
+            lambda: tl.ConvTranspose(4, 3, output_padding=1),
+            ValueError,
+            "smaller than the stride or the dilation",
+        ),
+        (lambda: tl.Resize(), ValueError, "give either size or scale; found neither"),
+        (lambda: tl.Resize(4, scale=2), ValueError, "give either size or scale; found both"),
+        (lambda: tl.Resize(scale=0), ValueError, "scale must be above 0"),
+        (lambda: tl.Resize(4, method="cubic"), ValueError, "'nearest', 'linear', not 'cubic'"),
+        (
+            lambda: tl.Resize(4, method="linear", rounding="ceil"),
+            ValueError,
+            "None unless method is 'nearest'",
+        ),
+        (lambda: tl.Slice(0, 4, 0), ValueError, "step must be other than 0"),
+        (lambda: tl.Slice(0, 4, axis=0), ValueError, "0 is the batch"),
+        (lambda: tl.Pad(-1), ValueError, "padding must be at least 0"),
+        (lambda: tl.Pad(1, mode="edge", value=2), ValueError, "value must be 0 unless mode is 'constant'"),
+        (lambda: tl.GRU(4, inputs=["a", "b", "c"]), ValueError, "inputs must be"),
+        (lambda: tl.Clip(2, 1), ValueError, "high must be at least low, 2, not 1"),
+        (lambda: tl.Nonlinear("power"), ValueError, "alpha must be the exponent"),
         (lambda: tl.Softmax(name=""), ValueError, "name must be 1 to 4096 characters long"),
     ],
 )
@@ -114,7 +151,24 @@ def test_bad_arguments(make, error, message):
             [tl.Linear(4, name="a"), tl.Softmax(name="a")],
             "a: layers[1] and layers[2] both have this name",
         ),
-        ((8,), [tl.Input(8)], "layers[1] is a second Input"),
+        ((8,), [tl.Resize(4)], "resize1: expected an image or a sequence"),
+        ((8, 3), [tl.Resize(scale=0.1)], "resize1: scale=0.1 leaves nothing of"),
+        ((8, 3), [tl.Resize(scale=1e30)], "resize1: the layer is too large"),
+        ((8,), [tl.Slice(5, 2)], "slice1: [5:2] takes nothing from axis 1"),
+        ((8,), [tl.Slice(0, 2, axis=-2)], "slice1: axis -2 is not one of a sample's"),
+        ((3, 4, 4), [tl.Pad(4, mode="reflect")], "pad1: a reflection must be shorter than its axis"),
+        ((4, 4), [tl.Pad((1, 1, 1, 1))], "pad1: padding must be an integer or (before, after)"),
+        ((3, 2, 2), [tl.ConvTranspose(4, 2, padding=2)], "cuts away all that it makes of"),
+        ((3, 2, 2), [tl.GroupNorm(2)], "groups=2 does not divide the channels"),
+        ((4, 3), [tl.GRU(5), tl.FinalState("cell")], "the final cell is that of an LSTM, which gru1 is not"),
+        ((4, 3), [tl.FinalState()], "an LSTM or a GRU, which input1 is not"),
+        ((4, 3), [tl.Input(4), tl.GRU(5, inputs=["input1", "input2"])], "its first output, a vector of 5"),
+        (
+            (4, 3),
+            [tl.Input(5), tl.LSTM(5, stateful=True, inputs=["input1", "input2"])],
+            "takes only one input",
+        ),
+        ((4, 3), [tl.Input(4), tl.Maximum(["input1", "input2"])], "maximum1: cannot take the maximum of"),
         ((BIG, BIG, BIG), [], "input1: the layer is too large"),
         ((2, 2**15, 2**15), [tl.Linear(1)], "linear1: the layer is too large"),
         ((BIG,), [tl.Linear(BIG)], "linear1: the layer is too large"),
@@ -145,7 +199,8 @@ def test_bad_lists(layers, error, message):
 def test_a_layer_whose_constructor_never_ran_is_harmless(cls):
     layer = cls.__new__(cls)
     assert "without settings" in repr(layer)
-    for field in set(dir(cls)) - {"name", "inputs", "trainable", "from_radius"}:
+    assert layer.quantization is None
+    for field in set(dir(cls)) - {"name", "inputs", "trainable", "quantization", "from_radius"}:
         if not field.startswith("_"):
             with pytest.raises(TypeError, match="__init__ has not run"):
                 getattr(layer, field)
@@ -174,6 +229,7 @@ junk = st.one_of(
     st.text(max_size=3),
     st.lists(st.floats() | st.none() | st.just("input1") | st.lists(sizes, max_size=2), max_size=4),
     st.sampled_from([None, "same", "global", "mean", "prelu", "in_map_1d", b"3", 1j, {}, {2}, int, 2**64]),
+    st.sampled_from(["power", "linear", "align_corners", "ceil", "reflect", "edge", "cell"]),
     st.sampled_from([np.int8(3), np.uint64(2**63), np.float16(0.5), np.True_, np.str_("max"), range(10**30)]),
     st.sampled_from([np.array(2), np.array([2, 3]), np.ones((2, 2)), np.array([]), np.array(["a", "b"])]),
 )

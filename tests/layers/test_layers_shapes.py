@@ -60,6 +60,46 @@ def test_conv_on_a_sequence_matches_conv1d(nn, steps, kernel, stride, padding, d
         assert last_layer((steps, 3), layer).weight.shape == module.weight.shape
 
 
+@settings(max_examples=100)
+@given(
+    pairs(1, 6), pairs(1, 4), pairs(1, 3), pairs(0, 4), pairs(0, 2), pairs(1, 3), st.sampled_from([1, 2, 6])
+)
+def test_conv_transpose_matches_pytorch(nn, size, kernel, stride, padding, extra, dilation, groups):
+    extra = tuple(each % max(pair) for each, *pair in zip(extra, stride, dilation, strict=True))
+    options = {
+        "stride": stride,
+        "padding": padding,
+        "output_padding": extra,
+        "dilation": dilation,
+        "groups": groups,
+    }
+    layer, module = tl.ConvTranspose(12, kernel, **options), nn.ConvTranspose2d(6, 12, kernel, **options)
+    expected = torch_shape_or_none((6, *size), module)
+    assert shape_or_none((6, *size), layer) == (expected if expected and all(expected) else None)
+    if expected and all(expected):
+        assert last_layer((6, *size), layer).weight.shape == module.weight.shape
+
+
+indices = st.none() | st.integers(-9, 9) | st.sampled_from([-(2**63), 2**63 - 1])
+
+
+@settings(max_examples=150)
+@given(st.integers(1, 7), indices, indices, indices.filter(lambda step: step != 0))
+def test_slice_follows_python(size, start, stop, step):
+    layer, expected = tl.Slice(start, stop, step), list(range(size)[start:stop:step])
+    assert shape_or_none((size,), layer) == ((len(expected),) if expected else None)
+    if expected:
+        assert tl.Network([tl.Input(size), layer]).predict([range(size)])[0].tolist() == expected
+
+
+def test_gru_weights_are_named_and_shaped_as_in_pytorch(nn):
+    ours = tl.Network([tl.Input((9, 4)), tl.GRU(5)]).state_dict()
+    theirs = {
+        f"gru1.{key.removesuffix('_l0')}": each.shape for key, each in nn.GRU(4, 5).state_dict().items()
+    }
+    assert {key: array.shape for key, array in ours.items()} == theirs
+
+
 @settings(max_examples=300)
 @given(pairs(1, 12), pairs(1, 6), st.none() | pairs(1, 5), pairs(0, 3), st.booleans())
 def test_pooling_matches_pytorch(nn, size, kernel, stride, padding, ceil):
@@ -102,6 +142,14 @@ def test_same_padding_follows_tensorflow(size, kernel, stride, dilation, ceil):
         ((5, 6), tl.Linear(3), (5, 3)),
         ((5, 6), tl.LSTM(7), (7,)),
         ((5, 6), tl.LSTM(7, projection=2, sequence=True), (5, 2)),
+        ((5, 6), tl.GRU(7), (7,)),
+        ((5, 6), tl.ConvTranspose(3, 4, stride=2, padding=1), (10, 3)),
+        ((4, 5, 7), tl.Resize(scale=1.5), (4, 7, 10)),
+        ((5, 6), tl.Resize(8), (8, 6)),
+        ((4, 5, 6), tl.Pad((1, 2)), (4, 7, 10)),
+        ((4, 5, 6), tl.Pad((1, 2, 3, 4)), (4, 9, 12)),
+        ((4, 5, 6), tl.Pad((1, 2), axis=1), (7, 5, 6)),
+        ((5, 6), tl.Pad((1, 2)), (8, 6)),
     ],
     ids=repr,
 )
@@ -162,7 +210,7 @@ def test_concat_joins_channels_by_default(shape, expected):
     assert joined_shape(tl.Concat, shape, shape) == expected
 
 
-@pytest.mark.parametrize("join", [tl.Add, tl.Multiply])
+@pytest.mark.parametrize("join", [tl.Add, tl.Multiply, tl.Maximum])
 @pytest.mark.parametrize(
     ("inputs", "expected"),
     [
