@@ -1,6 +1,7 @@
 """Slices, pads, resizing and arithmetic, against ONNX Runtime."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -41,29 +42,23 @@ def test_a_stem_of_strided_slices_has_only_the_files_weights(tmp_path):
     assert [values.shape for values in net.state_dict().values()] == [(2, 12, 3, 3)]
 
 
-def passes(net):
+def values_copied(net):
     plan = net._session.plan(net._session.request(training=False))
-    return max(len(layout.steps) for layout in plan.layouts.values())
+    (layout,) = plan.layouts.values()
+    return sum(math.prod(op.arguments["output"].shape) for op in layout.steps if op.kind == "copy")
 
 
 @pytest.mark.parametrize("kind", ["channels", "DCR", "CRD", "space"])
 def test_a_shuffle_is_one_pass(kind, tmp_path):
-    counts = []
-    for shuffles in (False, True):
-        g = Graph("N", 3, 6, 4)
-        x = g.Conv("x", g.weights(12, 3, 1, 1))
-        channel = {"channels": 12, "space": 48}.get(kind, 3) if shuffles else 12
-        if shuffles and kind == "channels":
-            x = g.Reshape(g.Transpose(g.Reshape(x, [0, 3, 4, 6, 4]), perm=[0, 2, 1, 3, 4]), [0, 12, 6, 4])
-        elif shuffles:
-            x = (
-                g.SpaceToDepth(x, blocksize=2)
-                if kind == "space"
-                else g.DepthToSpace(x, blocksize=2, mode=kind)
-            )
-        g.Conv(x, g.weights(2, channel, 1, 1))
-        counts.append(passes(assert_imports(g.save(tmp_path), max_batch_size=1)))
-    assert counts[1] == counts[0] + 1
+    g = Graph("N", 3, 6, 4)
+    x = g.Conv("x", g.weights(12, 3, 1, 1))
+    if kind == "channels":
+        x = g.Reshape(g.Transpose(g.Reshape(x, [0, 3, 4, 6, 4]), perm=[0, 2, 1, 3, 4]), [0, 12, 6, 4])
+    else:
+        x = g.SpaceToDepth(x, blocksize=2) if kind == "space" else g.DepthToSpace(x, blocksize=2, mode=kind)
+    g.Conv(x, g.weights(2, {"channels": 12, "space": 48}.get(kind, 3), 1, 1))
+    net = assert_imports(g.save(tmp_path), max_batch_size=1)
+    assert values_copied(net) <= 12 * 6 * 4 + math.prod(net.layers[-1]._shape)  # the output may be copied too
 
 
 def positive(g):

@@ -63,7 +63,7 @@ def npy(array):
         (["first_steps", "absent.weight"], 0, "no weight of the network"),
         (["layers", 1, "type"], "np", "expected one of Input"),
         (["layers", 1, "inputs"], ["head"], "does not come before"),
-        (["layers", 1, "state"], True, "state/features.output"),
+        (["layers", 1, "state"], True, "features, which is not a stateful layer"),
         (["layers", 3, "arguments", "channel"], 2**24, r"head.weight.*\(16777216, 18\)"),
         (["layers"], [0] * 20_001, "the limit for a .timl file is 20,000"),
         (["layers", 1, "arrays"], ["mean"], "only the Input's"),
