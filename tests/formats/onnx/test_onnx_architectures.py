@@ -1,10 +1,13 @@
 """Small versions of detection, segmentation, OCR and audio networks, from PyTorch's exporters."""
 
+import ast
 import os
 
 import pytest
 from helpers.compare import assert_close
-from helpers.onnx_graphs import assert_imports
+from helpers.onnx_graphs import assert_imports, onnx
+
+import timlpy as tl
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -58,6 +61,19 @@ def distribution_head(m, x):
     near, far = m.conv(sides, 1, 1, bias=False).flatten(1, 2).chunk(2, 1)
     points = torch.arange(60.0).view(2, 30)
     return torch.cat([points - near, (points + far).exp().log(), scores.sigmoid().sqrt()], 1)
+
+
+def decoding_in_place(m, x):
+    y = m.conv(x[:, [2, 1, 0]], 14, stride=4).view(-1, 2, 7, 4, 6).permute(0, 1, 3, 4, 2).sigmoid().clone()
+    y[..., :2] = (y[..., :2] * 2 - 0.5) * 8
+    y[..., 2:4] = F.softplus(y[..., 2:4], beta=2)
+    return y.flatten(1, 3)
+
+
+def plate_reader(m, x):
+    x = m.conv(x, 8)
+    x = F.max_pool3d(torch.where(x > 0, x, 0.1 * x).unsqueeze(1), (1, 3, 3), (2, 1, 2)).squeeze(1)
+    return (x / x.pow(2).mean((1, 2, 3), keepdim=True)).mean(2)
 
 
 def unet(m, x):
@@ -136,7 +152,7 @@ def wake_word(m, x):
 
 NETWORKS = [
     *(yolo, distribution_head, unet, deeplab, bisenet, attention_blocks),
-    *(embedding, super_resolution, soft_landmarks, crnn, wake_word),
+    *(embedding, super_resolution, soft_landmarks, crnn, wake_word, decoding_in_place, plate_reader),
 ]
 SETTINGS = [(None, 17), (1, 13)]  # batch, and opset or None for the dynamo exporter, which takes seconds
 if "TIMLPY_TEST_SEEDS" in os.environ:
@@ -172,3 +188,39 @@ def test_its_gradients_are_pytorchs(function, tmp_path):
     y = torch.randn_like(result)
     F.mse_loss(result, y).backward()
     assert_close(net.gradients(x.numpy(), y.numpy())["parts.0.weight"], model.parts[0].weight.grad)
+
+
+def attention(m, x):
+    x = m.conv(x, 8, stride=4).flatten(2).transpose(1, 2)
+    return m.part(nn.MultiheadAttention, 8, 2, batch_first=True)(x, x, x, need_weights=False)[0]
+
+
+def lookup(m, x):
+    return m.part(nn.Embedding, 5, 3)((4 * m.conv(x, 1).sigmoid()).long()).mean(1)
+
+
+def best_boxes(m, x):
+    boxes, scores = m.conv(x, 5, stride=4).flatten(2).split((4, 1), 1)
+    return boxes.exp().gather(2, scores.sigmoid().topk(3)[1].expand(-1, 4, -1))
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (attention, "MatMul: .*attention"),
+        (lookup, "Gather: an embedding"),
+        (best_boxes, "TopK: .*box decoding"),
+    ],
+)
+def test_a_refusal_names_the_cause_and_a_cut_that_works(function, cause, tmp_path):
+    path = tmp_path / "model.onnx"
+    export(function, path, None, 17)
+    with pytest.raises(tl.FormatError, match=cause) as caught:
+        tl.load(path)
+    cut = ast.literal_eval(str(caught.value).partition("outputs=")[2])
+    assert tl.load(path, outputs=cut).outputs == tuple(cut)
+    model = onnx.load(path)
+    del model.graph.output[:]
+    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, cut))
+    onnx.save(model, path)
+    assert_imports(path)

@@ -202,6 +202,10 @@ GELUS = {
     "pytorch": lambda g: g.Mul(g.Mul("x", g.Add(g.Erf(g.Div("x", ROOT)), 1.0)), 0.5),
     "keras": lambda g: g.Mul(g.Mul(0.5, "x"), g.Add(1.0, g.Erf(g.Mul("x", 1 / ROOT)))),
     "erfc": lambda g: g.Mul(g.Mul("x", 0.5), g.Sub(1.0, g.Erf(g.Mul(g.Neg("x"), g.Sqrt(0.5))))),
+    "tf2onnx": lambda g: g.Mul(
+        g.Transpose(g.Mul(0.5, "x"), perm=[0, 2, 1]),
+        g.Add(1.0, g.Erf(g.Transpose(g.Mul("x", 1 / ROOT), perm=[0, 2, 1]))),
+    ),
     "sum": lambda g: g.Add(half := g.Div("x", 2.0), g.Mul(half, g.Erf(g.Div("x", ROOT)))),
     "factored tanh": lambda g: g.Mul(
         g.Mul("x", 0.5),
@@ -221,8 +225,17 @@ def test_a_gelu_is_one_layer(name, tmp_path):
     model.opset_import.add(domain="com.microsoft", version=1)
     onnx.save(model, tmp_path / "model.onnx")
     net = assert_imports(tmp_path / "model.onnx")
-    assert kinds(net) == "Scale " * ("bias" in name) + "Nonlinear"
-    assert net.layers[-1].nonlinear_params.function == ("gelu_tanh" if "tanh" in name else "gelu")
+    assert kinds(net).removesuffix(" Transpose") == "Scale " * ("bias" in name) + "Nonlinear"
+    assert net.layers[1 + ("bias" in name)].nonlinear_params.function == (
+        "gelu_tanh" if "tanh" in name else "gelu"
+    )
+
+
+def test_a_gelu_whose_halves_lie_differently_is_refused(tmp_path):
+    g = Graph("N", 4, 4)
+    g.Mul(g.Mul(0.5, "x"), g.Transpose(g.Add(1.0, g.Erf(g.Div("x", ROOT))), perm=[0, 2, 1]))
+    with pytest.raises(tl.FormatError, match="only supported within a GELU"):
+        tl.load(g.save(tmp_path))
 
 
 def test_an_erf_alone_is_refused(tmp_path):

@@ -1,5 +1,6 @@
 """ONNX's own cases for the ops that we read: each is right, or refused by name."""
 
+import re
 import warnings
 
 import numpy as np
@@ -9,7 +10,9 @@ import timlpy as tl
 from timlpy._formats.onnx.nodes import CONVERTERS
 from timlpy._formats.onnx.storage import DTYPES
 
-LEAST_RIGHT = {(1, 15): 380, (1, 24): 503}  # from these releases of onnx on
+LEAST_RIGHT = {(1, 15): 380, (1, 24): 542}  # from these releases of onnx on
+ALWAYS_RIGHT = {"GRU", "LSTM", "Gelu", "LayerNormalization", "GroupNormalization", "InstanceNormalization"}
+ACROSS_SAMPLES = re.compile(r"axis0|(\d)d_axis_negative_\1")  # but for those that normalise the whole batch
 
 
 def node_cases():
@@ -47,6 +50,11 @@ def check(case, path):
     """Whether the case loads. If it does it must be right, and otherwise the refusal must say why."""
     graph, (inputs, outputs) = case.model.graph, case.data_sets[0]
     feeds = {value.name: np.asarray(as_array(x)) for value, x in zip(graph.input, inputs, strict=True)}
+    if (
+        graph.node[0].op_type == "LayerNormalization"
+    ):  # its statistics, which only training needs, are refused
+        del graph.output[1:]
+        outputs = outputs[:1]
     path.write_bytes(case.model.SerializeToString())
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -79,12 +87,16 @@ def is_numeric(case):
 
 
 def test_each_node_case_is_right_or_refused_by_name(tmp_path):
-    right, wrong = 0, {}
+    right, wrong, refused = 0, {}, []
     for case in filter(is_numeric, node_cases()):
         try:
-            right += check(case, tmp_path / "case.onnx")
+            if check(case, tmp_path / "case.onnx"):
+                right += 1
+            elif [node.op_type in ALWAYS_RIGHT for node in case.model.graph.node] == [True]:
+                refused.append(case.name)
         except AssertionError as error:
             wrong[case.name] = str(error)
     assert not wrong
+    assert all(map(ACROSS_SAMPLES.search, refused)), refused
     release = tuple(map(int, onnx.__version__.split(".")[:2]))
     assert right >= max(count for since, count in LEAST_RIGHT.items() if since <= release)

@@ -16,6 +16,7 @@ from timlpy._formats.onnx.idioms import aligned, recognise
 from timlpy._formats.onnx.nodes import CONVERTERS, FOLDERS, Node, Op, attributes_of
 from timlpy._formats.onnx.open_batch import OpenBatch
 from timlpy._formats.onnx.ops.preprocessing import absorb
+from timlpy._formats.onnx.ops.selection import EMBEDDING
 from timlpy._formats.onnx.order import label, schedule
 from timlpy._formats.onnx.storage import Storage
 from timlpy._formats.onnx.trail import Trail
@@ -91,6 +92,8 @@ class Conversion(Problems):
             problems = [f"unsupported {text}" for text in op.objections(attributes)]
         if kind == "If" and any(value is Lost.TENSOR for value in inputs):
             problems = []  # what the condition would have been is not known
+        if kind == "Gather" and [type(value) for value in inputs] == [np.ndarray, Lost] and not constant:
+            problems = [EMBEDDING]  # as after a cast to integers
         results: list[Value] = []
         if op and not problems and not any(isinstance(value, Lost) for value in inputs):
             known = [value for value in inputs if not isinstance(value, Lost)]

@@ -8,7 +8,8 @@ import numpy as np
 
 from timlpy._formats.graph import Step
 from timlpy._formats.onnx.nodes import Node
-from timlpy._formats.onnx.ops.gelu import Unfinished, spelled_gelu
+from timlpy._formats.onnx.ops.choices import spelled_choice
+from timlpy._formats.onnx.ops.gelu import Unfinished, permutation, spelled_gelu
 from timlpy._formats.onnx.ops.standardising import Standardised, varying_axes
 from timlpy._formats.onnx.probes import ARITHMETIC, computed
 from timlpy._formats.onnx.spelled_norms import spelled_norm
@@ -27,6 +28,8 @@ def recognise(trail: Trail, node: Node) -> Value | None:
         return longer
     if op in _ENDINGS and (found := spelled_gelu(trail, node) or spelled_norm(trail, node)):
         return found
+    if op == "Where":
+        return spelled_choice(trail, node)
     if op in _IDLE and isinstance(only, View) and _is_state(only.step):
         # Exporters add a zero to keep an unused input in the file. It must not hide a state.
         number = node.constant(int(node.inputs[0] is only))
@@ -35,6 +38,8 @@ def recognise(trail: Trail, node: Node) -> Value | None:
     if unfinished and op in ARITHMETIC:
         shapes = (node.value(index).shape for index in range(len(node.inputs)))
         return Unfinished(unfinished.source, np.broadcast_shapes(*shapes))
+    if unfinished and op == "Transpose":
+        return Unfinished(unfinished.source, tuple(unfinished.shape[axis] for axis in permutation(node)))
     return None
 
 

@@ -11,6 +11,7 @@ import dataclasses
 import numpy as np
 
 from timlpy._formats.onnx.nodes import Node, Op
+from timlpy._formats.onnx.ops.assignment import block_of
 from timlpy._formats.tensors.allowance import Array, Unsupported
 from timlpy._formats.tensors.views import Pending, Value, View, axis_of
 from timlpy._support.mapped import is_uniform
@@ -85,6 +86,10 @@ def _other_shape(x: Value) -> list[int]:
 
 def _is_harmless(node: Node, index: int, other: Array, result: Value) -> bool:
     ours, kind = node.constant(index), node.proto.op_type
+    if kind == "ScatterND" and index == 1:  # the same slice of every sample
+        block, axis = block_of(node.storage, ours) or [], _batch_axis(result)
+        wanted = [range(_OTHER_BATCH) if at == axis else part for at, part in enumerate(block)]
+        return block_of(node.storage, other) == wanted
     if ours.shape != other.shape:  # as an LSTM's zero state: the same values for every sample
         if ours.ndim != other.ndim or not other.size or not ours.size:
             return False

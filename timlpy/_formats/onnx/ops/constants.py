@@ -119,11 +119,13 @@ def _mod(node: Node) -> Array:
     return _elementwise(node, np.fmod if node.attributes.get("fmod") else np.mod, 2)
 
 
-@folds(*_REDUCING, axes=integer_list, keepdims=FLAG, noop_with_empty_axes=(0,))
+@folds(*_REDUCING, axes=integer_list, keepdims=FLAG, noop_with_empty_axes=FLAG)
 def _reduce(node: Node) -> Array:
     values = node.constant()
     node.storage.spend(values.shape, values.itemsize)
-    axes = tuple(node.integers("axes", 1, ())) or None
+    axes = tuple(node.integers("axes", 1, ())) or (
+        () if node.attributes.get("noop_with_empty_axes") else None
+    )
     keep = bool(node.attributes.get("keepdims", 1))
     return np.asarray(_REDUCING[node.proto.op_type](values, axes, keepdims=keep), values.dtype)
 

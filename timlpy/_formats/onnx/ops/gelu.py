@@ -9,7 +9,7 @@ import numpy as np
 
 from timlpy._formats.onnx.export import Builder
 from timlpy._formats.onnx.nodes import Node, converts
-from timlpy._formats.onnx.probes import ARITHMETIC, CURVES, cones
+from timlpy._formats.onnx.probes import ARITHMETIC, CURVES, Cone, computed, cones
 from timlpy._formats.onnx.trail import Trail
 from timlpy._formats.tensors.allowance import Allowance, Unsupported
 from timlpy._formats.tensors.scaling import affine
@@ -51,18 +51,37 @@ def _gelu(node: Node) -> View:
 
 def spelled_gelu(trail: Trail, last: Node) -> View | None:
     """A multiple of a GELU counts too: the half may come later, or be part of the next weights."""
-    for cone in cones(trail, last, {*ARITHMETIC, *CURVES}):
+    for cone in cones(trail, last, {*ARITHMETIC, *CURVES, "Transpose"}):
         constants = [node.constant(index) for node, index in cone.constants()]
         if cone.ops.isdisjoint(CURVES) or any(c.size != 1 or c.ndim > len(cone.shape) for c in constants):
             continue
-        result = cone.run({cone.source: _PROBE}, lambda node, x: CURVES[node.proto.op_type](*x))
+        if (order := _order(cone)) is None:
+            continue
+        result = cone.run({cone.source: _PROBE}, lambda node, x: CURVES.get(node.proto.op_type, np.copy)(*x))
         factor = float(result[-1] / _PROBE[-1])
         for function, wanted in _FUNCTIONS.items():
             if np.allclose(result / factor, wanted, rtol=0, atol=_TOLERANCE):
-                x = cone.view()
+                x = cone.view().transpose(order)
                 y = x.of(x.step.then("Nonlinear", function=function))
                 return y if math.isclose(factor, 1, rel_tol=1e-6) else affine(last.storage, y, factor)
     return None
+
+
+def permutation(transpose: Node) -> list[int]:
+    return transpose.attributes.get("perm") or list(reversed(range(len(transpose.value(0).shape))))
+
+
+def _order(cone: Cone) -> tuple[int, ...] | None:
+    """That of the result's axes, if each value meets only itself. tf2onnx moves transposes into a GELU."""
+    orders = {cone.source: tuple(range(len(cone.shape)))}
+    for node in cone.nodes:
+        order, *others = {orders[node.proto.input[index]] for index in computed(node)}
+        if others:
+            return None
+        if node.proto.op_type == "Transpose":
+            order = tuple(order[axis] for axis in permutation(node))
+        orders[node.proto.output[0]] = order
+    return order
 
 
 def write_gelu(onx: Builder, x: str, function: str) -> str:

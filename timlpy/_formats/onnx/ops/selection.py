@@ -10,6 +10,8 @@ from timlpy._formats.tensors.allowance import Unsupported
 from timlpy._formats.tensors.selection import picked, select, sliced
 from timlpy._formats.tensors.views import Value, View, axis_of
 
+EMBEDDING = "an embedding, whose indices come from the model's input; expected constant ones"
+
 
 def slices(node: Node) -> dict[int, slice]:
     """What a Slice node keeps, by axis."""
@@ -48,11 +50,25 @@ def _split(node: Node) -> list[Value]:
 @converts("Gather", axis=int)
 def _gather(node: Node) -> View:
     if node.is_constant(0):
-        raise Unsupported("an embedding, whose indices come from the model's input; expected constant ones")
+        raise Unsupported(EMBEDDING)
+    return _picked(node, node.attributes.get("axis", 0), node.constant(1).shape)
+
+
+@converts("GatherND", batch_dims=(0,))
+def _gather_nd(node: Node) -> View:
+    """PyTorch's newer exporter writes `x[:, [2, 1, 0]]` with this, between transposes."""
+    *shape, axes = node.constant(1).shape
+    if axes != 1:
+        raise Unsupported(f"indices into {axes} axes at once; expected one")
+    return _picked(node, 0, tuple(shape))
+
+
+def _picked(node: Node, axis: int, shape: tuple[int, ...]) -> View:
+    """The input, with an axis replaced by what the indices pick, in this `shape`."""
     x, picks = node.view(), node.integers("indices", 1)
-    axis = axis_of(node.attributes.get("axis", 0), x.ndim)
+    axis = axis_of(axis, x.ndim)
     y = picked(node.storage, x, axis, picks)
-    return y.reshape(x.shape[:axis] + node.constant(1).shape + x.shape[axis + 1 :])
+    return y.reshape(x.shape[:axis] + shape + x.shape[axis + 1 :])
 
 
 @converts("ReverseSequence", batch_axis=(0, 1), time_axis=(0, 1))

@@ -13,6 +13,7 @@ from timlpy._formats.onnx.nodes import FLAG, Node, converts, integer_list
 from timlpy._formats.onnx.ops.norms import note_mean_of_squares
 from timlpy._formats.tensors.allowance import Array, Unsupported
 from timlpy._formats.tensors.padding import Padded
+from timlpy._formats.tensors.selection import select
 from timlpy._formats.tensors.views import View
 from timlpy._formats.tensors.windows import Extent, Plane, auto_padded
 
@@ -170,6 +171,10 @@ def _pool(node: Node) -> View:
         ceil,
         counts,
     )
+    for axis, extent in list(extents.items()) if len(extents) > 2 else ():
+        if extent._replace(stride=1).is_idle:  # a stride alone, as LPRNet has across its channels
+            x = select(node.storage, x, axis, range(0, extent.size, extent.stride))
+            extents[axis] = extent._replace(size=x.shape[axis], stride=1)
     plane = Plane(x, extents, ceil)
     if not mean:
         return plane.slide("Pooling", ceil=ceil)
