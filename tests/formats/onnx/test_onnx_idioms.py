@@ -202,6 +202,7 @@ GELUS = {
     "pytorch": lambda g: g.Mul(g.Mul("x", g.Add(g.Erf(g.Div("x", ROOT)), 1.0)), 0.5),
     "keras": lambda g: g.Mul(g.Mul(0.5, "x"), g.Add(1.0, g.Erf(g.Mul("x", 1 / ROOT)))),
     "erfc": lambda g: g.Mul(g.Mul("x", 0.5), g.Sub(1.0, g.Erf(g.Mul(g.Neg("x"), g.Sqrt(0.5))))),
+    "onnx's own": lambda g: g.Mul(g.Mul(0.5, "x"), g.Sum(1.0, g.Erf(g.Div("x", g.Sqrt(2.0))))),
     "tf2onnx": lambda g: g.Mul(
         g.Transpose(g.Mul(0.5, "x"), perm=[0, 2, 1]),
         g.Add(1.0, g.Erf(g.Transpose(g.Mul("x", 1 / ROOT), perm=[0, 2, 1]))),

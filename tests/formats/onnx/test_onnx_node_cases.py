@@ -10,7 +10,7 @@ import timlpy as tl
 from timlpy._formats.onnx.nodes import CONVERTERS
 from timlpy._formats.onnx.storage import DTYPES
 
-LEAST_RIGHT = {(1, 15): 380, (1, 24): 542}  # from these releases of onnx on
+LEAST_RIGHT = {(1, 15): 380, (1, 24): 544}  # from these releases of onnx on
 ALWAYS_RIGHT = {"GRU", "LSTM", "Gelu", "LayerNormalization", "GroupNormalization", "InstanceNormalization"}
 ACROSS_SAMPLES = re.compile(r"axis0|(\d)d_axis_negative_\1")  # but for those that normalise the whole batch
 

@@ -243,3 +243,10 @@ def test_conv_transpose(options, tmp_path):
     y = g.ConvTranspose("x", g.weights(4, 3, 3, 4), strides=[2, 3], **options)
     g.Add(y, g.weights(3 * options.get("group", 1), 1, 1))
     assert kinds(assert_imports(g.save(tmp_path))) == "ConvTranspose"
+
+
+def test_the_first_step_of_an_unrolled_rnn(tmp_path):
+    g = Graph("N", 4)
+    state = g.Expand(g.weights(4), g.Shape(g.Unsqueeze("x", [0])))
+    g.Squeeze(g.Tanh(g.Add(g.MatMul(state, np.eye(4)[::-1]), "x")), [0])
+    assert_imports(g.save(tmp_path))

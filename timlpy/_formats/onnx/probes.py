@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
@@ -17,6 +18,7 @@ _MOST_NODES = 24
 
 ARITHMETIC: dict[str, Callable[..., Array]] = {
     "Add": np.add,
+    "Sum": lambda *terms: functools.reduce(np.add, terms),
     "Sub": np.subtract,
     "Mul": np.multiply,
     "Div": np.divide,

@@ -175,9 +175,9 @@ def _tile(node: Node) -> Array:
 def _matmul(node: Node) -> Array:
     """An unrolled LSTM multiplies its zero state by its weights."""
     left, right = node.constant(0), node.constant(1)
-    if left.ndim != 2 or right.ndim != 2:
-        raise Unsupported(f"constants of shapes {left.shape} and {right.shape}; expected two matrices")
-    result = len(left), right.shape[1]
+    if left.ndim < 2 or right.ndim != 2:
+        raise Unsupported(f"constants of shapes {left.shape} and {right.shape}; expected matrices times one")
+    result = *left.shape[:-1], right.shape[1]
     node.storage.spend(result, 8)
     node.storage.spend(left.shape, 1)
     if not left.any():
