@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._ir import FLOAT32, INT8, INT32, Quantization
+from timlpy._ir import FLOAT32, INT8, INT32
+from timlpy._ir import Quantization as Quantization
 from timlpy._layers.weights import PANEL, Packing, WeightSpec
 from timlpy._support.checks import Checker
 

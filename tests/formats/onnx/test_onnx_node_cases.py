@@ -1,10 +1,12 @@
 """ONNX's own cases for the ops that we read: each is right, or refused by name."""
 
+import functools
 import re
 import warnings
 
 import numpy as np
 from helpers.onnx_graphs import onnx, predictions
+from helpers.onnx_quantized import real
 
 import timlpy as tl
 from timlpy._formats.onnx.nodes import CONVERTERS
@@ -15,6 +17,7 @@ ALWAYS_RIGHT = {"GRU", "LSTM", "Gelu", "LayerNormalization", "GroupNormalization
 ACROSS_SAMPLES = re.compile(r"axis0|(\d)d_axis_negative_\1")  # but for those that normalise the whole batch
 
 
+@functools.cache
 def node_cases():
     from onnx.backend.test.case import node
 
@@ -69,13 +72,18 @@ def check(case, path):
         name: np.moveaxis(feeds[name], batch_axis(name, notices), 0).reshape(-1, *net[name]._raw_shape)
         for name in net.inputs
     }
-    actual = predictions(net, x)
+    actual = predictions(net, {name: real(net[name], values) for name, values in x.items()})
     for value, expected in zip(graph.output, map(as_array, outputs), strict=True):
         expected = np.moveaxis(np.atleast_1d(expected), batch_axis(value.name, notices), 0)
         result = actual[value.name]
         if expected.ndim <= 4:
             assert result.squeeze().shape == expected.squeeze().shape
-        np.testing.assert_allclose(result.ravel(), expected.ravel(), case.rtol, max(case.atol, 1e-6))
+        numbers = net[value.name].quantization
+        step = (
+            1.001 * numbers.scale if numbers and expected.dtype.kind != "f" else 0
+        )  # ONNX rounds ties to even
+        expected = real(net[value.name], expected)
+        np.testing.assert_allclose(result.ravel(), expected.ravel(), case.rtol, max(case.atol, 1e-6, step))
     return True
 
 
@@ -100,3 +108,9 @@ def test_each_node_case_is_right_or_refused_by_name(tmp_path):
     assert all(map(ACROSS_SAMPLES.search, refused)), refused
     release = tuple(map(int, onnx.__version__.split(".")[:2]))
     assert right >= max(count for since, count in LEAST_RIGHT.items() if since <= release)
+
+
+def test_the_cases_of_quantised_ops_with_one_scale_for_a_map_load(tmp_path):
+    names = ("quantizelinear", "dequantizelinear", "qlinearconv")
+    cases = [case for case in node_cases() if case.name.removeprefix("test_") in names]
+    assert [check(case, tmp_path / "case.onnx") for case in cases] == [True] * len(names)

@@ -11,6 +11,7 @@ import onnx
 
 from timlpy._formats.messages import plain
 from timlpy._formats.onnx import ops  # noqa: F401 (fills the tables)
+from timlpy._formats.onnx.codes import on_integers
 from timlpy._formats.onnx.export import PRODUCER
 from timlpy._formats.onnx.idioms import aligned, recognise
 from timlpy._formats.onnx.nodes import CONVERTERS, FOLDERS, Node, Op, attributes_of
@@ -31,6 +32,10 @@ MEASURING = ("Shape", "Size")
 _MOVING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Gather")
 _ADVICE = {
     "If": "its condition comes from the model's input; expected a constant, as from constants=",
+    **dict.fromkeys(
+        ("DynamicQuantizeLinear", "MatMulInteger", "ConvInteger", "com.microsoft.DynamicQuantizeLSTM"),
+        "unsupported op, which belongs to dynamic quantisation; expected static quantisation",
+    ),
     "NonMaxSuppression": "unsupported op, which belongs to box decoding",
     "TopK": "unsupported op, which belongs to box decoding or ranking",
 }
@@ -132,7 +137,9 @@ class Conversion(Problems):
                 return [raw]
             if proto.op_type in ("Cast", "Identity"):
                 self._raw.add(proto.output[0])
-        converted = recognise(self.trail, node) or op.convert(aligned(self.trail, node))
+        converted = (
+            on_integers(op, node) or recognise(self.trail, node) or op.convert(aligned(self.trail, node))
+        )
         results = converted if isinstance(converted, list) else [converted]
         if proto.op_type != "If":
             node.refuse_outputs(len(results), "more than the op gives")

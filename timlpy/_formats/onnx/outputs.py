@@ -8,6 +8,7 @@ import onnx
 
 from timlpy._formats.graph import Step
 from timlpy._formats.messages import listed, plain
+from timlpy._formats.onnx.codes import Coded, uint8_notices
 from timlpy._formats.onnx.conversion import MEASURING, Conversion
 from timlpy._formats.onnx.order import reads
 from timlpy._formats.tensors.allowance import Unsupported
@@ -45,6 +46,9 @@ def _step(conversion: Conversion, name: str, notices: list[str]) -> Step | None:
     y = conversion.lookup(name, "the model's output")
     if isinstance(y, Lost):
         return None
+    if isinstance(y, Coded):
+        notices += uint8_notices(f"output {name!r}", y.code.dtype)
+        y = y.source
     if isinstance(y, Pending):
         y = y.force(conversion.storage)
     if not isinstance(y, View):

@@ -14,9 +14,12 @@ from timlpy._formats.graph import Shape, Step, give_weights, to_layers
 from timlpy._formats.limits import MAX_DESCRIPTION_BYTES, MAX_PROTOBUF_BYTES, checked_size
 from timlpy._formats.messages import blamed_on, listed, plain
 from timlpy._formats.onnx import inputs, outputs
+from timlpy._formats.onnx.codes import rounded_to, uint8_notices
 from timlpy._formats.onnx.conversion import STANDARD_DOMAINS, Conversion
 from timlpy._formats.onnx.export import PRODUCER
 from timlpy._formats.onnx.inputs import OPEN, Declared, Placement
+from timlpy._formats.onnx.integer_inputs import input_code
+from timlpy._formats.onnx.integer_steps import with_integers
 from timlpy._formats.onnx.naming import find_origins, settle_origins
 from timlpy._formats.onnx.open_batch import SOME_BATCH
 from timlpy._formats.onnx.ops.recurrent import BatchOnTimeAxis
@@ -55,7 +58,7 @@ def read(
             steps, notices = _steps(storage, input_shape, outputs, constants)
     except (FormatError, Unsupported) as error:
         raise FormatError(f"{path}: {printable(str(error))}") from None
-    net = build(to_layers(steps, path), {})
+    net = build(to_layers(steps, path), {"dtype": "int8"} if any(step.quantized for step in steps) else {})
     give_weights(net, steps, path)
     with blamed_on(path):
         net.classes = _classes(storage.model)
@@ -105,6 +108,7 @@ def _steps(
     steps, sources = leading_to(best.outputs), best.conversion.trail.sources
     find_origins(steps, sources)
     steps = simplified(steps, keeps_names=sources.from_pytorch)
+    steps = with_integers(steps, len(best.outputs))
     settle_origins(steps, sources)
     name_steps(steps, len(best.outputs))
     kept = {step.name for step in steps if step.kind == "Input"}
@@ -134,8 +138,12 @@ def _attempt(
     notices: list[str] = []
     for each, axis in zip(declared, placement.axes, strict=True):
         try:
-            integer = dtype_of(each.element).kind != "f"
-            conversion.start(each.name, inputs.enter(each, axis, placement.size, notices), integer=integer)
+            dtype, x = dtype_of(each.element), inputs.enter(each, axis, placement.size, notices)
+            if code := input_code(storage, constants, each.name, dtype):
+                conversion.values[each.name] = rounded_to(x, code)
+                notices += uint8_notices(f"input {each.name!r}", dtype)
+            else:
+                conversion.start(each.name, x, integer=dtype.kind != "f")
         except Unsupported as error:
             conversion.values[each.name] = Lost.TENSOR
             conversion.note(f"input: {error}", each.name)

@@ -33,12 +33,16 @@ class Allowance:
     def __init__(self, stored: int, spool: Spool) -> None:
         self.spool = spool  # for weights that must be converted
         self.spent = self._operands = 0
-        self._stored = stored
+        self._stored, self._per_stored_byte = stored, ALLOWANCE_PER_STORED_BYTE
+
+    def count_bytes_as_floats(self) -> None:
+        """A quantised model stores a byte where another has four."""
+        self._per_stored_byte = 4 * ALLOWANCE_PER_STORED_BYTE
 
     def spend(self, shape: Sequence[int], itemsize: int = 4) -> None:
         check_rank(shape)
         self.spent += itemsize * math.prod(max(int(size), 1) for size in shape)
-        allowance = BASE_ALLOWANCE + ALLOWANCE_PER_STORED_BYTE * self._stored
+        allowance = BASE_ALLOWANCE + self._per_stored_byte * self._stored
         if self.spent > allowance:
             raise FormatError(
                 f"its constants come to {self.spent:,} bytes with one of shape {tuple(shape)}; "

@@ -29,7 +29,7 @@ def _all_ones(values: Any) -> bool:
     return integer_list(values) and all(value == 1 for value in values)
 
 
-_WINDOW = {
+WINDOW = {
     "auto_pad": _AUTO_PADS,
     "kernel_shape": _positive,
     "strides": _positive,
@@ -71,7 +71,7 @@ def _absorbed(node: Node, extents: dict[int, Extent]) -> tuple[Padded, dict[int,
     return x, {axis: extent.widened(*x.pads[axis]) for axis, extent in extents.items()}
 
 
-CONV = {**_WINDOW, "dilations": _positive, "group": int}
+CONV = {**WINDOW, "dilations": _positive, "group": int}
 
 
 def _filters(node: Node) -> tuple[Array, list[int]]:
@@ -158,8 +158,8 @@ def _conv_transpose(node: Node) -> View:
     return View.over(step, sizes, order, x.batch)
 
 
-@converts("MaxPool", **_WINDOW, dilations=_all_ones, ceil_mode=FLAG, storage_order=FLAG)
-@converts("AveragePool", **_WINDOW, dilations=_all_ones, ceil_mode=FLAG, count_include_pad=FLAG)
+@converts("MaxPool", **WINDOW, dilations=_all_ones, ceil_mode=FLAG, storage_order=FLAG)
+@converts("AveragePool", **WINDOW, dilations=_all_ones, ceil_mode=FLAG, count_include_pad=FLAG)
 def _pool(node: Node) -> View:
     node.refuse_outputs(1, "the indices")
     mean = node.proto.op_type == "AveragePool"
