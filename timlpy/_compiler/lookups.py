@@ -11,17 +11,18 @@ from numpy.typing import NDArray
 
 from timlpy._compiler.fixed_point import high_product, multipliers, scaled, shifted_right
 from timlpy._ir import Quantization, Table
-from timlpy._layers.integers import rounded, stored_value
+from timlpy._layers.integers import rounded, slope_integers, stored_value
 from timlpy.layers import Layer
 
 _INT8 = np.arange(-128, 128)
+_INT16_RANGE = -(2**15), 2**15 - 1
 
 
 def _sigmoid(x: Any) -> Any:
     return 1 / (1 + np.exp(-x))
 
 
-# These tables hold the real function, rounded.
+# Where TFLite Micro has no integer function, the table holds the real one, rounded.
 _REAL: dict[str, Callable[[Any, float], Any]] = {
     "elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
     "sigmoid": lambda x, _: _sigmoid(x),
@@ -36,7 +37,6 @@ _REAL: dict[str, Callable[[Any, float], Any]] = {
     "exp": lambda x, _: np.exp(x),
     "log": lambda x, _: np.log(x),
     "sqrt": lambda x, _: np.sqrt(x),
-    "abs": lambda x, _: np.abs(x),
     "reciprocal": lambda x, _: 1 / x,
     "power": np.power,
 }
@@ -64,21 +64,77 @@ def function_values(layer: Layer) -> NDArray[Any]:
     """The outputs for -128 to 127, before they are cut to an int8's range."""
     assert layer._quantized is not None and layer._quantized.inputs[0] is not None
     source, target, settings = layer._quantized.inputs[0], layer._quantized.output, layer._arguments()
-    steps = _INT8 - source.zero_point
-    if clamp := clamp_of(layer):
-        low, high = (stored_value(limit, target) for limit in clamp)
-        return _requantized(source, target).clip(low, high)
-    if settings["function"] in ("leaky_relu", "prelu"):
-        slopes = (
-            layer._parameters["weight"].read()[:, None]
-            if layer._parameters
-            else np.float32(settings["alpha"])
-        )
-        below = np.sign(slopes) * scaled(steps, slopes.astype(np.float64) * source.scale / target.scale)
-        return np.where(steps >= 0, _requantized(source, target), below + target.zero_point)
+    steps, function = _INT8 - source.zero_point, settings.get("function")
     with np.errstate(all="ignore"):
-        real = _REAL[settings["function"]](steps * source.scale, settings["alpha"])
-        return np.asarray(rounded(np.nan_to_num(real / target.scale)) + target.zero_point)
+        # TFLite Micro works out some factors in float32, and others in float64.
+        before, after = np.float32(source.scale), np.float32(target.scale)
+        if clamp := clamp_of(layer):
+            factor = before / after if clamp == (0, math.inf) else source.scale / target.scale
+            low, high = (stored_value(limit, target) - target.zero_point for limit in clamp)
+            values = scaled(steps, factor).clip(low, high)
+        elif function == "prelu":
+            slopes, numbers = slope_integers(layer, layer._parameters["weight"].read())
+            below = scaled(
+                np.outer(slopes - numbers.zero_point, steps), source.scale * numbers.scale / target.scale
+            )
+            values = np.where(steps >= 0, scaled(steps, source.scale / target.scale), below)
+        elif function == "leaky_relu":
+            slope = before * np.float32(settings["alpha"]) / after
+            below = scaled(steps if slope > 0 else -steps, slope)
+            values = np.where(steps >= 0, scaled(steps, before / after), below)
+        elif function == "abs":
+            values = scaled(abs(steps), before / after)
+        elif function == "hard_swish" and before < 128 * after:
+            values = _hard_swish(steps, before, after)
+        elif (function, target) in (("sigmoid", (1 / 256, -128)), ("tanh", (1 / 128, 0))):
+            values = _squashed(steps, source.scale, is_tanh=function == "tanh")
+        elif (function, settings["alpha"]) == ("elu", 1):
+            x = before * steps.astype(np.float32)
+            values = rounded(
+                np.where(x < 0, np.exp(x, dtype=np.float64).astype(np.float32) - 1, x) * (1 / after)
+            )
+        else:  # as between a DEQUANTIZE and a QUANTIZE
+            real = _REAL[settings["function"]](
+                (before * steps.astype(np.float32)).astype(np.float64), settings["alpha"]
+            )
+            values = rounded(np.nan_to_num(real.astype(np.float32) / after))
+    return np.asarray(values + target.zero_point)
+
+
+def _hard_swish(steps: NDArray[Any], before: np.float32, after: np.float32) -> Any:
+    """In 16 bits: x at the output's scale, times a gate that is x / 3 cut to [-1, 1] and moved to [0, 1]."""
+
+    def times(x: Any, factor: np.float32) -> tuple[Any, int]:
+        multiplier, shift = map(int, multipliers(factor))
+        early = np.clip(x << max(min(shift - 1, 16), 0), *_INT16_RANGE)
+        return (early * min((multiplier + 2**15) >> 16, _INT16_RANGE[1]) + 2**14) >> 15, shift
+
+    fine, x = before / np.float32(128), steps << 7
+    (value, value_shift), (gate, gate_shift) = times(x, fine / after), times(x, fine / np.float32(3 / 2**15))
+    gate = np.clip(2 * gate, *_INT16_RANGE) if gate_shift > 0 else shifted_right(gate, -gate_shift)
+    return shifted_right(np.trunc(((gate + 2**15) >> 1) * value / 2**15), max(-value_shift, 0))
+
+
+def _squashed(steps: NDArray[Any], scale: float, *, is_tanh: bool) -> Any:
+    """A sigmoid in 256ths or a tanh in 128ths, from 1 / (1 + e^-|x|) with 27 fraction bits in x."""
+    is_far = abs(steps) >= math.floor(15 * 2**27 / 2.0 ** math.frexp(scale * 2**27)[1])
+    x = scaled(steps * ~is_far, scale * 2**27)
+    upper = _over_one_plus(exp_of_negative(-abs(x), 5 if is_tanh else 4))  # a fifth whole bit doubles x
+    if is_tanh:
+        near = shifted_right(np.sign(x) * np.minimum((upper - 2**29) << 2, 2**31 - 1), 24)
+    else:
+        upper = np.minimum(upper << 1, 2**31 - 1)
+        near = shifted_right(np.select([x > 0, x < 0], [upper, 2**31 - 1 - upper], 2**30), 23)
+    return np.where(is_far, np.where(steps > 0, 256, -256), near)
+
+
+def _over_one_plus(x: Any) -> Any:
+    """2 / (1 + x) with 29 fraction bits, for x in [0, 1] with 31, by three of Newton's steps."""
+    half = (x + 2**31) >> 1
+    guess = round(2**29 * 48 / 17) + high_product(half, -round(2**29 * 32 / 17))
+    for _ in range(3):
+        guess = guess + (high_product(guess, 2**29 - high_product(half, guess)) << 2)
+    return guess
 
 
 def _requantized(source: Quantization, target: Quantization) -> NDArray[Any]:
@@ -126,7 +182,9 @@ def sigmoid_table() -> Table:
 
 
 def _sigmoids() -> bytes:
-    values: NDArray[Any] = np.minimum(rounded(65536 * _sigmoid(np.arange(257) / 24)), 65535)
+    """Each point is raised by half of what the line to the next falls short. The last two are the limit."""
+    here, middle, after = (65536 * _sigmoid((np.arange(255) + part) / 24) for part in (0, 0.5, 1))
+    values: NDArray[Any] = np.append(rounded(here + (middle - (here + after) / 2) / 2), [65535, 65535])
     return values.astype(np.int32).tobytes()
 
 

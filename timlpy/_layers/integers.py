@@ -194,6 +194,14 @@ def public_keys(layer: Any) -> list[str]:
     return [key for key in layer._parameters if not key.endswith(SCALE)]
 
 
+def slope_integers(layer: Any, slopes: NDArray[Any]) -> tuple[NDArray[np.int64], Quantization]:
+    """An int8 PReLU computes with its slopes as integers, which have a file's quantization or the finest."""
+    finest = Quantization(float(np.float32(max(abs(np.nan_to_num(slopes)).max(), 1e-20) / 127)), 0)
+    numbers: Quantization = layer._quantized.inner.get("slope", finest)
+    stored = rounded(np.nan_to_num(slopes / numbers.scale)) + numbers.zero_point
+    return stored.clip(-128, 127).astype(np.int64), numbers
+
+
 def per_channel_integers(factors: Any, shifts: Any, source: Quantization) -> dict[str, NDArray[Any]]:
     """The parameters of x * factors + shifts. A 1x1 depthwise convolution can hold them too."""
     factors, shifts = np.broadcast_arrays(np.asarray(factors, np.float64), np.asarray(shifts, np.float64))

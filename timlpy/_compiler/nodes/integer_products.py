@@ -31,11 +31,7 @@ def _scalers(
     """`outputs` has a scale for each equal part of the output channels."""
     parameter, scales = layer._parameters[weight], layer._parameters[weight + SCALE].read()
     biases = layer._parameters[bias].read().astype(np.int64) if bias in layer._parameters and bias else 0
-    # TFLite Micro multiplies in float32 where a whole matrix, or gate, has one scale.
-    in_float32 = layer._kind == "lstm" or (layer._kind == "linear" and (scales == scales[0]).all())
-    products = (
-        np.float32(source.scale) * scales if in_float32 else source.scale * scales.astype(np.float64)
-    ).astype(np.float64)
+    products = source.scale * scales.astype(np.float64)
     factors = multipliers(products / np.repeat(outputs, len(scales) // len(outputs)))
     if not isinstance(parameter.packing, QuadPacking):  # the depthwise kernel takes the zero point off itself
         return biases, 0, *factors
