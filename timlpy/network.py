@@ -423,7 +423,7 @@ class Network:
         return delays if len(delays) > 1 else delays[self.outputs[0]]
 
     def save(self, path: str | os.PathLike[str], *, state: bool = False) -> None:
-        """Write a .timl file, from which training can go on bit for bit, or an .onnx file.
+        """Write a .timl file, from which training can go on bit for bit, or an .onnx or .tflite file.
 
         With `state`, what stateful layers keep becomes further inputs and outputs of an .onnx file.
         """
@@ -501,13 +501,13 @@ def load(
     stateful: bool | None = None,
     **options: Any,
 ) -> Network:
-    """Read a network from a .timl, .onnx or Caffe .prototxt file.
+    """Read a network from a .timl, .onnx, .tflite or Caffe .prototxt file.
 
     With a .prototxt, `weights` is a .caffemodel, and `mean` a .binaryproto, a .npy file or one number a
     channel; `phase` is "train" or "test", and by default "train" where the file has data or loss layers.
     `input_shape` is one raw sample's shape, where the file has none or another is wanted; with several
-    inputs, it is a dict of them. `outputs` cuts an ONNX or Caffe model at these tensors, and `constants`
-    fixes inputs of an ONNX model, by name.
+    inputs, it is a dict of them. `outputs` cuts another tool's model at these tensors, and `constants`
+    fixes inputs of an ONNX or TFLite model, by name.
     With `stateful=True`, recurrent layers keep their state between calls, in place of any inputs and
     outputs for it. By default a .timl file's layers are as they were saved, and others keep none.
     `options` are those of `Network`, and override the file's; a new `optimizer` starts without state.

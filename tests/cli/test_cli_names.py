@@ -124,7 +124,7 @@ def test_memory_profile_and_convert_take_settings_by_name(run, pair):
         ("memory pair.timl --loss mse --loss size=mse", 2, "one form"),
         ("memory pair.timl --loss size=hinge", 2, "found 'hinge'"),
         ("memory pair.timl --constants rate=fast", 2, "rate=16000"),
-        ("memory pair.timl --constants rate=1", 1, "--constants goes with an ONNX model"),
+        ("memory pair.timl --constants rate=1", 1, "--constants goes with an ONNX or TFLite model"),
         ("convert pair.timl new.timl --state", 1, "--state goes with an .onnx file"),
         ("memory lenet --outputs conv1", 1, "--outputs is for a model in a file"),
         ("memory lenet --scale a=2", 1, "one input"),

@@ -6,7 +6,7 @@ import importlib
 import os
 from typing import Any
 
-_WRITERS = {".timl": "timlpy._formats.timl", ".onnx": "timlpy._formats.onnx"}
+_WRITERS = {f".{name}": f"timlpy._formats.{name}" for name in ("timl", "onnx", "tflite")}
 
 
 def suffix(path: str | os.PathLike[str]) -> str:
@@ -19,7 +19,9 @@ def suffix(path: str | os.PathLike[str]) -> str:
 def check_destination(path: str | os.PathLike[str]) -> None:
     """Refuse a path that `save` could not write, so that a long run can find out before it starts."""
     if suffix(path) not in _WRITERS:
-        raise ValueError(f"{path}: can't tell which format to save; expected a name ending in .timl or .onnx")
+        raise ValueError(
+            f"{path}: can't tell which format to save; expected a name ending in .timl, .onnx or .tflite"
+        )
     if os.path.exists(path) and not os.path.isfile(path):
         raise ValueError(f"{path}: can't save over a folder or a device; expected the name of a file")
     folder = os.path.dirname(os.path.realpath(path))
@@ -33,7 +35,9 @@ def save(net: Any, path: str | os.PathLike[str], *, state: bool = False) -> None
 
     check_destination(path)
     if state and suffix(path) != ".onnx":
-        raise ValueError(f"{path}: state=True goes with an .onnx file; a .timl file always holds the state")
+        raise ValueError(
+            f"{path}: state=True goes with an .onnx file; a {suffix(path)} file holds the state itself"
+        )
     if suffix(path) == ".onnx" and (names := [layer.name for layer in net.layers if layer._quantized]):
         raise ValueError(
             f"{path}: {names[0]} is int8, and ONNX is written only in float; save a .tflite file, "

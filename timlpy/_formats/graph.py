@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from timlpy import layers
 from timlpy._formats.messages import blamed_on, plain
 from timlpy._formats.weights import give_arrays
-from timlpy._layers.integers import Quantized
+from timlpy._layers.integers import Quantization, Quantized, stored_value
 from timlpy._layers.origins import Origins
 
 Shape = tuple[int, ...]
@@ -47,6 +47,17 @@ class Step:
     def channel(self) -> int:
         return self.shape[0 if len(self.shape) == 3 else -1]
 
+    @property
+    def quantization(self) -> Quantization | None:
+        return self.quantized.output if self.quantized else None
+
+    def as_its_inputs(self) -> Step:
+        """This step, which only moves values: int8 if its inputs are so, and all alike."""
+        numbers = self.inputs[0].quantization
+        if numbers and all(source.quantization == numbers for source in self.inputs):
+            self.quantized = Quantized(numbers, (numbers,) * len(self.inputs))
+        return self
+
     def then(self, kind: str, **settings: Any) -> Step:
         """A following step that keeps the shape."""
         return Step(kind, (self,), self.shape, settings)
@@ -69,7 +80,8 @@ class Step:
 
     def unshaped(self) -> Step:
         """The step that holds the same values in the same order, before any Reshape."""
-        return self.inputs[0] if self.kind == "Reshape" else self
+        only_reshapes = self.kind == "Reshape" and self.quantization == self.inputs[0].quantization
+        return self.inputs[0] if only_reshapes else self
 
     def reshaped(self, shape: Shape) -> Step:
         source = self.unshaped()
@@ -104,11 +116,14 @@ class Step:
             for place, size in enumerate(self.shape)
         )
         step = self._moved("Pad", shape, padding=padding, mode=mode, value=value, axis=axis)
+        if numbers := step.quantization:
+            nearest = numbers.scale * (stored_value(value, numbers) - numbers.zero_point)
+            step.quantized = step.quantized if math.isclose(nearest, value, rel_tol=1e-6) else None
         return step.padded(rest, mode, value)
 
     def _moved(self, kind: str, result: Shape, /, **settings: object) -> Step:
         key = (kind, *settings.values())
-        step: Step = self.derived.setdefault(key, Step(kind, (self,), result, settings))
+        step: Step = self.derived.setdefault(key, Step(kind, (self,), result, settings).as_its_inputs())
         return step
 
     def layer(self) -> layers.Layer:

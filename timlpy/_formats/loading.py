@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import io
 import os
 import warnings
@@ -43,10 +44,10 @@ def load(
 ) -> _Network:
     """What `timlpy.load` returns. `network` is the class to build."""
     kind, path = suffix(path), os.fspath(path)
-    if kind not in (".timl", ".onnx", ".prototxt"):
+    if kind not in (".timl", ".onnx", ".tflite", ".prototxt"):
         os.stat(path)  # a missing file is the better complaint
         advice = _ADVICE.get(
-            kind, "can't tell the format; expected a name ending in .timl, .onnx or .prototxt"
+            kind, "can't tell the format; expected a name ending in .timl, .onnx, .tflite or .prototxt"
         )
         raise FormatError(f"{path}: {advice}")
     if kind != ".prototxt" and (weights is not None or mean is not None):
@@ -57,11 +58,11 @@ def load(
             raise ValueError(f"{path}: phase= goes with a Caffe .prototxt; this file holds one network")
     if not isinstance(weights, (str, os.PathLike, type(None))):
         raise TypeError(f"weights must be the path of a .caffemodel, not {type(weights).__name__}")
-    if constants is not None and kind != ".onnx":
-        raise ValueError(f"{path}: constants= goes with an ONNX model")
+    if constants is not None and kind not in (".onnx", ".tflite"):
+        raise ValueError(f"{path}: constants= goes with an ONNX or TFLite model")
     if outputs is not None and kind == ".timl":
         raise ValueError(
-            f"{path}: outputs= goes with an ONNX or Caffe model; load this file whole, "
+            f"{path}: outputs= goes with an ONNX, TFLite or Caffe model; load this file whole, "
             "and build a Network from the layers that you want"
         )
     shape, names = _checked_shapes(input_shape), _checked_outputs(outputs)
@@ -90,10 +91,8 @@ def load(
                 keep_moments=same_optimizer,
                 keep_state=stateful is None or bool(stateful),
             )
-    elif kind == ".onnx":
-        from timlpy._formats import onnx
-
-        net, notes = onnx.read(
+    elif kind in (".onnx", ".tflite"):
+        net, notes = importlib.import_module(f"timlpy._formats{kind}").read(
             path, build, input_shape=shape, outputs=names, constants=_checked_constants(constants)
         )
     else:

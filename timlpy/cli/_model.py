@@ -90,7 +90,8 @@ def open_model(arguments: Namespace) -> tl.Network:
 def open_trained_model(arguments: Namespace) -> tl.Network:
     if is_untrained(arguments):
         raise ValueError(
-            f"{arguments.model} has no trained weights; give a .timl, a .onnx, or a .prototxt with --weights"
+            f"{arguments.model} has no trained weights; "
+            "give a .timl, a .onnx, a .tflite, or a .prototxt with --weights"
         )
     return open_model(arguments)
 

@@ -110,9 +110,12 @@ def build_parser() -> argparse.ArgumentParser:
         command("predict", _predict.predict, "run a trained model", "pets.timl cat.jpg photos/ --top 3")
     )
     sub = command(
-        "convert", convert, "save a model as .timl or .onnx", "net.prototxt net.onnx --weights net.caffemodel"
+        "convert",
+        convert,
+        "save a model as .timl, .onnx or .tflite",
+        "net.prototxt net.onnx --weights net.caffemodel",
     )
-    sub.add_argument("output", metavar="OUTPUT", help="the .timl or .onnx file to write")
+    sub.add_argument("output", metavar="OUTPUT", help="the .timl, .onnx or .tflite file to write")
     sub.add_argument("--stream", metavar="STEPS", type=_count, help="save a stream of STEPS steps a call")
     sub.add_argument(
         "--state", action="store_true", help="in ONNX, make the state further inputs and outputs"
@@ -128,7 +131,9 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model", metavar="MODEL", help=f"a .timl, .onnx or .prototxt file, or one of {', '.join(MODELS)}"
+        "model",
+        metavar="MODEL",
+        help=f"a .timl, .onnx, .tflite or .prototxt file, or one of {', '.join(MODELS)}",
     )
     add = parser.add_argument_group(
         "the model", "With several inputs or outputs, repeat an option with NAME= for each."
@@ -146,7 +151,13 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
         help="then multiply by this: a number such as 1/255, or one a channel",
     )
     add("--outputs", metavar="A,B", type=_names, action="extend", help="cut the model at these tensors")
-    add("--constants", metavar="NAME=VALUE", type=_constant, action=_ByName, help="fix an ONNX model's input")
+    add(
+        "--constants",
+        metavar="NAME=VALUE",
+        type=_constant,
+        action=_ByName,
+        help="fix an ONNX or TFLite model's input",
+    )
     add("--phase", choices=("train", "test"), help="the phase of a .prototxt")
     add("--stateful", action="store_true", default=None, help="keep recurrent state from call to call")
 
@@ -224,7 +235,12 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
 def _add_train(parser: argparse.ArgumentParser) -> None:
     _add_data(parser)
     add = parser.add_argument
-    add("-o", "--output", metavar="FILE", help="the .timl file to save after each epoch, or .onnx at the end")
+    add(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="the .timl file to save after each epoch, or another format at the end",
+    )
     add("--epochs", metavar="N", type=_count, default=1, help="passes over the data (default: 1)")
     validation = parser.add_mutually_exclusive_group().add_argument
     validation("--validation", metavar="DATA", help="test on this after each epoch")

@@ -46,7 +46,6 @@ class Storage(Allowance):
             self.model = onnx.ModelProto.FromString(self._skeleton.content)
         except (DecodeError, UnicodeDecodeError) as error:
             raise FormatError(f"the file is damaged or not an ONNX model ({error})") from None
-        self.names_batch_of_one = False  # a Reshape has a 1 where the batch would be
         self._folder = os.path.realpath(os.path.dirname(path))
         self._real_folder = os.path.dirname(os.path.realpath(path))
         self._files: dict[tuple[int, int], MappedFile] = {}

@@ -33,6 +33,7 @@ class Allowance:
     def __init__(self, stored: int, spool: Spool) -> None:
         self.spool = spool  # for weights that must be converted
         self.spent = self._operands = 0
+        self.names_batch_of_one = False  # a Reshape has a 1 where the batch would be
         self._stored, self._per_stored_byte = stored, ALLOWANCE_PER_STORED_BYTE
 
     def count_bytes_as_floats(self) -> None:

@@ -49,7 +49,8 @@ def combine(allowance: Allowance, kind: str, left: View, right: View) -> View:
 
 
 def _joined(kind: str, left: Step, right: Step) -> Step:
-    for x, gate in ((left, right), (right, left)) if kind == "Multiply" else ():
+    is_real = kind == "Multiply" and not (left.quantized or right.quantized)  # an int8 gate is rounded
+    for x, gate in ((left, right), (right, left)) if is_real else ():
         if gate.is_function(*_GATED) and gate.inputs[0] is x:
             return x.then("Nonlinear", function=_GATED[gate.settings["function"]])
         if (

@@ -33,7 +33,9 @@ def concatenate(parts: list[View], axis: int) -> View:
     steps = tuple(part.lay(order, (*before, part.sizes[axis] * unit, *after)) for part in parts)
     sizes = list(first.sizes)
     sizes[axis] = sum(part.sizes[axis] for part in parts)
-    step = Step("Concat", steps, (*before, sizes[axis] * unit, *after), {"axis": len(before) + 1})
+    step = Step(
+        "Concat", steps, (*before, sizes[axis] * unit, *after), {"axis": len(before) + 1}
+    ).as_its_inputs()
     return View.over(step, sizes, order, first.batch)
 
 

@@ -6,8 +6,11 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from timlpy._formats.tensors.allowance import Allowance, Unsupported
+import numpy as np
+
+from timlpy._formats.tensors.allowance import Allowance, Array, Unsupported
 from timlpy._formats.tensors.joining import concatenate
+from timlpy._formats.tensors.scaling import affine, without_repeats
 from timlpy._formats.tensors.selection import select
 from timlpy._formats.tensors.views import Pending, View
 
@@ -57,3 +60,39 @@ class Padded(Pending):
                 step = step.padded({place: (before, after)}, self.mode, self.value)
                 x = x.resized(step, {axis: self.shape[axis]})
         return x
+
+
+def with_constants(allowance: Allowance, parts: Sequence[Array | View], axis: int) -> View:
+    """Computed tensors, joined. A constant among them is padding, to which its values are then added."""
+    views: list[View] = []
+    gaps = [0]  # the padding before the first view, and after each
+    shifts, start = [], 0
+    for part in parts:
+        size = part.shape[axis]
+        if isinstance(part, View):
+            views.append(part)
+            gaps.append(0)
+        elif size:
+            gaps[-1] += size
+            shifts.append((start, part))
+        start += size
+    for index, view in enumerate(views):
+        before, after = 0 if index else gaps[0], gaps[index + 1]
+        if before or after:
+            view.keep_samples_apart([axis])
+            sides = [(before, after) if each == axis else (0, 0) for each in range(view.ndim)]
+            views[index] = Padded(view, sides, "constant", 0.0).force(allowance)
+    y = concatenate(views, axis)
+    for start, values in shifts:
+        others = [each for each in range(y.ndim) if each != axis]
+        if values.ndim != y.ndim or any(values.shape[each] != y.shape[each] for each in others):
+            if y.batch and values.shape[y.batch.axis :][:1] == (1,):
+                allowance.names_batch_of_one = True
+            raise Unsupported(f"a constant of shape {values.shape} for a result of shape {y}")
+        if values.any():
+            values = without_repeats(values, others)
+            around = start, y.shape[axis] - start - values.shape[axis]
+            allowance.spend([values.size // values.shape[axis], y.shape[axis]])
+            shift = np.pad(values, [(0, 0) if each in others else around for each in range(y.ndim)])
+            y = affine(allowance, y, shift=shift)
+    return y

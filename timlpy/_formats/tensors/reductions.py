@@ -23,7 +23,8 @@ def pooled(x: View, axes: set[int], method: str) -> View:
     x.keep_samples_apart(axes)
     if all(x.sizes[axis] == 1 for axis in axes):
         return x
-    places = x.places(axes) if len(axes) == 1 and len(x.step.shape) == 3 else None
+    is_rounded = method == "mean" and x.step.quantized  # only a global mean has a scale of its own
+    places = x.places(axes) if len(axes) == 1 and len(x.step.shape) == 3 and not is_rounded else None
     if places and (place := places[min(axes)]) and x.step.shape[3 - place] > 1:  # an image's rows or cols
         channel, rows, cols = x.step.shape
         kernel, strip = ((rows, 1), (channel, 1, cols)) if place == 1 else ((1, cols), (channel, rows, 1))

@@ -41,6 +41,8 @@ def _repeated(x: View, axis: int, count: int) -> View:
     if "repeats" in source.derived:  # rows and cols take one layer
         source = source.inputs[0]
     size = tuple(larger[1:]) if len(shape) == 3 else larger[0]
-    step = Step("Resize", (source,), tuple(larger), {"size": size, "coordinates": "asymmetric"})
+    step = Step(
+        "Resize", (source,), tuple(larger), {"size": size, "coordinates": "asymmetric"}
+    ).as_its_inputs()
     step.derived["repeats"] = True
     return x.resized(step, {axis: count})

@@ -63,7 +63,7 @@ def _cut(allowance: Allowance, step: Step, size: int, inner: int, kept: range) -
                 _cut(allowance, part, size, row, kept).reshaped((row,))
                 for part, row in zip(source.inputs, rows, strict=True)
             )
-            return Step("Concat", parts, (inner,), {"axis": 1})
+            return Step("Concat", parts, (inner,), {"axis": 1}).as_its_inputs()
     for whole in (step, source):
         for place, length in enumerate(whole.shape):
             stride = math.prod(whole.shape[place + 1 :])
@@ -82,7 +82,7 @@ def _is_bidirectional(concat: Step) -> bool:
 
 def final_state(layer: Step, part: str) -> Step:
     final = Step("FinalState", (layer,), layer.shape[1:], {"part": part}, name=layer.name)
-    step: Step = layer.derived.setdefault(part, final)
+    step: Step = layer.derived.setdefault(part, final.as_its_inputs() if part == "output" else final)
     return step
 
 

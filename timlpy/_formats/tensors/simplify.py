@@ -17,7 +17,7 @@ def leading_to(outputs: dict[str, Step]) -> list[Step]:
     """The steps from the inputs to the named outputs, which come last."""
     # An output is a layer that nothing reads, so each gets its own; `simplified` drops the needless ones.
     ends = [
-        Step("Reshape", (step.unshaped(),), step.shape, {"shape": step.shape}, name=name)
+        Step("Reshape", (step.unshaped(),), step.shape, {"shape": step.shape}, name=name).as_its_inputs()
         for name, step in outputs.items()
     ]
     steps = ancestry(ends)
@@ -56,6 +56,8 @@ def _merge(source: Step, step: Step, keeps_names: bool) -> bool:
     """Let `step` do the work of `source`, which nothing else reads, where one layer can do both."""
     weights, settings, name = dict(source.weights), dict(source.settings), source.name
     origins = source.origins
+    if step.quantization != source.quantization or (step.quantized and step.kind == "Scale"):
+        return False
     if step.kind == "Reshape" and step.shape == source.shape and source.kind != "Input":
         name = step.name
     elif step.kind == "Scale" and step.frozen and _takes_scale(source, step.weights["weight"]):
@@ -75,7 +77,12 @@ def _merge(source: Step, step: Step, keeps_names: bool) -> bool:
         settings["padding"] = padding
     else:
         return False
-    step.kind, step.inputs, step.frozen = source.kind, source.inputs, source.frozen
+    step.kind, step.inputs, step.frozen, step.quantized = (
+        source.kind,
+        source.inputs,
+        source.frozen,
+        source.quantized,
+    )
     step.weights, step.settings, step.name, step.origins = weights, settings, name, origins
     return True
 

@@ -13,9 +13,7 @@ from timlpy._formats.onnx.export import Builder, Site, writes
 from timlpy._formats.onnx.nodes import FLAG, Node, converts, integer_list
 from timlpy._formats.onnx.storage import dtype_of
 from timlpy._formats.tensors.allowance import Array, Unsupported, check_rank
-from timlpy._formats.tensors.joining import concatenate
-from timlpy._formats.tensors.padding import Padded
-from timlpy._formats.tensors.scaling import affine, without_repeats
+from timlpy._formats.tensors.padding import Padded, with_constants
 from timlpy._formats.tensors.views import Pending, Value, View, axis_of
 from timlpy._support.mapped import PIECE_VALUES, in_pieces, is_uniform
 
@@ -117,7 +115,8 @@ def _concat(node: Node) -> Array | View:
     indices = range(len(node.inputs))
     axis = axis_of(node.attributes["axis"], len(node.value(0).shape))
     if not all(map(node.is_constant, indices)):
-        return _with_constants(node, axis)
+        mixed = [node.floats(index) if node.is_constant(index) else node.view(index) for index in indices]
+        return with_constants(node.storage, mixed, axis)
     parts = [node.constant(index) for index in indices]
     node.storage.spend([sum(part.size for part in parts)], max(part.itemsize for part in parts))
     count = sum(part.size for part in parts)
@@ -128,42 +127,6 @@ def _concat(node: Node) -> Array | View:
         lambda: itertools.chain.from_iterable(map(in_pieces, parts)), count, np.result_type(*parts)
     )
     return np.moveaxis(values.reshape(-1, *parts[0].shape[1:]), 0, axis)
-
-
-def _with_constants(node: Node, axis: int) -> View:
-    """Computed tensors, joined. A constant among them is padding, to which its values are then added."""
-    views: list[View] = []
-    gaps = [0]  # the padding before the first view, and after each
-    shifts, start = [], 0
-    for index in range(len(node.inputs)):
-        size = node.value(index).shape[axis]
-        if not node.is_constant(index):
-            views.append(node.view(index))
-            gaps.append(0)
-        elif size:
-            gaps[-1] += size
-            shifts.append((start, node.floats(index)))
-        start += size
-    for index, view in enumerate(views):
-        before, after = 0 if index else gaps[0], gaps[index + 1]
-        if before or after:
-            view.keep_samples_apart([axis])
-            sides = [(before, after) if each == axis else (0, 0) for each in range(view.ndim)]
-            views[index] = Padded(view, sides, "constant", 0.0).force(node.storage)
-    y = concatenate(views, axis)
-    for start, values in shifts:
-        others = [each for each in range(y.ndim) if each != axis]
-        if values.ndim != y.ndim or any(values.shape[each] != y.shape[each] for each in others):
-            if y.batch and values.shape[y.batch.axis :][:1] == (1,):
-                node.storage.names_batch_of_one = True
-            raise Unsupported(f"a constant of shape {values.shape} for a result of shape {y}")
-        if values.any():
-            values = without_repeats(values, others)
-            around = start, y.shape[axis] - start - values.shape[axis]
-            node.storage.spend([values.size // values.shape[axis], y.shape[axis]])
-            shift = np.pad(values, [(0, 0) if each in others else around for each in range(y.ndim)])
-            y = affine(node.storage, y, shift=shift)
-    return y
 
 
 @writes("concat")

@@ -1,0 +1,155 @@
+"""A finished graph as a file. The weights follow the tables, to be written a piece at a time."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from typing import IO, Any
+
+import flatbuffers
+import numpy as np
+import tflite
+
+from timlpy._formats.tensors.allowance import Unsupported
+from timlpy._formats.tflite import schema
+from timlpy._formats.tflite.export import Operator, Tensor
+
+_ALIGNMENT = 16  # of a buffer, as the schema asks
+_MOST_BYTES = 2**31 - 1
+_FIRST_LONG_CODE = tflite.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES
+
+
+class _Tables(flatbuffers.Builder):  # type: ignore[misc]
+    """Its methods give the offsets of what they add."""
+
+    def table(self, kind: str, /, **fields: Any) -> int:
+        for key, value in fields.items():
+            if isinstance(value, str):
+                fields[key] = self.CreateString(value.encode(errors="replace"))
+            elif isinstance(value, np.ndarray):
+                fields[key] = self.CreateNumpyVector(value)
+            elif isinstance(value, list):
+                fields[key] = self._of_tables(value)
+        getattr(tflite, f"{kind}Start")(self)
+        for key, value in fields.items():
+            getattr(tflite, f"{kind}Add{key}")(self, value)
+        return int(self.EndObject())
+
+    def _of_tables(self, offsets: list[int]) -> int:
+        self.StartVector(4, len(offsets), 4)
+        for offset in reversed(offsets):
+            self.PrependUOffsetTRelative(offset)
+        return int(self.EndVector())
+
+    def buffer(self) -> tuple[int, int]:
+        """A Buffer, and its `data` field, which is filled in later."""
+        tflite.BufferStart(self)
+        self.PrependUint32Slot(0, 1, 0)
+        field = self.Offset()
+        return self.EndObject(), field
+
+    def tensor(self, tensor: Tensor, buffer: int) -> int:
+        fields: dict[str, Any] = {
+            "Name": tensor.name,
+            "Shape": np.array(tensor.shape, np.int32),
+            "Buffer": buffer,
+        }
+        if count := np.size(tensor.scales):
+            fields["Quantization"] = self.table(
+                "QuantizationParameters",
+                Scale=np.asarray(tensor.scales, np.float32),
+                ZeroPoint=np.full(count, tensor.zero_point, np.int64),
+                QuantizedDimension=tensor.axis,
+            )
+        kind = getattr(tflite.TensorType, tensor.dtype.name.upper())
+        return self.table("Tensor", **fields, Type=kind, IsVariable=tensor.is_variable, HasRank=True)
+
+    def operator(self, operator: Operator, code: int, indices: Mapping[Tensor | None, int]) -> int:
+        lists: dict[str, Sequence[Tensor | None]] = {
+            "Inputs": operator.inputs,
+            "Outputs": [operator.output],
+            "Intermediates": operator.intermediates,
+        }
+        fields: dict[str, Any] = {key: _listed(tensors, indices) for key, tensors in lists.items() if tensors}
+        name = schema.options_name(operator.kind)
+        if hasattr(tflite.BuiltinOptions, name) and operator.kind != "RESHAPE":  # whose shape is an input
+            fields["BuiltinOptionsType"] = getattr(tflite.BuiltinOptions, name)
+            fields["BuiltinOptions"] = self.table(name, **operator.options)
+        return self.table("Operator", OpcodeIndex=code, **fields)
+
+    def code(self, kind: str) -> int:
+        code = getattr(tflite.BuiltinOperator, kind)
+        return self.table("OperatorCode", BuiltinCode=code, DeprecatedBuiltinCode=min(code, _FIRST_LONG_CODE))
+
+
+def _listed(tensors: Iterable[Tensor | None], indices: Mapping[Tensor | None, int]) -> Any:
+    return np.array([indices[tensor] for tensor in tensors], np.int32)
+
+
+def encode(
+    file: IO[bytes],
+    operators: Sequence[Operator],
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    metadata: Mapping[str, bytes],
+) -> None:
+    used = (
+        tensor for each in operators for tensor in (*each.inputs, *each.intermediates, each.output) if tensor
+    )
+    tensors = list(dict.fromkeys([*inputs, *used]))
+    indices: dict[Tensor | None, int] = {None: -1, **{tensor: index for index, tensor in enumerate(tensors)}}
+    notes = [
+        Tensor(name, (len(text),), np.dtype(np.uint8), pieces=[np.frombuffer(text, np.uint8)])
+        for name, text in metadata.items()
+    ]
+    buffers = {
+        tensor: index
+        for index, tensor in enumerate((each for each in tensors + notes if each.pieces is not None), 1)
+    }
+    codes = {kind: index for index, kind in enumerate(dict.fromkeys(each.kind for each in operators))}
+
+    tables = _Tables()
+    stored = [tables.buffer() for _ in buffers]
+    graph = tables.table(
+        "SubGraph",
+        Name="main",
+        Tensors=[tables.tensor(tensor, buffers.get(tensor, 0)) for tensor in tensors],
+        Operators=[tables.operator(each, codes[each.kind], indices) for each in operators],
+        Inputs=_listed(inputs, indices),
+        Outputs=_listed(outputs, indices),
+    )
+    ends = {
+        key: [tables.table("TensorMap", Name=tensor.name, TensorIndex=indices[tensor]) for tensor in named]
+        for key, named in (("Inputs", inputs), ("Outputs", outputs))
+    }
+    model = tables.table(
+        "Model",
+        Version=schema.VERSION,
+        Description="timlpy",
+        OperatorCodes=list(map(tables.code, codes)),
+        Subgraphs=[graph],
+        Buffers=[tables.table("Buffer"), *(table for table, _ in stored)],
+        Metadata=[tables.table("Metadata", Name=note.name, Buffer=buffers[note]) for note in notes],
+        SignatureDefs=[tables.table("SignatureDef", SignatureKey="serving_default", **ends)],
+    )
+    tables.Finish(model, schema.IDENTIFIER)
+    _write(file, tables.Output(), {tensor: field for tensor, (_, field) in zip(buffers, stored, strict=True)})
+
+
+def _write(file: IO[bytes], head: bytearray, fields: Mapping[Tensor, int]) -> None:
+    """Each field, counted from the end of `head`, comes to point at a length and an aligned tensor."""
+    size, gaps = len(head), []
+    for tensor, field in fields.items():
+        gaps.append(-(size + 4) % _ALIGNMENT)
+        place, start = len(head) - field, size + gaps[-1]
+        size = start + 4 + tensor.nbytes
+        if size > _MOST_BYTES:
+            total = sum(each.nbytes for each in fields)
+            raise Unsupported(f"the weights take {total:,} bytes; one file holds less than 2 GiB")
+        struct.pack_into("<I", head, place, start - place)
+    file.write(head)
+    for tensor, gap in zip(fields, gaps, strict=True):
+        file.write(bytes(gap) + struct.pack("<I", tensor.nbytes))
+        for piece in tensor.pieces or ():
+            file.write(np.ascontiguousarray(piece, tensor.dtype.newbyteorder("<")).data)
+    file.write(bytes(_ALIGNMENT))  # XNNPACK may read a little past a tensor's end

@@ -1,0 +1,100 @@
+"""Steps that change what an int8 map's integers stand for, and a file's integer weights."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from timlpy._formats.graph import Step
+from timlpy._formats.tensors.allowance import Array, Unsupported
+from timlpy._formats.tensors.views import View
+from timlpy._formats.tflite.nodes import Node
+from timlpy._layers.integers import SCALE, Quantization, Quantized
+
+
+def requantized(x: View, numbers: Quantization) -> View:
+    """The nearest values in this quantization. The step moves nothing: it only asks for its input so."""
+    if x.step.quantization == numbers:
+        return x
+    step = x.step.then("Reshape", shape=x.step.shape)
+    step.quantized = Quantized(numbers, (numbers,))
+    return x.of(step)
+
+
+def integer_scale(
+    source: Step, weights: Array | int, scale: float, biases: Array | int, numbers: Quantized
+) -> Step:
+    step = source.then("Scale", bias=bool(np.any(biases)) or "addend" in numbers.inner)
+    arrays = {"weight": np.int32(weights), "weight" + SCALE: np.float32(scale), "bias": np.int32(biases)}
+    step.weights = {key: np.broadcast_to(values, step.channel) for key, values in arrays.items()}
+    if not step.settings["bias"]:
+        del step.weights["bias"]
+    step.quantized, step.frozen = numbers, True
+    return step
+
+
+def relabelled(x: View, numbers: Quantization) -> View:
+    """The same integers, which now stand for other values."""
+    before = x.step.quantization
+    if before is None or before == numbers:
+        return x
+    shift = before.zero_point - numbers.zero_point
+    return x.of(integer_scale(x.step, 1, numbers.scale / before.scale, shift, Quantized(numbers, (before,))))
+
+
+def mirrored(numbers: Quantization) -> Quantization:
+    """That in which -1 - q stands for the negative of q."""
+    return numbers._replace(zero_point=-1 - numbers.zero_point)
+
+
+def negated(x: View) -> View:
+    before = x.step.quantization
+    assert before is not None
+    return x.of(integer_scale(x.step, -1, 1, 0, Quantized(mirrored(before), (before,))))
+
+
+def row_scales(node: Node, index: int, axis: int = 0) -> Array | None:
+    """The scale of each output of some weights, or None unless our integer kernels can take those."""
+    tensor, weights = node.described(index), node.constant(index)
+    if not (node.is_integer and len(tensor.scales) and weights.dtype == np.int8):
+        return None
+    node.model.spend(tensor.scales.shape, 12)
+    if tensor.zero_points.any():
+        return None
+    if len(tensor.scales) > 1 and (tensor.axis, len(tensor.scales)) != (axis, weights.shape[axis]):
+        raise Unsupported(
+            f"{len(tensor.scales)} scales on axis {tensor.axis} of weights of shape {weights.shape}"
+        )
+    if not ((tensor.scales >= 0) & np.isfinite(tensor.scales)).all():
+        raise Unsupported("weights with a scale that is negative or not finite")
+    node.model.spend(weights.shape, 1)
+    return np.broadcast_to(tensor.scales, weights.shape[axis])
+
+
+def integer_bias(node: Node, index: int, count: int) -> Array:
+    bias = node.constant(index)
+    if bias.dtype != np.int32 or bias.size != count:
+        raise Unsupported(f"a bias of {bias.size} {bias.dtype} for int8 weights; expected {count} int32")
+    node.model.spend(bias.shape)
+    return bias.reshape(count)
+
+
+def product_weights(node: Node, bias: int, axis: int = 0) -> dict[str, Array]:
+    """The parameters of a product whose weights are input 1, in the file's order with outputs on `axis`."""
+    count, scales = node.constant(1).shape[axis], row_scales(node, 1, axis)
+    if not node.constant(1).size:
+        raise Unsupported(f"weights of shape {node.constant(1).shape}")
+    stored = (
+        {"weight": node.floats(1)}
+        if scales is None
+        else {"weight": node.constant(1), "weight" + SCALE: scales}
+    )
+    if node.has(bias):
+        stored["bias"] = (
+            node.floats(bias).reshape(count) if scales is None else integer_bias(node, bias, count)
+        )
+    return stored
+
+
+def with_weights(node: Node, y: View, weights: dict[str, Array]) -> View:
+    y.step.weights, y.step.settings["bias"] = weights, "bias" in weights
+    return node.computed(y) if "weight" + SCALE in weights else y

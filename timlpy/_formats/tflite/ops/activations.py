@@ -1,0 +1,212 @@
+"""Functions of one value, Softmax, and the conversions between floats and integers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from timlpy._formats.tensors.allowance import Array, Unsupported
+from timlpy._formats.tensors.scaling import affine, clip, per_channel
+from timlpy._formats.tensors.views import View
+from timlpy._formats.tflite import schema
+from timlpy._formats.tflite.export import Builder, Tensor
+from timlpy._formats.tflite.integers import relabelled
+from timlpy._formats.tflite.nodes import Node, converts
+from timlpy._formats.tflite.sites import Map, Site, writes
+from timlpy._layers.integers import Quantization, Quantized, slope_integers, stored_value
+from timlpy._model.integers import SOFTMAX
+
+_PLAIN = {op: op.lower() for op in ("TANH", "HARD_SWISH", "ELU", "EXP", "LOG", "SQRT", "ABS")} | {
+    "LOGISTIC": "sigmoid"
+}
+_OPS = {function: op for op, function in _PLAIN.items()}
+_CLAMPS = schema.FUSED_CLAMPS | {"RELU_0_TO_1": (0.0, 1.0)}
+
+
+@converts(*_PLAIN)
+def _plain(node: Node) -> View:
+    x = node.operand()
+    if node.kind == "LOGISTIC" and x.ndim == 2 and x.sizes[0] == 1:
+        x = x.by_channel([1])  # so that no Reshape follows a final sigmoid, which chooses the default loss
+    return node.computed(x.apply(_PLAIN[node.kind]))
+
+
+@converts("RSQRT", "SQUARE")
+def _power(node: Node) -> View:
+    return node.computed(node.operand().apply("power", alpha=2 if node.kind == "SQUARE" else -0.5))
+
+
+@converts("GELU")
+def _gelu(node: Node) -> View:
+    return node.computed(node.operand().apply("gelu_tanh" if node.option("Approximate") else "gelu"))
+
+
+@converts("LEAKY_RELU")
+def _leaky_relu(node: Node) -> View:
+    return node.computed(node.operand().apply("leaky_relu", alpha=node.option("Alpha")))
+
+
+@converts(*_CLAMPS)
+def _clamp(node: Node) -> View:
+    return node.computed(clip(node.operand(), *_CLAMPS[node.kind]))
+
+
+@converts("PRELU")
+def _prelu(node: Node) -> View:
+    x, slopes = node.operand(), node.floats(1)
+    varying = [axis for axis, size in enumerate(slopes.shape, x.ndim - slopes.ndim) if size > 1]
+    x, (weight,) = per_channel(node.model, x.by_channel(varying) if varying else x, slopes)
+    y = x.apply("prelu")
+    y.step.weights = {"weight": weight}
+    stored = node.int8(1)
+    return node.computed(y, slope=stored[1]) if stored else y
+
+
+@converts("SOFTMAX", "LOG_SOFTMAX")
+def _softmax(node: Node) -> View:
+    x, is_log = node.view(), node.kind == "LOG_SOFTMAX"
+    x, beta = x.by_channel([x.ndim - 1]), 1 if is_log else node.option("Beta")
+    numbers = x.step.quantization if node.is_integer and not is_log and beta > 0 else None
+    if numbers:
+        x = relabelled(x, numbers := numbers._replace(scale=float(np.float32(numbers.scale * beta))))
+    elif beta != 1:
+        x = affine(node.model, x, beta)
+    step = x.step.then("Softmax", log=is_log)
+    step.quantized = Quantized(SOFTMAX, (numbers,)) if numbers else None
+    return x.of(step)
+
+
+@converts("QUANTIZE", "DEQUANTIZE", "CAST")
+def _convert(node: Node) -> View:
+    """Each layer says what it takes, so there is nothing to add. An Input can quantize its samples itself."""
+    x, numbers = node.view(), node.output.quantization
+    if node.kind == "CAST" and (numbers or x.step.quantized) and not node.described(0).is_float:
+        raise Unsupported("a cast of quantized integers; expected DEQUANTIZE")
+    if numbers and node.has_the_input and not x.step.quantized:
+        x.step.quantized = Quantized(numbers, (numbers,))
+    return x
+
+
+def _clamped(tfl: Builder, x: Tensor, low: float, high: float, numbers: Quantization | None = None) -> Tensor:
+    """An int8 RELU may change the scale. The other operators of TFLite Micro may not."""
+    if x.quantization == numbers and tfl.fuses(x, (low, high)):
+        return x
+    if (low, high) == _CLAMPS["RELU"]:
+        return tfl.op("RELU", x, numbers=numbers)
+    x = tfl.converted(x, numbers)
+    if (low, high) == _CLAMPS["RELU6"] and not numbers:
+        return tfl.op("RELU6", x)
+    if low > -math.inf and not (numbers and stored_value(low, numbers) == -128):
+        x = tfl.op("MAXIMUM", x, low)
+    if high < math.inf and not (numbers and stored_value(high, numbers) == 127):
+        x = tfl.op("MINIMUM", x, high)
+    return x
+
+
+@writes("clip")
+def _write_clip(tfl: Builder, site: Site) -> Map:
+    low, high, x = site.settings["low"], site.settings["high"], site.maps[0]
+    return x._replace(
+        tensor=_clamped(
+            tfl, x.tensor, -math.inf if low is None else low, math.inf if high is None else high, site.numbers
+        )
+    )
+
+
+def _softplus(tfl: Builder, x: Tensor) -> Tensor:
+    """max(x, 0) + log(1 + exp(-|x|)), which can't overflow."""
+    small = tfl.op("EXP", tfl.op("NEG", tfl.op("ABS", x)))
+    return tfl.op("ADD", tfl.op("RELU", x), tfl.op("LOG", tfl.op("ADD", small, 1)))
+
+
+def _elu(tfl: Builder, x: Tensor, alpha: float) -> Tensor:
+    below = tfl.op("MUL", tfl.op("ELU", tfl.op("MINIMUM", x, 0)), alpha)
+    return tfl.op("ADD", tfl.op("RELU", x), below)
+
+
+def _gelu_tanh(tfl: Builder, x: Tensor, _: float) -> Tensor:
+    """(1 + tanh(z)) / 2 is sigmoid(2 * z)."""
+    slope = 2 * math.sqrt(2 / math.pi)
+    factor = tfl.op("ADD", tfl.op("MUL", tfl.op("MUL", x, x), 0.044715 * slope), slope)
+    return tfl.op("MUL", x, tfl.op("LOGISTIC", tfl.op("MUL", x, factor)))
+
+
+def _exact_gelu(tfl: Builder, x: Tensor, _: float) -> Tensor:
+    tfl.micro_lacks("GELU")
+    return tfl.op("GELU", x)
+
+
+def write_power(tfl: Builder, x: Tensor, exponent: float) -> Tensor:
+    if op := {2: "SQUARE", 0.5: "SQRT", -0.5: "RSQRT"}.get(exponent):
+        return tfl.op(op, x)
+    if exponent == -1:
+        return tfl.op("DIV", tfl.like(x, 1), x)
+    tfl.micro_lacks("POW")
+    return tfl.op("POW", x, exponent)
+
+
+_SPELLED: dict[str, Callable[[Builder, Tensor, float], Tensor]] = {
+    "elu": _elu,
+    "silu": lambda tfl, x, _: tfl.op("MUL", x, tfl.op("LOGISTIC", x)),
+    "hard_sigmoid": lambda tfl, x, _: tfl.op("MUL", _clamped(tfl, tfl.op("ADD", x, 3), 0, 6), 1 / 6),
+    "softplus": lambda tfl, x, _: _softplus(tfl, x),
+    "mish": lambda tfl, x, _: tfl.op("MUL", x, tfl.op("TANH", _softplus(tfl, x))),
+    "gelu": _exact_gelu,
+    "gelu_tanh": _gelu_tanh,
+    "reciprocal": lambda tfl, x, _: write_power(tfl, x, -1),
+    "power": write_power,
+}
+_UNBOUNDED = ("exp", "log", "reciprocal", "power")  # an infinity must not reach QUANTIZE
+
+
+def _has_integer_op(function: str, alpha: float, source: Quantization, target: Quantization) -> bool:
+    """Whether the runtimes have the function for these numbers."""
+    return {
+        "sigmoid": target == SOFTMAX,
+        "tanh": target == (1 / 128, 0),
+        "elu": alpha == 1,
+        "hard_swish": source.scale < 128 * target.scale,
+        "abs": True,
+    }.get(function, False)
+
+
+def _function(tfl: Builder, x: Tensor, function: str, alpha: float, numbers: Quantization | None) -> Tensor:
+    if function in ("relu", "relu6"):
+        return _clamped(tfl, x, *_CLAMPS[function.upper()], numbers)
+    if function == "leaky_relu":
+        return tfl.op("LEAKY_RELU", x, numbers=numbers, Alpha=alpha)
+    if numbers and x.quantization and not _has_integer_op(function, alpha, x.quantization, numbers):
+        y = _function(tfl, tfl.converted(x, None), function, alpha, None)
+        if function in _UNBOUNDED:
+            y = _clamped(tfl, y, -256 * numbers.scale, 256 * numbers.scale)
+        return tfl.converted(y, numbers)
+    if function in _OPS and (function != "elu" or alpha == 1):
+        return tfl.op(_OPS[function], x, numbers=numbers)
+    return _SPELLED[function](tfl, x, alpha)
+
+
+@writes("nonlinear")
+def _write_nonlinear(tfl: Builder, site: Site) -> Tensor | Map:
+    function, x = site.settings["function"], site.maps[0]
+    if function != "prelu":
+        return x._replace(tensor=_function(tfl, x.tensor, function, site.settings["alpha"], site.numbers))
+    slopes: Array = site.read("weight")
+    slopes, numbers = slope_integers(site.layer, slopes) if site.numbers else (slopes, None)
+    return tfl.op(
+        "PRELU", site.image(), tfl.constant("weight", slopes.reshape(1, 1, -1), numbers), numbers=site.numbers
+    )
+
+
+@writes("softmax")
+def _write_softmax(tfl: Builder, site: Site) -> Tensor:
+    x = site.input()
+    if site.settings["log"]:
+        return tfl.op("LOG_SOFTMAX", x)
+    return tfl.op("SOFTMAX", x, numbers=site.numbers, Beta=1.0)
+
+
+@writes("dropout")
+def _write_dropout(tfl: Builder, site: Site) -> Map:
+    return site.maps[0]

@@ -1,0 +1,125 @@
+"""The arithmetic on shapes and weights that converters leave in a graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from timlpy._formats.tensors.allowance import Array, Unsupported, check_rank
+from timlpy._formats.tflite import schema
+from timlpy._formats.tflite.nodes import Node, converts, folds
+from timlpy._layers.integers import rounded
+
+_ARITHMETIC: dict[str, Callable[..., Array]] = {
+    "ABS": np.abs,
+    "ADD": np.add,
+    "CEIL": np.ceil,
+    "DIV": np.divide,
+    "EXP": np.exp,
+    "FLOOR": np.floor,
+    "FLOOR_DIV": np.floor_divide,
+    "FLOOR_MOD": np.mod,
+    "MAXIMUM": np.maximum,
+    "MINIMUM": np.minimum,
+    "MUL": np.multiply,
+    "NEG": np.negative,
+    "ROUND": np.round,
+    "RSQRT": lambda x: 1 / np.sqrt(x),
+    "SQRT": np.sqrt,
+    "SUB": np.subtract,
+    **dict.fromkeys(("CAST", "QUANTIZE"), np.asarray),
+}
+_REDUCING: dict[str, Callable[..., Array]] = {
+    "REDUCE_PROD": np.prod,
+    "SUM": np.sum,
+    "REDUCE_MAX": np.max,
+    "REDUCE_MIN": np.min,
+}
+
+
+def _real(node: Node, index: int) -> Array:
+    return node.floats(index) if len(node.described(index).scales) else node.constant(index)
+
+
+def _stored(node: Node, values: Array) -> Array:
+    """Real values as the node's output stores them."""
+    output = node.output
+    dtype = np.dtype(output.type.lower())
+    if len(output.scales):
+        limits = np.iinfo(dtype)
+        values = (rounded(values / output.spread(output.scales)) + output.spread(output.zero_points)).clip(
+            limits.min, limits.max
+        )
+    return np.asarray(values).astype(dtype)
+
+
+@folds(*_ARITHMETIC)
+def _arithmetic(node: Node) -> Array:
+    function = _ARITHMETIC[node.kind]
+    operands = [_real(node, index) for index in range(getattr(function, "nin", 1))]
+    node.model.spend(
+        np.broadcast_shapes(*(operand.shape for operand in operands)), 32
+    )  # with its temporaries
+    values = function(*operands)
+    if activation := node.option("FusedActivationFunction"):
+        values = np.clip(values, *schema.FUSED_CLAMPS[schema.ACTIVATIONS[activation]])
+    return _stored(node, values)
+
+
+@folds(*_REDUCING)
+def _reduce(node: Node) -> Array:
+    node.model.spend(node.constant().shape, 8)
+    return _stored(
+        node, _REDUCING[node.kind](_real(node, 0), tuple(node.integers(1)), keepdims=node.option("KeepDims"))
+    )
+
+
+@folds("DEQUANTIZE")
+def _dequantize(node: Node) -> Array:
+    return _real(node, 0)
+
+
+@folds("DENSIFY")
+def _densify(node: Node) -> Array:
+    """A sparse constant is dense once it is read."""
+    return node.constant()
+
+
+@folds("FILL")
+def _fill(node: Node) -> Array:
+    check_rank(shape := node.integers(0))
+    node.model.spend(shape, 1)
+    return np.broadcast_to(node.constant(1).reshape(()), shape)
+
+
+@folds("RANGE")
+def _range(node: Node) -> Array:
+    start, limit, delta = (node.constant(index).item() for index in range(3))
+    count = max(math.ceil((limit - start) / delta), 0)
+    node.model.spend([count], 24)
+    return _stored(node, start + delta * np.arange(count))
+
+
+@folds("BROADCAST_ARGS")
+def _broadcast_args(node: Node) -> Array:
+    return _stored(node, np.array(np.broadcast_shapes(*(tuple(node.integers(index)) for index in range(2)))))
+
+
+@converts("ZEROS_LIKE")
+def _zeros_like(node: Node) -> Array:
+    if len(node.output.scales) > 1:
+        raise Unsupported("several scales; expected one")
+    node.model.spend(node.value().shape, 1)
+    return np.broadcast_to(_stored(node, np.zeros(())), node.value().shape)
+
+
+@converts("SHAPE")
+def _shape(node: Node) -> Array:
+    return np.array(node.value().shape, np.int64)
+
+
+@converts("RANK")
+def _rank(node: Node) -> Array:
+    return np.array(node.value().ndim)

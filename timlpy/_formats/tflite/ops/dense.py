@@ -1,0 +1,105 @@
+"""Products with a constant matrix."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from timlpy._formats.graph import Step
+from timlpy._formats.tensors.allowance import Array, Unsupported
+from timlpy._formats.tensors.views import View
+from timlpy._formats.tflite.export import Builder, Tensor
+from timlpy._formats.tflite.integers import product_weights, with_weights
+from timlpy._formats.tflite.nodes import Node, converts
+from timlpy._formats.tflite.sites import Site, writes
+
+
+def _linear(node: Node, x: View, weights: dict[str, Array]) -> View:
+    """Each run of as many values as the matrix has columns is a row. An image is read as it is stored."""
+    count, features = weights["weight"].shape
+    x = x.reshape((math.prod(x.shape) // features, features))
+    x.keep_samples_apart([1])
+    rows = x.sizes[:1] if x.sizes[0] > 1 else ()
+    step = Step("Linear", (x.lay((0, 1), (*rows, features)),), (*rows, count), {"channel": count})
+    return with_weights(node, View.over(step, (x.sizes[0], count), (0, 1), x.batch), weights)
+
+
+@converts("FULLY_CONNECTED")
+def _fully_connected(node: Node) -> View:
+    if node.option("WeightsFormat") or node.constant(1).ndim != 2:
+        raise Unsupported(f"weights of shape {node.constant(1).shape}; expected a matrix, not shuffled")
+    y = _linear(node, node.view(), product_weights(node, 2))
+    return y.reshape((*node.view().shape[:-1], y.shape[1])) if node.option("KeepNumDims") else y
+
+
+@converts("BATCH_MATMUL")
+def _batch_matmul(node: Node) -> View:
+    if not node.is_constant(1):
+        raise Unsupported("a computed right side, as in attention; expected a constant")
+    x, shape, is_turned = node.view(), node.constant(1).shape, node.option("AdjY")
+    if node.option("AdjX"):
+        x = x.transpose((*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+    if (
+        not 2 <= len(shape) <= x.ndim
+        or math.prod(shape[:-2]) != 1
+        or shape[-1 if is_turned else -2] != x.shape[-1]
+    ):
+        raise Unsupported(f"weights of shape {shape} for a tensor of shape {x}; expected one matrix")
+    weights = product_weights(node, 2, len(shape) - (2 if is_turned else 1))
+    matrix = weights["weight"].reshape(shape[-2:])
+    y = _linear(node, x, weights | {"weight": matrix if is_turned else matrix.T})
+    return y.reshape((*x.shape[:-1], y.shape[1]))
+
+
+def write_product(
+    site: Site,
+    kind: str,
+    x: Tensor,
+    shape: Sequence[int],
+    arrange: Callable[[Iterator[Array]], Iterator[Array]],
+    options: dict[str, Any],
+) -> Tensor:
+    """A Conv or a Linear, whose rows of weights `arrange` puts in the file's order."""
+    folded: list[tuple[Array, Array]] = []
+
+    def rows() -> Iterator[Array]:
+        for span, values in site.rows("weight"):
+            for factors, _ in folded:
+                values = values * factors[span].reshape(-1, *[1] * (values.ndim - 1))
+            yield values
+
+    def biases() -> Iterator[Array]:
+        values = site.read("bias") if site.settings["bias"] else np.zeros(site.layer.channel)
+        for factors, shifts in folded:
+            values = values * factors + shifts
+        yield values
+
+    weights = site.weights("weight", shape, arrange(rows()), axis=3 if kind == "DEPTHWISE_CONV_2D" else 0)
+    if site.numbers and kind != "FULLY_CONNECTED":
+        weights.scales = site.read("weight_scale")
+    bias = site.bias("bias", biases(), site.layer.channel, x.quantization, weights)
+    y = site.tfl.op(kind, x, weights, bias, numbers=site.numbers, **options)
+    if not (weights.producer or site.numbers):  # or else folding would round them again
+        site.tfl.operators[-1].folded = folded
+    return y
+
+
+@writes("linear")
+def _write_linear(tfl: Builder, site: Site) -> Tensor:
+    source, (count, features) = site.maps[0], site.layer._parameters["weight"].shape
+    if len(site.shape) == 3:  # the columns follow the image, which stays as it lies
+        x, order = source.tensor, source.order
+    else:
+        x, order = site.input(), (0,)
+    x = tfl.reshape(x, (math.prod(site.shape) // features, features))
+
+    def columns(pieces: Iterator[Array]) -> Iterator[Array]:
+        split = site.shape if len(order) == 3 else (features,)
+        return (piece.reshape(-1, *split).transpose(0, *(axis + 1 for axis in order)) for piece in pieces)
+
+    return write_product(
+        site, "FULLY_CONNECTED", x, (count, features), columns, {"shape": (x.shape[0], count)}
+    )

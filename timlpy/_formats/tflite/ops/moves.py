@@ -1,0 +1,152 @@
+"""Ops that rearrange values, of constants and of views alike."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from timlpy._formats.tensors.allowance import Unsupported, check_rank
+from timlpy._formats.tensors.joining import concatenate
+from timlpy._formats.tensors.padding import with_constants
+from timlpy._formats.tensors.repeating import Expanded
+from timlpy._formats.tensors.views import View, axis_of
+from timlpy._formats.tflite.export import Builder, Tensor
+from timlpy._formats.tflite.integers import requantized
+from timlpy._formats.tflite.nodes import Node, Value, converts
+from timlpy._formats.tflite.sites import Map, Site, writes
+from timlpy._support.mapped import in_pieces, is_uniform
+
+
+def reshaped(node: Node, x: Value, shape: Sequence[int]) -> Value:
+    check_rank(shape)
+    if isinstance(x, np.ndarray) and not (is_uniform(x) or x.flags.c_contiguous):
+        node.model.spend(shape, x.itemsize)
+        x = node.model.spool.keep(functools.partial(in_pieces, x), x.size, x.dtype)
+    return x.reshape(shape)
+
+
+@converts("RESHAPE", keeps_integers=True)
+def _reshape(node: Node) -> Value:
+    x = node.value()
+    if node.has(1) and node.value(1).ndim == 1:
+        shape = node.integers(1)
+    else:
+        shape = node.option("NewShape")[:20].tolist() or list(node.output.shape)
+    if shape.count(-1) > 1 or min(shape, default=0) < -1:
+        raise Unsupported(f"the shape {shape[:20]}; expected positive sizes and at most one -1")
+    if -1 in shape:
+        shape[shape.index(-1)] = math.prod(x.shape) // -math.prod(shape)
+    return reshaped(node, x, shape)
+
+
+@converts("SQUEEZE", keeps_integers=True)
+def _squeeze(node: Node) -> Value:
+    x = node.value()
+    axes = {axis_of(axis, x.ndim) for axis in node.option("SqueezeDims")[:20].tolist()}
+    axes = axes or {axis for axis, size in enumerate(x.shape) if size == 1}
+    return reshaped(node, x, [size for axis, size in enumerate(x.shape) if axis not in axes])
+
+
+def _expanded(node: Node, x: Value, axis: int) -> Value:
+    axis = axis_of(axis, x.ndim + 1)
+    return reshaped(node, x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+@converts("EXPAND_DIMS", keeps_integers=True)
+def _expand_dims(node: Node) -> Value:
+    (axis,) = node.integers(1)
+    return _expanded(node, node.value(), axis)
+
+
+@converts("TRANSPOSE", keeps_integers=True)
+def _transpose(node: Node) -> Value:
+    x = node.value()
+    return x.transpose([axis_of(axis, x.ndim) for axis in node.integers(1)])
+
+
+@converts("CONCATENATION", "PACK")
+def _concatenation(node: Node) -> Value:
+    indices, axis = range(len(node.inputs)), node.option("Axis")
+    are_constants = all(map(node.is_constant, indices))
+    parts = [
+        node.floats(index) if node.is_constant(index) and not are_constants else node.value(index)
+        for index in indices
+    ]
+    if node.kind == "PACK":
+        parts = [_expanded(node, part, axis) for part in parts]
+    axis = axis_of(axis, parts[0].ndim)
+    if are_constants:
+        arrays = [np.asarray(part) for part in parts]
+        node.model.spend([sum(array.size for array in arrays)], 8)
+        return np.concatenate(arrays, axis)
+    if numbers := node.output.quantization:
+        parts = [requantized(part, numbers) if isinstance(part, View) else part for part in parts]
+    return with_constants(node.model, parts, axis)
+
+
+@converts("TILE", keeps_integers=True)
+def _tile(node: Node) -> Value:
+    x, repeats = node.value(), node.integers(1)
+    if len(repeats) != x.ndim or min(repeats, default=1) < 1:
+        raise Unsupported(
+            f"repeats {repeats[:20]} for a tensor of shape {x.shape}; expected one count an axis"
+        )
+    shape = tuple(size * count for size, count in zip(x.shape, repeats, strict=True))
+    if not isinstance(x, View):
+        node.model.spend(shape, 16)
+        return np.tile(x, repeats)
+    for axis, count in enumerate(repeats):
+        if count > 1 and x.shape[axis] > 1:
+            node.model.count_operands(count)
+            x = concatenate([x] * count, axis)
+    return Expanded(x, shape).force(node.model)
+
+
+@converts("BROADCAST_TO", keeps_integers=True)
+def _broadcast_to(node: Node) -> Value:
+    x, shape = node.value(), tuple(node.integers(1))
+    check_rank(shape)
+    if np.broadcast_shapes(x.shape, shape) != shape or 0 in shape:
+        raise Unsupported(f"the shape {shape} for a tensor of shape {x.shape}")
+    if isinstance(x, View):
+        return Expanded(x, shape).force(node.model)
+    node.model.spend(shape, x.itemsize)
+    return np.broadcast_to(x, shape)
+
+
+@converts("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", keeps_integers=True)
+def _shuffle(node: Node) -> View:
+    x, block = node.view(rank=4), node.option("BlockSize")
+    batch, rows, cols, depth = x.shape
+    if node.kind == "DEPTH_TO_SPACE":
+        split, shape = (
+            (rows, cols, block, block, depth // block**2),
+            (rows * block, cols * block, depth // block**2),
+        )
+    else:
+        split, shape = (
+            (rows // block, block, cols // block, block, depth),
+            (rows // block, cols // block, depth * block**2),
+        )
+    return x.reshape((batch, *split)).transpose((0, 1, 3, 2, 4, 5)).reshape((batch, *shape))
+
+
+@writes("concat")
+def _write_concat(tfl: Builder, site: Site) -> Tensor:
+    axis = len(site.shape) if site.settings["axis"] is None else site.axis(site.settings["axis"])
+    return tfl.concat([site.input(index) for index in range(len(site.maps))], axis)
+
+
+@writes("reshape")
+def _write_reshape(tfl: Builder, site: Site) -> Map:
+    shape = site.layer._shape
+    return Map(site.maps[0].stored(tfl, tuple(range(len(site.shape)))), shape, tuple(range(len(shape))))
+
+
+@writes("transpose")
+def _write_transpose(tfl: Builder, site: Site) -> Map:
+    x, axes = site.maps[0], list(site.settings["axes"][1:])
+    return Map(x.tensor, site.layer._shape, tuple(axes.index(axis + 1) for axis in x.order))

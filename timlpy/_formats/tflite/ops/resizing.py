@@ -1,0 +1,116 @@
+"""Nearest and linear resizing."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from timlpy._formats.tensors.allowance import Array, Unsupported
+from timlpy._formats.tensors.resizing import resized
+from timlpy._formats.tensors.selection import picked
+from timlpy._formats.tensors.views import View
+from timlpy._formats.tflite.export import Builder, Tensor
+from timlpy._formats.tflite.nodes import Node, as_image, converts
+from timlpy._formats.tflite.sites import Site, writes
+from timlpy._layers.resampling import Resized
+
+_Flags = tuple[bool, bool]  # align_corners and half_pixel_centers
+
+_LINEAR: dict[_Flags, str] = {
+    (False, True): "half_pixel",
+    (False, False): "asymmetric",
+    (True, False): "align_corners",
+}
+_NEAREST: dict[_Flags, tuple[str, str]] = {
+    (False, False): ("asymmetric", "floor"),
+    (False, True): ("tf_half_pixel_for_nn", "floor"),
+    (True, False): ("align_corners", "round_prefer_ceil"),
+}
+
+
+def _nearest(inputs: int, outputs: int, flags: _Flags) -> Array:
+    """The input that TFLite takes for each output. Its float32 rounding decides the ties."""
+    aligns, centres = flags
+    ends = int(aligns and outputs > 1)
+    places = (np.arange(outputs, dtype=np.float32) + np.float32(centres / 2)) * (
+        np.float32(inputs - ends) / np.float32(outputs - ends)
+    )
+    return np.asarray(np.floor(places.astype(np.float64) + aligns / 2).clip(0, inputs - 1), np.int64)
+
+
+@converts("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", keeps_integers=True)
+def _resize(node: Node) -> View:
+    x, area, flags = (
+        node.view(rank=4),
+        node.integers(1),
+        (node.option("AlignCorners"), node.option("HalfPixelCenters")),
+    )
+    if len(area) != 2 or min(area) < 1 or all(flags):
+        raise Unsupported(
+            f"the size {area[:20]}" + " with both align_corners and half_pixel_centers" * all(flags)
+        )
+    node.model.spend([sum(area)], 64)  # the tables
+    sizes = {axis: size for axis, size in enumerate(area, 1) if size != x.shape[axis]}
+    x.keep_samples_apart(sizes)
+    if not sizes:
+        return x
+    x = as_image(x) if min(area) > 1 else x
+    if node.kind == "RESIZE_BILINEAR":
+        return node.kept(resized(x, sizes, None, method="linear", coordinates=_LINEAR[flags]))
+    coordinates, rounding = _NEAREST[flags]
+    for axis, size in list(sizes.items()):
+        theirs = _nearest(x.shape[axis], size, flags)
+        if not np.array_equal(
+            Resized(x.shape[axis], size, None, "nearest", coordinates, rounding).taps()[0].ravel(), theirs
+        ):
+            x = picked(node.model, x, axis, theirs.tolist())
+            del sizes[axis]
+    return node.kept(resized(x, sizes, None, coordinates=coordinates, rounding=rounding)) if sizes else x
+
+
+def _is_alike(ours: Resized, flags: _Flags) -> bool:
+    indices, weights = ours.taps()
+    if ours.method == "nearest":
+        return np.array_equal(indices.ravel(), _nearest(ours.inputs, ours.outputs, flags))
+    their_indices, their_weights = ours._replace(scale=None, coordinates=_LINEAR[flags]).taps()
+    return np.allclose((indices * weights).sum(1), (their_indices * their_weights).sum(1), 0, 1e-6)
+
+
+@writes("resize")
+def _write_resize(tfl: Builder, site: Site) -> Tensor:
+    x, settings, result = site.image(), site.settings, site.layer._shape
+    area, scales = (
+        result[1:] if len(result) == 3 else result[:1],
+        site.layer.resize_params.scale or (None, None),
+    )
+    ours = [
+        Resized(before, after, scale, settings["method"], settings["coordinates"], settings["rounding"])
+        for before, after, scale in zip(x.shape[1:3], area, scales, strict=False)
+    ]
+    # Where two modes take the same places, their integers may still be rounded apart.
+    for flags in sorted(_LINEAR, key=lambda flags: _LINEAR[flags] != settings["coordinates"]):
+        if all(_is_alike(each, flags) for each in ours):
+            op, size = (
+                "RESIZE_BILINEAR" if settings["method"] == "linear" else "RESIZE_NEAREST_NEIGHBOR",
+                (*area, 1)[:2],
+            )
+            return tfl.op(
+                op,
+                x,
+                tfl.integers("size", size),
+                shape=(1, *size, x.shape[3]),
+                AlignCorners=flags[0],
+                HalfPixelCenters=flags[1],
+            )
+    if site.numbers and settings["method"] == "linear":
+        raise Unsupported(
+            "no int8 operator samples at these places; give it a size, with half_pixel coordinates"
+        )
+    for axis, sampling in enumerate(ours, 1):
+        indices, weights = sampling.taps()
+        x, *others = (tfl.gather(x, axis, column) for column in indices.clip(0, sampling.inputs - 1).T)
+        for other in others:
+            first, second = (
+                tfl.constant("shares", column.reshape(-1, *[1] * (3 - axis))) for column in weights.T
+            )
+            x = tfl.op("ADD", tfl.op("MUL", x, first), tfl.op("MUL", other, second))
+    return x

@@ -1,0 +1,119 @@
+"""Writing a factor and a shift for each channel: Scale, BatchNorm and the Input's preprocessing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from timlpy._formats.tensors.allowance import Array, Unsupported
+from timlpy._formats.tflite.export import Builder, Tensor
+from timlpy._formats.tflite.ops.windows import VALID
+from timlpy._formats.tflite.sites import Map, Site, writes
+from timlpy._layers.integers import SCALE, Quantization, preprocessing_of
+
+
+def write_affine(tfl: Builder, x: Tensor, factors: Array, shifts: Array) -> Tensor:
+    if (factors != 1).any():
+        x = tfl.op("MUL", x, tfl.constant("weight", np.atleast_1d(factors)))
+    return tfl.op("ADD", x, tfl.constant("bias", np.atleast_1d(shifts))) if shifts.any() else x
+
+
+def _integer_affine(site: Site, x: Tensor, stored: Mapping[str, Array]) -> Tensor:
+    """A product, if one scale will do and there is no bias; or else a depthwise convolution of one tap."""
+    tfl, weights, scales = site.tfl, stored["weight"], stored["weight" + SCALE]
+    biases, lowest, highest = (
+        stored.get("bias", np.zeros(len(weights))),
+        min(weights.min(), 0),
+        max(weights.max(), 0),
+    )
+    if not biases.any() and (scales == scales[0]).all() and highest - lowest < 256:
+        zero_point = int(np.clip(0, -128 - lowest, 127 - highest))
+        factors = tfl.constant("weight", weights + zero_point, Quantization(float(scales[0]), zero_point))
+        return tfl.op(
+            "MUL",
+            tfl.reshape(x, (1, math.prod(x.shape) // len(weights), len(weights))),
+            factors,
+            numbers=site.numbers,
+        )
+    if max(-lowest, highest) > 127:
+        raise Unsupported("its integer factors need more than 8 bits")
+    x = (
+        x
+        if (len(x.shape), x.shape[-1]) == (4, len(weights))
+        else tfl.reshape(x, (1, 1, math.prod(x.shape) // len(weights), len(weights)))
+    )
+    taps = Tensor(
+        f"{tfl.scope}.weight", (1, 1, 1, len(weights)), np.dtype(np.int8), scales, axis=3, pieces=[weights]
+    )
+    bias = site.bias("bias", [biases], len(weights), x.quantization, taps)
+    return tfl.op(
+        "DEPTHWISE_CONV_2D",
+        x,
+        taps,
+        bias,
+        numbers=site.numbers,
+        Padding=VALID,
+        StrideH=1,
+        StrideW=1,
+        DepthMultiplier=1,
+    )
+
+
+@writes("scale", "batch_norm")
+def _write_scale(tfl: Builder, site: Site) -> Tensor | Map:
+    numbers, source = site.layer._quantized, site.maps[0]
+    stored = {key: site.read(key) for key in site.layer._parameters}
+    if numbers and numbers.folded:
+        return source
+    if numbers and "addend" in numbers.inner:
+        return tfl.op(
+            "ADD",
+            site.input(),
+            tfl.constant("bias", stored["bias"], numbers.inner["addend"]),
+            numbers=site.numbers,
+        )
+    if numbers:
+        return _integer_affine(site, site.input(), stored)
+    factors = stored["weight"].astype(np.float64)
+    if "running_var" in stored:
+        factors /= np.sqrt(stored["running_var"].astype(np.float64) + site.settings["eps"])
+    shifts = stored.get("bias", 0) - stored.get("running_mean", 0) * factors
+    product = tfl.open_operator(source.tensor)
+    # A Reshape or a Transpose between the two may have made other values the channels.
+    is_by_channel = source.order[-1] == (0 if len(site.shape) == 3 else len(site.shape) - 1)
+    if product and product.folded is not None and is_by_channel and source.tensor.shape[-1] == len(factors):
+        product.folded.append((factors, shifts))
+        return source
+    return write_affine(tfl, site.input(), factors, shifts)
+
+
+@writes("input")
+def _write_input(tfl: Builder, site: Site) -> Tensor | Map:
+    """The border and the crop come first, as for our own integers."""
+    layer, source = site.layer, site.maps[0]
+    top, left, bottom, right = layer.input_params.padding
+    mean, scale = (
+        np.asarray(0 if site.settings[key] is None else site.settings[key], np.float32)
+        for key in ("mean", "scale")
+    )
+    x = source.tensor
+    if mean.ndim == 3:
+        mean = np.pad(mean, ((0, 0), (top, bottom), (left, right))).transpose(1, 2, 0)
+    if len(source.shape) == 3 and (layer._shape != source.shape or top or left or bottom or right):
+        x = tfl.pad(x, {1: (top, bottom), 2: (left, right)})
+        rows, cols = (
+            range((size - kept) // 2, (size + kept) // 2)
+            for size, kept in zip(x.shape[1:3], layer._shape[1:], strict=True)
+        )
+        x = tfl.select(x, {1: rows, 2: cols})
+        mean = mean[rows.start : rows.stop, cols.start : cols.stop] if mean.ndim == 3 else mean
+    if not site.numbers:
+        x = tfl.op("SUB", x, tfl.constant("mean", np.atleast_1d(mean))) if mean.any() else x
+        x = write_affine(tfl, x, scale, np.zeros(1))
+    elif stored := preprocessing_of(layer):
+        x = _integer_affine(site, x, stored)
+    elif x.quantization != site.numbers:  # the integers stay, and stand for the scaled values
+        x = tfl.op("MUL", x, tfl.constant("scale", [1], Quantization(float(scale), 0)), numbers=site.numbers)
+    return Map(x, layer._shape, source.order)

@@ -1,0 +1,150 @@
+"""Transposed convolution."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from timlpy._formats.graph import Step
+from timlpy._formats.tensors.allowance import Array, Unsupported
+from timlpy._formats.tensors.padding import Padded
+from timlpy._formats.tensors.selection import select
+from timlpy._formats.tensors.views import View
+from timlpy._formats.tensors.windows import Extent, auto_padded
+from timlpy._formats.tflite.export import Builder, Tensor
+from timlpy._formats.tflite.integers import product_weights, with_weights
+from timlpy._formats.tflite.model import vector
+from timlpy._formats.tflite.nodes import Node, as_image, converts
+from timlpy._formats.tflite.ops.windows import SAME, VALID, convolved, windows_of
+from timlpy._formats.tflite.sites import Site, writes
+from timlpy._layers.integers import SCALE
+
+
+def _spread(
+    node: Node, x: View, weights: dict[str, Array], strides: Sequence[int], is_same: bool, area: Sequence[int]
+) -> View:
+    """The weight has the axes (output, row, col, input). An extent is a window over the output."""
+    weight, extents = weights["weight"], []
+    if weight.shape[3] != x.shape[3] or x.sizes[0] != 1:
+        raise Unsupported(f"weights of shape {weight.shape} for an input of shape {x}")
+    for size, made, kernel, stride in zip(x.shape[1:3], area, weight.shape[1:3], strides, strict=True):
+        extent = Extent(made, kernel, stride, 1, 0, 0)
+        if min(made, stride) < 1:
+            raise Unsupported(f"an output of {list(area)} with strides {list(strides)}")
+        before = auto_padded(extent, "SAME_UPPER").before if is_same else 0
+        extents.append(extent._replace(before=before, after=(size - 1) * stride + kernel - before - made))
+        if -extents[-1].after >= stride:
+            raise Unsupported(
+                f"an output of {list(area)}, which its kernels don't reach from an input of shape {x}"
+            )
+    x = as_image(x)
+    if "weight" + SCALE in weights:
+        return _as_convolution(node, x, weights, extents)
+    settings = {"channel": len(weight), "kernel": weight.shape[1:3], "stride": tuple(strides)}
+    settings["padding"] = (*(each.before for each in extents), *(max(each.after, 0) for each in extents))
+    settings["output_padding"] = tuple(max(-each.after, 0) for each in extents)
+    step = Step("ConvTranspose", (x.step,), (len(weight), *area), settings)
+    y = View.over(step, (1, *area, len(weight)), (0, 3, 1, 2), x.batch)
+    return with_weights(node, y, weights | {"weight": weight.transpose(3, 0, 1, 2)})
+
+
+def _as_convolution(node: Node, x: View, weights: dict[str, Array], extents: Sequence[Extent]) -> View:
+    """ConvTranspose has no integer kernel. A flipped Conv, with zeros between pixels, has the same sums."""
+    windows = []
+    for axis, extent in enumerate(extents, 1):
+        shape, size = x.shape, x.shape[axis] * extent.stride
+        if extent.stride > 1:
+            pads = [(0, extent.stride - 1 if each == axis + 1 else 0) for each in range(5)]
+            x = Padded(x.reshape((*shape[: axis + 1], 1, *shape[axis + 1 :])), pads, "constant", 0).force(
+                node.model
+            )
+            x = x.reshape((*shape[:axis], size, *shape[axis + 1 :]))
+        after = max(extent.size + extent.before - size, 0)
+        windows.append(Extent(size, extent.kernel, 1, 1, extent.kernel - 1 - extent.before, after))
+    y = convolved(
+        node, x, windows, weights | {"weight": weights["weight"][:, ::-1, ::-1].transpose(0, 3, 1, 2)}
+    )
+    for axis, extent in enumerate(extents, 1):
+        y = select(node.model, y, axis, range(extent.size))
+    return y
+
+
+@converts("TRANSPOSE_CONV")
+def _transpose_conv(node: Node) -> View:
+    strides = node.option("StrideH"), node.option("StrideW")
+    return _spread(
+        node,
+        node.view(2, rank=4),
+        product_weights(node, 3),
+        strides,
+        node.option("Padding") == SAME,
+        node.integers(0)[1:3],
+    )
+
+
+@converts("custom Convolution2DTransposeBias")
+def _mediapipe_transpose_conv(node: Node) -> View:
+    """Its options are three integers: 1 for "same" padding, and the strides across and down."""
+    options = vector(node.operator.table, "CustomOptions")[:12].tobytes().ljust(12, b"\0")
+    (padding, across, down), x, weights = (
+        struct.unpack("<3i", options),
+        node.view(rank=4),
+        product_weights(node, 2),
+    )
+    area = [
+        (size - 1) * stride + kernel - (max(kernel - (size - 1) % stride - 1, 0) if padding == 1 else 0)
+        for size, kernel, stride in zip(
+            x.shape[1:3], weights["weight"].shape[1:3], (down, across), strict=True
+        )
+    ]
+    return _spread(node, x, weights, (down, across), padding == 1, area)
+
+
+@writes("conv_transpose")
+def _write_conv_transpose(tfl: Builder, site: Site) -> Tensor:
+    """TFLite's has no groups and no dilation, so the kernel gets zeros in their place."""
+    x, extents, channel, groups = site.image(), windows_of(site), site.layer.channel, site.settings["groups"]
+    (rows, cols), area = (
+        extents,
+        (*site.layer._shape[1:],) if len(site.shape) == 3 else (site.layer._shape[0], 1),
+    )
+
+    def kernels() -> Iterator[Array]:
+        weight = site.read("weight").reshape(groups, -1, channel // groups, rows.kernel, cols.kernel)
+        for group, outputs in enumerate(weight.transpose(0, 2, 3, 4, 1)):
+            for taps in outputs:
+                kernel = np.zeros((rows.span, cols.span, groups, taps.shape[2]), np.float32)
+                kernel[:: rows.dilation, :: cols.dilation, group] = taps
+                yield kernel
+
+    twins = [
+        auto_padded(each._replace(size=size), "SAME_UPPER") for each, size in zip(extents, area, strict=True)
+    ]
+    is_same = all(
+        (twin.before, twin.count()) == (each.before, each.size)
+        for twin, each in zip(twins, extents, strict=True)
+    )
+    made = area if is_same else [(each.size - 1) * each.stride + each.span for each in extents]
+    shape = (1, *made, channel)
+    weights = site.weights("weight", (channel, rows.span, cols.span, x.shape[3]), kernels())
+    options = {"Padding": SAME if is_same else VALID, "StrideH": rows.stride, "StrideW": cols.stride}
+    extra = [
+        0 if is_same else max(each.before + size - whole, 0)
+        for each, size, whole in zip(extents, area, made, strict=True)
+    ]
+    bias = tfl.constant("bias", site.read("bias") if site.settings["bias"] else np.zeros(channel))
+    inputs = weights, x, tfl.constant("zeros", np.zeros(channel)) if any(extra) else bias
+    y = tfl.op("TRANSPOSE_CONV", tfl.integers("shape", shape), *inputs, shape=shape, **options)
+    if any(extra):  # pixels that no kernel reaches have the bias too
+        y = tfl.op("ADD", tfl.pad(y, {axis: (0, each) for axis, each in enumerate(extra, 1)}), bias)
+    if is_same:
+        return y
+    return tfl.select(
+        y,
+        {
+            axis: range(each.before, each.before + size)
+            for axis, (each, size) in enumerate(zip(extents, area, strict=True), 1)
+        },
+    )

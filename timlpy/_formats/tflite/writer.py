@@ -1,0 +1,124 @@
+"""Export: a few builtin operators for each layer, for a batch of one."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from typing import IO, Any
+
+import numpy as np
+
+from timlpy._formats.graph import Shape
+from timlpy._formats.messages import listed, plain
+from timlpy._formats.tensors.allowance import Unsupported
+from timlpy._formats.tflite import ops, schema  # noqa: F401 (fills the table)
+from timlpy._formats.tflite.encoding import encode
+from timlpy._formats.tflite.export import Builder, Operator, Tensor
+from timlpy._formats.tflite.sites import WRITERS, Map, Site, channels_last
+from timlpy.errors import FormatError
+
+_MOVES = ("reshape", "transpose")
+
+
+def write(net: Any, file: IO[bytes]) -> None:
+    """Write the network's inference graph, preprocessing included, to a binary file."""
+    metadata = {} if net.classes is None else {schema.CLASSES: json.dumps(list(net.classes)).encode()}
+    with net._exclusive(), np.errstate(all="ignore"):
+        try:
+            graph = _Graph(net.layers)
+            outputs = [graph.output(net[name]) for name in net.outputs]
+            operators = _leading_to(outputs, graph.tfl.operators)
+            _name_uniquely([*graph.inputs, *outputs], operators)
+            encode(file, operators, graph.inputs, outputs, metadata)
+        except Unsupported as error:
+            raise FormatError(f"can't save this network as TFLite ({error}); save it as .timl") from None
+    if lacking := graph.tfl.beyond_micro:
+        needs = (f"{what} ({listed(map(plain, names), most=3)})" for what, names in lacking.items())
+        warnings.warn(f"LiteRT runs this file, but TFLite Micro lacks {listed(needs)}", stacklevel=4)
+
+
+class _Graph:
+    def __init__(self, layers: Sequence[Any]) -> None:
+        self.tfl = Builder()
+        self.inputs: list[Tensor] = []
+        self._maps: dict[str, Map] = {}
+        self._ends: set[Tensor] = set()
+        readers = Counter(name for layer in layers for name in layer.inputs)
+        computed_on = {name for layer in layers if layer._kind not in _MOVES for name in layer.inputs}
+        problems, by_name = [], {layer.name: layer for layer in layers}
+        for layer in layers:
+            self.tfl.scope = layer.name
+            if layer._kind == "input":
+                maps = [self._raw(layer, only_moved=layer.name in readers and layer.name not in computed_on)]
+            else:
+                maps = self._taken_by(layer)
+            try:
+                y = WRITERS[layer._kind](
+                    self.tfl,
+                    Site(self.tfl, layer, layer._arguments(), [by_name[name] for name in layer.inputs], maps),
+                )
+            except Unsupported as error:
+                problems.append(f"{plain(layer.name)}: {error}")
+                y = Tensor.map("", (1, *layer._shape), layer.quantization)
+            self._maps[layer.name] = y = (
+                y if isinstance(y, Map) else Map(y, layer._shape, channels_last(len(layer._shape)))
+            )
+            if readers[layer.name] != 1:
+                self.tfl.shared.update((y.tensor, y.tensor.unshaped()))
+            if y.tensor not in self._ends and layer._kind not in (*_MOVES, "input"):
+                y.tensor.name = layer.name
+        if problems:
+            raise Unsupported(listed(problems, "; "))
+
+    def _raw(self, layer: Any, *, only_moved: bool) -> Map:
+        """An image has its channels last. What is only reshaped or transposed, as in an import, is none."""
+        shape, settings = layer._raw_shape, layer._arguments()
+        is_plain = layer._shape == shape and np.ndim(settings["mean"]) == np.ndim(settings["scale"]) == 0
+        order = _order(shape, is_image=not (only_moved and is_plain) or shape[0] == 1)
+        numbers = layer._quantized.inputs[0] if layer._quantized else None
+        self.inputs.append(Tensor.map(layer.name, (1, *(shape[axis] for axis in order)), numbers))
+        self._ends.add(self.inputs[-1])
+        return Map(self.inputs[-1], shape, order)
+
+    def _taken_by(self, layer: Any) -> list[Map]:
+        maps = [self._maps[name] for name in layer.inputs]
+        wanted = layer._quantized.inputs if layer._quantized else [None] * len(maps)
+        return [
+            x._replace(tensor=self.tfl.converted(x.tensor, numbers))
+            for x, numbers in zip(maps, wanted, strict=True)
+        ]
+
+    def output(self, layer: Any) -> Tensor:
+        self.tfl.scope = layer.name
+        y = self._maps[layer.name].laid(self.tfl, _order(layer._shape, is_image=layer._kind not in _MOVES))
+        if y in self._ends:  # each needs a tensor of its own
+            y = self.tfl.op("RESHAPE", y, self.tfl.integers("shape", y.shape))
+        y.name = layer.name
+        self._ends.add(y)
+        return y
+
+
+def _order(shape: Shape, *, is_image: bool) -> Shape:
+    return channels_last(len(shape)) if is_image else tuple(range(len(shape)))
+
+
+def _leading_to(outputs: Sequence[Tensor], operators: Sequence[Operator]) -> list[Operator]:
+    needed: set[Tensor | None] = set(outputs)
+    for operator in reversed(operators):
+        if operator.output in needed:
+            needed.update(operator.inputs)
+    return [operator for operator in operators if operator.output in needed]
+
+
+def _name_uniquely(ends: Sequence[Tensor], operators: Sequence[Operator]) -> None:
+    inner = (
+        tensor for each in operators for tensor in (*each.inputs, *each.intermediates, each.output) if tensor
+    )
+    taken, ordinals = set(), itertools.count(2)
+    for tensor in dict.fromkeys([*ends, *inner]):
+        while tensor.name in taken:
+            tensor.name += f"_{next(ordinals)}"
+        taken.add(tensor.name)
