@@ -29,8 +29,16 @@ class Comparison:
     samples: int
     layers: list[dict[str, Any]]
 
+    def _worst(self) -> str:
+        """The layer at which the error grows most, if it grows anywhere."""
+        earlier, worst = 0.0, (0.0, "")
+        for layer in self.layers:
+            if layer["error"] is not None:
+                earlier, worst = layer["error"], max(worst, (layer["error"] - earlier, layer["name"]))
+        return worst[1]
+
     def __repr__(self) -> str:
-        rows, earlier, worst = [], 0.0, (0.0, "")
+        rows = []
         for layer in self.layers:
             numbers = (
                 (f"{layer['quantization'][0]:.3g}", layer["quantization"][1])
@@ -49,9 +57,8 @@ class Comparison:
                     f"{layer['clipped']:.2%}",
                 ]
             )
-            earlier, worst = layer["error"], max(worst, (layer["error"] - earlier, layer["name"]))
         header = ["layer", "runs", "scale", "zero point", "error", "clipped"]
-        note = f"\n\nThe error grows most at {printable(worst[1])}." if worst[1] else ""
+        note = f"\n\nThe error grows most at {printable(worst)}." if (worst := self._worst()) else ""
         title = f"Against the float network, on {self.samples:,} sample{'s' * (self.samples > 1)}"
         return f"{title}\n\n{table(header, rows)}{note}"
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import timlpy as tl
 from timlpy import models
-from timlpy._formats import check_destination, loading, suffix
+from timlpy._formats import loading, suffix
 from timlpy._support.checks import listed_names
 from timlpy._support.sizes import format_size
 from timlpy._support.text import printable
@@ -114,21 +114,6 @@ def trained_outputs(net: tl.Network) -> list[str]:
 
 def loss_of(net: tl.Network, output: str) -> str:
     return next(loss.function for loss in net._session.every_loss if loss.output.name == output)
-
-
-def convert(arguments: Namespace) -> None:
-    check_destination(arguments.output)
-    net = open_model(arguments)
-    if is_untrained(arguments):
-        warnings.warn(f"{arguments.model} comes without weights, so random ones are saved", stacklevel=1)
-    if arguments.stream:
-        net = net.stream(arguments.stream)
-    net.save(arguments.output, state=arguments.state)
-    report_saved(arguments.output)
-    if arguments.stream:
-        for name, delay in net._delay.items():
-            if delay:
-                print(f"the first {delay} outputs of {printable(name)} are warm-up")
 
 
 def report_saved(path: str) -> None:

@@ -14,9 +14,9 @@ import timlpy as tl
 from timlpy._support.sizes import parse_size
 from timlpy.datasets._csv import MISSING_POLICIES
 
-from . import _evaluate, _inspect, _predict, _train
+from . import _convert, _evaluate, _inspect, _predict, _train
 from ._data import STANDARD_SETS
-from ._model import LOSSES, MODELS, OPTIMIZERS, convert
+from ._model import LOSSES, MODELS, OPTIMIZERS
 
 # Scripts may abbreviate these, so any other option gives way to them.
 _RELEASED_OPTIONS = {
@@ -111,7 +111,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     sub = command(
         "convert",
-        convert,
+        _convert.convert,
         "save a model as .timl, .onnx or .tflite",
         "net.prototxt net.onnx --weights net.caffemodel",
     )
@@ -120,8 +120,10 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--state", action="store_true", help="in ONNX, make the state further inputs and outputs"
     )
+    sub.add_argument("--quantize", metavar="DATA", help="make it int8, calibrated on these typical samples")
     _add_dtype(sub)
     _add_winograd(sub)
+    _add_reading(sub)
     sub = command("profile", _inspect.profile, "time each layer on random input", "resnet18 --batch 1")
     sub.add_argument("--training", action="store_true", help="time a training step, not inference")
     _add_losses(sub)
