@@ -234,6 +234,50 @@ def test_a_linear_resize_is_int8_only_where_its_places_are_exact(coordinates, ke
     assert max(steps.max() for steps in apart.values()) <= 1 and floats(tl.load(path)) == kept
 
 
+def random_graph(seed):
+    """With one scale, no op rounds; but zero points differ, so each QuantizeLinear clips in its own way."""
+    g, scale = Graph("n", 2, 4, 4), 2.0**-4
+    g.rng = rng = np.random.default_rng(seed)
+
+    def rounded(x):
+        zero = rng.choice(np.int8([-128, -100, 0, 0, 110]))
+        return g.DequantizeLinear(g.QuantizeLinear(x, scale, zero), scale, zero)
+
+    def weights():
+        return g.DequantizeLinear(rng.integers(-2, 3, (2, 2, 1, 1)).astype(np.int8), 1.0)
+
+    ops = [
+        lambda x, y: g.Relu(x),
+        lambda x, y: g.Clip(x, -1.0, 2.5),
+        lambda x, y: g.Neg(x),
+        lambda x, y: g.Add(x, -3.0),
+        lambda x, y: g.Conv(x, weights()),
+        lambda x, y: g.ConvTranspose(x, weights()),
+        lambda x, y: g.Transpose(x, perm=[0, 1, 3, 2]),
+        lambda x, y: g.MaxPool(
+            g.Pad(x, [0, 0, 1, 0, 0, 0, 0, 1], rng.choice([0.0, 9.0])), kernel_shape=[2, 2]
+        ),
+        lambda x, y: g.Slice(g.Concat(x, y, axis=1), [1], [3], [1]),
+        *(g.Add, g.Sub, g.Max),
+    ]
+    tensors = [rounded("x"), rng.choice(["x", rounded("x")]).item()]
+    for _ in range(8):
+        result = ops[rng.integers(len(ops))](*rng.choice(tensors[-3:], 2).tolist())
+        tensors.append(rounded(result) if rng.random() < 0.7 else result)
+    return g, [tensors[-1], tensors[rng.integers(2, 9)]]
+
+
+def test_random_graphs_keep_each_rounding_that_matters(tmp_path):
+    x = np.float32(np.random.default_rng(0).integers(-200, 200, (3, 2, 4, 4)) / 16)
+    for seed in range(100):
+        g, outputs = random_graph(seed)
+        path = g.save(tmp_path, *outputs)
+        actual, expected = tl.load(path, threads=1, max_batch_size=3).predict(x), run(path, x)
+        assert list(actual) == outputs
+        for name in outputs:
+            np.testing.assert_array_equal(actual[name], expected[name], f"seed {seed}")
+
+
 def test_a_relu_on_integers_stops_at_the_integer_zero(tmp_path):
     g = Graph("n", 9)
     g.DequantizeLinear(g.Relu(g.QuantizeLinear("x", 0.0311, np.int8(-20))), 0.0311, np.int8(-20))

@@ -24,14 +24,14 @@ def with_integers(steps: list[Step], outputs: int) -> list[Step]:
     """The steps without their roundings. The last `outputs` of them stay last."""
     if not any(step.kind == ROUND for step in steps):
         return steps
-    steps = _with_relus(steps)
+    ends, steps = steps[-outputs:], _with_relus(steps)
     wanted = _roundings_ahead(steps)
     for step in steps:
         with np.errstate(all="ignore"):  # weights that are not finite stay float
             step.quantized = _numbers(step, wanted.get(step))
         if step.quantized:
             step.origins = Origins()
-    return _without_roundings(steps, outputs)
+    return _without_roundings(steps, ends)
 
 
 def _readers(steps: list[Step]) -> Counter[Step]:
@@ -146,9 +146,9 @@ def _has_exact_places(resize: Step) -> bool:
     return all(new == ends or _PLACES * (old - ends) % (new - ends) == 0 for old, new in sizes)
 
 
-def _without_roundings(steps: list[Step], outputs: int) -> list[Step]:
+def _without_roundings(steps: list[Step], ends: list[Step]) -> list[Step]:
     """A rounding goes if its source or its readers do it. Any other becomes an idle int8 Reshape."""
-    ends, gone = steps[-outputs:], dict[Step, Step]()
+    gone, last = dict[Step, Step](), set(ends)
     taken: dict[Step, set[Quantization | None]] = {step: set() for step in steps}
     for step in steps:
         for index, source in enumerate(step.inputs):
@@ -157,9 +157,9 @@ def _without_roundings(steps: list[Step], outputs: int) -> list[Step]:
         step.inputs = tuple(gone.get(source, source) for source in step.inputs)
         if step.kind == ROUND:
             step.kind, step.settings = "Reshape", {"shape": step.shape}
-            if step not in ends and (_held(step.inputs[0]) == _held(step) or taken[step] == {_held(step)}):
+            if step not in last and (_held(step.inputs[0]) == _held(step) or taken[step] == {_held(step)}):
                 gone[step] = step.inputs[0]
-    steps = [step for step in steps[:-outputs] if step not in gone]
+    steps = [step for step in steps if step not in gone and step not in last]
     readers = _readers(steps + ends)
     for index, end in enumerate(ends):
         source = end.inputs[0]
