@@ -13,6 +13,7 @@ from timlpy._formats.onnx.integer_weights import per_channel_weights, product_we
 from timlpy._layers.integers import Quantization, Quantized
 from timlpy._layers.origins import Origins
 from timlpy._model.integers import SOFTMAX
+from timlpy._support.mapped import Spool
 
 _MOVES = ("Reshape", "Transpose", "Slice", "Pad", "Dropout", "Concat", "Maximum")
 _TAKE_A_RELU = ("Conv", "ConvTranspose", "Linear", "Scale", "BatchNorm", "Add")
@@ -20,7 +21,7 @@ _PLACES = 512  # between two pixels, at which an int8 Resize can start exactly
 _PLAIN = ("Add", "Multiply", "Nonlinear", "Clip", "Norm")  # their weights, if any, stay as they are
 
 
-def with_integers(steps: list[Step], outputs: int) -> list[Step]:
+def with_integers(steps: list[Step], outputs: int, spool: Spool) -> list[Step]:
     """The steps without their roundings. The last `outputs` of them stay last."""
     if not any(step.kind == ROUND for step in steps):
         return steps
@@ -28,7 +29,7 @@ def with_integers(steps: list[Step], outputs: int) -> list[Step]:
     wanted = _roundings_ahead(steps)
     for step in steps:
         with np.errstate(all="ignore"):  # weights that are not finite stay float
-            step.quantized = _numbers(step, wanted.get(step))
+            step.quantized = _numbers(step, wanted.get(step), spool)
         if step.quantized:
             step.origins = Origins()
     return _without_roundings(steps, ends)
@@ -74,7 +75,7 @@ def _held(step: Step) -> Quantization | None:
     return step.quantized.output if step.quantized else None
 
 
-def _numbers(step: Step, wanted: Quantization | None) -> Quantized | None:
+def _numbers(step: Step, wanted: Quantization | None, spool: Spool) -> Quantized | None:
     """The step's numbers if it can be int8, in which case its weights become integers."""
     held = [numbers for source in step.inputs if (numbers := _held(source))]
     are_integers = len(held) == len(step.inputs)
@@ -92,7 +93,7 @@ def _numbers(step: Step, wanted: Quantization | None) -> Quantized | None:
     if output and step.kind == "Softmax":
         is_fine_enough = not step.settings["log"] and output.scale >= SOFTMAX.scale
         return Quantized(SOFTMAX, (held[0],)) if is_fine_enough else None
-    return Quantized(output, tuple(held)) if output and _computes(step, held[0], output) else None
+    return Quantized(output, tuple(held)) if output and _computes(step, held[0], output, spool) else None
 
 
 def _rounding(step: Step) -> Quantized:
@@ -124,7 +125,7 @@ def _rescaled(step: Step, source: Quantization) -> Quantization | None:
     return Quantization(float(np.float32(source.scale * abs(factor))), zero_point)
 
 
-def _computes(step: Step, source: Quantization, output: Quantization) -> bool:
+def _computes(step: Step, source: Quantization, output: Quantization, spool: Spool) -> bool:
     """Whether an integer kernel can do the step. If so, this gives it the weights that it needs."""
     if step.kind == "Pooling":
         return step.settings["kernel"] == "global" or source == output or window_as_conv(step)
@@ -132,7 +133,7 @@ def _computes(step: Step, source: Quantization, output: Quantization) -> bool:
         return source == output and _has_exact_places(step)
     weights = None
     if step.kind in ("Conv", "Linear"):
-        weights = product_weights(step, source, output)
+        weights = product_weights(step, source, output, spool)
     elif step.kind in ("Scale", "BatchNorm"):
         weights = per_channel_weights(step, source, output)
     step.weights = weights or step.weights

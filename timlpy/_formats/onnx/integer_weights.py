@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from timlpy._formats.graph import Step
 from timlpy._formats.tensors.allowance import Array
 from timlpy._layers.integers import SCALE, Quantization, per_channel_integers, safe_scales
-from timlpy._support.mapped import PIECE_VALUES, gathered
+from timlpy._support.mapped import PIECE_VALUES, Spool, gathered
 
 _WHOLE = 1e-3  # how far float32 can put a weight from its integer
 _MOST_ERROR = 0.25  # in steps of the output
@@ -17,7 +18,9 @@ _ONE = 64  # a mean's weight. With 1, the first of a sum's two roundings would o
 _MOST_TAPS = 2**31 // (_ONE * 256)
 
 
-def product_weights(step: Step, source: Quantization, output: Quantization) -> dict[str, Array] | None:
+def product_weights(
+    step: Step, source: Quantization, output: Quantization, spool: Spool
+) -> dict[str, Array] | None:
     """For a Conv or a Linear whose weights are multiples, from -128 to 127, of one scale for each output."""
     weight, bias = step.weights["weight"], np.array(step.weights.get("bias", 0), np.float64)
     given = getattr(weight, "scales", None)
@@ -25,13 +28,17 @@ def product_weights(step: Step, source: Quantization, output: Quantization) -> d
         return None
     # A dead channel's bias may fill an int32. A larger scale makes room, and its weights count for nothing.
     scales = np.broadcast_to(safe_scales(abs(np.array(given)), bias, source), len(weight))
-    integers, count = np.empty(weight.shape, np.int8), max(PIECE_VALUES // weight[0].size, 1)
-    errors = np.empty(len(weight))
-    for rows in (slice(start, start + count) for start in range(0, len(weight), count)):
-        multiples = gathered(weight[rows]) / scales[rows].reshape(-1, *[1] * (weight.ndim - 1))
-        integers[rows] = np.rint(multiples).clip(-128, 127)
-        missed = abs(multiples - integers[rows]).reshape(len(multiples), -1)
-        errors[rows] = np.where(missed < _WHOLE, 0, missed).sum(axis=1) * scales[rows]
+    errors, count = np.empty(len(weight)), max(PIECE_VALUES // weight[0].size, 1)
+
+    def pieces() -> Iterator[Array]:
+        for rows in (slice(start, start + count) for start in range(0, len(weight), count)):
+            multiples = gathered(weight[rows]).reshape(-1, weight[0].size) / scales[rows, None]
+            whole = np.rint(multiples).clip(-128, 127)
+            missed = abs(multiples - whole)
+            errors[rows] = np.where(missed < _WHOLE, 0, missed).sum(axis=1) * scales[rows]
+            yield whole
+
+    integers = spool.keep(pieces, weight.size, np.int8).reshape(weight.shape)
     sums = np.rint(bias / (source.scale * scales.astype(np.float64)))
     stored: dict[str, Array] = {
         "weight": integers,

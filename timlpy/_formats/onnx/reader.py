@@ -108,7 +108,7 @@ def _steps(
     steps, sources = leading_to(best.outputs), best.conversion.trail.sources
     find_origins(steps, sources)
     steps = simplified(steps, keeps_names=sources.from_pytorch)
-    steps = with_integers(steps, len(best.outputs))
+    steps = with_integers(steps, len(best.outputs), storage.spool)
     settle_origins(steps, sources)
     name_steps(steps, len(best.outputs))
     kept = {step.name for step in steps if step.kind == "Input"}
