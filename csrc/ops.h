@@ -46,6 +46,7 @@
     F(window, border) /* only its padding */ F(int, random_crop) F(int, random_mirror) F(int, stream) \
     F(quantization, quantization) /* of an int8 output */ F(flag, in_c_order) /* an image keeps its three axes' order */
 #define TIML_FIELDS_copy(F) F(view, input) F(view, output) F(real, value) /* of an absent input */
+#define TIML_FIELDS_slide(F) F(view, input) F(view, output) F(int, bytes)
 #define TIML_FIELDS_fill(F) F(view, output) F(int, bytes) F(int, value) F(guard, guard)
 
 /* `backward` turns a convolution round: it reads the output's gradient and writes the input's. */
@@ -178,7 +179,7 @@
     G(maximum_backward) G(broadcast_sums) G(gru_gates) G(gru_cell) G(gru_cell_backward) G(gru_gates_backward) \
     G(layer_norm) G(layer_norm_backward) G(group_norm) G(group_norm_backward) G(resample) G(warm_up) G(tick) \
     G(integer_conv) G(integer_depthwise) G(integer_scale) G(integer_combine) G(integer_pool) G(lookup) \
-    G(integer_softmax) G(integer_lrn) G(integer_resample) G(integer_lstm_cell) G(convert) G(extremes)
+    G(integer_softmax) G(integer_lrn) G(integer_resample) G(integer_lstm_cell) G(convert) G(extremes) G(slide)
 
 #define TIML_OP_STRUCT(name) typedef struct { TIML_FIELDS_##name(TIML_MEMBER) } timl_##name##_op;
 TIML_GROUPS(TIML_GROUP_STRUCT)

@@ -50,6 +50,9 @@ class Buffer:
     private: bool = False  # a copy for each shard of one op, which no other reads
     element: Element = FLOAT32
     quantization: Quantization | None = None  # of a map of integers
+    follows: Buffer | None = None  # it starts where that one does, and takes over its bytes
+    is_room: bool = False  # in which a band's output overwrites its input
+    pinned: int | None = None  # its offset in the arena, where several programs must agree on that
 
 
 class Outside(NamedTuple):
@@ -87,6 +90,7 @@ class View(NamedTuple):
     offset: int = 0
     time_step: int = 0  # added at each turn of a time loop
     strand_step: int = 0  # added for each strand of a slice loop
+    in_band: bool = False  # ops make a few of its rows at a time, so they must stay rows
 
     @classmethod
     def dense(cls, buffer: Buffer, shape: Shape) -> View:
@@ -123,7 +127,7 @@ class View(NamedTuple):
     @property
     def is_whole(self) -> bool:
         """Whether it is all of its buffer, which then holds it densely."""
-        return self.size * self.element.size == self.buffer.nbytes and self.is_even
+        return self.size * self.element.size == self.buffer.nbytes and self.is_even and not self.in_band
 
     @property
     def is_even(self) -> bool:
@@ -149,7 +153,7 @@ class View(NamedTuple):
         """All pixels in one row. They must be evenly spaced."""
         if self.rows == 1:
             return self
-        assert self.is_even
+        assert self.is_even and not self.in_band
         step = self.row_stride if self.cols == 1 else self.col_stride
         return self._replace(rows=1, cols=self.rows * self.cols, col_stride=step)
 
@@ -236,6 +240,14 @@ class Rule(NamedTuple):
     eps: float = 0
 
 
+class Rows(NamedTuple):
+    """At turn t of a band's loop: `count` rows from first + t * count on, of those among the `total`."""
+
+    first: int
+    count: int  # type: ignore[assignment]
+    total: int
+
+
 @dataclass(slots=True)
 class Op:
     """One kernel call. `arguments` are named as in csrc/ops.h; those left out are absent or zero.
@@ -251,6 +263,7 @@ class Op:
     in_place: tuple[Buffer, ...] = ()
     phase: str = "forward"
     flops: int = 0  # for each sample
+    rows: Rows | None = None  # of its output, in a band
 
     def buffers(self) -> Iterator[Buffer]:
         for argument in self.arguments.values():
@@ -261,12 +274,13 @@ class Op:
 
     def __str__(self) -> str:
         names = dict.fromkeys(buffer.name for buffer in self.buffers())
-        return f"{self.layer}: {self.kind} x{self.shards} ({', '.join(names)})"
+        rows = f" {self.rows.count} rows from {self.rows.first}" if self.rows else ""
+        return f"{self.layer}: {self.kind} x{self.shards}{rows} ({', '.join(names)})"
 
 
 @dataclass(slots=True)
 class Loop:
-    """Runs `body` for `count` time steps, or if `sliced` over the batch, at most `count` samples at a time.
+    """Runs `body` for `count` time steps or turns of a band; or if `sliced`, on `count` samples at a time.
 
     Slices run side by side in `strands`, each with a `team` of threads.
     """

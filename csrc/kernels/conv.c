@@ -101,7 +101,7 @@ KERNEL(conv)
         weights = advance(weights, own.begin * out.map.channels);
     }
     for (dim phase = 0; phase < phases_of(&op->window, &out.map, op->backward); phase++) {
-        const sweep s = sweep_of(&op->window, &out.map, op->backward, phase);
+        const sweep s = within_band(sweep_of(&op->window, &out.map, op->backward, phase), frame);
         conv_sweep(op, frame, &in, &out, &s, weights, op->by_outputs);
     }
 }

@@ -28,6 +28,13 @@ KERNEL(copy)
     }
 }
 
+/* Moves bytes within one buffer: the rows that a band keeps, or a map that is about to be overwritten. */
+KERNEL(slide)
+{
+    assert(frame->shards == 1 && frame->samples == 1);
+    memmove(address(&op->output, frame), address(&op->input, frame), (size_t)op->bytes);
+}
+
 /* Clears gradients. In tests it also marks a buffer's birth, and fills its bytes with NaN when it dies. */
 KERNEL(fill)
 {

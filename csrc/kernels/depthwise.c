@@ -83,7 +83,7 @@ KERNEL(depthwise)
 
     /* Phases are innermost: together they fill the same lines of the output. */
     const dim phases = phases_of(&op->window, &out.map, op->backward);
-    const sweep largest = sweep_of(&op->window, &out.map, op->backward, 0);
+    const sweep largest = within_band(sweep_of(&op->window, &out.map, op->backward, 0), frame);
     const range units = shard_of(count_boxes(&largest, most, frame->samples) * blocks, frame);
     for (dim unit = units.begin; unit < units.end; unit++)
         for (dim phase = 0; phase < phases; phase++) {

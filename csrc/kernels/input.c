@@ -136,7 +136,7 @@ static bool quantize_in_order(const timl_input_op *op, const timl_frame *frame, 
     const bool is_plain = !op->random_mirror && op->raw.rows == out->rows && op->raw.cols == out->cols &&
                           !(op->border.top || op->border.left || op->border.bottom || op->border.right);
     const bool are_floats = f->element == TIML_FLOAT32 && !f->swapped && ((uintptr_t)array->data | (uintptr_t)f->sample_stride) % sizeof(float) == 0;
-    if (!is_dense || !is_plain || !(frame->run->quantized ? f->element == TIML_INT8 : are_floats)) return false;
+    if (!is_dense || !is_plain || frame->end_row || !(frame->run->quantized ? f->element == TIML_INT8 : are_floats)) return false;
     const range part = shard_of(count, frame);
     for (dim sample = 0; sample < frame->samples; sample++) {
         const void *from = lent_pixel(array, frame, sample, 0, 0);
@@ -168,7 +168,7 @@ KERNEL(input)
     const dim spare_rows = border->top + op->raw.rows + border->bottom - out.rows;
     const dim spare_cols = border->left + op->raw.cols + border->right - out.cols;
 
-    const range lines = shard_of(frame->samples * out.rows, frame);
+    const range lines = shard_of_rows(out.rows, 1, frame);
     for (dim index = lines.begin; index < lines.end; index++) {
         const dim sample = index / out.rows;
         const uint64_t key = op->random_crop || op->random_mirror ? sample_key(frame, op->stream, sample) : 0;

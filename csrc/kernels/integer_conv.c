@@ -210,7 +210,7 @@ KERNEL(integer_conv)
 {
     const timl_blocking *most = &op->blocking;
     const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
-    const sweep w = sweep_of(&op->window, &out, false, 0);
+    const sweep w = within_band(sweep_of(&op->window, &out, false, 0), frame);
     const bool extended = HAS_DOT_EXTENSION && timl_has_dot_extension();
     const dim term_size = extended ? 1 : WORD / DOT_TERMS;
     const dim inputs = in.channels / op->groups, outputs = out.channels / op->groups,

@@ -103,7 +103,7 @@ KERNEL(integer_depthwise)
 {
     const timl_blocking *most = &op->blocking;
     const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
-    const sweep s = sweep_of(&op->window, &out, false, 0);
+    const sweep s = within_band(sweep_of(&op->window, &out, false, 0), frame);
     const dim blocks = ceil_div(out.channels, most->depth), pitch = most->pitch,
               most_pixels = most->samples * most->rows * most->cols;
     dim *windows = scratch(&op->tables, frame), *pixels = windows + most_pixels, *taps = pixels + most_pixels;

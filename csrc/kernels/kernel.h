@@ -32,6 +32,19 @@ INLINE range part_of(dim total, dim part, dim parts)
 
 INLINE range shard_of(dim total, const timl_frame *frame) { return part_of(total, frame->shard, frame->shards); }
 
+/* Those of an output's `rows` that the op is to make now. */
+INLINE range band_of(dim rows, const timl_frame *frame)
+{
+    return frame->end_row ? (range){frame->first_row, frame->end_row} : (range){0, rows};
+}
+
+/* A shard's share of the parts, so many to a row, that the op is to make now. They are numbered through the batch. */
+INLINE range shard_of_rows(dim rows, dim parts, const timl_frame *frame)
+{
+    const range band = band_of(rows, frame), share = shard_of(frame->samples * length(band) * parts, frame);
+    return (range){band.begin * parts + share.begin, band.begin * parts + share.end};
+}
+
 /* NULL for an absent view, and for one of the caller's arrays that this run does not have. */
 INLINE void *address(const timl_view *view, const timl_frame *frame)
 {
@@ -199,7 +212,7 @@ INLINE span span_at(const map *m, dim first_pixel, dim begin, dim count)
 INLINE span first_span(const map *m, const timl_frame *frame)
 {
     const dim blocks = ceil_div(m->channels, TIML_PANEL);
-    const range share = shard_of(frame->samples * m->rows * m->cols * blocks, frame);
+    const range share = shard_of_rows(m->rows, m->cols * blocks, frame);
     const dim pixels = share.end / blocks - share.begin / blocks, begin = share.begin % blocks * TIML_PANEL;
     return span_at(m, share.begin / blocks, begin, pixels * m->channels + share.end % blocks * TIML_PANEL - begin);
 }
@@ -207,7 +220,7 @@ INLINE span first_span(const map *m, const timl_frame *frame)
 /* The same walk for kernels that need each pixel whole. */
 INLINE span first_pixel(const map *m, const timl_frame *frame)
 {
-    const range share = shard_of(frame->samples * m->rows * m->cols, frame);
+    const range share = shard_of_rows(m->rows, m->cols, frame);
     return span_at(m, share.begin, 0, length(share) * m->channels);
 }
 

@@ -109,10 +109,10 @@ KERNEL(loss)
     score *scores = address(&op->scores, frame);
     prediction p = {.channels = in.channels, .format = &targets.format, .class_weight = address(&op->class_weight, frame),
                     .scale = (float)frame->run->losses[op->index].scale};
-    const range samples = shard_of(frame->samples, frame);
+    const range samples = shard_of(frame->samples, frame), rows = band_of(in.rows, frame);
     for (span s = {.sample = samples.begin}; s.sample < samples.end; s.sample++) {
-        score sum = {0, 0};
-        for (s.row = 0; s.row < in.rows; s.row++)
+        score sum = rows.begin ? scores[s.sample] : (score){0, 0};
+        for (s.row = rows.begin; s.row < rows.end; s.row++)
             for (s.col = 0; s.col < in.cols; s.col++) {
                 p.x = at(&in, &s);
                 p.target = targets.data ? lent_pixel(&targets, frame, s.sample, s.row, s.col) : NULL;

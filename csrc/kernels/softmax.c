@@ -24,7 +24,7 @@ KERNEL(softmax)
 {
     const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
     if (in.channels <= FEW_CHANNELS && !op->log && !in.values.half && in.rows * in.cols > 1) {
-        softmax_by_pixels(in.values.data, out.values.data, shard_of(frame->samples * in.rows * in.cols, frame), in.channels);
+        softmax_by_pixels(in.values.data, out.values.data, shard_of_rows(in.rows, in.cols, frame), in.channels);
         return;
     }
     for (span s = first_pixel(&in, frame); s.left > 0; next_span(&s, &in)) {

@@ -37,6 +37,16 @@ INLINE dim phases_of(const timl_window *w, const map *output, bool backward)
 #define sweep_of FOR_ISA(timl_sweep_of)
 sweep sweep_of(const timl_window *window, const map *output, bool backward, dim phase);
 
+/* The part of a forward sweep that the op is to make now. */
+INLINE sweep within_band(sweep s, const timl_frame *frame)
+{
+    const range rows = band_of(s.row.outputs, frame);
+    s.row.outputs = length(rows);
+    s.row.padding -= rows.begin * s.row.stride;
+    s.output_offset += rows.begin * s.output_row_stride;
+    return s;
+}
+
 typedef struct {
     range samples, rows, cols;
 } box;

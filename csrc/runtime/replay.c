@@ -52,6 +52,15 @@ static void run_turns_alone(void *context, timl_int shard)
     run_turns(loop->replay, loop->step, &alone, loop->frame);
 }
 
+static void run_band(replay *state, const timl_step *step, timl_seat *seat, timl_frame frame)
+{
+    const timl_band *band = (const timl_band *)(step + 1);
+    const timl_int first = band->first + frame.time * band->count, end = first + band->count;
+    frame.first_row = first > 0 ? first : 0;
+    frame.end_row = end < band->total ? end : band->total;
+    if (frame.first_row < frame.end_row) walk(state, (const timl_int *)(band + 1), (const timl_int *)step + step->words, seat, frame);
+}
+
 /* A strand takes an even share of the samples, in even slices. */
 static void run_strand(replay *state, const timl_step *step, timl_seat *seat, timl_frame frame, timl_int strand)
 {
@@ -100,6 +109,8 @@ static void walk(replay *state, const timl_int *at, const timl_int *end, timl_se
             timl_round(seat, 1, run_turns_alone, &work);
         } else if (step->kind == TIML_TIME_LOOP) {
             run_turns(state, step, seat, frame);
+        } else if (step->kind == TIML_BAND) {
+            run_band(state, step, seat, frame);
         } else if (step->kind != TIML_SLICE_LOOP) {
             timl_round(seat, step->shards, run_op, &work);
         } else if (loop_of(step)->strands == 1) {

@@ -49,13 +49,14 @@ typedef struct {
     timl_run *run;
     timl_int strand, first_sample, samples, time;
     timl_int shard, shards;
+    timl_int first_row, end_row; /* in a band, the rows of its one sample that the op makes now; else both 0 */
 } timl_frame;
 
 typedef void (*timl_kernel)(const void *op, const timl_frame *frame);
 
-enum { TIML_SLICE_LOOP = -1, TIML_TIME_LOOP = -2 };
+enum { TIML_SLICE_LOOP = -1, TIML_TIME_LOOP = -2, TIML_BAND = -3 };
 
-/* An op's arguments, or a timl_loop and its body, follow this header. */
+/* An op's arguments, a timl_loop and its body, or a timl_band and one op follow this header. */
 typedef struct {
     timl_int kind;   /* an index into timl_op_tables, or a loop */
     timl_int words;  /* the whole step's length */
@@ -66,6 +67,11 @@ typedef struct {
     timl_int count; /* the most samples in a slice, or the number of time steps */
     timl_int strands; /* slices that run side by side */
 } timl_loop;
+
+/* At turn t of a time loop, the op makes `count` rows from first + t * count on, as far as they are among its `total`. */
+typedef struct {
+    timl_int first, count, total;
+} timl_band;
 
 typedef struct {
     const char *name, *type;

@@ -58,7 +58,7 @@ class Convolution(NamedTuple):
         if strided:
             x = x._replace(rows=y.rows, row_stride=x.row_stride * w.row_stride)
             x = x._replace(cols=y.cols, col_stride=x.col_stride * w.col_stride)
-        elif x.is_even and y.is_even:
+        elif x.is_even and y.is_even and not y.in_band:
             x, y = x.as_row(), y.as_row()
         return Convolution(
             self.source._replace(map=x), self.sink._replace(map=y), Window(), self.groups, self.backward
@@ -79,7 +79,7 @@ class Convolution(NamedTuple):
             e.strands,
             e.lean,
             e.samples,
-            y.rows,
+            min(e.rows.count, y.rows) if e.rows else y.rows,
             y.cols,
             x.channels // self.groups,
             y.channels // self.groups,
@@ -105,14 +105,15 @@ def for_convolution(e: Builder, job: Convolution, weights: View, *, sparse: bool
             "partial": pixels * b.pitch * folds,
         }
         return "depthwise", p.shards, job.arguments() | {"blocking": b} | _scratch(e, p.shards, sizes)
-    if job.window == Window() and job.groups == 1 and p.samples * p.rows * p.cols == 1 and not job.backward:
+    is_a_vector = p.samples * p.rows * p.cols == 1 and not e.rows
+    if job.window == Window() and job.groups == 1 and is_a_vector and not job.backward:
         skips = sparse and p.inputs * p.outputs >= _SKIPS_ZEROS_FROM_WEIGHTS
         sizes = {
             "staged": (p.inputs + PANEL) * (skips or p.must_stage),
             "tables": 2 * (p.inputs + PANEL) * skips,
         }
         return "matvec", p.shards, {"input": job.source, "output": job.sink} | _scratch(e, p.shards, sizes)
-    if squares := e.request.winograd and blocking.winograd(p):
+    if squares := e.request.winograd and not e.rows and blocking.winograd(p):
         sizes, outputs_side = _winograd_sizes(p, squares)
         sizes.update(partial=outputs_side, packed=p.window.taps * squares.depth * squares.width * packs)
         sizes["blank"] = 2 * squares.rows

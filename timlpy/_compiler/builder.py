@@ -8,7 +8,7 @@ from typing import Any
 
 from timlpy._compiler.request import Request
 from timlpy._compiler.zones import gather_scratch, spaced
-from timlpy._ir import INT32, Buffer, Loop, Op, Outside, Program, Table, View
+from timlpy._ir import INT32, Buffer, Loop, Op, Outside, Program, Rows, Table, View
 from timlpy._runtime import SANITIZED
 from timlpy._support.blocks import aligned
 from timlpy.layers import Layer
@@ -24,6 +24,7 @@ class Builder:
         self.request, self.lean = request, lean
         self.samples, self.threads, self.strands = samples, threads, 1
         self.layer_name, self.phase = "", "forward"
+        self.rows: Rows | None = None  # in a band, those that the next ops make
         self._all_threads = threads
         self._observed = {key: index for index, key in enumerate(request.observed)}
         self._program: Program = []
@@ -41,7 +42,7 @@ class Builder:
         reusable = (
             [view.buffer for view in in_place if view.is_whole] if in_place and in_place[0].is_whole else []
         )
-        op = Op(kind, self.layer_name, arguments, shards, tuple(reusable), self.phase)
+        op = Op(kind, self.layer_name, arguments, shards, tuple(reusable), self.phase, rows=self.rows)
         self._steps.append(op)
         return op
 
@@ -50,6 +51,8 @@ class Builder:
         self.emit(kind, self.shards_for(work), in_place, **arguments)
 
     def shards_for(self, work: int, samples: int | None = None) -> int:
+        if self.rows:
+            work = work * self.rows.count // self.rows.total
         return max(1, min(self.threads, work * (samples or self.samples) // self._shard_work))
 
     def copy(self, work: int, *, output: View, input: View | None = None, value: float = 0) -> None:
@@ -64,7 +67,7 @@ class Builder:
         if (index := self._observed.get((layer.name, part))) is not None:
             ends = View.per_sample("extremes", (1, len(self._observed), 2), owner=Outside("extremes"))
             shards = min(self.shards_for(view.size), self.samples)
-            self.emit("extremes", shards, input=view.as_row(), output=ends.shifted(2 * index))
+            self.emit("extremes", shards, input=view, output=ends.shifted(2 * index))
 
     def zeroed(self, view: View) -> View:
         nbytes = view.buffer.nbytes
@@ -117,9 +120,17 @@ class Builder:
         around.append(loop)
 
     @contextmanager
+    def turns(self, count: int) -> Iterator[None]:
+        """A band's loop. All that it touches lives throughout, so its ops take turns with one scratch."""
+        with self.time_loop(count):
+            yield
+            if not SANITIZED:
+                gather_scratch(self._steps, least_shards=1)
+
+    @contextmanager
     def hoisted(self) -> Iterator[None]:
         """What is emitted inside runs once, before the open loops."""
-        inside = self._steps, self.threads
-        self._steps, self.threads = self._program, self._all_threads
+        inside = self._steps, self.threads, self.rows
+        self._steps, self.threads, self.rows = self._program, self._all_threads, None
         yield
-        self._steps, self.threads = inside
+        self._steps, self.threads, self.rows = inside

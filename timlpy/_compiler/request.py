@@ -30,6 +30,10 @@ class Request:
     inspecting: bool = False  # never store a stateful layer's state
     observed: tuple[tuple[str, str], ...] = ()  # (layer, part): give each sample's extremes there
 
+    @property
+    def alignment(self) -> int:
+        return 64
+
     @cached_property
     def inputs(self) -> tuple[Input, ...]:
         return tuple(layer for layer in self.layers if isinstance(layer, Input))

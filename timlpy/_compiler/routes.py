@@ -29,10 +29,6 @@ def stored_order(values: Sizes, otherwise: int) -> Shape:
     return by_axis.get(0, otherwise), by_axis.get(1, otherwise), by_axis[2]
 
 
-def users_order(values: Shape, rank: int) -> Sizes:
-    return tuple(values[axis] for axis in STORED_AXES[rank])
-
-
 def stored_shape(shape: Sizes) -> Shape:
     return stored_order(shape, 1)
 
@@ -110,10 +106,29 @@ class Route(NamedTuple):
         return outer, sorted(inner, key=lambda axis: (axis[1:] == (1, 1), 1 in axis[1:], axis[0]))
 
 
+def in_c_order(view: View, shape: Sizes) -> View:
+    """The same map in a buffer that holds it as users write it, in `shape`."""
+    rows, cols, channels = stored_order(c_strides(shape), 0)
+    return view._replace(row_stride=rows, col_stride=cols, channel_stride=channels)
+
+
 def to_c_order(shape: Sizes) -> Route:
     return Route(shape, stored_strides(shape), c_strides(shape))
 
 
 def copy(e: Builder, source: View, target: View) -> None:
     """Between two views of one shape."""
-    Route(source.shape, source.strides, target.strides).copy(e, source, target)
+    if not e.rows:
+        Route(source.shape, source.strides, target.strides).copy(e, source, target)
+        return
+    if target.channel_stride != 1 and target.cols > target.channels:  # the longer axis goes innermost
+        source, target = (
+            view._replace(
+                cols=view.channels,
+                channels=view.cols,
+                col_stride=view.channel_stride,
+                channel_stride=view.col_stride,
+            )
+            for view in (source, target)
+        )
+    e.copy(source.size, input=source, output=target)

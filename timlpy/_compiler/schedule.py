@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from timlpy._compiler import bands
 from timlpy._compiler.builder import Builder
 from timlpy._compiler.checkpoints import nodes_to_drop
 from timlpy._compiler.graph import Graph
 from timlpy._compiler.learning import Learning
 from timlpy._compiler.nodes.base import Emitter, Node
 from timlpy._compiler.request import Request
-from timlpy._compiler.routes import Route, c_strides, users_order
+from timlpy._compiler.routes import copy, in_c_order
 from timlpy._compiler.strategy import Strategy, crossing
 from timlpy._ir import INT8, Buffer, Outside, Program, Shape, View
 
@@ -18,8 +19,8 @@ def inference(request: Request, graph: Graph, strategy: Strategy) -> Program:
     e = _emitter(request, graph, strategy)
     scores = _new_scores(request)
     with e.slices(strategy.slice, strategy.strands):
-        _forward(e, graph.nodes[: strategy.split], graph, scores)
-    _forward(e, graph.nodes[strategy.split :], graph, scores)
+        _forward(e, graph, strategy, range(strategy.split), scores)
+    _forward(e, graph, strategy, range(strategy.split, len(graph.nodes)), scores)
     _total(e, scores)
     return e.finished()
 
@@ -30,14 +31,14 @@ def training(request: Request, graph: Graph, strategy: Strategy) -> Program:
     sliced, whole = graph.nodes[: strategy.split], graph.nodes[strategy.split :]
     if sliced:
         with e.slices(strategy.slice, strategy.strands):
-            _forward(e, sliced, graph, scores)
+            _forward(e, graph, strategy, range(strategy.split), scores)
             if not whole:
                 e.forget(nodes_to_drop(sliced, strategy.cuts))
                 for node in reversed(sliced):
                     e.backward(node)
     handed_on = crossing(graph.nodes, strategy.split)
     e.forget(node for node in sliced if node not in handed_on and (strategy.redo_sliced or not node.inputs))
-    _forward(e, whole, graph, scores)
+    _forward(e, graph, strategy, range(strategy.split, len(graph.nodes)), scores)
     _total(e, scores)
     e.learning.settle(e)
     e.forget(nodes_to_drop(whole, strategy.cuts) | {node for node in whole if not node.inputs})
@@ -61,34 +62,47 @@ def update(request: Request) -> Program:
 
 def _emitter(request: Request, graph: Graph, strategy: Strategy) -> Emitter:
     # A Concat's map lives from its first input on if they are made inside it, and cannot be dropped in parts.
-    homes = {} if strategy.lean or strategy.cuts or strategy.redo_sliced else graph.homes
+    homes = {} if strategy.lean or strategy.bands or strategy.cuts or strategy.redo_sliced else graph.homes
     return Emitter(
         request, strategy.samples, strategy.threads, homes, training=graph.training, lean=strategy.lean
     )
 
 
-def _forward(e: Emitter, nodes: list[Node], graph: Graph, scores: list[View]) -> None:
-    for node in nodes:
-        e.forward(node)
-        if node in graph.observed:
-            e.observe(graph.observed[node], "output", e.values(node))
-        for index, logits in enumerate(graph.logits):
-            if node is logits:
-                _loss(e, node, index, scores[index])
-        for index, (output, shape) in enumerate(graph.outputs):
-            if node is output:
-                values = e.values(node)
-                route = Route(shape, users_order(values.strides, len(shape)), c_strides(shape))
-                route.copy(e, values, _callers("output", index, node.shape))
-                if node.quantization:  # a run is lent one of the two
-                    owner = Outside("integers", index)
-                    route.copy(
-                        e,
-                        values,
-                        View.per_sample(
-                            "integers", node.shape, INT8, owner=owner, quantization=node.quantization
-                        ),
-                    )
+def _forward(e: Emitter, graph: Graph, strategy: Strategy, places: range, scores: list[View]) -> None:
+    starting, index = {band.start: band for band in strategy.bands}, places.start
+    while index < places.stop:
+        band = starting.get(index)
+        nodes = graph.nodes[index : band.stop if band else index + 1]
+        inside = [node for node in nodes if band and node.holder in band.rows]
+        for node in nodes:
+            if node not in inside:
+                _run(e, node, graph, scores)
+        if band:
+            with bands.running(e, band, inside):
+                for node in inside:
+                    e.rows = band.rows[node.holder]
+                    _run(e, node, graph, scores)
+            e.lasting.update(graph.nodes[: band.stop])
+        index += len(nodes)
+
+
+def _run(e: Emitter, node: Node, graph: Graph, scores: list[View]) -> None:
+    e.forward(node)
+    if node in graph.observed:
+        e.observe(graph.observed[node], "output", e.values(node))
+    for index, logits in enumerate(graph.logits):
+        if node is logits:
+            _loss(e, node, index, scores[index])
+    for index, (output, shape) in enumerate(graph.outputs):
+        if node is output:
+            values = e.values(node)
+            copy(e, values, in_c_order(_callers("output", index, node.shape), shape))
+            if node.quantization:  # a run is lent one of the two
+                owner = Outside("integers", index)
+                integers = View.per_sample(
+                    "integers", node.shape, INT8, owner=owner, quantization=node.quantization
+                )
+                copy(e, values, in_c_order(integers, shape))
 
 
 def _new_scores(request: Request) -> list[View]:

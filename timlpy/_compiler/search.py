@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple
 
 from timlpy._compiler import schedule, strategy
@@ -25,6 +23,7 @@ from timlpy._support.sizes import format_size
 from timlpy.errors import MemoryBudgetError
 
 _MOST_BUFFERS_TO_TRY_ALL = 10_000
+_WAYS_FOR_THE_LEAST = 3  # of those with bands, whose peaks leave scratch out
 
 
 class Held(NamedTuple):
@@ -103,7 +102,9 @@ def make_plan(request: Request) -> Plan:
     tables = tuple(dict.fromkeys(table for graph in graphs for node in graph.nodes for table in node.tables))
     held = (*_network_blocks(request), *_engine_blocks(request, tables))
     room = None if request.budget is None else request.budget - sum(block.nbytes for block in held)
-    chosen = {name: _choose(options, build, room) for name, options, build in _programs(request, graphs)}
+    chosen = {
+        name: choose(request, graph, options, room) for name, graph, options in _programs(request, graphs)
+    }
     plan = Plan(
         request,
         {name: choice.layout for name, choice in chosen.items()},
@@ -124,29 +125,21 @@ def lower_whole_batch(request: Request) -> Program:
     return schedule.inference(request, Graph(request, False), Strategy(request.batch, 1))
 
 
-def _programs(
-    request: Request, graphs: list[Graph]
-) -> Iterator[tuple[str, Iterator[Strategy], Callable[[Strategy], Program]]]:
+def _programs(request: Request, graphs: list[Graph]) -> Iterator[tuple[str, Graph, Iterator[Strategy]]]:
     if request.training:
-        graph = graphs[0]
-        yield (
-            "train",
-            strategy.for_batch(graph, request.batch, request.threads),
-            partial(schedule.training, request, graph),
-        )
-    graph = graphs[-1]
-    build = partial(schedule.inference, request, graph)
+        yield "train", graphs[0], strategy.for_batch(graphs[0], request.batch, request.threads)
     if request.batch > 1:
-        yield "many", strategy.for_batch(graph, request.batch, request.threads), build
-    yield "one", strategy.for_one_sample(request.threads), build
+        yield "many", graphs[-1], strategy.for_batch(graphs[-1], request.batch, request.threads)
+    yield "one", graphs[-1], strategy.for_one_sample(request.threads)
 
 
-def _choose(options: Iterator[Strategy], build: Callable[[Strategy], Program], room: int | None) -> Chosen:
+def choose(request: Request, graph: Graph, options: Iterator[Strategy], room: int | None) -> Chosen:
     """The first option that fits, or else the smallest. In a large program, only the leanest compete."""
-    first = next(options)
+    first, build = next(options), schedule.training if graph.training else schedule.inference
 
     def attempt(option: Strategy) -> Chosen:
-        layout = lay_out(build(option), option.samples, guard=64 * SANITIZED)
+        program = build(request, graph, option)
+        layout = lay_out(program, option.samples, alignment=request.alignment, guard=64 * SANITIZED)
         return Chosen(layout, tuple(option.trades(first)))
 
     def fits(choice: Chosen) -> bool:
@@ -155,18 +148,35 @@ def _choose(options: Iterator[Strategy], build: Callable[[Strategy], Program], r
 
     if fits(fastest := attempt(first)):
         return fastest
+    assert room is not None
     others = list(options)
     is_large = sum(1 for step in fastest.layout.steps for _ in step.buffers()) > _MOST_BUFFERS_TO_TRY_ALL
     leanest = [option for option in reversed(others) if not is_large or (option.lean and option.threads == 1)]
-    smallest = None
-    for choice in itertools.chain(map(attempt, leanest), [fastest]):
-        if fits(choice):
+    smallest, base = None, first
+    for option in (*leanest, first):
+        if fits(choice := fastest if option is first else attempt(option)):
             return next(filter(fits, map(attempt, others)))
-        if smallest is None or (
-            choice.layout.peak < smallest.layout.size and choice.layout.size < smallest.layout.size
-        ):
+        if smallest is None or _is_smaller(choice, smallest):
+            smallest, base = choice, option
+    assert smallest
+
+    ways = strategy.with_bands(request, graph, base._replace(lean=True, threads=1))
+    for option, way in reversed(ways[-_WAYS_FOR_THE_LEAST:]):
+        if way.peak < smallest.layout.size and _is_smaller(choice := attempt(option), smallest):
             smallest = choice
-    return smallest or fastest
+    if not fits(smallest):
+        return smallest
+    banded = (
+        option._replace(threads=threads)
+        for threads in dict.fromkeys((first.threads, 1))
+        for option, way in ways
+        if way.peak <= room
+    )
+    return next(filter(fits, map(attempt, banded)), smallest)
+
+
+def _is_smaller(choice: Chosen, other: Chosen) -> bool:
+    return choice.layout.peak < other.layout.size and choice.layout.size < other.layout.size
 
 
 def _network_blocks(request: Request) -> Iterator[Held]:

@@ -6,10 +6,13 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from timlpy._compiler.banding import Costs, Way, ways_to_band
+from timlpy._compiler.bands import Band, Lives
 from timlpy._compiler.blocking import MOST_GRADIENT_COPIES, ceil_div, round_up
 from timlpy._compiler.checkpoints import Cuts, saved_bytes, ways_to_cut
 from timlpy._compiler.graph import Graph
 from timlpy._compiler.nodes.base import Node
+from timlpy._compiler.request import Request
 from timlpy._layers.weights import PANEL
 
 _HEAVY_WEIGHTS = 1 << 18
@@ -18,6 +21,7 @@ _TILE_ROWS = 6
 _FEW_WEIGHTS = 1 << 17  # twice as many copies of so small a gradient still cost little
 _FLOPS_FOR_AN_OP = 100_000  # take about as long as starting one
 _FLOPS_FOR_A_WEIGHT = 20  # and as fetching and packing one
+_FLOPS_FOR_A_BYTE = 4  # and as moving one
 
 
 class Strategy(NamedTuple):
@@ -31,12 +35,15 @@ class Strategy(NamedTuple):
     redo_sliced: bool = False  # backward computes the sliced part's maps again
     cuts: Cuts = ()  # where backward takes up the whole-batch part again, or the only part
     lean: bool = False  # small blocks, and no Winograd
+    bands: tuple[Band, ...] = ()
 
     def trades(self, fastest: Strategy) -> Iterator[str]:
         if self.split > fastest.split or (self.split and self.slice < fastest.slice):
             yield f"runs the batch in slices of {self.slice}"
         if self.redo_sliced or self.cuts:
             yield "recomputes maps in backward"
+        if self.bands:
+            yield "runs layers together, a few rows at a time"
         if self.lean:
             yield "uses small blocks and no Winograd"
         if self.threads < fastest.threads:
@@ -85,6 +92,20 @@ def for_batch(graph: Graph, batch: int, threads: int) -> Iterator[Strategy]:
     options.pop(fastest, None)
     flops = list(itertools.accumulate((node.flops for node in nodes), initial=0))
     yield from sorted(options, key=lambda option: _slowdown(option, fastest, flops))
+
+
+def with_bands(request: Request, graph: Graph, leanest: Strategy) -> list[tuple[Strategy, Way]]:
+    """The leanest strategy on whole maps, with bands among the nodes that no gradient reaches."""
+    nodes, samples = graph.nodes, leanest.samples
+    count = next((i for i, node in enumerate(nodes) if node.needs_gradient), len(nodes))
+    if samples > 1 and leanest.split < count:
+        leanest = leanest._replace(split=count, cuts=())
+    # Backward reads these, and with several samples the ones that outlast a slice hold them all.
+    handed_on = {node.holder for node in crossing(nodes, count)}
+    fixed = handed_on | {node for node in nodes if node.is_given} if samples > 1 else set()
+    lives = Lives(request, nodes, handed_on, fixed)
+    ways = ways_to_band(lives, count, Costs(_FLOPS_FOR_AN_OP, _FLOPS_FOR_A_WEIGHT, _FLOPS_FOR_A_BYTE))
+    return [(leanest._replace(slice=1, strands=1, bands=way.bands), way) for way in ways]
 
 
 def _leaner(base: Strategy, nodes: Sequence[Node], training: bool) -> Iterator[Strategy]:

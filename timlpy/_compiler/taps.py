@@ -76,6 +76,13 @@ class FixedPoint(NamedTuple):
         return lower[:, None] + np.arange(2), np.stack([one - fraction, fraction], axis=1)
 
 
+def span_of(sampling: Sampling) -> tuple[int, int]:
+    """How far before its own input an output's taps ever start, and over how many inputs they lie."""
+    own = np.arange(sampling.outputs)[:, None] * sampling.inputs // sampling.outputs
+    distances = sampling.taps()[0].clip(0, sampling.inputs - 1) - own
+    return -int(distances.min()), int(distances.max() - distances.min()) + 1
+
+
 def table_of(sampling: Sampling, *, transposed: bool = False) -> Table:
     """Nothing is worked out until an engine asks for the contents."""
     starts = (sampling.inputs if transposed else sampling.outputs) + 1

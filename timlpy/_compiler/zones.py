@@ -17,11 +17,11 @@ def spaced(nbytes: int, copies: int) -> int:
     return nbytes + min(max(nbytes, 128), 4096) * (copies > 1)
 
 
-def gather_scratch(program: Program) -> Program:
+def gather_scratch(program: Program, least_shards: int = 2) -> Program:
     """Moves the private scratch of ops that run on several threads into one buffer, a zone for each."""
     zones, zone_bytes, shards = Buffer("scratch of each thread", 0, "scratch"), 0, 0
     moves: list[tuple[Op, str, int]] = []
-    for op in _shared_ops(program):
+    for op in _shared_ops(program, least_shards):
         offset = 0
         for name, view in op.arguments.items():
             if type(view) is View and view.buffer.private:
@@ -36,11 +36,11 @@ def gather_scratch(program: Program) -> Program:
     return program
 
 
-def _shared_ops(program: Program) -> Iterator[Op]:
+def _shared_ops(program: Program, least_shards: int) -> Iterator[Op]:
     for step in program:
         if isinstance(step, Loop) and step.sliced:
             gather_scratch(step.body)
         elif isinstance(step, Loop):
-            yield from _shared_ops(step.body)
-        elif step.shards > 1:
+            yield from _shared_ops(step.body, least_shards)
+        elif step.shards >= least_shards:
             yield step

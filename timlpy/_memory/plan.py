@@ -48,6 +48,12 @@ class Region:
     inner: Layout | None = None
     strands: int = 1
     offset: int = 0
+    leader: Region | None = None  # the first of the regions that follow one another at its offset
+    handed_on: int = 0  # the bytes of the one that follows it
+
+    @property
+    def pinned(self) -> int | None:
+        return self.buffers[0].pinned if self.buffers else None
 
 
 class Layout:
@@ -74,6 +80,7 @@ class Layout:
                 inner = Layout(step.body, step.count, alignment, guard, local)
                 self.regions.append(Region(0, index, index, inner=inner, strands=step.strands))
         self.regions += _merge_in_place(steps, lives, samples)
+        _link_followers(self.regions)
 
     @cached_property
     def peak(self) -> int:
@@ -176,6 +183,22 @@ def _merge_in_place(steps: Sequence[Step], lives: dict[Buffer, list[int]], sampl
     return regions
 
 
+def _link_followers(regions: list[Region]) -> None:
+    """Where a band overwrites its input: the input, the larger room that the band works in, the output.
+
+    The room is the only one of the three to count while the band has it.
+    """
+    region_of = {buffer: region for region in regions for buffer in region.buffers}
+    for region in regions:
+        if region.buffers and region.buffers[0].follows:
+            earlier = region_of[region.buffers[0].follows]
+            region.leader, earlier.handed_on = earlier.leader or earlier, region.nbytes
+            if region.buffers[0].is_room:
+                earlier.last = region.first - 1
+            else:
+                region.first = earlier.last + 1
+
+
 def _assign_offsets(
     regions: list[Region], sizes: list[int], alignment: int, centred: bool
 ) -> tuple[int, list[int]]:
@@ -184,32 +207,57 @@ def _assign_offsets(
     If `centred`, a large region would rather share its middle with an earlier one. Threads split one sample's
     maps by rows, so each then writes where its own cache, and not another's, holds a dead map.
     """
-    order = sorted(range(len(regions)), key=lambda i: (-sizes[i], regions[i].first))
-    number = np.int64 if sum(sizes) < 2**63 else object
-    # The regions placed so far, a column each, in order of address.
-    lives, extents = np.zeros((2, len(order)), np.int32), np.zeros((2, len(order)), number)
-    offsets = [0] * len(regions)
+    groups: dict[Region, list[int]] = {}
+    for i in sorted(range(len(regions)), key=lambda i: (-sizes[i], regions[i].first)):
+        groups.setdefault(regions[i].leader or regions[i], []).append(i)
+    taken, offsets = _Taken(len(regions), sum(sizes)), [0] * len(regions)
     middles: list[int] = []
-    for placed, i in enumerate(order):
-        region, size = regions[i], sizes[i]
-        rivals = ((lives[0, :placed] <= region.last) & (lives[1, :placed] >= region.first)).nonzero()[0]
-        starts, ends = extents[0].take(rivals), extents[1].take(rivals)
-        offsets[i] = _lowest_gap(starts, ends, size)
-        if centred and size >= _LEAST_CENTRED_BYTES:
+    for leader, members in sorted(groups.items(), key=lambda item: item[0].pinned is None):
+        size = sizes[members[0]]
+        starts, ends = taken.rivals([(regions[i], size - sizes[i]) for i in members])
+        offset = _lowest_gap(starts, ends, size) if leader.pinned is None else leader.pinned
+        if centred and size >= _LEAST_CENTRED_BYTES and leader.pinned is None:
             for middle in middles[:8]:
                 wanted = (middle - size // 2) // alignment * alignment
-                if not ((ends > wanted) & (starts < wanted + size)).any():
-                    offsets[i] = wanted
+                if wanted >= 0 and not ((ends > wanted) & (starts < wanted + size)).any():
+                    offset = wanted
                     break
             else:
-                middles.append(offsets[i] + size // 2)
-        at = extents[0, :placed].searchsorted(offsets[i], "right")
-        for row, value in zip(
-            (*lives, *extents), (region.first, region.last, offsets[i], offsets[i] + size), strict=True
-        ):
-            row[at + 1 : placed + 1] = row[at:placed]
-            row[at] = value
+                middles.append(offset + size // 2)
+        for i in members:
+            offsets[i] = offset
+            taken.add(regions[i], offset, offset + sizes[i])
     return max(map(operator.add, offsets, sizes), default=0), offsets
+
+
+class _Taken:
+    """The regions placed so far, a column each, in order of address."""
+
+    def __init__(self, most: int, nbytes: int) -> None:
+        self._lives = np.zeros((2, most), np.int32)
+        self._extents = np.zeros((2, most), np.int64 if nbytes < 2**62 else object)
+        self._count = 0
+
+    def rivals(self, group: list[tuple[Region, int]]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """What is in the way of regions that share an offset. Each comes with its lack of the largest."""
+        lives, parts = self._lives[:, : self._count], []
+        for region, shorter in group:
+            found = ((lives[0] <= region.last) & (lives[1] >= region.first)).nonzero()[0]
+            parts.append((self._extents[0].take(found) + shorter, self._extents[1].take(found)))
+        if len(parts) == 1:
+            return parts[0]
+        starts, ends = map(np.concatenate, zip(*parts, strict=True))
+        order = starts.argsort(kind="stable")
+        return starts[order], ends[order]
+
+    def add(self, region: Region, start: int, end: int) -> None:
+        count, at = self._count, self._extents[0, : self._count].searchsorted(start, "right")
+        for row, value in zip(
+            (*self._lives, *self._extents), (region.first, region.last, start, end), strict=True
+        ):
+            row[at + 1 : count + 1] = row[at:count]
+            row[at] = value
+        self._count += 1
 
 
 def _lowest_gap(starts: NDArray[Any], ends: NDArray[Any], size: int) -> int:

@@ -16,7 +16,7 @@ from timlpy._runtime import ENUMS, GROUPS, OPS
 
 ARENA = "arena"
 
-_SLICE_LOOP, _TIME_LOOP = -1, -2
+_SLICE_LOOP, _TIME_LOOP, _BAND = -1, -2, -3
 _KINDS = {kind: number for number, kind in enumerate(OPS)}
 _ABSENT = (-1, *[0] * (len(GROUPS["view"]) - 1))
 _DEFAULT_REALS = {"low": -math.inf, "high": math.inf}
@@ -65,10 +65,12 @@ class Encoder:
             else:
                 extent = strand._replace(offset=strand.offset + region.offset), region.nbytes
                 births.setdefault(region.first, []).append(extent)
-                deaths.setdefault(region.last, []).append(extent)
+                if (spent := region.nbytes - region.handed_on) > 0:
+                    start = extent[0]._replace(offset=extent[0].offset + region.handed_on)
+                    deaths.setdefault(region.last, []).append((start, spent))
         runs = itertools.groupby(enumerate(steps), lambda item: turns == 0 and _most_shards(item[1]) == 1)
         for alone, run in runs:
-            with self._loop(_TIME_LOOP, 1, 1) if alone else nullcontext():
+            with self._loop(_TIME_LOOP, 1, 1, 1) if alone else nullcontext():
                 for index, step in run:
                     for place, nbytes in births.get(index, ()):
                         self._add_fill(place, nbytes, "allow")
@@ -82,16 +84,17 @@ class Encoder:
             with self._loop(_SLICE_LOOP, step.team, step.count, step.strands):
                 self._add_steps(step.body, poisoned, 0, strand)
         elif isinstance(step, Loop):
-            with self._loop(_TIME_LOOP, _most_shards(step), step.count):
+            with self._loop(_TIME_LOOP, _most_shards(step), step.count, 1):
                 self._add_steps(step.body, None, step.count)
         elif step.kind not in self._skipped:
-            self.ops.append((len(self.words), step, turns or 1))
-            self._add_op(step.kind, step.shards, step.arguments)
+            with self._loop(_BAND, step.shards, *step.rows) if step.rows else nullcontext():
+                self.ops.append((len(self.words), step, 1 if step.rows else turns or 1))
+                self._add_op(step.kind, step.shards, step.arguments)
 
     @contextmanager
-    def _loop(self, kind: int, shards: int, count: int, strands: int = 1) -> Iterator[None]:
+    def _loop(self, kind: int, shards: int, *fields: int) -> Iterator[None]:
         start = len(self.words)
-        self.words.extend((kind, 0, shards, count, strands))
+        self.words.extend((kind, 0, shards, *fields))
         yield
         self.words[start + 1] = len(self.words) - start
 

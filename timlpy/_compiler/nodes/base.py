@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple, TypeVar, cast
 
 from timlpy._compiler.builder import Builder
@@ -12,10 +13,25 @@ from timlpy._compiler.elementwise import combine, flattened
 from timlpy._compiler.learning import Learning
 from timlpy._compiler.request import Request
 from timlpy._compiler.routes import copy
-from timlpy._ir import INT8, UNCLAMPED, Shape, Source, Table, View
+from timlpy._ir import INT8, UNCLAMPED, Element, Shape, Source, Table, View, Window
 from timlpy.layers import Layer
 
 _T = TypeVar("_T")
+
+
+class Reach(NamedTuple):
+    """Output row r reads `extent` rows of the input, from floor(r * stride) - top on."""
+
+    stride: int | Fraction
+    top: int
+    extent: int
+
+    @classmethod
+    def of(cls, window: Window) -> Reach:
+        return cls(window.row_stride, window.top, (window.rows - 1) * window.row_dilation + 1)
+
+
+POINTWISE = Reach(1, 0, 1)
 
 
 class Node:
@@ -24,6 +40,10 @@ class Node:
     takes_clamp = False  # whether a ReLU after it can become its `clamp`
     couples_samples = False
     steps = 1  # of its time loop
+    reach: Reach | None = None  # if it can be in a band
+    works_in_place = False
+    is_given = False  # its map is there from the start
+    is_part = False  # its map is a view with strides of its own
 
     def __init__(
         self, layer: Layer, inputs: Sequence[Node], learns: bool = False, shape: Shape | None = None
@@ -51,6 +71,11 @@ class Node:
     @holder.setter
     def holder(self, node: Node) -> None:
         self._holder = node
+
+    @property
+    def element(self) -> Element | None:
+        """That of its map; None is the network's float."""
+        return INT8 if self.quantization else None
 
     @property
     def clamped(self) -> bool:
@@ -107,6 +132,8 @@ class Emitter(Builder):
         self.learning = Learning(request)
         self.gradients: dict[Node, View] = {}
         self.notes: dict[Node, Any] = {}
+        self.band_maps: dict[Node, View] = {}  # where the nodes of the open band write
+        self.lasting: set[Node] = set()  # these cannot be computed again
         self._homes = homes
         self._hosted: dict[Node, View] = {}
         self._sources: dict[Node, Source] = {}
@@ -125,7 +152,11 @@ class Emitter(Builder):
 
     def forget(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
-            self._sources.pop(node, None)
+            if node not in self.lasting:
+                self._sources.pop(node, None)
+
+    def know(self, sources: Mapping[Node, Source]) -> None:
+        self._sources |= sources
 
     def source(self, node: Node) -> Source:
         if node not in self._sources:
@@ -152,7 +183,8 @@ class Emitter(Builder):
     def dense(self, node: Node) -> View:
         """The same, with no gaps."""
         source = self.source(node)
-        return source.map if source.plain and source.map.is_whole else self._materialised(node, source)
+        is_dense = source.map.is_whole or source.map.in_band or source.map.buffer.is_room
+        return source.map if source.plain and is_dense else self._materialised(node, source)
 
     def _materialised(self, node: Node, source: Source) -> View:
         if not node.quantization:
@@ -174,7 +206,9 @@ class Emitter(Builder):
         return cast(_T, self._constants[node])
 
     def new_map(self, node: Node) -> View:
-        element = INT8 if node.quantization else self.request.element
+        if node in self.band_maps:
+            return self.band_maps[node]
+        element = node.element or self.request.element
         return View.per_sample(node.name, node.shape, element, quantization=node.quantization)
 
     def output_map(self, node: Node) -> View:

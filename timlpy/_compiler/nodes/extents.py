@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from fractions import Fraction
 
-from timlpy._compiler.nodes.base import Emitter, Node
+from timlpy._compiler.nodes.base import Emitter, Node, Reach
 from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._compiler.routes import copy, stored_order
-from timlpy._compiler.taps import FRACTION_BITS, Bordered, FixedPoint, Sampling, table_of
+from timlpy._compiler.taps import FRACTION_BITS, Bordered, FixedPoint, Sampling, span_of, table_of
 from timlpy._ir import Shape, Source, View
 from timlpy._layers.integers import stored_value
 from timlpy._layers.resampling import Resized
@@ -23,6 +24,8 @@ class Resample(Node):
         super().__init__(layer, [source])
         self._by_channel, self._work = by_channel, 2 * self.size * rows.most_taps * cols.most_taps
         self._fraction_bits = 2 * FRACTION_BITS if isinstance(rows, FixedPoint) else 0
+        if not by_channel and rows.outputs % rows.inputs == 0:
+            self.reach = Reach(Fraction(rows.inputs, rows.outputs), *span_of(rows))
         directions = (False, True) if self.needs_gradient else (False,)
         self.tables = tuple(table_of(axis, transposed=back) for back in directions for axis in (rows, cols))
 

@@ -10,7 +10,7 @@ import numpy as np
 from timlpy._compiler import lookups
 from timlpy._compiler.elementwise import flattened, spread
 from timlpy._compiler.fixed_point import Scalers, factors_table, multipliers, scalers_table
-from timlpy._compiler.nodes.base import Emitter, Node
+from timlpy._compiler.nodes.base import POINTWISE, Emitter, Node
 from timlpy._compiler.nodes.moves import Permute
 from timlpy._compiler.nodes.pointwise import clamped
 from timlpy._compiler.nodes.reading import IntegerRead
@@ -36,6 +36,8 @@ def limits(output: Quantization, clamp: tuple[float, float] = UNCLAMPED) -> dict
 class Convert(Node):
     """From floats to int8, or back."""
 
+    reach = POINTWISE
+
     def forward(self, e: Emitter) -> Source:
         maps = flattened(input=e.values(self.inputs[0]), output=(output := e.output_map(self)))
         e.copy(2 * self.size, input=maps["input"], output=maps["output"])
@@ -43,6 +45,8 @@ class Convert(Node):
 
 
 class Lookup(Node):
+    reach, works_in_place = POINTWISE, True
+
     def __init__(self, layer: Layer, source: Node, table: Table) -> None:
         super().__init__(layer, [source], shape=source.shape)
         self.tables = (table,)
@@ -83,6 +87,7 @@ class IntegerScale(Node):
     def __init__(self, layer: Layer, source: Node, channels: int) -> None:
         super().__init__(layer, [source])
         self._by_value = channels > self.shape[2]
+        self.reach, self.works_in_place = None if self._by_value else POINTWISE, True
         self.tables = (scalers_table(channels, _per_channel, layer),)
 
     def forward(self, e: Emitter) -> Source:
@@ -126,6 +131,7 @@ class IntegerCombine(Node):
     """The sum, product or maximum of two maps; with one input, the sum of that and the layer's bias."""
 
     takes_clamp = True
+    reach, works_in_place = POINTWISE, True
 
     def __init__(self, layer: Layer, inputs: Sequence[Node], output: Quantization) -> None:
         rows, cols, channels = (max(sizes) for sizes in zip(*(node.shape for node in inputs), strict=True))
@@ -200,6 +206,8 @@ def _join(site: Site) -> Node:
 
 
 class IntegerSoftmax(Node):
+    reach, works_in_place = POINTWISE, True
+
     def __init__(self, layer: Layer, source: Node) -> None:
         super().__init__(layer, [source])
         self.tables = (lookups.softmax_table(numbers_of(source)),)

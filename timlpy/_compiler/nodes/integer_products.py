@@ -10,7 +10,7 @@ import numpy as np
 
 from timlpy._compiler import algorithms, lookups
 from timlpy._compiler.fixed_point import Scalers, factors_table, multipliers, scalers_table
-from timlpy._compiler.nodes.base import Emitter, Node
+from timlpy._compiler.nodes.base import Emitter, Node, Reach
 from timlpy._compiler.nodes.integer_pointwise import limits, numbers_of
 from timlpy._compiler.nodes.moves import reshaped
 from timlpy._compiler.nodes.product import padded_window
@@ -78,6 +78,7 @@ class IntegerProduct(Node):
     def __init__(self, layer: Layer, source: Node, window: Window = POINT) -> None:
         super().__init__(layer, [source])
         self._window, self._groups = window, layer._arguments().get("groups", 1)
+        self.reach = Reach.of(window)
         self._product = _Product.of(layer, "weight", "bias", numbers_of(source), numbers_of(self).scale)
         self.tables = (self._product.scalers,)
         self.weight_count = layer._parameters["weight"].count

@@ -6,7 +6,7 @@ import math
 
 from timlpy._compiler import lookups
 from timlpy._compiler.fixed_point import Scalers, multipliers, scalers_table
-from timlpy._compiler.nodes.base import Emitter, Node
+from timlpy._compiler.nodes.base import Emitter, Node, Reach
 from timlpy._compiler.nodes.integer_pointwise import limits, numbers_of
 from timlpy._compiler.nodes.product import window_of
 from timlpy._compiler.nodes.registry import Site, lowers
@@ -24,6 +24,7 @@ class IntegerPool(Node):
     def __init__(self, layer: Pooling, source: Node) -> None:
         super().__init__(layer, [source])
         self._window, settings = window_of(layer), layer._arguments()
+        self.reach = Reach.of(self._window)
         self._settings = {"mean": settings["method"] == "mean", "count_padding": settings["count_padding"]}
         if self._settings["mean"] and self._window.taps > _MOST_TAPS:
             raise ValueError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from timlpy._compiler.elementwise import combine
-from timlpy._compiler.nodes.base import Emitter, Home, Node
+from timlpy._compiler.nodes.base import POINTWISE, Emitter, Home, Node
 from timlpy._compiler.nodes.reading import IntegerRead
 from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._compiler.routes import Route, Sizes, copy, stored_order, stored_shape, stored_strides, to_c_order
@@ -34,6 +34,7 @@ class Permute(Move):
         self.route = route or Route((self.size,), (1,), (1,))
         if self.route.stays:
             self.holder, self.flops = source.holder, 0
+            self.reach = POINTWISE if shape == source.shape else None
 
     def forward(self, e: Emitter) -> Source:
         source = self.inputs[0]
@@ -92,6 +93,7 @@ class Join(Move):
     def __init__(self, layer: Layer, inputs: Sequence[Node], corners: Sequence[Shape]) -> None:
         super().__init__(layer, inputs)
         self.corners = corners
+        self.reach = None if any(corner[0] for corner in corners) else POINTWISE
 
     def forward(self, e: Emitter) -> Source:
         output = e.output_map(self)
@@ -133,7 +135,7 @@ class Part(Move):
         self._steps = stored_order(tuple(step if axis == params.axis else 1 for axis in axes), 1)
         self._is_view = step > 0 and self._steps[2] == 1
         if self._is_view:
-            self.holder, self.flops = source.holder, 0
+            self.holder, self.flops, self.is_part = source.holder, 0, True
 
     def forward(self, e: Emitter) -> Source:
         source = e.source(self.inputs[0])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from timlpy._compiler.elementwise import combine
 from timlpy._compiler.folding import Folded, fold
-from timlpy._compiler.nodes.base import Emitter, Node
+from timlpy._compiler.nodes.base import POINTWISE, Emitter, Node
 from timlpy._compiler.nodes.product import Product
 from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._ir import Source, View
@@ -15,6 +15,7 @@ class Affine(Node):
     """A Scale, or a BatchNorm that uses its running statistics."""
 
     takes_clamp = True
+    reach, works_in_place = POINTWISE, True
 
     def __init__(self, layer: Layer, source: Node, learns: bool) -> None:
         super().__init__(layer, [source], learns)

@@ -6,7 +6,7 @@ from typing import Any
 
 from timlpy._compiler.elementwise import combine, flattened, spread
 from timlpy._compiler.lookups import clamp_of
-from timlpy._compiler.nodes.base import Emitter, Node
+from timlpy._compiler.nodes.base import POINTWISE, Emitter, Node
 from timlpy._compiler.nodes.moves import Permute
 from timlpy._compiler.nodes.product import Product
 from timlpy._compiler.nodes.registry import Site, lowers
@@ -17,6 +17,8 @@ _SLOPE_FROM_OUTPUT = ("relu", "relu6", "sigmoid", "tanh", "exp", "sqrt", "recipr
 
 
 class Activation(Node):
+    reach, works_in_place = POINTWISE, True
+
     def __init__(self, layer: Layer, source: Node, learns: bool) -> None:
         super().__init__(layer, [source], learns)
         self.function: str = layer._arguments()["function"]
@@ -49,6 +51,8 @@ class Activation(Node):
 
 class Clamp(Node):
     """A Clip that no earlier node could take over."""
+
+    reach, works_in_place = POINTWISE, True
 
     def __init__(self, layer: Layer, source: Node, clamp: tuple[float, float]) -> None:
         super().__init__(layer, [source])
@@ -108,6 +112,8 @@ def _dropout(site: Site) -> Node:
 
 
 class Softmax(Node):
+    reach, works_in_place = POINTWISE, True
+
     def saves(self) -> list[Node]:
         return [self]
 
@@ -139,6 +145,7 @@ class Combine(Node):
     """The sum, product or maximum of two maps."""
 
     takes_clamp = True
+    reach, works_in_place = POINTWISE, True
 
     def __init__(self, layer: Layer, first: Node, second: Node) -> None:
         rows, cols, channels = map(max, first.shape, second.shape)

@@ -7,7 +7,7 @@ import operator
 from timlpy._compiler import algorithms
 from timlpy._compiler.convolution import convolve
 from timlpy._compiler.folding import fold
-from timlpy._compiler.nodes.base import Emitter, Node
+from timlpy._compiler.nodes.base import Emitter, Node, Reach
 from timlpy._compiler.nodes.extents import Border
 from timlpy._compiler.nodes.moves import reshaped
 from timlpy._compiler.nodes.registry import Site, lowers
@@ -29,6 +29,7 @@ class Product(Node):
     def __init__(self, layer: Layer, source: Node, learns: bool, window: Window = POINT) -> None:
         super().__init__(layer, [source], learns)
         self.window = window
+        self.reach = None if self.is_transposed else Reach.of(window)
         self.groups: int = layer._arguments().get("groups", 1)
         self.affines: list[Layer] = []
         self.weight_count = layer._parameters["weight"].count

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from timlpy._compiler.nodes.base import Emitter, Node
+from timlpy._compiler.nodes.base import POINTWISE, Emitter, Node
 from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._compiler.routes import Route, stored_shape, to_c_order
 from timlpy._ir import POINT, Buffer, Outside, Source, View, Window
@@ -15,6 +15,7 @@ class Read(Node):
     """The Input: pads, crops, mirrors and scales the caller's array."""
 
     layer: Input
+    reach = POINTWISE
 
     def __init__(self, layer: Input, training: bool) -> None:
         super().__init__(layer, [])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from timlpy._compiler.blocking import round_up
-from timlpy._compiler.nodes.base import Emitter, Node
+from timlpy._compiler.nodes.base import Emitter, Node, Reach
 from timlpy._compiler.nodes.product import Product, window_of
 from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._ir import INT8, INT32, UNCLAMPED, Source, View
@@ -20,6 +20,7 @@ class Pool(Node):
         super().__init__(layer, [source])
         settings = layer._arguments()
         self.window = window_of(layer)
+        self.reach = Reach.of(self.window)
         self.mean = settings["method"] == "mean"
         self._settings = {
             "window": self.window,
@@ -86,6 +87,7 @@ class Norm(Node):
         # A window wider than the map sums no more than one that just covers it.
         radii = [min(size // 2, extent) * reach for extent, reach in zip(self.shape, reaches, strict=True)]
         self._within_map = radii[0] > 0 or radii[1] > 0
+        self.reach = Reach(1, radii[0], 2 * radii[0] + 1)
         self._line = round_up(self.shape[2], PANEL) + 2 * radii[2]
         self.settings = dict(zip(("row_radius", "col_radius", "channel_radius"), radii, strict=True))
         alpha = settings["alpha"] / (size ** sum(reaches) if settings["scaled"] else 1)
