@@ -243,3 +243,14 @@ def test_what_onnx_lacks_is_listed_and_the_old_file_is_kept(tmp_path):
 def test_a_stateful_lstm_warns(tmp_path):
     with pytest.warns(UserWarning, match="lstm1: ONNX keeps no state"):
         check_layers(tmp_path, tl.Input((5, 3)), tl.LSTM(4, stateful=True))
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((6, 5), {"dilation": 2, "output_padding": 1}),
+        ((2, 4, 5), {"stride": (2, 1), "dilation": 4, "padding": 1, "output_padding": (3, 2)}),
+    ],
+)
+def test_an_output_padding_of_a_stride_or_more(shape, options, tmp_path):
+    check_layers(tmp_path, tl.Input(shape), tl.ConvTranspose(3, 2, **options))

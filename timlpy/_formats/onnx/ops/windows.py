@@ -224,10 +224,16 @@ def _window(site: Site) -> list[list[int]]:
 def _write_conv(onx: Builder, site: Site) -> str:
     kernel, stride, dilation, before, after = _window(site)
     is_transpose = site.layer._kind == "conv_transpose"
-    extra = site.layer.conv_transpose_params.output_padding[: len(kernel)] if is_transpose else None
+    x, extra = site.x, None
+    if is_transpose:
+        # Runtimes want an output padding below the stride, so each whole stride becomes an input of zero.
+        further, rest = np.divmod(site.layer.conv_transpose_params.output_padding[: len(kernel)], stride)
+        extra = rest.tolist()
+        if further.any():
+            x = onx.node("Pad", x, onx.integers("pads", [*[0] * (len(kernel) + 4), *further]))
     return onx.node(
         "ConvTranspose" if is_transpose else "Conv",
-        site.x,
+        x,
         *site.stored(onx, "weight", "bias"),
         kernel_shape=kernel,
         strides=stride,
