@@ -189,6 +189,9 @@ class Parameter(LazyBlock):
             self.recipe(self.packing, block.array.view(self._dtype))
 
 
+_LATEST_CLOCK = 1 << 24  # a stream counts its steps in a float, which kernels use as an index
+
+
 class RecurrentState(LazyBlock):
     """What a layer carries between calls: for each of `rows` samples, the floats of its `parts` in turn."""
 
@@ -210,12 +213,15 @@ class RecurrentState(LazyBlock):
         """A copy of each part."""
         return [part.copy() for part in self._split(self.rows)]
 
-    def write(self, parts: object) -> None:
-        """Replaces the state with an array for each part, or raises and leaves it."""
+    def write(self, parts: object, *, saved: bool = False) -> None:
+        """Replaces the state with an array for each part, or raises and leaves it.
+
+        A `saved` state need not be finite: a maximum's first history is minus infinity.
+        """
         check = Checker(self._label)
         if not isinstance(parts, (tuple, list)) or len(parts) != len(self.parts):
             raise TypeError(check.message("state", f"an ({', '.join(self.parts)}) pair", parts))
-        arrays = [check.finite_array("state", part) for part in parts]
+        arrays = [(check.array if saved else check.finite_array)("state", part) for part in parts]
         rows = len(arrays[0]) if arrays[0].ndim else 0
         if [array.shape for array in arrays] != [(rows, width) for width in self.parts.values()]:
             expected = " and ".join(f"(samples, {width})" for width in self.parts.values())
@@ -226,6 +232,9 @@ class RecurrentState(LazyBlock):
             raise ValueError(
                 f"{self._label}: the state has {rows} rows, but max_batch_size is {self._max_rows}"
             )
+        clock = dict(zip(self.parts, arrays, strict=True)).get("clock", np.zeros(1))
+        if not ((clock >= 0) & (clock <= _LATEST_CLOCK)).all():
+            raise ValueError(check.message("the state's clock", f"from 0 to {_LATEST_CLOCK}", clock))
         stored = self._split(rows)
         self.reset()
         for part, array in zip(stored, arrays, strict=True):

@@ -131,7 +131,7 @@ def _read_states(archive: Archive, net: Any, stateful: set[str]) -> list[str]:
                 read_whole(archive, member_name(layer.name, key, "state/")) for key in layer._state.parts
             ]
             if len(state[0]) <= net.max_batch_size:
-                layer._state.write(state)
+                layer._state.write(state, saved=True)
             else:
                 warnings.append(
                     f"{archive.label}: {plain(layer.name)} starts afresh, as its saved state has "
