@@ -169,7 +169,7 @@ class Network:
     def loss(self) -> str | dict[str, str]:
         """The loss that was named, or else the one that the last layer implies.
 
-        If it was given as a dict, it is a dict with every output's.
+        With several outputs it is the last one's; if it was given as a dict, a dict with every output's.
         """
         losses = {loss.output.name: loss.function for loss in self._session.every_loss}
         return losses if isinstance(self._session.options.loss, dict) else losses[self.outputs[-1]]
@@ -400,7 +400,7 @@ class Network:
         return self._derive("share", input_shape, options)
 
     def stream(self, steps: int = 1) -> Network:
-        """A network over the same weights that takes `steps` of a sequence, or rows of an image, at a time.
+        """A network over the same weights that takes `steps` of a sequence or a spectrogram at a time.
 
         It keeps what it needs of the past, so after the first `delay` its outputs equal the whole
         sequence's. `steps` is a multiple of the total stride. A layer that looks ahead is refused.

@@ -1,6 +1,8 @@
 """A stream gives what the whole sequence gives."""
 
+import io
 import pickle
+import zipfile
 
 import numpy as np
 import pytest
@@ -71,13 +73,14 @@ def random_block(rng, name, source):
             ],
             stride,
         ),
+        lambda: ([tl.Slice(padding, None, stride, name=name)], stride),
         lambda: ([tl.LSTM(5, sequence=True, name=name)], 1),
         lambda: (
             [tl.GRU(5, sequence=True, reset_after=bool(rng.integers(2))), tl.LayerNorm(eps=0.1, name=name)],
             1,
         ),
         lambda: ([tl.Linear(5), tl.BatchNorm(), tl.Nonlinear("relu", name=name)], 1),
-    ][rng.integers(10)]()
+    ][rng.integers(11)]()
 
 
 @pytest.mark.parametrize("seed", range(150))
@@ -110,6 +113,43 @@ def test_time_runs_along_an_images_rows_and_through_transposes():
     assert_streams(
         [tl.Pad((2, 0), axis=2), turn, tl.Conv(4, 3), turn], (3, 12), 2, delay=0, axis=2, out_axis=2
     )
+
+
+@pytest.mark.parametrize("steps", [2, 6])
+def test_time_runs_along_a_spectrograms_cols(steps):
+    layers = [
+        tl.Pad((0, 2, 0, 0), mode="edge"),
+        tl.Conv(4, 3, padding=(1, 0), name="first"),
+        tl.Conv(4, (3, 2), dilation=(1, 2), padding=(1, 0), name="second"),
+        tl.Slice(2, None, axis=3, inputs="first", name="skip"),
+        tl.Add(["second", "skip"]),
+        tl.Pooling((2, 3), stride=2, padding=(0, 1, 0, 0)),
+    ]
+    assert_streams(layers, (2, 6, 24), steps, axis=3, out_axis=3)
+    head = [tl.Reshape((12, -1)), tl.Transpose((0, 2, 1)), tl.GRU(3, sequence=True)]
+    assert_streams([*layers, *head], (2, 6, 24), steps, axis=3)
+
+
+def test_time_runs_along_a_vector_of_raw_audio():
+    delayed = [tl.Slice(1, None, name="now"), tl.Slice(0, -1, inputs="x", name="before")]
+    layers = [*delayed, tl.Add(["now", "before"]), tl.Reshape((-1, 1)), tl.Conv(3, 8, stride=4)]
+    assert_streams(layers, (48,), 8, delay=2)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layer"),
+    [
+        ((12, 2), tl.Pad((0, 1))),
+        ((12, 2), tl.Slice(None, None, -1)),
+        ((2, 12, 12), tl.Conv(2, 3, padding=(1, 0))),
+        ((2, 12, 12), tl.Conv(2, (3, 1), padding="same")),
+    ],
+    ids=repr,
+)
+def test_another_axis_is_not_taken_for_time_just_because_it_could_stream(shape, layer):
+    layer.name = "seer"
+    with pytest.raises(ValueError, match=r"^seer: can't stream"):
+        tl.Network([tl.Input(shape), layer]).stream(2)
 
 
 @pytest.mark.parametrize(
@@ -190,3 +230,27 @@ def test_a_stream_shares_the_weights_and_is_saved_with_its_past(tmp_path):
     for each in tl.load(tmp_path / "stream.timl"), pickle.loads(pickle.dumps(stream)), stream:
         assert each.delay == 2
         assert_close(np.concatenate(fed(each, x[:, 1:], 1), 1)[:, 1:], net.predict(x), 1e-5)
+
+
+@pytest.mark.parametrize("first", [0.5, np.nan])
+def test_a_past_that_is_not_finite_is_saved_too(tmp_path, first):
+    """A maximum's first history is minus infinity."""
+    net = tl.Network([tl.Input((6, 1)), tl.Pooling(4, stride=1, padding=(3, 0, 0, 0))])
+    x, stream = np.array([first, -1, -2, -3, -4, -5]).reshape(1, 6, 1), net.stream()
+    stream.predict(x[:, :1])
+    stream.save(tmp_path / "stream.timl")
+    for each in tl.load(tmp_path / "stream.timl"), pickle.loads(pickle.dumps(stream)):
+        np.testing.assert_array_equal(np.concatenate(fed(each, x[:, 1:], 1), 1), net.predict(x)[:, 1:])
+
+
+@pytest.mark.parametrize("clock", [np.nan, -1, 1e30])
+def test_a_damaged_clock_is_refused(tmp_path, clock):
+    stream = tl.Network([tl.Input((6, 1)), tl.Pad((2, 0), mode="edge"), tl.Conv(1, 3)]).stream()
+    stream.predict(np.ones((1, 1, 1)))
+    stream.save(tmp_path / "good.timl")
+    np.save(damaged := io.BytesIO(), np.full((1, 1), clock, np.float32))
+    with zipfile.ZipFile(tmp_path / "good.timl") as good, zipfile.ZipFile(tmp_path / "bad.timl", "w") as bad:
+        for name in good.namelist():
+            bad.writestr(name, damaged.getvalue() if "clock" in name else good.read(name))
+    with pytest.raises(tl.FormatError, match=r"conv1\.past: the state's clock must be from 0"):
+        tl.load(tmp_path / "bad.timl")

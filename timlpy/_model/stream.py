@@ -11,9 +11,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from timlpy.layers import _CLASSES, Conv, Input, Layer, Pad, Pooling, Reshape, Slice, _Past
+from timlpy.layers import _CLASSES, Conv, Input, Layer, Pad, Pooling, Reshape, Slice, Transpose, _Past
 
 _MOST_TRIES = 256  # of the ways to pick each input's time axis
+_POSSIBLE_AXES: dict[int, tuple[int | None, ...]] = {1: (None, 0), 2: (0, 1), 3: (1, 0, 2)}  # by rank
 _VALUE_BY_VALUE = {"dropout", "clip"}
 _PIXEL_BY_PIXEL = {"nonlinear", "batch_norm", "scale", "softmax", "layer_norm", "linear", "norm"}
 
@@ -47,6 +48,10 @@ class Flow(NamedTuple):
     def runs_along_rows(self) -> bool:
         return len(self.shape) > 1 and self.axis == len(self.shape) - 2
 
+    @property
+    def runs_along_channels(self) -> bool:
+        return self.axis == (0 if len(self.shape) == 3 else len(self.shape) - 1)
+
 
 class _Refusal(ValueError):
     def __init__(self, message: str, progress: int) -> None:
@@ -57,26 +62,23 @@ class _Refusal(ValueError):
 def streamed(layers: Sequence[Layer], steps: int) -> tuple[list[Layer], dict[str, int]]:
     """The stream's layers, under the names of those whose weights they need, and each output's delay.
 
-    Time runs along rows. Behind a Transpose, as in an imported model, that is another axis of the input.
+    Time runs along rows if it can. Else it is another axis of the input, which the network must point to.
     """
     inputs = [layer for layer in layers if isinstance(layer, Input)]
     if any(isinstance(layer, _Past) for layer in layers):
         raise ValueError(
             "stream: this network is a stream already; call stream() on the one that it was made from"
         )
-    if all(len(layer._shape) == 1 for layer in inputs):
+    if all(len(layer._shape) == 1 for layer in layers):
         raise ValueError(f"stream: expected a sequence or an image, but {inputs[0].name} takes a vector")
+    choices = itertools.product(*(_POSSIBLE_AXES[len(layer._shape)] for layer in inputs))
     refusals = []
-    for axes in itertools.islice(itertools.product(*map(_possible_axes, inputs)), _MOST_TRIES):
+    for axes in itertools.islice((axes for axes in choices if set(axes) != {None}), _MOST_TRIES):
         try:
             return _Stream(layers, steps, dict(zip(inputs, axes, strict=True))).result()
         except _Refusal as refusal:
             refusals.append(refusal)
     raise ValueError(str(max(refusals, key=lambda refusal: refusal.progress)))
-
-
-def _possible_axes(layer: Input) -> tuple[int | None, ...]:
-    return {1: (None,), 2: (0, 1), 3: (1, 0, 2)}[len(layer._shape)]
 
 
 class _Stream:
@@ -90,11 +92,14 @@ class _Stream:
                 self._readers[name].append(layer)
         self._names = set(self._readers)
         self._whole = next(layer._shape[axis] for layer, axis in axes.items() if axis is not None)
+        self._pads_the_start = False
 
     def result(self) -> tuple[list[Layer], dict[str, int]]:
         for layer in self._originals:
             flow = self._rule(layer)(layer, *(self._flows[name] for name in layer.inputs))
             self._flows[layer.name] = flow._replace(shape=layer._shape)
+        if not self._points_to_time():
+            raise _Refusal("stream: no layer treats an axis of the input as time", -1)
         outputs = {name: self._flows[name] for name, readers in self._readers.items() if not readers}
         for flow in outputs.values():
             self._require_sound(flow)
@@ -103,6 +108,10 @@ class _Stream:
                 f"stream: steps must be a multiple of the total stride, {total}, not {self._steps}"
             )
         return self._layers, {name: flow.delay for name, flow in outputs.items()}
+
+    def _points_to_time(self) -> bool:
+        """Whether the axis ends up along rows, or is padded as only time is."""
+        return self._pads_the_start or any(flow.runs_along_rows for flow in self._flows.values())
 
     def _rule(self, layer: Layer) -> Callable[..., Flow]:
         if isinstance(layer, Input):
@@ -128,7 +137,7 @@ class _Stream:
         axis, shape, settings = self._axes[layer], layer._shape, layer._arguments()
         if axis is None:
             return Flow(self._keep(layer), shape)
-        channels = 0 if len(shape) == 3 else 1
+        channels = 1 if len(shape) == 2 else 0
         ranks = [getattr(settings[key], "ndim", 0) for key in ("mean", "scale")]
         if layer._raw_shape != shape or max(ranks) > (axis != channels):
             self._refuse(layer, "its crop, padding, mean or scale depends on the place in the whole sequence")
@@ -145,19 +154,20 @@ class _Stream:
     def _pointwise(self, layer: Layer, flow: Flow) -> Flow:
         settings = layer._arguments()
         by_value = layer._kind in _VALUE_BY_VALUE or (layer._kind == "nonlinear" and not layer._parameters)
-        along_channels = flow.axis == (0 if len(flow.shape) == 3 else len(flow.shape) - 1)
         mixes_pixels = settings.get("region", "cross_map") != "cross_map" or (
             layer._kind == "linear" and len(flow.shape) == 3
         )
-        if mixes_pixels or (along_channels and not by_value):
+        if mixes_pixels or (flow.runs_along_channels and not by_value):
             self._needs_it_all(layer)
         return flow._replace(name=self._keep(layer, flow))
 
     def _window(self, layer: Conv | Pooling, flow: Flow) -> Flow:
         settings = layer._arguments()
-        if not flow.runs_along_rows or settings["kernel"] == "global":
+        if flow.runs_along_channels or settings["kernel"] == "global":
             self._needs_it_all(layer)
-        (kernel, _), (stride, _), (dilation, _), (top, left, _, right) = layer._window
+        assert flow.axis is not None
+        side, length = int(not flow.runs_along_rows), layer._shape[flow.axis]
+        kernel, stride, dilation, top = (each[side] for each in layer._window)
         if top and settings.get("method") == "mean" and not settings["count_padding"]:
             self._refuse(layer, "its first means leave out the padding; use count_padding=True, or none")
         border = (
@@ -165,12 +175,12 @@ class _Stream:
         )
         span = (kernel - 1) * dilation + 1
         source = self._with_past(layer, flow, border._replace(rows=border.rows + top), span, stride)
-        sound = min(max((flow.sound + top - span) // stride + 1, 0), layer.row)
+        sound = min(max((flow.sound + top - span) // stride + 1, 0), length)
         culprit = (
             flow.culprit or f"{layer.name}: can't stream, as it looks ahead: it reads past the sequence's end"
         )
-        name = self._keep(layer, source, padding=(0, left, 0, right))
-        return source._replace(name=name, sound=sound, culprit=culprit if sound < layer.row else "")
+        name = self._keep(layer, source, padding=_with(_with(layer._window[3], side, 0), side + 2, 0))
+        return source._replace(name=name, sound=sound, culprit=culprit if sound < length else "")
 
     def _recurrent(self, layer: Layer, flow: Flow, *first_states: Flow) -> Flow:
         settings = layer._arguments()
@@ -194,13 +204,13 @@ class _Stream:
         along = (layer._arguments().get("axis") or 0) - 1
         spread = all(
             not flow.sums_up
-            and (first.runs_along_rows if len(flow.shape) == 1 else flow.shape[first.axis] == 1)
+            and (not first.runs_along_channels if len(flow.shape) == 1 else flow.shape[first.axis] == 1)
             for flow in constant
         )
         if (
             along == first.axis
             or not spread
-            or len({(flow.axis, flow.stride, flow.length) for flow in timed}) > 1
+            or len({(len(flow.shape), flow.axis, flow.stride, flow.length) for flow in timed}) > 1
         ):
             self._needs_it_all(layer)
         delay, worst = max(flow.delay for flow in timed), min(timed, key=lambda flow: flow.sound)
@@ -211,14 +221,15 @@ class _Stream:
         return worst._replace(name=self._keep(layer, *aligned), delay=delay)
 
     def _pad(self, layer: Pad, flow: Flow) -> Flow:
-        assert flow.axis is not None
-        (before, after), settings = layer._sides[flow.axis], layer._arguments()
+        axis = flow.axis
+        assert axis is not None
+        (before, after), settings = layer._sides[axis], layer._arguments()
         if not before and not after:
             return flow._replace(name=self._keep(layer, flow))
         if before and settings["mode"] == "reflect":
             self._refuse(layer, "it looks ahead: a reflection at the start repeats later steps")
         if len(flow.shape) == 3 and settings["axis"] is None:
-            (top, bottom), (left, right) = _with(layer._sides, flow.axis, (0, 0))[1:]
+            (top, bottom), (left, right) = _with(layer._sides, axis, (0, 0))[1:]
             others = Pad((top, left, bottom, right), mode=settings["mode"], value=settings["value"])
             flow = self._add(layer, "sides", others, flow) if top or left or bottom or right else flow
         if after and not flow.culprit:
@@ -227,7 +238,7 @@ class _Stream:
             )
         border = Border(before, settings["mode"], settings["value"]) if before else Border()
         flow = flow._replace(shape=layer._shape, sound=flow.sound + before)
-        if self._is_history(layer, border):
+        if self._is_history(layer, border, axis):
             return flow._replace(border=border)
         return self._renamed(layer, self._with_past(layer, flow, border, 1, 1))
 
@@ -240,13 +251,16 @@ class _Stream:
             return self._summed_up(
                 layer, flow._replace(name=self._keep(layer, flow, start=-1, stop=None, step=1))
             )
-        if params.step != 1:
-            self._refuse(layer, "it skips or reverses steps; to skip them, use Pooling(1, stride=...)")
-        sound = min(max(flow.sound - params.start, 0), length)
+        if params.step < 0:
+            self._refuse(layer, "it looks ahead: it reverses the steps")
+        sound = min(max(-((params.start - flow.sound) // params.step), 0), length)
         flow = flow._replace(
             delay=flow.delay + params.start, sound=sound, culprit=flow.culprit * (sound < length)
         )
-        return self._renamed(layer, flow)
+        if params.step == 1:
+            return self._renamed(layer, flow)
+        flow = self._with_past(layer, flow, Border(), 1, params.step)
+        return flow._replace(name=self._keep(layer, flow, start=None, stop=None))
 
     def _reshape(self, layer: Reshape, flow: Flow) -> Flow:
         shape, outer = layer._shape, math.prod(flow.shape[: flow.axis])
@@ -262,9 +276,7 @@ class _Stream:
 
     def _transpose(self, layer: Layer, flow: Flow) -> Flow:
         assert flow.axis is not None
-        return flow._replace(
-            name=self._keep(layer, flow), axis=layer._arguments()["axes"].index(flow.axis + 1) - 1
-        )
+        return flow._replace(name=self._keep(layer, flow), axis=_turned(layer, flow.axis))
 
     # What the rules share
 
@@ -277,24 +289,36 @@ class _Stream:
         least = max(span - stride, 0) + flow.delay - border.rows
         delay = max(-(-least // stride), 0, flow.delay // stride if border.mode == "edge" else 0)
         kept = delay * stride + border.rows - flow.delay
+        self._pads_the_start |= border.rows > 0
         result = flow
         if kept or (border.rows and flow.delay):
-            if not flow.runs_along_rows:
-                self._needs_it_all(layer)
             start = {"warm_up": flow.delay, "mode": border.mode, "value": border.value} if border.rows else {}
-            result = self._add(layer, "past", _Past(kept, **start), flow)  # type: ignore[arg-type]
+            result = self._add_past(layer, _Past(kept, **start), flow)  # type: ignore[arg-type]
         spare = kept - (span - stride)
         if spare >= stride or (spare and layer._arguments().get("ceil")):  # they would make one window more
-            result = self._add(layer, "window", Slice(None, -spare, axis=len(flow.shape) - 1), result)
+            result = self._add(layer, "window", _all_but_last(spare, flow), result)
         return result._replace(stride=flow.stride * stride, delay=delay, border=Border())
 
     def _delayed(self, layer: Layer, place: int, flow: Flow, delay: int) -> Flow:
         if not (rows := delay - flow.delay):
             return flow
-        if not flow.runs_along_rows:
-            self._needs_it_all(layer)
-        earlier = self._add(layer, "past", _Past(rows), flow, place)
-        return self._add(layer, "delayed", Slice(None, -rows, axis=len(flow.shape) - 1), earlier, place)
+        earlier = self._add_past(layer, _Past(rows), flow, place)
+        return self._add(layer, "delayed", _all_but_last(rows, flow), earlier, place)
+
+    def _add_past(self, layer: Layer, past: Layer, flow: Flow, place: int = 0) -> Flow:
+        """A `_Past` keeps rows, so another axis is turned there and back."""
+        if flow.runs_along_rows:
+            return self._add(layer, "past", past, flow, place)
+        assert flow.axis is not None
+        turns: list[Layer]
+        if (rank := len(flow.shape)) == 1:
+            turns = [Reshape((-1, 1)), Reshape(-1)]
+        else:
+            order = _with(_with(tuple(range(rank + 1)), rank - 1, flow.axis + 1), flow.axis + 1, rank - 1)
+            turns = [Transpose(order), Transpose(order)]
+        for role, each in ("turned", turns[0]), ("past", past), ("back", turns[1]):
+            flow = self._add(layer, role, each, flow, place)
+        return flow
 
     def _summed_up(self, layer: Layer, flow: Flow) -> Flow:
         """After each call, it is what the whole sequence so far would give."""
@@ -305,13 +329,14 @@ class _Stream:
             )
         return Flow(flow.name, layer._shape, delay=flow.delay // self._chunk(flow), sums_up=True)
 
-    def _is_history(self, layer: Layer, border: Border) -> bool:
+    def _is_history(self, layer: Layer, border: Border, axis: int) -> bool:
         """Whether only windows read a padded map, each with no padding of another kind."""
 
         def takes_it(reader: Layer) -> bool:
             if isinstance(reader, (Conv, Pooling)):
-                return not reader._window[3][0] or (isinstance(reader, Conv) and border[1:] == Border()[1:])
-            return reader._kind == "transpose" and self._is_history(reader, border)
+                own = reader._window[3][axis == 2]
+                return not own or (isinstance(reader, Conv) and border[1:] == Border()[1:])
+            return reader._kind == "transpose" and self._is_history(reader, border, _turned(reader, axis))
 
         return bool(self._readers[layer.name]) and all(map(takes_it, self._readers[layer.name]))
 
@@ -357,6 +382,15 @@ def _as_input_of(owner: Layer, layer: Layer, place: int = 0) -> Layer:
     if numbers := owner._quantized and owner._quantized.inputs[place]:
         layer._quantize({"output": numbers, "inputs": [numbers]})
     return layer
+
+
+def _turned(transpose: Layer, axis: int) -> int:
+    return int(transpose._arguments()["axes"].index(axis + 1)) - 1
+
+
+def _all_but_last(steps: int, flow: Flow) -> Slice:
+    assert flow.axis is not None
+    return Slice(None, -steps, axis=flow.axis + 1)
 
 
 def _with(sizes: tuple[Any, ...], axis: int, size: Any) -> tuple[Any, ...]:
