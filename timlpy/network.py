@@ -6,6 +6,7 @@ import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, Union
 
 import numpy as np
@@ -313,16 +314,17 @@ class Network:
     def quantize(self, x: _Arrays | Iterable[Any]) -> Network:
         """A new int8 network, whose scales fit a few hundred typical samples: arrays, or a stream of batches.
 
-        A layer with no integer kernel stays float, and `memory()` names it.
+        A layer with no integer kernel stays float, and `memory()` names it. Stateful layers start from
+        zero, and go on from one batch of a stream to the next.
         """
-        from timlpy._quantize.conversion import quantized_layers
+        from timlpy._quantize.conversion import quantized
 
         if self.dtype == "int8":
             raise ValueError("quantize: this network is int8 already")
         source = self if self.device == "cpu" else self.share(device="cpu")
-        layers = quantized_layers(source._session, source._predictor.inputs, x)
         options = source._session.options._replace(dtype="int8", seed=self.seed)
-        return self._sibling(layers, options, copy.copy(self.optimizer))
+        build = partial(self._sibling, options=options, optimizer=copy.copy(self.optimizer))
+        return quantized(source._session, source._predictor.inputs, x, build)
 
     def compare(self, net: Network, x: _Arrays | Iterable[Any]) -> Comparison:
         """Each layer's error against its namesake in `net`, the float original. It prints as a table."""

@@ -175,6 +175,7 @@ def sum_scales(layer: Any, weight: str) -> NDArray[np.float64]:
     return scales
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a file's scales can stand for more than a float32 holds
 def real_values(layer: Any, key: str) -> NDArray[np.float32]:
     """A float32 copy of what one of a live layer's parameters stands for."""
     parameters = layer._parameters

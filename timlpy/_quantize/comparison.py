@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from timlpy._compiler.lookups import clamp_of
-from timlpy._quantize.calibration import batches_of
+from timlpy._quantize.feeding import pieces_of, states_of
 from timlpy._support.text import printable, table
 from timlpy.layers import Layer
 
@@ -64,36 +65,22 @@ class Comparison:
 
 
 def compare(small: Any, original: Any, x: Any) -> Comparison:
-    """Runs both networks on one sample at a time, and keeps only sums."""
+    """Runs both networks on one sample at a time, or if stateful on one batch, and keeps only sums."""
     shown = [layer for layer in small.layers if layer.name in original]
-    if faults := [layer.name for layer in shown if layer._shape != original[layer.name]._shape]:
-        raise ValueError(f"compare: {faults[0]} has another shape in the two networks")
-    if small.inputs != original.inputs:
-        raise ValueError(
-            f"compare: the inputs are {', '.join(small.inputs)} here, but {', '.join(original.inputs)} there"
-        )
+    _check_pair(small, original, shown)
     fused = _fused_into_the_next(small.layers)
     names = [layer.name for layer in shown if layer.name not in fused]
-    runs = [
-        net.share(max_batch_size=1, memory_budget=None)._predictor.every(names) for net in (small, original)
-    ]
+    batch = small.max_batch_size if states_of([*small.layers, *original.layers]) else 1
+    nets = [net.share(max_batch_size=batch, memory_budget=None) for net in (small, original)]
+    runs, states = (
+        [net._predictor.every(names) for net in nets],
+        states_of([*nets[0].layers, *nets[1].layers]),
+    )
     sums, samples = np.zeros((len(names), 3)), 0
-    for arrays in batches_of(x, small._predictor.inputs):
-        for index in range(len(arrays[0])):
-            outputs = (run(tuple(array[index : index + 1] for array in arrays)) for run in runs)
-            for row, name, ours, theirs in zip(sums, names, *outputs, strict=True):
-                clipped = 0.0
-                if numbers := small[name].quantization:
-                    steps = theirs / numbers.scale + numbers.zero_point
-                    clipped = np.mean((steps < -128.5) | (steps > 128))
-                row += (
-                    np.square(ours - theirs, dtype=np.float64).sum(),
-                    np.square(theirs, dtype=np.float64).sum(),
-                    clipped,
-                )
-            samples += 1
-    if not samples:
-        raise ValueError("compare: x gave no batches")
+    for arrays in pieces_of("compare", x, small._predictor.inputs, batch, states):
+        for row, name, ours, theirs in zip(sums, names, *(run(arrays) for run in runs), strict=True):
+            row += _squares(ours - theirs), _squares(theirs), len(theirs) * _clipped(theirs, small[name])
+        samples += len(arrays[0])
     figures = {
         name: {
             "error": math.sqrt(wrong / size) if size else math.inf if wrong else 0.0,
@@ -109,6 +96,32 @@ def compare(small: Any, original: Any, x: Any) -> Comparison:
             for each in shown
         ],
     )
+
+
+def _check_pair(small: Any, original: Any, shown: list[Layer]) -> None:
+    if original.dtype == "int8" and small.dtype != "int8":
+        raise ValueError(
+            "compare: call it on the int8 network, and pass the float one: small.compare(net, x)"
+        )
+    if small.inputs != original.inputs:
+        raise ValueError(
+            f"compare: the inputs are {', '.join(small.inputs)} here, but {', '.join(original.inputs)} there"
+        )
+    faults = [name for name in small.inputs if small[name]._raw_shape != original[name]._raw_shape]
+    if faults := faults or [layer.name for layer in shown if layer._shape != original[layer.name]._shape]:
+        raise ValueError(f"compare: {faults[0]} has another shape in the two networks")
+
+
+def _squares(values: NDArray[np.float32]) -> float:
+    return float(np.einsum("i,i", values.ravel(), values.ravel(), dtype=np.float64))
+
+
+def _clipped(values: NDArray[np.float32], layer: Layer) -> float:
+    """The share beyond the layer's range, which here reaches a step higher, to a probability of 1."""
+    if not layer.quantization:
+        return 0.0
+    scale, zero_point = layer.quantization
+    return float(np.mean((values < scale * (-128.5 - zero_point)) | (values > scale * (128 - zero_point))))
 
 
 def _fused_into_the_next(layers: tuple[Layer, ...]) -> set[str]:

@@ -18,11 +18,14 @@ from timlpy.layers import Layer
 _FIXED = {"sigmoid": SOFTMAX, "tanh": Quantization(1 / 128, 0)}  # as TFLite requires
 _TAKE_A_CLAMP = {"conv", "linear", "scale", "batch_norm", "add", "multiply"}
 _SPARE = 2  # a cell may grow so much beyond what was seen, as in a longer sequence
+_COARSEST = 8  # a raw step may be worth so many of its Input's, which leaves five bits
 
 
 def covering(low: float, high: float) -> Quantization:
     """The finest in which 0 is exact, and all of the range has an integer."""
-    scale = float(np.float32((high - low) / 255)) if high - low > 1e-30 else 1.0
+    if high - low < 1e-30:  # a dead map: a coarse scale would make the next layer's bias coarse too
+        low, high = -1, 1
+    scale = float(np.float32((high - low) / 255))
     return Quantization(scale, int(np.clip(rounded(-128 - low / scale), -128, 127)))
 
 
@@ -64,10 +67,12 @@ class Scales:
             if _only_scales(self._layers[name]) and name not in self._pinned:
                 chosen[name] = raw._replace(scale=raw.scale * self._layers[name]._arguments()["scale"])
         numbers = {}
-        for name in (
-            name for name in self._layers if name in self.integers and not self._layers[name]._quantized
-        ):
-            layer, output = self._layers[name], chosen[self._leader(name)]
+        for name, layer in self._layers.items():
+            if name not in self.integers or layer._quantized:
+                continue
+            output = chosen[self._leader(name)]
+            if name in raws and _is_too_coarse(layer, ranges[name, "raw"], output):
+                continue
             sources = [
                 output if keeps_scale(layer) else chosen[self._leader(source)] for source in layer.inputs
             ]
@@ -131,9 +136,19 @@ def _only_scales(source: Layer) -> bool:
     return not np.any(settings["mean"]) and np.ndim(settings["scale"]) == 0 and settings["scale"] > 0
 
 
+def _is_too_coarse(source: Layer, raw: Range, output: Quantization) -> bool:
+    """Whether an Input must stay float, as when it normalises channels of very different sizes."""
+    step = _for_raw(raw).scale * np.abs(source._arguments()["scale"]).max()
+    return not _are_bytes(raw) and bool(step > _COARSEST * output.scale)
+
+
+def _are_bytes(span: Range) -> bool:
+    return span.whole and span.high - span.low <= 255
+
+
 def _for_raw(span: Range) -> Quantization:
     """Bytes, from a camera or a sensor, lose nothing."""
-    if span.whole and span.high - span.low <= 255:
+    if _are_bytes(span):
         is_signed = -128 <= span.low < 0 and span.high <= 127
         return Quantization(1.0, 0 if is_signed else int(-128 - span.low))
     return covering(span.low, span.high)

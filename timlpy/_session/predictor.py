@@ -73,9 +73,7 @@ class Predictor:
         """A function that gives all of these layers' outputs. It is for a network that nothing else calls."""
         session, by_name = self._session, {layer.name: layer for layer in self._session.layers}
         layers = tuple(by_name[name] for name in names)
-        engine = session.backend.engine(
-            session.plan(session.request(outputs=layers, losses=(), inspecting=True)), {}
-        )
+        engine = session.backend.engine(session.plan(session.request(outputs=layers, losses=())), {})
 
         def run(arrays: Arrays) -> list[NDArray[Any]]:
             with session.weights.reading():

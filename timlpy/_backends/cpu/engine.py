@@ -179,7 +179,7 @@ class CpuEngine:
         return Replayer(self._isa, encoder.words, bases, batch=batch, shards=encoder.shards, losses=losses)
 
     def _memory_of(self, owner: object, job: str) -> NDArray[np.uint8] | None:
-        if isinstance(owner, RecurrentState) and (job != "predict" or self._plan.request.observed):
+        if isinstance(owner, RecurrentState) and job != "predict":
             return None
         if isinstance(owner, Outside) and owner.role == "moments":
             owner = self._moments[str(owner.key)]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from timlpy._formats.messages import blamed_on, plain
 from timlpy._formats.timl.description import MEMBER, Description, member_name, read_whole
 from timlpy._formats.weights import exceeds_budget
+from timlpy._layers.integers import SCALE
 from timlpy._layers.known import KnownValues
 from timlpy._model.connect import connect
 from timlpy._model.state import Moments, ParkedMoments
@@ -50,6 +51,8 @@ def read(
     with contextlib.closing(Spool()) as spool:
         waits = exceeds_budget(net)
         for (layer, key), parameter in parameters.items():
+            if key.endswith(SCALE):
+                _check_scales(archive, member_name(layer, key), parameter)
             if waits:
                 KnownValues(_spooled(archive, member_name(layer, key), parameter, spool)).defer(parameter)
             else:
@@ -82,6 +85,15 @@ def _member(archive: Archive, name: str, parameter: Any) -> Iterator[ArrayReader
                 f"expected {' or '.join(types)} of shape {parameter.shape}, in C order"
             )
         yield array
+
+
+def _check_scales(archive: Archive, name: str, parameter: Any) -> None:
+    with _member(archive, name, parameter) as array:
+        scales = array.read(parameter.count)
+        if (wrong := scales[~(np.isfinite(scales) & (scales >= 0))]).size:
+            raise FormatError(
+                f"{array.label}: found {wrong[0]}; expected finite scales that are not negative"
+            )
 
 
 def _spooled(archive: Archive, name: str, parameter: Any, spool: Spool) -> NDArray[Any]:
