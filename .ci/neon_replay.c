@@ -7,7 +7,7 @@
 
 /* Blocks follow it: the program, the formats, the losses, the order, and each base. */
 typedef struct {
-    int64_t bases, shards, threads, samples, first_sample, top, rule;
+    int64_t bases, shards, threads, samples, first_sample, top, quantized, rule;
     uint64_t seed, step;
     double lr, weight_decay, beta1, beta2, eps;
 } request;
@@ -46,7 +46,7 @@ static void serve(const timl_isa *neon, const request *r)
     }
     timl_run run = {
         .samples = r->samples, .bases = addresses,
-        .formats = formats.data, .losses = losses.data, .order = order.data,
+        .formats = formats.data, .losses = losses.data, .order = order.data, .quantized = r->quantized,
         .seed = r->seed, .step = r->step, .first_sample = r->first_sample, .top = r->top,
         .rule = r->rule, .lr = r->lr, .weight_decay = r->weight_decay, .beta1 = r->beta1, .beta2 = r->beta2, .eps = r->eps,
     };

@@ -58,6 +58,7 @@ class EmulatedReplayer:
         step=0,
         first_sample=0,
         rule=None,
+        quantized=False,
     ):
         arrays = [None if array is None else np.ascontiguousarray(array) for array in arrays]
         formats = np.array(
@@ -66,9 +67,9 @@ class EmulatedReplayer:
         losses = np.array([value for scale in loss_scales for value in (scale, 0, 0)], np.float64)
         bases = [bytes_of(base) for base in (*arrays, *self.bases[len(arrays) :])]
         kind, *settings = rule or NO_RULE
-        counts = len(bases), self.shards, threads, samples, first_sample, top
+        counts = len(bases), self.shards, threads, samples, first_sample, top, quantized
         requests, replies = emulator().stdin, emulator().stdout
-        requests.write(struct.pack("7q2Q5d", *counts, _runtime.ENUMS["rule"][kind], seed, step, *settings))
+        requests.write(struct.pack("8q2Q5d", *counts, _runtime.ENUMS["rule"][kind], seed, step, *settings))
         for block in (bytes(self.words), *map(bytes_of, (formats, losses, order)), *bases):
             requests.write(struct.pack("q", len(block)))
             requests.write(block)

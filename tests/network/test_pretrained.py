@@ -65,3 +65,15 @@ def test_resnet18_matches_pytorch_and_calls_a_cat_a_cat(isa, dtype, weights, pho
     assert probabilities[0].argmax() in IMAGENET_CATS
     assert probabilities[1].argmax() not in IMAGENET_CATS
     assert_plan_holds(net, training=False)
+
+
+def test_resnet18_still_calls_a_cat_a_cat_in_int8(weights, photos, pytorch_probabilities):
+    net = tl.models.resnet18(mean=MEAN, scale=1 / DEVIATION, max_batch_size=2)
+    net.load_state_dict(weights)
+    small = net.quantize([photos[..., ::-1], photos[:, :, ::-1]])  # mirrored, and upside down
+    probabilities = small.predict(photos)
+    assert probabilities[0].argmax() in IMAGENET_CATS
+    assert probabilities[1].argmax() not in IMAGENET_CATS
+    cats = [each[0, IMAGENET_CATS].sum() for each in (probabilities, pytorch_probabilities)]
+    assert abs(cats[0] - cats[1]) < 0.1
+    assert_plan_holds(small, training=False)

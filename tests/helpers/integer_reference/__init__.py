@@ -1,0 +1,81 @@
+"""int8 networks in NumPy, from their layers' stored integers and scales alone.
+
+Each layer is worked out from the values that the network under test gave that layer's inputs. So a
+table of a smooth function may be a step from the real one, and a float layer may round in its own way,
+while everything else is held to the bit.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .. import reference
+from ..compare import assert_close
+from .arithmetic import dequantize, quantize, saturate
+from .layers import KINDS, requantize
+
+
+@dataclass
+class Call(reference.Call):
+    """With the quantization of a layer's output, inputs and inner values."""
+
+    output: tuple = ()
+    inputs: tuple = ()
+    inner: dict = field(default_factory=dict)
+    is_table: bool = False
+
+
+def every_map(net, x):
+    """Each layer's real output, from a plan that fuses none away."""
+    net.reset_state()
+    names = [layer.name for layer in net.layers]
+    return dict(zip(names, net._predictor.every(names)(net._predictor.inputs.check(x)), strict=True))
+
+
+def _call_of(layer):
+    stored = {key: parameter.read() for key, parameter in layer._parameters.items()}
+    call = Call(layer, layer._arguments(), {}, training=False)
+    call.weights = {
+        key: value.astype(np.int64) if value.dtype.kind == "i" else value for key, value in stored.items()
+    }
+    if numbers := layer._quantized:
+        call.output, call.inputs, call.inner = numbers.output, numbers.inputs, numbers.inner
+    return call
+
+
+def _converted(real, source, target):
+    if target is None:
+        return real.astype(np.float64)
+    if source is None:
+        return quantize(real, target)
+    return saturate(requantize(quantize(real, source), source, target))
+
+
+def assert_maps_are_right(net, x, maps):
+    """`maps` has every layer's real output for the samples `x`. Stateful layers start from zero."""
+    calls, x = {}, reference.by_name(x, net.inputs)
+    for layer in net.layers:
+        call = calls[layer.name] = _call_of(layer)
+        call.sources = [calls[name] for name in layer.inputs]
+        given = [(maps[name], net[name].quantization) for name in layer.inputs] or [(x[layer.name], None)]
+        wanted = call.inputs or [None] * len(given)
+        inputs = [_converted(*each, target) for each, target in zip(given, wanted, strict=True)]
+        if not layer.quantization:
+            expected = reference.KINDS[layer._kind](call, *inputs)[0]
+            assert_close(maps[layer.name], expected, 1e-3, layer.name)
+            continue
+        expected, actual = (
+            saturate(KINDS[layer._kind](call, *inputs)),
+            quantize(maps[layer.name], call.output),
+        )
+        assert actual.shape == expected.shape, layer.name
+        assert np.array_equal(dequantize(actual, call.output), maps[layer.name]), (
+            f"{layer.name} is between steps"
+        )
+        steps = np.abs(actual - expected)
+        assert steps.max() <= call.is_table, (
+            f"{layer.name}: {np.mean(steps > 0):.2%} differ, by up to {steps.max()} steps"
+        )
+        if call.is_table:
+            pairs = np.unique(256 * inputs[0] + actual)
+            assert len(pairs) == len(np.unique(inputs[0])), f"{layer.name} is no function of its input"
