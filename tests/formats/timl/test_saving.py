@@ -263,7 +263,7 @@ def test_saving_keeps_a_link_and_the_old_files_permissions(path):
 
 
 def test_paths_that_will_not_do(tmp_path):
-    with pytest.raises(ValueError, match=r"\.timl or \.onnx"):
+    with pytest.raises(ValueError, match=r"\.timl, \.onnx"):
         classifier().save(tmp_path / "net.h5")
     with pytest.raises(FileNotFoundError, match="no folder"):
         classifier().save(tmp_path / "absent" / "net.timl")
