@@ -149,12 +149,22 @@ def test_a_layer_that_looks_ahead_is_refused_by_name(layer):
         net.stream(2)
 
 
+@pytest.mark.parametrize("after", [tl.Conv(2, 3), tl.GRU(2), tl.BatchNorm(), tl.Scale()], ids=repr)
+@pytest.mark.parametrize("layer", [tl.Pad((2, 0), mode="reflect"), tl.Slice(None, None, -1)], ids=repr)
+def test_a_first_layer_that_looks_ahead_is_named_and_not_the_next(layer, after):
+    layer.name = "seer"
+    with pytest.raises(ValueError, match=r"^seer: can't stream"):
+        tl.Network([tl.Input((12, 2)), layer, after]).stream(2)
+
+
 def test_other_refusals():
     net = tl.Network([tl.Input((12, 2)), tl.Conv(2, 2, stride=2), tl.Pooling(3)])
     with pytest.raises(ValueError, match="multiple of the total stride, 6, not 4"):
         net.stream(4)
     with pytest.raises(ValueError, match="takes a vector"):
         tl.Network([tl.Input(3), tl.Linear(2)]).stream()
+    with pytest.raises(ValueError, match="scale1: can't stream, as time runs along its channels"):
+        tl.Network([tl.Input((2, 12)), tl.Scale(), tl.Transpose((0, 2, 1)), tl.Conv(2, 3)]).stream()
     stream = tl.Network([tl.Input((12, 2)), tl.Conv(2, 3)]).stream()
     with pytest.raises(ValueError, match="a stream already"):
         stream.stream()

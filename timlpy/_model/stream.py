@@ -54,6 +54,8 @@ class Flow(NamedTuple):
 
 
 class _Refusal(ValueError):
+    """Of those for each choice of time's axis, the user gets the one with the most `progress`."""
+
     def __init__(self, message: str, progress: int) -> None:
         super().__init__(message)
         self.progress = progress
@@ -99,7 +101,7 @@ class _Stream:
             flow = self._rule(layer)(layer, *(self._flows[name] for name in layer.inputs))
             self._flows[layer.name] = flow._replace(shape=layer._shape)
         if not self._points_to_time():
-            raise _Refusal("stream: no layer treats an axis of the input as time", -1)
+            raise _Refusal("stream: no layer treats an axis of the input as time", -3)
         outputs = {name: self._flows[name] for name, readers in self._readers.items() if not readers}
         for flow in outputs.values():
             self._require_sound(flow)
@@ -157,13 +159,16 @@ class _Stream:
         mixes_pixels = settings.get("region", "cross_map") != "cross_map" or (
             layer._kind == "linear" and len(flow.shape) == 3
         )
-        if mixes_pixels or (flow.runs_along_channels and not by_value):
+        if not by_value:
+            self._require_off_channels(layer, flow)
+        if mixes_pixels:
             self._needs_it_all(layer)
         return flow._replace(name=self._keep(layer, flow))
 
     def _window(self, layer: Conv | Pooling, flow: Flow) -> Flow:
         settings = layer._arguments()
-        if flow.runs_along_channels or settings["kernel"] == "global":
+        self._require_off_channels(layer, flow)
+        if settings["kernel"] == "global":
             self._needs_it_all(layer)
         assert flow.axis is not None
         side, length = int(not flow.runs_along_rows), layer._shape[flow.axis]
@@ -184,7 +189,8 @@ class _Stream:
 
     def _recurrent(self, layer: Layer, flow: Flow, *first_states: Flow) -> Flow:
         settings = layer._arguments()
-        if settings["reverse"] or not flow.runs_along_rows:
+        self._require_off_channels(layer, flow)
+        if settings["reverse"]:
             self._needs_it_all(layer)
         if first_states:
             self._refuse(
@@ -371,6 +377,14 @@ class _Stream:
             raise _Refusal(
                 f"{flow.culprit}. Pad only the start, as Pad((2, 0)) does before a kernel of 3",
                 len(self._originals),
+            )
+
+    def _require_off_channels(self, layer: Layer, flow: Flow) -> None:
+        """Most likely this axis is not time, though an imported constant factor may lie along either."""
+        if flow.runs_along_channels:
+            raise _Refusal(
+                f"{layer.name}: can't stream, as time runs along its channels",
+                -1 if layer._kind == "scale" else -2,
             )
 
     def _refuse(self, layer: Layer, why: str) -> NoReturn:
