@@ -41,6 +41,8 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if SA
 COMMON_FLAGS = ["-Icsrc", "-std=c11", "-fvisibility=hidden", "-g" if DEBUG else "-g1" if SANITIZE else "-g0"]
 # Cython's C is only glue, and slow to optimise. Only the runtime's is run at every step.
 CYTHON_FLAGS = {"timlpy.layers": ["-O0"], "timlpy._runtime": ["-Og"]}
+# Checking the indentation of so long a file takes GCC as long as compiling it.
+CYTHON_WARNINGS = ["-Wno-misleading-indentation", "-Wno-unused-function"]
 CSRC_FLAGS = [
     "-O1" if QUICK or SANITIZE else "-O3",
     *(["-UNDEBUG", "-fno-omit-frame-pointer", *SANITIZERS] if SANITIZE else ["-DNDEBUG"]),
@@ -195,7 +197,7 @@ class Target:
         includes = [path for path in extension.depends if not path.endswith(".h")]
         command = [sys.executable, "-m", "cython", "-3", "--module-name", extension.name]
         generated = translate(command, source, ".c", lambda _: includes, version("Cython"))
-        flags = [*CYTHON_FLAGS[extension.name], "-Wno-unused-function", *self.python_headers]
+        flags = [*CYTHON_FLAGS[extension.name], *CYTHON_WARNINGS, *self.python_headers]
         return self.compile(generated, flags)
 
     def link(self, extension, objects, library):

@@ -5,6 +5,7 @@ from collections import namedtuple
 
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memset
 
@@ -135,6 +136,16 @@ def element_of(dtype):
     return "uint8" if dtype.kind == "b" else "long_double" if dtype.itemsize > 8 else dtype.name
 
 
+cdef void *first_item(view, str formats, Py_ssize_t size, bint written=False) except NULL:
+    """Where a Python memoryview's items start. Cython's typed ones would add seconds to the build."""
+    cdef const Py_buffer *buffer = PyMemoryView_GET_BUFFER(view)
+    if buffer.ndim != 1 or buffer.itemsize != size or view.format not in formats or not view.c_contiguous:
+        raise ValueError(f"expected a contiguous row of {formats[0]!r}, found {view.shape} of {view.format!r}")
+    if not buffer.buf or (written and buffer.readonly):
+        raise ValueError("the array has no memory that can be used")
+    return buffer.buf
+
+
 cdef dict FORMATS = {}  # by dtype: the element, and whether its bytes are swapped
 
 
@@ -146,9 +157,10 @@ cdef class Replayer:
     """
 
     cdef const timl_isa *isa
-    cdef readonly const int64_t[::1] words
+    cdef readonly object words
+    cdef const int64_t *program
     cdef readonly tuple bases
-    cdef public double[::1] seconds
+    cdef public object seconds  # None, or an array that takes a time for each word
     cdef void **addresses
     cdef Py_buffer *lent
     cdef timl_format *formats
@@ -156,12 +168,11 @@ cdef class Replayer:
     cdef Py_ssize_t lent_count, batch, losses
     cdef int shards
 
-    def __cinit__(self, str isa, const int64_t[::1] words, tuple bases, *, Py_ssize_t batch, int shards,
-                  Py_ssize_t losses):
-        cdef const unsigned char[::1] memory
+    def __cinit__(self, str isa, words, tuple bases, *, Py_ssize_t batch, int shards, Py_ssize_t losses):
         if not 1 <= shards <= TIML_MOST_THREADS or losses < 0:
             raise ValueError(f"cannot replay {losses} losses in {shards} shards")
-        self.isa, self.words, self.bases = runnable(isa), words, bases
+        self.isa, self.words, self.bases = runnable(isa), memoryview(words), bases
+        self.program = <const int64_t *>first_item(self.words, "ql", 8)
         self.batch, self.shards, self.losses, self.seconds = batch, shards, losses, None
         self.addresses = <void **>PyMem_Calloc(len(bases) + 1, sizeof(void *))
         self.lent_count = len([base for base in bases if isinstance(base, (Read, Written))])
@@ -172,8 +183,7 @@ cdef class Replayer:
             raise MemoryError()
         for index in range(self.lent_count, len(bases)):
             if bases[index] is not None:
-                memory = bases[index]
-                self.addresses[index] = <void *>&memory[0]
+                self.addresses[index] = first_item(memoryview(bases[index]), "B", 1)
 
     def __dealloc__(self):
         PyMem_Free(self.addresses)
@@ -188,8 +198,7 @@ cdef class Replayer:
         Returns each loss's sum, times its scale, with its hits.
         """
         cdef timl_run run
-        cdef const int64_t[::1] picks
-        cdef Py_ssize_t i, needed = samples
+        cdef Py_ssize_t i, needed = samples, length = len(self.words)
         if not 1 <= samples <= self.batch:
             raise ValueError(f"the plan takes 1 to {self.batch} samples, not {samples}")
         if (len(arrays), len(loss_scales)) != (self.lent_count, self.losses):
@@ -204,16 +213,17 @@ cdef class Replayer:
             run.rule, run.lr, run.weight_decay = ENUMS["rule"][rule.kind], rule.lr, rule.weight_decay
             run.beta1, run.beta2, run.eps = rule.beta1, rule.beta2, rule.eps
         if self.seconds is not None:
-            run.seconds = &self.seconds[0]
+            seconds = memoryview(self.seconds)
+            run.seconds = <double *>first_item(seconds, "d", 8, written=True)
         if order is not None:
-            picks, needed = order, 0
-            if picks.shape[0] != samples:
-                raise ValueError(f"expected the places of {samples} samples, found {picks.shape[0]}")
+            picks, needed = memoryview(order), 0
+            run.order = <const int64_t *>first_item(picks, "ql", 8)
+            if len(picks) != samples:
+                raise ValueError(f"expected the places of {samples} samples, found {len(picks)}")
             for i in range(samples):
-                if picks[i] < 0:
-                    raise ValueError(f"there is no sample {picks[i]}")
-                needed = max(needed, picks[i] + 1)
-            run.order = &picks[0]
+                if run.order[i] < 0:
+                    raise ValueError(f"there is no sample {run.order[i]}")
+                needed = max(needed, run.order[i] + 1)
         try:
             for i in range(self.lent_count):
                 self.addresses[i] = NULL
@@ -224,7 +234,7 @@ cdef class Replayer:
                 else:
                     self.borrow_to_read(i, arrays[i], needed)
             with nogil:
-                timl_replay(self.isa, &self.words[0], self.words.shape[0], self.shards, threads, &run)
+                timl_replay(self.isa, self.program, length, self.shards, threads, &run)
         finally:
             for i in range(self.lent_count):
                 PyBuffer_Release(&self.lent[i])
