@@ -181,6 +181,24 @@ def test_a_header_that_looks_like_a_sample_is_named_by_its_label(table):
     assert_holds(table(content, label="kind", columns=["520"]), x[:, 1:2], np.arange(20) % 2)
 
 
+@pytest.mark.parametrize("labels", [("0", "1"), ("0.0", "1.0"), ("apple", "pear")])
+@pytest.mark.parametrize("header", ["0,1,2", "0,1,2,3,4", "0,1,2,3,4,5,6,7,8,9"])
+@pytest.mark.parametrize("has_index", [False, True])
+def test_the_default_header_of_pandas_is_no_sample(table, header, labels, has_index):
+    content, x = spectra(20, header, labels)
+    if has_index:
+        content = "".join(
+            f"{at},{line}\n" for at, line in zip(["", *range(20)], content.split(), strict=True)
+        )
+    assert_holds(table(content), x, np.arange(20) % 2)
+
+
+@pytest.mark.parametrize("first", ["0,1,2,3", "1,2,3,4"])
+def test_a_row_that_counts_the_columns_above_integers_is_named_in_a_warning(table, first):
+    with pytest.warns(UserWarning, match="line 1 counts the columns"):
+        assert len(table(f"{first}\n7,4,9,0\n3,8,5,1\n6,2,2,0\n", label=-1)[0]) == 4
+
+
 def test_a_first_sample_in_order_stays_a_sample(table):
     assert len(table(spectra(20, "520,545,570,apple")[0])[0]) == 21
 

@@ -47,6 +47,16 @@ def lone_classes(structure: Structure, y: NDArray[Any], classes: list[str]) -> I
         )
 
 
+def counting_row(structure: Structure, first: dict[int, float]) -> Iterator[str]:
+    """`first` holds the first sample's numbers by column. Above integers, a header looks like them."""
+    offsets = {value - column for column, value in first.items()}
+    if not structure.header and len(first) >= 4 and offsets in ({0}, {1}):
+        yield (
+            f"line {structure.first_line} counts the columns, as a header may, but is read as a sample; "
+            "if it is none, delete it"
+        )
+
+
 def is_summary(cell: str) -> bool:
     return name_of(cell).rstrip(":") in _SUMMARIES
 

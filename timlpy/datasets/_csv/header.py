@@ -32,7 +32,18 @@ def counts_columns(rows: list[Row], index: int) -> bool:
         return False
     if _names_a_label(cells):
         return True
-    return index == 0 and origin == 0 and len(numbers) >= 8 and len(rows) > 1 and rows[1].cells != cells
+    if index or origin or len(rows) < 2:
+        return False
+    if len(numbers) >= 8:
+        return rows[1].cells != cells
+    below = [row.cells for row in rows[1:] if len(row.cells) == len(cells) and row.cells != cells]
+    if len(numbers) < 3 or len(below) < 2 or any(cell not in numbers for cell in cells if cell):
+        return False
+    # As a sample, it would have the only bare integer in a column of fractions or names.
+    return any(
+        cell and all(other and not other.lstrip("+-").isdecimal() for other in column)
+        for cell, *column in zip(cells, *below, strict=True)
+    )
 
 
 def is_header_of_numbers(row: Row, below: list[Row], request: Request) -> bool:

@@ -83,6 +83,8 @@ def _header_and_start(
     gaps = {index for index in range(typical) if _is_gap(rows[index], numeric, rows[typical:])}
     above = [row for index, row in enumerate(rows[:typical]) if index not in gaps]
     header = headers.among(above, len(numeric), request, label)
+    if not header and len(rows[0].cells) == len(numeric) and headers.counts_columns(rows, 0):
+        header = rows[0]
     if header and delimiter == " " and len(header.cells) != len(numeric):
         header = None  # the words of a title
 

@@ -141,6 +141,7 @@ class _Table:
     def doubts(self, samples: Samples) -> Iterator[str]:
         structure, roles, y = self._structure, self._roles, samples.y
         yield from doubts.left_out(structure, roles)
+        yield from doubts.counting_row(structure, {c: self._values[0, at] for c, at in self._place.items()})
         is_common_class = False
         if y is not None and samples.classes is not None:
             yield from doubts.lookalikes(samples.classes)
