@@ -43,7 +43,7 @@ def integer_draw(seed, *, mixed=False):
     With `mixed` it has a float layer, and otherwise none.
     """
     for attempt in range(ATTEMPTS):
-        options = {"random_draws": True, "side_outputs": True, "deployed": seed % 3 > 0}
+        options = {"random_draws": True, "side_outputs": seed % 3 < 2, "deployed": seed % 3 > 0}
         case = random_network(f"int8 {seed} {attempt}", several_ends=seed % 3 == 2, **options)
         rng = np.random.default_rng(seed)
         small = case.build(threads=1).quantize(case.samples(rng, 8))

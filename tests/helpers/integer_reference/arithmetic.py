@@ -37,14 +37,13 @@ def fraction_product(a, b):
     return (np.int64(a) * b + 2**30) // 2**31
 
 
-@np.vectorize(otypes=[np.int64, np.int64])
 def split(factor):
     """factor = multiplier / 2**31 * 2**exponent"""
-    fraction, exponent = math.frexp(factor)
-    multiplier = math.floor(fraction * 2**31 + 0.5)
-    if multiplier == 2**31:
-        multiplier, exponent = 2**30, exponent + 1
-    return (multiplier, exponent) if exponent >= -31 else (0, 0)
+    fraction, exponent = np.frexp(np.asarray(factor, np.float64))
+    multiplier = nearest(fraction * 2**31)
+    carries = multiplier == 2**31
+    multiplier, exponent = np.where(carries, 2**30, multiplier), exponent.astype(np.int64) + carries
+    return multiplier * (exponent >= -31), exponent * (exponent >= -31)
 
 
 def apply(x, multiplier, exponent):
