@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ SLACK = 14 * MIB  # under half of one more copy
 MEASURE = """
     import json, os, sys
     import timlpy as tl
-    import timlpy._formats.caffe, timlpy._formats.onnx
+    import timlpy._formats.caffe, timlpy._formats.onnx, timlpy._formats.tflite
     from timlpy._support.resident import PeakGrowth
 
     def growth(call):
@@ -36,7 +37,7 @@ MEASURE = """
     for budget in ("1 MiB", None):
         net, grown = growth(lambda: tl.load(**files, memory_budget=budget))
         figures = {"load": grown - net.allocated, "allocated": net.allocated}
-        for suffix in (".timl", ".onnx"):
+        for suffix in (".timl", ".onnx", ".tflite"):
             figures[suffix] = growth(lambda: net.save(os.path.join(folder, "saved" + suffix)))[1]
         print(json.dumps(figures))
 """
@@ -103,6 +104,21 @@ def halves(folder):
     return {"path": folder / "net.onnx"}
 
 
+def tflite(folder):
+    tl.Network([tl.Input((256, 4, 4)), tl.Conv(ROWS, 4)]).save(folder / "net.tflite")
+    return {"path": folder / "net.tflite"}
+
+
+def tflite_hybrid(folder):
+    from helpers.tflite_graphs import Graph
+
+    g = Graph(1, COLUMNS)
+    g.FULLY_CONNECTED(
+        g.x, g.constant((100 * matrix()).astype(np.int8), numbers=(np.ones(ROWS), 0)), None, shape=(1, ROWS)
+    )
+    return {"path": g.save(folder)}
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, pages that were read are given back late")
 @pytest.mark.parametrize(
     "write",
@@ -115,6 +131,8 @@ def halves(folder):
         computed,
         lstm,
         halves,
+        tflite,
+        tflite_hybrid,
     ],
 )
 def test_resident_memory(write, tmp_path):
@@ -134,16 +152,19 @@ def small_files(kind, folder):
     if kind == "caffe":
         weights = {"fc": [normal(np.random.default_rng(0), 33, 40), np.arange(33)]}
         return write_caffe(folder, input_layer(1, 2, 4, 5) + dense("fc", "data", 33), weights)
-    small_network().save(folder / f"net.{kind}")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*TFLite Micro lacks")
+        small_network().save(folder / f"net.{kind}")
     return {"path": folder / f"net.{kind}"}
 
 
 @pytest.mark.parametrize("has_disk", [True, False])
-@pytest.mark.parametrize("kind", ["timl", "onnx", "caffe"])
+@pytest.mark.parametrize("kind", ["timl", "onnx", "tflite", "caffe"])
 def test_weights_past_the_budget_outlive_their_file(kind, has_disk, tmp_path, monkeypatch):
     if not has_disk:
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
     files, x = small_files(kind, tmp_path), normal(np.random.default_rng(1), 2, 2, 4, 5)
+    x = x.transpose(0, 2, 3, 1) if kind == "tflite" else x
     whole, net = tl.load(**files), tl.load(**files, memory_budget=1000)
     expected = tl.load(**files).predict(x)
     for path in files.values():
@@ -165,7 +186,7 @@ def test_weights_past_the_budget_outlive_their_file(kind, has_disk, tmp_path, mo
     assert_same_bits(half.copy(dtype="float32").state_dict(), whole.copy(dtype="float16").state_dict())
 
 
-@pytest.mark.parametrize("suffix", ["timl", "onnx"])
+@pytest.mark.parametrize("suffix", ["timl", "onnx", "tflite"])
 def test_waiting_weights_that_float16_cannot_hold_are_refused_at_once(suffix, tmp_path):
     net, path = tl.Network([tl.Input((40,)), tl.Linear(40, name="head")]), tmp_path / f"net.{suffix}"
     net["head"].weight = np.full((40, 40), 1e6)
@@ -190,7 +211,7 @@ def test_weights_that_were_never_drawn_are_saved_without_their_memory(suffix, dt
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("kind", ["timl", "onnx", "caffe"])
+@pytest.mark.parametrize("kind", ["timl", "onnx", "tflite", "caffe"])
 def test_loading_lets_go_of_the_file(kind, tmp_path):
     files = small_files(kind, tmp_path)
     gc.disable()

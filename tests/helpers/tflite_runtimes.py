@@ -10,7 +10,7 @@ def _each_sample(run, x):
     return [np.concatenate(outputs) for outputs in zip(*results, strict=True)]
 
 
-def open_litert(path, kernels="BUILTIN_REF"):
+def open_litert(path, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES"):
     module = pytest.importorskip("ai_edge_litert.interpreter")
     resolver = getattr(module.OpResolverType, kernels)
     interpreter = module.Interpreter(str(path), num_threads=1, experimental_op_resolver_type=resolver)
@@ -18,14 +18,14 @@ def open_litert(path, kernels="BUILTIN_REF"):
     return interpreter
 
 
-def run_litert(path, x, kernels="BUILTIN_REF"):
+def run_litert(path, x, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES"):
     """`kernels` is "AUTO" for the default ones, with XNNPACK."""
     interpreter = open_litert(path, kernels)
 
     def run(samples):
         interpreter.reset_all_variables()
         for details, sample in zip(interpreter.get_input_details(), samples, strict=True):
-            interpreter.set_tensor(details["index"], sample[np.newaxis])
+            interpreter.set_tensor(details["index"], sample.reshape(details["shape"]))
         interpreter.invoke()
         return [interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()]
 

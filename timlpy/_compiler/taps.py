@@ -59,19 +59,15 @@ class FixedPoint(NamedTuple):
 
     def taps(self) -> Taps:
         one, inputs, outputs = 1 << FRACTION_BITS, self.inputs, self.outputs
-        mode = self.real.coordinates or "half_pixel"
-        is_proportional = self.real.scale is None or self.real.scale * inputs == outputs
-        index = np.arange(outputs)
-        # In these three modes, the step is rounded as in TFLite Micro.
-        if mode == "align_corners" and outputs > 1:
-            places = index * ((one * (inputs - 1) + (outputs - 1) // 2) // (outputs - 1))
-        elif is_proportional and (
-            mode in ("asymmetric", "half_pixel") or (mode == "pytorch_half_pixel" and outputs > 1)
-        ):
+        mode, index = self.real.stepped, np.arange(outputs)
+        if mode == "align_corners":
+            places = index * ((one * (inputs - 1) + (outputs - 1) // 2) // max(outputs - 1, 1))
+        elif mode:
             step = (one * inputs + outputs // 2) // outputs
             places = index * step + (0 if mode == "asymmetric" else step // 2 - one // 2)
         else:
-            places = np.rint(self.real.places(mode, np.float64) * one).astype(np.int64)
+            real = self.real.places(self.real.coordinates or "half_pixel", np.float64)
+            places = np.rint(real * one).astype(np.int64)
         lower, fraction = np.divmod(places.clip(0, one * (inputs - 1)), one)
         return lower[:, None] + np.arange(2), np.stack([one - fraction, fraction], axis=1)
 

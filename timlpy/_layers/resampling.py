@@ -26,6 +26,19 @@ class Resized(NamedTuple):
     def most_taps(self) -> int:
         return 1 if self.method == "nearest" else 2
 
+    @property
+    def stepped(self) -> str | None:
+        """The coordinates, if they are among the three in which TFLite moves on by a rounded step."""
+        mode = self.coordinates or "half_pixel"
+        if mode == "align_corners":
+            return mode
+        ignores_scale = self.inputs == 1 or (self.coordinates is None and self.inputs == self.outputs)
+        if not (self.scale is None or self.scale * self.inputs == self.outputs or ignores_scale):
+            return None
+        if mode == "pytorch_half_pixel":
+            return "half_pixel" if self.outputs > 1 else "asymmetric"
+        return {"asymmetric": mode, "half_pixel": mode, "half_pixel_symmetric": "half_pixel"}.get(mode)
+
     def taps(self) -> Taps:
         last = self.inputs - 1
         if self.method == "nearest":

@@ -75,7 +75,7 @@ def test_a_hybrid_model_is_as_near_to_litert_as_its_rounding_allows(file):
     path = file("kws_ref_model_float32")
     net, x = tl.load(path), np.random.default_rng(0).normal(0, 3, (12, 49, 10, 1)).astype(np.float32)
     assert net.dtype == "float32"
-    (reference,), (default,) = run_litert(path, x), run_litert(path, x, "AUTO")
+    (reference,), (default,) = run_litert(path, x, "BUILTIN_REF"), run_litert(path, x, "AUTO")
     assert abs(net.predict(x) - default).max() < abs(reference - default).max() / 2
 
 

@@ -75,6 +75,10 @@ class Builder:
         self.operators: list[Operator] = []
         self.shared: set[Tensor] = set()  # more than one layer reads these, so they must stay as they are
         self.beyond_micro: dict[str, list[str]] = {}  # what TFLite Micro lacks, and the layers that need it
+        self.in_float: list[
+            str
+        ] = []  # the int8 layers that are written between conversions, and round otherwise
+        self.last_cells: dict[str, Tensor] = {}  # of the LSTMs that are spelled out
         self._made: dict[object, Tensor] = {}
 
     def micro_lacks(self, feature: str) -> None:

@@ -48,6 +48,7 @@ class Site:
     layer: Any
     settings: dict[str, Any]
     sources: list[Any]  # the layers that it reads
+    readers: list[Any]
     maps: list[Map]
 
     @property
@@ -108,6 +109,13 @@ class Site:
             scales = self.read(key + SCALE)[rows]
             tensor.scales = scales[:1] if (scales == scales[0]).all() else scales
         return tensor
+
+    def matrix(self, key: str, start: int, stop: int) -> Tensor:
+        """Some rows of a parameter, as they are."""
+        parameter = self.layer._parameters[key]
+        return self.weights(
+            key, (stop - start, *parameter.shape[1:]), read_rows(parameter, start, stop), slice(start, stop)
+        )
 
     def bias(
         self, key: str, pieces: Iterable[Array], count: int, source: Quantization | None, weights: Tensor

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import warnings
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import IO, Any
 
@@ -38,6 +38,13 @@ def write(net: Any, file: IO[bytes]) -> None:
     if lacking := graph.tfl.beyond_micro:
         needs = (f"{what} ({listed(map(plain, names), most=3)})" for what, names in lacking.items())
         warnings.warn(f"LiteRT runs this file, but TFLite Micro lacks {listed(needs)}", stacklevel=4)
+    if names := graph.tfl.in_float:
+        warnings.warn(
+            f"TFLite has no int8 operator for {listed(map(plain, names), most=3)}; "
+            "the file computes that in float, "
+            "so its results may differ from this network's by rounding",
+            stacklevel=4,
+        )
 
 
 class _Graph:
@@ -46,36 +53,35 @@ class _Graph:
         self.inputs: list[Tensor] = []
         self._maps: dict[str, Map] = {}
         self._ends: set[Tensor] = set()
-        readers = Counter(name for layer in layers for name in layer.inputs)
-        computed_on = {name for layer in layers if layer._kind not in _MOVES for name in layer.inputs}
-        problems, by_name = [], {layer.name: layer for layer in layers}
+        problems, by_name, readers = [], {layer.name: layer for layer in layers}, defaultdict(list)
         for layer in layers:
-            self.tfl.scope = layer.name
-            if layer._kind == "input":
-                maps = [self._raw(layer, only_moved=layer.name in readers and layer.name not in computed_on)]
-            else:
-                maps = self._taken_by(layer)
+            for name in layer.inputs:
+                readers[name].append(layer)
+        for layer in layers:
+            self.tfl.scope, own = layer.name, readers[layer.name]
+            maps = [self._raw(layer, own)] if layer._kind == "input" else self._taken_by(layer)
+            site = Site(
+                self.tfl, layer, layer._arguments(), [by_name[name] for name in layer.inputs], own, maps
+            )
             try:
-                y = WRITERS[layer._kind](
-                    self.tfl,
-                    Site(self.tfl, layer, layer._arguments(), [by_name[name] for name in layer.inputs], maps),
-                )
+                y = WRITERS[layer._kind](self.tfl, site)
             except Unsupported as error:
                 problems.append(f"{plain(layer.name)}: {error}")
                 y = Tensor.map("", (1, *layer._shape), layer.quantization)
             self._maps[layer.name] = y = (
                 y if isinstance(y, Map) else Map(y, layer._shape, channels_last(len(layer._shape)))
             )
-            if readers[layer.name] != 1:
+            if len(own) != 1:
                 self.tfl.shared.update((y.tensor, y.tensor.unshaped()))
             if y.tensor not in self._ends and layer._kind not in (*_MOVES, "input"):
                 y.tensor.name = layer.name
         if problems:
             raise Unsupported(listed(problems, "; "))
 
-    def _raw(self, layer: Any, *, only_moved: bool) -> Map:
+    def _raw(self, layer: Any, readers: Sequence[Any]) -> Map:
         """An image has its channels last. What is only reshaped or transposed, as in an import, is none."""
         shape, settings = layer._raw_shape, layer._arguments()
+        only_moved = bool(readers) and all(each._kind in _MOVES for each in readers)
         is_plain = layer._shape == shape and np.ndim(settings["mean"]) == np.ndim(settings["scale"]) == 0
         order = _order(shape, is_image=not (only_moved and is_plain) or shape[0] == 1)
         numbers = layer._quantized.inputs[0] if layer._quantized else None

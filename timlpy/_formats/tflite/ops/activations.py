@@ -89,7 +89,9 @@ def _convert(node: Node) -> View:
     return x
 
 
-def _clamped(tfl: Builder, x: Tensor, low: float, high: float, numbers: Quantization | None = None) -> Tensor:
+def write_clamp(
+    tfl: Builder, x: Tensor, low: float, high: float, numbers: Quantization | None = None
+) -> Tensor:
     """An int8 RELU may change the scale. The other operators of TFLite Micro may not."""
     if x.quantization == numbers and tfl.fuses(x, (low, high)):
         return x
@@ -109,7 +111,7 @@ def _clamped(tfl: Builder, x: Tensor, low: float, high: float, numbers: Quantiza
 def _write_clip(tfl: Builder, site: Site) -> Map:
     low, high, x = site.settings["low"], site.settings["high"], site.maps[0]
     return x._replace(
-        tensor=_clamped(
+        tensor=write_clamp(
             tfl, x.tensor, -math.inf if low is None else low, math.inf if high is None else high, site.numbers
         )
     )
@@ -150,7 +152,7 @@ def write_power(tfl: Builder, x: Tensor, exponent: float) -> Tensor:
 _SPELLED: dict[str, Callable[[Builder, Tensor, float], Tensor]] = {
     "elu": _elu,
     "silu": lambda tfl, x, _: tfl.op("MUL", x, tfl.op("LOGISTIC", x)),
-    "hard_sigmoid": lambda tfl, x, _: tfl.op("MUL", _clamped(tfl, tfl.op("ADD", x, 3), 0, 6), 1 / 6),
+    "hard_sigmoid": lambda tfl, x, _: tfl.op("MUL", write_clamp(tfl, tfl.op("ADD", x, 3), 0, 6), 1 / 6),
     "softplus": lambda tfl, x, _: _softplus(tfl, x),
     "mish": lambda tfl, x, _: tfl.op("MUL", x, tfl.op("TANH", _softplus(tfl, x))),
     "gelu": _exact_gelu,
@@ -172,15 +174,17 @@ def _has_integer_op(function: str, alpha: float, source: Quantization, target: Q
     }.get(function, False)
 
 
-def _function(tfl: Builder, x: Tensor, function: str, alpha: float, numbers: Quantization | None) -> Tensor:
+def write_function(
+    tfl: Builder, x: Tensor, function: str, alpha: float, numbers: Quantization | None
+) -> Tensor:
     if function in ("relu", "relu6"):
-        return _clamped(tfl, x, *_CLAMPS[function.upper()], numbers)
+        return write_clamp(tfl, x, *_CLAMPS[function.upper()], numbers)
     if function == "leaky_relu":
         return tfl.op("LEAKY_RELU", x, numbers=numbers, Alpha=alpha)
     if numbers and x.quantization and not _has_integer_op(function, alpha, x.quantization, numbers):
-        y = _function(tfl, tfl.converted(x, None), function, alpha, None)
+        y = write_function(tfl, tfl.converted(x, None), function, alpha, None)
         if function in _UNBOUNDED:
-            y = _clamped(tfl, y, -256 * numbers.scale, 256 * numbers.scale)
+            y = write_clamp(tfl, y, -256 * numbers.scale, 256 * numbers.scale)
         return tfl.converted(y, numbers)
     if function in _OPS and (function != "elu" or alpha == 1):
         return tfl.op(_OPS[function], x, numbers=numbers)
@@ -191,7 +195,9 @@ def _function(tfl: Builder, x: Tensor, function: str, alpha: float, numbers: Qua
 def _write_nonlinear(tfl: Builder, site: Site) -> Tensor | Map:
     function, x = site.settings["function"], site.maps[0]
     if function != "prelu":
-        return x._replace(tensor=_function(tfl, x.tensor, function, site.settings["alpha"], site.numbers))
+        return x._replace(
+            tensor=write_function(tfl, x.tensor, function, site.settings["alpha"], site.numbers)
+        )
     slopes: Array = site.read("weight")
     slopes, numbers = slope_integers(site.layer, slopes) if site.numbers else (slopes, None)
     return tfl.op(

@@ -54,6 +54,7 @@ def _lrn(node: Node) -> View:
 def _write_norm(tfl: Builder, site: Site) -> Tensor:
     """TFLite's is for floats only."""
     x, settings = tfl.converted(site.image(), None), site.settings
+    tfl.in_float += [tfl.scope] if site.numbers else []
     size, alpha, beta, k = (settings[key] for key in ("size", "alpha", "beta", "k"))
     if settings["region"] == "cross_map":
         tfl.micro_lacks("LOCAL_RESPONSE_NORMALIZATION")

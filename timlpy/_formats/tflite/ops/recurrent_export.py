@@ -1,4 +1,4 @@
-"""Writing recurrent layers. An LSTM is one operator. TFLite has no GRU, so its steps are spelled out."""
+"""Writing recurrent layers. An LSTM is one operator, where that can do what the layer does."""
 
 from __future__ import annotations
 
@@ -8,18 +8,10 @@ import tflite
 from timlpy._formats.tensors.allowance import Unsupported
 from timlpy._formats.tflite.export import Builder, Tensor
 from timlpy._formats.tflite.ops.recurrent import ACTIVATIONS, HIDDEN, INPUT_COUNT, INPUTS, OUTPUT_STATE
+from timlpy._formats.tflite.ops.unrolled import unrolled_lstm
 from timlpy._formats.tflite.sites import Site, writes
-from timlpy._layers.known import read_rows
 
-_MOST_UNROLLED = 500  # steps
 _WEIGHTS_OF = {"bias": "weight_ih", "bias_projection": "weight_projection"}
-
-
-def _rows(site: Site, key: str, start: int, stop: int) -> Tensor:
-    parameter = site.layer._parameters[key]
-    return site.weights(
-        key, (stop - start, *parameter.shape[1:]), read_rows(parameter, start, stop), slice(start, stop)
-    )
 
 
 def _gates(site: Site, x: Tensor) -> dict[int, Tensor]:
@@ -29,7 +21,7 @@ def _gates(site: Site, x: Tensor) -> dict[int, Tensor]:
         places = INPUTS[key][site.settings["cifg"] and len(INPUTS[key]) > 1 :]
         rows = site.layer._parameters[key].shape[0] // len(places)
         for gate, place in enumerate(places):
-            inputs[place] = tensor = _rows(site, key, gate * rows, (gate + 1) * rows)
+            inputs[place] = tensor = site.matrix(key, gate * rows, (gate + 1) * rows)
             if key == "weight_peephole":
                 tensor.shape, tensor.dtype = (
                     tensor.shape[1:],
@@ -53,12 +45,18 @@ def _gates(site: Site, x: Tensor) -> dict[int, Tensor]:
 def _write_lstm(tfl: Builder, site: Site) -> Tensor:
     settings, x, numbers = site.settings, site.input(), site.layer._quantized
     activation = settings["activation"].upper()
-    if activation not in (("TANH",) if numbers else ACTIVATIONS):
-        raise Unsupported(
-            f"TFLite's {'int8 ' * bool(numbers)}LSTM has no activation {settings['activation']!r}"
-        )
-    if len(site.maps) > 1:
-        raise Unsupported("TFLite's LSTM keeps its own state, and takes none as an input")
+    lacking = {
+        f"no activation {settings['activation']!r}": activation
+        not in (("TANH",) if numbers else ACTIVATIONS),
+        "no input for a first state": len(site.maps) > 1,
+        "no output for its cell": any(
+            each._kind == "final_state" and each._arguments()["part"] == "cell" for each in site.readers
+        ),
+    }
+    if faults := " and ".join(fault for fault, is_found in lacking.items() if is_found):
+        if numbers:
+            raise Unsupported(f"TFLite's int8 LSTM has {faults}")
+        return unrolled_lstm(tfl, site, f"TFLite's LSTM has {faults}")
     for key in filter(settings.get, ("peephole", "cifg", "projection")):
         tfl.micro_lacks(f"an LSTM's {key}")
     if activation != "TANH":
@@ -91,49 +89,11 @@ def _write_lstm(tfl: Builder, site: Site) -> Tensor:
     return tfl.select(y, order if settings["sequence"] else {1: range(steps - 1, steps)})
 
 
-@writes("gru")
-def _write_gru(tfl: Builder, site: Site) -> Tensor:
-    settings, (steps, features), width = site.settings, site.shape, site.layer.channel
-    if settings["stateful"]:
-        raise Unsupported("TFLite has no GRU to keep a state; give the state as an input and an output")
-    if steps > _MOST_UNROLLED:
-        raise Unsupported(
-            f"TFLite has no GRU, and {steps:,} steps are more than the {_MOST_UNROLLED} that are spelled out"
-        )
-    spans = (0, 2 * width), (2 * width, 3 * width)  # the two gates, and the new value
-    on_input, on_state = (
-        [[_rows(site, f"{key}_{side}", *span) for key in ("weight", "bias")] for span in spans]
-        for side in ("ih", "hh")
-    )
-
-    def product(x: Tensor, stored: list[Tensor]) -> Tensor:
-        return tfl.op("FULLY_CONNECTED", x, *stored, shape=(x.shape[0], stored[1].shape[0]))
-
-    hoisted = [product(tfl.reshape(site.input(), (steps, features)), stored) for stored in on_input]
-    # Zeros that come from the input, so that no operator has only constants.
-    state = (
-        site.input(1)
-        if len(site.maps) > 1
-        else tfl.op("MUL", tfl.op("TANH", tfl.select(hoisted[1], {0: range(1)})), 0)
-    )
-    outputs = {}
-    for step in range(steps)[:: -1 if settings["reverse"] else 1]:
-        gates, fresh = (tfl.select(each, {0: range(step, step + 1)}) for each in hoisted)
-        gates = tfl.op("LOGISTIC", tfl.op("ADD", gates, product(state, on_state[0])))
-        reset, update = (tfl.select(gates, {1: range(start, start + width)}) for start in (0, width))
-        if settings["reset_after"]:
-            recalled = tfl.op("MUL", reset, product(state, on_state[1]))
-        else:
-            recalled = product(tfl.op("MUL", reset, state), on_state[1])
-        fresh = tfl.op("TANH", tfl.op("ADD", fresh, recalled))
-        outputs[step] = state = tfl.op("ADD", fresh, tfl.op("MUL", update, tfl.op("SUB", state, fresh)))
-    return tfl.concat([outputs[step] for step in range(steps)], 0) if settings["sequence"] else state
-
-
 @writes("final_state")
 def _write_final_state(tfl: Builder, site: Site) -> Tensor:
     if site.settings["part"] == "cell":
-        raise Unsupported("TFLite's LSTM does not give its cell")
+        source = site.layer.inputs[0]  # if it has no cell, it has been refused
+        return tfl.last_cells.get(source) or Tensor.map("", site.layer._shape, None)
     if len(site.shape) == 1:
         return site.input()
     last = 0 if site.sources[0]._arguments()["reverse"] else site.shape[0] - 1

@@ -68,11 +68,9 @@ def _resize(node: Node) -> View:
 
 
 def _is_alike(ours: Resized, flags: _Flags) -> bool:
-    indices, weights = ours.taps()
     if ours.method == "nearest":
-        return np.array_equal(indices.ravel(), _nearest(ours.inputs, ours.outputs, flags))
-    their_indices, their_weights = ours._replace(scale=None, coordinates=_LINEAR[flags]).taps()
-    return np.allclose((indices * weights).sum(1), (their_indices * their_weights).sum(1), 0, 1e-6)
+        return np.array_equal(ours.taps()[0].ravel(), _nearest(ours.inputs, ours.outputs, flags))
+    return ours.inputs == 1 or ours.stepped == _LINEAR[flags]
 
 
 @writes("resize")
@@ -86,8 +84,7 @@ def _write_resize(tfl: Builder, site: Site) -> Tensor:
         Resized(before, after, scale, settings["method"], settings["coordinates"], settings["rounding"])
         for before, after, scale in zip(x.shape[1:3], area, scales, strict=False)
     ]
-    # Where two modes take the same places, their integers may still be rounded apart.
-    for flags in sorted(_LINEAR, key=lambda flags: _LINEAR[flags] != settings["coordinates"]):
+    for flags in _LINEAR:
         if all(_is_alike(each, flags) for each in ours):
             op, size = (
                 "RESIZE_BILINEAR" if settings["method"] == "linear" else "RESIZE_NEAREST_NEIGHBOR",
@@ -102,9 +99,8 @@ def _write_resize(tfl: Builder, site: Site) -> Tensor:
                 HalfPixelCenters=flags[1],
             )
     if site.numbers and settings["method"] == "linear":
-        raise Unsupported(
-            "no int8 operator samples at these places; give it a size, with half_pixel coordinates"
-        )
+        tfl.in_float.append(tfl.scope)
+        x = tfl.converted(x, None)
     for axis, sampling in enumerate(ours, 1):
         indices, weights = sampling.taps()
         x, *others = (tfl.gather(x, axis, column) for column in indices.clip(0, sampling.inputs - 1).T)
@@ -113,4 +109,4 @@ def _write_resize(tfl: Builder, site: Site) -> Tensor:
                 tfl.constant("shares", column.reshape(-1, *[1] * (3 - axis))) for column in weights.T
             )
             x = tfl.op("ADD", tfl.op("MUL", x, first), tfl.op("MUL", other, second))
-    return x
+    return tfl.converted(x, site.numbers)

@@ -126,6 +126,17 @@ def windows_of(site: Site) -> list[Extent]:
     return extents if len(site.shape) == 3 else [extents[0], Extent(1, 1, 1, 1, 0, 0)]
 
 
+def _sliding(site: Site) -> list[Extent]:
+    """Runtimes limit strides and dilations, so those that have no effect are made small."""
+    return [
+        each._replace(
+            stride=min(each.stride, each.size + each.before + each.after),
+            dilation=each.dilation if each.kernel > 1 else 1,
+        )
+        for each in windows_of(site)
+    ]
+
+
 def _padding(extents: Sequence[Extent]) -> int | None:
     """TFLite's name for this padding, if it has one."""
     for name, twins in (
@@ -158,7 +169,7 @@ def _window(extents: Sequence[Extent], channel: int) -> dict[str, Any]:
 
 @writes("conv")
 def _write_conv(tfl: Builder, site: Site) -> Tensor:
-    x, extents, channel = site.image(), windows_of(site), site.layer.channel
+    x, extents, channel = site.image(), _sliding(site), site.layer.channel
     if _padding(extents) is None:
         x, extents = _padded(tfl, x, extents)
     rows, cols = extents
@@ -234,7 +245,7 @@ def _write_pooling(tfl: Builder, site: Site) -> Tensor:
             numbers=site.numbers,
             KeepDims=True,
         )
-    extents = windows_of(site)
+    extents = _sliding(site)
     if settings["method"] == "mean":
         return write_mean(tfl, x, extents, count_padding=settings["count_padding"], ceil=settings["ceil"])
     extents = [_reaching(each, each.count(settings["ceil"])) for each in extents]
