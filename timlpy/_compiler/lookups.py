@@ -28,7 +28,8 @@ _REAL: dict[str, Callable[[Any, float], Any]] = {
     "sigmoid": lambda x, _: _sigmoid(x),
     "tanh": lambda x, _: np.tanh(x),
     "silu": lambda x, _: x * _sigmoid(x),
-    "hard_sigmoid": lambda x, _: np.clip(x + 3, 0, 6) / 6,
+    # At 0 it is often a tie, which is broken as in a TFLite file's floats.
+    "hard_sigmoid": lambda x, _: np.clip(x.astype(np.float32) + 3, 0, 6) * np.float32(1 / 6),
     "hard_swish": lambda x, _: x * np.clip(x + 3, 0, 6) / 6,
     "gelu": lambda x, _: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2,
     "gelu_tanh": lambda x, _: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,

@@ -165,8 +165,9 @@ def _inner(
         }
         cell = min(_SPARE * reach["cell"], settings["cell_clip"] or math.inf)
         yield "cell", Quantization(2.0 ** min(max(math.ceil(math.log2(cell)), 0) - 15, 1), 0)
-        if settings["projection"]:
-            yield "hidden", covering(*ranges[layer.name, "hidden"][:2])
+        if settings["projection"]:  # centred, as LiteRT saturates at the wrong end with another zero point
+            low, high, _ = ranges[layer.name, "hidden"]
+            yield "hidden", covering(-128 / 127 * max(-low, high), max(-low, high))._replace(zero_point=0)
         if settings["activation"].startswith("relu"):  # its two parts may be larger than their sum
             yield "candidate", Quantization(8 * reach["candidate"] / 2**15, 0)
     if layer._kind in ("add", "multiply"):

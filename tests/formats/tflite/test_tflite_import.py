@@ -13,7 +13,8 @@ import timlpy as tl
 
 pytest.importorskip("tflite")
 pytestmark = pytest.mark.filterwarnings("error")
-CENTRED = 0.04, 0  # in SPACE_TO_BATCH_ND, TFLite Micro pads with the integer 0 and not with the zero point
+# TFLite Micro never sets the integer with which SPACE_TO_BATCH_ND pads, and LiteRT rounds in its own way.
+BY_LITERT = {"on_micro": False, "steps": 2}
 both = pytest.mark.parametrize("integer", [False, True], ids=["float", "int8"])
 
 
@@ -29,12 +30,12 @@ def predicted(net, x, **options):
     return list(y.values()) if isinstance(y, dict) else [y]
 
 
-def check(g, folder, *outputs, x=None, steps=0):
+def check(g, folder, *outputs, x=None, steps=0, on_micro=True):
     """Returns the network. An int8 one must also keep its bits through a file of ours."""
     path, x = g.save(folder, *outputs), x or samples(g)
     net = tl.load(path, threads=1)
     ours = predicted(net, x, quantized=g.integer)
-    theirs = run_micro(path, x, len(ours)) if g.integer else run_litert(path, x)
+    theirs = run_micro(path, x, len(ours)) if g.integer and on_micro else run_litert(path, x)
     for one, other in zip(ours, theirs, strict=True):
         if g.integer:
             assert steps_apart(one, other) <= steps and len(np.unique(other)) > 2
@@ -152,7 +153,7 @@ def test_an_edge_impulse_classifier(integer, tmp_path):
 @pytest.mark.parametrize("blocks", [(2, 2), (3, 1), (1, 2), (2, 3)])
 def test_a_dilation_by_way_of_the_batch(blocks, integer, tmp_path):
     g = Graph(1, 7, 8, 3, integer=integer)
-    x, count = g.conv(g.x, 4, numbers=integer and CENTRED), blocks[0] * blocks[1]
+    x, count = g.conv(g.x, 4), blocks[0] * blocks[1]
     crops = [[0, -size % block] for size, block in zip((7, 8), blocks, strict=True)]
     pads = [[block, block + crop[1]] for block, crop in zip(blocks, crops, strict=True)]
     area = [(size + sum(pad)) // block for size, pad, block in zip((7, 8), pads, blocks, strict=True)]
@@ -160,16 +161,16 @@ def test_a_dilation_by_way_of_the_batch(blocks, integer, tmp_path):
     x = g.conv(x, 4, padding=VALID, groups="depthwise")
     x = g.BATCH_TO_SPACE_ND(x, list(blocks), crops, shape=(1, 7, 8, 4), like=x)
     g.ADD(x, g.values(4), fusedActivationFunction=RELU)
-    assert kinds(check(g, tmp_path)).startswith("Input Transpose Conv Pad Conv ")
+    assert kinds(check(g, tmp_path, **BY_LITERT)).startswith("Input Transpose Conv Pad Conv ")
 
 
 @both
 def test_a_causal_dilation_by_way_of_the_batch(integer, tmp_path):
-    g = Graph(1, 12, 3, integer=integer, numbers=integer and CENTRED)
+    g = Graph(1, 12, 3, integer=integer)
     x = g.SPACE_TO_BATCH_ND(g.x, [4], [[4, 0]], shape=(4, 4, 3), like=g.x)
     x = g.conv(g.reshape(x, 4, 1, 4, 3), 5, (1, 2), padding=VALID)
     g.BATCH_TO_SPACE_ND(g.reshape(x, 4, 3, 5), [4], [[0, 0]], shape=(1, 12, 5), like=x)
-    assert kinds(check(g, tmp_path)) == "Input Pad Conv"
+    assert kinds(check(g, tmp_path, **BY_LITERT)) == "Input Pad Conv"
 
 
 @both
