@@ -8,6 +8,8 @@ from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 import timlpy as tl
 from timlpy import models
 from timlpy._formats import loading, suffix
@@ -137,6 +139,11 @@ def _by_input(layers: Sequence[Layer], settings: Mapping[str, Any]) -> Changes:
             if name not in changes:
                 raise ValueError(f"--{key} names {name!r}, but the inputs are {listed_names(inputs)}")
             changes[name][key] = value
+    for layer in layers:  # an Input's channels come first, but a mean image may have them anywhere
+        mean = changes.get(layer.name, {}).get("mean", ())
+        shape = layer._arguments()["shape"] if isinstance(layer, tl.Input) else ()
+        if len(shape) == 3 and np.shape(mean) == shape[2:] != shape[:1]:
+            changes[layer.name]["mean"] = np.broadcast_to(np.asarray(mean), shape)
     return changes
 
 

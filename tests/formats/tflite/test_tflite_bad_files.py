@@ -105,8 +105,8 @@ def test_too_many_operators_and_one_long_name(tmp_path):
     g = sound()
     g[3].name = "n" * 5_000_000
     assert len(tl.load(g.save(tmp_path)).outputs[0]) == 1024
-    g.graph.operators *= 10_001
-    refusal("10,001 operators; the limit is 10,000", path=g.save(tmp_path))
+    g.graph.operators *= 5001
+    refusal("5,001 operators; the limit is 5,000", path=g.save(tmp_path))
 
 
 def test_arguments_that_do_not_fit(tmp_path):

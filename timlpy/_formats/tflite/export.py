@@ -122,7 +122,8 @@ class Builder:
 
     def integers(self, key: str, values: ArrayLike) -> Tensor:
         array = np.asarray(values, np.int32)
-        return Tensor(f"{self.scope}.{key}", array.shape, array.dtype, pieces=[array])
+        tensor = Tensor(f"{self.scope}.{key}", array.shape, array.dtype, pieces=[array])
+        return self._made.setdefault((self.scope, array.shape, array.tobytes()), tensor)
 
     def converted(self, x: Tensor, numbers: Quantization | None) -> Tensor:
         """The nearest values in this quantization, or floats."""

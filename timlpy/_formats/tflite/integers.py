@@ -64,7 +64,7 @@ def row_scales(node: Node, index: int, axis: int = 0) -> Array | None:
         raise Unsupported(
             f"{len(tensor.scales)} scales on axis {tensor.axis} of weights of shape {weights.shape}"
         )
-    if not ((tensor.scales >= 0) & np.isfinite(tensor.scales)).all():
+    if not 0 <= tensor.scales.min() <= tensor.scales.max() < np.inf:
         raise Unsupported("weights with a scale that is negative or not finite")
     node.model.spend(weights.shape, 1)
     return np.broadcast_to(tensor.scales, weights.shape[axis])

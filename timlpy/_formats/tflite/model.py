@@ -1,11 +1,10 @@
-"""A file's tensors and operators. Nothing in a flatbuffer is checked until it is read, so it is read here."""
+"""A file's tensors and operators, each checked as it is read."""
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import math
-import struct
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,14 +15,14 @@ from timlpy._formats.limits import MAX_DESCRIPTION_BYTES
 from timlpy._formats.tensors.allowance import MAX_RANK, Allowance, Array, Unsupported
 from timlpy._formats.tflite import schema
 from timlpy._formats.tflite.sparse import densified
+from timlpy._formats.tflite.tables import Table, field_of
 from timlpy._layers.integers import Quantization
 from timlpy._support.mapped import MappedFile, Spool, in_pieces
 from timlpy.errors import FormatError
 
-MAX_OPERATORS = 10_000
+MAX_OPERATORS, MAX_TENSORS = 5_000, 10_000
 MAX_TENSORS_LISTED = 40_000  # as the inputs and outputs of operators
-_LONGEST_NAME = 1024
-_EMPTY_TABLE = struct.pack("<HHi", 4, 4, 4)  # at offset 4, with every field at its default
+_READS_A_RELEASE = 16  # each one makes some pages around it resident
 _DTYPES = {
     name: np.dtype(name.lower()).newbyteorder("<")
     for name in (
@@ -41,14 +40,8 @@ _DTYPES = {
 }
 
 
-class _Bytes(MappedFile):
-    """Only strings are sliced out of it, and many tensors could share one as long as the file."""
-
-    def __getitem__(self, span: Any) -> Any:
-        return super().__getitem__(slice(span.start, min(span.stop, span.start + _LONGEST_NAME)))
-
-
-class Tensor(NamedTuple):
+@dataclass
+class Tensor:
     """Its real values are `scales * (stored - zero_points)`, which vary along `axis` if there are several."""
 
     name: str
@@ -63,7 +56,7 @@ class Tensor(NamedTuple):
     def is_float(self) -> bool:
         return self.type.startswith("FLOAT")
 
-    @property
+    @functools.cached_property
     def quantization(self) -> Quantization | None:
         """That of an 8-bit tensor with one scale. A uint8 is an int8 with 128 added."""
         if self.type not in ("INT8", "UINT8") or len(self.scales) != 1:
@@ -91,118 +84,87 @@ class Operator(NamedTuple):
     kind: str
     inputs: list[int]
     outputs: list[int]
-    table: Any
+    options: Table
+    table: Table
 
-
-@contextlib.contextmanager
-def sound() -> Iterator[None]:
-    """Inside this, the file's tables are read, and an offset may lead anywhere."""
-    try:
-        yield
-    except FormatError:
-        raise
-    except (struct.error, TypeError, ValueError, OverflowError, AttributeError):
-        raise FormatError("the file is damaged or cut short: it refers to data outside itself") from None
-
-
-def vector(table: Any, field: str) -> Array:
-    """A table's vector, in the file's own pages."""
-    with sound():
-        values = getattr(table, field + "AsNumpy")()
-    return values if isinstance(values, np.ndarray) else np.zeros(0, np.uint8)
+    def option(self, name: str) -> Any:
+        """None if its kind has no such option."""
+        if (field := field_of(self.options.kind, name)) is None:
+            return None
+        return self.options.number(name) if field.number else self.options.vector(name)
 
 
 class Model(Allowance):
     """The first subgraph, which is the one that a runtime invokes."""
 
     def __init__(self, path: str, spool: Spool) -> None:
-        self._data = data = _Bytes.at(path)
+        self._data = data = MappedFile.at(path)
         super().__init__(len(data), spool)
         if data[4:8] != schema.IDENTIFIER:
             raise FormatError(f"the file is not a TFLite model, which has {schema.IDENTIFIER!r} at byte 4")
-        self._tensors: dict[int, Tensor] = {}
-        self._listed = 0
-        with sound():
-            self._root = tflite.Model.GetRootAs(data)
-            if self._root.Version() != schema.VERSION or not self._root.SubgraphsLength():
-                raise FormatError(
-                    f"the file has {self._root.SubgraphsLength()} graphs in version {self._root.Version()} "
-                    f"of the schema; expected one or more in version {schema.VERSION}"
-                )
-            self._graph = graph = self._root.Subgraphs(0)
-            if (count := graph.OperatorsLength()) > MAX_OPERATORS:
-                raise FormatError(f"the model has {count:,} operators; the limit is {MAX_OPERATORS:,}")
-            self._count = graph.TensorsLength()
-            self.inputs, self.outputs = self.indices(graph, "Inputs"), self.indices(graph, "Outputs")
-            self.operators = [self._operator(graph.Operators(index)) for index in range(count)]
+        self._root = root = Table(data, "Model", 0)
+        if root.number("Version") != schema.VERSION:
+            raise FormatError(
+                f"the file has version {root.number('Version')} of the schema; expected {schema.VERSION}"
+            )
+        graph = root.tables("Subgraphs", "SubGraph")[0]
+        self._codes, self._buffers = (
+            root.tables("OperatorCodes", "OperatorCode"),
+            root.tables("Buffers", "Buffer"),
+        )
+        self._tables, operators = graph.tables("Tensors", "Tensor"), graph.tables("Operators", "Operator")
+        for what, found, limit in (
+            ("operators", operators, MAX_OPERATORS),
+            ("tensors", self._tables, MAX_TENSORS),
+        ):
+            if len(found) > limit:
+                raise FormatError(f"the model has {len(found):,} {what}; the limit is {limit:,}")
+        self._tensors: dict[int, tuple[Tensor, Table]] = {}
+        self._kinds: dict[int, str] = {}
+        self._listed = self._reads = 0
+        self.inputs, self.outputs = self.indices(graph, "Inputs"), self.indices(graph, "Outputs")
+        self.operators = [self._operator(operators[index]) for index in range(len(operators))]
         if not self.inputs or not self.outputs:
             raise FormatError("the model has no input or no output; expected one or more of each")
 
-    def indices(self, table: Any, field: str, least: int = 0) -> list[int]:
-        values = vector(table, field)
+    def indices(self, table: Table, field: str, least: int = 0) -> list[int]:
+        values = table.vector(field)
         self._listed += len(values)
         if self._listed > MAX_TENSORS_LISTED:
             raise FormatError(f"its operators list more tensors than the limit of {MAX_TENSORS_LISTED:,}")
         indices: list[int] = values.tolist()
-        if faults := [index for index in indices if not least <= index < self._count]:
-            raise FormatError(f"the file is damaged: it refers to tensor {faults[0]} of {self._count}")
+        if faults := [index for index in indices if not least <= index < len(self._tables)]:
+            raise FormatError(f"the file is damaged: it refers to tensor {faults[0]} of {len(self._tables)}")
         return indices
 
-    def _operator(self, table: Any) -> Operator:
-        if table.OpcodeIndex() >= self._root.OperatorCodesLength():
-            raise FormatError("the file is damaged: an operator has no code")
-        entry = self._root.OperatorCodes(table.OpcodeIndex())
-        code = entry.BuiltinCode()
-        kind = schema.OPS.get(code, f"operator {code}")
-        if kind == "CUSTOM":
-            kind = "custom " + (entry.CustomCode() or b"").decode(errors="replace")
-        return Operator(kind, self.indices(table, "Inputs", -1), self.indices(table, "Outputs"), table)
-
-    def option(self, operator: Operator, field: str) -> Any:
-        """One of an operator's options; None if its kind has no such option."""
-        name = schema.options_name(operator.kind)
-        if not hasattr(getattr(tflite, name, None), field):
-            return None
-        options = getattr(tflite, name)()
-        with sound():
-            table = operator.table.BuiltinOptions()
-            is_given = table and operator.table.BuiltinOptionsType() == getattr(tflite.BuiltinOptions, name)
-            options.Init(*((table.Bytes, table.Pos) if is_given else (_EMPTY_TABLE, 4)))
-            return (
-                vector(options, field) if hasattr(options, field + "AsNumpy") else getattr(options, field)()
-            )
+    def _operator(self, table: Table) -> Operator:
+        index = table.number("OpcodeIndex")
+        if index not in self._kinds:
+            entry = self._codes[index]
+            code = max(entry.number("BuiltinCode"), entry.number("DeprecatedBuiltinCode"))
+            kind = schema.OPS.get(code, f"operator {code}")
+            self._kinds[index] = f"custom {entry.text('CustomCode')}" if kind == "CUSTOM" else kind
+        name = schema.options_name(self._kinds[index])
+        is_given = table.number("BuiltinOptionsType") == getattr(tflite.BuiltinOptions, name, None)
+        options = table.table("BuiltinOptions", name) if is_given else Table(self._data, name, None)
+        return Operator(
+            self._kinds[index],
+            self.indices(table, "Inputs", -1),
+            self.indices(table, "Outputs"),
+            options,
+            table,
+        )
 
     def tensor(self, index: int) -> Tensor:
         if index not in self._tensors:
-            with sound():
-                self._tensors[index] = self._described(index, self._graph.Tensors(index))
-        return self._tensors[index]
-
-    def _described(self, index: int, table: Any) -> Tensor:
-        name = (table.Name() or b"").decode(errors="replace") or f"tensor{index}"
-        shape, signature = vector(table, "Shape"), vector(table, "ShapeSignature")
-        sizes = tuple(shape[:20].tolist())
-        if len(sizes) > MAX_RANK or min(sizes, default=0) < 0:
-            raise FormatError(
-                f"tensor {name!r} has shape {sizes}; expected up to {MAX_RANK} sizes, none negative"
-            )
-        is_open = tuple(size < 0 for size in (signature.tolist() if len(signature) == len(sizes) else sizes))
-        kind, scales, zero_points, axis = schema.TYPES.get(table.Type(), "unknown"), shape[:0], shape[:0], 0
-        if "INT" in kind and (numbers := table.Quantization()):
-            scales, zero_points = vector(numbers, "Scale"), vector(numbers, "ZeroPoint")
-            axis = numbers.QuantizedDimension()
-            if len(zero_points) != len(scales):
-                zero_points = np.broadcast_to(zero_points[0] if len(zero_points) else 0, scales.shape)
-            if len(scales) == 1 and not scales[0]:  # as old converters said "none"
-                scales = scales[:0]
-        return Tensor(name, kind, sizes, is_open, scales, zero_points, axis)
+            table = self._tables[index]
+            self._tensors[index] = _described(table, table.text("Name") or f"tensor{index}"), table
+        return self._tensors[index][0]
 
     def constant(self, index: int) -> Array | None:
         """What the file stores for a tensor, if anything. A variable starts at zero."""
-        tensor = self.tensor(index)
-        with sound():
-            table = self._graph.Tensors(index)
-            raw, sparsity, is_variable = self._buffer(table.Buffer()), table.Sparsity(), table.IsVariable()
+        tensor, table = self.tensor(index), self._tensors[index][1]
+        raw, is_variable = self._buffer(table.number("Buffer")), table.number("IsVariable")
         count = math.prod(tensor.shape)
         if count and not len(raw) and not is_variable:
             return None
@@ -212,11 +174,9 @@ class Model(Allowance):
         if is_variable or not count:
             self.spend(tensor.shape, 1)
             return np.broadcast_to(np.zeros((), dtype), tensor.shape)
-        if sparsity:
-            with sound():
-                return densified(
-                    self, sparsity, raw[: len(raw) - len(raw) % dtype.itemsize].view(dtype), tensor.shape
-                )
+        if table.has("Sparsity"):
+            values = raw[: len(raw) - len(raw) % dtype.itemsize].view(dtype)
+            return densified(self, table.table("Sparsity", "SparsityParameters"), values, tensor.shape)
         needed = -(-count // 2) if tensor.type == "INT4" else count * dtype.itemsize
         if len(raw) < needed:
             raise FormatError(
@@ -228,28 +188,48 @@ class Model(Allowance):
         return raw[: count * dtype.itemsize].view(dtype).reshape(tensor.shape)
 
     def _buffer(self, index: int) -> Array:
-        if index >= max(self._root.BuffersLength(), 1):
-            raise FormatError(
-                f"the file is damaged: it refers to buffer {index} of {self._root.BuffersLength()}"
-            )
         if not index:
             return np.zeros(0, np.uint8)
-        table = self._root.Buffers(index)
-        # Weights may follow the flatbuffer, which itself ends at 2 GiB.
-        raw = (
-            np.frombuffer(self._data, np.uint8, table.Size(), table.Offset())
-            if table.Offset() > 1
-            else vector(table, "Data")
-        )
-        self._data.release()
+        table = self._buffers[index]
+        raw, start = table.vector("Data", "u1"), table.number("Offset")
+        if start > 1:  # weights may follow the flatbuffer, which itself ends at 2 GiB
+            raw = np.frombuffer(self._data, np.uint8)[start : start + table.number("Size")]
+        self._reads += 1
+        if not self._reads % _READS_A_RELEASE:
+            self._data.release()
         return raw
 
     def metadata(self, name: str) -> bytes:
-        with sound():
-            for entry in map(self._root.Metadata, range(min(self._root.MetadataLength(), 100))):
-                if entry.Name() == name.encode():
-                    return self._buffer(entry.Buffer())[:MAX_DESCRIPTION_BYTES].tobytes()
+        entries = self._root.tables("Metadata", "Metadata")
+        for entry in (entries[index] for index in range(min(len(entries), 100))):
+            if entry.text("Name") == name:
+                return self._buffer(entry.number("Buffer"))[:MAX_DESCRIPTION_BYTES].tobytes()
         return b""
+
+
+def _described(table: Table, name: str) -> Tensor:
+    shape = table.vector("Shape")
+    sizes = tuple(shape[:20].tolist())
+    if len(sizes) > MAX_RANK or min(sizes, default=0) < 0:
+        raise FormatError(
+            f"tensor {name!r} has shape {sizes}; expected up to {MAX_RANK} sizes, none negative"
+        )
+    signature = table.vector("ShapeSignature")[: len(sizes)].tolist()
+    kind, scales, zero_points, axis = (
+        schema.TYPES.get(table.number("Type"), "unknown"),
+        shape[:0],
+        shape[:0],
+        0,
+    )
+    if "INT" in kind:
+        numbers = table.table("Quantization", "QuantizationParameters")
+        scales, zero_points = numbers.vector("Scale", "<f4"), numbers.vector("ZeroPoint", "<i8")
+        axis = numbers.number("QuantizedDimension")
+        if len(zero_points) != len(scales):
+            zero_points = np.broadcast_to(zero_points[0] if len(zero_points) else 0, scales.shape)
+        if len(scales) == 1 and not scales[0]:  # as old converters said "none"
+            scales = scales[:0]
+    return Tensor(name, kind, sizes, tuple(size < 0 for size in signature), scales, zero_points, axis)
 
 
 def _nibbles(packed: Array) -> Array:

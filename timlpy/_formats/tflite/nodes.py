@@ -41,7 +41,7 @@ class Node:
         return all(tensor.quantization for tensor in (*maps, self.output))
 
     def option(self, field: str) -> Any:
-        return self.model.option(self.operator, field)
+        return self.operator.option(field)
 
     def has(self, index: int) -> bool:
         return index < len(self.inputs) and self.inputs[index] is not None

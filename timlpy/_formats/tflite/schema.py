@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import tflite
 
 IDENTIFIER, VERSION = b"TFL3", 3
@@ -29,6 +31,7 @@ _IRREGULAR = {
 }
 
 
+@functools.lru_cache
 def options_name(op: str) -> str:
     """Such as "StridedSliceOptions", which the schema has only if the op takes options."""
     return _IRREGULAR.get(op, op.title().replace("_", "")) + "Options"

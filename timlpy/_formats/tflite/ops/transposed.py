@@ -15,7 +15,6 @@ from timlpy._formats.tensors.views import View
 from timlpy._formats.tensors.windows import Extent, auto_padded
 from timlpy._formats.tflite.export import Builder, Tensor
 from timlpy._formats.tflite.integers import product_weights, with_weights
-from timlpy._formats.tflite.model import vector
 from timlpy._formats.tflite.nodes import Node, as_image, converts
 from timlpy._formats.tflite.ops.windows import SAME, VALID, convolved, windows_of
 from timlpy._formats.tflite.sites import Site, writes
@@ -87,7 +86,7 @@ def _transpose_conv(node: Node) -> View:
 @converts("custom Convolution2DTransposeBias")
 def _mediapipe_transpose_conv(node: Node) -> View:
     """Its options are three integers: 1 for "same" padding, and the strides across and down."""
-    options = vector(node.operator.table, "CustomOptions")[:12].tobytes().ljust(12, b"\0")
+    options = node.operator.table.vector("CustomOptions", "u1")[:12].tobytes().ljust(12, b"\0")
     (padding, across, down), x, weights = (
         struct.unpack("<3i", options),
         node.view(rank=4),
