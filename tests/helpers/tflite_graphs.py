@@ -106,7 +106,8 @@ class Graph:
             for each in inputs
         ]
         numbers = numbers if like is None else self.numbers(like)
-        shapes = shapes or [self[operator.inputs[0]].shape if shape is None else shape]
+        if shapes is None:
+            shapes = [self[operator.inputs[0]].shape if shape is None else shape]
         operator.outputs = [self.tensor(each, dtype, numbers, name) for each in shapes]
         if table := _OPTIONS.get(_SHARED_OPTIONS.get(kind, kind.replace("_", "")) + "OPTIONS"):
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, table)
@@ -117,7 +118,7 @@ class Graph:
             setattr(owner, key, value)
         self.model.operatorCodes.append(code)
         self.graph.operators.append(operator)
-        return operator.outputs if len(shapes) > 1 else operator.outputs[0]
+        return operator.outputs if len(shapes) != 1 else operator.outputs[0]
 
     def __getattr__(self, kind):
         return lambda *inputs, **options: self.op(kind, *inputs, **options)

@@ -146,8 +146,12 @@ def runs_or_is_refused(path):
     return True
 
 
-@pytest.fixture(scope="module", params=["float32", "int8"])
+@pytest.fixture(scope="module", params=["float32", "int8", "stream"])
 def content(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("sound") / "net.tflite"
+    if request.param == "stream":
+        randomised([tl.Input((9, 2)), tl.Conv(2, 3), tl.Conv(2, 2)]).stream().save(path)
+        return path.read_bytes()
     layers = [
         tl.Input((2, 5, 4), mean=1),
         tl.Conv(2, 2, padding=1, name="a"),
@@ -163,7 +167,7 @@ def content(request, tmp_path_factory):
     ]
     net = randomised([*layers, tl.LSTM(2), tl.Linear(2), tl.Softmax()])
     net = net.quantize(normal(np.random.default_rng(0), 9, 2, 5, 4)) if request.param == "int8" else net
-    net.save(path := tmp_path_factory.mktemp("sound") / "net.tflite")
+    net.save(path)
     return path.read_bytes()
 
 

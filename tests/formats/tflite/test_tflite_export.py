@@ -307,6 +307,6 @@ def test_what_tflite_cannot_express_is_refused_by_name(tmp_path):
     )
     with pytest.raises(tl.FormatError, match="odd: TFLite's int8 LSTM has no activation 'relu'"):
         net.quantize(samples(net)).save(path)
-    with pytest.raises(tl.FormatError, match=r"taps.*a stream's past"):
+    with pytest.raises(tl.FormatError, match=r"odd.*waits for the stream's first steps"):
         net.stream().save(path)
     assert path.read_bytes() == b"before" and len(list(tmp_path.iterdir())) == 1

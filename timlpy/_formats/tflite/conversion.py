@@ -27,6 +27,7 @@ _MOVING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_S
 _DECODING = "unsupported op, which belongs to box decoding"
 _ADVICE = {
     "WHILE": "unsupported op; convert a recurrent layer with a fixed batch size, or unrolled",
+    "READ_VARIABLE": "a variable that is no ring buffer; expected the last steps of a CONCATENATION",
     "custom TFLite_Detection_PostProcess": _DECODING,
     "NON_MAX_SUPPRESSION_V4": _DECODING,
     "NON_MAX_SUPPRESSION_V5": _DECODING,

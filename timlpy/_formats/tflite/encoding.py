@@ -12,7 +12,7 @@ import tflite
 
 from timlpy._formats.tensors.allowance import Unsupported
 from timlpy._formats.tflite import schema
-from timlpy._formats.tflite.export import Operator, Tensor
+from timlpy._formats.tflite.export import RESOURCE, Operator, Tensor, tensors_of
 
 _ALIGNMENT = 16  # of a buffer, as the schema asks
 _MOST_BYTES = 2**31 - 1
@@ -61,16 +61,18 @@ class _Tables(flatbuffers.Builder):  # type: ignore[misc]
                 ZeroPoint=np.full(count, tensor.zero_point, np.int64),
                 QuantizedDimension=tensor.axis,
             )
-        kind = getattr(tflite.TensorType, tensor.dtype.name.upper())
+        kind = getattr(
+            tflite.TensorType, "RESOURCE" if tensor.dtype == RESOURCE else tensor.dtype.name.upper()
+        )
         return self.table("Tensor", **fields, Type=kind, IsVariable=tensor.is_variable, HasRank=True)
 
     def operator(self, operator: Operator, code: int, indices: Mapping[Tensor | None, int]) -> int:
         lists: dict[str, Sequence[Tensor | None]] = {
             "Inputs": operator.inputs,
-            "Outputs": [operator.output],
+            "Outputs": [operator.output] if operator.output else [],
             "Intermediates": operator.intermediates,
         }
-        fields: dict[str, Any] = {key: _listed(tensors, indices) for key, tensors in lists.items() if tensors}
+        fields: dict[str, Any] = {key: _listed(tensors, indices) for key, tensors in lists.items()}
         name = schema.options_name(operator.kind)
         if hasattr(tflite.BuiltinOptions, name) and operator.kind != "RESHAPE":  # whose shape is an input
             fields["BuiltinOptionsType"] = getattr(tflite.BuiltinOptions, name)
@@ -89,35 +91,45 @@ def _listed(tensors: Iterable[Tensor | None], indices: Mapping[Tensor | None, in
 def encode(
     file: IO[bytes],
     operators: Sequence[Operator],
+    start_up: Sequence[Operator],
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
     metadata: Mapping[str, bytes],
 ) -> None:
-    used = (
-        tensor for each in operators for tensor in (*each.inputs, *each.intermediates, each.output) if tensor
-    )
-    tensors = list(dict.fromkeys([*inputs, *used]))
-    indices: dict[Tensor | None, int] = {None: -1, **{tensor: index for index, tensor in enumerate(tensors)}}
+    if start_up:
+        operators = [Operator("CALL_ONCE", [], None, {"InitSubgraphIndex": 1}), *operators]
+    tensors, own = tensors_of(operators, inputs), tensors_of(start_up)
+    indices: dict[Tensor | None, int] = {None: -1}
+    indices.update((tensor, index) for graph in (tensors, own) for index, tensor in enumerate(graph))
     notes = [
         Tensor(name, (len(text),), np.dtype(np.uint8), pieces=[np.frombuffer(text, np.uint8)])
         for name, text in metadata.items()
     ]
     buffers = {
         tensor: index
-        for index, tensor in enumerate((each for each in tensors + notes if each.pieces is not None), 1)
+        for index, tensor in enumerate((each for each in tensors + own + notes if each.pieces is not None), 1)
     }
-    codes = {kind: index for index, kind in enumerate(dict.fromkeys(each.kind for each in operators))}
+    codes = {
+        kind: index for index, kind in enumerate(dict.fromkeys(each.kind for each in (*operators, *start_up)))
+    }
 
     tables = _Tables()
     stored = [tables.buffer() for _ in buffers]
-    graph = tables.table(
-        "SubGraph",
-        Name="main",
-        Tensors=[tables.tensor(tensor, buffers.get(tensor, 0)) for tensor in tensors],
-        Operators=[tables.operator(each, codes[each.kind], indices) for each in operators],
-        Inputs=_listed(inputs, indices),
-        Outputs=_listed(outputs, indices),
-    )
+    graphs = [
+        tables.table(
+            "SubGraph",
+            Name=name,
+            Tensors=[tables.tensor(tensor, buffers.get(tensor, 0)) for tensor in its_tensors],
+            Operators=[tables.operator(each, codes[each.kind], indices) for each in its_operators],
+            Inputs=_listed(first, indices),
+            Outputs=_listed(last, indices),
+        )
+        for name, its_tensors, its_operators, first, last in (
+            ("main", tensors, operators, inputs, outputs),
+            ("start", own, start_up, (), ()),
+        )
+        if its_operators
+    ]
     ends = {
         key: [tables.table("TensorMap", Name=tensor.name, TensorIndex=indices[tensor]) for tensor in named]
         for key, named in (("Inputs", inputs), ("Outputs", outputs))
@@ -127,7 +139,7 @@ def encode(
         Version=schema.VERSION,
         Description="timlpy",
         OperatorCodes=list(map(tables.code, codes)),
-        Subgraphs=[graph],
+        Subgraphs=graphs,
         Buffers=[tables.table("Buffer"), *(table for table, _ in stored)],
         Metadata=[tables.table("Metadata", Name=note.name, Buffer=buffers[note]) for note in notes],
         SignatureDefs=[tables.table("SignatureDef", SignatureKey="serving_default", **ends)],

@@ -16,6 +16,7 @@ from timlpy._formats.tensors.allowance import Array
 from timlpy._formats.tflite import schema
 from timlpy._layers.integers import Quantization, stored_value
 
+RESOURCE = np.dtype(object)  # the type of a variable's handle
 _FUSING = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "SUB", "MUL")
 _BROADCASTING = ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM")
 _MOST_JOINED = 10  # by one CONCATENATION of TFLite Micro's
@@ -61,10 +62,17 @@ class Tensor:
 class Operator:
     kind: str
     inputs: list[Tensor | None]
-    output: Tensor
+    output: Tensor | None
     options: dict[str, Any]  # by the schema's names
     intermediates: list[Tensor] = field(default_factory=list)
     folded: list[tuple[Array, Array]] | None = None  # factors and shifts that its weights will take in
+
+
+def tensors_of(operators: Iterable[Operator], first: Iterable[Tensor] = ()) -> list[Tensor]:
+    used = (
+        tensor for each in operators for tensor in (*each.inputs, *each.intermediates, each.output) if tensor
+    )
+    return list(dict.fromkeys([*first, *used]))
 
 
 class Builder:
@@ -73,6 +81,7 @@ class Builder:
     def __init__(self) -> None:
         self.scope = ""
         self.operators: list[Operator] = []
+        self.start_up: list[Operator] = []  # these run once, and give variables their first values
         self.shared: set[Tensor] = set()  # more than one layer reads these, so they must stay as they are
         self.beyond_micro: dict[str, list[str]] = {}  # what TFLite Micro lacks, and the layers that need it
         self.in_float: list[

@@ -86,6 +86,7 @@ class Operator(NamedTuple):
     outputs: list[int]
     options: Table
     table: Table
+    first_value: float = 0  # of a PAST
 
     def option(self, name: str) -> Any:
         """None if its kind has no such option."""
@@ -95,10 +96,10 @@ class Operator(NamedTuple):
 
 
 class Model(Allowance):
-    """The first subgraph, which is the one that a runtime invokes."""
+    """One of a file's subgraphs. The first is the one that a runtime invokes."""
 
-    def __init__(self, path: str, spool: Spool) -> None:
-        self._data = data = MappedFile.at(path)
+    def __init__(self, data: MappedFile, spool: Spool, subgraph: int = 0) -> None:
+        self._data = data
         super().__init__(len(data), spool)
         if data[4:8] != schema.IDENTIFIER:
             raise FormatError(f"the file is not a TFLite model, which has {schema.IDENTIFIER!r} at byte 4")
@@ -107,7 +108,7 @@ class Model(Allowance):
             raise FormatError(
                 f"the file has version {root.number('Version')} of the schema; expected {schema.VERSION}"
             )
-        graph = root.tables("Subgraphs", "SubGraph")[0]
+        graph = root.tables("Subgraphs", "SubGraph")[subgraph]
         self._codes, self._buffers = (
             root.tables("OperatorCodes", "OperatorCode"),
             root.tables("Buffers", "Buffer"),
@@ -124,8 +125,11 @@ class Model(Allowance):
         self._listed = self._reads = 0
         self.inputs, self.outputs = self.indices(graph, "Inputs"), self.indices(graph, "Outputs")
         self.operators = [self._operator(operators[index]) for index in range(len(operators))]
-        if not self.inputs or not self.outputs:
+        if not (subgraph or (self.inputs and self.outputs)):
             raise FormatError("the model has no input or no output; expected one or more of each")
+
+    def subgraph(self, index: int) -> Model:
+        return Model(self._data, self.spool, index)
 
     def indices(self, table: Table, field: str, least: int = 0) -> list[int]:
         values = table.vector(field)

@@ -20,8 +20,9 @@ from timlpy._formats.tensors.views import View
 from timlpy._formats.tflite import schema
 from timlpy._formats.tflite.conversion import MEASURING, Conversion
 from timlpy._formats.tflite.model import Model, Tensor
+from timlpy._formats.tflite.variables import with_rings
 from timlpy._layers.integers import Quantized, rounded
-from timlpy._support.mapped import RESIDENT_BYTES, Spool
+from timlpy._support.mapped import RESIDENT_BYTES, MappedFile, Spool
 from timlpy._support.text import printable
 from timlpy.errors import FormatError
 
@@ -40,7 +41,8 @@ def read(
     checked_size(path, None, "a TFLite model")
     try:
         with contextlib.closing(Spool(RESIDENT_BYTES)) as spool:
-            model = Model(path, spool)
+            model = Model(MappedFile.at(path), spool)
+            model.operators = with_rings(model)
             steps, notices = _steps(model, input_shape, outputs, constants)
             classes = _classes(model)
     except (FormatError, Unsupported) as error:

@@ -16,7 +16,7 @@ from timlpy._formats.messages import listed, plain
 from timlpy._formats.tensors.allowance import Unsupported
 from timlpy._formats.tflite import ops, schema  # noqa: F401 (fills the table)
 from timlpy._formats.tflite.encoding import encode
-from timlpy._formats.tflite.export import Builder, Operator, Tensor
+from timlpy._formats.tflite.export import Builder, Operator, Tensor, tensors_of
 from timlpy._formats.tflite.sites import WRITERS, Map, Site, channels_last
 from timlpy.errors import FormatError
 
@@ -32,7 +32,7 @@ def write(net: Any, file: IO[bytes]) -> None:
             outputs = [graph.output(net[name]) for name in net.outputs]
             operators = _leading_to(outputs, graph.tfl.operators)
             _name_uniquely([*graph.inputs, *outputs], operators)
-            encode(file, operators, graph.inputs, outputs, metadata)
+            encode(file, operators, graph.tfl.start_up, graph.inputs, outputs, metadata)
         except Unsupported as error:
             raise FormatError(f"can't save this network as TFLite ({error}); save it as .timl") from None
     if lacking := graph.tfl.beyond_micro:
@@ -112,7 +112,7 @@ def _order(shape: Shape, *, is_image: bool) -> Shape:
 
 
 def _leading_to(outputs: Sequence[Tensor], operators: Sequence[Operator]) -> list[Operator]:
-    needed: set[Tensor | None] = set(outputs)
+    needed: set[Tensor | None] = {None, *outputs}  # an assignment has no output
     for operator in reversed(operators):
         if operator.output in needed:
             needed.update(operator.inputs)
@@ -120,11 +120,8 @@ def _leading_to(outputs: Sequence[Tensor], operators: Sequence[Operator]) -> lis
 
 
 def _name_uniquely(ends: Sequence[Tensor], operators: Sequence[Operator]) -> None:
-    inner = (
-        tensor for each in operators for tensor in (*each.inputs, *each.intermediates, each.output) if tensor
-    )
     taken, ordinals = set(), itertools.count(2)
-    for tensor in dict.fromkeys([*ends, *inner]):
+    for tensor in tensors_of(operators, ends):
         while tensor.name in taken:
             tensor.name += f"_{next(ordinals)}"
         taken.add(tensor.name)

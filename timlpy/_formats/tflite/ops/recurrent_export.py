@@ -98,8 +98,3 @@ def _write_final_state(tfl: Builder, site: Site) -> Tensor:
         return site.input()
     last = 0 if site.sources[0]._arguments()["reverse"] else site.shape[0] - 1
     return tfl.select(site.input(), {1: range(last, last + 1)})
-
-
-@writes("past")
-def _write_past(tfl: Builder, site: Site) -> Tensor:
-    raise Unsupported("it keeps a stream's past; save the network that the stream was made from")

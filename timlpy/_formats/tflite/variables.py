@@ -1,0 +1,104 @@
+"""Finds a streaming model's ring buffers: variables that keep the last rows of what is joined on to them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from timlpy._formats.tensors.allowance import Unsupported
+from timlpy._formats.tensors.problems import MALFORMED
+from timlpy._formats.tflite.model import Model, Operator
+from timlpy._formats.tflite.nodes import CONVERTERS, Node
+from timlpy.errors import FormatError
+
+_CONVERTING, _SLICING = ("QUANTIZE", "DEQUANTIZE"), ("SLICE", "STRIDED_SLICE")
+_LONGEST_PATH = 4  # between a variable and its CONCATENATION
+
+
+class Ring(NamedTuple):
+    """The CONCATENATION that gives the tensor `joined` puts earlier rows first, which start as `value`."""
+
+    joined: int
+    value: float
+
+
+class _Graph:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.producers = {index: each for each in model.operators for index in each.outputs}
+        self.assigned: dict[str, list[int]] = {}
+        for operator in model.operators:
+            if operator.kind == "ASSIGN_VARIABLE" and len(operator.inputs) == 2:
+                self.assigned.setdefault(self.variable(operator), []).append(operator.inputs[1])
+
+    def variable(self, operator: Operator) -> str:
+        handle = self.producers.get(operator.inputs[0])
+        if not handle or handle.kind != "VAR_HANDLE":
+            return ""
+        return f"{handle.options.text('Container')}/{handle.options.text('SharedName')}"
+
+    def tails(self, index: int) -> list[int]:
+        """This tensor, and those of which it has the last rows."""
+        path = [index]
+        while len(path) <= _LONGEST_PATH and (operator := self.producers.get(path[-1])):
+            if not (
+                operator.kind in _CONVERTING or (operator.kind in _SLICING and self._keeps_tail(operator))
+            ):
+                break
+            path.append(operator.inputs[0])
+        return path
+
+    def _keeps_tail(self, operator: Operator) -> bool:
+        shape = self.model.tensor(operator.inputs[0]).shape
+        self.model.spend(shape, 32)
+        places = np.arange(np.prod(shape)).reshape(shape)
+        node = Node(self.model, operator, [places, *map(self.model.constant, operator.inputs[1:])], False)
+        kept = CONVERTERS[operator.kind].convert(node)
+        return isinstance(kept, np.ndarray) and np.array_equal(kept, places[:, -node.output.shape[1] :])
+
+
+def _ring(graph: _Graph, start: _Graph | None, name: str) -> Ring | None:
+    model, (assigned,) = graph.model, graph.assigned[name]
+    written = graph.tails(assigned)
+    join = graph.producers[written[-1]]
+    if join.kind != "CONCATENATION" or len(join.inputs) != 2 or join.option("FusedActivationFunction"):
+        return None
+    read = graph.tails(join.inputs[0])
+    reader, joined = graph.producers[read[-1]], model.tensor(written[-1])
+    is_ring = reader.kind == "READ_VARIABLE" and graph.variable(reader) == name
+    is_ring &= model.tensor(read[-1]).shape == model.tensor(assigned).shape
+    is_exact = {model.tensor(index).quantization for index in written + read} <= {None, joined.quantization}
+    if not (is_ring and is_exact and join.option("Axis") % len(joined.shape) == 1):
+        return None
+    if start is None or name not in start.assigned:
+        return Ring(written[-1], 0)
+    first = start.model.constant(start.assigned[name][-1])
+    if first is None or not first.size:
+        return None
+    model.spend(first.shape, 1)
+    value, numbers = float(first.flat[0]), joined.quantization
+    if first.dtype == np.int8 and numbers:
+        value = numbers.scale * (value - numbers.zero_point)
+    return Ring(written[-1], value) if (first == first.flat[0]).all() else None
+
+
+def with_rings(model: Model) -> list[Operator]:
+    """The operators, with a PAST for each ring's CONCATENATION. Other variables stay, to be refused."""
+    graph, rings = _Graph(model), dict[int, float]()
+    calls = [each for each in model.operators if each.kind == "CALL_ONCE"]
+    start = _Graph(model.subgraph(calls[0].option("InitSubgraphIndex"))) if calls else None
+    for name in filter(None, graph.assigned):
+        try:
+            if ring := _ring(graph, start, name):
+                rings[ring.joined] = ring.value
+        except FormatError:
+            raise
+        except (Unsupported, *MALFORMED):
+            continue
+    return [
+        each._replace(kind="PAST", inputs=each.inputs[1:], first_value=rings[each.outputs[0]])
+        if each.kind == "CONCATENATION" and each.outputs and each.outputs[0] in rings
+        else each
+        for each in model.operators
+    ]
