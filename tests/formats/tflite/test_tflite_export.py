@@ -241,6 +241,16 @@ def test_a_map_with_two_readers_takes_in_neither(tmp_path):
     assert check_floats(net, tmp_path) and check_integers(net, tmp_path)
 
 
+def test_litert_overwrites_no_map_that_is_still_needed(tmp_path):
+    layers = [tl.Input((5, 4)), tl.Conv(4, 1), tl.Nonlinear("elu", alpha=0.3, name="fork"), tl.Softmax()]
+    check_floats(randomised([*layers, tl.Linear(2), tl.Linear(3, inputs="fork")]), tmp_path)
+
+
+def test_a_projection_that_would_overrun_litert_is_spelled_out(tmp_path):
+    assert check_floats(randomised([tl.Input((2, 32)), tl.LSTM(29, cifg=True, projection=150)]), tmp_path)
+    assert "LSTM" not in operators(tmp_path / "net.tflite")
+
+
 def test_a_stateful_lstm_keeps_its_state(tmp_path):
     net = randomised([tl.Input((2, 3)), tl.LSTM(4, stateful=True)])
     x = normal(np.random.default_rng(0), 5, 2, 3)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import IO, Any
 
@@ -21,6 +21,7 @@ from timlpy._formats.tflite.sites import WRITERS, Map, Site, channels_last
 from timlpy.errors import FormatError
 
 _MOVES = ("reshape", "transpose")
+_IN_PLACE = ("ADD", "SUB", "MUL", "DIV", "SOFTMAX")  # LiteRT may write their output over an input
 
 
 def write(net: Any, file: IO[bytes]) -> None:
@@ -30,7 +31,7 @@ def write(net: Any, file: IO[bytes]) -> None:
         try:
             graph = _Graph(net.layers)
             outputs = [graph.output(net[name]) for name in net.outputs]
-            operators = _leading_to(outputs, graph.tfl.operators)
+            operators = _with_copies(_leading_to(outputs, graph.tfl.operators))
             _name_uniquely([*graph.inputs, *outputs], operators)
             encode(file, operators, graph.tfl.start_up, graph.inputs, outputs, metadata)
         except Unsupported as error:
@@ -117,6 +118,24 @@ def _leading_to(outputs: Sequence[Tensor], operators: Sequence[Operator]) -> lis
         if operator.output in needed:
             needed.update(operator.inputs)
     return [operator for operator in operators if operator.output in needed]
+
+
+def _with_copies(operators: Sequence[Operator]) -> list[Operator]:
+    """LiteRT loses count of a tensor's readers between an in-place operator, a RESHAPE and another.
+
+    It would overwrite values that are still needed, so the second operator gets a copy of them.
+    """
+    tfl, readers = Builder(), Counter(tensor for each in operators for tensor in each.inputs)
+    for operator in operators:
+        for place, x in enumerate(operator.inputs if operator.kind in _IN_PLACE else ()):
+            if x is None or (source := x.unshaped()) is x or readers[x] > 1 or readers[source] == 1:
+                continue
+            if source.producer and source.producer.kind in _IN_PLACE:
+                tfl.scope = x.name
+                bounds = tfl.integers("begin", [0] * len(x.shape)), tfl.integers("size", x.shape)
+                operator.inputs[place] = tfl.op("SLICE", x, *bounds)
+        tfl.operators.append(operator)
+    return tfl.operators
 
 
 def _name_uniquely(ends: Sequence[Tensor], operators: Sequence[Operator]) -> None:

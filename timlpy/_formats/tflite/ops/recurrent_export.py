@@ -48,6 +48,8 @@ def _write_lstm(tfl: Builder, site: Site) -> Tensor:
     lacking = {
         f"no activation {settings['activation']!r}": activation
         not in (("TANH",) if numbers else ACTIVATIONS),
+        # LiteRT takes such a layer, and then writes past its scratch.
+        "no room for more outputs than cells": site.layer.channel > settings["channel"],
         "no input for a first state": len(site.maps) > 1,
         "no output for its cell": any(
             each._kind == "final_state" and each._arguments()["part"] == "cell" for each in site.readers
