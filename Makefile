@@ -27,7 +27,7 @@ bench: $(VENV)/.extra-datasets $(VENV)/.peers
 
 clean:
 	rm -rf build dist timlpy.egg-info .venv .bench_cache
-	find timlpy -name '*.so' -delete
+	find timlpy \( -name '*.so' -o -name csrc.zip \) -delete
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)

@@ -17,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from glob import glob
@@ -210,8 +211,19 @@ class BuildExtensions(build_ext):
 
     def run(self):
         super().run()
+        self.pack_sources()
         if self.inplace:  # pip writes bytecode for every other kind of install
             compileall.compile_dir("timlpy", quiet=1)
+
+    def pack_sources(self):
+        """Exported C is made of these files, so they go wherever the extensions do."""
+        package = Path("timlpy") if self.inplace else Path(self.build_lib, "timlpy")
+        with (
+            replacing(package / "_backends/c_source/csrc.zip") as draft,
+            zipfile.ZipFile(draft, "w") as archive,
+        ):
+            for path in files("csrc/**/*.[ch]"):
+                archive.writestr(zipfile.ZipInfo(path.removeprefix("csrc/")), Path(path).read_bytes())
 
     def build_extensions(self):
         if self.compiler.compiler_type != "unix":

@@ -24,6 +24,7 @@ BFLOAT16 = Element("bfloat16", 2)
 INT8 = Element("int8", 1)
 INT16 = Element("int16", 2)
 INT32 = Element("int32", 4)
+UINT8 = Element("uint8", 1)
 ELEMENTS = {element.name: element for element in (FLOAT32, FLOAT16, BFLOAT16, INT8, INT16, INT32)}
 
 
@@ -58,7 +59,7 @@ class Buffer:
 class Outside(NamedTuple):
     """Memory that an engine supplies: an "input", an "output" or its "integers" by its index; the "labels",
     "targets" and "class_weight" of a loss by its index; "moments" by their parameter's key; the "exchange";
-    or the "extremes"."""
+    the "extremes"; or in exported C, a "state" by its name."""
 
     role: str
     key: int | str = 0
@@ -70,6 +71,7 @@ class Table(NamedTuple):
     nbytes: int
     make: Callable[..., bytes]
     arguments: tuple[object, ...]
+    element: Element = INT32
 
     def contents(self) -> bytes:
         return self.make(*self.arguments).ljust(self.nbytes, b"\0")
@@ -148,6 +150,10 @@ class View(NamedTuple):
     def flat(self) -> View:
         """A dense map as one run of channels."""
         return self.reshaped((1, 1, self.size))
+
+    def by_whole_rows(self) -> View:
+        """Each dense row as one run of channels, for a band."""
+        return self._replace(cols=1, channels=self.cols * self.channels)
 
     def as_row(self) -> View:
         """All pixels in one row. They must be evenly spaced."""

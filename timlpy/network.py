@@ -14,7 +14,7 @@ import numpy as np
 from timlpy import _formats
 from timlpy._formats import loading
 from timlpy._formats.timl import pickle_arguments
-from timlpy._inspect.forecast import forecast, parameter_count
+from timlpy._inspect.forecast import forecast, forecast_export, parameter_count
 from timlpy._model.connect import connect
 from timlpy._model.integers import dequantized
 from timlpy._model.options import Options, check_classes, check_optimizer
@@ -344,13 +344,27 @@ class Network:
         isa: str | None = None,
         threads: int | None = None,
         ranks: int = 1,
+        target: str | None = None,
+        ram: int | str | None = None,
+        input_dtype: str | None = None,
     ) -> MemoryReport:
         """Forecast the memory of inference or of training, without allocating it.
 
         `measure` also runs real steps in a fresh process, and reports what the operating system saw.
         `isa` and `threads` forecast for another machine, and `ranks` for one rank of an MPI job.
         Raises MemoryBudgetError if no plan fits `memory_budget`.
+
+        With `target`, it forecasts the C file that `save` writes with the same options: `working` is its
+        arena, and `read_only` its flash. `memory_budget` then plays no part.
         """
+        if target is not None:
+            if (measure, isa, threads, ranks) != (False, None, None, 1):
+                raise ValueError(
+                    "memory: target= forecasts a C file, so isa=, threads=, ranks= and measure= don't apply"
+                )
+            return forecast_export(self, target, ram, training, input_dtype)
+        if ram is not None or input_dtype is not None:
+            raise ValueError("memory: ram= and input_dtype= go with a target=, such as 'portable'")
         return forecast(self, training=training, measure=measure, isa=isa, threads=threads, ranks=ranks)
 
     @property
@@ -424,12 +438,52 @@ class Network:
         delays = {name: self._delay.get(name, 0) for name in self.outputs}
         return delays if len(delays) > 1 else delays[self.outputs[0]]
 
-    def save(self, path: str | os.PathLike[str], *, state: bool = False) -> None:
-        """Write a .timl file, from which training can go on bit for bit, or an .onnx or .tflite file.
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        state: bool = False,
+        target: str = "portable",
+        ram: int | str | None = None,
+        training: bool = False,
+        input_dtype: str | None = None,
+    ) -> None:
+        """Write a .timl file, from which training can go on bit for bit; an .onnx or .tflite file; or C.
 
         With `state`, what stateful layers keep becomes further inputs and outputs of an .onnx file.
+        NAME.c comes with NAME.h, and takes the other options:
+
+        Args:
+            target: "portable", "cortex-m4", "cortex-m55", "neon" or "avx2".
+            ram: The most that the arena may take, as bytes or text. The plan is then the fastest that
+                fits, and otherwise the leanest that costs little time.
+            training: Whether the file also holds the backward pass and the optimiser.
+            input_dtype: "uint8" takes raw bytes, in place of each Input's own type.
         """
-        _formats.save(self, path, state=Checker("save").flag("state", state))
+        state = Checker("save").flag("state", state)
+        if _formats.suffix(path) != ".c":
+            if (target, ram, training, input_dtype) != ("portable", None, False, None):
+                raise ValueError(f"{path}: target=, ram=, training= and input_dtype= go with a .c file")
+            _formats.save(self, path, state=state)
+            return
+        from timlpy._formats import c_files
+        from timlpy._session import exporting
+
+        if state:
+            raise ValueError(f"{path}: state=True goes with an .onnx file; C keeps the state in its arena")
+        stem = c_files.stem_of(path)
+        with self._exclusive():
+            export = exporting.export_of(self._session, "save", target, ram, training, input_dtype)
+            c_files.write(path, *exporting.files_of(self._session, export, stem, self._classes))
+
+    def load_learned(self, data: bytes) -> None:
+        """Take the weights, running statistics and optimiser state that an exported file has learned.
+
+        `data` is the NAME_LEARNED_BYTES that NAME_learned points to, from any target.
+        """
+        from timlpy._session.learned import load_learned
+
+        load_learned(self._session, data)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, pickle_arguments(self)

@@ -3,7 +3,7 @@
 
 INLINE vec operand(const timl_view *view, values at, dim channel, dim n)
 {
-    return view->channel_stride ? load(at, channel, n) : vec_splat(load(at, 0, 1)[0]);
+    return view->channel_stride ? load(at, channel, n) : vec_splat(vec_lane(load(at, 0, 1), 0));
 }
 
 /* output = gradient where input > other, and half of it where they are equal. Operands broadcast as in `combine`,
@@ -17,7 +17,7 @@ KERNEL(maximum_backward)
             const dim n = s.end - c;
             const vec a = operand(&op->input, at(&own, &s), c, n), b = operand(&op->other, at(&other, &s), c, n);
             const vec g = load(at(&gradient, &s), c, n);
-            store(at(&out, &s), c, vec_select(a == b, 0.5f * g, vec_where(~(a < b), g)), n);
+            store(at(&out, &s), c, vec_select(a == b, 0.5f * g, vec_where(ivec_not(a < b), g)), n);
         }
 }
 

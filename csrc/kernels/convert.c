@@ -8,9 +8,9 @@ INLINE ivec read_integers(const timl_view *view, const void *start, dim at, dim 
     const dim step = view->channel_stride;
     if (view->element == TIML_INT16) return ivec_load_int16((const int16_t *)start + at, n);
     if (step == 1) return ivec_load_int8((const int8_t *)start + at, n);
-    ivec v = {0};
-    for (dim lane = 0; lane < min(n, VEC_LANES); lane++) v[lane] = ((const int8_t *)start)[at + lane * step];
-    return v;
+    int8_t lanes[VEC_LANES] = {0};
+    for (dim lane = 0; lane < min(n, VEC_LANES); lane++) lanes[lane] = ((const int8_t *)start)[at + lane * step];
+    return ivec_load_int8(lanes, VEC_LANES);
 }
 
 static void copy_bytes(const int8_t *from, dim from_step, int8_t *to, dim to_step, dim count)
@@ -43,10 +43,10 @@ KERNEL(convert)
             if (from_integers) {
                 const ivec steps =
                     read_integers(&op->input, in.values.data, from + c * from_step, n) - (int32_t)q.zero_point;
-                const vec x = __builtin_convertvector(steps, vec) * (float)q.scale;
+                const vec x = vec_from(steps) * (float)q.scale;
                 if (to_step == 1) store(out.values, to + c, x, n);
                 for (dim lane = 0; to_step != 1 && lane < min(n, VEC_LANES); lane++)
-                    store(out.values, to + (c + lane) * to_step, vec_splat(x[lane]), 1);
+                    store(out.values, to + (c + lane) * to_step, vec_splat(vec_lane(x, lane)), 1);
                 continue;
             }
             assert(is_integer(&op->output) && (count == 1 || (to_step == 1 && (!in.values.data || from_step == 1))));

@@ -3,7 +3,7 @@
 
 INLINE vec operand_of(const source *s, bool one_channel, values at, dim channel, dim n)
 {
-    return one_channel ? vec_splat(read_source(s, at, 0, 1)[0]) : read_source(s, at, channel, n);
+    return one_channel ? vec_splat(vec_lane(read_source(s, at, 0, 1), 0)) : read_source(s, at, channel, n);
 }
 
 KERNEL(combine)

@@ -39,7 +39,7 @@ INLINE factor factor_from(ivec multiplier, ivec shift)
 {
     const ivec none = ivec_splat(0), right = ivec_max(-shift, none);
     return (factor){multiplier, ivec_max(shift, none), right, (ivec)((uvec)ivec_shift_left(ivec_splat(1), right) >> 1),
-                    right > 0};
+                    -right >> 31};
 }
 
 /* Those of the channels from this one on. */
@@ -104,8 +104,8 @@ INLINE ivec quantized(vec x, const timl_quantization *q, int32_t most)
 {
     const vec far = vec_splat(1 << 20), steps = x / (float)q->scale;
     const vec near = vec_clamp(vec_where(steps == steps, steps), -far, far);
-    const vec nearly_half = (vec)((ivec)vec_splat(0.49999997f) | ((ivec)near & INT32_MIN));
-    const ivec whole = __builtin_convertvector(near + nearly_half, ivec) + (int32_t)q->zero_point;
+    const vec nearly_half = vec_with_bits(bits_of(vec_splat(0.49999997f)) | (bits_of(near) & INT32_MIN));
+    const ivec whole = ivec_from(near + nearly_half) + (int32_t)q->zero_point;
     return ivec_clamp(whole, ivec_splat(-most - 1), ivec_splat(most));
 }
 

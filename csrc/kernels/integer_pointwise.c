@@ -24,6 +24,14 @@ INLINE ivec operand(const int8_t *pixel, bool one_channel, dim channel, dim n)
     return one_channel ? ivec_splat(*pixel) : ivec_load_int8(pixel + channel, n);
 }
 
+/* Adds the start of two runs, and says how many values that was. It is for exported C to replace. */
+INLINE dim add_in_bulk(const timl_integer_combine_op *op, scalers table, const int8_t *a, const int8_t *b, int8_t *y,
+                       dim count)
+{
+    (void)op, (void)table, (void)a, (void)b, (void)y, (void)count;
+    return 0;
+}
+
 /* With a and b less their zero points, and the three factors of `scalers`:
  *   ADD       limited(scaled_2(scaled_0(a << 20) + scaled_1(b << 20)))
  *   MULTIPLY  limited(scaled_2(a * b))
@@ -41,7 +49,10 @@ KERNEL(integer_combine)
     for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out)) {
         const int8_t *first = bytes_of(&in, &s), *second = bytes_of(&other, &s);
         int8_t *y = bytes_of(&out, &s);
-        for (dim c = s.begin; c < s.end; c += VEC_LANES) {
+        dim c = s.begin;
+        if (operation == TIML_ADD && !narrow_input && !narrow_other)
+            c += add_in_bulk(op, table, first + c, second + c, y + c, s.end - c);
+        for (; c < s.end; c += VEC_LANES) {
             const dim n = s.end - c;
             const ivec a = operand(first, narrow_input, c, n) - input_zero,
                        b = operand(second, narrow_other, c, n) - other_zero;
@@ -69,7 +80,7 @@ KERNEL(lookup)
 }
 
 INLINE int32_t high_product(int32_t a, int32_t b) { return (int32_t)(((int64_t)a * b + (1 << 30)) >> 31); }
-INLINE int32_t saturated(int64_t x) { return (int32_t)max(min(x, INT32_MAX), INT32_MIN); }
+INLINE int32_t saturated(int64_t x) { return x > INT32_MAX ? INT32_MAX : x < INT32_MIN ? INT32_MIN : (int32_t)x; }
 
 /* 1 / (1 + x) for x in [0, 1), both with 31 fraction bits: three steps of Newton's method from 48/17 - 32/17 d,
  * where d = (1 + x) / 2. The estimate has 29 fraction bits. */
@@ -83,7 +94,7 @@ static int32_t reciprocal_of_one_plus(int32_t x)
 }
 
 /* For x >= 0. */
-INLINE int64_t rounded_shift(int64_t x, int bits) { return (x + (INT64_C(1) << (bits - 1))) >> bits; }
+INLINE int32_t rounded_shift(int32_t x, int bits) { return (int32_t)((x + (INT64_C(1) << (bits - 1))) >> bits); }
 
 /* y = 256 * e / sum(e) - 128, where table[d] = e, with 31 fraction bits, for a value d below the largest. */
 KERNEL(integer_softmax)
@@ -98,7 +109,7 @@ KERNEL(integer_softmax)
         uint64_t sum = 0;
         for (dim c = 0; c < in.channels; c++)
             sum += (uint64_t)rounded_shift(exponentials[largest - x[c]], SUM_WHOLE_BITS);
-        const int unused_bits = __builtin_clzll(sum), bits_over_one = SUM_WHOLE_BITS + 32 - unused_bits;
+        const int unused_bits = leading_zeros(sum), bits_over_one = SUM_WHOLE_BITS + 32 - unused_bits;
         const int32_t share = reciprocal_of_one_plus((int32_t)((sum << unused_bits >> 32) - (UINT64_C(1) << 31)));
         for (dim c = 0; c < in.channels; c++)
             y[c] = (int8_t)min(

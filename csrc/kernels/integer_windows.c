@@ -10,8 +10,8 @@ INLINE range within(dim begin, dim count, dim size) { return (range){max(begin, 
 INLINE ivec divided(ivec sum, dim count)
 {
     const ivec negative = sum < 0, size = ivec_select(negative, -sum, sum) + (int32_t)(count / 2);
-    ivec quotient = __builtin_convertvector(__builtin_convertvector(size, vec) / (float)count, ivec);
-    for (int lane = 0; count > 1 << 15 && lane < VEC_LANES; lane++) quotient[lane] = size[lane] / (int32_t)count;
+    const ivec quotient =
+        VEC_LANES == 1 || count > 1 << 15 ? size / (int32_t)count : ivec_from(vec_from(size) / (float)count);
     return ivec_select(negative, -quotient, quotient);
 }
 
@@ -51,7 +51,7 @@ KERNEL(integer_pool)
 /* A function of `x`, with 20 fraction bits, between its values at 0 to 63 and then at 32 points in each octave. */
 INLINE int64_t interpolated(const int32_t *table, uint64_t x)
 {
-    const int bits = (int)max(64 - __builtin_clzll(x | 1) - 6, 0);
+    const int bits = (int)max(64 - leading_zeros(x | 1) - 6, 0);
     const int32_t *lower = table + 32 * bits + (x >> bits);
     return lower[0] +
            ((lower[1] - (int64_t)lower[0]) * (int64_t)((x & ((UINT64_C(1) << bits) - 1)) << 16 >> bits) >> 16);
@@ -76,7 +76,7 @@ KERNEL(integer_lrn)
                 }
             const int64_t y = (bytes_at(&in, s.sample, s.row, s.col)[c] - zero) * interpolated(table, squares);
             bytes_at(&out, s.sample, s.row, s.col)[c] =
-                (int8_t)max(min(((y + (1 << 19) - (y < 0)) >> 20) + op->output_zero, INT8_MAX), INT8_MIN);
+                (int8_t)max(min((dim)((y + (1 << 19) - (y < 0)) >> 20) + op->output_zero, INT8_MAX), INT8_MIN);
         }
     }
 }

@@ -151,7 +151,7 @@ INLINE vec apply(const prologue *p, vec x) { return vec_clamp(unclamped(p, x), p
 INLINE ivec passes(const prologue *p, vec x)
 {
     const vec y = unclamped(p, x);
-    return ~((y <= p->low) | (y >= p->high));
+    return ivec_not((y <= p->low) | (y >= p->high));
 }
 
 INLINE vec read_source(const source *s, values at, dim channel, dim n)

@@ -22,7 +22,7 @@ INLINE vec target_of(const prediction *p, dim first, dim count) { return read_ch
 /* Among equal scores the first ranks highest, as with argmax. */
 static bool within_top(const prediction *p, dim label, dim top)
 {
-    const float own = load(p->x, label, 1)[0];
+    const float own = vec_lane(load(p->x, label, 1), 0);
     vec ahead = vec_zero();
     EACH_VECTOR(0, p->channels) {
         const vec x = load(p->x, c, n);
@@ -41,7 +41,7 @@ static score cross_entropy(const prediction *p, dim label, dim top)
         EACH_VECTOR(0, p->channels) {
             const vec target = target_of(p, c, n);
             for (dim lane = 0; lane < min(n, VEC_LANES); lane++)
-                if (target[lane] > largest) largest = target[lane], label = c + lane;
+                if (vec_lane(target, lane) > largest) largest = vec_lane(target, lane), label = c + lane;
         }
     }
     const bool hit = within_top(p, label, top);

@@ -80,7 +80,7 @@ KERNEL(lstm_cell_backward)
             const vec d_gate = dh * squashed * gate * (1.0f - gate);
             vec dc = vec_load_n(cell_gradient + c, n) + dh * gate * slope_of(function, squashed, none);
             if (peephole) dc += d_gate * vec_load_n(peephole + o.output_peephole + c, n);
-            dc = vec_where(~(vec_abs(state) >= clip), dc);
+            dc = vec_where(ivec_not(vec_abs(state) >= clip), dc);
             const vec df = dc * (cifg ? before - g : before) * f * (1.0f - f), di = dc * g * i * (1.0f - i);
 
             vec d_before = dc * f;

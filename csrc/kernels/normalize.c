@@ -20,7 +20,7 @@ KERNEL(layer_norm)
     for (span s = first_pixel(&in, frame); s.left > 0; next_span(&s, &in)) {
         const values x = at(&in, &s), y = at(&out, &s);
         /* Distances from one of the values keep their precision where the mean is large. */
-        const float origin = load(x, 0, 1)[0];
+        const float origin = vec_lane(load(x, 0, 1), 0);
         vec sum = vec_zero(), squares = vec_zero();
         for (dim c = 0; c < channels; c += VEC_LANES)
             sum += vec_where(ivec_first_n(channels - c), load(x, c, channels - c) - origin);
@@ -109,7 +109,7 @@ KERNEL(group_norm)
         const block b = block_at(&op->input, op->block_channels, index);
         /* As in layer_norm, distances are from the set's first value. */
         for (dim c = 0; c < b.channels; c++)
-            origins[c] = load(pixel(&in, b.sample, 0, 0), b.first + c - c % op->group_channels, 1)[0];
+            origins[c] = vec_lane(load(pixel(&in, b.sample, 0, 0), b.first + c - c % op->group_channels, 1), 0);
         group_means(&in, NULL, origins, NULL, b, op->group_channels, means);
         group_means(&in, &in, origins, means, b, op->group_channels, spreads);
         float *scales = copy_of(&op->scales, frame, b.sample);

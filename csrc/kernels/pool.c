@@ -29,13 +29,13 @@ INLINE extent cols_of(const timl_window *w, dim col, const map *input, bool coun
 INLINE ivec load_winners(const map *winners, bool wide, dim at)
 {
     const void *data = winners->values.data;
-    return wide ? (ivec)vec_load((const float *)data + at) : ivec_load_bytes((const uint8_t *)data + at);
+    return wide ? bits_of(vec_load((const float *)data + at)) : ivec_load_bytes((const uint8_t *)data + at);
 }
 
 INLINE void store_winners(const map *winners, bool wide, dim at, ivec taps)
 {
     if (wide)
-        vec_store((float *)winners->values.data + at, (vec)taps);
+        vec_store((float *)winners->values.data + at, vec_with_bits(taps));
     else
         ivec_store_bytes((uint8_t *)winners->values.data + at, taps);
 }
@@ -76,7 +76,7 @@ INLINE void pool(const timl_pool_op *op, const timl_frame *frame, method how, bo
                     }
                 }
             }
-            result = how == MEAN ? total_of(&sum) * share : (vec)((ivec)result | not_a_number);
+            result = how == MEAN ? total_of(&sum) * share : vec_nan_where(not_a_number, result);
             store(to, c, vec_clamp(result, low, high), n);
             if (how == MAX_NOTED) store_winners(&winners, wide, offset_in(&winners, s.sample, s.row, s.col) + c, winner);
         }
@@ -95,7 +95,7 @@ KERNEL(pool)
 {
     if (op->mean)
         pool_by(op, frame, MEAN);
-    else if (op->winners.base < 0)
+    else if (!address(&op->winners, frame))
         pool_by(op, frame, MAX);
     else
         pool_by(op, frame, MAX_NOTED);

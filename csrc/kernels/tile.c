@@ -112,13 +112,19 @@ INLINE dim run_tiles(const product *p, range share, dim fetched, int rows, int v
 #define EACH_HEIGHT(X, vectors) X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors) X(7, vectors) X(8, vectors)
 #define EACH_TILE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
 #define DEFINE_TILE(rows, vectors) \
-    static dim tiles_##rows##x##vectors(const product *p, range share, dim fetched) \
+    static __attribute__((noinline)) dim tiles_##rows##x##vectors(const product *p, range share, dim fetched) \
     { \
         return vectors <= TILE_VECTORS && rows <= TILE_ROWS(vectors) ? run_tiles(p, share, fetched, rows, (int)min(vectors, TILE_VECTORS)) : 0; \
     }
-#define LIST_TILE(rows, vectors) [vectors][rows] = tiles_##rows##x##vectors,
+#define CALL_TILE(rows, vectors) case vectors * TIML_MOST_TILE_ROWS + rows: return tiles_##rows##x##vectors(p, share, fetched);
 EACH_TILE(DEFINE_TILE)
-static dim (*const tiles[5][TIML_MOST_TILE_ROWS + 1])(const product *, range, dim) = {EACH_TILE(LIST_TILE)};
+
+/* A table of functions would need relocating, and so take static RAM in exported C. */
+static dim run_tiles_of(dim rows, dim vectors, const product *p, range share, dim fetched)
+{
+    switch (vectors * TIML_MOST_TILE_ROWS + rows) { EACH_TILE(CALL_TILE) }
+    return 0;
+}
 
 void multiply(const product *p)
 {
@@ -127,6 +133,6 @@ void multiply(const product *p)
     /* Tiles of nearly equal height: a last tile of one or two rows would wait on its own sums. */
     const dim count = ceil_div(p->rows, TILE_ROWS(vectors)), height = p->rows / count;
     const dim taller = p->rows % count * (height + 1);
-    const dim fetched = taller ? tiles[vectors][height + 1](p, (range){0, taller}, 0) : 0;
-    tiles[vectors][height](p, (range){taller, p->rows}, fetched);
+    const dim fetched = taller ? run_tiles_of(height + 1, vectors, p, (range){0, taller}, 0) : 0;
+    run_tiles_of(height, vectors, p, (range){taller, p->rows}, fetched);
 }

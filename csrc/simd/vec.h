@@ -53,6 +53,15 @@ INLINE ivec ivec_select(ivec mask, ivec yes, ivec no) { return (mask & yes) | (~
 INLINE vec vec_select(ivec mask, vec yes, vec no) { return (vec)ivec_select(mask, (ivec)yes, (ivec)no); }
 INLINE vec vec_where(ivec mask, vec yes) { return (vec)(mask & (ivec)yes); }
 
+/* Exported C also runs kernels with a plain float for a vector, which has no operator for these. */
+INLINE ivec ivec_not(ivec mask) { return ~mask; }
+INLINE float vec_lane(vec v, int64_t lane) { return v[lane]; }
+INLINE vec vec_from(ivec v) { return __builtin_convertvector(v, vec); }
+INLINE ivec ivec_from(vec v) { return __builtin_convertvector(v, ivec); }
+INLINE ivec bits_of(vec v) { return (ivec)v; }
+INLINE vec vec_with_bits(ivec bits) { return (vec)bits; }
+INLINE vec vec_nan_where(ivec mask, vec v) { return (vec)((ivec)v | mask); }
+
 #include TIML_SIMD_HEADER
 
 INLINE ivec ivec_lane_numbers(void)

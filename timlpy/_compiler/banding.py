@@ -7,19 +7,12 @@ from typing import NamedTuple
 
 from timlpy._compiler.bands import Band, Lives, bands_over, makes_a_map
 from timlpy._compiler.blocking import ceil_div
+from timlpy._compiler.targets import Costs
 
 _HEIGHTS = (1, 2, 4, 8, 16)
 _SHORT_RUN = 8  # nodes; a longer band starts and ends only at one of a few places
 _FEW_PLACES = 12
 _STEP = 0.94  # each way's peak is at most this share of the one before
-
-
-class Costs(NamedTuple):
-    """How many flops take about as long as starting an op, reading a weight again, and moving a byte."""
-
-    op: float
-    weight: float
-    byte: float
 
 
 class Way(NamedTuple):

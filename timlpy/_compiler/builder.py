@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from timlpy._compiler.blocking import round_up
 from timlpy._compiler.request import Request
 from timlpy._compiler.zones import gather_scratch, spaced
-from timlpy._ir import INT32, Buffer, Loop, Op, Outside, Program, Rows, Table, View
+from timlpy._ir import Buffer, Loop, Op, Outside, Program, Rows, Table, View
 from timlpy._runtime import SANITIZED
-from timlpy._support.blocks import aligned
 from timlpy.layers import Layer
 
 _VALUES_FOR_A_SHARD = 8192  # fewer take less time than handing them to another thread
@@ -42,6 +42,8 @@ class Builder:
         reusable = (
             [view.buffer for view in in_place if view.is_whole] if in_place and in_place[0].is_whole else []
         )
+        if len(self.request.inputs) > 1:  # a band might grow one input's bytes into the next one's
+            reusable = [buffer for buffer in reusable if buffer.pinned is None]
         op = Op(kind, self.layer_name, arguments, shards, tuple(reusable), self.phase, rows=self.rows)
         self._steps.append(op)
         return op
@@ -80,18 +82,19 @@ class Builder:
         return self.scratch(name, layer.channel, copies, private=False)
 
     def scratch(self, name: str, floats: int, copies: int, private: bool = True) -> View:
-        stride = spaced(aligned(4 * floats), copies) // 4
+        stride = spaced(round_up(4 * floats, self.request.alignment), copies) // 4
         buffer = Buffer(f"{self.layer_name} {name}", 4 * stride * copies, "scratch", private=private)
         return View(buffer, 1, 1, floats, stride, 0, 0)
 
     def parameter(self, layer: Layer, key: str) -> View:
-        stored = layer._parameters[key]
-        buffer = Buffer(f"{layer.name}.{key}", stored.nbytes, owner=stored, element=stored.element)
+        owner = layer._parameters[key]
+        stored = self.request.stored(owner)
+        buffer = Buffer(f"{layer.name}.{key}", stored.nbytes, owner=owner, element=stored.element)
         return View.dense(buffer, (1, 1, stored.packing.size))
 
-    def table(self, table: Table) -> View:
-        buffer = Buffer(f"{self.layer_name} table", table.nbytes, owner=table, element=INT32)
-        return View.dense(buffer, (1, 1, table.nbytes // INT32.size))
+    def table(self, table: Table, name: str = "table") -> View:
+        buffer = Buffer(f"{self.layer_name} {name}", table.nbytes, owner=table, element=table.element)
+        return View.dense(buffer, (1, 1, table.nbytes // table.element.size))
 
     def optional_parameter(self, layer: Layer, key: str) -> View | None:
         return self.parameter(layer, key) if key in layer._parameters else None

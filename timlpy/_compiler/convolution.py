@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from timlpy._compiler import algorithms
+from typing import NamedTuple
+
+from timlpy._compiler import algorithms, direct
 from timlpy._compiler.blocking import round_up
 from timlpy._compiler.builder import Builder
 from timlpy._ir import POINT, Buffer, Sink, Source, View, Window
@@ -10,11 +12,17 @@ from timlpy._layers.weights import PANEL
 from timlpy.layers import Layer
 
 
+class Transposed(NamedTuple):
+    """A matrix that a kernel reads as its transpose."""
+
+    matrix: View
+
+
 def convolve(
     e: Builder,
     source: Source,
     sink: Sink,
-    weights: View,
+    weights: View | Transposed,
     window: Window = POINT,
     groups: int = 1,
     *,
@@ -22,8 +30,12 @@ def convolve(
     sparse: bool = False,
 ) -> None:
     """With `backward`, the source is the output's gradient. `sparse` says that many inputs will be zero."""
+    if isinstance(weights, Transposed):
+        weights, backward = weights.matrix, True
     job = algorithms.Convolution(source, sink, window, groups, backward)
-    if e.request.isa:
+    if e.request.is_direct:
+        kind, shards, arguments = direct.for_convolution(job)
+    elif e.request.isa:
         kind, shards, arguments = algorithms.for_convolution(e, job, weights, sparse=sparse)
     else:
         kind, shards, arguments = ("depthwise" if job.depthwise else "conv"), 1, job.arguments()
@@ -38,10 +50,12 @@ def outputs_of(e: Builder, layer: Layer, key: str, first: int) -> View:
     return e.parameter(layer, key).shifted(first * layer._parameters[key].shape[1])
 
 
-def transposed(e: Builder, layer: Layer, key: str, rows: range | None = None) -> View:
+def transposed(e: Builder, layer: Layer, key: str, rows: range | None = None) -> View | Transposed:
     """The transpose of a matrix, or of some of its rows, made once for a loop that reads it many times."""
     outputs, inputs = layer._parameters[key].shape
     rows = rows or range(outputs)
+    if e.request.is_direct:
+        return Transposed(outputs_of(e, layer, key, rows.start))
     floats = round_up(inputs, PANEL) * len(rows)
     output = View.dense(Buffer(f"{layer.name}.{key} transposed", 4 * floats, "scratch"), (1, 1, floats))
     with e.hoisted():

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import partial
 
 from timlpy._compiler.nodes.base import Home, Node
 from timlpy._compiler.nodes.integer_pointwise import converted
+from timlpy._compiler.nodes.moves import reshaped
 from timlpy._compiler.nodes.registry import INTEGER_LOWERINGS, LOWERINGS, Site
+from timlpy._compiler.ports import Ports
 from timlpy._compiler.request import Request
 from timlpy._ir import Quantization
 from timlpy._model.losses import Loss
@@ -22,7 +25,8 @@ class Graph:
         self.training = training
         layers = {layer.name: layer for layer in request.layers}
         outputs = [] if training else [layer.name for layer in request.outputs]
-        logits = [_logits_of(loss) for loss in request.losses]
+        logits = [_logits_of(loss) for loss in request.losses if training or not request.target]
+        self.ports = Ports(request)
         readers = Counter([*outputs, *logits, *(name for name, _ in request.observed)])
         for layer in reversed(request.layers):
             if readers[layer.name]:
@@ -32,17 +36,22 @@ class Graph:
         self._order: dict[Node, None] = {}
         self._versions: dict[tuple[Node, Quantization | None], Node] = {}
         node_of: dict[str, Node] = {}
+        site = partial(Site, order=self._order, homes=self.homes, request=request, ports=self.ports)
         for index, layer in enumerate(request.layers):
             if readers[layer.name]:
                 inputs = self._inputs_of(layer, [node_of[name] for name in layer.inputs])
                 shapes = [layers[name]._shape for name in layer.inputs]
                 unshared = [readers[name] == 1 for name in layer.inputs]
                 lowering = (layer._quantized and INTEGER_LOWERINGS.get(layer._kind)) or LOWERINGS[layer._kind]
-                node = lowering(
-                    Site(layer, index, training, inputs, shapes, unshared, self._order, self.homes)
-                )
+                node = lowering(site(layer, index, training, inputs, shapes, unshared))
                 node_of[layer.name], self._order[node] = node, None
+        self.node_of = node_of
         self.outputs = [(node_of[name], layers[name]._shape) for name in outputs]
+        for index, port in enumerate(self.ports.outputs if request.target and not training else ()):
+            if len(port.shape) == 3 and not port.is_image:
+                name = port.layer.name
+                last = site(port.layer, 0, training, [node_of[name]], [port.shape], [readers[name] == 1])
+                self.outputs[index] = reshaped(last, (port.size,)), (port.size,)
         self.logits = [self._as(layers[name], node_of[name], None) for name in logits]
         self.observed = {node_of[name]: layers[name] for name, part in request.observed if part == "output"}
         self.nodes = list(self._order)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from timlpy._compiler import algorithms
+from timlpy._compiler import algorithms, direct
 from timlpy._compiler.builder import Builder
 from timlpy._compiler.request import Request
 from timlpy._compiler.zones import spaced
@@ -56,7 +56,7 @@ class Learning:
         self._statistics: list[tuple[Layer, str, View]] = []
 
     def learner(self, e: Builder, layer: Layer, key: str) -> Learner:
-        values, parameter = e.parameter(layer, key), layer._parameters[key]
+        values, parameter = e.parameter(layer, key), e.request.stored(layer._parameters[key])
         name, nbytes = values.buffer.name, moments_bytes(parameter, self._slots)
         state = values._replace(buffer=Buffer(f"{name} moments", nbytes, owner=Outside("moments", name)))
         mean, square = (
@@ -67,7 +67,7 @@ class Learning:
 
     def gradient(self, e: Builder, layer: Layer, key: str, copies: int = 1) -> View:
         """Zeroed sums for a parameter, `copies` for each strand."""
-        parameter, total = layer._parameters[key], copies * e.strands
+        parameter, total = e.request.stored(layer._parameters[key]), copies * e.strands
         stride = spaced(parameter.nbytes, total)
         buffer = Buffer(f"{layer.name}.{key} gradient", stride * total, "gradients")
         view = View(buffer, 1, 1, parameter.packing.size, stride // 4, 0, 0)
@@ -101,8 +101,12 @@ class Learning:
         self, e: Builder, layer: Layer, key: str, parts: list[tuple[int, algorithms.Convolution]]
     ) -> None:
         """The same for weights whose outputs have different inputs. Each part comes with its first weight."""
-        choices = [algorithms.for_gradient(e, job, layer._parameters[key].nbytes) for _, job in parts]
-        sums = self.gradient(e, layer, key, max(arguments["blocking"].copies for _, _, arguments in choices))
+        if e.request.is_direct:
+            choices, copies = [direct.for_gradient(job) for _, job in parts], 1
+        else:
+            choices = [algorithms.for_gradient(e, job, layer._parameters[key].nbytes) for _, job in parts]
+            copies = max(arguments["blocking"].copies for _, _, arguments in choices)
+        sums = self.gradient(e, layer, key, copies)
         for (first, job), (kind, shards, arguments) in zip(parts, choices, strict=True):
             e.emit(kind, shards, sums=sums.shifted(first), **arguments).flops = job.flops
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._compiler.fixed_point import high_product, multipliers, scaled, shifted_right
-from timlpy._ir import Quantization, Table
+from timlpy._ir import INT8, Quantization, Table
 from timlpy._layers.integers import rounded, slope_integers, stored_value
 from timlpy.layers import Layer
 
@@ -53,12 +53,21 @@ def clamp_of(layer: Layer) -> tuple[float, float] | None:
 
 
 def requantizing(source: Quantization, target: Quantization) -> Table:
-    return Table(256, _encoded, (_requantized, source, target))
+    return Table(256, _encoded, (_requantized, source, target), INT8)
+
+
+def bytes_table(target: Quantization) -> Table:
+    """Quantises unsigned bytes, which the kernel takes for int8 values."""
+    return Table(256, _encoded, (_of_bytes, target), INT8)
+
+
+def _of_bytes(target: Quantization) -> NDArray[Any]:
+    return np.array([stored_value(byte % 256, target) for byte in range(-128, 128)])
 
 
 def function_table(layer: Layer) -> Table:
     """For an int8 Nonlinear or Clip. A PReLU has 256 values for each channel."""
-    return Table(256 * (layer.channel if layer._parameters else 1), _encoded, (function_values, layer))
+    return Table(256 * (layer.channel if layer._parameters else 1), _encoded, (function_values, layer), INT8)
 
 
 def function_values(layer: Layer) -> NDArray[Any]:

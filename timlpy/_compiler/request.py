@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
 
+from timlpy._compiler.targets import Target
 from timlpy._ir import FLOAT32, Element
+from timlpy._layers.weights import Parameter
 from timlpy._model.losses import Loss
 from timlpy._runtime import Isa
 from timlpy.layers import Input, Layer
@@ -29,10 +32,27 @@ class Request:
     budget: int | None = None
     inspecting: bool = False  # never store a stateful layer's state
     observed: tuple[tuple[str, str], ...] = ()  # (layer, part): give each sample's extremes there
+    target: Target | None = None  # of exported C, whose inputs and outputs lie in its arena
+    input_element: Element | None = None  # there; None is each Input's own
 
     @property
     def alignment(self) -> int:
-        return 64
+        return self.target.alignment if self.target else 64
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether it is for a microcontroller, whose convolutions read their maps where they lie."""
+        return bool(self.target and self.target.blocks)
+
+    def stored(self, parameter: Parameter) -> Parameter:
+        """One that has the packing and the size in which the plan holds this parameter."""
+        if not self.is_direct:
+            return parameter
+        packing = parameter.packing
+        twin = copy.copy(parameter)
+        twin.packing = packing._replace(lanes=1) if packing.kind == "panels" else packing
+        twin.nbytes = -(-twin.packing.size * parameter.element.size // self.alignment) * self.alignment
+        return twin
 
     @cached_property
     def inputs(self) -> tuple[Input, ...]:
@@ -46,3 +66,14 @@ class Request:
             if layer.name in names:
                 names.update(layer.inputs)
         return tuple(layer for layer in self.layers if layer.name in names)
+
+    @cached_property
+    def changed(self) -> tuple[Parameter, ...]:
+        """What a training step changes: weights, and running statistics."""
+        learning = (layer for layer in self.judged if self.training and layer.trainable)
+        return tuple(
+            parameter
+            for layer in learning
+            if not layer._quantized
+            for parameter in layer._parameters.values()
+        )

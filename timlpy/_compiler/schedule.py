@@ -11,23 +11,25 @@ from timlpy._compiler.nodes.base import Emitter, Node
 from timlpy._compiler.request import Request
 from timlpy._compiler.routes import copy, in_c_order
 from timlpy._compiler.strategy import Strategy, crossing
-from timlpy._ir import INT8, Buffer, Outside, Program, Shape, View
+from timlpy._ir import INT8, INT32, Buffer, Outside, Program, Shape, View
 
 
 def inference(request: Request, graph: Graph, strategy: Strategy) -> Program:
     """Predicts and scores. An engine leaves out the ops, and the arrays, of whichever it is not asked."""
     e = _emitter(request, graph, strategy)
-    scores = _new_scores(request)
+    scores = _new_scores(graph)
     with e.slices(strategy.slice, strategy.strands):
         _forward(e, graph, strategy, range(strategy.split), scores)
     _forward(e, graph, strategy, range(strategy.split, len(graph.nodes)), scores)
     _total(e, scores)
+    if request.target:
+        e.emit("taken", **{str(index): e.dense(node) for index, (node, _) in enumerate(graph.outputs)})
     return e.finished()
 
 
 def training(request: Request, graph: Graph, strategy: Strategy) -> Program:
     e = _emitter(request, graph, strategy)
-    scores = _new_scores(request)
+    scores = _new_scores(graph)
     sliced, whole = graph.nodes[: strategy.split], graph.nodes[strategy.split :]
     if sliced:
         with e.slices(strategy.slice, strategy.strands):
@@ -63,9 +65,34 @@ def update(request: Request) -> Program:
 def _emitter(request: Request, graph: Graph, strategy: Strategy) -> Emitter:
     # A Concat's map lives from its first input on if they are made inside it, and cannot be dropped in parts.
     homes = {} if strategy.lean or strategy.bands or strategy.cuts or strategy.redo_sliced else graph.homes
-    return Emitter(
+    e = Emitter(
         request, strategy.samples, strategy.threads, homes, training=graph.training, lean=strategy.lean
     )
+    if request.target:
+        _open_ports(e, graph)
+    return e
+
+
+def _open_ports(e: Emitter, graph: Graph) -> None:
+    """The ops "given" and "taken" do nothing but keep the caller's tensors alive."""
+    e.given, e.targets = graph.ports.input_views(), graph.ports.target_views() if graph.training else []
+    e.emit("given", **{str(index): view for index, view in enumerate([*e.given, *e.targets])})
+    for index, (view, loss) in enumerate(zip(e.targets, e.request.losses, strict=False)):
+        e.layer_name, labels = loss.output.name, view if view.element == INT32 else None
+        settings = {
+            "index": index,
+            "classes": loss.output.channel,
+            "choices": view.size,
+            "weight": float(loss.weight),
+        }
+        e.emit("loss_scale", labels=labels, class_weight=_class_weights(e, index), **settings)
+
+
+def _class_weights(e: Emitter, index: int) -> View | None:
+    if not (weights := e.request.losses[index].class_weight):
+        return None
+    buffer = Buffer("class weights", 4 * len(weights), owner=Outside("class_weight", index))
+    return View.dense(buffer, (1, 1, len(weights)))
 
 
 def _forward(e: Emitter, graph: Graph, strategy: Strategy, places: range, scores: list[View]) -> None:
@@ -94,7 +121,7 @@ def _run(e: Emitter, node: Node, graph: Graph, scores: list[View]) -> None:
         if node is logits:
             _loss(e, node, index, scores[index])
     for index, (output, shape) in enumerate(graph.outputs):
-        if node is output:
+        if node is output and not e.request.target:
             values = e.values(node)
             copy(e, values, in_c_order(_callers("output", index, node.shape), shape))
             if node.quantization:  # a run is lent one of the two
@@ -105,9 +132,9 @@ def _run(e: Emitter, node: Node, graph: Graph, scores: list[View]) -> None:
                 copy(e, values, in_c_order(integers, shape))
 
 
-def _new_scores(request: Request) -> list[View]:
+def _new_scores(graph: Graph) -> list[View]:
     """For each loss, a sample's loss and hits as two doubles."""
-    return [View.per_sample("scores", (1, 1, 4), kind="scratch") for _ in request.losses]
+    return [View.per_sample("scores", (1, 1, 4), kind="scratch") for _ in graph.logits]
 
 
 def _callers(role: str, index: int, shape: Shape) -> View:
@@ -117,15 +144,17 @@ def _callers(role: str, index: int, shape: Shape) -> View:
 def _loss(e: Emitter, node: Node, index: int, scores: View) -> None:
     loss, logits = e.request.losses[index], e.dense(node)
     gradient = e.new_gradient(node) if node.needs_gradient else None
-    weights = Buffer("class weights", 4 * logits.channels, owner=Outside("class_weight", index))
+    wanted = {"labels": (logits.rows, logits.cols, 1), "targets": node.shape}
+    answers = {role: _callers(role, index, shape) for role, shape in wanted.items()}
+    if e.targets:
+        answers = {"labels" if e.targets[index].element == INT32 else "targets": e.targets[index]}
     e.emit(
         "loss",
         min(e.shards_for(8 * node.size + 500), e.samples),
         (gradient, logits) if gradient else (),
         input=logits,
-        labels=_callers("labels", index, (logits.rows, logits.cols, 1)),
-        targets=_callers("targets", index, node.shape),
-        class_weight=View.dense(weights, (1, 1, logits.channels)) if loss.class_weight else None,
+        **answers,
+        class_weight=_class_weights(e, index),
         function=loss.function,
         gradient=gradient,
         scores=scores,

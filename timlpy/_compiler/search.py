@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from timlpy._compiler import schedule, strategy
@@ -24,6 +25,7 @@ from timlpy.errors import MemoryBudgetError
 
 _MOST_BUFFERS_TO_TRY_ALL = 10_000
 _WAYS_FOR_THE_LEAST = 3  # of those with bands, whose peaks leave scratch out
+_LITTLE_TIME = 0.06
 
 
 class Held(NamedTuple):
@@ -135,12 +137,8 @@ def _programs(request: Request, graphs: list[Graph]) -> Iterator[tuple[str, Grap
 
 def choose(request: Request, graph: Graph, options: Iterator[Strategy], room: int | None) -> Chosen:
     """The first option that fits, or else the smallest. In a large program, only the leanest compete."""
-    first, build = next(options), schedule.training if graph.training else schedule.inference
-
-    def attempt(option: Strategy) -> Chosen:
-        program = build(request, graph, option)
-        layout = lay_out(program, option.samples, alignment=request.alignment, guard=64 * SANITIZED)
-        return Chosen(layout, tuple(option.trades(first)))
+    first = next(options)
+    attempt = partial(_attempt, request, graph, first)
 
     def fits(choice: Chosen) -> bool:
         # Offsets take long to assign, and the peak rules most options out without them.
@@ -173,6 +171,22 @@ def choose(request: Request, graph: Graph, options: Iterator[Strategy], room: in
         if way.peak <= room
     )
     return next(filter(fits, map(attempt, banded)), smallest)
+
+
+def choose_cheaply(request: Request, graph: Graph, options: Iterator[Strategy]) -> Chosen:
+    """The smallest of the options that cost little time."""
+    cheap = [each for each in options if not (each.cuts or each.redo_sliced or (each.lean and request.isa))]
+    attempt = partial(_attempt, request, graph, cheap[0])
+    smallest, base = min(((attempt(each), each) for each in cheap), key=lambda pair: pair[0].layout.size)
+    banded = [each for each, way in strategy.with_bands(request, graph, base) if way.slowdown <= _LITTLE_TIME]
+    return min([smallest, *map(attempt, banded[-_WAYS_FOR_THE_LEAST:])], key=lambda each: each.layout.size)
+
+
+def _attempt(request: Request, graph: Graph, first: Strategy, option: Strategy) -> Chosen:
+    program = (schedule.training if graph.training else schedule.inference)(request, graph, option)
+    guard = 64 * (SANITIZED and not request.target)
+    layout = lay_out(program, option.samples, alignment=request.alignment, guard=guard)
+    return Chosen(layout, tuple(option.trades(first)))
 
 
 def _is_smaller(choice: Chosen, other: Chosen) -> bool:

@@ -6,13 +6,14 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from timlpy._compiler.banding import Costs, Way, ways_to_band
+from timlpy._compiler.banding import Way, ways_to_band
 from timlpy._compiler.bands import Band, Lives
 from timlpy._compiler.blocking import MOST_GRADIENT_COPIES, ceil_div, round_up
 from timlpy._compiler.checkpoints import Cuts, saved_bytes, ways_to_cut
 from timlpy._compiler.graph import Graph
 from timlpy._compiler.nodes.base import Node
 from timlpy._compiler.request import Request
+from timlpy._compiler.targets import Costs
 from timlpy._layers.weights import PANEL
 
 _HEAVY_WEIGHTS = 1 << 18
@@ -102,9 +103,19 @@ def with_bands(request: Request, graph: Graph, leanest: Strategy) -> list[tuple[
         leanest = leanest._replace(split=count, cuts=())
     # Backward reads these, and with several samples the ones that outlast a slice hold them all.
     handed_on = {node.holder for node in crossing(nodes, count)}
-    fixed = handed_on | {node for node in nodes if node.is_given} if samples > 1 else set()
-    lives = Lives(request, nodes, handed_on, fixed)
-    ways = ways_to_band(lives, count, Costs(_FLOPS_FOR_AN_OP, _FLOPS_FOR_A_WEIGHT, _FLOPS_FOR_A_BYTE))
+    fixed = set(handed_on) if samples > 1 else set()
+    fixed |= {
+        node
+        for node in nodes
+        if node.is_given and (samples > 1 or (request.training and len(request.inputs) > 1))
+    }
+    results = {node for node, _ in graph.outputs if request.target}
+    costs = (
+        request.target.costs
+        if request.target
+        else Costs(_FLOPS_FOR_AN_OP, _FLOPS_FOR_A_WEIGHT, _FLOPS_FOR_A_BYTE)
+    )
+    ways = ways_to_band(Lives(request, nodes, handed_on | results, fixed), count, costs)
     return [(leanest._replace(slice=1, strands=1, bands=way.bands), way) for way in ways]
 
 

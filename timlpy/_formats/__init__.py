@@ -20,8 +20,13 @@ def check_destination(path: str | os.PathLike[str]) -> None:
     """Refuse a path that `save` could not write, so that a long run can find out before it starts."""
     if suffix(path) not in _WRITERS:
         raise ValueError(
-            f"{path}: can't tell which format to save; expected a name ending in .timl, .onnx or .tflite"
+            f"{path}: can't tell which format to save; expected a name ending in .timl, .onnx or .tflite, "
+            "or for `save` and `timlpy convert` .c"
         )
+    check_place(path)
+
+
+def check_place(path: str | os.PathLike[str]) -> None:
     if os.path.exists(path) and not os.path.isfile(path):
         raise ValueError(f"{path}: can't save over a folder or a device; expected the name of a file")
     folder = os.path.dirname(os.path.realpath(path))

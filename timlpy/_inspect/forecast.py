@@ -6,7 +6,9 @@ from typing import Any
 
 from timlpy._backends import backend_for
 from timlpy._backends.cpu.processor import available_isas
+from timlpy._compiler import Plan
 from timlpy._memory.report import MemoryReport
+from timlpy._model.options import check_size
 from timlpy._runtime import ISAS, MOST_THREADS
 from timlpy._session.session import Session
 from timlpy._support.checks import Checker
@@ -38,24 +40,52 @@ def forecast(
         from timlpy._inspect import measure as measuring
 
         measured = measuring.measure(net, training=training, isa=backend.name, threads=threads)
-    rows = [_row(layer) for layer in session.layers]
-    return MemoryReport(
-        layers=rows,
-        training=training,
-        batch=session.options.max_batch_size,
+    changed = sum(parameter.nbytes for parameter in plan.request.changed if not session.layers[0]._shared)
+    return _report(
+        net,
+        plan,
         isa=backend.name,
-        threads=threads,
-        estimate=sum(
-            row["forward_memory"] + row["params_memory"] + training * row["backward_memory"] for row in rows
-        ),
         measured=measured,
         budget=session.options.memory_budget,
+        _changing=changed,
+    )
+
+
+def forecast_export(
+    net: Any, target: object, ram: Any, training: object, input_dtype: object
+) -> MemoryReport:
+    """The same for a C file."""
+    from timlpy._session.exporting import export_of
+
+    with net._exclusive():
+        export = export_of(net._session, "memory", target, ram, training, input_dtype)
+    budget, changing = (
+        ram and check_size("memory", "ram", ram),
+        export.plan.parts["parameters"] - export.read_only,
+    )
+    return _report(
+        net, export.plan, isa=target, target=target, measured=None, budget=budget, _changing=changing
+    )
+
+
+def _report(net: Any, plan: Plan, **fields: Any) -> MemoryReport:
+    request, rows = plan.request, [_row(layer) for layer in net.layers]
+    fields |= plan.parts
+    return MemoryReport(
+        layers=rows,
+        training=request.training,
+        batch=request.batch,
+        threads=request.threads,
+        estimate=sum(
+            row["forward_memory"] + row["params_memory"] + request.training * row["backward_memory"]
+            for row in rows
+        ),
         trades=tuple(plan.trades),
         placements=tuple(plan.placements),
         float_layers=tuple(
-            layer.name for layer in session.layers if net.dtype == "int8" and not layer._quantized
+            layer.name for layer in net.layers if net.dtype == "int8" and not layer._quantized
         ),
-        **plan.parts,
+        **fields,
     )
 
 

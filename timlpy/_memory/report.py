@@ -26,6 +26,8 @@ class MemoryReport:
         estimate: The sum of the layers' TI-style fields (`backward_memory` only in training).
         planned: Every byte that the network will allocate.
         parameters, gradients, optimizer_state, activations, scratch: The parts of `planned` at its peak.
+        read_only, working: The weights and tables that never change, and the rest of `planned`.
+            For a C file's `target`, they are its flash and its arena.
         measured: The growth of peak resident memory for real steps in a fresh process, or None.
         float_layers: In an int8 network, the layers that run in float between conversions.
         layers: A dict a layer: name, shape, parameter_count, forward_memory, backward_memory, params_memory.
@@ -47,11 +49,23 @@ class MemoryReport:
     trades: tuple[str, ...]
     placements: tuple[Placement, ...]
     float_layers: tuple[str, ...] = ()
+    target: str | None = None
+    _changing: int = 0  # of the parameters
 
     @property
     def planned(self) -> int:
         """Every byte the network will allocate, without Python, thread stacks and the caller's arrays."""
         return sum(self._parts().values())
+
+    @property
+    def read_only(self) -> int:
+        """The weights and tables that never change, which a device keeps in flash."""
+        return self.parameters - self._changing
+
+    @property
+    def working(self) -> int:
+        """The rest of `planned`, which must be RAM."""
+        return self.planned - self.read_only
 
     def to_dict(self) -> dict[str, Any]:
         """The report as JSON-ready data."""
@@ -62,6 +76,9 @@ class MemoryReport:
             "threads": self.threads,
             "estimate": self.estimate,
             "planned": self.planned,
+            "read_only": self.read_only,
+            "working": self.working,
+            "target": self.target,
             "measured": self.measured,
             "budget": self.budget,
             **self._parts(),
@@ -104,9 +121,12 @@ class MemoryReport:
     def _title(self) -> str:
         mode = "Training" if self.training else "Inference"
         threads = f"{self.threads} thread{'' if self.threads == 1 else 's'}"
-        return printable(f"{mode} memory at batch {self.batch} ({self.isa}, {threads})")
+        place = f"C for {self.target}" if self.target else f"{self.isa}, {threads}"
+        return printable(f"{mode} memory at batch {self.batch} ({place})")
 
     def _tables(self) -> list[_Table]:
+        if self.target:
+            return [self._device_table(), self._ram_table()]
         return [self._layer_table(), self._total_table(), self._part_table()]
 
     def _layer_table(self) -> _Table:
@@ -129,6 +149,18 @@ class MemoryReport:
         planned = self.planned or 1
         return ["planned, at its peak", "size", "share"], [
             [part, format_size(size), f"{size / planned:.0%}"] for part, size in self._parts().items()
+        ]
+
+    def _device_table(self) -> _Table:
+        totals = {"RAM, the arena": self.working, "flash, without code": self.read_only}
+        return ["on the device", "size", "bytes"], [
+            [name, format_size(size), f"{size:,}"] for name, size in totals.items()
+        ]
+
+    def _ram_table(self) -> _Table:
+        parts = self._parts() | {"parameters": self._changing}
+        return ["RAM, at its peak", "size", "share"], [
+            [part, format_size(size), f"{size / self.working:.0%}"] for part, size in parts.items() if size
         ]
 
     def _notes(self) -> list[str]:

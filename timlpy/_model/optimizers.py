@@ -44,6 +44,9 @@ class Optimizer:
         raise NotImplementedError
 
     def _rule(self, step: int) -> Rule:
+        return self._rule_with(self._lr_at(step))
+
+    def _rule_with(self, lr: float) -> Rule:
         raise NotImplementedError
 
     def _lr_at(self, step: int) -> float:
@@ -92,9 +95,9 @@ class SGD(Optimizer):
     def _slots(self) -> int:
         return 1 if self.momentum else 0
 
-    def _rule(self, step: int) -> Rule:
+    def _rule_with(self, lr: float) -> Rule:
         kind = "nesterov" if self.nesterov else "sgd"
-        return Rule(kind, self._lr_at(step), self.weight_decay, self.momentum)
+        return Rule(kind, lr, self.weight_decay, self.momentum)
 
 
 class _Adaptive(Optimizer):
@@ -128,8 +131,8 @@ class _Adaptive(Optimizer):
     def _slots(self) -> int:
         return 2
 
-    def _rule(self, step: int) -> Rule:
-        return Rule(self._RULE, self._lr_at(step), self.weight_decay, *self.betas, self.eps)
+    def _rule_with(self, lr: float) -> Rule:
+        return Rule(self._RULE, lr, self.weight_decay, *self.betas, self.eps)
 
 
 class Adam(_Adaptive):

@@ -47,10 +47,12 @@ class Options(NamedTuple):
             _check.integer("max_batch_size", self.max_batch_size),
             _each("loss", self.loss, lambda loss: _check.choice("loss", loss, LOSSES)),
             _each("class_weight", self.class_weight, _check_class_weight),
-            None if self.memory_budget is None else _check_budget(self.memory_budget),
+            None
+            if self.memory_budget is None
+            else check_size("Network", "memory_budget", self.memory_budget),
             None if self.threads is None else _check.integer("threads", self.threads, 1, MOST_THREADS),
             _check_seed(self.seed),
-            _check.choice("dtype", _dtype_name(self.dtype), DTYPES),
+            _check.choice("dtype", dtype_name(self.dtype), DTYPES),
             str(self.device),
             _check.flag("winograd", self.winograd),
             _each("loss_weight", self.loss_weight, lambda weight: _check.real("loss_weight", weight, 0)),
@@ -92,15 +94,16 @@ def _check_class_weight(values: object) -> tuple[float, ...]:
     return tuple(weights.tolist())
 
 
-def _check_budget(budget: object) -> int:
-    if isinstance(budget, str):
+def check_size(owner: str, what: str, size: object) -> int:
+    """Bytes, from a number or from text such as "64 MiB"."""
+    if isinstance(size, str):
         try:
-            budget = parse_size(budget)
+            size = parse_size(size)
         except ValueError as error:
-            raise ValueError(f"Network: memory_budget: {error}") from None
-    elif isinstance(budget, (float, np.floating)):  # as in 64e6, or 0.8 * report.planned
-        budget = int(_check.real("memory_budget", budget))
-    return _check.integer("memory_budget", budget, 1, _LARGEST_BUDGET)
+            raise ValueError(f"{owner}: {what}: {error}") from None
+    elif isinstance(size, (float, np.floating)):  # as in 64e6, or 0.8 * report.planned
+        size = int(Checker(owner).real(what, size))
+    return Checker(owner).integer(what, size, 1, _LARGEST_BUDGET)
 
 
 def _check_seed(seed: object) -> int:
@@ -109,6 +112,6 @@ def _check_seed(seed: object) -> int:
     return _check.integer("seed", seed, 0, _LARGEST_SEED)
 
 
-def _dtype_name(dtype: object) -> object:
+def dtype_name(dtype: object) -> object:
     """NumPy's types and dtypes stand for their names."""
     return getattr(dtype, "__name__", None) or getattr(dtype, "name", dtype)

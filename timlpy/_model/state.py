@@ -13,6 +13,7 @@ from timlpy._layers.known import KnownValues
 from timlpy._layers.weights import Packing, Parameter
 from timlpy._support.blocks import Block, LazyBlock
 from timlpy._support.mapped import Spool, in_pieces
+from timlpy.layers import _keyed_hash
 
 
 def moments_bytes(parameter: Parameter, slots: int) -> int:
@@ -96,3 +97,11 @@ class Progress:
         self.step = 0
         self.epoch = 0
         self.moments: dict[str, Moments] = {}  # by state_dict key
+
+    @property
+    def key(self) -> int:
+        """A seed of any length in 64 bits."""
+        seed, key = self.seed, self.seed % 2**64
+        while seed := seed >> 64:
+            key = _keyed_hash(key, seed % 2**64)
+        return key

@@ -20,7 +20,7 @@ from timlpy._support.checks import is_finite
 from timlpy._support.interrupts import Uninterrupted
 from timlpy._training.data import Batch, checked_batch
 from timlpy._training.targets import Outputs
-from timlpy.layers import BatchNorm, _keyed_hash
+from timlpy.layers import BatchNorm
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class Trainer:
         scores = engine.train(
             feed if share is None else batch.part(*share).feed(),
             loss_scales=scales,
-            seed=_folded(progress.seed),
+            seed=progress.key,
             step=progress.step,
             rule=rule,
             threads=self.session.threads_now(),
@@ -215,11 +215,3 @@ class Trainer:
             each.divisor(y, feed.size, feed.order)
             for each, y in zip(self.targets.each, feed.targets, strict=True)
         ]
-
-
-def _folded(seed: int) -> int:
-    """A seed of any length in 64 bits."""
-    key = seed % 2**64
-    while seed := seed >> 64:
-        key = _keyed_hash(key, seed % 2**64)
-    return key

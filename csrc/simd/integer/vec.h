@@ -27,6 +27,9 @@ INLINE void ivec_store(void *p, ivec v) { *(unaligned_ivec *)p = v; }
 
 INLINE ivec ivec_clamp(ivec x, ivec low, ivec high) { return ivec_min(high, ivec_max(low, x)); }
 
+/* For x > 0. */
+INLINE int leading_zeros(uint64_t x) { return __builtin_clzll(x); }
+
 /* Sums and shifts that wrap, as the instructions do. */
 INLINE ivec ivec_add(ivec a, ivec b) { return (ivec)((uvec)a + (uvec)b); }
 INLINE ivec ivec_shift_left(ivec a, ivec bits) { return (ivec)((uvec)a << (uvec)bits); }

@@ -5,6 +5,7 @@ Importing a module here registers its layers.
 
 from timlpy._compiler.nodes import (
     extents,
+    given,
     gru,
     integer_pointwise,
     integer_products,
@@ -15,12 +16,12 @@ from timlpy._compiler.nodes import (
     per_channel,
     pointwise,
     product,
-    reading,
     windows,
 )
 
 __all__ = [
     "extents",
+    "given",
     "gru",
     "integer_pointwise",
     "integer_products",
@@ -31,6 +32,5 @@ __all__ = [
     "per_channel",
     "pointwise",
     "product",
-    "reading",
     "windows",
 ]

@@ -133,6 +133,8 @@ class Emitter(Builder):
         self.gradients: dict[Node, View] = {}
         self.notes: dict[Node, Any] = {}
         self.band_maps: dict[Node, View] = {}  # where the nodes of the open band write
+        self.given: list[View] = []  # in exported C: the inputs, and each loss's targets
+        self.targets: list[View] = []
         self.lasting: set[Node] = set()  # these cannot be computed again
         self._homes = homes
         self._hosted: dict[Node, View] = {}

@@ -9,7 +9,7 @@ from timlpy._compiler.nodes.base import Emitter, Node, Reach
 from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._compiler.routes import copy, stored_order
 from timlpy._compiler.taps import FRACTION_BITS, Bordered, FixedPoint, Sampling, span_of, table_of
-from timlpy._ir import Shape, Source, View
+from timlpy._ir import INT8, Outside, Shape, Source, View
 from timlpy._layers.integers import stored_value
 from timlpy._layers.resampling import Resized
 from timlpy.layers import Layer, Pad, Resize
@@ -140,6 +140,12 @@ class Past(Node):
             View.dense(state.buffer, self._kept)._replace(sample_stride=state.size),
             state.shifted(state.size - 1, channels=1),
         )
+        if e.request.target and self.quantization:  # Python's state is floats, four times as large
+            owners = (Outside("state", f"{self.name} {part}") for part in ("rows", "clock"))
+            rows = View.per_sample(
+                f"{self.name} state", self._kept, INT8, owner=next(owners), quantization=self.quantization
+            )
+            clock = View.per_sample(f"{self.name} clock", (1, 1, 1), owner=next(owners))
         if rows.size:
             e.copy(rows.size, input=rows, output=output.part((0, 0, 0), self._kept))
         copy(e, new, output.part((rows.rows, 0, 0), new.shape))

@@ -10,12 +10,14 @@ import numpy as np
 from timlpy._compiler import lookups
 from timlpy._compiler.elementwise import flattened, spread
 from timlpy._compiler.fixed_point import Scalers, factors_table, multipliers, scalers_table
+from timlpy._compiler.nodes import given
 from timlpy._compiler.nodes.base import POINTWISE, Emitter, Node
 from timlpy._compiler.nodes.moves import Permute
 from timlpy._compiler.nodes.pointwise import clamped
 from timlpy._compiler.nodes.reading import IntegerRead
 from timlpy._compiler.nodes.registry import Site, lowers
-from timlpy._ir import INT8, UNCLAMPED, Quantization, Source, Table, View
+from timlpy._compiler.ports import moves_pixels
+from timlpy._ir import INT8, UINT8, UNCLAMPED, Quantization, Source, Table, View
 from timlpy._layers.integers import SCALE, preprocessing_of, stored_value
 from timlpy.layers import Input, Layer
 
@@ -120,11 +122,26 @@ def _per_channel(layer: Layer) -> Scalers:
 def _input(site: Site) -> Node:
     layer = site.layer
     assert isinstance(layer, Input)
+    if site.request.target:
+        return _given_integers(site, layer)
     read = IntegerRead(layer, site.training)
     if stored := preprocessing_of(layer):
         return IntegerScale(layer, site.append(read), len(stored["weight"]))
     read.quantization = layer.quantization
     return read
+
+
+def _given_integers(site: Site, layer: Input) -> Node:
+    assert layer._quantized is not None and layer._quantized.inputs[0] is not None
+    raw, stored = layer._quantized.inputs[0], preprocessing_of(layer)
+    node = given.sample(site)
+    if node.element == UINT8:
+        node = site.append(Lookup(layer, node, lookups.bytes_table(raw)))
+    node.quantization = raw if stored else layer.quantization
+    if moves_pixels(layer):
+        node = site.append(given.Prepare(layer, node, site.training))
+    node = given.as_stored(site, node)
+    return IntegerScale(layer, node, len(stored["weight"])) if stored else node
 
 
 class IntegerCombine(Node):
@@ -149,7 +166,7 @@ class IntegerCombine(Node):
         )
         self.tables = (factors_table(first / common, second / common, last),)
         if len(inputs) == 1:
-            self.tables += (Table(-(-channels // 4) * 4, _addends, (layer,)),)
+            self.tables += (Table(-(-channels // 4) * 4, _addends, (layer,), INT8),)
 
     def forward(self, e: Emitter) -> Source:
         maps, y = [e.values(node) for node in self.inputs], e.output_map(self)
@@ -159,6 +176,12 @@ class IntegerCombine(Node):
             all(view.shape == self.shape and view.is_whole for view in (*maps, y)) and len(self.inputs) > 1
         )
         first, second, output = (view.flat() if is_plain else spread(view, self.shape) for view in (*maps, y))
+        if (
+            y.in_band
+            and len(self.inputs) > 1
+            and all(view.shape == self.shape and view.col_stride == view.channels for view in (*maps, y))
+        ):
+            first, second, output = (view.by_whole_rows() for view in (first, second, output))
         e.emit_shared(
             "integer_combine",
             4 * self.size,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from timlpy._compiler import algorithms, lookups
+from timlpy._compiler import algorithms, direct, lookups
 from timlpy._compiler.fixed_point import Scalers, factors_table, multipliers, scalers_table
 from timlpy._compiler.nodes.base import Emitter, Node, Reach
 from timlpy._compiler.nodes.integer_pointwise import limits, numbers_of
@@ -47,6 +47,7 @@ class _Product(NamedTuple):
     weight: str
     input_zero: int
     scalers: Table
+    has_one_output_scale: bool
 
     @classmethod
     def of(
@@ -58,18 +59,28 @@ class _Product(NamedTuple):
             weight,
             source.zero_point,
             scalers_table(channels, _scalers, layer, weight, bias, source, outputs),
+            len(set(outputs)) == 1,
         )
 
     def emit(
         self, e: Emitter, x: View, y: View, ending: dict[str, int], window: Window = POINT, groups: int = 1
     ) -> None:
-        packing: Any = self.layer._parameters[self.weight].packing
+        parameter = self.layer._parameters[self.weight]
+        packing: Any = parameter.packing
         job = algorithms.Convolution(Source(x), Sink(y), window, groups)
-        kind, shards, arguments = algorithms.for_integers(e, job, getattr(packing, "quads", 0))
-        if isinstance(packing, QuadPacking):
-            arguments["run_taps"] = packing.run_taps
-        arguments.update(ending, weights=e.parameter(self.layer, self.weight), scalers=e.table(self.scalers))
-        e.emit(kind, shards, input_zero=self.input_zero, **arguments).flops = job.flops
+        if e.request.is_direct:
+            same = (
+                self.has_one_output_scale and np.ptp(self.layer._parameters[self.weight + SCALE].read()) == 0
+            )
+            kind, shards, arguments = direct.for_integers(
+                e, job, parameter, self.scalers, self.input_zero, same_factors=bool(same)
+            )
+        else:
+            kind, shards, arguments = algorithms.for_integers(e, job, getattr(packing, "quads", 0))
+            arguments.update(weights=e.parameter(self.layer, self.weight), scalers=e.table(self.scalers))
+            if isinstance(packing, QuadPacking):
+                arguments["run_taps"] = packing.run_taps
+        e.emit(kind, shards, input_zero=self.input_zero, **arguments, **ending).flops = job.flops
 
 
 class IntegerProduct(Node):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from timlpy._compiler.nodes.base import POINTWISE, Emitter, Node
-from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._compiler.routes import Route, stored_shape, to_c_order
 from timlpy._ir import POINT, Buffer, Outside, Source, View, Window
 from timlpy.layers import Input
@@ -36,22 +35,18 @@ class Read(Node):
         return Source(output)
 
     def _preprocessing(self, raw: View) -> dict[str, Any]:
-        arguments: dict[str, Any] = {}
-        for key in ("mean", "scale"):
-            if (constant := self.layer._constants.get(key)) is None:
-                arguments[key] = float(self.layer._arguments()[key] or 0)
-                continue
-            view = View.dense(Buffer(constant.label, constant.nbytes, owner=constant), raw.shape)
-            arguments[f"{key}s"] = (
-                view if len(constant.shape) == 3 else view._replace(row_stride=0, col_stride=0)
-            )
-        return arguments
+        return preprocessing_arguments(self.layer, raw)
 
 
-@lowers("input")
-def _input(site: Site) -> Node:
-    assert isinstance(site.layer, Input)
-    return Read(site.layer, site.training)
+def preprocessing_arguments(layer: Input, raw: View) -> dict[str, Any]:
+    arguments: dict[str, Any] = {}
+    for key in ("mean", "scale"):
+        if (constant := layer._constants.get(key)) is None:
+            arguments[key] = float(layer._arguments()[key] or 0)
+            continue
+        view = View.dense(Buffer(constant.label, constant.nbytes, owner=constant), raw.shape)
+        arguments[f"{key}s"] = view if len(constant.shape) == 3 else view._replace(row_stride=0, col_stride=0)
+    return arguments
 
 
 class IntegerRead(Read):

@@ -67,7 +67,8 @@ class Recurrent(Node):
 
     def hoists(self, e: Emitter) -> bool:
         """Whether to multiply all steps' inputs at once, where a few samples would not fill a tile."""
-        return e.samples < 4 and not e.lean and 4 * self.steps * self.gates <= _MOST_HOISTED_BYTES
+        has_room = not e.lean and not e.request.is_direct
+        return e.samples < 4 and has_room and 4 * self.steps * self.gates <= _MOST_HOISTED_BYTES
 
     def new_track(self, name: str, steps: int, width: int) -> Track:
         # A step reads the same place in every sample, and those must not share a cache set.

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from timlpy._compiler.nodes.base import Home, Node
+from timlpy._compiler.ports import Ports
+from timlpy._compiler.request import Request
 from timlpy.layers import Layer
 
 
@@ -21,6 +23,8 @@ class Site:
     unshared: list[bool]  # whether nothing else reads it, so that this layer may be fused into it
     order: dict[Node, None]  # the graph's nodes so far
     homes: dict[Node, Home]
+    request: Request
+    ports: Ports
 
     @property
     def source(self) -> Node:

@@ -1,0 +1,22 @@
+/* Sets a loss's scale: its weight over what the sum is divided by for its mean. A label that is no class makes it NaN.
+ */
+
+typedef struct {
+    timl_view labels, class_weight;   /* each may be absent */
+    timl_int index, classes, choices; /* the last are the terms of one sample's loss */
+    timl_real weight;
+} timl_loss_scale_op;
+
+KERNEL(loss_scale)
+{
+    const int32_t *labels = address(&op->labels, frame);
+    const float *class_weight = address(&op->class_weight, frame);
+    const dim count = frame->samples * op->choices;
+    float divisor = class_weight ? 0 : (float)count;
+    for (dim i = 0; labels && i < count; i++)
+        if (labels[i] < 0 || labels[i] >= op->classes)
+            divisor = NAN;
+        else if (class_weight)
+            divisor += class_weight[labels[i]];
+    frame->run->losses[op->index].scale = divisor == 0 ? op->weight : op->weight / divisor;
+}

@@ -1,0 +1,128 @@
+"""Random networks as C, in an arena of exactly the forecast's size, against float64 and Python's own bits."""
+
+import numpy as np
+import pytest
+from helpers.compare import assert_close, assert_small, tensor_errors, update_errors
+from helpers.exported import Program
+from helpers.network_checks import UPDATE_TOLERANCE, described, inference_draw, noisy_draw
+from helpers.random_networks import each_array, seeds
+from helpers.reference import by_name
+from helpers.tall_networks import tall_network
+
+import timlpy as tl
+
+MOST_STACK = 1024
+# The DSP target also compiles as plain C, so its layout is sanitized too.
+BUILDS = [("portable", "m3"), ("cortex-m4", "m4"), ("cortex-m55", "m55"), ("cortex-m4", "sanitized")]
+BUILDS += [("portable", "clang"), ("neon", "aarch64"), ("avx2", "host")]
+
+
+def builds(count):
+    """Most seeds for the sanitized portable file, and one for each other build."""
+    others = [(seed, *BUILDS[seed % len(BUILDS)]) for seed in seeds(len(BUILDS))]
+    cases = [(seed, "portable", "sanitized") for seed in seeds(count)] + others
+    return pytest.mark.parametrize(("seed", "target", "machine"), cases)
+
+
+def least_ram(net, **options):
+    with pytest.raises(tl.MemoryBudgetError) as refusal:
+        net.memory(ram=1, **options)
+    return refusal.value.minimum
+
+
+def exported(net, folder, machine, seed, **options):
+    """In turn with the default plan, the leanest and the fastest."""
+    options["ram"] = (None, least_ram(net, **options), "1 GiB")[seed % 3]
+    program = Program(net, folder, machine, **options)
+    assert (
+        program.macros["ARENA_BYTES"]
+        == net.memory(**options).working
+        <= (options["ram"] if seed % 3 == 1 else 2**30)
+    )
+    return program
+
+
+def predictions(program, net, x):
+    """Each sample starts from a fresh state."""
+    for row in range(len(next(iter(by_name(x, net.inputs).values())))):
+        program.reset().predict(each_array(lambda array, row=row: array[row : row + 1], x))
+    *rows, stack = program.stack().results()
+    assert stack <= MOST_STACK
+    return {name: np.stack([row[index] for row in rows]) for index, name in enumerate(net.outputs)}
+
+
+def check_integers(small, x, program):
+    rng = np.random.default_rng(0)
+    raw = {name: array[: small.max_batch_size] for name, array in by_name(x, small.inputs).items()}
+    raw |= {
+        name: rng.integers(-128, 128, raw[name].shape, np.int8) for name in raw if small[name].quantization
+    }
+    expected = by_name(small.predict(raw, quantized=True), small.outputs)
+    for name, actual in predictions(program, small, raw).items():
+        assert actual.dtype == expected[name].dtype
+        if small.memory().float_layers:  # a float that rounds the other way is a whole step
+            assert np.mean(abs(actual.astype(float) - expected[name]) > 1.01) < 0.02
+        else:
+            assert np.array_equal(actual, expected[name])
+
+
+@builds(8)
+def test_float_inference(seed, target, machine, tmp_path):
+    case, x, maps = inference_draw(seed, "float32", True)
+    with described(case):
+        net = case.build()
+        for name, actual in predictions(
+            exported(net, tmp_path, machine, seed, target=target), net, x
+        ).items():
+            assert_close(actual, maps[name], what=name)
+
+
+@builds(8)
+def test_int8_inference(seed, target, machine, tmp_path):
+    case, x, _ = inference_draw(seed + 1, "float32", bool(seed % 4))
+    with described(case):
+        small = case.build().quantize(x)
+        check_integers(small, x, exported(small, tmp_path, machine, seed, target=target))
+
+
+@builds(4)
+def test_bands(seed, target, machine, tmp_path):
+    net, x = tall_network(seed)
+    if seed % 3:
+        small = net.quantize(x)
+        check_integers(small, x, exported(small, tmp_path, machine, 1, target=target))
+        return
+    expected = by_name(net.predict(x), net.outputs)
+    assert_small(
+        tensor_errors(predictions(exported(net, tmp_path, machine, 1, target=target), net, x), expected)
+    )
+
+
+@builds(6)
+def test_training_follows_python(seed, target, machine, tmp_path):
+    case, rng = noisy_draw(seed, bool(seed % 4)), np.random.default_rng(seed)
+    with described(case):
+        net, taught = case.build(), case.build()
+        program, expected = exported(net, tmp_path, machine, seed, target=target, training=True), []
+        for size in case.batch_sizes(rng):
+            x, y = case.batch(rng, size)
+            y = as_labels(net, y)
+            program.train(x, y, net.optimizer._lr_at(len(expected)))
+            expected.append(net.train_step(x, y))
+        *losses, learned, stack = program.learned().stack().results()
+        assert stack <= MOST_STACK
+        assert_close(losses, expected, what="losses")
+        taught.load_learned(learned)
+        errors = update_errors(taught.state_dict(), net.state_dict(), case.weights, len(losses))
+        assert_small(errors, UPDATE_TOLERANCE, "updates")
+        assert taught.train_step(x, y) == pytest.approx(net.train_step(x, y), rel=1e-4)
+
+
+def as_labels(net, y):
+    """C takes class numbers where Python also takes one-hot rows. They come in the order of the outputs."""
+    targets = {}
+    for loss in net._session.losses:
+        given = y[loss.output.name] if isinstance(y, dict) else y
+        is_one_hot = loss.function == "cross_entropy" and given.dtype.kind == "f"
+        targets[loss.output.name] = given.argmax(1 if given.ndim == 4 else -1) if is_one_hot else given
+    return targets

@@ -1,0 +1,1 @@
+"""The back end that writes a network as one C file and its header."""

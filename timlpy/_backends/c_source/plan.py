@@ -1,0 +1,125 @@
+"""What an exported file holds: its programs, its constants in flash, and the parts of its arena.
+
+The arena is the learned bytes, then the recurrent state, then the room in which the programs take turns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from timlpy._backends.c_source.learned import Learned
+from timlpy._compiler import Plan, Request, schedule, strategy
+from timlpy._compiler.blocking import round_up
+from timlpy._compiler.graph import Graph
+from timlpy._compiler.search import Held, choose, choose_cheaply
+from timlpy._ir import Buffer, Outside, Step
+from timlpy._layers.weights import RecurrentState
+from timlpy._support.sizes import format_size
+from timlpy.errors import MemoryBudgetError
+
+_MOST_BYTES = 2**30  # some offsets have 30 bits
+
+
+class Spot(NamedTuple):
+    """Where a buffer's owner lies, in flash or in the arena."""
+
+    buffer: Buffer
+    offset: int
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class Export:
+    """`plan` has the programs "run" and "train". `flash` and `state` go by a buffer's owner."""
+
+    plan: Plan
+    graphs: dict[str, Graph]
+    learned: Learned
+    state: dict[object, Spot]
+    flash: dict[object, Spot]
+
+    @property
+    def start(self) -> int:
+        """Of the programs' room."""
+        return self.learned.nbytes + sum(spot.nbytes for spot in self.state.values())
+
+    @property
+    def working(self) -> int:
+        return self.start + self.plan.transient_bytes
+
+    @property
+    def read_only(self) -> int:
+        return sum(spot.nbytes for spot in self.flash.values())
+
+
+def plan_export(request: Request, ram: int | None) -> Export:
+    """The fastest whose arena fits `ram`; or without it, the leanest that costs little time."""
+    graphs = {"run": Graph(request, False)} | ({"train": Graph(request, True)} if request.training else {})
+    learned, whole = Learned(request), schedule.inference(request, graphs["run"], strategy.Strategy(1, 1))
+    state = _spots(filter(_is_state, _owned(whole)), learned.nbytes, request.alignment)
+    start = learned.nbytes + sum(spot.nbytes for spot in state.values())
+    chosen = {}
+    for name, graph in graphs.items():
+        has_a_batch = graph.training and request.batch > 1
+        options = (
+            strategy.for_batch(graph, request.batch if has_a_batch else 1, 1)
+            if graph.training
+            else strategy.for_one_sample(1)
+        )
+        chosen[name] = (
+            choose_cheaply(request, graph, options)
+            if ram is None
+            else choose(request, graph, options, ram - start)
+        )
+
+    read = (buffer for choice in chosen.values() for buffer in _owned(choice.layout.steps))
+    constants = (
+        buffer for buffer in read if buffer.owner not in state and buffer.owner not in learned.offsets
+    )
+    flash = _spots(iter([*learned.first_values, *constants]), 0, request.alignment)
+    held = (
+        *(Held(spot.buffer.name, "parameters", spot.nbytes) for spot in flash.values()),
+        *learned.blocks(),
+        *(Held(spot.buffer.name, "activations", spot.nbytes) for spot in state.values()),
+    )
+    layouts = {name: choice.layout for name, choice in chosen.items()}
+    plan = Plan(request, layouts, held, (), chosen["train" if request.training else "run"].trades)
+    export = Export(plan, graphs, learned, state, flash)
+    _check_size(export, ram)
+    return export
+
+
+def _owned(steps: Sequence[Step]) -> Iterator[Buffer]:
+    return (buffer for step in steps for buffer in step.buffers() if buffer.owner is not None)
+
+
+def _is_state(buffer: Buffer) -> bool:
+    owner = buffer.owner
+    return isinstance(owner, RecurrentState) or (isinstance(owner, Outside) and owner.role == "state")
+
+
+def _spots(buffers: Iterator[Buffer], offset: int, alignment: int) -> dict[object, Spot]:
+    spots: dict[object, Spot] = {}
+    for buffer in buffers:
+        if buffer.owner not in spots:
+            spots[buffer.owner] = spot = Spot(buffer, offset, round_up(buffer.nbytes, alignment))
+            offset += spot.nbytes
+    return spots
+
+
+def _check_size(export: Export, ram: int | None) -> None:
+    request = export.plan.request
+    assert request.target
+    job = f"training at batch {request.batch}" if request.training else "inference"
+    if ram is not None and export.working > ram:
+        raise MemoryBudgetError(
+            f"{job} on {request.target.name} needs at least {format_size(export.working)} "
+            f"({export.working:,} bytes) of RAM, but ram is {format_size(ram)}",
+            export.working,
+        )
+    if (most := max(export.working, export.read_only)) > _MOST_BYTES:
+        raise ValueError(
+            f"{job} on {request.target.name} needs {format_size(most)}, but exported C addresses 1 GiB"
+        )
