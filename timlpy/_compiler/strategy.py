@@ -99,7 +99,10 @@ def with_bands(request: Request, graph: Graph, leanest: Strategy) -> list[tuple[
     """The leanest strategy on whole maps, with bands among the nodes that no gradient reaches."""
     nodes, samples = graph.nodes, leanest.samples
     count = next((i for i, node in enumerate(nodes) if node.needs_gradient), len(nodes))
-    if samples > 1 and leanest.split < count:
+    if samples == 1:  # a slice loop gains nothing, and a band in it could not overwrite the input
+        shift = leanest.split % len(nodes)
+        leanest = leanest._replace(split=0, redo_sliced=False, cuts=tuple(shift + at for at in leanest.cuts))
+    elif leanest.split < count:
         leanest = leanest._replace(split=count, cuts=())
     # Backward reads these, and with several samples the ones that outlast a slice hold them all.
     handed_on = {node.holder for node in crossing(nodes, count)}

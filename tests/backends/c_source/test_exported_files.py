@@ -158,6 +158,15 @@ def test_the_forecast_is_the_arena_and_the_flash():
     assert re.search(rf"RAM.*{frozen.working:,}\nflash.*{frozen.read_only:,}", str(frozen))
 
 
+def test_a_frozen_base_overwrites_its_one_sample_in_training():
+    layers = [tl.Conv(8, 3, stride=2), tl.Conv(16, 3), tl.Conv(4, 3, stride=2), tl.Pooling("global")]
+    base = tl.Network([tl.Input((3, 48, 48)), *layers], seed=0).quantize(normal(RNG, 2, 3, 48, 48))
+    net = tl.Network([*base.layers, tl.Linear(2), tl.Softmax()], max_batch_size=1)
+    with pytest.raises(tl.MemoryBudgetError) as refusal:
+        net.memory(target="portable", training=True, ram=1)
+    assert refusal.value.minimum < base.memory(target="portable").working + 256
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_mlperf_tiny_fits_its_ram(name, shared_data):
     pytest.importorskip("tflite")

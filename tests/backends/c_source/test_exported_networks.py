@@ -118,6 +118,23 @@ def test_training_follows_python(seed, target, machine, tmp_path):
         assert taught.train_step(x, y) == pytest.approx(net.train_step(x, y), rel=1e-4)
 
 
+@pytest.mark.parametrize("seed", seeds(4))
+def test_a_head_learns_on_an_int8_base_in_the_least_ram(seed, tmp_path):
+    (base, x), batch = tall_network(seed), (1, 3)[seed % 2]
+    small = base.quantize(x)
+    layers = [*small.layers, tl.Linear(2, inputs=small.outputs[-1], name="head")]
+    weights = dict.fromkeys(small.outputs[:-1], 0) | {"head": 1}
+    net = tl.Network(layers, max_batch_size=batch, loss="mse", loss_weight=weights, optimizer=tl.SGD(1e-4))
+    x, y = (
+        np.arange(x[:batch].size, dtype=np.uint8).reshape(x[:batch].shape) % 3,
+        np.ones((batch, *net["head"]._shape)),
+    )
+    options = {"target": "portable", "training": True, "input_dtype": "uint8"}
+    program = exported(net, tmp_path, "sanitized", 1, **options)
+    losses = program.train(x, y, 1e-4).train(x, y, 1e-4).results()
+    assert_close(losses, [net.train_step(x, {"head": y}) for _ in losses])
+
+
 def as_labels(net, y):
     """C takes class numbers where Python also takes one-hot rows. They come in the order of the outputs."""
     targets = {}
