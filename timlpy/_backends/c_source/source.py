@@ -20,6 +20,11 @@ _OPENING = """/* A network that timlpy wrote for the target {target}; {stem}.h s
 #include <stdbool.h>
 #include <stddef.h>
 #include <string.h>
+
+/* GCC can make a strided loop count from address 0, take that for a null pointer, and drop the call. */
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("no-delete-null-pointer-checks")
+#endif
 """
 
 _INFERENCE = """
