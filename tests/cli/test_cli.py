@@ -269,7 +269,7 @@ MISTAKES = {
     "train small.timl five.npz": (1, "label"),
     "train small.timl five.npz -o absent/out.timl": (1, "no folder"),
     "train small.timl five.npz --holdout 2": (2, "between 0 and 1"),
-    "convert small.timl out.h5": (1, r"\.timl or \.onnx"),
+    "convert small.timl out.h5": (1, r"\.timl, \.onnx"),
 }
 
 

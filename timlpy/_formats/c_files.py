@@ -26,16 +26,16 @@ def stem_of(path: str | os.PathLike[str]) -> str:
     if stem.lower() in _INCLUDED:
         raise ValueError(f"{path}: {stem}.h would hide the C library's own; choose another name")
     check_place(path)
-    check_place(_header_of(path))
+    check_place(header_of(path))
     return stem
 
 
 def write(path: str | os.PathLike[str], header: str, source: Iterable[str]) -> None:
-    with replacing(_header_of(path)) as header_file, replacing(path) as source_file:
+    with replacing(header_of(path)) as header_file, replacing(path) as source_file:
         header_file.write(header.encode())
         header_file.flush()
         source_file.writelines(piece.encode() for piece in source)
 
 
-def _header_of(path: str | os.PathLike[str]) -> str:
+def header_of(path: str | os.PathLike[str]) -> str:
     return os.path.splitext(path)[0] + ".h"

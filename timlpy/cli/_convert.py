@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 import timlpy as tl
-from timlpy._formats import check_destination
+from timlpy._formats import c_files, check_destination, suffix
 from timlpy._support.checks import listed_names
 from timlpy._support.text import printable
 from timlpy.datasets._images import find_images, read_image
 from timlpy.datasets._samples import Samples
 
 from ._data import open_data
-from ._model import input_shape, is_untrained, open_model, report_saved
+from ._model import c_options, input_shape, is_untrained, open_model, report_saved
 from ._named import goes_by_name, read_named
 from ._photos import image_axes
 from ._tables import read_file, request_of, shaped
@@ -27,22 +27,48 @@ _CALIBRATED, _COMPARED = 500, 100  # samples
 
 
 def convert(arguments: Namespace) -> None:
-    check_destination(arguments.output)
-    if arguments.quantize is None and (_is_for_a_table(arguments) or arguments.bgr):
-        raise ValueError("--label, --columns, --missing, --window and --bgr go with --quantize DATA")
+    _check_options(arguments)
     net = open_model(arguments)
-    if is_untrained(arguments):
+    if is_untrained(arguments) and not arguments.training:
         warnings.warn(f"{arguments.model} comes without weights, so random ones are saved", stacklevel=1)
     if arguments.quantize is not None:
         net = _quantized(net, arguments)
     if arguments.stream:
         net = net.stream(arguments.stream)
-    net.save(arguments.output, state=arguments.state)
-    report_saved(arguments.output)
+    if suffix(arguments.output) == ".c":
+        _save_as_c(net, arguments)
+    else:
+        net.save(arguments.output, state=arguments.state)
+        report_saved(arguments.output)
     if arguments.stream:
         for name, delay in net._delay.items():
             if delay:
                 print(f"the first {delay} outputs of {printable(name)} are warm-up")
+
+
+def _check_options(arguments: Namespace) -> None:
+    """Before the model is read and calibrated, which may take long."""
+    if suffix(arguments.output) == ".c":
+        c_files.stem_of(arguments.output)
+    else:
+        check_destination(arguments.output)
+        if arguments.target or arguments.ram is not None or arguments.training or arguments.input_dtype:
+            raise ValueError("--target, --ram, --training and --input-dtype go with a .c file")
+    if arguments.quantize is None and (_is_for_a_table(arguments) or arguments.bgr):
+        raise ValueError("--label, --columns, --missing, --window and --bgr go with --quantize DATA")
+    if arguments.quantize is not None and arguments.training:
+        raise ValueError("--quantize leaves --training nothing to train, as int8 layers are frozen")
+
+
+def _save_as_c(net: tl.Network, arguments: Namespace) -> None:
+    options = c_options(arguments)
+    net.save(arguments.output, state=arguments.state, **options)
+    report = net.memory(**options)
+    print(f"saved {printable(arguments.output)} and {printable(c_files.header_of(arguments.output))}")
+    print(
+        f"{options['target']}: {report.working:,} bytes of RAM, "
+        f"and {report.read_only:,} bytes of flash besides the code"
+    )
 
 
 def _is_for_a_table(arguments: Namespace) -> bool:

@@ -4,21 +4,35 @@ from __future__ import annotations
 
 import json
 from argparse import Namespace
+from typing import Any
 
 import numpy as np
 
 from ._figures import check_figure_path, save_figure
-from ._model import input_shapes, open_model, trained_outputs
+from ._model import c_options, input_shapes, open_model, trained_outputs
 
 
 def memory(arguments: Namespace) -> None:
     check_figure_path(arguments.plot)
-    report = open_model(arguments).memory(
-        training=arguments.training, measure=arguments.measure, isa=arguments.isa, ranks=arguments.ranks
-    )
+    options = _forecast_options(arguments)
+    report = open_model(arguments).memory(**options)
     if arguments.plot:
         save_figure(report.plot(), arguments.plot)
     print(json.dumps(report.to_dict(), indent=2) if arguments.json else report)
+
+
+def _forecast_options(arguments: Namespace) -> dict[str, Any]:
+    if not arguments.target:
+        if arguments.ram is not None or arguments.input_dtype:
+            raise ValueError("--ram and --input-dtype go with a --target, such as portable")
+        return {name: getattr(arguments, name) for name in ("training", "measure", "isa", "ranks")}
+    if arguments.budget is not None:
+        raise ValueError("--target forecasts a C file, whose limit is --ram and not --budget")
+    if arguments.measure or arguments.isa or arguments.threads or arguments.device or arguments.ranks > 1:
+        raise ValueError(
+            "--target forecasts a C file, so --isa, --threads, --ranks, --device and --measure don't apply"
+        )
+    return c_options(arguments)
 
 
 def profile(arguments: Namespace) -> None:

@@ -118,6 +118,12 @@ def loss_of(net: tl.Network, output: str) -> str:
     return next(loss.function for loss in net._session.every_loss if loss.output.name == output)
 
 
+def c_options(arguments: Namespace) -> dict[str, Any]:
+    """What `save` and `memory` take for a C file."""
+    options = {name: getattr(arguments, name) for name in ("ram", "training", "input_dtype")}
+    return options | {"target": arguments.target or "portable"}
+
+
 def report_saved(path: str) -> None:
     print(f"saved {printable(path)} ({format_size(os.path.getsize(path))})")
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import timlpy as tl
+from timlpy._compiler.targets import TARGETS
 from timlpy._support.sizes import parse_size
 from timlpy.datasets._csv import MISSING_POLICIES
 
@@ -112,10 +113,10 @@ def build_parser() -> argparse.ArgumentParser:
     sub = command(
         "convert",
         _convert.convert,
-        "save a model as .timl, .onnx or .tflite",
+        "save a model as .timl, .onnx, .tflite or C",
         "net.prototxt net.onnx --weights net.caffemodel",
     )
-    sub.add_argument("output", metavar="OUTPUT", help="the .timl, .onnx or .tflite file to write")
+    sub.add_argument("output", metavar="OUTPUT", help="the .timl, .onnx, .tflite or .c file to write")
     sub.add_argument("--stream", metavar="STEPS", type=_count, help="save a stream of STEPS steps a call")
     sub.add_argument(
         "--state", action="store_true", help="in ONNX, make the state further inputs and outputs"
@@ -123,6 +124,8 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--quantize", metavar="DATA", help="make it int8, calibrated on these typical samples")
     _add_dtype(sub)
     _add_winograd(sub)
+    _add_c_file(sub, "NAME.c comes with NAME.h. The default target is portable.")
+    _add_device_training(sub)
     _add_reading(sub)
     sub = command("profile", _inspect.profile, "time each layer on random input", "resnet18 --batch 1")
     sub.add_argument("--training", action="store_true", help="time a training step, not inference")
@@ -179,8 +182,8 @@ def _add_winograd(group: Any) -> None:
     )
 
 
-def _add_losses(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+def _add_losses(group: Any) -> None:
+    add = group.add_argument
     add(
         "--loss",
         **_by_name(_loss, "LOSS"),
@@ -198,6 +201,22 @@ def _add_device(group: Any) -> None:
     _add_dtype(group)
 
 
+def _add_c_file(parser: argparse.ArgumentParser, description: str) -> None:
+    add = parser.add_argument_group("a C file", description).add_argument
+    add("--target", choices=TARGETS, help="the processor")
+    add("--ram", metavar="SIZE", type=_size, help="the most that the arena may take, as in 48KiB")
+    add("--input-dtype", choices=("uint8",), help="take raw bytes (default: each input's own type)")
+
+
+def _add_device_training(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("training on the device")
+    add = group.add_argument
+    add("--training", action="store_true", help="add the backward pass and the optimiser to a C file")
+    add("--batch", metavar="N", type=_count, help="the most samples in an update (default: the model's)")
+    add("--optimizer", choices=OPTIMIZERS, help="default: the model's, or sgd with momentum 0.9")
+    _add_losses(group)
+
+
 def _add_memory(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--training", action="store_true", help="forecast training, not inference")
@@ -209,6 +228,7 @@ def _add_memory(parser: argparse.ArgumentParser) -> None:
     add("--measure", action="store_true", help="also run real steps, and report what the system saw")
     add("--json", action="store_true", help="print JSON, not tables")
     add("--plot", metavar="FILE", help="chart the memory over time in a .png, .svg or .pdf file")
+    _add_c_file(parser, "With --target, it forecasts the RAM and flash of the file that convert writes.")
     _add_device(_add_running(parser))
 
 
