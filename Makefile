@@ -10,11 +10,19 @@ INSTALL := $(RUN) -m pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 COMPILED := $(shell find csrc timlpy -name '*.[ch]' -o -name '*.pyx' -o -name '*.px[di]')
 
-.PHONY: demo test bench clean
+.PHONY: demo demo-device board-tools test bench clean
 
 # Train a small CNN, and compare its memory figures. DATA=fashion-mnist trains LeNet.
 demo: $(VENV)/.extra-datasets
 	$(RUN) examples/demo.py --data $(DATA)
+
+# Train a CNN, quantise it, write it as C, and run that on an emulated Cortex-M4.
+demo-device: board-tools $(VENV)/.extra-datasets
+	$(RUN) examples/device/predict_digits.py
+
+# Names the packages that are missing, before the build takes its time.
+board-tools:
+	@$(PYTHON) examples/device/board.py
 
 # Test on every core. ARGS go to pytest, as in ARGS="-n 0 -k lstm".
 # A worker takes neighbouring tests, which share their references. Idle OpenMP threads must leave it the core.

@@ -1,4 +1,4 @@
-"""Builds C for an emulated Cortex-M board, and runs it under QEMU."""
+"""Builds C for an emulated Cortex-M board, and runs it under QEMU. As a script, it checks for the tools."""
 
 from __future__ import annotations
 
@@ -70,3 +70,7 @@ def require_tools() -> None:
         raise SystemExit(
             f"The emulated board needs these packages. On Debian or Ubuntu:\n  sudo apt install {PACKAGES}"
         )
+
+
+if __name__ == "__main__":
+    require_tools()

@@ -1,5 +1,6 @@
 """Each example, run as its page in docs/ says."""
 
+import os
 import re
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers.data_files import write_colour_folder
+
+from examples.device import board
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
@@ -22,12 +25,53 @@ def figure(text, pattern):
     return float(re.search(pattern.replace("#", r"([\d,.]+)"), text)[1].replace(",", ""))
 
 
+@pytest.fixture
+def board_tools():
+    pytest.importorskip("sklearn")
+    if not board.has_tools():
+        pytest.skip(f"the emulated board needs {board.PACKAGES}")
+
+
+needs_the_board = pytest.mark.usefixtures("board_tools")
+
+
 def test_demo():
     pytest.importorskip("sklearn")
     out = python(EXAMPLES / "demo.py")
     assert re.search(r"^bytes( +[\d,]+){3}$", out, re.MULTILINE), "estimate, planned and measured"
     assert figure(out, "Allocated # bytes") == figure(out, "the plan said #")
     assert figure(out, "Test accuracy: #%") > 95
+
+
+@needs_the_board
+def test_device_demo(tmp_path):
+    out = python(EXAMPLES / "device" / "predict_digits.py", "--folder", tmp_path)
+    assert figure(out, "Cortex-M4: #% right") > 95
+    assert "bit for bit, for 355 of 355" in out
+
+
+def test_device_demo_names_the_missing_packages(tmp_path):
+    command = [sys.executable, EXAMPLES / "device" / "board.py"]
+    done = subprocess.run(command, env=os.environ | {"PATH": str(tmp_path)}, capture_output=True, text=True)
+    assert done.returncode == 1 and "apt install gcc-arm-none-eabi picolibc" in done.stderr
+
+
+def assert_learned_on_the_board(out):
+    assert figure(out, "RAM: # bytes") <= 48 * 1024
+    assert figure(out, "before training: #%") < 75
+    assert figure(out, "learned bytes: #% right") == figure(out, "after training: #%") >= 93
+
+
+@needs_the_board
+def test_digits_train_on_the_device():
+    assert_learned_on_the_board(python(EXAMPLES / "device" / "train_digits.py"))
+
+
+@needs_the_board
+def test_a_new_head_learns_on_the_device(shared_data):
+    pytest.importorskip("tflite")
+    base = shared_data / "tflite" / "vww_96_int8.tflite"
+    assert_learned_on_the_board(python(EXAMPLES / "device" / "new_head.py", base))
 
 
 def test_will_it_fit(shared_data):
