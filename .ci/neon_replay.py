@@ -48,9 +48,10 @@ class EmulatedReplayer:
     def run(
         self,
         arrays,
-        *,
         samples,
         threads,
+        quantized=False,
+        *,
         order=None,
         loss_scales=(),
         top=1,
@@ -58,7 +59,6 @@ class EmulatedReplayer:
         step=0,
         first_sample=0,
         rule=None,
-        quantized=False,
     ):
         arrays = [None if array is None else np.ascontiguousarray(array) for array in arrays]
         formats = np.array(

@@ -66,9 +66,10 @@ class Replayer:
     def run(
         self,
         arrays: Sequence[NDArray[Any] | None],
-        *,
         samples: int,
         threads: int,
+        quantized: bool = False,
+        *,
         order: NDArray[np.int64] | None = None,
         loss_scales: Sequence[float] = (),
         top: int = 1,
@@ -76,5 +77,4 @@ class Replayer:
         step: int = 0,
         first_sample: int = 0,
         rule: Rule | None = None,
-        quantized: bool = False,
     ) -> list[Score]: ...

@@ -191,8 +191,8 @@ cdef class Replayer:
         PyMem_Free(self.formats)
         PyMem_Free(self.sums)
 
-    def run(self, arrays, *, Py_ssize_t samples, int threads, order=None, loss_scales=(), int64_t top=1,
-            uint64_t seed=0, uint64_t step=0, int64_t first_sample=0, rule=None, bint quantized=False):
+    def run(self, arrays, Py_ssize_t samples, int threads, bint quantized=False, *, order=None, loss_scales=(),
+            int64_t top=1, uint64_t seed=0, uint64_t step=0, int64_t first_sample=0, rule=None):
         """Replays the program on the first `samples` of the lent `arrays`, or on those in `order`.
 
         Returns each loss's sum, times its scale, with its hits.
@@ -201,7 +201,7 @@ cdef class Replayer:
         cdef Py_ssize_t i, needed = samples, length = len(self.words)
         if not 1 <= samples <= self.batch:
             raise ValueError(f"the plan takes 1 to {self.batch} samples, not {samples}")
-        if (len(arrays), len(loss_scales)) != (self.lent_count, self.losses):
+        if len(arrays) != self.lent_count or len(loss_scales) != self.losses:
             raise ValueError(f"the program takes {self.lent_count} arrays and {self.losses} loss scales")
         memset(&run, 0, sizeof(run))
         run.bases, run.formats, run.losses, run.samples = self.addresses, self.formats, self.sums, samples
@@ -241,7 +241,7 @@ cdef class Replayer:
         return [Score(self.sums[i].sum, self.sums[i].hits) for i in range(self.losses)]
 
     cdef int borrow_to_write(self, Py_ssize_t index, array, Py_ssize_t samples) except -1:
-        cdef Py_ssize_t sample_bytes = self.bases[index][0]
+        cdef Py_ssize_t sample_bytes = (<tuple>self.bases[index])[0]
         PyObject_GetBuffer(array, &self.lent[index], PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
         if self.lent[index].len != samples * sample_bytes:
             raise ValueError(f"expected {sample_bytes} bytes for each of {samples} samples, found {self.lent[index].len}")
@@ -255,9 +255,10 @@ cdef class Replayer:
         cdef int64_t[3] strides = [0, 0, 0]
         cdef Py_ssize_t axis
         dtype = array.dtype
-        if dtype not in FORMATS:
-            FORMATS[dtype] = ENUMS["element"][element_of(dtype)], not dtype.isnative
-        element, swapped = FORMATS[dtype]
+        known = FORMATS.get(dtype)
+        if known is None:
+            known = FORMATS[dtype] = ENUMS["element"][element_of(dtype)], not dtype.isnative
+        element, swapped = <tuple>known
         PyObject_GetBuffer(array, lent, PyBUF_STRIDES)
         if lent.ndim != len(axes) + 1 or lent.shape[0] < samples:
             raise ValueError(f"expected {samples} samples of {len(axes)} axes, found the shape {array.shape}")

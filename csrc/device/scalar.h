@@ -1,6 +1,7 @@
 /* The vector layer with one lane, in plain C. A comparison gives 1, where a vector's gives all ones. */
 
 #define VEC_LANES 1
+#define HAS_WIDE_FACTOR 0
 
 typedef float vec;
 typedef int32_t ivec;

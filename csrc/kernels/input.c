@@ -80,6 +80,24 @@ typedef struct {
     dim row, col, direction;
 } stretch_of_row;
 
+/* The counts are constants for the usual image of three planes, so that the compiler interleaves whole vectors. */
+INLINE void gather_bytes(const int8_t *restrict from, dim col_step, dim channel_step, dim cols, dim channels, int8_t *restrict to)
+{
+    for (dim col = 0; col < cols; col++)
+        for (dim c = 0; c < channels; c++) to[col * channels + c] = from[col * col_step + c * channel_step];
+}
+
+static void copy_stretch(const stretch_of_row *s)
+{
+    const dim col_step = s->direction * s->format->col_stride, channel_step = s->format->channel_stride;
+    const int8_t *from = (const int8_t *)s->raw + s->col * s->format->col_stride;
+    int8_t *to = (int8_t *)s->output.data + s->start;
+    if (s->channels == 3 && col_step == 1)
+        gather_bytes(from, 1, channel_step, s->cols, 3, to);
+    else
+        gather_bytes(from, col_step, channel_step, s->cols, s->channels, to);
+}
+
 static void convert_stretch(const stretch_of_row *s, const constant *mean, const constant *scale)
 {
     const dim col_step = s->format->col_stride, channel_step = s->format->channel_stride, direction = s->direction;
@@ -159,7 +177,6 @@ KERNEL(input)
         array.format.channel_stride = given.col_stride;
     }
     const map out = map_of(&op->output, frame);
-    static const timl_quantization unchanged = {1, 0};
     const timl_quantization *quantization = op->output.element == TIML_INT8 ? &op->quantization : NULL;
     if (quantization && quantize_in_order(op, frame, &array, &out)) return;
     const float mean_number = (float)op->mean, scale_number = (float)op->scale;
@@ -185,11 +202,14 @@ KERNEL(input)
         }
         const dim before = mirrored ? left + out.cols - raw_cols.end : raw_cols.begin - left, end = before + length(raw_cols);
         const stretch_of_row inside = {out.values, whole.start + before * out.channels,
-                                       quantization && frame->run->quantized ? &unchanged : quantization, length(raw_cols), out.channels,
+                                       quantization, length(raw_cols), out.channels,
                                        lent_pixel(&array, frame, sample, row, 0), &array.format,
                                        row, mirrored ? raw_cols.end - 1 : raw_cols.begin, mirrored ? -1 : 1};
         convert_border(whole, 0, before, &mean, &scale);
-        convert_stretch(&inside, &mean, &scale);
+        if (quantization && frame->run->quantized)
+            copy_stretch(&inside);
+        else
+            convert_stretch(&inside, &mean, &scale);
         convert_border(whole, end, out.cols - end, &mean, &scale);
     }
 }

@@ -26,6 +26,7 @@ typedef struct {
     int32_t byte_offset;
     void *output;
     const timl_integer_conv_op *op;
+    bool is_dense; /* its outputs lie side by side, from pixel to pixel */
 } strip;
 
 /* How the terms meet the weights. */
@@ -57,13 +58,13 @@ INLINE void add_terms(int rows, int vectors, dot_kind kind, ivec sums[][TILE_VEC
         }
 }
 
-/* sums[pixel][vector], for the pixels from `first` on. Those past the last repeat it. */
-INLINE void tile(int rows, int vectors, dot_kind kind, const strip *s, dim first, const ivec *bias, ivec *results)
+/* sums[pixel][vector], for the pixels from `first` on. The tables repeat the last, to fill its tile. */
+INLINE void tile(int rows, int vectors, dot_kind kind, const strip *s, dim first, const ivec *bias,
+                 ivec sums[][TILE_VECTORS])
 {
-    ivec sums[TIML_MOST_TILE_ROWS][TILE_VECTORS];
     const char *terms[TIML_MOST_TILE_ROWS];
     UNROLL for (int row = 0; row < rows; row++) {
-        terms[row] = s->staged + s->windows[min(first + row, s->pixel_count - 1)];
+        terms[row] = s->staged + s->windows[first + row];
         UNROLL for (int v = 0; v < vectors; v++) sums[row][v] = bias[v];
     }
     const int32_t *next = s->weights;
@@ -76,11 +77,7 @@ INLINE void tile(int rows, int vectors, dot_kind kind, const strip *s, dim first
             add_terms(rows, vectors, kind, sums, weights, terms, at);
         }
     }
-    UNROLL for (int row = 0; row < rows; row++)
-        UNROLL for (int v = 0; v < vectors; v++) results[row * TILE_VECTORS + v] = sums[row][v];
 }
-
-enum { HELD_PIXELS = 24 }; /* a multiple of every tile's rows */
 
 /* Rescales sums[pixel][TILE_VECTORS], a vector of channels at a time so that its factors stay in registers. */
 static __attribute__((noinline)) void finish_pixels(const strip *s, const ivec *sums, dim first, dim count)
@@ -104,18 +101,82 @@ static __attribute__((noinline)) void finish_pixels(const strip *s, const ivec *
     }
 }
 
-INLINE void multiply_by(int rows, int vectors, dot_kind kind, const strip *s)
+#if HAS_WIDE_FACTOR
+/* Whether the strip's int8 outputs all have small factors. If so, `r` gets them. */
+static __attribute__((noinline)) bool has_small_factors(const strip *s, rescaler *r)
 {
-    ivec bias[TILE_VECTORS], sums[HELD_PIXELS * TILE_VECTORS];
+    for (dim c = 0; c < s->width; c += VEC_LANES, r++) {
+        *r = rescaler_of(factors_at(s->scalers, s->channel + c), s->op->output_zero, s->op->low, s->op->high);
+        if (r->way == ANY_FACTOR) return false;
+    }
+    return s->op->output.element == TIML_INT8;
+}
+
+INLINE void store_tile(int rows, int vectors, int8_t *output, const dim *pixels, ivec results[][TILE_VECTORS],
+                       const rescaler *r, bool adjoin)
+{
+    UNROLL for (int four = 0; four < rows * vectors; four += 4) {
+        int8_t *to[4];
+        ivec y[4];
+        UNROLL for (int i = 0; i < 4; i++) {
+            const int item = (int)min(four + i, rows * vectors - 1), row = item / vectors, v = item % vectors;
+            to[i] = output + pixels[row] + v * VEC_LANES;
+            y[i] = results[row][v];
+        }
+        store_four_scaled(to, y, r, adjoin);
+    }
+}
+
+/* With few terms, rescaling is most of the work, so here the sums never leave their registers. */
+INLINE void finish_tile(int rows, int vectors, const strip *s, dim first, ivec sums[][TILE_VECTORS], const rescaler *r)
+{
+    if (r->way == AND_NO_SIGN)
+        UNROLL for (int v = 0; v < vectors; v++)
+            UNROLL for (int row = 0; row < rows; row++) sums[row][v] = scaled_widely(sums[row][v], r + v, false);
+    else
+        UNROLL for (int v = 0; v < vectors; v++)
+            UNROLL for (int row = 0; row < rows; row++) sums[row][v] = scaled_widely(sums[row][v], r + v, true);
+    int8_t *output = (int8_t *)s->output + s->channel;
+    const dim *pixels = s->pixels + first, n = s->width - (vectors - 1) * VEC_LANES;
+    if (n < VEC_LANES) {
+        UNROLL for (int row = 0; row < rows; row++)
+            UNROLL for (int v = 0; v < vectors; v++)
+                ivec_store_int8(output + pixels[row] + v * VEC_LANES, limited(sums[row][v], &r->limits),
+                                v + 1 < vectors ? VEC_LANES : n);
+        return;
+    }
+    if (vectors == 4 || (rows * vectors % 4 == 0 && s->is_dense && first + rows <= s->pixel_count))
+        store_tile(rows, vectors, output, pixels, sums, r, true);
+    else
+        store_tile(rows, vectors, output, pixels, sums, r, false);
+}
+#endif
+
+INLINE void multiply_by(int rows, int vectors, dot_kind kind, const strip *given)
+{
+    const strip own = *given, *s = &own; /* no store can then change it */
+    ivec bias[TILE_VECTORS], held[TIML_MOST_TILE_ROWS * TILE_VECTORS];
     UNROLL for (int v = 0; v < vectors; v++) {
         const dim channel = s->channel + v * VEC_LANES;
         const uvec offset = (uvec)ivec_load(scaler_row(s->scalers, WEIGHT_ROW, channel)) * (uint32_t)s->byte_offset;
         bias[v] = (ivec)((uvec)ivec_load(scaler_row(s->scalers, BIAS_ROW, channel)) - offset);
     }
-    for (dim first = 0; first < s->pixel_count; first += HELD_PIXELS) {
-        const dim count = min(HELD_PIXELS, s->pixel_count - first);
-        for (dim i = 0; i < count; i += rows) tile(rows, vectors, kind, s, first + i, bias, sums + i * TILE_VECTORS);
-        finish_pixels(s, sums, first, count);
+#if HAS_WIDE_FACTOR
+    rescaler r[TILE_VECTORS];
+    const bool at_once = rows > 1 && has_small_factors(given, r);
+#endif
+    for (dim first = 0; first < s->pixel_count; first += rows) {
+        ivec sums[TIML_MOST_TILE_ROWS][TILE_VECTORS];
+        tile(rows, vectors, kind, s, first, bias, sums);
+#if HAS_WIDE_FACTOR
+        if (at_once) {
+            finish_tile(rows, vectors, s, first, sums, r);
+            continue;
+        }
+#endif
+        UNROLL for (int row = 0; row < rows; row++)
+            UNROLL for (int v = 0; v < vectors; v++) held[row * TILE_VECTORS + v] = sums[row][v];
+        finish_pixels(given, held, first, min(rows, s->pixel_count - first));
     }
 }
 
@@ -137,31 +198,34 @@ MULTIPLIER(multiply_many_extended, EXTENDED, 0)
 MULTIPLIER(multiply_few_extended, EXTENDED, 1)
 #endif
 
-static void multiply_strip(strip s, bool extended, int32_t *widened)
+static void multiply_strip(const strip *s, bool extended, int32_t *widened)
 {
-    const bool few = s.pixel_count <= FEW_PIXELS;
+    const bool few = s->pixel_count <= FEW_PIXELS;
 #if HAS_DOT_EXTENSION
     if (extended) {
-        (few ? multiply_few_extended : multiply_many_extended)(&s);
+        (few ? multiply_few_extended : multiply_many_extended)(s);
         return;
     }
 #endif
 #if DOT_TERMS == 2
     if (!few) {
-        for (dim c = 0; c < s.width; c += VEC_LANES) {
-            const int32_t *from = s.weights + in_panels(c, s.panel);
-            int32_t *to = widened + in_panels(c, 2 * s.panel);
-            for (dim word = 0; word < s.panel; word += TIML_PANEL)
+        for (dim c = 0; c < s->width; c += VEC_LANES) {
+            const int32_t *from = s->weights + in_panels(c, s->panel);
+            int32_t *to = widened + in_panels(c, 2 * s->panel);
+            for (dim word = 0, end = s->panel; word < end; word += TIML_PANEL)
                 UNROLL for (int pair = 0; pair < 2; pair++)
                     ivec_store(to + 2 * word + pair * TIML_PANEL, ivec_pair(ivec_load(from + word), pair));
         }
-        s.weights = widened;
-        s.panel *= 2;
-        s.run_words *= 2;
+        strip wide = *s;
+        wide.weights = widened;
+        wide.panel *= 2;
+        wide.run_words *= 2;
+        multiply_many(&wide);
+        return;
     }
 #endif
     (void)extended, (void)widened;
-    (few ? multiply_few : multiply_many)(&s);
+    (few ? multiply_few : multiply_many)(s);
 }
 
 /* Terms take `size` bytes each. */
@@ -173,7 +237,15 @@ INLINE void stage_terms(const int8_t *from, char *to, dim count, dim size)
         return;
     }
 #endif
-    for (dim i = 0; i < count * size; i++) to[i] = (char)(from[i] ^ BYTE_OFFSET);
+    const ivec offsets = ivec_splat((int32_t)(BYTE_OFFSET * UINT32_C(0x01010101)));
+    dim i = 0;
+    for (; i + (dim)sizeof(ivec) <= count * size; i += sizeof(ivec)) ivec_store(to + i, ivec_load(from + i) ^ offsets);
+    for (uint64_t word; i + 8 <= count * size; i += 8) {
+        memcpy(&word, from + i, sizeof word);
+        word ^= BYTE_OFFSET * UINT64_C(0x0101010101010101);
+        memcpy(to + i, &word, sizeof word);
+    }
+    ROLLED for (; i < count * size; i++) to[i] = (char)(from[i] ^ BYTE_OFFSET);
 }
 
 static void stage_padding(int zero, char *to, dim count, dim size)
@@ -206,16 +278,48 @@ static void stage_box(const map *in, const box *under, range channels, int zero,
         }
 }
 
-KERNEL(integer_conv)
+/* A Linear layer on one sample is over so soon that working out boxes would double its time. */
+static void multiply_vector(const timl_integer_conv_op *op, const timl_frame *frame, bool extended)
+{
+    const dim term_size = extended ? 1 : WORD / DOT_TERMS, outputs = op->output.channels, start = 0;
+    const dim words = ceil_div(op->input.channels, WORD);
+    char *staged = scratch(&op->staged, frame);
+    const int32_t *weights = address(&op->weights, frame);
+    strip s = {staged,
+               &start,
+               &start,
+               &start,
+               1,
+               1,
+               words,
+               NULL,
+               words * TIML_PANEL,
+               scalers_of(&op->scalers, frame),
+               0,
+               0,
+               term_size == 1 ? BYTE_OFFSET : 0,
+               address(&op->output, frame),
+               op,
+               false};
+    stage_terms(address(&op->input, frame), staged, op->input.channels, term_size);
+    const range strips = shard_of(ceil_div(outputs, TILE_WIDTH), frame);
+    for (s.channel = strips.begin * TILE_WIDTH; s.channel < strips.end * TILE_WIDTH; s.channel += TILE_WIDTH) {
+        s.weights = weights + s.channel / TIML_PANEL * s.panel;
+        s.width = min(TILE_WIDTH, outputs - s.channel);
+        multiply_strip(&s, extended, NULL);
+    }
+}
+
+static __attribute__((noinline)) void multiply_boxes(const timl_integer_conv_op *op, const timl_frame *frame,
+                                                     bool extended)
 {
     const timl_blocking *most = &op->blocking;
     const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
     const sweep w = within_band(sweep_of(&op->window, &out, false, 0), frame);
-    const bool extended = HAS_DOT_EXTENSION && timl_has_dot_extension();
     const dim term_size = extended ? 1 : WORD / DOT_TERMS;
     const dim inputs = in.channels / op->groups, outputs = out.channels / op->groups,
               strips = ceil_div(outputs, TILE_WIDTH);
-    const dim most_pixels = most->samples * most->rows * most->cols;
+    const dim most_pixels = most->samples * most->rows * most->cols + TIML_MOST_TILE_ROWS;
     dim *windows = scratch(&op->tables, frame), *pixels = windows + most_pixels, *runs = pixels + most_pixels;
     char *staged = scratch(&op->staged, frame);
     strip s = {.staged = staged,
@@ -247,12 +351,26 @@ KERNEL(integer_conv)
         for (dim run = 0, tap = 0; run < s.run_count; run++, tap += op->run_taps)
             runs[run] = tap / w.col.taps * w.row.dilation * line + tap % w.col.taps * w.col.dilation * pitch;
         s.pixel_count = pixels_of(&b);
+        for (dim i = s.pixel_count; i < s.pixel_count + TIML_MOST_TILE_ROWS; i++)
+            windows[i] = windows[i - 1], pixels[i] = pixels[i - 1];
         for (dim column = unit % strips * TILE_WIDTH; column < outputs && unit < units.end;
              column += TILE_WIDTH, unit++) {
             s.weights = weights + (group * ceil_div(outputs, TIML_PANEL) + column / TIML_PANEL) * s.panel;
             s.channel = group * outputs + column;
             s.width = min(TILE_WIDTH, outputs - column);
-            multiply_strip(s, extended, scratch(&op->packed, frame));
+            s.is_dense = pixels[s.pixel_count - 1] - pixels[0] == (s.pixel_count - 1) * s.width;
+            multiply_strip(&s, extended, scratch(&op->packed, frame));
         }
     }
+}
+
+KERNEL(integer_conv)
+{
+    const bool extended = HAS_DOT_EXTENSION && timl_has_dot_extension();
+    const timl_view *in = &op->input, *out = &op->output;
+    const bool is_a_point = op->window.rows * op->window.cols == 1 && !op->window.top && !op->window.left;
+    if (is_a_point && frame->samples * in->rows * in->cols * out->rows * out->cols * op->groups == 1)
+        multiply_vector(op, frame, extended);
+    else
+        multiply_boxes(op, frame, extended);
 }

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from timlpy._compiler import blocking
-from timlpy._compiler.blocking import Problem, ceil_div
+from timlpy._compiler.blocking import Problem, ceil_div, round_up
 from timlpy._compiler.builder import Builder
 from timlpy._ir import FLOAT32, Blocking, Sink, Source, View, Window
 from timlpy._layers.weights import PANEL
@@ -18,7 +18,7 @@ Choice = tuple[str, int, dict[str, Any]]  # kind, shards, arguments
 _FLOPS_FOR_A_VALUE = 24  # take about as long as moving one
 _DEPTHWISE_FLOPS_FOR_A_VALUE = 6
 _CACHED_WEIGHTS = 1 << 21  # what one core may keep near it from step to step
-_FEW_PIXELS = 3  # as in integer_conv.c
+_FEW_PIXELS, _MOST_TILE_ROWS = 3, 8  # as in integer_conv.c
 _SKIPS_ZEROS_FROM_WEIGHTS = 1 << 16
 
 
@@ -132,10 +132,15 @@ def for_integers(e: Builder, job: Convolution, quads: int) -> Choice:
         for axis, size in enumerate((b.rows, b.cols))
     )
     terms = b.samples * rows * cols * b.pitch
-    sizes = {"staged": terms + PANEL, "tables": 2 * (2 * pixels + w.taps), "packed": w.taps * b.pitch}
+    sizes = {
+        "staged": terms + PANEL,
+        "tables": 2 * (2 * pixels + w.taps),
+        "packed": (w.taps + 1) * round_up(b.pitch, PANEL),
+    }
     if quads:  # terms take two bytes at most, and are then multiplied by widened weights
         widens = p.isa.widens_bytes and pixels > _FEW_PIXELS
-        sizes |= {
+        sizes = {
+            "tables": 2 * (2 * (pixels + _MOST_TILE_ROWS) + w.taps),
             "staged": ceil_div(terms, 2 if p.isa.widens_bytes else 4) + PANEL,
             "packed": 2 * quads * p.strip * widens,
         }

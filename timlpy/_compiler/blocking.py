@@ -24,8 +24,8 @@ _DEPTHWISE_CHANNELS = 128
 _DEPTHWISE_INPUT = 32 << 10
 _INTEGER_TERMS = 8 << 10  # of a staged box, which then stays in the first-level cache
 _INTEGER_PIXELS = 96  # the fewest that pay for widening the weights
-_INTEGER_DEPTHWISE_CHANNELS = 64
-_INTEGER_DEPTHWISE_INPUT = 6 << 10
+_INTEGER_DEPTHWISE_CHANNELS = 128
+_INTEGER_DEPTHWISE_INPUT = 7 << 10
 _WINOGRAD_INPUTS = 64
 _WINOGRAD_OUTPUTS = 32
 _WINOGRAD_POSITIONS = 96 * 36  # of all the tiles in a band
@@ -211,8 +211,13 @@ def integer_depthwise(p: Problem) -> Blocking:
     filters = p.groups * p.outputs
     depth = _evened(round_up(filters, PANEL) // PANEL, _INTEGER_DEPTHWISE_CHANNELS // PANEL) * PANEL
     depth = min(depth, filters)
-    pitch, floats = round_up(depth, p.isa.lanes), _INTEGER_DEPTHWISE_INPUT // (4 if p.lean else 1)
-    box = _box(p, max(floats * math.prod(p.extent) // (p.reach(*p.extent) * pitch), 8), pitch, 2 * floats)
+    pitch, words = depth, _INTEGER_DEPTHWISE_INPUT // (4 if p.lean else 1)
+    # Staging is half of the work, so a box is about square: its border is staged again for its neighbours.
+    samples, rows, cols = p.extent
+    cols = _evened(cols, max(math.isqrt(2 * words // pitch) // p.window.col_stride, 4))
+    line = p.reach(1, 1, cols) // p.window.rows * pitch
+    rows = _evened(rows, (words // line - p.window.rows) // p.window.row_stride + 1)
+    box = _evened(samples, words // (p.reach(1, rows, cols) * pitch)), rows, cols
     return Blocking(*_shared_out(p, box, p.shards, ceil_div(filters, depth)), depth, pitch)
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from timlpy._compiler.nodes.base import Home, Node
 from timlpy._compiler.nodes.integer_pointwise import converted
-from timlpy._compiler.nodes.moves import reshaped
+from timlpy._compiler.nodes.moves import Permute, reshaped
 from timlpy._compiler.nodes.registry import INTEGER_LOWERINGS, LOWERINGS, Site
 from timlpy._compiler.ports import Ports
 from timlpy._compiler.request import Request
@@ -36,7 +36,9 @@ class Graph:
         self._order: dict[Node, None] = {}
         self._versions: dict[tuple[Node, Quantization | None], Node] = {}
         node_of: dict[str, Node] = {}
-        site = partial(Site, order=self._order, homes=self.homes, request=request, ports=self.ports)
+        site = partial(
+            Site, order=self._order, homes=self.homes, request=request, ports=self.ports, readers=readers
+        )
         for index, layer in enumerate(request.layers):
             if readers[layer.name]:
                 inputs = self._inputs_of(layer, [node_of[name] for name in layer.inputs])
@@ -47,9 +49,12 @@ class Graph:
                 node_of[layer.name], self._order[node] = node, None
         self.node_of = node_of
         self.outputs = [(node_of[name], layers[name]._shape) for name in outputs]
-        for index, port in enumerate(self.ports.outputs if request.target and not training else ()):
-            if len(port.shape) == 3 and not port.is_image:
-                name = port.layer.name
+        for index, port in enumerate(() if training else self.ports.outputs):
+            # The way to C order often undoes the last layer's, as at the end of a channels-last model.
+            name, is_turned = port.layer.name, isinstance(node_of[port.layer.name], Permute)
+            if len(port.shape) == 3 and (
+                not port.is_image if request.target else is_turned and readers[name] == 1
+            ):
                 last = site(port.layer, 0, training, [node_of[name]], [port.shape], [readers[name] == 1])
                 self.outputs[index] = reshaped(last, (port.size,)), (port.size,)
         self.logits = [self._as(layers[name], node_of[name], None) for name in logits]

@@ -31,13 +31,24 @@ class Predictor:
         self._results = {
             mode: [_result_of(layer, mode) for layer in session.outputs] for mode in (False, True)
         }
+        # A single sample of a shape and type that has passed the checks before, and what it gives.
+        self._usual: dict[tuple[object, ...], Result] = {}
         self.results = self._results[False]
         self._states = {layer.name: layer._state for layer in session.layers if layer._state is not None}
 
     def predict(self, x: Any, quantized: bool = False) -> list[NDArray[Any]]:
         """Every output. Stateful layers move on."""
-        arrays = self._integers(x) if quantized else self.inputs.check(x)
         session = self._session
+        if type(x) is np.ndarray and (usual := self._usual.get((x.shape, x.dtype, quantized))):
+            output = np.empty(*usual)
+            with session.lock:
+                session.weights.acquire_read()
+                try:
+                    session.engine().predict((x,), (output,), session.threads_now(), quantized=quantized)
+                finally:
+                    session.weights.release_read()
+            return [output]
+        arrays = self._integers(x) if quantized else self.inputs.check(x)
         with session.lock:
             session.weights.acquire_read()
             try:
@@ -52,6 +63,8 @@ class Predictor:
                 session.weights.release_read()
         if self._is_narrow and (spoilt := _not_finite(session.outputs, outputs)):
             warn_of_overflow(spoilt, arrays)
+        if len(arrays[0]) == len(arrays) == len(outputs) == 1 and not (self._states or self._is_narrow):
+            self._usual[arrays[0].shape, arrays[0].dtype, quantized] = outputs[0].shape, outputs[0].dtype
         return outputs
 
     def inspect(self, x: Any, layer: Layer, quantized: bool = False) -> NDArray[Any]:

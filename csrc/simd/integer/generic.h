@@ -1,6 +1,7 @@
 /* Any processor. Its terms are unsigned bytes, so the tests that run it also run the path that VNNI takes. */
 #define DOT_TERMS 4
 #define BYTE_OFFSET 128
+#define HAS_WIDE_FACTOR 0
 #define HAS_DOT_EXTENSION 0
 
 INLINE ivec ivec_max(ivec a, ivec b) { return ivec_select(a > b, a, b); }

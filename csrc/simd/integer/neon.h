@@ -1,6 +1,7 @@
 /* NEON, and its dot product where the processor has that. */
 #define DOT_TERMS 4
 #define BYTE_OFFSET 0
+#define HAS_WIDE_FACTOR 0
 #define HAS_DOT_EXTENSION 1
 
 INLINE ivec ivec_max(ivec a, ivec b) { return vmaxq_s32(a, b); }

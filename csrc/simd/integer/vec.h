@@ -11,6 +11,13 @@
  *   ivec_pair(weights, pair)        the first or the second two bytes of each word, widened
  *   widen_bytes(from, to, count)
  *
+ * Where HAS_WIDE_FACTOR is 1, ivec_store_int8 saturates, and both roundings of a factor join its 64-bit product:
+ *
+ *   wide_factor_of(m, right)        for x * m + 2^30 + 2^(30 + right)
+ *   ivec_wide_product(x, f, bits)   that, shifted right by 31 or 32 bits
+ *   ivec_store_four(to, v, zero, ..)four whole vectors, plus a zero point, each as saturated bytes at its own place;
+ *                                   or with `adjoin`, all at the first
+ *
  * Where HAS_DOT_EXTENSION is 1, some processors also have ivec_dot_extended, which takes four bytes.
  * Bytes as terms have BYTE_OFFSET added: 128 where the instruction takes them unsigned. */
 #ifndef TIML_INTEGER_VEC_H

@@ -56,7 +56,8 @@ class CpuEngine:
             self.statistics_start = self._exchange.statistics_start
         self.allocated = sum(block.nbytes for block in self._blocks.values())
         self._label_ranks = [len(loss.output._shape) for loss in request.losses]
-        self._no_integers = [None] * len(request.outputs)
+        self._no_outputs = [None] * len(request.outputs)
+        self._gives_only_integers = all(layer.quantization for layer in request.outputs)
         self._replayers: dict[tuple[str, bool], Replayer] = {}
         self._ops: dict[Replayer, list[tuple[int, Op, int]]] = {}
         self._timed_samples: dict[Replayer, int] | None = None
@@ -70,10 +71,14 @@ class CpuEngine:
         quantized: bool = False,
     ) -> None:
         samples = len(inputs[0])
-        arrays: list[NDArray[Any] | None] = [*inputs, *outputs, *self._no_integers]
-        if quantized:
-            arrays[len(inputs) :] = [y if y.itemsize == size else None for size in (4, 1) for y in outputs]
-        self._replayer("predict", samples).run(arrays, samples=samples, threads=threads, quantized=quantized)
+        arrays: tuple[NDArray[Any] | None, ...]
+        if not quantized:
+            arrays = *inputs, *outputs, *self._no_outputs
+        elif self._gives_only_integers:
+            arrays = *inputs, *self._no_outputs, *outputs
+        else:
+            arrays = *inputs, *(y if y.itemsize == size else None for size in (4, 1) for y in outputs)
+        self._replayer("predict", samples).run(arrays, samples, threads, quantized)
         if SANITIZED:
             self._release()
 

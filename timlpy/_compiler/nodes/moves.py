@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from timlpy._compiler.elementwise import combine
 from timlpy._compiler.nodes.base import POINTWISE, Emitter, Home, Node
-from timlpy._compiler.nodes.reading import IntegerRead
+from timlpy._compiler.nodes.reading import Read
 from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._compiler.routes import Route, Sizes, copy, stored_order, stored_shape, stored_strides, to_c_order
 from timlpy._ir import Shape, Source, View
@@ -61,7 +61,8 @@ def _permuted(site: Site, source: Node, shape: Shape, route: Route) -> Node:
     is_ours = site.unshared[0] or source is not site.source
     if isinstance(source, Permute) and is_ours and (joined := source.route.then(route)):
         source, route = site.absorb(source), joined
-    if isinstance(source, IntegerRead) and is_ours and source.spares(route):
+    is_only_reader = is_ours and site.readers[source.name] == 1
+    if isinstance(source, Read) and is_only_reader and site.request.isa and source.spares(route):
         route = Route((source.size,), (1,), (1,))
     return site.append(Permute(site.layer, source, shape, route))
 

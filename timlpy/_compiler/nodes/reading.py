@@ -18,11 +18,28 @@ class Read(Node):
 
     def __init__(self, layer: Input, training: bool) -> None:
         super().__init__(layer, [])
-        self.training = training
+        self.training, self._in_c_order = training, False
+
+    def spares(self, route: Route) -> bool:
+        """Keeps a channels-last image in the caller's order, if its only reader would put it back so."""
+        shape = self.layer._shape
+        is_whole = (
+            len(shape) == 3 and shape == self.layer._raw_shape and not any(self.layer.input_params.padding)
+        )
+        joined = (
+            is_whole
+            and not (self.layer.input_params.mirror or self.layer._constants)
+            and to_c_order(shape).back().then(route)
+        )
+        if joined and joined.stays and not self._in_c_order:
+            self._in_c_order, self.shape = True, (shape[0], shape[1], shape[2])
+            return True
+        return False
 
     def forward(self, e: Emitter) -> Source:
         params, owner = self.layer.input_params, Outside("input", e.request.inputs.index(self.layer))
         raw = View.per_sample(f"{self.name} samples", stored_shape(self.layer._raw_shape), owner=owner)
+        turned = {"raw": View.dense(raw.buffer, self.shape), "in_c_order": True} if self._in_c_order else {}
         e.emit_shared(
             "input",
             4 * self.size,
@@ -30,7 +47,7 @@ class Read(Node):
             border=Window(*POINT[:6], *params.padding),
             random_crop=self.training and params.crop is not None,
             random_mirror=self.training and params.mirror,
-            **{"raw": raw} | self._preprocessing(raw),
+            **{"raw": raw} | self._preprocessing(raw) | turned,
         )
         return Source(output)
 
@@ -56,20 +73,6 @@ class IntegerRead(Read):
         super().__init__(layer, training)
         assert layer._quantized is not None
         self.quantization = self._raw = layer._quantized.inputs[0]
-        self._in_c_order = False
-
-    def spares(self, route: Route) -> bool:
-        """Keeps a channels-last image in the caller's order, if its only reader would put it back so."""
-        shape = self.layer._shape
-        is_whole = (
-            len(shape) == 3 and shape == self.layer._raw_shape and not any(self.layer.input_params.padding)
-        )
-        joined = is_whole and not self.layer.input_params.mirror and to_c_order(shape).back().then(route)
-        if joined and joined.stays and not self._in_c_order:
-            self._in_c_order, self.shape = True, (shape[0], shape[1], shape[2])
-            return True
-        return False
 
     def _preprocessing(self, raw: View) -> dict[str, Any]:
-        turned = {"raw": View.dense(raw.buffer, self.shape), "in_c_order": True} if self._in_c_order else {}
-        return {"scale": 1.0, "quantization": self._raw, **turned}
+        return {"scale": 1.0, "quantization": self._raw}

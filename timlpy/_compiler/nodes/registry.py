@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from timlpy._compiler.nodes.base import Home, Node
@@ -25,6 +25,7 @@ class Site:
     homes: dict[Node, Home]
     request: Request
     ports: Ports
+    readers: Mapping[str, int]  # of each layer
 
     @property
     def source(self) -> Node:
