@@ -9,6 +9,7 @@ from timlpy import models
 from timlpy._backends.cpu.processor import cpu_info
 from timlpy._memory.report import MemoryReport
 from timlpy._model.optimizers import SGD, Adam, AdamW
+from timlpy._model.schedules import Cosine, StepDecay
 from timlpy._support import moved as _moved
 from timlpy._training.history import History
 from timlpy.errors import FormatError, MemoryBudgetError
@@ -48,10 +49,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "GRU", "LSTM", "SGD", "Adam", "AdamW", "Add", "BatchNorm", "Clip", "Concat", "Conv", "ConvTranspose",
-    "Dropout", "FinalState", "FormatError", "GroupNorm", "History", "Input", "LayerNorm", "Linear", "Maximum",
-    "MemoryBudgetError", "MemoryReport", "Multiply", "Network", "Nonlinear", "Norm", "Pad", "Pooling",
-    "Reshape", "Resize", "Scale", "Slice", "Softmax", "Transpose", "cpu_info", "datasets", "load", "models",
-    "opencl_devices",
+    "Cosine", "Dropout", "FinalState", "FormatError", "GroupNorm", "History", "Input", "LayerNorm", "Linear",
+    "Maximum", "MemoryBudgetError", "MemoryReport", "Multiply", "Network", "Nonlinear", "Norm", "Pad",
+    "Pooling", "Reshape", "Resize", "Scale", "Slice", "Softmax", "StepDecay", "Transpose", "cpu_info",
+    "datasets", "load", "models", "opencl_devices",
 ]  # fmt: skip
 
 _moved.keep_loadable()

@@ -225,6 +225,7 @@ class Network:
         epochs: int = 1,
         batch_size: int | None = None,
         validation: tuple[_Arrays, _Arrays] | _Batches | None = None,
+        patience: int | None = None,
         shuffle: bool = True,
         callback: Callable[[Network, History], object] | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
@@ -239,6 +240,8 @@ class Network:
             epochs: The number of passes over the data.
             batch_size: By default `max_batch_size`, times the ranks of `comm`.
             validation: An (x, y) pair, or a re-iterable of batches, to evaluate after each epoch.
+            patience: Stop after this many epochs in a row with no better validation loss. However the
+                run ends, short of an error, the network and `checkpoint` then have the best weights.
             shuffle: Whether each epoch takes arrays, or an ImageFolder, in a new order.
             callback: Called as `callback(net, history)` after each epoch. Returning True stops the run.
             checkpoint: A path to save to after each epoch.
@@ -253,6 +256,7 @@ class Network:
                 epochs=epochs,
                 batch_size=batch_size,
                 validation=validation,
+                patience=patience,
                 shuffle=shuffle,
                 callback=callback,
                 checkpoint=checkpoint,

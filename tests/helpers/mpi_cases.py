@@ -73,6 +73,21 @@ def stopped(comm, folder):
     return plain().fit(X, Y, epochs=5, callback=lambda *_: comm.rank == 2, comm=comm)
 
 
+def patient(comm, folder):
+    """The validation labels are wrong, so learning makes their loss worse. Only rank 0 resumes."""
+    settings = {"validation": (X, (Y + 1) % 3), "patience": 3, "comm": comm}
+    whole, each_epoch = plain(optimizer=tl.SGD(tl.Cosine(0.05, 30, warmup=2), momentum=0.9)), []
+    history = whole.fit(
+        X, Y, epochs=9, callback=lambda net, _: each_epoch.append(pickle.dumps(net)), **settings
+    )
+    again = pickle.loads(each_epoch[-2]) if comm.rank == 0 else plain(seed=5)
+    best = pickle.loads(each_epoch[np.argmin(history.validation_loss)]).state_dict()
+    return outcome(whole, history) | {
+        "best": best,
+        "again": outcome(again, again.fit(X, Y, epochs=9, **settings)),
+    }
+
+
 def bad_labels(comm, folder):
     plain().fit(X, Y + (comm.rank == 1), comm=comm)
 
@@ -117,7 +132,7 @@ def shorter_stream(comm, folder):
 
 FAULTS = [bad_labels, bad_callback, bad_schedule, bad_checkpoint, over_budget, interrupted, not_finite]
 CASES = [*FAULTS, other_network, shorter_stream, arrays, resumed, stream, batch_norm, statistics, stopped]
-CASES += [dicts]
+CASES += [dicts, patient]
 
 
 def main():

@@ -99,6 +99,16 @@ def test_only_rank_0_saves(folder):
     assert [path.name for path in folder.glob("*.timl")] == ["rank0.timl"]
 
 
+def test_patience_gives_every_rank_the_best_weights_also_when_only_rank_0_resumes(ranks):
+    first = ranks["patient"][0]
+    losses = first["history"].validation_loss
+    assert len(losses) == np.argmin(losses) + 4 < 9
+    for rank in ranks["patient"]:
+        assert_same_bits(rank["weights"], first["best"])
+        assert_same_bits(rank["again"]["weights"], first["best"])
+        assert rank["again"]["history"].validation_loss == losses[-1:]
+
+
 def test_any_ranks_callback_stops_all(ranks):
     assert [len(history.loss) for history in ranks["stopped"]] == [1] * RANKS
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from timlpy._layers.known import KnownValues
 from timlpy._layers.weights import Packing, Parameter
+from timlpy._model.best import Best
 from timlpy._support.blocks import Block, LazyBlock
 from timlpy._support.mapped import Spool, in_pieces
 from timlpy.layers import _keyed_hash
@@ -97,6 +98,7 @@ class Progress:
         self.step = 0
         self.epoch = 0
         self.moments: dict[str, Moments] = {}  # by state_dict key
+        self.best: Best | None = None  # of a run with patience that has not ended
 
     @property
     def key(self) -> int:

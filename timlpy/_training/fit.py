@@ -13,6 +13,7 @@ from timlpy import _formats
 from timlpy._support.checks import Checker
 from timlpy._training.data import Data
 from timlpy._training.history import History
+from timlpy._training.patience import Patience
 from timlpy._training.processes import Processes
 from timlpy._training.trainer import Evaluation, Trainer
 
@@ -41,6 +42,7 @@ class Fit:
         epochs: int,
         batch_size: int | None,
         validation: Any,
+        patience: int | None,
         shuffle: bool,
         callback: Callable[[Any, History], object] | None,
         checkpoint: Any,
@@ -50,6 +52,9 @@ class Fit:
         self._trainer = trainer = processes.trainer
         trainer.require_training()
         self._epochs = _check.integer("epochs", epochs, 0)
+        self._patience = None if patience is None else _check.integer("patience", patience)
+        if patience is not None and validation is None:
+            raise ValueError("fit: patience watches the validation loss, so it needs validation=")
         self._shuffle = _check.flag("shuffle", shuffle)
         self._shows_bar = _check.flag("progress", progress) and processes.leads and _on_a_terminal()
         if callback is not None and not callable(callback):
@@ -81,12 +86,17 @@ class Fit:
         classes = self._data.classes or net.classes
         if self._validation is not None:
             self._validation.number_as(classes)
-        if self._epochs:
+        patience = None if self._patience is None else Patience(self._processes, self._patience)
+        if self._epochs or patience:
             settings = {"epochs": self._epochs, "batch_size": self._batch_size, "shuffle": self._shuffle}
             samples = self._data.whole and self._data.whole.size
-            self._processes.start({**settings, "the number of samples": samples})
+            self._processes.start({**settings, "patience": self._patience, "the number of samples": samples})
             net.classes = classes
+            if not patience:
+                self._trainer.session.progress.best = None
         for epoch in range(self._epochs):
+            if patience and patience.has_run_out():
+                break
             with self._bar(epoch) as bar:
                 _record(self._train_epoch(bar), history.loss, history.accuracy)
                 if self._validation is not None:
@@ -96,8 +106,14 @@ class Fit:
                     )
                 if bar is not None:
                     bar.set_postfix({name: values[-1] for name, values in vars(history).items() if values})
+            if patience:
+                patience.judge(history.validation_loss[-1])
             if self._processes.any(self._end_epoch(net, history)):
                 break
+        if patience:
+            patience.restore()
+            if self._checkpoint is not None:
+                self._save(net)
         if self._epochs and self._checkpoint is None:
             self._trainer.require_finite_weights(None)
         return history

@@ -68,11 +68,16 @@ class Ranks(Processes):
                     )
         if not self.leads:
             progress.seed, progress.step, progress.epoch, first_steps = states[0]
+            progress.best = None
             session.forget_moments()
             for key, first_step in first_steps.items():
                 progress.moments[key] = Moments(session.parameters[key], session.optimizer._slots, first_step)
         session.training_engine(exchange=True)
-        moments = [progress.moments[key] for key in sorted(progress.moments)]
+        self.spread_weights(*(progress.moments[key] for key in sorted(progress.moments)))
+
+    def spread_weights(self, *moments: Moments) -> None:
+        """Gives every rank the weights of rank 0, and these parts of its optimiser's state."""
+        session = self.trainer.session
         arrays = [each.block.array for each in (*session.parameters.values(), *moments)]
         with Uninterrupted(), session.weights.writing():
             self._meet(_WEIGHTS)

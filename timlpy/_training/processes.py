@@ -35,6 +35,9 @@ class Processes:
         """Scores a whole data set."""
         return self.trainer.score(batches)
 
+    def spread_weights(self) -> None:
+        """Gives every process the weights of the one that leads."""
+
     def any(self, wish: bool) -> bool:
         """Whether any process has this wish."""
         return wish

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import json
+import math
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
@@ -16,7 +18,9 @@ from timlpy._formats.messages import plain
 from timlpy._formats.timl.schedule import missing_schedule
 from timlpy._layers.origins import Origins
 from timlpy._model import optimizers
+from timlpy._model.best import Best
 from timlpy._model.options import Options
+from timlpy._model.schedules import SCHEDULES
 from timlpy._support.archives import Archive
 from timlpy.errors import FormatError
 
@@ -62,7 +66,7 @@ def encode(net: Any, entries: list[dict[str, Any]]) -> bytes:
     _check_count(entries)
     settings = net.optimizer._arguments()
     if callable(settings["lr"]):
-        settings["lr"] = None
+        settings["lr"] = _describe_schedule(settings["lr"])
     description = {
         "format": FORMAT,
         "version": VERSION if any("quantized" in entry for entry in entries) else 1,
@@ -75,6 +79,7 @@ def encode(net: Any, entries: list[dict[str, Any]]) -> bytes:
         "classes": net.classes,
         **({"table": net._table} if net._table else {}),
         **({"delay": net._delay} if net._delay else {}),
+        **({"best": _describe_best(net._progress.best)} if net._progress.best else {}),
     }
     text = json.dumps(description, separators=(",", ":"), default=lambda value: value.tolist()).encode()
     if len(text) > limits.MAX_DESCRIPTION_BYTES:
@@ -83,6 +88,17 @@ def encode(net: Any, entries: list[dict[str, Any]]) -> bytes:
             f"the limit for a .timl file is {limits.MAX_DESCRIPTION_BYTES:,}"
         )
     return text
+
+
+def _describe_schedule(lr: Any) -> dict[str, Any] | None:
+    """A user's subclass is a function like any other."""
+    if type(lr) not in SCHEDULES.values():
+        return None
+    return {"type": type(lr).__name__, "arguments": dataclasses.asdict(lr)}
+
+
+def _describe_best(best: Best) -> dict[str, Any]:
+    return {"loss": best.loss if best.weights else None, "wait": best.wait}
 
 
 def _check_count(entries: list[Any]) -> None:
@@ -137,6 +153,13 @@ def _table(entry: Any) -> dict[str, Any]:
     return {"columns": columns, "label": _field(entry, "label", str, type(None))}
 
 
+def _best(entry: Any) -> Best:
+    loss = _field(entry, "loss", float, type(None))
+    if loss is not None and not math.isfinite(loss):
+        raise ValueError(f"found {loss} for 'loss', expected a finite number")
+    return Best(math.inf if loss is None else loss, _counter(entry, "wait"))
+
+
 class Description:
     """A file's description, checked. What is wrong in it raises ValueError or TypeError."""
 
@@ -163,12 +186,15 @@ class Description:
             raise ValueError(f"found the unknown option '{plain(min(unknown))}'")
         optimizer = _field(root, "optimizer", dict)
         settings = _field(optimizer, "arguments", dict)
-        if _field(settings, "lr", float, int, type(None)) is None:
+        if (lr := _field(settings, "lr", float, int, dict, type(None))) is None:
             settings["lr"] = missing_schedule
+        elif isinstance(lr, dict):
+            settings["lr"] = _construct(lr, SCHEDULES)(**_field(lr, "arguments", dict))
         self.options["optimizer"] = _construct(optimizer, _OPTIMIZERS)(**settings)
         self.step, self.epoch = _counter(root, "step"), _counter(root, "epoch")
         first_steps = _field(root, "first_steps", dict)
         self.first_steps = {key: _counter(first_steps, key, self.step) for key in first_steps}
+        self.best = _best(root["best"]) if "best" in root else None  # without its weights
         self.classes = _field(root, "classes", list, type(None))
         self.table = _table(root["table"]) if "table" in root else None
         delay = _field(root, "delay", dict) if "delay" in root else {}

@@ -15,6 +15,7 @@ from timlpy._formats.timl.description import MEMBER, Description, member_name, r
 from timlpy._formats.weights import exceeds_budget
 from timlpy._layers.integers import SCALE
 from timlpy._layers.known import KnownValues
+from timlpy._model.best import Best, changeable
 from timlpy._model.connect import connect
 from timlpy._model.state import Moments, ParkedMoments
 from timlpy._support.archives import Archive, ArrayReader
@@ -59,6 +60,7 @@ def read(
                 _read_parameter(archive, member_name(layer, key), parameter)
         if keep_moments and (net.dtype, net.device) == ("float32", "cpu"):
             _read_moments(archive, net, parameters, described.first_steps, spool)
+            net._progress.best = described.best and _read_best(archive, net, described.best, spool)
     return net, _read_states(archive, net, described.stateful if keep_state else set())
 
 
@@ -131,6 +133,14 @@ def _read_moments(
             names = [member_name(layer, key, f"optimizer/{slot}/") for slot in range(slots)]
             saved = ParkedMoments(parameter.packing, [_spooled(archive, n, parameter, spool) for n in names])
             net._progress.moments[f"{layer}.{key}"] = Moments(parameter, slots, first_step, saved)
+
+
+def _read_best(archive: Archive, net: Any, best: Best, spool: Spool) -> Best:
+    weights = {}
+    for key, parameter in changeable(net.layers).items() if math.isfinite(best.loss) else ():
+        layer, _, own = key.rpartition(".")
+        weights[key] = _spooled(archive, member_name(layer, own, "best/"), parameter, spool)
+    return best._replace(weights=weights)
 
 
 def _read_states(archive: Archive, net: Any, stateful: set[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""What becomes of a function given as `lr`. A file never holds code; a pickle holds it where Python can."""
+"""What becomes of a user's function as `lr`. A file never holds code; a pickle holds it where Python can."""
 
 from __future__ import annotations
 

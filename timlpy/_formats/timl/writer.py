@@ -15,6 +15,7 @@ from timlpy._formats.timl import description
 from timlpy._formats.timl.description import member_name
 from timlpy._layers.known import read_rows
 from timlpy._support.archives import MAX_DIRECTORY_BYTES
+from timlpy._support.mapped import in_pieces
 
 
 def write(net: Any, file: BinaryIO) -> None:
@@ -48,6 +49,8 @@ def _state_of(layer: Any) -> dict[str, NDArray[np.float32]]:
 def _write_parameter(archive: zipfile.ZipFile, net: Any, layer: str, key: str, parameter: Any) -> None:
     dtype = parameter._dtype.newbyteorder("<").str
     _write_array(archive, member_name(layer, key), dtype, parameter.shape, read_rows(parameter))
+    if net._progress.best and (best := net._progress.best.weights.get(f"{layer}.{key}")) is not None:
+        _write_array(archive, member_name(layer, key, "best/"), "<f4", parameter.shape, in_pieces(best))
     moments = net._progress.moments.get(f"{layer}.{key}")
     for slot in range(0 if moments is None else net.optimizer._slots):
         pieces = moments.pieces(slot)
