@@ -32,6 +32,10 @@ def words_after(text, start):
     return next(line for line in text.splitlines() if line.startswith(start)).split()[1:]
 
 
+def labels(axes):
+    return {text.get_text().strip(): text for text in axes.texts if ": " in text.get_text()}
+
+
 @pytest.fixture
 def pyplot():
     pyplot = pytest.importorskip("matplotlib.pyplot")
@@ -39,22 +43,82 @@ def pyplot():
     pyplot.close("all")
 
 
-def test_text_has_a_row_a_layer_then_the_totals_side_by_side():
+def number(word):
+    return int(word.replace(",", ""))
+
+
+def test_text_leads_with_the_planned_total_and_ends_with_a_row_a_layer():
     report = dataclasses.replace(lenet_report(), measured=1_234_567)
     text = str(report)
-    assert words_after(text, "conv1") == ["20x24x24", "520", "2,949,120", "2,951,200", "2,080"]
-    assert words_after(text, "total") == ["TI-style", "estimate", "planned", "measured"]
-    assert words_after(text, "bytes") == [f"{report.estimate:,}", f"{report.planned:,}", "1,234,567"]
-    starts = [text.index(f"\n{name} ") for name in (*(row["name"] for row in report.layers), "total", *PARTS)]
+    assert text.splitlines()[0].endswith(f": {report.planned / 2**20:.1f} MiB planned")
+    totals = {"planned": report.planned, "least budget": report.minimum, "measured": 1_234_567}
+    for name, size in (totals | {"TI-style estimate": report.estimate}).items():
+        assert number(words_after(text, name)[-1]) == size
+    cells = ["20x24x24", "520", "2,949,120", "2,951,200", "2,080", f"{report.layers[1]['planned']:,}"]
+    assert words_after(text, "conv1")[:6] == cells
+    starts = [text.index(f"\n{name} ") for name in ("total", *PARTS, *(row["name"] for row in report.layers))]
     assert starts == sorted(starts)
+    (marked,) = (line.split() for line in text.splitlines() if line.endswith("<- peak"))
+    assert number(marked[-3]) == max(row["planned"] for row in report.layers)
 
 
 @pytest.mark.parametrize("training", [False, True])
-def test_the_columns_shown_add_up_to_the_estimate(training):
+def test_the_ti_style_columns_add_up_to_the_estimate(training):
     report = timlpy.models.lenet().memory(training=training)
-    rows = [words_after(str(report), row["name"] + " ")[2:] for row in report.layers]
-    assert sum(int(cell.replace(",", "")) for row in rows for cell in row) == report.estimate
-    assert words_after(str(report), "bytes")[-1] == "-"
+    rows = [words_after(str(report), row["name"] + " ")[2 : 4 + training] for row in report.layers]
+    assert sum(number(cell) for row in rows for cell in row) == report.estimate
+    assert "measured" not in str(report)
+
+
+def test_a_c_file_has_its_ram_by_layer_and_its_least_ram():
+    net = timlpy.models.lenet()
+    report = net.memory(target="cortex-m4", ram="1 MiB")
+    text = str(report)
+    assert text.splitlines()[0].endswith(f": {report.working / 2**10:.1f} KiB of RAM planned")
+    assert number(words_after(text, "least RAM")[-1]) == report.minimum < report.working
+    assert number(words_after(text, "input1")[2]) == 4 * 28 * 28
+    assert number(words_after(text, "conv1")[2]) >= 4 * (28 * 28 + 20 * 24 * 24)
+    assert net.memory(target="cortex-m4", ram=report.minimum).working == report.minimum
+
+
+def most_alive(report):
+    times = range(max(each.last for each in report.placements) + 1)
+    return max(sum(each.size for each in report.placements if each.first <= t <= each.last) for t in times)
+
+
+@pytest.mark.parametrize("name", ["lenet", "row_lstm", "resnet18"])
+@pytest.mark.parametrize("training", [False, True])
+def test_the_highest_layer_has_the_most_bytes_that_are_ever_alive(name, training):
+    report = getattr(timlpy.models, name)(max_batch_size=6, threads=2).memory(training=training)
+    planned = [row["planned"] for row in report.layers]
+    # Buffers are padded to their alignment, which their boxes leave out.
+    assert 0 <= max(planned) - most_alive(report) <= 128 * len(report.placements)
+    assert report.parameters + report.optimizer_state < min(planned) < max(planned) <= report.planned
+
+
+def test_a_layer_counts_what_is_alive_while_it_runs():
+    layers = [tl.Input((16, 64, 64)), tl.Pooling(2), tl.Pooling(2), tl.Conv(16, 1), tl.Nonlinear("relu")]
+    report = tl.Network(layers, max_batch_size=1, threads=1).memory()
+    planned = {row["name"]: row["planned"] - report.parameters for row in report.layers}
+    assert planned["pooling1"] == 4 * 16 * (64 * 64 + 32 * 32)
+    assert planned["pooling2"] == 4 * 16 * (32 * 32 + 16 * 16)
+    assert planned["nonlinear1"] == planned["conv1"]  # which applies it
+
+
+def test_an_lstm_counts_its_gates():
+    report = tl.Network([tl.Input((60, 3)), tl.LSTM(32)], max_batch_size=1).memory(training=True)
+    row = report.layers[1]
+    assert row["forward_memory"] == 128
+    assert row["planned"] > report.parameters + report.optimizer_state + 4 * 60 * 4 * 32
+
+
+@pytest.mark.parametrize(("training", "changing"), [(False, 0), (True, 4 * 16 * (32 + 1))])
+def test_read_only_is_the_weights_that_do_not_train(training, changing):
+    net = tl.Network([tl.Input((8,)), tl.Linear(32), tl.Linear(16)])
+    net["linear1"].trainable = False
+    report = net.memory(training=training)
+    assert report.read_only == 4 * (32 * (8 + 1) + 16 * (32 + 1)) - changing
+    assert report.read_only + report.working == report.planned
 
 
 def test_the_report_says_what_a_budget_cost():
@@ -72,6 +136,7 @@ def test_to_dict_survives_json_and_is_a_copy():
     data = report.to_dict()
     assert json.loads(json.dumps(data)) == data
     assert sum(data[part] for part in PARTS) == data["planned"] == report.planned
+    assert data["minimum"] == report.minimum < report.planned
     assert (data["estimate"], data["measured"]) == (report.estimate, None)
     assert sum(layer["parameter_count"] for layer in data["layers"]) == 431_080
     data["layers"][0]["name"] = "changed"
@@ -81,7 +146,7 @@ def test_to_dict_survives_json_and_is_a_copy():
 def test_the_notebook_table_has_the_cells_of_the_text():
     report = lenet_report()
     rows = ElementTree.fromstring(report._repr_html_()).iter("tr")
-    in_html = [" ".join(cell.text for cell in row).split() for row in rows]
+    in_html = [" ".join(cell.text or "" for cell in row).split() for row in rows]
     in_text = [line.split() for line in str(report).splitlines()[1:] if line.strip("- ")]
     assert in_html == in_text
 
@@ -101,14 +166,14 @@ def test_names_stay_plain_text(name):
         "th",
         "td",
     }
-    assert page.find(".//td").text == printable(name)
+    assert page.findall("table")[-1].find(".//td").text == printable(name)
 
 
 @pytest.mark.parametrize("name", AWKWARD_NAMES[2:], ids=ascii)
 def test_names_stay_plain_text_in_the_plot(pyplot, name):
     figure = renamed(lenet_report(), name).plot()
     figure.savefig(io.BytesIO(), format="png", dpi=30)  # a name read as a formula would fail to draw
-    assert {text.get_text() for text in figure.axes[0].texts} - {"not to scale"} == {printable(name)}
+    assert {label.rpartition(": ")[0] for label in labels(figure.axes[0])} == {printable(name)}
 
 
 def test_the_plot_has_a_box_a_buffer_and_the_three_lines(pyplot):
@@ -136,14 +201,40 @@ def test_buffers_fill_most_of_the_plot_under_a_far_larger_estimate(pyplot):
 
 
 def test_a_near_budget_is_to_scale_under_a_far_estimate(pyplot):
-    report = lenet_report()
+    report, step = lenet_report(), 2**18
     (axes,) = (
-        dataclasses.replace(report, estimate=500 * report.planned, budget=report.planned * 3 // 2).plot().axes
+        dataclasses.replace(report, estimate=500 * report.planned, budget=report.planned + step).plot().axes
     )
-    zero, planned, budget = (
-        axes.transData.transform((0, share * report.planned / 2**20))[1] for share in (0, 1, 1.5)
+    below, planned, budget = (
+        axes.transData.transform((0, (report.planned + more) / 2**20))[1] for more in (-step, 0, step)
     )
-    assert (budget - zero) / (planned - zero) == pytest.approx(1.5)
+    assert budget - planned == pytest.approx(planned - below)
+
+
+def test_weights_crowd_out_neither_the_buffers_nor_their_labels(pyplot):
+    report = timlpy.models.alexnet(max_batch_size=2, threads=1).memory(training=True)
+    weights = report.parameters + report.optimizer_state
+    assert weights > 0.9 * report.planned
+    (axes,) = (chart := report.plot()).axes
+    chart.draw_without_rendering()
+    floor, top = (
+        (axes.transData - axes.transAxes).transform((0, y / 2**20))[1] for y in (weights, report.planned)
+    )
+    assert top - floor > 0.5
+
+    named = labels(axes)
+    assert len(named) >= 5
+    for label, text in named.items():
+        time, offset = text.xy[0], text.xy[1] * 2**20
+        (under,) = (
+            p for p in report.placements if p.first < time < p.last + 1 and 0 < offset - p.offset < p.size
+        )
+        assert label.startswith(f"{under.name}: ") and under.offset >= weights
+    alive = [p for p in report.placements if p.first < time < p.last + 1]
+    assert sum(p.size for p in alive) == most_alive(report)
+    largest = max((p for p in alive if p.offset >= weights), key=lambda p: p.size)
+    assert any(label.startswith(f"{largest.name}: ") for label in named)
+    assert np.diff(sorted(text.get_position()[1] for text in named.values())).min() > 0.03
 
 
 def test_a_network_of_an_input_alone_is_shown_in_every_form(pyplot):

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
 from timlpy._compiler import schedule, strategy
 from timlpy._compiler.graph import Graph
 from timlpy._compiler.learning import Exchange, learned_parameters
+from timlpy._compiler.refusal import refusal
 from timlpy._compiler.request import Request
 from timlpy._compiler.strategy import Strategy
 from timlpy._ir import Program, Table
@@ -20,8 +20,6 @@ from timlpy._model.state import moments_bytes
 from timlpy._model.stored import stored_blocks
 from timlpy._runtime import SANITIZED
 from timlpy._support.blocks import aligned
-from timlpy._support.sizes import format_size
-from timlpy.errors import MemoryBudgetError
 
 _MOST_BUFFERS_TO_TRY_ALL = 10_000
 _WAYS_FOR_THE_LEAST = 3  # of those with bands, whose peaks leave scratch out
@@ -84,6 +82,21 @@ class Plan:
             offset += nbytes
         return (*below, *arena)
 
+    @property
+    def layer_peaks(self) -> dict[str, int]:
+        """The most bytes that are alive while each layer runs. One with no op has those of its last input."""
+        held, most = self.planned - self.transient_bytes, dict[str, int]()
+        for op, nbytes in self._largest.live_bytes_by_op():
+            if op.kind != "total":  # it has an output's name, but only adds up the scores
+                most[op.layer] = max(most.get(op.layer, 0), held + nbytes)
+        order = {layer.name: index for index, layer in enumerate(self.request.layers)}
+        peaks: dict[str, int] = {}
+        for layer in self.request.layers:
+            last = max(layer.inputs, key=order.__getitem__, default=None)
+            # No layer owns the op that takes exported C's inputs.
+            peaks[layer.name] = most.get(layer.name, peaks[last] if last else most.get("", held))
+        return peaks
+
     def blocks_at_peak(self) -> Iterator[Held]:
         yield from self.held
         yield from (Held(buffer.name, buffer.kind, nbytes) for buffer, nbytes in self._largest.at_peak())
@@ -118,8 +131,12 @@ def make_plan(request: Request) -> Plan:
         tables=tables,
     )
     if request.budget is not None and plan.planned > request.budget:
-        raise MemoryBudgetError(refusal(plan, request.budget), plan.planned)
+        raise refusal(request, _plan_within, request.budget, plan.planned, plan.blocks_at_peak())
     return plan
+
+
+def _plan_within(request: Request, budget: int) -> Plan:
+    return make_plan(replace(request, budget=budget))
 
 
 def lower_whole_batch(request: Request) -> Program:
@@ -207,17 +224,3 @@ def _engine_blocks(request: Request, tables: tuple[Table, ...]) -> Iterator[Held
             yield Held("class weights", "parameters", aligned(4 * len(loss.class_weight)))
     if request.exchange:
         yield Held("exchanged gradients", "gradients", 4 * Exchange(request).floats)
-
-
-def refusal(plan: Plan, budget: int) -> str:
-    request, parts = plan.request, plan.parts
-    kind = max(parts, key=parts.__getitem__)
-    sizes: Counter[str] = Counter()
-    for block in plan.blocks_at_peak():
-        sizes[block.name] += block.nbytes * (block.kind == kind)
-    name, nbytes = sizes.most_common(1)[0]
-    return (
-        f"{'training' if request.training else 'inference'} at batch {request.batch} needs at least "
-        f"{format_size(plan.planned)} ({plan.planned:,} bytes), but memory_budget is {format_size(budget)}; "
-        f"the largest part is {kind}, {format_size(parts[kind])}, and in it {name}, {format_size(nbytes)}"
-    )

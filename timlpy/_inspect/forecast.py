@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from timlpy._backends import backend_for
 from timlpy._backends.cpu.processor import available_isas
 from timlpy._compiler import Plan
+from timlpy._compiler.outline import Outline, Planner
 from timlpy._memory.report import MemoryReport
 from timlpy._model.options import check_size
 from timlpy._runtime import ISAS, MOST_THREADS
@@ -44,6 +46,7 @@ def forecast(
     return _report(
         net,
         plan,
+        lambda request, budget: backend.plan(replace(request, budget=budget)),
         isa=backend.name,
         measured=measured,
         budget=session.options.memory_budget,
@@ -55,6 +58,7 @@ def forecast_export(
     net: Any, target: object, ram: Any, training: object, input_dtype: object
 ) -> MemoryReport:
     """The same for a C file."""
+    from timlpy._backends.c_source.plan import plan_export
     from timlpy._session.exporting import export_of
 
     with net._exclusive():
@@ -64,12 +68,20 @@ def forecast_export(
         export.plan.parts["parameters"] - export.read_only,
     )
     return _report(
-        net, export.plan, isa=target, target=target, measured=None, budget=budget, _changing=changing
+        net,
+        export.plan,
+        plan_export,
+        isa=target,
+        target=target,
+        measured=None,
+        budget=budget,
+        _changing=changing,
     )
 
 
-def _report(net: Any, plan: Plan, **fields: Any) -> MemoryReport:
-    request, rows = plan.request, [_row(layer) for layer in net.layers]
+def _report(net: Any, plan: Plan, planner: Planner, **fields: Any) -> MemoryReport:
+    request, peaks = plan.request, plan.layer_peaks
+    rows = [_row(layer) | {"planned": peaks[layer.name]} for layer in net.layers]
     fields |= plan.parts
     return MemoryReport(
         layers=rows,
@@ -85,6 +97,7 @@ def _report(net: Any, plan: Plan, **fields: Any) -> MemoryReport:
         float_layers=tuple(
             layer.name for layer in net.layers if net.dtype == "int8" and not layer._quantized
         ),
+        _minimum=Outline(request, planner).least_budget,
         **fields,
     )
 

@@ -120,6 +120,16 @@ class Layout:
                 else:
                     yield region.buffers[0], region.nbytes
 
+    def live_bytes_by_op(self) -> Iterator[tuple[Op, int]]:
+        """Each op, with the bytes that are live while it runs. Strands count as if they kept in step."""
+        loops = {region.first: (region.inner, region.strands) for region in self.regions if region.inner}
+        for index, (step, live) in enumerate(zip(self.steps, self._live_bytes(), strict=False)):
+            if index in loops:
+                inner, strands = loops[index]
+                yield from ((op, live - strands * (inner.peak - own)) for op, own in inner.live_bytes_by_op())
+            else:
+                yield from ((op, live) for op in _ops(step))
+
     def placements(self, offset: int = 0, time: int = 0) -> Iterator[Placement]:
         """Every region against a time axis on which a slice loop's body is spelled out once."""
         lengths = (len(step.body) if isinstance(step, Loop) and step.sliced else 1 for step in self.steps)
@@ -149,6 +159,14 @@ class Layout:
 def lay_out(steps: Sequence[Step], batch: int, *, alignment: int = 64, guard: int = 0) -> Layout:
     """Lays out a program for `batch` samples, with at least `guard` spare bytes after each buffer."""
     return Layout(steps, batch, alignment, guard)
+
+
+def _ops(step: Step) -> Iterator[Op]:
+    if isinstance(step, Loop):
+        for inner in step.body:
+            yield from _ops(inner)
+    else:
+        yield step
 
 
 def _lifetimes(steps: Sequence[Step], own: set[Buffer] | None) -> dict[Buffer, list[int]]:

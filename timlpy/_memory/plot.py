@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -25,37 +28,101 @@ _COLOURS = {
     "scratch": "#e69f00",
 }
 _LINE_STYLES = ("-", "--", ":")
-_TO_SCALE = 1.75  # times the plan's height; the axis is compressed up to a higher line
-_COMPRESSED = 0.14  # the height that this takes, against the rest
+_TO_SCALE = 1.6  # times the height of the buffers; the axis is compressed up to a higher line
+_COMPRESSED = 0.14  # the height that this takes, against the buffers'
+_WEIGHTS_HEIGHT = 0.25  # and the most that the weights and their state take below them
+_LABELS = 10
+_LEAST_LABELLED = 0.01  # of the buffers' bytes at the peak
+_LONGEST_LABEL = 36
+_LABEL_SPACING = 0.042  # of the chart's height
 
 
 def draw(
     title: str, placements: Sequence[Placement], parts: Mapping[str, int], limits: Mapping[str, int | None]
 ) -> Figure:
     """Draw a box a buffer, and a line for the planned total and for each of the `limits` that is set."""
-    figure, axes = require("matplotlib.pyplot", "plot").subplots(figsize=(10, 5.6), layout="constrained")
+    figure, axes = require("matplotlib.pyplot", "plot").subplots(figsize=(10, 6), layout="constrained")
     planned = sum(parts.values())
     lines = {"planned": planned, **{name: size for name, size in limits.items() if size is not None}}
-    to_scale = max(1, *(size for size in lines.values() if size <= _TO_SCALE * planned))
     unit_name, unit = _unit(planned)
     ops = max((placement.last for placement in placements), default=0) + 1
+    floor = _top_of_weights(placements, ops)
+    highest_near = max(size for size in lines.values() if size - floor <= _TO_SCALE * (planned - floor))
 
     for (name, size), style in zip(lines.items(), _LINE_STYLES, strict=False):
         axes.axhline(size / unit, color="0.15", linestyle=style, label=f"{name}: {format_size(size)}")
     for kind, size in parts.items():
         if boxes := [_corners(placement, unit) for placement in placements if placement.kind == kind]:
             axes.add_collection(_boxes(boxes, _COLOURS[kind], f"{kind}: {format_size(size)}"))
-    for placement in placements:
-        _name_if_large(axes, placement, ops, to_scale, unit)
 
-    _scale_offsets(axes, 1.04 * to_scale / unit, max(lines.values()) / unit)
+    knee = floor + 1.05 * max(highest_near - floor, 1)
+    _scale_offsets(axes, floor / unit, knee / unit, max(lines.values()) / unit)
     axes.set(title=title, xlim=(0, ops), xlabel="time (operations)", ylabel=f"offset ({unit_name})")
     axes.locator_params(axis="x", integer=True)
     axes.spines[["top", "right"]].set_visible(False)
+    _label_the_peak(axes, [each for each in placements if each.offset >= floor], ops, unit)
     downwards = sorted(axes.lines, key=lambda line: -line.get_ydata()[0])
-    figure.legend(handles=downwards, loc="outside right upper", frameon=False)
-    figure.legend(handles=axes.collections, loc="outside right center", frameon=False, title="at the peak")
+    figure.legend(handles=downwards, loc="outside lower left", frameon=False)
+    figure.legend(
+        handles=axes.collections, loc="outside lower right", frameon=False, ncols=3, title="at the peak"
+    )
     return cast("Figure", figure)
+
+
+def _top_of_weights(placements: Sequence[Placement], ops: int) -> int:
+    """They lie lowest, with the optimiser's state, and last throughout."""
+    top = 0
+    for each in sorted(placements, key=lambda placement: placement.offset):
+        if each.kind in ("activations", "scratch") or (each.first, each.last) != (0, ops - 1):
+            break
+        top = each.offset + each.size
+    return top
+
+
+def _label_the_peak(axes: Any, buffers: Sequence[Placement], ops: int, unit: int) -> None:
+    """Mark the moment when most is alive, and name the largest buffers then, down the right side."""
+    changes = [0] * (ops + 1)
+    for each in buffers:
+        changes[each.first] += each.size
+        changes[each.last + 1] -= each.size
+    live = list(itertools.accumulate(changes))
+    peak = live.index(max(live))
+    copies: dict[tuple[str, int], list[Placement]] = {}  # each strand has its own
+    for each in buffers:
+        if each.first <= peak <= each.last:
+            copies.setdefault((each.name, each.size), []).append(each)
+    by_size = sorted(copies.values(), key=lambda same: -len(same) * same[0].size)[:_LABELS]
+    largest = [same for same in by_size if len(same) * same[0].size >= _LEAST_LABELLED * live[peak]]
+    largest.sort(key=lambda same: same[0].offset)
+
+    line = {"color": "0.15", "linewidth": 0.6, "shrinkA": 0, "shrinkB": 0}
+    time, moment = axes.get_xaxis_transform(), peak + 0.5
+    axes.annotate("", (moment, 0), (moment, 1), time, time, line | {"arrowstyle": "-", "linestyle": "-."})
+    axes.annotate("peak", (moment, 0), (3, 3), time, "offset points", fontsize=8)
+    axes.text(1.04, 1, "largest at the peak", transform=axes.transAxes, va="top")
+    spots = [(moment, (same[0].offset + same[0].size / 2) / unit) for same in largest]
+    heights = _spread([(axes.transData - axes.transAxes).transform(spot)[1] for spot in spots])
+    for same, spot, height in zip(largest, spots, heights, strict=True):
+        if len(name := printable(same[0].name)) > _LONGEST_LABEL:
+            name = f"...{name[3 - _LONGEST_LABEL :]}"
+        axes.annotate(
+            f" {name}: {f'{len(same)} x ' * (len(same) > 1)}{format_size(same[0].size)}",
+            spot,
+            (1.035, height),
+            textcoords="axes fraction",
+            va="center",
+            fontsize=8,
+            arrowprops=line | {"arrowstyle": "-|>", "relpos": (0, 0.5), "patchA": None},
+            parse_math=False,
+            usetex=False,
+        )
+
+
+def _spread(heights: list[float]) -> list[float]:
+    """Move rising labels apart, and keep them under their heading."""
+    steps = _LABEL_SPACING * np.arange(len(heights))
+    lowest = np.maximum.accumulate(np.array(heights) - steps)
+    return list(np.minimum(lowest, 0.96 - _LABEL_SPACING * len(heights)) + steps)
 
 
 def _boxes(corners: list[list[tuple[float, float]]], colour: str, label: str) -> Any:
@@ -78,29 +145,33 @@ def _corners(placement: Placement, unit: int) -> list[tuple[float, float]]:
     return [(left, bottom), (right, bottom), (right, top), (left, top)]
 
 
-def _name_if_large(axes: Any, placement: Placement, ops: int, height: int, unit: int) -> None:
-    name = printable(placement.name)
-    life = placement.last + 1 - placement.first
-    if placement.size > 0.032 * height and life / ops > 0.0095 * (len(name) + 1):
-        centre = placement.first + life / 2, (placement.offset + placement.size / 2) / unit
-        axes.text(*centre, name, ha="center", va="center", fontsize=7, parse_math=False, usetex=False)
+def _scale_offsets(axes: Any, floor: float, knee: float, highest: float) -> None:
+    """Keep the buffers legible, by compressing the axis below `floor` and above `knee`."""
+    span = knee - floor
+    below = min(floor, _WEIGHTS_HEIGHT * span)
+    top = knee + max(highest - knee, 0) * 1.3
+    above = min(top - knee, _COMPRESSED * span)
+    offsets = [-span, 0, floor, knee, top, top + span]
+    heights = [-span, 0, below, below + span, below + span + above, below + 2 * span + above]
+    scale = partial(np.interp, xp=offsets, fp=heights), partial(np.interp, xp=heights, fp=offsets)
+    axes.set_yscale("function", functions=scale)
 
-
-def _scale_offsets(axes: Any, knee: float, highest: float) -> None:
-    """Keep the buffers legible under a line many times their height, by compressing the axis above `knee`."""
-    if highest <= knee * (1 + _COMPRESSED):
-        axes.set_ylim(0, max(knee, 1.04 * highest))
-        return
-    top = knee + (highest - knee) * 1.3
-    squeeze = knee * _COMPRESSED / (top - knee)
-
-    def stretch(factor: float) -> Any:
-        return lambda y: np.minimum(y, knee) + np.maximum(np.subtract(y, knee), 0) * factor
-
-    ticks = require("matplotlib.ticker", "plot").MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, knee)
-    ticks = [*(tick for tick in ticks if tick <= knee), highest]
-    axes.set_yscale("function", functions=(stretch(squeeze), stretch(1 / squeeze)))
-    axes.set_yticks(ticks, [f"{tick:,.0f}" if tick >= 100 else f"{tick:.3g}" for tick in ticks])
+    start = floor if below < floor else 0
+    ticks = require("matplotlib.ticker", "plot").MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(start, knee)
+    digits = max(0, -math.floor(math.log10(ticks[1] - ticks[0]) + 1e-9))
+    ticks = [0, *(tick for tick in ticks if start < tick <= knee), *[highest] * (above < top - knee)]
+    axes.set_yticks(ticks, [f"{tick:,.{digits}f}" for tick in ticks])
     axes.set_ylim(0, top)
-    axes.axhspan(knee, top, color="0.94", zorder=0)
-    axes.text(0.01, 0.9, "not to scale", transform=axes.transAxes, color="0.4", fontsize=8)
+    for low, high, height in (0, floor, below), (knee, top, above):
+        if height < high - low:
+            axes.axhspan(low, high, color="0.94", zorder=0)
+            pale = {"facecolor": "0.94", "edgecolor": "none", "pad": 2}
+            where = 0.01, low + 0.35 * (high - low)
+            axes.text(
+                *where,
+                "not to scale",
+                transform=axes.get_yaxis_transform(),
+                va="center",
+                fontsize=8,
+                bbox=pale,
+            )

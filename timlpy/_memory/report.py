@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import InitVar, dataclass
 from typing import TYPE_CHECKING, Any
 
 from timlpy._memory.plan import PARTS, Placement
@@ -25,12 +25,14 @@ class MemoryReport:
     Attributes:
         estimate: The sum of the layers' TI-style fields (`backward_memory` only in training).
         planned: Every byte that the network will allocate.
+        minimum: The least budget that has a plan. It is found when first read, printed or pickled.
         parameters, gradients, optimizer_state, activations, scratch: The parts of `planned` at its peak.
         read_only, working: The weights and tables that never change, and the rest of `planned`.
             For a C file's `target`, they are its flash and its arena.
         measured: The growth of peak resident memory for real steps in a fresh process, or None.
         float_layers: In an int8 network, the layers that run in float between conversions.
-        layers: A dict a layer: name, shape, parameter_count, forward_memory, backward_memory, params_memory.
+        layers: A dict a layer: name, shape, parameter_count, forward_memory, backward_memory, params_memory,
+            and planned, the bytes that are alive at that layer's peak.
     """
 
     layers: list[dict[str, Any]]
@@ -51,6 +53,20 @@ class MemoryReport:
     float_layers: tuple[str, ...] = ()
     target: str | None = None
     _changing: int = 0  # of the parameters
+    _minimum: InitVar[int | Callable[[], int] | None] = None  # no field, so that == and asdict leave it alone
+
+    def __post_init__(self, _minimum: int | Callable[[], int] | None) -> None:
+        vars(self)["_minimum"] = _minimum
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_minimum": self.minimum}
+
+    @property
+    def minimum(self) -> int | None:
+        """The least `memory_budget`, or a target's least `ram`. A report that 0.1.0 pickled has None."""
+        if callable(find := vars(self).get("_minimum")):
+            vars(self)["_minimum"] = find()
+        return vars(self).get("_minimum")
 
     @property
     def planned(self) -> int:
@@ -76,6 +92,7 @@ class MemoryReport:
             "threads": self.threads,
             "estimate": self.estimate,
             "planned": self.planned,
+            "minimum": self.minimum,
             "read_only": self.read_only,
             "working": self.working,
             "target": self.target,
@@ -95,7 +112,7 @@ class MemoryReport:
         return draw(self._title(), self.placements, self._parts(), limits)
 
     def __str__(self) -> str:
-        sections = [self._title(), *(table(*cells) for cells in self._tables())]
+        sections = [self._headline(), *(table(*cells) for cells in self._tables())]
         if notes := self._notes():
             sections.append("\n".join(notes))
         return "\n\n".join(sections)
@@ -108,7 +125,7 @@ class MemoryReport:
 
     def _repr_html_(self) -> str:
         pieces = [
-            _element("p", self._title()),
+            _element("p", self._headline()),
             *(_html_table(*cells) for cells in self._tables()),
             *(_element("p", note) for note in self._notes()),
         ]
@@ -124,26 +141,41 @@ class MemoryReport:
         place = f"C for {self.target}" if self.target else f"{self.isa}, {threads}"
         return printable(f"{mode} memory at batch {self.batch} ({place})")
 
+    def _headline(self) -> str:
+        if self.target:
+            return f"{self._title()}: {format_size(self.working)} of RAM planned"
+        return f"{self._title()}: {format_size(self.planned)} planned"
+
     def _tables(self) -> list[_Table]:
         if self.target:
-            return [self._device_table(), self._ram_table()]
-        return [self._layer_table(), self._total_table(), self._part_table()]
+            return [self._device_table(), self._ram_table(), self._layer_table()]
+        return [self._total_table(), self._part_table(), self._layer_table()]
 
     def _layer_table(self) -> _Table:
         # The estimate leaves backward_memory out in inference, so the columns shown add up to it.
         figures = [key for key in _LAYER_FIGURES if self.training or key != "backward_memory"]
+        figures = figures[:1] if self.target else figures
         rows = [
             [layer["name"], "x".join(map(str, layer["shape"])), *(f"{layer[key]:,}" for key in figures)]
             for layer in self.layers
         ]
-        return ["layer", "shape", *figures], rows
+        header = ["layer", "shape", *figures]
+        if "planned" in self.layers[0]:  # 0.1.0 pickled none
+            in_flash = self.read_only if self.target else 0
+            peak = max(self.layers, key=lambda layer: layer["planned"])
+            header += ["planned RAM" if self.target else "planned", ""]
+            for row, layer in zip(rows, self.layers, strict=True):
+                row += [f"{layer['planned'] - in_flash:,}", "<- peak" if layer is peak else ""]
+        return header, rows
 
     def _total_table(self) -> _Table:
-        totals = (self.estimate, self.planned, self.measured)
-        return ["total", "TI-style estimate", "planned", "measured"], [
-            ["size", *("-" if total is None else format_size(total) for total in totals)],
-            ["bytes", *("-" if total is None else f"{total:,}" for total in totals)],
-        ]
+        totals = {
+            "planned": self.planned,
+            "least budget": self.minimum,
+            "measured": self.measured,
+            "TI-style estimate": self.estimate,
+        }
+        return ["total", "size", "bytes"], _size_rows(totals)
 
     def _part_table(self) -> _Table:
         planned = self.planned or 1
@@ -152,10 +184,12 @@ class MemoryReport:
         ]
 
     def _device_table(self) -> _Table:
-        totals = {"RAM, the arena": self.working, "flash, without code": self.read_only}
-        return ["on the device", "size", "bytes"], [
-            [name, format_size(size), f"{size:,}"] for name, size in totals.items()
-        ]
+        totals = {
+            "RAM, the arena": self.working,
+            "least RAM": self.minimum,
+            "flash, without code": self.read_only,
+        }
+        return ["on the device", "size", "bytes"], _size_rows(totals)
 
     def _ram_table(self) -> _Table:
         parts = self._parts() | {"parameters": self._changing}
@@ -172,6 +206,10 @@ class MemoryReport:
         elif self.budget is not None:
             notes.append("Traded: nothing, the fastest plan fits")
         return notes
+
+
+def _size_rows(sizes: dict[str, int | None]) -> list[list[str]]:
+    return [[name, format_size(size), f"{size:,}"] for name, size in sizes.items() if size is not None]
 
 
 def _element(tag: str, text: str) -> str:

@@ -5,6 +5,7 @@ The arena is the learned bytes, then the recurrent state, then the room in which
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,11 +14,11 @@ from timlpy._backends.c_source.learned import Learned
 from timlpy._compiler import Plan, Request, schedule, strategy
 from timlpy._compiler.blocking import round_up
 from timlpy._compiler.graph import Graph
+from timlpy._compiler.refusal import refusal
 from timlpy._compiler.search import Held, choose, choose_cheaply
 from timlpy._ir import Buffer, Outside, Step
 from timlpy._layers.weights import RecurrentState
 from timlpy._support.sizes import format_size
-from timlpy.errors import MemoryBudgetError
 
 _MOST_BYTES = 2**30  # some offsets have 30 bits
 
@@ -114,11 +115,8 @@ def _check_size(export: Export, ram: int | None) -> None:
     assert request.target
     job = f"training at batch {request.batch}" if request.training else "inference"
     if ram is not None and export.working > ram:
-        raise MemoryBudgetError(
-            f"{job} on {request.target.name} needs at least {format_size(export.working)} "
-            f"({export.working:,} bytes) of RAM, but ram is {format_size(ram)}",
-            export.working,
-        )
+        in_ram = itertools.islice(export.plan.blocks_at_peak(), len(export.flash), None)
+        raise refusal(request, plan_export, ram, export.working, in_ram)
     if (most := max(export.working, export.read_only)) > _MOST_BYTES:
         raise ValueError(
             f"{job} on {request.target.name} needs {format_size(most)}, but exported C addresses 1 GiB"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from timlpy._backends.gpu.convolution import product_of
@@ -14,10 +15,10 @@ from timlpy._backends.gpu.staging import copying_threads
 from timlpy._backends.gpu.tiles import tilings
 from timlpy._compiler import Plan, Request
 from timlpy._compiler.blocking import ceil_div
-from timlpy._compiler.search import Held, refusal
+from timlpy._compiler.refusal import refusal
+from timlpy._compiler.search import Held
 from timlpy._ir import Buffer, Op, Program, View
 from timlpy._memory.plan import Layout, lay_out
-from timlpy.errors import MemoryBudgetError
 
 _ADDRESSABLE = 1 << 31  # bytes in an allocation; the kernels count in 32 bits
 
@@ -79,8 +80,13 @@ def make_plan(request: Request, device: Device) -> DevicePlan:
         pinned_bytes=pinned,
     )
     if request.budget is not None and plan.planned > request.budget:
-        raise MemoryBudgetError(refusal(plan, request.budget), plan.planned)
+        planner = partial(_plan_within, device)
+        raise refusal(request, planner, request.budget, plan.planned, plan.blocks_at_peak())
     return plan
+
+
+def _plan_within(device: Device, request: Request, budget: int) -> DevicePlan:
+    return make_plan(replace(request, budget=budget), device)
 
 
 def _fit(steps: Program, batch: int, room: int, device: Device) -> tuple[int, Layout, list[str]]:
@@ -149,9 +155,9 @@ def _with_partial_sums(steps: Program, samples: int, device: Device) -> Program:
                 for tiling in tilings(product, device)[:1]
             )
             if nbytes := max(wanted, default=0):
-                partial = View.dense(
+                sums = View.dense(
                     Buffer(f"{step.layer} partial sums", nbytes, "scratch"), (1, 1, nbytes // 4)
                 )
-                step = replace(step, arguments={**step.arguments, "partial": partial})
+                step = replace(step, arguments={**step.arguments, "partial": sums})
         program.append(step)
     return program
