@@ -38,7 +38,8 @@ needs_the_board = pytest.mark.usefixtures("board_tools")
 def test_demo():
     pytest.importorskip("sklearn")
     out = python(EXAMPLES / "demo.py")
-    assert re.search(r"^bytes( +[\d,]+){3}$", out, re.MULTILINE), "estimate, planned and measured"
+    for total in ("planned", "least budget", "measured", "TI-style estimate"):
+        assert re.search(rf"^{total} .*iB +[\d,]+$", out, re.MULTILINE)
     assert figure(out, "Allocated # bytes") == figure(out, "the plan said #")
     assert figure(out, "Test accuracy: #%") > 95
 
