@@ -110,6 +110,8 @@
     F(view, input) F(view, labels) F(view, targets) F(view, class_weight) F(loss_function, function) \
     F(view, gradient) F(view, scores) F(int, index) /* among the run's losses */
 #define TIML_FIELDS_total(F) F(view, scores) F(int, index) F(int, must_be_finite)
+#define TIML_FIELDS_tally(F) \
+    F(view, input) F(view, labels) F(view, targets) F(view, output) F(flag, binary) F(flag, in_pairs) F(int, ignored)
 
 #define TIML_LSTM(F) \
     F(view, gates) F(view, previous_cell) F(view, cell) F(view, peephole) F(int, cifg) F(function, function) F(real, clip)
@@ -179,7 +181,8 @@
     G(maximum_backward) G(broadcast_sums) G(gru_gates) G(gru_cell) G(gru_cell_backward) G(gru_gates_backward) \
     G(layer_norm) G(layer_norm_backward) G(group_norm) G(group_norm_backward) G(resample) G(warm_up) G(tick) \
     G(integer_conv) G(integer_depthwise) G(integer_scale) G(integer_combine) G(integer_pool) G(lookup) \
-    G(integer_softmax) G(integer_lrn) G(integer_resample) G(integer_lstm_cell) G(convert) G(extremes) G(slide)
+    G(integer_softmax) G(integer_lrn) G(integer_resample) G(integer_lstm_cell) G(convert) G(extremes) G(slide) \
+    G(tally)
 
 #define TIML_OP_STRUCT(name) typedef struct { TIML_FIELDS_##name(TIML_MEMBER) } timl_##name##_op;
 TIML_GROUPS(TIML_GROUP_STRUCT)

@@ -26,8 +26,9 @@ from timlpy._session.state_dict import load_state_dict, state_dict
 from timlpy._support.checks import Checker, describe, format_shape
 from timlpy._support.text import printable
 from timlpy._training.data import Data
+from timlpy._training.evaluation import Evaluation
 from timlpy._training.fit import Fit, make_processes
-from timlpy._training.trainer import Evaluation, Trainer
+from timlpy._training.trainer import Trainer
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -294,7 +295,7 @@ class Network:
         return outputs[0] if len(outputs) == 1 else dict(zip(self.outputs, outputs, strict=True))
 
     def evaluate(self, x: _Arrays | _Batches, y: _Arrays | None = None, *, top: int = 1) -> Evaluation:
-        """The `.loss` and `.accuracy` on arrays, or on an iterable of (x, y) batches, in inference mode.
+        """The `.loss`, `.accuracy` and `.confusion` on arrays or on (x, y) batches, in inference mode.
 
         An answer is right if its label is among the `top` best. Under "mse", the accuracy is None.
         """
@@ -307,7 +308,7 @@ class Network:
         data.number_as(self._classes)
         with self._session.lock:
             batches = data.batches(self.max_batch_size) if data.whole is None else [data.whole]
-            return trainer.evaluation(trainer.score(batches, top))
+            return trainer.evaluate(batches, top, self.classes)
 
     def reset_state(self) -> None:
         """Make every stateful layer start new sequences, with any batch size."""

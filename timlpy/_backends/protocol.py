@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from timlpy._compiler import Plan, Request
 from timlpy._ir import Rule
 from timlpy._model.state import Moments
+from timlpy._model.tally import Tally
 from timlpy._runtime import Isa, Score
 from timlpy._support.blocks import LazyBlock
 
@@ -54,8 +55,10 @@ class Engine(Protocol):
         With `quantized`, the arrays of int8 layers hold the integers themselves.
         """
 
-    def score(self, feed: Feed, *, top: int, threads: int) -> list[Score]:
-        """Each loss, summed over the samples, with its hits."""
+    def score(
+        self, feed: Feed, *, top: int, threads: int, tallies: Sequence[Tally | None] = ()
+    ) -> list[Score]:
+        """Each loss, summed over the samples, with its hits. Any `tallies`, one a loss, count the answers."""
 
     def beside(self, plan: Plan) -> Engine:
         """An engine for another plan of the same network, which takes turns with this one in its memory."""

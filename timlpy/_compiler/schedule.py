@@ -12,6 +12,7 @@ from timlpy._compiler.request import Request
 from timlpy._compiler.routes import copy, in_c_order
 from timlpy._compiler.strategy import Strategy, crossing
 from timlpy._ir import INT8, INT32, Buffer, Outside, Program, Shape, View
+from timlpy._model.tally import row_of
 
 
 def inference(request: Request, graph: Graph, strategy: Strategy) -> Program:
@@ -162,6 +163,17 @@ def _loss(e: Emitter, node: Node, index: int, scores: View) -> None:
     )
     if gradient:
         e.add_gradient(node, gradient)
+    if not (e.training or e.request.target) and (row := row_of(loss)):
+        e.emit(
+            "tally",
+            min(e.shards_for(8 * node.size), e.samples),
+            input=logits,
+            **answers,
+            output=View.per_sample("tally", (1, 1, row.width), INT32, owner=Outside("tally", index)),
+            binary=loss.function == "binary_cross_entropy",
+            in_pairs=row.in_pairs,
+            ignored=-1,
+        )
 
 
 def _total(e: Emitter, scores: list[View]) -> None:

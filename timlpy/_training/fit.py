@@ -12,10 +12,11 @@ import numpy as np
 from timlpy import _formats
 from timlpy._support.checks import Checker
 from timlpy._training.data import Data
+from timlpy._training.evaluation import Evaluation
 from timlpy._training.history import History
 from timlpy._training.patience import Patience
 from timlpy._training.processes import Processes
-from timlpy._training.trainer import Evaluation, Trainer
+from timlpy._training.trainer import Trainer
 
 _check = Checker("fit")
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -13,27 +12,16 @@ from numpy.typing import NDArray
 
 from timlpy._backends.protocol import Feed, TrainingEngine
 from timlpy._ir import Rule
+from timlpy._model.tally import Tally, row_of
 from timlpy._session.finite import first_not_finite, warn_of_overflow
 from timlpy._session.samples import Inputs
 from timlpy._session.session import Session
 from timlpy._support.checks import is_finite
 from timlpy._support.interrupts import Uninterrupted
 from timlpy._training.data import Batch, checked_batch
+from timlpy._training.evaluation import Evaluation  # released pickles look for it here
 from timlpy._training.targets import Outputs
 from timlpy.layers import BatchNorm
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """The mean loss over a data set, and the share of right answers: None where there are no classes.
-
-    With several outputs, `loss` is the weighted sum of theirs, `accuracy` the mean of those that have one,
-    and `outputs` has each one's own Evaluation by name.
-    """
-
-    loss: float
-    accuracy: float | None
-    outputs: dict[str, Evaluation] | None = field(default=None, repr=False, hash=False)
 
 
 class Sums(NamedTuple):
@@ -177,7 +165,20 @@ class Trainer:
         learned = set(plan.learned)
         return {key: engine.gradient(key) for key in session.parameters if key in learned}
 
-    def score(self, batches: Iterable[Batch], top: int = 1) -> list[Sums]:
+    def evaluate(self, batches: Iterable[Batch], top: int, classes: list[str] | None) -> Evaluation:
+        """The means, and the counts for each confusion matrix."""
+        batch = self.session.options.max_batch_size
+        tallies = [row and Tally(row, batch) for row in map(row_of, self.session.losses)]
+        result = self.evaluation(self.score(batches, top, tallies))
+        names = classes if sum(map(bool, tallies)) == 1 else None
+        for each, tally in zip(result.outputs.values() if result.outputs else [result], tallies, strict=True):
+            if tally:
+                each._keep_counts(tally.counts(), names)
+        return result
+
+    def score(
+        self, batches: Iterable[Batch], top: int = 1, tallies: Sequence[Tally | None] = ()
+    ) -> list[Sums]:
         """Sums each loss and its hits, in inference mode."""
         session = self.session
         totals = [Sums(0, 0, 0, 0) for _ in self.targets.each]
@@ -186,7 +187,7 @@ class Trainer:
             with session.weights.reading():
                 engine, threads = session.engine(), session.threads_now()
                 for part in batch.cut(session.options.max_batch_size):
-                    scores = engine.score(feed := part.feed(), top=top, threads=threads)
+                    scores = engine.score(feed := part.feed(), top=top, threads=threads, tallies=tallies)
                     totals = [
                         Sums(*map(operator.add, total, (score.loss, divisor, score.hits, part.size)))
                         for total, score, divisor in zip(totals, scores, self._divisors(feed), strict=True)

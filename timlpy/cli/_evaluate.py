@@ -8,20 +8,29 @@ from argparse import Namespace
 from typing import Any
 
 from timlpy._support.text import printable
-from timlpy._training.trainer import Evaluation
+from timlpy._training.evaluation import Evaluation
 from timlpy.datasets import ImageFolder
+from timlpy.network import Network
 
 from ._data import fitted, open_data, renumbered, sample_count
+from ._figures import check_figure_path, save_figure
 from ._model import loss_of, open_trained_model
 
 
 def evaluate(arguments: Namespace) -> None:
+    check_figure_path(arguments.plot)
     net = open_trained_model(arguments)
     data = fitted(open_data(arguments.data, arguments, net, "test")[0], arguments.data, arguments, net)
     data = renumbered(data, net.classes, arguments.data)
     net.reset_state()
     result = net.evaluate(*((data,) if isinstance(data, ImageFolder) else data[:2]), top=arguments.top)
-    count, outputs = sample_count(data), result.outputs or {}
+    _print(result, sample_count(data), net, arguments)
+    if arguments.plot:
+        save_figure(result.plot(), arguments.plot)
+
+
+def _print(result: Evaluation, count: int, net: Network, arguments: Namespace) -> None:
+    outputs = result.outputs or {}
     if arguments.json:
         parts = {"outputs": {name: _as_json(each) for name, each in outputs.items()}} if outputs else {}
         print(json.dumps({"samples": count, **_as_json(result), **parts}))

@@ -283,6 +283,7 @@ def _add_evaluate(parser: argparse.ArgumentParser) -> None:
     add("--top", metavar="K", type=_count, default=1, help="count a label among the K best as right")
     _add_losses(parser)
     add("--json", action="store_true", help="print JSON")
+    add("--plot", metavar="FILE", help="draw the confusion matrix in a .png, .svg or .pdf file")
     _add_reading(parser)
     _add_device(_add_running(parser))
 

@@ -21,6 +21,7 @@ from timlpy._layers.weights import RecurrentState
 from timlpy._memory.plan import lay_out
 from timlpy._model.state import Moments
 from timlpy._model.stored import stored_blocks
+from timlpy._model.tally import Tally, row_of
 from timlpy._runtime import SANITIZED, Read, Replayer, Score, Written
 from timlpy._support.blocks import Block, LazyBlock, aligned, require_memory
 
@@ -82,8 +83,13 @@ class CpuEngine:
         if SANITIZED:
             self._release()
 
-    def score(self, feed: Feed, *, top: int, threads: int) -> list[Score]:
-        return self._judge("score", feed, loss_scales=[1] * len(feed.targets), top=top, threads=threads)
+    def score(
+        self, feed: Feed, *, top: int, threads: int, tallies: Sequence[Tally | None] = ()
+    ) -> list[Score]:
+        rows = [each.rows(feed.size) if each else None for each in tallies] or [None] * len(feed.targets)
+        return self._judge(
+            "score", feed, *rows, loss_scales=[1] * len(feed.targets), top=top, threads=threads
+        )
 
     def train(self, feed: Feed, **settings: Any) -> list[Score]:
         return self._judge("train", feed, **settings)
@@ -117,10 +123,11 @@ class CpuEngine:
                     )
             self._timed_samples = None
 
-    def _judge(self, job: str, feed: Feed, **settings: Any) -> list[Score]:
+    def _judge(self, job: str, feed: Feed, *written: NDArray[Any] | None, **settings: Any) -> list[Score]:
         arrays: list[NDArray[Any] | None] = [*feed.inputs]
         for y, rank in zip(feed.targets, self._label_ranks, strict=True):
             arrays += (y, None) if y.ndim == rank else (None, y)
+        arrays += written
         scores = self._replayer(job, feed.size).run(arrays, samples=feed.size, order=feed.order, **settings)
         if SANITIZED:
             self._release()
@@ -148,7 +155,7 @@ class CpuEngine:
             layout = self._plan.layouts["train" if job == "train" else "one" if one_sample else "many"]
         lent = {} if job == "update" else dict(self._callers_arrays(job))
         first_steps = {key: moments.first_step for key, moments in self._moments.items()}
-        encoder = Encoder(list(lent), first_steps, ("loss", "total") if job == "predict" else ())
+        encoder = Encoder(list(lent), first_steps, ("loss", "total", "tally") if job == "predict" else ())
         encoder.add_program(layout, self._poison)
         replayer = self._bind(encoder, lent, job, 1 if one_sample else request.batch)
         self._replayers[job, one_sample], self._ops[replayer] = replayer, encoder.ops
@@ -173,6 +180,8 @@ class CpuEngine:
                 targets._replace(axes=tuple(axis for axis in targets.axes if axis < 2)),
             )
             yield Outside("targets", index), targets
+        for index, row in enumerate(map(row_of, request.losses)) if job == "score" else ():
+            yield Outside("tally", index), Written(4 * row.width if row else 0)
 
     def _bind(
         self, encoder: Encoder, lent: Mapping[object, Read | Written], job: str, batch: int

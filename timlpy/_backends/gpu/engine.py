@@ -20,6 +20,8 @@ from timlpy._compiler import Plan
 from timlpy._compiler.search import poisons
 from timlpy._ir import Op, Outside
 from timlpy._layers.weights import RecurrentState
+from timlpy._model.losses import Loss
+from timlpy._model.tally import Tally
 from timlpy._runtime import Score
 
 _KEPT_SCRIPTS = 16
@@ -66,12 +68,16 @@ class GpuEngine:
             for start in range(0, count, most):
                 self._predict_part(inputs, outputs, slice(start, min(start + most, count)), threads)
 
-    def score(self, feed: Feed, *, top: int, threads: int) -> list[Score]:
+    def score(
+        self, feed: Feed, *, top: int, threads: int, tallies: Sequence[Tally | None] = ()
+    ) -> list[Score]:
         totals, most = np.zeros((len(feed.targets), 2)), self._plan.samples
         with self._driver.calling("evaluating"), np.errstate(invalid="ignore"):
             self._refresh_weights()
             for start in range(0, feed.size, most):
-                totals += self._score_part(feed, slice(start, min(start + most, feed.size)), top, threads)
+                totals += self._score_part(
+                    feed, slice(start, min(start + most, feed.size)), top, threads, tallies
+                )
         return [Score(float(loss), float(hits)) for loss, hits in totals]
 
     def beside(self, plan: Plan) -> GpuEngine:
@@ -125,7 +131,9 @@ class GpuEngine:
         for output, columns in zip(outputs, np.split(gathered, np.cumsum(sizes[:-1]), axis=1), strict=True):
             output[rows].reshape(columns.shape)[...] = columns
 
-    def _score_part(self, feed: Feed, part: slice, top: int, threads: int) -> list[NDArray[np.float64]]:
+    def _score_part(
+        self, feed: Feed, part: slice, top: int, threads: int, tallies: Sequence[Tally | None]
+    ) -> list[NDArray[np.float64]]:
         """Stateful layers start from zeros, and keep their state."""
         samples, rows = part.stop - part.start, part if feed.order is None else feed.order[part]
         arrays = self._staged(feed.inputs, rows, threads)
@@ -135,12 +143,17 @@ class GpuEngine:
         for state, width in self._state_bytes.items():
             arrays[state] = np.zeros(samples * width, np.uint8)
         scores = [
-            np.empty((samples * self._losses[index].arguments["input"].cols, 2), np.float32)
+            np.empty((samples * self._losses[index].arguments["input"].cols, 3), np.float32)
             for index in range(len(feed.targets))
         ]
         arrays.update((Outside("scores", index), each) for index, each in enumerate(scores))
         self._run(script, arrays)
-        return [each.sum(axis=0, dtype=np.float64) for each in scores]
+        for index, tally in enumerate(tallies):
+            if tally:
+                _count(
+                    tally, self._plan.request.losses[index], arrays[Outside("targets", index)], scores[index]
+                )
+        return [each[:, :2].sum(axis=0, dtype=np.float64) for each in scores]
 
     def _staged(
         self, inputs: Sequence[NDArray[Any]], rows: slice | NDArray[np.int64], threads: int
@@ -184,3 +197,16 @@ class GpuEngine:
                 driver.download(arena, command.offset, arrays[command.host])
         if self._timed_work is not None:
             self._timed_work += script.work
+
+
+def _count(tally: Tally, loss: Loss, targets: NDArray[Any], scores: NDArray[np.float32]) -> None:
+    """From each pixel's loss, hits and answer."""
+    if loss.function == "binary_cross_entropy":
+        hits, said = scores[:, 1:].sum(axis=0, dtype=np.int64)
+        true = np.count_nonzero(targets > 0.5)
+        both = (hits + said + true - targets.size) // 2
+        tally.add_matrix(np.array([hits - both, said - both, true - both, both]))
+    elif targets.dtype.kind == "f":
+        tally.add_pairs(targets.reshape(len(scores), -1).argmax(axis=1), scores[:, 2])
+    else:
+        tally.add_pairs(targets.reshape(-1), scores[:, 2])

@@ -54,7 +54,7 @@ def _adapted(program: Program, request: Request, largest_allocation: int) -> Ite
             yield Loop(step.count, list(_adapted(step.body, request, largest_allocation)))
         elif step.arguments.get("backward"):
             yield from _adapted(list(in_phases(step)), request, largest_allocation)
-        elif step.kind not in ("fold", "total"):
+        elif step.kind not in ("fold", "total", "tally"):
             yield from _adapted_op(_as_registered(step), request, largest_allocation)
 
 
@@ -80,7 +80,7 @@ def _adapted_op(op: Op, request: Request, largest_allocation: int) -> Iterator[O
         own = {
             "input": logits,
             "targets": _new_floats("targets", logits.size),
-            "scores": _new_floats("scores", 2 * logits.cols),
+            "scores": _new_floats("scores", 3 * logits.cols),
         }
         yield replace(op, arguments=given | own)
     elif op.kind == "conv" and given["groups"] == 1 and given["weights"].buffer.nbytes > largest_allocation:

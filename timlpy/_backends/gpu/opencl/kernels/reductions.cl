@@ -112,11 +112,12 @@ kernel void normalize_sets(const extent out, const int crew_size, local float *b
 }
 
 /* The losses, from logits. `scores` gets a loss and a count of hits for each pixel. */
-INLINE void report(crew t, map scores, float loss, float hits)
+INLINE void report(crew t, map scores, float loss, float hits, float answer)
 {
     if (t.member || !t.channels) return;
-    store(scores, 2 * t.pixel, loss);
-    store(scores, 2 * t.pixel + 1, hits);
+    store(scores, 3 * t.pixel, loss);
+    store(scores, 3 * t.pixel + 1, hits);
+    store(scores, 3 * t.pixel + 2, answer); /* the best class, or how many binary answers are yes */
 }
 
 /* `targets` holds a float for each channel, or with `are_labels` an int for each pixel. */
@@ -132,17 +133,19 @@ kernel void cross_entropy(const extent out, const int crew_size, local float *bo
 
     const float largest = largest_channel(t, x), log_sum = log(sum_of_exponentials(t, x, largest));
     const float own = t.channels ? channel_of(x, label) : 0;
-    float loss = 0, ahead = 0;
+    float loss = 0, ahead = 0, best = t.channels;
     EACH_CHANNEL(t) {
         const float logit = channel_of(x, c);
         const float target = (are_labels ? c == label : soft[c]) * load_or(ARRAY_OF(class_weight), c, 1);
         if (target != 0) loss += target * (largest - logit + log_sum);
         ahead += logit > own || (logit == own && c < label); /* among equals the first ranks highest */
+        if (logit == largest) best = fmin(best, (float)c);
     }
     /* A NaN anywhere among the logits must show, even in a class that weighs nothing. */
     loss = crew_sum(t, loss) + 0 * log_sum;
     ahead = crew_sum(t, ahead);
-    report(t, ARRAY_OF(scores), loss, !isnan(own) && ahead < top);
+    best = -crew_largest(t, -best);
+    report(t, ARRAY_OF(scores), loss, !isnan(own) && ahead < top, best < t.channels ? best : 0);
 }
 
 /* Binary cross-entropy, or squared error. */
@@ -151,13 +154,15 @@ kernel void elementwise_loss(const extent out, const int crew_size, local float 
 {
     const crew t = crew_of(board, crew_size, out);
     const map logits = at_pixel(MAP_OF(input), t, out);
-    float loss = 0, hits = 0;
+    float loss = 0, hits = 0, yes = 0;
     EACH_CHANNEL(t) {
         const float x = channel_of(logits, c), target = load(ARRAY_OF(targets), t.pixel * t.channels + c);
         loss += binary ? (x < 0 ? 0 : x) - x * target + log1p(exp(-fabs(x))) : (x - target) * (x - target);
         hits += binary && (x > 0) == (target > 0.5f);
+        yes += x > 0;
     }
     loss = crew_sum(t, loss);
     hits = crew_sum(t, hits);
-    report(t, ARRAY_OF(scores), loss, hits);
+    yes = crew_sum(t, yes);
+    report(t, ARRAY_OF(scores), loss, hits, yes);
 }
