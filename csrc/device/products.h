@@ -2,8 +2,8 @@
  *
  *   multiply_lines(job, lines, count, output)   all outputs of `count` pixels, from a line of terms for each
  *   sum_taps(job, x, weights, count, sums)      a depthwise window's products, summed for `count` channels
- *   put_run(rescaling, first, count, sums, y)   turns the sums of `count` channels from `first` on, and their biases,
- * into outputs move_bytes(to, from, count)                 a forward copy; and fill_bytes(to, value, count)
+ *   put_run(rescaling, first, count, sums, y)   the outputs of `count` channels from `first` on, from their sums
+ *   move_bytes(to, from, count)                 a forward copy; and fill_bytes(to, value, count)
  *
  * A group's weights are [outputs / BLOCK_OUTPUTS][terms / BLOCK_TERMS][BLOCK_OUTPUTS][BLOCK_TERMS], padded with zeros.
  */

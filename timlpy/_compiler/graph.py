@@ -41,6 +41,9 @@ class Graph:
         )
         for index, layer in enumerate(request.layers):
             if readers[layer.name]:
+                for name in layer.inputs:
+                    if readers[name] == 1 and layers[name]._kind == "input":
+                        node_of[name] = self._converted_first(layer, node_of[name])
                 inputs = self._inputs_of(layer, [node_of[name] for name in layer.inputs])
                 shapes = [layers[name]._shape for name in layer.inputs]
                 unshared = [readers[name] == 1 for name in layer.inputs]
@@ -60,6 +63,15 @@ class Graph:
         self.logits = [self._as(layers[name], node_of[name], None) for name in logits]
         self.observed = {node_of[name]: layers[name] for name, part in request.observed if part == "output"}
         self.nodes = list(self._order)
+
+    def _converted_first(self, reader: Layer, sample: Node) -> Node:
+        """Converts a channels-last sample before it is turned, so that a Transpose can undo the turn."""
+        if not isinstance(sample, Permute) or len(reader.inputs) > 1:
+            return sample
+        del self._order[sample]
+        (source,) = self._inputs_of(reader, [sample.inputs[0]])
+        self._order[turned := Permute(sample.layer, source, sample.shape, sample.route)] = None
+        return turned
 
     def _inputs_of(self, layer: Layer, sources: list[Node]) -> list[Node]:
         if layer._kind == "final_state":  # it reads no map

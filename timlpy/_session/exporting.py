@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Sequence
 
 from timlpy._backends.c_source.header import header_text
@@ -14,6 +15,8 @@ from timlpy._ir import UINT8
 from timlpy._model.options import check_size, dtype_name
 from timlpy._session.session import Session
 from timlpy._support.checks import Checker
+
+_FEW_BYTE_VALUES = 8
 
 
 def export_of(
@@ -56,5 +59,18 @@ def files_of(
     session: Session, export: Export, stem: str, classes: Sequence[str] | None
 ) -> tuple[str, Iterator[str]]:
     """The header, and the pieces of the source."""
+    _warn_of_clipped_bytes(export.plan.request)
     rule = session.optimizer._rule_with(0) if export.plan.request.training else None
     return header_text(export, stem, classes), source_text(export, stem, rule, session.progress.key)
+
+
+def _warn_of_clipped_bytes(request: Request) -> None:
+    """Many imported models take pixels from 0 to 1, or from -1 to 1."""
+    for layer in request.inputs if request.input_element else ():
+        raw = layer._quantized.inputs[0] if layer._quantized else None
+        if raw and (highest := raw.scale * (127 - raw.zero_point)) < _FEW_BYTE_VALUES:
+            warnings.warn(
+                f"{layer.name}: this input takes values up to {highest:.3g}, so nearly all raw bytes would "
+                "be clipped; leave the input's type as int8, or give the Input a scale such as 1/255",
+                stacklevel=4,
+            )

@@ -94,6 +94,21 @@ def test_a_channels_last_model_keeps_its_order_and_copies_nothing(tmp_path):
     assert program.macros["ARENA_BYTES"] == 4 * (6 * 5 * 3 + 4 * 3 * 4)
 
 
+def test_camera_bytes_for_an_int8_model_that_takes_fractions(tmp_path):
+    x = RNG.integers(0, 256, (2, 40, 8, 3), np.uint8)
+    layers = [tl.Input((40, 8, 3), name="x"), tl.Transpose((0, 3, 1, 2)), tl.Conv(2, 3, stride=2)]
+    small = tl.Network(layers, seed=0).quantize(x / 255)
+    with pytest.warns(UserWarning, match="x: .* up to 1, so nearly all raw bytes would be clipped"):
+        small.save(tmp_path / "clipped.c", input_dtype="uint8")
+    scaled = tl.Network([tl.Input((40, 8, 3), scale=1 / 255, name="x"), *small.layers[1:]])
+    program, (scale, zero_point) = (
+        Program(scaled, tmp_path, input_dtype="uint8"),
+        small.layers[-1].quantization,
+    )
+    assert_close(scale * (first_outputs(program, x).astype(int) - zero_point), small.predict(x / 255))
+    assert scaled.memory(target="portable", input_dtype="uint8", ram=2 * x[0].size)  # no whole map is float
+
+
 @pytest.mark.parametrize("quantized", [False, True])
 def test_a_stream_keeps_its_past_until_it_is_reset(quantized, tmp_path):
     layers = [tl.Pad((2, 0)), tl.Conv(6, 3), tl.Nonlinear("relu"), tl.Conv(5, 2), tl.LSTM(4, sequence=True)]
