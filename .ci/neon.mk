@@ -2,7 +2,7 @@
 CC := aarch64-linux-gnu-gcc
 CFLAGS := -Icsrc -std=c11 -O3 -ffp-contract=fast -fno-math-errno -fopenmp -Wall -Wextra -Werror \
 	-DTIML_HAS_neon -DTIML_ISA=neon '-DTIML_SIMD_HEADER="neon.h"'
-OBJECTS := $(patsubst %.c,build/neon/%.o,.ci/neon_replay.c $(wildcard csrc/*/*.c))
+OBJECTS := $(patsubst %.c,build/neon/%.o,.ci/neon_replay.c $(filter-out csrc/device/%,$(wildcard csrc/*/*.c)))
 
 # The runtime's table always names the portable kernels. Here NEON's stand in, as nothing asks for them.
 NO_GENERIC := -Wl,--defsym=timl_kernels_generic=timl_kernels_neon,--defsym=timl_fma_burst_generic=timl_fma_burst_neon
