@@ -22,7 +22,7 @@ typedef double timl_real;
 #define TIML_VALUES_operation(V) V(ADD) V(MULTIPLY) V(MAXIMUM)
 #define TIML_VALUES_border(V) V(CONSTANT) V(REFLECT) V(EDGE)
 #define TIML_VALUES_interpolation(V) V(NEAREST) V(LINEAR)
-#define TIML_VALUES_loss_function(V) V(CROSS_ENTROPY) V(BINARY_CROSS_ENTROPY) V(MSE)
+#define TIML_VALUES_loss_function(V) V(CROSS_ENTROPY) V(BINARY_CROSS_ENTROPY) V(MSE) V(MAE) V(HUBER)
 #define TIML_VALUES_rule(V) V(SGD) V(NESTEROV) V(ADAM) V(ADAMW)
 #define TIML_VALUES_guard(V) V(NO_GUARD) V(FORBID) V(ALLOW)
 

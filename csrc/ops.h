@@ -33,8 +33,9 @@
 #define TIML_FIELDS_blocking(F) \
     F(int, samples) F(int, rows) F(int, cols) F(int, depth) F(int, pitch) F(int, copies) F(int, width)
 
-/* A weight with its optimiser state, which was zero at `first_step`. */
-#define TIML_FIELDS_learner(F) F(view, values) F(view, mean) F(view, square) F(int, first_step)
+/* A weight with its optimiser state, which is float32 or bfloat16, and was zero at `first_step`. */
+#define TIML_FIELDS_learner(F) \
+    F(view, values) F(view, mean) F(view, square) F(int, first_step) F(real, lr_scale) F(flag, decays)
 
 /* An integer q stands for scale * (q - zero_point). */
 #define TIML_FIELDS_quantization(F) F(real, scale) F(int, zero_point)
@@ -108,7 +109,8 @@
 #define TIML_FIELDS_softmax_backward(F) F(view, input) F(view, gradient) F(view, output) F(flag, log)
 #define TIML_FIELDS_loss(F) \
     F(view, input) F(view, labels) F(view, targets) F(view, class_weight) F(loss_function, function) \
-    F(view, gradient) F(view, scores) F(int, index) /* among the run's losses */
+    F(view, gradient) F(view, scores) F(int, index) /* among the run's losses */ \
+    F(real, smoothing) F(flag, ignores) F(int, ignored) /* a label that counts for nothing */
 #define TIML_FIELDS_total(F) F(view, scores) F(int, index) F(int, must_be_finite)
 #define TIML_FIELDS_tally(F) \
     F(view, input) F(view, labels) F(view, targets) F(view, output) F(flag, binary) F(flag, in_pairs) F(int, ignored)
@@ -168,7 +170,9 @@
 #define TIML_FIELDS_convert(F) TIML_FIELDS_copy(F) F(quantization, quantization)
 #define TIML_FIELDS_extremes(F) F(view, input) F(view, output)
 
-#define TIML_FIELDS_update(F) F(view, gradient) F(int, copies) F(learner, learner)
+#define TIML_FIELDS_update(F) F(view, gradient) F(int, copies) F(learner, learner) F(view, factor) /* on the gradient */
+#define TIML_FIELDS_sum_squares(F) F(view, gradient) F(int, copies) F(view, sums)
+#define TIML_FIELDS_clip(F) F(view, sums) F(int, copies) F(real, limit) F(view, factor)
 #define TIML_FIELDS_sum_copies(F) F(view, gradient) F(int, copies) F(view, output)
 
 #define TIML_OPS(G) \
@@ -182,7 +186,7 @@
     G(layer_norm) G(layer_norm_backward) G(group_norm) G(group_norm_backward) G(resample) G(warm_up) G(tick) \
     G(integer_conv) G(integer_depthwise) G(integer_scale) G(integer_combine) G(integer_pool) G(lookup) \
     G(integer_softmax) G(integer_lrn) G(integer_resample) G(integer_lstm_cell) G(convert) G(extremes) G(slide) \
-    G(tally)
+    G(tally) G(sum_squares) G(clip)
 
 #define TIML_OP_STRUCT(name) typedef struct { TIML_FIELDS_##name(TIML_MEMBER) } timl_##name##_op;
 TIML_GROUPS(TIML_GROUP_STRUCT)

@@ -233,6 +233,8 @@ class Learner(NamedTuple):
     mean: View | None
     square: View | None
     first_step: str  # a parameter's key, until the engine puts the step there
+    lr_scale: float
+    decays: bool
 
 
 class Rule(NamedTuple):
@@ -288,7 +290,8 @@ class Op:
 class Loop:
     """Runs `body` for `count` time steps or turns of a band; or if `sliced`, on `count` samples at a time.
 
-    Slices run side by side in `strands`, each with a `team` of threads.
+    Slices run side by side in `strands`, each with a `team` of threads. They are as even as can be,
+    unless `in_parts` makes all but the last one full.
     """
 
     count: int
@@ -296,6 +299,7 @@ class Loop:
     sliced: bool = False
     strands: int = 1
     team: int = 1
+    in_parts: bool = False
 
     def buffers(self) -> Iterator[Buffer]:
         for step in self.body:

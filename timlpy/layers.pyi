@@ -34,6 +34,7 @@ class Layer:
     name: str
     inputs: tuple[str, ...]
     trainable: bool
+    lr_scale: float
     _kind: ClassVar[str]
     _given_inputs: tuple[str, ...] | None
     _parameters: dict[str, Parameter]

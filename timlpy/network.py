@@ -58,11 +58,15 @@ class Network:
         layers: An Input, and then the other layers, each after those that it reads. More Inputs may follow.
         max_batch_size: The largest training batch. `predict` takes any number of samples.
         optimizer: An SGD, Adam or AdamW; by default `SGD(0.01, momentum=0.9)`.
-        loss: "cross_entropy", "binary_cross_entropy" or "mse"; by default the first after a Softmax, the
-            second after a sigmoid, and else the third. Named outright, the first two also take logits.
+        loss: "cross_entropy", "binary_cross_entropy", "mse", "mae" or "huber"; by default the first after a
+            Softmax, the second after a sigmoid, and else "mse". Named, the first two also take logits.
         class_weight: One weight a class, as in PyTorch's cross-entropy.
         loss_weight: A factor on the loss. With several outputs, this, `loss` and `class_weight` may be
             dicts by name, and an output whose weight is 0 is left untrained.
+        label_smoothing: The share of each cross-entropy target that is spread evenly over the classes.
+        ignore_label: A label that is left out of the loss and the accuracy, such as that of padding.
+        micro_batch: Gradients add up over parts of this many samples, and each BatchNorm sees one part.
+        compact: Whether the maps saved for backward, and the optimiser's state, are stored in 16 bits.
         memory_budget: The most that the network may allocate: bytes, or text such as "64 MiB".
         threads: By default, the CPUs that this process may use.
         seed: Decides the first weights, shuffling, dropout and crops; by default a random one.
@@ -86,6 +90,10 @@ class Network:
         dtype: str = "float32",
         device: str = "cpu",
         winograd: bool = True,
+        label_smoothing: float = 0,
+        ignore_label: int | None = None,
+        micro_batch: int | None = None,
+        compact: bool = False,
     ) -> None:
         given: Any = (
             max_batch_size,
@@ -98,6 +106,10 @@ class Network:
             device,
             winograd,
             loss_weight,
+            label_smoothing,
+            ignore_label,
+            micro_batch,
+            compact,
         )
         self._assemble(layers, Options(*given), optimizer)
 
@@ -187,6 +199,26 @@ class Network:
         return copy.copy(self._session.options.loss_weight)
 
     @property
+    def label_smoothing(self) -> float:
+        """The share of each cross-entropy target that is spread evenly over the classes."""
+        return self._session.options.label_smoothing
+
+    @property
+    def ignore_label(self) -> int | None:
+        """The label that is left out of the loss and the accuracy, or None."""
+        return self._session.options.ignore_label
+
+    @property
+    def micro_batch(self) -> int | None:
+        """The samples that a training step takes at a time, or None for the whole batch."""
+        return self._session.options.micro_batch
+
+    @property
+    def compact(self) -> bool:
+        """Whether training stores its saved maps and the optimiser's state in 16 bits."""
+        return self._session.options.compact
+
+    @property
     def memory_budget(self) -> int | None:
         """The most bytes that the network may allocate, or None."""
         return self._session.options.memory_budget
@@ -273,7 +305,7 @@ class Network:
             return self._trainer.step(self._trainer.checked(x, y))[0]
 
     def gradients(self, x: _Arrays, y: _Arrays) -> dict[str, NDArray[np.float32]]:
-        """The gradients that `train_step` would take now, by `state_dict` key. Nothing changes."""
+        """The gradients that `train_step` would take now, by `state_dict` key, before any clipping."""
         with self._session.lock:
             return self._trainer.gradients(self._trainer.checked(x, y))
 
@@ -297,7 +329,7 @@ class Network:
     def evaluate(self, x: _Arrays | _Batches, y: _Arrays | None = None, *, top: int = 1) -> Evaluation:
         """The `.loss`, `.accuracy` and `.confusion` on arrays or on (x, y) batches, in inference mode.
 
-        An answer is right if its label is among the `top` best. Under "mse", the accuracy is None.
+        An answer is right if its label is among the `top` best. Without classes, the accuracy is None.
         """
         trainer = self._trainer
         self._session.require_a_loss("evaluate")
@@ -496,7 +528,8 @@ class Network:
     def __repr__(self) -> str:
         count = sum(map(parameter_count, self.layers))
         shown = self._options() | ({"loss": self.loss} if len(self.outputs) == 1 else {})
-        options = ", ".join(f"{key}={value!r}" for key, value in shown.items() if value is not None)
+        usual = Options._field_defaults
+        options = ", ".join(f"{key}={value!r}" for key, value in shown.items() if value != usual.get(key))
         lines = [
             f"    {printable(repr(layer))},  # {format_shape(layer._shape)}"
             + ", frozen" * (not layer.trainable)

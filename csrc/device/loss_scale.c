@@ -5,6 +5,8 @@ typedef struct {
     timl_view labels, class_weight;   /* each may be absent */
     timl_int index, classes, choices; /* the last are the terms of one sample's loss */
     timl_real weight;
+    timl_flag ignores;
+    timl_int ignored;
 } timl_loss_scale_op;
 
 KERNEL(loss_scale)
@@ -14,7 +16,9 @@ KERNEL(loss_scale)
     const dim count = frame->samples * op->choices;
     float divisor = class_weight ? 0 : (float)count;
     for (dim i = 0; labels && i < count; i++)
-        if (labels[i] < 0 || labels[i] >= op->classes)
+        if (op->ignores && labels[i] == op->ignored)
+            divisor -= class_weight ? 0 : 1;
+        else if (labels[i] < 0 || labels[i] >= op->classes)
             divisor = NAN;
         else if (class_weight)
             divisor += class_weight[labels[i]];

@@ -39,16 +39,37 @@ INLINE dim label_at(const lent *labels, const timl_frame *frame, const span *s, 
     return label >= 0 && label < classes ? label : 0;
 }
 
+INLINE bool is_label(const lent *labels, const timl_frame *frame, const span *s, dim wanted)
+{
+    int32_t label;
+    memcpy(&label, lent_pixel(labels, frame, s->sample, s->row, s->col), sizeof label);
+    return label == wanted;
+}
+
 INLINE learner learner_of(const timl_learner *l, const timl_frame *frame)
 {
     const timl_run *run = frame->run;
-    learner result = {address(&l->values, frame), address(&l->mean, frame), address(&l->square, frame), run, 0, 0};
+    learner result = {.values = address(&l->values, frame), .run = run, .lr = run->lr * l->lr_scale, .factor = 1};
+    result.mean = address(&l->mean, frame), result.square = address(&l->square, frame);
+    result.weight_decay = l->decays ? run->weight_decay : 0;
     if (result.square) {
         const float steps = run->step < UINT32_MAX ? (float)(uint32_t)run->step + 1 : (float)UINT32_MAX;
-        result.step_size = run->lr / (1 - powf(run->beta1, steps));
+        result.step_size = result.lr / (1 - powf(run->beta1, steps));
         result.square_correction = 1 / sqrtf(1 - powf(run->beta2, steps));
     }
     return result;
+}
+
+INLINE vec load_moment(const learner *l, const void *state, dim at, dim n)
+{
+    (void)l;
+    return vec_load_n((const float *)state + at, n);
+}
+
+INLINE void store_moment(const learner *l, void *state, dim at, vec x, dim n)
+{
+    (void)l;
+    vec_store_n((float *)state + at, x, n);
 }
 
 /* How the learned bytes begin. The weights, running statistics and optimiser state follow. */

@@ -14,7 +14,7 @@ typedef struct {
     const timl_format *format;
     const float *class_weight;
     float *gradient; /* NULL when only evaluating */
-    float scale;
+    float scale, smoothing;
 } prediction;
 
 INLINE vec target_of(const prediction *p, dim first, dim count) { return read_channels(p->format, p->target, first, count); }
@@ -48,9 +48,10 @@ static score cross_entropy(const prediction *p, dim label, dim top)
     const normaliser z = normaliser_of(p->x, p->channels);
     const float log_sum = logf(z.sum);
     vec losses = vec_zero(), weights = vec_zero();
+    const float kept = 1 - p->smoothing, spread = p->smoothing / (float)p->channels;
 #define WEIGHTED_TARGET \
-    ((p->target ? target_of(p, c, n) : vec_where(ivec_lane_numbers() == (int32_t)(label - c), vec_splat(1))) * \
-     load_or(p->class_weight, c, n, 1))
+    (((p->target ? target_of(p, c, n) : vec_where(ivec_lane_numbers() == (int32_t)(label - c), vec_splat(1))) * kept + \
+      vec_where(ivec_first_n(n), vec_splat(spread))) * load_or(p->class_weight, c, n, 1))
     EACH_VECTOR(0, p->channels) {
         const vec target = WEIGHTED_TARGET;
         losses += vec_where(target != 0, target * (z.largest - load(p->x, c, n) + log_sum));
@@ -88,6 +89,35 @@ static score squared_error(const prediction *p)
     return (score){vec_sum(losses), 0};
 }
 
+/* The absolute error, or Huber's loss, which is half the square up to an error of 1. */
+static score absolute_error(const prediction *p, bool huber)
+{
+    vec losses = vec_zero();
+    EACH_VECTOR(0, p->channels) {
+        const vec error = load(p->x, c, n) - target_of(p, c, n), one = vec_splat(1);
+        const vec slope = huber ? vec_clamp(error, -one, one) : vec_where(error > 0, one) - vec_where(error < 0, one);
+        losses += slope * (huber ? error - 0.5f * slope : error);
+        if (p->gradient) vec_store_n(p->gradient + c, slope * p->scale, n);
+    }
+    return (score){vec_sum(losses), 0};
+}
+
+/* Of a pixel whose label is ignored. A logit that is not finite must still show, as backward would spread it. */
+static score no_loss(const prediction *p)
+{
+    vec zeros = vec_zero();
+    EACH_VECTOR(0, p->gradient ? p->channels : 0) {
+        zeros += 0 * load(p->x, c, n);
+        vec_store_n(p->gradient + c, vec_zero(), n);
+    }
+    return (score){vec_sum(zeros), 0};
+}
+
+static bool is_label(const lent *labels, const timl_frame *frame, const span *s, dim wanted)
+{
+    return read_number(&labels->format, lent_pixel(labels, frame, s->sample, s->row, s->col)) == (double)wanted;
+}
+
 /* The caller has checked the labels, but another thread may since have changed them. */
 static dim label_at(const lent *labels, const timl_frame *frame, const span *s, dim classes)
 {
@@ -108,7 +138,7 @@ KERNEL(loss)
     assert(targets.data || (labels.data && op->function == TIML_CROSS_ENTROPY));
     score *scores = address(&op->scores, frame);
     prediction p = {.channels = in.channels, .format = &targets.format, .class_weight = address(&op->class_weight, frame),
-                    .scale = (float)frame->run->losses[op->index].scale};
+                    .scale = (float)frame->run->losses[op->index].scale, .smoothing = (float)op->smoothing};
     const range samples = shard_of(frame->samples, frame), rows = band_of(in.rows, frame);
     for (span s = {.sample = samples.begin}; s.sample < samples.end; s.sample++) {
         score sum = rows.begin ? scores[s.sample] : (score){0, 0};
@@ -119,6 +149,8 @@ KERNEL(loss)
                 p.gradient = at_or_none(&gradient, &s).data;
                 const score one = op->function == TIML_MSE                    ? squared_error(&p)
                                   : op->function == TIML_BINARY_CROSS_ENTROPY ? binary_cross_entropy(&p)
+                                  : op->function != TIML_CROSS_ENTROPY        ? absolute_error(&p, op->function == TIML_HUBER)
+                                  : op->ignores && labels.data && is_label(&labels, frame, &s, op->ignored) ? no_loss(&p)
                                   : cross_entropy(&p, labels.data ? label_at(&labels, frame, &s, in.channels) : 0, frame->run->top);
                 sum.loss += one.loss;
                 sum.hits += one.hits;

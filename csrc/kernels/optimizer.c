@@ -1,15 +1,45 @@
 #include "optimizer.h"
+#include "random.h"
 
 learner learner_of(const timl_learner *l, const timl_frame *frame)
 {
     const timl_run *run = frame->run;
-    learner result = {address(&l->values, frame), address(&l->mean, frame), address(&l->square, frame), run, 0, 0};
+    learner result = {.values = address(&l->values, frame), .mean = address(&l->mean, frame), .square = address(&l->square, frame),
+                      .run = run, .lr = run->lr * l->lr_scale, .weight_decay = l->decays ? run->weight_decay : 0, .factor = 1,
+                      .compact = l->mean.element == TIML_BFLOAT16, .key = timl_keyed_hash(0, run->step)};
     if (result.square) {
         const double steps = fmax((double)run->step - (double)l->first_step + 1, 1);
-        result.step_size = (float)(run->lr / (1 - pow(run->beta1, steps)));
+        result.step_size = (float)(result.lr / (1 - pow(run->beta1, steps)));
         result.square_correction = (float)(1 / sqrt(1 - pow(run->beta2, steps)));
     }
     return result;
+}
+
+typedef uint16_t upper_halves __attribute__((vector_size(2 * VEC_LANES)));
+
+INLINE vec load_moment(const learner *l, const void *state, dim at, dim n)
+{
+    if (!l->compact) return vec_load_n((const float *)state + at, n);
+    upper_halves bits = {0};
+    if (n >= VEC_LANES)
+        memcpy(&bits, (const uint16_t *)state + at, sizeof bits);
+    else
+        for (dim lane = 0; lane < n; lane++) bits[lane] = ((const uint16_t *)state)[at + lane];
+    return (vec)(__builtin_convertvector(bits, uvec) << 16);
+}
+
+/* bfloat16 rounds up or down at random, by how near each is, so that small changes count on average. */
+INLINE void store_moment(const learner *l, void *state, dim at, vec x, dim n)
+{
+    if (!l->compact) {
+        vec_store_n((float *)state + at, x, n);
+        return;
+    }
+    const upper_halves bits = __builtin_convertvector(((uvec)x + ((uvec)random_bits(l->key, at) >> 8)) >> 16, upper_halves);
+    if (n >= VEC_LANES)
+        memcpy((uint16_t *)state + at, &bits, sizeof bits);
+    else
+        for (dim lane = 0; lane < n; lane++) ((uint16_t *)state)[at + lane] = bits[lane];
 }
 
 /* Always in the same order, so that every run gives the same bits. */
@@ -20,40 +50,42 @@ INLINE vec summed(const float *gradient, dim copies, dim stride, dim n)
     return sum;
 }
 
-static void sgd(const learner *l, dim first, dim count, const float *gradient, dim copies, dim stride)
+static void sgd(const learner *given, dim first, dim count, const float *gradient, dim copies, dim stride)
 {
-    const float lr = (float)l->run->lr, decay = (float)l->run->weight_decay, momentum = (float)l->run->beta1;
-    const bool nesterov = l->run->rule == TIML_NESTEROV;
-    float *weights = l->values + first, *velocities = l->mean ? l->mean + first : NULL;
+    const learner l = *given;
+    const float lr = (float)l.lr, decay = (float)l.weight_decay, momentum = (float)l.run->beta1;
+    const bool nesterov = l.run->rule == TIML_NESTEROV;
+    float *weights = l.values + first;
     EACH_VECTOR(0, count) {
-        const vec weight = vec_load_n(weights + c, n);
-        vec g = summed(gradient + c, copies, stride, n) + decay * weight;
-        if (velocities) {
-            const vec velocity = momentum * vec_load_n(velocities + c, n) + g;
-            vec_store_n(velocities + c, velocity, n);
+        const vec weight = vec_load_n(weights + c, n), clipped = l.factor * summed(gradient + c, copies, stride, n);
+        vec g = vec_fma(vec_splat(decay), weight, clipped);
+        if (l.mean) {
+            const vec velocity = momentum * load_moment(&l, l.mean, first + c, n) + g;
+            store_moment(&l, l.mean, first + c, velocity, n);
             g = nesterov ? g + momentum * velocity : velocity;
         }
         vec_store_n(weights + c, weight - lr * g, n);
     }
 }
 
-static void adam(const learner *l, dim first, dim count, const float *gradient, dim copies, dim stride)
+static void adam(const learner *given, dim first, dim count, const float *gradient, dim copies, dim stride)
 {
-    const timl_run *run = l->run;
+    const learner l = *given;
+    const timl_run *run = l.run;
     const bool decoupled = run->rule == TIML_ADAMW;
-    const float decay = decoupled ? 0 : (float)run->weight_decay;
-    const float shrink = decoupled ? (float)(1 - run->lr * run->weight_decay) : 1;
+    const float decay = decoupled ? 0 : (float)l.weight_decay;
+    const float shrink = decoupled ? (float)(1 - l.lr * l.weight_decay) : 1;
     const float fresh1 = (float)(1 - run->beta1), beta2 = (float)run->beta2, fresh2 = (float)(1 - run->beta2);
-    const float eps = (float)run->eps, step_size = l->step_size, correction = l->square_correction;
-    float *weights = l->values + first, *means = l->mean + first, *squares = l->square + first;
+    const float eps = (float)run->eps, step_size = l.step_size, correction = l.square_correction;
+    float *weights = l.values + first;
     EACH_VECTOR(0, count) {
-        const vec weight = vec_load_n(weights + c, n), earlier = vec_load_n(means + c, n);
-        const vec g = summed(gradient + c, copies, stride, n) + decay * weight;
+        const vec weight = vec_load_n(weights + c, n), earlier = load_moment(&l, l.mean, first + c, n);
+        const vec g = vec_fma(vec_splat(decay), weight, l.factor * summed(gradient + c, copies, stride, n));
         const vec mean = earlier + fresh1 * (g - earlier);
-        const vec square = beta2 * vec_load_n(squares + c, n) + fresh2 * g * g;
+        const vec square = beta2 * load_moment(&l, l.square, first + c, n) + fresh2 * g * g;
         const vec size = vec_sqrt(square) * correction + eps;
-        vec_store_n(means + c, mean, n);
-        vec_store_n(squares + c, square, n);
+        store_moment(&l, l.mean, first + c, mean, n);
+        store_moment(&l, l.square, first + c, square, n);
         /* With eps 0, a weight that has had no gradient would become 0 / 0. */
         vec_store_n(weights + c, shrink * weight - step_size * vec_where(size != 0, mean / size), n);
     }
@@ -72,7 +104,9 @@ static range share_of_weights(const timl_view *gradient, const timl_frame *frame
 
 KERNEL(update)
 {
-    const learner l = learner_of(&op->learner, frame);
+    learner l = learner_of(&op->learner, frame);
+    const float *factor = address(&op->factor, frame);
+    if (factor) l.factor = *factor;
     const range share = share_of_weights(&op->gradient, frame);
     const float *gradient = address(&op->gradient, frame);
     update_weights(&l, share.begin, length(share), gradient + share.begin, op->copies, op->gradient.sample_stride);
@@ -84,4 +118,31 @@ KERNEL(sum_copies)
     const float *gradient = address(&op->gradient, frame);
     float *output = address(&op->output, frame);
     EACH_VECTOR(share.begin, share.end) vec_store_n(output + c, summed(gradient + c, op->copies, op->gradient.sample_stride, n), n);
+}
+
+/* Each shard adds to its own sum. Short runs keep a long tensor's sum accurate. */
+KERNEL(sum_squares)
+{
+    enum { RUN = 4096 };
+    const range share = share_of_weights(&op->gradient, frame);
+    const float *gradient = address(&op->gradient, frame);
+    timl_real total = 0;
+    for (dim first = share.begin; first < share.end; first += RUN) {
+        vec squares = vec_zero();
+        EACH_VECTOR(first, min(first + RUN, share.end)) {
+            const vec g = summed(gradient + c, op->copies, op->gradient.sample_stride, n);
+            squares = vec_fma(g, g, squares);
+        }
+        total += vec_sum(squares);
+    }
+    *(float *)scratch(&op->sums, frame) += (float)total;
+}
+
+/* The factor that brings the norm of all gradients within the limit. */
+KERNEL(clip)
+{
+    float squares = 0;
+    for (dim copy = 0; copy < op->copies; copy++) squares += *copy_of(&op->sums, frame, copy);
+    const float factor = (float)op->limit / (sqrtf(squares) + 1e-6f);
+    *(float *)address(&op->factor, frame) = factor > 1 ? 1 : factor;
 }

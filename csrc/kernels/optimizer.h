@@ -5,9 +5,14 @@
 #include "kernel.h"
 
 typedef struct {
-    float *values, *mean, *square;
+    float *values;
+    void *mean, *square;
     const timl_run *run;
+    timl_real lr, weight_decay;
+    float factor;                       /* on the gradient */
     float step_size, square_correction; /* Adam's, with its bias corrections */
+    bool compact;                       /* the state is bfloat16, */
+    uint64_t key;                       /* and this decides how it is rounded */
 } learner;
 
 #define learner_of FOR_ISA(timl_learner_of)

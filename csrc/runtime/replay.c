@@ -76,6 +76,15 @@ static void run_strand(replay *state, const timl_step *step, timl_seat *seat, ti
     }
 }
 
+static void run_parts(replay *state, const timl_step *step, timl_seat *seat, timl_frame frame)
+{
+    const timl_int samples = frame.samples, count = loop_of(step)->count;
+    for (; frame.first_sample < samples; frame.first_sample += count) {
+        frame.samples = samples - frame.first_sample < count ? samples - frame.first_sample : count;
+        walk_body(state, step, seat, frame);
+    }
+}
+
 static void run_strand_member(void *context, timl_int shard)
 {
     const job *loop = context;
@@ -111,6 +120,8 @@ static void walk(replay *state, const timl_int *at, const timl_int *end, timl_se
             run_turns(state, step, seat, frame);
         } else if (step->kind == TIML_BAND) {
             run_band(state, step, seat, frame);
+        } else if (step->kind == TIML_PART_LOOP) {
+            run_parts(state, step, seat, frame);
         } else if (step->kind != TIML_SLICE_LOOP) {
             timl_round(seat, step->shards, run_op, &work);
         } else if (loop_of(step)->strands == 1) {

@@ -54,7 +54,8 @@ typedef struct {
 
 typedef void (*timl_kernel)(const void *op, const timl_frame *frame);
 
-enum { TIML_SLICE_LOOP = -1, TIML_TIME_LOOP = -2, TIML_BAND = -3 };
+/* A part loop is a slice loop of one strand, whose slices are all full but the last. */
+enum { TIML_SLICE_LOOP = -1, TIML_TIME_LOOP = -2, TIML_BAND = -3, TIML_PART_LOOP = -4 };
 
 /* An op's arguments, a timl_loop and its body, or a timl_band and one op follow this header. */
 typedef struct {

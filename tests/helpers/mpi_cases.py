@@ -54,6 +54,20 @@ def batch_norm(comm, folder):
     return outcome(net, net.fit(X, Y, epochs=2, comm=comm))
 
 
+def with_a_recipe(**options):
+    optimizer = tl.AdamW(0.01, eps=1e-3, clip_norm=0.2, decay="weights")
+    net = classifier(seed=0, threads=1, optimizer=optimizer, **options)
+    net = net.copy(label_smoothing=0.1, ignore_label=1, micro_batch=2)
+    net.layers[1].lr_scale = 0.5
+    return net
+
+
+def recipe(comm, folder):
+    nets = [with_a_recipe(max_batch_size=4, compact=compact) for compact in (False, True)]
+    exact, compact = (outcome(net, net.fit(X[:12], Y[:12], comm=comm)) for net in nets)
+    return exact | {"compact": compact["weights"]}
+
+
 def dicts(comm, folder):
     net = two_ends.two_ends(batch_norm=False, max_batch_size=3)
     data = two_ends.X, two_ends.Y
@@ -132,7 +146,7 @@ def shorter_stream(comm, folder):
 
 FAULTS = [bad_labels, bad_callback, bad_schedule, bad_checkpoint, over_budget, interrupted, not_finite]
 CASES = [*FAULTS, other_network, shorter_stream, arrays, resumed, stream, batch_norm, statistics, stopped]
-CASES += [dicts, patient]
+CASES += [dicts, patient, recipe]
 
 
 def main():

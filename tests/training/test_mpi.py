@@ -1,6 +1,7 @@
 """Data-parallel training. One job of three ranks runs every case of helpers/mpi_cases.py."""
 
 import importlib.util
+import itertools
 import pickle
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ import pytest
 from helpers import processes, two_ends
 from helpers.classifier import X, Y
 from helpers.compare import assert_same_bits, assert_small, update_errors
-from helpers.mpi_cases import plain
+from helpers.mpi_cases import plain, with_a_recipe
 
 import timlpy as tl
 from benchmarks.mpi import mpiexec
@@ -155,3 +156,16 @@ def test_only_rank_0_prints_and_a_rank_that_dies_ends_the_job():
         plain().fit(X, Y, epochs=3, callback=die, comm=MPI.COMM_WORLD)"""
     job = launch(2, processes.command(script))
     assert (job.returncode, "rank 0 wrote" in job.stdout, "rank 1 wrote" in job.stdout) == (7, True, False)
+
+
+def test_a_recipe_is_that_of_one_process(ranks):
+    """But for the running statistics, which each rank moves by its own parts."""
+    net, (first, *others) = with_a_recipe(max_batch_size=12), ranks["recipe"]
+    before, history = net.state_dict(), net.fit(X[:12], Y[:12])
+    errors = update_errors(first["weights"], net.state_dict(), before)
+    assert_small({key: error for key, error in errors.items() if "running" not in key}, 1e-3)
+    assert first["history"].loss + first["history"].accuracy == pytest.approx(
+        history.loss + history.accuracy, rel=1e-5
+    )
+    for other, part in itertools.product(others, ("weights", "compact")):
+        assert_same_bits(other[part], first[part])

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar, cast
 
 from timlpy._compiler.blocking import round_up
 from timlpy._compiler.request import Request
@@ -15,6 +15,8 @@ from timlpy.layers import Layer
 
 _VALUES_FOR_A_SHARD = 8192  # fewer take less time than handing them to another thread
 _VALUES_FOR_A_SHARD_IN_TIME = 65536  # in a time loop, every op waits for all that the last one wrote
+
+_T = TypeVar("_T")
 
 
 class Builder:
@@ -30,6 +32,11 @@ class Builder:
         self._program: Program = []
         self._steps = self._program
         self._shard_work = _VALUES_FOR_A_SHARD
+        self._made: dict[Hashable, Any] = {}
+
+    @property
+    def program(self) -> Program:
+        return self._program
 
     def finished(self) -> Program:
         """A sanitized build keeps every buffer apart, so as to guard each."""
@@ -76,6 +83,13 @@ class Builder:
         self.emit("fill", self.shards_for(nbytes // 8, 1), output=view._replace(strand_step=0), bytes=nbytes)
         return view
 
+    def once(self, key: Hashable, make: Callable[[], _T], *, hoists: bool = True) -> _T:
+        """Runs `make` the first time only, and if it `hoists`, outside any loop."""
+        if key not in self._made:
+            with self.hoisted() if hoists else nullcontext():
+                self._made[key] = make()
+        return cast(_T, self._made[key])
+
     # Buffers
 
     def new_vector(self, layer: Layer, name: str, copies: int = 1) -> View:
@@ -106,8 +120,8 @@ class Builder:
         return self._steps is not self._program
 
     @contextmanager
-    def slices(self, count: int, strands: int) -> Iterator[None]:
-        loop = Loop(count, sliced=True, strands=strands, team=self.threads // strands)
+    def slices(self, count: int, strands: int, in_parts: bool = False) -> Iterator[None]:
+        loop = Loop(count, sliced=True, strands=strands, team=self.threads // strands, in_parts=in_parts)
         whole = self.samples, self.threads, self.strands, self._steps
         self.samples, self.threads, self.strands, self._steps = count, loop.team, strands, loop.body
         yield
@@ -129,6 +143,12 @@ class Builder:
             yield
             if not SANITIZED:
                 gather_scratch(self._steps, least_shards=1)
+
+    @contextmanager
+    def on_one_thread(self) -> Iterator[None]:
+        threads, self.threads = self.threads, 1
+        yield
+        self.threads = threads
 
     @contextmanager
     def hoisted(self) -> Iterator[None]:

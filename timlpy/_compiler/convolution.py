@@ -57,8 +57,11 @@ def transposed(e: Builder, layer: Layer, key: str, rows: range | None = None) ->
     if e.request.is_direct:
         return Transposed(outputs_of(e, layer, key, rows.start))
     floats = round_up(inputs, PANEL) * len(rows)
-    output = View.dense(Buffer(f"{layer.name}.{key} transposed", 4 * floats, "scratch"), (1, 1, floats))
-    with e.hoisted():
+
+    def transpose() -> View:
+        output = View.dense(Buffer(f"{layer.name}.{key} transposed", 4 * floats, "scratch"), (1, 1, floats))
         arguments = {"weights": outputs_of(e, layer, key, rows.start), "output": output}
         e.emit("transpose_weights", e.shards_for(floats, 1), outputs=len(rows), inputs=inputs, **arguments)
-    return output
+        return output
+
+    return e.once((layer.name, key, rows), transpose)

@@ -6,7 +6,7 @@ from timlpy._compiler import algorithms, direct
 from timlpy._compiler.builder import Builder
 from timlpy._compiler.request import Request
 from timlpy._compiler.zones import spaced
-from timlpy._ir import POINT, Buffer, Learner, Outside, Sink, Source, View, Window
+from timlpy._ir import BFLOAT16, FLOAT32, POINT, Buffer, Learner, Outside, Sink, Source, View, Window
 from timlpy._layers.weights import Parameter
 from timlpy._model.state import moments_bytes
 from timlpy.layers import Layer
@@ -25,7 +25,7 @@ def learned_parameters(request: Request) -> dict[str, Parameter]:
 
 
 class Exchange:
-    """One flat array of floats: every gradient, then every batch statistic, then a few for the caller."""
+    """One flat array of floats: every gradient, then every batch statistic, then a few spare ones."""
 
     def __init__(self, request: Request) -> None:
         self.starts: dict[str, int] = {}
@@ -43,6 +43,9 @@ class Exchange:
         size = layer._parameters[key].packing.size
         return View.dense(self._buffer, (1, 1, size)).shifted(self.starts[f"{layer.name}.{key}"])
 
+    def spare(self, index: int) -> View:
+        return View.dense(self._buffer, (1, 1, 1)).shifted(self.floats - EXCHANGE_SPARE_FLOATS + index)
+
     def _add(self, key: str, parameter: Parameter) -> None:
         self.starts[key] = self.floats
         self.floats += parameter.nbytes // 4
@@ -52,35 +55,53 @@ class Learning:
     def __init__(self, request: Request) -> None:
         self._slots = request.slots
         self._exchange = Exchange(request) if request.exchange else None
-        self._gradients: list[tuple[Layer, str, View, int]] = []
+        self._gradients: dict[tuple[Layer, str], tuple[View, int]] = {}  # each with its copies
         self._statistics: list[tuple[Layer, str, View]] = []
 
     def learner(self, e: Builder, layer: Layer, key: str) -> Learner:
         values, parameter = e.parameter(layer, key), e.request.stored(layer._parameters[key])
-        name, nbytes = values.buffer.name, moments_bytes(parameter, self._slots)
-        state = values._replace(buffer=Buffer(f"{name} moments", nbytes, owner=Outside("moments", name)))
+        name, compact = values.buffer.name, e.request.compact
+        nbytes, element = moments_bytes(parameter, self._slots, compact), BFLOAT16 if compact else FLOAT32
+        buffer = Buffer(f"{name} moments", nbytes, owner=Outside("moments", name), element=element)
+        state = values._replace(buffer=buffer, element=element)
         mean, square = (
-            state._replace(offset=moments_bytes(parameter, slot)) if slot < self._slots else None
+            state._replace(offset=moments_bytes(parameter, slot, compact)) if slot < self._slots else None
             for slot in (0, 1)
         )
-        return Learner(values, mean, square, name)
+        decays = e.request.decay == "all" or len(parameter.shape) > 1
+        return Learner(values, mean, square, name, layer.lr_scale, decays)
 
     def gradient(self, e: Builder, layer: Layer, key: str, copies: int = 1) -> View:
-        """Zeroed sums for a parameter, `copies` for each strand."""
+        """Zeroed sums for a parameter, `copies` for each strand. A second call gives the same ones."""
         parameter, total = e.request.stored(layer._parameters[key]), copies * e.strands
         stride = spaced(parameter.nbytes, total)
+        if (layer, key) in self._gradients:
+            view, made = self._gradients[layer, key]
+            assert made == total
+            return view._replace(strand_step=stride * copies)
         buffer = Buffer(f"{layer.name}.{key} gradient", stride * total, "gradients")
         view = View(buffer, 1, 1, parameter.packing.size, stride // 4, 0, 0)
         if parameter.learned:  # a kernel sums all of a layer's gradients, even for a bias that must stay
-            self._gradients.append((layer, key, view, total))
+            self._gradients[layer, key] = view, total
         with e.hoisted():
             return e.zeroed(view._replace(strand_step=stride * copies))
 
     def statistic(self, e: Builder, layer: Layer, key: str) -> View:
-        """Where a batch's statistic goes, to be blended into the running one once the loss is known."""
-        view = self._exchange.view(layer, key) if self._exchange else e.new_vector(layer, key)
-        self._statistics.append((layer, key, view))
-        return view
+        """Where a batch's statistic goes."""
+        is_exchanged = self._exchange and not e.request.part
+        return (
+            self._exchange.view(layer, key) if self._exchange and is_exchanged else e.new_vector(layer, key)
+        )
+
+    def keep_statistic(self, e: Builder, layer: Layer, key: str, statistic: View) -> None:
+        """The running one changes only once the loss is known. Until then, parts move a copy of it."""
+        if e.request.part:
+            with e.hoisted():
+                moved = e.new_vector(layer, f"next {key}")
+                _assign(e, e.parameter(layer, key), moved)
+            e.emit("blend", input=statistic, running=moved, momentum=layer._arguments()["momentum"])
+            statistic = moved
+        self._statistics.append((layer, key, statistic))
 
     def sum_products(
         self,
@@ -136,24 +157,16 @@ class Learning:
             **totals,
         )
 
-    def settle(self, e: Builder) -> None:
-        """Applies all that has been gathered, or in an exchange leaves it there."""
+    def settle(self, e: Builder, *, is_last: bool = False) -> None:
+        """Applies all that has been gathered, or in an exchange leaves it there. Clipping waits for all."""
+        if e.request.clip_norm and not (self._exchange or is_last):
+            return
         phase, e.phase = e.phase, "update"
-        for layer, key, gradient, copies in self._gradients:
-            if self._exchange:
-                e.layer_name, shards = layer.name, e.shards_for(gradient.size * copies, 1)
-                e.emit(
-                    "sum_copies",
-                    shards,
-                    gradient=gradient,
-                    copies=copies,
-                    output=self._exchange.view(layer, key),
-                )
-            else:
-                self._update(e, layer, key, gradient, copies)
-        for layer, key, view in () if self._exchange else self._statistics:
-            self._blend(e, layer, key, view)
-        self._gradients, self._statistics, e.phase = [], [], phase
+        if self._exchange:
+            self._fill_exchange(e, self._exchange)
+        else:
+            self._apply(e)
+        self._gradients, self._statistics, e.phase = {}, [], phase
 
     def apply_exchange(self, e: Builder) -> None:
         assert self._exchange
@@ -163,19 +176,46 @@ class Learning:
                 if f"{layer.name}.{key}" not in self._exchange.starts:
                     continue
                 if key in _STATISTICS:
-                    self._blend(e, layer, key, self._exchange.view(layer, key))
+                    self._statistics.append((layer, key, self._exchange.view(layer, key)))
                 else:
-                    self._update(e, layer, key, self._exchange.view(layer, key), 1)
+                    self._gradients[layer, key] = self._exchange.view(layer, key), 1
+        self._apply(e)
 
-    def _update(self, e: Builder, layer: Layer, key: str, gradient: View, copies: int) -> None:
-        e.layer_name, shards = layer.name, e.shards_for(gradient.size * (copies + 2), 1)
-        e.emit("update", shards, gradient=gradient, copies=copies, learner=self.learner(e, layer, key))
+    def _fill_exchange(self, e: Builder, exchange: Exchange) -> None:
+        for (layer, key), (gradient, copies) in self._gradients.items():
+            e.layer_name, shards = layer.name, e.shards_for(gradient.size * copies, 1)
+            e.emit("sum_copies", shards, gradient=gradient, copies=copies, output=exchange.view(layer, key))
+        for layer, key, statistic in self._statistics if e.request.part else ():
+            e.layer_name = layer.name
+            _assign(e, statistic, exchange.view(layer, key))
 
-    def _blend(self, e: Builder, layer: Layer, key: str, statistic: View) -> None:
-        e.layer_name = layer.name
-        e.emit(
-            "blend",
-            input=statistic,
-            running=e.parameter(layer, key),
-            momentum=layer._arguments()["momentum"],
-        )
+    def _apply(self, e: Builder) -> None:
+        factor = self._clipping_factor(e) if e.request.clip_norm and self._gradients else None
+        for (layer, key), (gradient, copies) in self._gradients.items():
+            e.layer_name, shards = layer.name, e.shards_for(gradient.size * (copies + 2), 1)
+            learner = self.learner(e, layer, key)
+            e.emit("update", shards, gradient=gradient, copies=copies, learner=learner, factor=factor)
+        for layer, key, statistic in self._statistics:
+            e.layer_name, running = layer.name, e.parameter(layer, key)
+            if e.request.part:
+                _assign(e, statistic, running)
+            else:
+                e.emit("blend", input=statistic, running=running, momentum=layer._arguments()["momentum"])
+
+    def _clipping_factor(self, e: Builder) -> View:
+        if self._exchange:  # an update program has no arena, and ranks may differ in their threads
+            sums, factor = self._exchange.spare(0), self._exchange.spare(1)
+            e.emit("fill", output=sums, bytes=4)
+        else:
+            sums = e.zeroed(e.scratch("squares", 1, e.threads, private=False))
+            factor = e.scratch("clipping", 1, 1, private=False)
+        most = 1 if self._exchange else e.threads
+        for (layer, _), (gradient, copies) in self._gradients.items():
+            e.layer_name, shards = layer.name, min(most, e.shards_for(gradient.size * copies, 1))
+            e.emit("sum_squares", shards, gradient=gradient, copies=copies, sums=sums)
+        e.emit("clip", sums=sums, copies=most, limit=e.request.clip_norm, factor=factor)
+        return factor
+
+
+def _assign(e: Builder, vector: View, output: View) -> None:
+    e.emit("sum_copies", gradient=vector, copies=1, output=output)

@@ -53,6 +53,13 @@ def _options(request: Request) -> Iterator[_Option]:
     """Those that a user could choose here, beside a smaller batch or part of one."""
     has_integers = any(layer._quantized for layer in request.layers)
     if request.training:
+        halved = {"compact": True} if not (request.compact or request.target) else {}
+        if halved:
+            yield "compact=True", halved
+        if min(request.micro_batch or request.batch, request.batch) > 2:
+            yield "micro_batch=2", {"micro_batch": 2}
+            if halved:
+                yield "micro_batch=2 with compact=True", {"micro_batch": 2, **halved}
         if request.slots > 1:
             yield "SGD with momentum", {"slots": 1}
         if request.slots:

@@ -16,7 +16,7 @@ from timlpy.layers import Input, Layer
 
 @dataclass(frozen=True)
 class Request:
-    """Everything that decides a plan, but for the layers' `trainable` flags."""
+    """Everything that decides a plan, but for the layers' `trainable` and `lr_scale`."""
 
     layers: tuple[Layer, ...]
     outputs: tuple[Layer, ...]
@@ -27,6 +27,10 @@ class Request:
     losses: tuple[Loss, ...] = ()
     training: bool = False
     slots: int = 0  # of optimiser state, for each weight
+    clip_norm: float | None = None
+    decay: str = "all"
+    micro_batch: int | None = None
+    compact: bool = False
     exchange: bool = False  # leave the gradients for the caller, and update in a program of its own
     winograd: bool = True
     budget: int | None = None
@@ -43,6 +47,11 @@ class Request:
     def is_direct(self) -> bool:
         """Whether it is for a microcontroller, whose convolutions read their maps where they lie."""
         return bool(self.target and self.target.blocks)
+
+    @property
+    def part(self) -> int | None:
+        """The samples that a training step takes at a time, if `micro_batch` divides it."""
+        return self.micro_batch if self.training and (self.micro_batch or self.batch) < self.batch else None
 
     def stored(self, parameter: Parameter) -> Parameter:
         """One that has the packing and the size in which the plan holds this parameter."""

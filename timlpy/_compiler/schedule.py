@@ -5,13 +5,16 @@ from __future__ import annotations
 from timlpy._compiler import bands
 from timlpy._compiler.builder import Builder
 from timlpy._compiler.checkpoints import nodes_to_drop
+from timlpy._compiler.compacting import compact
 from timlpy._compiler.graph import Graph
 from timlpy._compiler.learning import Learning
 from timlpy._compiler.nodes.base import Emitter, Node
+from timlpy._compiler.nodes.stretches import Stretches, is_long
 from timlpy._compiler.request import Request
 from timlpy._compiler.routes import copy, in_c_order
 from timlpy._compiler.strategy import Strategy, crossing
 from timlpy._ir import INT8, INT32, Buffer, Outside, Program, Shape, View
+from timlpy._model.losses import Loss
 from timlpy._model.tally import row_of
 
 
@@ -32,8 +35,10 @@ def training(request: Request, graph: Graph, strategy: Strategy) -> Program:
     e = _emitter(request, graph, strategy)
     scores = _new_scores(graph)
     sliced, whole = graph.nodes[: strategy.split], graph.nodes[strategy.split :]
+    if strategy.stretched:
+        e.stand_ins = {node: Stretches(node) for node in graph.nodes if is_long(node)}
     if sliced:
-        with e.slices(strategy.slice, strategy.strands):
+        with e.slices(strategy.slice, strategy.strands, strategy.in_parts):
             _forward(e, graph, strategy, range(strategy.split), scores)
             if not whole:
                 e.forget(nodes_to_drop(sliced, strategy.cuts))
@@ -52,7 +57,9 @@ def training(request: Request, graph: Graph, strategy: Strategy) -> Program:
         with e.slices(strategy.slice, strategy.strands):
             for node in reversed(sliced):
                 e.backward(node)
-        e.learning.settle(e)
+    e.learning.settle(e, is_last=True)
+    if request.compact:
+        compact(e.program, e.maps, strategy.samples, strategy.threads)
     return e.finished()
 
 
@@ -85,8 +92,13 @@ def _open_ports(e: Emitter, graph: Graph) -> None:
             "classes": loss.output.channel,
             "choices": view.size,
             "weight": float(loss.weight),
+            **_ignoring(loss),
         }
         e.emit("loss_scale", labels=labels, class_weight=_class_weights(e, index), **settings)
+
+
+def _ignoring(loss: Loss) -> dict[str, int]:
+    return {} if loss.ignored is None else {"ignores": True, "ignored": loss.ignored}
 
 
 def _class_weights(e: Emitter, index: int) -> View | None:
@@ -160,6 +172,8 @@ def _loss(e: Emitter, node: Node, index: int, scores: View) -> None:
         gradient=gradient,
         scores=scores,
         index=index,
+        smoothing=loss.smoothing,
+        **_ignoring(loss),
     )
     if gradient:
         e.add_gradient(node, gradient)
@@ -172,7 +186,7 @@ def _loss(e: Emitter, node: Node, index: int, scores: View) -> None:
             output=View.per_sample("tally", (1, 1, row.width), INT32, owner=Outside("tally", index)),
             binary=loss.function == "binary_cross_entropy",
             in_pairs=row.in_pairs,
-            ignored=-1,
+            ignored=-1 if loss.ignored is None else loss.ignored,
         )
 
 

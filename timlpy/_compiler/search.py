@@ -146,7 +146,7 @@ def lower_whole_batch(request: Request) -> Program:
 
 def _programs(request: Request, graphs: list[Graph]) -> Iterator[tuple[str, Graph, Iterator[Strategy]]]:
     if request.training:
-        yield "train", graphs[0], strategy.for_batch(graphs[0], request.batch, request.threads)
+        yield "train", graphs[0], strategy.for_training(request, graphs[0])
     if request.batch > 1:
         yield "many", graphs[-1], strategy.for_batch(graphs[-1], request.batch, request.threads)
     yield "one", graphs[-1], strategy.for_one_sample(request.threads)
@@ -192,7 +192,7 @@ def choose(request: Request, graph: Graph, options: Iterator[Strategy], room: in
 
 def choose_cheaply(request: Request, graph: Graph, options: Iterator[Strategy]) -> Chosen:
     """The smallest of the options that cost little time."""
-    cheap = [each for each in options if not (each.cuts or each.redo_sliced or (each.lean and request.isa))]
+    cheap = [each for each in options if not (each.recomputes or (each.lean and request.isa))]
     attempt = partial(_attempt, request, graph, cheap[0])
     smallest, base = min(((attempt(each), each) for each in cheap), key=lambda pair: pair[0].layout.size)
     banded = [each for each, way in strategy.with_bands(request, graph, base) if way.slowdown <= _LITTLE_TIME]
@@ -214,7 +214,8 @@ def _network_blocks(request: Request) -> Iterator[Held]:
     for name, kind, block in stored_blocks(request.layers, with_shared=False):
         yield Held(name, kind, block.nbytes)
     for key, parameter in learned_parameters(request).items() if request.slots else ():
-        yield Held(f"{key} moments", "optimizer_state", moments_bytes(parameter, request.slots))
+        nbytes = moments_bytes(parameter, request.slots, request.compact)
+        yield Held(f"{key} moments", "optimizer_state", nbytes)
 
 
 def _engine_blocks(request: Request, tables: tuple[Table, ...]) -> Iterator[Held]:

@@ -12,6 +12,7 @@ from timlpy._compiler.blocking import MOST_GRADIENT_COPIES, ceil_div, round_up
 from timlpy._compiler.checkpoints import Cuts, saved_bytes, ways_to_cut
 from timlpy._compiler.graph import Graph
 from timlpy._compiler.nodes.base import Node
+from timlpy._compiler.nodes.stretches import is_long
 from timlpy._compiler.request import Request
 from timlpy._compiler.targets import Costs
 from timlpy._layers.weights import PANEL
@@ -37,12 +38,20 @@ class Strategy(NamedTuple):
     cuts: Cuts = ()  # where backward takes up the whole-batch part again, or the only part
     lean: bool = False  # small blocks, and no Winograd
     bands: tuple[Band, ...] = ()
+    in_parts: bool = False  # the slices are those of `micro_batch`, and each has its own batch statistics
+    stretched: bool = False  # backward computes a long sequence's steps again
+
+    @property
+    def recomputes(self) -> bool:
+        return bool(self.cuts or self.redo_sliced or self.stretched)
 
     def trades(self, fastest: Strategy) -> Iterator[str]:
         if self.split > fastest.split or (self.split and self.slice < fastest.slice):
             yield f"runs the batch in slices of {self.slice}"
         if self.redo_sliced or self.cuts:
             yield "recomputes maps in backward"
+        if self.stretched:
+            yield "recomputes stretches of steps in backward"
         if self.bands:
             yield "runs layers together, a few rows at a time"
         if self.lean:
@@ -62,6 +71,22 @@ def for_one_sample(threads: int) -> Iterator[Strategy]:
     yield from dict.fromkeys(
         [Strategy(1, threads), Strategy(1, threads, lean=True), Strategy(1, 1, lean=True)]
     )
+
+
+def for_training(request: Request, graph: Graph) -> Iterator[Strategy]:
+    nodes, batch, threads = graph.nodes, request.batch, request.threads
+    if not request.part:
+        yield from for_batch(graph, batch, threads)
+        return
+    yield (fastest := Strategy(batch, threads, len(nodes), request.part, in_parts=True))
+    ways = ways_to_cut(nodes, request.part)
+    yield from (fastest._replace(cuts=cuts) for cuts in ways)
+    for stretched in dict.fromkeys((False, any(map(is_long, nodes)))):
+        for cuts in ways[-2:] or [()]:
+            leanest = fastest._replace(cuts=cuts, lean=True, stretched=stretched)
+            yield from dict.fromkeys((leanest, leanest._replace(threads=1)))
+    if not any(node.couples_samples for node in nodes):  # then any slices give the same gradients
+        yield from for_batch(graph, batch, threads)
 
 
 def for_batch(graph: Graph, batch: int, threads: int) -> Iterator[Strategy]:
@@ -97,6 +122,8 @@ def for_batch(graph: Graph, batch: int, threads: int) -> Iterator[Strategy]:
 
 def with_bands(request: Request, graph: Graph, leanest: Strategy) -> list[tuple[Strategy, Way]]:
     """The leanest strategy on whole maps, with bands among the nodes that no gradient reaches."""
+    if leanest.in_parts:
+        return []
     nodes, samples = graph.nodes, leanest.samples
     count = next((i for i, node in enumerate(nodes) if node.needs_gradient), len(nodes))
     if samples == 1:  # a slice loop gains nothing, and a band in it could not overwrite the input
@@ -135,6 +162,11 @@ def _leaner(base: Strategy, nodes: Sequence[Node], training: bool) -> Iterator[S
     for cuts in ways[-2:] or [()]:
         yield small._replace(cuts=cuts, lean=True, strands=1)
         yield small._replace(cuts=cuts, lean=True, strands=1, threads=1)
+    if any(map(is_long, nodes)):
+        yield from (each._replace(stretched=True) for each in (base, small))
+        for cuts in dict.fromkeys([(), *ways[-1:]]):
+            leanest = small._replace(cuts=cuts, lean=True, strands=1, stretched=True)
+            yield from (leanest, leanest._replace(threads=1))
 
 
 def _slowdown(option: Strategy, fastest: Strategy, flops_before: Sequence[int]) -> float:
@@ -145,6 +177,7 @@ def _slowdown(option: Strategy, fastest: Strategy, flops_before: Sequence[int]) 
     return (
         0.04 * fastest.slice / option.slice
         + 0.33 * again / flops_before[-1]
+        + 0.33 * option.stretched
         + 0.3 * (option.split > fastest.split)
         + 0.6 * option.lean
         + 0.3 * (option.strands < fastest.strands)

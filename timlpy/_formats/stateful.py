@@ -39,7 +39,7 @@ def _remade(layer: Layer, live: Layer, stateful: bool) -> Layer:
     settings: dict[str, Any] = {**layer._arguments(), "stateful": stateful}
     inputs = live.inputs[:1] if stateful else live.inputs
     twin = (LSTM if isinstance(layer, LSTM) else GRU)(**settings, name=live.name, inputs=inputs)
-    twin.trainable, twin._origins = layer.trainable, layer._origins
+    twin.trainable, twin.lr_scale, twin._origins = layer.trainable, layer.lr_scale, layer._origins
     if numbers := layer._quantized:
         twin._quantize(numbers._replace(inputs=numbers.inputs[: len(inputs)]).described())
     return twin

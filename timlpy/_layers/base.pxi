@@ -31,12 +31,14 @@ cdef class Layer:
     cdef readonly object _state
     cdef public object _origins  # of an imported layer's weights
     cdef readonly object _quantized  # an integers.Quantized, or None for a float layer
+    cdef double rate  # lr_scale
     cdef object __weakref__
 
     _input_counts = (1, 1)  # the fewest and the most
 
     def __cinit__(self):
         self.c.trainable = True
+        self.rate = 1
         self._parameters = {}
         self._waiting = {}
 
@@ -132,7 +134,7 @@ cdef class Layer:
         extras = getattr(self, "__dict__", None)  # a subclass's attributes
         numbers = self._quantized and self._quantized.described()
         first = self.settings, self.given_name, self._given_inputs, self.c.trainable, extras, weights
-        return (*first, self._origins, numbers)
+        return (*first, self._origins, numbers, self.rate)
 
     def __reduce__(self):
         self.described()
@@ -147,6 +149,7 @@ cdef class Layer:
         settings, name, inputs, trainable, extras, weights, self._origins, numbers = (*state, None, None)[:8]
         self.builtin_class().__init__(self, **settings, name=name, inputs=inputs)
         self.c.trainable = trainable
+        self.lr_scale = state[8] if len(state) > 8 else 1
         self._quantize(numbers)
         if extras:
             self.__dict__.update(extras)
@@ -260,6 +263,15 @@ cdef class Layer:
     def inputs(self, inputs):
         self.require_detached("inputs")
         self._given_inputs = self.check_inputs(Checker(self.label()), inputs)
+
+    @property
+    def lr_scale(self):
+        """A factor on the learning rate of this layer's weights."""
+        return self.rate
+
+    @lr_scale.setter
+    def lr_scale(self, factor):
+        self.rate = Checker(self.label()).real("lr_scale", factor, 0)
 
     @property
     def trainable(self):

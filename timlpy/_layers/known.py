@@ -24,14 +24,14 @@ class KnownValues:
     through: tuple[np.dtype[Any], ...] = ()
 
     def __call__(self, packing: Packing, storage: NDArray[Any]) -> None:
-        for start, rows in self._rows():
+        for start, rows in self.rows():
             packing.pack(rows, storage, start)
             del rows  # before the next are gathered
 
     def write(self, parameter: Parameter) -> None:
         """Put the values into a new parameter's memory now."""
         parameter.recipe = None  # drawing random weights first would be wasted
-        for start, rows in self._rows():
+        for start, rows in self.rows():
             if rows.dtype != parameter._dtype:
                 parameter._check_range(rows)
             parameter.packing.pack(rows, parameter.storage, start)
@@ -55,7 +55,7 @@ class KnownValues:
                 piece = piece.astype(dtype)
         return piece
 
-    def _rows(self) -> Iterator[tuple[int, NDArray[Any]]]:
+    def rows(self) -> Iterator[tuple[int, NDArray[Any]]]:
         values = self.values
         most = max(PIECE_VALUES, 0 if values.flags.c_contiguous else values.size // _MOST_PASSES)
         step = max(most * len(values) // values.size, 1)

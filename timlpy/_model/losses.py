@@ -1,4 +1,4 @@
-"""Which loss judges each output, from the options `loss`, `loss_weight` and `class_weight`."""
+"""Which loss judges each output, and how, from a network's options."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ class Loss(NamedTuple):
     class_weight: tuple[float, ...] | None = None
     weight: float = 1
     named: bool = True
+    smoothing: float = 0
+    ignored: int | None = None  # a label
 
 
 def losses_of(options: Options, outputs: Sequence[Layer]) -> tuple[Loss, ...]:
@@ -44,7 +46,16 @@ def losses_of(options: Options, outputs: Sequence[Layer]) -> tuple[Loss, ...]:
             bool(named),
         )
         _check_class_weight(loss)
+        if loss.function == "cross_entropy":
+            loss = loss._replace(smoothing=options.label_smoothing, ignored=options.ignore_label)
         losses.append(loss)
+    if all(loss.function != "cross_entropy" for loss in losses):
+        for option in ("label_smoothing", "ignore_label"):
+            if getattr(options, option) != Options._field_defaults[option]:
+                raise ValueError(
+                    f"Network: {option} needs the loss 'cross_entropy', "
+                    f"but the loss is {losses[-1].function!r}"
+                )
     return tuple(losses)
 
 

@@ -12,13 +12,25 @@ LearningRate = float | Callable[[int], float]
 
 
 class Optimizer:
-    """The base of SGD, Adam and AdamW. Only `lr` can change: for other settings, make a new optimiser."""
+    """The base of SGD, Adam and AdamW. Only `lr` can change: for other settings, make a new optimiser.
+
+    With `clip_norm`, the gradients are scaled down together wherever their joint norm is larger.
+    With `decay="weights"`, `weight_decay` spares tensors of one axis, such as biases.
+    """
 
     __slots__ = ("_lr", "_settings")
 
-    def __init__(self, lr: LearningRate, **settings: Any) -> None:
+    def __init__(
+        self, lr: LearningRate, clip_norm: float | None = None, decay: str = "all", **settings: Any
+    ) -> None:
         self.lr = lr
         self._settings = settings
+        if clip_norm is not None:
+            settings["clip_norm"] = self._check.real("clip_norm", clip_norm, 0)
+            if not clip_norm:
+                raise ValueError(self._check.message("clip_norm", "above 0, or None", clip_norm))
+        if self._check.choice("decay", decay, ("all", "weights")) != "all":
+            settings["decay"] = str(decay)
 
     @property
     def lr(self) -> LearningRate:
@@ -33,6 +45,16 @@ class Optimizer:
     def weight_decay(self) -> float:
         """The strength of the pull of every weight toward zero."""
         return float(self._settings["weight_decay"])
+
+    @property
+    def clip_norm(self) -> float | None:
+        """The largest norm that all gradients together may have, or None."""
+        return self._settings.get("clip_norm")
+
+    @property
+    def decay(self) -> str:
+        """What `weight_decay` acts on: "all", or only the "weights" of two or more axes."""
+        return str(self._settings.get("decay", "all"))
 
     @property
     def _check(self) -> Checker:
@@ -71,7 +93,14 @@ class SGD(Optimizer):
     __slots__ = ()
 
     def __init__(
-        self, lr: LearningRate, *, momentum: float = 0, weight_decay: float = 0, nesterov: bool = False
+        self,
+        lr: LearningRate,
+        *,
+        momentum: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        clip_norm: float | None = None,
+        decay: str = "all",
     ) -> None:
         check = self._check
         momentum = check.real("momentum", momentum, 0)
@@ -79,7 +108,9 @@ class SGD(Optimizer):
         if nesterov and momentum == 0:
             raise ValueError(check.message("momentum", "above 0 with nesterov=True", momentum))
         weight_decay = check.real("weight_decay", weight_decay, 0)
-        super().__init__(lr, momentum=momentum, weight_decay=weight_decay, nesterov=nesterov)
+        super().__init__(
+            lr, clip_norm, decay, momentum=momentum, weight_decay=weight_decay, nesterov=nesterov
+        )
 
     @property
     def momentum(self) -> float:
@@ -106,7 +137,9 @@ class _Adaptive(Optimizer):
     __slots__ = ()
     _RULE: str
 
-    def __init__(self, lr: LearningRate, betas: tuple[float, float], eps: float, weight_decay: float) -> None:
+    def __init__(
+        self, lr: LearningRate, betas: tuple[float, float], eps: float, weight_decay: float, **shared: Any
+    ) -> None:
         check = self._check
         if not isinstance(betas, (tuple, list)) or len(betas) != 2:
             raise TypeError(check.message("betas", "a pair of numbers", betas))
@@ -114,7 +147,9 @@ class _Adaptive(Optimizer):
         if 1 in pair:
             raise ValueError(check.message("betas", "below 1", betas))
         eps = check.real("eps", eps, 0)
-        super().__init__(lr, betas=pair, eps=eps, weight_decay=check.real("weight_decay", weight_decay, 0))
+        super().__init__(
+            lr, betas=pair, eps=eps, weight_decay=check.real("weight_decay", weight_decay, 0), **shared
+        )
 
     @property
     def betas(self) -> tuple[float, float]:
@@ -151,8 +186,10 @@ class Adam(_Adaptive):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0,
+        clip_norm: float | None = None,
+        decay: str = "all",
     ) -> None:
-        super().__init__(lr, betas, eps, weight_decay)
+        super().__init__(lr, betas, eps, weight_decay, clip_norm=clip_norm, decay=decay)
 
 
 class AdamW(_Adaptive):
@@ -168,5 +205,7 @@ class AdamW(_Adaptive):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
+        clip_norm: float | None = None,
+        decay: str = "all",
     ) -> None:
-        super().__init__(lr, betas, eps, weight_decay)
+        super().__init__(lr, betas, eps, weight_decay, clip_norm=clip_norm, decay=decay)

@@ -16,6 +16,7 @@ from timlpy._support.sizes import parse_size
 
 LOSSES = ENUMS["loss_function"]
 _LARGEST_SEED = 2**256 - 1
+_LARGEST_LABEL = 2**31 - 1
 _LARGEST_BUDGET = 2**63 - 1
 
 _T = TypeVar("_T")
@@ -35,6 +36,10 @@ class Options(NamedTuple):
     device: str
     winograd: bool
     loss_weight: float | dict[str, float] | None
+    label_smoothing: float = 0
+    ignore_label: int | None = None
+    micro_batch: int | None = None
+    compact: bool = False
 
     def checked(self) -> Options:
         """The same options as plain values, from whatever a caller gave."""
@@ -56,6 +61,12 @@ class Options(NamedTuple):
             str(self.device),
             _check.flag("winograd", self.winograd),
             _each("loss_weight", self.loss_weight, lambda weight: _check.real("loss_weight", weight, 0)),
+            _check.real("label_smoothing", self.label_smoothing, 0, 1),
+            None
+            if self.ignore_label is None
+            else _check.integer("ignore_label", self.ignore_label, -_LARGEST_LABEL, _LARGEST_LABEL),
+            None if self.micro_batch is None else _check.integer("micro_batch", self.micro_batch),
+            _check.flag("compact", self.compact),
         )
 
 

@@ -12,14 +12,25 @@ from numpy.typing import NDArray
 from timlpy._layers.known import KnownValues
 from timlpy._layers.weights import Packing, Parameter
 from timlpy._model.best import Best
-from timlpy._support.blocks import Block, LazyBlock
+from timlpy._support.blocks import Block, LazyBlock, aligned
+from timlpy._support.checks import is_finite
 from timlpy._support.mapped import Spool, in_pieces
 from timlpy.layers import _keyed_hash
 
 
-def moments_bytes(parameter: Parameter, slots: int) -> int:
+def moments_bytes(parameter: Parameter, slots: int, compact: bool = False) -> int:
     """What `slots` tensors of a parameter's optimiser state take, and so also where the next one starts."""
-    return slots * parameter.nbytes
+    return slots * (aligned(parameter.nbytes // 2) if compact else parameter.nbytes)
+
+
+def _widened(values: NDArray[Any]) -> NDArray[np.float32]:
+    """NumPy has no bfloat16, so a compact state holds its bits."""
+    return (values.astype(np.uint32) << 16).view(np.float32) if values.dtype == np.uint16 else values
+
+
+def _narrowed(values: NDArray[Any]) -> NDArray[np.uint16]:
+    bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
+    return np.asarray((np.minimum(bits, 0xFFFF7FFF) + 0x8000) >> 16, np.uint16)
 
 
 class ParkedMoments(NamedTuple):
@@ -32,25 +43,42 @@ class ParkedMoments(NamedTuple):
         """The values of a slot, in order."""
         return in_pieces(self.slots[slot])
 
-    def fill(self, slot: int, storage: NDArray[np.float32]) -> None:
+    def fill(self, slot: int, storage: NDArray[Any]) -> None:
         """Put a slot's values into the memory that training has made for it."""
-        KnownValues(self.slots[slot])(self.packing, storage)
+        for start, rows in KnownValues(self.slots[slot]).rows():
+            self.packing.pack(_narrowed(rows) if storage.dtype == np.uint16 else rows, storage, start)
+            del rows  # before the next are gathered
 
 
 class Moments(LazyBlock):
-    """One parameter's optimiser state: `slots` tensors in its packing, which began at step `first_step`."""
+    """One parameter's optimiser state: `slots` tensors in its packing, which began at step `first_step`.
+
+    If `compact`, they are bfloat16.
+    """
 
     def __init__(
-        self, parameter: Parameter, slots: int, first_step: int, saved: ParkedMoments | None = None
+        self,
+        parameter: Parameter,
+        slots: int,
+        first_step: int,
+        saved: ParkedMoments | None = None,
+        *,
+        compact: bool = False,
     ) -> None:
-        super().__init__(moments_bytes(parameter, slots))
+        super().__init__(moments_bytes(parameter, slots, compact))
         self.slots = slots
         self.first_step = first_step
         self.saved = saved
         self._parameter = parameter
-        self._slot_bytes = moments_bytes(parameter, 1)
+        self._compact = compact
+        self._slot_bytes = moments_bytes(parameter, 1, compact)
 
-    def storage(self, slot: int) -> NDArray[np.float32]:
+    def is_finite(self) -> bool:
+        if not self._compact:
+            return is_finite(self.block.array.view(np.float32))
+        return all(is_finite(piece) for slot in range(self.slots) for piece in self.pieces(slot))
+
+    def storage(self, slot: int) -> NDArray[Any]:
         """One of the tensors, flat."""
         return self._slot(self.block, slot)
 
@@ -59,7 +87,7 @@ class Moments(LazyBlock):
         if self.saved is not None:
             return self.saved.pieces(slot)
         packing, storage = self._parameter.packing, self.storage(slot)
-        return (packing.unpack(storage, start, stop) for start, stop in packing.pieces())
+        return (_widened(packing.unpack(storage, start, stop)) for start, stop in packing.pieces())
 
     def parked(self, spool: Spool) -> Moments:
         """The same state, outside memory."""
@@ -72,7 +100,8 @@ class Moments(LazyBlock):
             )
             for slot in range(self.slots)
         ]
-        return Moments(parameter, self.slots, self.first_step, ParkedMoments(parameter.packing, slots))
+        saved = ParkedMoments(parameter.packing, slots)
+        return Moments(parameter, self.slots, self.first_step, saved, compact=self._compact)
 
     @property
     def block(self) -> Block:
@@ -81,8 +110,9 @@ class Moments(LazyBlock):
         self.saved = None
         return block
 
-    def _slot(self, block: Block, slot: int) -> NDArray[np.float32]:
-        return block.array[slot * self._slot_bytes : (slot + 1) * self._slot_bytes].view(np.float32)
+    def _slot(self, block: Block, slot: int) -> NDArray[Any]:
+        stored = block.array[slot * self._slot_bytes : (slot + 1) * self._slot_bytes]
+        return stored.view(np.uint16 if self._compact else np.float32)
 
     def _initialise(self, block: Block) -> None:
         if self.saved is not None:

@@ -38,6 +38,8 @@ def request_for(
 ) -> Request:
     if session.options.dtype == "float16":
         raise ValueError(f"{caller}: exported C is float32 or int8, not float16; use copy(dtype='float32')")
+    if training and session.options.compact:
+        raise ValueError(f"{caller}: exported C trains in float32, without compact; use copy(compact=False)")
     if input_dtype is not None:
         Checker(caller).choice("input_dtype", dtype_name(input_dtype), ("uint8",))
     request = session.request(

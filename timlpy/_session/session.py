@@ -17,7 +17,7 @@ from timlpy._model.connect import float_element
 from timlpy._model.losses import losses_of
 from timlpy._model.optimizers import Optimizer
 from timlpy._model.options import Options
-from timlpy._model.state import Moments, Progress
+from timlpy._model.state import Moments, ParkedMoments, Progress
 from timlpy._model.stored import stored_blocks
 from timlpy._runtime import thread_limit
 from timlpy._support.locks import NetworkLock
@@ -72,9 +72,13 @@ class Session:
         """How many threads may run. A count that was not named yields to threadpoolctl at any time."""
         return self.options.threads or min(self.threads, thread_limit())
 
-    def trainable(self) -> tuple[bool, ...]:
-        """Each layer's flag."""
-        return tuple([layer.trainable for layer in self.layers])
+    def rates(self) -> tuple[float | None, ...]:
+        """Each layer's `lr_scale`, or None where it is frozen."""
+        return tuple([layer.lr_scale if layer.trainable else None for layer in self.layers])
+
+    def new_moments(self, key: str, first_step: int, saved: ParkedMoments | None = None) -> Moments:
+        parameter, slots = self.parameters[key], self.optimizer._slots
+        return Moments(parameter, slots, first_step, saved, compact=self.options.compact)
 
     def request(self, *, training: bool = False, **changes: Any) -> Request:
         """What the network asks of the compiler in one mode."""
@@ -94,11 +98,18 @@ class Session:
             winograd=options.winograd,
             budget=options.memory_budget,
         )
+        if training:
+            changes = {
+                "clip_norm": self.optimizer.clip_norm,
+                "decay": self.optimizer.decay,
+                "micro_batch": options.micro_batch,
+                "compact": options.compact,
+            } | changes
         return replace(request, **changes)
 
     def plan(self, request: Request) -> Plan:
         """The plan for a request, with the layers frozen as they are now."""
-        return self._plans(self.backend, request, self.trainable() if request.training else ())
+        return self._plans(self.backend, request, self.rates() if request.training else ())
 
     def require_a_loss(self, purpose: str) -> None:
         if not self.losses:
@@ -132,7 +143,7 @@ class Session:
 
     def engine(self) -> Engine:
         """The engine for predicting and scoring: once the network has trained, the one that trains."""
-        if self._exchange is not None and self._trains != (self._exchange, self.trainable()):
+        if self._exchange is not None and self._trains != (self._exchange, self.rates()):
             with suppress(MemoryError):  # a new optimiser or a thawed layer must not stop predictions
                 self._start_training(self._exchange, keeps_state=True)
             if self._trains is None:
@@ -143,7 +154,7 @@ class Session:
 
     def training_engine(self, *, exchange: bool = False) -> TrainingEngine:
         """The engine for training steps. With `exchange`, they leave their gradients for other ranks."""
-        if self._trains != (exchange, self.trainable()):
+        if self._trains != (exchange, self.rates()):
             self._start_training(exchange, keeps_state=False)
         if self._idle:
             self.progress.moments = {
@@ -163,7 +174,7 @@ class Session:
 
     def _start_training(self, exchange: bool, *, keeps_state: bool) -> None:
         """With `keeps_state`, a frozen layer's optimiser state waits on disk: only a step may drop it."""
-        trains, progress, slots = (exchange, self.trainable()), self.progress, self.optimizer._slots
+        trains, progress, slots = (exchange, self.rates()), self.progress, self.optimizer._slots
         plan = self.plan(self.request(training=True, exchange=exchange))
         self._drop_engine()
         keys = plan.learned if slots else ()
@@ -177,10 +188,7 @@ class Session:
             if key in learned or key in idle
         }
         self._idle = set(idle)
-        moments = {
-            key: progress.moments.get(key) or Moments(self.parameters[key], slots, progress.step)
-            for key in keys
-        }
+        moments = {key: progress.moments.get(key) or self.new_moments(key, progress.step) for key in keys}
         engine = self.backend.engine(plan, moments)
         progress.moments = progress.moments | moments if idle else moments
         self._engine, self._exchange, self._trains = engine, exchange, trains
@@ -189,8 +197,8 @@ class Session:
         self._engine = self._trains = None
 
 
-def _make_plan(backend: Backend, request: Request, trainable: tuple[bool, ...]) -> Plan:
-    """The compiler reads `trainable` from the layers; here it only keys the cache."""
+def _make_plan(backend: Backend, request: Request, rates: tuple[float | None, ...]) -> Plan:
+    """The compiler reads `rates` from the layers; here they only key the cache."""
     plan = backend.plan(request)
     for layout in plan.layouts.values():
         _require_ops(backend, layout.steps)

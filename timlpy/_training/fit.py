@@ -78,7 +78,7 @@ class Fit:
             self._batch_size = _check.integer("batch_size", batch_size)
         if self._data.whole is not None:
             trainer.check_size(self._batch_size, processes.size)
-            trainer.check_size(min(self._batch_size, self._data.whole.size), processes.size)
+            trainer.check_size(min(self._batch_size, self._data.whole.size), processes.size, whole=False)
             trainer.require_finite_data(self._data.whole)
 
     def run(self, net: Any) -> History:
@@ -132,7 +132,9 @@ class Fit:
             if samples and batch.size < fewest:
                 left_out = batch.size
             else:
-                trainer.check_size(batch.size, processes.size)
+                trainer.check_size(batch.size, processes.size, whole=False)
+                if (usable := trainer.usable(batch.size, processes.size)) < batch.size:
+                    batch = batch.part(0, usable)
                 if self._data.whole is None:
                     trainer.require_finite_data(batch, samples)
                 loss, hits = processes.step(batch)
@@ -163,7 +165,7 @@ class Fit:
     def _course(self) -> tuple[object, ...]:
         """What a callback can change about the epochs to come."""
         session = self._trainer.session
-        return session.optimizer, session.optimizer.lr, session.trainable(), session.weights.version
+        return session.optimizer, session.optimizer.lr, session.rates(), session.weights.version
 
     @contextmanager
     def _bar(self, epoch: int) -> Iterator[Any]:

@@ -71,7 +71,7 @@ class Ranks(Processes):
             progress.best = None
             session.forget_moments()
             for key, first_step in first_steps.items():
-                progress.moments[key] = Moments(session.parameters[key], session.optimizer._slots, first_step)
+                progress.moments[key] = session.new_moments(key, first_step)
         session.training_engine(exchange=True)
         self.spread_weights(*(progress.moments[key] for key in sorted(progress.moments)))
 
@@ -128,10 +128,13 @@ class Ranks(Processes):
         return {
             "its layers": [(layer.name, layer._kind, layer.inputs, layer._shape) for layer in session.layers],
             "its weights' shapes": {key: each.shape for key, each in session.parameters.items()},
-            "which layers are trainable": session.trainable(),
+            "which layers are trainable": tuple(layer.trainable for layer in session.layers),
+            "its layers' lr_scale": session.rates(),
             "its optimizer": (type(optimizer).__name__, optimizer._settings),
-            "its loss": [(loss.function, loss.class_weight, loss.weight) for loss in session.every_loss],
+            "its loss": [loss._replace(named=True)[1:] for loss in session.every_loss],
             "max_batch_size": session.options.max_batch_size,
+            "micro_batch": session.options.micro_batch,
+            "compact": session.options.compact,
             "its instruction set (set TIMLPY_ISA)": session.backend.name,
         }
 

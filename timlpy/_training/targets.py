@@ -20,9 +20,9 @@ class Targets:
     """What a loss takes as `y`, for the output of one layer."""
 
     def __init__(self, judged: Loss) -> None:
-        output, loss, class_weight, self.weight, named = judged
+        output, loss, class_weight, self.weight, named, _, self._ignored = judged
         self.loss = loss
-        self.has_classes = loss != "mse"
+        self.has_classes = loss.endswith("cross_entropy")
         self.name = output.name
         self._named = named
         self._shape = output._shape
@@ -62,7 +62,17 @@ class Targets:
     def divisor(self, y: NDArray[Any], size: int, order: NDArray[np.int64] | None) -> float:
         """What the summed loss of some rows of a checked `y` is divided by for its mean, as in PyTorch."""
         if self._class_weight is None or y.ndim > len(self._shape):
+            return self.counted(y, size, order)
+        labels = map(self._heeded, self._picked(y, size, order))
+        return float(sum(self._class_weight[piece.astype(np.intp)].sum() for piece in labels))
+
+    def counted(self, y: NDArray[Any], size: int, order: NDArray[np.int64] | None) -> int:
+        """How many choices those rows have, without the ignored labels."""
+        if self._ignored is None or y.ndim > len(self._shape):
             return size * self.choices
+        return sum(self._heeded(piece).size for piece in self._picked(y, size, order))
+
+    def _picked(self, y: NDArray[Any], size: int, order: NDArray[np.int64] | None) -> Iterator[NDArray[Any]]:
         rows = _PIECE_VALUES // self._positions
         picked: Iterable[NDArray[Any]]
         if order is None:
@@ -71,16 +81,20 @@ class Targets:
             picked = (y[order[start : start + rows]] for start in range(0, size, rows))
         else:
             picked = (y[row] for row in order)
-        pieces = itertools.chain.from_iterable(map(_pieces, picked))
-        return float(sum(self._class_weight[piece.astype(np.intp)].sum() for piece in pieces))
+        return itertools.chain.from_iterable(map(_pieces, picked))
+
+    def _heeded(self, labels: NDArray[Any]) -> NDArray[Any]:
+        return labels if self._ignored is None else labels[labels.astype(np.float64) != self._ignored]
 
     def _check_labels(self, labels: NDArray[Any]) -> None:
-        least, most = labels.min().item(), labels.max().item()
-        if not 0 <= least <= most < self._channels:
-            raise ValueError(
-                f"{self.name}: expected labels from 0 to {self._channels - 1}, "
-                f"found {most if least >= 0 else least}"
-            )
+        for heeded in [labels] if self._ignored is None else map(self._heeded, _pieces(labels)):
+            least, most = heeded.min(initial=0).item(), heeded.max(initial=0).item()
+            if not 0 <= least <= most < self._channels:
+                also = f" or {self._ignored}" * (self._ignored is not None)
+                raise ValueError(
+                    f"{self.name}: expected labels from 0 to {self._channels - 1}{also}, "
+                    f"found {most if least >= 0 else least}"
+                )
         if labels.dtype.kind == "f":
             for piece in _pieces(labels):
                 if (fractions := piece[piece != np.floor(piece)]).size:

@@ -30,7 +30,7 @@ class Sums(NamedTuple):
     loss: float
     divisor: float
     hits: float
-    samples: float
+    choices: float
 
 
 class Trainer:
@@ -59,18 +59,35 @@ class Trainer:
         """The smallest batch that can be trained on: a variance needs two values."""
         return 2 if any(layer.trainable for layer in self._pointwise_norms) else 1
 
-    def check_size(self, size: int, ranks: int = 1) -> None:
-        """Refuses a batch that is too large or too small for one step."""
+    def check_size(self, size: int, ranks: int = 1, *, whole: bool = True) -> None:
+        """Refuses a batch that is too large or too small for one step, or if `whole`, not all `usable`."""
         most = self.session.options.max_batch_size
         if size > most * ranks:
             each = f" on each of {ranks} ranks" if ranks > 1 else ""
             raise ValueError(f"Network: found a batch of {size} samples, but max_batch_size is {most}{each}")
-        if min(size, most) < self.fewest_samples():
-            name = next(layer.name for layer in self._pointwise_norms if layer.trainable)
+        part = self.session.options.micro_batch
+        if min(size, most, part or size) < self.fewest_samples():
             raise ValueError(
-                f"{name}: a batch of one sample gives it one value a channel, and training needs more; "
-                "use a larger batch, or freeze the layer"
+                f"{self._first_norm()}: a batch of one sample gives it one value a channel, and training "
+                f"needs more; use a larger {'micro_batch' if part == 1 else 'batch'}, or freeze the layer"
             )
+        if whole and self.usable(size, ranks) < size:
+            raise ValueError(
+                f"{self._first_norm()}: micro_batch={part} leaves a part of one sample in a batch of {size}, "
+                "and training needs more; choose other sizes, or freeze the layer"
+            )
+
+    def usable(self, size: int, ranks: int = 1) -> int:
+        """The most of `size` samples with which no rank's last part is too small."""
+        part, fewest = self.session.options.micro_batch, self.fewest_samples()
+
+        def has_a_lone_sample(count: int) -> bool:
+            share, more = divmod(count, min(ranks, count // fewest))
+            return part is not None and 1 in (share % part, (share + bool(more)) % part)
+
+        while size > fewest > 1 and has_a_lone_sample(size):
+            size -= 1
+        return size
 
     def checked(self, x: Any, y: Any) -> Batch:
         """A batch that one step can train on."""
@@ -96,11 +113,10 @@ class Trainer:
     def require_finite_weights(self, checkpoint: object) -> None:
         """A map that overflows behind a tanh or a sigmoid can spoil weights while the loss stays finite."""
         session = self.session
-        stored = {key: each.storage for key, each in session.parameters.items()}
+        finite = {key: is_finite(each.storage) for key, each in session.parameters.items()}
         for key, moments in session.progress.moments.items():
-            if moments.allocated:
-                stored[f"the optimiser's state for {key}"] = moments.block.array.view(np.float32)
-        if spoilt := next((key for key, values in stored.items() if not is_finite(values)), None):
+            finite[f"the optimiser's state for {key}"] = not moments.allocated or moments.is_finite()
+        if spoilt := next((key for key in finite if not finite[key]), None):
             kept = f"; {checkpoint} is left as it was" if checkpoint else ""
             raise FloatingPointError(
                 f"fit: {spoilt} is not finite after step {session.progress.step - 1}{kept}. "
@@ -141,8 +157,8 @@ class Trainer:
             first_sample=share[0] if share else 0,
         )
         hits = [
-            score.hits / each.choices
-            for score, each in zip(scores, self.targets.each, strict=True)
+            score.hits / (each.counted(y, feed.size, feed.order) / feed.size or 1)
+            for score, each, y in zip(scores, self.targets.each, feed.targets, strict=True)
             if each.has_classes
         ]
         return sum(score.loss for score in scores), sum(hits) / (len(hits) or 1)
@@ -188,10 +204,10 @@ class Trainer:
                 engine, threads = session.engine(), session.threads_now()
                 for part in batch.cut(session.options.max_batch_size):
                     scores = engine.score(feed := part.feed(), top=top, threads=threads, tallies=tallies)
-                    totals = [
-                        Sums(*map(operator.add, total, (score.loss, divisor, score.hits, part.size)))
-                        for total, score, divisor in zip(totals, scores, self._divisors(feed), strict=True)
-                    ]
+                    for index, (each, y) in enumerate(zip(self.targets.each, feed.targets, strict=True)):
+                        rows, (loss, hits) = (y, feed.size, feed.order), scores[index]
+                        more = loss, each.divisor(*rows), hits, each.counted(*rows)
+                        totals[index] = Sums(*map(operator.add, totals[index], more))
             if session.options.dtype == "float16" and not all(math.isfinite(total.loss) for total in totals):
                 warn_of_overflow(self._judged_names(), batch.x + batch.y)
         return totals
@@ -200,13 +216,16 @@ class Trainer:
         """The means."""
         outputs, loss = {}, 0.0
         for targets, sums in zip(self.targets.each, totals, strict=True):
-            accuracy = sums.hits / (sums.samples * targets.choices) if targets.has_classes else None
+            accuracy = sums.hits / (sums.choices or 1) if targets.has_classes else None
             outputs[targets.name] = Evaluation(sums.loss / (sums.divisor or 1), accuracy)
             loss += targets.weight * outputs[targets.name].loss
         shares = [each.accuracy for each in outputs.values() if each.accuracy is not None]
         return Evaluation(
             loss, sum(shares) / len(shares) if shares else None, outputs if len(outputs) > 1 else None
         )
+
+    def _first_norm(self) -> str:
+        return next(layer.name for layer in self._pointwise_norms if layer.trainable)
 
     def _judged_names(self) -> str:
         return ", ".join(targets.name for targets in self.targets.each[:8])

@@ -19,7 +19,7 @@ from timlpy._support.text import printable
 from timlpy.layers import Layer
 
 MODELS = ("lenet", "cifar10_quick", "alexnet", "mobilenet_v1", "resnet18", "row_lstm")
-LOSSES = ("cross_entropy", "binary_cross_entropy", "mse")
+LOSSES = ("cross_entropy", "binary_cross_entropy", "mse", "mae", "huber")
 OPTIMIZERS = ("sgd", "adam", "adamw")
 
 _NETWORK_OPTIONS = {

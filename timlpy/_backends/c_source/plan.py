@@ -63,12 +63,7 @@ def plan_export(request: Request, ram: int | None) -> Export:
     start = learned.nbytes + sum(spot.nbytes for spot in state.values())
     chosen = {}
     for name, graph in graphs.items():
-        has_a_batch = graph.training and request.batch > 1
-        options = (
-            strategy.for_batch(graph, request.batch if has_a_batch else 1, 1)
-            if graph.training
-            else strategy.for_one_sample(1)
-        )
+        options = strategy.for_training(request, graph) if graph.training else strategy.for_one_sample(1)
         chosen[name] = (
             choose_cheaply(request, graph, options)
             if ram is None

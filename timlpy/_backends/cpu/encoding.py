@@ -16,7 +16,7 @@ from timlpy._runtime import ENUMS, GROUPS, OPS
 
 ARENA = "arena"
 
-_SLICE_LOOP, _TIME_LOOP, _BAND = -1, -2, -3
+_SLICE_LOOP, _TIME_LOOP, _BAND, _PART_LOOP = -1, -2, -3, -4
 _KINDS = {kind: number for number, kind in enumerate(OPS)}
 _ABSENT = (-1, *[0] * (len(GROUPS["view"]) - 1))
 _DEFAULT_REALS = {"low": -math.inf, "high": math.inf}
@@ -81,7 +81,9 @@ class Encoder:
     def _add_step(self, step: Step, turns: int, poisoned: Layout | None, strand: Place) -> None:
         if isinstance(step, Loop) and step.sliced:
             self.shards = max(self.shards, step.strands * step.team)
-            with self._loop(_SLICE_LOOP, step.team, step.count, step.strands):
+            with self._loop(
+                _PART_LOOP if step.in_parts else _SLICE_LOOP, step.team, step.count, step.strands
+            ):
                 self._add_steps(step.body, poisoned, 0, strand)
         elif isinstance(step, Loop):
             with self._loop(_TIME_LOOP, _most_shards(step), step.count, 1):

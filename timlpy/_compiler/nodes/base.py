@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 from timlpy._compiler.builder import Builder
 from timlpy._compiler.elementwise import combine, flattened
 from timlpy._compiler.learning import Learning
 from timlpy._compiler.request import Request
 from timlpy._compiler.routes import copy
-from timlpy._ir import INT8, UNCLAMPED, Element, Shape, Source, Table, View, Window
+from timlpy._ir import INT8, UNCLAMPED, Buffer, Element, Shape, Source, Table, View, Window
 from timlpy.layers import Layer
-
-_T = TypeVar("_T")
 
 
 class Reach(NamedTuple):
@@ -136,21 +134,22 @@ class Emitter(Builder):
         self.given: list[View] = []  # in exported C: the inputs, and each loss's targets
         self.targets: list[View] = []
         self.lasting: set[Node] = set()  # these cannot be computed again
+        self.stand_ins: Mapping[Node, Node] = {}  # which emit in place of these nodes
+        self.maps: set[Buffer] = set()  # those that `compact` may round
         self._homes = homes
         self._hosted: dict[Node, View] = {}
         self._sources: dict[Node, Source] = {}
         self._positions: dict[Node, int] = {}
-        self._constants: dict[Node, Any] = {}
 
     def forward(self, node: Node) -> None:
         self._positions.setdefault(node, len(self._positions))
         self.layer_name = node.name
-        self._sources[node] = node.forward(self)
+        self._sources[node] = self.stand_ins.get(node, node).forward(self)
 
     def backward(self, node: Node) -> None:
         if node in self.gradients:
             self.layer_name, self.phase = node.name, "backward"
-            node.backward(self, self.gradients.pop(node))
+            self.stand_ins.get(node, node).backward(self, self.gradients.pop(node))
 
     def forget(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
@@ -200,18 +199,14 @@ class Emitter(Builder):
         if node.needs_gradient:
             self.gradients[node] = share
 
-    def once(self, node: Node, make: Callable[[], _T]) -> _T:
-        """Runs `make` the first time only, and outside any slice loop."""
-        if node not in self._constants:
-            with self.hoisted():
-                self._constants[node] = make()
-        return cast(_T, self._constants[node])
-
     def new_map(self, node: Node) -> View:
         if node in self.band_maps:
             return self.band_maps[node]
         element = node.element or self.request.element
-        return View.per_sample(node.name, node.shape, element, quantization=node.quantization)
+        view = View.per_sample(node.name, node.shape, element, quantization=node.quantization)
+        if node.inputs:  # the caller's values may have any size
+            self.maps.add(view.buffer)
+        return view
 
     def output_map(self, node: Node) -> View:
         """For a kernel that writes with any strides: a new map, or the node's place in a Concat's."""

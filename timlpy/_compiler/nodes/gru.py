@@ -40,7 +40,7 @@ class Gru(Recurrent):
 
     def forward(self, e: Emitter) -> Source:
         x, output, hoisted = self.track_of(e.values(self.inputs[0])), e.output_map(self), self.hoists(e)
-        notes = e.notes[self] = self._new_notes(hoisted)
+        notes = e.notes[self] = self._new_notes(e, hoisted)
         weights = {key: e.parameter(self.layer, key) for key in self.layer._parameters}
         before, after = notes.states["output"]
         self.begin(e, notes.states)
@@ -90,7 +90,7 @@ class Gru(Recurrent):
             cell, of_reset = self._cell_arguments(notes, backward=True), None
             e.emit_shared("gru_cell_backward", 6 * self.outputs, carried=carried, addend=incoming, **cell)
             if notes.late and late:
-                of_reset = self.new_track("reset gradient", 1, self.outputs).view
+                of_reset = self.new_track(e, "reset gradient", 1, self.outputs).view
                 convolve(e, Source(notes.late.running(backward=True)), Sink(of_reset), late)
             e.emit_shared(
                 "gru_gates_backward", 4 * self.outputs, carried=carried, reset_gradient=of_reset, **cell
@@ -117,14 +117,14 @@ class Gru(Recurrent):
             "reset_after": self._reset_after,
         }
 
-    def _new_notes(self, hoisted: bool) -> _Notes:
+    def _new_notes(self, e: Emitter, hoisted: bool) -> _Notes:
         kept = self.steps if self.needs_gradient else 1
         return _Notes(
-            self.new_track("gates", self.steps if hoisted else kept, self.gates),
-            {"output": self.new_state("outputs", self.outputs)},
-            self.new_track("recurrent gates", kept, len(self._early)),
-            None if self._reset_after else self.new_track("reset outputs", kept, self.outputs),
-            None if self._reset_after else self.new_track("late gates", kept, len(self._late)),
+            self.new_track(e, "gates", self.steps if hoisted else kept, self.gates),
+            {"output": self.new_state(e, "outputs", self.outputs)},
+            self.new_track(e, "recurrent gates", kept, len(self._early)),
+            None if self._reset_after else self.new_track(e, "reset outputs", kept, self.outputs),
+            None if self._reset_after else self.new_track(e, "late gates", kept, len(self._late)),
         )
 
 

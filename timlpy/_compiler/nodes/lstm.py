@@ -33,7 +33,7 @@ class Lstm(Recurrent):
 
     def forward(self, e: Emitter) -> Source:
         x, output, hoisted = self.track_of(e.values(self.inputs[0])), e.output_map(self), self.hoists(e)
-        notes = e.notes[self] = self._new_notes(hoisted)
+        notes = e.notes[self] = self._new_notes(e, hoisted)
         weights = {key: e.parameter(self.layer, key) for key in self.layer._parameters}
         before, after = notes.states["output"]
         self.begin(e, notes.states)
@@ -85,13 +85,13 @@ class Lstm(Recurrent):
         """Turns the gates into their gradients. Returns the gradients before any projection's clip."""
         recurrent = transposed(e, self.layer, "weight_hh")
         projection = transposed(e, self.layer, "weight_projection") if self.projected else None
-        projected = self.new_track("projection gradient", self.steps, self.outputs) if projection else None
+        projected = self.new_track(e, "projection gradient", self.steps, self.outputs) if projection else None
         with e.time_loop(self.steps):
             hidden = carried["output"]
             if projection and projected:
                 now, hidden = (
                     projected.running(backward=True),
-                    self.new_track("hidden gradient", 1, self.cells).view,
+                    self.new_track(e, "hidden gradient", 1, self.cells).view,
                 )
                 operands = {
                     "input": Source(carried["output"]),
@@ -149,11 +149,11 @@ class Lstm(Recurrent):
             "clip": self.settings["cell_clip"] or math.inf,
         }
 
-    def _new_notes(self, hoisted: bool) -> _Notes:
+    def _new_notes(self, e: Emitter, hoisted: bool) -> _Notes:
         kept = self.steps if self.needs_gradient else 1
-        states = {part: self.new_state(f"{part}s", width) for part, width in self.parts.items()}
-        hidden = self.new_track("hidden", kept, self.cells) if self.projected else states["output"].after
-        return _Notes(self.new_track("gates", self.steps if hoisted else kept, self.gates), states, hidden)
+        states = {part: self.new_state(e, f"{part}s", width) for part, width in self.parts.items()}
+        hidden = self.new_track(e, "hidden", kept, self.cells) if self.projected else states["output"].after
+        return _Notes(self.new_track(e, "gates", self.steps if hoisted else kept, self.gates), states, hidden)
 
 
 @lowers("lstm")

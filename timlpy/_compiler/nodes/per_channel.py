@@ -64,8 +64,11 @@ class BatchStatistics(Affine):
     couples_samples = True
 
     def forward(self, e: Emitter) -> Source:
-        folded, _ = e.once(self, lambda: self._measure(e))
+        folded, _ = self._measured(e)
         return Source(e.values(self.inputs[0]), *folded, *self.clamp)
+
+    def _measured(self, e: Emitter) -> tuple[Folded, View]:
+        return e.once(self, lambda: self._measure(e), hoists=False)
 
     def _measure(self, e: Emitter) -> tuple[Folded, View]:
         pixels, copies = self.shape[0] * self.shape[1], e.shards_for(self.size)
@@ -75,6 +78,8 @@ class BatchStatistics(Affine):
         variance = e.new_vector(self.layer, "variance")
         results = {"mean": mean, "variance": variance, "unbiased": unbiased}
         e.emit("statistics", 1, means=means, squares=squares, copies=copies, pixels=pixels, **results)
+        e.learning.keep_statistic(e, self.layer, "running_mean", mean)
+        e.learning.keep_statistic(e, self.layer, "running_var", unbiased)
         return fold(e, self.layer, centered=True, mean=mean, variance=variance), variance
 
     def backward(self, e: Emitter, gradient: View) -> None:
@@ -92,7 +97,7 @@ class BatchStatistics(Affine):
             copies=copies,
             pixels=self.shape[0] * self.shape[1],
             scale=source.scale,
-            variance=e.once(self, lambda: self._measure(e))[1],
+            variance=self._measured(e)[1],
             eps=self.layer._arguments()["eps"],
             weight_gradient=e.learning.gradient(e, self.layer, "weight"),
             bias_gradient=e.learning.gradient(e, self.layer, "bias"),

@@ -98,7 +98,7 @@ class Product(Node):
 
     def _can_update_at_once(self, e: Emitter) -> bool:
         """Whether this is a Linear layer whose gradient is better used up block by block than held."""
-        whole_batch = not e.in_a_loop and not e.request.exchange and not e.request.is_direct
+        whole_batch = not (e.in_a_loop or e.request.exchange or e.request.clip_norm or e.request.is_direct)
         is_linear = (
             not self.is_transposed and self.window == POINT and self.groups == 1 and self.shape[:2] == (1, 1)
         )

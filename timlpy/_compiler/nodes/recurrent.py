@@ -58,8 +58,12 @@ class Recurrent(Node):
         self.weight_count = sum(parameter.count for parameter in layer._parameters.values())
         self.flops = 2 * self.weight_count * self.steps
         # Stand-ins, under which the emitter gathers the gradients of the last state.
-        self.ends = {
-            part: Node(layer, [], self.needs_gradient, (1, 1, width)) for part, width in self.parts.items()
+        self.ends = self.new_ends()
+
+    def new_ends(self) -> dict[str, Node]:
+        return {
+            part: Node(self.layer, [], self.needs_gradient, (1, 1, width))
+            for part, width in self.parts.items()
         }
 
     def saves(self) -> list[Node]:
@@ -70,14 +74,15 @@ class Recurrent(Node):
         has_room = not e.lean and not e.request.is_direct
         return e.samples < 4 and has_room and 4 * self.steps * self.gates <= _MOST_HOISTED_BYTES
 
-    def new_track(self, name: str, steps: int, width: int) -> Track:
+    def new_track(self, e: Emitter, name: str, steps: int, width: int) -> Track:
         # A step reads the same place in every sample, and those must not share a cache set.
         floats = steps * width + (16 if steps * width % 256 == 0 else 0)
         view = View.dense(Buffer(f"{self.name} {name}", 4 * floats, per_sample=True), (1, steps, width))
+        e.maps.add(view.buffer)
         return Track(view._replace(sample_stride=floats), self.settings["reverse"])
 
-    def new_state(self, name: str, width: int) -> State:
-        return State(*self.new_track(name, self.steps + 1 if self.needs_gradient else 1, width).split())
+    def new_state(self, e: Emitter, name: str, width: int) -> State:
+        return State(*self.new_track(e, name, self.steps + 1 if self.needs_gradient else 1, width).split())
 
     def track_of(self, sequence: View) -> Track:
         return Track(sequence.as_row(), self.settings["reverse"])
@@ -108,7 +113,7 @@ class Recurrent(Node):
         """The gradients that go from step to step, by part; and the running one of a sequence's outputs."""
         if not self.settings["sequence"]:
             e.add_gradient(self.ends["output"], gradient)
-        carried = {part: self.new_track("carry", 1, width).view for part, width in self.parts.items()}
+        carried = {part: self.new_track(e, "carry", 1, width).view for part, width in self.parts.items()}
         for part, view in carried.items():
             e.copy(view.channels, input=e.gradients.pop(self.ends[part], None), output=view)
         return carried, self.track_of(gradient).running(backward=True) if self.settings["sequence"] else None

@@ -54,6 +54,8 @@ def describe_layer(layer: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         "trainable": bool(layer.trainable),
         "arguments": arguments,
     }
+    if layer.lr_scale != 1:
+        entry["lr_scale"] = layer.lr_scale
     if layer._origins:
         entry["origins"] = layer._origins.describe()
     if layer._quantized:
@@ -210,6 +212,8 @@ def _layer(entry: Any, archive: Archive) -> Any:
     arguments |= {key: read_whole(archive, member_name(name, key, "arguments/")) for key in arrays}
     layer = _construct(entry, _LAYERS)(**arguments, name=name, inputs=_field(entry, "inputs", list) or None)
     layer.trainable = _field(entry, "trainable", bool)
+    if "lr_scale" in entry:
+        layer.lr_scale = _field(entry, "lr_scale", float, int)
     if "origins" in entry:
         layer._origins = Origins.described(_field(entry, "origins", dict))
     if "quantized" in entry:

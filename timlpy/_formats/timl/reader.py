@@ -17,7 +17,7 @@ from timlpy._layers.integers import SCALE
 from timlpy._layers.known import KnownValues
 from timlpy._model.best import Best, changeable
 from timlpy._model.connect import connect
-from timlpy._model.state import Moments, ParkedMoments
+from timlpy._model.state import ParkedMoments
 from timlpy._support.archives import Archive, ArrayReader
 from timlpy._support.mapped import PIECE_VALUES, Spool
 from timlpy.errors import FormatError
@@ -132,7 +132,9 @@ def _read_moments(
         if (first_step := first_steps.get(f"{layer}.{key}")) is not None:
             names = [member_name(layer, key, f"optimizer/{slot}/") for slot in range(slots)]
             saved = ParkedMoments(parameter.packing, [_spooled(archive, n, parameter, spool) for n in names])
-            net._progress.moments[f"{layer}.{key}"] = Moments(parameter, slots, first_step, saved)
+            net._progress.moments[f"{layer}.{key}"] = net._session.new_moments(
+                f"{layer}.{key}", first_step, saved
+            )
 
 
 def _read_best(archive: Archive, net: Any, best: Best, spool: Spool) -> Best:
