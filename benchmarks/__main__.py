@@ -41,6 +41,7 @@ SECTIONS = (
     planning.PLANNING,
     shards.SHARDS,
     accuracy.ACCURACY,
+    accuracy.COMPACT,
     int8_accuracy.ACCURACY,
     int8_accuracy.MEMORY,
     int8_speed.INT8_SPEED,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import statistics
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,7 +11,7 @@ from typing import Any, NamedTuple
 import timlpy as tl
 import timlpy.datasets
 from benchmarks.engines import Job, ours
-from benchmarks.sections import Goal, Measurements, Rows, Section, Settings, figure, markdown
+from benchmarks.sections import Goal, Measurements, Row, Rows, Section, Settings, figure, highest, markdown
 
 
 class _Run(NamedTuple):
@@ -22,6 +24,11 @@ class _Run(NamedTuple):
 _RUNS = {
     "lenet": _Run((1, 28, 28), tl.SGD(0.01, momentum=0.9), 5, 88),
     "row_lstm": _Run((28, 28), tl.Adam(2e-3), 3, 85),
+}
+_COMPACT_EPOCHS, _BATCHES = 3, 938
+_COMPACT_OPTIMIZERS = {
+    "SGD": tl.SGD(tl.Cosine(0.03, _COMPACT_EPOCHS * _BATCHES), momentum=0.9),
+    "Adam": tl.Adam(tl.Cosine(2e-3, _COMPACT_EPOCHS * _BATCHES)),
 }
 
 
@@ -58,4 +65,40 @@ def _goals(rows: Rows) -> list[Goal]:
     ]
 
 
+def _measure_compact(cases: Sequence[str], settings: Settings) -> Measurements:
+    train, test = ((x.reshape(-1, 1, 28, 28), y) for x, y in timlpy.datasets.fashion_mnist())
+
+    def accuracy(case: str, seed: int, compact: bool) -> float:
+        options = {"optimizer": copy.copy(_COMPACT_OPTIMIZERS[case]), "threads": settings.threads}
+        net = tl.models.lenet(scale=1 / 255, max_batch_size=64, seed=seed, compact=compact, **options)
+        net.fit(*train, epochs=_COMPACT_EPOCHS, progress=False)
+        return float(net.evaluate(*test).accuracy or 0)
+
+    for case in cases:
+        modes = {"float32": False, "compact": True}
+        yield case, {mode: [accuracy(case, seed, on) for seed in range(3)] for mode, on in modes.items()}
+
+
+def _points_lost(row: Row) -> float:
+    return 100 * float(statistics.mean(row["float32"]) - statistics.mean(row["compact"]))
+
+
+def _render_compact(rows: Rows) -> str:
+    lines = [
+        [
+            case,
+            *(f"{statistics.mean(row[mode]):.2%}" for mode in ("float32", "compact")),
+            f"{_points_lost(row):.2f}",
+        ]
+        for case, row in rows.items()
+    ]
+    return markdown(["optimiser", "float32", "`compact=True`", "points lost"], lines)
+
+
+def _compact_goals(rows: Rows) -> list[Goal]:
+    losses = {case: _points_lost(row) for case, row in rows.items()}
+    return [highest("Points of accuracy that `compact` costs, worst", losses, 0.3)]
+
+
+COMPACT = Section("compact", list(_COMPACT_OPTIMIZERS), _measure_compact, _render_compact, _compact_goals)
 ACCURACY = Section("accuracy", list(_RUNS), _measure, _render, _goals)

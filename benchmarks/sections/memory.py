@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import timlpy as tl
 from benchmarks.engines import Job, ours
@@ -41,6 +42,14 @@ _BUDGETS = {
     "resnet18": ("resnet18", 16, 250),
     "cifar10_quick": ("cifar10_quick", 1000, 12),
     _NEW_HEAD: ("mobilenet_v1", 16, 40),
+    "mobilenet_v1_lean": ("mobilenet_v1", 16, 70),
+    "resnet18_lean": ("resnet18", 16, 140),
+    "alexnet_lean": ("alexnet", 32, 380),
+}
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "mobilenet_v1_lean": {"micro_batch": 2, "compact": True},
+    "resnet18_lean": {"micro_batch": 2, "compact": True},
+    "alexnet_lean": {"compact": True},
 }
 
 
@@ -99,7 +108,8 @@ def _time_budget(case: str, settings: Settings) -> Row:
         if case == _NEW_HEAD:
             net, y = _with_new_head(ours.build(job, max_batch_size=batch), job, budget), y % _NEW_CLASSES
         else:
-            net = ours.build(job, max_batch_size=batch, memory_budget=budget)
+            options = _OPTIONS.get(case, {}) if budget else {}
+            net = ours.build(job, max_batch_size=batch, memory_budget=budget, **options)
         try:
             net.train_step(x, y)
         except tl.MemoryBudgetError as error:
