@@ -135,6 +135,7 @@ ADAM = functools.partial(dense, optimizer=tl.Adam())
         ("SGD with momentum", ADAM, dense, True),
         ("SGD without momentum", dense, functools.partial(dense, optimizer=tl.SGD(0.1)), True),
         ("freezing every layer but a.head", dense, head_only, True),
+        ("compact=True", dense, functools.partial(dense, compact=True), True),
         ('dtype="float16"', dense, functools.partial(dense, dtype="float16"), False),
     ],
 )
@@ -145,6 +146,22 @@ def test_an_option_is_said_to_fit_exactly_when_it_does(words, before, after, tra
     )
     assert words in enough and "would need" not in enough
     assert words not in short or f"{words} would need {least / 1024:.1f} KiB" in short
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"micro_batch": 4}, "micro_batch=4"),
+        ({"micro_batch": 2, "compact": True}, "micro_batch=2 with compact=True"),
+    ],
+)
+def test_the_largest_micro_batch_is_named(options, words):
+    least = smallest_budget(functools.partial(normed, **options), training=True)
+    enough, short = (
+        str(refused(normed(memory_budget=budget), training=True)) for budget in (least, least - 1)
+    )
+    assert words in enough and "would need" not in enough
+    assert words not in short or f"{words} would need" in short
 
 
 def test_an_option_that_is_not_enough_comes_with_its_need():

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -17,9 +18,11 @@ from timlpy._support.text import printable
 from timlpy.errors import MemoryBudgetError
 
 _WORTH_NAMING = 0.9  # of the least budget, for an option that is not enough by itself
+_LARGEST_PART = 1 << 16
 _GUESSES = 4  # by interpolation, before every other one halves the range
 
 _Option = tuple[str, dict[str, Any]]  # in the user's words, and as changes to the request
+_COMPACT: _Option = "compact=True", {"compact": True}
 
 
 def refusal(
@@ -53,13 +56,8 @@ def _options(request: Request) -> Iterator[_Option]:
     """Those that a user could choose here, beside a smaller batch or part of one."""
     has_integers = any(layer._quantized for layer in request.layers)
     if request.training:
-        halved = {"compact": True} if not (request.compact or request.target) else {}
-        if halved:
-            yield "compact=True", halved
-        if min(request.micro_batch or request.batch, request.batch) > 2:
-            yield "micro_batch=2", {"micro_batch": 2}
-            if halved:
-                yield "micro_batch=2 with compact=True", {"micro_batch": 2, **halved}
+        if not (request.compact or request.target):
+            yield _COMPACT
         if request.slots > 1:
             yield "SGD with momentum", {"slots": 1}
         if request.slots:
@@ -80,11 +78,12 @@ class _Advisor:
 
     @cached_property
     def largest_batch(self) -> int | None:
-        return self._largest(lambda batch: self._need(batch=batch), self._outline.request.batch)
+        return self._largest(self._outline.request.batch)
 
     @cached_property
     def words(self) -> str:
         needs = [(words, self._need(**changes)) for words, changes in self._options]
+        needs[:0] = self._in_parts(dict(needs).get(_COMPACT[0]))
         enough = _either([words for words, need in needs if need <= self._budget])
         if self.largest_batch:
             return f"; batch {self.largest_batch} would fit" + f", and so would {enough}" * bool(enough)
@@ -98,27 +97,47 @@ class _Advisor:
         ]
         return "".join(f"; {clause}" for clause in clauses)
 
+    def _in_parts(self, compact_need: float | None) -> list[tuple[str, float]]:
+        """The largest `micro_batch` that fits, or else the least; with `compact` if neither is enough."""
+        request = self._outline.request
+        now = min(request.micro_batch or request.batch, request.batch)
+        if not request.training or now <= 2:
+            return []
+        # A BatchNorm learns badly from one sample, so parts are equal where they can be.
+        sizes = [size for size in range(2, min(now, _LARGEST_PART)) if request.batch % size == 0] or [2]
+        words, changes, before = "", {}, float(self._minimum)
+        need = self._need(micro_batch=sizes[0])
+        if compact_need and min(need, compact_need) > self._budget:
+            words, changes, before = f" with {_COMPACT[0]}", _COMPACT[1], compact_need
+            need = self._need(micro_batch=sizes[0], **changes)
+        if need > self._budget:
+            return [(f"micro_batch={sizes[0]}{words}", need)] * (need <= _WORTH_NAMING * before)
+        fitting = bisect.bisect_right(
+            sizes, float(self._budget), 1, key=lambda size: self._need(micro_batch=size, **changes)
+        )
+        return [(f"micro_batch={sizes[fitting - 1]}{words}", self._budget)]
+
     def _need(self, **changes: Any) -> float:
         try:
             return self._outline.least_budget(**changes)
         except ValueError:  # this network cannot have that option
             return math.inf
 
-    def _largest(self, need: Callable[[int], float], too_many: int) -> int | None:
-        """A count of samples that fits where one more does not. The need is nearly linear in it."""
-        if too_many == 1 or (low_need := need(1)) > self._budget:
+    def _largest(self, high: int) -> int | None:
+        """A batch below `high` that fits where one more does not. The need is nearly linear in it."""
+        if high == 1 or (low_need := self._need(batch=1)) > self._budget:
             return None
-        low, high, high_need, turn = 1, too_many, float(self._minimum), 0
+        low, high_need, turn = 1, float(self._minimum), 0
         while high - low > 1:
             turn += 1
             share = (self._budget - low_need) / (high_need - low_need)
             if turn > _GUESSES and turn % 2:
                 share = 0.5
             count = min(max(low + int(share * (high - low)), low + 1), high - 1)
-            if (found := need(count)) <= self._budget:
-                low, low_need = count, found
+            if (need := self._need(batch=count)) <= self._budget:
+                low, low_need = count, need
             else:
-                high, high_need = count, found
+                high, high_need = count, need
         return low
 
 
