@@ -78,6 +78,16 @@ def test_binary_outputs(shape, device):
     assert np.array_equal(net.evaluate(x, y).confusion, expected(y > 0.5, x > 0, 2))
 
 
+@pytest.mark.parametrize("ignored", [-100, 1, 255])
+@pytest.mark.parametrize("shape", [(3, 1, 2), (3, 6, 5)])
+def test_the_ignored_label_is_left_out(shape, ignored, device):
+    rng = np.random.default_rng(0)
+    x, y = rng.random((45, *shape), np.float32), rng.choice([0, 1, 2, ignored], (45, *shape[1:]))
+    result = logits_as_given(shape, ignore_label=ignored, device=device).evaluate(x, y)
+    assert np.array_equal(result.confusion, expected(y[y != ignored], x.argmax(1)[y != ignored], 3))
+    assert result.accuracy == pytest.approx(np.trace(result.confusion) / result.confusion.sum())
+
+
 def test_trained_int8_and_float16_networks():
     net = classifier()
     net.fit(X, Y)

@@ -170,3 +170,23 @@ def test_published_models(shared_data, pattern, needs, dtype):
         outputs = net.predict(x)
         outputs = outputs if isinstance(outputs, dict) else {net.outputs[0]: outputs}
         assert_small(tensor_errors(outputs, expected), TOLERANCE[dtype], path.name)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"loss": "mae"},
+        {"loss": "huber"},
+        {"loss": "cross_entropy", "label_smoothing": 0.2},
+        {"loss": "cross_entropy", "ignore_label": 0},
+        {"loss": "cross_entropy", "ignore_label": -100, "label_smoothing": 0.1, "class_weight": range(9)},
+    ],
+)
+def test_the_options_of_the_loss_evaluate_as_on_the_cpu(opencl, options):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 7, 9, 3, 2))
+    if options["loss"] == "cross_entropy":
+        y = rng.choice([*range(9), options.get("ignore_label", 0)], (7, 3, 2))
+    net = tl.Network([tl.Input(x.shape[1:]), tl.Conv(9, 1)], seed=0, **options)
+    found, expected = net.copy(device="opencl").evaluate(x, y), net.evaluate(x, y)
+    assert found.loss == pytest.approx(expected.loss, rel=1e-5) and found.accuracy == expected.accuracy

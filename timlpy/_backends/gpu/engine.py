@@ -209,4 +209,6 @@ def _count(tally: Tally, loss: Loss, targets: NDArray[Any], scores: NDArray[np.f
     elif targets.dtype.kind == "f":
         tally.add_pairs(targets.reshape(len(scores), -1).argmax(axis=1), scores[:, 2])
     else:
-        tally.add_pairs(targets.reshape(-1), scores[:, 2])
+        labels = targets.reshape(-1)
+        heeded = labels != (-1 if loss.ignored is None else loss.ignored)
+        tally.add_pairs(labels[heeded], scores[heeded, 2])

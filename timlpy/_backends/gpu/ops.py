@@ -125,8 +125,13 @@ def _loss(op: Launcher) -> list[Launch]:
     top = min(op["top"], logits.channels)
     if op["function"] == "cross_entropy":
         return op.each_pixel("cross_entropy", logits, are_labels=op["targets"].element == INT32, top=top)
-    binary = {"binary_cross_entropy": True, "mse": False}[op["function"]]
-    return op.each_pixel("elementwise_loss", logits, binary=binary)
+    function = op["function"]
+    kinds = {
+        "binary": function == "binary_cross_entropy",
+        "mae": function == "mae",
+        "huber": function == "huber",
+    }
+    return op.each_pixel("elementwise_loss", logits, **kinds)
 
 
 def _cell_settings(op: Launcher) -> bytes:

@@ -122,12 +122,15 @@ INLINE void report(crew t, map scores, float loss, float hits, float answer)
 
 /* `targets` holds a float for each channel, or with `are_labels` an int for each pixel. */
 kernel void cross_entropy(const extent out, const int crew_size, local float *board, MAP(input), ARRAY(targets),
-                          ARRAY(scores), ARRAY(class_weight), const int are_labels, const int top)
+                          ARRAY(scores), ARRAY(class_weight), const int are_labels, const int top,
+                          const float smoothing, const int ignores, const int ignored)
 {
     const crew t = crew_of(board, crew_size, out);
     const map x = at_pixel(MAP_OF(input), t, out);
     const global float *soft = (global float *)targets_data + targets_argument.offset + t.pixel * t.channels;
     int label = are_labels && t.channels ? ((global int *)targets_data)[targets_argument.offset + t.pixel] : 0;
+    const bool counts = !(are_labels && ignores && label == ignored);
+    if (!counts) label = 0;
     if (!are_labels)
         for (int c = 1; c < t.channels; c++) label = soft[c] > soft[label] ? c : label;
 
@@ -136,7 +139,8 @@ kernel void cross_entropy(const extent out, const int crew_size, local float *bo
     float loss = 0, ahead = 0, best = t.channels;
     EACH_CHANNEL(t) {
         const float logit = channel_of(x, c);
-        const float target = (are_labels ? c == label : soft[c]) * load_or(ARRAY_OF(class_weight), c, 1);
+        const float share = (are_labels ? c == label : soft[c]) * (1 - smoothing) + smoothing / t.channels;
+        const float target = share * load_or(ARRAY_OF(class_weight), c, 1);
         if (target != 0) loss += target * (largest - logit + log_sum);
         ahead += logit > own || (logit == own && c < label); /* among equals the first ranks highest */
         if (logit == largest) best = fmin(best, (float)c);
@@ -145,19 +149,22 @@ kernel void cross_entropy(const extent out, const int crew_size, local float *bo
     loss = crew_sum(t, loss) + 0 * log_sum;
     ahead = crew_sum(t, ahead);
     best = -crew_largest(t, -best);
-    report(t, ARRAY_OF(scores), loss, !isnan(own) && ahead < top, best < t.channels ? best : 0);
+    report(t, ARRAY_OF(scores), counts ? loss : 0, counts && !isnan(own) && ahead < top, best < t.channels ? best : 0);
 }
 
-/* Binary cross-entropy, or squared error. */
+/* Binary cross-entropy, the absolute error, Huber's loss, or else the squared error. */
 kernel void elementwise_loss(const extent out, const int crew_size, local float *board, MAP(input), ARRAY(targets),
-                             ARRAY(scores), const int binary)
+                             ARRAY(scores), const int binary, const int mae, const int huber)
 {
     const crew t = crew_of(board, crew_size, out);
     const map logits = at_pixel(MAP_OF(input), t, out);
     float loss = 0, hits = 0, yes = 0;
     EACH_CHANNEL(t) {
         const float x = channel_of(logits, c), target = load(ARRAY_OF(targets), t.pixel * t.channels + c);
-        loss += binary ? (x < 0 ? 0 : x) - x * target + log1p(exp(-fabs(x))) : (x - target) * (x - target);
+        const float error = fabs(x - target);
+        if (binary) loss += (x < 0 ? 0 : x) - x * target + log1p(exp(-fabs(x)));
+        else if (huber) loss += error < 1 ? 0.5f * error * error : error - 0.5f;
+        else loss += mae ? error : error * error;
         hits += binary && (x > 0) == (target > 0.5f);
         yes += x > 0;
     }
