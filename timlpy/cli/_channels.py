@@ -54,7 +54,7 @@ def _arrays(net: tl.Network, data: Samples | Named, name: str) -> list[tuple[str
 
 def _normalizing(net: tl.Network, key: str, pieces: Iterable[NDArray[Any]], name: str) -> dict[str, Any]:
     """The mean and the scale for the input `key`."""
-    shape, axis = input_shapes(net)[key], _channel_axis(net, key)
+    shape, axis = input_shapes(net)[key], channel_axis(net, key)
     mean, deviation, span = _measure(pieces, axis)
     if not np.isfinite(span).all():
         raise ValueError(f"{name}: channel {np.isfinite(span).argmin()} is not finite everywhere")
@@ -79,7 +79,7 @@ def warn_if_uneven(net: tl.Network, data: Data, name: str) -> None:
 
 
 def _judge(net: tl.Network, key: str, x: NDArray[Any], name: str, columns: list[str] | None) -> None:
-    settings, axis = net[key]._arguments(), _channel_axis(net, key)
+    settings, axis = net[key]._arguments(), channel_axis(net, key)
     if x.dtype == np.uint8 or axis != _inputs_axis(x.shape[1:]):
         return
     if isinstance(_first_reader(net, key), tl.BatchNorm | tl.Scale):
@@ -114,7 +114,7 @@ def _first_reader(net: tl.Network, key: str) -> object:
     return next((layer for layer in net.layers if key in layer.inputs), None)
 
 
-def _channel_axis(net: tl.Network, key: str) -> int:
+def channel_axis(net: tl.Network, key: str) -> int:
     """Another than the Input's where an imported model first turns its samples over."""
     shape = input_shapes(net)[key]
     if len(shape) == 3 and shape[0] not in (1, 3) and shape[2] in (1, 3):

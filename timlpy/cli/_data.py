@@ -74,8 +74,10 @@ def own_test_part(data: Data, arguments: Namespace, net: tl.Network) -> Data | N
 def _check_alike(test: Any, train: Any, net: tl.Network, output: str) -> None:
     if test.shape[1:] != train.shape[1:]:
         raise ValueError(f"its labels have shape {test.shape}, and the training part's {train.shape}")
-    if loss_of(net, output) == "cross_entropy" and not 0 <= test.min() <= test.max() < net[output].channel:
-        raise ValueError(f"its labels run from {test.min()} to {test.max()}, beyond the model's classes")
+    heeded = True if net.ignore_label is None else test != net.ignore_label
+    least, most = test.min(initial=0, where=heeded), test.max(initial=0, where=heeded)
+    if loss_of(net, output) == "cross_entropy" and not 0 <= least <= most < net[output].channel:
+        raise ValueError(f"its labels include {most if least >= 0 else least}, beyond the model's classes")
 
 
 def hold_out(data: Data, share: float) -> tuple[Data, Data]:

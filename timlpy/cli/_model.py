@@ -18,8 +18,9 @@ from timlpy._support.sizes import format_size
 from timlpy._support.text import printable
 from timlpy.layers import Layer
 
+from ._safetensors import classes_in, load_tensors, read_tensors
+
 MODELS = ("lenet", "cifar10_quick", "alexnet", "mobilenet_v1", "resnet18", "row_lstm")
-LOSSES = ("cross_entropy", "binary_cross_entropy", "mse", "mae", "huber")
 OPTIMIZERS = ("sgd", "adam", "adamw")
 
 _NETWORK_OPTIONS = {
@@ -28,11 +29,16 @@ _NETWORK_OPTIONS = {
     "threads": "threads",
     "loss": "loss",
     "loss_weight": "loss_weight",
+    "label_smoothing": "label_smoothing",
+    "ignore_label": "ignore_label",
+    "micro_batch": "micro_batch",
+    "compact": "compact",
     "winograd": "winograd",
     "seed": "seed",
     "dtype": "dtype",
     "device": "device",
 }
+_OPTIMIZER_SETTINGS = ("momentum", "nesterov", "weight_decay", "decay", "clip_norm")
 _FILE_OPTIONS = ("outputs", "constants", "phase", "stateful")
 
 Changes = Mapping[str, Mapping[str, Any]]  # new arguments for Input layers, by their names
@@ -43,10 +49,40 @@ def is_built_in(arguments: Namespace) -> bool:
 
 
 def is_untrained(arguments: Namespace) -> bool:
-    return is_built_in(arguments) or (suffix(arguments.model) == ".prototxt" and not arguments.weights)
+    return not arguments.weights and (is_built_in(arguments) or suffix(arguments.model) == ".prototxt")
 
 
 def open_model(arguments: Namespace) -> tl.Network:
+    if arguments.weights and suffix(arguments.weights) == ".safetensors":
+        net = _with_safetensors(arguments)
+    else:
+        net = _opened(arguments)
+    _change_optimizer(net, arguments)
+    return net
+
+
+def _with_safetensors(arguments: Namespace) -> tl.Network:
+    bare = vars(arguments) | {"weights": None}
+    net, tensors = _opened(Namespace(**bare)), read_tensors(arguments.weights)
+    if is_built_in(arguments) and not bare.get("classes"):
+        net = _opened(Namespace(**bare | {"classes": classes_in(tensors, net)}))
+    load_tensors(net, tensors, arguments.weights, is_built_in=is_built_in(arguments))
+    return net
+
+
+def _change_optimizer(net: tl.Network, arguments: Namespace) -> None:
+    """One that has these settings already keeps its state."""
+    given = {
+        key: value for key in _OPTIMIZER_SETTINGS if (value := getattr(arguments, key, None)) is not None
+    }
+    kind = type(net.optimizer)
+    if stray := [key for key in given if not hasattr(kind, key)]:
+        raise ValueError(f"--{stray[0]} is for sgd, but the optimiser is {kind.__name__}")
+    if any(getattr(net.optimizer, key) != value for key, value in given.items()):
+        net.optimizer = kind(**net.optimizer._arguments() | given)
+
+
+def _opened(arguments: Namespace) -> tl.Network:
     given = {name: value for name, value in vars(arguments).items() if value is not None}
     options = {keyword: given[name] for name, keyword in _NETWORK_OPTIONS.items() if name in given}
     if "optimizer" in given:
@@ -55,7 +91,10 @@ def open_model(arguments: Namespace) -> tl.Network:
     preprocessing: dict[str, Any] = {name: given[name] for name in ("mean", "scale") if name in given}
     if is_built_in(arguments):
         if arguments.weights or mean_file:
-            raise ValueError(f"--weights and a mean file belong to a .prototxt, not to {arguments.model}")
+            raise ValueError(
+                f"a .caffemodel and a mean file belong to a .prototxt, not to {arguments.model}, "
+                "whose --weights are a .safetensors file"
+            )
         if stray := [name for name in _FILE_OPTIONS if name in given]:
             raise ValueError(f"--{stray[0]} is for a model in a file, not for {arguments.model}")
         if any(isinstance(given.get(name), dict) for name in ("input_shape", "mean", "scale")):
@@ -92,8 +131,7 @@ def open_model(arguments: Namespace) -> tl.Network:
 def open_trained_model(arguments: Namespace) -> tl.Network:
     if is_untrained(arguments):
         raise ValueError(
-            f"{arguments.model} has no trained weights; "
-            "give a .timl, a .onnx, a .tflite, or a .prototxt with --weights"
+            f"{arguments.model} has no trained weights; give a .timl, a .onnx or a .tflite, or add --weights"
         )
     return open_model(arguments)
 

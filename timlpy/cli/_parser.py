@@ -12,12 +12,14 @@ from typing import Any, NoReturn
 
 import timlpy as tl
 from timlpy._compiler.targets import TARGETS
+from timlpy._model.options import LOSSES
 from timlpy._support.sizes import parse_size
 from timlpy.datasets._csv import MISSING_POLICIES
 
 from . import _convert, _evaluate, _inspect, _predict, _train
 from ._data import STANDARD_SETS
-from ._model import LOSSES, MODELS, OPTIMIZERS
+from ._model import MODELS, OPTIMIZERS
+from ._recipe import SCHEDULES
 
 # Scripts may abbreviate these, so any other option gives way to them.
 _RELEASED_OPTIONS = {
@@ -130,6 +132,7 @@ def build_parser() -> argparse.ArgumentParser:
     sub = command("profile", _inspect.profile, "time each layer on random input", "resnet18 --batch 1")
     sub.add_argument("--training", action="store_true", help="time a training step, not inference")
     _add_losses(sub)
+    _add_savings(sub)
     _add_device(_add_running(sub))
     return parser
 
@@ -143,7 +146,7 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "the model", "With several inputs or outputs, repeat an option with NAME= for each."
     ).add_argument
-    add("--weights", metavar="FILE", help="the .caffemodel of a .prototxt")
+    add("--weights", metavar="FILE", help="a .safetensors file, or the .caffemodel of a .prototxt")
     add("--input-shape", **_by_name(_shape, "C,R,C"), help="one sample's shape, as in 3,224,224")
     add(
         "--mean",
@@ -190,6 +193,40 @@ def _add_losses(group: Any) -> None:
         help=f"{', '.join(LOSSES)} (default: the model's); a classifier without Softmax needs it",
     )
     add("--loss-weight", **_by_name(_number, "W"), help="a factor on an output's loss; 0 leaves it out")
+    add(
+        "--label-smoothing",
+        metavar="SHARE",
+        type=_number,
+        help="spread this much of a label over all classes",
+    )
+    add("--ignore-label", metavar="N", type=int, help="leave this label out of the loss and the accuracy")
+
+
+def _add_optimizer(group: Any) -> None:
+    add = group.add_argument
+    add("--optimizer", choices=OPTIMIZERS, help="default: the model's, or sgd with momentum 0.9")
+    add("--momentum", metavar="M", type=_number, help="for sgd")
+    add("--nesterov", action="store_true", default=None, help="for sgd, make the momentum Nesterov's")
+    add("--weight-decay", metavar="W", type=_number, help="the pull of the weights toward zero")
+    add("--decay", choices=("all", "weights"), help="what it pulls; 'weights' spares biases and norms")
+    add("--clip-norm", metavar="NORM", type=_number, help="scale the gradients down to at most this norm")
+
+
+def _add_savings(group: Any) -> None:
+    add = group.add_argument
+    add("--micro-batch", metavar="N", type=_count, help="add up the gradients over parts of N samples")
+    add("--compact", action="store_true", default=None, help="keep maps and optimiser state in 16 bits")
+
+
+def _add_rates(group: Any) -> None:
+    add = group.add_argument
+    add("--lr", type=_number, help="the learning rate (default: the model's; 0.01 for sgd, else 0.001)")
+    add("--lr-scale", **_by_name(_number, "F"), help="a factor on the rate of a layer, or of all under NAME")
+    add("--schedule", choices=SCHEDULES, help="start a run whose rate falls from --lr")
+    add("--warmup", metavar="EPOCHS", type=_number, help="for cosine, rise for this long first, as in 0.5")
+    add("--final-lr", metavar="LR", type=_number, help="for cosine, the rate at the end (default: 0)")
+    add("--every", metavar="EPOCHS", type=_count, help="for step, the epochs between drops")
+    add("--factor", metavar="F", type=_number, help="for step, each drop's factor (default: 0.1)")
 
 
 def _add_dtype(group: Any) -> None:
@@ -213,15 +250,16 @@ def _add_device_training(parser: argparse.ArgumentParser) -> None:
     add = group.add_argument
     add("--training", action="store_true", help="add the backward pass and the optimiser to a C file")
     add("--batch", metavar="N", type=_count, help="the most samples in an update (default: the model's)")
-    add("--optimizer", choices=OPTIMIZERS, help="default: the model's, or sgd with momentum 0.9")
+    _add_optimizer(group)
     _add_losses(group)
 
 
 def _add_memory(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--training", action="store_true", help="forecast training, not inference")
-    add("--optimizer", choices=OPTIMIZERS, help="the optimiser to train with (default: the model's, or sgd)")
+    _add_optimizer(parser)
     _add_losses(parser)
+    _add_savings(parser)
     add("--classes", metavar="N", type=_count, help="the number of classes of a built-in model")
     add("--isa", choices=("generic", "avx2", "avx512", "neon"), help="forecast for another machine's CPU")
     add("--ranks", metavar="N", type=_count, default=1, help="forecast one of N MPI ranks")
@@ -267,14 +305,17 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     validation = parser.add_mutually_exclusive_group().add_argument
     validation("--validation", metavar="DATA", help="test on this after each epoch")
     validation("--holdout", metavar="SHARE", type=_share, help="or test on this share of DATA, as in 0.2")
-    add("--optimizer", choices=OPTIMIZERS, help="default: the model's, or sgd with momentum 0.9")
-    add("--lr", type=_number, help="the learning rate (default: the model's; 0.01 for sgd, else 0.001)")
-    _add_losses(parser)
+    add("--patience", metavar="N", type=_count, help="stop after N epochs of no gain there; keep the best")
+    _add_optimizer(parser.add_argument_group("the optimiser"))
+    _add_rates(parser.add_argument_group("the learning rate"))
+    _add_losses(parser.add_argument_group("the loss"))
+    add("--pad", metavar="N", type=_count, help="train on random crops of images with a border of N zeros")
+    add("--mirror", action="store_true", help="mirror half of the training images")
     add("--seed", type=int, help="makes a run repeatable")
     add("--normalize", action="store_true", help="give each input channel mean 0 and deviation 1 on DATA")
     add("--plot", metavar="FILE", help="draw the learning curves in a .png, .svg or .pdf file")
     _add_reading(parser)
-    _add_running(parser)
+    _add_savings(_add_running(parser))
 
 
 def _add_evaluate(parser: argparse.ArgumentParser) -> None:

@@ -13,10 +13,11 @@ from timlpy.datasets import ImageFolder
 from timlpy.datasets._samples import Samples
 
 from ._channels import normalized, warn_if_uneven
-from ._data import Data, fitted, hold_out, open_data, own_test_part, renumbered
+from ._data import Data, fitted, hold_out, open_data, own_test_part, renumbered, sample_count
 from ._figures import check_figure_path, save_figure
 from ._model import is_built_in, open_model, report_saved
 from ._named import Named
+from ._recipe import augmented, check_schedule, scale_rates, set_rate
 from ._tables import remember_columns
 
 
@@ -25,11 +26,15 @@ def train(arguments: Namespace) -> None:
     if output is not None:
         check_destination(output)
     check_figure_path(arguments.plot)
+    check_schedule(arguments)
     net, data, validation = _prepare(arguments)
+    if arguments.patience and validation is None:
+        raise ValueError("--patience watches the validation loss, so it needs --validation or --holdout")
+    net = augmented(net, arguments.pad, arguments.mirror)
     if data.classes is not None:
         net.classes = data.classes
-    if arguments.lr is not None:
-        net.optimizer.lr = arguments.lr
+    set_rate(net, arguments, -(-sample_count(data) // net.max_batch_size))
+    scale_rates(net, arguments.lr_scale)
 
     if output is None:
         warnings.warn("the trained model will not be saved; name a file with --output", stacklevel=1)
@@ -44,9 +49,12 @@ def train(arguments: Namespace) -> None:
         *((data,) if isinstance(data, ImageFolder) else data[:2]),
         epochs=arguments.epochs,
         validation=held_out,
+        patience=arguments.patience,
         callback=after_epoch,
         checkpoint=checkpoint,
     )
+    if arguments.patience:
+        print("kept the weights with the least validation loss")
     if output is not None:
         if checkpoint is None:
             net.save(output)
@@ -91,7 +99,8 @@ def _suited(data: Samples | ImageFolder, arguments: Namespace) -> dict[str, Any]
     if isinstance(data, ImageFolder):
         classes = len(data.classes)
     elif data.y is not None and data.y.ndim == 1 and data.y.dtype.kind == "i":
-        classes = max(int(data.y.max()) + 1, len(data.classes or ()))
+        labels = data.y if arguments.ignore_label is None else data.y[data.y != arguments.ignore_label]
+        classes = max(int(labels.max(initial=0)) + 1, len(data.classes or ()))
     elif data.y is not None and data.y.ndim == 2 and data.y.shape[1] > 1:
         classes = data.y.shape[1]
     else:
