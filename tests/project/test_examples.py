@@ -8,8 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers.compare import assert_same_bits
 from helpers.data_files import write_colour_folder
 
+import timlpy as tl
 from examples.device import board
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
@@ -107,6 +109,30 @@ def test_unet():
     assert figure(out, "Allocated: # bytes") == figure(out, "Planned: # bytes") <= 5 * 2**20
     assert figure(out, "Pixel accuracy: #%") > 95
     assert min(figure(out, "disc: #%"), figure(out, "square: #%")) > 70, "it tells the shapes apart"
+
+
+def test_recipe_and_its_command_line_twin_learn_the_same_weights(tmp_path):
+    pytest.importorskip("matplotlib")
+    y = np.arange(400) % 4
+    x = np.random.default_rng(0).integers(0, 128, (400, 1, 28, 28), np.uint8)
+    for image, label in zip(x, y, strict=True):
+        image[0, 7 * label : 7 * label + 7] += 127
+    data, ours, twins = tmp_path / "bars.npz", tmp_path / "a.timl", tmp_path / "b.timl"
+    np.savez(data, x_train=x[:300], y_train=y[:300], x_test=x[300:], y_test=y[300:])
+    out = python(EXAMPLES / "recipe.py", ours, "--data", data, "--epochs", 5, "--plot", tmp_path / "a.png")
+    assert figure(out, "Test accuracy: #%") > 90 and (tmp_path / "a.png").exists()
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    command = ["sh", EXAMPLES / "recipe.sh", twins, "5", data]
+    twin = subprocess.run(command, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    assert (twin.returncode, twin.stderr) == (0, "")
+    assert_same_bits(tl.load(twins).state_dict(), tl.load(ours).state_dict())
+
+
+def test_scikit_learn():
+    pytest.importorskip("sklearn")
+    out = python(EXAMPLES / "scikit_learn.py")
+    assert figure(out, "five folds: #%") > 90
+    assert figure(out, "64 hidden units at a rate of 0.01, with #%") > 90
 
 
 def test_sensor_stream():
