@@ -173,6 +173,14 @@ def test_the_forecast_is_the_arena_and_the_flash():
     assert re.search(rf"RAM.*{frozen.working:,}\nflash.*{frozen.read_only:,}", str(frozen))
 
 
+def test_the_forecast_of_an_imported_model_allocates_nothing(shared_data):
+    pytest.importorskip("tflite")
+    net = tl.load(shared_data / "tflite" / "ad01_int8.tflite")
+    before = net.allocated
+    net.memory(target="cortex-m4")
+    assert net.allocated == before
+
+
 def test_a_frozen_base_overwrites_its_one_sample_in_training():
     layers = [tl.Conv(8, 3, stride=2), tl.Conv(16, 3), tl.Conv(4, 3, stride=2), tl.Pooling("global")]
     base = tl.Network([tl.Input((3, 48, 48)), *layers], seed=0).quantize(normal(RNG, 2, 3, 48, 48))

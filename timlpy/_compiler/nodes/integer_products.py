@@ -18,6 +18,7 @@ from timlpy._compiler.nodes.recurrent import Recurrent, State, Track
 from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._ir import INT8, INT16, POINT, Element, Quantization, Sink, Source, Table, View, Window
 from timlpy._layers.integers import SCALE, QuadPacking, stored_value
+from timlpy._layers.known import read_rows
 from timlpy.layers import Layer
 
 _GATE = Quantization(2.0**-12, 0)  # before its activation
@@ -69,9 +70,8 @@ class _Product(NamedTuple):
         packing: Any = parameter.packing
         job = algorithms.Convolution(Source(x), Sink(y), window, groups)
         if e.request.is_direct:
-            same = (
-                self.has_one_output_scale and np.ptp(self.layer._parameters[self.weight + SCALE].read()) == 0
-            )
+            scales = np.concatenate(list(read_rows(self.layer._parameters[self.weight + SCALE])))
+            same = self.has_one_output_scale and np.ptp(scales) == 0
             kind, shards, arguments = direct.for_integers(
                 e, job, parameter, self.scalers, self.input_zero, same_factors=bool(same)
             )
