@@ -17,7 +17,9 @@ arguments = parser.parse_args()
 installed, source = Path(tl.__file__).resolve().parent, arguments.source / "timlpy"
 assert installed.is_relative_to(Path(sys.prefix).resolve()), f"{installed} is not the installed package"
 shipped = [
-    path.relative_to(source) for path in source.rglob("*") if path.suffix in (".py", ".pyi", ".cl", ".typed")
+    path.relative_to(source)
+    for path in source.rglob("*")
+    if path.suffix in (".py", ".pyi", ".cl", ".glsl", ".typed")
 ]
 missing = [str(path) for path in shipped if not (installed / path).exists()]
 assert shipped and not missing, f"not installed: {missing}"

@@ -1,4 +1,4 @@
-"""OpenCL inference beside PyTorch's eager CUDA, on an NVIDIA GPU: `python -m benchmarks.gpu`."""
+"""OpenCL and OpenGL ES beside PyTorch's eager CUDA, on an NVIDIA GPU: `python -m benchmarks.gpu`."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from benchmarks.timing import alternate, take_turn
 from benchmarks.workloads import SIX
 
 GOALS = {1: 1.5, 64: 0.7}  # by batch: the least geometric mean of our speed over PyTorch's
+GLES_GOAL = 1.5  # the greatest geometric mean of its time over OpenCL's
 OTHERS = ("squeezenet", "googlenet", "mobilenet_v2", "vgg_32x32", "odd_channels")
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
 PAGE = ROOT / "docs" / "performance.md"
@@ -45,13 +46,14 @@ def measure(name: str, batch: int, device: str, rounds: int) -> dict[str, float]
 
     steps = {"pytorch": peer}
     weights = {key: value.cpu().numpy() for key, value in model.state_dict().items()}
-    for dtype, tolerance in TOLERANCES.items():
-        net = ours.build(job, max_batch_size=batch, device=device, dtype=dtype, threads=None)
+    engines = {"float32": (device, "float32"), "float16": (device, "float16"), "gles": ("gles", "float32")}
+    for engine, (place, dtype) in engines.items():
+        net = ours.build(job, max_batch_size=batch, device=place, dtype=dtype, threads=None)
         ours.load_weights(net, weights)
         np.testing.assert_allclose(
-            net.predict(x), peer(), rtol=0, atol=tolerance, err_msg=f"{name} in {dtype}"
+            net.predict(x), peer(), rtol=0, atol=TOLERANCES[dtype], err_msg=f"{name} on {place} in {dtype}"
         )
-        steps[dtype] = functools.partial(net.predict, x)
+        steps[engine] = functools.partial(net.predict, x)
     times = alternate({engine: functools.partial(take_turn, step) for engine, step in steps.items()}, rounds)
     return {engine: time["seconds"] for engine, time in times.items()}
 
@@ -62,25 +64,39 @@ def render(results: dict[str, Any]) -> str:
     def speed(name: str, batch: int) -> float:
         return rows[name][str(batch)]["pytorch"] / rows[name][str(batch)]["float32"]
 
+    def gles_time(name: str, batch: int) -> float:
+        return rows[name][str(batch)]["gles"] / rows[name][str(batch)]["float32"]
+
     def table(names: Any) -> str:
-        header = ["model", "batch", "PyTorch, ms", "timlpy, ms", "times as fast", "timlpy in float16, ms"]
+        header = ["model", "batch", "PyTorch, ms", "OpenCL, ms", "times as fast", "OpenCL in float16, ms"]
+        header += ["OpenGL ES, ms", "times OpenCL's time"]
         lines = []
         for batch in GOALS:
             for name in names:
-                peer, single, half = (
-                    milliseconds(rows[name][str(batch)][key]) for key in ("pytorch", *TOLERANCES)
+                peer, single, half, gles = (
+                    milliseconds(rows[name][str(batch)][key]) for key in ("pytorch", *TOLERANCES, "gles")
                 )
-                lines.append([f"`{name}`", batch, peer, single, ratio(speed(name, batch)), half])
+                lead, lag = ratio(speed(name, batch)), ratio(gles_time(name, batch))
+                lines.append([f"`{name}`", batch, peer, single, lead, half, gles, lag])
         return markdown(header, lines)
 
     goals = [
         Goal(
-            f"speed over PyTorch at batch {batch}, geometric mean",
+            f"OpenCL's speed over PyTorch at batch {batch}, geometric mean",
             geometric_mean(speed(name, batch) for name in SIX),
             bound,
             True,
         )
         for batch, bound in GOALS.items()
+    ]
+    goals += [
+        Goal(
+            f"OpenGL ES's time over OpenCL's at batch {batch}, geometric mean",
+            geometric_mean(gles_time(name, batch) for name in SIX),
+            GLES_GOAL,
+            False,
+        )
+        for batch in GOALS
     ]
     return "\n\n".join(
         [
@@ -102,12 +118,15 @@ def main() -> None:
     )
     options = parser.parse_args()
     if not options.stored:
+        if tl.gles_device().kind != "gpu":
+            parser.error(f"OpenGL ES would run on {tl.gles_device().name}, which is no GPU")
         rows = {
             name: {batch: measure(name, batch, options.device, options.rounds) for batch in GOALS}
             for name in (*SIX, *OTHERS)
         }
         device = tl.Network([tl.Input((1,))], device=options.device)._session.backend.device
-        versions = ", ".join(f"{package} {metadata.version(package)}" for package in ("torch", "pyopencl"))
+        packages = "torch", "pyopencl", "PyOpenGL"
+        versions = ", ".join(f"{package} {metadata.version(package)}" for package in packages)
         machine = f"{device.name} (driver {device._handle.driver_version}), with {versions}"
         RESULTS.parent.mkdir(exist_ok=True)
         RESULTS.write_text(json.dumps({"machine": machine, "rows": rows}, indent=1) + "\n")

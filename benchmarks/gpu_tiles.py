@@ -1,12 +1,13 @@
 """Time every convolution tile on the workloads' shapes, and fit the costs in timlpy/_backends/gpu/tiles.py.
 
-Run `python -m benchmarks.gpu_tiles [opencl:N]`. It needs SciPy, and about 2 GiB on the device.
+Run `python -m benchmarks.gpu_tiles [opencl:N | gles]`. It needs SciPy, and about 2 GiB on the device.
 """
 
 from __future__ import annotations
 
 import math
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from statistics import geometric_mean
@@ -16,16 +17,17 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from benchmarks.workloads import WORKLOADS
+from timlpy._backends import backend_for
 from timlpy._backends.gpu.convolution import launch_tiling, product_of
 from timlpy._backends.gpu.driver import Driver, Launch
 from timlpy._backends.gpu.launches import Launcher
-from timlpy._backends.gpu.opencl import OpenclDriver, find_device
 from timlpy._backends.gpu.tiles import Cost, microseconds, tilings
 from timlpy._ir import FLOAT32, Buffer, Op, Shape, Sink, Source, View, Window
 
 BATCHES = (1, 8, 64)
 FLOATS = 1 << 27  # in each buffer
 MOST_WAVES = 400  # a narrow tile is hopeless beyond this, and slow to time
+REPEATS = 10
 EMPTY_KERNEL = 5  # microseconds that the driver reports for a launch that does nothing
 
 
@@ -53,6 +55,13 @@ def random_buffer(driver: Driver) -> Buffer:
 
 
 def time_launch(driver: Driver, launch: Launch) -> float:
+    if driver.device._is_gles:  # whose clock is the host's, so that a wait would swamp one launch
+        driver.dispatch([launch])
+        driver.wait()
+        start = time.perf_counter()
+        driver.dispatch([launch] * REPEATS)
+        driver.wait()
+        return 1e6 * (time.perf_counter() - start) / REPEATS
     with driver.clock() as seconds:
         driver.dispatch([launch] * 3)
     return 1e6 * min(seconds)
@@ -68,8 +77,8 @@ def fit(samples: list[tuple[int, int, bool, float]]) -> Cost:
 
 
 def main(text: str = "opencl") -> None:
-    device = find_device(text)
-    driver = OpenclDriver(device)
+    backend: Any = backend_for(text)
+    device, driver = backend.device, backend.start_driver(backend.device)
     inputs, weights, outputs, partial = (random_buffer(driver) for _ in range(4))
     samples, regrets = defaultdict(list), []
     for before, after, window, groups in dict.fromkeys(convolutions()):

@@ -10,8 +10,9 @@ TESTS = Path(__file__).resolve().parent
 sys.path.insert(0, str(TESTS))  # so that tests in any folder can import `helpers`
 sys.path.append(str(TESTS.parent))  # for `benchmarks`; last, so that an installed timlpy comes first
 os.environ.setdefault("MPLBACKEND", "Agg")  # no test opens a window
+os.environ.setdefault("GALLIVM_PERF", "nopt")  # llvmpipe spends far longer building shaders than running them
 
-pytest_plugins = ["helpers.fixtures", "helpers.opencl"]
+pytest_plugins = ["helpers.fixtures", "helpers.gpu"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

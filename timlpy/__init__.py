@@ -45,6 +45,7 @@ from timlpy.network import Network, load
 
 if TYPE_CHECKING:
     from timlpy import datasets
+    from timlpy._backends.gpu.gles import gles_device
     from timlpy._backends.gpu.opencl import opencl_devices
 
 __all__ = [
@@ -52,7 +53,7 @@ __all__ = [
     "Cosine", "Dropout", "FinalState", "FormatError", "GroupNorm", "History", "Input", "LayerNorm", "Linear",
     "Maximum", "MemoryBudgetError", "MemoryReport", "Multiply", "Network", "Nonlinear", "Norm", "Pad",
     "Pooling", "Reshape", "Resize", "Scale", "Slice", "Softmax", "StepDecay", "Transpose", "cpu_info",
-    "datasets", "load", "models", "opencl_devices",
+    "datasets", "gles_device", "load", "models", "opencl_devices",
 ]  # fmt: skip
 
 _moved.keep_loadable()
@@ -62,6 +63,8 @@ def __getattr__(name: str) -> Any:
     """Loads on first use what most programs never need."""
     if name == "datasets":
         return importlib.import_module("timlpy.datasets")
+    if name == "gles_device":
+        return importlib.import_module("timlpy._backends.gpu.gles").gles_device
     if name == "opencl_devices":
         return importlib.import_module("timlpy._backends.gpu.opencl").opencl_devices
     if name == "__version__":

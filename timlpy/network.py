@@ -71,7 +71,7 @@ class Network:
         threads: By default, the CPUs that this process may use.
         seed: Decides the first weights, shuffling, dropout and crops; by default a random one.
         dtype: "float32", or "float16" storage for inference. `quantize` makes an "int8" network.
-        device: "cpu", or "opencl" for inference.
+        device: "cpu", or "opencl" or "gles" for inference.
         winograd: False keeps every convolution direct: slower, but a NaN then spoils only what it reaches.
     """
 
@@ -240,7 +240,7 @@ class Network:
 
     @property
     def device(self) -> str:
-        """Where the network runs: "cpu" or "opencl"."""
+        """Where the network runs: "cpu", "opencl" or "gles"."""
         return self._session.options.device
 
     @property

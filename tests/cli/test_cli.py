@@ -190,15 +190,12 @@ def test_predict_with_several_outputs(run, tmp_path):
     assert sorted(np.load(tmp_path / "y.npz")) == ["b", "file"]
 
 
-def test_predict_on_opencl(run, small, tmp_path):
-    pytest.importorskip("pyopencl")
-    if not tl.opencl_devices():
-        pytest.skip("no OpenCL driver is installed")
+def test_predict_on_a_gpu(run, small, tmp_path, gpu):
     x = random_bytes(3, 3, 8, 8)
     np.save(tmp_path / "x.npy", x)
-    run("predict small.timl x.npy --device opencl -o y.npz")
+    run(f"predict small.timl x.npy --device {gpu} -o y.npz")
     assert_allclose(np.load(tmp_path / "y.npz")[small.outputs[0]], small.predict(x), atol=1e-4)
-    assert "99" in run("predict small.timl x.npy --device opencl:99", status=1).err
+    assert "99" in run(f"predict small.timl x.npy --device {gpu}:99", status=1).err
 
 
 def test_convert_builds_the_preprocessing_in(run, shared_data):

@@ -143,9 +143,9 @@ def test_onnx_is_refused_and_leaves_no_file(digits, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_opencl_is_refused(digits, opencl):
+def test_a_gpu_is_refused(digits, gpu):
     with pytest.raises(ValueError, match=r"input1: this layer is int8.*device='cpu'"):
-        digits.small.copy(device="opencl")
+        digits.small.copy(device=gpu)
 
 
 def test_an_lstms_state_is_in_real_values_and_can_be_put_back(isa, tmp_path):

@@ -16,10 +16,10 @@ import timlpy as tl
 metrics = pytest.importorskip("sklearn.metrics")
 
 
-@pytest.fixture(params=["cpu", "opencl"])
+@pytest.fixture(params=["cpu", "opencl", "gles"])
 def device(request):
-    if request.param == "opencl":
-        request.getfixturevalue("opencl")
+    if request.param != "cpu":
+        request.getfixturevalue(request.param)
     return request.param
 
 

@@ -12,6 +12,10 @@ def backend_for(device: str, isa: str | None = None) -> Backend:
     """The back end that a network's `device` names. `isa` picks the CPU's instruction set."""
     if device == "cpu":
         return Cpu(ISAS[isa or chosen_isa()])
+    if device == "gles":
+        from timlpy._backends.gpu import Gpu, gles
+
+        return Gpu(gles.gles_device(), gles.GlesDriver)
     from timlpy._backends.gpu import Gpu, opencl
 
     return Gpu(opencl.find_device(device), opencl.OpenclDriver)

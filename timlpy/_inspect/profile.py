@@ -26,7 +26,7 @@ class Profile:
         layers: A dict for each layer and phase that did any work: `name`, `phase` ("forward", "backward" or
             "update"), `seconds`, `gflops` (GFLOP/s) and `share_of_peak`. A layer that was fused into
             another counts in that one. Winograd's method can pass the peak, as it skips multiplications.
-        peak: The GFLOP/s of bare multiply-adds on the same threads, or None on an OpenCL device.
+        peak: The GFLOP/s of bare multiply-adds on the same threads, or None on a GPU.
     """
 
     title: str

@@ -45,9 +45,9 @@ class Options(NamedTuple):
         """The same options as plain values, from whatever a caller gave."""
         given: Any = self
         if not isinstance(given.device, str):
-            raise TypeError(_check.message("device", "'cpu' or 'opencl'", given.device))
+            raise TypeError(_check.message("device", "'cpu', 'opencl' or 'gles'", given.device))
         if self.device.partition(":")[0] != "opencl":
-            _check.choice("device", self.device, ("cpu", "opencl"))
+            _check.choice("device", self.device, ("cpu", "opencl", "gles"))
         return Options(
             _check.integer("max_batch_size", self.max_batch_size),
             _each("loss", self.loss, lambda loss: _check.choice("loss", loss, LOSSES)),

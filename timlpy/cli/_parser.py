@@ -234,7 +234,7 @@ def _add_dtype(group: Any) -> None:
 
 
 def _add_device(group: Any) -> None:
-    group.add_argument("--device", help="cpu (the default), or for inference opencl or opencl:N")
+    group.add_argument("--device", help="cpu (the default), or for inference opencl, opencl:N or gles")
     _add_dtype(group)
 
 

@@ -15,15 +15,13 @@ from timlpy._compiler import Request
 from timlpy._compiler.request import Loss
 from timlpy.errors import MemoryBudgetError
 
-pytestmark = pytest.mark.usefixtures("opencl")
 
-
-def engine_of(nets, batch, *, a_sample_at_a_time):
+def engine_of(gpu, nets, batch, *, a_sample_at_a_time):
     """One engine for unconnected networks, each with its own input, output and loss."""
     layers = tuple(layer for net, *_ in nets for layer in net.layers)
     losses = tuple(Loss(net.layers[-1], *loss) for net, *loss in nets)
     request = Request(layers, tuple(loss.output for loss in losses), batch, None, 1, losses=losses)
-    backend = backend_for("opencl")
+    backend = backend_for(gpu)
     if a_sample_at_a_time:
         with pytest.raises(MemoryBudgetError) as refusal:
             backend.plan(replace(request, budget=1))
@@ -34,14 +32,14 @@ def engine_of(nets, batch, *, a_sample_at_a_time):
 
 
 @pytest.mark.parametrize("a_sample_at_a_time", [False, True])
-def test_each_input_and_loss_keeps_to_its_own(a_sample_at_a_time):
+def test_each_input_and_loss_keeps_to_its_own(gpu, a_sample_at_a_time):
     rng, weights = np.random.default_rng(0), (1, 2, 0, 0.5, 3)
     image = randomised([tl.Input((3, 9, 8), name="image"), tl.Scale(name="a")], loss="mse")
     vector = randomised(
         [tl.Input((5,), name="vector"), tl.Scale(name="b")], loss="cross_entropy", class_weight=weights
     )
     engine = engine_of(
-        [(image, "mse"), (vector, "cross_entropy", weights)], 6, a_sample_at_a_time=a_sample_at_a_time
+        gpu, [(image, "mse"), (vector, "cross_entropy", weights)], 6, a_sample_at_a_time=a_sample_at_a_time
     )
     pixels, values = rng.integers(0, 256, (6, 3, 9, 8), np.uint8), normal(rng, 6, 5)
     targets = [rng.random((6, 3, 9, 8)).astype(">f8"), rng.integers(0, 5, 12).astype(">u2")[::2]]
@@ -61,9 +59,9 @@ def test_each_input_and_loss_keeps_to_its_own(a_sample_at_a_time):
             )
 
 
-def test_the_host_copies_only_the_samples_that_run_at_a_time():
+def test_the_host_copies_only_the_samples_that_run_at_a_time(gpu):
     nets = [(tl.Network([tl.Input((2, 50, 50), name=name)]), "mse") for name in ("left", "right")]
-    engine = engine_of(nets, 64, a_sample_at_a_time=True)
+    engine = engine_of(gpu, nets, 64, a_sample_at_a_time=True)
     x = np.ones((64, 50, 50, 2), ">f8").transpose(0, 3, 1, 2)
     outputs = [np.empty(x.shape, np.float32) for _ in nets]
 

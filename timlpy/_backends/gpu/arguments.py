@@ -35,6 +35,14 @@ def in_fours(view: View) -> bool:
     return view.channel_stride == 1 and not any(step % 4 for step in steps)
 
 
+def plain_map(value: View | Source | None, kernel: str) -> View | None:
+    if not isinstance(value, Source):
+        return value
+    if not value.plain:
+        raise NotImplementedError(f"the GPU's {kernel} cannot scale or clamp a map as it reads it")
+    return value.map
+
+
 def words_of(view: View | None) -> tuple[int, ...]:
     """Its offset in elements, its flags, and its strides for sample, row, col and channel."""
     if view is None:

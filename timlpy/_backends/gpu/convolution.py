@@ -25,6 +25,7 @@ def launch_best(op: Launcher) -> list[Launch]:
     product, room = product_of(op, op.samples), 4 * op["partial"].channels if op["partial"] else 0
     for tiling in tilings(product, op.device):
         if tiling.partial_bytes(product) <= room and (launches := launch_tiling(op, tiling)):
+            op.check_turns(tiling.turns(product))
             return launches
     raise RuntimeError(
         f"{op.device.name} allows no work-group that a convolution can use: "
@@ -62,7 +63,7 @@ def _kernel(op: Launcher, tile: Tile, product: Product) -> Kernel:
     constants = {
         "INPUT_IN_FOURS": product.in_fours,
         "INPUT_IS_HALF": op["input"].map.element == FLOAT16,
-        "EAGER": product.in_fours and tile.narrow,
+        "WANTS_EAGER": product.in_fours and tile.narrow,
         "TILE_PIXELS": tile.pixels,
     }
     if tile.narrow:

@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 Allocation = Any
 Launch = Any
 
+ENDLESS = 1 << 62
+
 
 @dataclass(frozen=True)
 class Device:
@@ -30,6 +32,18 @@ class Device:
     largest_group: int = field(repr=False)
     compute_units: int = field(repr=False)
     is_discrete: bool = field(repr=False)  # its memory is not the host's
+    _is_gles: bool = field(
+        default=False, repr=False, kw_only=True
+    )  # where tiles and uploads have other costs
+    _most_turns: int = field(default=ENDLESS, repr=False, kw_only=True)  # of all one work-item's loops
+    _window_bytes: int = field(default=0, repr=False, kw_only=True)  # what a driver takes for its downloads
+
+
+def out_of_memory(device: Device, doing: str, cause: object) -> MemoryError:
+    return MemoryError(
+        f"{device.name} ran out of memory while {doing} ({cause}); "
+        "lower max_batch_size, set a memory_budget, or use dtype='float16'"
+    )
 
 
 class Kernel(Protocol):

@@ -41,7 +41,8 @@ class GpuEngine:
                 (Outside("input", index), Staging(driver, nbytes))
                 for index, nbytes in enumerate(plan.pinned_bytes)
             ]
-        self.allocated = self._memory.nbytes + sum(staging.nbytes for _, staging in self._inputs)
+        pinned_bytes = sum(staging.nbytes for _, staging in self._inputs)
+        self.allocated = self._memory.nbytes + pinned_bytes + plan.device._window_bytes
 
         ops = [step for step in plan.layout.steps if isinstance(step, Op)]
         self._state_bytes = {

@@ -51,35 +51,55 @@ class Launcher:
 
     def each_four(self, name: str, /, **changes: Any) -> list[Launch]:
         """A work-item for every four channels of `output`, whose extent is `out`."""
-        output: Any = (self._arguments | changes)["output"]
-        walked: View = output.map if isinstance(output, Sink) else output
-        count = self.samples * walked.rows * walked.cols * ceil_div(walked.channels, 4)
-        return self.each_item(name, count, out=extent_of(walked, self.samples), **changes)
+        walked = self._output(changes)
+        return self.each_item(name, self._fours(walked), out=extent_of(walked, self.samples), **changes)
 
-    def each_pixel(self, name: str, walked: View, /, **changes: Any) -> list[Launch]:
+    def each_window(self, name: str, rows: int, cols: int, /, **changes: Any) -> list[Launch]:
+        """As `each_four`; or where a work-item may not loop over so many taps, a work-group for each four."""
+        if rows * (cols + 2) <= self.device._most_turns:
+            return self.each_four(name, **changes)
+        kernel, walked = self.kernel(f"{name}_together"), self._output(changes)
+        items = self.largest_group(kernel, floats_each=4, usual=self.device.largest_group)
+        self.check_turns(rows * cols // items)
+        out = extent_of(walked, self.samples)
+        return self.launch(kernel, (self._fours(walked),), items, out=out, board=4 * items, **changes)
+
+    def each_pixel(self, name: str, walked: View, passes: int = 3, /, **changes: Any) -> list[Launch]:
         """A crew of `crew_size` work-items for each pixel of `walked`, whose extent is `out`.
 
-        Each has about four channels, and a float of `board`.
+        Each has about four channels, which it loops over `passes` times, and a float of `board`.
         """
-        kernel = self.kernel(name)
+        kernel, values = self.kernel(name), passes * walked.channels
         items = self.largest_group(kernel, floats_each=1)
+        if values // items > self.device._most_turns:
+            items = self.largest_group(kernel, floats_each=1, usual=self.device.largest_group)
         crew = min(1 << (ceil_div(walked.channels, 4) - 1).bit_length(), items)
+        self.check_turns(values // crew)
         groups = ceil_div(self.samples * walked.rows * walked.cols * crew, items)
         out = extent_of(walked, self.samples)
         return self.launch(kernel, (groups,), items, out=out, crew_size=crew, board=items, **changes)
 
+    def check_turns(self, turns: int) -> None:
+        """llvmpipe ends a work-item's loops in silence, once they have made so many turns in all."""
+        if turns > self.device._most_turns:
+            raise RuntimeError(
+                f"{self._op.layer}: its sums need about {turns:,} turns of a loop, but {self.device.name} "
+                f"allows {self.device._most_turns:,}; use another device, or device='cpu'"
+            )
+
     def kernel(self, name: str, **constants: int) -> Kernel:
         return self._driver.compile(name, {**constants, "HALVES": self._element == FLOAT16})
 
-    def largest_group(self, kernel: Kernel, floats_each: int = 0) -> int:
+    def largest_group(self, kernel: Kernel, floats_each: int = 0, usual: int = _USUAL_GROUP) -> int:
         """A power of two that the kernel and the device allow, where each item takes some local memory."""
-        most = min(kernel.largest_group, self.device.largest_group, _USUAL_GROUP)
+        most = min(kernel.largest_group, self.device.largest_group, usual)
         if floats_each:  # a quarter: the rest is for an LSTM's state, and for the driver
             most = min(most, self.device.local_memory // (16 * floats_each))
         return 1 << (max(most, 1).bit_length() - 1)
 
     def allows(self, kernel: Kernel, items: int) -> bool:
-        return items <= self.largest_group(kernel) and kernel.local_bytes <= self.device.local_memory
+        most = self.largest_group(kernel, usual=items)
+        return items <= most and kernel.local_bytes <= self.device.local_memory
 
     def launch(self, kernel: Kernel, groups: tuple[int, ...], items: int, /, **changes: Any) -> list[Launch]:
         arguments = self._arguments | changes
@@ -88,6 +108,14 @@ class Launcher:
             if isinstance(word := arguments[name], str) and kind in ENUMS:
                 arguments[name] = ENUMS[kind][word]
         return [kernel.bind(arguments, groups, items)]
+
+    def _output(self, changes: dict[str, Any]) -> View:
+        output: Any = (self._arguments | changes)["output"]
+        walked: View = output.map if isinstance(output, Sink) else output
+        return walked
+
+    def _fours(self, walked: View) -> int:
+        return self.samples * walked.rows * walked.cols * ceil_div(walked.channels, 4)
 
 
 LaunchFunction = Callable[[Launcher], list[Launch]]

@@ -44,11 +44,13 @@ def _conv(op: Launcher) -> list[Launch]:
 
 @launches("depthwise")
 def _depthwise(op: Launcher) -> list[Launch]:
-    x, channels = op["input"].map, op["output"].map.channels
-    return op.each_four(
+    x, w, channels = op["input"].map, op["window"], op["output"].map.channels
+    return op.each_window(
         "depthwise",
+        w.rows,
+        w.cols,
         weights=op["weights"]._replace(channels=channels),  # a tap's, so that all taps are aligned or none
-        w=window_of(op["window"], x),
+        w=window_of(w, x),
         multiplier=channels // op["groups"],
     )
 
@@ -58,12 +60,17 @@ def _pool(op: Launcher) -> list[Launch]:
     x, w = op["input"].map, op["window"]
     top, left, bottom, right = (w.top, w.left, w.bottom, w.right) if op["count_padding"] else (0, 0, 0, 0)
     counted = ints(-top, x.rows + bottom, -left, x.cols + right)
-    return op.each_four("pool", w=window_of(w, x), counted=counted)
+    return op.each_window(
+        "pool", min(w.rows, x.rows), min(w.cols, x.cols), w=window_of(w, x), counted=counted
+    )
 
 
 @launches("lrn", unneeded=("lines",), in_place=False)
 def _lrn(op: Launcher) -> list[Launch]:
     """Other work-items still read the channels that one has written."""
+    radii = (op[f"{axis}_radius"] or 0 for axis in ("row", "col", "channel"))
+    rows, cols, channels = map(min, op["output"].shape, (2 * radius + 1 for radius in radii))
+    op.check_turns(rows * (cols + 2) + channels)
     return op.each_four("lrn")
 
 
@@ -124,7 +131,7 @@ def _loss(op: Launcher) -> list[Launch]:
     logits = op["input"]
     top = min(op["top"], logits.channels)
     if op["function"] == "cross_entropy":
-        return op.each_pixel("cross_entropy", logits, are_labels=op["targets"].element == INT32, top=top)
+        return op.each_pixel("cross_entropy", logits, 6, are_labels=op["targets"].element == INT32, top=top)
     function = op["function"]
     kinds = {
         "binary": function == "binary_cross_entropy",

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from timlpy._backends.gpu.convolution import product_of
 from timlpy._backends.gpu.driver import Device
 from timlpy._backends.gpu.lowering import Lowered, lower
-from timlpy._backends.gpu.staging import copying_threads
+from timlpy._backends.gpu.staging import pinning_pays
 from timlpy._backends.gpu.tiles import tilings
 from timlpy._compiler import Plan, Request
 from timlpy._compiler.blocking import ceil_div
@@ -55,7 +55,9 @@ def make_plan(request: Request, device: Device) -> DevicePlan:
     lowered = lower(request, device)
     homes, allocations = _settle(lowered, device)
     held = [Held(home.buffer.name, "parameters", _padded(home.buffer, device)) for home in homes.values()]
-    room = min(device.memory, request.budget or device.memory) - sum(allocations)
+    if device._window_bytes:
+        held.append(Held("window for downloads", "scratch", device._window_bytes))
+    room = min(device.memory, request.budget or device.memory) - sum(allocations) - device._window_bytes
     samples, layout, trades = _fit(lowered.steps, request.batch, min(room, largest), device)
 
     # NVIDIA's driver backs pinned memory with as much on the device, so it counts.
@@ -112,10 +114,7 @@ def _fit(steps: Program, batch: int, room: int, device: Device) -> tuple[int, La
 
 def _pinned_bytes(request: Request, samples: int, device: Device) -> tuple[int, ...]:
     sizes = (4 * samples * math.prod(layer._raw_shape) for layer in request.inputs)
-    return tuple(
-        nbytes if device.is_discrete and copying_threads(samples, nbytes, request.threads) > 1 else 0
-        for nbytes in sizes
-    )
+    return tuple(nbytes if pinning_pays(device, samples, nbytes, request.threads) else 0 for nbytes in sizes)
 
 
 def _padded(buffer: Buffer, device: Device) -> int:

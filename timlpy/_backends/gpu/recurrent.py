@@ -75,7 +75,18 @@ def _whole_sequence(loop: Loop, device: Device) -> Op | None:
         return None
     if 8 * local_floats(kind, arguments) > device.local_memory:  # it may take half
         return None
+    if (
+        loop.count * _turns_of_a_step(weight_bytes // 2, local_floats(kind, arguments), device)
+        > device._most_turns
+    ):
+        return None
     return Op(kind, body[0].layer, arguments, flops=loop.count * sum(op.flops for op in body))
+
+
+def _turns_of_a_step(weights: int, floats: int, device: Device) -> int:
+    """No fewer than a work-item's loops make, over so many weights and floats of local memory."""
+    items = max(min(device.largest_group, device.local_memory // 64, 256) // 2, 1)
+    return (weights + 8 * floats) // items + floats + 160
 
 
 def _lstm(recurrent: _Arguments, cell: _Arguments, projection: _Arguments | None = None) -> _Arguments:
@@ -83,7 +94,7 @@ def _lstm(recurrent: _Arguments, cell: _Arguments, projection: _Arguments | None
         **_without(cell, "gates", "previous_cell", "cell", "output"),
         "projection": projection["weights"] if projection else None,
         "projection_bias": projection["output"].shift if projection else None,
-        "limit": projection["output"].high if projection else math.inf,
+        "bound": projection["output"].high if projection else math.inf,
         "last_cell": cell["cell"],
     }
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._backends.gpu.driver import Driver
+from timlpy._backends.gpu.driver import Device, Driver
 from timlpy._ir import FLOAT32, INT32, Element
 
 UINT8 = Element("uint8", 1)
@@ -22,10 +22,16 @@ ELEMENT_OF: dict[np.dtype[Any], Element] = {_BYTES: UINT8, _FLOATS: FLOAT32, _IN
 
 _BYTES_FOR_A_THREAD = 2 << 20  # fewer are copied in the time that waking one takes
 _MOST_THREADS = 8
+_LEAST_GLES_BYTES = 1 << 17  # from here on, glBufferSubData is slower than even one thread's copy
 
 
-def copying_threads(samples: int, nbytes: int, threads: int) -> int:
-    """Pinning pays where this is more than one."""
+def pinning_pays(device: Device, samples: int, nbytes: int, threads: int) -> bool:
+    if device._is_gles:
+        return device.is_discrete and nbytes >= _LEAST_GLES_BYTES
+    return device.is_discrete and _copying_threads(samples, nbytes, threads) > 1
+
+
+def _copying_threads(samples: int, nbytes: int, threads: int) -> int:
     return min(threads, _MOST_THREADS, samples, nbytes // _BYTES_FOR_A_THREAD)
 
 
@@ -33,7 +39,7 @@ class Staging:
     """For one input."""
 
     def __init__(self, driver: Driver, pinned_bytes: int) -> None:
-        self.nbytes = pinned_bytes
+        self.nbytes, self._device = pinned_bytes, driver.device
         if pinned_bytes:
             self._pinned = driver.pin(pinned_bytes)
             self._pool = ThreadPoolExecutor(_MOST_THREADS, "timlpy-upload")
@@ -42,11 +48,13 @@ class Staging:
         """`x` itself or a copy, which lasts until the next call."""
         dtype = _BYTES if x.dtype == _BYTES else _FLOATS
         nbytes = x.size * dtype.itemsize
-        if self.nbytes and (shares := copying_threads(len(x), nbytes, threads)) > 1:
-            staged = self._pinned[:nbytes].view(dtype).reshape(x.shape)
-            list(self._pool.map(_convert, np.array_split(staged, shares), np.array_split(x, shares)))
-            return staged
-        return _contiguous(x, dtype)
+        if not (self.nbytes and pinning_pays(self._device, len(x), nbytes, threads)):
+            return _contiguous(x, dtype)
+        staged = self._pinned[:nbytes].view(dtype).reshape(x.shape)
+        if (shares := _copying_threads(len(x), nbytes, threads)) <= 1:
+            return _convert(staged, x)
+        list(self._pool.map(_convert, np.array_split(staged, shares), np.array_split(x, shares)))
+        return staged
 
 
 def staged_targets(y: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:

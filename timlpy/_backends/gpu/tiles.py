@@ -10,6 +10,7 @@ from timlpy._backends.gpu.driver import Device
 from timlpy._compiler.blocking import ceil_div
 
 _DEPTH = 16  # terms in a step of conv_tiled
+_TURNS_OF_A_STEP = 260  # of its inner loops
 _PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _MOST_WAVES = 12  # with this many work-groups for each compute unit, cutting the terms gains nothing
 
@@ -69,6 +70,18 @@ COSTS = {
     Tile(1, 16, 64): Cost(0.64, 0.64, 0.075, 0.28),
     Tile(1, 16, 4): Cost(0.67, 0.38, 0.027, 0.48),
 }
+# The same tiles as shaders, on an H100.
+GLES_COSTS = {
+    Tile(64, 128, 128, 8, 8): Cost(8.37, 1.07, 0.521, 0.41),
+    Tile(128, 64, 128, 8, 8): Cost(8.7, 1.09, 0.553, 0.65),
+    Tile(128, 32, 128, 8, 4): Cost(9.87, 0.82, 0.324, 0.77),
+    Tile(32, 32, 64, 4, 4): Cost(15.6, 0.5, 0.086, 0.47),
+    Tile(8, 16, 128): Cost(1.46, 3.47, 0.546, 1.25),
+    Tile(4, 16, 256): Cost(1.41, 4.07, 0.495, 1.5),
+    Tile(1, 16, 256): Cost(0.96, 4.74, 0.268, 0.34),
+    Tile(1, 16, 64): Cost(2.97, 1.53, 0.061, 0.66),
+    Tile(1, 16, 4): Cost(4.28, 0.43, 0.028, 1.4),
+}
 
 
 class Tiling(NamedTuple):
@@ -81,6 +94,10 @@ class Tiling(NamedTuple):
 
     def steps(self, product: Product) -> int:
         return ceil_div(product.terms, 2 * self.tile.items if self.tile.narrow else self.parts * _DEPTH)
+
+    def turns(self, product: Product) -> int:
+        """The most that a work-item's loops make in all, where the compiler unrolls none."""
+        return self.steps(product) * (17 + 2 * self.tile.pixels if self.tile.narrow else _TURNS_OF_A_STEP)
 
     def waves(self, product: Product, device: Device) -> int:
         """The work-groups that the busiest compute unit gets."""
@@ -99,7 +116,7 @@ def microseconds(cost: Cost, steps: int, waves: int, in_fours: bool) -> float:
 def tilings(product: Product, device: Device) -> tuple[Tiling, ...]:
     """Those that the device's limits allow, likeliest to be the fastest first."""
     times = {}
-    for tile, cost in COSTS.items():
+    for tile, cost in (GLES_COSTS if device._is_gles else COSTS).items():
         if tile.items > device.largest_group or tile.local_bytes > device.local_memory:
             continue
         for parts in (1,) if tile.narrow else _PARTS:
@@ -110,4 +127,9 @@ def tilings(product: Product, device: Device) -> tuple[Tiling, ...]:
             times[tiling] = microseconds(cost, steps, waves, product.in_fours)
             if parts > 1:  # one more launch, which reads the partial sums
                 times[tiling] += 9 + 3e-5 * tiling.partial_bytes(product) / device.compute_units
-    return tuple(sorted(times, key=times.__getitem__))
+    ranked = sorted(times, key=times.__getitem__)
+    allowed = [tiling for tiling in ranked if tiling.turns(product) <= device._most_turns]
+    if len(allowed) < len(ranked):  # the widest work-group makes the fewest turns
+        items = min(device.largest_group, device.local_memory // 16 - 4)
+        allowed.append(Tiling(Tile(1, 16, 1 << (items.bit_length() - 1))))
+    return tuple(allowed)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import threading
 import warnings
+from importlib import resources
 from typing import Any
 
+from timlpy._backends.gpu.driver import out_of_memory
 from timlpy._backends.gpu.opencl.devices import Device, check_process, pyopencl
-from timlpy._backends.gpu.opencl.sources import program_text
+from timlpy._backends.gpu.sources import program_text
 
 Constants = tuple[tuple[str, int], ...]
 
@@ -29,10 +31,11 @@ class Context:
         """Binaries are kept on disk too: by the driver where it does that, and otherwise by pyopencl."""
         macros = *constants, ("ON_CPU", self._device.kind == "cpu")
         defines = [f"-D{name}={value:d}" for name, value in macros]
+        text = (resources.files(__package__) / "prelude.cl").read_text("utf-8") + program_text(file)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", self._cl.CompilerWarning)  # some drivers log every build
-                return self._cl.Program(self.handle, program_text(file)).build(["-cl-std=CL1.2", *defines])
+                return self._cl.Program(self.handle, text).build(["-cl-std=CL1.2", *defines])
         except self._cl.Error as error:
             raise RuntimeError(
                 f"{self._device.name}: the OpenCL driver could not build {file}:\n{error}"
@@ -74,8 +77,5 @@ class Explained:
         codes = cl.status_code
         no_room = (codes.MEM_OBJECT_ALLOCATION_FAILURE, codes.OUT_OF_HOST_MEMORY, codes.INVALID_BUFFER_SIZE)
         if getattr(error, "code", None) in no_room:
-            raise MemoryError(
-                f"{name} ran out of memory while {self._doing} ({error}); "
-                "lower max_batch_size, set a memory_budget, or use dtype='float16'"
-            ) from None
+            raise out_of_memory(self._device, self._doing, error) from None
         raise RuntimeError(f"{name} failed while {self._doing}: {error}") from None

@@ -13,7 +13,7 @@ from timlpy._backends.gpu.driver import Allocation, Launch
 from timlpy._backends.gpu.opencl.context import Explained, context_of
 from timlpy._backends.gpu.opencl.devices import Device, pyopencl
 from timlpy._backends.gpu.opencl.kernel import OpenclKernel
-from timlpy._backends.gpu.opencl.sources import declarations
+from timlpy._backends.gpu.sources import declarations
 
 
 class OpenclDriver:

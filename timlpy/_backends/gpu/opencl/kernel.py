@@ -1,15 +1,15 @@
-"""Sets a kernel's arguments, as the parameter macros of kernels/common.cl spell them out."""
+"""Sets a kernel's arguments, as the parameter macros of prelude.cl spell them out."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from timlpy._backends.gpu.arguments import floats, ints, words_of
+from timlpy._backends.gpu.arguments import floats, ints, plain_map, words_of
 from timlpy._backends.gpu.opencl.devices import Device, pyopencl
-from timlpy._backends.gpu.opencl.sources import declarations
+from timlpy._backends.gpu.sources import declarations
 from timlpy._compiler.blocking import round_up
-from timlpy._ir import Source, View
+from timlpy._ir import View
 
 _POINTER_BYTES = 8
 
@@ -54,13 +54,8 @@ class OpenclKernel:
         return int(self._kernel.get_work_group_info(query, self._device._handle))
 
     def _packed(self, kind: str, value: Any) -> Iterator[Argument]:
-        if kind == "MAP" and isinstance(value, Source):
-            if not value.plain:
-                raise NotImplementedError(
-                    f"the GPU's {self._name} cannot scale or clamp a map as it reads it"
-                )
-            yield from self._packed(kind, value.map)
-        elif kind in ("MAP", "ARRAY"):
+        if kind in ("MAP", "ARRAY"):
+            value = plain_map(value, self._name)
             yield _pointer(value)
             yield _struct(ints(*words_of(value)[: 2 if kind == "ARRAY" else None]))
         elif kind in ("SOURCE", "SINK"):
@@ -69,12 +64,12 @@ class OpenclKernel:
             for array in arrays:
                 yield from self._packed("ARRAY", array)
             yield from (_struct(floats(low)), _struct(floats(high)))
-        elif kind == "global":
+        elif kind == "storage":
             yield _pointer(value)
-        elif kind == "local":
+        elif kind == "BOARD":
             yield Argument(self._cl.LocalMemory(4 * value))
-        elif kind in ("int", "float"):
-            yield _struct((ints if kind == "int" else floats)(value or 0))
+        elif kind in ("int", "flag", "float"):
+            yield _struct((floats if kind == "float" else ints)(value or 0))
         elif kind in ("int2", "int4", "float2", "float4"):
             yield Argument(value, len(value), len(value))
         else:

@@ -19,13 +19,19 @@
 /* Inputs are transposed on their way in. Each four terms swap pixels in eights, to spread over the banks. */
 INLINE int swizzled(int pixel, int term) { return pixel ^ (term / 4 * 8); }
 
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
+#define FETCH(term) \
+    UNROLL for (int i = 0; i < INPUT_FETCHES; i++) next_inputs[i] = gather(input, w, p, corners[i], (term) + input_term); \
+    UNROLL for (int i = 0; i < WEIGHT_FETCHES; i++) \
+        next_factors[i] = weights_at(weights, p, column, (term) + weight_term + i * (ITEMS / CHANNEL_FOURS));
+
+kernel GROUP_OF(ITEMS)
 void conv_tiled(const extent out, MAP(input), ARRAY(weights), SINK, const window w, const product p, const int span)
 {
-    local float4 inputs[2][DEPTH * PIXEL_FOURS], factors[2][DEPTH * CHANNEL_FOURS];
+    LOCAL_FLOATS(inputs[2], DEPTH * TILE_PIXELS);
+    local float4 factors[2][DEPTH * CHANNEL_FOURS];
     const map input = typed(MAP_OF(input), INPUT_IS_HALF), weights = typed(ARRAY_OF(weights), HALVES);
-    const uint item = get_local_id(0), tile = get_group_id(0);
-    const uint tiles_across = (p.outputs + TILE_CHANNELS - 1) / TILE_CHANNELS;
+    const natural item = get_local_id(0), tile = get_group_id(0);
+    const natural tiles_across = (p.outputs + TILE_CHANNELS - 1) / TILE_CHANNELS;
     const int first_pixel = tile / tiles_across * TILE_PIXELS, first_channel = tile % tiles_across * TILE_CHANNELS;
     const int group = get_group_id(1), part = get_group_id(2), begin = part * span, end = min(begin + span, p.terms);
 
@@ -39,22 +45,16 @@ void conv_tiled(const extent out, MAP(input), ARRAY(weights), SINK, const window
     const int across = item % 8 + item / (8 * ITEMS_DOWN) * 8, down = item / 8 % ITEMS_DOWN;
     float4 sums[ITEM_PIXELS][ITEM_CHANNELS / 4], next_inputs[INPUT_FETCHES], next_factors[WEIGHT_FETCHES];
     UNROLL for (int i = 0; i < ITEM_PIXELS; i++)
-        UNROLL for (int j = 0; j < ITEM_CHANNELS / 4; j++) sums[i][j] = 0;
-
-#define FETCH(term) \
-    UNROLL for (int i = 0; i < INPUT_FETCHES; i++) next_inputs[i] = gather(input, w, p, corners[i], (term) + input_term); \
-    UNROLL for (int i = 0; i < WEIGHT_FETCHES; i++) \
-        next_factors[i] = weights_at(weights, p, column, (term) + weight_term + i * (ITEMS / CHANNEL_FOURS));
+        UNROLL for (int j = 0; j < ITEM_CHANNELS / 4; j++) sums[i][j] = (float4)(0.0f);
 
     FETCH(begin)
     for (int term = begin, side = 0; term < end; term += DEPTH, side ^= 1) {
         UNROLL for (int i = 0; i < INPUT_FETCHES; i++) {
-            local float *to =
-                (local float *)inputs[side] + input_term * TILE_PIXELS + swizzled(input_pixel + i * (ITEMS / 4), input_term);
-            to[0] = next_inputs[i].x;
-            to[TILE_PIXELS] = next_inputs[i].y;
-            to[2 * TILE_PIXELS] = next_inputs[i].z;
-            to[3 * TILE_PIXELS] = next_inputs[i].w;
+            const int to = input_term * TILE_PIXELS + swizzled(input_pixel + i * (ITEMS / 4), input_term);
+            FLOAT_IN(inputs[side], to) = next_inputs[i].x;
+            FLOAT_IN(inputs[side], to + TILE_PIXELS) = next_inputs[i].y;
+            FLOAT_IN(inputs[side], to + 2 * TILE_PIXELS) = next_inputs[i].z;
+            FLOAT_IN(inputs[side], to + 3 * TILE_PIXELS) = next_inputs[i].w;
         }
         UNROLL for (int i = 0; i < WEIGHT_FETCHES; i++) factors[side][item + i * ITEMS] = next_factors[i];
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -62,7 +62,7 @@ void conv_tiled(const extent out, MAP(input), ARRAY(weights), SINK, const window
 
         UNROLL for (int k = 0; k < DEPTH; k++)
             UNROLL for (int i = 0; i < ITEM_PIXELS / 4; i++) {
-                const float4 x = inputs[side][k * PIXEL_FOURS + swizzled(4 * down, k) / 4 + i * ITEMS_DOWN];
+                const float4 x = FOUR_IN(inputs[side], k * PIXEL_FOURS + (swizzled(4 * down, k) >> 2) + i * ITEMS_DOWN);
                 UNROLL for (int j = 0; j < ITEM_CHANNELS / 4; j++) {
                     const float4 factor = factors[side][k * CHANNEL_FOURS + across + j * ITEMS_ACROSS];
                     sums[4 * i][j] += x.x * factor;

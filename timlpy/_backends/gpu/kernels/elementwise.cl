@@ -2,25 +2,25 @@
 
 /* The caller's samples, as bytes or floats: (x - mean) * scale. The output starts at their row crop.x and col
  * crop.y. Beyond their crop.z rows and crop.w cols they are zero, and so is a mean image. */
-kernel void input(const extent out, const int4 crop, MAP(raw), const int is_bytes, MAP(means), ARRAY(scales),
+kernel void input(const extent out, const int4 crop, MAP(raw), const flag is_bytes, MAP(means), ARRAY(scales),
                   const float mean, const float scale, MAP(output))
 {
     const position p = own_position(out);
     if (p.left <= 0) return;
     const position from = {p.sample, p.row + crop.x, p.col + crop.y, p.channel, p.left};
-    const bool in_border = (uint)from.row >= (uint)crop.z || (uint)from.col >= (uint)crop.w;
+    const bool in_border = !within(from.row, crop.z) || !within(from.col, crop.w);
     const map raw = MAP_OF(raw), means = MAP_OF(means);
     float4 x;
     if (in_border) {
-        x = 0;
+        x = (float4)(0.0f);
     } else if (is_bytes) {
-        const global uchar *bytes = (global uchar *)raw.data + raw.offset + offset_of(raw, from);
-        const int4 at = min((int4)(0, 1, 2, 3), (int4)(p.left - 1)) * raw.channel_stride;
-        x = (float4)(bytes[at.x], bytes[at.y], bytes[at.z], bytes[at.w]);
+        const int4 channels = min((int4)(0, 1, 2, 3), (int4)(p.left - 1));
+        const int4 at = raw.offset + offset_of(raw, from) + channels * raw.channel_stride;
+        x = (float4)(get_byte(raw.data, at.x), get_byte(raw.data, at.y), get_byte(raw.data, at.z), get_byte(raw.data, at.w));
     } else {
         x = read(raw, from);
     }
-    if (!(in_border && means.row_stride)) x -= load4_or(means, offset_of(means, from), p.left, mean);
+    if (!(in_border && means.row_stride != 0)) x -= load4_or(means, offset_of(means, from), p.left, mean);
     write(MAP_OF(output), p, x * load4_or(ARRAY_OF(scales), p.channel, p.left, scale));
 }
 
@@ -57,31 +57,31 @@ kernel void maximum(const extent out, SOURCE(input), SOURCE(other), MAP(output),
     const position p = own_position(out);
     if (p.left <= 0) return;
     const float4 x = READ_SOURCE(input, p), y = present(MAP_OF(other)) ? READ_SOURCE(other, p) : x;
-    write(MAP_OF(output), p, limit4((x > y) | isnan(x) ? x : y, low, high));
+    write(MAP_OF(output), p, limit4(larger4(x, y), low, high));
 }
 
-INLINE float4 softplus(float4 x) { return limit4(x, 0, INFINITY) + log1p(exp(-fabs(x))); }
+INLINE float4 softplus(float4 x) { return limit4(x, 0.0f, INFINITY) + log1p(exp(-fabs(x))); }
 
 /* The usual exponents are quicker without pow, and a root of minus infinity is then NaN, as in PyTorch. */
 INLINE float4 power(float4 x, float exponent)
 {
-    if (exponent == 2) return x * x;
-    if (fabs(exponent) == 0.5f) return exponent > 0 ? sqrt(x) : 1 / sqrt(x);
-    return pow(x, (float4)exponent);
+    if (exponent == 2.0f) return x * x;
+    if (fabs(exponent) == 0.5f) return exponent > 0.0f ? sqrt(x) : 1.0f / sqrt(x);
+    return pow(x, (float4)(exponent));
 }
 
 INLINE float4 activate4(int function, float4 x, float4 alpha)
 {
     switch (function) {
     case GELU: return x * (0.5f * erfc(-M_SQRT1_2_F * x));
-    case GELU_TANH: return x / (1 + exp(-x * (1.59576912f + 0.0713548163f * x * x))); /* its tanh, as a sigmoid */
+    case GELU_TANH: return x / (1.0f + exp(-x * (1.59576912f + 0.0713548163f * x * x))); /* its tanh, as a sigmoid */
     case MISH: return x * tanh(softplus(x));
     case SOFTPLUS: return softplus(x);
     case EXP: return exp(x);
     case LOG: return log(x);
     case SQRT: return sqrt(x);
     case ABS: return fabs(x);
-    case RECIPROCAL: return 1 / x;
+    case RECIPROCAL: return 1.0f / x;
     case POWER: return power(x, alpha.x);
     default:
         return (float4)(activate(function, x.x, alpha.x), activate(function, x.y, alpha.y),
@@ -105,7 +105,7 @@ kernel void sum_parts(const extent out, MAP(partial), const int parts, SINK)
     const map partial = MAP_OF(partial);
     const sink s = SINK_OF;
     const int at = offset_of(partial, p), step = out.pixels * partial.col_stride;
-    float4 sum = 0;
+    float4 sum = (float4)(0.0f);
     for (int part = 0; part < parts; part++) sum += load4(partial, at + part * step, p.left);
     finish(s, p, sum);
 }
@@ -117,13 +117,13 @@ kernel void fold(ARRAY(earlier_scale), ARRAY(earlier_shift), ARRAY(weight), ARRA
 {
     const int c = get_global_id(0);
     if (c >= channels) return;
-    const float mean = load_or(ARRAY_OF(mean), c, 0);
-    float gain = load(ARRAY_OF(weight), c), offset = load_or(ARRAY_OF(bias), c, 0);
+    const float mean = load_or(ARRAY_OF(mean), c, 0.0f);
+    float gain = load(ARRAY_OF(weight), c), offset = load_or(ARRAY_OF(bias), c, 0.0f);
     if (present(ARRAY_OF(variance))) gain /= sqrt(load(ARRAY_OF(variance), c) + eps);
     if (present(ARRAY_OF(center)))
         store(ARRAY_OF(center), c, mean);
     else
-        offset += (load_or(ARRAY_OF(earlier_shift), c, 0) - mean) * gain;
-    store(ARRAY_OF(scale), c, gain * load_or(ARRAY_OF(earlier_scale), c, 1));
+        offset += (load_or(ARRAY_OF(earlier_shift), c, 0.0f) - mean) * gain;
+    store(ARRAY_OF(scale), c, gain * load_or(ARRAY_OF(earlier_scale), c, 1.0f));
     store(ARRAY_OF(shift), c, offset);
 }

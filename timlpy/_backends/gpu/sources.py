@@ -1,4 +1,4 @@
-"""The text of kernels/. A kernel's declaration is the only list of its parameters."""
+"""The text of kernels/, for every driver. A kernel's declaration is the only list of its parameters."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _INCLUDE = re.compile(r'^#include "(.*)"$', re.MULTILINE)
 
 
 class Parameter(NamedTuple):
-    """`kind` is a type, a macro of common.cl, or for a pointer "global" or "local"."""
+    """`kind` is a type, or a macro of the preludes."""
 
     kind: str
     name: str
@@ -36,15 +36,15 @@ def declarations() -> dict[str, Declaration]:
 
 
 def program_text(file: str) -> str:
-    """The enums of csrc/fields.h, common.cl, and the file with what it includes."""
+    """What follows a prelude: the enums of csrc/fields.h, common.cl, and the file with what it includes."""
     enums = (
         f"#define {enum.upper()}_{word.upper()} {number}"
         for enum, words in ENUMS.items()
         for word, number in words.items()
         if enum != "function"
     )
-    functions = f"enum {{ {', '.join(ENUMS['function']).upper()} }};"
-    return "\n".join((*enums, functions, _expanded("common.cl"), _expanded(file)))
+    functions = ", ".join(f"{word.upper()} = {number}" for word, number in ENUMS["function"].items())
+    return "\n".join((*enums, f"enum {{ {functions} }};", _expanded("common.cl"), _expanded(file)))
 
 
 @functools.cache

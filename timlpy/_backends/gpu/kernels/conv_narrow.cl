@@ -5,12 +5,12 @@
 
 #define SPLITS (ITEMS / 4) /* the items that share the terms of four outputs */
 
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
+kernel GROUP_OF(ITEMS)
 void conv_narrow(const extent out, MAP(input), ARRAY(weights), SINK, const window w, const product p)
 {
     local float4 shares[TILE_PIXELS][ITEMS + 4]; /* the spare four put the next pixel in other banks */
     const map input = typed(MAP_OF(input), INPUT_IS_HALF), weights = typed(ARRAY_OF(weights), HALVES);
-    const uint item = get_local_id(0), tile = get_group_id(0), panels = panels_of(p);
+    const natural item = get_local_id(0), tile = get_group_id(0), panels = panels_of(p);
     const int first_pixel = tile / panels * TILE_PIXELS, channel = tile % panels * 16 + item % 4 * 4;
     const int group = get_group_id(1), column = column_of(p, group, channel);
 
@@ -18,7 +18,7 @@ void conv_narrow(const extent out, MAP(input), ARRAY(weights), SINK, const windo
     float4 sums[TILE_PIXELS];
     UNROLL for (int i = 0; i < TILE_PIXELS; i++) {
         corners[i] = corner_of(input, out, w, first_pixel + i, group * p.inputs);
-        sums[i] = 0;
+        sums[i] = (float4)(0.0f);
     }
     /* Two steps at a time keep twice the loads in flight. */
     for (int first = item / 4 * 4; first < p.terms; first += 8 * SPLITS)
@@ -37,7 +37,7 @@ void conv_narrow(const extent out, MAP(input), ARRAY(weights), SINK, const windo
     const position at = output_position(out, p, first_pixel + item / 4, group, channel);
     if (item / 4 < TILE_PIXELS && at.left > 0) {
         const sink s = SINK_OF;
-        float4 sum = 0;
+        float4 sum = (float4)(0.0f);
         for (int split = 0; split < SPLITS; split++) sum += shares[item / 4][4 * split + item % 4];
         finish(s, at, sum);
     }

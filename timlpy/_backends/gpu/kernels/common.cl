@@ -1,15 +1,10 @@
-/* What every kernel uses. The structs mirror arguments.py, and the parameter macros kernel.py. Offsets and strides
- * count elements. A kernel's parameters are filled by name, and in 256 bytes at most.
- * HALVES is 0 in a build that meets no half, which removes the tests for one. */
-
-#define INLINE static inline __attribute__((always_inline))
-
-/* A CPU's driver vectorises across work-items; unrolling for it only makes the build several times slower. */
-#if ON_CPU
-#define UNROLL
-#else
-#define UNROLL _Pragma("unroll")
-#endif
+/* What every kernel uses. Kernels are OpenCL C that gles/translation.py can turn into GLSL, so they have no pointers,
+ * and nothing converts by itself: a float is 0.0f, a test is a bool, and a cast is (type)(value). The names that are
+ * not defined here come from each language's prelude. A helper in a hot loop has one return: NVIDIA's GLSL compiler
+ * makes a loop of a function with more.
+ *
+ * The structs mirror arguments.py. Offsets and strides count elements. A kernel's parameters are filled by name, and in
+ * 256 bytes at most. HALVES is false in a build that meets no half, which removes the tests for one. */
 
 /* IN_FOURS: channels lie side by side, in whole and aligned fours. */
 enum { PRESENT = 1, IS_HALF = 2, IN_FOURS = 4 };
@@ -19,7 +14,7 @@ typedef struct {
     uint multiplier, shift;
 } divisor;
 
-INLINE int divide(int n, divisor d) { return (int)((mul_hi((uint)n, d.multiplier) + (uint)n) >> d.shift); }
+INLINE int divide(int n, divisor d) { return (int)((mul_hi((uint)(n), d.multiplier) + (uint)(n)) >> d.shift); }
 
 typedef struct {
     int offset, flags;
@@ -31,29 +26,25 @@ typedef struct {
 
 /* Floats or halves, as (sample, row, col, channel). An array is a map with only channels. */
 typedef struct {
-    global void *data;
+    storage data;
     int offset, flags, sample_stride, row_stride, col_stride, channel_stride;
 } map;
 
-INLINE map map_of(global void *data, map_argument a)
+INLINE map map_of(storage data, map_argument a)
 {
     const map m = {data, a.offset, a.flags, a.sample_stride, a.row_stride, a.col_stride, a.channel_stride};
     return m;
 }
 
-INLINE map array_of(global void *data, array_argument a)
+INLINE map array_of(storage data, array_argument a)
 {
     const map m = {data, a.offset, a.flags, 0, 0, 0, 1};
     return m;
 }
 
-#define MAP(name) global void *name##_data, const map_argument name##_argument
-#define ARRAY(name) global void *name##_data, const array_argument name##_argument
-#define MAP_OF(name) map_of(name##_data, name##_argument)
-#define ARRAY_OF(name) array_of(name##_data, name##_argument)
-
-INLINE bool present(map m) { return m.flags & PRESENT; }
-INLINE bool holds_halves(map m) { return HALVES && (m.flags & IS_HALF); }
+INLINE bool present(map m) { return (m.flags & PRESENT) != 0; }
+INLINE bool holds_halves(map m) { return HALVES && (m.flags & IS_HALF) != 0; }
+INLINE bool in_fours(map m) { return (m.flags & IN_FOURS) != 0; }
 
 /* Tells the compiler a map's type, for a loop that cannot afford to test it. */
 INLINE map typed(map m, bool is_half)
@@ -65,58 +56,54 @@ INLINE map typed(map m, bool is_half)
 INLINE float load(map m, int at)
 {
     at += m.offset;
-    return holds_halves(m) ? vload_half(at, (global half *)m.data) : ((global float *)m.data)[at];
+    return holds_halves(m) ? get_half(m.data, at) : get_float(m.data, at);
 }
 
 INLINE void store(map m, int at, float x)
 {
     at += m.offset;
     if (holds_halves(m))
-        vstore_half(x, at, (global half *)m.data);
+        put_half(m.data, at, x);
     else
-        ((global float *)m.data)[at] = x;
+        put_float(m.data, at, x);
 }
 
 INLINE float4 load_aligned(map m, int at)
 {
     at += m.offset;
-    if (holds_halves(m)) return vloada_half4(0, (global half *)m.data + at);
-    return *(global float4 *)((global float *)m.data + at);
+    return holds_halves(m) ? get_halves(m.data, at) : get_floats(m.data, at);
 }
 
 /* Four channels, of which the first `left` exist. The others read as zero, and are not written. */
 INLINE float4 load4(map m, int at, int left)
 {
-    if (m.flags & IN_FOURS) return load_aligned(m, at);
     const int step = m.channel_stride;
-    return (float4)(load(m, at), left > 1 ? load(m, at + step) : 0, left > 2 ? load(m, at + 2 * step) : 0,
-                    left > 3 ? load(m, at + 3 * step) : 0);
+    return in_fours(m) ? load_aligned(m, at)
+                       : (float4)(load(m, at), left > 1 ? load(m, at + step) : 0.0f,
+                                  left > 2 ? load(m, at + 2 * step) : 0.0f, left > 3 ? load(m, at + 3 * step) : 0.0f);
 }
 
 INLINE void store4(map m, int at, int left, float4 x)
 {
-    if (!(m.flags & IN_FOURS)) {
+    if (!in_fours(m)) {
         store(m, at, x.x);
         if (left > 1) store(m, at + m.channel_stride, x.y);
         if (left > 2) store(m, at + 2 * m.channel_stride, x.z);
         if (left > 3) store(m, at + 3 * m.channel_stride, x.w);
     } else if (holds_halves(m)) {
-        vstorea_half4(x, 0, (global half *)m.data + (m.offset + at));
+        put_halves(m.data, m.offset + at, x);
     } else {
-        *(global float4 *)((global float *)m.data + (m.offset + at)) = x;
+        put_floats(m.data, m.offset + at, x);
     }
 }
 
+INLINE int load_int(map m, int at) { return get_int(m.data, m.offset + at); }
 INLINE float load_or(map m, int at, float otherwise) { return present(m) ? load(m, at) : otherwise; }
 
 INLINE float4 load4_or(map m, int at, int left, float otherwise)
 {
-    return present(m) ? load4(m, at, left) : (float4)otherwise;
+    return present(m) ? load4(m, at, left) : (float4)(otherwise);
 }
-
-/* Unlike the built-in clamp, it keeps a NaN. */
-#define LIMIT(x, low, high) ((x) < (low) ? (low) : (x) > (high) ? (high) : (x))
-INLINE float4 limit4(float4 x, float low, float high) { return LIMIT(x, (float4)low, (float4)high); }
 
 /* The map that a launch walks. `pixels` counts those of every sample. */
 typedef struct {
@@ -137,12 +124,17 @@ INLINE position position_of(extent e, int pixel, int channel)
     return p;
 }
 
-/* For kernels in which a work-item takes four channels of one pixel. */
-INLINE position own_position(extent e)
+INLINE position position_of_four(extent e, int four)
 {
-    const int item = get_global_id(0), pixel = divide(item, e.by_fours);
-    return position_of(e, pixel, 4 * (item - pixel * ((e.channels + 3) / 4)));
+    const int pixel = divide(four, e.by_fours);
+    return position_of(e, pixel, 4 * (four - pixel * ((e.channels + 3) / 4)));
 }
+
+/* For kernels in which a work-item takes four channels of one pixel. */
+INLINE position own_position(extent e) { return position_of_four(e, get_global_id(0)); }
+
+/* A loop that the items of a work-group share out. */
+#define EACH(i, count) for (int i = get_local_id(0); i < (count); i += get_local_size(0))
 
 INLINE int offset_in(map m, int sample, int row, int col, int channel)
 {
@@ -153,33 +145,24 @@ INLINE int offset_of(map m, position p) { return offset_in(m, p.sample, p.row, p
 INLINE float4 read(map m, position p) { return load4(m, offset_of(m, p), p.left); }
 INLINE void write(map m, position p, float4 x) { store4(m, offset_of(m, p), p.left, x); }
 
-/* A map, read as limit((x - center) * scale + shift). */
-#define SOURCE(name) \
-    MAP(name), ARRAY(name##_center), ARRAY(name##_scale), ARRAY(name##_shift), const float name##_low, const float name##_high
-#define READ_SOURCE(name, p) \
-    read_source(MAP_OF(name), ARRAY_OF(name##_center), ARRAY_OF(name##_scale), ARRAY_OF(name##_shift), name##_low, \
-                name##_high, p)
-
+/* A SOURCE is a map, read as limit((x - center) * scale + shift). */
 INLINE float4 read_source(map m, map center, map scale, map shift, float low, float high, position p)
 {
     float4 x = read(m, p);
     if (present(scale))
-        x = (x - load4_or(center, p.channel, p.left, 0)) * load4(scale, p.channel, p.left) +
-            load4_or(shift, p.channel, p.left, 0);
+        x = (x - load4_or(center, p.channel, p.left, 0.0f)) * load4(scale, p.channel, p.left) +
+            load4_or(shift, p.channel, p.left, 0.0f);
     return limit4(x, low, high);
 }
 
-/* A map, written as limit(y * scale + shift + addend). The addend has the map's strides. */
+/* A SINK is a map, written as limit(y * scale + shift + addend). The addend has the map's strides. */
 typedef struct {
     map output, scale, shift, addend;
     float low, high;
 } sink;
 
-#define SINK MAP(output), ARRAY(scale), ARRAY(shift), ARRAY(addend), const float low, const float high
-#define SINK_OF {MAP_OF(output), ARRAY_OF(scale), ARRAY_OF(shift), ARRAY_OF(addend), low, high}
-
-INLINE float4 scale_at(sink s, position p) { return load4_or(s.scale, p.channel, p.left, 1); }
-INLINE float4 shift_at(sink s, position p) { return load4_or(s.shift, p.channel, p.left, 0); }
+INLINE float4 scale_at(sink s, position p) { return load4_or(s.scale, p.channel, p.left, 1.0f); }
+INLINE float4 shift_at(sink s, position p) { return load4_or(s.shift, p.channel, p.left, 0.0f); }
 
 INLINE void finish_scaled(sink s, position p, float4 y)
 {
@@ -195,20 +178,21 @@ typedef struct {
     int input_rows, input_cols, rows, cols, row_stride, col_stride, row_dilation, col_dilation, top, left;
 } window;
 
-INLINE bool inside(window w, int row, int col) { return (uint)row < (uint)w.input_rows && (uint)col < (uint)w.input_cols; }
+INLINE bool within(int index, int size) { return (uint)(index) < (uint)(size); }
+INLINE bool inside(window w, int row, int col) { return within(row, w.input_rows) && within(col, w.input_cols); }
 
-INLINE float sigmoid(float x) { return 1 / (1 + exp(-x)); }
-INLINE float hard_sigmoid(float x) { return LIMIT(x + 3, 0.0f, 6.0f) * (1.0f / 6); }
+INLINE float sigmoid(float x) { return 1.0f / (1.0f + exp(-x)); }
+INLINE float hard_sigmoid(float x) { return limit(x + 3.0f, 0.0f, 6.0f) * (1.0f / 6.0f); }
 
 /* The functions that a recurrent cell may also have. elementwise.cl has the rest. */
 INLINE float activate(int function, float x, float alpha)
 {
     switch (function) {
-    case RELU: return x < 0 ? 0 : x;
-    case RELU6: return LIMIT(x, 0.0f, 6.0f);
+    case RELU: return limit(x, 0.0f, INFINITY);
+    case RELU6: return limit(x, 0.0f, 6.0f);
     case PRELU:
-    case LEAKY_RELU: return x > 0 ? x : alpha * x;
-    case ELU: return x > 0 ? x : alpha * expm1(x);
+    case LEAKY_RELU: return x > 0.0f ? x : alpha * x;
+    case ELU: return x > 0.0f ? x : alpha * expm1(x);
     case SIGMOID: return sigmoid(x);
     case TANH: return tanh(x);
     case SILU: return x * sigmoid(x);

@@ -3,6 +3,8 @@
  * INPUT_IN_FOURS says that four terms at a time share a tap, and are aligned.
  * EAGER loads something even where nothing is needed: with no branches, all of a step's loads go out together. */
 
+#define EAGER (WANTS_EAGER || ALWAYS_EAGER)
+
 typedef struct {
     int inputs, outputs; /* channels in a group */
     int terms;
@@ -36,24 +38,27 @@ INLINE bool reaches(window w, corner c, corner reach) { return inside(w, c.row +
 
 INLINE float gather_one(map input, window w, corner c, corner reach)
 {
-    return reaches(w, c, reach) ? load(input, c.offset + reach.offset) : 0;
+    const bool real = reaches(w, c, reach);
+    const float x = real || ALWAYS_EAGER ? load(input, real ? c.offset + reach.offset : 0) : 0.0f;
+    return real ? x : 0.0f;
 }
 
 INLINE float4 gather_four(map input, window w, corner c, corner reach)
 {
     const bool real = reaches(w, c, reach);
-    const float4 x = real || EAGER ? load_aligned(input, real ? c.offset + reach.offset : 0) : (float4)0;
-    return real ? x : (float4)0;
+    const float4 x = real || EAGER ? load_aligned(input, real ? c.offset + reach.offset : 0) : (float4)(0.0f);
+    return real ? x : (float4)(0.0f);
 }
 
 /* Terms [term, term + 4) of one pixel. */
 INLINE float4 gather(map input, window w, product p, corner c, int term)
 {
     const corner first = reach_of(input, w, p, term);
-    if (INPUT_IN_FOURS) return gather_four(input, w, c, first);
-    return (float4)(gather_one(input, w, c, first), gather_one(input, w, c, reach_of(input, w, p, term + 1)),
-                    gather_one(input, w, c, reach_of(input, w, p, term + 2)),
-                    gather_one(input, w, c, reach_of(input, w, p, term + 3)));
+    return INPUT_IN_FOURS ? gather_four(input, w, c, first)
+                          : (float4)(gather_one(input, w, c, first),
+                                     gather_one(input, w, c, reach_of(input, w, p, term + 1)),
+                                     gather_one(input, w, c, reach_of(input, w, p, term + 2)),
+                                     gather_one(input, w, c, reach_of(input, w, p, term + 3)));
 }
 
 INLINE int panels_of(product p) { return (p.outputs + 15) / 16; }
@@ -66,8 +71,8 @@ INLINE int column_of(product p, int group, int channel)
 
 INLINE float4 weights_at(map weights, product p, int column, int term)
 {
-    if (EAGER) return load_aligned(weights, column + 16 * min(term, p.terms - 1)); /* past the end, the input is zero */
-    return term < p.terms ? load_aligned(weights, column + 16 * term) : (float4)0;
+    const int kept = EAGER ? min(term, p.terms - 1) : term; /* past the end, the input is zero */
+    return EAGER || term < p.terms ? load_aligned(weights, column + 16 * kept) : (float4)(0.0f);
 }
 
 INLINE position output_position(extent out, product p, int pixel, int group, int channel)

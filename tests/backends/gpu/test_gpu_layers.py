@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 from helpers.compare import TOLERANCE, assert_close
 from helpers.draws import normal, randomised
-from helpers.opencl import assert_as_on_the_cpu
+from helpers.gpu import assert_as_on_the_cpu
 from numpy.testing import assert_allclose, assert_array_equal
 
 import timlpy as tl
 from timlpy._backends.gpu import tiles
 from timlpy._backends.gpu.launches import LAUNCHES
 
-pytestmark = pytest.mark.usefixtures("opencl")
 each_dtype = pytest.mark.parametrize("dtype", TOLERANCE)
 
 
@@ -39,13 +38,13 @@ def random_transposed(rng):
 
 
 @each_dtype
-def test_random_transposed_convolutions(dtype):
+def test_random_transposed_convolutions(gpu, dtype):
     for seed in range(25):
         net = randomised(random_transposed(np.random.default_rng(seed)), max_batch_size=2)
-        assert_as_on_the_cpu(net, drawn(net), dtype=dtype)
+        assert_as_on_the_cpu(net, drawn(net), gpu, dtype=dtype)
 
 
-def test_a_transposed_convolution_keeps_its_epilogue_and_multiplies_each_tap_once():
+def test_a_transposed_convolution_keeps_its_epilogue_and_multiplies_each_tap_once(gpu):
     layers = [
         tl.Input((8, 5, 6), name="x"),
         tl.Resize(scale=2, name="skip"),
@@ -55,17 +54,17 @@ def test_a_transposed_convolution_keeps_its_epilogue_and_multiplies_each_tap_onc
         tl.Clip(-0.5, 1),
     ]
     net = randomised(layers, max_batch_size=2)
-    there = assert_as_on_the_cpu(net, drawn(net))
+    there = assert_as_on_the_cpu(net, drawn(net), gpu)
     windows = [
         op.arguments["window"] for op in there._session.engine()._plan.layout.steps if op.kind == "conv"
     ]
     assert [window.taps for window in windows] == [4] * 4
 
 
-def test_the_phases_that_no_tap_reaches_share_a_launch_and_take_no_nan(calls):
+def test_the_phases_that_no_tap_reaches_share_a_launch_and_take_no_nan(gpu, calls):
     net = randomised([tl.Input((4, 4)), tl.ConvTranspose(4, 2, stride=9)])
     x = np.full((1, 4, 4), np.nan, np.float32)
-    assert_array_equal(net.copy(device="opencl").predict(x), net.predict(x))
+    assert_array_equal(net.copy(device=gpu).predict(x), net.predict(x))
     assert np.isfinite(net.predict(x)[0, 2::9]).all()
     assert [name for name, *_ in calls].count("conv_tiled") == 3
 
@@ -78,16 +77,16 @@ def test_the_phases_that_no_tap_reaches_share_a_launch_and_take_no_nan(calls):
     ],
     ids=["transposed", "gru"],
 )
-def test_weights_that_are_cut_twice(limit_device, calls, layers):
+def test_weights_that_are_cut_twice(gpu, limit_device, calls, layers):
     limit_device(largest_allocation=1 << 14)
     net = randomised(layers)
-    assert_as_on_the_cpu(net, drawn(net, 1))
+    assert_as_on_the_cpu(net, drawn(net, 1), gpu)
     assert max(target.size for name, target, *_ in calls if name == "upload") <= 1 << 14
 
 
 @each_dtype
 @pytest.mark.parametrize(("first", "channels"), [(4, 8), (1, 6)], ids=["in fours", "scattered"])
-def test_every_op_reads_a_slice_and_writes_into_a_concat(first, channels, dtype):
+def test_every_op_reads_a_slice_and_writes_into_a_concat(gpu, first, channels, dtype):
     def reading(name):
         return {"inputs": ["part"], "name": name}
 
@@ -117,18 +116,18 @@ def test_every_op_reads_a_slice_and_writes_into_a_concat(first, channels, dtype)
         tl.Concat(inputs=[layer.name for layer in branches]),
     ]
     net = randomised(layers, max_batch_size=2)
-    assert_as_on_the_cpu(net, drawn(net), dtype=dtype)
+    assert_as_on_the_cpu(net, drawn(net), gpu, dtype=dtype)
 
 
 @pytest.mark.parametrize("shape", [(1, 3, 5), (8, 1, 5), (8, 3, 1), (1, 1, 1), (8, 3, 5)], ids=str)
-def test_joins_broadcast_and_keep_a_nan_from_either_side(shape):
+def test_joins_broadcast_and_keep_a_nan_from_either_side(gpu, shape):
     joins = {"add": (tl.Add, np.add), "times": (tl.Multiply, np.multiply), "most": (tl.Maximum, np.maximum)}
     layers = [tl.Input((8, 3, 5), name="a"), tl.Input(shape, name="b")]
     layers += [join(inputs=["b", "a"], name=name) for name, (join, _) in joins.items()]
     rng = np.random.default_rng(0)
     x = {"a": normal(rng, 3, 8, 3, 5), "b": normal(rng, 3, *shape)}
     x["a"][0, 2, 1, 1] = x["b"][1, 0, 0, 0] = np.nan
-    outputs = tl.Network(layers, device="opencl", max_batch_size=3).predict(x)
+    outputs = tl.Network(layers, device=gpu, max_batch_size=3).predict(x)
     for name, (_, function) in joins.items():
         assert_array_equal(outputs[name], function(x["a"], x["b"]))
 
@@ -146,13 +145,13 @@ FUNCTIONS = {
 }
 
 
-def test_functions_over_their_whole_range():
+def test_functions_over_their_whole_range(gpu):
     sizes = np.concatenate([np.geomspace(1e-30, 1e30, 121), np.linspace(0, 110, 441), [np.inf, np.nan]])
     x = np.concatenate([sizes, -sizes]).astype(np.float32)[None]
     cases = [(tl.Nonlinear(name), function) for name, function in FUNCTIONS.items()]
     cases += [(tl.Nonlinear("power", alpha=n), lambda x, n=n: x**n) for n in (0, 2, 3, -1, 0.5, 1.75, -21)]
     for layer, function in cases:
-        output = tl.Network([tl.Input(x.shape[1:]), layer], device="opencl").predict(x)
+        output = tl.Network([tl.Input(x.shape[1:]), layer], device=gpu).predict(x)
         with np.errstate(all="ignore"):
             expected = function(x.astype(np.float64)).astype(np.float32)
         assert_allclose(output, expected, rtol=1e-5, atol=1e-7, err_msg=repr(layer))
@@ -160,18 +159,18 @@ def test_functions_over_their_whole_range():
 
 @pytest.mark.parametrize("mean", ["number", "channels", "image"])
 @pytest.mark.parametrize("crop", [None, (6, 5)])
-def test_an_inputs_border(crop, mean):
+def test_an_inputs_border(gpu, crop, mean):
     rng = np.random.default_rng(0)
     mean = {"number": 100, "channels": [90, 100, 110], "image": 255 * rng.random((3, 4, 6))}[mean]
     net = tl.Network([tl.Input((3, 4, 6), padding=(3, 0, 1, 2), crop=crop, mean=mean, scale=[1, 2, 3])])
     x = rng.integers(0, 256, (2, 3, 4, 6), np.uint8)
     for samples in (x, x.astype(np.float32)):
-        assert_as_on_the_cpu(net, samples)
+        assert_as_on_the_cpu(net, samples, gpu)
 
 
 @pytest.mark.parametrize("layer", [tl.LayerNorm(), tl.GroupNorm(1), tl.GroupNorm(3)], ids=repr)
-def test_norms_keep_their_precision_about_a_large_mean(layer):
-    net = tl.Network([tl.Input((6, 90, 90)), layer], device="opencl", max_batch_size=2)
+def test_norms_keep_their_precision_about_a_large_mean(gpu, layer):
+    net = tl.Network([tl.Input((6, 90, 90)), layer], device=gpu, max_batch_size=2)
     x = 1e4 + drawn(net)
     sets = x.astype(np.float64).reshape(2, layer._arguments().get("groups", 6), -1)
     axis = 1 if isinstance(layer, tl.LayerNorm) else 2
@@ -180,24 +179,24 @@ def test_norms_keep_their_precision_about_a_large_mean(layer):
     assert not [place for place in net.memory().placements if "sums" in place.name]
 
 
-def test_an_argument_that_a_launch_ignores_is_an_error(monkeypatch):
+def test_an_argument_that_a_launch_ignores_is_an_error(gpu, monkeypatch):
     def forgetful(op):
         return op.each_pixel("softmax", op["input"], logarithm=False)
 
     monkeypatch.setitem(LAUNCHES, "softmax", LAUNCHES["softmax"]._replace(function=forgetful))
-    net = tl.Network([tl.Input((5,)), tl.Softmax(log=True, name="last")], device="opencl")
+    net = tl.Network([tl.Input((5,)), tl.Softmax(log=True, name="last")], device=gpu)
     with pytest.raises(NotImplementedError, match="last: the GPU's softmax makes no use of log;"):
         net.predict(drawn(net))
 
 
-def test_an_op_without_a_launch_is_refused_by_name(monkeypatch):
+def test_an_op_without_a_launch_is_refused_by_name(gpu, monkeypatch):
     monkeypatch.delitem(LAUNCHES, "softmax")
     with pytest.raises(NotImplementedError, match="last: the GPU has no kernel for softmax"):
-        tl.Network([tl.Input((5,)), tl.Softmax(name="last")], device="opencl").memory()
+        tl.Network([tl.Input((5,)), tl.Softmax(name="last")], device=gpu).memory()
 
 
 @each_dtype
-def test_several_inputs_and_losses(dtype):
+def test_several_inputs_and_losses(gpu, dtype):
     layers = [
         tl.Input((4, 6, 6), name="image"),
         tl.Input((4,), name="gains"),
@@ -212,7 +211,7 @@ def test_several_inputs_and_losses(dtype):
     rng = np.random.default_rng(0)
     x = {"image": normal(rng, 7, 4, 6, 6), "gains": rng.integers(0, 3, (7, 4), np.uint8)}
     y = {"pixels": rng.integers(0, 3, (7, 6, 6)), "place": normal(rng, 7, 2)}
-    there = assert_as_on_the_cpu(net, x, dtype=dtype)
+    there = assert_as_on_the_cpu(net, x, gpu, dtype=dtype)
     ours, theirs = there.evaluate(x, y), net.evaluate(x, y)
     assert_close(ours.loss, theirs.loss, TOLERANCE[dtype])
     for name in y:

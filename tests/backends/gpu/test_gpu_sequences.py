@@ -1,15 +1,14 @@
-"""Recurrent layers, their states, and streams on OpenCL."""
+"""Recurrent layers, their states, and streams on a GPU."""
 
 import numpy as np
 import pytest
 from helpers.compare import TOLERANCE, assert_close
 from helpers.draws import normal, randomised
-from helpers.opencl import assert_as_on_the_cpu
+from helpers.gpu import assert_as_on_the_cpu
 from helpers.paths import assert_plan_holds
 
 import timlpy as tl
 
-pytestmark = pytest.mark.usefixtures("opencl")
 each_dtype = pytest.mark.parametrize("dtype", TOLERANCE)
 X = normal(np.random.default_rng(0), 2, 24, 8)
 
@@ -22,7 +21,7 @@ def fused(request, monkeypatch):
 
 
 @each_dtype
-def test_states_come_in_and_go_out_and_sequences_lie_in_a_concat(fused, calls, dtype):
+def test_states_come_in_and_go_out_and_sequences_lie_in_a_concat(gpu, fused, calls, dtype):
     layers = [
         tl.Input((5, 12), name="wide"),
         tl.Input((40,), name="states"),
@@ -39,7 +38,7 @@ def test_states_come_in_and_go_out_and_sequences_lie_in_a_concat(fused, calls, d
     ]
     rng = np.random.default_rng(0)
     x = {"wide": normal(rng, 2, 5, 12), "states": normal(rng, 2, 40)}
-    assert_as_on_the_cpu(randomised(layers, max_batch_size=2), x, dtype=dtype)
+    assert_as_on_the_cpu(randomised(layers, max_batch_size=2), x, gpu, dtype=dtype)
     names = [name for name, *_ in calls]
     counts = [names.count(name) for name in ("lstm_sequence", "gru_sequence", "lstm_cell", "gru_cell")]
     assert counts == ([1, 2, 0, 0] if fused else [0, 0, 5, 10])
@@ -47,11 +46,11 @@ def test_states_come_in_and_go_out_and_sequences_lie_in_a_concat(fused, calls, d
 
 @pytest.mark.parametrize("hoisted", [True, False])
 @pytest.mark.parametrize("reset_after", [True, False])
-def test_a_stateful_gru_and_lstm(fused, calls, monkeypatch, reset_after, hoisted):
+def test_a_stateful_gru_and_lstm(gpu, fused, calls, monkeypatch, reset_after, hoisted):
     monkeypatch.setattr("timlpy._compiler.nodes.recurrent.Recurrent.hoists", lambda *_: hoisted)
     gru = tl.GRU(13, sequence=True, stateful=True, reset_after=reset_after, name="gru")
     net = randomised([tl.Input((4, 8)), gru, tl.LSTM(5, stateful=True)], max_batch_size=2)
-    there = net.copy(device="opencl")
+    there = net.copy(device=gpu)
     for chunk in np.split(X, 6, axis=1):
         calls.clear()
         assert_close(there.predict(chunk), net.predict(chunk))
@@ -76,10 +75,10 @@ STREAMS = {
 @each_dtype
 @pytest.mark.parametrize("steps", [1, 4])
 @pytest.mark.parametrize("name", STREAMS)
-def test_a_stream_gives_the_whole_sequences_outputs(name, steps, dtype):
+def test_a_stream_gives_the_whole_sequences_outputs(gpu, name, steps, dtype):
     net = randomised([tl.Input(X.shape[1:]), *STREAMS[name]], max_batch_size=2)
-    stream = net.copy(device="opencl", dtype=dtype).stream(steps)
-    assert stream.device == "opencl"
+    stream = net.copy(device=gpu, dtype=dtype).stream(steps)
+    assert stream.device == gpu
     for _ in range(2):
         output = np.concatenate([stream.predict(chunk) for chunk in np.split(X, 24 // steps, axis=1)], axis=1)
         assert_close(output[:, stream.delay :], net.predict(X), TOLERANCE[dtype])
