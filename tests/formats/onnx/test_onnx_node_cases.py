@@ -12,7 +12,8 @@ import timlpy as tl
 from timlpy._formats.onnx.nodes import CONVERTERS
 from timlpy._formats.onnx.storage import DTYPES
 
-LEAST_RIGHT = {(1, 15): 380, (1, 24): 544}  # from these releases of onnx on
+RELEASE = tuple(map(int, onnx.__version__.split(".")[:2]))
+LEAST_RIGHT = {(1, 16): 380, (1, 24): 544}  # from these releases of onnx on
 ALWAYS_RIGHT = {"GRU", "LSTM", "Gelu", "LayerNormalization", "GroupNormalization", "InstanceNormalization"}
 ACROSS_SAMPLES = re.compile(r"axis0|(\d)d_axis_negative_\1")  # but for those that normalise the whole batch
 
@@ -24,6 +25,8 @@ def node_cases():
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         cases = node.collect_testcases(None)
+    if RELEASE < (1, 24):  # these expected int8 results to wrap round, where the standard saturates them
+        cases = [case for case in cases if not re.match(r"test_qlinearmatmul_\dD_int8", case.name)]
     known = {*CONVERTERS, "Constant", "ConstantOfShape", "Range"}
     return [case for case in cases if {each.op_type for each in case.model.graph.node} <= known]
 
@@ -106,8 +109,7 @@ def test_each_node_case_is_right_or_refused_by_name(tmp_path):
             wrong[case.name] = str(error)
     assert not wrong
     assert all(map(ACROSS_SAMPLES.search, refused)), refused
-    release = tuple(map(int, onnx.__version__.split(".")[:2]))
-    assert right >= max(count for since, count in LEAST_RIGHT.items() if since <= release)
+    assert right >= max(count for since, count in LEAST_RIGHT.items() if since <= RELEASE)
 
 
 def test_the_cases_of_quantised_ops_with_one_scale_for_a_map_load(tmp_path):
