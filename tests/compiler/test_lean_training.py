@@ -42,6 +42,12 @@ def test_compact_halves_the_state_and_the_saved_maps():
     assert half.optimizer_state < 0.52 * full.optimizer_state
 
 
+@pytest.mark.parametrize("model", ["row_lstm", "lenet", "cifar10_quick"])
+def test_compact_never_costs_memory(model):
+    build = functools.partial(getattr(tl.models, model), max_batch_size=64, threads=2)
+    assert build(compact=True).memory(training=True).planned < build().memory(training=True).planned
+
+
 @pytest.mark.parametrize("scale", [1e-7, 1, 1e6])
 def test_compact_state_follows_tiny_and_huge_gradients_and_slow_changes(scale):
     """After the first step, Adam's squares shrink by a thousandth a step, which is below bfloat16's grain."""

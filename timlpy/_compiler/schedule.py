@@ -14,6 +14,7 @@ from timlpy._compiler.request import Request
 from timlpy._compiler.routes import copy, in_c_order
 from timlpy._compiler.strategy import Strategy, crossing
 from timlpy._ir import INT8, INT32, Buffer, Outside, Program, Shape, View
+from timlpy._memory.plan import lay_out
 from timlpy._model.losses import Loss
 from timlpy._model.tally import row_of
 
@@ -32,6 +33,16 @@ def inference(request: Request, graph: Graph, strategy: Strategy) -> Program:
 
 
 def training(request: Request, graph: Graph, strategy: Strategy) -> Program:
+    e = _training(request, graph, strategy)
+    if request.compact:
+        before = lay_out(e.program, strategy.samples).peak
+        compact(e.program, e.maps, strategy.samples, strategy.threads)
+        if lay_out(e.program, strategy.samples).peak > before:  # a map is held twice while it is converted
+            e = _training(request, graph, strategy)
+    return e.finished()
+
+
+def _training(request: Request, graph: Graph, strategy: Strategy) -> Emitter:
     e = _emitter(request, graph, strategy)
     scores = _new_scores(graph)
     sliced, whole = graph.nodes[: strategy.split], graph.nodes[strategy.split :]
@@ -58,9 +69,7 @@ def training(request: Request, graph: Graph, strategy: Strategy) -> Program:
             for node in reversed(sliced):
                 e.backward(node)
     e.learning.settle(e, is_last=True)
-    if request.compact:
-        compact(e.program, e.maps, strategy.samples, strategy.threads)
-    return e.finished()
+    return e
 
 
 def update(request: Request) -> Program:
