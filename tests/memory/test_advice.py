@@ -174,3 +174,18 @@ def test_a_c_file_is_offered_bytes_for_its_pixels():
     net = tl.Network([tl.Input((3, 32, 32)), tl.Conv(2, 4, stride=4)])
     ram = net.memory(target="portable", input_dtype="uint8").minimum
     assert str(refused(net, target="portable", ram=ram)).endswith('; input_dtype="uint8" would fit')
+
+
+def test_no_advice_leaves_a_batch_norm_one_sample():
+    def build(**options):
+        wide = [tl.Conv(8, 3), tl.BatchNorm(), tl.Nonlinear("relu"), tl.Conv(1, 4, stride=4)]
+        layers = [tl.Input((1, 34, 34)), *wide, tl.Linear(3), tl.BatchNorm()]
+        return tl.Network(layers, **{"max_batch_size": 7, "threads": 1} | options)
+
+    def refusal(**fitting):
+        least = smallest_budget(functools.partial(build, **fitting), training=True)
+        return refused(build(memory_budget=least), training=True)
+
+    assert refusal(max_batch_size=1).largest_batch is None
+    assert refusal(max_batch_size=2).largest_batch == 2
+    assert "micro_batch=4" in str(refusal(micro_batch=4))

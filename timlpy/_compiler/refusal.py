@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -36,7 +37,7 @@ def refusal(
         found = f"{job} {need} of RAM, but ram is {format_size(budget)}"
     else:
         found = f"{job} {need}, but memory_budget is {format_size(budget)}"
-    advisor = _Advisor(Outline(request, planner), budget, minimum, list(_options(request)))
+    advisor = _Advisor(request, planner, budget, minimum)
     return MemoryBudgetError(f"{found}; {_largest_part(blocks)}", minimum)._with(advisor)
 
 
@@ -73,12 +74,18 @@ def _options(request: Request) -> Iterator[_Option]:
 
 
 class _Advisor:
-    def __init__(self, outline: Outline, budget: int, minimum: int, options: list[_Option]) -> None:
-        self._outline, self._budget, self._minimum, self._options = outline, budget, minimum, options
+    def __init__(self, request: Request, planner: Planner, budget: int, minimum: int) -> None:
+        self._outline, self._budget, self._minimum = Outline(request, planner), budget, minimum
+        self._options, self._needs_pairs = list(_options(request)), request.needs_pairs
 
     @cached_property
     def largest_batch(self) -> int | None:
-        return self._largest(self._outline.request.batch)
+        request = self._outline.request
+        most = self._largest(request.batch)
+        if not most or self._can_train(most, request.micro_batch):
+            return most
+        is_usable = most > 1 and self._can_train(most - 1, request.micro_batch)
+        return most - 1 if is_usable and self._need(batch=most - 1) <= self._budget else None
 
     @cached_property
     def words(self) -> str:
@@ -104,7 +111,11 @@ class _Advisor:
         if not request.training or now <= 2:
             return []
         # A BatchNorm learns badly from one sample, so parts are equal where they can be.
-        sizes = [size for size in range(2, min(now, _LARGEST_PART)) if request.batch % size == 0] or [2]
+        sizes = [size for size in range(2, min(now, _LARGEST_PART)) if request.batch % size == 0]
+        if not sizes:
+            usable = (size for size in range(2, now) if self._can_train(request.batch, size))
+            if not (sizes := list(itertools.islice(usable, 1))):
+                return []
         words, changes, before = "", {}, float(self._minimum)
         need = self._need(micro_batch=sizes[0])
         if compact_need and min(need, compact_need) > self._budget:
@@ -116,6 +127,10 @@ class _Advisor:
             sizes, float(self._budget), 1, key=lambda size: self._need(micro_batch=size, **changes)
         )
         return [(f"micro_batch={sizes[fitting - 1]}{words}", self._budget)]
+
+    def _can_train(self, batch: int, part: int | None) -> bool:
+        """Whether a full batch, and its last part, have samples enough for every BatchNorm."""
+        return not self._needs_pairs or (batch - 1) % (part or batch) > 0
 
     def _need(self, **changes: Any) -> float:
         try:

@@ -77,6 +77,12 @@ class Request:
         return tuple(layer for layer in self.layers if layer.name in names)
 
     @cached_property
+    def needs_pairs(self) -> bool:
+        """Whether a BatchNorm learns from one value a channel in a sample, which has no variance."""
+        norms = (layer for layer in self.judged if self.training and layer._kind == "batch_norm")
+        return any(layer.trainable and layer.row * layer.col == 1 for layer in norms)
+
+    @cached_property
     def changed(self) -> tuple[Parameter, ...]:
         """What a training step changes: weights, and running statistics."""
         learning = (layer for layer in self.judged if self.training and layer.trainable)

@@ -41,6 +41,9 @@ def forecast(
     if measure:
         from timlpy._inspect import measure as measuring
 
+        if training:
+            net._trainer.require_training()
+            net._trainer.check_size(net.max_batch_size, whole=False)
         measured = measuring.measure(net, training=training, isa=backend.name, threads=threads)
     changed = sum(parameter.nbytes for parameter in plan.request.changed if not session.layers[0]._shared)
     return _report(

@@ -57,7 +57,7 @@ def _rebuild(
 def _run_steps(net: Any, training: bool) -> int:
     _finish_imports(type(net))
     net.memory(training=training)
-    batch = net.max_batch_size
+    batch = net._trainer.usable(net.max_batch_size) if training else net.max_batch_size
     x = {name: np.ones((batch, *net[name]._raw_shape), np.float32) for name in net.inputs}
     if training:
         y = {loss.output.name: _targets(loss, batch) for loss in net._session.losses}

@@ -54,6 +54,11 @@ def request_for(
     )
     if training and not learned_parameters(request):
         raise ValueError(f"{caller}: training=True needs a layer with weights that is not frozen")
+    if request.needs_pairs and (request.part or request.batch) == 1:
+        raise ValueError(
+            f"{caller}: a BatchNorm that sees one value a channel cannot learn from one sample; "
+            f"use a larger {'micro_batch' if request.part else 'max_batch_size'}, or freeze the layer"
+        )
     return request
 
 

@@ -69,7 +69,7 @@ void *{name}_target(void *arena, int index)
 float {name}_train(void *arena, int samples, float lr)
 {{
     if (samples < 1 || samples > {NAME}_MAX_BATCH_SIZE || !isfinite(lr) || lr < 0) return NAN;
-    learned_head *head = arena;
+{lone}    learned_head *head = arena;
     timl_loss_sums losses[{losses}] = {{{{0, 0, 0}}}};
     timl_run run = {{.bases = {{[ARENA] = arena{flash}}}, .losses = losses,
                     .seed = UINT64_C({seed}), .step = head->step, .rule = TIML_{rule}, .lr = lr,
@@ -90,6 +90,7 @@ int {name}_restore(void *arena, const void *learned)
 }}
 """
 
+_LONE_SAMPLE = "    if ((samples - 1) % {} == 0) return NAN; /* a BatchNorm needs two values */\n"
 _AVX2_CLOSING = "\n#if defined(__clang__)\n#pragma clang attribute pop\n#endif\n"
 _PLACEHOLDER = "\0"  # for the name, until no kernel's is the same; no user's text has it
 
@@ -138,8 +139,9 @@ def _inference(export: Export, calls: Calls, upper: str) -> str:
 
 
 def _training(export: Export, calls: Calls, upper: str, rule: Rule, seed: int) -> str:
-    ports = export.graphs["train"].ports
+    ports, request = export.graphs["train"].ports, export.plan.request
     return _TRAINING.format(
+        lone=_LONE_SAMPLE.format(request.part or request.batch) * request.needs_pairs,
         name=_PLACEHOLDER,
         NAME=upper,
         targets=_by_index(calls.offsets["given"][len(ports.inputs) :]),
