@@ -219,3 +219,41 @@ def test_no_part_gives_batch_norm_a_single_value():
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         network(**options)
+
+
+def test_a_rate_outlives_quantizing_and_streaming():
+    assert network(rates={"conv": 0.5}).quantize(X).copy(dtype="float32")["conv"].lr_scale == 0.5
+    net = tl.Network([tl.Input((8, 3)), tl.LSTM(4, sequence=True, name="cell")])
+    net["cell"].lr_scale = 0.5
+    assert net.stream()["cell"].lr_scale == 0.5
+
+
+def test_a_history_weighs_each_batch_by_its_heeded_labels():
+    layers, rng = [tl.Input((6, 4)), tl.Linear(3), tl.Softmax()], np.random.default_rng(4)
+    net = tl.Network(layers, ignore_label=-1, max_batch_size=2, optimizer=tl.SGD(0), seed=0)
+    x, y = rng.normal(size=(7, 6, 4)), rng.integers(0, 3, (7, 6))
+    y[np.arange(6) >= np.array([6, 5, 0, 0, 1, 2, 3])[:, None]] = -1
+    history, answers = net.fit(x, y, shuffle=False), net.predict(x)[y >= 0]
+    assert history.accuracy == pytest.approx([np.mean(answers.argmax(-1) == y[y >= 0])])
+    assert history.loss == pytest.approx([-np.log(answers[np.arange(len(answers)), y[y >= 0]]).mean()])
+
+
+def test_one_hot_targets_cannot_ignore_a_class():
+    with pytest.raises(ValueError, match=r"ignore_label=2 needs labels of shape \(7,\)"):
+        network(ignore_label=2).train_step(X, np.eye(5)[Y])
+    assert network(ignore_label=-1).train_step(X, np.eye(5)[Y]) == pytest.approx(network().train_step(X, Y))
+
+
+def test_a_lone_sample_is_neither_measured_nor_trained_on_in_c(tmp_path):
+    layers, x = [tl.Input((4,)), tl.Linear(4), tl.BatchNorm(name="norm")], X[:, 0, 0, :4]
+    net = tl.Network(layers, micro_batch=2, max_batch_size=5, seed=0)
+    assert net.memory(training=True, measure=True).measured is not None
+    with pytest.raises(ValueError, match=r"norm: .* use a larger micro_batch"):
+        net.copy(micro_batch=1).memory(training=True, measure=True)
+    with pytest.raises(ValueError, match="use a larger max_batch_size"):
+        net.copy(max_batch_size=1).save(tmp_path / "one.c", training=True)
+    program = Program(net, tmp_path, target="portable", training=True)
+    for size in 1, 3, 4:
+        program.train(x[:size], x[:size], net.optimizer.lr)
+    *refused, loss = program.results()
+    assert np.isnan(refused).all() and loss == pytest.approx(net.train_step(x[:4], x[:4]), rel=1e-4)

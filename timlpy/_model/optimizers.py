@@ -26,8 +26,8 @@ class Optimizer:
         self.lr = lr
         self._settings = settings
         if clip_norm is not None:
-            settings["clip_norm"] = self._check.real("clip_norm", clip_norm, 0)
-            if not clip_norm:
+            settings["clip_norm"] = self._check.real("clip_norm", clip_norm)
+            if settings["clip_norm"] <= 0:
                 raise ValueError(self._check.message("clip_norm", "above 0, or None", clip_norm))
         if self._check.choice("decay", decay, ("all", "weights")) != "all":
             settings["decay"] = str(decay)

@@ -50,6 +50,7 @@ def _twin(layer: Layer, numbers: Quantized, takes_folds: bool) -> Layer:
     if takes_folds:
         kind: Any = next(cls for cls in _CLASSES.values() if isinstance(layer, cls))
         twin = kind(**{**layer._arguments(), "bias": True}, name=layer.name, inputs=layer._given_inputs)
+        twin.lr_scale = layer.lr_scale
     twin._quantize(numbers.described())
     return twin
 

@@ -123,7 +123,7 @@ class Fit:
         trainer, processes, progress = self._trainer, self._processes, self._trainer.session.progress
         trainer.require_training()  # the callback may have frozen layers
         fewest = trainer.fewest_samples()
-        total = all_hits = 0.0
+        total = all_hits = judged = answered = 0.0
         samples = left_out = 0
         order = (progress.seed, progress.epoch) if self._shuffle else None
         for batch in self._data.batches(self._batch_size, order):
@@ -138,13 +138,15 @@ class Fit:
                 if self._data.whole is None:
                     trainer.require_finite_data(batch, samples)
                 loss, hits = processes.step(batch)
-                total, all_hits, samples = total + loss * batch.size, all_hits + hits, samples + batch.size
+                for_loss, for_accuracy = trainer.heeded(batch)
+                total, judged = total + loss * for_loss, judged + for_loss
+                all_hits, answered, samples = all_hits + hits, answered + for_accuracy, samples + batch.size
             if bar is not None:
-                bar.set_postfix_str(f"loss={total / samples:.4g}", refresh=False)
+                bar.set_postfix_str(f"loss={total / (judged or 1):.4g}", refresh=False)
                 bar.update()
         progress.epoch += 1
         has_classes = any(targets.has_classes for targets in trainer.targets.each)
-        return Evaluation(total / samples, all_hits / samples if has_classes else None)
+        return Evaluation(total / (judged or 1), all_hits / (answered or 1) if has_classes else None)
 
     def _end_epoch(self, net: Any, history: History) -> bool:
         """Saves, and asks the callback whether to stop."""

@@ -52,6 +52,11 @@ class Targets:
             if self.loss == "cross_entropy":
                 expected = f"labels of shape {(samples, *self._label_shape)} or one-hot {expected}"
             raise ValueError(f"{self.name}: expected {expected}, found {array.shape}")
+        if self._ignored is not None and 0 <= self._ignored < self._channels:
+            raise ValueError(
+                f"{self.name}: ignore_label={self._ignored} needs labels of shape "
+                f"{(samples, *self._label_shape)}, but y holds one-hot or soft targets"
+            )
         if self.has_classes and not 0 <= (least := array.min()) <= (most := array.max()) <= 1:
             raise ValueError(
                 f"{self.name}: expected targets from 0 to 1 for {self.loss}, "

@@ -124,7 +124,7 @@ class Trainer:
             )
 
     def step(self, batch: Batch) -> tuple[float, float]:
-        """One update, whole or not at all. Returns the mean loss, and the batch's size times its accuracy."""
+        """One update, whole or not at all. Returns the mean loss, and the hits, counted in samples."""
         session = self.session
         rule = session.optimizer._rule(session.progress.step)
         engine = session.training_engine()
@@ -157,11 +157,23 @@ class Trainer:
             first_sample=share[0] if share else 0,
         )
         hits = [
-            score.hits / (each.counted(y, feed.size, feed.order) / feed.size or 1)
-            for score, each, y in zip(scores, self.targets.each, feed.targets, strict=True)
+            score.hits / each.choices
+            for score, each in zip(scores, self.targets.each, strict=True)
             if each.has_classes
         ]
         return sum(score.loss for score in scores), sum(hits) / (len(hits) or 1)
+
+    def heeded(self, batch: Batch) -> tuple[float, float]:
+        """How many samples a batch is worth without its ignored labels: to the loss, and to the accuracy."""
+        if self.session.options.ignore_label is None:
+            return batch.size, batch.size
+        feed, outputs = batch.feed(), self.targets.each
+        worth = [
+            each.counted(y, feed.size, feed.order) / each.choices
+            for each, y in zip(outputs, feed.targets, strict=True)
+        ]
+        classed = [samples for samples, each in zip(worth, outputs, strict=True) if each.has_classes]
+        return sum(worth) / len(worth), sum(classed) / (len(classed) or 1)
 
     def require_finite(self, loss: float) -> None:
         """Raises for a step that the engine has given up."""
