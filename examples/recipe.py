@@ -36,7 +36,7 @@ def layers() -> list[Layer]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", help="the .timl file to write")
-    parser.add_argument("--epochs", type=int, default=10, help="default: 10")
+    parser.add_argument("--epochs", type=int, default=6, help="default: 6")
     parser.add_argument("--data", help="a .npz file with x_train, y_train, x_test and y_test to use instead")
     parser.add_argument("--plot", help="draw the confusion matrix in this file")
     parser.add_argument("--untrained", action="store_true", help="only save the layers, for recipe.sh")

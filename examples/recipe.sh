@@ -1,7 +1,7 @@
 #!/bin/sh
 # The command-line twin of recipe.py. Usage: recipe.sh OUTPUT.timl [EPOCHS [DATA]]
 set -eu
-output=${1:?name the .timl file to write} epochs=${2:-10} data=${3:-fashion-mnist}
+output=${1:?name the .timl file to write} epochs=${2:-6} data=${3:-fashion-mnist}
 
 python "$(dirname "$0")/recipe.py" "$output" --untrained
 python -m timlpy train "$output" "$data" --output "$output" --epochs "$epochs" --batch 128 \
