@@ -200,7 +200,7 @@ def test_a_layer_whose_constructor_never_ran_is_harmless(cls):
     layer = cls.__new__(cls)
     assert "without settings" in repr(layer)
     assert layer.quantization is None
-    for field in set(dir(cls)) - {"name", "inputs", "trainable", "quantization", "from_radius"}:
+    for field in set(dir(cls)) - {"name", "inputs", "trainable", "lr_scale", "quantization", "from_radius"}:
         if not field.startswith("_"):
             with pytest.raises(TypeError, match="__init__ has not run"):
                 getattr(layer, field)
