@@ -25,12 +25,12 @@ def first_not_finite(samples: NDArray[Any]) -> tuple[int, float] | None:
     return start, float(most if is_finite(np.asarray(least)) else least)
 
 
-def warn_of_overflow(owner: str, inputs: Iterable[NDArray[Any]]) -> None:
+def warn_of_overflow(owner: str, inputs: Iterable[NDArray[Any]], stacklevel: int = 4) -> None:
     """For a float16 network whose result is not finite."""
     if all(map(is_finite, inputs)):
         warnings.warn(
             f"{owner}: the result is not finite, though the samples are. float16 holds at most 65,504, "
             "and a map has probably passed that; scale the input, or use copy(dtype='float32')",
             RuntimeWarning,
-            stacklevel=4,
+            stacklevel=stacklevel,
         )

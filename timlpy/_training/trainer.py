@@ -221,7 +221,7 @@ class Trainer:
                         more = loss, each.divisor(*rows), hits, each.counted(*rows)
                         totals[index] = Sums(*map(operator.add, totals[index], more))
             if session.options.dtype == "float16" and not all(math.isfinite(total.loss) for total in totals):
-                warn_of_overflow(self._judged_names(), batch.x + batch.y)
+                warn_of_overflow(self._judged_names(), batch.x + batch.y, stacklevel=5)
         return totals
 
     def evaluation(self, totals: Sequence[Sums]) -> Evaluation:

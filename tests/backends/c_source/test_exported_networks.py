@@ -118,6 +118,7 @@ def test_training_follows_python(seed, target, machine, tmp_path):
         assert taught.train_step(x, y) == pytest.approx(net.train_step(x, y), rel=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:.*raw bytes would be clipped")
 @pytest.mark.parametrize("seed", seeds(4))
 def test_a_head_learns_on_an_int8_base_in_the_least_ram(seed, tmp_path):
     (base, x), batch = tall_network(seed), (1, 3)[seed % 2]
