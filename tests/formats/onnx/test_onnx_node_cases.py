@@ -27,6 +27,7 @@ def node_cases():
         cases = node.collect_testcases(None)
     if RELEASE < (1, 24):  # these expected int8 results to wrap round, where the standard saturates them
         cases = [case for case in cases if not re.match(r"test_qlinearmatmul_\dD_int8", case.name)]
+    cases = [case for case in cases if case.model.opset_import[0].version >= 7]  # older files are refused
     known = {*CONVERTERS, "Constant", "ConstantOfShape", "Range"}
     return [case for case in cases if {each.op_type for each in case.model.graph.node} <= known]
 
