@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -312,3 +312,22 @@ class Loop:
 
 Step = Op | Loop
 Program = list[Step]
+
+
+def ops_of(step: Step) -> Iterator[Op]:
+    if isinstance(step, Loop):
+        for inner in step.body:
+            yield from ops_of(inner)
+    else:
+        yield step
+
+
+def with_views(arguments: Mapping[str, Any], change: Callable[[View], View]) -> dict[str, Any]:
+    """An op's arguments, with every view among them changed."""
+
+    def changed(value: Any) -> Any:
+        if isinstance(value, Source | Sink):
+            return type(value)(*map(changed, value))
+        return change(value) if isinstance(value, View) else value
+
+    return {name: changed(value) for name, value in arguments.items()}

@@ -13,7 +13,7 @@ from timlpy._ir import Buffer, Loop, Op, Outside, Program, Rows, Table, View
 from timlpy._runtime import SANITIZED
 from timlpy.layers import Layer
 
-_VALUES_FOR_A_SHARD = 8192  # fewer take less time than handing them to another thread
+VALUES_FOR_A_SHARD = 8192  # fewer take less time than handing them to another thread
 _VALUES_FOR_A_SHARD_IN_TIME = 65536  # in a time loop, every op waits for all that the last one wrote
 
 _T = TypeVar("_T")
@@ -31,7 +31,7 @@ class Builder:
         self._observed = {key: index for index, key in enumerate(request.observed)}
         self._program: Program = []
         self._steps = self._program
-        self._shard_work = _VALUES_FOR_A_SHARD
+        self._shard_work = VALUES_FOR_A_SHARD
         self._made: dict[Hashable, Any] = {}
 
     @property
@@ -133,7 +133,7 @@ class Builder:
         around, loop = self._steps, Loop(count)
         self._steps, self._shard_work = loop.body, _VALUES_FOR_A_SHARD_IN_TIME
         yield
-        self._steps, self._shard_work = around, _VALUES_FOR_A_SHARD
+        self._steps, self._shard_work = around, VALUES_FOR_A_SHARD
         around.append(loop)
 
     @contextmanager

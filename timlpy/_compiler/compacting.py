@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from timlpy._ir import FLOAT16, FLOAT32, Buffer, Loop, Op, Program, Sink, Source, Step, View
+from timlpy._compiler.builder import VALUES_FOR_A_SHARD
+from timlpy._ir import FLOAT16, FLOAT32, Buffer, Loop, Op, Program, Source, View, ops_of, with_views
 
 _LARGEST_HALF = 65504.0
 _LEAST_BYTES = 1024  # for a sample; fewer are not worth two ops
-_VALUES_FOR_A_SHARD = 8192
 
 
 class _Place(NamedTuple):
@@ -28,7 +28,7 @@ class _Place(NamedTuple):
 def compact(program: Program, maps: Collection[Buffer], samples: int, threads: int) -> None:
     """Narrows each of `maps` after its last use in forward, and widens it before its first in backward."""
     places = list(_places(program, samples, threads))
-    ops = [list(_ops(place.steps[place.position])) for place in places]
+    ops = [list(ops_of(place.steps[place.position])) for place in places]
     forward: dict[Buffer, int] = {}
     backward: dict[Buffer, list[int]] = {}
     for index, op in ((index, op) for index, group in enumerate(ops) for op in group):
@@ -63,7 +63,9 @@ def compact(program: Program, maps: Collection[Buffer], samples: int, threads: i
             ),
         ]
     for op in (op for group in ops for op in group if op.phase != "forward"):
-        op.arguments = {name: _moved(value, widened) for name, value in op.arguments.items()}
+        op.arguments = with_views(
+            op.arguments, lambda view: view._replace(buffer=widened.get(view.buffer, view.buffer))
+        )
         op.in_place = tuple(widened.get(buffer, buffer) for buffer in op.in_place)
     for where, op in sorted(added, key=lambda each: -each[0]):
         place = places[where // 2]
@@ -78,14 +80,6 @@ def _places(steps: Program, samples: int, threads: int) -> Iterator[_Place]:
             yield _Place(steps, position, samples, threads)
 
 
-def _ops(step: Step) -> Iterator[Op]:
-    if isinstance(step, Op):
-        yield step
-    else:
-        for inner in step.body:
-            yield from _ops(inner)
-
-
 def _keeps_its_limits(op: Op, buffer: Buffer) -> bool:
     """Backward knows a clamped value by its being at the limit, so rounding must leave the limit alone."""
     limits = [op.arguments.get("clip", 0.0)]
@@ -97,13 +91,5 @@ def _keeps_its_limits(op: Op, buffer: Buffer) -> bool:
 
 
 def _op(kind: str, place: _Place, neighbour: Op, *, output: View, **arguments: Any) -> Op:
-    shards = max(1, min(place.threads, output.size * place.samples // _VALUES_FOR_A_SHARD))
+    shards = max(1, min(place.threads, output.size * place.samples // VALUES_FOR_A_SHARD))
     return Op(kind, neighbour.layer, {"output": output, **arguments}, shards, phase=neighbour.phase)
-
-
-def _moved(argument: Any, buffers: dict[Buffer, Buffer]) -> Any:
-    if type(argument) is View:
-        return argument._replace(buffer=buffers[argument.buffer]) if argument.buffer in buffers else argument
-    if type(argument) in (Source, Sink):
-        return argument._make(_moved(part, buffers) for part in argument)
-    return argument

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._ir import Buffer, Loop, Op, Step
+from timlpy._ir import Buffer, Loop, Op, Step, ops_of
 
 PARTS = ("parameters", "gradients", "optimizer_state", "activations", "scratch")
 _LEAST_CENTRED_BYTES = 64 << 10
@@ -128,7 +128,7 @@ class Layout:
                 inner, strands = loops[index]
                 yield from ((op, live - strands * (inner.peak - own)) for op, own in inner.live_bytes_by_op())
             else:
-                yield from ((op, live) for op in _ops(step))
+                yield from ((op, live) for op in ops_of(step))
 
     def placements(self, offset: int = 0, time: int = 0) -> Iterator[Placement]:
         """Every region against a time axis on which a slice loop's body is spelled out once."""
@@ -159,14 +159,6 @@ class Layout:
 def lay_out(steps: Sequence[Step], batch: int, *, alignment: int = 64, guard: int = 0) -> Layout:
     """Lays out a program for `batch` samples, with at least `guard` spare bytes after each buffer."""
     return Layout(steps, batch, alignment, guard)
-
-
-def _ops(step: Step) -> Iterator[Op]:
-    if isinstance(step, Loop):
-        for inner in step.body:
-            yield from _ops(inner)
-    else:
-        yield step
 
 
 def _lifetimes(steps: Sequence[Step], own: set[Buffer] | None) -> dict[Buffer, list[int]]:

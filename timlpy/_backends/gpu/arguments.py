@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Mapping
 from typing import Any
 
 from timlpy._compiler.blocking import ceil_div
@@ -66,14 +65,3 @@ def channels_of(sink: Sink, first: int, count: int) -> Sink:
     views = {name: view for name, view in sink._asdict().items() if isinstance(view, View)}
     changes: dict[str, Any] = {name: view.shifted(first, channels=count) for name, view in views.items()}
     return sink._replace(**changes)
-
-
-def with_views(arguments: Mapping[str, Any], change: Callable[[View], View]) -> dict[str, Any]:
-    """An op's arguments, with every view among them changed."""
-
-    def changed(value: Any) -> Any:
-        if isinstance(value, Source | Sink):
-            return type(value)(*map(changed, value))
-        return change(value) if isinstance(value, View) else value
-
-    return {name: changed(value) for name, value in arguments.items()}

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from timlpy._backends.gpu.arguments import channels_of, with_views
+from timlpy._backends.gpu.arguments import channels_of
 from timlpy._backends.gpu.driver import Device
 from timlpy._backends.gpu.ops import LAUNCHES
 from timlpy._backends.gpu.recurrent import fuse_loops
 from timlpy._backends.gpu.transposed import PhaseWeights, in_phases
 from timlpy._compiler import Request, lower_whole_batch
 from timlpy._compiler.blocking import round_up
-from timlpy._ir import Buffer, Loop, Op, Outside, Program, Step, View
+from timlpy._ir import Buffer, Loop, Op, Outside, Program, Step, View, with_views
 from timlpy._layers.weights import PANEL, Parameter, RecurrentState
 
 OUTPUTS = Outside("outputs")  # all of them, side by side for each sample

@@ -6,11 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from timlpy._backends.gpu.arguments import with_views
 from timlpy._backends.gpu.driver import Driver, Launch
 from timlpy._backends.gpu.launches import Launcher
 from timlpy._backends.gpu.memory import Memory
-from timlpy._ir import Element, Loop, Op, Outside, Step, View
+from timlpy._ir import Element, Loop, Op, Outside, Step, View, with_views
 
 
 class Transfer(NamedTuple):
