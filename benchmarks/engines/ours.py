@@ -11,6 +11,7 @@ import numpy as np
 import timlpy as tl
 import timlpy.models
 from benchmarks.engines import LEARNING_RATE, MOMENTUM, Job, Step
+from benchmarks.files import FILES
 from benchmarks.workloads import SIX, WORKLOADS
 
 
@@ -76,4 +77,22 @@ def train(job: Job) -> Step:
 def predict(job: Job) -> Step:
     net = tl.load(job.file(".timl"), max_batch_size=1, threads=job.threads)
     x = job.samples()
+    return lambda: net.predict(x)
+
+
+def load_file(job: Job) -> tuple[tl.Network, Any]:
+    """The network of an ONNX file, and what to give it."""
+    file = FILES[job.workload]
+    first, (batch, *shape) = next(iter(file.shapes.items()))
+    options = {"input_shape": {first: tuple(shape)}, "constants": dict(file.constants)}
+    net = tl.load(job.file(".onnx"), max_batch_size=batch, threads=job.threads, **options)
+    # A state may have its samples second in the file.
+    x = {name: x if len(x) == batch else x.swapaxes(0, 1) for name, x in file.inputs().items()}
+    return net, x if len(x) > 1 else x[first]
+
+
+def run_file(job: Job) -> Step:
+    net, x = load_file(job)
+    if isinstance(net.predict(x), dict):
+        return lambda: next(iter(net.predict(x).values()))
     return lambda: net.predict(x)

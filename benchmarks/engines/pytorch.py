@@ -11,6 +11,8 @@ import torch._dynamo  # torch.optim loads it late, and its 100 MiB are imports, 
 from torch import fx, nn
 
 from benchmarks.engines import LEARNING_RATE, MOMENTUM, Job, Step
+from benchmarks.files import FILES
+from benchmarks.modules import MODULES
 from benchmarks.workloads import Graph, Node, Shape
 
 
@@ -82,11 +84,23 @@ def calibrate(model: nn.Module, x: torch.Tensor) -> None:
     model.eval()
 
 
-def _start(job: Job) -> nn.Module:
+def _set_up(job: Job) -> None:
     torch.set_flush_denormal(True)  # before the threads start, so that they inherit it
     torch.set_num_threads(job.threads)
     torch.manual_seed(0)
+
+
+def _start(job: Job) -> nn.Module:
+    _set_up(job)
     return build(job.graph())
+
+
+def module_of(job: Job) -> tuple[nn.Module, torch.Tensor]:
+    """One of benchmarks/modules.py, with the same weights each time, and its input."""
+    _set_up(job)
+    module, x = MODULES[job.workload](), torch.from_numpy(FILES[job.workload].inputs()["x"])
+    calibrate(module, x)
+    return module, x
 
 
 def train(job: Job, channels_last: bool = False, compiled: bool = False) -> Step:
@@ -124,3 +138,9 @@ def predict(job: Job) -> Step:
         return model(torch.from_numpy(x)).softmax(1).numpy()
 
     return step
+
+
+def run_file(job: Job) -> Step:
+    module, x = module_of(job)
+    samples = x.numpy()
+    return torch.inference_mode()(lambda: module(torch.from_numpy(samples)).numpy())

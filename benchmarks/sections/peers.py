@@ -199,7 +199,7 @@ def _speed_goals(mode: str, rows: Rows, mean: float, least: float) -> list[Goal]
 
 
 def _training_goals(rows: Rows) -> list[Goal]:
-    goals = _speed_goals("Training", rows, 2.0, 1.4)
+    goals = _speed_goals("Training", rows, 2.8, 2.1)
     if small := {case: rows[case] for case in ("lenet", "cifar10_quick") if case in rows}:
         for what, gain, bound in (("speed", speedup, 1.5), ("memory saving", memory_saving, 2.0)):
             gains = {case: gain(row) for case, row in small.items()}
@@ -212,7 +212,7 @@ def _training_goals(rows: Rows) -> list[Goal]:
 def _inference_goals(rows: Rows) -> list[Goal]:
     savings = {case: memory_saving(row) for case, row in rows.items()}
     leanest = lowest("Inference memory saving against the leanest peer, worst", savings, 1.0)
-    return [*_speed_goals("Inference", rows, 1.2, 0.95), leanest]
+    return [*_speed_goals("Inference", rows, 1.7, 1.25), leanest]
 
 
 def _untuned_goals(rows: Rows) -> list[Goal]:
