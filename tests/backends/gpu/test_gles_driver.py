@@ -12,7 +12,7 @@ import pytest
 from helpers.compare import TOLERANCE, assert_close
 from helpers.draws import normal, randomised
 from helpers.gpu import LEAST_GLES, assert_as_on_the_cpu, only_gles
-from helpers.gpu_networks import LABELS, X, small
+from helpers.gpu_networks import LABELS, SEQUENCES, X, recurrent, small
 from helpers.paths import assert_plan_holds
 from helpers.reference import Trace
 from numpy.testing import assert_array_equal
@@ -158,6 +158,30 @@ def test_the_driver_running_out_of_memory_is_a_memory_error(monkeypatch):
             net.predict(X)
     assert_close(net.predict(X), small().predict(X))
     assert_plan_holds(net, training=False)
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+
+def test_an_interrupted_first_call_loses_no_folded_batch_norm(monkeypatch):
+    net = small(device="gles")
+    with monkeypatch.context() as patch:
+        patch.setattr(driver.GlesDriver, "_launch", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            net.predict(X)
+    assert_close(net.predict(X), small().predict(X))
+
+
+def test_an_interrupted_call_leaves_no_job_for_the_next(monkeypatch):
+    net = recurrent(device="gles")
+    net.predict(SEQUENCES)
+    net.reset_state()
+    with monkeypatch.context() as patch:
+        patch.setattr(driver.GlesDriver, "_flush", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            net.predict(SEQUENCES)
+    assert_close(net.predict(SEQUENCES), recurrent().predict(SEQUENCES))
 
 
 def test_a_failed_build_shows_the_compilers_log_and_loses_nothing(monkeypatch):

@@ -70,7 +70,7 @@ class Kernel(Protocol):
 
 
 class Driver(Protocol):
-    """One engine's queue on a device. What is queued runs in order."""
+    """One engine's queue on a device. What is queued runs in order, but an error may drop it."""
 
     @property
     def device(self) -> Device: ...

@@ -109,6 +109,7 @@ class GpuEngine:
         folds = self._new_script(1)
         folds.add_steps(self._plan.folds, {}, None)
         self._play(folds, {})
+        self._driver.wait()  # a call that fails may drop what is queued
         self._uploaded_version = self._weights.version
 
     def _predict_part(

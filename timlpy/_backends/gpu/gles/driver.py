@@ -57,6 +57,8 @@ class GlesDriver:
             if error.err == self._gl.GL_OUT_OF_MEMORY:
                 raise out_of_memory(self.device, doing, "GL_OUT_OF_MEMORY") from None
             raise RuntimeError(f"{self.device.name} failed while {doing}: GL error {error.err:#x}") from None
+        finally:
+            self._queued.clear()  # what a failed call leaves must not run in the next
 
     def allocate(self, nbytes: int) -> GlesBuffer:
         return self._run(partial(self._new, nbytes))
