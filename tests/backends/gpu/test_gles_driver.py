@@ -150,6 +150,20 @@ def test_another_librarys_context_stays_current():
     assert current() is None
 
 
+def test_memory_is_freed_at_once_beside_another_librarys_context():
+    def beside_another():
+        egl.open_context()
+        net = small(device="gles")
+        net.predict(X)
+        del net
+        gc.collect()
+        egl.pyopengl("EGL").eglReleaseThread()
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(beside_another).result()
+    assert not context.the_context()._unused_buffers
+
+
 def test_the_driver_running_out_of_memory_is_a_memory_error(monkeypatch):
     net, opened = small(device="gles"), context.the_context()
     with monkeypatch.context() as patch:

@@ -6,6 +6,8 @@ for the length of a job. Where the caller's thread has another library's, the jo
 
 from __future__ import annotations
 
+import _thread
+import contextlib
 import ctypes
 import os
 import threading
@@ -47,7 +49,8 @@ def _bare_functions() -> SimpleNamespace:
     return functions
 
 
-def _on_a_new_thread(job: Callable[[], _T]) -> _T:
+def _on_a_new_thread(job: Callable[[], _T], *, in_finalizer: bool = False) -> _T:
+    """A finalizer may run while its thread holds a lock that a `threading.Thread` needs to start."""
     outcome: Future[_T] = Future()
 
     def work() -> None:
@@ -56,7 +59,10 @@ def _on_a_new_thread(job: Callable[[], _T]) -> _T:
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=work, name="timlpy-gles").start()
+    if in_finalizer:
+        _thread.start_new_thread(work, ())
+    else:
+        threading.Thread(target=work, name="timlpy-gles").start()
     return outcome.result()
 
 
@@ -95,8 +101,9 @@ class Context:
         self._unused_buffers.append(buffer)
         if self._process == os.getpid() and self._in_use.acquire(blocking=False):
             try:
-                if self._enter():
-                    self._finish(lambda: None)
+                if not self._free_here():
+                    with contextlib.suppress(RuntimeError):  # no thread starts while Python exits
+                        _on_a_new_thread(self._free_here, in_finalizer=True)
             finally:
                 self._in_use.release()
 
@@ -124,6 +131,9 @@ class Context:
             while self._unused_buffers:
                 self.gl.glDeleteBuffers(1, [self._unused_buffers.pop()])
             self.bare.eglMakeCurrent(self._display, None, None, None)
+
+    def _free_here(self) -> bool:
+        return self._enter() and self._finish(lambda: True)
 
     def _run_here(self, job: Callable[[], _T]) -> _T:
         with self._in_use:
