@@ -232,6 +232,23 @@ def test_no_pyopengl():
     assert "timlpy[gles]" in result.stderr
 
 
+def test_another_library_may_change_pyopengls_flags():
+    script = (
+        "import OpenGL\n"
+        "OpenGL.ERROR_ON_COPY, OpenGL.SIZE_1_ARRAY_UNPACK, OpenGL.ERROR_CHECKING = True, False, False\n"
+        "import numpy as np\n"
+        "print(tl.Network([tl.Input((1,)), tl.Nonlinear('abs')], device='gles').predict(-np.ones((1, 1))))"
+    )
+    result = in_a_new_process(script)
+    assert result.stdout == "[[1.]]\n"
+    assert "Traceback" not in result.stderr
+
+
+def test_a_platform_without_egl_is_named():
+    result = in_a_new_process("tl.gles_device()", PYOPENGL_PLATFORM="osmesa")
+    assert "unset PYOPENGL_PLATFORM, which is 'osmesa'" in result.stderr
+
+
 def test_no_egl_library():
     hide = (
         "import ctypes; start = ctypes.CDLL.__init__\n"

@@ -22,7 +22,8 @@ from timlpy._backends.gpu.gles.translation import Variant, shader_text
 
 _T = TypeVar("_T")
 
-# What every call uses, with its result and parameters. PyOpenGL's own wrappers take longer than a launch.
+# What every call uses, with its result and parameters. PyOpenGL's own wrappers take longer than a launch,
+# and what they accept and return depends on flags that any library in the process may set.
 _BARE: dict[str, tuple[Any, ...]] = {
     "eglGetCurrentContext": (c_void_p,),
     "eglGetCurrentDisplay": (c_void_p,),
@@ -31,9 +32,11 @@ _BARE: dict[str, tuple[Any, ...]] = {
     "glBindBufferBase": (None, c_uint, c_uint, c_uint),
     "glBufferSubData": (None, c_uint, c_ssize_t, c_ssize_t, c_void_p),
     "glCopyBufferSubData": (None, c_uint, c_uint, c_ssize_t, c_ssize_t, c_ssize_t),
+    "glDeleteBuffers": (None, c_int, c_void_p),
     "glDispatchCompute": (None, c_uint, c_uint, c_uint),
     "glFinish": (None,),
     "glFlush": (None,),
+    "glGenBuffers": (None, c_int, c_void_p),
     "glGetError": (c_uint,),
     "glMemoryBarrier": (None, c_uint),
     "glUniform4iv": (None, c_int, c_int, c_char_p),
@@ -129,7 +132,7 @@ class Context:
             return job()
         finally:
             while self._unused_buffers:
-                self.gl.glDeleteBuffers(1, [self._unused_buffers.pop()])
+                self.bare.glDeleteBuffers(1, ctypes.byref(c_uint(self._unused_buffers.pop())))
             self.bare.eglMakeCurrent(self._display, None, None, None)
 
     def _free_here(self) -> bool:
@@ -146,7 +149,7 @@ class Context:
     def _build(self, variant: Variant) -> int:
         gl = self.gl
         shader, program = gl.glCreateShader(gl.GL_COMPUTE_SHADER), gl.glCreateProgram()
-        gl.glShaderSource(shader, shader_text(variant))
+        gl.glShaderSource(shader, shader_text(variant).encode())
         gl.glCompileShader(shader)
         gl.glAttachShader(program, shader)
         gl.glLinkProgram(program)

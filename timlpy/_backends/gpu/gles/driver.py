@@ -27,7 +27,8 @@ class GlesBuffer:
     """A buffer object, which lasts as long as this does. `address` is where a pinned one is mapped."""
 
     def __init__(self, context: Context, nbytes: int) -> None:
-        self.name, self.size, self.address = int(context.gl.glGenBuffers(1)), nbytes, 0
+        context.bare.glGenBuffers(1, ctypes.byref(name := ctypes.c_uint()))
+        self.name, self.size, self.address = name.value, nbytes, 0
         weakref.finalize(self, context.free, self.name).atexit = False
         context.gl.glBindBuffer(context.gl.GL_COPY_WRITE_BUFFER, self.name)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,8 +21,10 @@ def pyopengl(module: str) -> Any:
     try:
         return require(f"OpenGL.{module}", "gles")
     except (ImportError, AttributeError, OSError) as error:  # how PyOpenGL reports a missing library
-        cause = error.__cause__ or error
-        raise RuntimeError(f"device='gles': no EGL library was found ({cause}); {_ADVICE}") from None
+        cause, advice = error.__cause__ or error, _ADVICE
+        if (platform := os.environ.get("PYOPENGL_PLATFORM", "egl")) != "egl":
+            advice = f"unset PYOPENGL_PLATFORM, which is {platform!r}, or {advice}"
+        raise RuntimeError(f"device='gles': no EGL library was found ({cause}); {advice}") from None
 
 
 def is_software(renderer: str) -> bool:
@@ -73,17 +76,22 @@ def _displays(egl: Any) -> Iterator[Any]:
             yield egl.eglGetDisplay(egl.EGL_DEFAULT_DISPLAY)
 
 
+def _attributes(egl: Any, *values: int) -> Any:
+    """Any library in the process may tell PyOpenGL to refuse lists."""
+    return (egl.EGLint * (len(values) + 1))(*values, egl.EGL_NONE)
+
+
 def _new_context(egl: Any, display: Any) -> Any:
     """Version 2 is of no use, but lets the error name the device."""
     config, count = egl.EGLConfig(), egl.EGLint()
     egl.eglInitialize(display, None, None)
-    wanted = [egl.EGL_SURFACE_TYPE, 0, egl.EGL_RENDERABLE_TYPE, egl.EGL_OPENGL_ES2_BIT, egl.EGL_NONE]
+    wanted = _attributes(egl, egl.EGL_SURFACE_TYPE, 0, egl.EGL_RENDERABLE_TYPE, egl.EGL_OPENGL_ES2_BIT)
     egl.eglChooseConfig(display, wanted, ctypes.pointer(config), 1, count)
     if not count.value:
         return None
     for version in (3, 2):
         with contextlib.suppress(egl.EGLError):
-            attributes = [egl.EGL_CONTEXT_CLIENT_VERSION, version, egl.EGL_NONE]
+            attributes = _attributes(egl, egl.EGL_CONTEXT_CLIENT_VERSION, version)
             context = egl.eglCreateContext(display, config, egl.EGL_NO_CONTEXT, attributes)
             if context and egl.eglMakeCurrent(display, egl.EGL_NO_SURFACE, egl.EGL_NO_SURFACE, context):
                 return context
