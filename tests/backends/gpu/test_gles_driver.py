@@ -244,6 +244,18 @@ def test_another_library_may_change_pyopengls_flags():
     assert "Traceback" not in result.stderr
 
 
+def test_pinned_memory_brings_no_warning_from_pyopengl():
+    script = (
+        "from timlpy._backends.gpu.gles import GlesDriver\n"
+        "pinned = GlesDriver(tl.gles_device()).pin(64)\n"
+        "pinned[:] = 1\n"
+        "print(pinned.sum())"
+    )
+    result = in_a_new_process(script)
+    assert result.stdout == "64\n"
+    assert "OpenGL" not in result.stderr
+
+
 def test_a_platform_without_egl_is_named():
     result = in_a_new_process("tl.gles_device()", PYOPENGL_PLATFORM="osmesa")
     assert "unset PYOPENGL_PLATFORM, which is 'osmesa'" in result.stderr

@@ -27,6 +27,7 @@ _T = TypeVar("_T")
 _BARE: dict[str, tuple[Any, ...]] = {
     "eglGetCurrentContext": (c_void_p,),
     "eglGetCurrentDisplay": (c_void_p,),
+    "eglGetProcAddress": (c_void_p, c_char_p),
     "eglMakeCurrent": (c_uint, c_void_p, c_void_p, c_void_p, c_void_p),
     "glBindBuffer": (None, c_uint, c_uint),
     "glBindBufferBase": (None, c_uint, c_uint, c_uint),
@@ -49,6 +50,9 @@ def _bare_functions() -> SimpleNamespace:
     for name, types in _BARE.items():
         library = platform.EGL if name.startswith("egl") else platform.GLES2
         setattr(functions, name, ctypes.CFUNCTYPE(*types)((name, library)))
+    # PyOpenGL logs a warning when it looks for an extension in a context of OpenGL ES.
+    storage = ctypes.CFUNCTYPE(None, c_uint, c_ssize_t, c_void_p, c_uint)
+    functions.glBufferStorageEXT = storage(functions.eglGetProcAddress(b"glBufferStorageEXT") or 0)
     return functions
 
 

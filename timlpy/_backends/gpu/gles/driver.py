@@ -132,7 +132,8 @@ class GlesDriver:
         access = gl.GL_MAP_READ_BIT | gl.GL_MAP_WRITE_BIT
         access |= storage.GL_MAP_PERSISTENT_BIT_EXT | storage.GL_MAP_COHERENT_BIT_EXT
         on_host = access | storage.GL_CLIENT_STORAGE_BIT_EXT
-        storage.glBufferStorageEXT(gl.GL_COPY_WRITE_BUFFER, nbytes, None, on_host)
+        self._bare.glBufferStorageEXT(gl.GL_COPY_WRITE_BUFFER, nbytes, None, on_host)
+        self._context.check()
         buffer.address = gl.glMapBufferRange(gl.GL_COPY_WRITE_BUFFER, 0, nbytes, access)
         self._context.check()
         return buffer
