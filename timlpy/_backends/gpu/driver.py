@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -32,9 +33,7 @@ class Device:
     largest_group: int = field(repr=False)
     compute_units: int = field(repr=False)
     is_discrete: bool = field(repr=False)  # its memory is not the host's
-    _is_gles: bool = field(
-        default=False, repr=False, kw_only=True
-    )  # where tiles and uploads have other costs
+    _is_gles: bool = field(default=False, repr=False, kw_only=True)  # tiles and uploads have other costs
     _most_turns: int = field(default=ENDLESS, repr=False, kw_only=True)  # of all one work-item's loops
     _window_bytes: int = field(default=0, repr=False, kw_only=True)  # what a driver takes for its downloads
 
@@ -44,6 +43,15 @@ def out_of_memory(device: Device, doing: str, cause: object) -> MemoryError:
         f"{device.name} ran out of memory while {doing} ({cause}); "
         "lower max_batch_size, set a memory_budget, or use dtype='float16'"
     )
+
+
+def refuse_a_fork(interface: str, first_process: int | None) -> None:
+    """A driver's threads do not survive a fork, so a child would hang in it."""
+    if first_process != os.getpid():
+        raise RuntimeError(
+            f"{interface} cannot be used in a process that was forked after its parent had used it; "
+            "start the process with multiprocessing's 'spawn' method"
+        )
 
 
 class Kernel(Protocol):

@@ -17,6 +17,7 @@ from ctypes import c_char_p, c_int, c_ssize_t, c_uint, c_void_p
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
+from timlpy._backends.gpu.driver import refuse_a_fork
 from timlpy._backends.gpu.gles import egl
 from timlpy._backends.gpu.gles.translation import Variant, shader_text
 
@@ -83,12 +84,7 @@ class Context:
         _on_a_new_thread(self._open)
 
     def check_process(self) -> None:
-        """A driver's threads do not survive a fork, so a child would hang in it."""
-        if self._process != os.getpid():
-            raise RuntimeError(
-                "OpenGL ES cannot be used in a process that was forked after its parent had used it; "
-                "start the process with multiprocessing's 'spawn' method"
-            )
+        refuse_a_fork("OpenGL ES", self._process)
 
     def run(self, job: Callable[[], _T]) -> _T:
         """The result of a job that needs the context."""

@@ -25,7 +25,6 @@ class Device(driver.Device):
 
 
 def pyopencl() -> Any:
-    """The pyopencl module. A driver's threads do not survive a fork, so a forked child would hang in it."""
     global _driver_process
     module = require("pyopencl", "opencl")
     _driver_process = _driver_process or os.getpid()
@@ -34,11 +33,7 @@ def pyopencl() -> Any:
 
 
 def check_process() -> None:
-    if _driver_process != os.getpid():
-        raise RuntimeError(
-            "OpenCL cannot be used in a process that was forked after its parent had used it; "
-            "start the process with multiprocessing's 'spawn' method"
-        )
+    driver.refuse_a_fork("OpenCL", _driver_process)
 
 
 def opencl_devices() -> list[Device]:
