@@ -29,7 +29,8 @@
 
 /* A convolution works on a box of samples x rows x cols pixels at a time, and on `depth` terms or channels
  * of it. `pitch` separates staged pixels. A weight gradient is summed in `copies` parts.
- * Winograd takes a band of `rows` tiles, stages `cols` of them at a time, and makes `width` outputs. */
+ * Winograd takes a band of `rows` tiles, stages `cols` of them at a time, and makes `width` outputs.
+ * A narrow convolution loads `width` terms at once, from runs of `depth`. */
 #define TIML_FIELDS_blocking(F) \
     F(int, samples) F(int, rows) F(int, cols) F(int, depth) F(int, pitch) F(int, copies) F(int, width)
 
@@ -61,9 +62,13 @@
 #define TIML_FIELDS_conv_gradient(F) TIML_CONVOLUTION_GRADIENT(F) F(learner, learner) F(view, partial) F(int, by_outputs)
 #define TIML_FIELDS_winograd(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial) F(view, tiles) F(view, filters) F(view, blank)
 #define TIML_FIELDS_winograd_gradient(F) TIML_CONVOLUTION_GRADIENT(F) F(view, tiles) F(view, filters)
-#define TIML_FIELDS_depthwise(F) TIML_CONVOLUTION(F) F(view, partial)
+#define TIML_FIELDS_narrow_conv(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial)
+#define TIML_FIELDS_depthwise(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial)
 #define TIML_FIELDS_depthwise_gradient(F) TIML_CONVOLUTION_GRADIENT(F)
 #define TIML_FIELDS_matvec(F) F(source, input) F(sink, output) F(view, weights) F(view, staged) F(view, tables)
+#define TIML_FIELDS_thin_linear(F) F(source, input) F(sink, output) F(view, weights)
+#define TIML_FIELDS_thin_linear_backward(F) TIML_FIELDS_thin_linear(F)
+#define TIML_FIELDS_thin_linear_gradient(F) F(source, input) F(view, gradient) F(view, sums)
 #define TIML_FIELDS_transpose_weights(F) F(view, weights) F(view, output) F(int, outputs) F(int, inputs)
 
 #define TIML_POOLING(F) F(window, window) F(int, mean) F(int, count_padding) F(view, winners)
@@ -186,7 +191,7 @@
     G(layer_norm) G(layer_norm_backward) G(group_norm) G(group_norm_backward) G(resample) G(warm_up) G(tick) \
     G(integer_conv) G(integer_depthwise) G(integer_scale) G(integer_combine) G(integer_pool) G(lookup) \
     G(integer_softmax) G(integer_lrn) G(integer_resample) G(integer_lstm_cell) G(convert) G(extremes) G(slide) \
-    G(tally) G(sum_squares) G(clip)
+    G(tally) G(sum_squares) G(clip) G(narrow_conv) G(thin_linear) G(thin_linear_backward) G(thin_linear_gradient)
 
 #define TIML_OP_STRUCT(name) typedef struct { TIML_FIELDS_##name(TIML_MEMBER) } timl_##name##_op;
 TIML_GROUPS(TIML_GROUP_STRUCT)

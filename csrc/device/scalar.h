@@ -67,6 +67,20 @@ INLINE ivec ivec_min(ivec a, ivec b) { return a < b ? a : b; }
 /* (x * m + 2^30) >> 31, for m >= 0. */
 INLINE ivec ivec_high_product(ivec x, ivec m) { return (int32_t)(((int64_t)x * m + (1 << 30)) >> 31); }
 
+INLINE void transpose(const float *from, dim from_step, float *to, dim to_step, dim rows, dim cols)
+{
+    for (dim row = 0; row < rows; row++)
+        for (dim col = 0; col < cols; col++) to[col * to_step + row] = from[row * from_step + col];
+}
+
+/* One value at a time, the plain copy transposes just as fast. */
+INLINE bool copy_turned(const void *op, const void *frame) { return (void)op, (void)frame, false; }
+
+INLINE void take_alternate(const float *from, float *to, dim count)
+{
+    for (dim i = 0; i < count; i++) to[i] = from[2 * i];
+}
+
 INLINE int leading_zeros(uint64_t x)
 {
     int count = 0;

@@ -36,7 +36,7 @@ static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const so
         const dim group = unit / strips % op->groups;
         const box b = box_at(s, most, frame->samples, unit / strips / op->groups);
         const range channels = {group * inputs, (group + 1) * inputs};
-        const patch under = input_under(s, &b, in, channels, 1, scratch(&op->staged, frame), most->pitch);
+        const patch under = input_under(s, &b, in, channels, NULL, scratch(&op->staged, frame), most->pitch);
         list_windows(&b, &under, windows);
         list_outputs(s, &b, &out->map, pixels);
         if (under.row_tap != listed.row_tap || under.col_tap != listed.col_tap) list_taps(s, &under, inputs, terms);
@@ -147,7 +147,7 @@ KERNEL(conv_gradient)
             const dim group = unit / strips / blocks, first = unit / strips % blocks * most->depth;
             const dim count = min(most->depth, inputs - first);
             const range channels = {group * inputs + first, group * inputs + first + count};
-            const patch under = input_under(&s, &b, &in, channels, 1, scratch(&op->staged, frame), most->pitch);
+            const patch under = input_under(&s, &b, &in, channels, NULL, scratch(&op->staged, frame), most->pitch);
             list_windows(&b, &under, windows);
             list_taps(&s, &under, count, terms);
             for (dim tap = 0; tap < taps; tap++)

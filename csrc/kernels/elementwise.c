@@ -6,24 +6,43 @@ INLINE vec operand_of(const source *s, bool one_channel, values at, dim channel,
     return one_channel ? vec_splat(vec_lane(read_source(s, at, 0, 1), 0)) : read_source(s, at, channel, n);
 }
 
-KERNEL(combine)
+/* `plain` is a constant, which says that all maps are floats with nothing to apply. */
+INLINE void combine(const timl_combine_op *op, const timl_frame *frame, bool plain)
 {
-    const source in = source_of(&op->input, frame), other = source_of(&op->other, frame);
-    const map out = map_of(&op->output, frame);
+    source in = source_of(&op->input, frame), other = source_of(&op->other, frame);
+    map out = map_of(&op->output, frame);
+    if (plain) in.plain = other.plain = true, in.map.values.half = other.map.values.half = out.values.half = false;
     const vec low = vec_splat((float)op->low), high = vec_splat((float)op->high);
     const dim operation = op->operation;
     const bool narrow_input = !op->input.map.channel_stride, narrow_other = !op->other.map.channel_stride;
-    for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out)) {
-        const values a = at(&in.map, &s), b = at_or_none(&other.map, &s), y = at(&out, &s);
-        EACH_VECTOR(s.begin, s.end) {
-            vec x = operand_of(&in, narrow_input, a, c, n);
-            if (b.data) {
-                const vec operand = operand_of(&other, narrow_other, b, c, n);
-                x = operation == TIML_ADD ? x + operand : operation == TIML_MULTIPLY ? x * operand : vec_select(x != x, x, vec_max(x, operand));
+    const bool are_runs = is_one_run(&in.map) && is_one_run(&other.map) && !in.scale && !other.scale;
+    for (span s = first_span_joined(&out, frame, are_runs && !narrow_input && !(narrow_other && other.map.values.data)); s.left > 0; next_span(&s, &out)) {
+        values a = at(&in.map, &s), b = at_or_none(&other.map, &s), y = at(&out, &s);
+        const dim pixels = pixels_ahead(&s, &out);
+        for (dim i = 0; i < pixels; i++) {
+            EACH_VECTOR(s.begin, s.end) {
+                vec x = operand_of(&in, narrow_input, a, c, n);
+                if (b.data) {
+                    const vec operand = operand_of(&other, narrow_other, b, c, n);
+                    x = operation == TIML_ADD ? x + operand : operation == TIML_MULTIPLY ? x * operand : vec_select(x != x, x, vec_max(x, operand));
+                }
+                store(y, c, vec_clamp(x, low, high), n);
             }
-            store(y, c, vec_clamp(x, low, high), n);
+            a = advance(a, in.map.col_stride), y = advance(y, out.col_stride);
+            if (b.data) b = advance(b, other.map.col_stride);
         }
+        pass_over(&s, &out, pixels);
     }
+}
+
+KERNEL(combine)
+{
+    const source in = source_of(&op->input, frame), other = source_of(&op->other, frame);
+    const bool has_halves = in.map.values.half || other.map.values.half || op->output.element == TIML_FLOAT16;
+    if (VEC_LANES > 1 && in.plain && (other.plain || !other.map.values.data) && !has_halves)
+        combine(op, frame, true);
+    else
+        combine(op, frame, false);
 }
 
 /* Backward through a source: its clamp, then its scale. A training BatchNorm adds what flows through the

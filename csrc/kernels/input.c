@@ -3,6 +3,7 @@
 #include "integer.h"
 #include "lent.h"
 #include "random.h"
+#include "transpose.h"
 
 enum { PIECE = 512 };
 
@@ -41,32 +42,32 @@ INLINE float read_raw(const timl_format *format, const char *p, int type)
     return memcpy(&wide, p, sizeof wide), (float)wide;
 }
 
-INLINE void convert_typed(line l, int type, dim count, float *to, dim to_step)
+INLINE void convert_typed(line l, int type, dim size, dim count, float *to)
 {
-    if (!l.mean_step && !l.scale_step) {
+    if (!l.mean_step && !l.scale_step && l.raw_step == size) { /* the compiler makes vectors of this */
         const float mean = *l.mean, scale = *l.scale;
-        for (dim i = 0; i < count; i++) to[i * to_step] = (read_raw(l.format, l.raw + i * l.raw_step, type) - mean) * scale;
+        for (dim i = 0; i < count; i++) to[i] = (read_raw(l.format, l.raw + i * size, type) - mean) * scale;
     } else {
         for (dim i = 0; i < count; i++)
-            to[i * to_step] = (read_raw(l.format, l.raw + i * l.raw_step, type) - l.mean[i * l.mean_step]) * l.scale[i * l.scale_step];
+            to[i] = (read_raw(l.format, l.raw + i * l.raw_step, type) - l.mean[i * l.mean_step]) * l.scale[i * l.scale_step];
     }
 }
 
-static void convert(line l, dim count, float *to, dim to_step)
+static void convert(line l, dim count, float *to)
 {
     const dim type = l.format->swapped ? ANY_TYPE : l.format->element;
     if (type == TIML_UINT8)
-        convert_typed(l, TIML_UINT8, count, to, to_step);
+        convert_typed(l, TIML_UINT8, sizeof(uint8_t), count, to);
     else if (type == TIML_FLOAT32)
-        convert_typed(l, TIML_FLOAT32, count, to, to_step);
+        convert_typed(l, TIML_FLOAT32, sizeof(float), count, to);
     else if (type == TIML_FLOAT64)
-        convert_typed(l, TIML_FLOAT64, count, to, to_step);
+        convert_typed(l, TIML_FLOAT64, sizeof(double), count, to);
     else if (type == TIML_INT8)
-        convert_typed(l, TIML_INT8, count, to, to_step);
+        convert_typed(l, TIML_INT8, sizeof(int8_t), count, to);
     else if (type == TIML_INT16)
-        convert_typed(l, TIML_INT16, count, to, to_step);
+        convert_typed(l, TIML_INT16, sizeof(int16_t), count, to);
     else
-        convert_typed(l, ANY_TYPE, count, to, to_step);
+        convert_typed(l, ANY_TYPE, l.format->element_size, count, to);
 }
 
 /* Some pixels of an output row, and the raw pixel that the first comes from; the next lies `direction` from it. */
@@ -98,20 +99,42 @@ static void copy_stretch(const stretch_of_row *s)
         gather_bytes(from, col_step, channel_step, s->cols, s->channels, to);
 }
 
+INLINE bool is_number(const constant *c) { return !c->row_stride && !c->col_stride && !c->channel_stride; }
+
+/* Floats that need no arithmetic only move, if they lie in planes or in pixels. Says whether they did. */
+static bool move_stretch(const stretch_of_row *s)
+{
+    const timl_format *f = s->format;
+    const dim size = sizeof(float);
+    const char *raw = s->raw + s->col * f->col_stride;
+    const bool is_aligned = ((uintptr_t)raw | (uintptr_t)f->channel_stride) % sizeof(float) == 0;
+    if (f->element != TIML_FLOAT32 || f->swapped || !is_aligned || s->direction < 0 || s->output.half || s->quantization) return false;
+    float *to = (float *)s->output.data + s->start;
+    if (f->col_stride == size)
+        transpose((const float *)raw, f->channel_stride / size, to, s->channels, s->channels, s->cols);
+    else if (f->channel_stride == size && (s->cols == 1 || f->col_stride == size * s->channels))
+        memcpy(to, raw, (size_t)(size * s->cols * s->channels));
+    else
+        return false;
+    return true;
+}
+
 static void convert_stretch(const stretch_of_row *s, const constant *mean, const constant *scale)
 {
+    if (is_number(mean) && is_number(scale) && *mean->data == 0 && *scale->data == 1 && move_stretch(s)) return;
     const dim col_step = s->format->col_stride, channel_step = s->format->channel_stride, direction = s->direction;
+    const bool is_flat = is_number(mean) && is_number(scale) && direction * col_step == s->channels * channel_step;
     /* A piece is some whole pixels of a row, or some channels of one pixel. */
     const dim piece_channels = min(s->channels, PIECE), piece_cols = PIECE / piece_channels;
-    float piece[PIECE];
+    float piece[PIECE], planes[PIECE];
     for (dim first_col = 0; first_col < s->cols; first_col += piece_cols)
         for (dim channel = 0; channel < s->channels; channel += piece_channels) {
             const dim cols = min(piece_cols, s->cols - first_col), channels = min(piece_channels, s->channels - channel);
             const dim col = s->col + first_col * direction;
             const dim start = s->start + first_col * s->channels + channel;
             float *to = s->output.half || s->quantization ? piece : (float *)s->output.data + start;
-            const bool along_cols = cols > channels;
-            for (dim i = 0; i < (along_cols ? channels : cols); i++) {
+            const bool along_cols = cols > channels && !is_flat;
+            for (dim i = 0; i < (is_flat ? 1 : along_cols ? channels : cols); i++) {
                 const dim x = along_cols ? col : col + i * direction, c = along_cols ? channel + i : channel;
                 const line l = {
                     s->raw + x * col_step + c * channel_step,
@@ -123,10 +146,11 @@ static void convert_stretch(const stretch_of_row *s, const constant *mean, const
                     s->format,
                 };
                 if (along_cols)
-                    convert(l, cols, to + i, channels);
+                    convert(l, cols, planes + i * cols);
                 else
-                    convert(l, channels, to + i * channels, 1);
+                    convert(l, is_flat ? cols * channels : channels, to + i * channels);
             }
+            if (along_cols) transpose(planes, cols, to, channels, channels, cols);
             if (s->quantization)
                 EACH_VECTOR(0, cols * channels)
                     ivec_store_int8((int8_t *)s->output.data + start + c, quantized(vec_load_n(piece + c, n), s->quantization, INT8_MAX), n);
@@ -144,6 +168,12 @@ static void convert_border(stretch_of_row s, dim first_col, dim cols, const cons
     if (cols > 0) convert_stretch(&s, mean->row_stride ? &(constant){&zero, 0, 0, 0} : mean, scale);
 }
 
+INLINE bool keeps_its_pixels(const timl_input_op *op, const map *out)
+{
+    return !op->random_mirror && op->raw.rows == out->rows && op->raw.cols == out->cols &&
+           !(op->border.top || op->border.left || op->border.bottom || op->border.right);
+}
+
 /* A sample that lies just as its int8 map does needs one pass, with no pieces. */
 static bool quantize_in_order(const timl_input_op *op, const timl_frame *frame, const lent *array, const map *out)
 {
@@ -151,10 +181,8 @@ static bool quantize_in_order(const timl_input_op *op, const timl_frame *frame, 
     const dim size = f->element_size, count = out->rows * out->cols * out->channels;
     const bool is_dense = (out->channels == 1 || f->channel_stride == size) && (out->cols == 1 || f->col_stride == size * out->channels) &&
                           (out->rows == 1 || f->row_stride == size * out->channels * out->cols);
-    const bool is_plain = !op->random_mirror && op->raw.rows == out->rows && op->raw.cols == out->cols &&
-                          !(op->border.top || op->border.left || op->border.bottom || op->border.right);
     const bool are_floats = f->element == TIML_FLOAT32 && !f->swapped && ((uintptr_t)array->data | (uintptr_t)f->sample_stride) % sizeof(float) == 0;
-    if (!is_dense || !is_plain || frame->end_row || !(frame->run->quantized ? f->element == TIML_INT8 : are_floats)) return false;
+    if (!is_dense || !keeps_its_pixels(op, out) || frame->end_row || !(frame->run->quantized ? f->element == TIML_INT8 : are_floats)) return false;
     const range part = shard_of(count, frame);
     for (dim sample = 0; sample < frame->samples; sample++) {
         const void *from = lent_pixel(array, frame, sample, 0, 0);
@@ -185,8 +213,14 @@ KERNEL(input)
     const dim spare_rows = border->top + op->raw.rows + border->bottom - out.rows;
     const dim spare_cols = border->left + op->raw.cols + border->right - out.cols;
 
+    /* Rows that follow one another are one stretch, and so are samples of a single pixel. */
+    const bool joins_samples = out.rows * out.cols == 1 && !frame->run->order && !mean.col_stride;
+    if (out.cols == 1 && keeps_its_pixels(op, &out)) array.format.col_stride = joins_samples ? array.format.sample_stride : array.format.row_stride;
+    const bool joins = keeps_its_pixels(op, &out) && (joins_samples || array.format.row_stride == out.cols * array.format.col_stride);
+
     const range lines = shard_of_rows(out.rows, 1, frame);
-    for (dim index = lines.begin; index < lines.end; index++) {
+    for (dim index = lines.begin, count; index < lines.end; index += count) {
+        count = !joins ? 1 : joins_samples ? lines.end - index : min(lines.end - index, out.rows - index % out.rows);
         const dim sample = index / out.rows;
         const uint64_t key = op->random_crop || op->random_mirror ? sample_key(frame, op->stream, sample) : 0;
         const dim top = (op->random_crop ? (dim)(timl_keyed_hash(key, 0) % (uint64_t)(spare_rows + 1)) : spare_rows / 2) - border->top;
@@ -202,7 +236,7 @@ KERNEL(input)
         }
         const dim before = mirrored ? left + out.cols - raw_cols.end : raw_cols.begin - left, end = before + length(raw_cols);
         const stretch_of_row inside = {out.values, whole.start + before * out.channels,
-                                       quantization, length(raw_cols), out.channels,
+                                       quantization, count * length(raw_cols), out.channels,
                                        lent_pixel(&array, frame, sample, row, 0), &array.format,
                                        row, mirrored ? raw_cols.end - 1 : raw_cols.begin, mirrored ? -1 : 1};
         convert_border(whole, 0, before, &mean, &scale);

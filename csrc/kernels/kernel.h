@@ -217,6 +217,17 @@ INLINE span first_span(const map *m, const timl_frame *frame)
     return span_at(m, share.begin / blocks, begin, pixels * m->channels + share.end % blocks * TIML_PANEL - begin);
 }
 
+/* Whether all samples together are one dense run of floats or halves. An absent map is no obstacle. */
+INLINE bool is_one_run(const map *m) { return !m->values.data || (m->rows * m->cols == 1 && m->sample_stride == m->channels); }
+
+/* The same walk, but over all samples as one where the `others` allow: short ones would each waste most of a vector. */
+INLINE span first_span_joined(map *m, const timl_frame *frame, bool others)
+{
+    timl_frame joined = *frame;
+    if (VEC_LANES > 1 && others && is_one_run(m)) m->channels *= frame->samples, joined.samples = 1;
+    return first_span(m, &joined);
+}
+
 /* The same walk for kernels that need each pixel whole. */
 INLINE span first_pixel(const map *m, const timl_frame *frame)
 {
@@ -234,6 +245,21 @@ INLINE void next_span(span *s, const map *m)
     if (++s->row < m->rows) return;
     s->row = 0;
     s->sample++;
+}
+
+/* How many pixels of its row have the span's channels, from its own on. A kernel that takes them together calls
+ * `pass_over` before `next_span`. */
+INLINE dim pixels_ahead(const span *s, const map *m)
+{
+    if (s->begin || s->end < m->channels) return 1;
+    const dim in_row = m->cols - s->col;
+    return s->left >= in_row * m->channels ? in_row : s->left / m->channels;
+}
+
+INLINE void pass_over(span *s, const map *m, dim pixels)
+{
+    s->col += pixels - 1;
+    s->left -= (pixels - 1) * m->channels;
 }
 
 INLINE values at(const map *m, const span *s) { return pixel(m, s->sample, s->row, s->col); }

@@ -40,7 +40,7 @@ KERNEL(matvec)
     const dim panel = in.map.channels * TIML_PANEL;
     float *staged = scratch(&op->staged, frame);
     dim *rows = scratch(&op->tables, frame), count = in.map.channels;
-    if (staged) stage(&in, &(box){{0, 1}, {0, 1}, {0, 1}}, (range){0, count}, 1, staged, count);
+    if (staged) stage(&in, &(box){{0, 1}, {0, 1}, {0, 1}}, (range){0, count}, NULL, staged, count);
     if (rows) count = drop_zeros(staged, count, rows);
     const float *x = staged ? staged : in.map.values.data;
 

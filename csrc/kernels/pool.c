@@ -42,43 +42,69 @@ INLINE void store_winners(const map *winners, bool wide, dim at, ivec taps)
 
 typedef enum { MEAN, MAX, MAX_NOTED } method;
 
+enum { TOGETHER = 4, SMALL_WINDOW = 256 };
+
+typedef struct {
+    timl_window window;
+    source in;
+    map out, winners;
+    vec low, high;
+} pooling;
+
+/* A constant number of `pixels` in a row, whose windows have the same extents. Only a lone one may be large. */
+INLINE void pool_pixels(const pooling *t, method how, bool plain, int pixels, const span *s, extent rows, extent cols)
+{
+    const timl_window *w = &t->window;
+    const map *in = &t->in.map;
+    const values corner = pixel(in, s->sample, rows.inside.begin, cols.inside.begin), to = at(&t->out, s);
+    const dim height = length(rows.inside), width = length(cols.inside), apart = w->col_stride * in->col_stride;
+    const ivec first_tap = ivec_splat((int32_t)((rows.inside.begin - rows.origin) * w->cols + cols.inside.begin - cols.origin));
+    const ivec next_row = ivec_splat((int32_t)(w->cols - width));
+    const float share = how == MEAN ? 1.0f / (float)(rows.counted * cols.counted) : 1;
+    EACH_VECTOR(s->begin, s->end) {
+        const prologue p = prologue_at(&t->in, c, n);
+        vec result[TOGETHER];
+        ivec tap = first_tap, winner[TOGETHER];
+        cascade sum = {0};
+        UNROLL for (int i = 0; i < pixels; i++) result[i] = vec_splat(how == MEAN ? 0 : -INFINITY), winner[i] = first_tap;
+        for (dim row = 0; row < height; row++, tap += next_row)
+            for (dim col = 0; col < width; col++, tap += 1)
+                UNROLL for (int i = 0; i < pixels; i++) {
+                    vec x = load(corner, offset_in(in, 0, row, col) + i * apart + c, n);
+                    if (!plain) x = apply(&p, x);
+                    if (how == MAX_NOTED) winner[i] = ivec_select(x > result[i], tap, winner[i]);
+                    if (how != MEAN)
+                        result[i] = vec_nan_where(x != x, vec_max(x, result[i]));
+                    else if (pixels == 1)
+                        add_to(&sum, x);
+                    else
+                        result[i] += x;
+                }
+        UNROLL for (int i = 0; i < pixels; i++) {
+            if (how == MEAN) result[i] = (pixels == 1 ? total_of(&sum) : result[i]) * share;
+            store(to, i * t->out.col_stride + c, vec_clamp(result[i], t->low, t->high), n);
+            if (how == MAX_NOTED)
+                store_winners(&t->winners, w->rows * w->cols > SMALL_WINDOW, offset_in(&t->winners, s->sample, s->row, s->col + i) + c, winner[i]);
+        }
+    }
+}
+
 INLINE void pool(const timl_pool_op *op, const timl_frame *frame, method how, bool plain)
 {
-    const timl_window w = op->window;
-    source in = source_of(&op->input, frame);
-    map out = map_of(&op->output, frame);
-    if (plain) in.map.values.half = out.values.half = false;
-    const map winners = map_of(&op->winners, frame);
-    const bool wide = w.rows * w.cols > 256, count_padding = op->count_padding;
-    const vec low = vec_splat((float)op->low), high = vec_splat((float)op->high);
-    for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out)) {
-        const extent rows = rows_of(&w, s.row, &in.map, count_padding), cols = cols_of(&w, s.col, &in.map, count_padding);
-        const values corner = pixel(&in.map, s.sample, rows.inside.begin, cols.inside.begin), to = at(&out, &s);
-        const dim height = length(rows.inside), width = length(cols.inside);
-        const ivec first_tap = ivec_splat((int32_t)((rows.inside.begin - rows.origin) * w.cols + cols.inside.begin - cols.origin));
-        const ivec next_row = ivec_splat((int32_t)(w.cols - width));
-        const float share = how == MEAN ? 1.0f / (float)(rows.counted * cols.counted) : 1;
-        EACH_VECTOR(s.begin, s.end) {
-            const prologue p = prologue_at(&in, c, n);
-            vec result = vec_splat(-INFINITY);
-            cascade sum = {0};
-            ivec tap = first_tap, winner = first_tap, not_a_number = {0};
-            for (dim row = 0; row < height; row++, tap += next_row) {
-                for (dim col = 0; col < width; col++, tap += 1) {
-                    vec x = load(corner, offset_in(&in.map, 0, row, col) + c, n);
-                    if (!plain) x = apply(&p, x);
-                    if (how == MAX_NOTED) winner = ivec_select(x > result, tap, winner);
-                    if (how == MEAN) {
-                        add_to(&sum, x);
-                    } else {
-                        result = vec_max(x, result);
-                        not_a_number |= x != x;
-                    }
-                }
-            }
-            result = how == MEAN ? total_of(&sum) * share : vec_nan_where(not_a_number, result);
-            store(to, c, vec_clamp(result, low, high), n);
-            if (how == MAX_NOTED) store_winners(&winners, wide, offset_in(&winners, s.sample, s.row, s.col) + c, winner);
+    pooling t = {op->window, source_of(&op->input, frame), map_of(&op->output, frame), map_of(&op->winners, frame),
+                 vec_splat((float)op->low), vec_splat((float)op->high)};
+    if (plain) t.in.map.values.half = t.out.values.half = false;
+    const timl_window *w = &t.window;
+    const bool count_padding = op->count_padding;
+    const bool may_join = VEC_LANES > 1 && (plain || how == MAX_NOTED) && w->rows * w->cols <= SMALL_WINDOW;
+    for (span s = first_span(&t.out, frame); s.left > 0; next_span(&s, &t.out)) {
+        const extent rows = rows_of(w, s.row, &t.in.map, count_padding), cols = cols_of(w, s.col, &t.in.map, count_padding);
+        const bool are_inside = cols.origin >= 0 && cols.origin + (TOGETHER - 1) * w->col_stride + w->cols <= t.in.map.cols;
+        if (may_join && are_inside && pixels_ahead(&s, &t.out) >= TOGETHER) {
+            pool_pixels(&t, how, plain, TOGETHER, &s, rows, cols);
+            pass_over(&s, &t.out, TOGETHER);
+        } else {
+            pool_pixels(&t, how, plain, 1, &s, rows, cols);
         }
     }
 }
@@ -106,7 +132,8 @@ INLINE void spread_row(const timl_pool_backward_op *op, bool mean, const map *gr
                        dim sample, dim window_row, dim row)
 {
     const timl_window w = op->window;
-    const bool wide = w.rows * w.cols > 256, count_padding = op->count_padding;
+    const bool wide = w.rows * w.cols > SMALL_WINDOW, count_padding = op->count_padding;
+    const bool overlaps = w.row_stride < w.rows || w.col_stride < w.cols;
     const extent rows = rows_of(&w, window_row, out, count_padding);
     const dim channels = out->channels, step = out->col_stride;
     float *line = pixel(out, sample, row, 0).data;
@@ -119,8 +146,13 @@ INLINE void spread_row(const timl_pool_backward_op *op, bool mean, const map *gr
             const vec g = vec_load_n(from + c, n) * share;
             const ivec winner = mean ? first_tap : load_winners(winners, wide, offset_in(winners, sample, window_row, window) + c);
             ivec tap = first_tap;
-            for (dim col = cols.inside.begin; col < cols.inside.end; col++, tap += 1)
-                accumulate(line + col * step + c, mean ? g : vec_where(winner == tap, g), n);
+            for (dim col = cols.inside.begin; col < cols.inside.end; col++, tap += 1) {
+                const vec own = mean ? g : vec_where(winner == tap, g);
+                if (overlaps)
+                    accumulate(line + col * step + c, own, n);
+                else
+                    vec_store_n(line + col * step + c, own, n);
+            }
         }
     }
 }

@@ -1,5 +1,6 @@
 /* Softmax over each pixel's channels. The output may be an input. */
 #include "softmax.h"
+#include "transpose.h"
 
 enum { FEW_CHANNELS = 8 };
 
@@ -10,13 +11,11 @@ static void softmax_by_pixels(const float *x, float *y, range pixels, dim channe
         const dim count = min(n, VEC_LANES);
         float lanes[FEW_CHANNELS][VEC_LANES] = {{0}};
         vec terms[FEW_CHANNELS], largest = vec_splat(-INFINITY), sum = vec_zero();
-        for (dim channel = 0; channel < channels; channel++)
-            for (dim lane = 0; lane < count; lane++) lanes[channel][lane] = x[(c + lane) * channels + channel];
+        transpose(x + c * channels, channels, (float *)lanes, VEC_LANES, count, channels);
         for (dim channel = 0; channel < channels; channel++) largest = vec_max(largest, vec_load(lanes[channel]));
         for (dim channel = 0; channel < channels; channel++) sum += terms[channel] = vec_exp(vec_load(lanes[channel]) - largest);
         for (dim channel = 0; channel < channels; channel++) vec_store(lanes[channel], terms[channel] / sum);
-        for (dim channel = 0; channel < channels; channel++)
-            for (dim lane = 0; lane < count; lane++) y[(c + lane) * channels + channel] = lanes[channel][lane];
+        transpose((const float *)lanes, VEC_LANES, y + c * channels, channels, channels, count);
     }
 }
 
@@ -29,6 +28,18 @@ KERNEL(softmax)
     }
     for (span s = first_pixel(&in, frame); s.left > 0; next_span(&s, &in)) {
         const values x = at(&in, &s), y = at(&out, &s);
+        if (!op->log && !y.half) { /* the output can hold the exponentials meanwhile */
+            const float peak = largest_of(x, in.channels);
+            vec sum = vec_zero();
+            EACH_VECTOR(0, in.channels) {
+                const vec term = vec_where(ivec_first_n(n), vec_exp(load(x, c, n) - peak));
+                vec_store_n((float *)y.data + c, term, n);
+                sum += term;
+            }
+            const float total = vec_sum(sum);
+            EACH_VECTOR(0, in.channels) vec_store_n((float *)y.data + c, vec_load_n((float *)y.data + c, n) / total, n);
+            continue;
+        }
         const normaliser z = normaliser_of(x, in.channels);
         if (op->log) {
             const float log_sum = logf(z.sum);

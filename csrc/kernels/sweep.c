@@ -2,8 +2,6 @@
 
 #include "tile.h"
 
-static dim common_divisor(dim a, dim b) { return b ? common_divisor(b, a % b) : a; }
-
 /* Inputs phase, phase + stride, ... are reached only by every `step`-th tap, last tap first. */
 static axis backward_axis(axis forward, dim phase)
 {
@@ -56,15 +54,22 @@ static void clear(float *staged, dim count)
     EACH_VECTOR(0, count) vec_store_n(staged + c, vec_zero(), n);
 }
 
-static void stage_repeated(const source *in, values from, dim count, range channels, dim repeat, float *to, dim pitch)
+static void stage_fanned(const source *input, values from, dim count, range channels, fan f, float *to, dim pitch)
 {
-    for (dim i = 0; i < count; i++, from = advance(from, in->map.col_stride), to += pitch)
-        EACH_VECTOR(channels.begin / repeat, ceil_div(channels.end, repeat)) {
-            const vec x = read_source(in, from, c, n);
-            const dim end = min(channels.end, (c + VEC_LANES) * repeat);
-            for (dim staged = max(channels.begin, c * repeat); staged < end; staged++)
-                to[staged - channels.begin] = x[staged / repeat - c];
+    const source in = *input;
+    EACH_VECTOR(channels.begin, channels.end) {
+        const dim group = c / f.repeat, groups = (c + min(n, VEC_LANES) - 1) / f.repeat - group + 1;
+        const dim first = group * f.step + f.first, read = (groups - 1) * f.step + 1;
+        assert(read <= VEC_LANES);
+        const dim second = (group + 1) * f.repeat - c; /* the lane where the next group starts */
+        ivec lanes = {0};
+        for (dim i = 0; i < groups - 1; i++) lanes += ivec_not(ivec_first_n(second + i * f.repeat)) & (int32_t)f.step;
+        const prologue p = prologue_at(&in, first, read);
+        for (dim i = 0; i < count; i++) {
+            const vec x = load(from, i * in.map.col_stride + first, read);
+            vec_store(to + i * pitch + c - channels.begin, vec_permute(in.plain ? x : apply(&p, x), lanes));
         }
+    }
 }
 
 INLINE void stage_line(const source *input, values from, dim count, range channels, float *to, dim pitch)
@@ -85,7 +90,7 @@ INLINE void stage_line(const source *input, values from, dim count, range channe
     }
 }
 
-void stage(const source *input, const box *b, range channels, dim repeat, float *staged, dim pitch)
+void stage(const source *input, const box *b, range channels, const fan *fanned, float *staged, dim pitch)
 {
     const map *m = &input->map;
     const dim cols = length(b->cols);
@@ -100,8 +105,8 @@ void stage(const source *input, const box *b, range channels, dim repeat, float 
             const values from = pixel(m, sample, row, b->cols.begin + before);
             float *to = staged + before * pitch;
             clear(staged, before * pitch);
-            if (repeat > 1)
-                stage_repeated(input, from, inside, channels, repeat, to, pitch);
+            if (fanned)
+                stage_fanned(input, from, inside, channels, *fanned, to, pitch);
             else if (from.half)
                 stage_line(input, (values){from.data, true}, inside, channels, to, pitch);
             else
@@ -156,7 +161,7 @@ static bands bands_of(const axis *a, range outputs)
 
 static range moved(range r, dim by) { return (range){r.begin + by, r.end + by}; }
 
-patch input_under(const sweep *s, const box *b, const source *input, range channels, dim repeat, float *staged, dim pitch)
+patch input_under(const sweep *s, const box *b, const source *input, range channels, const fan *fanned, float *staged, dim pitch)
 {
     const map *m = &input->map;
     if (!taps_of(s)) return (patch){.data = m->values.data};
@@ -172,7 +177,7 @@ patch input_under(const sweep *s, const box *b, const source *input, range chann
     for (dim row = 0; row < down.count; row++)
         for (dim col = 0; col < across.count; col++) {
             const box part = {b->samples, moved(down.first, row * s->row.dilation), moved(across.first, col * s->col.dilation)};
-            stage(input, &part, channels, repeat, staged + (row * across.count + col) * band, pitch);
+            stage(input, &part, channels, fanned, staged + (row * across.count + col) * band, pitch);
         }
     return (patch){staged, sample, s->row.stride * line, s->col.stride * pitch,
                    down.count > 1 ? across.count * band : s->row.dilation * line, across.count > 1 ? band : s->col.dilation * pitch};
@@ -181,6 +186,10 @@ patch input_under(const sweep *s, const box *b, const source *input, range chann
 static void list_box(const box *b, dim first, dim sample_step, dim row_step, dim col_step, dim *offsets)
 {
     const dim samples = length(b->samples), rows = length(b->rows), cols = length(b->cols);
+    if (cols == 1 && samples * rows > 1) { /* the innermost loop must be a long one */
+        list_box(&(box){{0, 1}, b->samples, b->rows}, first, 0, sample_step, row_step, offsets);
+        return;
+    }
     for (dim sample = 0; sample < samples; sample++)
         for (dim row = 0; row < rows; row++)
             for (dim col = 0; col < cols; col++) *offsets++ = first + sample * sample_step + row * row_step + col * col_step;

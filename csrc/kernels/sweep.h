@@ -28,6 +28,12 @@ INLINE dim stored_tap(const sweep *s, dim tap)
            s->col.first_weight + tap % s->col.taps * s->col.weight_step;
 }
 
+INLINE dim common_divisor(dim a, dim b)
+{
+    for (dim rest; b; a = b, b = rest) rest = a % b;
+    return a;
+}
+
 /* Backward, a strided convolution is one sweep for each phase of the stride that has a pixel. Forward there is one. */
 INLINE dim phases_of(const timl_window *w, const map *output, bool backward)
 {
@@ -76,10 +82,15 @@ stretch input_of_box(const sweep *s, const timl_blocking *most, dim samples, dim
 #define output_of_box FOR_ISA(timl_output_of_box)
 stretch output_of_box(const sweep *s, const timl_blocking *most, dim samples, dim index, const map *output);
 
-/* Copies a box of pixels, which may reach outside the map, `pitch` apart. Staged channel c is the map's
- * channel c / repeat. Each pixel may be written up to the next whole vector. */
+/* Staged channel c is the map's channel c / repeat * step + first. Those of one vector lie within one of the map's. */
+typedef struct {
+    dim repeat, step, first;
+} fan;
+
+/* Copies a box of pixels, which may reach outside the map, `pitch` apart. `fanned` is NULL where channels stay as
+ * they are. Each pixel may be written up to the next whole vector. */
 #define stage FOR_ISA(timl_stage_box)
-void stage(const source *input, const box *pixels, range channels, dim repeat, float *staged, dim pitch);
+void stage(const source *input, const box *pixels, range channels, const fan *fanned, float *staged, dim pitch);
 
 /* The input under an output box, from the first window's corner. */
 typedef struct {
@@ -90,7 +101,7 @@ typedef struct {
 
 /* It is staged, unless `staged` is NULL. */
 #define input_under FOR_ISA(timl_input_under)
-patch input_under(const sweep *s, const box *b, const source *input, range channels, dim repeat, float *staged, dim pitch);
+patch input_under(const sweep *s, const box *b, const source *input, range channels, const fan *fanned, float *staged, dim pitch);
 
 /* The offset of each window's corner in `under`. */
 #define list_windows FOR_ISA(timl_list_windows)
@@ -114,6 +125,11 @@ INLINE filter_bank bank_of(values weights, dim taps, dim inputs, dim outputs, di
 {
     const dim panel = taps * inputs * TIML_PANEL;
     return (filter_bank){advance(weights, group * ceil_div(outputs, TIML_PANEL) * panel), inputs, panel};
+}
+
+INLINE dim weight_at(const filter_bank *bank, dim tap, dim input, dim output)
+{
+    return output / TIML_PANEL * bank->panel + (tap * bank->inputs + input) * TIML_PANEL + output % TIML_PANEL;
 }
 
 /* Writes one stored tap's weights as floats in panels: a row for each of `terms`, and `columns` across.

@@ -14,8 +14,7 @@ INLINE void add_term(int rows, int vectors, block sums, const float *const a[], 
     }
 }
 
-/* For halves and for a last vector that is not whole. */
-static __attribute__((noinline)) void finish_ragged(const product *p, dim row, int rows, block sums)
+static __attribute__((noinline)) void finish_halves(const product *p, dim row, int rows, block sums)
 {
     EACH_VECTOR(0, p->width) {
         const epilogue e = epilogue_at(p->output, p->output_channel + c, n);
@@ -26,29 +25,44 @@ static __attribute__((noinline)) void finish_ragged(const product *p, dim row, i
 INLINE void finish_tile(const product *p, dim row, int rows, int vectors, block sums)
 {
     const sink *out = p->output;
-    if (out->map.values.half || p->width != vectors * VEC_LANES) {
+    if (out->map.values.half) {
         block spilled;
         UNROLL for (int m = 0; m < rows; m++)
             UNROLL for (int v = 0; v < vectors; v++) spilled[m][v] = sums[m][v];
-        finish_ragged(p, row, rows, spilled);
+        finish_halves(p, row, rows, spilled);
         return;
     }
     const dim channel = p->output_channel, *c_rows = p->c_rows + row;
-    if (out->scale || out->shift)
+    dim left[TILE_VECTORS]; /* only the last vector may not be whole */
+    UNROLL for (int v = 0; v < vectors; v++) left[v] = v < vectors - 1 ? VEC_LANES : p->width - v * VEC_LANES;
+    /* Each step is left out where it does nothing: after a short sum, they are much of the work. */
+    if (out->scale)
         UNROLL for (int v = 0; v < vectors; v++) {
-            const vec scale = load_or(out->scale, channel + v * VEC_LANES, VEC_LANES, 1);
-            const vec shift = load_or(out->shift, channel + v * VEC_LANES, VEC_LANES, 0);
+            const vec scale = vec_load_n(out->scale + channel + v * VEC_LANES, left[v]);
+            const vec shift = load_or(out->shift, channel + v * VEC_LANES, left[v], 0);
             UNROLL for (int m = 0; m < rows; m++) sums[m][v] = vec_fma(sums[m][v], scale, shift);
+        }
+    else if (out->shift)
+        UNROLL for (int v = 0; v < vectors; v++) {
+            const vec shift = vec_load_n(out->shift + channel + v * VEC_LANES, left[v]);
+            UNROLL for (int m = 0; m < rows; m++) sums[m][v] += shift;
         }
     if (out->addend.data) {
         const float *addend = (const float *)out->addend.data + channel;
         UNROLL for (int m = 0; m < rows; m++)
-            UNROLL for (int v = 0; v < vectors; v++) sums[m][v] += vec_load(addend + c_rows[m] + v * VEC_LANES);
+            UNROLL for (int v = 0; v < vectors; v++) sums[m][v] += vec_load_n(addend + c_rows[m] + v * VEC_LANES, left[v]);
     }
+    if (out->low > -INFINITY)
+        UNROLL for (int m = 0; m < rows; m++)
+            UNROLL for (int v = 0; v < vectors; v++) sums[m][v] = vec_max(vec_splat(out->low), sums[m][v]);
+    if (out->high < INFINITY)
+        UNROLL for (int m = 0; m < rows; m++)
+            UNROLL for (int v = 0; v < vectors; v++) sums[m][v] = vec_min(vec_splat(out->high), sums[m][v]);
     float *c = (float *)out->map.values.data + channel;
-    const vec low = vec_splat(out->low), high = vec_splat(out->high);
-    UNROLL for (int m = 0; m < rows; m++)
-        UNROLL for (int v = 0; v < vectors; v++) vec_store(c + c_rows[m] + v * VEC_LANES, vec_clamp(sums[m][v], low, high));
+    UNROLL for (int m = 0; m < rows; m++) {
+        float *line = c + c_rows[m];
+        UNROLL for (int v = 0; v < vectors; v++) vec_store_n(line + v * VEC_LANES, sums[m][v], left[v]);
+    }
 }
 
 INLINE float *sums_row(const product *p, dim row)

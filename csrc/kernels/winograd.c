@@ -75,7 +75,7 @@ INLINE void lift_band(int size, const layout *l, const source *in, dim group, ra
     for (dim tile = band.begin, count; tile < band.end; tile += count) {
         count = min(min(band.end - tile, l->across - tile % l->across), l->most_staged);
         const box b = tile_box(l, tile, count);
-        const patch under = input_under(&l->sweep, &b, in, channels, 1, l->staged, l->pitch);
+        const patch under = input_under(&l->sweep, &b, in, channels, NULL, l->staged, l->pitch);
         for (dim i = 0; blank && i < count; i++)
             blank[tile + i - band.begin] = zero_windows(size, l->staged + i * OUTPUT_SIZE * l->pitch, under.row_stride, l->pitch, l->inputs);
         for (dim block = 0; block < l->blocks; block++)

@@ -49,6 +49,25 @@ INLINE void ivec_store_bytes(uint8_t *p, ivec v)
     memcpy(p, &bytes, 8);
 }
 
+INLINE vec vec_load_once(const float *p)
+{
+    vec v = vec_load(p);
+    __asm__("" : "+v"(v));
+    return v;
+}
+
+INLINE vec vec_permute(vec a, ivec lanes) { return _mm256_permutevar8x32_ps(a, (__m256i)lanes); }
+
+INLINE vec vec_repeat(const float *p, int count)
+{
+    double pair;
+    if (count == 2) return memcpy(&pair, p, sizeof pair), (vec)_mm256_set1_pd(pair);
+    if (count == 4) return _mm256_set_m128(_mm_loadu_ps(p), _mm_loadu_ps(p));
+    return vec_load(p);
+}
+
+INLINE vec vec_add_pairs(vec a, vec b) { return (vec)_mm256_permute4x64_pd((__m256d)_mm256_hadd_ps(a, b), 0xd8); }
+
 INLINE void vec_transpose(vec rows[8])
 {
     vec pairs[8], quads[8];

@@ -19,6 +19,29 @@ INLINE void vec_store_half(half *p, vec v)
 INLINE ivec ivec_load_bytes(const uint8_t *p) { return (ivec)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)p)); }
 INLINE void ivec_store_bytes(uint8_t *p, ivec v) { _mm_storeu_si128((__m128i *)p, _mm512_cvtepi32_epi8((__m512i)v)); }
 
+INLINE vec vec_load_once(const float *p)
+{
+    vec v = vec_load(p);
+    __asm__("" : "+v"(v));
+    return v;
+}
+
+INLINE vec vec_permute(vec a, ivec lanes) { return _mm512_permutexvar_ps((__m512i)lanes, a); }
+
+INLINE vec vec_repeat(const float *p, int count)
+{
+    double pair;
+    if (count == 2) return memcpy(&pair, p, sizeof pair), (vec)_mm512_set1_pd(pair);
+    if (count == 4) return _mm512_broadcast_f32x4(_mm_loadu_ps(p));
+    return count == 8 ? (vec)_mm512_broadcast_f64x4((__m256d)_mm256_loadu_ps(p)) : vec_load(p);
+}
+
+INLINE vec vec_add_pairs(vec a, vec b)
+{
+    const ivec even = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    return _mm512_permutex2var_ps(a, (__m512i)even, b) + _mm512_permutex2var_ps(a, (__m512i)(even + 1), b);
+}
+
 /* Interleaving row i with row i + 8, four times over, is a transposition. */
 INLINE void vec_transpose(vec rows[16])
 {

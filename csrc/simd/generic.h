@@ -60,6 +60,32 @@ INLINE ivec ivec_load_bytes(const uint8_t *p)
 
 INLINE void ivec_store_bytes(uint8_t *p, ivec v) { EACH_LANE p[lane] = (uint8_t)v[lane]; }
 
+INLINE vec vec_load_once(const float *p) { return vec_load(p); }
+
+INLINE vec vec_permute(vec a, ivec lanes)
+{
+    vec v = {0};
+    EACH_LANE v[lane] = a[lanes[lane]];
+    return v;
+}
+
+INLINE vec vec_repeat(const float *p, int count)
+{
+    vec v = {0};
+    EACH_LANE v[lane] = p[lane % count];
+    return v;
+}
+
+INLINE vec vec_add_pairs(vec a, vec b)
+{
+    vec v = {0};
+    for (int pair = 0; pair < VEC_LANES / 2; pair++) {
+        v[pair] = a[2 * pair] + a[2 * pair + 1];
+        v[VEC_LANES / 2 + pair] = b[2 * pair] + b[2 * pair + 1];
+    }
+    return v;
+}
+
 INLINE void vec_transpose(vec rows[VEC_LANES])
 {
     float square[VEC_LANES][VEC_LANES];

@@ -32,6 +32,17 @@ INLINE void ivec_store_bytes(uint8_t *p, ivec v)
     memcpy(p, &bytes, 4);
 }
 
+INLINE vec vec_load_once(const float *p) { return vec_load(p); }
+
+INLINE vec vec_permute(vec a, ivec lanes)
+{
+    const ivec bytes = lanes * 0x04040404 + 0x03020100;
+    return vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(a), vreinterpretq_u8_s32((int32x4_t)bytes)));
+}
+
+INLINE vec vec_repeat(const float *p, int count) { return count == 2 ? vcombine_f32(vld1_f32(p), vld1_f32(p)) : vld1q_f32(p); }
+INLINE vec vec_add_pairs(vec a, vec b) { return vpaddq_f32(a, b); }
+
 INLINE void vec_transpose(vec rows[4])
 {
     const float32x4x2_t even = vzipq_f32(rows[0], rows[2]), odd = vzipq_f32(rows[1], rows[3]);

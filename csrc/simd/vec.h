@@ -10,6 +10,10 @@
  *   vec_load_half, vec_store_half          VEC_LANES float16 values
  *   ivec_load_bytes, ivec_store_bytes      VEC_LANES bytes
  *   vec_transpose(rows)                    a square of VEC_LANES vectors, in place
+ *   vec_load_once(p)                       a load for several instructions, which the compiler must not repeat in each
+ *   vec_permute(a, lanes)                  lane i is a[lanes[i]]; lanes[i] is below VEC_LANES
+ *   vec_repeat(p, count)                   `count` floats, over and over; it is a power of two from 2 to VEC_LANES
+ *   vec_add_pairs(a, b)                    the sums of neighbouring lanes: a's, then b's
  */
 #ifndef TIML_VEC_H
 #define TIML_VEC_H
@@ -26,7 +30,7 @@
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("nounroll")
 #else
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 32")
 #define ROLLED _Pragma("GCC unroll 1")
 #endif
 
@@ -61,6 +65,14 @@ INLINE ivec ivec_from(vec v) { return __builtin_convertvector(v, ivec); }
 INLINE ivec bits_of(vec v) { return (ivec)v; }
 INLINE vec vec_with_bits(ivec bits) { return (vec)bits; }
 INLINE vec vec_nan_where(ivec mask, vec v) { return (vec)((ivec)v | mask); }
+
+/* The same number, of which the compiler then knows nothing. It would prepare all that follows from a loop's constants
+ * ahead of the loop, which costs more than it saves where the loop is short. */
+INLINE uintptr_t unforeseen(uintptr_t x)
+{
+    __asm__ volatile("" : "+r"(x));
+    return x;
+}
 
 #include TIML_SIMD_HEADER
 
@@ -119,9 +131,9 @@ INLINE float vec_sum(vec v)
 /* Of the first n lanes. */
 INLINE float vec_largest(vec v, int64_t n)
 {
-    float largest = v[0];
-    for (int lane = 1; lane < n && lane < VEC_LANES; lane++) largest = v[lane] > largest ? v[lane] : largest;
-    return largest;
+    v = vec_select(ivec_first_n(n), v, vec_splat(v[0]));
+    UNROLL for (int apart = VEC_LANES / 2; apart; apart /= 2) v = vec_max(vec_permute(v, ivec_lane_numbers() ^ apart), v);
+    return v[0];
 }
 
 INLINE vec vec_clamp(vec x, vec low, vec high) { return vec_min(high, vec_max(low, x)); }

@@ -19,6 +19,7 @@ _FLOPS_FOR_A_VALUE = 24  # take about as long as moving one
 _DEPTHWISE_FLOPS_FOR_A_VALUE = 6
 _CACHED_WEIGHTS = 1 << 21  # what one core may keep near it from step to step
 _FEW_PIXELS, _MOST_TILE_ROWS = 3, 8  # as in integer_conv.c
+_NARROW_PIXELS = 8  # as in narrow_conv.c
 _SKIPS_ZEROS_FROM_WEIGHTS = 1 << 16
 
 
@@ -95,16 +96,8 @@ def for_convolution(e: Builder, job: Convolution, weights: View, *, sparse: bool
     job = job.simplified()
     p = job.problem(e)
     packs = weights.element != FLOAT32 or job.backward
-    if job.depthwise:
-        b = blocking.depthwise(p)
-        pixels = b.samples * b.rows * b.cols
-        folds = job.backward and p.inputs > 1
-        sizes = {
-            "staged": _staged(p, b),
-            "tables": 2 * (3 * pixels + 2 * p.window.taps),
-            "partial": pixels * b.pitch * folds,
-        }
-        return "depthwise", p.shards, job.arguments() | {"blocking": b} | _scratch(e, p.shards, sizes)
+    if job.depthwise or blocking.has_narrow_groups(p):
+        return _depthwise(e, job, p, weights)
     is_a_vector = p.samples * p.rows * p.cols == 1 and not e.rows
     if job.window == Window() and job.groups == 1 and is_a_vector and not job.backward:
         skips = sparse and p.inputs * p.outputs >= _SKIPS_ZEROS_FROM_WEIGHTS
@@ -113,12 +106,53 @@ def for_convolution(e: Builder, job: Convolution, weights: View, *, sparse: bool
             "tables": 2 * (p.inputs + PANEL) * skips,
         }
         return "matvec", p.shards, {"input": job.source, "output": job.sink} | _scratch(e, p.shards, sizes)
+    if b := blocking.narrow(p):
+        pixels, loads = b.samples * b.rows * b.cols, blocking.count_loads(p, b.depth, b.width)
+        sizes = {
+            "staged": _staged(p, b),
+            "tables": 2 * (2 * pixels + loads),
+            "packed": loads * p.isa.lanes,
+            "partial": (pixels + _NARROW_PIXELS) * p.isa.lanes // blocking.lanes_for_an_output(p) + PANEL,
+        }
+        return "narrow_conv", p.shards, job.arguments() | {"blocking": b} | _scratch(e, p.shards, sizes)
     if squares := e.request.winograd and not e.rows and blocking.winograd(p):
         sizes, outputs_side = _winograd_sizes(p, squares)
         sizes.update(partial=outputs_side, packed=p.window.taps * squares.depth * squares.width * packs)
         sizes["blank"] = 2 * squares.rows
         return "winograd", p.shards, job.arguments() | {"blocking": squares} | _scratch(e, p.shards, sizes)
     return _direct(e, job, p, p.shards, packs)
+
+
+def _depthwise(e: Builder, job: Convolution, p: Problem, weights: View) -> Choice:
+    is_plain = job.source.plain and job.source.map.element == weights.element == FLOAT32
+    if is_plain and p.inputs == p.outputs == 1 and p.groups >= p.isa.lanes:
+        return "depthwise", p.shards, job.arguments() | {"blocking": blocking.depthwise_in_place(p)}
+    b, planes = blocking.depthwise(p), 1 if job.backward else p.inputs
+    is_ragged = b.depth % p.isa.lanes > 0 or job.source.map.channels % p.isa.lanes > 0
+    sizes = {
+        "staged": planes * _staged(p, b),
+        "packed": planes
+        * p.window.taps
+        * b.pitch
+        * (is_ragged or p.outputs > 1 or planes > 1 or weights.element != FLOAT32),
+        "partial": b.rows * b.cols * b.pitch * (job.backward and p.inputs > 1),
+    }
+    return "depthwise", p.shards, job.arguments() | {"blocking": b} | _scratch(e, p.shards, sizes)
+
+
+def for_thin(e: Builder, job: Convolution) -> Choice:
+    """A Linear layer whose weights have no panels."""
+    kind = "thin_linear_backward" if job.backward else "thin_linear"
+    return (
+        kind,
+        e.shards_for(job.flops // _DEPTHWISE_FLOPS_FOR_A_VALUE),
+        {"input": job.source, "output": job.sink},
+    )
+
+
+def for_thin_gradient(e: Builder, job: Convolution) -> Choice:
+    shards = e.shards_for(job.flops // _DEPTHWISE_FLOPS_FOR_A_VALUE)
+    return "thin_linear_gradient", shards, {"input": job.source, "gradient": job.sink.map}
 
 
 def for_integers(e: Builder, job: Convolution, quads: int) -> Choice:

@@ -22,6 +22,9 @@ _GRADIENT_PIXELS = 256
 _UPDATE_INPUTS = 192
 _DEPTHWISE_CHANNELS = 128
 _DEPTHWISE_INPUT = 32 << 10
+_DEPTHWISE_PIXELS = 4096
+_NARROW_PIXELS = 16  # the fewest that pay for packing the weights
+_NARROW_TERMS = 64 << 10
 _INTEGER_TERMS = 8 << 10  # of a staged box, which then stays in the first-level cache
 _INTEGER_PIXELS = 96  # the fewest that pay for widening the weights
 _INTEGER_DEPTHWISE_CHANNELS = 128
@@ -184,16 +187,59 @@ def update(p: Problem) -> Blocking:
 
 @lru_cache(maxsize=1024)
 def depthwise(p: Problem, weight_bytes: int = 0) -> Blocking:
-    multiplier = max(p.inputs, p.outputs)
+    multiplier, planes = (p.inputs, 1) if p.backward else (p.outputs, p.inputs)
     filters = p.groups * multiplier
-    depth = min(round_up(_DEPTHWISE_CHANNELS, multiplier), filters)
+    depth = min(
+        round_up(_DEPTHWISE_CHANNELS // planes, math.lcm(multiplier, PANEL) if planes > 1 else multiplier),
+        filters,
+    )
     pitch = _pitch(round_up(depth, PANEL))
-    floats = _DEPTHWISE_INPUT // (8 if p.lean else 1)
+    floats = _DEPTHWISE_INPUT // planes // (8 if p.lean else 1)
     box = _box(p, max(floats * math.prod(p.extent) // (p.reach(*p.extent) * pitch), 8), pitch, 2 * floats)
     if not weight_bytes:
         return Blocking(*_shared_out(p, box, p.shards, ceil_div(filters, depth)), depth, pitch)
     copies = _copies(p, weight_bytes, ceil_div(filters, depth))
     return Blocking(*_shared_out(p, box, copies, 1), depth, pitch, copies)
+
+
+@lru_cache(maxsize=1024)
+def depthwise_in_place(p: Problem) -> Blocking:
+    """With no staging, boxes only share out the work."""
+    return Blocking(*_shared_out(p, _box(p, _DEPTHWISE_PIXELS, 0, 0), p.shards, 1), p.groups, 0)
+
+
+def has_narrow_groups(p: Problem) -> bool:
+    """Whether the depthwise kernel should take groups. A vector's inputs must lie within one vector."""
+    lanes = p.isa.lanes
+    groups_in_a_vector = lanes // p.outputs if lanes % p.outputs == 0 else (lanes - 2) // p.outputs + 2
+    fits = (groups_in_a_vector - 1) * p.inputs < lanes and max(p.inputs, 2 * p.outputs) <= lanes
+    return p.groups > 1 and not p.backward and fits
+
+
+def lanes_for_an_output(p: Problem) -> int:
+    """In a narrow convolution."""
+    return p.isa.lanes >> (p.outputs - 1).bit_length()
+
+
+def count_loads(p: Problem, run: int, width: int) -> int:
+    return p.window.taps * p.inputs // run * ceil_div(run, width)
+
+
+@lru_cache(maxsize=1024)
+def narrow(p: Problem) -> Blocking | None:
+    """None where the register tile is faster."""
+    w, terms = p.window, p.window.taps * p.inputs
+    is_a_column = w.cols == p.cols == 1
+    taps, dilation = (w.rows, w.row_dilation) if is_a_column else (w.cols, w.col_dilation)
+    run = p.inputs * (taps if dilation == 1 and not p.backward else 1)
+    width = min(lanes_for_an_output(p), 1 << (run.bit_length() - 1))
+    if p.lean or width < 2 or math.prod(p.extent) < _NARROW_PIXELS or terms > _NARROW_TERMS:
+        return None
+    has_gaps = run > p.inputs and (is_a_column or p.pixel_stride != p.inputs)
+    pitch = p.inputs if p.must_stage or has_gaps else 0
+    pixels = min(max(_BOX_INPUT // 8 * math.prod(p.extent) // (p.reach(*p.extent) * p.inputs), 256), 1024)
+    box = _box(p, pixels, pitch, 2 * _BOX_INPUT)
+    return Blocking(*_shared_out(p, box, p.shards, p.groups), run, pitch, width=width)
 
 
 @lru_cache(maxsize=1024)

@@ -8,7 +8,7 @@ from timlpy._compiler import algorithms, direct
 from timlpy._compiler.blocking import round_up
 from timlpy._compiler.builder import Builder
 from timlpy._ir import POINT, Buffer, Sink, Source, View, Window
-from timlpy._layers.weights import PANEL
+from timlpy._layers.weights import PANEL, Parameter
 from timlpy.layers import Layer
 
 
@@ -35,6 +35,8 @@ def convolve(
     job = algorithms.Convolution(source, sink, window, groups, backward)
     if e.request.is_direct:
         kind, shards, arguments = direct.for_convolution(job)
+    elif e.request.isa and isinstance(owner := weights.buffer.owner, Parameter) and owner.packing.is_thin:
+        kind, shards, arguments = algorithms.for_thin(e, job)
     elif e.request.isa:
         kind, shards, arguments = algorithms.for_convolution(e, job, weights, sparse=sparse)
     else:

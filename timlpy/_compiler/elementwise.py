@@ -31,7 +31,11 @@ def combine(
     if output.is_whole and len(spent) == len(sources) and all(source.scale is None for source in sources):
         sources, target = [source._replace(map=source.map.flat()) for source in sources], output.flat()
     else:
-        sources = [source._replace(map=spread(source.map, output.shape)) for source in sources]
+        maps = [output, *(spread(source.map, output.shape) for source in sources)]
+        if not e.rows:
+            maps = _in_long_runs(maps, keeps_channels=any(source.scale for source in sources))
+        sources = [source._replace(map=view) for source, view in zip(sources, maps[1:], strict=True)]
+        target = maps[0]
     operands = dict(zip(("input", "other"), sources, strict=False))
     low, high = clamp
     e.emit_shared(
@@ -45,6 +49,22 @@ def combine(
         **operands,
     )
     return output
+
+
+def _in_long_runs(maps: list[View], *, keeps_channels: bool) -> list[View]:
+    """An output and its operands, with rows made into cols, and cols into channels, where all allow it."""
+    if all(view.is_even for view in maps):
+        maps = [view.as_row() for view in maps]
+    output = maps[0]
+    # A map of one channel has any stride between channels.
+    steps = [view.col_stride if output.channels == 1 else view.channel_stride for view in maps]
+    joins = all(view.col_stride == step * output.channels for view, step in zip(maps, steps, strict=True))
+    if keeps_channels or not joins or steps[0] != 1 or not {0, 1}.issuperset(steps):
+        return maps
+    return [
+        view._replace(cols=1, channels=output.cols * output.channels, channel_stride=step)
+        for view, step in zip(maps, steps, strict=True)
+    ]
 
 
 def flattened(**maps: View) -> dict[str, View]:

@@ -124,6 +124,8 @@ class Learning:
         """The same for weights whose outputs have different inputs. Each part comes with its first weight."""
         if e.request.is_direct:
             choices, copies = [direct.for_gradient(job) for _, job in parts], 1
+        elif layer._parameters[key].packing.is_thin:
+            choices, copies = [algorithms.for_thin_gradient(e, job) for _, job in parts], 1
         else:
             choices = [algorithms.for_gradient(e, job, layer._parameters[key].nbytes) for _, job in parts]
             copies = max(arguments["blocking"].copies for _, _, arguments in choices)

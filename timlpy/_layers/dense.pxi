@@ -28,7 +28,7 @@ It flattens an image in (channel, row, col) order, and applies to each step of a
         sizes = to_sizes(self.described().input)
         features = sizes[1] if len(sizes) == TIML_RANK_SEQUENCE else math.prod(sizes)
         channel = self.fields["channel"]
-        return weight_and_bias(Packing.panels(channel, features), channel * self.fields["bias"])
+        return weight_and_bias(Packing.linear(channel, features), channel * self.fields["bias"])
 
     @property
     def linear_params(self):

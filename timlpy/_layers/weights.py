@@ -14,6 +14,7 @@ from timlpy._support.blocks import Block, LazyBlock
 from timlpy._support.checks import Checker
 
 PANEL = 16
+_MANY_INPUTS = 512
 _PIECE_VALUES = 1 << 15  # 128 KiB of float32
 
 
@@ -43,9 +44,20 @@ class Packing(NamedTuple):
         return cls("panels", shape, groups, shape[0] // groups, PANEL, math.prod(shape[2:]), shape[1])
 
     @classmethod
+    def linear(cls, outputs: int, inputs: int) -> Packing:
+        """In panels; but in C order where they would be large, and half empty or more."""
+        panels = cls.panels(outputs, inputs)
+        return panels._replace(lanes=1) if 2 * outputs <= PANEL and inputs >= _MANY_INPUTS else panels
+
+    @classmethod
     def depthwise(cls, *shape: int) -> Packing:
         """(out, 1, *kernel) as [*kernel][out]."""
         return cls("depthwise", shape, 1, shape[0], shape[0], math.prod(shape[2:]), 1)
+
+    @property
+    def is_thin(self) -> bool:
+        """Whether it is a matrix with no panels."""
+        return self.kind == "panels" and self.lanes == 1
 
     @property
     def size(self) -> int:

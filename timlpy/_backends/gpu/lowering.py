@@ -10,7 +10,8 @@ from timlpy._backends.gpu.arguments import channels_of
 from timlpy._backends.gpu.driver import Device
 from timlpy._backends.gpu.ops import LAUNCHES
 from timlpy._backends.gpu.recurrent import fuse_loops
-from timlpy._backends.gpu.transposed import PhaseWeights, in_phases
+from timlpy._backends.gpu.repacking import PanelWeights, Repacked, view_of
+from timlpy._backends.gpu.transposed import in_phases
 from timlpy._compiler import Request, lower_whole_batch
 from timlpy._compiler.blocking import round_up
 from timlpy._ir import Buffer, Loop, Op, Outside, Program, Step, View, with_views
@@ -24,7 +25,7 @@ _LONGEST_AXIS = 1 << 30  # with its padding; the kernels count in 32 bits
 class Piece(NamedTuple):
     """The owner of `nbytes` from `start` on of a weight that is too large for one allocation."""
 
-    whole: Parameter | PhaseWeights
+    whole: Parameter | Repacked
     start: int
     nbytes: int
 
@@ -83,6 +84,9 @@ def _adapted_op(op: Op, request: Request, largest_allocation: int) -> Iterator[O
             "scores": _new_floats("scores", 3 * logits.cols),
         }
         yield replace(op, arguments=given | own)
+    elif op.kind == "conv" and (weights := given["weights"].buffer).owner.packing.is_thin:
+        in_panels = {"weights": view_of(PanelWeights(weights.owner), weights.name)}
+        yield from _adapted_op(replace(op, arguments=given | in_panels), request, largest_allocation)
     elif op.kind == "conv" and given["groups"] == 1 and given["weights"].buffer.nbytes > largest_allocation:
         yield from _in_pieces(op, largest_allocation)
     else:

@@ -9,7 +9,7 @@ import numpy as np
 from timlpy._backends.gpu.driver import Driver
 from timlpy._backends.gpu.lowering import Piece
 from timlpy._backends.gpu.plan import DevicePlan
-from timlpy._backends.gpu.transposed import PhaseWeights
+from timlpy._backends.gpu.repacking import Repacked
 from timlpy._ir import FLOAT16, Buffer, Outside, Table, View
 from timlpy._support.blocks import LazyBlock
 from timlpy._support.sizes import format_size
@@ -34,7 +34,7 @@ class Memory:
         return view._replace(buffer=buffer, offset=start + view.offset + time * view.time_step, time_step=0)
 
     def upload_weights(self) -> int:
-        """Returns how many it uploaded. Only a ConvTranspose's are packed anew on the way."""
+        """Returns how many it uploaded."""
         uploads = 0
         for owner, (allocation, offset, _) in self._plan.homes.items():
             values: Any
@@ -42,7 +42,7 @@ class Memory:
                 values = owner.block.array
             elif isinstance(owner, Piece):
                 values = owner.whole.storage.view(np.uint8)[owner.start : owner.start + owner.nbytes]
-            elif isinstance(owner, PhaseWeights):
+            elif isinstance(owner, Repacked):
                 values = owner.storage
             elif isinstance(owner, Table):
                 values = np.frombuffer(owner.contents(), np.uint8)

@@ -9,33 +9,11 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from timlpy._ir import Buffer, Op, View, Window
-from timlpy._layers.weights import Packing, Parameter
-
-
-class PhaseWeights(NamedTuple):
-    """The owner of a weight's `taps`, with inputs and outputs exchanged; or with none, of a tap of zeros."""
-
-    parameter: Parameter
-    taps: tuple[int, ...]
-    packing: Packing
-
-    @property
-    def storage(self) -> NDArray[Any]:
-        """A new array each time."""
-        whole = self.parameter.packing
-        stored = self.parameter.storage[: whole.size]
-        packed = np.zeros(self.packing.size, stored.dtype)
-        if self.taps:
-            panels = stored.reshape(whole.groups, -1, whole.taps, whole.inner, whole.lanes).take(self.taps, 2)
-            turned = panels.transpose(0, 3, 1, 4, 2).reshape(whole.groups, whole.inner, -1, len(self.taps))
-            self.packing.pack(turned[:, :, : whole.rows].reshape(self.packing.shape), packed)
-        return packed
+from timlpy._backends.gpu.repacking import PhaseWeights, view_of
+from timlpy._ir import Op, Window
+from timlpy._layers.weights import Packing
 
 
 class _Phase(NamedTuple):
@@ -88,7 +66,7 @@ def _convolution(op: Op, row: _Phase, col: _Phase) -> Op:
     place = (row.first, col.first, 0), (row.outputs, col.outputs, channels), (row.step, col.step, 1)
     arguments = {
         "output": sink._replace(map=sink.map.part(*place), addend=sink.addend and sink.addend.part(*place)),
-        "weights": _view_of(PhaseWeights(weights.owner, taps, packing), weights.name),
+        "weights": view_of(PhaseWeights(weights.owner, taps, packing), weights.name),
         "window": Window(
             *kernel, 1, 1, row.dilation, col.dilation, row.before, col.before, row.after, col.after
         ),
@@ -100,8 +78,3 @@ def _convolution(op: Op, row: _Phase, col: _Phase) -> Op:
         arguments=op.arguments | arguments,
         flops=op.flops * len(taps) // window.taps,
     )
-
-
-def _view_of(weights: PhaseWeights, name: str) -> View:
-    element, size = weights.parameter.element, weights.packing.size
-    return View.dense(Buffer(name, size * element.size, owner=weights, element=element), (1, 1, size))

@@ -102,7 +102,10 @@ class Product(Node):
         is_linear = (
             not self.is_transposed and self.window == POINT and self.groups == 1 and self.shape[:2] == (1, 1)
         )
-        return whole_batch and is_linear and self.layer._parameters["weight"].nbytes >= _LARGE_LINEAR_BYTES
+        weight = self.layer._parameters["weight"]
+        return (
+            whole_batch and is_linear and weight.nbytes >= _LARGE_LINEAR_BYTES and not weight.packing.is_thin
+        )
 
     def _pass_back_by_owners(self, e: Emitter, gradient: View, weights: View) -> bool:
         """Gives the input its gradient, if a Linear layer's weights are best kept with one thread each."""

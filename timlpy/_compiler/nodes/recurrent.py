@@ -12,7 +12,7 @@ from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._ir import Buffer, Sink, Source, View
 from timlpy.layers import GRU, LSTM, Layer
 
-_MOST_HOISTED_BYTES = 1 << 20
+_MOST_HOISTED_BYTES = 4 << 20
 
 
 class Track(NamedTuple):

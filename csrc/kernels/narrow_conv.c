@@ -1,0 +1,148 @@
+/* Convolution with so few outputs in a group that a vector of them would be half empty, or worse.
+ *
+ * Each output gets several lanes instead, which sum different terms and are added up at the end. A window's terms lie
+ * side by side in runs of `blocking.depth`, and `blocking.width` of them are loaded at once. */
+#include "sweep.h"
+
+enum { PIXELS = 8 };
+
+typedef struct {
+    dim inputs, outputs; /* of a group */
+    dim lanes;           /* for each output */
+    dim run, width;
+} narrow;
+
+/* A run's last load steps back to stay inside it. */
+INLINE dim load_start(const narrow *t, dim term) { return min(term, t->run - t->width); }
+
+/* Writes a vector of weights for each load. Terms that a load repeats get zeros. */
+static void pack_loads(const narrow *t, const sweep *s, const filter_bank *bank, bool transposed, float *packed)
+{
+    for (dim tap = 0; tap < taps_of(s);) {
+        dim stored = stored_tap(s, tap), input = 0;
+        for (dim first = 0; first < t->run; first += t->width, packed += VEC_LANES) {
+            vec_store(packed, vec_zero());
+            for (dim term = first; term < min(first + t->width, t->run); term++) {
+                for (dim output = 0; output < t->outputs; output++) {
+                    const dim at =
+                        transposed ? weight_at(bank, stored, output, input) : weight_at(bank, stored, input, output);
+                    packed[output * t->lanes + term - load_start(t, first)] =
+                        bank->values.half ? vec_lane(load(bank->values, at, 1), 0)
+                                          : ((const float *)bank->values.data)[at];
+                }
+                if (++input == t->inputs) input = 0, stored = stored_tap(s, ++tap);
+            }
+        }
+    }
+}
+
+/* Lists the offset of each load from a window's corner, and returns how many there are. */
+static dim list_loads(const narrow *t, const sweep *s, const patch *under, dim *offsets)
+{
+    dim count = 0;
+    for (dim tap = 0; tap < taps_of(s); tap += t->run / t->inputs) {
+        const dim start = tap / s->col.taps * under->row_tap + tap % s->col.taps * under->col_tap;
+        for (dim first = 0; first < t->run; first += t->width) offsets[count++] = start + load_start(t, first);
+    }
+    return count;
+}
+
+typedef struct {
+    const float *input, *weights;
+    const dim *windows, *loads;
+    dim pixels, load_count, lanes;
+    float *sums; /* gets VEC_LANES / lanes floats for each pixel, and is written up to a vector beyond PIXELS more */
+} dots;
+
+INLINE void sum_loads(const dots *d, int width)
+{
+    float *to = d->sums;
+    for (dim first = 0; first < d->pixels; first += PIXELS, to += PIXELS * VEC_LANES / d->lanes) {
+        const float *corners[PIXELS];
+        vec sums[PIXELS] = {0};
+        UNROLL for (int i = 0; i < PIXELS; i++) corners[i] = d->input + d->windows[min(first + i, d->pixels - 1)];
+        for (dim k = 0; k < d->load_count; k++) {
+            const vec weights = vec_load(d->weights + k * VEC_LANES);
+            const dim offset = d->loads[k];
+            UNROLL for (int i = 0; i < PIXELS; i++)
+                sums[i] = vec_fma(vec_repeat(corners[i] + offset, width), weights, sums[i]);
+        }
+        UNROLL for (int joined = 2; joined <= VEC_LANES; joined *= 2) {
+            const int left = (int)ceil_div(PIXELS, joined);
+            UNROLL for (int i = 0; i < left; i++) sums[i] = vec_add_pairs(sums[2 * i], sums[2 * i + 1]);
+            if (joined < d->lanes) continue;
+            UNROLL for (int i = 0; i < left; i++) vec_store(to + i * VEC_LANES, sums[i]);
+            break;
+        }
+    }
+}
+
+static __attribute__((noinline)) void sum_windows(const dots *d, dim width)
+{
+    if (width == VEC_LANES)
+        sum_loads(d, VEC_LANES);
+    else if (width == 2)
+        sum_loads(d, 2);
+    else if (VEC_LANES > 4 && width == 4)
+        sum_loads(d, 4);
+    else if (VEC_LANES > 8)
+        sum_loads(d, 8);
+}
+
+static void finish_pixels(const narrow *t, const dots *d, const dim *pixels, const sink *out, dim channel)
+{
+    const dim apart = VEC_LANES / t->lanes, count = d->pixels;
+    epilogue e = epilogue_at(out, channel, t->outputs);
+    if (t->outputs < apart || pixels[count - 1] - pixels[0] != (count - 1) * apart) {
+        for (dim i = 0; i < count; i++) finish(&e, pixels[i], vec_load(d->sums + i * apart));
+        return;
+    }
+    /* The outputs lie just as the sums do. */
+    const ivec own = ivec_lane_numbers() & (int32_t)(apart - 1);
+    e.scale = vec_permute(e.scale, own);
+    e.shift = vec_permute(e.shift, own);
+    for (dim done = 0; done < count * apart; done += VEC_LANES) {
+        e.n = count * apart - done;
+        finish(&e, pixels[0] + done, vec_load(d->sums + done));
+    }
+}
+
+KERNEL(narrow_conv)
+{
+    const timl_blocking *most = &op->blocking;
+    const source in = source_of(&op->input, frame);
+    const sink out = sink_of(&op->output, frame);
+    narrow t = {in.map.channels / op->groups, out.map.channels / op->groups, VEC_LANES, most->depth, most->width};
+    while (t.outputs * t.lanes > VEC_LANES) t.lanes /= 2;
+    assert(t.width > 1 && t.width <= min(t.lanes, t.run) && t.run % t.inputs == 0);
+    const dim most_pixels = most->samples * most->rows * most->cols;
+    dim *windows = scratch(&op->tables, frame), *pixels = windows + most_pixels, *loads = pixels + most_pixels;
+    float *packed = scratch(&op->packed, frame);
+    dots d = {
+        .weights = packed, .windows = windows, .loads = loads, .lanes = t.lanes, .sums = scratch(&op->partial, frame)};
+
+    for (dim phase = 0; phase < phases_of(&op->window, &out.map, op->backward); phase++) {
+        const sweep s = within_band(sweep_of(&op->window, &out.map, op->backward, phase), frame);
+        const dim boxes = count_boxes(&s, most, frame->samples);
+        const range units = shard_of(op->groups * boxes, frame);
+        for (dim unit = units.begin; unit < units.end; unit++) {
+            const dim group = unit / boxes;
+            if (unit == units.begin || unit % boxes == 0) {
+                const filter_bank bank =
+                    bank_of(values_of(&op->weights, frame), s.kernel_rows * s.kernel_cols,
+                            op->backward ? t.outputs : t.inputs, op->backward ? t.inputs : t.outputs, group);
+                pack_loads(&t, &s, &bank, op->backward, packed);
+            }
+            const box b = box_at(&s, most, frame->samples, unit % boxes);
+            const range channels = {group * t.inputs, (group + 1) * t.inputs};
+            const patch under = input_under(&s, &b, &in, channels, NULL, scratch(&op->staged, frame), most->pitch);
+            list_windows(&b, &under, windows);
+            list_outputs(&s, &b, &out.map, pixels);
+            d.input = under.data;
+            d.pixels = pixels_of(&b);
+            d.load_count = list_loads(&t, &s, &under, loads);
+            sum_windows(&d, t.width);
+            finish_pixels(&t, &d, pixels, &out, group * t.outputs);
+        }
+    }
+}

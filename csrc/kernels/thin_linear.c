@@ -1,0 +1,82 @@
+/* A Linear layer of many inputs and at most MOST_OUTPUTS outputs, in all three directions. Panels would be mostly
+ * empty, so its weights are [output][input], and vectors run along the inputs. */
+#include "sums.h"
+
+enum { MOST_OUTPUTS = TIML_PANEL / 2, AT_ONCE = 4 };
+
+/* y[o] = sum over i of x[i] * weights[o][i] */
+KERNEL(thin_linear)
+{
+    const source in = source_of(&op->input, frame);
+    const sink out = sink_of(&op->output, frame);
+    const values weights = values_of(&op->weights, frame);
+    const dim inputs = in.map.channels, outputs = out.map.channels;
+    assert(outputs <= MOST_OUTPUTS);
+    for (span s = first_pixel(&out.map, frame); s.left > 0; next_span(&s, &out.map)) {
+        const values x = at(&in.map, &s);
+        float totals[MOST_OUTPUTS];
+        for (dim first = 0; first < outputs; first += AT_ONCE) {
+            vec sums[AT_ONCE] = {0};
+            for (dim i = 0; i < inputs; i += VEC_LANES) {
+                const vec terms = read_source(&in, x, i, inputs - i);
+                UNROLL for (int o = 0; o < AT_ONCE; o++)
+                    if (first + o < outputs)
+                        sums[o] = vec_fma(terms, load(weights, (first + o) * inputs + i, inputs - i), sums[o]);
+            }
+            UNROLL for (int o = 0; o < AT_ONCE; o++) totals[first + o] = vec_sum(sums[o]);
+        }
+        for (dim o = 0; o < outputs; o += VEC_LANES) {
+            const epilogue e = epilogue_at(&out, o, outputs - o);
+            finish(&e, offset_in(&out.map, s.sample, s.row, s.col), vec_load_n(totals + o, outputs - o));
+        }
+    }
+}
+
+/* dx[i] = sum over o of dy[o] * weights[o][i]. It reads dy, and writes dx. */
+KERNEL(thin_linear_backward)
+{
+    const source in = source_of(&op->input, frame);
+    const sink out = sink_of(&op->output, frame);
+    const float *weights = address(&op->weights, frame);
+    assert(in.plain && !in.map.values.half && op->weights.element == TIML_FLOAT32);
+    for (span s = first_span(&out.map, frame); s.left > 0; next_span(&s, &out.map)) {
+        const float *dy = at(&in.map, &s).data;
+        const dim offset = offset_in(&out.map, s.sample, s.row, s.col);
+        for (dim i = s.begin; i < s.end; i += VEC_LANES) {
+            vec sum = vec_zero();
+            for (dim o = 0; o < in.map.channels; o++)
+                sum = vec_fma(vec_splat(dy[o]), vec_load_n(weights + o * out.map.channels + i, s.end - i), sum);
+            const epilogue e = epilogue_at(&out, i, s.end - i);
+            finish(&e, offset, sum);
+        }
+    }
+}
+
+/* sums[o][i] += sum over pixels of dy[o] * x[i] */
+KERNEL(thin_linear_gradient)
+{
+    const source in = source_of(&op->input, frame);
+    const map gradient = map_of(&op->gradient, frame);
+    const dim inputs = in.map.channels, outputs = gradient.channels;
+    const range panels = shard_of(ceil_div(inputs, TIML_PANEL), frame);
+    const dim end = min(panels.end * TIML_PANEL, inputs);
+    float *sums = address(&op->sums, frame);
+    assert(outputs <= MOST_OUTPUTS);
+    for (span s = span_at(&gradient, 0, 0, frame->samples * gradient.rows * gradient.cols * outputs); s.left > 0;) {
+        values x[CHUNK_PIXELS];
+        const float *dy[CHUNK_PIXELS];
+        dim count = 0;
+        for (; count < CHUNK_PIXELS && s.left > 0; count++, next_span(&s, &gradient))
+            x[count] = at(&in.map, &s), dy[count] = at(&gradient, &s).data;
+        for (dim i = panels.begin * TIML_PANEL; i < end; i += VEC_LANES) {
+            vec totals[MOST_OUTPUTS] = {0};
+            for (dim p = 0; p < count; p++) {
+                const vec terms = read_source(&in, x[p], i, end - i);
+                UNROLL for (int o = 0; o < MOST_OUTPUTS; o++)
+                    if (o < outputs) totals[o] = vec_fma(terms, vec_splat(dy[p][o]), totals[o]);
+            }
+            UNROLL for (int o = 0; o < MOST_OUTPUTS; o++)
+                if (o < outputs) accumulate(sums + o * inputs + i, totals[o], end - i);
+        }
+    }
+}
