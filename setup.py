@@ -33,7 +33,7 @@ DEBUG, QUICK, WERROR, SANITIZE, EMULATE_AVX512 = (
     for name in ("DEBUG", "QUICK", "WERROR", "SANITIZE", "EMULATE_AVX512")
 )
 
-AVX2 = ["-mavx2", "-mfma", "-mprfchw", "-mf16c"]
+AVX2 = ["-mavx2", "-mfma", "-mprfchw", "-mf16c", "-mbmi", "-mpopcnt"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
 SSE2 = ["-msse2", "-mfpmath=sse"]  # without them, 32-bit x86 has no vectors, and rounds floats otherwise
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if SANITIZE else []

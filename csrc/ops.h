@@ -58,8 +58,10 @@
 #define TIML_CONVOLUTION_GRADIENT(F) \
     F(source, input) F(view, gradient) F(view, sums) F(window, window) F(int, groups) \
     F(blocking, blocking) F(view, staged) F(view, tables) F(view, packed)
-#define TIML_FIELDS_conv(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial) F(int, by_outputs)
-#define TIML_FIELDS_conv_gradient(F) TIML_CONVOLUTION_GRADIENT(F) F(learner, learner) F(view, partial) F(int, by_outputs)
+/* With `marks`, a direct convolution skips its input's zeros wherever there are enough. */
+#define TIML_SKIPPING(F) F(view, marks) F(view, segments)
+#define TIML_FIELDS_conv(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial) F(int, by_outputs) TIML_SKIPPING(F)
+#define TIML_FIELDS_conv_gradient(F) TIML_CONVOLUTION_GRADIENT(F) F(learner, learner) F(view, partial) F(int, by_outputs) TIML_SKIPPING(F)
 #define TIML_FIELDS_winograd(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial) F(view, tiles) F(view, filters) F(view, blank)
 #define TIML_FIELDS_winograd_gradient(F) TIML_CONVOLUTION_GRADIENT(F) F(view, tiles) F(view, filters)
 #define TIML_FIELDS_narrow_conv(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial)

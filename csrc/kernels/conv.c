@@ -1,7 +1,7 @@
 /* Direct convolution in all three directions. A Linear layer is a 1x1 convolution of one pixel a sample. */
 #include "optimizer.h"
+#include "sparse.h"
 #include "sweep.h"
-#include "tile.h"
 
 enum { FLOAT = sizeof(float), CACHED_WEIGHTS = 1 << 16 };
 
@@ -16,6 +16,25 @@ static void pack_terms(const filter_bank *bank, const sweep *s, bool transposed,
     }
 }
 
+INLINE sparsity sparsity_in(const timl_view *marks, const timl_view *segments, const timl_frame *frame)
+{
+    float *packed = scratch(segments, frame);
+    return (sparsity){1, scratch(marks, frame), packed, packed ? packed + SEGMENT * SPARSE_WIDTH : NULL};
+}
+
+/* Marks a box's terms, block by block, and says whether to skip its zeros. */
+static bool has_many_zeros(product p, sparsity s, const dim *terms, dim depth, dim blocks)
+{
+    dim kept = 0;
+    for (dim block = 0; block < blocks; block++) {
+        const range part = part_of(depth, block, blocks);
+        p.depth = length(part);
+        p.a_depth = terms + part.begin;
+        kept += mark_terms(&p, &s);
+    }
+    return is_sparse(kept, p.rows * depth);
+}
+
 static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const source *in, const sink *out, const sweep *s,
                        values weights, bool alone)
 {
@@ -28,7 +47,9 @@ static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const so
     float *packed = scratch(&op->packed, frame);
 
     product p = {.a_rows = windows, .c_rows = pixels, .sums = scratch(&op->partial, frame),
-                 .sums_stride = TILE_WIDTH, .sums_panel = TIML_PANEL};
+                 .sums_panel = TIML_PANEL};
+    const sparsity marked = sparsity_in(&op->marks, &op->segments, frame);
+    p.sums_stride = marked.marks ? SPARSE_WIDTH : TILE_WIDTH;
     const range units = part_of(count_boxes(s, most, frame->samples) * op->groups * strips, frame->shard, alone ? 1 : frame->shards);
     const bool streams_weights = depth * out->map.channels > CACHED_WEIGHTS;
     patch listed = {.col_tap = -1};
@@ -46,8 +67,12 @@ static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const so
         p.a = under.data;
         p.rows = pixels_of(&b);
         const stretch next = input_of_box(s, most, frame->samples, unit / strips / op->groups + 1, &in->map);
-        for (dim column = unit % strips * TILE_WIDTH; column < outputs && unit < units.end; column += TILE_WIDTH, unit++) {
-            p.width = min(TILE_WIDTH, outputs - column);
+        const range columns = {unit % strips * TILE_WIDTH, min(outputs, (unit % strips + units.end - unit) * TILE_WIDTH)};
+        const bool skips = marked.marks && has_many_zeros(p, marked, terms, depth, blocks);
+        unit += ceil_div(length(columns), TILE_WIDTH);
+        for (dim column = columns.begin; column < columns.end; column += p.width) {
+            sparsity unread = marked;
+            p.width = strip_width(columns.end - column, skips);
             p.output_channel = group * outputs + column;
             for (dim block = 0; block < blocks; block++) {
                 const range part = part_of(depth, block, blocks);
@@ -66,12 +91,15 @@ static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const so
                     p.b_panel = bank.panel;
                 }
                 if (streams_weights && !packed) {
-                    const dim ahead = last ? in_panels(TILE_WIDTH, bank.panel) - part.begin * TIML_PANEL : p.depth * TIML_PANEL;
+                    const dim ahead = last ? in_panels(round_up(p.width, TIML_PANEL), bank.panel) - part.begin * TIML_PANEL : p.depth * TIML_PANEL;
                     p.upcoming = (wanted){(uintptr_t)p.b + (uintptr_t)(FLOAT * ahead), FLOAT * p.depth * TIML_PANEL, FLOAT * bank.panel};
                 } else {
                     p.upcoming = share_to_fetch(next.start, next.bytes, (column / TILE_WIDTH) * blocks + block, strips * blocks, p.width);
                 }
-                multiply(&p);
+                if (skips && fills_a_sparse_strip(p.width))
+                    multiply_sparse(&p, &unread);
+                else
+                    multiply(&p);
             }
         }
     }

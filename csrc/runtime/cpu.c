@@ -70,7 +70,7 @@ bool timl_isa_runs_here(const timl_isa *isa)
 {
     if (!isa->kernels) return false;
 #if defined(__x86_64__)
-    /* Every processor with AVX2 and FMA has F16C. */
+    /* Every processor with AVX2 and FMA has F16C, POPCNT and BMI1. */
     if (!strcmp(isa->name, "avx2")) return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 #ifndef TIML_EMULATE_AVX512
     if (!strcmp(isa->name, "avx512"))

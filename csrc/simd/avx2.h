@@ -49,6 +49,8 @@ INLINE void ivec_store_bytes(uint8_t *p, ivec v)
     memcpy(p, &bytes, 8);
 }
 
+INLINE uint64_t vec_nonzero_bits(vec a) { return (unsigned)_mm256_movemask_ps((__m256)(a != 0)); }
+
 INLINE vec vec_load_once(const float *p)
 {
     vec v = vec_load(p);

@@ -19,6 +19,8 @@ INLINE void vec_store_half(half *p, vec v)
 INLINE ivec ivec_load_bytes(const uint8_t *p) { return (ivec)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)p)); }
 INLINE void ivec_store_bytes(uint8_t *p, ivec v) { _mm_storeu_si128((__m128i *)p, _mm512_cvtepi32_epi8((__m512i)v)); }
 
+INLINE uint64_t vec_nonzero_bits(vec a) { return _mm512_cmp_ps_mask(a, vec_zero(), _CMP_NEQ_UQ); }
+
 INLINE vec vec_load_once(const float *p)
 {
     vec v = vec_load(p);

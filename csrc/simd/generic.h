@@ -60,6 +60,13 @@ INLINE ivec ivec_load_bytes(const uint8_t *p)
 
 INLINE void ivec_store_bytes(uint8_t *p, ivec v) { EACH_LANE p[lane] = (uint8_t)v[lane]; }
 
+INLINE uint64_t vec_nonzero_bits(vec a)
+{
+    uint64_t bits = 0;
+    EACH_LANE bits |= (uint64_t)(a[lane] != 0) << lane;
+    return bits;
+}
+
 INLINE vec vec_load_once(const float *p) { return vec_load(p); }
 
 INLINE vec vec_permute(vec a, ivec lanes)

@@ -32,6 +32,7 @@ INLINE void ivec_store_bytes(uint8_t *p, ivec v)
     memcpy(p, &bytes, 4);
 }
 
+INLINE uint64_t vec_nonzero_bits(vec a) { return vaddvq_u32((uint32x4_t)((a != 0) & (ivec){1, 2, 4, 8})); }
 INLINE vec vec_load_once(const float *p) { return vec_load(p); }
 
 INLINE vec vec_permute(vec a, ivec lanes)

@@ -10,6 +10,7 @@
  *   vec_load_half, vec_store_half          VEC_LANES float16 values
  *   ivec_load_bytes, ivec_store_bytes      VEC_LANES bytes
  *   vec_transpose(rows)                    a square of VEC_LANES vectors, in place
+ *   vec_nonzero_bits(a)                    bit i is set unless lane i is zero
  *   vec_load_once(p)                       a load for several instructions, which the compiler must not repeat in each
  *   vec_permute(a, lanes)                  lane i is a[lanes[i]]; lanes[i] is below VEC_LANES
  *   vec_repeat(p, count)                   `count` floats, over and over; it is a power of two from 2 to VEC_LANES

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from timlpy._compiler import blocking
-from timlpy._compiler.blocking import Problem, ceil_div, round_up
+from timlpy._compiler.blocking import SEGMENT, SPARSE_WIDTH, Problem, ceil_div, round_up
 from timlpy._compiler.builder import Builder
 from timlpy._ir import FLOAT32, Blocking, Sink, Source, View, Window
 from timlpy._layers.weights import PANEL
@@ -120,7 +120,7 @@ def for_convolution(e: Builder, job: Convolution, weights: View, *, sparse: bool
         sizes.update(partial=outputs_side, packed=p.window.taps * squares.depth * squares.width * packs)
         sizes["blank"] = 2 * squares.rows
         return "winograd", p.shards, job.arguments() | {"blocking": squares} | _scratch(e, p.shards, sizes)
-    return _direct(e, job, p, p.shards, packs)
+    return _direct(e, job, p, p.shards, packs, skips=sparse and not packs and blocking.may_skip_zeros(p))
 
 
 def _depthwise(e: Builder, job: Convolution, p: Problem, weights: View) -> Choice:
@@ -202,15 +202,23 @@ def for_partial_gradients(e: Builder, job: Convolution, partial: View) -> Choice
     return kind, shards, arguments | {"by_outputs": True}
 
 
-def _direct(e: Builder, job: Convolution, p: Problem, shards: int, packs: bool) -> Choice:
+def _direct(
+    e: Builder, job: Convolution, p: Problem, shards: int, packs: bool, skips: bool = False
+) -> Choice:
     b = blocking.direct(p, packs)
     pixels, terms = b.samples * b.rows * b.cols, p.window.taps * p.inputs
     sizes = {
         "staged": _staged(p, b),
         "tables": 2 * (2 * pixels + terms),
         "packed": min(b.depth, terms) * p.strip * packs,
-        "partial": pixels * p.isa.tile_width * (terms > b.depth),
+        "partial": pixels * (SPARSE_WIDTH if skips else p.isa.tile_width) * (terms > b.depth),
     }
+    if skips:  # a segment may also end with a tap, or with a block
+        segments = terms // SEGMENT + p.window.taps + ceil_div(terms, b.depth)
+        sizes |= {
+            "marks": 2 * segments * pixels,
+            "segments": (SEGMENT + (pixels + 1) * (terms > SEGMENT or p.window.taps > 1)) * SPARSE_WIDTH,
+        }
     return "conv", shards, job.arguments() | {"blocking": b} | _scratch(e, shards, sizes)
 
 

@@ -11,6 +11,7 @@ from timlpy._layers.weights import PANEL
 from timlpy._runtime import Isa
 
 MOST_GRADIENT_COPIES = 8
+SEGMENT = SPARSE_WIDTH = 64  # as in sparse.h
 _SMALL_GRADIENT_BYTES = 1 << 20  # up to here, a copy for each shard costs less than sharing out the weights
 
 # Sizes are in floats, for a second-level cache of 512 KiB or more.
@@ -165,6 +166,12 @@ def direct(p: Problem, packs: bool) -> Blocking:
     box = _shared_out(p, box, p.shards, p.strips if weights_dominate else 1)
     depth = 128 if p.lean else _TERMS
     return Blocking(*box, depth, pitch)
+
+
+def may_skip_zeros(p: Problem) -> bool:
+    """Whether an input with many zeros is worth looking at for them."""
+    is_large = p.outputs > 2 * PANEL and 2 * p.inputs >= SEGMENT and math.prod(p.extent) >= 16
+    return is_large and p.isa.lanes >= 8 and not p.lean
 
 
 @lru_cache(maxsize=1024)
