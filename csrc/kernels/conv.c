@@ -35,6 +35,14 @@ static bool has_many_zeros(product p, sparsity s, const dim *terms, dim depth, d
     return is_sparse(kept, p.rows * depth);
 }
 
+INLINE void multiply_either(const product *p, bool skips, sparsity *s)
+{
+    if (skips && fills_a_sparse_strip(p->width))
+        multiply_sparse(p, s);
+    else
+        multiply(p);
+}
+
 static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const source *in, const sink *out, const sweep *s,
                        values weights, bool alone)
 {
@@ -96,10 +104,7 @@ static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const so
                 } else {
                     p.upcoming = share_to_fetch(next.start, next.bytes, (column / TILE_WIDTH) * blocks + block, strips * blocks, p.width);
                 }
-                if (skips && fills_a_sparse_strip(p.width))
-                    multiply_sparse(&p, &unread);
-                else
-                    multiply(&p);
+                multiply_either(&p, skips, &unread);
             }
         }
     }
@@ -164,6 +169,8 @@ KERNEL(conv_gradient)
     assert(frame->shards % most->copies == 0 && (!partial || (taps == 1 && boxes.end == 1)));
 
     product p = {.a_rows = terms, .a_depth = windows, .b = packed};
+    sparsity marked = sparsity_in(&op->marks, &op->segments, frame);
+    assert(!marked.marks || (taps == 1 && !partial));
     for (dim index = boxes.begin; index < boxes.end; index++) {
         const box b = box_at(&s, most, frame->samples, index);
         list_outputs(&s, &b, &gradient, pixels);
@@ -173,7 +180,7 @@ KERNEL(conv_gradient)
         const stretch next_gradient = output_of_box(&s, most, frame->samples, index + 1, &gradient);
         for (dim unit = units.begin; unit < units.end;) {
             const dim group = unit / strips / blocks, first = unit / strips % blocks * most->depth;
-            const dim count = min(most->depth, inputs - first);
+            const dim count = min(most->depth, inputs - first), first_unit = unit;
             const range channels = {group * inputs + first, group * inputs + first + count};
             const patch under = input_under(&s, &b, &in, channels, NULL, scratch(&op->staged, frame), most->pitch);
             list_windows(&b, &under, windows);
@@ -183,9 +190,12 @@ KERNEL(conv_gradient)
             p.a = under.data;
             p.rows = taps * count;
             p.c_rows = weight_rows;
-            for (dim column = own.begin + unit % strips * TILE_WIDTH; column < own.end && unit < units.end; column += TILE_WIDTH, unit++) {
+            const dim start = own.begin + unit % strips * TILE_WIDTH, end = min(own.end, start + (units.end - unit) * TILE_WIDTH);
+            marked.step = p.depth > 1 ? windows[1] - windows[0] : 0;
+            const bool skips = marked.marks && marked.step > 1 && has_many_zeros(p, marked, windows, p.depth, 1);
+            for (dim column = start; column < end; column += p.width, unit = first_unit + ceil_div(column - start, TILE_WIDTH)) {
                 const dim weight = group * ceil_div(outputs, TIML_PANEL) * panel + in_panels(column, panel) + first * TIML_PANEL;
-                p.width = min(TILE_WIDTH, outputs - column);
+                p.width = strip_width(end - column, skips);
                 pack_gradient((const float *)gradient.values.data + group * outputs + column, pixels, p.depth, p.width, packed);
                 p.resume = !partial;
                 p.sums = partial ? partial : copy_of(&op->sums, frame, copy) + weight;
@@ -195,7 +205,8 @@ KERNEL(conv_gradient)
                     const stretch *next = turns == 1 || turn < turns / 2 ? &next_input : &next_gradient;
                     const dim first_turn = next == &next_input ? 0 : turns / 2, last_turn = next == &next_input ? max(turns / 2, 1) : turns;
                     p.upcoming = share_to_fetch(next->start, next->bytes, turn - first_turn, last_turn - first_turn, p.width);
-                    multiply(&p);
+                    sparsity unread = marked;
+                    multiply_either(&p, skips, &unread);
                     continue;
                 }
                 /* The lanes beyond the last output channel are weights too, and stay zero. */

@@ -11,9 +11,8 @@ enum {
 static dim segment_length(const product *p, dim first, dim step)
 {
     const dim most = min(p->depth - first, SEGMENT), *offsets = p->a_depth + first;
-    if (offsets[most - 1] - offsets[0] == (most - 1) * step) return most;
     dim count = 1;
-    while (offsets[count] - offsets[count - 1] == step) count++;
+    while (count < most && offsets[count] - offsets[count - 1] == step) count++;
     return count;
 }
 

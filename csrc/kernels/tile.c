@@ -107,6 +107,7 @@ INLINE dim run_tiles(const product *p, range share, dim fetched, int rows, int v
         }
         _Pragma("GCC unroll 2") for (; offset < end; offset++, b += TIML_PANEL) add_term(rows, vectors, sums, a, *offset, b, b_panel);
 
+        row = (dim)unforeseen((uintptr_t)row); /* or else each row's offsets would be kept, in no register to spare */
         if (p->resume)
             UNROLL for (int m = 0; m < rows; m++)
                 UNROLL for (int v = 0; v < vectors; v++)

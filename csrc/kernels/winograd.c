@@ -9,6 +9,7 @@
 
 /* Keeps the positions of a square, which are written together, out of one another's cache sets. */
 enum { SKEW = TIML_PANEL };
+enum { FEW_TILES = 16 };
 
 typedef struct {
     sweep sweep;
@@ -67,24 +68,40 @@ INLINE box tile_box(const layout *l, dim tile, dim count)
     return (box){{sample, sample + 1}, {row, row + OUTPUT_SIZE}, {col, col + count * OUTPUT_SIZE}};
 }
 
-/* `blank`, unless NULL, gets each tile's outputs that see only zeros. */
+/* Asks for the inputs that the next tile adds on the right. Six rows are too many streams for hardware. */
+INLINE void fetch_inputs(int size, const map *m, const float *corner)
+{
+    UNROLL for (int row = 0; row < size; row++)
+        UNROLL for (int col = 0; col < OUTPUT_SIZE; col++)
+            __builtin_prefetch((const void *)((uintptr_t)corner + sizeof(float) * (uintptr_t)offset_in(m, 0, row, size + col)), 0, 2);
+}
+
+/* `blank`, unless NULL, gets each tile's outputs that see only zeros. Tiles inside a plain map need no staging. */
 INLINE void lift_band(int size, const layout *l, const source *in, dim group, range band, dim *blank)
 {
     const range channels = {group * l->inputs, (group + 1) * l->inputs};
     const dim position = l->tile_position;
+    const bool is_readable = in->plain && !in->map.values.half && l->inputs % VEC_LANES == 0;
     for (dim tile = band.begin, count; tile < band.end; tile += count) {
-        count = min(min(band.end - tile, l->across - tile % l->across), l->most_staged);
+        count = min(band.end - tile, l->across - tile % l->across);
+        const box first = tile_box(l, tile, 1), square = box_under(&l->sweep, &first);
+        const bool has_rows = is_readable && square.rows.begin >= 0 && square.rows.end <= in->map.rows;
+        const bool is_inside = has_rows && square.cols.begin >= 0 && square.cols.end <= in->map.cols;
+        count = min(count, is_inside ? (in->map.cols - square.cols.end) / OUTPUT_SIZE + 1 : has_rows ? 1 : l->most_staged);
         const box b = tile_box(l, tile, count);
-        const patch under = input_under(&l->sweep, &b, in, channels, NULL, l->staged, l->pitch);
-        for (dim i = 0; blank && i < count; i++)
-            blank[tile + i - band.begin] = zero_windows(size, l->staged + i * OUTPUT_SIZE * l->pitch, under.row_stride, l->pitch, l->inputs);
-        for (dim block = 0; block < l->blocks; block++)
-            for (dim i = 0; i < count; i++) {
-                const float *from = l->staged + i * OUTPUT_SIZE * l->pitch + block * l->depth;
+        const patch under = input_under(&l->sweep, &b, in, channels, NULL, is_inside ? NULL : l->staged, l->pitch);
+        for (dim i = 0; i < count; i++) {
+            const float *corner = under.data + i * OUTPUT_SIZE * under.col_stride;
+            for (dim block = 0; block < l->blocks; block++) {
+                const float *from = corner + block * l->depth;
                 float *to = l->lifted + block * l->positions * position + (tile + i - band.begin) * l->depth;
-                EACH_VECTOR(0, min(l->depth, l->inputs - block * l->depth))
-                    transform_square(LIFT, size, size, false, false, from + c, under.row_stride, l->pitch, to + c, size * position, position);
+                EACH_VECTOR(0, min(l->depth, l->inputs - block * l->depth)) {
+                    if (is_inside && c % TIML_PANEL == 0) fetch_inputs(size, &in->map, from + c);
+                    transform_square(LIFT, size, size, false, false, from + c, under.row_stride, under.col_stride, to + c, size * position, position);
+                }
             }
+            if (blank) blank[tile + i - band.begin] = zero_windows(size, corner, under.row_stride, under.col_stride, l->inputs);
+        }
     }
 }
 
@@ -94,6 +111,14 @@ INLINE void fetch_taps(int taps, const float *weights, dim tap_stride, dim ahead
     if (!ahead) return;
     UNROLL for (int tap = 0; tap < taps; tap++)
         __builtin_prefetch((const void *)((uintptr_t)weights + sizeof(float) * (uintptr_t)(tap * tap_stride + ahead)), 0, 2);
+}
+
+/* The share of a block of weights that one position's product fetches. */
+INLINE wanted share_of_taps(const layout *l, uintptr_t weights, dim tap_stride, dim panel, dim position)
+{
+    const dim parts = l->size == 6 ? 4 : 2, tap = position / parts, bytes = sizeof(float), part = l->filter_panel / parts;
+    if (tap >= taps_of(&l->sweep)) return (wanted){0};
+    return (wanted){weights + (uintptr_t)(bytes * (tap * tap_stride + position % parts * part)), bytes * part, bytes * panel};
 }
 
 /* Floats from a block of weights to the next in line. */
@@ -136,7 +161,12 @@ INLINE void gather_outputs(int size, const layout *l, const float *sums, range b
             }
             const epilogue e = epilogue_at(&out, channel + c, n);
             for (dim row = 0; row < rows; row++)
-                for (dim col = 0; col < cols; col++) finish(&e, corner + offset_in(&out.map, 0, row, col), square[row][col]);
+                for (dim col = 0; col < cols; col++) {
+                    const dim offset = corner + offset_in(&out.map, 0, row, col);
+                    finish(&e, offset, square[row][col]);
+                    const dim ahead = offset + channel + c + 2 * OUTPUT_SIZE * out.map.col_stride;
+                    __builtin_prefetch((const void *)((uintptr_t)out.map.values.data + sizeof(float) * (uintptr_t)ahead), 1);
+                }
         }
     }
 }
@@ -218,14 +248,17 @@ KERNEL(winograd)
                     panel = bank.panel;
                     ahead = next_block(&l, block, panel);
                 }
-                SIZED(spread_filters, &l, from, tap_stride, panel, ahead, length(terms), p.width, filters);
+                /* With few tiles the weights are the bulk, and memory would be idle during the products. */
+                const bool streams = ahead && p.rows <= FEW_TILES;
+                SIZED(spread_filters, &l, from, tap_stride, panel, streams ? 0 : ahead, length(terms), p.width, filters);
                 p.depth = length(terms);
                 p.resume = block > 0;
                 for (dim position = 0; position < l.positions; position++) {
                     p.a = l.lifted + (block * l.positions + position) * l.tile_position;
                     p.b = filters + position * l.filter_position;
                     p.sums = sums + position * l.output_position;
-                    p.upcoming = share_to_fetch(p.a + l.tile_position, (dim)sizeof(float) * p.rows * l.depth, 0, 1, p.width);
+                    p.upcoming = streams ? share_of_taps(&l, (uintptr_t)from + sizeof(float) * (uintptr_t)ahead, tap_stride, panel, position)
+                                         : share_to_fetch(p.a + l.tile_position, (dim)sizeof(float) * p.rows * l.depth, 0, 1, p.width);
                     multiply(&p);
                 }
             }

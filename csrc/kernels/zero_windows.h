@@ -10,7 +10,7 @@
 INLINE bool any_nonzero(const float *x, dim channels)
 {
     for (dim c = 0; c < channels; c += VEC_LANES)
-        if (vec_sum(vec_abs(vec_load_n(x + c, channels - c))) != 0) return true;
+        if (vec_nonzero_bits(vec_load_n(x + c, channels - c))) return true;
     return false;
 }
 

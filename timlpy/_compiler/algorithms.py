@@ -29,6 +29,7 @@ class Convolution(NamedTuple):
     window: Window
     groups: int
     backward: bool = False
+    sparse: bool = False  # many inputs will be zero
 
     @property
     def depthwise(self) -> bool:
@@ -61,8 +62,8 @@ class Convolution(NamedTuple):
             x = x._replace(cols=y.cols, col_stride=x.col_stride * w.col_stride)
         elif x.is_even and y.is_even and not y.in_band:
             x, y = x.as_row(), y.as_row()
-        return Convolution(
-            self.source._replace(map=x), self.sink._replace(map=y), Window(), self.groups, self.backward
+        return self._replace(
+            source=self.source._replace(map=x), sink=self.sink._replace(map=y), window=Window()
         )
 
     def problem(self, e: Builder) -> Problem:
@@ -92,7 +93,7 @@ class Convolution(NamedTuple):
         )
 
 
-def for_convolution(e: Builder, job: Convolution, weights: View, *, sparse: bool) -> Choice:
+def for_convolution(e: Builder, job: Convolution, weights: View) -> Choice:
     job = job.simplified()
     p = job.problem(e)
     packs = weights.element != FLOAT32 or job.backward
@@ -100,7 +101,7 @@ def for_convolution(e: Builder, job: Convolution, weights: View, *, sparse: bool
         return _depthwise(e, job, p, weights)
     is_a_vector = p.samples * p.rows * p.cols == 1 and not e.rows
     if job.window == Window() and job.groups == 1 and is_a_vector and not job.backward:
-        skips = sparse and p.inputs * p.outputs >= _SKIPS_ZEROS_FROM_WEIGHTS
+        skips = job.sparse and p.inputs * p.outputs >= _SKIPS_ZEROS_FROM_WEIGHTS
         sizes = {
             "staged": (p.inputs + PANEL) * (skips or p.must_stage),
             "tables": 2 * (p.inputs + PANEL) * skips,
@@ -120,7 +121,7 @@ def for_convolution(e: Builder, job: Convolution, weights: View, *, sparse: bool
         sizes.update(partial=outputs_side, packed=p.window.taps * squares.depth * squares.width * packs)
         sizes["blank"] = 2 * squares.rows
         return "winograd", p.shards, job.arguments() | {"blocking": squares} | _scratch(e, p.shards, sizes)
-    return _direct(e, job, p, p.shards, packs, skips=sparse and not packs and blocking.may_skip_zeros(p))
+    return _direct(e, job, p, p.shards, packs, skips=job.sparse and not packs and blocking.may_skip_zeros(p))
 
 
 def _depthwise(e: Builder, job: Convolution, p: Problem, weights: View) -> Choice:
@@ -214,11 +215,7 @@ def _direct(
         "partial": pixels * (SPARSE_WIDTH if skips else p.isa.tile_width) * (terms > b.depth),
     }
     if skips:  # a segment may also end with a tap, or with a block
-        segments = terms // SEGMENT + p.window.taps + ceil_div(terms, b.depth)
-        sizes |= {
-            "marks": 2 * segments * pixels,
-            "segments": (SEGMENT + (pixels + 1) * (terms > SEGMENT or p.window.taps > 1)) * SPARSE_WIDTH,
-        }
+        sizes |= _skipping_sizes(pixels, terms // SEGMENT + p.window.taps - 1 + ceil_div(terms, b.depth))
     return "conv", shards, job.arguments() | {"blocking": b} | _scratch(e, shards, sizes)
 
 
@@ -236,6 +233,10 @@ def for_gradient(e: Builder, job: Convolution, weight_bytes: int) -> Choice:
     else:
         kind, b = "conv_gradient", blocking.direct_gradient(p, weight_bytes)
         sizes = _gradient_sizes(p, b)
+        if job.sparse and job.window == Window() and p.rows == 1 and blocking.may_skip_zeros(p):
+            pixels = b.samples * b.cols  # a segment may also end with a sample
+            sizes |= _skipping_sizes(b.depth, pixels // SEGMENT + (b.samples if b.cols > 1 else 1))
+            sizes["packed"] = pixels * SPARSE_WIDTH
     return _gradient_choice(e, kind, job, p.shards - p.shards % b.copies, b, sizes)
 
 
@@ -263,6 +264,10 @@ def _scratch(e: Builder, shards: int, floats: dict[str, int]) -> dict[str, View]
 def _staged(p: Problem, b: Blocking) -> int:
     """Staging writes whole vectors, so it may pass the last pixel's end."""
     return p.reach(b.samples, b.rows, b.cols) * b.pitch + PANEL if b.pitch else 0
+
+
+def _skipping_sizes(rows: int, segments: int) -> dict[str, int]:
+    return {"marks": 2 * segments * rows, "segments": (SEGMENT + rows + 1) * SPARSE_WIDTH}
 
 
 def _gradient_sizes(p: Problem, b: Blocking) -> dict[str, int]:

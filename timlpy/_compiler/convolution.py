@@ -32,13 +32,13 @@ def convolve(
     """With `backward`, the source is the output's gradient. `sparse` says that many inputs will be zero."""
     if isinstance(weights, Transposed):
         weights, backward = weights.matrix, True
-    job = algorithms.Convolution(source, sink, window, groups, backward)
+    job = algorithms.Convolution(source, sink, window, groups, backward, sparse)
     if e.request.is_direct:
         kind, shards, arguments = direct.for_convolution(job)
     elif e.request.isa and isinstance(owner := weights.buffer.owner, Parameter) and owner.packing.is_thin:
         kind, shards, arguments = algorithms.for_thin(e, job)
     elif e.request.isa:
-        kind, shards, arguments = algorithms.for_convolution(e, job, weights, sparse=sparse)
+        kind, shards, arguments = algorithms.for_convolution(e, job, weights)
     else:
         kind, shards, arguments = ("depthwise" if job.depthwise else "conv"), 1, job.arguments()
     reusable = sink.addend is not None and sink.addend.buffer is not source.map.buffer

@@ -112,11 +112,12 @@ class Learning:
         gradient: View,
         window: Window = POINT,
         groups: int = 1,
+        *,
+        sparse: bool = False,
     ) -> None:
         """Gathers the gradient of a convolution's weights, from its input and its output's gradient."""
-        self.sum_in_parts(
-            e, layer, key, [(0, algorithms.Convolution(source, Sink(gradient), window, groups))]
-        )
+        job = algorithms.Convolution(source, Sink(gradient), window, groups, sparse=sparse)
+        self.sum_in_parts(e, layer, key, [(0, job)])
 
     def sum_in_parts(
         self, e: Builder, layer: Layer, key: str, parts: list[tuple[int, algorithms.Convolution]]

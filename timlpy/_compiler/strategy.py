@@ -18,6 +18,7 @@ from timlpy._compiler.targets import Costs
 from timlpy._layers.weights import PANEL
 
 _HEAVY_WEIGHTS = 1 << 18
+_HEAVY, _RATHER_HEAVY = 12, 4  # weights for each value of a layer's maps
 _STRAND_BYTES = 1536 << 10  # what a slice should hold at most, to stay near its core
 _TILE_ROWS = 6
 _FEW_WEIGHTS = 1 << 17  # twice as many copies of so small a gradient still cost little
@@ -93,6 +94,8 @@ def for_batch(graph: Graph, batch: int, threads: int) -> Iterator[Strategy]:
     nodes = graph.nodes
     coupled = next((i for i, node in enumerate(nodes) if node.couples_samples), len(nodes))
     light = next((i for i, node in enumerate(nodes[:coupled]) if _is_heavy(node)), coupled)
+    if light < len(nodes) and graph.training:  # the whole batch's maps are then held in any case
+        light = next((i for i, node in enumerate(nodes[:light]) if _is_heavy(node, _RATHER_HEAVY)), light)
     learners = [node for node in nodes[:light] if node.learns]
     if len(learners) == 1 and (light < len(nodes) or _is_small_head(learners[0], batch)):
         # Slicing one layer's backward gains nothing. What needs none is still worth it.
@@ -195,10 +198,10 @@ def _before_dense_head(nodes: Sequence[Node]) -> int:
     return next((i for i, node in enumerate(nodes) if _is_heavy(node) and node.shape[:2] == (1, 1)), 0)
 
 
-def _is_heavy(node: Node) -> bool:
+def _is_heavy(node: Node, weights_for_a_value: int = _HEAVY) -> bool:
     """Whether reading the weights for every slice would cost more than holding the whole batch's maps."""
     maps = node.size + sum(source.size for source in node.inputs) + node.notes_bytes // 4
-    return node.weight_count > max(_HEAVY_WEIGHTS, 12 * maps)
+    return node.weight_count > max(_HEAVY_WEIGHTS, weights_for_a_value * maps)
 
 
 def _strands(batch: int, threads: int, most: int) -> int:

@@ -79,7 +79,10 @@ class Product(Node):
             operands = (
                 (Source(gradient), e.dense(source)) if self.is_transposed else (e.source(source), gradient)
             )
-            e.learning.sum_products(e, self.layer, "weight", *operands, self.window, self.groups)
+            sparse = source.sparse and not self.is_transposed
+            e.learning.sum_products(
+                e, self.layer, "weight", *operands, self.window, self.groups, sparse=sparse
+            )
         weights = e.parameter(self.layer, "weight")
         if source.needs_gradient and not (updates and self._pass_back_by_owners(e, gradient, weights)):
             sink = Sink(e.new_gradient(source), addend=e.gradients.get(source))
