@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -117,9 +118,11 @@ def make_plan(request: Request) -> Plan:
     tables = tuple(dict.fromkeys(table for graph in graphs for node in graph.nodes for table in node.tables))
     held = (*_network_blocks(request), *_engine_blocks(request, tables))
     room = None if request.budget is None else request.budget - sum(block.nbytes for block in held)
-    chosen = {
-        name: choose(request, graph, options, room) for name, graph, options in _programs(request, graphs)
-    }
+    chosen: dict[str, Chosen] = {}
+    for name, graph, options in _programs(request, graphs):
+        chosen[name] = choose(request, graph, options, room)
+        if room is not None:  # once one program does not fit, the others need only be as small as that one
+            room = max(room, chosen[name].layout.size)
     plan = Plan(
         request,
         {name: choice.layout for name, choice in chosen.items()},
@@ -170,7 +173,9 @@ def choose(request: Request, graph: Graph, options: Iterator[Strategy], room: in
     smallest, base = None, first
     for option in (*leanest, first):
         if fits(choice := fastest if option is first else attempt(option)):
-            return next(filter(fits, map(attempt, others)))
+            # That one need not be made again.
+            known = {option: choice}
+            return _first_to_fit(others, lambda each: known.get(each) or attempt(each), fits, is_large)
         if smallest is None or _is_smaller(choice, smallest):
             smallest, base = choice, option
     assert smallest
@@ -188,6 +193,27 @@ def choose(request: Request, graph: Graph, options: Iterator[Strategy], room: in
         if way.peak <= room
     )
     return next(filter(fits, map(attempt, banded)), smallest)
+
+
+def _first_to_fit(
+    options: Sequence[Strategy],
+    attempt: Callable[[Strategy], Chosen],
+    fits: Callable[[Chosen], bool],
+    is_large: bool,
+) -> Chosen:
+    """Options that differ only in their cuts hold ever less, so in a large program those are bisected."""
+    for _, group in itertools.groupby(options, lambda each: each._replace(cuts=()) if is_large else each):
+        alike, found = list(group), None
+        while alike:
+            # The leanest goes first, as it rules out all of them or none.
+            middle = len(alike) // 2 if found else len(alike) - 1
+            if fits(choice := attempt(alike[middle])):
+                alike, found = alike[:middle], choice
+            else:
+                alike = alike[middle + 1 :]
+        if found:
+            return found
+    raise AssertionError("one of the options was known to fit")
 
 
 def choose_cheaply(request: Request, graph: Graph, options: Iterator[Strategy]) -> Chosen:
