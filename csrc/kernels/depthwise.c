@@ -90,7 +90,9 @@ static void convolve_box(const timl_depthwise_op *op, const timl_frame *frame, c
         const course across = f.across;
         f.across = f.down, f.down = across;
     }
+    const stretch upcoming = f.upcoming;
     for (dim sample = 0; sample < length(b->samples); sample++) {
+        f.upcoming = part_of_stretch(upcoming, sample, length(b->samples));
         if (partial)
             filter_and_fold(f, multiplier, partial, op->blocking.pitch);
         else
@@ -119,7 +121,10 @@ KERNEL(depthwise)
     for (dim unit = units.begin; unit < units.end; unit++) {
         const range channels = {unit % blocks * most->depth, min((unit % blocks + 1) * most->depth, filters)};
         if (packed && (blocks > 1 || unit == units.begin)) pack_filters(weights, taps, planes, multiplier, filters, channels, packed, most->pitch);
+        const bool fetches = most->pitch && phases == 1;
+        const stretch next = fetches ? input_of_box(&largest, most, frame->samples, unit / blocks + 1, &in.map) : (stretch){0};
         const filtering f = {
+            .upcoming = part_of_stretch(next, unit % blocks, blocks),
             .weights = packed ? packed : (const float *)weights.data + channels.begin,
             .planes = planes, .input_plane = op->staged.channels / planes, .weight_plane = taps * most->pitch,
             .channels = length(channels), .readable = packed ? most->pitch : length(channels),
@@ -135,8 +140,11 @@ KERNEL(depthwise)
     }
 }
 
-static void sum_box(const task *t, const float *gradient, dim pitch, dim channels, float *sums, dim filters)
+/* `pixels` has the offset of each in the gradient. */
+static void sum_box(const task *t, const float *gradient, const dim *pixels, dim channels, float *sums, dim filters, const stretch upcoming[2])
 {
+    const dim turns = ceil_div(t->tap_count, TAPS) * ceil_div(channels, VEC_LANES) * t->pixel_count;
+    fetcher next_input = fetcher_of(upcoming[0], turns), next_gradient = fetcher_of(upcoming[1], turns);
     for (dim first = 0; first < t->tap_count; first += TAPS) {
         const dim count = min(TAPS, t->tap_count - first);
         EACH_VECTOR(0, channels) {
@@ -144,9 +152,11 @@ static void sum_box(const task *t, const float *gradient, dim pitch, dim channel
             vec totals[TAPS] = {0};
             UNROLL for (int i = 0; i < TAPS; i++) taps[i] = t->input + t->taps[first + (i < count ? i : 0)] + c;
             for (dim p = 0; p < t->pixel_count; p++) {
-                const vec g = vec_load(gradient + p * pitch + c);
+                const vec g = vec_load_n(gradient + pixels[p] + c, n);
                 const dim window = t->windows[p];
                 UNROLL for (int i = 0; i < TAPS; i++) totals[i] = vec_fma(vec_load(taps[i] + window), g, totals[i]);
+                fetch_more(&next_input);
+                fetch_more(&next_gradient);
             }
             UNROLL for (int i = 0; i < TAPS; i++)
                 if (i < count) accumulate(sums + (first + i) * filters + c, totals[i], n);
@@ -158,12 +168,13 @@ KERNEL(depthwise_gradient)
 {
     const timl_blocking *most = &op->blocking;
     const source in = source_of(&op->input, frame);
-    const source gradient = {.map = map_of(&op->gradient, frame), .plain = true};
-    const sweep s = sweep_of(&op->window, &gradient.map, false, 0);
-    const dim filters = gradient.map.channels, copy = frame->shard % most->copies;
+    const map gradient = map_of(&op->gradient, frame);
+    const sweep s = sweep_of(&op->window, &gradient, false, 0);
+    const dim filters = gradient.channels, copy = frame->shard % most->copies;
     const fan fanned = {filters / op->groups, 1, 0};
-    dim *windows = scratch(&op->tables, frame), *taps = windows + most->samples * most->rows * most->cols;
-    float *packed = scratch(&op->packed, frame), *sums = copy_of(&op->sums, frame, copy);
+    const dim most_pixels = most->samples * most->rows * most->cols;
+    dim *windows = scratch(&op->tables, frame), *pixels = windows + most_pixels, *taps = pixels + most_pixels;
+    float *sums = copy_of(&op->sums, frame, copy);
     const range boxes = part_of(count_boxes(&s, most, frame->samples), copy, most->copies);
     const range blocks = part_of(ceil_div(filters, most->depth), frame->shard / most->copies, frame->shards / most->copies);
     for (dim index = boxes.begin; index < boxes.end; index++)
@@ -171,10 +182,14 @@ KERNEL(depthwise_gradient)
             const box b = box_at(&s, most, frame->samples, index);
             const range channels = {block * most->depth, min((block + 1) * most->depth, filters)};
             const patch under = input_under(&s, &b, &in, channels, fanned.repeat > 1 ? &fanned : NULL, scratch(&op->staged, frame), most->pitch);
-            stage(&gradient, &b, channels, NULL, packed, most->pitch);
+            list_outputs(&s, &b, &gradient, pixels);
             list_windows(&b, &under, windows);
             list_taps(&s, &under, 1, taps);
             const task t = {.input = under.data, .windows = windows, .taps = taps, .pixel_count = pixels_of(&b), .tap_count = taps_of(&s)};
-            sum_box(&t, packed, most->pitch, length(channels), sums + channels.begin, filters);
+            const stretch upcoming[] = {
+                part_of_stretch(input_of_box(&s, most, frame->samples, index + 1, &in.map), block - blocks.begin, length(blocks)),
+                part_of_stretch(output_of_box(&s, most, frame->samples, index + 1, &gradient), block - blocks.begin, length(blocks)),
+            };
+            sum_box(&t, (const float *)gradient.values.data + channels.begin, pixels, length(channels), sums + channels.begin, filters, upcoming);
         }
 }

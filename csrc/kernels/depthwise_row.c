@@ -1,7 +1,5 @@
 #include "depthwise_row.h"
 
-#include "sweep.h"
-
 enum { RUN = 8 };
 
 /* Those i below `count` for which first + i * step is inside 0 .. size. */
@@ -85,6 +83,8 @@ INLINE void filter_runs(const filtering *job, int taps, int stride, dim spacing)
     const sink out = *f.output;
     const dim step = taps == 1 ? across.window_step : across.tap_step;
     const dim distance = taps == 1 ? across.stride : across.dilation;
+    fetcher next =
+        fetcher_of(f.upcoming, down.outputs * ceil_div(across.outputs, RUN) * ceil_div(f.channels, VEC_LANES));
     const bool is_one_pass = f.planes == 1 && across.taps == taps;
     for (dim row = 0; row < down.outputs; row++) {
         const range rows =
@@ -102,6 +102,7 @@ INLINE void filter_runs(const filtering *job, int taps, int stride, dim spacing)
                 for (dim c = 0; c < f.channels; c += VEC_LANES) {
                     const dim read = min(c, f.readable - VEC_LANES);
                     vec sums[RUN] = {0};
+                    fetch_more(&next);
                     dim tap = 0, plane = 0, input = corner + read, weight = first_weight + read;
                     for (unsigned present = leftmost;;) {
                         uintptr_t x_at = (uintptr_t)f.input + (uintptr_t)input * sizeof(float);

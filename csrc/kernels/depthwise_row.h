@@ -2,7 +2,7 @@
 #ifndef TIML_DEPTHWISE_ROW_H
 #define TIML_DEPTHWISE_ROW_H
 
-#include "kernel.h"
+#include "sweep.h"
 
 /* One axis of a box. Output i reads input first + i * stride + tap * dilation, unless that is outside 0 .. size. */
 typedef struct {
@@ -19,6 +19,7 @@ typedef struct {
     dim channels, readable; /* whole vectors may be read up to there */
     const sink *output;
     dim output_channel;
+    stretch upcoming; /* memory that will be needed next, to fetch meanwhile */
 } filtering;
 
 #define filter_box FOR_ISA(timl_filter_box)

@@ -2,7 +2,7 @@
 #include "sweep.h"
 #include "tile.h"
 
-enum { VECTORS = 8, COLUMNS = VECTORS * VEC_LANES, AHEAD = 8 };
+enum { VECTORS = VEC_LANES < 16 ? 8 : 4, COLUMNS = VECTORS * VEC_LANES, AHEAD = 8 };
 
 /* Inputs that are zero, as half are after a ReLU, need none of their weights. `rows` gets AHEAD spare entries. */
 static dim drop_zeros(float *x, dim count, dim *rows)
@@ -46,7 +46,10 @@ KERNEL(matvec)
 
     const range panels = shard_of(ceil_div(out.map.channels, TIML_PANEL), frame);
     const dim end = min(panels.end * TIML_PANEL, out.map.channels);
-    for (dim first = panels.begin * TIML_PANEL; first < end; first += COLUMNS) {
+    const dim strips = ceil_div(end - panels.begin * TIML_PANEL, COLUMNS);
+    for (dim strip = 0; strip < strips; strip++) {
+        /* Every other step of a time loop starts with the weights that were read last, and are still near. */
+        const dim first = panels.begin * TIML_PANEL + (frame->time % 2 ? strips - 1 - strip : strip) * COLUMNS;
         dim columns[VECTORS];
         vec sums[VECTORS];
         UNROLL for (int v = 0; v < VECTORS; v++) columns[v] = in_panels(first + v * VEC_LANES < end ? first + v * VEC_LANES : first, panel);

@@ -89,12 +89,35 @@ static __attribute__((noinline)) void sum_windows(const dots *d, dim width)
         sum_loads(d, 8);
 }
 
+/* With one input and one output, and windows side by side, each lane is a pixel. */
+static void sum_along_rows(const dots *d, dim cols, const narrow *t)
+{
+    enum { VECTORS = 4 };
+    for (dim first = 0; first < d->pixels; first += cols)
+        for (dim col = 0; col < cols; col += VECTORS * VEC_LANES) {
+            const float *corner = d->input + d->windows[first + col];
+            vec sums[VECTORS] = {0};
+            dim left[VECTORS];
+            UNROLL for (int v = 0; v < VECTORS; v++) left[v] = cols - col - v * VEC_LANES;
+            for (dim k = 0, term = 0; k < d->load_count; k++, term = term + t->width < t->run ? term + t->width : 0)
+                for (dim i = term - load_start(t, term); i < t->width; i++) {
+                    const vec weight = vec_splat(d->weights[k * VEC_LANES + i]);
+                    const float *x = corner + d->loads[k] + i;
+                    UNROLL for (int v = 0; v < VECTORS; v++)
+                        if (left[v] > 0) sums[v] = vec_fma(vec_load_n(x + v * VEC_LANES, left[v]), weight, sums[v]);
+                }
+            UNROLL for (int v = 0; v < VECTORS; v++)
+                if (left[v] > 0) vec_store(d->sums + first + col + v * VEC_LANES, sums[v]);
+        }
+}
+
 static void finish_pixels(const narrow *t, const dots *d, const dim *pixels, const sink *out, dim channel)
 {
     const dim apart = VEC_LANES / t->lanes, count = d->pixels;
     epilogue e = epilogue_at(out, channel, t->outputs);
     if (t->outputs < apart || pixels[count - 1] - pixels[0] != (count - 1) * apart) {
-        for (dim i = 0; i < count; i++) finish(&e, pixels[i], vec_load(d->sums + i * apart));
+        const float *sums = d->sums;
+        for (dim i = 0; i < count; i++) finish(&e, pixels[i], vec_load(sums + i * apart));
         return;
     }
     /* The outputs lie just as the sums do. */
@@ -141,7 +164,10 @@ KERNEL(narrow_conv)
             d.input = under.data;
             d.pixels = pixels_of(&b);
             d.load_count = list_loads(&t, &s, &under, loads);
-            sum_windows(&d, t.width);
+            if (t.inputs * t.outputs * under.col_stride == 1 && t.width < VEC_LANES)
+                sum_along_rows(&d, length(b.cols), &t);
+            else
+                sum_windows(&d, t.width);
             finish_pixels(&t, &d, pixels, &out, group * t.outputs);
         }
     }

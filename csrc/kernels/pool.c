@@ -81,6 +81,8 @@ INLINE void pool_pixels(const pooling *t, method how, bool plain, int pixels, co
                         result[i] += x;
                 }
         UNROLL for (int i = 0; i < pixels; i++) {
+            if (pixels > 1) /* the row below is the one that the next windows will miss */
+                __builtin_prefetch((const void *)((uintptr_t)corner.data + sizeof(float) * (uintptr_t)(height * in->row_stride + i * apart + c)), 0, 2);
             if (how == MEAN) result[i] = (pixels == 1 ? total_of(&sum) : result[i]) * share;
             store(to, i * t->out.col_stride + c, vec_clamp(result[i], t->low, t->high), n);
             if (how == MAX_NOTED)

@@ -74,6 +74,31 @@ typedef struct {
     dim bytes;
 } stretch;
 
+INLINE stretch part_of_stretch(stretch whole, dim part, dim parts)
+{
+    const range bytes = part_of(whole.bytes, part, parts);
+    return whole.bytes ? (stretch){(const char *)whole.start + bytes.begin, length(bytes)} : whole;
+}
+
+/* Asks for a stretch a little at each of so many turns, so that it arrives during the arithmetic. */
+typedef struct {
+    uintptr_t next, end, step;
+} fetcher;
+
+enum { CACHE_LINE = 64 };
+
+INLINE fetcher fetcher_of(stretch s, dim turns)
+{
+    const uintptr_t start = (uintptr_t)s.start;
+    return (fetcher){start, start + (uintptr_t)s.bytes, (uintptr_t)(s.bytes ? round_up(ceil_div(s.bytes, turns), CACHE_LINE) : 0)};
+}
+
+INLINE void fetch_more(fetcher *f)
+{
+    if (f->next >= f->end) return;
+    for (const uintptr_t stop = f->next + f->step; f->next < stop; f->next += CACHE_LINE) __builtin_prefetch((const void *)f->next, 0, 2);
+}
+
 /* The memory from the first to the last pixel that a box reads, or writes: what to fetch ahead of it.
  * It is empty past the last box, and where the box is narrower than the map. */
 #define input_of_box FOR_ISA(timl_input_of_box)

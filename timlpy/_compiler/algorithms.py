@@ -5,6 +5,7 @@ The scratch sizes here restate what the kernels in csrc/kernels address; the san
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, NamedTuple
 
 from timlpy._compiler import blocking
@@ -19,6 +20,7 @@ _FLOPS_FOR_A_VALUE = 24  # take about as long as moving one
 _DEPTHWISE_FLOPS_FOR_A_VALUE = 6
 _CACHED_WEIGHTS = 1 << 21  # what one core may keep near it from step to step
 _FEW_PIXELS, _MOST_TILE_ROWS = 3, 8  # as in integer_conv.c
+_MOST_DILATION = 8
 _NARROW_PIXELS = 8  # as in narrow_conv.c
 _SKIPS_ZEROS_FROM_WEIGHTS = 1 << 16
 
@@ -66,6 +68,39 @@ class Convolution(NamedTuple):
             source=self.source._replace(map=x), sink=self.sink._replace(map=y), window=Window()
         )
 
+    def along_a_row(self) -> Convolution:
+        """A sequence is a map of one column, but the float kernels take a row at a time."""
+        w, x, y = self.window, self.source.map, self.sink.map
+        if max(x.cols, y.cols, w.cols) > 1 or w.left or w.right or y.in_band:
+            return self
+        window = Window(1, w.rows, 1, w.row_stride, 1, w.row_dilation, 0, w.top, 0, w.bottom)
+        source, sink = self.source._replace(map=x.as_row()), self.sink._replace(map=y.as_row())
+        return self._replace(source=source, sink=sink, window=window)
+
+    def undilated(self) -> list[Convolution]:
+        """Outputs that are a dilation apart read only inputs that are. Empty where padding is out of step."""
+        w, step = self.window, self.window.row_dilation
+        maps = self.source.map, self.sink.map
+        shortest = min(size for view in maps for size in view.shape[:2])
+        if w[2:6] != (1, 1, step, step) or any(side % step for side in w[6:]) or shortest < step:
+            return []
+        window = Window(*w[:4], 1, 1, *(side // step for side in w[6:]))
+        parts = []
+        for row, col in itertools.product(range(step), repeat=2):
+            x, y, addend = (
+                view
+                and view.part(
+                    (row, col, 0),
+                    (ceil_div(view.rows - row, step), ceil_div(view.cols - col, step), view.channels),
+                    (step, step, 1),
+                )
+                for view in (*maps, self.sink.addend)
+            )
+            assert x and y
+            source, sink = self.source._replace(map=x), self.sink._replace(map=y, addend=addend)
+            parts.append(self._replace(source=source, sink=sink, window=window))
+        return parts
+
     def problem(self, e: Builder) -> Problem:
         x, y = self.source.map, self.sink.map
         # Backward, a kernel wider than one pixel reaches beyond the gradient's edge.
@@ -93,8 +128,15 @@ class Convolution(NamedTuple):
         )
 
 
+def parts_of(e: Builder, job: Convolution) -> list[Convolution]:
+    """A dilated convolution is several plain ones, if Winograd's method then pays."""
+    may_split = 1 < job.window.row_dilation <= _MOST_DILATION and e.request.winograd and not e.rows
+    parts = job.undilated() if may_split else []
+    return parts if parts and blocking.winograd(parts[-1].problem(e)) else [job]
+
+
 def for_convolution(e: Builder, job: Convolution, weights: View) -> Choice:
-    job = job.simplified()
+    job = job.simplified().along_a_row()
     p = job.problem(e)
     packs = weights.element != FLOAT32 or job.backward
     if job.depthwise or blocking.has_narrow_groups(p):
@@ -220,12 +262,12 @@ def _direct(
 
 
 def for_gradient(e: Builder, job: Convolution, weight_bytes: int) -> Choice:
-    job = job.simplified()
+    job = job.simplified().along_a_row()
     p = job.problem(e)
     if job.depthwise:
         kind, b = "depthwise_gradient", blocking.depthwise(p, weight_bytes)
         pixels = b.samples * b.rows * b.cols
-        sizes = {"staged": _staged(p, b), "tables": 2 * (pixels + p.window.taps), "packed": pixels * b.pitch}
+        sizes = {"staged": _staged(p, b), "tables": 2 * (2 * pixels + p.window.taps)}
     elif squares := e.request.winograd and blocking.winograd(p, weight_bytes):
         kind, b = "winograd_gradient", squares
         sizes, outputs_side = _winograd_sizes(p, b)

@@ -236,13 +236,11 @@ def count_loads(p: Problem, run: int, width: int) -> int:
 def narrow(p: Problem) -> Blocking | None:
     """None where the register tile is faster."""
     w, terms = p.window, p.window.taps * p.inputs
-    is_a_column = w.cols == p.cols == 1
-    taps, dilation = (w.rows, w.row_dilation) if is_a_column else (w.cols, w.col_dilation)
-    run = p.inputs * (taps if dilation == 1 and not p.backward else 1)
+    run = p.inputs * (w.cols if w.col_dilation == 1 and not p.backward else 1)
     width = min(lanes_for_an_output(p), 1 << (run.bit_length() - 1))
     if p.lean or width < 2 or math.prod(p.extent) < _NARROW_PIXELS or terms > _NARROW_TERMS:
         return None
-    has_gaps = run > p.inputs and (is_a_column or p.pixel_stride != p.inputs)
+    has_gaps = run > p.inputs and p.pixel_stride != p.inputs
     pitch = p.inputs if p.must_stage or has_gaps else 0
     pixels = min(max(_BOX_INPUT // 8 * math.prod(p.extent) // (p.reach(*p.extent) * p.inputs), 256), 1024)
     box = _box(p, pixels, pitch, 2 * _BOX_INPUT)

@@ -33,17 +33,21 @@ def convolve(
     if isinstance(weights, Transposed):
         weights, backward = weights.matrix, True
     job = algorithms.Convolution(source, sink, window, groups, backward, sparse)
+    for part in algorithms.parts_of(e, job) if e.request.isa and not e.request.is_direct else [job]:
+        kind, shards, arguments = _choose(e, part, weights)
+        output, addend = part.sink.map, part.sink.addend
+        in_place = (output, addend) if addend and addend.buffer is not source.map.buffer else ()
+        e.emit(kind, shards, in_place, weights=weights, **arguments).flops = part.flops
+
+
+def _choose(e: Builder, job: algorithms.Convolution, weights: View) -> algorithms.Choice:
     if e.request.is_direct:
-        kind, shards, arguments = direct.for_convolution(job)
-    elif e.request.isa and isinstance(owner := weights.buffer.owner, Parameter) and owner.packing.is_thin:
-        kind, shards, arguments = algorithms.for_thin(e, job)
-    elif e.request.isa:
-        kind, shards, arguments = algorithms.for_convolution(e, job, weights)
-    else:
-        kind, shards, arguments = ("depthwise" if job.depthwise else "conv"), 1, job.arguments()
-    reusable = sink.addend is not None and sink.addend.buffer is not source.map.buffer
-    in_place = (sink.map, sink.addend) if reusable and sink.addend else ()
-    e.emit(kind, shards, in_place, weights=weights, **arguments).flops = job.flops
+        return direct.for_convolution(job)
+    if not e.request.isa:
+        return "depthwise" if job.depthwise else "conv", 1, job.arguments()
+    if isinstance(owner := weights.buffer.owner, Parameter) and owner.packing.is_thin:
+        return algorithms.for_thin(e, job)
+    return algorithms.for_convolution(e, job, weights)
 
 
 def outputs_of(e: Builder, layer: Layer, key: str, first: int) -> View:

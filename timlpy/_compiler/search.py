@@ -173,9 +173,7 @@ def choose(request: Request, graph: Graph, options: Iterator[Strategy], room: in
     smallest, base = None, first
     for option in (*leanest, first):
         if fits(choice := fastest if option is first else attempt(option)):
-            # That one need not be made again.
-            known = {option: choice}
-            return _first_to_fit(others, lambda each: known.get(each) or attempt(each), fits, is_large)
+            return _first_to_fit(others, attempt, fits, is_large)
         if smallest is None or _is_smaller(choice, smallest):
             smallest, base = choice, option
     assert smallest
