@@ -69,6 +69,7 @@
 #define TIML_FIELDS_depthwise_gradient(F) TIML_CONVOLUTION_GRADIENT(F)
 #define TIML_FIELDS_matvec(F) F(source, input) F(sink, output) F(view, weights) F(view, staged) F(view, tables)
 #define TIML_FIELDS_thin_linear(F) F(source, input) F(sink, output) F(view, weights)
+#define TIML_FIELDS_thin_linear_of_samples(F) F(view, raw) F(sink, output) F(view, weights)
 #define TIML_FIELDS_thin_linear_backward(F) TIML_FIELDS_thin_linear(F)
 #define TIML_FIELDS_thin_linear_gradient(F) F(source, input) F(view, gradient) F(view, sums)
 #define TIML_FIELDS_transpose_weights(F) F(view, weights) F(view, output) F(int, outputs) F(int, inputs)
@@ -193,7 +194,8 @@
     G(layer_norm) G(layer_norm_backward) G(group_norm) G(group_norm_backward) G(resample) G(warm_up) G(tick) \
     G(integer_conv) G(integer_depthwise) G(integer_scale) G(integer_combine) G(integer_pool) G(lookup) \
     G(integer_softmax) G(integer_lrn) G(integer_resample) G(integer_lstm_cell) G(convert) G(extremes) G(slide) \
-    G(tally) G(sum_squares) G(clip) G(narrow_conv) G(thin_linear) G(thin_linear_backward) G(thin_linear_gradient)
+    G(tally) G(sum_squares) G(clip) G(narrow_conv) \
+    G(thin_linear) G(thin_linear_of_samples) G(thin_linear_backward) G(thin_linear_gradient)
 
 #define TIML_OP_STRUCT(name) typedef struct { TIML_FIELDS_##name(TIML_MEMBER) } timl_##name##_op;
 TIML_GROUPS(TIML_GROUP_STRUCT)

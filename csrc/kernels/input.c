@@ -19,57 +19,6 @@ static constant constant_of(const timl_view *view, const timl_frame *frame, cons
     return data ? (constant){data, view->row_stride, view->col_stride, view->channel_stride} : (constant){number, 0, 0, 0};
 }
 
-typedef struct {
-    const char *raw;
-    const float *mean, *scale;
-    dim raw_step, mean_step, scale_step;
-    const timl_format *format;
-} line;
-
-enum { ANY_TYPE = -1 };
-
-/* The caller's array may be unaligned. */
-INLINE float read_raw(const timl_format *format, const char *p, int type)
-{
-    float narrow;
-    double wide;
-    int16_t sound;
-    if (type == ANY_TYPE) return (float)read_number(format, p);
-    if (type == TIML_INT16) return memcpy(&sound, p, sizeof sound), sound;
-    if (type == TIML_INT8) return *(const int8_t *)p;
-    if (type == TIML_UINT8) return *(const uint8_t *)p;
-    if (type == TIML_FLOAT32) return memcpy(&narrow, p, sizeof narrow), narrow;
-    return memcpy(&wide, p, sizeof wide), (float)wide;
-}
-
-INLINE void convert_typed(line l, int type, dim size, dim count, float *to)
-{
-    if (!l.mean_step && !l.scale_step && l.raw_step == size) { /* the compiler makes vectors of this */
-        const float mean = *l.mean, scale = *l.scale;
-        for (dim i = 0; i < count; i++) to[i] = (read_raw(l.format, l.raw + i * size, type) - mean) * scale;
-    } else {
-        for (dim i = 0; i < count; i++)
-            to[i] = (read_raw(l.format, l.raw + i * l.raw_step, type) - l.mean[i * l.mean_step]) * l.scale[i * l.scale_step];
-    }
-}
-
-static void convert(line l, dim count, float *to)
-{
-    const dim type = l.format->swapped ? ANY_TYPE : l.format->element;
-    if (type == TIML_UINT8)
-        convert_typed(l, TIML_UINT8, sizeof(uint8_t), count, to);
-    else if (type == TIML_FLOAT32)
-        convert_typed(l, TIML_FLOAT32, sizeof(float), count, to);
-    else if (type == TIML_FLOAT64)
-        convert_typed(l, TIML_FLOAT64, sizeof(double), count, to);
-    else if (type == TIML_INT8)
-        convert_typed(l, TIML_INT8, sizeof(int8_t), count, to);
-    else if (type == TIML_INT16)
-        convert_typed(l, TIML_INT16, sizeof(int16_t), count, to);
-    else
-        convert_typed(l, ANY_TYPE, l.format->element_size, count, to);
-}
-
 /* Some pixels of an output row, and the raw pixel that the first comes from; the next lies `direction` from it. */
 typedef struct {
     values output;
@@ -136,7 +85,7 @@ static void convert_stretch(const stretch_of_row *s, const constant *mean, const
             const bool along_cols = cols > channels && !is_flat;
             for (dim i = 0; i < (is_flat ? 1 : along_cols ? channels : cols); i++) {
                 const dim x = along_cols ? col : col + i * direction, c = along_cols ? channel + i : channel;
-                const line l = {
+                const raw_line l = {
                     s->raw + x * col_step + c * channel_step,
                     mean->data + s->row * mean->row_stride + x * mean->col_stride + c * mean->channel_stride,
                     scale->data + c * scale->channel_stride,
@@ -146,9 +95,9 @@ static void convert_stretch(const stretch_of_row *s, const constant *mean, const
                     s->format,
                 };
                 if (along_cols)
-                    convert(l, cols, planes + i * cols);
+                    read_line(l, cols, planes + i * cols);
                 else
-                    convert(l, is_flat ? cols * channels : channels, to + i * channels);
+                    read_line(l, is_flat ? cols * channels : channels, to + i * channels);
             }
             if (along_cols) transpose(planes, cols, to, channels, channels, cols);
             if (s->quantization)

@@ -51,3 +51,48 @@ vec read_channels(const timl_format *format, const char *pixel, dim first, dim c
         for (dim lane = 0; lane < count; lane++) memcpy(&lanes[lane], p + lane * step, sizeof(float));
     return vec_load(lanes);
 }
+
+enum { ANY_TYPE = -1 };
+
+/* The caller's array may be unaligned. */
+INLINE float read_raw(const timl_format *format, const char *p, int type)
+{
+    float narrow;
+    double wide;
+    int16_t sound;
+    if (type == ANY_TYPE) return (float)read_number(format, p);
+    if (type == TIML_INT16) return memcpy(&sound, p, sizeof sound), sound;
+    if (type == TIML_INT8) return *(const int8_t *)p;
+    if (type == TIML_UINT8) return *(const uint8_t *)p;
+    if (type == TIML_FLOAT32) return memcpy(&narrow, p, sizeof narrow), narrow;
+    return memcpy(&wide, p, sizeof wide), (float)wide;
+}
+
+INLINE void convert_typed(raw_line l, int type, dim size, dim count, float *to)
+{
+    if (!l.mean_step && !l.scale_step && l.raw_step == size) { /* the compiler makes vectors of this */
+        const float mean = *l.mean, scale = *l.scale;
+        for (dim i = 0; i < count; i++) to[i] = (read_raw(l.format, l.raw + i * size, type) - mean) * scale;
+    } else {
+        for (dim i = 0; i < count; i++)
+            to[i] = (read_raw(l.format, l.raw + i * l.raw_step, type) - l.mean[i * l.mean_step]) *
+                    l.scale[i * l.scale_step];
+    }
+}
+
+void read_line(raw_line l, dim count, float *to)
+{
+    const dim type = l.format->swapped ? ANY_TYPE : l.format->element;
+    if (type == TIML_UINT8)
+        convert_typed(l, TIML_UINT8, sizeof(uint8_t), count, to);
+    else if (type == TIML_FLOAT32)
+        convert_typed(l, TIML_FLOAT32, sizeof(float), count, to);
+    else if (type == TIML_FLOAT64)
+        convert_typed(l, TIML_FLOAT64, sizeof(double), count, to);
+    else if (type == TIML_INT8)
+        convert_typed(l, TIML_INT8, sizeof(int8_t), count, to);
+    else if (type == TIML_INT16)
+        convert_typed(l, TIML_INT16, sizeof(int16_t), count, to);
+    else
+        convert_typed(l, ANY_TYPE, l.format->element_size, count, to);
+}

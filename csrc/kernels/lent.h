@@ -32,4 +32,16 @@ double read_number(const timl_format *format, const char *p);
 #define read_channels FOR_ISA(timl_read_channels)
 vec read_channels(const timl_format *format, const char *pixel, dim first, dim count);
 
+/* Raw numbers, each with a mean and a scale. The raw step counts bytes. */
+typedef struct {
+    const char *raw;
+    const float *mean, *scale;
+    dim raw_step, mean_step, scale_step;
+    const timl_format *format;
+} raw_line;
+
+/* to[i] = (raw[i] - mean[i]) * scale[i] */
+#define read_line FOR_ISA(timl_read_line)
+void read_line(raw_line l, dim count, float *to);
+
 #endif

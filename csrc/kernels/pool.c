@@ -51,6 +51,8 @@ typedef struct {
     vec low, high;
 } pooling;
 
+INLINE vec pooled(method how, vec so_far, vec x) { return how == MEAN ? so_far + x : vec_nan_where(x != x, vec_max(x, so_far)); }
+
 /* A constant number of `pixels` in a row, whose windows have the same extents. Only a lone one may be large. */
 INLINE void pool_pixels(const pooling *t, method how, bool plain, int pixels, const span *s, extent rows, extent cols)
 {
@@ -61,6 +63,7 @@ INLINE void pool_pixels(const pooling *t, method how, bool plain, int pixels, co
     const ivec first_tap = ivec_splat((int32_t)((rows.inside.begin - rows.origin) * w->cols + cols.inside.begin - cols.origin));
     const ivec next_row = ivec_splat((int32_t)(w->cols - width));
     const float share = how == MEAN ? 1.0f / (float)(rows.counted * cols.counted) : 1;
+    const bool is_long_sum = how == MEAN && height * width > SMALL_WINDOW;
     EACH_VECTOR(s->begin, s->end) {
         const prologue p = prologue_at(&t->in, c, n);
         vec result[TOGETHER];
@@ -73,20 +76,36 @@ INLINE void pool_pixels(const pooling *t, method how, bool plain, int pixels, co
                     vec x = load(corner, offset_in(in, 0, row, col) + i * apart + c, n);
                     if (!plain) x = apply(&p, x);
                     if (how == MAX_NOTED) winner[i] = ivec_select(x > result[i], tap, winner[i]);
-                    if (how != MEAN)
-                        result[i] = vec_nan_where(x != x, vec_max(x, result[i]));
-                    else if (pixels == 1)
+                    if (pixels == 1 && is_long_sum)
                         add_to(&sum, x);
                     else
-                        result[i] += x;
+                        result[i] = pooled(how, result[i], x);
                 }
         UNROLL for (int i = 0; i < pixels; i++) {
-            if (pixels > 1) /* the row below is the one that the next windows will miss */
-                __builtin_prefetch((const void *)((uintptr_t)corner.data + sizeof(float) * (uintptr_t)(height * in->row_stride + i * apart + c)), 0, 2);
-            if (how == MEAN) result[i] = (pixels == 1 ? total_of(&sum) : result[i]) * share;
+            if (how == MEAN) result[i] = (pixels == 1 && is_long_sum ? total_of(&sum) : result[i]) * share;
             store(to, i * t->out.col_stride + c, vec_clamp(result[i], t->low, t->high), n);
             if (how == MAX_NOTED)
                 store_winners(&t->winners, w->rows * w->cols > SMALL_WINDOW, offset_in(&t->winners, s->sample, s->row, s->col + i) + c, winner[i]);
+        }
+    }
+}
+
+/* TOGETHER windows of three cols that overlap, a constant `stride` apart. Each col of floats is pooled only once. */
+INLINE void pool_threes(const pooling *t, method how, int stride, const span *s, extent rows, extent cols)
+{
+    const map *in = &t->in.map;
+    const float *corner = pixel(in, s->sample, rows.inside.begin, cols.origin).data;
+    const int width = (TOGETHER - 1) * stride + 3;
+    const float share = 1.0f / (float)(rows.counted * 3);
+    float *to = at(&t->out, s).data;
+    EACH_VECTOR(s->begin, s->end) {
+        vec columns[2 * TOGETHER + 1];
+        UNROLL for (int i = 0; i < width; i++) columns[i] = vec_load_n(corner + i * in->col_stride + c, n);
+        for (dim row = 1; row < length(rows.inside); row++)
+            UNROLL for (int i = 0; i < width; i++) columns[i] = pooled(how, columns[i], vec_load_n(corner + offset_in(in, 0, row, i) + c, n));
+        UNROLL for (int i = 0; i < TOGETHER; i++) {
+            const vec result = pooled(how, pooled(how, columns[i * stride], columns[i * stride + 1]), columns[i * stride + 2]);
+            vec_store_n(to + i * t->out.col_stride + c, vec_clamp(how == MEAN ? result * share : result, t->low, t->high), n);
         }
     }
 }
@@ -99,11 +118,17 @@ INLINE void pool(const timl_pool_op *op, const timl_frame *frame, method how, bo
     const timl_window *w = &t.window;
     const bool count_padding = op->count_padding;
     const bool may_join = VEC_LANES > 1 && (plain || how == MAX_NOTED) && w->rows * w->cols <= SMALL_WINDOW;
+    const bool has_threes = how != MAX_NOTED && plain && w->cols == 3;
     for (span s = first_span(&t.out, frame); s.left > 0; next_span(&s, &t.out)) {
         const extent rows = rows_of(w, s.row, &t.in.map, count_padding), cols = cols_of(w, s.col, &t.in.map, count_padding);
         const bool are_inside = cols.origin >= 0 && cols.origin + (TOGETHER - 1) * w->col_stride + w->cols <= t.in.map.cols;
         if (may_join && are_inside && pixels_ahead(&s, &t.out) >= TOGETHER) {
-            pool_pixels(&t, how, plain, TOGETHER, &s, rows, cols);
+            if (has_threes && w->col_stride == 1)
+                pool_threes(&t, how, 1, &s, rows, cols);
+            else if (has_threes && w->col_stride == 2)
+                pool_threes(&t, how, 2, &s, rows, cols);
+            else
+                pool_pixels(&t, how, plain, TOGETHER, &s, rows, cols);
             pass_over(&s, &t.out, TOGETHER);
         } else {
             pool_pixels(&t, how, plain, 1, &s, rows, cols);

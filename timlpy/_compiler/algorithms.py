@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from timlpy._compiler import blocking
 from timlpy._compiler.blocking import SEGMENT, SPARSE_WIDTH, Problem, ceil_div, round_up
 from timlpy._compiler.builder import Builder
-from timlpy._ir import FLOAT32, Blocking, Sink, Source, View, Window
+from timlpy._ir import FLOAT32, Blocking, Outside, Sink, Source, View, Window
 from timlpy._layers.weights import PANEL
 
 Choice = tuple[str, int, dict[str, Any]]  # kind, shards, arguments
@@ -185,12 +185,11 @@ def _depthwise(e: Builder, job: Convolution, p: Problem, weights: View) -> Choic
 
 def for_thin(e: Builder, job: Convolution) -> Choice:
     """A Linear layer whose weights have no panels."""
+    shards = e.shards_for(job.flops // _DEPTHWISE_FLOPS_FOR_A_VALUE)
+    if isinstance(job.source.map.buffer.owner, Outside):
+        return "thin_linear_of_samples", shards, {"raw": job.source.map, "output": job.sink}
     kind = "thin_linear_backward" if job.backward else "thin_linear"
-    return (
-        kind,
-        e.shards_for(job.flops // _DEPTHWISE_FLOPS_FOR_A_VALUE),
-        {"input": job.source, "output": job.sink},
-    )
+    return kind, shards, {"input": job.source, "output": job.sink}
 
 
 def for_thin_gradient(e: Builder, job: Convolution) -> Choice:
