@@ -19,20 +19,7 @@ static void pack_terms(const filter_bank *bank, const sweep *s, bool transposed,
 INLINE sparsity sparsity_in(const timl_view *marks, const timl_view *segments, const timl_frame *frame)
 {
     float *packed = scratch(segments, frame);
-    return (sparsity){1, scratch(marks, frame), packed, packed ? packed + SEGMENT * SPARSE_WIDTH : NULL};
-}
-
-/* Marks a box's terms, block by block, and says whether to skip its zeros. */
-static bool has_many_zeros(product p, sparsity s, const dim *terms, dim depth, dim blocks)
-{
-    dim kept = 0;
-    for (dim block = 0; block < blocks; block++) {
-        const range part = part_of(depth, block, blocks);
-        p.depth = length(part);
-        p.a_depth = terms + part.begin;
-        kept += mark_terms(&p, &s);
-    }
-    return is_sparse(kept, p.rows * depth);
+    return (sparsity){1, false, scratch(marks, frame), packed, packed ? packed + SEGMENT * SPARSE_WIDTH : NULL};
 }
 
 INLINE void multiply_either(const product *p, bool skips, sparsity *s)
@@ -56,7 +43,7 @@ static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const so
 
     product p = {.a_rows = windows, .c_rows = pixels, .sums = scratch(&op->partial, frame),
                  .sums_panel = TIML_PANEL};
-    const sparsity marked = sparsity_in(&op->marks, &op->segments, frame);
+    sparsity marked = sparsity_in(&op->marks, &op->segments, frame);
     p.sums_stride = marked.marks ? SPARSE_WIDTH : TILE_WIDTH;
     const range units = part_of(count_boxes(s, most, frame->samples) * op->groups * strips, frame->shard, alone ? 1 : frame->shards);
     const bool streams_weights = depth * out->map.channels > CACHED_WEIGHTS;
@@ -76,7 +63,9 @@ static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const so
         p.rows = pixels_of(&b);
         const stretch next = input_of_box(s, most, frame->samples, unit / strips / op->groups + 1, &in->map);
         const range columns = {unit % strips * TILE_WIDTH, min(outputs, (unit % strips + units.end - unit) * TILE_WIDTH)};
-        const bool skips = marked.marks && has_many_zeros(p, marked, terms, depth, blocks);
+        p.depth = depth;
+        p.a_depth = terms;
+        const bool skips = marked.marks && mark_terms(p, blocks, &marked);
         unit += ceil_div(length(columns), TILE_WIDTH);
         for (dim column = columns.begin; column < columns.end; column += p.width) {
             sparsity unread = marked;
@@ -192,7 +181,7 @@ KERNEL(conv_gradient)
             p.c_rows = weight_rows;
             const dim start = own.begin + unit % strips * TILE_WIDTH, end = min(own.end, start + (units.end - unit) * TILE_WIDTH);
             marked.step = p.depth > 1 ? windows[1] - windows[0] : 0;
-            const bool skips = marked.marks && marked.step > 1 && has_many_zeros(p, marked, windows, p.depth, 1);
+            const bool skips = marked.marks && marked.step > 1 && mark_terms(p, 1, &marked);
             for (dim column = start; column < end; column += p.width, unit = first_unit + ceil_div(column - start, TILE_WIDTH)) {
                 const dim weight = group * ceil_div(outputs, TIML_PANEL) * panel + in_panels(column, panel) + first * TIML_PANEL;
                 p.width = strip_width(end - column, skips);

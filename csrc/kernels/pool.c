@@ -110,6 +110,29 @@ INLINE void pool_threes(const pooling *t, method how, int stride, const span *s,
     }
 }
 
+/* The mean of one window of floats, such as a whole map, for as many of the span's channels as fill TOGETHER vectors
+ * at a time. Returns the first that is left. */
+static dim mean_of_many_channels(const pooling *t, const span *s, extent rows, extent cols)
+{
+    const map *in = &t->in.map;
+    const float share = 1.0f / (float)(rows.counted * cols.counted);
+    dim c = s->begin;
+    for (; c + TOGETHER * VEC_LANES <= s->end; c += TOGETHER * VEC_LANES) {
+        cascade totals[TOGETHER] = {0};
+        for (dim row = rows.inside.begin; row < rows.inside.end; row++)
+            for (dim col = cols.inside.begin; col < cols.inside.end; col += SMALL_WINDOW) {
+                const float *x = (const float *)pixel(in, s->sample, row, col).data + c;
+                vec sums[TOGETHER] = {0};
+                for (dim left = min(cols.inside.end - col, SMALL_WINDOW); left > 0; left--, x += in->col_stride)
+                    UNROLL for (int v = 0; v < TOGETHER; v++) sums[v] += vec_load(x + v * VEC_LANES);
+                UNROLL for (int v = 0; v < TOGETHER; v++) add_to(&totals[v], sums[v]);
+            }
+        UNROLL for (int v = 0; v < TOGETHER; v++)
+            vec_store((float *)at(&t->out, s).data + c + v * VEC_LANES, vec_clamp(total_of(&totals[v]) * share, t->low, t->high));
+    }
+    return c;
+}
+
 INLINE void pool(const timl_pool_op *op, const timl_frame *frame, method how, bool plain)
 {
     pooling t = {op->window, source_of(&op->input, frame), map_of(&op->output, frame), map_of(&op->winners, frame),
@@ -131,7 +154,9 @@ INLINE void pool(const timl_pool_op *op, const timl_frame *frame, method how, bo
                 pool_pixels(&t, how, plain, TOGETHER, &s, rows, cols);
             pass_over(&s, &t.out, TOGETHER);
         } else {
-            pool_pixels(&t, how, plain, 1, &s, rows, cols);
+            span rest = s;
+            if (VEC_LANES > 1 && plain && how == MEAN && w->cols > TOGETHER) rest.begin = mean_of_many_channels(&t, &s, rows, cols);
+            pool_pixels(&t, how, plain, 1, &rest, rows, cols);
         }
     }
 }

@@ -8,6 +8,10 @@ enum {
     MOST_FETCHES = 4 /* of each panel at a time; more would hold up the work */
 };
 
+/* Times, as measured: of a row's term whose weights serve several rows, or only that one; of starting a row's segment.
+ */
+enum { TERM_COST = 16, LONE_TERM_COST = ROWS > 1 ? 20 : 19, SEGMENT_COST = 160 };
+
 static dim segment_length(const product *p, dim first, dim step)
 {
     const dim most = min(p->depth - first, SEGMENT), *offsets = p->a_depth + first;
@@ -43,19 +47,31 @@ static void mark_along_rows(const product *p, const float *a, dim count, dim ste
     }
 }
 
-dim mark_terms(const product *p, sparsity *s)
+bool mark_terms(product p, dim blocks, sparsity *s)
 {
-    assert(s->step == 1 || p->a_rows[p->rows - 1] - p->a_rows[0] == p->rows - 1);
-    dim kept = 0;
-    for (dim first = 0, count; first < p->depth; first += count, s->marks += p->rows) {
-        count = segment_length(p, first, s->step);
-        if (s->step == 1)
-            mark_along_terms(p, p->a + p->a_depth[first], count, s->marks);
-        else
-            mark_along_rows(p, p->a + p->a_depth[first], count, s->step, s->marks);
-        for (dim row = 0; row < p->rows; row++) kept += __builtin_popcountll(s->marks[row]);
+    assert(s->step == 1 || p.a_rows[p.rows - 1] - p.a_rows[0] == p.rows - 1);
+    const dim depth = p.depth, *const offsets = p.a_depth;
+    uint64_t *marks = s->marks;
+    dim alone = 0, paired = 0; /* terms. Neighbouring pixels often have their zeros in the same channels. */
+    for (dim block = 0; block < blocks; block++) {
+        const range part = part_of(depth, block, blocks);
+        p.depth = length(part);
+        p.a_depth = offsets + part.begin;
+        for (dim first = 0, count; first < p.depth; first += count, marks += p.rows) {
+            count = segment_length(&p, first, s->step);
+            if (s->step == 1)
+                mark_along_terms(&p, p.a + p.a_depth[first], count, marks);
+            else
+                mark_along_rows(&p, p.a + p.a_depth[first], count, s->step, marks);
+            for (dim row = 0; row < p.rows; row++) {
+                alone += __builtin_popcountll(marks[row]);
+                paired += __builtin_popcountll(marks[row] | marks[min(row ^ 1, p.rows - 1)]);
+            }
+        }
     }
-    return kept;
+    s->in_pairs = ROWS > 1 && paired * TERM_COST < alone * LONE_TERM_COST;
+    const dim terms = s->in_pairs ? paired * TERM_COST : alone * LONE_TERM_COST;
+    return terms + (marks - s->marks) * SEGMENT_COST < p.rows * depth * TERM_COST;
 }
 
 /* Rows of SPARSE_WIDTH, in whole panels. */
@@ -111,6 +127,19 @@ INLINE void add_next(int vectors, vec sums[VECTORS], uint64_t *left, const float
     *left &= *left - 1;
 }
 
+/* The same for a term of all ROWS at once, which load its weights only once. */
+INLINE void add_next_to_all(int vectors, vec sums[ROWS][VECTORS], uint64_t *left, const float *const terms[ROWS],
+                            dim step, const float *packed)
+{
+    const dim k = __builtin_ctzll(*left);
+    const float *b = (const float *)unforeseen((uintptr_t)(packed + k * SPARSE_WIDTH));
+    UNROLL for (int v = 0; v < vectors; v++) {
+        const vec weights = vec_load_once(b + v * VEC_LANES);
+        UNROLL for (int m = 0; m < ROWS; m++) sums[m][v] = vec_fma(vec_splat(terms[m][k * step]), weights, sums[m][v]);
+    }
+    *left &= *left - 1;
+}
+
 /* Asks for where a row that is soon to come will end. */
 INLINE void fetch_results(const product *p, dim row, int panels)
 {
@@ -150,6 +179,10 @@ INLINE void add_segment(const product *p, const sparsity *s, dim first, bool is_
             left[m] = marks[own];
             UNROLL for (int v = 0; v < vectors; v++)
                 sums[m][v] = first ? vec_load(running + m * SPARSE_WIDTH + v * VEC_LANES) : vec_zero();
+        }
+        if (ROWS > 1 && s->in_pairs) {
+            for (left[0] |= left[ROWS - 1]; left[0];) add_next_to_all(vectors, sums, &left[0], terms, step, packed);
+            left[ROWS - 1] = 0;
         }
         while (left[0] && left[ROWS - 1])
             UNROLL for (int m = 0; m < ROWS; m++) add_next(vectors, sums[m], &left[m], terms[m], step, packed);

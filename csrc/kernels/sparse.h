@@ -12,18 +12,16 @@ enum { SPARSE_WIDTH = 64, SEGMENT = 64 };
 
 typedef struct {
     dim step;
+    bool in_pairs;   /* two rows take every term that either has */
     uint64_t *marks; /* [segment][row], with a bit for each term that is not zero */
     float *packed;   /* SEGMENT x SPARSE_WIDTH */
     float *running;  /* rows x SPARSE_WIDTH */
 } sparsity;
 
-/* Marks a product's terms, and returns how many are not zero. `marks` moves on past them.
+/* Marks the terms of a product whose depth is cut into `blocks`, and says whether skipping beats the tile.
  * Either its terms lie side by side, or its rows do. */
 #define mark_terms FOR_ISA(timl_mark_terms)
-dim mark_terms(const product *p, sparsity *s);
-
-/* Whether it is faster than the tile, for so many terms that are not zero among `all`. */
-INLINE bool is_sparse(dim kept, dim all) { return 8 * kept <= 5 * all; }
+bool mark_terms(product p, dim blocks, sparsity *s);
 
 /* Fewer columns do not pay for finding each term. */
 INLINE bool fills_a_sparse_strip(dim columns) { return columns > 2 * TIML_PANEL; }
@@ -36,7 +34,7 @@ INLINE dim strip_width(dim left, bool skips)
     return min(left, panels == 6 || panels == 9 ? 3 * TIML_PANEL : SPARSE_WIDTH);
 }
 
-/* For a product of up to SPARSE_WIDTH columns. `marks` moves on as in `mark_terms`. */
+/* For one block, and up to SPARSE_WIDTH columns. `marks` moves on to the next block's. */
 #define multiply_sparse FOR_ISA(timl_multiply_sparse)
 void multiply_sparse(const product *p, sparsity *s);
 

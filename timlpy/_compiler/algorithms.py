@@ -247,7 +247,7 @@ def for_partial_gradients(e: Builder, job: Convolution, partial: View) -> Choice
 def _direct(
     e: Builder, job: Convolution, p: Problem, shards: int, packs: bool, skips: bool = False
 ) -> Choice:
-    b = blocking.direct(p, packs)
+    b = blocking.direct(p, packs or skips)
     pixels, terms = b.samples * b.rows * b.cols, p.window.taps * p.inputs
     sizes = {
         "staged": _staged(p, b),
