@@ -60,14 +60,17 @@ static void stage_fanned(const source *input, values from, dim count, range chan
     EACH_VECTOR(channels.begin, channels.end) {
         const dim group = c / f.repeat, groups = (c + min(n, VEC_LANES) - 1) / f.repeat - group + 1;
         const dim first = group * f.step + f.first, read = (groups - 1) * f.step + 1;
-        assert(read <= VEC_LANES);
         const dim second = (group + 1) * f.repeat - c; /* the lane where the next group starts */
         ivec lanes = {0};
         for (dim i = 0; i < groups - 1; i++) lanes += ivec_not(ivec_first_n(second + i * f.repeat)) & (int32_t)f.step;
-        const prologue p = prologue_at(&in, first, read);
-        for (dim i = 0; i < count; i++) {
-            const vec x = load(from, i * in.map.col_stride + first, read);
-            vec_store(to + i * pitch + c - channels.begin, vec_permute(in.plain ? x : apply(&p, x), lanes));
+        for (dim skipped = 0; skipped < read; skipped += VEC_LANES) {
+            const prologue p = prologue_at(&in, first + skipped, read - skipped);
+            for (dim i = 0; i < count; i++) {
+                const vec x = load(from, i * in.map.col_stride + first + skipped, read - skipped);
+                const vec picked = vec_permute(in.plain ? x : apply(&p, x), lanes & (VEC_LANES - 1));
+                float *place = to + i * pitch + c - channels.begin;
+                vec_store(place, skipped ? vec_select(lanes >= (int32_t)skipped, picked, vec_load(place)) : picked);
+            }
         }
     }
 }

@@ -107,7 +107,7 @@ stretch input_of_box(const sweep *s, const timl_blocking *most, dim samples, dim
 #define output_of_box FOR_ISA(timl_output_of_box)
 stretch output_of_box(const sweep *s, const timl_blocking *most, dim samples, dim index, const map *output);
 
-/* Staged channel c is the map's channel c / repeat * step + first. Those of one vector lie within one of the map's. */
+/* Staged channel c is the map's channel c / repeat * step + first. */
 typedef struct {
     dim repeat, step, first;
 } fan;

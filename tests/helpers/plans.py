@@ -1,14 +1,19 @@
 """What a network's plan would run."""
 
+from dataclasses import replace
+
+from timlpy._compiler import make_plan
 from timlpy._ir import Loop
+from timlpy._runtime import ISAS
 
 
-def planned_ops(net, *, training=False):
+def planned_ops(net, *, training=False, isa=None):
     """(op, whether it runs on slices of the batch), for the program that takes a full batch."""
 
     def walk(steps, sliced):
         for step in steps:
             yield from walk(step.body, sliced or step.sliced) if isinstance(step, Loop) else [(step, sliced)]
 
-    layouts = net._session.plan(net._session.request(training=training)).layouts
+    request = net._session.request(training=training)
+    layouts = (make_plan(replace(request, isa=ISAS[isa])) if isa else net._session.plan(request)).layouts
     return list(walk((layouts["train"] if training else layouts.get("many") or layouts["one"]).steps, False))

@@ -216,11 +216,9 @@ def depthwise_in_place(p: Problem) -> Blocking:
 
 
 def has_narrow_groups(p: Problem) -> bool:
-    """Whether the depthwise kernel should take groups. A vector's inputs must lie within one vector."""
-    lanes = p.isa.lanes
-    groups_in_a_vector = lanes // p.outputs if lanes % p.outputs == 0 else (lanes - 2) // p.outputs + 2
-    fits = (groups_in_a_vector - 1) * p.inputs < lanes and max(p.inputs, 2 * p.outputs) <= lanes
-    return p.groups > 1 and not p.backward and fits
+    """Whether the depthwise kernel should take groups that each fill at most half of a vector."""
+    half = p.isa.lanes // 2
+    return p.groups > 1 and not p.backward and max(p.inputs, p.outputs) <= half < p.groups * p.outputs
 
 
 def lanes_for_an_output(p: Problem) -> int:

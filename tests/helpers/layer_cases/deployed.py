@@ -166,7 +166,13 @@ def _broadcasting():
     case("maximum-repeated", (19,), tl.Scale(name="other"), tl.Maximum(inputs=["other", "x", "other"]))
 
 
+def _thin_linear():
+    case("linear-thin", (600,), tl.Linear(3))
+    case("linear-thin-first", (515,), tl.Linear(1), probe=False)
+
+
 def add_cases():
+    _thin_linear()
     _transposed_convolutions()
     _resizing()
     _slices_and_pads()

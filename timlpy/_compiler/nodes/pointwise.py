@@ -23,6 +23,10 @@ class Activation(Node):
         super().__init__(layer, [source], learns)
         self.function: str = layer._arguments()["function"]
 
+    @property
+    def sparse(self) -> bool:
+        return self.function in ("relu", "relu6")
+
     def saves(self) -> list[Node]:
         return [self] if self.function in _SLOPE_FROM_OUTPUT else self.inputs
 

@@ -37,7 +37,7 @@ class Read(Node):
         return False
 
     def lend(self) -> None:
-        """Leaves vectors that need no arithmetic in the caller's array, for a reader that can take them so."""
+        """Leaves vectors that need no arithmetic in the caller's array, if its only reader asks."""
         settings = self.layer._arguments()
         is_plain = not (self.layer._constants or settings["mean"]) and settings["scale"] == 1
         self._is_lent = is_plain and len(self.layer._shape) == 1 and not (self.training or self.quantization)
