@@ -69,7 +69,6 @@
 #define TIML_FIELDS_depthwise_gradient(F) TIML_CONVOLUTION_GRADIENT(F)
 #define TIML_FIELDS_matvec(F) F(source, input) F(sink, output) F(view, weights) F(view, staged) F(view, tables)
 #define TIML_FIELDS_thin_linear(F) F(source, input) F(sink, output) F(view, weights)
-#define TIML_FIELDS_thin_linear_of_samples(F) F(view, raw) F(sink, output) F(view, weights)
 #define TIML_FIELDS_thin_linear_backward(F) TIML_FIELDS_thin_linear(F)
 #define TIML_FIELDS_thin_linear_gradient(F) F(source, input) F(view, gradient) F(view, sums)
 #define TIML_FIELDS_transpose_weights(F) F(view, weights) F(view, output) F(int, outputs) F(int, inputs)
@@ -113,7 +112,7 @@
     F(view, slope) F(view, offset) F(view, weight_gradient) F(view, bias_gradient)
 #define TIML_FIELDS_blend(F) F(view, input) F(view, running) F(real, momentum)
 
-#define TIML_FIELDS_softmax(F) F(view, input) F(view, output) F(flag, log)
+#define TIML_FIELDS_softmax(F) F(view, input) F(view, output) F(flag, log) F(flag, by_pixels)
 #define TIML_FIELDS_softmax_backward(F) F(view, input) F(view, gradient) F(view, output) F(flag, log)
 #define TIML_FIELDS_loss(F) \
     F(view, input) F(view, labels) F(view, targets) F(view, class_weight) F(loss_function, function) \
@@ -195,7 +194,7 @@
     G(integer_conv) G(integer_depthwise) G(integer_scale) G(integer_combine) G(integer_pool) G(lookup) \
     G(integer_softmax) G(integer_lrn) G(integer_resample) G(integer_lstm_cell) G(convert) G(extremes) G(slide) \
     G(tally) G(sum_squares) G(clip) G(narrow_conv) \
-    G(thin_linear) G(thin_linear_of_samples) G(thin_linear_backward) G(thin_linear_gradient)
+    G(thin_linear) G(thin_linear_backward) G(thin_linear_gradient)
 
 #define TIML_OP_STRUCT(name) typedef struct { TIML_FIELDS_##name(TIML_MEMBER) } timl_##name##_op;
 TIML_GROUPS(TIML_GROUP_STRUCT)

@@ -73,7 +73,8 @@ INLINE void transpose(const float *from, dim from_step, float *to, dim to_step, 
         for (dim col = 0; col < cols; col++) to[col * to_step + row] = from[row * from_step + col];
 }
 
-/* One value at a time, the plain copy transposes just as fast. */
+/* One value at a time, the plain ways are just as fast. */
+INLINE bool combine_few_channels(const void *op, const void *frame) { return (void)op, (void)frame, false; }
 INLINE bool copy_turned(const void *op, const void *frame) { return (void)op, (void)frame, false; }
 
 INLINE void take_alternate(const float *from, float *to, dim count)

@@ -35,10 +35,48 @@ INLINE void combine(const timl_combine_op *op, const timl_frame *frame, bool pla
     }
 }
 
+/* Dense floats of a few channels, as one run. The prologue, and any `other` pixel that serves all, are spread to match. */
+static void combine_run(const timl_combine_op *op, const source *in, const float *x, const float *other, float *y, dim count)
+{
+    const int32_t channels = (int32_t)op->output.channels;
+    const prologue own = prologue_at(in, 0, channels);
+    const vec operands = other ? vec_load_n(other, channels) : vec_zero(), low = vec_splat((float)op->low), high = vec_splat((float)op->high);
+    const bool multiplies = op->operation == TIML_MULTIPLY;
+    ivec lanes = ivec_lane_numbers() % channels;
+    EACH_VECTOR(0, count) {
+        vec value = vec_load_n(x + c, n);
+        if (!in->plain) value = apply(&(prologue){vec_permute(own.center, lanes), vec_permute(own.scale, lanes), vec_permute(own.shift, lanes), own.low, own.high}, value);
+        if (other) value = multiplies ? value * vec_permute(operands, lanes) : value + vec_permute(operands, lanes);
+        vec_store_n(y + c, vec_clamp(value, low, high), n);
+        lanes += VEC_LANES % channels;
+        lanes = ivec_select(lanes >= channels, lanes - channels, lanes);
+    }
+}
+
+INLINE bool is_a_row_of_pixels(const map *m) { return m->rows == 1 && (m->cols == 1 ? m->sample_stride : m->col_stride) == m->channels; }
+
+/* Says whether the op is one for `combine_run`, and if so does it. */
+static bool combine_few_channels(const timl_combine_op *op, const timl_frame *frame)
+{
+    const source in = source_of(&op->input, frame), other = source_of(&op->other, frame);
+    const map out = map_of(&op->output, frame);
+    const float *operand = other.map.values.data;
+    const bool is_one_pixel = out.cols > 1 && other.plain && !other.map.col_stride && op->other.map.channel_stride && op->operation != TIML_MAXIMUM;
+    if (out.channels >= VEC_LANES || !is_a_row_of_pixels(&in.map) || !is_a_row_of_pixels(&out) || !op->input.map.channel_stride || (operand && !is_one_pixel))
+        return false;
+    const bool joins_samples = out.cols == 1;
+    const range pixels = shard_of(joins_samples ? frame->samples : out.cols, frame);
+    for (dim sample = 0; sample < (joins_samples ? 1 : frame->samples); sample++)
+        combine_run(op, &in, (const float *)pixel(&in.map, sample, 0, 0).data + pixels.begin * out.channels, operand ? operand + sample * other.map.sample_stride : NULL,
+                    (float *)pixel(&out, sample, 0, 0).data + pixels.begin * out.channels, length(pixels) * out.channels);
+    return true;
+}
+
 KERNEL(combine)
 {
     const source in = source_of(&op->input, frame), other = source_of(&op->other, frame);
     const bool has_halves = in.map.values.half || other.map.values.half || op->output.element == TIML_FLOAT16;
+    if (!has_halves && combine_few_channels(op, frame)) return;
     if (VEC_LANES > 1 && in.plain && (other.plain || !other.map.values.data) && !has_halves)
         combine(op, frame, true);
     else

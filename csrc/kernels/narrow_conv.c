@@ -115,18 +115,22 @@ static void finish_pixels(const narrow *t, const dots *d, const dim *pixels, con
 {
     const dim apart = VEC_LANES / t->lanes, count = d->pixels;
     epilogue e = epilogue_at(out, channel, t->outputs);
-    if (t->outputs < apart || pixels[count - 1] - pixels[0] != (count - 1) * apart) {
+    if (pixels[count - 1] - pixels[0] != (count - 1) * t->outputs) {
         const float *sums = d->sums;
         for (dim i = 0; i < count; i++) finish(&e, pixels[i], vec_load(sums + i * apart));
         return;
     }
-    /* The outputs lie just as the sums do. */
-    const ivec own = ivec_lane_numbers() & (int32_t)(apart - 1);
+    /* The outputs are one run, so a vector's pixels are closed up and finished together. */
+    const ivec pixel = ivec_from((vec_from(ivec_lane_numbers()) + 0.5f) / (float)t->outputs);
+    const ivec own = ivec_lane_numbers() - pixel * (int32_t)t->outputs;
+    const ivec closed = (pixel * (int32_t)apart + own) & (VEC_LANES - 1);
+    const dim outputs = t->outputs, together = t->lanes, first = pixels[0];
+    const float *sums = d->sums;
     e.scale = vec_permute(e.scale, own);
     e.shift = vec_permute(e.shift, own);
-    for (dim done = 0; done < count * apart; done += VEC_LANES) {
-        e.n = count * apart - done;
-        finish(&e, pixels[0] + done, vec_load(d->sums + done));
+    for (dim done = 0; done < count; done += together, sums += VEC_LANES) {
+        e.n = min(together, count - done) * outputs;
+        finish(&e, first + done * outputs, vec_permute(vec_load(sums), closed));
     }
 }
 

@@ -145,7 +145,15 @@ INLINE void pool(const timl_pool_op *op, const timl_frame *frame, method how, bo
     for (span s = first_span(&t.out, frame); s.left > 0; next_span(&s, &t.out)) {
         const extent rows = rows_of(w, s.row, &t.in.map, count_padding), cols = cols_of(w, s.col, &t.in.map, count_padding);
         const bool are_inside = cols.origin >= 0 && cols.origin + (TOGETHER - 1) * w->col_stride + w->cols <= t.in.map.cols;
-        if (may_join && are_inside && pixels_ahead(&s, &t.out) >= TOGETHER) {
+        const bool are_side_by_side = may_join && how != MAX_NOTED && t.out.channels < VEC_LANES && w->col_stride == 1 &&
+                                t.in.map.col_stride == t.out.channels && t.out.col_stride == t.out.channels;
+        if (are_side_by_side && are_inside && !s.begin) { /* a few channels fill a vector with several pixels */
+            const dim pixels = min(pixels_ahead(&s, &t.out), t.in.map.cols - w->cols - cols.origin + 1);
+            span run = s;
+            run.end = pixels * t.out.channels;
+            pool_pixels(&t, how, plain, 1, &run, rows, cols);
+            pass_over(&s, &t.out, pixels);
+        } else if (may_join && are_inside && pixels_ahead(&s, &t.out) >= TOGETHER) {
             if (has_threes && w->col_stride == 1)
                 pool_threes(&t, how, 1, &s, rows, cols);
             else if (has_threes && w->col_stride == 2)

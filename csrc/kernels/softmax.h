@@ -9,17 +9,11 @@ typedef struct {
     float largest, sum;
 } normaliser;
 
-INLINE float largest_of(values x, dim channels)
-{
-    vec largest = vec_splat(-INFINITY);
-    EACH_VECTOR(0, channels) largest = vec_max(largest, vec_select(ivec_first_n(n), load(x, c, n), largest));
-    return vec_largest(largest, channels);
-}
-
 INLINE normaliser normaliser_of(values x, dim channels)
 {
-    const float peak = largest_of(x, channels);
-    vec sum = vec_zero();
+    vec largest = vec_splat(-INFINITY), sum = vec_zero();
+    EACH_VECTOR(0, channels) largest = vec_max(largest, vec_select(ivec_first_n(n), load(x, c, n), largest));
+    const float peak = vec_largest(largest, channels);
     EACH_VECTOR(0, channels) sum += vec_where(ivec_first_n(n), vec_exp(load(x, c, n) - peak));
     return (normaliser){peak, vec_sum(sum)};
 }

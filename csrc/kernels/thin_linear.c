@@ -1,6 +1,5 @@
 /* A Linear layer of many inputs and at most MOST_OUTPUTS outputs, in all three directions. Panels would be mostly
  * empty, so its weights are [output][input], and vectors run along the inputs. */
-#include "lent.h"
 #include "sums.h"
 
 enum { MOST_OUTPUTS = TIML_PANEL / 2, PIECE = 1024 };
@@ -26,14 +25,6 @@ static void add_piece(const float *x, dim count, values weights, dim inputs, dim
                                           : dot(x, (values){weights.data, false}, count));
 }
 
-static void finish_totals(const sink *out, const span *s, const float *totals)
-{
-    for (dim o = 0; o < out->map.channels; o += VEC_LANES) {
-        const epilogue e = epilogue_at(out, o, out->map.channels - o);
-        finish(&e, offset_in(&out->map, s->sample, s->row, s->col), vec_load_n(totals + o, e.n));
-    }
-}
-
 /* y[o] = sum over i of x[i] * weights[o][i] */
 KERNEL(thin_linear)
 {
@@ -45,7 +36,7 @@ KERNEL(thin_linear)
     assert(out.map.channels <= MOST_OUTPUTS);
     for (span s = first_pixel(&out.map, frame); s.left > 0; next_span(&s, &out.map)) {
         const values x = at(&in.map, &s);
-        float totals[MOST_OUTPUTS] = {0}, piece[PIECE];
+        float totals[TIML_PANEL] = {0}, piece[PIECE];
         for (dim first = 0; first < inputs; first += PIECE) {
             const dim count = min(PIECE, inputs - first);
             for (dim i = 0; i < count && !is_readable; i += VEC_LANES)
@@ -53,32 +44,10 @@ KERNEL(thin_linear)
             add_piece(is_readable ? advance(x, first).data : piece, count, advance(weights, first), inputs,
                       out.map.channels, totals);
         }
-        finish_totals(&out, &s, totals);
-    }
-}
-
-/* The same on the caller's samples, where they lie: a copy of them would take longer than the sums. */
-KERNEL(thin_linear_of_samples)
-{
-    static const float no_mean = 0, no_scale = 1;
-    const lent array = lent_of(&op->raw, frame);
-    const timl_format *f = &array.format;
-    const sink out = sink_of(&op->output, frame);
-    const values weights = values_of(&op->weights, frame);
-    const dim inputs = op->raw.channels;
-    const bool are_floats = f->element == TIML_FLOAT32 && !f->swapped && f->channel_stride == sizeof(float);
-    assert(out.map.channels <= MOST_OUTPUTS);
-    for (span s = first_pixel(&out.map, frame); s.left > 0; next_span(&s, &out.map)) {
-        float totals[MOST_OUTPUTS] = {0}, piece[PIECE];
-        for (dim first = 0; first < inputs; first += PIECE) {
-            const dim count = min(PIECE, inputs - first);
-            const char *x = lent_pixel(&array, frame, s.sample, s.row, s.col) + first * f->channel_stride;
-            const bool is_readable = are_floats && (uintptr_t)x % sizeof(float) == 0;
-            if (!is_readable) read_line((raw_line){x, &no_mean, &no_scale, f->channel_stride, 0, 0, f}, count, piece);
-            add_piece(is_readable ? (const void *)x : piece, count, advance(weights, first), inputs, out.map.channels,
-                      totals);
+        for (dim o = 0; o < out.map.channels; o += VEC_LANES) {
+            const epilogue e = epilogue_at(&out, o, out.map.channels - o);
+            finish(&e, offset_in(&out.map, s.sample, s.row, s.col), vec_load(totals + o));
         }
-        finish_totals(&out, &s, totals);
     }
 }
 

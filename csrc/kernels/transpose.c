@@ -66,15 +66,22 @@ static void turn_squares(const float *from, dim from_step, float *to, dim to_ste
 {
     const bool is_wide = cols > rows;
     const dim longer = max(rows, cols), shorter = min(rows, cols);
-    for (dim first = 0; first < longer; first += STRETCH)
+    /* Long lines that are a power of two apart crowd each other out of cache, so none of their vectors must span two of
+     * its lines. */
+    const uintptr_t start = is_wide ? (uintptr_t)from : (uintptr_t)to;
+    const bool aligns = longer >= STRETCH && (is_wide ? from_step : to_step) % VEC_LANES == 0;
+    const dim head = aligns ? (dim)(-start % sizeof(vec) / sizeof(float)) : 0;
+    for (dim first = 0, end = head ? head : STRETCH; first < longer; first = end, end += STRETCH)
         for (dim across = 0; across < shorter; across += VEC_LANES)
-            for (dim along = first; along < min(first + STRETCH, longer); along += VEC_LANES) {
+            for (dim along = first; along < min(end, longer); along += VEC_LANES) {
                 const dim row = is_wide ? across : along, col = is_wide ? along : across;
+                const dim down = (is_wide ? rows : min(end, rows)) - row,
+                          right = (is_wide ? min(end, cols) : cols) - col;
                 const float *corner = from + row * from_step + col;
-                if (row + VEC_LANES <= rows && col + VEC_LANES <= cols)
+                if (down >= VEC_LANES && right >= VEC_LANES)
                     turn_square(corner, from_step, to + col * to_step + row, to_step, VEC_LANES, VEC_LANES);
                 else
-                    turn_square(corner, from_step, to + col * to_step + row, to_step, rows - row, cols - col);
+                    turn_square(corner, from_step, to + col * to_step + row, to_step, down, right);
             }
 }
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from timlpy._compiler import blocking
 from timlpy._compiler.blocking import SEGMENT, SPARSE_WIDTH, Problem, ceil_div, round_up
 from timlpy._compiler.builder import Builder
-from timlpy._ir import FLOAT32, Blocking, Outside, Sink, Source, View, Window
+from timlpy._ir import FLOAT32, Blocking, Sink, Source, View, Window
 from timlpy._layers.weights import PANEL
 
 Choice = tuple[str, int, dict[str, Any]]  # kind, shards, arguments
@@ -43,6 +43,14 @@ class Convolution(NamedTuple):
             (self.source.map, self.sink.map) if self.backward else (self.sink.map, self.source.map)
         )
         return 2 * outputs.size * self.window.taps * inputs.channels // self.groups
+
+    @property
+    def is_much_padded(self) -> bool:
+        """Whether a quarter or more of all terms are padding, about."""
+        w, x, inside = self.window, self.source.map, 1.0
+        for size, taps, dilation, before in (x.rows, *w[0:7:4], w.top), (x.cols, *w[1:7:4], w.left):
+            inside *= sum(max(size - abs(tap * dilation - before), 0) for tap in range(taps)) / (taps * size)
+        return w.padded and inside < 0.75
 
     def arguments(self) -> dict[str, Any]:
         return dict(
@@ -163,7 +171,8 @@ def for_convolution(e: Builder, job: Convolution, weights: View) -> Choice:
         sizes.update(partial=outputs_side, packed=p.window.taps * squares.depth * squares.width * packs)
         sizes["blank"] = 2 * squares.rows
         return "winograd", p.shards, job.arguments() | {"blocking": squares} | _scratch(e, p.shards, sizes)
-    return _direct(e, job, p, p.shards, packs, skips=job.sparse and not packs and blocking.may_skip_zeros(p))
+    has_zeros = job.sparse or job.is_much_padded
+    return _direct(e, job, p, p.shards, packs, skips=has_zeros and not packs and blocking.may_skip_zeros(p))
 
 
 def _depthwise(e: Builder, job: Convolution, p: Problem, weights: View) -> Choice:
@@ -186,8 +195,6 @@ def _depthwise(e: Builder, job: Convolution, p: Problem, weights: View) -> Choic
 def for_thin(e: Builder, job: Convolution) -> Choice:
     """A Linear layer whose weights have no panels."""
     shards = e.shards_for(job.flops // _DEPTHWISE_FLOPS_FOR_A_VALUE)
-    if isinstance(job.source.map.buffer.owner, Outside):
-        return "thin_linear_of_samples", shards, {"raw": job.source.map, "output": job.sink}
     kind = "thin_linear_backward" if job.backward else "thin_linear"
     return kind, shards, {"input": job.source, "output": job.sink}
 

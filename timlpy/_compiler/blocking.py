@@ -23,6 +23,7 @@ _GRADIENT_PIXELS = 256
 _UPDATE_INPUTS = 192
 _DEPTHWISE_CHANNELS = 128
 _DEPTHWISE_INPUT = 32 << 10
+_MOST_PLANES = 4  # with more inputs in a group, staging each of them costs too much
 _DEPTHWISE_PIXELS = 4096
 _NARROW_PIXELS = 16  # the fewest that pay for packing the weights
 _NARROW_TERMS = 64 << 10
@@ -218,7 +219,8 @@ def depthwise_in_place(p: Problem) -> Blocking:
 def has_narrow_groups(p: Problem) -> bool:
     """Whether the depthwise kernel should take groups that each fill at most half of a vector."""
     half = p.isa.lanes // 2
-    return p.groups > 1 and not p.backward and max(p.inputs, p.outputs) <= half < p.groups * p.outputs
+    are_narrow = p.inputs <= _MOST_PLANES and p.outputs <= half < p.groups * p.outputs
+    return p.groups > 1 and not p.backward and are_narrow
 
 
 def lanes_for_an_output(p: Problem) -> int:

@@ -9,7 +9,7 @@ from timlpy._compiler.compacting import compact
 from timlpy._compiler.graph import Graph
 from timlpy._compiler.learning import Learning
 from timlpy._compiler.nodes.base import Emitter, Node
-from timlpy._compiler.nodes.stretches import Stretches, is_long
+from timlpy._compiler.nodes.stretches import Stretches, in_stretches, is_long
 from timlpy._compiler.request import Request
 from timlpy._compiler.routes import copy, in_c_order
 from timlpy._compiler.strategy import Strategy, crossing
@@ -136,6 +136,8 @@ def _forward(e: Emitter, graph: Graph, strategy: Strategy, places: range, scores
 
 
 def _run(e: Emitter, node: Node, graph: Graph, scores: list[View]) -> None:
+    if not graph.training:
+        e.stand_ins[node] = in_stretches(e, node)
     e.forward(node)
     if node in graph.observed:
         e.observe(graph.observed[node], "output", e.values(node))

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+from timlpy._backends.cpu.lending import Lending
 from timlpy._ir import Buffer, Loop, Op, Step, View
 from timlpy._memory.plan import Layout, Place
 from timlpy._runtime import ENUMS, GROUPS, OPS
@@ -41,8 +42,10 @@ class Encoder:
         self._first_steps = first_steps
         self._skipped = skipped
         self._places: Mapping[Buffer, Place] = {}
+        self._lending = Lending({}, [])
 
-    def add_program(self, layout: Layout, poison: bool) -> None:
+    def add_program(self, layout: Layout, poison: bool, lending: Lending | None = None) -> None:
+        self._lending = lending or self._lending
         self._places = layout.places
         if poison:
             self._add_fill(Place(0), layout.size, "forbid")
@@ -88,7 +91,7 @@ class Encoder:
         elif isinstance(step, Loop):
             with self._loop(_TIME_LOOP, _most_shards(step), step.count, 1):
                 self._add_steps(step.body, None, step.count)
-        elif step.kind not in self._skipped:
+        elif step.kind not in self._skipped and not any(step is op for op in self._lending.needless):
             with self._loop(_BAND, step.shards, *step.rows) if step.rows else nullcontext():
                 self.ops.append((len(self.words), step, 1 if step.rows else turns or 1))
                 self._add_op(step.kind, step.shards, step.arguments)
@@ -129,7 +132,8 @@ class Encoder:
 
     def _view(self, view: View) -> tuple[int, ...]:
         buffer = view.buffer
-        owner, place = (ARENA, self._places[buffer]) if buffer.owner is None else (buffer.owner, _OUTSIDE)
+        outside = self._lending.owners.get(buffer, buffer.owner)
+        owner, place = (ARENA, self._places[buffer]) if outside is None else (outside, _OUTSIDE)
         return (
             self.owners.setdefault(owner, len(self.owners)),
             place.offset + view.offset,

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._backends.cpu.encoding import ARENA, Encoder
+from timlpy._backends.cpu.lending import lending_of
 from timlpy._backends.protocol import Feed, Timing
 from timlpy._compiler import Plan, schedule
 from timlpy._compiler.learning import Exchange, learned_parameters
@@ -24,6 +25,9 @@ from timlpy._model.stored import stored_blocks
 from timlpy._model.tally import Tally, row_of
 from timlpy._runtime import SANITIZED, Read, Replayer, Score, Written
 from timlpy._support.blocks import Block, LazyBlock, aligned, require_memory
+
+_FLOAT32 = np.dtype(np.float32)
+_FEWEST_READ_IN_PLACE = 1024  # values in a batch; copying fewer is quicker than looking at the array
 
 
 class CpuEngine:
@@ -59,6 +63,13 @@ class CpuEngine:
         self._label_ranks = [len(loss.output._shape) for loss in request.losses]
         self._no_outputs = [None] * len(request.outputs)
         self._gives_only_integers = all(layer.quantization for layer in request.outputs)
+        is_large = (
+            request.batch * sum(math.prod(each._shape) for each in request.inputs) >= _FEWEST_READ_IN_PLACE
+        )
+        lendings = (
+            lending_of(plan.layouts[name].steps, request.inputs) for name in plan.layouts.keys() - {"train"}
+        )
+        self._readable_inputs = {index for each in lendings for index in each.inputs} if is_large else set()
         self._replayers: dict[tuple[str, bool], Replayer] = {}
         self._ops: dict[Replayer, list[tuple[int, Op, int]]] = {}
         self._timed_samples: dict[Replayer, int] | None = None
@@ -79,7 +90,13 @@ class CpuEngine:
             arrays = *inputs, *self._no_outputs, *outputs
         else:
             arrays = *inputs, *(y if y.itemsize == size else None for size in (4, 1) for y in outputs)
-        self._replayer("predict", samples).run(arrays, samples, threads, quantized)
+        job = "predict"
+        for index in self._readable_inputs:
+            if (x := inputs[index]).dtype != _FLOAT32 or not (
+                (flags := x.flags).c_contiguous and flags.aligned
+            ):
+                job = "predict from copies"
+        self._replayer(job, samples).run(arrays, samples, threads, quantized)
         if SANITIZED:
             self._release()
 
@@ -148,7 +165,8 @@ class CpuEngine:
         self._bind(release, {}, "release", 1).run((), samples=1, threads=1)
 
     def _encode(self, job: str, one_sample: bool) -> Replayer:
-        request = self._plan.request
+        request, name = self._plan.request, job
+        job = job.removesuffix(" from copies")
         if job == "update":
             layout = lay_out(schedule.update(request), 1)
         else:
@@ -156,9 +174,12 @@ class CpuEngine:
         lent = {} if job == "update" else dict(self._callers_arrays(job))
         first_steps = {key: moments.first_step for key, moments in self._moments.items()}
         encoder = Encoder(list(lent), first_steps, ("loss", "total", "tally") if job == "predict" else ())
-        encoder.add_program(layout, self._poison)
+        readable = request.inputs if name == "predict" and self._readable_inputs else ()
+        encoder.add_program(
+            layout, self._poison, lending_of(layout.steps, readable) if job == "predict" else None
+        )
         replayer = self._bind(encoder, lent, job, 1 if one_sample else request.batch)
-        self._replayers[job, one_sample], self._ops[replayer] = replayer, encoder.ops
+        self._replayers[name, one_sample], self._ops[replayer] = replayer, encoder.ops
         return replayer
 
     def _callers_arrays(self, job: str) -> Iterator[tuple[object, Read | Written]]:

@@ -134,7 +134,7 @@ class Emitter(Builder):
         self.given: list[View] = []  # in exported C: the inputs, and each loss's targets
         self.targets: list[View] = []
         self.lasting: set[Node] = set()  # these cannot be computed again
-        self.stand_ins: Mapping[Node, Node] = {}  # which emit in place of these nodes
+        self.stand_ins: dict[Node, Node] = {}  # which emit in place of these nodes
         self.maps: set[Buffer] = set()  # those that `compact` may round
         self._homes = homes
         self._hosted: dict[Node, View] = {}

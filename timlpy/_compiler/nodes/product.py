@@ -10,7 +10,6 @@ from timlpy._compiler.folding import fold
 from timlpy._compiler.nodes.base import Emitter, Node, Reach
 from timlpy._compiler.nodes.extents import Border
 from timlpy._compiler.nodes.moves import reshaped
-from timlpy._compiler.nodes.reading import Read
 from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._ir import POINT, Sink, Source, View, Window
 from timlpy.layers import Conv, ConvTranspose, Layer, Pooling
@@ -150,14 +149,6 @@ class TransposedProduct(Product):
 @lowers("linear")
 def _linear(site: Site) -> Node:
     source = reshaped(site, (site.source.size,)) if len(site.shapes[0]) == 3 else site.source
-    is_only_reader = site.unshared[0] and site.readers[source.name] == 1
-    if (
-        isinstance(source, Read)
-        and is_only_reader
-        and site.request.isa
-        and site.layer._parameters["weight"].packing.is_thin
-    ):
-        source.lend()
     return Product(site.layer, source, site.learns)
 
 

@@ -18,7 +18,7 @@ class Read(Node):
 
     def __init__(self, layer: Input, training: bool) -> None:
         super().__init__(layer, [])
-        self.training, self._in_c_order, self._is_lent = training, False, False
+        self.training, self._in_c_order = training, False
 
     def spares(self, route: Route) -> bool:
         """Keeps a channels-last image in the caller's order, if its only reader would put it back so."""
@@ -36,17 +36,9 @@ class Read(Node):
             return True
         return False
 
-    def lend(self) -> None:
-        """Leaves vectors that need no arithmetic in the caller's array, if its only reader asks."""
-        settings = self.layer._arguments()
-        is_plain = not (self.layer._constants or settings["mean"]) and settings["scale"] == 1
-        self._is_lent = is_plain and len(self.layer._shape) == 1 and not (self.training or self.quantization)
-
     def forward(self, e: Emitter) -> Source:
         params, owner = self.layer.input_params, Outside("input", e.request.inputs.index(self.layer))
         raw = View.per_sample(f"{self.name} samples", stored_shape(self.layer._raw_shape), owner=owner)
-        if self._is_lent:
-            return Source(raw)
         turned = {"raw": View.dense(raw.buffer, self.shape), "in_c_order": True} if self._in_c_order else {}
         e.emit_shared(
             "input",

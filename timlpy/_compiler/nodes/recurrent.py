@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from timlpy._compiler.blocking import ceil_div
 from timlpy._compiler.convolution import convolve
 from timlpy._compiler.nodes.base import Emitter, Node
 from timlpy._compiler.nodes.extents import Past
@@ -12,7 +13,7 @@ from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._ir import Buffer, Sink, Source, View
 from timlpy.layers import GRU, LSTM, Layer
 
-_MOST_HOISTED_BYTES = 4 << 20
+_MOST_HOISTED_BYTES = 1 << 20
 
 
 class Track(NamedTuple):
@@ -71,8 +72,13 @@ class Recurrent(Node):
 
     def hoists(self, e: Emitter) -> bool:
         """Whether to multiply all steps' inputs at once, where a few samples would not fill a tile."""
+        return self.hoisted_stretches(e) == 1
+
+    def hoisted_stretches(self, e: Emitter) -> int:
+        """Into how many stretches it would have to be cut for that; 0 where it would gain nothing."""
         has_room = not e.lean and not e.request.is_direct
-        return e.samples < 4 and has_room and 4 * self.steps * self.gates <= _MOST_HOISTED_BYTES
+        most_steps = _MOST_HOISTED_BYTES // (4 * self.gates)
+        return ceil_div(self.steps, most_steps) if e.samples < 4 and has_room and most_steps else 0
 
     def new_track(self, e: Emitter, name: str, steps: int, width: int) -> Track:
         # A step reads the same place in every sample, and those must not share a cache set.

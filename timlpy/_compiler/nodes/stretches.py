@@ -1,4 +1,7 @@
-"""Trains a long sequence in stretches: forward keeps the state between them, and backward redoes each."""
+"""Runs a long sequence in stretches, and keeps the state between them.
+
+In training, backward then redoes each. In inference, each has the products of its inputs made at once.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ import itertools
 import math
 
 from timlpy._compiler.nodes.base import Emitter, Node
+from timlpy._compiler.nodes.extents import Past
 from timlpy._compiler.nodes.recurrent import Recurrent
 from timlpy._ir import Source, View
 
@@ -18,14 +22,26 @@ def is_long(node: Node) -> bool:
     return isinstance(node, Recurrent) and node.needs_gradient and node.steps >= _FEWEST_STEPS
 
 
+def in_stretches(e: Emitter, node: Node) -> Node:
+    """What to predict with: the node itself, unless it is too long to multiply all of its inputs at once."""
+    request = e.request
+    if not isinstance(node, Recurrent) or not request.isa or request.target or request.observed:
+        return node
+    count, is_usual = (
+        node.hoisted_stretches(e),
+        not (node.layer._quantized or isinstance(node.inputs[0], Past)),
+    )
+    return Stretches(node, count) if is_usual and 1 < count <= _MOST_STRETCHES else node
+
+
 class Stretches(Node):
     """Stands in for a recurrent node, and runs shorter copies of it."""
 
-    def __init__(self, whole: Node) -> None:
+    def __init__(self, whole: Node, count: int | None = None) -> None:
         assert isinstance(whole, Recurrent)
         super().__init__(whole.layer, whole.inputs)
         self._whole = whole
-        count = min(math.isqrt(whole.steps), _MOST_STRETCHES)
+        count = count or min(math.isqrt(whole.steps), _MOST_STRETCHES)
         edges = (whole.steps * index // count for index in range(count + 1))
         self._rows = list(itertools.starmap(range, itertools.pairwise(edges)))
         if whole.settings["reverse"]:
