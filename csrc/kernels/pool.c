@@ -53,13 +53,13 @@ typedef struct {
 
 INLINE vec pooled(method how, vec so_far, vec x) { return how == MEAN ? so_far + x : vec_nan_where(x != x, vec_max(x, so_far)); }
 
-/* A constant number of `pixels` in a row, whose windows have the same extents. Only a lone one may be large. */
-INLINE void pool_pixels(const pooling *t, method how, bool plain, int pixels, const span *s, extent rows, extent cols)
+/* A constant number of `pixels` in a row, `spacing` apart, whose windows have the same extents. Only a lone one may be large. */
+INLINE void pool_pixels(const pooling *t, method how, bool plain, int pixels, dim spacing, const span *s, extent rows, extent cols)
 {
     const timl_window *w = &t->window;
     const map *in = &t->in.map;
     const values corner = pixel(in, s->sample, rows.inside.begin, cols.inside.begin), to = at(&t->out, s);
-    const dim height = length(rows.inside), width = length(cols.inside), apart = w->col_stride * in->col_stride;
+    const dim height = length(rows.inside), width = length(cols.inside), apart = spacing * w->col_stride * in->col_stride;
     const ivec first_tap = ivec_splat((int32_t)((rows.inside.begin - rows.origin) * w->cols + cols.inside.begin - cols.origin));
     const ivec next_row = ivec_splat((int32_t)(w->cols - width));
     const float share = how == MEAN ? 1.0f / (float)(rows.counted * cols.counted) : 1;
@@ -83,9 +83,9 @@ INLINE void pool_pixels(const pooling *t, method how, bool plain, int pixels, co
                 }
         UNROLL for (int i = 0; i < pixels; i++) {
             if (how == MEAN) result[i] = (pixels == 1 && is_long_sum ? total_of(&sum) : result[i]) * share;
-            store(to, i * t->out.col_stride + c, vec_clamp(result[i], t->low, t->high), n);
+            store(to, i * spacing * t->out.col_stride + c, vec_clamp(result[i], t->low, t->high), n);
             if (how == MAX_NOTED)
-                store_winners(&t->winners, w->rows * w->cols > SMALL_WINDOW, offset_in(&t->winners, s->sample, s->row, s->col + i) + c, winner[i]);
+                store_winners(&t->winners, w->rows * w->cols > SMALL_WINDOW, offset_in(&t->winners, s->sample, s->row, s->col + i * spacing) + c, winner[i]);
         }
     }
 }
@@ -142,29 +142,28 @@ INLINE void pool(const timl_pool_op *op, const timl_frame *frame, method how, bo
     const bool count_padding = op->count_padding;
     const bool may_join = VEC_LANES > 1 && (plain || how == MAX_NOTED) && w->rows * w->cols <= SMALL_WINDOW;
     const bool has_threes = how != MAX_NOTED && plain && w->cols == 3;
+    const bool are_side_by_side = how != MAX_NOTED && t.out.channels < VEC_LANES && w->col_stride == 1 &&
+                                  t.in.map.col_stride == t.out.channels && t.out.col_stride == t.out.channels;
     for (span s = first_span(&t.out, frame); s.left > 0; next_span(&s, &t.out)) {
         const extent rows = rows_of(w, s.row, &t.in.map, count_padding), cols = cols_of(w, s.col, &t.in.map, count_padding);
         const bool are_inside = cols.origin >= 0 && cols.origin + (TOGETHER - 1) * w->col_stride + w->cols <= t.in.map.cols;
-        const bool are_side_by_side = may_join && how != MAX_NOTED && t.out.channels < VEC_LANES && w->col_stride == 1 &&
-                                t.in.map.col_stride == t.out.channels && t.out.col_stride == t.out.channels;
-        if (are_side_by_side && are_inside && !s.begin) { /* a few channels fill a vector with several pixels */
-            const dim pixels = min(pixels_ahead(&s, &t.out), t.in.map.cols - w->cols - cols.origin + 1);
+        const dim ahead = may_join && are_inside ? pixels_ahead(&s, &t.out) : 1;
+        if (ahead >= TOGETHER) {
+            /* A few channels fill their vectors with further pixels. */
+            const dim spacing = are_side_by_side ? min(ahead, t.in.map.cols - w->cols - cols.origin + 1) / TOGETHER : 1;
             span run = s;
-            run.end = pixels * t.out.channels;
-            pool_pixels(&t, how, plain, 1, &run, rows, cols);
-            pass_over(&s, &t.out, pixels);
-        } else if (may_join && are_inside && pixels_ahead(&s, &t.out) >= TOGETHER) {
-            if (has_threes && w->col_stride == 1)
+            run.end *= spacing;
+            if (has_threes && spacing == 1 && w->col_stride == 1)
                 pool_threes(&t, how, 1, &s, rows, cols);
             else if (has_threes && w->col_stride == 2)
                 pool_threes(&t, how, 2, &s, rows, cols);
             else
-                pool_pixels(&t, how, plain, TOGETHER, &s, rows, cols);
-            pass_over(&s, &t.out, TOGETHER);
+                pool_pixels(&t, how, plain, TOGETHER, spacing, &run, rows, cols);
+            pass_over(&s, &t.out, TOGETHER * spacing);
         } else {
             span rest = s;
             if (VEC_LANES > 1 && plain && how == MEAN && w->cols > TOGETHER) rest.begin = mean_of_many_channels(&t, &s, rows, cols);
-            pool_pixels(&t, how, plain, 1, &rest, rows, cols);
+            pool_pixels(&t, how, plain, 1, 1, &rest, rows, cols);
         }
     }
 }

@@ -1,8 +1,9 @@
 #include "transpose.h"
 
 enum {
-    FEW = 4,      /* lines, which take fewer shuffles to mix directly than as a square */
-    STRETCH = 256 /* of the longer side: both sides of so much stay in cache, and are fetched in long runs */
+    FEW = 4,       /* lines, which take fewer shuffles to mix directly than as a square */
+    LONG = 256,    /* a line of so many is worth aligning */
+    STRETCH = 1024 /* of the longer side: both sides of so much stay in cache, and are fetched in long runs */
 };
 
 /* Lane i is value places[i] of some vectors in a row. */
@@ -69,7 +70,7 @@ static void turn_squares(const float *from, dim from_step, float *to, dim to_ste
     /* Long lines that are a power of two apart crowd each other out of cache, so none of their vectors must span two of
      * its lines. */
     const uintptr_t start = is_wide ? (uintptr_t)from : (uintptr_t)to;
-    const bool aligns = longer >= STRETCH && (is_wide ? from_step : to_step) % VEC_LANES == 0;
+    const bool aligns = longer >= LONG && (is_wide ? from_step : to_step) % VEC_LANES == 0;
     const dim head = aligns ? (dim)(-start % sizeof(vec) / sizeof(float)) : 0;
     for (dim first = 0, end = head ? head : STRETCH; first < longer; first = end, end += STRETCH)
         for (dim across = 0; across < shorter; across += VEC_LANES)

@@ -34,6 +34,14 @@ def is_(kind):
     return lambda op: op.kind == kind
 
 
+def reads_in_place(op):
+    return op.kind == "conv" and op.arguments["backward"] and "staged" not in op.arguments
+
+
+def by_pixels(op):
+    return op.arguments.get("by_pixels")
+
+
 def undilated(op):
     return op.kind == "winograd" and op.arguments["input"].map.col_stride > op.arguments["input"].map.channels
 
@@ -80,6 +88,15 @@ CASES = {
     "zeros-dilated": (case((32, 5, 9), relu(), tl.Conv(64, 2, dilation=(2, 9), padding=(0, 4))), skips),
     "zeros-in-groups": (case((96, 4, 5), relu(), tl.Conv(132, 1, groups=2)), gradient_skips),
     "zeros-linear": (case((600,), relu(), tl.Linear(40), batch=17), skips),
+    "zeros-in-padding": (case((40, 5, 6), tl.Conv(50, 3, dilation=4, padding=4)), skips),
+    "transposed-in-tiles": (case((9, 4, 5), tl.ConvTranspose(19, (2, 3), stride=(2, 3))), reads_in_place),
+    "few-channels-scaled": (case((5, 4, 9), tl.Scale(), tl.Nonlinear("tanh")), is_("combine")),
+    "few-channels-gated": (
+        case((6, 4, 9), tl.Pooling("global", method="mean", name="y"), tl.Multiply(inputs=["x", "y"])),
+        is_("combine"),
+    ),
+    "softmax-of-21": (case((21, 3, 7), tl.Softmax(), tl.Scale()), by_pixels),
+    "log-softmax-of-64": (case((64,), tl.Softmax(log=True), batch=19), by_pixels),
     "dilated-in-parts": (case((32, 25, 23), tl.Conv(32, 3, dilation=2, padding=2), batch=1), undilated),
     "dilated-added": (
         case(
@@ -121,10 +138,11 @@ def test_any_depthwise_convolution(channels, size, kernel, stride, dilation, pad
 
 @pytest.mark.parametrize("method", ["max", "mean"])
 @pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (2, 2), ((2, 5), 1), ("global", None)])
-def test_pooling_of_many_pixels_and_channels(method, kernel, stride):
+@pytest.mark.parametrize("channels", [3, 70])
+def test_pooling_of_many_pixels(method, kernel, stride, channels):
     padding = 0 if kernel == "global" else 1
     pooling = tl.Pooling(kernel, stride=stride, padding=padding, method=method)
-    check_outputs(case((70, 3, 17), pooling, batch=2), threads=2)
+    check_outputs(case((channels, 3, 27), pooling, batch=2), threads=2)
 
 
 @pytest.mark.parametrize("isa", tl.cpu_info().available)
@@ -142,7 +160,9 @@ def test_a_sample_has_the_same_bits_whether_zeros_are_skipped_or_not(isa, share,
         np.testing.assert_array_equal(net.predict(x * kept)[0], net.predict(among_dense)[0])
 
 
-@pytest.mark.parametrize("shape", [(c, 5, 23) for c in (1, 2, 3, 4, 5, 16, 37)] + [(300, 2, 3), (3, 300, 1)])
+@pytest.mark.parametrize(
+    "shape", [(c, 5, 23) for c in (1, 2, 3, 4, 5, 16, 37)] + [(300, 2, 3), (3, 300, 1), (19, 34, 32)]
+)
 @pytest.mark.parametrize("isa", tl.cpu_info().available)
 def test_a_change_of_layout_moves_every_value(isa, shape):
     x = normal(np.random.default_rng(0), 3, *shape)
@@ -152,14 +172,18 @@ def test_a_change_of_layout_moves_every_value(isa, shape):
             np.testing.assert_array_equal(net.predict(lent), np.abs(lent))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "uint8", ">f4", "float16"])
-def test_a_thin_layer_reads_any_array_where_it_lies(dtype):
-    net = tl.Network([tl.Input((1500,)), tl.Linear(2, name="out")], max_batch_size=4, seed=0)
-    weight, bias = (net.state_dict()[key].astype(np.float64) for key in ("out.weight", "out.bias"))
-    wide = np.random.default_rng(0).integers(0, 9, (9, 3000)).astype(dtype)
-    unaligned = np.frombuffer(b"." + wide[:, :1500].tobytes(), dtype, offset=1).reshape(9, 1500)
-    for x in wide[:, :1500], wide[::-1, ::2], unaligned:
-        assert_close(net.predict(x), x @ weight.T + bias)
+@pytest.mark.parametrize("layer", [tl.LSTM, tl.GRU])
+@pytest.mark.parametrize("options", [{"sequence": True}, {"reverse": True}, {"stateful": True}])
+def test_a_long_sequence_in_stretches_gives_what_a_batch_of_it_does(layer, options):
+    x = normal(np.random.default_rng(0), 1, 1500, 3).repeat(8, axis=0)
+    one, many = (
+        tl.Network([tl.Input((1500, 3)), layer(64, **options)], max_batch_size=n, threads=1, seed=0)
+        for n in (1, 8)
+    )
+    cells = [sum(op.kind.endswith("_cell") for op, _ in planned_ops(net)) for net in (one, many)]
+    assert cells == [2, 1]
+    for _ in range(2):
+        assert_close(one.predict(x[:1])[0], many.predict(x)[0])
 
 
 def test_a_layer_of_one_output_stores_only_its_weights():

@@ -77,3 +77,33 @@ def test_no_call_copies_a_batch():
         print(*excess)"""
     excess = list(map(int, processes.output_of(script).split()))
     assert max(excess) < 1 << 20, excess
+
+
+def kinds_run(net, x):
+    with net._session.engine().timed() as timings:
+        net.predict(x)
+    return {timing.kind for timing in timings}
+
+
+@pytest.mark.parametrize("shape", [(600,), (40, 15), (1, 20, 30)])
+@pytest.mark.parametrize("samples", [1, 5])
+def test_dense_floats_are_read_where_they_lie_and_left_alone(shape, samples):
+    """The activation works in place in the plan."""
+    net = tl.Network([tl.Input(shape), tl.Nonlinear("abs")], max_batch_size=5, threads=2)
+    x = np.random.default_rng(0).standard_normal((samples, *shape), np.float32)
+    before, unaligned = x.copy(), np.frombuffer(b"." + x.tobytes(), np.float32, offset=1).reshape(x.shape)
+    assert kinds_run(net, x) == {"activation"}
+    for copied in unaligned, x.astype(np.float64), x.astype(">f4"), np.repeat(x, 2, axis=-1)[..., ::2]:
+        assert kinds_run(net, copied) == {"input", "activation"}
+        np.testing.assert_array_equal(net.predict(copied), np.abs(before))
+    np.testing.assert_array_equal(net.predict(x), np.abs(before))
+    np.testing.assert_array_equal(x, before)
+
+
+def test_outputs_that_are_one_map_or_the_input_each_get_their_values():
+    layers = [tl.Input((2000,), name="x"), tl.Dropout(0.5, name="same"), tl.Nonlinear("abs", name="a")]
+    net = tl.Network([*layers, tl.Reshape((2, 1000), name="b")], outputs=["same", "a", "b"], max_batch_size=3)
+    x = np.random.default_rng(0).standard_normal((7, 2000), np.float32)
+    outputs = net.predict(x)
+    for name, expected in ("same", x), ("a", np.abs(x)), ("b", np.abs(x)):
+        np.testing.assert_array_equal(outputs[name].reshape(x.shape), expected)

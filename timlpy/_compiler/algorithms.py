@@ -111,8 +111,10 @@ class Convolution(NamedTuple):
 
     def problem(self, e: Builder) -> Problem:
         x, y = self.source.map, self.sink.map
-        # Backward, a kernel wider than one pixel reaches beyond the gradient's edge.
-        reaches_out = self.window.padded or (self.backward and self.window.taps > 1)
+        # Backward, windows that overlap or leave pixels out reach beyond the gradient's edge.
+        w = self.window
+        tiles = w[:2] == w[2:4] and w[4:6] == (1, 1) and y.shape[:2] == (x.rows * w.rows, x.cols * w.cols)
+        reaches_out = w.padded or (self.backward and w.taps > 1 and not tiles)
         if self.depthwise:
             work = self.flops // _DEPTHWISE_FLOPS_FOR_A_VALUE
         else:  # the weights are read once, however many samples there are
