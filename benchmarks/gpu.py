@@ -19,7 +19,7 @@ from benchmarks.sections import Goal, markdown, milliseconds, ratio
 from benchmarks.timing import alternate, take_turn
 from benchmarks.workloads import SIX
 
-GOALS = {1: 1.5, 64: 0.7}  # by batch: the least geometric mean of our speed over PyTorch's
+GOALS = {1: 2.8, 64: 2.0}  # by batch: the least geometric mean of our speed over PyTorch's
 GLES_GOAL = 1.5  # the greatest geometric mean of its time over OpenCL's
 OTHERS = ("squeezenet", "googlenet", "mobilenet_v2", "vgg_32x32", "odd_channels")
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
