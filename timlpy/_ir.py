@@ -25,7 +25,6 @@ INT8 = Element("int8", 1)
 INT16 = Element("int16", 2)
 INT32 = Element("int32", 4)
 UINT8 = Element("uint8", 1)
-ELEMENTS = {element.name: element for element in (FLOAT32, FLOAT16, BFLOAT16, INT8, INT16, INT32)}
 
 
 class Quantization(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import math
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -55,10 +55,6 @@ def _write_parameter(archive: zipfile.ZipFile, net: Any, layer: str, key: str, p
     for slot in range(0 if moments is None else net.optimizer._slots):
         pieces = moments.pieces(slot)
         _write_array(archive, member_name(layer, key, f"optimizer/{slot}/"), "<f4", parameter.shape, pieces)
-
-
-def _unpacked(packing: Any, storage: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    return (packing.unpack(storage, start, stop) for start, stop in packing.pieces())
 
 
 def _member(name: str) -> zipfile.ZipInfo:
