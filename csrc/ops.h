@@ -112,7 +112,7 @@
     F(view, slope) F(view, offset) F(view, weight_gradient) F(view, bias_gradient)
 #define TIML_FIELDS_blend(F) F(view, input) F(view, running) F(real, momentum)
 
-#define TIML_FIELDS_softmax(F) F(view, input) F(view, output) F(flag, log) F(flag, by_pixels)
+#define TIML_FIELDS_softmax(F) F(view, input) F(view, output) F(flag, log)
 #define TIML_FIELDS_softmax_backward(F) F(view, input) F(view, gradient) F(view, output) F(flag, log)
 #define TIML_FIELDS_loss(F) \
     F(view, input) F(view, labels) F(view, targets) F(view, class_weight) F(loss_function, function) \

@@ -1,7 +1,7 @@
 /* Depthwise convolution, whose weights are [tap][output channel]. Channels go in blocks of `blocking.depth`.
  *
  * It also serves groups of a few outputs. Staging then repeats an input for each of its group's outputs, so that they
- * meet lane for lane, and makes a plane for each of the group's inputs. */
+ * meet lane for lane, and makes a plane for each of the group's inputs. With several, the weights are in panels. */
 #include "depthwise_row.h"
 #include "sweep.h"
 

@@ -14,6 +14,7 @@ typedef struct {
 
 /* A run's last load steps back to stay inside it. */
 INLINE dim load_start(const narrow *t, dim term) { return min(term, t->run - t->width); }
+INLINE dim next_load(const narrow *t, dim term) { return term + t->width < t->run ? term + t->width : 0; }
 
 /* Writes a vector of weights for each load. Terms that a load repeats get zeros. */
 static void pack_loads(const narrow *t, const sweep *s, const filter_bank *bank, bool transposed, float *packed)
@@ -99,7 +100,7 @@ static void sum_along_rows(const dots *d, dim cols, const narrow *t)
             vec sums[VECTORS] = {0};
             dim left[VECTORS];
             UNROLL for (int v = 0; v < VECTORS; v++) left[v] = cols - col - v * VEC_LANES;
-            for (dim k = 0, term = 0; k < d->load_count; k++, term = term + t->width < t->run ? term + t->width : 0)
+            for (dim k = 0, term = 0; k < d->load_count; k++, term = next_load(t, term))
                 for (dim i = term - load_start(t, term); i < t->width; i++) {
                     const vec weight = vec_splat(d->weights[k * VEC_LANES + i]);
                     const float *x = corner + d->loads[k] + i;
@@ -108,6 +109,25 @@ static void sum_along_rows(const dots *d, dim cols, const narrow *t)
                 }
             UNROLL for (int v = 0; v < VECTORS; v++)
                 if (left[v] > 0) vec_store(d->sums + first + col + v * VEC_LANES, sums[v]);
+        }
+}
+
+/* An infinite input in a lane whose weight is a padding zero makes a NaN. So each NaN is summed again, term by term. */
+static void redo_nans(const dots *d, const narrow *t)
+{
+    const dim apart = VEC_LANES / t->lanes;
+    ivec found = {0};
+    for (dim i = 0; i < d->pixels * apart; i += VEC_LANES) found |= vec_load(d->sums + i) != vec_load(d->sums + i);
+    if (!vec_nonzero_bits(vec_from(found))) return;
+    for (dim pixel = 0; pixel < d->pixels; pixel++)
+        for (dim output = 0; output < t->outputs; output++) {
+            float *sum = d->sums + pixel * apart + output;
+            if (!isnan(*sum)) continue;
+            *sum = 0;
+            for (dim k = 0, term = 0; k < d->load_count; k++, term = next_load(t, term))
+                for (dim i = term - load_start(t, term); i < t->width; i++)
+                    *sum += d->input[d->windows[pixel] + d->loads[k] + i] *
+                            d->weights[k * VEC_LANES + output * t->lanes + i];
         }
 }
 
@@ -168,10 +188,12 @@ KERNEL(narrow_conv)
             d.input = under.data;
             d.pixels = pixels_of(&b);
             d.load_count = list_loads(&t, &s, &under, loads);
-            if (t.inputs * t.outputs * under.col_stride == 1 && t.width < VEC_LANES)
+            if (t.inputs * t.outputs * under.col_stride == 1 && t.width < VEC_LANES) {
                 sum_along_rows(&d, length(b.cols), &t);
-            else
+            } else {
                 sum_windows(&d, t.width);
+                redo_nans(&d, &t);
+            }
             finish_pixels(&t, &d, pixels, &out, group * t.outputs);
         }
     }

@@ -49,7 +49,8 @@ static void softmax_of_floats(const float *x, float *y, dim channels)
 KERNEL(softmax)
 {
     const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
-    if (VEC_LANES > 1 && op->by_pixels) {
+    /* Even for one pixel, so that a sample has the same bits in any batch. */
+    if (VEC_LANES > 1 && in.channels <= FEW_CHANNELS && !in.values.half) {
         softmax_by_pixels(in.values.data, out.values.data, shard_of_rows(in.rows, in.cols, frame), in.channels, op->log);
         return;
     }

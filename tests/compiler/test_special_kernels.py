@@ -1,5 +1,7 @@
 """The kernels for awkward shapes and for zeros: that a plan picks them, and that they are right."""
 
+import math
+
 import numpy as np
 import pytest
 from helpers.compare import assert_close
@@ -38,10 +40,6 @@ def reads_in_place(op):
     return op.kind == "conv" and op.arguments["backward"] and "staged" not in op.arguments
 
 
-def by_pixels(op):
-    return op.arguments.get("by_pixels")
-
-
 def undilated(op):
     return op.kind == "winograd" and op.arguments["input"].map.col_stride > op.arguments["input"].map.channels
 
@@ -65,7 +63,7 @@ CASES = {
     "seven-outputs-a-group": (case((42, 5, 6), tl.Conv(14, 2, groups=2)), NARROW),
     "transposed-to-one": (case((9, 5, 6), tl.ConvTranspose(1, 3, stride=2)), NARROW),
     "transposed-with-gaps": (case((9, 5, 6), tl.ConvTranspose(2, 2, stride=3)), NARROW),
-    "small-linear": (case((9,), tl.Linear(2), batch=70), NARROW),
+    "small-linear": (case((51,), tl.Linear(2), batch=70), NARROW),
     "groups-of-2": (case((70, 5, 11), tl.Conv(70, 3, groups=35, padding=1)), GROUPS),
     "groups-of-3": (case((39, 6, 9), tl.BatchNorm(), tl.Conv(39, 3, groups=13, stride=2)), GROUPS),
     "groups-of-4-to-8": (case((20, 4, 9), tl.Conv(40, (1, 5), groups=5, padding=(0, 2))), GROUPS),
@@ -95,8 +93,8 @@ CASES = {
         case((6, 4, 9), tl.Pooling("global", method="mean", name="y"), tl.Multiply(inputs=["x", "y"])),
         is_("combine"),
     ),
-    "softmax-of-21": (case((21, 3, 7), tl.Softmax(), tl.Scale()), by_pixels),
-    "log-softmax-of-64": (case((64,), tl.Softmax(log=True), batch=19), by_pixels),
+    "softmax-of-21": (case((21, 3, 7), tl.Softmax(), tl.Scale()), is_("softmax")),
+    "log-softmax-of-64": (case((64,), tl.Softmax(log=True), batch=19), is_("softmax")),
     "dilated-in-parts": (case((32, 25, 23), tl.Conv(32, 3, dilation=2, padding=2), batch=1), undilated),
     "dilated-added": (
         case(
@@ -145,7 +143,7 @@ def test_pooling_of_many_pixels(method, kernel, stride, channels):
     check_outputs(case((channels, 3, 27), pooling, batch=2), threads=2)
 
 
-@pytest.mark.parametrize("isa", tl.cpu_info().available)
+@pytest.mark.parametrize("isa", [isa for isa in tl.cpu_info().available if isa.startswith("avx")])
 @pytest.mark.parametrize("share", [0.02, 0.5])
 @pytest.mark.parametrize("by_channel", [False, True])
 def test_a_sample_has_the_same_bits_whether_zeros_are_skipped_or_not(isa, share, by_channel):
@@ -157,6 +155,7 @@ def test_a_sample_has_the_same_bits_whether_zeros_are_skipped_or_not(isa, share,
     among_dense = np.concatenate([(x * kept)[:1], x[1:]])
     with on_path(isa):
         net = tl.Network(layers, max_batch_size=8, threads=1, seed=0)
+        assert any(skips(op) for op, _ in planned_ops(net))
         np.testing.assert_array_equal(net.predict(x * kept)[0], net.predict(among_dense)[0])
 
 
@@ -189,3 +188,25 @@ def test_a_long_sequence_in_stretches_gives_what_a_batch_of_it_does(layer, optio
 def test_a_layer_of_one_output_stores_only_its_weights():
     net = tl.Network([tl.Input((100_000,)), tl.Linear(1)], max_batch_size=1)
     assert net.memory(training=False).parameters < 1.01 * 4 * 100_000
+
+
+@pytest.mark.parametrize("isa", tl.cpu_info().available)
+@pytest.mark.parametrize(
+    ("shape", "layer"), [((51,), tl.Linear(2)), ((1, 6, 9), tl.Conv(2, 3)), ((90, 1), tl.Conv(1, 65))]
+)
+def test_an_infinite_input_to_few_outputs_makes_no_nan(isa, shape, layer):
+    x = normal(np.random.default_rng(0), math.prod(shape), math.prod(shape))
+    np.fill_diagonal(x, -np.inf)
+    with on_path(isa):
+        y = tl.Network([tl.Input(shape), layer], seed=0).predict(x.reshape(-1, *shape))
+    assert np.isinf(y).reshape(len(y), -1).any(axis=1).all()
+    assert not np.isnan(y).any()
+
+
+@pytest.mark.parametrize("features", [9, 100, 600])
+def test_a_small_classifier_gives_a_sample_the_same_bits_in_any_batch(features):
+    x = normal(np.random.default_rng(0), 70, features)
+    layers = [tl.Input((features,)), tl.Linear(3), tl.Softmax()]
+    first, *others = (tl.Network(layers, max_batch_size=size, seed=0).predict(x) for size in (1, 4, 70))
+    for each in others:
+        np.testing.assert_array_equal(each, first)

@@ -236,6 +236,30 @@ def test_every_budget_from_the_minimum_up_is_met(name):
         assert build(memory_budget=budget).memory(training=True).planned <= budget
 
 
+def test_a_large_network_meets_its_least_budget_where_more_cuts_hold_more():
+    """In a large network the search skips some plans."""
+
+    def blocks(*widths):
+        return [
+            each
+            for width in widths
+            for each in (tl.Conv(width, 3, padding=1), tl.BatchNorm(), tl.Nonlinear("relu"))
+        ]
+
+    def planned(budget):
+        body = [*blocks(64, 64, 32, 128, 16, 64, 128, 64, 128, 32), tl.Pooling(8), *blocks(*[16] * 130)]
+        layers = [tl.Input((3, 32, 32)), *body, tl.Pooling("global"), tl.Linear(10), tl.Softmax()]
+        return (
+            tl.Network(layers, max_batch_size=4, threads=2, memory_budget=budget)
+            .memory(training=True)
+            .planned
+        )
+
+    with pytest.raises(tl.MemoryBudgetError) as refusal:
+        planned(1)
+    assert planned(refusal.value.minimum) == refusal.value.minimum
+
+
 def test_a_tight_budget_gives_the_same_gradients_on_a_long_sequence():
     layers = [tl.Input((200, 6)), tl.LSTM(24, sequence=True), tl.LSTM(9), tl.Linear(3), tl.Softmax()]
     build = functools.partial(tl.Network, layers, max_batch_size=21, seed=0, threads=2)

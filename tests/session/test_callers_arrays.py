@@ -82,7 +82,7 @@ def test_no_call_copies_a_batch():
 def kinds_run(net, x):
     with net._session.engine().timed() as timings:
         net.predict(x)
-    return {timing.kind for timing in timings}
+    return {timing.op for timing in timings}
 
 
 @pytest.mark.parametrize("shape", [(600,), (40, 15), (1, 20, 30)])
@@ -101,8 +101,13 @@ def test_dense_floats_are_read_where_they_lie_and_left_alone(shape, samples):
 
 
 def test_outputs_that_are_one_map_or_the_input_each_get_their_values():
-    layers = [tl.Input((2000,), name="x"), tl.Dropout(0.5, name="same"), tl.Nonlinear("abs", name="a")]
-    net = tl.Network([*layers, tl.Reshape((2, 1000), name="b")], outputs=["same", "a", "b"], max_batch_size=3)
+    layers = [
+        tl.Input((2000,), name="x"),
+        tl.Dropout(0.5, name="same"),
+        tl.Nonlinear("abs", inputs=["x"], name="y"),
+    ]
+    ends = [tl.Dropout(0.5, name="a"), tl.Reshape((2, 1000), inputs=["y"], name="b")]
+    net = tl.Network([*layers, *ends], max_batch_size=3)
     x = np.random.default_rng(0).standard_normal((7, 2000), np.float32)
     outputs = net.predict(x)
     for name, expected in ("same", x), ("a", np.abs(x)), ("b", np.abs(x)):

@@ -48,7 +48,8 @@ class Convolution(NamedTuple):
     def is_much_padded(self) -> bool:
         """Whether a quarter or more of all terms are padding, about."""
         w, x, inside = self.window, self.source.map, 1.0
-        for size, taps, dilation, before in (x.rows, *w[0:7:4], w.top), (x.cols, *w[1:7:4], w.left):
+        axes = (x.rows, w.rows, w.row_dilation, w.top), (x.cols, w.cols, w.col_dilation, w.left)
+        for size, taps, dilation, before in axes:
             inside *= sum(max(size - abs(tap * dilation - before), 0) for tap in range(taps)) / (taps * size)
         return w.padded and inside < 0.75
 
@@ -90,9 +91,13 @@ class Convolution(NamedTuple):
         w, step = self.window, self.window.row_dilation
         maps = self.source.map, self.sink.map
         shortest = min(size for view in maps for size in view.shape[:2])
-        if w[2:6] != (1, 1, step, step) or any(side % step for side in w[6:]) or shortest < step:
+        sides, is_even = (
+            (w.top, w.left, w.bottom, w.right),
+            w.row_stride == w.col_stride == 1 and w.col_dilation == step,
+        )
+        if not is_even or any(side % step for side in sides) or shortest < step:
             return []
-        window = Window(*w[:4], 1, 1, *(side // step for side in w[6:]))
+        window = Window(w.rows, w.cols, 1, 1, 1, 1, *(side // step for side in sides))
         parts = []
         for row, col in itertools.product(range(step), repeat=2):
             x, y, addend = (
@@ -113,7 +118,8 @@ class Convolution(NamedTuple):
         x, y = self.source.map, self.sink.map
         # Backward, windows that overlap or leave pixels out reach beyond the gradient's edge.
         w = self.window
-        tiles = w[:2] == w[2:4] and w[4:6] == (1, 1) and y.shape[:2] == (x.rows * w.rows, x.cols * w.cols)
+        adjoin = w == Window(w.rows, w.cols, row_stride=w.rows, col_stride=w.cols)
+        tiles = adjoin and y.shape[:2] == (x.rows * w.rows, x.cols * w.cols)
         reaches_out = w.padded or (self.backward and w.taps > 1 and not tiles)
         if self.depthwise:
             work = self.flops // _DEPTHWISE_FLOPS_FOR_A_VALUE
@@ -151,14 +157,6 @@ def for_convolution(e: Builder, job: Convolution, weights: View) -> Choice:
     packs = weights.element != FLOAT32 or job.backward
     if job.depthwise or blocking.has_narrow_groups(p):
         return _depthwise(e, job, p, weights)
-    is_a_vector = p.samples * p.rows * p.cols == 1 and not e.rows
-    if job.window == Window() and job.groups == 1 and is_a_vector and not job.backward:
-        skips = job.sparse and p.inputs * p.outputs >= _SKIPS_ZEROS_FROM_WEIGHTS
-        sizes = {
-            "staged": (p.inputs + PANEL) * (skips or p.must_stage),
-            "tables": 2 * (p.inputs + PANEL) * skips,
-        }
-        return "matvec", p.shards, {"input": job.source, "output": job.sink} | _scratch(e, p.shards, sizes)
     if b := blocking.narrow(p):
         pixels, loads = b.samples * b.rows * b.cols, blocking.count_loads(p, b.depth, b.width)
         sizes = {
@@ -168,6 +166,14 @@ def for_convolution(e: Builder, job: Convolution, weights: View) -> Choice:
             "partial": (pixels + _NARROW_PIXELS) * p.isa.lanes // blocking.lanes_for_an_output(p) + PANEL,
         }
         return "narrow_conv", p.shards, job.arguments() | {"blocking": b} | _scratch(e, p.shards, sizes)
+    is_a_vector = p.samples * p.rows * p.cols == 1 and not e.rows
+    if job.window == Window() and job.groups == 1 and is_a_vector and not job.backward:
+        skips = job.sparse and p.inputs * p.outputs >= _SKIPS_ZEROS_FROM_WEIGHTS
+        sizes = {
+            "staged": (p.inputs + PANEL) * (skips or p.must_stage),
+            "tables": 2 * (p.inputs + PANEL) * skips,
+        }
+        return "matvec", p.shards, {"input": job.source, "output": job.sink} | _scratch(e, p.shards, sizes)
     if squares := e.request.winograd and not e.rows and blocking.winograd(p):
         sizes, outputs_side = _winograd_sizes(p, squares)
         sizes.update(partial=outputs_side, packed=p.window.taps * squares.depth * squares.width * packs)

@@ -25,7 +25,8 @@ _DEPTHWISE_CHANNELS = 128
 _DEPTHWISE_INPUT = 32 << 10
 _MOST_PLANES = 4  # with more inputs in a group, staging each of them costs too much
 _DEPTHWISE_PIXELS = 4096
-_NARROW_PIXELS = 16  # the fewest that pay for packing the weights
+_NARROW_PIXELS = 16  # of a sample, the fewest that pay for packing the weights
+_NARROW_TERMS_FOR_AN_OUTPUT = 24  # and with fewer pixels, the fewest that pay in a large batch
 _NARROW_TERMS = 64 << 10
 _INTEGER_TERMS = 8 << 10  # of a staged box, which then stays in the first-level cache
 _INTEGER_PIXELS = 96  # the fewest that pay for widening the weights
@@ -238,7 +239,9 @@ def narrow(p: Problem) -> Blocking | None:
     w, terms = p.window, p.window.taps * p.inputs
     run = p.inputs * (w.cols if w.col_dilation == 1 and not p.backward else 1)
     width = min(lanes_for_an_output(p), 1 << (run.bit_length() - 1))
-    if p.lean or width < 2 or math.prod(p.extent) < _NARROW_PIXELS or terms > _NARROW_TERMS:
+    # The batch has no say, so that a sample has the same bits in any.
+    pays = math.prod(p.extent[1:]) >= _NARROW_PIXELS or terms >= _NARROW_TERMS_FOR_AN_OUTPUT * p.outputs
+    if p.lean or width < 2 or not pays or terms > _NARROW_TERMS:
         return None
     has_gaps = run > p.inputs and p.pixel_stride != p.inputs
     pitch = p.inputs if p.must_stage or has_gaps else 0

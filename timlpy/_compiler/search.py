@@ -173,7 +173,7 @@ def choose(request: Request, graph: Graph, options: Iterator[Strategy], room: in
     smallest, base = None, first
     for option in (*leanest, first):
         if fits(choice := fastest if option is first else attempt(option)):
-            return _first_to_fit(others, attempt, fits, is_large)
+            return _first_to_fit(others, attempt, fits, is_large) or choice
         if smallest is None or _is_smaller(choice, smallest):
             smallest, base = choice, option
     assert smallest
@@ -198,12 +198,15 @@ def _first_to_fit(
     attempt: Callable[[Strategy], Chosen],
     fits: Callable[[Chosen], bool],
     is_large: bool,
-) -> Chosen:
-    """Options that differ only in their cuts hold ever less, so in a large program those are bisected."""
+) -> Chosen | None:
+    """Options that differ only in their cuts mostly hold ever less, so in a large program those are bisected.
+
+    That may miss one that fits.
+    """
     for _, group in itertools.groupby(options, lambda each: each._replace(cuts=()) if is_large else each):
         alike, found = list(group), None
         while alike:
-            # The leanest goes first, as it rules out all of them or none.
+            # The leanest goes first, so that one attempt rules out a group that is far too large.
             middle = len(alike) // 2 if found else len(alike) - 1
             if fits(choice := attempt(alike[middle])):
                 alike, found = alike[:middle], choice
@@ -211,7 +214,7 @@ def _first_to_fit(
                 alike = alike[middle + 1 :]
         if found:
             return found
-    raise AssertionError("one of the options was known to fit")
+    return None
 
 
 def choose_cheaply(request: Request, graph: Graph, options: Iterator[Strategy]) -> Chosen:

@@ -70,7 +70,7 @@ class CpuEngine:
             lending_of(plan.layouts[name].steps, request.inputs) for name in plan.layouts.keys() - {"train"}
         )
         self._readable_inputs = {index for each in lendings for index in each.inputs} if is_large else set()
-        self._replayers: dict[tuple[str, bool], Replayer] = {}
+        self._replayers: dict[tuple[str, bool, bool], Replayer] = {}
         self._ops: dict[Replayer, list[tuple[int, Op, int]]] = {}
         self._timed_samples: dict[Replayer, int] | None = None
 
@@ -90,13 +90,10 @@ class CpuEngine:
             arrays = *inputs, *self._no_outputs, *outputs
         else:
             arrays = *inputs, *(y if y.itemsize == size else None for size in (4, 1) for y in outputs)
-        job = "predict"
-        for index in self._readable_inputs:
-            if (x := inputs[index]).dtype != _FLOAT32 or not (
-                (flags := x.flags).c_contiguous and flags.aligned
-            ):
-                job = "predict from copies"
-        self._replayer(job, samples).run(arrays, samples, threads, quantized)
+        in_place = bool(self._readable_inputs) and all(
+            _is_dense(inputs[index]) for index in self._readable_inputs
+        )
+        self._replayer("predict", samples, in_place).run(arrays, samples, threads, quantized)
         if SANITIZED:
             self._release()
 
@@ -150,9 +147,10 @@ class CpuEngine:
             self._release()
         return scores
 
-    def _replayer(self, job: str, samples: int) -> Replayer:
+    def _replayer(self, job: str, samples: int, in_place: bool = False) -> Replayer:
+        """With `in_place`, it reads the inputs that it can where they lie."""
         one_sample = samples == 1 and job != "train"  # training has one program for every batch size
-        replayer = self._replayers.get((job, one_sample)) or self._encode(job, one_sample)
+        replayer = self._replayers.get((job, one_sample, in_place)) or self._encode(job, one_sample, in_place)
         if self._timed_samples is not None:
             if replayer not in self._timed_samples:
                 replayer.seconds = np.zeros(len(replayer.words))
@@ -164,9 +162,8 @@ class CpuEngine:
         release.add_release(self._plan.transient_bytes)
         self._bind(release, {}, "release", 1).run((), samples=1, threads=1)
 
-    def _encode(self, job: str, one_sample: bool) -> Replayer:
-        request, name = self._plan.request, job
-        job = job.removesuffix(" from copies")
+    def _encode(self, job: str, one_sample: bool, in_place: bool) -> Replayer:
+        request = self._plan.request
         if job == "update":
             layout = lay_out(schedule.update(request), 1)
         else:
@@ -174,12 +171,10 @@ class CpuEngine:
         lent = {} if job == "update" else dict(self._callers_arrays(job))
         first_steps = {key: moments.first_step for key, moments in self._moments.items()}
         encoder = Encoder(list(lent), first_steps, ("loss", "total", "tally") if job == "predict" else ())
-        readable = request.inputs if name == "predict" and self._readable_inputs else ()
-        encoder.add_program(
-            layout, self._poison, lending_of(layout.steps, readable) if job == "predict" else None
-        )
+        lending = lending_of(layout.steps, request.inputs if in_place else ()) if job == "predict" else None
+        encoder.add_program(layout, self._poison, lending)
         replayer = self._bind(encoder, lent, job, 1 if one_sample else request.batch)
-        self._replayers[name, one_sample], self._ops[replayer] = replayer, encoder.ops
+        self._replayers[job, one_sample, in_place], self._ops[replayer] = replayer, encoder.ops
         return replayer
 
     def _callers_arrays(self, job: str) -> Iterator[tuple[object, Read | Written]]:
@@ -220,6 +215,10 @@ class CpuEngine:
             owner = self._moments[str(owner.key)]
         block = owner.block if isinstance(owner, LazyBlock) else self._blocks.get(owner)
         return block.array if block else None
+
+
+def _is_dense(x: NDArray[Any]) -> bool:
+    return x.dtype == _FLOAT32 and x.flags.c_contiguous and x.flags.aligned
 
 
 def _read(shape: tuple[int, ...]) -> Read:

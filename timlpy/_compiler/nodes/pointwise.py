@@ -10,14 +10,10 @@ from timlpy._compiler.nodes.base import POINTWISE, Emitter, Node
 from timlpy._compiler.nodes.moves import Permute
 from timlpy._compiler.nodes.product import Product
 from timlpy._compiler.nodes.registry import Site, lowers
-from timlpy._ir import FLOAT32, UNCLAMPED, Source, View
+from timlpy._ir import UNCLAMPED, Source, View
 from timlpy.layers import Layer
 
 _SLOPE_FROM_OUTPUT = ("relu", "relu6", "sigmoid", "tanh", "exp", "sqrt", "reciprocal")
-_SOFTMAX_PIXELS, _SOFTMAX_CHANNELS = (
-    8,
-    64,
-)  # the fewest, and the most, for lanes that are pixels; see softmax.c
 
 
 class Activation(Node):
@@ -127,11 +123,7 @@ class Softmax(Node):
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.dense(self.inputs[0]), e.new_map(self)
-        settings = self.layer._arguments()
-        has_many = e.samples * x.rows * x.cols >= _SOFTMAX_PIXELS and x.channels <= _SOFTMAX_CHANNELS
-        if e.request.isa and has_many and x.element == FLOAT32:
-            settings = settings | {"by_pixels": True}
-        e.emit_shared("softmax", 4 * self.size, (y, x), input=x, output=y, **settings)
+        e.emit_shared("softmax", 4 * self.size, (y, x), input=x, output=y, **self.layer._arguments())
         return Source(y)
 
     def backward(self, e: Emitter, gradient: View) -> None:
