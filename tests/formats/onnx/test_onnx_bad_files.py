@@ -179,6 +179,14 @@ def test_a_small_file_cannot_ask_for_much_memory(name, path):
     assert "the limit for a model stored in" in refusal(path, g.model())
 
 
+@pytest.mark.parametrize(
+    "build", [lambda g: g.Mul(g.Tanh("x"), 0.5, "x"), lambda g: g.Mul(g.Tanh("x", "x"), "x")]
+)
+def test_a_node_with_too_many_inputs(build, path):
+    g = Graph("N", 5)
+    assert "inputs, but takes at most" in refusal(path, g.model(build(g)))
+
+
 def test_a_few_nodes_cannot_ask_for_much_time(path):
     g = Graph("N", 5)
     g.Concat(*["x"] * 100_000, axis=1)
