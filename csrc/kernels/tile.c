@@ -1,6 +1,6 @@
 #include "tile.h"
 
-enum { LINE = 64, TERMS_PER_FETCH = 4 };
+enum { LINE = 64, TERMS_PER_LINE = 4, TERMS_PER_FETCH = TILE_VECTORS > 2 ? 4 : 2, LONG_SUM = 32 };
 
 typedef vec block[TIML_MOST_TILE_ROWS][TILE_VECTORS];
 
@@ -73,22 +73,21 @@ INLINE float *sums_row(const product *p, dim row)
 /* Asks early for the lines that a tile will end in, so that they arrive while it multiplies. */
 INLINE void fetch_results(const product *p, dim row, int rows, int panels)
 {
-    if (p->resume || !p->output)
-        UNROLL for (int m = 0; m < rows; m++)
-            UNROLL for (int i = 0; i < panels; i++) __builtin_prefetch(sums_row(p, row + m) + i * p->sums_panel, 1);
-    if (p->output && !p->output->map.values.half) {
-        const float *c = (const float *)p->output->map.values.data + p->output_channel;
-        UNROLL for (int m = 0; m < rows; m++)
-            UNROLL for (int i = 0; i < panels; i++) __builtin_prefetch(c + p->c_rows[row + m] + i * TIML_PANEL, 1);
-    }
+    if (p->output && p->output->map.values.half) return;
+    const float *c = p->output ? (const float *)p->output->map.values.data + p->output_channel : p->sums;
+    const dim panel = p->output ? TIML_PANEL : p->sums_panel;
+    UNROLL for (int m = 0; m < rows; m++)
+        UNROLL for (int i = 0; i < panels; i++) __builtin_prefetch(c + p->c_rows[row + m] + i * panel, 1);
 }
 
 /* Tiles of one size, down `share` of the rows. `rows` and `vectors` are constants, so the sums stay in
- * registers. Returns how much of the upcoming memory has been fetched. */
-INLINE dim run_tiles(const product *p, range share, dim fetched, int rows, int vectors)
+ * registers. The upcoming memory is fetched from `next` on, `step` bytes at a time. Returns how far that got. */
+INLINE uintptr_t run_tiles(const product *p, range share, uintptr_t next, uintptr_t step, int rows, int vectors)
 {
     const int panels = (vectors * VEC_LANES + TIML_PANEL - 1) / TIML_PANEL;
     const dim b_panel = p->b_panel, sums_panel = p->sums_panel;
+    /* Hardware foresees rows that follow one another, and a short sum would end before they came. */
+    const bool fetches_results = p->c_rows && p->depth > LONG_SUM;
     for (dim row = share.begin; row < share.end; row += rows) {
         block sums;
         const float *a[TIML_MOST_TILE_ROWS];
@@ -96,15 +95,15 @@ INLINE dim run_tiles(const product *p, range share, dim fetched, int rows, int v
             a[m] = p->a + p->a_rows[row + m];
             UNROLL for (int v = 0; v < vectors; v++) sums[m][v] = vec_zero();
         }
-        fetch_results(p, row, rows, panels);
+        if (fetches_results) fetch_results(p, row, rows, panels);
 
         const float *b = p->b;
         const dim *offset = p->a_depth, *const end = offset + p->depth;
-        const dim lines = min(p->depth / TERMS_PER_FETCH, ceil_div(p->upcoming.bytes - fetched, LINE));
-        for (dim line = 0; line < lines; line++, fetched += LINE) {
-            UNROLL for (int i = 0; i < panels; i++) __builtin_prefetch((const void *)(p->upcoming.start + (uintptr_t)(fetched + i * p->upcoming.stride)), 0, 2);
-            UNROLL for (int k = 0; k < TERMS_PER_FETCH; k++, offset++, b += TIML_PANEL) add_term(rows, vectors, sums, a, *offset, b, b_panel);
-        }
+        if (step)
+            for (const dim *const stop = offset + (p->depth & -TERMS_PER_FETCH); offset < stop; next += step) {
+                UNROLL for (int i = 0; i < panels; i++) __builtin_prefetch((const void *)(next + (uintptr_t)(i * p->upcoming.stride)), 0, 2);
+                UNROLL for (int k = 0; k < TERMS_PER_FETCH; k++, offset++, b += TIML_PANEL) add_term(rows, vectors, sums, a, *offset, b, b_panel);
+            }
         _Pragma("GCC unroll 2") for (; offset < end; offset++, b += TIML_PANEL) add_term(rows, vectors, sums, a, *offset, b, b_panel);
 
         row = (dim)unforeseen((uintptr_t)row); /* or else each row's offsets would be kept, in no register to spare */
@@ -120,22 +119,22 @@ INLINE dim run_tiles(const product *p, range share, dim fetched, int rows, int v
                 UNROLL for (int v = 0; v < vectors; v++) vec_store(line + in_panels(v * VEC_LANES, sums_panel), sums[m][v]);
             }
     }
-    return fetched;
+    return next;
 }
 
 /* One function for each tile that this instruction set has registers for; the others are empty. */
 #define EACH_HEIGHT(X, vectors) X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors) X(7, vectors) X(8, vectors)
 #define EACH_TILE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
 #define DEFINE_TILE(rows, vectors) \
-    static __attribute__((noinline)) dim tiles_##rows##x##vectors(const product *p, range share, dim fetched) \
+    static __attribute__((noinline)) uintptr_t tiles_##rows##x##vectors(const product *p, range share, uintptr_t next, uintptr_t step) \
     { \
-        return vectors <= TILE_VECTORS && rows <= TILE_ROWS(vectors) ? run_tiles(p, share, fetched, rows, (int)min(vectors, TILE_VECTORS)) : 0; \
+        return vectors <= TILE_VECTORS && rows <= TILE_ROWS(vectors) ? run_tiles(p, share, next, step, rows, (int)min(vectors, TILE_VECTORS)) : 0; \
     }
-#define CALL_TILE(rows, vectors) case vectors * TIML_MOST_TILE_ROWS + rows: return tiles_##rows##x##vectors(p, share, fetched);
+#define CALL_TILE(rows, vectors) case vectors * TIML_MOST_TILE_ROWS + rows: return tiles_##rows##x##vectors(p, share, next, step);
 EACH_TILE(DEFINE_TILE)
 
 /* A table of functions would need relocating, and so take static RAM in exported C. */
-static dim run_tiles_of(dim rows, dim vectors, const product *p, range share, dim fetched)
+static uintptr_t run_tiles_of(dim rows, dim vectors, const product *p, range share, uintptr_t next, uintptr_t step)
 {
     switch (vectors * TIML_MOST_TILE_ROWS + rows) { EACH_TILE(CALL_TILE) }
     return 0;
@@ -148,6 +147,8 @@ void multiply(const product *p)
     /* Tiles of nearly equal height: a last tile of one or two rows would wait on its own sums. */
     const dim count = ceil_div(p->rows, TILE_ROWS(vectors)), height = p->rows / count;
     const dim taller = p->rows % count * (height + 1);
-    const dim fetched = taller ? run_tiles_of(height + 1, vectors, p, (range){0, taller}, 0) : 0;
-    run_tiles_of(height, vectors, p, (range){taller, p->rows}, fetched);
+    const dim fetches = max(count * (p->depth / TERMS_PER_FETCH), 1);
+    const uintptr_t step = (uintptr_t)min(ceil_div(p->upcoming.bytes, fetches), LINE * TERMS_PER_FETCH / TERMS_PER_LINE);
+    const uintptr_t next = taller ? run_tiles_of(height + 1, vectors, p, (range){0, taller}, p->upcoming.start, step) : p->upcoming.start;
+    run_tiles_of(height, vectors, p, (range){taller, p->rows}, next, step);
 }
