@@ -90,22 +90,29 @@ INLINE void pool_pixels(const pooling *t, method how, bool plain, int pixels, di
     }
 }
 
-/* TOGETHER windows of three cols that overlap, a constant `stride` apart. Each col of floats is pooled only once. */
-INLINE void pool_threes(const pooling *t, method how, int stride, const span *s, extent rows, extent cols)
+/* At least TOGETHER windows of three cols that overlap, a constant `stride` apart. They share the cols that they pool. */
+INLINE void pool_threes(const pooling *t, method how, int stride, const span *s, dim pixels, extent rows, extent cols)
 {
     const map *in = &t->in.map;
-    const float *corner = pixel(in, s->sample, rows.inside.begin, cols.origin).data;
     const int width = (TOGETHER - 1) * stride + 3;
-    const float share = 1.0f / (float)(rows.counted * 3);
-    float *to = at(&t->out, s).data;
-    EACH_VECTOR(s->begin, s->end) {
-        vec columns[2 * TOGETHER + 1];
-        UNROLL for (int i = 0; i < width; i++) columns[i] = vec_load_n(corner + i * in->col_stride + c, n);
-        for (dim row = 1; row < length(rows.inside); row++)
-            UNROLL for (int i = 0; i < width; i++) columns[i] = pooled(how, columns[i], vec_load_n(corner + offset_in(in, 0, row, i) + c, n));
-        UNROLL for (int i = 0; i < TOGETHER; i++) {
-            const vec result = pooled(how, pooled(how, columns[i * stride], columns[i * stride + 1]), columns[i * stride + 2]);
-            vec_store_n(to + i * t->out.col_stride + c, vec_clamp(how == MEAN ? result * share : result, t->low, t->high), n);
+    const dim step = in->col_stride, down = in->row_stride, height = length(rows.inside), out_step = t->out.col_stride;
+    const float share = 1.0f / (float)(rows.counted * 3), *line = pixel(in, s->sample, rows.inside.begin, cols.origin).data;
+    const vec low = t->low, high = t->high;
+    for (dim done = 0; done < pixels; done += TOGETHER) {
+        const dim first = min(done, pixels - TOGETHER); /* the last few make some pixels again */
+        float *to = (float *)at(&t->out, s).data + first * out_step;
+        EACH_VECTOR(s->begin, s->end) {
+            const float *x = line + first * stride * step + c;
+            vec columns[2 * TOGETHER + 1];
+            UNROLL for (int i = 0; i < width; i++) columns[i] = vec_load_n(x + i * step, n);
+            for (dim left = height - 1; left > 0; left--) {
+                x = (const float *)unforeseen((uintptr_t)(x + down));
+                UNROLL for (int i = 0; i < width; i++) columns[i] = pooled(how, columns[i], vec_load_n(x + i * step, n));
+            }
+            UNROLL for (int i = 0; i < TOGETHER; i++) {
+                const vec result = pooled(how, pooled(how, columns[i * stride], columns[i * stride + 1]), columns[i * stride + 2]);
+                vec_store_n(to + i * out_step + c, vec_clamp(how == MEAN ? result * share : result, low, high), n);
+            }
         }
     }
 }
@@ -153,13 +160,14 @@ INLINE void pool(const timl_pool_op *op, const timl_frame *frame, method how, bo
             const dim spacing = are_side_by_side ? min(ahead, t.in.map.cols - w->cols - cols.origin + 1) / TOGETHER : 1;
             span run = s;
             run.end *= spacing;
+            dim pixels = TOGETHER * spacing;
             if (has_threes && spacing == 1 && w->col_stride == 1)
-                pool_threes(&t, how, 1, &s, rows, cols);
+                pool_threes(&t, how, 1, &s, pixels = min(ahead, t.in.map.cols - cols.origin - 2), rows, cols);
             else if (has_threes && w->col_stride == 2)
-                pool_threes(&t, how, 2, &s, rows, cols);
+                pool_threes(&t, how, 2, &s, pixels = min(ahead, (t.in.map.cols - cols.origin - 1) / 2), rows, cols);
             else
                 pool_pixels(&t, how, plain, TOGETHER, spacing, &run, rows, cols);
-            pass_over(&s, &t.out, TOGETHER * spacing);
+            pass_over(&s, &t.out, pixels);
         } else {
             span rest = s;
             if (VEC_LANES > 1 && plain && how == MEAN && w->cols > TOGETHER) rest.begin = mean_of_many_channels(&t, &s, rows, cols);

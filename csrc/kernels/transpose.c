@@ -1,9 +1,10 @@
 #include "transpose.h"
 
 enum {
-    FEW = 4,       /* lines, which take fewer shuffles to mix directly than as a square */
-    LONG = 256,    /* a line of so many is worth aligning */
-    STRETCH = 1024 /* of the longer side: both sides of so much stay in cache, and are fetched in long runs */
+    FEW = 4,    /* lines, which take fewer shuffles to mix directly than as a square */
+    LONG = 256, /* a line of so many is worth aligning */
+    /* Of the longer side: both sides of so much stay in cache, and are fetched in long runs. */
+    STRETCH = VEC_LANES < 16 ? 256 : 1024
 };
 
 /* Lane i is value places[i] of some vectors in a row. */
