@@ -18,9 +18,9 @@ static dim drop_zeros(float *x, dim count, dim *rows)
     return kept;
 }
 
-INLINE void sum_columns(const float *x, const dim *rows, dim count, values weights, const dim columns[VECTORS], vec sums[VECTORS])
+INLINE void sum_columns(const float *x, const dim *rows, dim count, values weights, const dim columns[VECTORS], vec totals[VECTORS])
 {
-    UNROLL for (int v = 0; v < VECTORS; v++) sums[v] = vec_zero();
+    vec sums[VECTORS] = {0};
     for (dim k = 0; k < count; k++) {
         const vec factor = vec_splat(x[k]);
         const values row = advance(weights, rows ? rows[k] : k * TIML_PANEL);
@@ -29,6 +29,7 @@ INLINE void sum_columns(const float *x, const dim *rows, dim count, values weigh
             sums[v] = vec_fma(factor, load(row, columns[v], VEC_LANES), sums[v]);
         }
     }
+    UNROLL for (int v = 0; v < VECTORS; v++) totals[v] = sums[v];
 }
 
 KERNEL(matvec)
@@ -59,11 +60,9 @@ KERNEL(matvec)
             sum_columns(x, rows, count, (values){weights.data, false}, columns, sums);
         else
             sum_columns(x, NULL, count, (values){weights.data, false}, columns, sums);
-        UNROLL for (int v = 0; v < VECTORS; v++) {
-            const dim channel = first + v * VEC_LANES;
-            if (channel >= end) break;
-            const epilogue e = epilogue_at(&out, channel, end - channel);
-            finish(&e, 0, sums[v]);
+        EACH_VECTOR(first, min(first + COLUMNS, end)) {
+            const epilogue e = epilogue_at(&out, c, n);
+            finish(&e, 0, sums[(c - first) / VEC_LANES]);
         }
     }
 }

@@ -27,8 +27,8 @@
 
 #define INLINE static inline __attribute__((always_inline))
 /* Before a loop: unroll it whole, or not at all. */
-#if defined(__clang__)
-#define UNROLL _Pragma("unroll")
+#if defined(__clang__) /* its plain `unroll` acts before inlining has made the count a constant */
+#define UNROLL _Pragma("clang loop unroll(full)")
 #define ROLLED _Pragma("nounroll")
 #else
 #define UNROLL _Pragma("GCC unroll 32")
