@@ -1,4 +1,4 @@
-"""Builds the two extensions. The kernels are compiled once for each instruction set.
+"""Builds the extensions. The kernels are compiled once for each instruction set.
 
 Set any of these to 1 in the environment:
 
@@ -40,8 +40,8 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if SA
 
 # These follow the user's CFLAGS, and so win over them.
 COMMON_FLAGS = ["-Icsrc", "-std=c11", "-fvisibility=hidden", "-g" if DEBUG else "-g1" if SANITIZE else "-g0"]
-# Cython's C is only glue, and slow to optimise. Only the runtime's is run at every step.
-CYTHON_FLAGS = {"timlpy.layers": ["-O0"], "timlpy._runtime": ["-Og"]}
+# Cython's C is mostly glue, and slow to optimise. The runtime's runs at every step, the planner's in a loop.
+CYTHON_FLAGS = {"timlpy.layers": ["-O0"], "timlpy._runtime": ["-Og"], "timlpy._memory.taken": ["-O1"]}
 # Checking the indentation of so long a file takes GCC as long as compiling it.
 CYTHON_WARNINGS = ["-Wno-misleading-indentation", "-Wno-unused-function"]
 CSRC_FLAGS = [
@@ -55,6 +55,8 @@ CSRC_FLAGS = [
     "-Wextra",
     *(["-Werror"] if WERROR else []),
 ]
+# Linux maps code 64 KiB at a time, so the kernels that most networks need are linked side by side.
+USUAL_KERNELS = "conv copy input lent matvec pool softmax sweep table tile transpose winograd"
 
 OPENMP_PROBE = """
 #include <omp.h>
@@ -178,6 +180,7 @@ class Target:
         if EMULATE_AVX512:
             runtime_flags.append("-DTIML_EMULATE_AVX512")
         kernels = [source for source in extension.sources if source.startswith("csrc/kernels/")]
+        kernels.sort(key=lambda source: Path(source).stem not in USUAL_KERNELS.split())
         for source in extension.sources:
             if source.endswith(".pyx"):
                 yield self.compile_cython, source, extension
@@ -287,6 +290,7 @@ setup(
             files("timlpy/layers.pyx", "csrc/layers/*.c"),
             depends=files("timlpy/_layers/*.pxi", "csrc/*.h", "csrc/layers/*.h"),
         ),
+        Extension("timlpy._memory.taken", ["timlpy/_memory/taken.pyx"]),
         Extension(
             "timlpy._runtime",
             ["timlpy/_runtime.pyx", *files("csrc/runtime/*.c", "csrc/kernels/*.c")],

@@ -37,7 +37,8 @@ def universal_build(tmp_path_factory):
     """What the build printed, and the commands that went into the runtime."""
     folder = tmp_path_factory.mktemp("universal")
     shutil.copy(CHECKOUT / "setup.py", folder)
-    for source in "timlpy/layers.pyx", "timlpy/_runtime.pyx", "csrc/runtime/cpu.c", "csrc/kernels/tile.c":
+    extensions = [path.relative_to(CHECKOUT) for path in CHECKOUT.glob("timlpy/**/*.pyx")]
+    for source in *extensions, "csrc/runtime/cpu.c", "csrc/kernels/tile.c":
         (folder / source).parent.mkdir(parents=True, exist_ok=True)
         (folder / source).touch()
     for name in "cc", "lipo":
@@ -74,4 +75,4 @@ def test_a_universal_build_gives_each_architecture_its_own_kernels(universal_bui
 
 def test_a_build_shows_its_progress(universal_build):
     printed, _ = universal_build
-    assert "compiled 10 of 11 files\ncompiled 11 of 11 files\n" in printed
+    assert "compiled 10 of 13 files\ncompiled 13 of 13 files\n" in printed

@@ -284,6 +284,7 @@ def winograd(p: Problem, weight_bytes: int = 0) -> Blocking | None:
     across = ceil_div(p.cols, 4)
     tiles, positions = p.samples * ceil_div(p.rows, 4) * across, (w.rows + 3) ** 2
     depth = _evened(round_up(p.inputs, PANEL) // PANEL, _WINOGRAD_INPUTS // PANEL) * PANEL
+    depth = min(depth, round_up(p.inputs, p.isa.lanes))
     band = _WINOGRAD_POSITIONS // positions
     bands, copies = ceil_div(tiles, band), 1
     width = min(p.strip, _WINOGRAD_OUTPUTS)

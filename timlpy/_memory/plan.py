@@ -7,12 +7,10 @@ import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import NamedTuple
 
 from timlpy._ir import Buffer, Loop, Op, Step, ops_of
+from timlpy._memory.taken import Taken
 
 PARTS = ("parameters", "gradients", "optimizer_state", "activations", "scratch")
 _LEAST_CENTRED_BYTES = 64 << 10
@@ -220,60 +218,21 @@ def _assign_offsets(
     groups: dict[Region, list[int]] = {}
     for i in sorted(range(len(regions)), key=lambda i: (-sizes[i], regions[i].first)):
         groups.setdefault(regions[i].leader or regions[i], []).append(i)
-    taken, offsets = _Taken(len(regions), sum(sizes)), [0] * len(regions)
+    taken, offsets = Taken(), [0] * len(regions)
     middles: list[int] = []
     for leader, members in sorted(groups.items(), key=lambda item: item[0].pinned is None):
         size = sizes[members[0]]
-        starts, ends = taken.rivals([(regions[i], size - sizes[i]) for i in members])
-        offset = _lowest_gap(starts, ends, size) if leader.pinned is None else leader.pinned
+        group = [(regions[i].first, regions[i].last, sizes[i]) for i in members]
+        offset = taken.lowest_free(group, 0) if leader.pinned is None else leader.pinned
         if centred and size >= _LEAST_CENTRED_BYTES and leader.pinned is None:
             for middle in middles[:8]:
                 wanted = (middle - size // 2) // alignment * alignment
-                if wanted >= 0 and not ((ends > wanted) & (starts < wanted + size)).any():
+                if wanted >= 0 and taken.lowest_free(group, wanted) == wanted:
                     offset = wanted
                     break
             else:
                 middles.append(offset + size // 2)
         for i in members:
             offsets[i] = offset
-            taken.add(regions[i], offset, offset + sizes[i])
+            taken.add(regions[i].first, regions[i].last, offset, offset + sizes[i])
     return max(map(operator.add, offsets, sizes), default=0), offsets
-
-
-class _Taken:
-    """The regions placed so far, a column each, in order of address."""
-
-    def __init__(self, most: int, nbytes: int) -> None:
-        self._lives = np.zeros((2, most), np.int32)
-        self._extents = np.zeros((2, most), np.int64 if nbytes < 2**62 else object)
-        self._count = 0
-
-    def rivals(self, group: list[tuple[Region, int]]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """What is in the way of regions that share an offset. Each comes with its lack of the largest."""
-        lives, parts = self._lives[:, : self._count], []
-        for region, shorter in group:
-            found = ((lives[0] <= region.last) & (lives[1] >= region.first)).nonzero()[0]
-            parts.append((self._extents[0].take(found) + shorter, self._extents[1].take(found)))
-        if len(parts) == 1:
-            return parts[0]
-        starts, ends = map(np.concatenate, zip(*parts, strict=True))
-        order = starts.argsort(kind="stable")
-        return starts[order], ends[order]
-
-    def add(self, region: Region, start: int, end: int) -> None:
-        count, at = self._count, self._extents[0, : self._count].searchsorted(start, "right")
-        for row, value in zip(
-            (*self._lives, *self._extents), (region.first, region.last, start, end), strict=True
-        ):
-            row[at + 1 : count + 1] = row[at:count]
-            row[at] = value
-        self._count += 1
-
-
-def _lowest_gap(starts: NDArray[Any], ends: NDArray[Any], size: int) -> int:
-    """Where `size` bytes first fit between extents that are in order of `starts`, and may overlap."""
-    if not len(starts) or starts[0] >= size:
-        return 0
-    reached = np.maximum.accumulate(ends)
-    gaps = (starts[1:] - reached[:-1] >= size).nonzero()[0]
-    return int(reached[gaps[0] if len(gaps) else -1])
