@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -85,8 +86,9 @@ def load_file(job: Job) -> tuple[tl.Network, Any]:
     file = FILES[job.workload]
     first, (batch, *shape) = next(iter(file.shapes.items()))
     options = {"input_shape": {first: tuple(shape)}, "constants": dict(file.constants)}
-    net = tl.load(job.file(".onnx"), max_batch_size=batch, threads=job.threads, **options)
     # A state may have its samples second in the file.
+    warnings.filterwarnings("ignore", ".*has its batch on axis 1")
+    net = tl.load(job.file(".onnx"), max_batch_size=batch, threads=job.threads, **options)
     x = {name: x if len(x) == batch else x.swapaxes(0, 1) for name, x in file.inputs().items()}
     return net, x if len(x) > 1 else x[first]
 
