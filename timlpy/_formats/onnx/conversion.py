@@ -119,11 +119,6 @@ class Conversion(Problems):
 
     def _convert(self, op: Op, node: Node) -> list[Value]:
         proto = node.proto
-        # NumPy's functions would take a surplus input for their `out`, and overwrite it.
-        if onnx.defs.has(proto.op_type) and len(proto.input) > (
-            most := onnx.defs.get_schema(proto.op_type).max_input
-        ):
-            raise Unsupported(f"it has {len(proto.input)} inputs, but takes at most {most}")
         if not self.integers.isdisjoint(proto.input):
             if proto.op_type in _MOVING:
                 self.integers.update(proto.output)

@@ -11,7 +11,7 @@ import numpy as np
 
 from timlpy._formats.onnx.nodes import Node
 from timlpy._formats.onnx.trail import Trail
-from timlpy._formats.tensors.allowance import Array
+from timlpy._formats.tensors.allowance import Array, Unsupported
 from timlpy._formats.tensors.views import View
 
 _MOST_NODES = 24
@@ -71,7 +71,11 @@ class Cone(NamedTuple):
                 for index, name in enumerate(node.proto.input)
                 if name
             ]
-            function = ARITHMETIC.get(node.proto.op_type)
+            kind = node.proto.op_type
+            function = ARITHMETIC.get(kind)
+            # NumPy would take a surplus operand for its `out`, and overwrite it.
+            if len(operands) > (most := getattr(function or CURVES.get(kind), "nin", len(operands))):
+                raise Unsupported(f"a {kind} has {len(operands)} inputs, but takes at most {most}")
             values[node.proto.output[0]] = result = function(*operands) if function else other(node, operands)
         return result
 
