@@ -2,27 +2,38 @@
  * empty, so its weights are [output][input], and vectors run along the inputs. */
 #include "sums.h"
 
-enum { MOST_OUTPUTS = TIML_PANEL / 2, PIECE = 1024 };
+enum { MOST_OUTPUTS = TIML_PANEL / 2, PIECE = 1024, PAIR = VEC_LANES > 1 ? 2 : 1 };
 
-INLINE vec dot(const float *x, values weights, dim count)
+/* Adds one output's products for a constant number of `samples`, which lie `apart` and share each load of weights. */
+INLINE void add_dots(int samples, const float *x, dim apart, values weights, dim count, float *totals)
 {
     enum { CHAINS = 4 };
-    vec sums[CHAINS] = {0};
+    vec sums[PAIR][CHAINS] = {0};
     dim i = 0;
     for (; i + CHAINS * VEC_LANES <= count; i += CHAINS * VEC_LANES)
-        UNROLL for (int k = 0; k < CHAINS; k++)
-            sums[k] = vec_fma(vec_load(x + i + k * VEC_LANES), load(weights, i + k * VEC_LANES, VEC_LANES), sums[k]);
-    for (; i < count; i += VEC_LANES)
-        sums[0] = vec_fma(vec_load_n(x + i, count - i), load(weights, i, count - i), sums[0]);
-    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+        UNROLL for (int k = 0; k < CHAINS; k++) {
+            const vec factors = load(weights, i + k * VEC_LANES, VEC_LANES);
+            UNROLL for (int m = 0; m < samples; m++)
+                sums[m][k] = vec_fma(vec_load(x + m * apart + i + k * VEC_LANES), factors, sums[m][k]);
+        }
+    UNROLL for (int m = 0; m < samples; m++) {
+        for (dim j = i; j < count; j += VEC_LANES)
+            sums[m][0] = vec_fma(vec_load_n(x + m * apart + j, count - j), load(weights, j, count - j), sums[m][0]);
+        totals[m * TIML_PANEL] += vec_sum((sums[m][0] + sums[m][1]) + (sums[m][2] + sums[m][3]));
+    }
 }
 
-/* Adds the products of `count` inputs, which stay in cache for all outputs. `weights` start with theirs. */
-static void add_piece(const float *x, dim count, values weights, dim inputs, dim outputs, float *totals)
+/* Adds the products of `count` inputs, which stay in cache for all outputs. `weights` start with theirs.
+ * A second sample lies `apart`, unless that is zero. */
+static void add_piece(const float *x, dim apart, dim count, values weights, dim inputs, dim outputs, float *totals)
 {
     for (dim o = 0; o < outputs; o++, weights = advance(weights, inputs))
-        totals[o] += vec_sum(weights.half ? dot(x, (values){weights.data, true}, count)
-                                          : dot(x, (values){weights.data, false}, count));
+        if (weights.half)
+            add_dots(1, x, 0, (values){weights.data, true}, count, totals + o);
+        else if (VEC_LANES > 1 && apart)
+            add_dots(PAIR, x, apart, (values){weights.data, false}, count, totals + o);
+        else
+            add_dots(1, x, 0, (values){weights.data, false}, count, totals + o);
 }
 
 /* y[o] = sum over i of x[i] * weights[o][i] */
@@ -34,20 +45,25 @@ KERNEL(thin_linear)
     const dim inputs = in.map.channels;
     const bool is_readable = in.plain && !in.map.values.half;
     assert(out.map.channels <= MOST_OUTPUTS);
-    for (span s = first_pixel(&out.map, frame); s.left > 0; next_span(&s, &out.map)) {
+    for (span s = first_pixel(&out.map, frame); s.left > 0;) {
+        span next = s;
+        next_span(&next, &out.map);
         const values x = at(&in.map, &s);
-        float totals[TIML_PANEL] = {0}, piece[PIECE];
+        const bool are_two = PAIR > 1 && is_readable && !weights.half && next.left > 0;
+        const dim apart = are_two ? (const float *)at(&in.map, &next).data - (const float *)x.data : 0;
+        float totals[PAIR * TIML_PANEL] = {0}, piece[PIECE];
         for (dim first = 0; first < inputs; first += PIECE) {
             const dim count = min(PIECE, inputs - first);
             for (dim i = 0; i < count && !is_readable; i += VEC_LANES)
                 vec_store(piece + i, read_source(&in, x, first + i, count - i));
-            add_piece(is_readable ? advance(x, first).data : piece, count, advance(weights, first), inputs,
+            add_piece(is_readable ? advance(x, first).data : piece, apart, count, advance(weights, first), inputs,
                       out.map.channels, totals);
         }
-        for (dim o = 0; o < out.map.channels; o += VEC_LANES) {
-            const epilogue e = epilogue_at(&out, o, out.map.channels - o);
-            finish(&e, offset_in(&out.map, s.sample, s.row, s.col), vec_load(totals + o));
-        }
+        for (int m = 0; m < (apart ? PAIR : 1); m++, next_span(&s, &out.map)) EACH_VECTOR(0, out.map.channels)
+            {
+                const epilogue e = epilogue_at(&out, c, n);
+                finish(&e, offset_in(&out.map, s.sample, s.row, s.col), vec_load(totals + m * TIML_PANEL + c));
+            }
     }
 }
 

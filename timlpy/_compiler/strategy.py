@@ -222,9 +222,12 @@ def _slice(nodes: Sequence[Node], most: int) -> int:
         for n, node in zip(turns, nodes, strict=True)
     )
     wanted = ceil_div(25 * overhead, max(sum(node.flops for node in nodes), 1))
-    sample_bytes = sum(saved_bytes(nodes)) + 8 * max(node.size for node in nodes)
+    largest = max(node.size for node in nodes)
+    sample_bytes = sum(saved_bytes(nodes)) + 8 * largest
     room = max(_STRAND_BYTES, 8 * sum(node.weight_count for node in nodes))
     # However long a sequence is, each of its steps should fill a register tile.
     least = _TILE_ROWS if max(turns) > 1 else 1
+    if any(node.layer._kind == "linear" and node.weight_count >= largest for node in nodes):
+        least = max(least, 2)  # or else weights would be half of all that is read
     size = max(1, min(wanted, max(room // sample_bytes, least), most))
     return ceil_div(most, ceil_div(most, size))
