@@ -41,6 +41,7 @@ def _time_fit(job: Job, rounds: int) -> Row:
     # Bytes of 0 and 1 keep the loss finite without an input scale.
     samples, labels = job.batch(steps * len(x))
     pixels = (samples > 0).astype(np.uint8)
+    x = pixels[: len(x)].astype(np.float32)  # kernels skip zeros, so both sides must see like values
 
     def bare_steps() -> None:
         for _ in range(steps):
