@@ -17,5 +17,5 @@ def test_a_loss_and_a_missed_goal_are_shown():
     assert "| `lenet` | 64 | 2.00 | 4.00 | **0.50 (loss)** | 3.00 | 5.00 | 1.25 |" in text
     assert "| at most 1.5 | 5.00 | **missed** |" in text
     assert "| at most 1.5 | 1.25 | met |" in text
-    assert "| at least 1.5 | 2.00 | met |" in text
-    assert "| at least 0.7 | 0.500 | **missed** |" in text
+    assert "| at least 2.8 | 2.00 | **missed** |" in text
+    assert "| at least 2 | 0.500 | **missed** |" in text
