@@ -176,22 +176,23 @@ INLINE void pool(const timl_pool_op *op, const timl_frame *frame, method how, bo
     }
 }
 
-INLINE void pool_by(const timl_pool_op *op, const timl_frame *frame, method how)
-{
-    if (source_of(&op->input, frame).plain && op->input.map.element == TIML_FLOAT32 && op->output.element == TIML_FLOAT32)
-        pool(op, frame, how, true);
-    else
-        pool(op, frame, how, false);
-}
+/* A function for each way: as one, they would need more memory to compile than a small board has. */
+#define DEFINE_POOL(name, how, plain) \
+    static __attribute__((noinline)) void name(const timl_pool_op *op, const timl_frame *frame) { pool(op, frame, how, plain); }
+#define EACH_POOL(X) \
+    X(plain_mean, MEAN, true) X(plain_max, MAX, true) X(plain_noted_max, MAX_NOTED, true) \
+    X(any_mean, MEAN, false) X(any_max, MAX, false) X(any_noted_max, MAX_NOTED, false)
+EACH_POOL(DEFINE_POOL)
 
 KERNEL(pool)
 {
+    const bool plain = source_of(&op->input, frame).plain && op->input.map.element == TIML_FLOAT32 && op->output.element == TIML_FLOAT32;
     if (op->mean)
-        pool_by(op, frame, MEAN);
+        (plain ? plain_mean : any_mean)(op, frame);
     else if (!address(&op->winners, frame))
-        pool_by(op, frame, MAX);
+        (plain ? plain_max : any_max)(op, frame);
     else
-        pool_by(op, frame, MAX_NOTED);
+        (plain ? plain_noted_max : any_noted_max)(op, frame);
 }
 
 /* Adds one row of windows to one row of the input's gradient. */
