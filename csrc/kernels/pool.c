@@ -188,11 +188,11 @@ KERNEL(pool)
 {
     const bool plain = source_of(&op->input, frame).plain && op->input.map.element == TIML_FLOAT32 && op->output.element == TIML_FLOAT32;
     if (op->mean)
-        (plain ? plain_mean : any_mean)(op, frame);
+        plain ? plain_mean(op, frame) : any_mean(op, frame);
     else if (!address(&op->winners, frame))
-        (plain ? plain_max : any_max)(op, frame);
+        plain ? plain_max(op, frame) : any_max(op, frame);
     else
-        (plain ? plain_noted_max : any_noted_max)(op, frame);
+        plain ? plain_noted_max(op, frame) : any_noted_max(op, frame);
 }
 
 /* Adds one row of windows to one row of the input's gradient. */
