@@ -6,6 +6,7 @@ Set any of these to 1 in the environment:
     TIMLPY_QUICK           optimise little, to build sooner
     TIMLPY_WERROR          make warnings in csrc/ errors
     TIMLPY_SANITIZE        build with AddressSanitizer, UBSan and asserts
+    TIMLPY_NO_AVX512       leave out the 16-lane kernels, to build sooner
     TIMLPY_EMULATE_AVX512  run the 16-lane kernels on portable vectors, to test them on any machine
 """
 
@@ -28,9 +29,9 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
-DEBUG, QUICK, WERROR, SANITIZE, EMULATE_AVX512 = (
+DEBUG, QUICK, WERROR, SANITIZE, NO_AVX512, EMULATE_AVX512 = (
     os.environ.get(f"TIMLPY_{name}") == "1"
-    for name in ("DEBUG", "QUICK", "WERROR", "SANITIZE", "EMULATE_AVX512")
+    for name in ("DEBUG", "QUICK", "WERROR", "SANITIZE", "NO_AVX512", "EMULATE_AVX512")
 )
 
 AVX2 = ["-mavx2", "-mfma", "-mprfchw", "-mf16c", "-mbmi", "-mpopcnt"]
@@ -169,6 +170,8 @@ class Target:
         if len(sets) > 1 and not (QUICK or SANITIZE):
             # Few x86-64 processors need the portable kernels, and no 64-bit Arm does.
             sets["generic"] = ("generic.h", ["-O1" if "neon" in sets else "-O2"])
+        if NO_AVX512:
+            sets.pop("avx512", None)
         if EMULATE_AVX512:
             sets["avx512"] = ("generic.h", ["-O1", "-Wno-psabi"])
         return sets
