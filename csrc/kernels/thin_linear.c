@@ -59,9 +59,9 @@ KERNEL(thin_linear)
             add_piece(is_readable ? advance(x, first).data : piece, apart, count, advance(weights, first), inputs,
                       out.map.channels, totals);
         }
-        for (int m = 0; m < (apart ? PAIR : 1); m++, next_span(&s, &out.map)) EACH_VECTOR(0, out.map.channels)
-            {
-                const epilogue e = epilogue_at(&out, c, n);
+        for (int m = 0; m < (apart ? PAIR : 1); m++, next_span(&s, &out.map))
+            for (dim c = 0; c < out.map.channels; c += VEC_LANES) {
+                const epilogue e = epilogue_at(&out, c, out.map.channels - c);
                 finish(&e, offset_in(&out.map, s.sample, s.row, s.col), vec_load(totals + m * TIML_PANEL + c));
             }
     }
