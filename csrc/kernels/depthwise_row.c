@@ -1,6 +1,6 @@
 #include "depthwise_row.h"
 
-enum { RUN = 8 };
+enum { RUN = 8, SLICE_WEIGHTS = 2400 };
 
 /* Those i below `count` for which first + i * step is inside 0 .. size. */
 INLINE range inside_of(dim first, dim step, dim count, dim size)
@@ -135,7 +135,7 @@ INLINE void filter_runs(const filtering *job, int taps, int stride, dim spacing)
 #define EACH_FILTER(X) X(1, 1) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1)
 EACH_FILTER(DEFINE_FILTER)
 
-void filter_box(const filtering *f)
+static void filter_slice(const filtering *f)
 {
     assert(f->readable >= VEC_LANES && f->readable >= f->channels);
     const dim divisor = common_divisor(f->across.stride, f->across.dilation), taps = f->across.taps;
@@ -150,4 +150,24 @@ void filter_box(const filtering *f)
         (stride == 1 ? filter_3_by_1 : filter_3_by_2)(f, spacing);
     else
         filter_1_by_1(f, 1);
+}
+
+/* Channels go in slices whose weights stay in the first cache, beside the inputs under a run. The last slice takes
+ * the remainder, so that each has a whole vector to read. */
+void filter_box(const filtering *f)
+{
+    const dim weights = max(f->down.taps * f->across.taps * f->planes, 1);
+    const dim line = CACHE_LINE / sizeof(float), width = max(SLICE_WEIGHTS / weights / line, 1) * line;
+    const dim slices = max(f->channels / width, 1);
+    for (dim index = 0; index < slices; index++) {
+        const dim first = index * width;
+        filtering slice = *f;
+        slice.input_offset += first;
+        slice.weights += first;
+        slice.output_channel += first;
+        slice.readable -= first;
+        slice.channels = index + 1 < slices ? width : f->channels - first;
+        slice.upcoming = part_of_stretch(f->upcoming, index, slices);
+        filter_slice(&slice);
+    }
 }

@@ -134,6 +134,24 @@ def test_any_depthwise_convolution(channels, size, kernel, stride, dilation, pad
     check_on_every_path(case((channels, *map(max, size, least)), conv, batch=2))
 
 
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "groups", "kernel", "stride"),
+    [
+        (99, 99, 99, 7, 1),
+        (197, 197, 197, 5, 2),
+        (515, 515, 515, 3, 1),
+        (35, 35, 35, 13, 1),
+        (35, 105, 35, 7, 1),
+        (70, 70, 35, 7, 1),
+    ],
+)
+def test_depthwise_channels_in_uneven_slices(inputs, outputs, groups, kernel, stride):
+    conv = tl.Conv(outputs, kernel, stride=stride, padding=kernel // 2, groups=groups)
+    wide = case((inputs, 3, 9), conv, batch=2)
+    check_on_every_path(wide)
+    check_outputs(wide, dtype="float16", threads=2)
+
+
 @pytest.mark.parametrize("method", ["max", "mean"])
 @pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (2, 2), ((2, 5), 1), ("global", None)])
 @pytest.mark.parametrize("channels", [3, 70])
