@@ -69,6 +69,12 @@ CASES = {
     "groups-of-4-to-8": (case((20, 4, 9), tl.Conv(40, (1, 5), groups=5, padding=(0, 2))), GROUPS),
     "groups-of-2-to-5": (case((22, 5, 5), tl.Conv(55, 2, groups=11)), GROUPS),
     "groups-of-4-to-1": (case((76, 5, 5), tl.BatchNorm(), tl.Conv(19, 3, groups=19)), GROUPS),
+    "slices-7x7": (case((99, 3, 9), tl.Conv(99, 7, groups=99, padding=3), batch=2), GROUPS),
+    "slices-strided": (case((197, 3, 9), tl.Conv(197, 5, stride=2, groups=197, padding=2), batch=2), GROUPS),
+    "slices-3x3": (case((515, 3, 9), tl.Conv(515, 3, groups=515, padding=1), batch=2), GROUPS),
+    "slices-13x13": (case((35, 3, 9), tl.Conv(35, 13, groups=35, padding=6), batch=2), GROUPS),
+    "slices-multiplied": (case((35, 3, 9), tl.Conv(105, 7, groups=35, padding=3), batch=2), GROUPS),
+    "slices-in-pairs": (case((70, 3, 9), tl.Conv(70, 7, groups=35, padding=3), batch=2), GROUPS),
     "thin": (case((1100,), tl.Linear(8)), THIN),
     "thin-after-a-norm": (case((513,), tl.BatchNorm(), tl.Linear(5), batch=19), THIN),
     "thin-on-steps": (
@@ -132,24 +138,6 @@ def test_any_depthwise_convolution(channels, size, kernel, stride, dilation, pad
     least = (dilation * (kernel[i] - 1) + 1 - padding[i] - padding[i + 2] for i in (0, 1))
     conv = tl.Conv(channels, kernel, stride=stride, dilation=dilation, padding=padding, groups=channels)
     check_on_every_path(case((channels, *map(max, size, least)), conv, batch=2))
-
-
-@pytest.mark.parametrize(
-    ("inputs", "outputs", "groups", "kernel", "stride"),
-    [
-        (99, 99, 99, 7, 1),
-        (197, 197, 197, 5, 2),
-        (515, 515, 515, 3, 1),
-        (35, 35, 35, 13, 1),
-        (35, 105, 35, 7, 1),
-        (70, 70, 35, 7, 1),
-    ],
-)
-def test_depthwise_channels_in_uneven_slices(inputs, outputs, groups, kernel, stride):
-    conv = tl.Conv(outputs, kernel, stride=stride, padding=kernel // 2, groups=groups)
-    wide = case((inputs, 3, 9), conv, batch=2)
-    check_on_every_path(wide)
-    check_outputs(wide, dtype="float16", threads=2)
 
 
 @pytest.mark.parametrize("method", ["max", "mean"])
