@@ -14,7 +14,9 @@ from .compare import TOLERANCE, relative_error
 from .public_interface import public_names
 
 _OPTIONS = "max_batch_size", "loss", "class_weight", "memory_budget", "threads", "seed", "dtype", "device"
+_LATER_OPTIONS = "inputs", "delay", "loss_weight", "label_smoothing", "ignore_label", "micro_batch", "compact"
 _SIZES = "row", "col", "channel", "max_batch_size", "forward_memory", "backward_memory", "params_memory"
+_ROUNDING = TOLERANCE | {"int8": TOLERANCE["float32"]}  # far less than one step of the integers
 _FIELDS = {
     "SGD": "momentum weight_decay nesterov",
     "Adam": "betas eps weight_decay",
@@ -25,6 +27,9 @@ _FIELDS = {
     "activations scratch measured budget trades",
     "Profile": "title layers peak seconds",
     "CpuInfo": "isa available threads",
+    "Comparison": "samples layers",
+    "Cosine": "lr steps warmup final",
+    "StepDecay": "lr every factor",
     "ImageFolder": "classes",
     "FormatError": "args",
     "MemoryBudgetError": "args minimum",
@@ -32,19 +37,32 @@ _FIELDS = {
 
 
 def opened(path):
+    """NAME.TARGET.learned holds what a device learned, starting from NAME.timl."""
+    if path.suffix == ".learned":
+        net = tl.load(path.with_suffix("").with_suffix(".timl"))
+        net.load_learned(path.read_bytes())
+        return net
     return tl.load(path) if path.suffix == ".timl" else pickle.loads(path.read_bytes())
 
 
 def samples(net, count=4):
     """`(x, y)` for a network; `y` is None with several outputs. RandomState's stream never changes."""
     rng = np.random.RandomState(0)
-    x = rng.uniform(-1, 1, (count, *np.atleast_1d(net.layers[0].input_params.shape))).astype(np.float32)
+    x = {
+        name: rng.uniform(-1, 1, (count, *np.atleast_1d(net[name].input_params.shape))).astype(np.float32)
+        for name in net.inputs
+    }
+    x = x if len(x) > 1 else x[net.inputs[0]]
     if len(net.outputs) > 1:
         return x, None
     shape = net.predict(x, layer=net.outputs[0]).shape
     if net.loss == "cross_entropy":
         return x, rng.randint(shape[1], size=count)
     return x, rng.randint(2, size=shape).astype(np.float32)
+
+
+def _negated(x):
+    return {name: -array for name, array in x.items()} if isinstance(x, dict) else -x
 
 
 def observed(value):
@@ -87,7 +105,7 @@ def differences(found, recorded, where="", tolerance=0.0):
                 yield f"{where} is off by {error:.2g} of its largest value"
             return
         for key, value in recorded.items():
-            allowed = TOLERANCE[recorded["dtype"]] if key == "computed" else tolerance
+            allowed = _ROUNDING[recorded["dtype"]] if key == "computed" else tolerance
             if key in found:
                 yield from differences(found[key], value, f"{where}/{key}", allowed)
             else:
@@ -109,6 +127,10 @@ def _uses(value):
     if isinstance(value, tl.datasets.ImageFolder):
         parts = [value, *value.split(0.5)]
         return {"len": len(value), "batches": [list(part) for part in parts]}
+    if isinstance(value, (tl.Cosine, tl.StepDecay)):
+        return {"rates": [value(step) for step in range(8)]}
+    if type(value).__name__ == "Evaluation":
+        return {"confusion": value.confusion, "outputs": value.outputs and observed(value.outputs)}
     return {"unpacked": list(value)} if isinstance(value, tuple) else {}
 
 
@@ -128,7 +150,7 @@ def _params(params):
 
 def _layer(layer):
     seen = {"type": type(layer).__name__} | {
-        key: getattr(layer, key) for key in ("name", "inputs", "trainable")
+        key: getattr(layer, key) for key in ("name", "inputs", "trainable", "lr_scale", "quantization")
     }
     for name in dir(layer):
         if name.endswith("_params") and not name.startswith("_"):
@@ -143,27 +165,31 @@ def _checksums(net):
 def _predictions(net):
     """The second call shows the state that the first one left."""
     x = samples(net)[0]
-    return plain({"dtype": net.dtype, "computed": {"predictions": [net.predict(x), net.predict(-x)]}})
+    return plain(
+        {"dtype": net.dtype, "computed": {"predictions": [net.predict(x), net.predict(_negated(x))]}}
+    )
 
 
 def _training(net):
     x, y = samples(net)
-    losses = [net.train_step(x, y), net.train_step(-x, y), *net.fit(x, y, batch_size=2, progress=False).loss]
+    losses = [net.train_step(x, y), net.train_step(_negated(x), y)]
+    losses += net.fit(x, y, batch_size=2, progress=False).loss
     return {"losses": np.array(losses), "trained": net.state_dict()}
 
 
 def _network(net):
     optimizer = net.optimizer
     kind = type(optimizer).__name__
-    seen = {name: getattr(net, name) for name in (*_OPTIONS, "classes", "outputs")} | {
+    seen = {name: getattr(net, name) for name in (*_OPTIONS, *_LATER_OPTIONS, "classes", "outputs")} | {
         "layers": [_layer(layer) | {key: getattr(layer, key) for key in _SIZES} for layer in net.layers],
         "weights": _checksums(net),
-        "states": {layer.name: layer.state for layer in net.layers if isinstance(layer, tl.LSTM)},
+        "states": {layer.name: layer.state for layer in net.layers if isinstance(layer, (tl.LSTM, tl.GRU))},
         "optimizer": {"type": kind, "lr": _rates(optimizer)}
-        | {name: getattr(optimizer, name) for name in _FIELDS[kind].split()},
+        | {name: getattr(optimizer, name) for name in (*_FIELDS[kind].split(), "clip_norm", "decay")},
     }
     seen = plain(seen) | _predictions(net)
-    if net.dtype == "float32" and len(net.outputs) == 1:
+    is_stream = any(type(layer).__name__ == "_Past" for layer in net.layers)
+    if net.dtype == "float32" and len(net.outputs) == 1 and not is_stream:
         if seen["optimizer"]["lr"] == "to be given again":
             optimizer.lr = 0.05
         seen["computed"] |= plain(_training(net))

@@ -3,7 +3,8 @@
     python tests/released/record.py VERSION
 
 Run it once for each release, with that release installed, and commit the new folder. First add the
-release's new layers, options and objects below. A folder that exists is never made again.
+release's new layers, options and objects below. A folder that exists is never made again. Two releases
+called themselves 0.1.0, so the second one's folder also names its commit.
 
 An OpenCL device is not recorded, as its driver's handle can't be pickled.
 """
@@ -22,12 +23,15 @@ import numpy as np
 from PIL import Image
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.append(str(Path(__file__).resolve().parents[2]))  # for the examples' boards
 
+from helpers.exported import Program
 from helpers.observations import observed, opened, samples
 from helpers.onnx_graphs import Graph
 from helpers.public_interface import interface, public_names
 
 import timlpy as tl
+from timlpy.cli import main
 
 FUNCTIONS = (
     "relu",
@@ -41,6 +45,7 @@ FUNCTIONS = (
     "hard_sigmoid",
     "hard_swish",
 )
+SMOOTH_FUNCTIONS = "gelu", "gelu_tanh", "softplus", "mish", "exp", "abs"
 HALVING = functools.partial(math.pow, 0.5)  # a function as lr that any process can unpickle
 
 
@@ -109,6 +114,59 @@ def layer_lists():
             tl.LSTM(2, stateful=True),
         ],
         "two_outputs": [tl.Input((3,), name="x"), tl.Linear(2, name="left"), tl.Softmax(inputs="x")],
+        "extents": [
+            tl.Input((2, 5, 4), padding=1, crop=(6, 4), mirror=True),
+            tl.ConvTranspose(4, (3, 2), stride=2, padding=1, output_padding=1, dilation=(1, 2), groups=2),
+            tl.GroupNorm(2, eps=1e-3),
+            tl.Resize(scale=0.5, rounding="round_prefer_ceil"),
+            tl.Resize((4, 5), method="linear", coordinates="align_corners"),
+            tl.Pad((1, 0, 2, 1), mode="reflect"),
+            tl.Pad((1, 0), axis=1, value=0.5),
+            tl.Slice(1, None, 2, axis=3),
+            tl.Clip(-0.5, 1.5),
+            tl.Linear(3),
+            tl.Softmax(log=True),
+        ],
+        "two_inputs": [
+            tl.Input((3,), name="a"),
+            tl.Linear(4, name="wide"),
+            tl.Input((4,), name="b", mean=0.5),
+            tl.Maximum(["wide", "b"], name="larger"),
+            *(tl.Nonlinear(name, inputs="larger", name=name) for name in SMOOTH_FUNCTIONS),
+            *(tl.Nonlinear(name, inputs="exp", name=name) for name in ("log", "sqrt", "reciprocal")),
+            tl.Nonlinear("power", alpha=1.5, inputs="exp", name="power"),
+            tl.Concat([*SMOOTH_FUNCTIONS, "log", "sqrt", "reciprocal", "power"]),
+            tl.LayerNorm(eps=1e-3),
+            tl.Linear(2),
+        ],
+        "gated": [
+            tl.Input((4, 2)),
+            tl.GRU(3, sequence=True, reverse=True, reset_after=False),
+            tl.LSTM(3, sequence=True, name="cells"),
+            tl.FinalState("cell", name="last"),
+            tl.GRU(3, stateful=True, inputs="cells", name="gru"),
+            tl.Add(["last", "gru"]),
+        ],
+        "causal": [
+            tl.Input((12, 2)),
+            tl.Pad((2, 0)),
+            tl.Conv(4, 3),
+            tl.Nonlinear("relu"),
+            tl.Conv(4, 3, dilation=2),
+            tl.Pooling(2),
+            tl.LSTM(3, sequence=True),
+            tl.Linear(2),
+        ],
+        "classifier": [
+            tl.Input((1, 6, 6), mean=0.1),
+            tl.Conv(4, 3),
+            tl.BatchNorm(),
+            tl.Nonlinear("relu"),
+            tl.Pooling(2),
+            tl.Dropout(0.25),
+            tl.Linear(3),
+            tl.Softmax(),
+        ],
     }
 
 
@@ -166,7 +224,61 @@ def networks():
     thawed.train_step(*samples(thawed))
     for name in "windows_sgd", "recurrent":
         nets[f"{name}_float16"] = nets[name].copy(dtype="float16")
+    return nets | recipes(adam) | deployed(nets)
+
+
+def recipes(adam):
+    cosine = adam(tl.Cosine(0.05, 12, warmup=2, final=0.001), weight_decay=0.1, decay="weights", clip_norm=1)
+    nets = {
+        "extents_cosine": trained("extents", optimizer=cosine, label_smoothing=0.1, ignore_label=2),
+        "two_inputs": trained("two_inputs", optimizer=tl.SGD(tl.StepDecay(0.02, 2, 0.5)), loss="huber"),
+        "gated": trained("gated", optimizer=adam(0.02), loss="mae", loss_weight=0.5),
+        "lean": trained("classifier", optimizer=tl.SGD(0.02), micro_batch=2, winograd=False),
+        "compact": tl.Network(layer_lists()["two_outputs"], compact=True, loss_weight={"left": 2}, threads=1),
+        "second_schedule": trained("classifier"),
+    }
+    nets["gated"].predict(samples(nets["gated"])[0])
+    nets["lean"]["conv1"].lr_scale = 0.5
+    nets["second_schedule"].optimizer = adam(tl.Cosine(0.05, 10))
+    nets["second_schedule"].train_step(*samples(nets["second_schedule"]))
     return nets
+
+
+def quantized(net):
+    return net.quantize(np.random.RandomState(1).uniform(-1, 1, (40, *samples(net)[0].shape[1:])))
+
+
+def deployed(floats):
+    """int8 networks, and streams that are part of the way through a sequence."""
+    kinds = "windows_sgd", "norms_adam", "functions_plain_sgd", "graph_adamw", "recurrent", "stateful"
+    nets = {f"{name}_int8": quantized(floats[name]) for name in kinds}
+    causal, base = trained("causal"), quantized(trained("classifier"))
+    nets["stream"], nets["stream_int8"] = causal.stream(2), quantized(causal).stream(4)
+    for name in "stream", "stream_int8", "stateful_int8":
+        nets[name].predict(samples(nets[name])[0])
+    options = {"max_batch_size": 4, "threads": 1, "seed": 7, "optimizer": tl.Adam(0.02, eps=1e-3)}
+    nets["head_on_int8"] = tl.Network([*base.layers[:-2], tl.Linear(2), tl.Softmax()], **options)
+    nets["float_end_int8"] = quantized(tl.Network([*base.layers[:-1], tl.Softmax(log=True)], **options))
+    nets["device"] = tl.Network(layer_lists()["classifier"], **options)
+    return nets
+
+
+def save_learned(name, net, target):
+    with tempfile.TemporaryDirectory() as folder:
+        program = Program(net, Path(folder), target=target, training=True)
+        for _ in range(3):
+            program.train(*samples(net), 0.02)
+        Path(f"{name}.{target}.learned").write_bytes(program.learned().results()[-1])
+
+
+def save_from_a_table():
+    """A model that `timlpy train` gave the names of a table's columns and classes."""
+    rows = [f"{row % 3},{row % 5 / 2},{('idle', 'busy')[row % 3 > 0]}" for row in range(12)]
+    Path("table.csv").write_text("\n".join(["load,heat,state", *rows, ""]))
+    with tempfile.TemporaryDirectory() as folder:
+        start = f"{folder}/start.timl"
+        tl.Network([tl.Input((2,)), tl.Linear(2), tl.Softmax()], seed=7, threads=1).save(start)
+        assert not main(["train", start, "table.csv", "--label", "state", "--output", "table.timl"])
 
 
 def image_folder():
@@ -192,8 +304,10 @@ def objects(nets):
     x, y = samples(net)
     found = {f"network_{name}": nets[name] for name in ("windows_sgd", "stateful", "recurrent_float16")}
     found |= {f"network_{name}": nets[name] for name in ("function_lr", "lambda_lr", "onnx_pad")}
+    found |= {f"network_{name}": nets[name] for name in ("extents_cosine", "stream_int8", "windows_sgd_int8")}
     live = {name: tl.Network(layers, seed=3).layers for name, layers in layer_lists().items()}
-    live["frozen"] = nets["frozen"].layers
+    live |= {name: nets[name].layers for name in ("frozen", "windows_sgd_int8", "recurrent_int8", "stream")}
+    small, two = nets["windows_sgd_int8"], nets["compact"]
     return found | {
         "layers_detached": layer_lists(),
         "layers_live": {name: list(layers) for name, layers in live.items()},
@@ -207,12 +321,20 @@ def objects(nets):
         "sgd": nets["windows_sgd"].optimizer,
         "adam": nets["norms_adam"].optimizer,
         "adamw": tl.AdamW(HALVING, betas=(0.7, 0.8), eps=1e-3),
+        "schedules": {"cosine": tl.Cosine(0.1, 6, warmup=2, final=0.01), "decay": tl.StepDecay(0.1, 3, 0.5)},
+        "comparison": small.compare(nets["windows_sgd"], x),
         "history": net.fit(x, y, epochs=2, validation=(x, y), progress=False),
         "evaluation": {
             "classes": net.evaluate(x, y),
             "mse": nets["recurrent"].evaluate(*samples(nets["recurrent"])),
+            "outputs": two.evaluate(x[:, 0, 0, :3], {"left": x[:, 0, 1, :2], "softmax1": y}),
         },
-        "memory_report": {"training": net.memory(training=True, isa="avx2"), "inference": net.memory()},
+        "memory_report": {
+            "training": net.memory(training=True, isa="avx2"),
+            "inference": net.memory(),
+            "int8": nets["float_end_int8"].memory(),
+            "device": small.memory(target="cortex-m4"),
+        },
         "profile": net.profile(x, y),
         "cpu_info": tl.cpu_info(),
         "image_folder": image_folder(),
@@ -238,9 +360,12 @@ def record(folder):
     nets = networks()
     for name, net in nets.items():
         net.save(f"{name}.timl")
+    for name, target in ("device", "portable"), ("device", "avx2"), ("head_on_int8", "cortex-m4"):
+        save_learned(name, tl.load(f"{name}.timl"), target)
+    save_from_a_table()
     for name, value in objects(nets).items():
         Path(f"{name}.pickle").write_bytes(pickle.dumps(value, 4))
-    files = sorted([*Path().glob("*.timl"), *Path().glob("*.pickle")])
+    files = sorted(path for path in Path().iterdir() if path.suffix in (".timl", ".pickle", ".learned"))
     expected = {path.name: observed(opened(path)) for path in files}
     del expected["defaults.timl"]["threads"]  # it is each machine's own
     write_json("expected.json", expected)
