@@ -479,7 +479,7 @@ class Network:
         self,
         path: str | os.PathLike[str],
         *,
-        state: bool = False,
+        state: bool | None = None,
         target: str = "portable",
         ram: int | str | None = None,
         training: bool = False,
@@ -487,7 +487,7 @@ class Network:
     ) -> None:
         """Write a .timl file, from which training can go on bit for bit; an .onnx or .tflite file; or C.
 
-        With `state`, what stateful layers keep becomes further inputs and outputs of an .onnx file.
+        What stateful layers keep becomes further inputs and outputs of an .onnx file, unless `state=False`.
         NAME.c comes with NAME.h, and takes the other options:
 
         Args:
@@ -497,7 +497,7 @@ class Network:
             training: Whether the file also holds the backward pass and the optimiser.
             input_dtype: "uint8" takes raw bytes, in place of each Input's own type.
         """
-        state = Checker("save").flag("state", state)
+        state = None if state is None else Checker("save").flag("state", state)
         if _formats.suffix(path) != ".c":
             if (target, ram, training, input_dtype) != ("portable", None, False, None):
                 raise ValueError(f"{path}: target=, ram=, training= and input_dtype= go with a .c file")

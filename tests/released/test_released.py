@@ -17,6 +17,8 @@ from helpers.processes import output_of
 from helpers.public_interface import breaks, interface
 
 RELEASES = sorted(path.parent for path in Path(__file__).resolve().parent.glob("*/expected.json"))
+# The changes that CHANGELOG.md has an upgrade step for.
+ANNOUNCED = {"timlpy.Network.save: the default of state is no longer False"}
 
 
 @functools.cache
@@ -80,7 +82,7 @@ def test_each_pickle_opens_before_timlpy_is_imported(release):
 
 @each_release
 def test_every_name_argument_and_flag_is_still_there(release, current):
-    assert list(breaks(recorded(release, "interface"), current)) == []
+    assert set(breaks(recorded(release, "interface"), current)) <= ANNOUNCED
 
 
 @pytest.mark.parametrize(

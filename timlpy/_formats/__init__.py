@@ -34,7 +34,7 @@ def check_place(path: str | os.PathLike[str]) -> None:
         raise FileNotFoundError(f"{path}: can't save, as there is no folder {folder}")
 
 
-def save(net: Any, path: str | os.PathLike[str], *, state: bool = False) -> None:
+def save(net: Any, path: str | os.PathLike[str], *, state: bool | None = None) -> None:
     """Write a network in the format that the suffix names. A failure leaves the old file whole."""
     from timlpy._formats.atomic import replacing
 
@@ -50,4 +50,4 @@ def save(net: Any, path: str | os.PathLike[str], *, state: bool = False) -> None
         )
     writer = importlib.import_module(_WRITERS[suffix(path)])
     with replacing(path) as file:
-        writer.write(net, file, **({"state": True} if state else {}))
+        writer.write(net, file, **({"state": state} if suffix(path) == ".onnx" else {}))

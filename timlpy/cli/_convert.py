@@ -4,26 +4,13 @@ from __future__ import annotations
 
 import warnings
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 import timlpy as tl
 from timlpy._formats import c_files, check_destination, suffix
-from timlpy._support.checks import listed_names
 from timlpy._support.text import printable
-from timlpy.datasets._images import find_images, read_image
-from timlpy.datasets._samples import Samples
 
-from ._data import open_data
-from ._model import c_options, input_shape, is_untrained, open_model, report_saved
-from ._named import goes_by_name, read_named
-from ._photos import image_axes
-from ._tables import read_file, request_of, shaped
-
-_CALIBRATED, _COMPARED = 500, 100  # samples
+from ._model import c_options, is_untrained, open_model, report_saved
+from ._quantize import is_for_a_table, quantized
 
 
 def convert(arguments: Namespace) -> None:
@@ -32,7 +19,7 @@ def convert(arguments: Namespace) -> None:
     if is_untrained(arguments) and not arguments.training:
         warnings.warn(f"{arguments.model} comes without weights, so random ones are saved", stacklevel=1)
     if arguments.quantize is not None:
-        net = _quantized(net, arguments)
+        net = quantized(net, arguments)
     if arguments.stream:
         net = net.stream(arguments.stream)
     if suffix(arguments.output) == ".c":
@@ -54,7 +41,7 @@ def _check_options(arguments: Namespace) -> None:
         check_destination(arguments.output)
         if arguments.target or arguments.ram is not None or arguments.training or arguments.input_dtype:
             raise ValueError("--target, --ram, --training and --input-dtype go with a .c file")
-    if arguments.quantize is None and (_is_for_a_table(arguments) or arguments.bgr):
+    if arguments.quantize is None and (is_for_a_table(arguments) or arguments.bgr):
         raise ValueError("--label, --columns, --missing, --window and --bgr go with --quantize DATA")
     if arguments.quantize is not None and arguments.training:
         raise ValueError("--quantize leaves --training nothing to train, as int8 layers are frozen")
@@ -69,51 +56,3 @@ def _save_as_c(net: tl.Network, arguments: Namespace) -> None:
         f"{options['target']}: {report.working:,} bytes of RAM, "
         f"and {report.read_only:,} bytes of flash besides the code"
     )
-
-
-def _is_for_a_table(arguments: Namespace) -> bool:
-    return bool(request_of(arguments).is_for_a_table or arguments.window)
-
-
-def _quantized(net: tl.Network, arguments: Namespace) -> tl.Network:
-    count, read = _samples(arguments.quantize, arguments, net)
-    order = np.random.default_rng(0).permutation(count)  # data is often sorted by class
-
-    def batches(most: int) -> Iterator[Any]:
-        rows, size = order[:most], net.max_batch_size
-        return (read(rows[start : start + size]) for start in range(0, len(rows), size))
-
-    small = net.quantize(batches(_CALIBRATED))
-    print(f"calibrated on {min(count, _CALIBRATED)} of {count:,} sample{'s' * (count != 1)}")
-    comparison = small.compare(net, batches(_COMPARED))
-    for layer in comparison.layers:
-        if layer["name"] in net.outputs:
-            print(f"{printable(layer['name'])} differs from the float model's by {layer['error']:.2%}")
-    if worst := comparison._worst():
-        print(f"the error grows most at {printable(worst)}")
-    if floats := [layer.name for layer in small.layers if not layer.quantization]:
-        print(f"still in float: {printable(listed_names(floats))}")
-    return small
-
-
-def _samples(name: str, arguments: Namespace, net: tl.Network) -> tuple[int, Callable[[Any], Any]]:
-    """How many the training part of DATA has, and what reads some by number. They need no labels."""
-    path = Path(name).expanduser()
-    if path.exists() and goes_by_name(name, arguments, net, labels=False):
-        arrays = read_named(name, net, "train", labels=False).x
-        return len(arrays[net.inputs[0]]), lambda rows: {key: values[rows] for key, values in arrays.items()}
-    if path.is_dir() and not _is_for_a_table(arguments):
-        files, (planes, arrange) = find_images(path), image_axes(input_shape(net), name)
-        if not files:
-            raise ValueError(f"{name}: found no images in this folder")
-        return len(files), lambda rows: arrange(
-            np.stack([read_image(files[row], planes, arguments.bgr) for row in rows])
-        )
-    if path.exists() and not path.is_dir():
-        data = read_file(name, arguments, net, "train", labels=False)
-    else:
-        standard = open_data(name, arguments, net, "train")[0]  # which refuses anything else
-        assert isinstance(standard, Samples)
-        data = standard
-    x = shaped(data.x, input_shape(net), name, arguments.window)
-    return len(x), lambda rows: x[rows]

@@ -121,7 +121,9 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("output", metavar="OUTPUT", help="the .timl, .onnx, .tflite or .c file to write")
     sub.add_argument("--stream", metavar="STEPS", type=_count, help="save a stream of STEPS steps a call")
     sub.add_argument(
-        "--state", action="store_true", help="in ONNX, make the state further inputs and outputs"
+        "--state",
+        action=argparse.BooleanOptionalAction,
+        help="in ONNX, whether a state becomes further inputs and outputs; by default it does",
     )
     sub.add_argument("--quantize", metavar="DATA", help="make it int8, calibrated on these typical samples")
     _add_dtype(sub)
