@@ -18,7 +18,10 @@ from helpers.public_interface import breaks, interface
 
 RELEASES = sorted(path.parent for path in Path(__file__).resolve().parent.glob("*/expected.json"))
 # The changes that CHANGELOG.md has an upgrade step for.
-ANNOUNCED = {"timlpy.Network.save: the default of state is no longer False"}
+ANNOUNCED = {
+    f"{module}.Network.save: the default of state is no longer False"
+    for module in ("timlpy", "timlpy.network")
+}
 
 
 @functools.cache
