@@ -8,6 +8,7 @@ import json
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import timlpy as tl
@@ -28,6 +29,7 @@ _RELEASED_OPTIONS = {
     *("--output", "--plot", "--ranks", "--scale", "--seed", "--threads", "--top", "--training"),
     *("--validation", "--weights"),
 }
+_MAP_FORMATS = ("int8", "float32")
 
 
 class UsageError(Exception):
@@ -126,6 +128,18 @@ def build_parser() -> argparse.ArgumentParser:
         help="in ONNX, whether a state becomes further inputs and outputs; by default it does",
     )
     sub.add_argument("--quantize", metavar="DATA", help="make it int8, calibrated on these typical samples")
+    sub.add_argument(
+        "--tolerance",
+        metavar="SHARE",
+        type=_tolerance,
+        default=argparse.SUPPRESS,
+        help="the largest error, as a share of the outputs' deviation (default: 0.2), or none",
+    )
+    sub.add_argument(
+        "--maps",
+        **_by_name(_map_format, "FORMAT"),
+        help="int8 or float32, for all maps or for the layer NAME's (default: as the tolerance needs)",
+    )
     _add_dtype(sub)
     _add_winograd(sub)
     _add_c_file(sub, "NAME.c comes with NAME.h. The default target is portable.")
@@ -373,6 +387,21 @@ def _mean(text: str) -> str | float | list[float]:
 def _loss(text: str) -> str:
     if text not in LOSSES:
         raise argparse.ArgumentTypeError(f"found {text!r}, expected one of {', '.join(LOSSES)}")
+    return text
+
+
+def _tolerance(text: str) -> float | None:
+    if text.lower() == "none":
+        return None
+    with suppress(argparse.ArgumentTypeError):
+        if (value := _number(text)) >= 0:
+            return value
+    raise argparse.ArgumentTypeError(f"found {text!r}, expected a number of at least 0, or none")
+
+
+def _map_format(text: str) -> str:
+    if text not in _MAP_FORMATS:
+        raise argparse.ArgumentTypeError(f"found {text!r}, expected one of {', '.join(_MAP_FORMATS)}")
     return text
 
 
