@@ -276,3 +276,13 @@ def test_paths_that_will_not_do(tmp_path):
     for name, match in [("a.caffemodel", "weights="), ("a.binaryproto", "mean="), ("a.h5", "can't tell")]:
         (tmp_path / name).write_bytes(b"data")
         refusal(match, path=tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "table", [{"bgr": True}, {"window": 20}, {"columns": ["a", "b"], "label": None, "window": 3}]
+)
+def test_how_the_data_was_read_is_kept(tmp_path, table):
+    net = tl.Network([tl.Input(2), tl.Linear(1)])
+    net._table = table
+    net.save(tmp_path / "net.timl")
+    assert tl.load(tmp_path / "net.timl")._table == table

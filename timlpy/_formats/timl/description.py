@@ -148,11 +148,19 @@ def _construct(entry: Any, classes: dict[str, Any]) -> Callable[..., Any]:
     return constructor
 
 
-def _table(entry: Any) -> dict[str, Any]:
-    columns = _field(entry, "columns", list)
-    if not all(isinstance(name, str) for name in columns):
-        raise ValueError(f"found {plain(repr(columns), 40)} for 'columns', expected names")
-    return {"columns": columns, "label": _field(entry, "label", str, type(None))}
+def _table(entry: dict[str, Any]) -> dict[str, Any]:
+    """How `timlpy train` read its data: a CSV file's names, the window, and the order of the colours."""
+    table: dict[str, Any] = {}
+    if "columns" in entry or "label" in entry:
+        columns = _field(entry, "columns", list)
+        if not all(isinstance(name, str) for name in columns):
+            raise ValueError(f"found {plain(repr(columns), 40)} for 'columns', expected names")
+        table = {"columns": columns, "label": _field(entry, "label", str, type(None))}
+    if "window" in entry:
+        table["window"] = _counter(entry, "window")
+    if "bgr" in entry:
+        table["bgr"] = _field(entry, "bgr", bool)
+    return table
 
 
 def _best(entry: Any) -> Best:
@@ -198,7 +206,7 @@ class Description:
         self.first_steps = {key: _counter(first_steps, key, self.step) for key in first_steps}
         self.best = _best(root["best"]) if "best" in root else None  # without its weights
         self.classes = _field(root, "classes", list, type(None))
-        self.table = _table(root["table"]) if "table" in root else None
+        self.table = _table(_field(root, "table", dict)) if "table" in root else None
         delay = _field(root, "delay", dict) if "delay" in root else {}
         self.delay = {name: _counter(delay, name) for name in delay}
         self.stateful = {entry["name"] for entry in entries if entry.get("state")}
