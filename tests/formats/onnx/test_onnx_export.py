@@ -188,7 +188,6 @@ def is_expressible(layer):
     )
 
 
-@pytest.mark.filterwarnings("ignore:.*keeps no state")
 @pytest.mark.parametrize("seed", seeds(40))
 def test_random_networks(seed, tmp_path):
     cases = (
@@ -238,11 +237,6 @@ def test_what_onnx_lacks_is_listed_and_the_old_file_is_kept(tmp_path):
     with pytest.raises(tl.FormatError, match=r"lstm1: .* no projection.*lstm2: .* no cell_clip"):
         net.save(path)
     assert path.read_bytes() == b"old"
-
-
-def test_a_stateful_lstm_warns(tmp_path):
-    with pytest.warns(UserWarning, match="lstm1: ONNX keeps no state"):
-        check_layers(tmp_path, tl.Input((5, 3)), tl.LSTM(4, stateful=True))
 
 
 @pytest.mark.parametrize(

@@ -142,15 +142,14 @@ def test_a_stream_with_its_state_as_inputs_and_outputs(name, steps, tmp_path):
     stream, path = tl.Network(STREAMS[name](), seed=0).stream(steps), tmp_path / "stream.onnx"
     chunks = normal(np.random.default_rng(0), 12, 2, *stream.layers[0]._raw_shape)
     expected = np.stack([stream.predict(chunk) for chunk in chunks])
-    stream.save(path, state=True)
+    stream.save(path)
     onnx.checker.check_model(path, full_check=True)
     # A maximum over no real step yet is -inf here, and the lowest finite number in ONNX Runtime.
     actual, start = calls(path, chunks), np.isneginf(expected)
     assert (actual[start] <= np.finfo(np.float32).min).all()
     assert_close(actual[~start], expected[~start])
 
-    with pytest.warns(UserWarning, match="ONNX keeps no state.*state=True"):
-        stream.save(path)
+    stream.save(path, state=False)
     np.testing.assert_allclose(calls(path, chunks[:1]), actual[:1], atol=1e-5)
 
 
@@ -159,15 +158,31 @@ def stateful_network():
     return tl.Network([tl.Input((2, 3)), *layers], seed=0)
 
 
-def test_a_state_goes_out_and_comes_back_in(tmp_path):
+@pytest.mark.parametrize("options", [{}, {"state": True}])
+def test_a_state_goes_out_and_comes_back_in(tmp_path, options):
     net, path = stateful_network(), tmp_path / "net.onnx"
-    net.save(path, state=True)
+    net.save(path, **options)
     assert tl.load(path).inputs == ("input1", "lstm1.output.in", "lstm1.cell.in", "gru1.output.in")
     back = tl.load(path, stateful=True)
     assert (back.inputs, back.outputs, kinds(back)) == (net.inputs, net.outputs, "LSTM GRU Linear")
     chunks = normal(np.random.default_rng(0), 6, 3, 2, 3)
     for network in net, back:
         assert_close(np.stack([network.predict(chunk) for chunk in chunks]), calls(path, chunks))
+
+
+def test_a_file_with_a_state_gives_no_answer_without_it(tmp_path):
+    stateful_network().save(tmp_path / "net.onnx")
+    with pytest.raises((TypeError, ValueError), match=r"lstm1\.output\.in"):
+        tl.load(tmp_path / "net.onnx").predict(np.ones((1, 2, 3)))
+
+
+@pytest.mark.filterwarnings("error")
+def test_without_its_state_each_call_starts_from_zeros(tmp_path):
+    net, path = stateful_network(), tmp_path / "net.onnx"
+    net.save(path, state=False)
+    x = normal(np.random.default_rng(0), 3, 2, 3)
+    first = net.predict(x)
+    assert_close(calls(path, [x, x]), np.stack([first, first]))
 
 
 def test_a_timl_file_keeps_what_it_saved_unless_asked(tmp_path):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import warnings
 from collections.abc import Sequence
 from typing import IO, Any
 
@@ -12,7 +11,6 @@ import numpy as np
 import onnx
 
 from timlpy._formats.limits import MAX_PROTOBUF_BYTES
-from timlpy._formats.messages import listed
 from timlpy._formats.onnx import ops  # noqa: F401 (fills the table)
 from timlpy._formats.onnx.export import WRITERS, Builder, Initializer, Site
 from timlpy._formats.protobuf import heading
@@ -20,22 +18,18 @@ from timlpy._formats.tensors.allowance import Unsupported
 from timlpy.errors import FormatError
 
 
-def write(net: Any, file: IO[bytes], *, state: bool = False) -> None:
-    """Write the network's inference graph, preprocessing included, to a binary file."""
+def write(net: Any, file: IO[bytes], *, state: bool | None = None) -> None:
+    """Write the network's inference graph, preprocessing included, to a binary file.
+
+    What layers keep between calls becomes further inputs and outputs, unless `state` is False.
+    """
     with net._exclusive():
-        stateful = [layer.name for layer in net.layers if layer._state]
-        if state and not stateful:
+        if state and not any(layer._state for layer in net.layers):
             raise ValueError(
                 "save: state=True, but no layer keeps a state; make a recurrent layer with stateful=True, "
                 "or save net.stream()"
             )
-        if stateful and not state:
-            warnings.warn(
-                f"{listed(stateful)}: ONNX keeps no state between calls, so each one will start from zeros; "
-                "with state=True, the state becomes further inputs and outputs",
-                stacklevel=4,
-            )
-        onx = _build(net.layers, list(net.outputs), state)
+        onx = _build(net.layers, list(net.outputs), state is not False)
         if net.classes is not None:
             onx.model.metadata_props.add(key="classes", value=json.dumps(list(net.classes)))
         _serialise(onx.model, onx.initializers, file)
