@@ -105,12 +105,24 @@ def test_a_saved_run_goes_on_with_its_schedule_and_its_state(run):
     assert_same_bits(tl.load("out.timl").state_dict(), whole)
 
 
-def test_a_spent_schedule_gets_a_warning_and_a_new_one_starts_from_its_beginning(run):
+def test_a_spent_schedule_is_refused_and_a_new_one_starts_from_its_beginning(run):
     run(f"{TRAIN} --lr 0.05 --schedule cosine")
-    assert "0 epochs left" in run("train out.timl data.npz -o spent.timl").err
+    assert "trains nothing; --schedule or --lr" in run("train out.timl data.npz -o spent.timl", status=1).err
     net = tl.load("out.timl").copy(optimizer=tl.SGD(tl.Cosine(0.05, 6), momentum=0.9))
     net._progress.epoch = 1
     run("train out.timl data.npz -o out.timl --epochs 2 --schedule cosine")
+    assert_trained_as(net, epochs=2)
+
+
+def test_a_second_schedule_goes_on_from_its_own_step_under_other_settings(run):
+    run(TRAIN)
+    net = tl.load("out.timl")
+    net.optimizer = tl.SGD(tl.Cosine(0.05, 9))
+    with np.load("data.npz") as data:
+        net.fit(data["x"], data["y"], checkpoint="out.timl")
+    assert "--epochs 2 finishes" in run("train out.timl data.npz -o out.timl --epochs 3", status=1).err
+    assert run("train out.timl data.npz -o out.timl --epochs 2 --weight-decay 0.1").err == ""
+    net.optimizer = tl.SGD(lambda step: tl.Cosine(0.05, 9)(3 + step), weight_decay=0.1)
     assert_trained_as(net, epochs=2)
 
 
@@ -131,6 +143,7 @@ def test_memory_forecasts_the_same_options(run):
         ("--warmup 1", "--warmup goes with --schedule cosine"),
         ("--schedule cosine --factor 0.5", "--factor goes with --schedule step"),
         ("--schedule step", "needs --every"),
+        ("--schedule step --every 1 --factor 10", "factor of 10 would make the rate grow"),
         ("--schedule cosine --warmup 2", "expected 0 to 1 epochs"),
         ("--optimizer adam --momentum 0.5", "--momentum is for sgd"),
         ("--lr-scale nose=2", "'nose', but the layers with weights are 'conv'"),

@@ -59,6 +59,7 @@ def test_a_cosine_may_be_all_warm_up():
         (lambda: tl.Cosine(0.1, 10, final=np.nan), "final"),
         (lambda: tl.StepDecay(0.1, 0), "StepDecay: every"),
         (lambda: tl.StepDecay(0.1, 1, -0.5), "factor"),
+        (lambda: tl.StepDecay(0.1, 1, 10), "a factor of 10 would make the rate grow.* such as 0.1"),
     ],
 )
 def test_bad_settings(make, text):
@@ -95,10 +96,93 @@ def test_a_subclass_is_not_saved_as_its_base(tmp_path):
 )
 def test_a_damaged_schedule_is_refused(lr, tmp_path):
     classifier().save(tmp_path / "a.timl")
-    with zipfile.ZipFile(tmp_path / "a.timl") as good, zipfile.ZipFile(tmp_path / "b.timl", "w") as bad:
-        root = json.loads(good.read("network.json"))
-        root["optimizer"]["arguments"]["lr"] = lr
-        for name in good.namelist():
-            bad.writestr(name, json.dumps(root) if name == "network.json" else good.read(name))
     with pytest.raises(tl.FormatError, match=r"b\.timl"):
-        tl.load(tmp_path / "b.timl")
+        load_with_lr(tmp_path / "a.timl", lr)
+
+
+def load_with_lr(path, lr):
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(path.with_name("b.timl"), "w") as new:
+        root = json.loads(old.read("network.json"))
+        root["optimizer"]["arguments"]["lr"] = lr
+        for name in old.namelist():
+            new.writestr(name, json.dumps(root) if name == "network.json" else old.read(name))
+    return tl.load(path.with_name("b.timl"))
+
+
+def test_a_stored_factor_above_one_opens_and_is_named_when_it_overflows(tmp_path):
+    classifier().save(tmp_path / "a.timl")
+    lr = {"type": "StepDecay", "arguments": {"lr": 0.5, "every": 2, "factor": 4.0}}
+    net = load_with_lr(tmp_path / "a.timl", lr)
+    for schedule in net.optimizer.lr, pickle.loads(pickle.dumps(net)).optimizer.lr:
+        assert schedule(5) == 8
+        with pytest.raises(ValueError, match="factor of 4 has made the rate overflow"):
+            schedule(10**4)
+
+
+SECOND = tl.Cosine(0.05, 7, warmup=2)
+
+
+def second(step):
+    return SECOND(step)
+
+
+def after_a_first_schedule(lr=SECOND):
+    net = classifier(optimizer=tl.SGD(lr))
+    net.fit(X, Y, epochs=3)
+    return net
+
+
+def assert_follows_the_second(net, first_step=0):
+    """Against plain gradient descent, in float64."""
+    for step in range(first_step, first_step + 3):
+        weight, gradient = net["head"].weight, net.gradients(X[:8], Y[:8])["head.weight"]
+        net.train_step(X[:8], Y[:8])
+        expected = weight - SECOND(step) * gradient.astype(np.float64)
+        np.testing.assert_allclose(net["head"].weight, expected, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("lr", [SECOND, second])
+@pytest.mark.parametrize("first", [0.01, SECOND])
+@pytest.mark.parametrize("way", ["optimizer", "lr", "load"])
+def test_a_newly_assigned_schedule_starts_at_its_own_step_0(way, first, lr, tmp_path):
+    net = after_a_first_schedule(first)
+    if way == "optimizer":
+        net.optimizer = tl.SGD(lr)
+    elif way == "lr":
+        net.optimizer.lr = lr
+    else:
+        net.save(tmp_path / "a.timl")
+        net = tl.load(tmp_path / "a.timl", optimizer=tl.SGD(lr))
+    assert_follows_the_second(net)
+
+
+@pytest.mark.parametrize("steps", [0, 2])
+@pytest.mark.parametrize("lr", [SECOND, second])
+def test_a_second_schedule_resumes_bit_for_bit(lr, steps, tmp_path):
+    net = after_a_first_schedule()
+    net.optimizer.lr = lr
+    for _ in range(steps):
+        net.train_step(X[:8], Y[:8])
+    net.save(tmp_path / "a.timl")
+    loaded = tl.load(tmp_path / "a.timl")
+    if lr is second:
+        loaded.optimizer.lr = second
+    for resumed in net, loaded, pickle.loads(pickle.dumps(net)), copy.deepcopy(net):
+        assert_follows_the_second(resumed, steps)
+        assert_same_bits(resumed.state_dict(), net.state_dict())
+
+
+def test_a_built_in_schedule_in_place_of_a_lost_function_is_new(tmp_path):
+    after_a_first_schedule(second).save(tmp_path / "a.timl")
+    net = tl.load(tmp_path / "a.timl")
+    net.optimizer.lr = SECOND
+    assert_follows_the_second(net)
+
+
+def test_networks_with_one_optimizer_each_start_its_new_schedule():
+    one = after_a_first_schedule()
+    other = classifier(optimizer=one.optimizer)
+    other.fit(X, Y)
+    one.optimizer.lr = second
+    assert_follows_the_second(one)
+    assert_follows_the_second(other)

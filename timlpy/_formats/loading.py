@@ -88,7 +88,7 @@ def load(
                 path,
                 build,
                 input_shape=shape,
-                keep_moments=same_optimizer,
+                keep_optimizer=same_optimizer,
                 keep_state=stateful is None or bool(stateful),
             )
     elif kind in (".onnx", ".tflite"):
@@ -144,7 +144,7 @@ def loads(network: Callable[..., _Network], data: bytes, schedule: Any) -> _Netw
     label = "the pickled network"
     net = timl.read(io.BytesIO(data), label, functools.partial(_build, network, label, {}))[0]
     if schedule is not None:
-        net.optimizer.lr = schedule.function
+        net.optimizer._lr = schedule.function  # assigning `lr` would start it again
     return cast(_Network, net)
 
 

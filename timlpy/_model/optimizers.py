@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from timlpy._ir import Rule
+from timlpy._model.schedules import SCHEDULES, missing_schedule
 from timlpy._support.checks import Checker
 
 LearningRate = float | Callable[[int], float]
@@ -18,12 +19,12 @@ class Optimizer:
     With `decay="weights"`, `weight_decay` spares tensors of one axis, such as biases.
     """
 
-    __slots__ = ("_lr", "_settings")
+    __slots__ = ("_assignments", "_lr", "_settings")
 
     def __init__(
         self, lr: LearningRate, clip_norm: float | None = None, decay: str = "all", **settings: Any
     ) -> None:
-        self.lr = lr
+        self._lr = self._checked_lr(lr)
         self._settings = settings
         if clip_norm is not None:
             settings["clip_norm"] = self._check.real("clip_norm", clip_norm)
@@ -34,12 +35,24 @@ class Optimizer:
 
     @property
     def lr(self) -> LearningRate:
-        """The learning rate: a number, or a function of the step, which counts from 0."""
+        """The learning rate: a number, or a function of the steps since it was assigned."""
         return self._lr
 
     @lr.setter
     def lr(self, lr: LearningRate) -> None:
-        self._lr = lr if callable(lr) else self._check.real("lr", lr, 0)
+        # A file can't hold a user's function, so one that is given again goes on where it was.
+        is_given_again = self._lr is missing_schedule and type(lr) not in SCHEDULES.values()
+        self._lr = self._checked_lr(lr)
+        if not is_given_again:
+            self._assignments = self._lr_version + 1
+
+    @property
+    def _lr_version(self) -> int:
+        """Changes with each new `lr`, which tells the networks that use it to start its schedule."""
+        return getattr(self, "_assignments", 0)
+
+    def _checked_lr(self, lr: LearningRate) -> LearningRate:
+        return lr if callable(lr) else self._check.real("lr", lr, 0)
 
     @property
     def weight_decay(self) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import KW_ONLY, dataclass
+from typing import NoReturn
 
 from timlpy._support.checks import Checker
 
@@ -45,7 +46,7 @@ class Cosine:
 
 @dataclass(frozen=True)
 class StepDecay:
-    """A rate that starts at `lr`, and is multiplied by `factor` after each run of `every` steps."""
+    """A rate that starts at `lr`, and is multiplied by `factor`, at most 1, after each `every` steps."""
 
     lr: float
     every: int
@@ -58,10 +59,36 @@ class StepDecay:
             every=check.integer("every", self.every, 1, _MOST_STEPS),
             factor=check.real("factor", self.factor, 0),
         )
+        if self.factor > 1:
+            raise ValueError(
+                f"StepDecay: a factor of {self.factor:g} would make the rate grow without end; "
+                f"expected at most 1, such as {1 / self.factor:.3g} to divide the rate by {self.factor:g}"
+            )
+
+    @classmethod
+    def _stored(cls, lr: float, every: int, factor: float = 0.1) -> StepDecay:
+        """That of a file, which must open even if its factor is above 1."""
+        schedule = cls(lr, every)
+        vars(schedule)["factor"] = Checker("StepDecay").real("factor", factor, 0)
+        return schedule
 
     def __call__(self, step: int) -> float:
         """The rate at a step, which counts from 0."""
-        return self.lr * self.factor ** (step // self.every)
+        try:
+            return self.lr * self.factor ** (step // self.every)
+        except OverflowError:
+            raise ValueError(
+                f"StepDecay: its factor of {self.factor:g} has made the rate overflow by step {step}; "
+                "assign a schedule with a factor of at most 1"
+            ) from None
 
 
 SCHEDULES = {"Cosine": Cosine, "StepDecay": StepDecay}
+
+
+def missing_schedule(step: int) -> NoReturn:
+    """Stands in for a function that was not stored, until the user gives it again."""
+    raise ValueError(
+        "this network was saved with a function as its lr, which is not stored; "
+        "give it again before training: net.optimizer.lr = schedule"
+    )

@@ -12,7 +12,7 @@ from timlpy._backends import backend_for
 from timlpy._backends.cpu.processor import default_threads
 from timlpy._backends.protocol import Backend, Engine, TrainingEngine
 from timlpy._compiler import Plan, Request
-from timlpy._ir import Loop, Step
+from timlpy._ir import Loop, Rule, Step
 from timlpy._model.connect import float_element
 from timlpy._model.losses import losses_of
 from timlpy._model.optimizers import Optimizer
@@ -55,6 +55,8 @@ class Session:
                 f"{name}: this layer is int8, which {self.backend.name} does not run; use device='cpu'"
             )
 
+        self._schedule_start = 0  # the step at which the optimiser's `lr` had this version:
+        self._lr_version = optimizer._lr_version
         self._plans = functools.lru_cache(_CACHED_PLANS)(_make_plan)
         self._engine: Engine | None = None
         self._exchange: bool | None = None  # that of the last training step; None before the first
@@ -131,15 +133,32 @@ class Session:
         self.require_a_loss("training")
 
     def set_optimizer(self, optimizer: Optimizer) -> None:
-        """Takes another optimiser, which starts without state."""
+        """Takes another optimiser, which starts without state, and at step 0 of its schedule."""
         self.forget_moments()
         self.optimizer = optimizer
+        self.schedule_start = self.progress.step
+
+    @property
+    def schedule_start(self) -> int:
+        """The network's step that is step 0 to the schedule: the one at which `lr` was assigned."""
+        if self._lr_version != self.optimizer._lr_version:
+            self.schedule_start = self.progress.step
+        return self._schedule_start
+
+    @schedule_start.setter
+    def schedule_start(self, step: int) -> None:
+        self._schedule_start, self._lr_version = step, self.optimizer._lr_version
+
+    def rule(self) -> Rule:
+        """How the next step updates the weights."""
+        return self.optimizer._rule(self.progress.step - self.schedule_start)
 
     def forget_moments(self) -> None:
-        """Frees the optimiser's state, and the engine that points into it."""
+        """Frees the optimiser's state, its schedule's start included, and the engine that points into it."""
         if self._trains is not None:
             self._drop_engine()
         self.progress.moments, self._idle = {}, set()
+        self._schedule_start = 0
 
     def engine(self) -> Engine:
         """The engine for predicting and scoring: once the network has trained, the one that trains."""

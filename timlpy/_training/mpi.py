@@ -55,7 +55,8 @@ class Ranks(Processes):
         session = self.trainer.session
         progress = session.progress
         first_steps = {key: moments.first_step for key, moments in progress.moments.items()}
-        ours = self._job() | settings, (progress.seed, progress.step, progress.epoch, first_steps)
+        state = progress.seed, progress.step, progress.epoch, session.schedule_start, first_steps
+        ours = self._job() | settings, state
         with Uninterrupted():
             self._meet(_START)
             jobs, states = zip(*self._comm.allgather(ours), strict=True)
@@ -67,9 +68,10 @@ class Ranks(Processes):
                         f"{what}: {describe(value)} against {describe(jobs[0][what])}"
                     )
         if not self.leads:
-            progress.seed, progress.step, progress.epoch, first_steps = states[0]
+            progress.seed, progress.step, progress.epoch, schedule_start, first_steps = states[0]
             progress.best = None
             session.forget_moments()
+            session.schedule_start = schedule_start
             for key, first_step in first_steps.items():
                 progress.moments[key] = session.new_moments(key, first_step)
         session.training_engine(exchange=True)
@@ -88,7 +90,7 @@ class Ranks(Processes):
         """One update, the same on every rank, from the summed gradients of their shares."""
         trainer, session = self.trainer, self.trainer.session
         progress = session.progress
-        rule = session.optimizer._rule(progress.step)
+        rule = session.rule()
         engine = session.training_engine(exchange=True)
         working = min(self.size, batch.size // trainer.fewest_samples())
         batch = batch.part(0, min(batch.size, working * session.options.max_batch_size))

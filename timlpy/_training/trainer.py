@@ -126,7 +126,7 @@ class Trainer:
     def step(self, batch: Batch) -> tuple[float, float]:
         """One update, whole or not at all. Returns the mean loss, and the hits, counted in samples."""
         session = self.session
-        rule = session.optimizer._rule(session.progress.step)
+        rule = session.rule()
         engine = session.training_engine()
         with Uninterrupted(), session.weights.writing():
             loss, hits = self.differentiate(engine, batch, rule)

@@ -79,7 +79,9 @@ def _change_optimizer(net: tl.Network, arguments: Namespace) -> None:
     if stray := [key for key in given if not hasattr(kind, key)]:
         raise ValueError(f"--{stray[0]} is for sgd, but the optimiser is {kind.__name__}")
     if any(getattr(net.optimizer, key) != value for key, value in given.items()):
+        start = net._session.schedule_start
         net.optimizer = kind(**net.optimizer._arguments() | given)
+        net._session.schedule_start = start  # the schedule is not new
 
 
 def _opened(arguments: Namespace) -> tl.Network:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import warnings
 from argparse import Namespace
 from typing import Any
@@ -33,14 +34,26 @@ def set_rate(net: tl.Network, arguments: Namespace, batches: int) -> None:
     if arguments.schedule:
         net.optimizer = copy.copy(net.optimizer)  # a new run: its state counts from the step too
         net._progress.step, net._progress.best = 0, None
-        lr = _schedule(lr.lr if isinstance(lr, (tl.Cosine, tl.StepDecay)) else lr, arguments, batches)
-    elif isinstance(lr, tl.Cosine) and net._progress.step + (arguments.epochs - 1) * batches >= lr.steps:
-        warnings.warn(
-            f"the model's cosine schedule has {max(lr.steps - net._progress.step, 0) / batches:.3g} epochs "
-            f"left, and then its rate stays at {lr.final:g}; --schedule or --lr sets a new one",
-            stacklevel=1,
-        )
-    net.optimizer.lr = lr
+        first = lr.lr if isinstance(lr, (tl.Cosine, tl.StepDecay)) else lr
+        net.optimizer.lr = _schedule(first, arguments, batches)
+    elif arguments.lr is not None:
+        net.optimizer.lr = lr
+    elif isinstance(lr, tl.Cosine):
+        done = net._progress.step - net._session.schedule_start
+        _check_rest(lr, math.ceil(max(lr.steps - done, 0) / batches), arguments.epochs)
+
+
+def _check_rest(schedule: tl.Cosine, left: int, epochs: int) -> None:
+    """Epochs after the end of a model's own schedule would train at its final rate."""
+    if epochs <= left:
+        return
+    found = f"the model's cosine schedule has {left} of the {epochs} epochs left"
+    advice = "--schedule or --lr sets a new rate" + (
+        f", and --epochs {left} finishes this one" if left else ""
+    )
+    if schedule.final == 0:
+        raise ValueError(f"{found}, and then its rate of 0 trains nothing; {advice}")
+    warnings.warn(f"{found}, and then its rate stays at {schedule.final:g}; {advice}", stacklevel=1)
 
 
 def _schedule(lr: Any, arguments: Namespace, batches: int) -> tl.Cosine | tl.StepDecay:

@@ -15,12 +15,11 @@ import numpy as np
 from timlpy import layers
 from timlpy._formats import limits
 from timlpy._formats.messages import plain
-from timlpy._formats.timl.schedule import missing_schedule
 from timlpy._layers.origins import Origins
 from timlpy._model import optimizers
 from timlpy._model.best import Best
 from timlpy._model.options import Options
-from timlpy._model.schedules import SCHEDULES
+from timlpy._model.schedules import SCHEDULES, StepDecay, missing_schedule
 from timlpy._support.archives import Archive
 from timlpy.errors import FormatError
 
@@ -28,6 +27,7 @@ FORMAT, VERSION = "timl", 2  # a file with no int8 layer is still version 1
 MEMBER = "network.json"
 _LAYERS = layers._CLASSES
 _OPTIMIZERS = {name: getattr(optimizers, name) for name in ("SGD", "Adam", "AdamW")}
+_SCHEDULES = {**SCHEDULES, "StepDecay": StepDecay._stored}
 _OPTIONS = set(Options._fields)
 _MAX_COUNTER = 2**62
 
@@ -67,7 +67,9 @@ def encode(net: Any, entries: list[dict[str, Any]]) -> bytes:
     """The description of a network whose layers have these entries."""
     _check_count(entries)
     settings = net.optimizer._arguments()
+    schedule_start = 0
     if callable(settings["lr"]):
+        schedule_start = net._session.schedule_start
         settings["lr"] = _describe_schedule(settings["lr"])
     description = {
         "format": FORMAT,
@@ -78,6 +80,7 @@ def encode(net: Any, entries: list[dict[str, Any]]) -> bytes:
         "first_steps": {key: moments.first_step for key, moments in net._progress.moments.items()},
         "step": net._progress.step,
         "epoch": net._progress.epoch,
+        **({"schedule_start": schedule_start} if schedule_start else {}),
         "classes": net.classes,
         **({"table": net._table} if net._table else {}),
         **({"delay": net._delay} if net._delay else {}),
@@ -199,9 +202,10 @@ class Description:
         if (lr := _field(settings, "lr", float, int, dict, type(None))) is None:
             settings["lr"] = missing_schedule
         elif isinstance(lr, dict):
-            settings["lr"] = _construct(lr, SCHEDULES)(**_field(lr, "arguments", dict))
+            settings["lr"] = _construct(lr, _SCHEDULES)(**_field(lr, "arguments", dict))
         self.options["optimizer"] = _construct(optimizer, _OPTIMIZERS)(**settings)
         self.step, self.epoch = _counter(root, "step"), _counter(root, "epoch")
+        self.schedule_start = _counter(root, "schedule_start", self.step) if "schedule_start" in root else 0
         first_steps = _field(root, "first_steps", dict)
         self.first_steps = {key: _counter(first_steps, key, self.step) for key in first_steps}
         self.best = _best(root["best"]) if "best" in root else None  # without its weights

@@ -29,7 +29,7 @@ def read(
     build: Callable[..., Any],
     *,
     input_shape: object = None,
-    keep_moments: bool = True,
+    keep_optimizer: bool = True,
     keep_state: bool = True,
 ) -> tuple[Any, list[str]]:
     """The network that `build(layers, options)` makes of a file, and the warnings for its user."""
@@ -49,6 +49,7 @@ def read(
         net.classes, net._table = described.classes, described.table
         net._delay = described.delay
     net._progress.step, net._progress.epoch = described.step, described.epoch
+    net._session.schedule_start = described.schedule_start if keep_optimizer else described.step
     with contextlib.closing(Spool()) as spool:
         waits = exceeds_budget(net)
         for (layer, key), parameter in parameters.items():
@@ -58,7 +59,7 @@ def read(
                 KnownValues(_spooled(archive, member_name(layer, key), parameter, spool)).defer(parameter)
             else:
                 _read_parameter(archive, member_name(layer, key), parameter)
-        if keep_moments and (net.dtype, net.device) == ("float32", "cpu"):
+        if keep_optimizer and (net.dtype, net.device) == ("float32", "cpu"):
             _read_moments(archive, net, parameters, described.first_steps, spool)
             net._progress.best = described.best and _read_best(archive, net, described.best, spool)
     return net, _read_states(archive, net, described.stateful if keep_state else set())

@@ -5,15 +5,9 @@ from __future__ import annotations
 import io
 import pickle
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
-
-def missing_schedule(step: int) -> NoReturn:
-    """Stands in for a function that was not stored, until the user gives it again."""
-    raise ValueError(
-        "this network was saved with a function as its lr, which is not stored; "
-        "give it again before training: net.optimizer.lr = schedule"
-    )
+from timlpy._model.schedules import missing_schedule  # released pickles look for it here
 
 
 class CarriedSchedule:
