@@ -25,6 +25,7 @@ from timlpy._session.session import Session
 from timlpy._session.state_dict import load_state_dict, state_dict
 from timlpy._support.checks import Checker, describe, format_shape
 from timlpy._support.text import printable
+from timlpy._training.classes import ClassNames
 from timlpy._training.data import Data
 from timlpy._training.evaluation import Evaluation
 from timlpy._training.fit import Fit, make_processes
@@ -286,6 +287,7 @@ class Network:
                 processes,
                 x,
                 y,
+                classes=self.classes,
                 epochs=epochs,
                 batch_size=batch_size,
                 validation=validation,
@@ -336,8 +338,7 @@ class Network:
         functions = [loss.function for loss in self._session.losses]
         if (top := Checker("evaluate").integer("top", top)) > 1 and "cross_entropy" not in functions:
             raise ValueError(f"evaluate: top={top} needs the loss 'cross_entropy', not {functions[0]!r}")
-        data = Data(trainer.inputs, trainer.targets, x, y)
-        data.number_as(self._classes)
+        data = Data(trainer.inputs, trainer.targets, ClassNames(trainer.targets, self._classes), x, y)
         with self._session.lock:
             batches = data.batches(self.max_batch_size) if data.whole is None else [data.whole]
             return trainer.evaluate(batches, top, self.classes)

@@ -252,7 +252,7 @@ MISTAKES = {
     "memory x.npy": (1, r"x\.npy"),
     "evaluate lenet five.npz": (1, "no trained weights"),
     "evaluate small.timl x.npy": (1, "no labels"),
-    "evaluate small.timl five.npz --label kind": (1, "--label, --columns and --missing are for a CSV"),
+    "evaluate small.timl five.npz --label kind": (1, "--label, --columns, .* are for a CSV"),
     "train small.timl five.npz --normalize --scale 2": (1, "leave out --mean and --scale"),
     "train small.timl five.npz --columns ,": (2, "--columns"),
     "predict lenet x.npy": (1, "no trained weights"),

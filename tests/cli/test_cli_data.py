@@ -79,9 +79,14 @@ def test_columns_under_other_names(run, trained):
     write("bare.csv", "x,y,z", "")
     write("renamed.csv", "x,y,z", "x,b,c")
     write("moved.csv", "z,y,x", "z,y,a")
-    assert "['b', 'c'] stand for them" in run("predict a.timl renamed.csv").err
+    assert "lacks the columns ['y', 'z']" in run("predict a.timl renamed.csv", status=1).err
     assert re.search(r"lacks the columns \['x'\].*--columns", run("predict a.timl moved.csv", status=1).err)
-    for line in "bare.csv", "renamed.csv", "moved.csv --columns a,y,z", "moved.csv --columns 2,1,0":
+    for line in (
+        "bare.csv",
+        "renamed.csv --columns x,b,c",
+        "moved.csv --columns a,y,z",
+        "moved.csv --columns 2,1,0",
+    ):
         assert_allclose(outputs(run, f"a.timl {line}"), trained.predict(X), atol=1e-6)
 
 
@@ -114,7 +119,6 @@ def test_a_log_from_training_to_prediction_in_windows(run):
         outputs(run, f"a.timl {reading}"), tl.load("a.timl").predict(X.reshape(24, 5, 3)), atol=1e-6
     )
     assert "\nlog.csv[5:10]: walk (" in run(f"predict a.timl {reading}").out
-    assert "pass --window 5" in run("predict a.timl log.csv --missing drop", status=1).err
 
 
 def test_windows_suit_a_model_that_takes_its_channels_first(run):
@@ -122,6 +126,7 @@ def test_windows_suit_a_model_that_takes_its_channels_first(run):
     write("log.csv", "time,x,y,z")
     expected = net.predict(X.reshape(24, 5, 3).transpose(0, 2, 1))
     assert_allclose(outputs(run, "new.timl log.csv --window 5"), expected, atol=1e-6)
+    assert "pass --window 5" in run("predict new.timl log.csv --label none", status=1).err
 
 
 def test_messages_name_the_command_lines_options(run):
@@ -149,16 +154,21 @@ def test_a_stateful_model_takes_each_sample_afresh(run):
 
 
 @pytest.mark.parametrize("train", ["", "_train"])
-def test_uneven_channels_get_a_warning_and_normalize_mends_them(run, train):
+def test_uneven_channels_are_normalized(run, train):
     classifier((5, 3), tl.LSTM(8))
     x, y = (X * [0.01, 0.01, 300] + [0, 0, 1000]).reshape(24, 5, 3), Y[::5]
     np.savez("a.npz", **{f"x{train}": x[:16], f"y{train}": y[:16]}, x_test=x[16:], y_test=y[16:])
     line = "train new.timl a.npz --optimizer adam --lr 0.03 --epochs 15 -o a.timl"
-    printed = run(line)
-    assert "pass --normalize" in printed.err
+    printed = run(line, "--no-normalize")
+    assert printed.err == ""
     assert figure(printed.out, "validation accuracy") < 0.8
-    printed = run(line, "--normalize")
-    assert (printed.err, figure(printed.out, "validation accuracy")) == ("", 1)
+    tl.load("a.timl").save("trained.onnx")
+    assert "pass --normalize, or --no-normalize" in run("train trained.onnx a.npz", status=1).err
+    for resumed in "a.timl a.npz", "new.timl a.npz --scale 1":
+        assert "--normalize would" in run(f"train {resumed}").err
+    for options in ["--normalize"], []:
+        printed = run(line, *options)
+        assert (printed.err, figure(printed.out, "validation accuracy")) == ("", 1)
     assert run("train a.timl a.npz -o b.timl").err == ""
     assert len(outputs(run, "a.timl a.npz")) == 8
 

@@ -80,6 +80,7 @@ REFUSED = {
     "label,a,label\n0,1,2\n": "two columns are named 'label'",
     "ash,1.5,red\nelm,2.5,blue\n": "columns 1 and 3 both hold text",
     "a,label\n1,ash\n2,elm\n3,NA\n": "line 4.*expected a label",
+    "a,label\n1,ash\n2,Ash\n": r"\['Ash', 'ash'\] look alike.*classes=",
     "1,\0": "binary data",
 }
 
@@ -108,13 +109,6 @@ def test_a_column_of_remarks_is_left_out_with_a_warning(tmp_path):
         x, y = read_table(tmp_path, CLEAN.replace("label", "label,remarks").replace(",2\n", ",2,wilted\n"))
     assert_array_equal(x, X)
     assert_array_equal(y, Y)
-
-
-@pytest.mark.parametrize("twin", ["Ash", "ash.", "\uff41sh"])
-def test_labels_that_look_alike_stay_apart_with_a_warning(tmp_path, twin):
-    with pytest.warns(UserWarning, match="look alike.*'ash'") as caught:
-        _, y = read_table(tmp_path, f"width,label\n1,ash\n2,{twin}\n3,yew\n")
-    assert (len(set(y)), caught[0].filename) == (3, __file__)
 
 
 def test_real_valued_targets_stay_real(tmp_path):

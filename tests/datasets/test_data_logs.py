@@ -89,6 +89,12 @@ def test_options_settle_what_guessing_cannot(table):
         ({"columns": []}, ValueError, "empty"),
         ({"label": 1.0}, TypeError, "name or number"),
         ({"missing": "skip"}, ValueError, "'drop'"),
+        ({"header": 0}, ValueError, "True or False"),
+        ({"delimiter": ",,"}, ValueError, "one character"),
+        ({"delimiter": ";"}, FormatError, "delimiter="),
+        ({"classes": "sit"}, TypeError, "a list"),
+        ({"classes": ["sit", "sit"]}, ValueError, "once"),
+        ({"classes": ["sit", "run"]}, FormatError, r"\['walk'\], which are not among"),
     ],
 )
 def test_a_wrong_option_says_what_would_work(table, options, error, message):
@@ -176,13 +182,15 @@ def test_a_header_of_numbers_is_no_sample(table, count, header, options):
 
 def test_a_header_that_looks_like_a_sample_is_named_by_its_label(table):
     content, x = spectra(20, "700,520,610,kind", top=1023)
-    with pytest.warns(UserWarning, match="line 1 .*only sample.*label='kind'"):
-        assert len(table(content)[0]) == 21
+    with pytest.raises(FormatError, match=r"line 1 .*only sample.*header=True or header=False"):
+        table(content)
+    assert_holds(table(content, header=True), x, np.arange(20) % 2)
+    assert table(content, header=False).classes == ["apple", "kind", "pear"]
     assert_holds(table(content, label="kind", columns=["520"]), x[:, 1:2], np.arange(20) % 2)
 
 
 @pytest.mark.parametrize("labels", [("0", "1"), ("0.0", "1.0"), ("apple", "pear")])
-@pytest.mark.parametrize("header", ["0,1,2", "0,1,2,3,4", "0,1,2,3,4,5,6,7,8,9"])
+@pytest.mark.parametrize("header", ["0,1", "0,1,2", "0,1,2,3,4", "0,1,2,3,4,5,6,7,8,9"])
 @pytest.mark.parametrize("has_index", [False, True])
 def test_the_default_header_of_pandas_is_no_sample(table, header, labels, has_index):
     content, x = spectra(20, header, labels)
@@ -193,31 +201,126 @@ def test_the_default_header_of_pandas_is_no_sample(table, header, labels, has_in
     assert_holds(table(content), x, np.arange(20) % 2)
 
 
-@pytest.mark.parametrize("first", ["0,1,2,3", "1,2,3,4"])
-def test_a_row_that_counts_the_columns_above_integers_is_named_in_a_warning(table, first):
-    with pytest.warns(UserWarning, match="line 1 counts the columns"):
-        assert len(table(f"{first}\n7,4,9,0\n3,8,5,1\n6,2,2,0\n", label=-1)[0]) == 4
+@pytest.mark.parametrize("first", ["0,1", "0,1,2", "0,1,2,3", "1,2,3,4"])
+@pytest.mark.parametrize("title", ["", "Counts\n"])
+def test_a_row_that_counts_the_columns_above_integers_is_ambiguous(table, first, title):
+    rows = np.array([[7, 4, 9, 0], [3, 8, 5, 1], [6, 2, 2, 0]])[:, -len(first.split(",")) :]
+    content = "\n".join([title + first, *(",".join(map(str, row)) for row in rows)])
+    with pytest.raises(FormatError, match=r"counts the columns.*header=True or header=False"):
+        table(content, label=-1)
+    assert_holds(table(content, label=-1, header=True), np.float32(rows[:, :-1]), rows[:, -1])
+    rows = np.vstack([list(map(int, first.split(","))), rows])
+    assert_holds(table(content, label=-1, header=False), np.float32(rows[:, :-1]), rows[:, -1])
+
+
+def test_the_header_of_pandas_above_its_index_or_one_column(table):
+    assert_holds(table(",0,1\n0,70,1\n1,90,0\n"), np.float32([[70], [90]]), [1, 0])
+    values = np.arange(9, dtype=np.float32)[:, None] + 0.5
+    content = "0\n" + "".join(f"{value}\n" for (value,) in values)
+    with pytest.raises(FormatError, match="header=True"):
+        table(content, label=None)
+    assert_holds(table(content, label=None, header=True), values, None)
+    assert len(table("0\n" + "3\n" * 9, label=None)[0]) == 10
+
+
+@pytest.mark.parametrize("above", ["", "A title\n\n", "A title\n# "])
+@pytest.mark.parametrize("header", ["a,b,c", "9,4,1"])
+def test_a_header_on_request(table, above, header):
+    found = table(f"{above}{header}\n7,4,1\n3,8,0\n", label=-1, header=True)
+    assert_holds(found, np.float32([[7, 4], [3, 8]]), [1, 0])
+    assert found.columns == header.split(",")[:2]
+
+
+def test_no_header_on_request(table):
+    content, x = spectra(40, "520,545,570,kind", top=1023)
+    found = table(content, header=False)
+    assert_array_equal(found[0], np.vstack([[520, 545, 570], x]))
+    assert found.columns is None
+
+
+@pytest.mark.parametrize("delimiter", ":~\t;")
+def test_a_delimiter_on_request(table, delimiter):
+    content = "a,b,label\n1.5,2,ash\n3,4.5,yew\n".replace(",", delimiter)
+    assert_holds(table(content, delimiter=delimiter), np.float32([[1.5, 2], [3, 4.5]]), [0, 1])
+
+
+def test_a_delimiter_settles_one_column_of_decimal_commas(table):
+    assert_holds(table("3,5\n7,25\n", label=None, delimiter=";"), np.float32([[3.5], [7.25]]), None)
 
 
 def test_a_first_sample_in_order_stays_a_sample(table):
     assert len(table(spectra(20, "520,545,570,apple")[0])[0]) == 21
 
 
-@pytest.mark.parametrize("order", [np.arange(3000), np.random.default_rng(0).permutation(3000)])
-def test_unix_times_are_named_in_a_warning(table, order):
-    rows = "".join(f"{1714557600 + step / 50:.2f},{step % 7}.5,{step % 2}\n" for step in order)
-    with pytest.warns(UserWarning, match=r"column 1 \('stamp'\).*float32.*columns=") as caught:
-        table("stamp,x,label\n" + rows)
+def with_column(heading, values):
+    rows = (f"{value},{row % 7}.5,{'ab'[row % 2]}\n" for row, value in enumerate(values))
+    return ("" if heading is None else f"{heading},x,label\n") + "".join(rows)
+
+
+STEPS = np.arange(3000)
+SHUFFLED = np.random.default_rng(0).permutation(3000)
+
+
+@pytest.mark.parametrize(
+    ("heading", "values"),
+    [
+        ("time", 1714557600 + STEPS / 50),
+        ("time", 1714557600 + SHUFFLED * 86400),
+        ("time", [1714557600]),
+        ("Time", 45413 + SHUFFLED / 1440),
+        ("start time", 45413.5 + STEPS[:2]),
+        ("Time (s)", STEPS % 100 / 50),
+        ("elapsedTime_ms", STEPS[::-1] * 20),
+        ("millis", STEPS**2),
+        ("t", STEPS / 50),
+        ("ts", 1714557600_000 + SHUFFLED),
+        ("timestamp", 1714557600 * 10**9 + STEPS),
+        ("date", 20240501 + SHUFFLED % 28),
+        ("Zeit", 1714557600 + STEPS),
+        (None, 1714557600 + STEPS),
+    ],
+)
+def test_a_clock_is_left_out_unless_it_is_chosen(table, heading, values):
+    content, rows = with_column(heading, values), STEPS[: len(values)]
+    with pytest.warns(UserWarning, match="left out.*times.*columns=.*column 1") as caught:
+        assert_holds(table(content), np.float32(rows[:, None] % 7 + 0.5), rows % 2)
     assert [warning.filename for warning in caught] == [__file__]
-    table("stamp,x,label\n" + rows, columns=["x"])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*float32")
+        assert_array_equal(table(content, columns=[0])[0][:, 0], np.float32(np.float64(values)))
 
 
-def test_a_clock_of_small_numbers_is_named_in_a_warning(table):
-    content = LOG.replace("2024-05-01T10:00:0", "4535")
-    with pytest.warns(UserWarning, match=r"'time'.*clock.*columns="):
-        assert table(content).columns == ["time", "x", "y", "z"]
-    table(content, columns=["time", "x"])
-    table(content.replace("45352", "7"))  # a duration
+@pytest.mark.parametrize(
+    ("heading", "values"),
+    [
+        ("time", SHUFFLED / 10),
+        ("time", [3, 4, 9]),
+        ("reaction time", STEPS),
+        ("T", 20 + STEPS // 100 / 10),
+        ("unix", STEPS % 2),
+        ("salary", 40000 + STEPS),
+        ("revenue", 700_000_000 + STEPS * 2**20),
+    ],
+)
+def test_a_measurement_is_no_clock(table, heading, values):
+    assert table(with_column(heading, values)).columns == [heading, "x"]
+
+
+def test_a_clock_may_be_the_label_but_not_silently_the_only_input(table):
+    content = "time,height\n0,0.5\n1,4.5\n2,19.5\n"
+    assert_holds(table(content, label="time"), np.float32([[0.5], [4.5], [19.5]]), [0, 1, 2])
+    with pytest.raises(FormatError, match="columns= makes times an input"):
+        table(content, label="height")
+
+
+def test_an_input_that_float32_wipes_out_is_refused(table):
+    content = with_column("frequency", 1420405751 + SHUFFLED / 50)
+    with pytest.raises(FormatError, match=r"column 1 \('frequency'\).*float32.*columns="):
+        table(content)
+    with pytest.warns(UserWarning, match="float32"):
+        table(content, columns=["frequency"])
+    with pytest.warns(UserWarning, match="float32"):  # rounded by less than a metre, on a longer walk
+        table(with_column("latitude", 52.52 + STEPS / 1e6))
 
 
 def test_rounding_that_merges_next_to_nothing_gives_no_warning(table):
@@ -225,9 +328,39 @@ def test_rounding_that_merges_next_to_nothing_gives_no_warning(table):
     table("".join(f"{value!r},{1013 + value / 50:.2f}\n" for value in values), label=None)
 
 
-def test_a_row_of_totals_is_named_in_a_warning(table):
-    with pytest.warns(UserWarning, match="line 8 says 'Total'"):
-        table(UNLABELLED + "Total,18,210,-21\n", label=None)
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (UNLABELLED + "Total,18,210,-21\n\n\n", {"label": None}),
+        (UNLABELLED + "Average:,3,35,-3.5\n", {"label": None}),
+        (UNLABELLED + "Summe,18,210,-21\n", {"label": None}),
+        (UNLABELLED + ",18,210,-21", {"label": None}),
+        (LOG + ",18,210,-21,TOTAL\n", {}),
+        (LOG + ",1,2,3,Total\n", {}),
+        (LOG + ",3,35,-3.5,mean\n", {}),
+    ],
+)
+def test_a_last_row_of_totals_is_refused(table, content, options):
+    with pytest.raises(FormatError, match=r"line 8 (says|holds the totals).*delete"):
+        table(content, **options)
+
+
+def test_totals_above_a_dropped_footer_are_refused(table):
+    with pytest.raises(FormatError, match="last complete line holds the totals"):
+        table(UNLABELLED + "Total,18,210,-21\nExported by Ann\n", label=None, missing="drop")
+
+
+def test_a_class_may_be_called_average_or_total(table):
+    assert len(table(LOG + ",9,5,-1,average\n")[0]) == 7
+    assert len(table(LOG.replace("walk", "total"))[0]) == 6
+    assert len(table(LOG + ",9,5,-1,total\n", classes=["sit", "walk", "total"])[0]) == 7
+
+
+def test_the_names_of_rows_are_not_guessed_to_be_labels(table):
+    content = "who,x\n" + "".join(f"p{row},{row % 3}.5\n" for row in range(30))
+    with pytest.raises(FormatError, match=r"label of its own.*label="):
+        table(content)
+    assert len(table(content, label="who").classes) == 30
 
 
 ODD_CELLS = [

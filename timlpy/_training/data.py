@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from timlpy._backends.protocol import Feed
 from timlpy._session.samples import Arrays, Inputs
 from timlpy._support.checks import describe
+from timlpy._support.labels import named
+from timlpy._training.classes import ClassNames
 from timlpy._training.targets import Outputs
 
 
@@ -40,43 +42,48 @@ class Batch(NamedTuple):
 
 
 class Data:
-    """Whatever can be checked beforehand is checked here; a lazy stream's batches are as they come."""
+    """Whatever can be checked beforehand is checked here; a lazy stream's batches are as they come.
 
-    def __init__(self, inputs: Inputs, targets: Outputs, x: Any, y: Any, what: str = "x") -> None:
-        self._inputs, self._targets, self._what = inputs, targets, what
-        self._source = x
-        is_folder = y is None and hasattr(x, "_batches") and hasattr(x, "classes")
-        self.classes: list[str] | None = list(x.classes) if is_folder else None  # an ImageFolder's
-        self._numbers: NDArray[np.int64] | None = None
-        self.whole = None if y is None else checked_batch(inputs, targets, x, y)
+    Labels that were names are matched to `names`. Data that `trains` first adds its own to them.
+    """
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        targets: Outputs,
+        names: ClassNames,
+        x: Any,
+        y: Any,
+        what: str = "the data",
+        *,
+        trains: bool = False,
+    ) -> None:
+        self._inputs, self._targets, self._names, self._what = inputs, targets, names, what
+        self._source, self._y, self._trains = x, y, trains
+        self._is_fresh = True  # whether no labels have been learned from yet
+        self._is_folder = y is None and hasattr(x, "_batches") and hasattr(x, "classes")
         if y is None and (hasattr(x, "__array__") or isinstance(x, Mapping) or not _is_iterable(x)):
             raise TypeError(
                 f"expected arrays x and y, or an iterable of (x, y) batches; "
                 f"found only {type(x).__name__} as {what}"
             )
-        if y is None and isinstance(x, (list, tuple)):
-            for pair in x:
-                self._checked(pair)
-        if self.classes is not None:
-            targets.each[0].check(np.arange(len(self.classes)), len(self.classes))
+        self.whole = None if y is None else self._checked((x, y))
+        if self.whole is not None:
+            self._check_each([self.whole])
+        elif self._is_folder:
+            labels = self._numbered(named(np.unique(x._labels), x.classes))
+            targets.each[0].check(labels, len(labels))
+        elif isinstance(x, (list, tuple)) and x:
+            self._check_each(map(self._checked, x))
+        elif trains:
+            names.may_grow = True
 
     @classmethod
-    def for_validation(cls, inputs: Inputs, targets: Outputs, given: Any) -> Data:
+    def for_validation(cls, inputs: Inputs, targets: Outputs, names: ClassNames, given: Any) -> Data:
         """From an (x, y) pair or a stream."""
         if _is_pair(given) and not all(_is_batch(item, inputs) for item in given):
-            return cls(inputs, targets, given[0], given[1], "validation")
-        return cls(inputs, targets, given, None, "validation")
-
-    def number_as(self, known: list[str] | None) -> None:
-        """Makes a folder's labels index `known`, of which it may lack some. Unrelated names stay."""
-        if self.classes is None or known is None or set(known).isdisjoint(self.classes):
-            return
-        if unknown := [name for name in self.classes if name not in known]:
-            raise ValueError(
-                f"{self._what} has the classes {unknown[:8]}, which are not among the network's {known[:20]}"
-            )
-        if self.classes != known:
-            self._numbers = np.array([known.index(name) for name in self.classes], np.int64)
+            return cls(inputs, targets, names, given[0], given[1], "the validation data")
+        return cls(inputs, targets, names, given, None, "the validation data")
 
     def require_passes(self, passes: int) -> None:
         """Refuses an iterator that would be empty the second time."""
@@ -98,7 +105,7 @@ class Data:
     def batches(self, size: int, shuffle: tuple[int, int] | None = None) -> Iterator[Batch]:
         """One pass. Arrays are cut into `size`; `shuffle` is the seed and the epoch that decide the order."""
         if self.whole is None:
-            yield from self._streamed(shuffle)
+            yield from self._with_a_loss(self._streamed(shuffle))
         elif shuffle is None:
             yield from self.whole.cut(size)
         else:
@@ -106,20 +113,48 @@ class Data:
             np.random.default_rng(shuffle).shuffle(order)
             yield from self.whole._replace(rows=order).cut(size)
 
+    def match_names(self) -> None:
+        """Numbers arrays anew, after training has brought more names."""
+        if self.whole is not None:
+            self.whole = self._checked((self._source, self._y))
+
+    def _check_each(self, batches: Iterable[Batch]) -> None:
+        for _ in self._with_a_loss(batches):
+            pass
+
+    def _with_a_loss(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """The same batches, and at their end an error if some output has had no label that counts."""
+        waiting = dict(enumerate(self._targets.each))
+        for batch in batches:
+            for index, each in list(waiting.items()):
+                if each.divisor(batch.y[index], batch.size, None):
+                    del waiting[index]
+            yield batch
+        if waiting:
+            raise next(iter(waiting.values())).nothing_to_judge(self._what)
+
     def _streamed(self, shuffle: tuple[int, int] | None) -> Iterator[Batch]:
         source, is_empty = self._source, True
-        if shuffle is not None and self.classes is not None:
+        if shuffle is not None and self._is_folder:
             source = source._batches(*shuffle, True)
         for pair in source:
             is_empty = False
-            yield self._checked(pair if self._numbers is None else (pair[0], self._numbers[pair[1]]))
+            yield self._checked(pair)
         if is_empty:
             raise ValueError(f"{self._what} gave no batches; expected at least one (x, y) pair")
 
     def _checked(self, pair: Any) -> Batch:
         if not _is_pair(pair):
             raise TypeError(f"without y, {self._what} must give (x, y) batches, but it gave {describe(pair)}")
-        return checked_batch(self._inputs, self._targets, *pair)
+        return checked_batch(self._inputs, self._targets, pair[0], self._numbered(pair[1]))
+
+    def _numbered(self, y: Any) -> Any:
+        if self._trains:
+            may_replace, self._is_fresh = self._is_fresh, False
+            return self._names.for_training(y, self._what, may_replace=may_replace)
+        if self._names.may_grow:  # `match_names` follows, before anything is scored
+            return y
+        return self._names.for_scoring(y, self._what)
 
 
 def checked_batch(inputs: Inputs, targets: Outputs, x: Any, y: Any) -> Batch:

@@ -11,6 +11,7 @@ import numpy as np
 
 from timlpy import _formats
 from timlpy._support.checks import Checker
+from timlpy._training.classes import ClassNames
 from timlpy._training.data import Data
 from timlpy._training.evaluation import Evaluation
 from timlpy._training.history import History
@@ -40,6 +41,7 @@ class Fit:
         x: Any,
         y: Any,
         *,
+        classes: list[str] | None,
         epochs: int,
         batch_size: int | None,
         validation: Any,
@@ -65,11 +67,12 @@ class Fit:
         if self._checkpoint is not None:
             _formats.check_destination(checkpoint)
 
-        self._data = Data(trainer.inputs, trainer.targets, x, y)
+        self._names = names = ClassNames(trainer.targets, classes)
+        self._data = Data(trainer.inputs, trainer.targets, names, x, y, trains=True)
         self._data.require_passes(self._epochs)
         self._validation = None
         if validation is not None:
-            self._validation = Data.for_validation(trainer.inputs, trainer.targets, validation)
+            self._validation = Data.for_validation(trainer.inputs, trainer.targets, names, validation)
             self._validation.require_passes(self._epochs)
         self._batch_size = trainer.session.options.max_batch_size * processes.size
         if batch_size is not None:
@@ -84,27 +87,22 @@ class Fit:
     def run(self, net: Any) -> History:
         """Trains `net`, which is given for its class names, to be saved, and for the callback."""
         history = History()
-        classes = self._data.classes or net.classes
-        if self._validation is not None:
-            self._validation.number_as(classes)
         patience = None if self._patience is None else Patience(self._processes, self._patience)
         if self._epochs or patience:
             settings = {"epochs": self._epochs, "batch_size": self._batch_size, "shuffle": self._shuffle}
             samples = self._data.whole and self._data.whole.size
             self._processes.start({**settings, "patience": self._patience, "the number of samples": samples})
-            net.classes = classes
+            self._names.store(net)
             if not patience:
                 self._trainer.session.progress.best = None
         for epoch in range(self._epochs):
             if patience and patience.has_run_out():
                 break
             with self._bar(epoch) as bar:
-                _record(self._train_epoch(bar), history.loss, history.accuracy)
+                _record(self._train_epoch(net, bar), history.loss, history.accuracy)
                 if self._validation is not None:
-                    sums = self._processes.score(self._validation.batches(self._batch_size))
-                    _record(
-                        self._trainer.evaluation(sums), history.validation_loss, history.validation_accuracy
-                    )
+                    result = self._validate(self._validation)
+                    _record(result, history.validation_loss, history.validation_accuracy)
                 if bar is not None:
                     bar.set_postfix({name: values[-1] for name, values in vars(history).items() if values})
             if patience:
@@ -119,7 +117,7 @@ class Fit:
             self._trainer.require_finite_weights(None)
         return history
 
-    def _train_epoch(self, bar: Any) -> Evaluation:
+    def _train_epoch(self, net: Any, bar: Any) -> Evaluation:
         trainer, processes, progress = self._trainer, self._processes, self._trainer.session.progress
         trainer.require_training()  # the callback may have frozen layers
         fewest = trainer.fewest_samples()
@@ -138,6 +136,7 @@ class Fit:
                 if self._data.whole is None:
                     trainer.require_finite_data(batch, samples)
                 loss, hits = processes.step(batch)
+                self._names.store(net)
                 for_loss, for_accuracy = trainer.heeded(batch)
                 total, judged = total + loss * for_loss, judged + for_loss
                 all_hits, answered, samples = all_hits + hits, answered + for_accuracy, samples + batch.size
@@ -147,6 +146,12 @@ class Fit:
         progress.epoch += 1
         has_classes = any(targets.has_classes for targets in trainer.targets.each)
         return Evaluation(total / (judged or 1), all_hits / (answered or 1) if has_classes else None)
+
+    def _validate(self, data: Data) -> Evaluation:
+        if self._names.may_grow:
+            self._names.may_grow = False
+            data.match_names()
+        return self._trainer.evaluation(self._processes.score(data.batches(self._batch_size)))
 
     def _end_epoch(self, net: Any, history: History) -> bool:
         """Saves, and asks the callback whether to stop."""

@@ -32,6 +32,9 @@ class Targets:
         self._class_weight = None if class_weight is None else np.array(class_weight)
         # A softmax makes one choice at each position; the other losses judge each value by itself.
         self.choices = self._positions * (1 if loss == "cross_entropy" else self._channels)
+        # How many classes a label chooses among, and how many names: one past them may be the ignored one's.
+        self.classes = {"cross_entropy": self._channels, "binary_cross_entropy": 2}.get(loss)
+        self.most_names = self.classes and self.classes + (self._ignored == self.classes)
 
     def check(self, y: object, samples: int) -> NDArray[Any]:
         """A view of `y` with a row for each sample, as labels or in the output's shape."""
@@ -76,6 +79,15 @@ class Targets:
         if self._ignored is None or y.ndim > len(self._shape):
             return size * self.choices
         return sum(self._heeded(piece).size for piece in self._picked(y, size, order))
+
+    def nothing_to_judge(self, what: str) -> ValueError:
+        """For a data set whose `divisor` is 0, which has no mean loss."""
+        causes = []
+        if self._ignored is not None:
+            causes.append(f"is the ignore_label, {self._ignored}")
+        if self._class_weight is not None:
+            causes.append("has a class_weight of 0")
+        return ValueError(f"{self.name}: every label of {what} {' or '.join(causes)}, so there is no loss")
 
     def _picked(self, y: NDArray[Any], size: int, order: NDArray[np.int64] | None) -> Iterator[NDArray[Any]]:
         rows = _PIECE_VALUES // self._positions

@@ -1,4 +1,4 @@
-"""The size of each channel of the training data: for `--normalize`, and for the warning that names it."""
+"""The size of each channel of the training data: for `--normalize`, and to tell where it is needed."""
 
 from __future__ import annotations
 
@@ -71,38 +71,67 @@ def _normalizing(net: tl.Network, key: str, pieces: Iterable[NDArray[Any]], name
     return {"mean": mean.astype(np.float32), "scale": scale.item() if scale.size == 1 else scale}
 
 
-def warn_if_uneven(net: tl.Network, data: Data, name: str) -> None:
-    """Where some channels reach the first weights far smaller than others, or than their own offset."""
-    if not isinstance(data, ImageFolder):
-        for key, x, label in _arrays(net, data, name):
-            _judge(net, key, x, label, data.columns if isinstance(data, Samples) else None)
+def evened(net: tl.Network, data: Data, name: str, *, is_scaled: bool) -> tl.Network:
+    """The network, `normalized` if it could not learn otherwise. `is_scaled` says that the user chose how."""
+    complaint = _unevenness(net, data, name)
+    if complaint is None:
+        return net
+    if is_scaled or net._progress.step:
+        warnings.warn(f"{complaint}; --normalize would even them out", stacklevel=1)
+        return net
+    if not _starts_from_random(net):  # another scale would spoil weights that were trained elsewhere
+        raise ValueError(
+            f"{complaint}; pass --normalize, or --no-normalize if the weights expect such values"
+        )
+    print("the data's channels differ widely, so the model normalises them")
+    return normalized(net, data, name)
 
 
-def _judge(net: tl.Network, key: str, x: NDArray[Any], name: str, columns: list[str] | None) -> None:
+def _starts_from_random(net: tl.Network) -> bool:
+    """Whether the first weights are still those that the seed drew. No others are allocated."""
+    if net.dtype != "float32" or any(layer.quantization for layer in net.layers):
+        return False
+    fresh = tl.Network([layer._detached_copy() for layer in net.layers], seed=net.seed)
+    for layer in net.layers:
+        for key, held in layer._parameters.items():
+            return np.array_equal(held.read(), fresh[layer.name]._parameters[key].read())
+    return True
+
+
+def _unevenness(net: tl.Network, data: Data, name: str) -> str | None:
+    """Names a channel that reaches the first weights far smaller than others, or than its own offset."""
+    if isinstance(data, ImageFolder):
+        return None
+    columns = data.columns if isinstance(data, Samples) else None
+    complaints = (_judge(net, key, x, label, columns) for key, x, label in _arrays(net, data, name))
+    return next(filter(None, complaints), None)
+
+
+def _judge(net: tl.Network, key: str, x: NDArray[Any], name: str, columns: list[str] | None) -> str | None:
     settings, axis = net[key]._arguments(), channel_axis(net, key)
     if x.dtype == np.uint8 or axis != _inputs_axis(x.shape[1:]):
-        return
+        return None
     if isinstance(_first_reader(net, key), tl.BatchNorm | tl.Scale):
-        return
+        return None
     mean, deviation, span = _measure(_pieces(x[:: x.size // _VALUES_TO_JUDGE + 1]), axis)
     offset = np.asarray(0 if settings["mean"] is None else settings["mean"], np.float64)
     if offset.ndim > 1:
         offset = _measure([offset[None]], axis).mean
     if not np.isfinite(span).all() or not span.any():
-        return
+        return None
     scale = np.abs(np.ravel(settings["scale"]))
     size = np.hypot(mean - offset, deviation) * scale
     # A pixel at the edge is seldom lit: its deviation is small, though its values are not.
     spread = np.where(span > 0, np.maximum(deviation, span / 8) * scale, np.inf)
-    if np.count_nonzero(spread * _UNEVEN_RATIO < size.max()) > np.count_nonzero(span) // 8:
-        small, large = int(spread.argmin()), int(size.argmax())
-        names = columns if columns and len(columns) == len(span) else range(len(span))
-        warnings.warn(
-            f"{name}: channel {names[small]!r} varies by about {deviation[small]:.3g}, while channel "
-            f"{names[large]!r} has values of about {np.hypot(mean, deviation)[large]:.3g}; training will "
-            "hardly see the smaller, so pass --normalize",
-            stacklevel=1,
-        )
+    if np.count_nonzero(spread * _UNEVEN_RATIO < size.max()) <= np.count_nonzero(span) // 8:
+        return None
+    small, large = int(spread.argmin()), int(size.argmax())
+    names = columns if columns and len(columns) == len(span) else range(len(span))
+    return (
+        f"{name}: channel {names[small]!r} varies by about {deviation[small]:.3g}, while channel "
+        f"{names[large]!r} has values of about {np.hypot(mean, deviation)[large]:.3g}, so training would "
+        "hardly see the smaller"
+    )
 
 
 def _inputs_axis(shape: tuple[int, ...]) -> int:

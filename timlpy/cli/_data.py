@@ -17,8 +17,8 @@ from timlpy.datasets._samples import Samples
 
 from ._model import input_shape, loss_of, trained_outputs
 from ._named import Named, goes_by_name, read_named
-from ._photos import ArrangedFolder
-from ._tables import read_file, request_of, shaped
+from ._photos import ArrangedFolder, reads_bgr
+from ._tables import TABLE_OPTIONS, read_file, request_of, shaped
 
 STANDARD_SETS = ("digits", "mnist", "fashion-mnist", "cifar10")
 
@@ -38,12 +38,14 @@ def open_data(name: str, arguments: Namespace, net: tl.Network, part: str) -> tu
             raise ValueError(f"{name}: found samples but no labels")
         return data, None
     if request_of(arguments).is_for_a_table or arguments.window:
-        raise ValueError(
-            f"{name}: holds images, but --label, --columns, --missing and --window are for tables"
-        )
+        raise ValueError(f"{name}: holds images, but {TABLE_OPTIONS} are for tables")
     if path.is_dir():
-        return ArrangedFolder(path, input_shape(net), net.max_batch_size, arguments.bgr), None
-    train, test = (Samples(x, y) for x, y in getattr(datasets, name.replace("-", "_"))())
+        folder = ArrangedFolder(path, input_shape(net), net.max_batch_size, reads_bgr(arguments, net, name))
+        if arguments.class_names is not None:
+            folder.number_as(arguments.class_names)
+        return folder, None
+    step = -1 if arguments.bgr else 1
+    train, test = (Samples(x[:, ::step], y) for x, y in getattr(datasets, name.replace("-", "_"))())
     return (train, test) if part == "train" else (test, None)
 
 
@@ -60,7 +62,8 @@ def own_test_part(data: Data, arguments: Namespace, net: tl.Network) -> Data | N
         return None
     try:
         test = fitted(open_data(arguments.data, arguments, net, "test")[0], arguments.data, arguments, net)
-        test = renumbered(test, data.classes, arguments.data)
+        if data.classes and (unknown := sorted(set(test.classes or ()) - set(data.classes))):
+            raise ValueError(f"it has the classes {unknown[:8]}, which the training part lacks")
         assert not isinstance(test, ImageFolder)
         for output in trained_outputs(net):
             test_y, train_y = (each.y[output] if isinstance(each, Named) else each.y for each in (test, data))
@@ -103,18 +106,3 @@ def sample_count(data: Data) -> int:
     if isinstance(data, ImageFolder):
         return len(data._files)
     return len(next(iter(data.x.values())) if isinstance(data, Named) else data.x)
-
-
-def renumbered(data: Data, classes: list[str] | None, name: str) -> Data:
-    """The same data with its labels indexing `classes`, of which it may hold only some."""
-    if data.classes is None or classes is None or data.classes == classes:
-        return data
-    if unknown := [label for label in data.classes if label not in classes]:
-        raise ValueError(f"{name}: found the classes {unknown[:8]}, which are not among {classes[:20]}")
-    numbers = np.array([classes.index(label) for label in data.classes], np.int64)
-    if isinstance(data, Named):
-        return data._replace(y={output: numbers[y] for output, y in data.y.items()}, classes=classes)
-    if isinstance(data, Samples):
-        return data._replace(y=numbers[data.y], classes=classes)
-    data._labels, data.classes = numbers[data._labels], classes
-    return data

@@ -12,7 +12,7 @@ from timlpy._training.evaluation import Evaluation
 from timlpy.datasets import ImageFolder
 from timlpy.network import Network
 
-from ._data import fitted, open_data, renumbered, sample_count
+from ._data import fitted, open_data, sample_count
 from ._figures import check_figure_path, save_figure
 from ._model import loss_of, open_trained_model
 
@@ -21,7 +21,6 @@ def evaluate(arguments: Namespace) -> None:
     check_figure_path(arguments.plot)
     net = open_trained_model(arguments)
     data = fitted(open_data(arguments.data, arguments, net, "test")[0], arguments.data, arguments, net)
-    data = renumbered(data, net.classes, arguments.data)
     net.reset_state()
     result = net.evaluate(*((data,) if isinstance(data, ImageFolder) else data[:2]), top=arguments.top)
     _print(result, sample_count(data), net, arguments)

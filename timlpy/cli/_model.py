@@ -18,6 +18,7 @@ from timlpy._support.sizes import format_size
 from timlpy._support.text import printable
 from timlpy.layers import Layer
 
+from ._kept import share_options
 from ._safetensors import classes_in, load_tensors, read_tensors
 
 MODELS = ("lenet", "cifar10_quick", "alexnet", "mobilenet_v1", "resnet18", "row_lstm")
@@ -58,6 +59,7 @@ def open_model(arguments: Namespace) -> tl.Network:
     else:
         net = _opened(arguments)
     _change_optimizer(net, arguments)
+    share_options(net, arguments)
     return net
 
 

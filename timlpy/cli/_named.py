@@ -16,7 +16,7 @@ from timlpy._support.checks import listed_names
 from timlpy.datasets._samples import LABEL_NAMES, SAMPLE_NAMES, labelled
 
 from ._model import input_shapes, trained_outputs
-from ._tables import request_of, shaped
+from ._tables import TABLE_OPTIONS, request_of, shaped
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -42,9 +42,7 @@ def goes_by_name(name: str, arguments: Namespace, net: tl.Network, *, labels: bo
         wanted = listed_names([*net.inputs, *(trained_outputs(net) if labels else ())])
         raise ValueError(f"{name}: expected a .npz file with an array for each of {wanted}")
     if as_a_table:
-        raise ValueError(
-            f"{name}: holds arrays by name, but --label, --columns, --missing and --window are for tables"
-        )
+        raise ValueError(f"{name}: holds arrays by name, but {TABLE_OPTIONS} are for tables")
     return True
 
 

@@ -15,7 +15,7 @@ import timlpy as tl
 from timlpy._compiler.targets import TARGETS
 from timlpy._model.options import LOSSES
 from timlpy._support.sizes import parse_size
-from timlpy.datasets._csv import MISSING_POLICIES
+from timlpy.datasets._csv import MISSING_POLICIES, is_delimiter
 
 from . import _convert, _evaluate, _inspect, _predict, _train
 from ._data import STANDARD_SETS
@@ -29,6 +29,10 @@ _RELEASED_OPTIONS = {
     *("--output", "--plot", "--ranks", "--scale", "--seed", "--threads", "--top", "--training"),
     *("--validation", "--weights"),
 }
+# These give way to all others, which came before them.
+_LATEST_OPTIONS = {
+    *("--delimiter", "--header", "--maps", "--no-bgr", "--no-header", "--no-normalize", "--tolerance"),
+}
 _MAP_FORMATS = ("int8", "float32")
 
 
@@ -40,7 +44,10 @@ class _Parser(argparse.ArgumentParser):
     def _get_option_tuples(self, option_string: str) -> Any:
         """What an abbreviation may stand for. A new option never makes a released one ambiguous."""
         matches = super()._get_option_tuples(option_string)
-        return [match for match in matches if match[1] in _RELEASED_OPTIONS] or matches
+        earlier = [
+            match for match in matches if match[1] not in _LATEST_OPTIONS and match[0].dest != "class_names"
+        ]
+        return [match for match in earlier if match[1] in _RELEASED_OPTIONS] or earlier or matches
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see '{self.prog} --help')")
@@ -108,9 +115,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_train(
         command("train", _train.train, "train a model", "lenet fashion-mnist --epochs 5 --output lenet.timl")
     )
-    _add_evaluate(
-        command("evaluate", _evaluate.evaluate, "test a trained model", "gait.timl monday.csv --window 50")
-    )
+    _add_evaluate(command("evaluate", _evaluate.evaluate, "test a trained model", "gait.timl monday.csv"))
     _add_predict(
         command("predict", _predict.predict, "run a trained model", "pets.timl cat.jpg photos/ --top 3")
     )
@@ -304,8 +309,21 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     )
     add("--columns", metavar="A,B,C", type=_columns, help="its columns to take (default: all with numbers)")
     add("--missing", choices=MISSING_POLICIES, default="error", help="for its empty cells (default: error)")
-    add("--window", metavar="N", type=_count, help="cut the rows into sequences of N steps")
-    add("--bgr", action="store_true", help="read images in BGR order, as most Caffe models expect")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether it has a header (default: detected)")
+    add("--delimiter", metavar="MARK", type=_delimiter, help="between its cells: a character, tab or space")
+    add(
+        "--classes",
+        dest="class_names",
+        metavar="A,B,C",
+        type=_class_names,
+        help="the names of the model's classes, in order (default: its own)",
+    )
+    add("--window", metavar="N", type=_count, help="cut the rows into sequences of N steps; a model keeps it")
+    add(
+        "--bgr",
+        action=argparse.BooleanOptionalAction,
+        help="read images in BGR order, as most Caffe models expect; a model keeps it",
+    )
 
 
 def _add_train(parser: argparse.ArgumentParser) -> None:
@@ -328,7 +346,11 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--pad", metavar="N", type=_count, help="train on random crops of images with a border of N zeros")
     add("--mirror", action="store_true", help="mirror half of the training images")
     add("--seed", type=int, help="makes a run repeatable")
-    add("--normalize", action="store_true", help="give each input channel mean 0 and deviation 1 on DATA")
+    add(
+        "--normalize",
+        action=argparse.BooleanOptionalAction,
+        help="give each input channel mean 0 and deviation 1 on DATA",
+    )
     add("--plot", metavar="FILE", help="draw the learning curves in a .png, .svg or .pdf file")
     _add_reading(parser)
     _add_savings(_add_running(parser))
@@ -427,6 +449,20 @@ def _columns(text: str) -> list[str]:
     if not names or not all(names):
         raise argparse.ArgumentTypeError(f"found {text!r}, expected names or numbers, as in x,y,z or 1,2,3")
     return names
+
+
+def _class_names(text: str) -> list[str]:
+    names = _columns(text)
+    if len(set(names)) < max(2, len(names)):
+        raise argparse.ArgumentTypeError(f"found {text!r}, expected two or more names, as in cat,dog")
+    return names
+
+
+def _delimiter(text: str) -> str:
+    mark = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+    if not is_delimiter(mark):
+        raise argparse.ArgumentTypeError(f"found {text!r}, expected tab, space or a character such as ';'")
+    return mark
 
 
 def _share(text: str) -> float:

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+from argparse import Namespace
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
+import timlpy as tl
+from timlpy._formats import suffix
+from timlpy._support.labels import named, renumbered
+from timlpy.datasets._classes import spelled_as
 from timlpy.datasets._folder import Batch, ImageFolder
+
+from ._model import input_shape
 
 Arrange = Callable[[NDArray[Any]], NDArray[Any]]
 
@@ -24,12 +32,28 @@ def image_axes(shape: tuple[int, ...], name: object) -> tuple[tuple[int, int, in
     raise ValueError(f"{name}: found images, but the model takes samples of shape {shape}")
 
 
+def reads_bgr(arguments: Namespace, net: tl.Network, name: object) -> bool:
+    """Caffe's files do not say which order their weights expect, and both are in use."""
+    is_from_caffe = suffix(arguments.model) == ".prototxt" and arguments.weights
+    if arguments.bgr is None and is_from_caffe and image_axes(input_shape(net), name)[0][0] == 3:
+        raise ValueError(
+            f"{arguments.model} does not say in which order it takes colours; pass --bgr, as most Caffe "
+            "models need, or --no-bgr"
+        )
+    return bool(arguments.bgr)
+
+
 class ArrangedFolder(ImageFolder):
     """A folder whose batches have the model's own order of axes."""
 
     def __init__(self, path: Path, shape: tuple[int, ...], batch_size: int, bgr: bool) -> None:
         planes, self._arrange = image_axes(shape, path)
         super().__init__(path, planes, batch_size=batch_size, bgr=bgr)
+
+    def number_as(self, classes: list[str]) -> None:
+        """Makes the labels index these names, which must include the folders'."""
+        labels = named(self._labels, spelled_as(self.classes, classes, self._root))
+        self._labels, self.classes = np.asarray(renumbered(labels, classes)), classes
 
     def _batches(self, seed: int, epoch: int, shuffle: bool) -> Iterator[Batch]:
         return ((self._arrange(x), y) for x, y in super()._batches(seed, epoch, shuffle))

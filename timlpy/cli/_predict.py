@@ -22,7 +22,7 @@ from timlpy.datasets._images import find_images, is_image, read_image
 from ._figures import check_folder
 from ._model import input_shape, loss_of, open_trained_model, report_saved
 from ._named import goes_by_name, read_named
-from ._photos import image_axes
+from ._photos import image_axes, reads_bgr
 from ._tables import read_file, shaped
 
 _VALUES_SHOWN = 8
@@ -81,7 +81,7 @@ def _predictions(arguments: Namespace, net: tl.Network) -> Iterator[tuple[list[s
 
 def _batches(name: str, arguments: Namespace, net: tl.Network, size: int) -> Iterator[tuple[list[str], Any]]:
     """The names and values of the samples of one INPUT."""
-    path, window = Path(name).expanduser(), arguments.window
+    path, window = Path(name).expanduser(), None
     if goes_by_name(name, arguments, net, labels=False):
         arrays = read_named(name, net, "test", labels=False).x
     elif path.is_dir() or is_image(name):
@@ -89,13 +89,15 @@ def _batches(name: str, arguments: Namespace, net: tl.Network, size: int) -> Ite
         if not files:
             raise ValueError(f"{name}: found no images in this folder")
         planes, arrange = image_axes(input_shape(net), name)
+        bgr = reads_bgr(arguments, net, name)
         for start in range(0, len(files), size):
             chosen = files[start : start + size]
-            yield chosen, arrange(np.stack([read_image(file, planes, arguments.bgr) for file in chosen]))
+            yield chosen, arrange(np.stack([read_image(file, planes, bgr) for file in chosen]))
         return
     else:
-        x = read_file(name, arguments, net, "test", labels=False).x
-        arrays = {net.inputs[0]: shaped(x, input_shape(net), name, window)}
+        data = read_file(name, arguments, net, "test", labels=False)
+        window = data.window
+        arrays = {net.inputs[0]: shaped(data.x, input_shape(net), name, window)}
     count = len(arrays[net.inputs[0]])
     for start in range(0, count, size):
         rows = range(start, min(start + size, count))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -13,44 +12,54 @@ from numpy.typing import NDArray
 
 import timlpy as tl
 from timlpy.datasets import windows
+from timlpy.datasets._classes import are_named_by, with_classes
 from timlpy.datasets._csv import Request, by_name, find_name
 from timlpy.datasets._read import read_samples
 from timlpy.datasets._samples import Samples
 
 from ._model import input_shape
 
+TABLE_OPTIONS = "--label, --columns, --missing, --header, --delimiter and --window"
+
 
 def read_file(name: str, arguments: Namespace, net: tl.Network, part: str, *, labels: bool = True) -> Samples:
     """A file's samples, cut into windows where that is asked for, but not yet in the model's shape."""
-    table, window = net._table or {}, arguments.window
+    table, window, size = net._table or {}, arguments.window, math.prod(input_shape(net))
     request = request_of(arguments)._replace(
+        classes=arguments.class_names if labels else None,
         known_columns=table.get("columns", ()),
         known_label=table.get("label"),
-        features=None if labels else math.prod(input_shape(net)) // (window or 1),
+        known_classes=net.classes or (),
+        features=None if labels else size // (window or 1),
     )
     data = read_samples(Path(name).expanduser(), request, part)
     if data.columns and request.known_columns:
-        data = _in_order(data, data.columns, list(request.known_columns), name)
-    if window is None:
+        data = _in_order(data, data.columns, list(request.known_columns), name, bool(request.columns))
+    # Training took this column's cells as names, though here they all happen to be numbers.
+    is_as_in_training = data.label is not None and data.label == request.known_label
+    if is_as_in_training and data.classes is None and are_named_by(data.y, request.known_classes):
+        data = with_classes(data, request.known_classes, name)
+    if window is None or (arguments.window_is_kept and window > 1 and data.x[0].size == size):
         return data
     if len(data.x) < window:
         raise ValueError(f"{name}: has {len(data.x)} rows, fewer than the {window} of --window")
     x, y = windows(data.x, data.y, window)
-    return data._replace(x=x, y=y)
+    return data._replace(x=x, y=y, window=window)
 
 
 def request_of(arguments: Namespace) -> Request:
     label = None if arguments.label.lower() == "none" else arguments.label
-    return Request(label, arguments.columns, arguments.missing)
+    header = "auto" if arguments.header is None else arguments.header
+    return Request(label, arguments.columns, arguments.missing, header, arguments.delimiter)
 
 
 def remember_columns(net: tl.Network, data: Samples) -> None:
     """Names that tell the columns apart are saved with the model."""
     if data.columns and all(data.columns) and len(set(data.columns)) == len(data.columns):
-        net._table = {"columns": data.columns, "label": data.label or None}
+        net._table = (net._table or {}) | {"columns": data.columns, "label": data.label or None}
 
 
-def _in_order(data: Samples, found: list[str], known: list[str], name: str) -> Samples:
+def _in_order(data: Samples, found: list[str], known: list[str], name: str, are_chosen: bool) -> Samples:
     if found == known:
         return data
     index = by_name(found)
@@ -58,17 +67,13 @@ def _in_order(data: Samples, found: list[str], known: list[str], name: str) -> S
     if None not in places:
         return data._replace(x=data.x[:, np.array(places)], columns=known)
     absent = [column for column, place in zip(known, places, strict=True) if place is None]
-    # Renamed columns can only be taken as they come, and not even that if another has moved.
-    if len(found) != len(known) or any(place not in (None, own) for own, place in enumerate(places)):
+    # Renamed columns can only be taken as they come, on the caller's word, and not if another has moved.
+    has_moved = any(place not in (None, own) for own, place in enumerate(places))
+    if not are_chosen or len(found) != len(known) or has_moved:
         raise ValueError(
             f"{name}: lacks the columns {absent[:8]} of the training data; it has {found[:20]}. "
             f"Rename them, or give --columns in the order of {known[:20]}"
         )
-    others = [column for column, place in zip(found, places, strict=True) if place is None]
-    warnings.warn(
-        f"{name}: lacks the columns {absent[:8]} of the training data, so {others[:8]} stand for them",
-        stacklevel=1,
-    )
     return data
 
 

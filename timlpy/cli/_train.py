@@ -12,8 +12,8 @@ from timlpy._training.history import History
 from timlpy.datasets import ImageFolder
 from timlpy.datasets._samples import Samples
 
-from ._channels import normalized, warn_if_uneven
-from ._data import Data, fitted, hold_out, open_data, own_test_part, renumbered, sample_count
+from ._channels import evened, normalized
+from ._data import Data, fitted, hold_out, open_data, own_test_part, sample_count
 from ._figures import check_figure_path, save_figure
 from ._model import is_built_in, open_model, report_saved
 from ._named import Named
@@ -31,8 +31,6 @@ def train(arguments: Namespace) -> None:
     if arguments.patience and validation is None:
         raise ValueError("--patience watches the validation loss, so it needs --validation or --holdout")
     net = augmented(net, arguments.pad, arguments.mirror)
-    if data.classes is not None:
-        net.classes = data.classes
     set_rate(net, arguments, -(-sample_count(data) // net.max_batch_size))
     scale_rates(net, arguments.lr_scale)
 
@@ -72,14 +70,13 @@ def _prepare(arguments: Namespace) -> tuple[tl.Network, Data, Data | None]:
     data, validation = open_data(name, arguments, net, "train")
     if is_built_in(arguments) and not isinstance(data, Named):
         net = open_model(Namespace(**vars(arguments) | _suited(data, arguments)))
-    data = renumbered(fitted(data, name, arguments, net), _known_classes(net, data), name)
+    data = fitted(data, name, arguments, net)
     if isinstance(data, Samples):
         remember_columns(net, data)
 
     if arguments.validation:
         validation = open_data(arguments.validation, arguments, net, "test")[0]
         validation = fitted(validation, arguments.validation, arguments, net)
-        validation = renumbered(validation, data.classes, arguments.validation)
     elif arguments.holdout:
         data, validation = hold_out(data, arguments.holdout)
     elif validation is not None:
@@ -89,8 +86,9 @@ def _prepare(arguments: Namespace) -> tuple[tl.Network, Data, Data | None]:
 
     if arguments.normalize:
         net = normalized(net, data, name)
-    else:
-        warn_if_uneven(net, data, name)
+    elif arguments.normalize is None:
+        is_scaled = arguments.mean is not None or arguments.scale is not None
+        net = evened(net, data, name, is_scaled=is_scaled)
     return net, data, validation
 
 
@@ -113,13 +111,6 @@ def _suited(data: Samples | ImageFolder, arguments: Namespace) -> dict[str, Any]
     if shape is None and arguments.window and arguments.model == "row_lstm" and isinstance(data, tuple):
         shape = data.x.shape[1:]
     return {"classes": classes, "scale": scale, "input_shape": shape}
-
-
-def _known_classes(net: tl.Network, data: Data) -> list[str] | None:
-    """A trained model's classes keep their numbers, even if the new data holds only some of them."""
-    if net.classes is not None and data.classes is not None and set(data.classes) <= set(net.classes):
-        return list(net.classes)
-    return None
 
 
 def _print_epoch(history: History) -> None:

@@ -6,7 +6,7 @@ import gzip
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import NDArray
 
@@ -14,6 +14,7 @@ from timlpy._support.archives import Archive, ArrayReader, damage_reported
 from timlpy.errors import FormatError
 
 from . import _csv, _idx, _mat
+from ._classes import with_classes
 from ._samples import GZIP_MAGIC, Samples, find_pair, has_test_part, labelled, unpacked
 
 
@@ -30,11 +31,15 @@ def read(
     label: str | int | None = "auto",
     columns: Iterable[str | int] | None = None,
     missing: str = "error",
+    header: bool | Literal["auto"] = "auto",
+    delimiter: str | None = None,
+    classes: Iterable[str | int] | None = None,
 ) -> Contents:
     """Read samples `x` and labels `y` from an IDX, `.npz`, `.mat` or CSV file.
 
     Images from IDX and `.mat` files come as (n, channel, row, col), CSV rows as float32 (n, features), and
-    NumPy arrays as they were saved. Class labels are int64; names become their rank in sorted order.
+    NumPy arrays as they were saved. Class labels are int64; names become their rank in sorted order, and
+    `y` carries them, so that a network matches them to its own classes.
     `y` is None where a file comes without labels. A damaged or ambiguous file raises `FormatError`.
 
     The result is the tuple `(x, y)`. Its `.columns` are a CSV header's names for the columns of `x`, and its
@@ -45,8 +50,12 @@ def read(
         columns: The columns of `x`, in this order. By default, all other columns of numbers.
         missing: What an empty or NaN cell means: an "error", a row to "drop", or a value to "interpolate"
             between the rows around it. A row without its label is dropped in both cases.
+        header: Whether a CSV file has a row that names its columns.
+        delimiter: The character between its cells. By default a comma, semicolon, tab, bar or spaces.
+        classes: The names that `y` must index, in this order. Any other label is an error.
     """
-    samples = read_samples(Path(path).expanduser(), _csv.checked(label, columns, missing))
+    request = _csv.checked(label, columns, missing, header, delimiter, classes)
+    samples = read_samples(Path(path).expanduser(), request)
     contents = Contents(samples[:2])
     contents.columns, contents.classes = samples.columns, samples.classes
     return contents
@@ -56,10 +65,14 @@ def read_samples(path: Path, request: _csv.Request, part: str = "train") -> Samp
     """`part` picks from a file with training and test arrays."""
     samples = _read_arrays(path, part)
     if samples is None:
-        return _csv.read(path, request)
-    if request.is_for_a_table:
-        raise ValueError(f"{path}: holds arrays, but label=, columns= and missing= are for a CSV file")
-    return Samples(samples.x, None) if request.label is None else samples
+        samples = _csv.read(path, request)
+    elif request.is_for_a_table:
+        raise ValueError(
+            f"{path}: holds arrays, but label=, columns=, missing=, header= and delimiter= are for a CSV file"
+        )
+    elif request.label is None:
+        return Samples(samples.x, None)
+    return samples if request.classes is None else with_classes(samples, request.classes, path)
 
 
 def _read_arrays(path: Path, part: str) -> Samples | None:

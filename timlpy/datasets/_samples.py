@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._support.archives import FREE_EXPANSION_BYTES, PIECE_BYTES, check_expansion, damage_reported
+from timlpy._support.labels import named
 from timlpy.errors import FormatError
 
 GZIP_MAGIC = b"\x1f\x8b"
@@ -31,6 +32,7 @@ class Samples(NamedTuple):
     columns: list[str] | None = None  # a table's headings: those of `x`, and that of `y`
     label: str | None = None
     has_test_part: bool = False  # whether the file also holds labelled test samples
+    window: int | None = None  # the rows in each sample, where the command line has cut them
 
 
 def labelled(path: Path, x: NDArray[Any], y: NDArray[Any] | None) -> Samples:
@@ -50,7 +52,7 @@ def labelled(path: Path, x: NDArray[Any], y: NDArray[Any] | None) -> Samples:
     names, indices = np.unique(y, return_inverse=True)
     with damage_reported(str(path), SystemError):
         classes = [os.fsdecode(name) for name in names.tolist()]
-    return Samples(x, indices.reshape(y.shape).astype(np.int64), classes)
+    return Samples(x, named(indices.reshape(y.shape).astype(np.int64), classes), classes)
 
 
 def whole_as_integers(y: NDArray[Any]) -> NDArray[Any]:

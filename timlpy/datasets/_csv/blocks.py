@@ -39,7 +39,7 @@ class Parser:
         self._numbers = roles.numbers
         self._label = roles.label if roles.label_is_text else None
         self._least_width = max(self._numbers[-1], self._label or 0) + 1
-        self._no_numbers = [column for column in roles.left_out if structure.kinds[column] != "times"]
+        self._no_numbers = [column for column in roles.left_out if not structure.holds_times(column)]
         self._plain = PlainParser(structure, roles, self._mark, self._class)
 
     def blocks(self) -> Iterator[Block]:
@@ -79,7 +79,9 @@ class Parser:
     def _passed(self, piece: str, line: int) -> None:
         """Note that NumPy has read up to the end of this piece, which is that line."""
         self._text.move_past(piece, line)
-        last = [(line, piece.rstrip("\n").rpartition("\n")[2])]
+        rows = piece.rstrip("\n")
+        blank_lines = max(len(piece) - len(rows) - 1, 0)
+        last = [(line - blank_lines, rows.rpartition("\n")[2])]
         self.last_row = next(split_rows(last, self._structure.delimiter, self._text.label), self.last_row)
 
     def _parse_rows(self, lines: Iterator[tuple[int, str]], last_line: int) -> Block:

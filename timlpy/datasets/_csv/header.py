@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from timlpy.errors import FormatError
 
 from .._samples import LABEL_NAMES
-from .numbers import is_number, parse
+from .numbers import is_number, rough_value
 from .request import Request, name_of
 from .text import Row, comment_text, split_rows
 
@@ -36,10 +36,26 @@ def counts_columns(rows: list[Row], index: int) -> bool:
         return False
     if len(numbers) >= 8:
         return rows[1].cells != cells
-    below = [row.cells for row in rows[1:] if len(row.cells) == len(cells) and row.cells != cells]
-    if len(numbers) < 3 or len(below) < 2 or any(cell not in numbers for cell in cells if cell):
+    if any(cell not in numbers for cell in cells if cell):
         return False
-    # As a sample, it would have the only bare integer in a column of fractions or names.
+    below = [row.cells for row in rows[1:] if len(row.cells) == len(cells) and row.cells != cells]
+    if not cells[0] and below and all(other[0] for other in below):  # above the rows' names
+        return True
+    return len(below) >= (2 if len(numbers) > 2 else _MANY_ROWS) and _has_the_only_integer(cells, below)
+
+
+def may_count_columns(first: Row, below: list[Row]) -> bool:
+    """Whether a row that `counts_columns` took for a sample could as well be a header."""
+    cells = [cell for cell in first.cells if cell]
+    if cells == ["0"]:
+        others = [row.cells for row in below if len(row.cells) == len(first.cells)]
+        return len(others) >= _MANY_ROWS and _has_the_only_integer(first.cells, others)
+    origin = 1 if cells[:1] == ["1"] and len(cells) >= 4 else 0
+    return all(cell == str(number) for number, cell in enumerate(cells, origin))
+
+
+def _has_the_only_integer(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether, as a sample, a row would have the only bare integer in a column of fractions or names."""
     return any(
         cell and all(other and not other.lstrip("+-").isdecimal() for other in column)
         for cell, *column in zip(cells, *below, strict=True)
@@ -57,7 +73,7 @@ def is_header_of_numbers(row: Row, below: list[Row], request: Request) -> bool:
     if is_requested(row, request) or (others and _names_a_label(list(words.values()))):
         return True
     columns = [column for column, cell in enumerate(row.cells) if is_number(cell)][:_COLUMNS_TO_JUDGE]
-    table = np.array([[_value(cells[column]) for column in columns] for cells in (row.cells, *others)])
+    table = np.array([[rough_value(cells[column]) for column in columns] for cells in (row.cells, *others)])
     first, rest = table[0], table[1:][np.isfinite(table[1:]).all(axis=1)]
     if len(columns) < 2 or len(rest) < 2 or not np.isfinite(first).all() or not _in_order(first):
         return False
@@ -67,11 +83,6 @@ def is_header_of_numbers(row: Row, below: list[Row], request: Request) -> bool:
     whole = bool(np.all(first % 1 == 0) and np.all((rest % 1 != 0).any(axis=0)))
     # Few rows say little about what is usual, and a row without a word is more likely a sample.
     return (far or regular) and far + regular + whole >= 1 + (len(rest) < _MANY_ROWS) + (not words)
-
-
-def _value(cell: str) -> float:
-    value = parse(cell, "," if "," in cell else ".")
-    return np.nan if value is None or abs(value) > 1e38 else value
 
 
 def _in_order(values: NDArray[np.float64]) -> NDArray[np.bool_]:
@@ -112,7 +123,8 @@ def in_comment(lines: list[tuple[int, str]], delimiter: str, width: int, request
     """`numpy.savetxt` writes its header as a comment."""
     for number, line in reversed(lines):
         for row in split_rows([(number, comment_text(line) or "")], delimiter, ""):
-            if len(row.cells) == width and (_has_label_name(row) or is_requested(row, request)):
+            is_expected = request.header is True or _has_label_name(row) or is_requested(row, request)
+            if len(row.cells) == width and is_expected:
                 return row.stripped()
     return None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable
 
@@ -41,6 +42,12 @@ def is_number(cell: str) -> bool:
 
 def parse(cell: str, mark: str) -> float | None:
     return float(cell.translate(_TO_PYTHON[mark])) if mark in _marks(cell) else None
+
+
+def rough_value(cell: str) -> float:
+    """Before the file's decimal mark is known. It is NaN for anything but a number that float32 holds."""
+    value = parse(cell, "," if "," in cell else ".")
+    return math.nan if value is None or abs(value) > 1e38 else value
 
 
 def usual_mark(delimiter: str) -> str:

@@ -32,7 +32,7 @@ class PlainParser:
         self._delimiter, self._mark, self._class_of = structure.delimiter, mark, class_of
         self._fields = ["skip"] * len(structure.kinds)
         for column in roles.left_out:
-            self._fields[column] = "skip" if structure.kinds[column] == "times" else "no number"
+            self._fields[column] = "skip" if structure.holds_times(column) else "no number"
         if roles.label is not None:
             self._fields[roles.label] = "label"
         for column in roles.numbers:

@@ -7,6 +7,10 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from .._classes import checked_classes
+
 Column = str | int
 
 MISSING_POLICIES = ("error", "drop", "interpolate")
@@ -18,15 +22,20 @@ class Request(NamedTuple):
     label: Column | None = "auto"
     columns: Sequence[Column] | None = None
     missing: str = "error"
+    header: bool | str = "auto"
+    delimiter: str | None = None
+    classes: Sequence[str] | None = None
     # The names in the training file. They stand in for `columns` and `label` where the header has them.
     known_columns: Sequence[str] = ()
     known_label: str | None = None
+    known_classes: Sequence[str] = ()
     # For predicting: the numbers in a row that the model takes. A table that is this wide has no label.
     features: int | None = None
 
     @property
     def is_for_a_table(self) -> bool:
-        return self.label not in ("auto", None) or self.columns is not None or self.missing != "error"
+        others = self.columns, self.missing, self.header, self.delimiter
+        return self.label not in ("auto", None) or others != (None, "error", "auto", None)
 
     @property
     def given_names(self) -> list[str]:
@@ -34,7 +43,13 @@ class Request(NamedTuple):
         return [column for column in (*label, *(self.columns or ())) if isinstance(column, str)]
 
 
-def checked(label: Any, columns: Any, missing: Any) -> Request:
+def checked(label: Any, columns: Any, missing: Any, header: Any, delimiter: Any, classes: Any) -> Request:
+    if isinstance(header, np.bool_):
+        header = bool(header)
+    if not isinstance(header, bool) and not (isinstance(header, str) and header == "auto"):
+        raise ValueError(f"read: header must be 'auto', True or False, not {header!r}")
+    if delimiter is not None and not is_delimiter(delimiter):
+        raise ValueError(f"read: delimiter must be one character that no number holds, not {delimiter!r}")
     if not isinstance(missing, str) or missing not in MISSING_POLICIES:
         raise ValueError(f"read: missing must be 'error', 'drop' or 'interpolate', not {missing!r}")
     if columns is not None:
@@ -43,7 +58,13 @@ def checked(label: Any, columns: Any, missing: Any) -> Request:
         columns = [_column(column, "each of columns") for column in columns]
         if not columns:
             raise ValueError("read: columns is empty, expected at least one name or number")
-    return Request(None if label is None else _column(label, "label"), columns, missing)
+    label = None if label is None else _column(label, "label")
+    return Request(label, columns, missing, header, delimiter, checked_classes(classes))
+
+
+def is_delimiter(text: object) -> bool:
+    """Nor may it start a comment, a quotation or a line."""
+    return isinstance(text, str) and len(text) == 1 and not text.isalnum() and text not in '.+-#%"\r\n\0'
 
 
 def _column(value: Any, what: str) -> Column:

@@ -23,7 +23,8 @@ class Roles(NamedTuple):
     label: int | None
     label_is_text: bool
     candidates: list[int]  # where no label is known: the columns whose numbers may turn out to be classes
-    left_out: list[int]  # for want of numbers, and not by the caller's choice
+    are_chosen: bool  # whether the inputs were named, by the caller or by the model
+    left_out: list[int]  # as times or for want of numbers, and not by the caller's choice
 
     @property
     def numbers(self) -> list[int]:
@@ -52,12 +53,18 @@ def assign(structure: Structure, request: Request, source: str) -> Roles:
             )
     inputs = chosen or [column for column in numeric if column != label]
     if not inputs:
-        raise FormatError(f"{source}: found no column of numbers beside the labels")
+        raise no_inputs(structure, source)
     candidates = []
     if wanted == "auto" and label is None and len(inputs) != request.features:
         candidates = sorted(free.intersection(numeric[:1] + numeric[-1:]))
     left_out = [] if chosen else sorted(free - {*inputs, label})
-    return Roles(inputs, label, label is not None and kinds[label] != "numbers", candidates, left_out)
+    label_is_text = label is not None and kinds[label] not in ("numbers", "clock")
+    return Roles(inputs, label, label_is_text, candidates, bool(chosen), left_out)
+
+
+def no_inputs(structure: Structure, source: str) -> FormatError:
+    advice = " and the times; columns= makes times an input" if "clock" in structure.kinds else ""
+    return FormatError(f"{source}: found no column of numbers beside the labels{advice}")
 
 
 def _as_requested(

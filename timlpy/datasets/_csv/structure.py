@@ -12,6 +12,7 @@ from timlpy.errors import FormatError
 
 from .._limits import MAX_CSV_PREAMBLE_LINES
 from . import header as headers
+from .clocks import is_clock
 from .numbers import is_missing, is_number
 from .request import Request
 from .text import Row, Text, split_rows
@@ -24,14 +25,18 @@ _TIME = re.compile(
     r"\d{1,4}([-/.])\d\d?\1\d\d|\d\d?[- ][^\W\d]{3,9}\.?[- ]\d\d|.{0,24}\d:\d\d:\d\d|\d\d?:\d\d"
 )
 
-Kind = Literal["numbers", "text", "times", "mixed", "blank"]
+Kind = Literal["numbers", "text", "times", "clock", "mixed", "blank"]
 
 
 class Structure(NamedTuple):
     delimiter: str
     header: list[str] | None
     first_line: int
-    kinds: list[Kind]  # of each column
+    kinds: list[Kind]  # of each column; a "clock" is times as numbers
+    rows: list[Row]  # the first samples
+
+    def holds_times(self, column: int) -> bool:
+        return self.kinds[column] in ("times", "clock")
 
     def describe(self, column: int) -> str:
         """A column in a message, counted from 1 as lines are."""
@@ -40,7 +45,7 @@ class Structure(NamedTuple):
 
 def detect(text: Text, request: Request) -> Structure:
     lines = _first_lines(text)
-    shares = {delimiter: _share_of_numbers(lines, delimiter) for delimiter in _DELIMITERS}
+    shares = {each: _share_of_numbers(lines, each) for each in request.delimiter or _DELIMITERS}
     delimiter = max(shares, key=shares.__getitem__)
     narrowest = 2
     if not shares[delimiter]:
@@ -48,12 +53,14 @@ def detect(text: Text, request: Request) -> Structure:
         if not (unlabelled and any(is_number(line.strip()) for _, line in lines)):
             raise FormatError(
                 f"{text.label}: found no row of numbers in its first {len(lines)} lines, expected a table "
-                "of a label and at least one number a row; for one column of numbers, pass label=None"
+                "of a label and at least one number a row; for one column of numbers, pass label=None, and "
+                "for another mark between cells, delimiter="
             )
         narrowest = 1
     rows = [row.stripped() for row in split_rows(lines, delimiter, text.label)]
+    may_have_header = request.header is not False
     patterns = [
-        () if headers.counts_columns(rows, index) else tuple(map(is_number, row.cells))
+        () if may_have_header and headers.counts_columns(rows, index) else tuple(map(is_number, row.cells))
         for index, row in enumerate(rows)
     ]
     counts = Counter(pattern for pattern in patterns if any(pattern) and len(pattern) >= narrowest)
@@ -61,13 +68,29 @@ def detect(text: Text, request: Request) -> Structure:
         raise FormatError(f"{text.label}: found a header, but no row of numbers below it")
     numeric = max(counts, key=lambda pattern: (counts[pattern], sum(pattern)))
     header, start = _header_and_start(rows, patterns, numeric, delimiter, request, text.label)
-    header = header or headers.in_comment(lines[: rows[start].line - 1], delimiter, len(numeric), request)
-    data = [row.cells for row in rows[start:] if not header or row.cells != header.cells]
-    kinds: list[Kind] = [
-        "numbers" if numeric[column : column + 1] == (True,) else _kind(data, column)
-        for column in range(len(header.cells) if header else len(numeric))
-    ]
-    return Structure(delimiter, header.cells if header else None, rows[start].line, kinds)
+    if may_have_header and not header:
+        header = headers.in_comment(lines[: rows[start].line - 1], delimiter, len(numeric), request)
+    if not header and request.header is True:
+        header, start = rows[start], start + 1
+        if start == len(rows):
+            raise FormatError(f"{text.label}: found a header, but no row of numbers below it")
+    if not header and request.header == "auto" and headers.may_count_columns(rows[start], rows[start + 1 :]):
+        raise FormatError(
+            f"{text.label}: is ambiguous: line {rows[start].line} counts the columns, as the header that "
+            "pandas writes does, but could be a sample; pass header=True or header=False"
+        )
+    names = header.cells if header else None
+    data = [row for row in rows[start:] if row.cells != names]
+    return Structure(delimiter, names, rows[start].line, _kinds(names, data, numeric), data)
+
+
+def _kinds(header: list[str] | None, rows: list[Row], numeric: tuple[bool, ...]) -> list[Kind]:
+    kinds: list[Kind] = []
+    for column, heading in enumerate(header or [""] * len(numeric)):
+        cells = [row.cells[column] for row in rows if column < len(row.cells)]
+        kind = "numbers" if numeric[column : column + 1] == (True,) else _kind(cells)
+        kinds.append("clock" if kind == "numbers" and is_clock(heading, cells) else kind)
+    return kinds
 
 
 def _header_and_start(
@@ -82,9 +105,11 @@ def _header_and_start(
     typical = patterns.index(numeric)
     gaps = {index for index in range(typical) if _is_gap(rows[index], numeric, rows[typical:])}
     above = [row for index, row in enumerate(rows[:typical]) if index not in gaps]
-    header = headers.among(above, len(numeric), request, label)
-    if not header and len(rows[0].cells) == len(numeric) and headers.counts_columns(rows, 0):
-        header = rows[0]
+    header = None
+    if request.header is not False:
+        header = headers.among(above, len(numeric), request, label)
+        if not header and len(rows[0].cells) == len(numeric) and headers.counts_columns(rows, 0):
+            header = rows[0]
     if header and delimiter == " " and len(header.cells) != len(numeric):
         header = None  # the words of a title
 
@@ -92,6 +117,8 @@ def _header_and_start(
     after = rows.index(header) + 1 if header else 0
     enough = 1 if header else sum(numeric) / 2
     start = next(i for i in range(after, typical + 1) if i in gaps or sum(patterns[i]) >= enough)
+    if request.header is False:
+        return None, start
     first, below = rows[start], rows[start + 1 :]
     # A row of text above such a header holds the names of groups, and has gaps or repeats.
     has_names = header is not None and len(set(header.cells) - {""}) >= len(header.cells) - 1
@@ -111,9 +138,9 @@ def _is_gap(row: Row, numeric: tuple[bool, ...], samples: list[Row]) -> bool:
     )
 
 
-def _kind(data: list[list[str]], column: int) -> Kind:
+def _kind(column: list[str]) -> Kind:
     """Of a column that is not numbers in most rows."""
-    cells = [row[column] for row in data if column < len(row) and not is_missing(row[column])]
+    cells = [cell for cell in column if not is_missing(cell)]
     if not cells:
         return "blank"
     if 2 * sum(bool(_TIME.match(cell)) for cell in cells) > len(cells):

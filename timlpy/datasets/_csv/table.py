@@ -5,12 +5,14 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from timlpy._support.labels import named
 from timlpy.errors import FormatError
 
 from .._limits import FREE_CSV_EXPANSION_BYTES
@@ -19,7 +21,7 @@ from . import doubts, numbers
 from .blocks import MarkInDoubt, Parser, cut_short, data_rows
 from .plain import NO_CLASS
 from .request import Request
-from .roles import assign, label_by_values
+from .roles import assign, label_by_values, no_inputs
 from .structure import detect
 from .text import Text
 
@@ -31,8 +33,10 @@ def read(path: Path, request: Request) -> Samples:
     with unpacked(path, FREE_CSV_EXPANSION_BYTES) as (stream, _), closing(Text(stream, str(path))) as text:
         table = _Table(text, request)
     samples = table.samples()
-    for doubt in table.doubts(samples):
-        warnings.warn(f"{path}: {doubt}", stacklevel=4)
+    if fault := next(table.faults(samples), None):
+        raise FormatError(f"{path}: {fault}")
+    for note in table.notes():
+        warnings.warn(f"{path}: {note}", stacklevel=4)
     return samples
 
 
@@ -53,7 +57,7 @@ class _Table:
             label = label_by_values(structure, candidates, text.label)
             inputs = [column for column in self._roles.inputs if column != label]
             if not inputs:
-                raise FormatError(f"{text.label}: found no column of numbers beside the labels")
+                raise no_inputs(structure, text.label)
             self._roles = self._roles._replace(label=label, inputs=inputs)
 
     def _parse(self, mark: str | None) -> None:
@@ -95,6 +99,7 @@ class _Table:
                 f"{self._text.label}: found no complete row; choose the columns that have values with "
                 "columns= and label="
             )
+        self._keeps_last_row = not unusable[-1]
         if unusable.any():
             x, y = x[~unusable], None if y is None else y[~unusable]
         classes = None
@@ -136,23 +141,33 @@ class _Table:
         classes = sorted(name for name, index in names.items() if counts[index])
         ranks = np.zeros(len(names), np.int64)
         ranks[[names[name] for name in classes]] = np.arange(len(classes))
-        return ranks[y], classes
+        return named(ranks[y], classes), classes
 
-    def doubts(self, samples: Samples) -> Iterator[str]:
-        structure, roles, y = self._structure, self._roles, samples.y
-        yield from doubts.left_out(structure, roles)
-        yield from doubts.counting_row(structure, {c: self._values[0, at] for c, at in self._place.items()})
-        is_common_class = False
-        if y is not None and samples.classes is not None:
-            yield from doubts.lookalikes(samples.classes)
-            yield from doubts.lone_classes(structure, y, samples.classes)
-            is_common_class = doubts.is_summary(samples.classes[y[-1]]) and int((y == y[-1]).sum()) > 1
-        was_kept = np.array_equal(samples.x[-1], self._values[-1, [self._place[c] for c in roles.inputs]])
-        if was_kept and not is_common_class:
-            yield from doubts.summary_row(self._parser.last_row)
-        columns = roles._replace(candidates=[]).numbers
-        exact = dict(zip(self._place, self._exact.T, strict=True))
-        lost = list(doubts.lost_detail(structure, columns, self._exact[:, [self._place[c] for c in columns]]))
-        yield from lost
-        if not (lost or self._request.columns or samples.columns == self._request.known_columns):
-            yield from doubts.clocks(structure, {column: exact[column] for column in roles.inputs})
+    def faults(self, samples: Samples) -> Iterator[str]:
+        """Why the samples are probably not what the file's owner meant."""
+        structure, request, y, classes = self._structure, self._request, samples.y, samples.classes
+        known = set(request.classes or request.known_classes)
+        common = set()
+        if y is not None and classes is not None:
+            common = {name for name, count in zip(classes, np.bincount(y), strict=True) if count > 1}
+        last = self._parser.last_row if self._keeps_last_row else None
+        yield from doubts.summary_row(structure, last, samples.x, known | common)
+        if y is not None and classes is not None and (label := self._roles.label) is not None:
+            if request.header == "auto" and not structure.header:
+                yield from doubts.header_as_class(structure, y, classes, known)
+            if request.classes is None and request.features is None:  # else they are checked, or not needed
+                yield from doubts.misspelled_classes(classes, known)
+                if request.label == "auto" and known.isdisjoint(classes):
+                    yield from doubts.names_of_rows(structure, label, y, classes)
+        if not self._roles.are_chosen:
+            yield from (message for message, is_harmful in self._lost_detail if is_harmful)
+
+    def notes(self) -> Iterator[str]:
+        yield from doubts.left_out(self._structure, self._roles)
+        yield from (message for message, _ in self._lost_detail)
+
+    @cached_property
+    def _lost_detail(self) -> list[tuple[str, bool]]:
+        columns = self._roles._replace(candidates=[]).numbers
+        exact = self._exact[:, [self._place[column] for column in columns]]
+        return list(doubts.lost_detail(self._structure, columns, exact))
