@@ -99,7 +99,7 @@ def _mostly_summarises(x: NDArray[np.float32]) -> bool:
 def _adds_up(x: NDArray[np.float32]) -> bool:
     """Whether the last row holds the sum of every column, and is too large for that to be chance."""
     above, last = x[:-1], x[-1]
-    if above.size < 6 or not np.any(np.abs(last) > 1.5 * np.abs(above[:64]).max(axis=0)):
+    if above.size < 6 or not np.any(np.abs(last) / 2 > np.abs(above[:64]).max(axis=0)):
         return False
     largest = np.maximum(above.max(axis=0), -above.min(axis=0))
     sums = above.sum(axis=0, dtype=np.float64)
