@@ -207,3 +207,14 @@ def test_a_new_scale_holds_the_weights_once(run, monkeypatch):
     )
     run("convert small.timl scaled.timl --scale 2")
     assert [net.layers[0].input_params.scale for net in built] == [2]
+
+
+def test_a_mean_on_the_command_line_stands_in_for_a_missing_mean_file(run):
+    pytest.importorskip("google.protobuf")
+    data = layer("Data", "data", "", 'transform_param { mean_file: "absent.binaryproto" }')
+    Path("net.prototxt").write_text(data + layer("ReLU", "out"))
+    command = "convert net.prototxt net.timl --input-shape 2,1,1"
+    assert "'absent.binaryproto' was not found" in (err := run(command, status=1).err) and "--mean" in err
+    for mean in "1,3", "data=1,3":
+        run(f"{command} --mean {mean}")
+        assert tl.load("net.timl").predict(np.full((1, 2, 1, 1), 10)).ravel().tolist() == [9, 7]

@@ -203,3 +203,11 @@ def test_safetensors_that_do_not_fit_are_named(run, save_file, tmp_path):
     assert "w.safetensors: " in run(f"{TRAIN} --weights w.safetensors", status=1).err
     (tmp_path / "w.safetensors").write_bytes(b"not a model")
     assert "w.safetensors: can't be read" in run(f"{TRAIN} --weights w.safetensors", status=1).err
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.int8])
+def test_safetensors_of_other_types(run, save_file, dtype):
+    state = {key: (9 * values).astype(dtype) for key, values in classifier(seed=3).state_dict().items()}
+    save_file(state | {"bn.num_batches_tracked": np.array(3)}, "w.safetensors", metadata={"format": "pt"})
+    run("convert net.timl out.timl --weights w.safetensors")
+    assert_same_bits(tl.load("out.timl").state_dict(), {key: np.float32(state[key]) for key in state})

@@ -143,6 +143,40 @@ def test_resident_memory(write, tmp_path):
     assert max(*within_budget.values(), *whole.values()) < SLACK, (within_budget, whole)
 
 
+MEASURE_SAFETENSORS = """
+    import json, sys
+    import safetensors, timlpy._formats.onnx
+    from timlpy._support.resident import PeakGrowth
+    from timlpy.cli._model import open_model
+    from timlpy.cli._parser import build_parser
+
+    arguments = build_parser().parse_args(["memory", *sys.argv[1:]])
+    peak = PeakGrowth()
+    net = open_model(arguments)
+    grown, allocated = peak.read(), net.allocated
+    net.save(sys.argv[1] + ".timl")
+    print(json.dumps([grown - allocated, allocated]))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, pages that were read are given back late")
+@pytest.mark.parametrize("has_budget", [False, True])
+@pytest.mark.parametrize(("style", "dtype"), [("timl", "float32"), ("timl", "float64"), ("torch", "float32")])
+def test_safetensors_take_no_memory_beside_the_weights(style, dtype, has_budget, tmp_path):
+    save_file = pytest.importorskip("safetensors.numpy").save_file
+    g = Graph("N", 64, 8, 8)  # whose import reorders the matrix's columns
+    g.Gemm(g.Flatten(g.Transpose("x", perm=[0, 2, 3, 1])), matrix(), transB=1)
+    path, weights = g.save(tmp_path), tmp_path / "w.safetensors"
+    net = tl.load(path)
+    net.load_state_dict({key: -values for key, values in net.state_dict().items()}, style="timl")
+    save_file({key: each.astype(dtype) for key, each in net.state_dict(style=style).items()}, weights)
+    budget = ["--budget", "1MiB"] if has_budget else []
+    beside, allocated = json.loads(output_of(MEASURE_SAFETENSORS, path, "--weights", weights, *budget))
+    assert beside < SLACK
+    assert allocated == (0 if has_budget else net.allocated)
+    assert_same_bits(tl.load(f"{path}.timl", memory_budget=None).state_dict(), net.state_dict())
+
+
 def small_network():
     layers = [tl.Input((2, 4, 5), mean=[1, 2]), tl.Conv(20, 3), tl.BatchNorm(), tl.Reshape((4, 30))]
     return randomised([*layers, tl.Linear(33), tl.LSTM(5, cifg=True, peephole=True), tl.Linear(3)])

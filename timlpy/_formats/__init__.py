@@ -48,6 +48,8 @@ def save(net: Any, path: str | os.PathLike[str], *, state: bool | None = None) -
             f"{path}: {names[0]} is int8, and ONNX is written only in float; save a .tflite file, "
             "or the network from before quantize"
         )
+    if suffix(path) != ".timl":  # which alone remembers that a layer is untrained
+        net._session.require_weights()
     writer = importlib.import_module(_WRITERS[suffix(path)])
     with replacing(path) as file:
         writer.write(net, file, **({"state": state} if suffix(path) == ".onnx" else {}))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,7 @@ from timlpy._formats.messages import blamed_on, plain
 from timlpy._formats.weights import give_arrays
 from timlpy._layers.integers import Quantization, Quantized, stored_value
 from timlpy._layers.origins import Origins
+from timlpy._support.mapped import in_pieces, is_uniform
 
 Shape = tuple[int, ...]
 
@@ -159,8 +161,34 @@ def name_uniquely(steps: Iterable[Step], spares: Callable[[Step], Iterable[str]]
         taken.add(step.name)
 
 
-def to_layers(steps: Iterable[Step], label: str) -> list[layers.Layer]:
-    """The layers of named steps, from the file `label`."""
+def tie(name: str, steps: list[Step]) -> None:
+    """Notes that these steps each hold the weight `name`, if they are several."""
+    if len(steps) > 1:
+        for step in steps:
+            step.origins.tied += (name,)
+
+
+def _tie_by_address(steps: Iterable[Step]) -> None:
+    """Ties the weights that are the same bytes of a file, however their axes lie."""
+    holders: dict[tuple[int, int], list[tuple[Step, str]]] = defaultdict(list)
+    for step in steps:
+        for key, values in step.weights.items():
+            if not is_uniform(values):
+                holders[values.ctypes.data, values.size].append((step, key))
+    for (first, key), *others in holders.values():
+        if others and not is_filler(first.weights[key]):
+            tie(f"{first.name}.{key}", [first, *(step for step, _ in others)])
+
+
+def is_filler(values: NDArray[Any]) -> bool:
+    """Whether it is a vector of one value. Converters store such zeros once for unrelated layers."""
+    return values.ndim == 1 and all((piece == values[0]).all() for piece in in_pieces(values))
+
+
+def to_layers(steps: Sequence[Step], label: str, *, knows_ties: bool = False) -> list[layers.Layer]:
+    """The layers of named steps, from the file `label`. With `knows_ties`, their origins have all ties."""
+    if not knows_ties:
+        _tie_by_address(steps)
     made = []
     for step in steps:
         with blamed_on(f"{label}: {plain(step.name)!r}"):

@@ -21,13 +21,14 @@ def exceeds_budget(net: Any) -> bool:
 
 
 def give_arrays(net: Any, arrays: Mapping[Parameter, NDArray[Any]]) -> None:
-    """Give a new network's parameters these values. Nothing refers to `arrays` afterwards."""
+    """Give a network that has not run yet these values. Nothing refers to `arrays` afterwards."""
     uniform = sum(values.size for values in arrays.values() if is_uniform(values))
     is_outline = 2 * uniform > sum(values.size for values in arrays.values())  # good for forecasts only
     waits = is_outline or exceeds_budget(net)
     with contextlib.closing(Spool()) as spool:
         for parameter, values in arrays.items():
-            if waits or is_uniform(values):
+            parameter.untrained = False
+            if not parameter.allocated and (waits or is_uniform(values)):
                 KnownValues(
                     spool.copy(values, np.float32 if values.dtype.kind == "f" else values.dtype)
                 ).defer(parameter)

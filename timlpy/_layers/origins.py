@@ -33,10 +33,11 @@ class Origin:
         return (values.reshape(self.split).transpose(self.axes) if self.axes else values).reshape(self.shape)
 
     def from_file(self, tensor: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+        """A view of the values for a parameter of this shape. All axes but the first may be split."""
         if tensor.size == 1:
             return np.broadcast_to(tensor.reshape(()), shape)
         if self.axes:
-            tensor = tensor.reshape([self.split[axis] for axis in self.axes]).transpose(np.argsort(self.axes))
+            return tensor.reshape([self.split[axis] for axis in self.axes]).transpose(np.argsort(self.axes))
         return tensor.reshape(shape)
 
 
@@ -61,6 +62,7 @@ class Origins:
     fixed: bool = False  # whether the unnamed ones stay as they are while the layer learns
     folded: tuple[str, ...] = ()  # the file's tensors whose names or values its exporter gave up
     constants: dict[str, Constant] = field(default_factory=dict)
+    tied: tuple[str, ...] = ()  # the file's weights of which this layer has one copy among several
 
     def describe(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value}
@@ -75,6 +77,7 @@ class Origins:
                 bool(entry.get("fixed")),
                 tuple(map(str, entry.get("folded", ()))),
                 {name: _constant(**each) for name, each in entry.get("constants", {}).items()},
+                tuple(map(str, entry.get("tied", ()))),
             )
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise ValueError(f"found damaged 'origins' ({error!s:.100})") from None

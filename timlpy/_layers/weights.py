@@ -141,6 +141,7 @@ class Parameter(LazyBlock):
         self.learned = learned
         self.element = element
         self.recipe = recipe
+        self.untrained = False  # its network's file had no values for it, and it has got none since
         self._dtype: np.dtype[Any] = np.dtype(element.name)
         super().__init__(packing.size * self._dtype.itemsize)
 
@@ -153,11 +154,16 @@ class Parameter(LazyBlock):
         """A copy in PyTorch's shape: as float32, or the integers themselves."""
         return self.packing.unpack(self.storage)
 
-    def check(self, values: object) -> NDArray[Any]:
-        """`values` as an array that `write` will accept, or the error that it would raise."""
+    def check_shape(self, values: object) -> NDArray[Any]:
+        """`values` as an array of the parameter's shape. None of them is read."""
         array = Checker(self.label).array("the value", values)
         if array.shape != self.shape:
             raise ValueError(f"{self.label}: expected shape {self.shape}, found {array.shape}")
+        return array
+
+    def check(self, values: object) -> NDArray[Any]:
+        """`values` as an array that `write` will accept, or the error that it would raise."""
+        array = self.check_shape(values)
         if not np.can_cast(array.dtype, self._dtype):
             for start, stop in self.packing.pieces():
                 self._check_range(array[start:stop])
@@ -169,6 +175,7 @@ class Parameter(LazyBlock):
         storage = self.storage
         for start, stop in self.packing.pieces():
             self.packing.pack(array[start:stop], storage, start)
+        self.untrained = False
 
     def copy_from(self, source: Parameter) -> None:
         """Takes the values of a parameter with the same packing, converting them where need be."""

@@ -215,6 +215,7 @@ def _give_weights(
         parameter = Parameter(
             label, spec.packing, recipe, learned=spec.learned and not is_fixed, element=stored
         )
+        parameter.untrained = source is not None and source.untrained
         if key in original._waiting:
             parameter.recipe = None
             parameter.write(original._waiting[key])

@@ -14,6 +14,14 @@ from timlpy._backends.protocol import Backend, Engine, TrainingEngine
 from timlpy._compiler import Plan, Request
 from timlpy._ir import Loop, Rule, Step
 from timlpy._model.connect import float_element
+from timlpy._model.imported import (
+    leading_to,
+    note_trained,
+    require_ties_frozen,
+    require_weights,
+    tied_weights,
+    untrained,
+)
 from timlpy._model.losses import losses_of
 from timlpy._model.optimizers import Optimizer
 from timlpy._model.options import Options
@@ -57,6 +65,8 @@ class Session:
 
         self._schedule_start = 0  # the step at which the optimiser's `lr` had this version:
         self._lr_version = optimizer._lr_version
+        self._tied = tied_weights(layers)
+        self._has_weights = False  # True once no layer is untrained, which none can become again
         self._plans = functools.lru_cache(_CACHED_PLANS)(_make_plan)
         self._engine: Engine | None = None
         self._exchange: bool | None = None  # that of the last training step; None before the first
@@ -87,6 +97,10 @@ class Session:
         options = self.options
         if training:
             self.require_training()
+        if changes.get("target"):  # exported C
+            self.require_weights()
+            if training:
+                self.require_no_ties()
         request = Request(
             layers=self.layers,
             outputs=self.outputs,
@@ -132,6 +146,28 @@ class Session:
             raise ValueError("Network: a stream is for inference; train the network that it was made from")
         self.require_a_loss("training")
 
+    def require_weights(self) -> None:
+        """Refuses a network with layers that its file had no weights for, until they get some."""
+        if not self._has_weights:
+            require_weights(self.layers)
+            self._has_weights = True
+
+    def require_no_ties(self) -> None:
+        """Refuses to train a copy of a weight that the model's file shares between layers."""
+        if self._tied:
+            require_ties_frozen(self._tied, self._learning())
+
+    def count_step(self, rule: Rule) -> None:
+        """Takes note of an update that has been made."""
+        self.progress.step += 1
+        if not self._has_weights:
+            note_trained(self._learning(), rule.lr)
+            self._has_weights = not untrained(self.layers)
+
+    def _learning(self) -> list[Layer]:
+        judged = leading_to(self.layers, (loss.output for loss in self.losses))
+        return [layer for layer in judged if layer.trainable]
+
     def set_optimizer(self, optimizer: Optimizer) -> None:
         """Takes another optimiser, which starts without state, and at step 0 of its schedule."""
         self.forget_moments()
@@ -162,6 +198,10 @@ class Session:
 
     def engine(self) -> Engine:
         """The engine for predicting and scoring: once the network has trained, the one that trains."""
+        self.require_weights()
+        return self._own_engine()
+
+    def _own_engine(self) -> Engine:
         if self._exchange is not None and self._trains != (self._exchange, self.rates()):
             with suppress(MemoryError):  # a new optimiser or a thawed layer must not stop predictions
                 self._start_training(self._exchange, keeps_state=True)
@@ -184,7 +224,9 @@ class Session:
 
     def borrow(self, request: Request) -> tuple[Engine, Plan]:
         """An engine for one inspection, which is as near to the budget as it can be."""
-        own = self.engine()
+        if not request.training:
+            require_weights(leading_to(self.layers, request.outputs or self.layers))
+        own = self._own_engine()
         try:
             plan = self.plan(request)
         except MemoryBudgetError as error:

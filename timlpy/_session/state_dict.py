@@ -32,6 +32,14 @@ def _real_weights(layers: Iterable[Layer]) -> dict[str, NDArray[Any]]:
 
 def load_state_dict(session: Session, state: Any, skip: Iterable[str], style: object) -> None:
     """Replaces the weights of all layers but those in `skip`, or raises and replaces none."""
+    arrays = arrays_in(state, session, skip, style)
+    _write(session, {each: each.check(values.reshape(each.shape)) for each, values in arrays.items()})
+
+
+def arrays_in(
+    state: Any, session: Session, skip: Iterable[str], style: object = None
+) -> dict[Parameter, NDArray[Any]]:
+    """Views of each parameter's values in a state dict. All axes but the first may be split."""
     if not hasattr(state, "keys"):
         raise TypeError(_check.message("its argument", "a dict of arrays", state))
     is_collection = isinstance(skip, Iterable) and not isinstance(skip, str)
@@ -60,16 +68,12 @@ def load_state_dict(session: Session, state: Any, skip: Iterable[str], style: ob
         style = "torch" if is_torch else "timl"
     if _check.choice("style", style, _STYLES) == "timl":
         _require_keys(given, ours)
-        arrays = {parameter: parameter.check(state[key]) for key, parameter in ours.items()}
-    else:
-        with session.weights.reading():
-            torch_style.require_a_module(layers, "load_state_dict")
-        _require_keys([key for key in given if key not in constants], theirs)
-        _require_constants(state, {name: constants[name] for name in constants if name in given})
-        arrays = {
-            each.parameter: each.parameter.check(torch_style.values_for(each, state)) for each in entries
-        }
-    _write(session, arrays)
+        return {parameter: parameter.check_shape(state[key]) for key, parameter in ours.items()}
+    with session.weights.reading():
+        torch_style.require_a_module(layers, "load_state_dict")
+    _require_keys([key for key in given if key not in constants], theirs)
+    _require_constants(state, {name: constants[name] for name in constants if name in given})
+    return {each.parameter: torch_style.values_for(each, state) for each in entries}
 
 
 def _skipped(layers: Iterable[Layer], names: set[str]) -> list[Layer]:

@@ -112,8 +112,8 @@ def tensors(layers: Sequence[Layer]) -> dict[str, NDArray[Any]]:
             if name in found and not np.array_equal(found[name], part, equal_nan=True):
                 raise ValueError(
                     f"state_dict: {owners.get(name, 'the file')} and {layer.name} each have a {name!r}, and "
-                    "they differ. Copies of a shared weight learn apart, so freeze those layers before "
-                    "training; or if one of the layers is new, give it another name"
+                    "they differ; assign both the same values, or if one of the layers is new, give it "
+                    "another name"
                 )
             found[name], owners[name] = part, layer.name
             if layer._kind == "batch_norm" and name.rpartition(".")[2] == "running_var":
@@ -122,7 +122,7 @@ def tensors(layers: Sequence[Layer]) -> dict[str, NDArray[Any]]:
 
 
 def values_for(entry: Entry, state: Mapping[str, Any]) -> NDArray[Any]:
-    """A parameter's values, from a module's `state_dict`."""
+    """A parameter's values, from a module's `state_dict`. All axes but the first may be split."""
     _, parameter, origin = entry
     shape = parameter.shape if origin.shape is None else origin.shape
     if math.prod(shape) not in (1, parameter.count):
@@ -133,4 +133,7 @@ def values_for(entry: Entry, state: Mapping[str, Any]) -> NDArray[Any]:
             raise ValueError(f"{name}: expected shape {shape}, found {term.shape}")
     if len(terms) != 1:
         terms = [sum(terms, np.zeros(shape))]
-    return origin.from_file(terms[0], parameter.shape)
+    values = origin.from_file(terms[0], parameter.shape)
+    if (len(values), values.size) != (parameter.shape[0], parameter.count):
+        raise ValueError(f"{parameter.label}: its shape {parameter.shape} does not fit {values.shape}")
+    return values

@@ -110,8 +110,9 @@ class Ranks(Processes):
                 self._comm.Allreduce(self._mpi.IN_PLACE, piece)
             with np.errstate(all="ignore"):
                 engine.exchange[engine.statistics_start :] /= working
-            engine.update(step=progress.step, rule=rule._replace(lr=rates[0]), threads=session.threads_now())
-            progress.step += 1
+            rule = rule._replace(lr=rates[0])
+            engine.update(step=progress.step, rule=rule, threads=session.threads_now())
+            session.count_step(rule)
         return sum(losses), sum(all_hits)
 
     def score(self, batches: Iterable[Batch]) -> list[Sums]:

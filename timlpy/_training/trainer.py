@@ -49,11 +49,12 @@ class Trainer:
         ]
 
     def require_training(self) -> None:
-        """Refuses a network that has nothing to train."""
+        """Refuses a network that has nothing to train, or that training would spoil."""
         self.session.require_training()
         if not any(layer.trainable for layer in self._learners):
             found = "every layer with weights is frozen" if self._learners else "no layer has weights"
             raise ValueError(f"Network: training needs a trainable layer, but {found}")
+        self.session.require_no_ties()
 
     def fewest_samples(self) -> int:
         """The smallest batch that can be trained on: a variance needs two values."""
@@ -131,7 +132,7 @@ class Trainer:
         with Uninterrupted(), session.weights.writing():
             loss, hits = self.differentiate(engine, batch, rule)
             self.require_finite(loss)
-            session.progress.step += 1
+            session.count_step(rule)
         return loss, hits
 
     def differentiate(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -115,21 +114,21 @@ def _opened(arguments: Namespace) -> tl.Network:
         """The Inputs change before any weight is read, as a second network would hold them all again."""
         return tl.Network(_changed(layers, _by_input(layers, preprocessing)), **options)
 
-    with warnings.catch_warnings():
-        if "mean" in preprocessing:
-            warnings.filterwarnings("ignore", message=".*mean=")
-        return loading.load(
-            build,
-            arguments.model,
-            weights=arguments.weights,
-            mean=mean_file,
-            input_shape=arguments.input_shape,
-            phase=arguments.phase,
-            outputs=arguments.outputs,
-            constants=arguments.constants,
-            stateful=arguments.stateful,
-            options=options,
-        )
+    mean: Any = mean_file
+    if "mean" in preprocessing and suffix(arguments.model) == ".prototxt":  # it needs no mean file then
+        mean = dict.fromkeys(arguments.mean, ...) if isinstance(arguments.mean, dict) else ...
+    return loading.load(
+        build,
+        arguments.model,
+        weights=arguments.weights,
+        mean=mean,
+        input_shape=arguments.input_shape,
+        phase=arguments.phase,
+        outputs=arguments.outputs,
+        constants=arguments.constants,
+        stateful=arguments.stateful,
+        options=options,
+    )
 
 
 def open_trained_model(arguments: Namespace) -> tl.Network:

@@ -116,13 +116,6 @@ def test_every_form_of_blob(load, form, v1):
     np.testing.assert_array_equal(net["fc"].bias, WEIGHTS["fc"][1])
 
 
-def test_layers_without_weights_stay_untrained_with_a_warning(load):
-    with pytest.warns(UserWarning, match="no weights for these layers.*: head$"):
-        net = load(SMALL + dense("head", "fc", 7), WEIGHTS)
-    np.testing.assert_array_equal(net["fc"].weight, WEIGHTS["fc"][0])
-    assert net["head"].weight.std() > 0.1
-
-
 @pytest.mark.parametrize(
     "start",
     [
@@ -191,15 +184,54 @@ def test_phases_that_transform_differently_ask_for_a_choice(load):
         net = load(text, input_shape=(1, 1, 1), **options)
         return net.predict(np.full((1, 1, 1, 1), 10), layer="data").item(), net.max_batch_size
 
-    with pytest.warns(UserWarning, match=r'scale .*0\.5, not 1.*mean_value .*4.*not \[1.*phase="test"'):
-        assert seen(text) == (9, 5)
+    with pytest.raises(tl.FormatError, match=r'scale .*0\.5, not 1.*mean_value .*4.*not \[1.*phase="test"'):
+        seen(text)
     assert (seen(text, phase="train"), seen(text, phase="test")) == ((9, 5), (3, 50))
     assert seen("state { phase: TRAIN }" + text, phase="test") == (3, 50)
-    assert seen(text.replace("scale: 0.5", ""), mean=[2]) == (8, 5)  # no difference is left to warn of
+    assert seen(text.replace("scale: 0.5", ""), mean=[2]) == (8, 5)  # no difference is left
     with pytest.raises(ValueError, match=r"phase.*'train'.*'test'"):
         seen(text, phase="deploy")
     with pytest.raises(ValueError, match="phase= goes with a Caffe"):
         tl.load("net.onnx", phase="test")
+
+
+def test_a_crop_in_training_alone_asks_for_a_phase_where_it_cuts_something(load):
+    text = data_layer("crop_size: 4") + data_layer("", "TEST") + dense("fc", "data", 2) + LOSS
+    assert load(text, input_shape=(1, 4, 4))["fc"].weight.shape == (2, 16)
+    with pytest.raises(tl.FormatError, match=r"crop_size of 'data' \(none, not 4\).*phase="):
+        load(text, input_shape=(1, 5, 5))
+    assert load(text, input_shape=(1, 5, 5), phase="test")["fc"].weight.shape == (2, 25)
+
+
+def test_phases_with_other_layers_ask_for_a_choice(load):
+    text = SMALL + layer("ReLU", "relu", "fc", "include { phase: TEST }", "fc") + LOSS
+    with pytest.raises(tl.FormatError, match=r"differs from TRAIN in relu \(ReLU\).*phase="):
+        load(text)
+    assert "relu" in names(load(text, phase="test"))
+
+
+def test_a_deploy_file_that_predicts_from_a_batchs_statistics_asks_for_a_phase(load):
+    text = input_layer(1, 1) + layer(
+        "BatchNorm", "fc", "data", "batch_norm_param { use_global_stats: false }"
+    )
+    weights = {"fc": [[1], [4], [1]]}
+    with pytest.raises(tl.FormatError, match=r'fc \(BatchNorm\): with use_global_stats: false.*phase="test"'):
+        load(text, weights)
+    assert load(text, weights, phase="test").predict([[5]]).item() == pytest.approx(2, rel=1e-5)
+    assert "fc" in names(load(text + LOSS, weights))
+
+
+def test_each_input_can_be_given_its_mean(load):
+    def source(name):
+        return layer("Data", name, "", f'transform_param {{ mean_file: "{name}.binaryproto" }}')
+
+    text = source("a") + source("b") + layer("Concat", "both", "a b")
+    shapes, x = {"a": (1,), "b": (1,)}, {"a": [[10]], "b": [[10]]}
+    with pytest.raises(tl.FormatError, match=r"'b\.binaryproto' was not found.*mean= in a dict"):
+        load(text, input_shape=shapes, mean={"a": 1})
+    assert load(text, input_shape=shapes, mean={"a": 1, "b": 3}).predict(x).tolist() == [[9, 7]]
+    with pytest.raises(ValueError, match="mean= names 'c'; the inputs are 'a', 'b'"):
+        load(text, input_shape=shapes, mean={"c": 1})
 
 
 def test_a_bare_input_name_gives_way_to_an_input_layer(load):
@@ -234,8 +266,9 @@ def test_a_file_without_a_size_asks_for_one(load):
 
 def test_a_mean_file_is_found_or_asked_for(load, tmp_path):
     text = data_layer('mean_file: "means/mean.binaryproto" crop_size: 2') + dense("fc", "data", 2) + LOSS
-    with pytest.warns(UserWarning, match="means/mean.binaryproto.*mean="):
+    with pytest.raises(tl.FormatError, match=r"means/mean\.binaryproto.*mean="):
         load(text, input_shape=(3, 4, 6))
+    assert (load(text, input_shape=(3, 4, 6), mean=0).predict(np.ones((1, 3, 4, 6)), layer="data") == 1).all()
     mean = normal(np.random.default_rng(0), 1, 3, 4, 6)
     (tmp_path / "means").mkdir()
     (tmp_path / "means" / "mean.binaryproto").write_bytes(blob(mean, "legacy"))
@@ -290,33 +323,16 @@ def test_rules_of_a_deploy_file(load, state, rule, kept):
     assert ("relu" in names(net)) == kept
 
 
-@pytest.mark.parametrize(
-    ("more", "warning"),
-    [
-        (
-            dense("a", "fc", 2, "param { lr_mult: 2 }") + dense("b", "a", 2, "param { decay_mult: 0 }"),
-            "hints",
-        ),
-        (
-            dense("a", "fc", 2, 'param { name: "w" }') + dense("b", "a", 2, 'param { name: "w" }'),
-            "share a param",
-        ),
-        (
-            layer("BatchNorm", "bn", "fc", "batch_norm_param { use_global_stats: false }"),
-            "running statistics",
-        ),
-        (layer("ReLU", "relu", "fc", "include { phase: TEST }", "fc") + LOSS, "TEST phase differs in relu"),
-    ],
-)
-def test_what_differs_from_caffe_warns_once(load, more, warning):
-    with pytest.warns(UserWarning, match=warning) as caught:
+def test_training_hints_get_one_warning(load):
+    more = dense("a", "fc", 2, "param { lr_mult: 2 }") + dense("b", "a", 2, "param { decay_mult: 0 }")
+    with pytest.warns(UserWarning, match="hints are ignored: decay_mult, lr_mult") as caught:
         load(SMALL + more)
     assert len(caught) == 1
     assert caught[0].filename == __file__
 
 
 def test_every_outside_network_gives_a_memory_report(shared_data):
-    warnings.simplefilter("ignore", UserWarning)  # of missing means and auxiliary heads
+    warnings.simplefilter("ignore", UserWarning)  # of auxiliary heads
     files = sorted((shared_data / "caffe").glob("*.prototxt"))
     for path in files:
         if "solver" in path.name or path.name.startswith("v0"):
@@ -330,7 +346,7 @@ def test_every_outside_network_gives_a_memory_report(shared_data):
             if "cifar" in path.name
             else (3, 256, 256)
         )
-        net = tl.load(path, input_shape=raw if "train" in path.name else None)
+        net = tl.load(path, **({"input_shape": raw, "mean": 0} if "train" in path.name else {}))
         report = net.memory(training=True)
         assert report.planned > report.parameters > 0 == net.allocated, path.name
     assert len(files) >= 27

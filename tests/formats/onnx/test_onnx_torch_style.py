@@ -237,9 +237,6 @@ def test_what_the_module_could_not_take_is_refused(tmp_path):
         net.train_step(x, np.ones((4, 2, 6)))
         return net
 
-    shared = nn.Linear(6, 6)
-    with pytest.raises(ValueError, match="Copies of a shared weight learn apart"):
-        trained(shared, nn.Tanh(), shared).state_dict(style="torch")
     with pytest.raises(ValueError, match=r"'0\.weight' is one value"):
         trained(nn.PReLU()).state_dict(style="torch")
     with pytest.raises(ValueError, match="has changed, but is no weight of the module"):

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from timlpy._formats import limits
-from timlpy._formats.caffe import prototxt, resizing, weighted, weightless  # noqa: F401 (they fill the table)
+from timlpy._formats.caffe import prototxt, resizing, training, weighted, weightless  # noqa: F401 (they fill the table)
 from timlpy._formats.caffe.blobs import BlobFile
-from timlpy._formats.caffe.inputs import GivenInputs, read_mean, translate_input
+from timlpy._formats.caffe.inputs import GivenInputs, translate_input
 from timlpy._formats.caffe.selection import (
     INPUT_KINDS,
     Blob,
@@ -27,6 +27,7 @@ from timlpy._formats.caffe.translation import TRANSLATORS, Refused, Translation,
 from timlpy._formats.graph import Shape, Step, give_weights, to_layers
 from timlpy._formats.messages import listed, plain
 from timlpy._formats.protobuf import Field
+from timlpy._model.imported import leave_untrained
 from timlpy._support.mapped import RESIDENT_BYTES, Spool
 from timlpy.errors import FormatError
 
@@ -44,18 +45,20 @@ def read(
     """The network that `build(layers, options)` makes of the files, and the warnings for its user."""
     net, outline = prototxt.read(path)
     findings = Findings()
+    means = mean if isinstance(mean, Mapping) else {None: mean}
+    means = {name: each for name, each in means.items() if each is not None}
     findings.problems += [
         f"the field {plain(name)} is not supported" for name in outline.unknown[prototxt.WHOLE_FILE]
     ]
     try:
-        selection = select(net, outline, findings, phase, outputs, own_mean=mean is None)
+        selection = select(net, outline, findings, phase, outputs, means=means)
         given = GivenInputs.checked(selection, input_shape)
     except ValueError as error:  # the caller's, and not the file's
         raise ValueError(f"{path}: {error}") from None
     if not selection.outputs:
         findings.problems.append("found no input and no layer with an output; expected a Caffe network")
     graph = Translation(findings)
-    given.mean = None if mean is None else read_mean(mean)
+    given.read_means(selection, means, path)
     tops, refused = _translate(graph, selection, lambda top: translate_input(graph, top, path, given))
     if findings.problems:
         last = last_sound_blobs(selection, refused) if refused else []
@@ -64,12 +67,15 @@ def read(
 
     steps = graph.finish([(blob.name, tops[blob]) for blob in selection.outputs])
     options: dict[str, Any] = {"max_batch_size": graph.batch} if graph.batch else {}
-    network = build(to_layers(steps, path), options | _loss_options(selection.outputs))
+    training.tie_shared_params(graph)
+    network = build(to_layers(steps, path, knows_ties=True), options | _loss_options(selection.outputs))
     with contextlib.closing(Spool(RESIDENT_BYTES)) as spool:
-        if weights is not None:
-            _read_weights(graph, weights, spool)
+        missing = [] if weights is None else _read_weights(graph, weights, spool)
         give_weights(network, steps, weights or path)
-    _warn_of_training(outline, selection.entries, findings)
+    for wanted in missing:
+        leave_untrained(network[wanted.step.name], wanted.parameters())
+    training.freeze(network, graph)
+    training.warn_of_hints(outline, selection.entries, findings)
     return network, [f"{path}: {warning}" for warning in dict.fromkeys(findings.warnings)]
 
 
@@ -130,34 +136,22 @@ def _translate_entry(graph: Translation, bottoms: list[Step]) -> list[Step]:
     return tops
 
 
-def _warn_of_training(outline: prototxt.Outline, entries: list[Entry], findings: Findings) -> None:
-    specs = [spec for entry in entries for spec in entry.message.param]
-    names = collections.Counter(spec if isinstance(spec, (str, bytes)) else spec.name for spec in specs)
-    if any(name and count > 1 for name, count in names.items()):
-        findings.warnings.append("layers that share a param in Caffe each get weights of their own")
-    hints = set(outline.hints)
-    for entry in entries:  # these are parsed, for the sake of a bilinear Deconvolution
-        if not weighted.is_bilinear(entry):
-            if entry.message.convolution_param.HasField("weight_filler"):
-                hints.add("weight_filler")
-            if entry.learning_rates:
-                hints.add("blobs_lr" if hasattr(entry.message, "blobs_lr") else "lr_mult")
-    if hints:
-        findings.warnings.append(f"Caffe's training hints are ignored: {listed(sorted(hints))}")
+def _read_weights(graph: Translation, path: str, spool: Spool) -> list[Weights]:
+    """Gives the steps their weights, and returns those that the file lacks.
 
-
-def _read_weights(graph: Translation, path: str, spool: Spool) -> None:
-    """Layers are matched by name, and the file's other layers are passed over, as in Caffe."""
+    Layers are matched by name, and the file's other layers are passed over, as in Caffe.
+    """
     kind = "a .caffemodel"
     limits.checked_size(path, limits.MAX_PROTOBUF_BYTES, kind)
     names = collections.Counter(wanted.entry.name for wanted in graph.weights)
     problems = [f"{count} layers are named {plain(name)}" for name, count in names.items() if count > 1]
     blobs = BlobFile(path, kind, spool)
     stored = blobs.layers()
-    filled = {wanted.entry.name for wanted in graph.weights if weighted.is_bilinear(wanted.entry)}
+    filled = {wanted.entry.name for wanted in graph.weights if weighted.is_filled(wanted.entry)}
     if names.keys() - filled and stored.keys().isdisjoint(names):
         found = f"weights for {listed(map(plain, stored), most=5)}" if stored else "no weights"
         raise FormatError(f"{path}: found {found}; expected {kind} with {listed(map(plain, names), most=5)}")
+    _add_sharers(graph, stored)
     for wanted in graph.weights:
         if wanted.entry.name in stored:
             try:
@@ -168,10 +162,25 @@ def _read_weights(graph: Translation, path: str, spool: Spool) -> None:
                 problems.append(f"{wanted.entry}: {plain(error, 400)}")
     if problems:
         raise FormatError(f"{path}: these weights don't fit the network: {listed(problems, '; ')}")
-    if missing := [plain(name) for name in names if name not in stored and name not in filled]:
+    known = stored.keys() | filled
+    missing = [each for each in graph.weights if each.entry.name not in known]
+    if missing:
         graph.findings.warnings.append(
-            f"{path} has no weights for these layers, which stay untrained: {listed(missing)}"
+            f"{path} has no weights for these layers, which must train before the network predicts: "
+            + listed(plain(each.entry.name) for each in missing)
         )
+    return missing
+
+
+def _add_sharers(graph: Translation, stored: dict[str, list[Field]]) -> None:
+    """Adds the layers that the file lacks, but that share each of their blobs with one that it has."""
+    shared: dict[str, Field] = {}
+    for entry, *_ in graph.weights:
+        shared.update(zip(entry.param_names, stored.get(entry.name, ()), strict=False))
+    for entry, _, shapes, _ in graph.weights:
+        blobs = [shared[name] for name in entry.param_names if name and name in shared]
+        if len(blobs) == len(shapes):
+            stored.setdefault(entry.name, blobs)
 
 
 def _assign(wanted: Weights, blobs: BlobFile, fields: list[Field]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,13 @@ from numpy.typing import NDArray
 
 from timlpy._formats import limits, suffix
 from timlpy._formats.caffe.blobs import BlobFile
-from timlpy._formats.caffe.selection import INPUT_KINDS, SOURCE_PARAMS, Selection, transform_setting
+from timlpy._formats.caffe.selection import (
+    INPUT_KINDS,
+    SOURCE_PARAMS,
+    Selection,
+    phases_differ,
+    transform_setting,
+)
 from timlpy._formats.caffe.translation import Translation
 from timlpy._formats.graph import Shape, Step
 from timlpy._formats.messages import listed, plain
@@ -25,10 +31,13 @@ from timlpy.errors import FormatError
 
 @dataclass
 class GivenInputs:
-    """What the caller says of the inputs, which wins over the file. The mean is the first input's."""
+    """What the caller says of the inputs, which wins over the file.
+
+    `means` go by name, and None stands for the first input. One that is `...` will be set in the layer.
+    """
 
     shapes: Mapping[str, Shape]
-    mean: NDArray[np.float32] | None = None
+    means: dict[str | None, Any] = field(default_factory=dict)
 
     @classmethod
     def checked(cls, selection: Selection, shape: Shape | Mapping[str, Shape] | None) -> GivenInputs:
@@ -42,6 +51,13 @@ class GivenInputs:
         if unknown := [repr(plain(name)) for name in shape if name not in names and name not in cut_off]:
             raise ValueError(f"input_shape= names {listed(unknown)}; the inputs are {expected}")
         return cls(shape)
+
+    def read_means(self, selection: Selection, means: Mapping[str | None, Any], path: str) -> None:
+        names = [blob.name for blob in selection.inputs]
+        if unknown := [repr(plain(name)) for name in means if name is not None and name not in names]:
+            expected = listed(repr(plain(name)) for name in names)
+            raise ValueError(f"{path}: mean= names {listed(unknown)}; the inputs are {expected}")
+        self.means = {name: mean if mean is ... else read_mean(mean) for name, mean in means.items()}
 
 
 def read_mean(mean: Any) -> NDArray[np.float32]:
@@ -73,10 +89,14 @@ def read_mean(mean: Any) -> NDArray[np.float32]:
 def translate_input(graph: Translation, top: int, path: str, given: GivenInputs) -> Step:
     """The Input for one top of the current entry."""
     layer, name = graph.entry.message, graph.entry.tops[top]
-    input_shape, mean = given.shapes.get(name), None if graph.inputs else given.mean
-    if graph.inputs and given.mean is not None:
+    input_shape, mean = given.shapes.get(name), given.means.get(name)
+    if not graph.inputs and None in given.means:
+        mean = given.means[None]
+    if is_set_later := mean is ...:
+        mean = None
+    if graph.inputs and None in given.means:
         graph.findings.warnings.append(
-            f"mean= is for the first input, '{plain(graph.inputs[0].name)}', alone"
+            f"mean= is for the first input, '{plain(graph.inputs[0].name)}', alone; a dict gives one by name"
         )
     batch, declared = _declared_size(graph.entry.kind, layer, top)
     graph.batch = graph.batch or batch or None
@@ -86,7 +106,7 @@ def translate_input(graph: Translation, top: int, path: str, given: GivenInputs)
                 f"the file does not give the size of its top '{plain(name)}', which the network reads; "
                 "pass it by name in input_shape="
             )
-        return _add_input(graph, name, input_shape, shape=input_shape)
+        return _add_input(graph, name, input_shape, shape=input_shape, mean=_fitted(graph, mean, input_shape))
     if graph.entry.kind in ("input", "dummydata", "hdf5data") and layer.HasField("transform_param"):
         graph.warn("its transform_param is left out, as Caffe applies none in a layer of this type")
         layer.ClearField("transform_param")
@@ -94,7 +114,12 @@ def translate_input(graph: Translation, top: int, path: str, given: GivenInputs)
         transform_setting(graph.entry, key) for key in ("crop_size", "mirror", "scale", "mean_file")
     )
     if mean is None and mean_file:
-        mean = _mean_named(graph, mean_file, path)
+        mean = _mean_named(mean_file, path)
+        if mean is None and not is_set_later:
+            raise ValueError(
+                f"its mean file '{plain(mean_file)}' was not found; pass that file, one number a channel, "
+                f"or 0 for no mean, as mean={' in a dict by name' if graph.inputs else ''}"
+            )
     elif mean is None and layer.transform_param.mean_value:
         mean = np.array(layer.transform_param.mean_value, np.float32)
 
@@ -103,6 +128,8 @@ def translate_input(graph: Translation, top: int, path: str, given: GivenInputs)
         raise ValueError(f"its samples have the shape {raw}; expected {'3' if crop else '1 to 3'} dimensions")
     if min(raw) < 1:
         raise ValueError(f"its samples have the shape {raw}; give their size as input_shape=")
+    if name in graph.findings.cropped_in_train and raw[1:] != (crop, crop):
+        raise ValueError(phases_differ([f"the crop_size of '{plain(name)}' (none, not {crop})"]))
     arguments = {"crop": crop or None, "mirror": mirror, "scale": scale, "mean": _fitted(graph, mean, raw)}
     return _add_input(graph, name, (raw[0], crop, crop) if crop else raw, shape=raw, **arguments)
 
@@ -132,14 +159,13 @@ def _declared_size(kind: str, layer: Any, top: int) -> tuple[int, Shape | None]:
     return getattr(layer, SOURCE_PARAMS[kind]).batch_size, None
 
 
-def _mean_named(graph: Translation, name: str, path: str) -> NDArray[np.float32] | None:
+def _mean_named(name: str, path: str) -> NDArray[np.float32] | None:
     """Caffe's paths start from where it runs, which is usually a folder above the .prototxt."""
     folders = Path(path).absolute().parents
     places = [*(folder / name for folder in folders), Path(name), folders[0] / Path(name).name]
     for place in places:
         if os.path.isfile(place):
             return read_mean(place)
-    graph.warn(f"its mean file '{plain(name)}' was not found, so no mean is subtracted; pass it as mean=")
     return None
 
 

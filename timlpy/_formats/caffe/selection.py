@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -58,6 +58,17 @@ class Entry:
             return dict(enumerate(self.message.blobs_lr))
         return {at: spec.lr_mult for at, spec in enumerate(self.message.param) if spec.HasField("lr_mult")}
 
+    @property
+    def param_names(self) -> list[str]:
+        """By the position of their blob. Layers share the blobs that have the same name."""
+        return [str(getattr(spec, "name", spec)) for spec in self.message.param]
+
+    @property
+    def uses_batch_statistics(self) -> bool:
+        """Whether it is a BatchNorm that is told to ignore its running statistics."""
+        param = self.message.batch_norm_param
+        return self.kind == "batchnorm" and param.HasField("use_global_stats") and not param.use_global_stats
+
     def __str__(self) -> str:
         return f"{plain(self.name) or 'an unnamed layer'} ({plain(self.type) or 'no type'})"
 
@@ -68,6 +79,7 @@ class Findings:
 
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    cropped_in_train: set[str] = field(default_factory=set)  # inputs that a TEST phase takes whole
 
 
 class Selection(NamedTuple):
@@ -84,10 +96,13 @@ def select(
     phase: str | None,
     cut: Sequence[str] | None,
     *,
-    own_mean: bool,
+    means: Container[str | None],
 ) -> Selection:
-    """`cut` names the outputs, or leaves them to the file. `own_mean` is false if the caller gives a mean."""
-    entries = _in_one_phase(net, _all_entries(net, outline), findings, phase, own_mean)
+    """`cut` names the outputs, or leaves them to the file.
+
+    The caller gives a mean to the inputs in `means`, where None stands for the first.
+    """
+    entries = _in_one_phase(net, _all_entries(net, outline), findings, phase, means)
     entries = _declared_inputs(net, entries) + entries
     entries = [entry for entry in entries if entry.kind not in _OBSERVERS]
     unread = _wire(entries)
@@ -211,7 +226,7 @@ def _is_active(entry: Entry, phase: int, level: int, stages: set[str]) -> bool:
 
 
 def _in_one_phase(
-    net: Any, entries: list[Entry], findings: Findings, chosen: str | None, own_mean: bool
+    net: Any, entries: list[Entry], findings: Findings, chosen: str | None, means: Container[str | None]
 ) -> list[Entry]:
     """The chosen phase. By default TRAIN for a file that feeds or scores itself in that phase, else TEST."""
     level, stages = net.state.level, set(net.state.stage)
@@ -224,6 +239,12 @@ def _in_one_phase(
         return train if net.state.phase == _TRAIN else test
     fed = bool(net.input) or any(entry.kind in INPUT_KINDS or not entry.message.bottom for entry in train)
     if not (fed and any(entry.kind in DATA_KINDS or entry.is_loss for entry in train)):
+        findings.problems += [
+            f"{entry}: with use_global_stats: false, Caffe predicts from each batch's own statistics; "
+            'to predict from the running statistics, pass phase="test"'
+            for entry in test
+            if entry.uses_batch_statistics
+        ]
         return test
 
     either_way = INPUT_KINDS | _OBSERVERS | {"dropout", "softmax", "silence"}
@@ -231,13 +252,17 @@ def _in_one_phase(
         {str(entry) for entry in side if entry.kind not in either_way and not entry.is_loss}
         for side in (train, test)
     )
-    differences = sorted(trained ^ tested) + _transform_differences(train, test, own_mean)
+    differences = sorted(trained ^ tested) + _transform_differences(train, test, means, findings)
     if differences and any(entry.kind in INPUT_KINDS for entry in test):
-        findings.warnings.append(
-            f"the TRAIN phase was read, and the TEST phase differs in {listed(differences)}; "
-            'choose one with phase="train" or phase="test"'
-        )
+        findings.problems.append(phases_differ(differences))
     return train
+
+
+def phases_differ(differences: list[str]) -> str:
+    return (
+        f"the TEST phase differs from TRAIN in {listed(differences)}; "
+        'choose phase="test" to predict as Caffe does, or phase="train"'
+    )
 
 
 def transform_setting(entry: Entry, name: str) -> Any:
@@ -256,22 +281,29 @@ def _transform(entry: Entry, own_mean: bool) -> dict[str, Any]:
     return settings
 
 
-def _transform_differences(train: list[Entry], test: list[Entry], own_mean: bool) -> list[str]:
+def _transform_differences(
+    train: list[Entry], test: list[Entry], means: Container[str | None], findings: Findings
+) -> list[str]:
     """Data layers are paired by their first top."""
     trained, tested = (
-        {
-            entry.tops[0]: _transform(entry, own_mean)
-            for entry in side
-            if entry.kind in INPUT_KINDS and entry.tops
-        }
+        {entry.tops[0]: entry for entry in side if entry.kind in INPUT_KINDS and entry.tops}
         for side in (train, test)
     )
-    return [
-        f"the {name} of '{plain(top)}' ({plain(tested[top][name] or 'none')}, not {plain(value or 'none')})"
-        for top, settings in trained.items()
-        for name, value in settings.items()
-        if top in tested and tested[top][name] != value
-    ]
+    differences = []
+    for place, (top, entry) in enumerate(trained.items()):
+        if top not in tested:
+            continue
+        own_mean = top not in means and not (place == 0 and None in means)
+        in_train, in_test = _transform(entry, own_mean), _transform(tested[top], own_mean)
+        if in_train["crop_size"] and not in_test["crop_size"]:  # the same, if samples have the crop's size
+            findings.cropped_in_train.add(top)
+            del in_train["crop_size"]
+        differences += [
+            f"the {name} of '{plain(top)}' ({plain(in_test[name] or 'none')}, not {plain(value or 'none')})"
+            for name, value in in_train.items()
+            if in_test[name] != value
+        ]
+    return differences
 
 
 def _wire(entries: list[Entry]) -> list[Blob]:

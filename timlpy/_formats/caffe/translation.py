@@ -57,6 +57,11 @@ class Weights(NamedTuple):
     shapes: list[Shape]
     convert: Callable[..., Arrays]
 
+    def parameters(self) -> list[str]:
+        """The keys of the weights that the blobs give."""
+        blobs = [np.broadcast_to(np.float32(0), shape) for shape in self.shapes]
+        return list(self.convert(*blobs))
+
 
 def finite(key: str, value: float) -> float:
     if not abs(value) <= float(np.finfo(np.float32).max):

@@ -131,7 +131,6 @@ def deconvolution(graph: Translation, layer: Any, x: Step) -> Step:
         y.weights["weight"] = np.broadcast_to(_bilinear_kernel(*window["kernel"]), shapes[0])
         if param.bias_term:
             y.fill("bias", 0)
-        y.frozen = graph.entry.learning_rates.get(0) == 0
     graph.expect(y, shapes[: 1 + param.bias_term], _named_blobs("weight", "bias"))
     return y
 
@@ -139,6 +138,16 @@ def deconvolution(graph: Translation, layer: Any, x: Step) -> Step:
 def is_bilinear(entry: Entry) -> bool:
     """Whether the layer is an interpolation, whose weights the .prototxt alone gives."""
     return entry.kind == "deconvolution" and entry.message.convolution_param.weight_filler.type == "bilinear"
+
+
+def is_filled(entry: Entry) -> bool:
+    """Whether the .prototxt alone gives the weights: an interpolation, or constants that never learn."""
+    if entry.kind not in ("scale", "bias", "prelu"):
+        return is_bilinear(entry)
+    param = getattr(entry.message, f"{entry.kind}_param")
+    blobs = 2 if entry.kind == "scale" and param.bias_term else 1
+    are_constant = param.filler.type == "constant" and (blobs == 1 or param.bias_filler.type == "constant")
+    return are_constant and all(entry.learning_rates.get(blob) == 0 for blob in range(blobs))
 
 
 def _bilinear_kernel(rows: int, cols: int) -> NDArray[np.float32]:
@@ -218,14 +227,6 @@ def batch_norm(graph: Translation, layer: Any, x: Step) -> Step:
     settings = {"eps": param.eps}
     if param.HasField("moving_average_fraction"):
         settings["momentum"] = 1 - param.moving_average_fraction
-    if (
-        param.HasField("use_global_stats")
-        and not param.use_global_stats
-        and not (layer.include or layer.exclude)
-    ):
-        graph.findings.warnings.append(
-            "use_global_stats: false is left out; predictions use a BatchNorm's running statistics"
-        )
     source = _channels_first(graph, x)
     y = graph.add("BatchNorm", [source], source.shape, **settings)
 

@@ -31,7 +31,7 @@ def with_integers(steps: list[Step], outputs: int, spool: Spool) -> list[Step]:
         with np.errstate(all="ignore"):  # weights that are not finite stay float
             step.quantized = _numbers(step, wanted.get(step), spool)
         if step.quantized:
-            step.origins = Origins()
+            step.origins = Origins(tied=step.origins.tied)
     return _without_roundings(steps, ends)
 
 

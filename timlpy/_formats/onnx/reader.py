@@ -25,6 +25,7 @@ from timlpy._formats.onnx.open_batch import SOME_BATCH
 from timlpy._formats.onnx.ops.recurrent import BatchOnTimeAxis
 from timlpy._formats.onnx.order import schedule
 from timlpy._formats.onnx.storage import Storage, dtype_of
+from timlpy._formats.onnx.ties import find_ties, settle_ties
 from timlpy._formats.tensors.allowance import Array, Unsupported
 from timlpy._formats.tensors.problems import Lost
 from timlpy._formats.tensors.simplify import leading_to, name_steps, simplified
@@ -58,7 +59,8 @@ def read(
             steps, notices = _steps(storage, input_shape, outputs, constants)
     except (FormatError, Unsupported) as error:
         raise FormatError(f"{path}: {printable(str(error))}") from None
-    net = build(to_layers(steps, path), {"dtype": "int8"} if any(step.quantized for step in steps) else {})
+    layers = to_layers(steps, path, knows_ties=True)
+    net = build(layers, {"dtype": "int8"} if any(step.quantized for step in steps) else {})
     give_weights(net, steps, path)
     with blamed_on(path):
         net.classes = _classes(storage.model)
@@ -107,7 +109,9 @@ def _steps(
         raise FormatError(report)
     steps, sources = leading_to(best.outputs), best.conversion.trail.sources
     find_origins(steps, sources)
+    ties, readers = find_ties(steps, sources), {source: step for step in steps for source in step.inputs}
     steps = simplified(steps, keeps_names=sources.from_pytorch)
+    settle_ties(ties, readers, steps)
     steps = with_integers(steps, len(best.outputs), storage.spool)
     settle_origins(steps, sources)
     name_steps(steps, len(best.outputs))

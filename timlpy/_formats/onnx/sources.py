@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ _MOVES = {
     *("Identity", "Cast", "CastLike", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
     *("Slice", "Split", "Gather", "Expand", "Tile"),
 }
+_CONVERSIONS = {"QuantizeLinear", "DequantizeLinear", "Neg", "Abs", "Clip", "Pad"}
+_COMBINATIONS = {"Concat", "Add", "Sub", "Mul", "Div"}
 _MOST_SOURCES = 8  # a bidirectional layer's biases are four
 _SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
 _SIGNED = re.compile(
@@ -41,6 +44,7 @@ class Sources:
         self.stored = {tensor.name for tensor in graph.initializer}
         self.read: dict[str, Source] = {}  # the named tensors that some node reads
         self._of: dict[str, tuple[Source, ...]] = {}
+        self._roots: dict[str, tuple[Source, ...]] = {}
         self._first_states: set[str] = set()  # a module stores one in order to learn it
         signature = "".join(str(entry.value) for entry in graph.metadata_props if entry.key == _SIGNATURE)
         signed = _SIGNED.findall(signature)
@@ -62,6 +66,10 @@ class Sources:
 
     def of(self, tensor: str) -> tuple[Source, ...]:
         return self._of.get(tensor, ())
+
+    def roots_of(self, tensor: str) -> tuple[Source, ...]:
+        """The same, also through ops that change values."""
+        return self._roots.get(tensor, ())
 
     def is_named(self, name: str) -> bool:
         """Whether a source has the name of a module's parameter or buffer."""
@@ -97,12 +105,19 @@ class Sources:
         is_twin = self.from_pytorch and kind == "Identity" and proto.input[0] in self.stored
         if (is_twin and self.is_named(name)) or (kind == "Constant" and not self.from_pytorch):
             self._add(name, results[0])
-        elif kind in _MOVES or kind == "Concat":
-            inputs = proto.input if kind == "Concat" else proto.input[:1]
-            found = {source.name: source for each in inputs for source in self.of(each)}
-            self._of.update(dict.fromkeys(proto.output, tuple(found.values())[:_MOST_SOURCES]))
+            return
+        inputs = proto.input if kind in _COMBINATIONS else proto.input[:1]
+        if kind in _MOVES or kind == "Concat":
+            self._of.update(dict.fromkeys(proto.output, _distinct(map(self.of, inputs))))
+        if kind in _MOVES or kind in _CONVERSIONS or kind in _COMBINATIONS:
+            self._roots.update(dict.fromkeys(proto.output, _distinct(map(self.roots_of, inputs))))
 
     def _add(self, name: str, values: Array) -> None:
         if isinstance(name, str):  # protobuf gives bytes for a name that is not UTF-8
             self.read[name] = Source(name, values)
-            self._of[name] = (self.read[name],)
+            self._of[name] = self._roots[name] = (self.read[name],)
+
+
+def _distinct(groups: Iterable[tuple[Source, ...]]) -> tuple[Source, ...]:
+    found = {source.name: source for group in groups for source in group}
+    return tuple(found.values())[:_MOST_SOURCES]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from timlpy._formats.graph import Step
+from timlpy._formats.onnx.codes import Coded
 from timlpy._formats.onnx.nodes import Node
 from timlpy._formats.onnx.sources import Sources
 from timlpy._formats.onnx.storage import Storage
@@ -24,7 +25,8 @@ class Trail:
         for name in node.proto.output:
             self.makers[name], self.places[name] = node, len(self.places)
         self.sources.follow(node, results)
-        waiting = [result.step for result in results if isinstance(result, View)]
+        views = [result.source if isinstance(result, Coded) else result for result in results]
+        waiting = [view.step for view in views if isinstance(view, View)]
         while waiting:
             if (step := waiting.pop()) not in self._seen:
                 self._seen.add(step)
@@ -37,6 +39,8 @@ def _reads(node: Node, step: Step) -> dict[str, tuple[str, ...]]:
     kind, names = node.proto.op_type, tuple(node.proto.input)
     if step.kind == "Scale":  # its other half is ones or zeros, which an untrained weight may be too
         return {"weight" if kind == "Mul" else "bias": names[2:] if kind == "Gemm" else names}
+    if kind in ("QLinearConv", "QLinearMatMul", "QGemm"):
+        return {"weight": names[3:4]}
     if step.kind == "BatchNorm":
         return {key: (name,) for key, name in zip(step.weights, names[1:], strict=False)}
     return {key: names[2:] if key == "bias" else names[:2] for key in step.weights}

@@ -58,6 +58,8 @@ def describe_layer(layer: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         entry["lr_scale"] = layer.lr_scale
     if layer._origins:
         entry["origins"] = layer._origins.describe()
+    if untrained := [key for key, parameter in layer._parameters.items() if parameter.untrained]:
+        entry["untrained"] = untrained
     if layer._quantized:
         entry["quantized"] = layer._quantized.described()
     return entry | ({"arrays": list(arrays)} if arrays else {}), arrays
@@ -213,6 +215,9 @@ class Description:
         self.table = _table(_field(root, "table", dict)) if "table" in root else None
         delay = _field(root, "delay", dict) if "delay" in root else {}
         self.delay = {name: _counter(delay, name) for name in delay}
+        self.untrained = {
+            entry["name"]: _field(entry, "untrained", list) for entry in entries if "untrained" in entry
+        }
         self.stateful = {entry["name"] for entry in entries if entry.get("state")}
 
 

@@ -53,6 +53,7 @@ def read(
     with contextlib.closing(Spool()) as spool:
         waits = exceeds_budget(net)
         for (layer, key), parameter in parameters.items():
+            parameter.untrained = key in described.untrained.get(layer, ())
             if key.endswith(SCALE):
                 _check_scales(archive, member_name(layer, key), parameter)
             if waits:
