@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import timlpy as tl
 from timlpy.cli._parser import build_parser
+from timlpy.cli._stderr import say
 from timlpy.datasets import ImageFolder
 
 RELEASE = Path(__file__).resolve().parents[1] / "released" / "0.1.0+4ec5df8"
@@ -136,3 +137,9 @@ def test_new_options_take_no_abbreviation_from_earlier_ones():
 @pytest.mark.parametrize("option", ["--tolerance=-1", "--tolerance=low", "--maps=int3", "--classes=a,a"])
 def test_wrong_values(run, option):
     assert option.partition("=")[0] in run(f"convert a.timl b.timl {option}", status=2).err
+
+
+def test_the_librarys_keywords_are_shown_as_options(capsys):
+    say("pass tolerance=None, tolerance=0.5, maps='float32', maps= or state=False")
+    expected = "timlpy: pass --tolerance none, --tolerance 0.5, --maps float32, --maps or --no-state\n"
+    assert capsys.readouterr().err == expected
