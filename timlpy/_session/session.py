@@ -225,7 +225,7 @@ class Session:
     def borrow(self, request: Request) -> tuple[Engine, Plan]:
         """An engine for one inspection, which is as near to the budget as it can be."""
         if not request.training:
-            require_weights(leading_to(self.layers, request.outputs or self.layers))
+            require_weights(leading_to(self.layers, request.outputs) if request.inspecting else self.layers)
         own = self._own_engine()
         try:
             plan = self.plan(request)
