@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, Union
+from typing import TYPE_CHECKING, Any, Union, cast
 
 import numpy as np
 
@@ -349,23 +349,37 @@ class Network:
 
     # int8
 
-    def quantize(self, x: _Arrays | Iterable[Any]) -> Network:
-        """A new int8 network, whose scales fit a few hundred typical samples: arrays, or a stream of batches.
+    def quantize(
+        self,
+        x: _Arrays | Iterable[Any],
+        *,
+        tolerance: float | None = 0.2,
+        maps: str | Mapping[str, str] | None = None,
+    ) -> Network:
+        """A new int8 network, which is checked against this one on a few hundred typical samples.
 
-        A layer with no integer kernel stays float, and `memory()` names it. Stateful layers start from
-        zero, and go on from one batch of a stream to the next.
+        Where int8 is too coarse, the fewest maps that will do stay float32, and `memory()` says which and
+        why. So does a layer with no integer kernel.
+
+        Args:
+            x: Arrays, an (x, y) pair, or a stream of either. Stateful layers start from zero, and go on from
+                one batch of a stream to the next.
+            tolerance: The most that each output may differ: the root mean square of the error, over the
+                standard deviation of the values. Each channel gets twice as much, and half as large a share
+                of a classifier's answers may change. None checks nothing, and widens nothing.
+            maps: "int8" or "float32", for all layers or in a dict by name. The tolerance chooses the rest.
         """
-        from timlpy._quantize.conversion import quantized
+        from timlpy._quantize.quantizer import quantized
 
         if self.dtype == "int8":
             raise ValueError("quantize: this network is int8 already")
         source = self if self.device == "cpu" else self.share(device="cpu")
         options = source._session.options._replace(dtype="int8", seed=self.seed)
         build = partial(self._sibling, options=options, optimizer=copy.copy(self.optimizer))
-        return quantized(source._session, source._predictor.inputs, x, build)
+        return cast(Network, quantized(source._session, x, tolerance, maps, bool(self._classes), build))
 
     def compare(self, net: Network, x: _Arrays | Iterable[Any]) -> Comparison:
-        """Each layer's error against its namesake in `net`, the float original. It prints as a table."""
+        """Each layer's error against its namesake in the float `net`, and the layer most at fault."""
         from timlpy._quantize.comparison import compare
 
         if not isinstance(net, Network):

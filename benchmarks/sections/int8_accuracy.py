@@ -91,7 +91,10 @@ def _measure_memory(cases: Sequence[str], settings: Settings) -> Measurements:
     x = np.random.default_rng(0).integers(0, 256, (1, 3, 224, 224), np.uint8)
     for case in cases:
         net = getattr(tl.models, case)(max_batch_size=1, threads=settings.threads, seed=0)
-        yield case, {"float32": net.memory().planned, "int8": net.quantize(x).memory().planned}
+        yield (
+            case,
+            {"float32": net.memory().planned, "int8": net.quantize(x, tolerance=None).memory().planned},
+        )
 
 
 def _render_memory(rows: Rows) -> str:

@@ -26,11 +26,45 @@ def test_a_standard_set_calibrates_and_the_error_is_printed(run):
         tl.Input((1, 8, 8), scale=1 / 16), tl.Conv(4, 3), tl.Linear(10), tl.Softmax(log=True, name="y")
     )
     out = run("convert float.timl small.timl --quantize digits").out
-    assert "calibrated on 500 of" in out and "grows most at" in out and re.search("still in float: .?y", out)
+    assert (
+        "calibrated on 500 of" in out
+        and "comes from linear1" in out
+        and re.search("still in float: .?y", out)
+    )
     x = tl.datasets.digits()[0][0]
     error = np.linalg.norm(tl.load("small.timl").predict(x) - net.predict(x)) / np.linalg.norm(net.predict(x))
     printed = float(re.search(r"y differs from the float model's by (.*)%", out)[1]) / 100
     assert printed == pytest.approx(error, rel=0.2) and 0 < error < 0.02
+
+
+def test_it_says_what_it_widened_and_takes_the_options(run):
+    np.save("x.npy", np.random.default_rng(0).normal(size=(200, 4)))
+    net = tl.Network([tl.Input(4), tl.Linear(6), tl.Linear(2, name="y")], seed=0)
+    net["y"].weight = net["y"].weight * [[1000], [1]]
+    net.save("float.timl")
+
+    def converted(options):
+        out = run(f"convert float.timl small.timl --quantize x.npy {options}").out
+        return out, tl.load("small.timl").memory().float_layers
+
+    out, floats = converted("")
+    assert "Widened to float32: y (in int8, channel 1 of y is off by" in out and floats == ("y",)
+    assert "Widened to float32: y (in int8" in run("memory small.timl").out
+    assert converted("--tolerance none")[1] == ()
+    assert converted("--tolerance 0.001")[1] == ("input1", "linear1", "y")
+    assert converted("--maps input1=float32")[1] == ("input1", "y")
+    assert (
+        "y: maps keeps it int8"
+        in run("convert float.timl no.timl --quantize x.npy --maps int8", status=1).err
+    )
+
+
+def test_a_glitch_has_its_number_in_the_file(run):
+    x = np.random.default_rng(0).normal(size=(400, 4))
+    x[123] *= 1000
+    np.save("x.npy", x)
+    model(tl.Input(4), tl.Linear(2))
+    assert "as a glitch: sample 123." in run("convert float.timl small.timl --quantize x.npy").err
 
 
 def test_a_log_is_cut_into_windows_without_its_label(run):
@@ -83,6 +117,8 @@ def test_a_stream_is_made_of_the_int8_model(run):
     ("options", "message"),
     [
         ("small.timl --window 5", "go with --quantize"),
+        ("small.timl --tolerance none", "go with --quantize"),
+        ("small.timl --maps float32", "go with --quantize"),
         ("small.timl --quantize nothing.csv", "neither a file"),
         ("small.timl --quantize empty", "no images"),
         ("small.timl --quantize empty --window 5", "are for tables"),

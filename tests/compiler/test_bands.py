@@ -56,7 +56,7 @@ def test_bands_give_what_whole_maps_give(seed, monkeypatch):
 @pytest.mark.parametrize("seed", seeds(30))
 def test_int8_bands_give_the_same_bits(seed, monkeypatch):
     net, x = tall_network(seed, max_batch_size=1 + seed % 2, threads=1 + seed % 3)
-    small = net.quantize(x)
+    small = net.quantize(x, tolerance=None)
     expected = by_name(net, small.predict(x))
     for banded in banded_copies(small, monkeypatch):
         for name, output in by_name(net, banded.predict(x)).items():
@@ -88,7 +88,7 @@ def test_a_budget_below_one_map_predicts_and_calibrates():
     whole, lean = (two_convolutions(400, 120, memory_budget=budget) for budget in (None, "300 KiB"))
     assert_close(lean.predict(x), whole.predict(x))
     assert lean.allocated == lean.memory().planned <= 300 << 10
-    for ours, theirs in zip(*(net.quantize(x).layers for net in (lean, whole)), strict=True):
+    for ours, theirs in zip(*(net.quantize(x, tolerance=None).layers for net in (lean, whole)), strict=True):
         assert ours.quantization.scale == pytest.approx(theirs.quantization.scale, rel=1e-4)
 
 

@@ -46,7 +46,7 @@ def integer_draw(seed, *, mixed=False):
         options = {"random_draws": True, "side_outputs": seed % 3 < 2, "deployed": seed % 3 > 0}
         case = random_network(f"int8 {seed} {attempt}", several_ends=seed % 3 == 2, **options)
         rng = np.random.default_rng(seed)
-        small = case.build(threads=1).quantize(case.samples(rng, 8))
+        small = case.build(threads=1).quantize(case.samples(rng, 8), tolerance=None)
         if is_all_int8(small) != mixed:
             return case, small, each_array(lambda x: 1.3 * x, samples_to_predict(case, rng))
     raise AssertionError(f"no such network for seed {seed}")

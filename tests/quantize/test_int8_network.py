@@ -60,7 +60,20 @@ def test_compare_finds_where_accuracy_went():
     )
     factors = np.array([500, *[1] * 7])
     net["spread"].weight, net["gather"].weight = factors, net["gather"].weight / factors
-    assert str(net.quantize(x).compare(net, x)).endswith("The error grows most at gather.")
+    comparison = net.quantize(x, tolerance=None).compare(net, x)
+    errors = {row["name"]: row["error"] for row in comparison.layers}
+    assert errors["spread"] < 0.02 and errors["gather"] > 0.5  # the harm shows a layer after its cause
+    assert comparison.at_fault == "linear1"  # which has taken over the Scale
+    assert "The layer most at fault is linear1: when it alone is int8, " in str(comparison)
+
+
+def test_compare_finds_the_fault_in_another_tools_graph():
+    x = normal(np.random.default_rng(0), 100, 8)
+    net = randomised([tl.Input(8), tl.Linear(8, name="a"), tl.Linear(8, name="b"), tl.Linear(3, name="c")])
+    factors = np.array([500, *[1] * 7])
+    net["b"].weight, net["c"].weight = net["b"].weight * factors[:, None], net["c"].weight / factors
+    other = tl.Network([*net.layers[:2], tl.Dropout(), *net.layers[2:]])
+    assert net.quantize(x, tolerance=None).compare(other, x).at_fault == "b"
 
 
 def test_compare_refuses_what_would_mislead(digits):

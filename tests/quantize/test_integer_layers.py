@@ -34,7 +34,7 @@ def check_on_every_isa(small, x, turn=0):
 def test_a_layer_case(name):
     case = dataclasses.replace(ALL_CASES[name], probe=False)
     x = case.spread * normal(np.random.default_rng(0), case.batch, *case.shape)
-    small = randomised(case.all_layers(), max_batch_size=case.batch, threads=1).quantize(x)
+    small = randomised(case.all_layers(), max_batch_size=case.batch, threads=1).quantize(x, tolerance=None)
     check_on_every_isa(small, 1.2 * x, zlib.crc32(name.encode()))
 
 
@@ -63,7 +63,9 @@ def in_other_strides(x):
 def test_an_input_reads_any_type_and_strides(name, channels_last, isa):
     x = np.random.default_rng(1).integers(0, 256, (5, 3, 9, 11), np.uint8)
     layers = [tl.Input((3, 9, 11), name="x", **INPUTS[name]), *[tl.Transpose((0, 3, 1, 2))] * channels_last]
-    small = randomised([*layers, tl.Conv(4, 2, name="y")], max_batch_size=3, threads=2).quantize(x)
+    small = randomised([*layers, tl.Conv(4, 2, name="y")], max_batch_size=3, threads=2).quantize(
+        x, tolerance=None
+    )
     expected = checked_outputs(small, x)
     for dtype in "u1", "i4", "f2", "f4", "f8", ">f4":
         for samples in in_other_strides(x.astype(dtype)):
@@ -88,7 +90,7 @@ def test_the_largest_products_do_not_saturate(layer, sign):
     net = tl.Network([tl.Input((130, 4, 4)), layer])
     net.load_state_dict({key: np.full_like(value, sign) for key, value in net.state_dict().items()})
     x = np.multiply.outer([255, 0, 254, 128], np.ones((130, 4, 4)))
-    check_on_every_isa(net.quantize(x), x)
+    check_on_every_isa(net.quantize(x, tolerance=None), x)
 
 
 EVERY_INT8 = np.arange(-128, 128) * np.array([[1], [0.5], [0.03]])
@@ -98,13 +100,13 @@ EVERY_INT8 = np.arange(-128, 128) * np.array([[1], [0.5], [0.03]])
 def test_every_input_of_a_table(scale):
     ends = [tl.Nonlinear(name, inputs="x") for name in (*ACTIVATIONS, *FURTHER_ACTIVATIONS) if name != "exp"]
     net = randomised([tl.Input(256, scale=scale, name="x"), *ends])
-    check_on_every_isa(net.quantize(EVERY_INT8[:1]), EVERY_INT8)
+    check_on_every_isa(net.quantize(EVERY_INT8[:1], tolerance=None), EVERY_INT8)
 
 
 @pytest.mark.parametrize("scale", [0.001, 0.05, 1, 100])
 def test_near_and_far_logits(scale):
     net = tl.Network([tl.Input(256, scale=scale), tl.Softmax()])
-    check_on_every_isa(net.quantize(EVERY_INT8[:1]), EVERY_INT8)
+    check_on_every_isa(net.quantize(EVERY_INT8[:1], tolerance=None), EVERY_INT8)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +117,7 @@ def test_near_and_far_logits(scale):
 def test_the_reference_sees_one_wrong_step(layer):
     shape = (4, 5) if layer._kind == "lstm" else (4, 5, 5)
     x = normal(np.random.default_rng(0), 2, *shape)
-    small = randomised([tl.Input(shape), layer]).quantize(x)
+    small = randomised([tl.Input(shape), layer]).quantize(x, tolerance=None)
     maps, last = every_map(small, x), small.layers[-1]
     integers = quantize(maps[last.name], last.quantization)
     integers.flat[0] ^= 1

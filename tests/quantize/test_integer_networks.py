@@ -85,7 +85,7 @@ def test_a_stream_gives_the_whole_sequences_bits(seed, threads):
         x = normal(rng, 3, stride * 42, 5)
         small = randomised(
             [tl.Input(x.shape[1:], name="x"), *layers], max_batch_size=3, threads=threads
-        ).quantize(x)
+        ).quantize(x, tolerance=None)
     steps, whole = stride * int(rng.choice([2, 3, 7])), small.predict(x)
     stream = small.stream(steps)
     joined = np.concatenate(fed(stream, x, steps), 1)[:, stream.delay :]

@@ -9,6 +9,7 @@ from helpers.integer_checks import assert_gives, checked_outputs
 from helpers.layer_cases import LSTM_ACTIVATIONS, NORM_REGIONS
 from helpers.processes import output_of
 from helpers.streams import fed
+from helpers.tolerance import assert_within
 
 import timlpy as tl
 
@@ -119,29 +120,68 @@ def test_the_integers_stand_for_the_float_results(name):
 
 
 @pytest.mark.parametrize("size", [200, 1e4, -1e4, 3e38])
-@pytest.mark.parametrize(
-    "where", [np.s_[:6], np.s_[::30, 0, 3, 3], np.s_[::4, 0, 3, 3]], ids=["samples", "pixels", "many pixels"]
-)
-def test_outliers_in_the_input_cost_nothing(where, size, digits):
+@pytest.mark.parametrize("where", [np.s_[7:10], np.s_[7:10, 0, 3, 3]], ids=["samples", "pixels"])
+def test_one_glitch_in_a_hundred_is_named_and_costs_nothing(where, size, digits):
     x = digits.x.astype(np.float32)
     x[where] = size
-    assert_as_accurate(digits.net.quantize(x), digits)
+    with pytest.warns(
+        UserWarning, match="set aside 3 of 300 samples as glitches: samples 7, 8, 9."
+    ) as caught:
+        small = digits.net.quantize(x)
+    assert [each.filename for each in caught] == [__file__]
+    assert numbers(small) == numbers(digits.net.quantize(np.delete(x, [7, 8, 9], 0)))
+    assert_as_accurate(small, digits)
 
 
-def test_a_few_samples_of_thrice_the_size_widen_no_range(digits):
-    small = digits.net.quantize(np.concatenate([digits.x, 3 * digits.x[:3]]))
-    assert np.allclose(list(numbers(small).values()), list(numbers(digits.small).values()))
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", [200, 1e4, -1e4])
+@pytest.mark.parametrize("where", [np.s_[:6], np.s_[::4, 0, 3, 3]], ids=["samples", "pixels"])
+def test_more_of_them_are_no_glitches(where, size, digits):
+    x = digits.x.astype(np.float32)
+    x[where] = size
+    small = digits.net.quantize(x)
+    assert_within(small, digits.net, x)
+    assert small.evaluate(*digits.test).accuracy > digits.net.evaluate(*digits.test).accuracy - 0.02
 
 
-def test_outliers_deep_inside_cost_nothing():
+def test_most_of_a_labelled_class_is_no_glitch(digits):
+    x, y = digits.x.astype(np.float32), digits.y.copy()
+    x[:3] *= 100
+    y[:2] = 10
+    with pytest.warns(UserWarning, match="1 of 300 samples as a glitch: sample 2."):
+        small = digits.net.quantize([(x[:100], y[:100]), (x[100:], y[100:])])
+    assert error(*(each.predict(x[:2], layer="linear1") for each in (small, digits.net))) < 0.05
+
+
+def test_glitches_deep_inside_cost_nothing():
     x = np.random.default_rng(0).uniform(0.5, 1, (300, 8))
     net = randomised(
         [tl.Input(8), tl.Nonlinear("reciprocal"), tl.Linear(16), tl.Nonlinear("relu"), tl.Linear(4)]
     )
     spoilt = x.copy()
-    spoilt[:4, 2] = 1e-2, 1e-3, 1e-6, 0
-    clean, robust = (error(net.quantize(each).predict(x), net.predict(x)) for each in (x, spoilt))
+    spoilt[:3, 2] = 1e-2, 1e-6, 0
+    with pytest.warns(UserWarning, match="samples 0, 1, 2."):
+        clean, robust = (error(net.quantize(each).predict(x), net.predict(x)) for each in (x, spoilt))
     assert robust < 1.2 * clean < 0.03
+
+
+def test_only_a_heavy_tail_gets_room_beyond_the_samples():
+    rng = np.random.default_rng(0)
+    light, heavy = normal(rng, 500, 8), rng.standard_t(2.5, (500, 8))
+    rare = light * np.where(np.arange(500) < 15, 30, 1)[:, None]
+    net = tl.Network([tl.Input(8)])
+    room = [255 * net.quantize(x).layers[0].quantization.scale / np.ptp(x) for x in (light, rare, heavy)]
+    assert room[:2] == pytest.approx([1, 1]) and 1.5 < room[2] <= 4
+
+
+@pytest.mark.parametrize("function", ["hard_swish", "hard_sigmoid", "sigmoid", "tanh", "silu", "gelu", "elu"])
+def test_values_where_a_function_is_flat_take_no_range(function):
+    x = normal(np.random.default_rng(0), 200, 8)
+    net = randomised([tl.Input(8), tl.Linear(8), tl.Nonlinear(function), tl.Linear(3)])
+    net["linear1"].bias = [-400, *[0] * 7]
+    small = net.quantize(x, tolerance=None)
+    assert error(small.predict(x), net.predict(x)) < 0.04
+    assert small.compare(net, x).layers[1]["error"] < 0.02
 
 
 def test_a_tenth_of_the_samples_are_no_outliers():
@@ -222,7 +262,9 @@ def test_it_stays_within_the_budget_and_the_new_weights():
 @pytest.mark.parametrize("name", ["mobilenet_v1", "resnet18"])
 def test_int8_plans_at_most_three_tenths_of_the_memory(name):
     net = getattr(tl.models, name)(max_batch_size=1, threads=2)
-    small = net.quantize(np.random.default_rng(0).integers(0, 256, (1, 3, 224, 224), np.uint8))
+    small = net.quantize(
+        np.random.default_rng(0).integers(0, 256, (1, 3, 224, 224), np.uint8), tolerance=None
+    )
     for batch in 1, 16:
         pair = [each.copy(max_batch_size=batch) for each in (small, net)]
         for isa in "avx512", "avx2", "neon":

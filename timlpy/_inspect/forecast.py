@@ -100,6 +100,7 @@ def _report(net: Any, plan: Plan, planner: Planner, **fields: Any) -> MemoryRepo
         float_layers=tuple(
             layer.name for layer in net.layers if net.dtype == "int8" and not layer._quantized
         ),
+        widened=tuple((layer.name, layer._widened) for layer in net.layers if layer._widened),
         _minimum=Outline(request, planner).least_budget,
         **fields,
     )

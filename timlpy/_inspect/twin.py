@@ -42,6 +42,8 @@ def _rebuild(
     made = [kind(**arguments) for kind, arguments in layers]
     for layer, numbers in zip(made, quantized, strict=True):
         layer._quantize(numbers)
+    if options["dtype"] == "int8" and not any(quantized):  # every map was widened
+        options["dtype"] = "float32"
     net = network(made, **options)
     if shared:
         # Shared weights count in their owner's figures, so they exist before the counting starts.

@@ -31,6 +31,7 @@ cdef class Layer:
     cdef readonly object _state
     cdef public object _origins  # of an imported layer's weights
     cdef readonly object _quantized  # an integers.Quantized, or None for a float layer
+    cdef public object _widened  # why `quantize` left it float, where it could have been int8
     cdef double rate  # lr_scale
     cdef object __weakref__
 
@@ -134,7 +135,7 @@ cdef class Layer:
         extras = getattr(self, "__dict__", None)  # a subclass's attributes
         numbers = self._quantized and self._quantized.described()
         first = self.settings, self.given_name, self._given_inputs, self.c.trainable, extras, weights
-        return (*first, self._origins, numbers, self.rate)
+        return (*first, self._origins, numbers, self.rate, self._widened)
 
     def __reduce__(self):
         self.described()
@@ -150,6 +151,7 @@ cdef class Layer:
         self.builtin_class().__init__(self, **settings, name=name, inputs=inputs)
         self.c.trainable = trainable
         self.lr_scale = state[8] if len(state) > 8 else 1
+        self._widened = state[9] if len(state) > 9 else None
         self._quantize(numbers)
         if extras:
             self.__dict__.update(extras)
@@ -291,6 +293,15 @@ cdef class Layer:
     def quantization(self):
         """The (scale, zero_point) of an int8 layer's output, where q stands for scale * (q - zero_point); else None."""
         return self._quantized and self._quantized.output
+
+    @property
+    def precision(self):
+        """How its weights and its map are stored, as in ("int8", "int8"). The first is None without weights."""
+        element_size = self.connected("precision").element_size
+        stored = "int8" if self._quantized else "float16" if element_size == 2 else "float32"
+        if not self._parameters:
+            return None, stored
+        return stored if self._quantized else next(iter(self._parameters.values())).element.name, stored
 
     @property
     def _shape(self):

@@ -72,6 +72,11 @@ The first layer of every network, and one more for each further input. Its outpu
         return self._arguments()["shape"]
 
     @property
+    def raw_quantization(self):
+        """The (scale, zero_point) of the raw sample, before its mean and scale, as a device takes it; else None."""
+        return self._quantized and self._quantized.inputs[0]
+
+    @property
     def input_params(self):
         """The settings, the raw sample's `row`, `col` and `channel`, and whether the weights are `shared`."""
         fields = self.stored()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import InitVar, dataclass
 from typing import TYPE_CHECKING, Any
@@ -31,6 +32,7 @@ class MemoryReport:
             For a C file's `target`, they are its flash and its arena.
         measured: The growth of peak resident memory for real steps in a fresh process, or None.
         float_layers: In an int8 network, the layers that run in float between conversions.
+        widened: Those of them that `quantize` could have made int8, each as its name and the reason.
         layers: A dict a layer: name, shape, parameter_count, forward_memory, backward_memory, params_memory,
             and planned, the bytes that are alive at that layer's peak.
     """
@@ -51,6 +53,7 @@ class MemoryReport:
     trades: tuple[str, ...]
     placements: tuple[Placement, ...]
     float_layers: tuple[str, ...] = ()
+    widened: tuple[tuple[str, str], ...] = ()
     target: str | None = None
     _changing: int = 0  # of the parameters
     _minimum: InitVar[int | Callable[[], int] | None] = None  # no field, so that == and asdict leave it alone
@@ -101,6 +104,7 @@ class MemoryReport:
             **self._parts(),
             "trades": list(self.trades),
             "float_layers": list(self.float_layers),
+            "widened": dict(self.widened),
             "layers": [{**layer, "shape": list(layer["shape"])} for layer in self.layers],
         }
 
@@ -201,11 +205,20 @@ class MemoryReport:
         notes = [] if self.budget is None else [f"Budget: {format_size(self.budget)}"]
         if self.float_layers:
             notes.append(printable(f"In float32, between conversions: {', '.join(self.float_layers)}"))
+        notes += widening_notes(self.widened)
         if self.trades:
             notes += [f"Traded: {printable(trade)}" for trade in self.trades]
         elif self.budget is not None:
             notes.append("Traded: nothing, the fastest plan fits")
         return notes
+
+
+def widening_notes(widened: Sequence[tuple[str, str]]) -> list[str]:
+    """A line for each run of layers that have one reason to be float."""
+    runs = itertools.groupby(widened, key=lambda each: each[1])
+    return [
+        printable(f"Widened to float32: {', '.join(name for name, _ in run)} ({why})") for why, run in runs
+    ]
 
 
 def _size_rows(sizes: dict[str, int | None]) -> list[list[str]]:

@@ -87,7 +87,7 @@ def connect(
     for name, shape in shapes_by_name(input_shape, list(inputs_at)).items():
         old = copies[inputs_at[name]]
         copies[inputs_at[name]] = new = Input(**{**old._arguments(), "shape": shape}, name=name)
-        new._origins = old._origins
+        new._origins, new._widened = old._origins, old._widened
         new._quantize(old._quantized.described() if old._quantized else None)
     earlier: dict[str, Layer] = {}
     for index, (layer, name) in enumerate(zip(copies, names, strict=True)):
@@ -97,7 +97,9 @@ def connect(
         earlier[name] = layer
         if layer._quantized:
             check_numbers(layer)
-    if dtype == "int8" and not any(layer._quantized for layer in copies):
+        if dtype != "int8":
+            layer._widened = None
+    if dtype == "int8" and not any(layer._quantized or layer._widened for layer in copies):
         raise ValueError(
             "Network: dtype 'int8' needs scales that are measured on samples; use net.quantize(x)"
         )

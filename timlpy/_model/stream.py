@@ -355,7 +355,7 @@ class _Stream:
             kind(**{**layer._arguments(), **changes}, name=layer.name) if changes else layer._detached_copy()
         )
         twin.inputs, twin.trainable = tuple(flow.name for flow in flows), layer.trainable
-        twin.lr_scale, twin._origins = layer.lr_scale, layer._origins
+        twin.lr_scale, twin._origins, twin._widened = layer.lr_scale, layer._origins, layer._widened
         twin._quantize(layer._quantized.described() if layer._quantized else None)
         self._layers.append(twin)
         return layer.name

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._compiler.lookups import clamp_of
-from timlpy._quantize.feeding import pieces_of, states_of
+from timlpy._quantize.accuracy import channel_axis, means, percent, varies
+from timlpy._quantize.fault import at_fault
+from timlpy._quantize.samples import Samples, states_of
+from timlpy._quantize.scales import useful_ranges
 from timlpy._support.text import printable, table
 from timlpy.layers import Layer
+
+_LOST = 0.4  # of a channel's spread: what `quantize` allows by default
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,80 +29,122 @@ class Comparison:
 
     Attributes:
         layers: A dict a layer: `name`; `quantization`, or None where it is float; `error`, the root mean
-            square of the difference as a share of the float output's; and `clipped`, the share of float
-            values beyond its range. Both are None for a layer that only makes sense with the next, such
-            as a Conv that has taken over a BatchNorm.
+            square of the difference as a share of the float output's; `clipped`, the share of float
+            values beyond its range; `worst_channel`; and `channel_error`, that channel's error over its own
+            standard deviation. The figures are None for a layer that only makes sense with the next, such
+            as a Conv that has taken over a BatchNorm, and the last two where no channel varies.
+        at_fault: The layer that moves the outputs most when it alone is int8, or None.
     """
 
     samples: int
     layers: list[dict[str, Any]]
-
-    def _worst(self) -> str:
-        """The layer at which the error grows most, if it grows anywhere."""
-        earlier, worst = 0.0, (0.0, "")
-        for layer in self.layers:
-            if layer["error"] is not None:
-                earlier, worst = layer["error"], max(worst, (layer["error"] - earlier, layer["name"]))
-        return worst[1]
+    at_fault: str | None = None
+    _notes: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
-        rows = []
-        for layer in self.layers:
-            numbers = (
-                (f"{layer['quantization'][0]:.3g}", layer["quantization"][1])
-                if layer["quantization"]
-                else ("-", "-")
-            )
-            if layer["error"] is None:
-                rows.append([layer["name"], "with the next", *numbers, "-", "-"])
-                continue
-            rows.append(
-                [
-                    layer["name"],
-                    "int8" if layer["quantization"] else "float",
-                    *numbers,
-                    f"{layer['error']:.2%}",
-                    f"{layer['clipped']:.2%}",
-                ]
-            )
-        header = ["layer", "runs", "scale", "zero point", "error", "clipped"]
-        note = f"\n\nThe error grows most at {printable(worst)}." if (worst := self._worst()) else ""
+        header = ["layer", "runs", "scale", "zero point", "error", "clipped", "worst channel", "its error"]
         title = f"Against the float network, on {self.samples:,} sample{'s' * (self.samples > 1)}"
-        return f"{title}\n\n{table(header, rows)}{note}"
+        notes = "\n".join(map(printable, self._notes))
+        return "\n\n".join(filter(None, [title, table(header, map(_row_of, self.layers)), notes]))
+
+
+def _row_of(layer: dict[str, Any]) -> list[object]:
+    numbers = layer["quantization"]
+    row: list[object] = [layer["name"], "int8" if numbers else "float", "-", "-", "-", "-", "-", "-"]
+    if numbers:
+        row[2:4] = f"{numbers[0]:.3g}", numbers[1]
+    if layer["error"] is None:
+        row[1] = "with the next"
+    else:
+        row[4:6] = f"{layer['error']:.2%}", f"{layer['clipped']:.2%}"
+    if layer.get("worst_channel") is not None:
+        row[6:] = layer["worst_channel"], f"{layer['channel_error']:.2%}"
+    return row
+
+
+class _Sums:
+    """One layer's, for each channel. The float values count from the first ones' mean, which keeps digits."""
+
+    def __init__(self, layer: Layer, useful: tuple[float, float] | None) -> None:
+        self._layer, self._axis, self._useful = layer, channel_axis(layer), useful
+        self._origin: Any = None
+        self._values = self._squares = self._errors = np.zeros(layer.channel)
+        self._clipped, self._samples = 0.0, 0
+
+    def add(self, ours: NDArray[np.float32], theirs: NDArray[np.float32]) -> None:
+        if self._useful:
+            ours, theirs = ours.clip(*self._useful), theirs.clip(*self._useful)
+        values = theirs.astype(np.float64)
+        if self._origin is None:
+            shape = [-1 if axis == self._axis else 1 for axis in range(values.ndim)]
+            self._origin = means(values, self._axis)[0].reshape(shape).copy()
+        self._errors = self._errors + means(np.square(ours - values), self._axis).sum(axis=0)
+        values -= self._origin
+        self._values = self._values + means(values, self._axis).sum(axis=0)
+        self._squares = self._squares + means(np.square(values), self._axis).sum(axis=0)
+        self._clipped += len(theirs) * _clipped(theirs, self._layer)
+        self._samples += len(theirs)
+
+    def figures(self, dtype: str) -> dict[str, Any]:
+        offset, errors = self._values / self._samples, self._errors / self._samples
+        mean, variance = self._origin.ravel() + offset, self._squares / self._samples - offset**2
+        wrong, size = float(errors.sum()), float((variance + mean**2).sum())
+        figures = {
+            "error": math.sqrt(wrong / size) if size else math.inf if wrong else 0.0,
+            "clipped": self._clipped / self._samples,
+        }
+        if (varying := np.flatnonzero(varies(mean, variance, dtype))).size:
+            shares = np.sqrt(errors[varying] / variance[varying])
+            figures |= {"worst_channel": int(varying[shares.argmax()]), "channel_error": float(shares.max())}
+        return figures
 
 
 def compare(small: Any, original: Any, x: Any) -> Comparison:
-    """Runs both networks on one sample at a time, or if stateful on one batch, and keeps only sums."""
     shown = [layer for layer in small.layers if layer.name in original]
     _check_pair(small, original, shown)
     fused = _fused_into_the_next(small.layers)
-    names = [layer.name for layer in shown if layer.name not in fused]
+    options = {"max_batch_size": small.max_batch_size, "memory_budget": None, "device": "cpu"}
+    small, original = small.share(**options), original.share(**options)
+    stateful = small if states_of(small.layers) else original
+    with closing(Samples("compare", x, stateful._session)) as samples:
+        figures = _figures(small, original, [each for each in shown if each.name not in fused], samples)
+        fault = at_fault(small, original, samples)
+    unknown = dict.fromkeys(("error", "clipped", "worst_channel", "channel_error"))
+    rows = [
+        {"name": each.name, "quantization": each.quantization, **unknown, **figures.get(each.name, {})}
+        for each in shown
+    ]
+    notes = [
+        f"Channel {row['worst_channel']} of {row['name']} is lost: its error is "
+        f"{percent(row['channel_error'])} of its spread."
+        for row in rows
+        if row["name"] in small.outputs and small[row["name"]]._kind != "softmax"
+        if (row["channel_error"] or 0) > _LOST
+    ]
+    if fault:
+        notes.append(f"The layer most at fault is {fault[0]}: when it alone is int8, {fault[1]}.")
+    return Comparison(samples.count, rows, fault[0] if fault else None, tuple(notes))
+
+
+@np.errstate(all="ignore")
+def _figures(small: Any, original: Any, layers: Sequence[Layer], samples: Samples) -> dict[str, Any]:
+    """Runs both networks on one sample at a time, or if stateful on one batch, and keeps only sums."""
     batch = small.max_batch_size if states_of([*small.layers, *original.layers]) else 1
-    nets = [net.share(max_batch_size=batch, memory_budget=None) for net in (small, original)]
-    runs, states = (
-        [net._predictor.every(names) for net in nets],
-        states_of([*nets[0].layers, *nets[1].layers]),
-    )
-    sums, samples = np.zeros((len(names), 3)), 0
-    for arrays in pieces_of("compare", x, small._predictor.inputs, batch, states):
-        for row, name, ours, theirs in zip(sums, names, *(run(arrays) for run in runs), strict=True):
-            row += _squares(ours - theirs), _squares(theirs), len(theirs) * _clipped(theirs, small[name])
-        samples += len(arrays[0])
-    figures = {
-        name: {
-            "error": math.sqrt(wrong / size) if size else math.inf if wrong else 0.0,
-            "clipped": clipped / samples,
-        }
-        for name, (wrong, size, clipped) in zip(names, sums.tolist(), strict=True)
-    }
-    unknown = {"error": None, "clipped": None}
-    return Comparison(
-        samples,
-        [
-            {"name": each.name, "quantization": each.quantization, **figures.get(each.name, unknown)}
-            for each in shown
-        ],
-    )
+    nets = [net.share(max_batch_size=batch) for net in (small, original)]
+    useful = useful_ranges(small.layers, {layer.name for layer in small.layers if layer.quantization})
+    sums = {layer.name: _Sums(layer, useful.get(layer.name)) for layer in layers}
+    runs = [net._predictor.every(list(sums)) for net in nets]
+    states = states_of([*nets[0].layers, *nets[1].layers])
+    for piece in samples.pieces:
+        if not piece.goes_on:
+            for state in states:
+                state.reset()
+        arrays = piece.read()
+        for start in range(0, piece.size, batch):
+            part = tuple(array[start : start + batch] for array in arrays)
+            for each, ours, theirs in zip(sums.values(), *(run(part) for run in runs), strict=True):
+                each.add(ours, theirs)
+    return {name: each.figures(original.dtype) for name, each in sums.items()}
 
 
 def _check_pair(small: Any, original: Any, shown: list[Layer]) -> None:
@@ -110,10 +159,6 @@ def _check_pair(small: Any, original: Any, shown: list[Layer]) -> None:
     faults = [name for name in small.inputs if small[name]._raw_shape != original[name]._raw_shape]
     if faults := faults or [layer.name for layer in shown if layer._shape != original[layer.name]._shape]:
         raise ValueError(f"compare: {faults[0]} has another shape in the two networks")
-
-
-def _squares(values: NDArray[np.float32]) -> float:
-    return float(np.einsum("i,i", values.ravel(), values.ravel(), dtype=np.float64))
 
 
 def _clipped(values: NDArray[np.float32], layer: Layer) -> float:

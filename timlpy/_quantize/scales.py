@@ -1,24 +1,31 @@
-"""Which layers become int8, which fold into others, and the quantization of every map."""
+"""The quantization of every map, for one choice of the layers that become int8."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 
 from timlpy._compiler.lookups import clamp_of
 from timlpy._ir import Quantization
 from timlpy._layers.integers import Quantized, rounded
-from timlpy._model.integers import SOFTMAX, has_integer_kernel, keeps_scale
+from timlpy._model.integers import SOFTMAX, keeps_scale
 from timlpy._quantize.calibration import Key, Range
+from timlpy._quantize.groups import Groups, averages
 from timlpy.layers import Layer
 
 _FIXED = {"sigmoid": SOFTMAX, "tanh": Quantization(1 / 128, 0)}  # as TFLite requires
-_TAKE_A_CLAMP = {"conv", "linear", "scale", "batch_norm", "add", "multiply"}
+_KEEP_THE_RANGE = {"reshape", "transpose", "dropout"}
+# Beyond these, a function has reached its limit: exactly, or as far as its int8 output can show.
+_SATURATES = {"hard_swish": (-3, math.inf), "hard_sigmoid": (-3, 3)}
+_SATURATES_IN_INT8 = {"sigmoid": (-8, 8), "tanh": (-4, 4), "elu": (-8, math.inf)}
+_SATURATES_IN_INT8 |= dict.fromkeys(("gelu", "gelu_tanh"), (-5, math.inf))
+_SATURATES_IN_INT8 |= dict.fromkeys(("silu", "mish", "softplus"), (-12, math.inf))
 _SPARE = 2  # a cell may grow so much beyond what was seen, as in a longer sequence
 _COARSEST = 8  # a raw step may be worth so many of its Input's, which leaves five bits
+# TFLite Micro aborts at much finer logits, and at a sum much finer than this share of its terms.
+_FINEST_LOGIT, _FINEST_SUM = 2.0**-24, 2.0**-18
 
 
 def covering(low: float, high: float) -> Quantization:
@@ -29,98 +36,120 @@ def covering(low: float, high: float) -> Quantization:
     return Quantization(scale, int(np.clip(rounded(-128 - low / scale), -128, 127)))
 
 
+def wanted(groups: Groups) -> Iterator[Key]:
+    """What calibration must measure, to serve any choice."""
+    for name, layer in groups.layers.items():
+        if layer._quantized or name in groups.fused or layer._kind in _KEEP_THE_RANGE:
+            continue
+        if layer._kind == "lstm":
+            yield from ((name, part) for part in ("steps", "cell", "hidden", "candidate"))
+        else:
+            yield name, "output"
+
+
+def useful_ranges(layers: Iterable[Layer], integers: Collection[str]) -> dict[str, tuple[float, float]]:
+    """For each map that is read, the limits beyond which its readers can't tell its values apart."""
+    found: dict[str, tuple[float, float]] = {}
+    for layer in layers:
+        function = layer._arguments().get("function", "")
+        limits = clamp_of(layer) or _SATURATES.get(function)
+        if limits is None and layer.name in integers:
+            limits = _SATURATES_IN_INT8.get(function)
+        low, high = limits or (-math.inf, math.inf)
+        for source in layer.inputs:
+            least, most = found.get(source, (0, 0))
+            found[source] = min(least, low), max(most, high)
+    return found
+
+
+def is_too_coarse(layer: Layer, ranges: Mapping[Key, Range]) -> bool:
+    """Whether it is an Input that loses most of its bits, as when it normalises channels of unlike sizes."""
+    if layer._kind != "input" or _only_scales(layer) or _are_bytes(raw := ranges[layer.name, "raw"]):
+        return False
+    step = _for_raw(raw).scale * np.abs(layer._arguments()["scale"]).max()
+    return bool(step > _COARSEST * covering(*ranges[layer.name, "output"][:2]).scale)
+
+
 class Scales:
     """Layers whose integers must be the same share one quantization, which covers all their ranges."""
 
-    def __init__(self, layers: Sequence[Layer]) -> None:
-        self._layers = {layer.name: layer for layer in layers}
-        self._readers = Counter(name for layer in layers for name in layer.inputs)
-        self._leaders = {name: name for name in self._layers}
-        self._measured = set(self._layers)
-        self._pinned = {layer.name: layer.quantization for layer in layers if layer.quantization}
-        self.integers = set(self._pinned)
-        self.folds: dict[str, list[Layer]] = {}  # a Conv or Linear, and the layers that become part of it
-        self._hosts: dict[str, str] = {}
-        for layer in layers:
+    def __init__(self, groups: Groups, ranges: Mapping[Key, Range], integers: Collection[str]) -> None:
+        self._groups, self._ranges = groups, ranges
+        self._new = [each for name, each in groups.layers.items() if name in integers and not each._quantized]
+        self._leaders = {name: name for name in groups.layers}
+        self._fixed = {name: each.quantization for name, each in groups.layers.items() if each.quantization}
+        for layer in groups.layers.values():
             if not layer._quantized:
-                self._place(layer)
-        self._measured -= self._pinned.keys()
+                self._share(layer, layer.name in integers)
+        self._chosen = self._covering(useful_ranges(groups.layers.values(), integers)) | self._fixed
+        for layer in self._new:
+            if layer._kind == "input" and self._raw_serves(layer):
+                raw = _for_raw(ranges[layer.name, "raw"])
+                self._chosen[layer.name] = raw._replace(scale=raw.scale * layer._arguments()["scale"])
+            elif layer._kind == "add":
+                self._coarsen(layer.name, _FINEST_SUM * max(self._of(name).scale for name in layer.inputs))
+            elif layer._kind == "softmax":
+                self._coarsen(layer.inputs[0], _FINEST_LOGIT)
 
-    def wanted(self) -> Iterator[Key]:
-        """What calibration must measure."""
-        for name, layer in self._layers.items():
-            if layer._kind == "lstm" and not layer._quantized:
-                yield from ((name, part) for part in ("steps", "cell", "hidden", "candidate"))
-            elif name in self._measured:
-                yield name, "output"
+    def numbers(self) -> dict[str, Quantized]:
+        """Those of each layer that becomes int8."""
+        return {layer.name: self._numbers_of(layer) for layer in self._new}
 
-    def choose(self, ranges: Mapping[Key, Range]) -> dict[str, Quantized]:
-        """The numbers of each layer that becomes int8."""
-        spans: dict[str, tuple[float, float]] = {}
-        for (name, part), (low, high, _) in ranges.items():
-            if part in ("output", "steps") and self._leader(name) not in self._pinned:
-                least, most = spans.get(self._leader(name), (0, 0))
-                spans[self._leader(name)] = min(least, low), max(most, high)
-        chosen = self._pinned | {name: covering(*span) for name, span in spans.items()}
-        raws = {name: _for_raw(span) for (name, part), span in ranges.items() if part == "raw"}
-        for name, raw in raws.items():
-            if _only_scales(self._layers[name]) and name not in self._pinned:
-                chosen[name] = raw._replace(scale=raw.scale * self._layers[name]._arguments()["scale"])
-        numbers = {}
-        for name, layer in self._layers.items():
-            if name not in self.integers or layer._quantized:
-                continue
-            output = chosen[self._leader(name)]
-            if name in raws and _is_too_coarse(layer, ranges[name, "raw"], output):
-                continue
-            sources = [
-                output if keeps_scale(layer) else chosen[self._leader(source)] for source in layer.inputs
-            ]
-            inputs = (
-                (sources[0], *[None] * len(sources[1:])) if layer._kind == "lstm" else sources or [raws[name]]
-            )
-            numbers[name] = Quantized(
-                output, tuple(inputs), dict(_inner(layer, sources, ranges)), name in self._hosts
-            )
-        return numbers
+    def _numbers_of(self, layer: Layer) -> Quantized:
+        output = self._of(layer.name)
+        sources = [output if keeps_scale(layer) else self._of(source) for source in layer.inputs]
+        inputs: list[Quantization | None] = list(sources)
+        if layer._kind == "lstm":
+            inputs[1:] = [None] * len(sources[1:])
+        elif layer._kind == "input":
+            inputs = [_for_raw(self._ranges[layer.name, "raw"])]
+        inner = dict(_inner(layer, sources, self._ranges))
+        return Quantized(output, tuple(inputs), inner, self._groups.is_folded(layer.name))
 
-    def _place(self, layer: Layer) -> None:
-        name, sources = layer.name, [self._layers[name] for name in layer.inputs]
-        only_moves = has_integer_kernel(layer) and keeps_scale(layer)
-        if not has_integer_kernel(layer) or (only_moves and self.integers.isdisjoint(layer.inputs)):
+    def _share(self, layer: Layer, is_integer: bool) -> None:
+        name, settings = layer.name, layer._arguments()
+        fixed = SOFTMAX if layer._kind == "softmax" else _FIXED.get(settings.get("function", ""))
+        if name in self._groups.fused:
+            self._leaders[name] = self._groups.fused[name]
+        elif layer._kind in _KEEP_THE_RANGE:
+            self._leaders[name] = layer.inputs[0]
+        elif not is_integer:
             return
-        self.integers.add(name)
-        is_ours = (
-            len(sources) == 1
-            and self._readers[sources[0].name] == 1
-            and sources[0].name in self.integers
-            and not sources[0]._quantized
-        )
-        host = self._hosts.get(sources[0].name, sources[0].name) if is_ours else name
-        if (
-            fixed := SOFTMAX
-            if layer._kind == "softmax"
-            else _FIXED.get(layer._arguments().get("function", ""))
-        ):
-            self._pinned[name] = fixed
-        elif layer._kind in ("scale", "batch_norm") and self._layers[host]._kind in ("conv", "linear"):
-            self._hosts[name] = host
-            self.folds.setdefault(host, []).append(layer)
-            self._take_over(layer, sources[0])
-        elif clamp_of(layer) and is_ours and sources[0]._kind in _TAKE_A_CLAMP:
-            self._take_over(layer, sources[0])
-        elif only_moves and len(sources) == 1 and not layer._arguments().get("value"):
-            self._leaders[name] = sources[0].name
-            self._measured.remove(name)
-        elif only_moves:
-            for leader in {self._leader(source.name) for source in sources}:
-                if leader not in self._pinned and self._layers[leader]._kind != "input":
+        elif fixed:
+            self._fixed[name] = fixed
+        elif keeps_scale(layer) and len(layer.inputs) == 1 and not settings.get("value"):
+            self._leaders[name] = layer.inputs[0]
+        elif keeps_scale(layer):
+            for leader in {self._leader(source) for source in layer.inputs}:
+                if leader not in self._fixed and self._groups.layers[leader]._kind != "input":
                     self._leaders[leader] = name
 
-    def _take_over(self, layer: Layer, source: Layer) -> None:
-        """The source's integers are this layer's already, so only this layer's range counts."""
-        self._leaders[self._leader(source.name)] = layer.name
-        self._measured.remove(source.name)
+    def _covering(self, useful: Mapping[str, tuple[float, float]]) -> dict[str, Quantization]:
+        spans: dict[str, tuple[float, float]] = {}
+        for (name, part), (low, high, _) in self._ranges.items():
+            if part in ("output", "steps"):
+                if name in useful and part == "output":  # an LSTM reads its own output too
+                    low, high = max(low, useful[name][0]), min(high, useful[name][1])
+                least, most = spans.get(self._leader(name), (0, 0))
+                spans[self._leader(name)] = min(least, low), max(most, high)
+        return {name: covering(*span) for name, span in spans.items()}
+
+    def _raw_serves(self, source: Layer) -> bool:
+        """Whether an Input's raw integers stand for its output too. A mean of few levels needs finer ones."""
+        raw = self._ranges[source.name, "raw"]
+        if _are_bytes(raw) and raw.high - raw.low <= 127:
+            sharers = (layer for layer in self._new if self._leader(layer.name) == source.name)
+            if any(map(averages, sharers)):
+                return False
+        return _only_scales(source)
+
+    def _coarsen(self, name: str, least: float) -> None:
+        leader = self._leader(name)
+        if leader not in self._fixed and self._chosen[leader].scale < least:
+            self._chosen[leader] = self._chosen[leader]._replace(scale=float(np.float32(least)))
+
+    def _of(self, name: str) -> Quantization:
+        return self._chosen[self._leader(name)]
 
     def _leader(self, name: str) -> str:
         leader = name
@@ -131,15 +160,8 @@ class Scales:
 
 
 def _only_scales(source: Layer) -> bool:
-    """Whether an Input's raw integers can stand for its output too."""
     settings = source._arguments()
     return not np.any(settings["mean"]) and np.ndim(settings["scale"]) == 0 and settings["scale"] > 0
-
-
-def _is_too_coarse(source: Layer, raw: Range, output: Quantization) -> bool:
-    """Whether an Input must stay float, as when it normalises channels of very different sizes."""
-    step = _for_raw(raw).scale * np.abs(source._arguments()["scale"]).max()
-    return not _are_bytes(raw) and bool(step > _COARSEST * output.scale)
 
 
 def _are_bytes(span: Range) -> bool:
@@ -171,12 +193,13 @@ def _inner(
         if settings["activation"].startswith("relu"):  # its two parts may be larger than their sum
             yield "candidate", Quantization(8 * reach["candidate"] / 2**15, 0)
     if layer._kind in ("add", "multiply"):
-        low, high = _span(sources[0])
+        low, high = span_of(sources[0])
         for count, source in enumerate(sources[1:-1], 2):
-            ends = [a + b if layer._kind == "add" else a * b for a in (low, high) for b in _span(source)]
+            ends = [a + b if layer._kind == "add" else a * b for a in (low, high) for b in span_of(source)]
             low, high = min(ends), max(ends)
             yield f"first {count}", covering(low, high)
 
 
-def _span(numbers: Quantization) -> tuple[float, float]:
+def span_of(numbers: Quantization) -> tuple[float, float]:
+    """The least and the largest real value."""
     return numbers.scale * (-128 - numbers.zero_point), numbers.scale * (127 - numbers.zero_point)

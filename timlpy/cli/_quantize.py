@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Any
 import numpy as np
 
 import timlpy as tl
+from timlpy._memory.report import widening_notes
+from timlpy._quantize.calibration import Glitches
 from timlpy._support.checks import listed_names
 from timlpy._support.text import printable
 from timlpy.datasets._images import find_images, read_image
@@ -36,15 +39,25 @@ def quantized(net: tl.Network, arguments: Namespace) -> tl.Network:
         rows, size = order[:most], net.max_batch_size
         return (read(rows[start : start + size]) for start in range(0, len(rows), size))
 
-    small = net.quantize(batches(_CALIBRATED))
+    options = {key: value for key, value in vars(arguments).items() if key in ("tolerance", "maps")}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        small = net.quantize(batches(_CALIBRATED), **options)
+    for warning in (each.message for each in caught):
+        if isinstance(warning, Glitches):  # the user knows the samples by their places in DATA
+            warning = Glitches(sorted(order[warning.args[0]].tolist()), warning.args[1])
+        warnings.warn(warning, stacklevel=1)
     print(f"calibrated on {min(count, _CALIBRATED)} of {count:,} sample{'s' * (count != 1)}")
     comparison = small.compare(net, batches(_COMPARED))
     for layer in comparison.layers:
         if layer["name"] in net.outputs:
             print(f"{printable(layer['name'])} differs from the float model's by {layer['error']:.2%}")
-    if worst := comparison._worst():
-        print(f"the error grows most at {printable(worst)}")
-    if floats := [layer.name for layer in small.layers if not layer.quantization]:
+    if comparison.at_fault:
+        print(f"the largest part of the error comes from {printable(comparison.at_fault)}")
+    widened = [(layer.name, layer._widened) for layer in small.layers if layer._widened]
+    for line in widening_notes(widened):
+        print(line)
+    if floats := [layer.name for layer in small.layers if not layer.quantization and not layer._widened]:
         print(f"still in float: {printable(listed_names(floats))}")
     return small
 

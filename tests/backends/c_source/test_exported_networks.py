@@ -81,7 +81,7 @@ def test_float_inference(seed, target, machine, tmp_path):
 def test_int8_inference(seed, target, machine, tmp_path):
     case, x, _ = inference_draw(seed + 1, "float32", bool(seed % 4))
     with described(case):
-        small = case.build().quantize(x)
+        small = case.build().quantize(x, tolerance=None)
         check_integers(small, x, exported(small, tmp_path, machine, seed, target=target))
 
 
@@ -89,7 +89,7 @@ def test_int8_inference(seed, target, machine, tmp_path):
 def test_bands(seed, target, machine, tmp_path):
     net, x = tall_network(seed)
     if seed % 3:
-        small = net.quantize(x)
+        small = net.quantize(x, tolerance=None)
         check_integers(small, x, exported(small, tmp_path, machine, 1, target=target))
         return
     expected = by_name(net.predict(x), net.outputs)
@@ -122,7 +122,7 @@ def test_training_follows_python(seed, target, machine, tmp_path):
 @pytest.mark.parametrize("seed", seeds(4))
 def test_a_head_learns_on_an_int8_base_in_the_least_ram(seed, tmp_path):
     (base, x), batch = tall_network(seed), (1, 3)[seed % 2]
-    small = base.quantize(x)
+    small = base.quantize(x, tolerance=None)
     layers = [*small.layers, tl.Linear(2, inputs=small.outputs[-1], name="head")]
     weights = dict.fromkeys(small.outputs[:-1], 0) | {"head": 1}
     net = tl.Network(layers, max_batch_size=batch, loss="mse", loss_weight=weights, optimizer=tl.SGD(1e-4))

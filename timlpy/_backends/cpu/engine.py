@@ -184,10 +184,10 @@ class CpuEngine:
         if job == "predict":
             for index, layer in enumerate(request.outputs):
                 yield Outside("output", index), Written(4 * math.prod(layer._shape))
-            for index, layer in enumerate(request.outputs):
-                yield Outside("integers", index), Written(math.prod(layer._shape))
             if request.observed:
                 yield Outside("extremes"), Written(8 * len(request.observed))
+            for index, layer in enumerate(request.outputs):
+                yield Outside("integers", index), Written(math.prod(layer._shape))
             return
         for index, loss in enumerate(request.losses):
             targets = _read(loss.output._shape)

@@ -62,6 +62,8 @@ def describe_layer(layer: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         entry["untrained"] = untrained
     if layer._quantized:
         entry["quantized"] = layer._quantized.described()
+    if layer._widened:
+        entry["widened"] = layer._widened
     return entry | ({"arrays": list(arrays)} if arrays else {}), arrays
 
 
@@ -75,7 +77,7 @@ def encode(net: Any, entries: list[dict[str, Any]]) -> bytes:
         settings["lr"] = _describe_schedule(settings["lr"])
     description = {
         "format": FORMAT,
-        "version": VERSION if any("quantized" in entry for entry in entries) else 1,
+        "version": VERSION if any(entry.keys() & {"quantized", "widened"} for entry in entries) else 1,
         "layers": entries,
         "options": {key: value for key, value in net._options().items() if key in _OPTIONS},
         "optimizer": {"type": _type_name(net.optimizer, _OPTIMIZERS), "arguments": settings},
@@ -235,4 +237,6 @@ def _layer(entry: Any, archive: Archive) -> Any:
         layer._origins = Origins.described(_field(entry, "origins", dict))
     if "quantized" in entry:
         layer._quantize(_field(entry, "quantized", dict))
+    if "widened" in entry:
+        layer._widened = _field(entry, "widened", str)
     return layer

@@ -1,0 +1,266 @@
+"""How far a network's outputs are from the float network's, by each of the rules of `tolerance`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlpy._quantize.answers import Classifier, Members, maker_of
+from timlpy._quantize.samples import Piece
+from timlpy._session.samples import Arrays
+from timlpy._session.session import Session
+from timlpy._support.mapped import gathered
+from timlpy.layers import Layer
+
+_FEWEST_IN_A_CLASS = 5  # samples
+# Values vary if their deviation is over this share of their mean. Less is the float network's own rounding.
+_NOISE = {"float32": 1e-5, "float16": 1e-2}
+_LARGEST = 1e30  # stands for an error that is not finite
+
+
+class Miss(NamedTuple):
+    """A figure over its limit, and the same in words. The rule is met up to an `excess` of 1."""
+
+    excess: float
+    layer: str = ""
+    words: str = ""
+
+
+class Verdict(NamedTuple):
+    """The `worst` of all rules, and the worst `error`, which leaves out the answers, as they go in jumps.
+
+    `by_piece` has the `error` of each piece that ran.
+    """
+
+    worst: Miss
+    error: Miss
+    by_piece: list[float]
+
+    @property
+    def passes(self) -> bool:
+        return self.worst.excess <= 1
+
+
+def watched_by(session: Session) -> list[Layer]:
+    """The outputs, the layers that made their values, and the input of any Softmax among those."""
+    layers, found = {layer.name: layer for layer in session.layers}, list(session.outputs)
+    for output in session.outputs:
+        found.append(maker := maker_of(output, session))
+        if maker._kind == "softmax":
+            found.append(layers[maker.inputs[0]])
+    return list(dict.fromkeys(found))
+
+
+def varies(mean: Any, variance: Any, dtype: str) -> Any:
+    return variance > np.square(_NOISE[dtype] * mean)
+
+
+def channel_axis(layer: Layer) -> int:
+    """In a batch."""
+    return 1 if len(layer._shape) == 3 else len(layer._shape)
+
+
+def means(values: NDArray[np.float64], axis: int | None) -> NDArray[np.float64]:
+    """For each sample, the mean at each place along an axis; or with None, the one mean of all."""
+    others = tuple(each for each in range(1, values.ndim) if each != axis)
+    return np.asarray(values.mean(axis=others) if others else values).reshape(len(values), -1)
+
+
+class _Spread:
+    """A limit on the error over the standard deviation: of a whole layer, or at each place along an axis."""
+
+    def __init__(
+        self, layer: Layer, place: int, axis: int | None, counted: NDArray[np.bool_], limit: float, where: str
+    ) -> None:
+        self.layer, self.place, self._axis, self._limit, self._where = layer, place, axis, limit, where
+        self.counted = counted
+        self._variance: NDArray[np.float64] = np.ones(1)
+
+    def learn(self, pieces: Sequence[Piece], outputs: Sequence[Arrays], dtype: str) -> None:
+        """Measures the float values. A channel that does not vary has no limit."""
+
+        def mean_of(change: Any) -> Any:
+            rows = zip(pieces, outputs, strict=True)
+            sums = (
+                self.sums(piece, change(gathered(each[self.place]).astype(np.float64)))
+                for piece, each in rows
+            )
+            return sum(sums) / self.counted.sum()
+
+        mean = mean_of(lambda values: values)
+        shape = [-1 if axis == self._axis else 1 for axis in range(1 + len(self.layer._shape))]
+        variance = mean_of(lambda values: np.square(values - mean.reshape(shape)))
+        otherwise = np.maximum(np.square(mean), 1 / _LARGEST) if self._axis is None else np.inf
+        self._variance = np.where(varies(mean, variance, dtype), variance, otherwise)
+
+    @property
+    def is_finite(self) -> bool:
+        return self._axis is not None or bool(np.isfinite(self._variance).all())
+
+    def sums(self, piece: Piece, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.asarray(means(values, self._axis)[self.counted[piece.rows]].sum(axis=0))
+
+    def miss(self, sums: Any, samples: int) -> Miss:
+        shares = np.nan_to_num(
+            np.sqrt(sums / max(samples, 1) / self._variance), nan=_LARGEST, posinf=_LARGEST
+        )
+        worst = int(shares.argmax())
+        what = self.layer.name
+        if self._axis is not None and len(shares) > 1:
+            what = f"{'channel' if self._axis == channel_axis(self.layer) else 'row'} {worst} of {what}"
+        amount = (
+            "is not finite"
+            if shares[worst] >= _LARGEST
+            else f"is off by {percent(shares[worst])} of its spread"
+        )
+        return Miss(_over(shares[worst], self._limit), self.layer.name, f"{what} {amount}{self._where}")
+
+
+class _Answers:
+    """Limits on the answers that change: of all, and of each class that enough samples show."""
+
+    def __init__(
+        self,
+        classifier: Classifier,
+        members: Members,
+        pieces: Sequence[Piece],
+        outputs: Sequence[Arrays],
+        counted: NDArray[np.bool_],
+        limit: float,
+    ) -> None:
+        self.place, self._classifier, self._counted, self._limit = (
+            classifier.place,
+            classifier,
+            counted,
+            limit,
+        )
+        self._totals: Any = sum(
+            self._tally(classifier.answers(gathered(each[self.place]))[counted[piece.rows]])
+            for piece, each in zip(pieces, outputs, strict=True)
+        )
+        self._is_large = members.sizes(counted, classifier.class_count) >= _FEWEST_IN_A_CLASS
+
+    def lost(self, piece: Piece, ours: NDArray[np.float32], theirs: NDArray[np.float32]) -> NDArray[np.intp]:
+        changed = self._classifier.changed(ours, theirs) & self._counted[piece.rows, None]
+        return self._tally(self._classifier.answers(theirs)[changed])
+
+    def miss(self, lost: Any) -> Miss:
+        name, share = self._classifier.layer.name, lost.sum() / self._totals.sum()
+        misses = [Miss(_over(share, self._limit), name, f"{percent(share)} of the answers of {name} change")]
+        shares = lost / np.maximum(self._totals, 1) * self._is_large
+        if shares[worst := int(shares.argmax())] >= 0.5:
+            words = (
+                f"{self._classifier.describe(worst)} of {name} loses {percent(shares[worst])} of its answers"
+            )
+            misses.append(Miss(1 + shares[worst], name, words))
+        return max(misses)
+
+    def _tally(self, answers: NDArray[np.intp]) -> NDArray[np.intp]:
+        return np.bincount(answers.ravel(), minlength=self._classifier.class_count)
+
+
+class Reference:
+    """The float `outputs` of the watched layers on each piece, and the rules that others must meet.
+
+    Only the `kept` samples count. Where some of those dwarf the rest, the `ordinary` ones also count alone,
+    unless the rules for answers look after them.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        pieces: Sequence[Piece],
+        outputs: Sequence[Arrays],
+        tolerance: float,
+        kept: NDArray[np.bool_],
+        ordinary: NDArray[np.bool_] | None = None,
+        classifiers: Sequence[tuple[Classifier, Members]] = (),
+    ) -> None:
+        self.watched = watched_by(session)
+        self._outputs = {piece.rows.start: each for piece, each in zip(pieces, outputs, strict=True)}
+        self._answers = [_Answers(*each, pieces, outputs, kept, tolerance / 2) for each in classifiers]
+        self._spreads: list[_Spread] = []
+        classified = {each.layer for each, _ in classifiers if not each.is_a_guess}
+        layers = {layer.name: layer for layer in session.layers}
+        for output in session.outputs:
+            maker = maker_of(output, session)
+            for layer, axis in _measured(output, maker, layers):
+                place, limit = self.watched.index(layer), tolerance * (1 if axis is None else 2)
+                self._spreads.append(_Spread(layer, place, axis, kept, limit, ""))
+                if ordinary is not None and classified.isdisjoint((output, maker)):
+                    where = " on the samples of ordinary size"
+                    self._spreads.append(_Spread(layer, place, axis, ordinary, limit, where))
+        with np.errstate(all="ignore"):
+            for spread in self._spreads:
+                spread.learn(pieces, outputs, session.options.dtype)
+
+    @property
+    def is_finite(self) -> bool:
+        return all(spread.is_finite for spread in self._spreads)
+
+    @np.errstate(all="ignore")
+    def judge(
+        self, results: Iterable[tuple[Piece, Sequence[NDArray[np.float32]]]], *, hasty: bool = False
+    ) -> Verdict:
+        """Of the pieces that ran. If `hasty`, they are all of them, and it stops once they can't pass."""
+        sums: list[Any] = [0] * len(self._spreads)
+        counts = [0] * len(self._spreads)
+        lost: list[Any] = [0] * len(self._answers)
+        by_piece = []
+        for piece, ours in results:
+            theirs = [gathered(each) for each in self._outputs[piece.rows.start]]
+            squares = [
+                np.square(np.subtract(*pair, dtype=np.float64)) for pair in zip(ours, theirs, strict=True)
+            ]
+            own = 0.0
+            for index, spread in enumerate(self._spreads):
+                added, count = (
+                    spread.sums(piece, squares[spread.place]),
+                    int(spread.counted[piece.rows].sum()),
+                )
+                sums[index], counts[index] = sums[index] + added, counts[index] + count
+                own = max(own, spread.miss(added, count).excess)
+            by_piece.append(own)
+            for index, answers in enumerate(self._answers):
+                lost[index] = lost[index] + answers.lost(piece, ours[answers.place], theirs[answers.place])
+            if (
+                hasty
+                and not self._verdict(
+                    sums, [int(each.counted.sum()) for each in self._spreads], lost, []
+                ).passes
+            ):
+                break
+        return self._verdict(sums, counts, lost, by_piece)
+
+    def _verdict(self, sums: list[Any], counts: list[int], lost: list[Any], by_piece: list[float]) -> Verdict:
+        error = max(spread.miss(*each) for spread, *each in zip(self._spreads, sums, counts, strict=True))
+        changes = [answers.miss(each) for answers, each in zip(self._answers, lost, strict=True)]
+        return Verdict(max([error, *changes]), error, by_piece)
+
+
+def _measured(output: Layer, maker: Layer, layers: Mapping[str, Layer]) -> Iterator[tuple[Layer, int | None]]:
+    """The layers and axes along which an output's error counts."""
+    yield output, None
+    if maker._kind == "softmax":
+        logits = layers[maker.inputs[0]]
+        yield logits, channel_axis(logits)
+        return
+    axes = {(layer, channel_axis(layer)): None for layer in (output, maker)}
+    if maker._kind == "concat":  # a detector's features often lie along another axis than the channels
+        sizes = zip(maker._shape, layers[maker.inputs[0]]._shape, strict=True)
+        axes |= {(maker, axis): None for axis, (whole, part) in enumerate(sizes, 1) if whole != part}
+    yield from axes
+
+
+def _over(figure: float, limit: float) -> float:
+    return float(figure) / max(limit, 1 / _LARGEST)
+
+
+def percent(share: float) -> str:
+    """With three figures that count, or more."""
+    decimals = max(0, -math.floor(math.log10(share))) if 0 < share < math.inf else 0
+    return f"{share:,.{decimals}%}"

@@ -1,0 +1,141 @@
+"""The groups of layers that take one number format together, and what a choice of formats costs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+from timlpy._compiler.lookups import clamp_of
+from timlpy._model.integers import has_integer_kernel, keeps_scale
+from timlpy.layers import Layer
+
+NARROW, WIDE = FORMATS = "int8", "float32"
+
+_TAKE_A_CLAMP = {"conv", "linear", "scale", "batch_norm", "add", "multiply"}
+_KEEP_EVERY_VALUE = {"reshape", "transpose", "dropout", "pad", "resize", "past"}
+# In multiply-adds, for each value: a wider map, which also takes more RAM, and a conversion.
+_MAP_COST, _CONVERSION_COST = 3, 2
+
+
+class Groups:
+    """A group is a layer that rounds, with those that are fused into it or only move its values on.
+
+    It goes by its first layer's name. Layers that are int8 already, or have no integer kernel, are in none.
+
+    Attributes:
+        members: The layers of each group.
+        named: The format of each group for which `named` gave one.
+        folds: A Conv or Linear, and the layers that become part of it.
+        fused: Each layer that has no map of its own, and the next one, which has.
+    """
+
+    def __init__(self, layers: Sequence[Layer], named: Mapping[str, str]) -> None:
+        self.layers = {layer.name: layer for layer in layers}
+        self.members: dict[str, list[Layer]] = {}
+        self.named: dict[str, str] = {}
+        self.folds: dict[str, list[Layer]] = {}
+        self.fused: dict[str, str] = {}
+        self._readers: dict[str, list[str]] = {name: [] for name in self.layers}
+        for layer in layers:
+            for source in layer.inputs:
+                self._readers[source].append(layer.name)
+        self._group_of: dict[str, str] = {}
+        self._hosts: dict[str, str] = {}
+        for layer in layers:
+            if self.can_choose(layer):
+                self._place(layer, named.get(layer.name))
+        self._movers = {name for name in self.members if keeps_scale(self.layers[name])}
+        # Where its readers round anyway, a wide group's last moves are cheaper after that than before.
+        self._may_round_early = [
+            layer.name
+            for layer in reversed(layers)
+            if self._group_of.get(layer.name, layer.name) != layer.name and layer.name not in named
+            if layer._kind in _KEEP_EVERY_VALUE and self._readers[layer.name]
+        ]
+        self._costs = {name: sum(map(self._cost_of, members)) for name, members in self.members.items()}
+
+    def can_choose(self, layer: Layer) -> bool:
+        """Whether the layer is float, and could be int8."""
+        if layer._kind == "final_state" and self.layers[layer.inputs[0]]._kind != "lstm":
+            return False
+        return not layer._quantized and has_integer_kernel(layer)
+
+    def is_folded(self, name: str) -> bool:
+        return name in self._hosts
+
+    def integers(self, wide: Collection[str], forced: Collection[str] = ()) -> set[str]:
+        """The int8 layers, if these groups are wide. One that only moves floats is float, unless `forced`."""
+        found = {name for name, layer in self.layers.items() if layer._quantized}
+        for name, members in self.members.items():
+            follows = name in self._movers and name not in forced
+            if name not in wide and not (follows and found.isdisjoint(members[0].inputs)):
+                found.update(layer.name for layer in members)
+        for name in self._may_round_early:
+            if found.issuperset(self._readers[name]):
+                found.add(name)
+        return found
+
+    def cost(self, wide: Collection[str]) -> int:
+        """What these groups add to the work of a run when they are wide, with all conversions."""
+        integers = self.integers(wide)
+        converted = {
+            source
+            for name, layer in self.layers.items()
+            for source in layer.inputs
+            if (source in integers) != (name in integers)
+        }
+        floats = sum(cost for name, cost in self._costs.items() if name not in integers)
+        return floats + _CONVERSION_COST * sum(math.prod(self.layers[name]._shape) for name in converted)
+
+    def own_cost(self, group: str) -> int:
+        return self._costs[group]
+
+    def _cost_of(self, layer: Layer) -> int:
+        if layer.name in self.fused:
+            return multiply_adds(layer, self.layers)
+        return multiply_adds(layer, self.layers) + _MAP_COST * math.prod(layer._shape)
+
+    def _place(self, layer: Layer, named: str | None) -> None:
+        source = self.layers[layer.inputs[0]] if len(layer.inputs) == 1 else None
+        group = self._group_of.get(source.name) if source else None
+        if group is not None and named and self.named.get(group, named) != named:
+            if layer._kind == "final_state":
+                raise ValueError(f"{layer.name}: maps must give it the format of {group}, whose state it is")
+            group = None
+        if source is None or group is None or not (self._fuse(layer, source) or only_moves(layer)):
+            group = layer.name
+        self._group_of[layer.name] = group
+        self.members.setdefault(group, []).append(layer)
+        if named:
+            self.named[group] = named
+
+    def _fuse(self, layer: Layer, source: Layer) -> bool:
+        """Lets the source do the layer's work too, if it can."""
+        if len(self._readers[source.name]) > 1:
+            return False
+        host = self._hosts.get(source.name, source.name)
+        if layer._kind in ("scale", "batch_norm") and self.layers[host]._kind in ("conv", "linear"):
+            self._hosts[layer.name] = host
+            self.folds.setdefault(host, []).append(layer)
+        elif not (clamp_of(layer) and source._kind in _TAKE_A_CLAMP):
+            return False
+        self.fused[source.name] = layer.name
+        return True
+
+
+def averages(layer: Layer) -> bool:
+    """Whether it makes values between its input's integers, and must round them to those."""
+    return keeps_scale(layer) and layer._arguments().get("method") in ("mean", "linear")
+
+
+def only_moves(layer: Layer) -> bool:
+    """Whether each of its values is one of its only input's, or zero."""
+    adds_values = averages(layer) or layer._arguments().get("value")
+    return keeps_scale(layer) and len(layer.inputs) == 1 and not adds_values
+
+
+def multiply_adds(layer: Layer, layers: Mapping[str, Layer]) -> int:
+    """Roughly, for one sample."""
+    weights = sum(parameter.count for parameter in layer._parameters.values() if len(parameter.shape) > 1)
+    steps = layers[layer.inputs[0]].row if layer._kind in ("lstm", "gru") else layer.row * layer.col
+    return weights * steps

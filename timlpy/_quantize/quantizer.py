@@ -1,0 +1,174 @@
+"""`Network.quantize`: calibrate, convert, check the result, and widen what it takes to pass."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+from timlpy._quantize.accuracy import Miss, Reference, Verdict, watched_by
+from timlpy._quantize.answers import classifiers_of, members_by_label
+from timlpy._quantize.calibration import Calibration
+from timlpy._quantize.conversion import Converter
+from timlpy._quantize.groups import FORMATS, NARROW, WIDE, Groups
+from timlpy._quantize.samples import Piece, Samples
+from timlpy._quantize.scales import is_too_coarse, wanted
+from timlpy._quantize.search import cheapest
+from timlpy._quantize.trials import Build, Trials, by_error
+from timlpy._session.session import Session
+from timlpy._support.checks import Checker, describe, is_finite
+from timlpy._support.progress import progress_bar
+
+_SLIGHT = 0.3  # of the error that would pass: such a run of groups is not looked into
+_NAMED = "maps names it"
+_TOO_COARSE = "one scale for its raw values would leave fewer than five bits"
+
+
+def quantized(
+    session: Session, x: Any, tolerance: object, maps: object, has_classes: bool, build: Build
+) -> Any:
+    """The network that `build` makes of layers of the same names."""
+    limit = None if tolerance is None else Checker("quantize").real("tolerance", tolerance, 0)
+    groups, forced = _groups_of(session, maps)
+    for key, parameter in session.parameters.items():
+        if not is_finite(parameter.storage):
+            raise ValueError(f"quantize: {key} is not finite")
+    with closing(Samples("quantize", x, session)) as samples, session.lock, session.weights.reading():
+        watched = watched_by(session)
+        calibration = Calibration(session, samples, _with_a_bar(samples), list(wanted(groups)), watched)
+        classifiers = [
+            (each, each.members(calibration.outputs))
+            for each in classifiers_of(session, samples, watched, calibration.outputs, has_classes)
+        ]
+        labelled = [members_by_label(each.labels) for each, _ in classifiers if each.labels is not None]
+        kept = calibration.without_glitches([*(members for _, members in classifiers), *labelled])
+        ranges = calibration.ranges(kept)
+        converter = Converter(groups, ranges, build)
+        wide = {name: _NAMED for name, named in groups.named.items() if named == WIDE}
+        if limit is None:
+            return converter.network(wide, forced, lasting=True)
+
+        for name in calibration.constant_inputs():
+            if name in groups.members:
+                raise ValueError(
+                    f"{name}: it is the same in every sample, so nothing shows what range it needs. Give it "
+                    "typical values; for a recurrent state, those that the network itself gave"
+                )
+        ordinary = calibration.ordinary(kept)
+        reference = Reference(
+            session, samples.pieces, calibration.outputs, limit, kept, ordinary, classifiers
+        )
+        if not reference.is_finite:
+            name, sample = calibration.first_not_finite(kept) or (session.outputs[-1].name, 0)
+            raise ValueError(f"{name}: its output is not finite on sample {sample}, even in float")
+        for name in groups.members.keys() - groups.named.keys():
+            if is_too_coarse(groups.layers[name], ranges):
+                wide[name] = _TOO_COARSE
+        trials = Trials(session, samples.pieces, reference)
+        net = converter.network(wide, forced, lasting=True)
+        if (verdict := trials.judge(net)).passes:
+            return net
+        del net
+        with progress_bar("quantize: widening", unit="trial") as bar:
+            wide |= _Widening(groups, wide, forced, converter, trials, bar).find(verdict, limit)
+        return converter.network(wide, forced, lasting=True)
+
+
+class _Widening:
+    """The search's trials. The groups that are `wide` or `forced` already stay so."""
+
+    def __init__(
+        self,
+        groups: Groups,
+        wide: Collection[str],
+        forced: Collection[str],
+        converter: Converter,
+        trials: Trials,
+        bar: Any,
+    ) -> None:
+        self._groups, self._wide, self._forced = groups, set(wide), forced
+        self._converter, self._trials, self._bar = converter, trials, bar
+        self._verdicts: dict[frozenset[str], Verdict] = {}
+
+    def find(self, first: Verdict, tolerance: float) -> dict[str, str]:
+        """The further groups to widen, each with the reason. `first` is the verdict without them."""
+        groups, pieces = self._groups, self._trials.telling(first)
+        free = [name for name in groups.members if name not in groups.named and name not in self._wide]
+        best = self._judge({*self._wide, *free}, self._forced) if free else first
+        if not best.passes:
+            raise ValueError(self._refusal(best, pieces, tolerance))
+        slight = _SLIGHT * min(1, first.error.excess / first.worst.excess)
+        errors = {
+            name: error.excess / math.sqrt(len(run))
+            for run, error in by_error(free, lambda run: self._alone(run, pieces), slight)
+            for name in run
+        }
+        own_costs = {name: groups.own_cost(name) for name in free}
+        found = cheapest(errors, own_costs, self._check, lambda more: groups.cost({*self._wide, *more}))
+        # A group that only moves floats is float anyway, and needs no reason.
+        integers = groups.integers({*self._wide, *found}, self._forced)
+        return {
+            name: reason
+            for name, reason in found.items()
+            if groups.integers({*self._wide, *found} - {name}, self._forced) != integers
+        }
+
+    def _check(self, more: Collection[str]) -> Verdict:
+        if (wide := frozenset({*self._wide, *more})) not in self._verdicts:
+            self._verdicts[wide] = self._judge(wide, self._forced, hasty=True)
+        return self._verdicts[wide]
+
+    def _alone(self, run: Sequence[str], pieces: Sequence[Piece]) -> Miss:
+        return self._judge(self._groups.members.keys() - set(run), run, pieces).error
+
+    def _judge(
+        self,
+        wide: Collection[str],
+        forced: Collection[str],
+        pieces: Sequence[Piece] | None = None,
+        *,
+        hasty: bool = False,
+    ) -> Verdict:
+        net = self._converter.network(dict.fromkeys(wide, "on trial"), forced)
+        verdict = self._trials.judge(net, pieces, hasty=hasty)
+        if self._bar is not None:
+            self._bar.update()
+        return verdict
+
+    def _refusal(self, best: Verdict, pieces: Sequence[Piece], tolerance: float) -> str:
+        figure = f"nothing meets the tolerance of {tolerance:g}: at best, {best.worst.words}"
+        narrow = [name for name, named in self._groups.named.items() if named == NARROW]
+        for run, _ in by_error(narrow, lambda run: self._alone(run, pieces)):
+            return f"{run[0]}: maps keeps it int8, so {figure}. Let it be widened, or raise the tolerance"
+        return f"{best.worst.layer}: {figure}, though all that can be is float32. Raise the tolerance"
+
+
+def _groups_of(session: Session, maps: Any) -> tuple[Groups, set[str]]:
+    """The groups with the formats that `maps` gives, and those that it forces to be int8."""
+    check = Checker("quantize")
+    if maps is None:
+        return Groups(session.layers, {}), set()
+    if not isinstance(maps, Mapping):
+        every = check.choice("maps", maps, FORMATS)
+        return Groups(session.layers, {layer.name: every for layer in session.layers}), set()
+    layers = {layer.name: layer for layer in session.layers}
+    if unknown := [name for name in maps if name not in layers]:
+        raise ValueError(f"quantize: maps names {describe(unknown[0])}, but there is no such layer")
+    named = {name: Checker(name).choice("its format in maps", given, FORMATS) for name, given in maps.items()}
+    groups = Groups(session.layers, named)
+    for name, given in named.items():
+        if not groups.can_choose(layers[name]) and given != layers[name].precision[1].replace(
+            "float16", WIDE
+        ):
+            cause = "it is int8 already" if layers[name]._quantized else "it has no integer kernel"
+            raise ValueError(f"{name}: maps asks for {given}, but {cause}")
+    return groups, {name for name, given in groups.named.items() if given == NARROW}
+
+
+def _with_a_bar(samples: Samples) -> Iterator[Piece]:
+    with progress_bar("quantize: calibrating", unit="sample", total=samples.count) as bar:
+        for piece in samples.pieces:
+            yield piece
+            if bar is not None:
+                bar.update(piece.size)

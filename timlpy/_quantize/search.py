@@ -1,0 +1,63 @@
+"""Finds the cheapest groups to widen. It knows what passes and what that costs, and nothing of formats."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from timlpy._quantize.accuracy import Verdict
+
+Check = Callable[[Collection[str]], Verdict]
+Cost = Callable[[Collection[str]], int]
+
+_MOST_TRIALS = 120  # to narrow groups again
+_IN_A_RUN = "converting to int8 and back would cost more than it saves"
+_ADDS_UP = "its rounding is among the largest errors"
+
+
+def cheapest(
+    errors: Mapping[str, float], own_costs: Mapping[str, int], check: Check, cost: Cost
+) -> dict[str, str]:
+    """The groups to widen, each with the reason. `check` fails with none of them wide, and passes with all.
+
+    `errors` has what each group does when it alone rounds. Their squares roughly add up.
+    """
+
+    def harm(group: str) -> float:
+        return errors[group] ** 2 / own_costs[group]
+
+    orders = [sorted(errors, key=key, reverse=True) for key in (errors.__getitem__, harm)]
+    wide = set(min((_shortest_start(order, check) for order in orders), key=cost))
+    between = {group for group in errors if group not in wide and cost({*wide, group}) < cost(wide)}
+    if between and check(wide | between).passes:
+        wide |= between
+    return _narrowed(sorted(filter(wide.__contains__, errors), key=harm), check, cost)
+
+
+def _shortest_start(order: Sequence[str], check: Check) -> Sequence[str]:
+    failing, passing = 0, 1
+    while passing < len(order) and not check(order[:passing]).passes:
+        failing, passing = passing, min(2 * passing, len(order))
+    while passing - failing > 1:
+        middle = (failing + passing) // 2
+        if check(order[:middle]).passes:
+            passing = middle
+        else:
+            failing = middle
+    return order[:passing]
+
+
+def _narrowed(order: Sequence[str], check: Check, cost: Cost) -> dict[str, str]:
+    """Takes back, in this order, each wide group that is not needed."""
+    wide, waiting = dict.fromkeys(order, _ADDS_UP), list(order)
+    for _ in range(_MOST_TRIALS):
+        present = cost(wide)
+        group = next((each for each in waiting if cost(wide.keys() - {each}) < present), None)
+        if group is None:
+            return wide | dict.fromkeys(waiting, _IN_A_RUN)
+        waiting.remove(group)
+        verdict = check(wide.keys() - {group})
+        if verdict.passes:
+            del wide[group]
+        else:
+            wide[group] = f"in int8, {verdict.worst.words}"
+    return wide

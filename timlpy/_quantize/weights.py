@@ -1,0 +1,130 @@
+"""Rounds a float layer's weights into its int8 twin, a few rows at a time, so that no sum can wrap."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlpy._ir import Quantization
+from timlpy._layers.integers import SCALE, per_channel_integers, rounded, safe_scales
+from timlpy._quantize.scales import span_of
+from timlpy.layers import Layer
+
+_LARGEST = 127
+_LARGEST_SUM = 2**31 - 2**16  # which leaves room for rounding
+_LARGEST_GATE = 8  # before its activation, in an int8 LSTM
+
+
+def fill(twin: Layer, layer: Layer, folds: Sequence[Layer]) -> None:
+    """Gives `twin` the weights of `layer`, and of the Scales and BatchNorms that it `folds`."""
+    numbers, parameters = twin._quantized, layer._parameters
+    assert numbers is not None and numbers.inputs[0] is not None
+    source, limit = numbers.inputs[0], _reach(numbers.output)
+    if layer._kind in ("scale", "batch_norm"):
+        factors, shifts = _affine(layer)
+        shifts = _bounded(shifts, abs(factors) * _reach(source) + limit)
+        _store(twin, per_channel_integers(factors, shifts, source))
+    elif layer._kind in ("conv", "linear"):
+        factors, biases = np.ones(layer.channel), parameters["bias"].read() if "bias" in parameters else 0.0
+        for factor, shift in map(_affine, folds):
+            factors, biases = factors * factor, biases * factor + shift
+        _matrix(twin, layer, "weight", source, factors=factors, bias=("bias", biases), limit=limit)
+    elif layer._kind == "lstm":
+        cells = layer._arguments()["channel"]  # TFLite has one scale for each gate
+        gate = max(
+            _LARGEST_GATE, 2**15 * numbers.inner["candidate"].scale if "candidate" in numbers.inner else 0
+        )
+        bias = "bias", parameters["bias"].read()
+        _matrix(twin, layer, "weight_ih", source, bias=bias, limit=gate, together=cells)
+        _matrix(twin, layer, "weight_hh", numbers.output, together=cells)
+        if "weight_peephole" in parameters:
+            _matrix(twin, layer, "weight_peephole", numbers.inner["cell"])
+        if "weight_projection" in parameters:
+            bias, hidden = ("bias_projection", parameters["bias_projection"].read()), numbers.inner["hidden"]
+            _matrix(twin, layer, "weight_projection", hidden, bias=bias, limit=limit, together=len(bias[1]))
+    else:
+        _store(twin, {key: parameter.read() for key, parameter in parameters.items()})
+
+
+def _store(twin: Layer, arrays: Mapping[str, NDArray[Any]], start: int = 0) -> None:
+    """Writes those that the layer has, from this row on."""
+    for key in arrays.keys() & twin._parameters.keys():
+        parameter = twin._parameters[key]
+        parameter.recipe = None  # drawing random weights first would be wasted
+        parameter.packing.pack(arrays[key].reshape(-1, *parameter.shape[1:]), parameter.storage, start)
+
+
+def _affine(layer: Layer) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """A Scale's or a BatchNorm's factors and shifts."""
+    values = {key: parameter.read().astype(np.float64) for key, parameter in layer._parameters.items()}
+    factors = values["weight"]
+    if "running_var" in values:
+        factors = factors / np.sqrt(values["running_var"] + layer._arguments()["eps"])
+    return factors, values.get("bias", 0) - values.get("running_mean", 0) * factors
+
+
+def _reach(numbers: Quantization) -> float:
+    return max(map(abs, span_of(numbers)))
+
+
+def _bounded(biases: Any, enough: Any) -> NDArray[np.float64]:
+    """A bias beyond `enough` saturates the output for any input, and would overflow the rescaling."""
+    return np.asarray(np.clip(biases, -2 * enough, 2 * enough), np.float64)
+
+
+def _matrix(
+    twin: Layer,
+    layer: Layer,
+    key: str,
+    source: Quantization,
+    *,
+    factors: Any = 1,
+    bias: tuple[str, Any] = ("", 0.0),
+    limit: float = 0,
+    together: int = 1,
+) -> None:
+    """Stores weights times a factor for each row, with one scale for each `together` rows; and their bias.
+
+    The output saturates at `limit`, or before.
+    """
+    parameter = layer._parameters[key]
+    packing, rows = parameter.packing, parameter.shape[0]
+    factors, terms = np.broadcast_to(np.asarray(factors, np.float64), rows), parameter.count // rows
+
+    def real(start: int, stop: int) -> NDArray[np.float64]:
+        piece: NDArray[np.float64] = packing.unpack(parameter.storage, start, stop).reshape(stop - start, -1)
+        return np.asarray(piece * factors[start:stop, None])
+
+    def steps(start: int, stop: int) -> NDArray[np.float64]:
+        return np.asarray(rounded(real(start, stop) / scales[start:stop, None]).clip(-_LARGEST, _LARGEST))
+
+    def shared(each: NDArray[Any]) -> NDArray[np.float32]:
+        return np.repeat(safe_scales(each, biases, source).reshape(-1, together).max(axis=1), together)
+
+    reach = np.concatenate([abs(real(*piece)).max(axis=1) for piece in packing.pieces()])
+    biases = _bounded(bias[1], terms * reach * _reach(source) + limit)
+    levels = np.full(rows, float(_LARGEST))
+    while True:
+        scales = shared(reach / levels)
+        sums = rounded(biases / (source.scale * scales.astype(np.float64)))
+        room = _LARGEST_SUM - abs(sums)
+        if terms * _LARGEST * 255 <= room.min():
+            break
+        excess = np.concatenate([_largest_sums(steps(*piece), source) for piece in packing.pieces()]) / room
+        if excess.max() <= 1:
+            break
+        fewer = levels / np.maximum(excess, 1)
+        levels = np.where(fewer > 1, np.floor(fewer), fewer)  # so that the largest weight stays exact
+    for start, stop in packing.pieces():
+        _store(twin, {key: steps(start, stop).astype(np.int8)}, start)
+    _store(twin, {key + SCALE: scales, bias[0]: sums.astype(np.int32)})
+
+
+def _largest_sums(weights: NDArray[np.float64], source: Quantization) -> NDArray[np.float64]:
+    """How far from zero any input can take each row's sum."""
+    above, below = np.maximum(weights, 0).sum(axis=1), np.maximum(-weights, 0).sum(axis=1)
+    up, down = 127 - source.zero_point, 128 + source.zero_point
+    return np.asarray(np.maximum(above * up + below * down, above * down + below * up))
