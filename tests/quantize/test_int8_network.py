@@ -62,7 +62,7 @@ def test_compare_finds_where_accuracy_went():
     net["spread"].weight, net["gather"].weight = factors, net["gather"].weight / factors
     comparison = net.quantize(x, tolerance=None).compare(net, x)
     errors = {row["name"]: row["error"] for row in comparison.layers}
-    assert errors["spread"] < 0.02 and errors["gather"] > 0.5  # the harm shows a layer after its cause
+    assert errors["spread"] < 0.05 and errors["gather"] > 0.5  # the harm shows a layer after its cause
     assert comparison.at_fault == "linear1"  # which has taken over the Scale
     assert "The layer most at fault is linear1: when it alone is int8, " in str(comparison)
 

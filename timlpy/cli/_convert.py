@@ -43,6 +43,8 @@ def _check_options(arguments: Namespace) -> None:
             raise ValueError("--target, --ram, --training and --input-dtype go with a .c file")
     if arguments.quantize is None and (is_for_a_table(arguments) or arguments.bgr):
         raise ValueError("--label, --columns, --missing, --window and --bgr go with --quantize DATA")
+    if arguments.quantize is None and ("tolerance" in arguments or arguments.maps):
+        raise ValueError("--tolerance and --maps go with --quantize DATA")
     if arguments.quantize is not None and arguments.training:
         raise ValueError("--quantize leaves --training nothing to train, as int8 layers are frozen")
 

@@ -206,7 +206,7 @@ def _linear_taps(options, axis, inputs):
         step = divide(1024 * inputs, outputs)
         if mode == "asymmetric":
             places = index * step
-        elif mode == "half_pixel" or (mode == "pytorch_half_pixel" and outputs > 1):
+        elif mode.startswith("half_pixel") or (mode == "pytorch_half_pixel" and outputs > 1):
             places = index * step + step // 2 - 512
     distances = places.clip(0, 1024 * (inputs - 1))[:, None] - 1024 * np.arange(inputs)
     return np.maximum(1024 - np.abs(distances), 0)
