@@ -270,7 +270,7 @@ class Network:
 
         Args:
             x, y: Samples and their labels or targets; or `x` alone, a re-iterable of (x, y) batches.
-                An ImageFolder also gives the network its `classes`.
+                Labels that were names are matched to `classes`, which they also set.
             epochs: The number of passes over the data.
             batch_size: By default `max_batch_size`, times the ranks of `comm`.
             validation: An (x, y) pair, or a re-iterable of batches, to evaluate after each epoch.
@@ -304,11 +304,15 @@ class Network:
         A sample or a loss that is not finite raises FloatingPointError, and changes nothing.
         """
         with self._session.lock:
-            return self._trainer.step(self._trainer.checked(x, y))[0]
+            names = ClassNames(self._trainer.targets, self._classes)
+            loss = self._trainer.step(self._trainer.checked(x, names.for_training(y, "y")))[0]
+            names.store(self)
+            return loss
 
     def gradients(self, x: _Arrays, y: _Arrays) -> dict[str, NDArray[np.float32]]:
         """The gradients that `train_step` would take now, by `state_dict` key, before any clipping."""
         with self._session.lock:
+            y = ClassNames(self._trainer.targets, self._classes).for_training(y, "y")
             return self._trainer.gradients(self._trainer.checked(x, y))
 
     # Inference

@@ -85,6 +85,16 @@ def test_samples_come_from_all_of_the_training_part(run):
     assert 255 * tl.load("small.timl").layers[0].quantization.scale == pytest.approx(10, rel=0.02)
 
 
+def test_a_class_too_rare_for_the_sample_is_added(run):
+    x, y = np.random.default_rng(0).normal(size=(20_000, 2)), np.arange(20_000) % 2
+    x[:3], y[:3] = [[40, 30], [30, 40], [35, 35]], 2
+    np.savez("data.npz", x=x, y=y)
+    net = model(tl.Input(2), tl.Linear(3, name="logits"), tl.Softmax())
+    assert "on 503 of 20,000" in run("convert float.timl small.timl --quantize data.npz").out
+    ours, theirs = (each.predict(x[:3], layer="logits") for each in (tl.load("small.timl"), net))
+    assert abs(ours - theirs).max() < 0.05 * abs(theirs).max()  # clipping would take nine tenths
+
+
 def test_several_inputs_are_read_by_name(run):
     x = dict(zip("ab", np.random.default_rng(0).random((2, 30, 3), np.float32), strict=True))
     np.savez("data.npz", **x)

@@ -128,6 +128,17 @@ def test_a_stream_of_files_brings_its_names_one_after_another(table, kind):
         net.fit(kind([table("ash"), table("oak")]))
 
 
+def test_a_loop_of_ones_own_matches_names_too(table):
+    net, plain, (x, y) = network(), network(), table("yew", "elm")
+    assert net.train_step(*table(*TREES)) == plain.train_step(np.eye(3), [0, 1, 2])
+    assert_array_equal(net.gradients(x, y)["linear1.bias"], plain.gradients(x, [2, 1])["linear1.bias"])
+    assert net.train_step(x, y) == plain.train_step(x, [2, 1])
+    with pytest.raises(ValueError, match=r"\['oak'\].*no room"):
+        net.train_step(*table("oak"))
+    assert net.classes == TREES
+    assert same_weights(net, plain)
+
+
 def test_training_for_another_task_replaces_the_names(table):
     net = perfect()
     net.fit(*table("oak", "fir"))

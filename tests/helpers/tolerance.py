@@ -9,7 +9,7 @@ def spread_error(ours, theirs, axes=None):
 
 
 def figures(small, net, x):
-    """The worst output's figure for each rule, scaled so that the tolerance is the limit of the first three."""
+    """The worst output's figure for each rule. The tolerance is the limit of the first three."""
     found = {"whole": [0], "channel": [0], "answers": [0], "class lost": [0]}
     for name in net.outputs:
         ours, theirs = (each.predict(x, layer=name) for each in (small, net))

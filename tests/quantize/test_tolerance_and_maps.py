@@ -157,7 +157,7 @@ def test_a_widened_network_is_whole(maps, tmp_path):
     assert small.memory(measure=True).measured is not None
     assert small.copy(dtype="float32").memory().widened == ()
     assert small.compare(with_a_bad_map(), X).layers[-1]["error"] < 0.1
-    with pytest.raises(ValueError, match="use net.quantize"):
+    with pytest.raises(ValueError, match=r"use net\.quantize"):
         small.copy(dtype="float32").copy(dtype="int8")
 
 
@@ -210,7 +210,8 @@ def test_the_search_holds_neither_a_stream_nor_its_outputs_in_memory():
         from timlpy._support.resident import PeakGrowth
 
         def quantized(count):
-            net = tl.Network([tl.Input((2, 128, 128)), tl.Conv(2, 1), tl.Conv(2, 1)], max_batch_size=4, threads=1)
+            layers = [tl.Input((2, 128, 128)), tl.Conv(2, 1), tl.Conv(2, 1)]
+            net = tl.Network(layers, seed=0, max_batch_size=4, threads=1)
             net["conv2"].weight = np.diag([1000, 1])[:, :, None, None]
             rng = np.random.default_rng(0)
             return net.quantize(rng.random((4, 2, 128, 128), np.float32) for _ in range(count))

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._model.losses import Loss
 from timlpy._quantize.samples import Samples
 from timlpy._session.samples import Arrays
 from timlpy._session.session import Session
@@ -115,28 +114,30 @@ def classifiers_of(
         elif loss.function == "cross_entropy":
             yield Classifier(output, watched.index(output), labels=labels)
         elif output.channel > 1 and not loss.named:
-            values = (gathered(piece[watched.index(output)]) for piece in outputs)
-            is_told = labels is not None or (has_classes and len(session.outputs) == 1)
-            if is_told or _looks_like_logits(loss, session, values):
-                yield Classifier(output, watched.index(output), labels=labels, is_a_guess=not is_told)
+            place, could_be_logits = watched.index(output), _could_be_logits(output, session)
+            if (has_classes and len(session.outputs) == 1) or (could_be_logits and labels is not None):
+                yield Classifier(output, place, labels=labels)
+            elif could_be_logits and not session.progress.step and _is_confident(outputs, place):
+                yield Classifier(output, place, is_a_guess=True)
 
 
 def _is_sigmoid(layer: Layer) -> bool:
     return layer._arguments().get("function") == "sigmoid"
 
 
-def _looks_like_logits(loss: Loss, session: Session, values: Iterable[NDArray[np.float32]]) -> bool:
-    """An imported classifier often has no Softmax, and nothing but its values says what it is."""
-    output = loss.output
+def _could_be_logits(output: Layer, session: Session) -> bool:
     is_autoencoder = any(math.prod(each._shape) == output.channel for each in session.inputs)
-    if session.progress.step or is_autoencoder or math.prod(output._shape) != output.channel:
-        return False
-    with np.errstate(all="ignore"):
-        rows = (each.reshape(len(each), -1) for each in values)
-        best = np.concatenate(
-            [1 / np.exp(each - each.max(axis=1, keepdims=True)).sum(axis=1) for each in rows]
-        )
-    return bool(np.nan_to_num(best).mean() >= min(_CONFIDENT, _TIMES_EVEN / output.channel))
+    return math.prod(output._shape) == output.channel and not is_autoencoder
+
+
+@np.errstate(all="ignore")
+def _is_confident(outputs: Sequence[Arrays], place: int) -> bool:
+    """An imported classifier often has no Softmax, and nothing but its values says what it is."""
+    best = []
+    for piece in outputs:
+        logits = gathered(piece[place]).reshape(len(piece[place]), -1)
+        best.append(1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1))
+    return bool(np.nan_to_num(np.concatenate(best)).mean() >= min(_CONFIDENT, _TIMES_EVEN / logits.shape[1]))
 
 
 def members_by_label(labels: NDArray[Any]) -> Members:

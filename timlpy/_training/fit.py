@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from timlpy import _formats
 from timlpy._support.checks import Checker
+from timlpy._support.progress import progress_bar
 from timlpy._training.classes import ClassNames
 from timlpy._training.data import Data
 from timlpy._training.evaluation import Evaluation
@@ -59,7 +59,7 @@ class Fit:
         if patience is not None and validation is None:
             raise ValueError("fit: patience watches the validation loss, so it needs validation=")
         self._shuffle = _check.flag("shuffle", shuffle)
-        self._shows_bar = _check.flag("progress", progress) and processes.leads and _on_a_terminal()
+        self._shows_bar = _check.flag("progress", progress) and processes.leads
         if callback is not None and not callable(callback):
             raise TypeError(_check.message("callback", "a function of (net, history)", callback))
         self._callback = callback
@@ -172,25 +172,22 @@ class Fit:
     def _course(self) -> tuple[object, ...]:
         """What a callback can change about the epochs to come."""
         session = self._trainer.session
-        return session.optimizer, session.optimizer.lr, session.rates(), session.weights.version
+        return (
+            session.optimizer,
+            session.optimizer.lr,
+            session.schedule_start,
+            session.rates(),
+            session.weights.version,
+        )
 
-    @contextmanager
-    def _bar(self, epoch: int) -> Iterator[Any]:
+    def _bar(self, epoch: int) -> AbstractContextManager[Any]:
         if not self._shows_bar:
-            yield None
-            return
-        from tqdm import tqdm
-
+            return nullcontext()
         title = f"epoch {epoch + 1}/{self._epochs}"
-        with tqdm(desc=title, total=self._data.count(self._batch_size), unit="batch") as bar:
-            yield bar
+        return progress_bar(title, unit="batch", total=self._data.count(self._batch_size))
 
 
 def _record(result: Evaluation, losses: list[float], accuracies: list[float]) -> None:
     losses.append(result.loss)
     if result.accuracy is not None:
         accuracies.append(result.accuracy)
-
-
-def _on_a_terminal() -> bool:
-    return hasattr(sys.stderr, "isatty") and sys.stderr.isatty()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import timlpy as tl
 from timlpy._memory.report import widening_notes
@@ -21,10 +22,11 @@ from timlpy.datasets._samples import Samples
 from ._data import open_data
 from ._model import input_shape
 from ._named import goes_by_name, read_named
-from ._photos import image_axes
+from ._photos import image_axes, reads_bgr
 from ._tables import read_file, request_of, shaped
 
-_CALIBRATED, _COMPARED = 500, 100  # samples
+_CALIBRATED, _OF_EACH_CLASS, _COMPARED = 500, 10, 100  # samples
+_MOST_CLASSES = 200  # beyond which the labels are probably measurements
 
 
 def is_for_a_table(arguments: Namespace) -> bool:
@@ -32,22 +34,24 @@ def is_for_a_table(arguments: Namespace) -> bool:
 
 
 def quantized(net: tl.Network, arguments: Namespace) -> tl.Network:
-    count, read = _samples(arguments.quantize, arguments, net)
-    order = np.random.default_rng(0).permutation(count)  # data is often sorted by class
+    count, read, labels = _samples(arguments.quantize, arguments, net)
+    order = _chosen(count, labels)
 
     def batches(most: int) -> Iterator[Any]:
         rows, size = order[:most], net.max_batch_size
-        return (read(rows[start : start + size]) for start in range(0, len(rows), size))
+        for start in range(0, len(rows), size):
+            batch = rows[start : start + size]
+            yield read(batch), None if labels is None else labels[batch]
 
     options = {key: value for key, value in vars(arguments).items() if key in ("tolerance", "maps")}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        small = net.quantize(batches(_CALIBRATED), **options)
+        small = net.quantize(batches(len(order)), **options)
     for warning in (each.message for each in caught):
         if isinstance(warning, Glitches):  # the user knows the samples by their places in DATA
             warning = Glitches(sorted(order[warning.args[0]].tolist()), warning.args[1])
         warnings.warn(warning, stacklevel=1)
-    print(f"calibrated on {min(count, _CALIBRATED)} of {count:,} sample{'s' * (count != 1)}")
+    print(f"calibrated on {len(order):,} of {count:,} sample{'s' * (count != 1)}")
     comparison = small.compare(net, batches(_COMPARED))
     for layer in comparison.layers:
         if layer["name"] in net.outputs:
@@ -62,19 +66,47 @@ def quantized(net: tl.Network, arguments: Namespace) -> tl.Network:
     return small
 
 
-def _samples(name: str, arguments: Namespace, net: tl.Network) -> tuple[int, Callable[[Any], Any]]:
-    """How many the training part of DATA has, and what reads some by number. They need no labels."""
+def _chosen(count: int, labels: NDArray[np.intp] | None) -> NDArray[np.intp]:
+    """Some samples at random, as data is often sorted; and more of each class that those would miss."""
+    order = np.random.default_rng(0).permutation(count)
+    is_chosen = np.arange(count) < _CALIBRATED
+    if labels is not None and labels.max() < _MOST_CLASSES:
+        for label in range(labels.max() + 1):
+            is_chosen[np.flatnonzero(labels[order] == label)[:_OF_EACH_CLASS]] = True
+    return order[is_chosen]
+
+
+def _numbered(labels: Any) -> NDArray[np.intp] | None:
+    """Classes as numbers from 0, or None where these are targets."""
+    values = np.asarray(labels)
+    if values.ndim != 1 or values.dtype.kind not in "biuU":
+        return None
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _samples(
+    name: str, arguments: Namespace, net: tl.Network
+) -> tuple[int, Callable[[Any], Any], NDArray[np.intp] | None]:
+    """How many the training part of DATA has, what reads some by number, and their classes, if any."""
     path = Path(name).expanduser()
     if path.exists() and goes_by_name(name, arguments, net, labels=False):
         arrays = read_named(name, net, "train", labels=False).x
-        return len(arrays[net.inputs[0]]), lambda rows: {key: values[rows] for key, values in arrays.items()}
+        return (
+            len(arrays[net.inputs[0]]),
+            lambda rows: {key: values[rows] for key, values in arrays.items()},
+            None,
+        )
     if path.is_dir() and not is_for_a_table(arguments):
         files, (planes, arrange) = find_images(path), image_axes(input_shape(net), name)
         if not files:
             raise ValueError(f"{name}: found no images in this folder")
-        return len(files), lambda rows: arrange(
-            np.stack([read_image(files[row], planes, arguments.bgr) for row in rows])
-        )
+        bgr = reads_bgr(arguments, net, name)
+
+        def read(rows: Any) -> Any:
+            return arrange(np.stack([read_image(files[row], planes, bgr) for row in rows]))
+
+        folders = _numbered([str(Path(file).parent) for file in files])
+        return len(files), read, folders if folders is not None and folders.any() else None
     if path.exists() and not path.is_dir():
         data = read_file(name, arguments, net, "train", labels=False)
     else:
@@ -82,4 +114,4 @@ def _samples(name: str, arguments: Namespace, net: tl.Network) -> tuple[int, Cal
         assert isinstance(standard, Samples)
         data = standard
     x = shaped(data.x, input_shape(net), name, arguments.window)
-    return len(x), lambda rows: x[rows]
+    return len(x), lambda rows: x[rows], _numbered(data.y)
