@@ -18,12 +18,13 @@ def open_litert(path, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES"):
     return interpreter
 
 
-def run_litert(path, x, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES"):
+def run_litert(path, x, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES", *, reset=True):
     """`kernels` is "AUTO" for the default ones, with XNNPACK."""
     interpreter = open_litert(path, kernels)
 
     def run(samples):
-        interpreter.reset_all_variables()
+        if reset:
+            interpreter.reset_all_variables()
         for details, sample in zip(interpreter.get_input_details(), samples, strict=True):
             interpreter.set_tensor(details["index"], sample.reshape(details["shape"]))
         interpreter.invoke()

@@ -1,76 +1,17 @@
 """Exported networks give our results in LiteRT and in TFLite Micro, and come back as they were."""
 
-import warnings
-
 import numpy as np
 import pytest
 from helpers.compare import assert_close
 from helpers.draws import normal, randomised
 from helpers.layer_cases import ALL_CASES
 from helpers.random_networks import random_network, seeds
+from helpers.tflite_exports import imported, operators, results, samples, saved
 from helpers.tflite_runtimes import open_litert, run_litert, run_micro, steps_apart
 
 import timlpy as tl
 
-tflite = pytest.importorskip("tflite")
-
-
-def by_name(names, values):
-    return values if isinstance(values, dict) else {names[0]: values}
-
-
-def is_image(net, layer):
-    """What layers only reshape or transpose is none, and keeps its order in the file."""
-    moves = (tl.Reshape, tl.Transpose)
-    if not isinstance(layer, tl.Input):
-        return len(layer._shape) == 3 and not isinstance(layer, moves)
-    readers, settings = [each for each in net.layers if layer.name in each.inputs], layer._arguments()
-    is_prepared = layer._shape != layer._raw_shape or np.ndim(settings["mean"]) or np.ndim(settings["scale"])
-    only_moved = readers and all(isinstance(each, moves) for each in readers)
-    return len(layer._shape) == 3 and (is_prepared or not only_moved or layer.channel == 1)
-
-
-def results(net, path, x, **options):
-    """The file's inputs for these samples, and what its outputs should be."""
-    interpreter, y = open_litert(path), by_name(net.outputs, net.predict(x, **options))
-    ends = []
-    for arrays, details in ((x, interpreter.get_input_details()), (y, interpreter.get_output_details())):
-        ends.append(
-            [
-                each.transpose(0, 2, 3, 1) if is_image(net, net[name]) else each
-                for name, each in arrays.items()
-            ]
-        )
-        assert [each["name"] for each in details] == list(arrays)
-        assert [tuple(each["shape"]) for each in details] == [(1, *each.shape[1:]) for each in ends[-1]]
-    return ends
-
-
-def saved(net, folder):
-    """The path, and whether TFLite Micro should run the file as we do."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        net.save(folder / "net.tflite")
-    assert all(
-        "TFLite Micro lacks" in str(each.message) or "no int8 operator" in str(each.message)
-        for each in caught
-    )
-    return folder / "net.tflite", not caught
-
-
-def imported(path, x, **options):
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*(in float between|no output needs)")
-        back = tl.load(path, threads=1)
-    given = dict(zip((each["name"] for each in open_litert(path).get_input_details()), x, strict=True))
-    return list(
-        by_name(back.outputs, back.predict({name: given[name] for name in back.inputs}, **options)).values()
-    )
-
-
-def samples(net, count=3):
-    rng = np.random.default_rng(3)
-    return {name: normal(rng, count, *net[name]._raw_shape) for name in net.inputs}
+pytest.importorskip("tflite")
 
 
 def check_floats(net, folder, x=None):
@@ -124,13 +65,6 @@ def check_both(net, folder):
     except tl.FormatError as error:
         assert "int8 LSTM has no" in str(error) or "would keep no state" in str(error)
         return False
-
-
-def operators(path):
-    model = tflite.Model.GetRootAs(path.read_bytes())
-    graph = model.Subgraphs(0)
-    codes = [model.OperatorCodes(graph.Operators(at).OpcodeIndex()) for at in range(graph.OperatorsLength())]
-    return " ".join(tflite.opcode2name(code.BuiltinCode()) for code in codes)
 
 
 @pytest.mark.parametrize(

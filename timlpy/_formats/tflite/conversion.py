@@ -16,6 +16,7 @@ from timlpy._formats.tensors.problems import MALFORMED, Lost, Problems
 from timlpy._formats.tensors.scaling import clip
 from timlpy._formats.tensors.views import View
 from timlpy._formats.tflite import ops, schema  # noqa: F401 (fills the tables)
+from timlpy._formats.tflite.blocks import other_quantization
 from timlpy._formats.tflite.integers import relabelled, requantized
 from timlpy._formats.tflite.model import Model, Operator
 from timlpy._formats.tflite.nodes import CONVERTERS, FOLDERS, Node, Op, Value
@@ -31,8 +32,13 @@ _ADVICE = {
     "custom TFLite_Detection_PostProcess": _DECODING,
     "NON_MAX_SUPPRESSION_V4": _DECODING,
     "NON_MAX_SUPPRESSION_V5": _DECODING,
-    "custom edgetpu-custom-op": "this is compiled for an Edge TPU; load the file that it was compiled from",
-    "custom ethos-u": "this is compiled for an Ethos-U; load the file that it was compiled from",
+}
+# The operators that compilers put in place of a model's own.
+_COMPILED = {
+    "custom edgetpu-custom-op": "an Edge TPU",
+    "custom ethos-u": "an Ethos-U",
+    "custom NeutronGraph": "a Neutron NPU",
+    "custom DISPATCH_OP": "an NPU",
 }
 
 
@@ -51,6 +57,10 @@ class Conversion(Problems):
         self._raw: set[int] = set()  # the tensors that are an Input's only use
         for operator in reversed(model.operators):
             if not self.needed.isdisjoint(operator.outputs):
+                if device := _COMPILED.get(operator.kind):
+                    raise FormatError(
+                        f"this is compiled for {device}; load the file that it was compiled from"
+                    )
                 self._operators.append(operator)
                 self.needed.update(operator.inputs)
                 self._readers.update(() if operator.kind in MEASURING else operator.inputs)
@@ -82,7 +92,9 @@ class Conversion(Problems):
 
     def _visit(self, operator: Operator) -> None:
         kind = operator.kind
-        inputs = [None if index < 0 else self.lookup(index) for index in operator.inputs]
+        # An operator that we don't know may have scratch tensors, which nothing defines.
+        indices = operator.inputs if kind in CONVERTERS or kind in FOLDERS else []
+        inputs = [None if index < 0 else self.lookup(index) for index in indices]
         constant = not any(isinstance(value, View) or value is Lost.TENSOR for value in inputs)
         self.model.count_operands(sum(isinstance(value, View) for value in inputs))
         op = (FOLDERS.get(kind) if constant else None) or CONVERTERS.get(kind)
@@ -150,6 +162,8 @@ def _check_types(node: Node) -> None:
     if not maps or node.kind in MEASURING:
         return
     for tensor in (*maps, node.output):
+        if tensor.details:
+            raise Unsupported(f"a map with {other_quantization(tensor.details)}")
         may_be_plain = node.kind in _MOVING or (node.kind == "CAST" and tensor is maps[0])
         if not (tensor.is_float or tensor.quantization or (may_be_plain and not len(tensor.scales))):
             raise Unsupported(f"a map of type {tensor.type}; expected floats, or 8 bits with one scale")

@@ -13,6 +13,7 @@ import tflite
 from timlpy._formats.tensors.allowance import Unsupported
 from timlpy._formats.tflite import schema
 from timlpy._formats.tflite.export import RESOURCE, Operator, Tensor, tensors_of
+from timlpy._formats.tflite.versions import version_of
 
 _ALIGNMENT = 16  # of a buffer, as the schema asks
 _MOST_BYTES = 2**31 - 1
@@ -79,9 +80,14 @@ class _Tables(flatbuffers.Builder):  # type: ignore[misc]
             fields["BuiltinOptions"] = self.table(name, **operator.options)
         return self.table("Operator", OpcodeIndex=code, **fields)
 
-    def code(self, kind: str) -> int:
+    def code(self, kind: str, version: int) -> int:
         code = getattr(tflite.BuiltinOperator, kind)
-        return self.table("OperatorCode", BuiltinCode=code, DeprecatedBuiltinCode=min(code, _FIRST_LONG_CODE))
+        return self.table(
+            "OperatorCode",
+            BuiltinCode=code,
+            DeprecatedBuiltinCode=min(code, _FIRST_LONG_CODE),
+            Version=version,
+        )
 
 
 def _listed(tensors: Iterable[Tensor | None], indices: Mapping[Tensor | None, int]) -> Any:
@@ -109,9 +115,10 @@ def encode(
         tensor: index
         for index, tensor in enumerate((each for each in tensors + own + notes if each.pieces is not None), 1)
     }
-    codes = {
-        kind: index for index, kind in enumerate(dict.fromkeys(each.kind for each in (*operators, *start_up)))
-    }
+    versions: dict[str, int] = {}
+    for each in (*operators, *start_up):
+        versions[each.kind] = max(version_of(each), versions.get(each.kind, 1))
+    codes = {kind: index for index, kind in enumerate(versions)}
 
     tables = _Tables()
     stored = [tables.buffer() for _ in buffers]
@@ -138,11 +145,11 @@ def encode(
         "Model",
         Version=schema.VERSION,
         Description="timlpy",
-        OperatorCodes=list(map(tables.code, codes)),
+        OperatorCodes=[tables.code(kind, version) for kind, version in versions.items()],
         Subgraphs=graphs,
         Buffers=[tables.table("Buffer"), *(table for table, _ in stored)],
         Metadata=[tables.table("Metadata", Name=note.name, Buffer=buffers[note]) for note in notes],
-        SignatureDefs=[tables.table("SignatureDef", SignatureKey="serving_default", **ends)],
+        SignatureDefs=[tables.table("SignatureDef", SignatureKey=schema.SIGNATURE, **ends)],
     )
     tables.Finish(model, schema.IDENTIFIER)
     _write(file, tables.Output(), {tensor: field for tensor, (_, field) in zip(buffers, stored, strict=True)})

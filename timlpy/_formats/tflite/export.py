@@ -87,6 +87,7 @@ class Builder:
         self.in_float: list[
             str
         ] = []  # the int8 layers that are written between conversions, and round otherwise
+        self.stateful: list[str] = []  # the LSTMs that keep their state
         self.last_cells: dict[str, Tensor] = {}  # of the LSTMs that are spelled out
         self._made: dict[object, Tensor] = {}
 
@@ -214,5 +215,7 @@ class Builder:
         names = [name for name, clamp in schema.FUSED_CLAMPS.items() if clamp == limits]
         if not (names and (operator := self.open_operator(x))):
             return False
+        if x.quantization and limits[1] < math.inf and limits[1] / x.quantization.scale >= 2**30:
+            return False  # runtimes refuse a limit whose integer passes 32 bits
         operator.options["FusedActivationFunction"] = getattr(tflite.ActivationFunctionType, names[0])
         return True

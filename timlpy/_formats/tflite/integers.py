@@ -89,6 +89,8 @@ def product_weights(node: Node, bias: int, axis: int = 0) -> dict[str, Array]:
         else {"weight": node.constant(1), "weight" + SCALE: scales}
     )
     if node.has(bias):
+        if scales is None and node.constant(bias).dtype.kind != "f" and not len(node.described(bias).scales):
+            raise Unsupported("an integer bias with no scale")
         stored["bias"] = (
             node.floats(bias).reshape(count) if scales is None else integer_bias(node, bias, count)
         )

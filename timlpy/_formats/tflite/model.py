@@ -14,6 +14,7 @@ from timlpy._formats.graph import Shape
 from timlpy._formats.limits import MAX_DESCRIPTION_BYTES
 from timlpy._formats.tensors.allowance import MAX_RANK, Allowance, Array, Unsupported
 from timlpy._formats.tflite import schema
+from timlpy._formats.tflite.blocks import other_quantization, real_blocks
 from timlpy._formats.tflite.sparse import densified
 from timlpy._formats.tflite.tables import Table, field_of
 from timlpy._layers.integers import Quantization
@@ -22,6 +23,7 @@ from timlpy.errors import FormatError
 
 MAX_OPERATORS, MAX_TENSORS = 5_000, 10_000
 MAX_TENSORS_LISTED = 40_000  # as the inputs and outputs of operators
+_MOST_ENTRIES = 100  # of metadata, or of signatures, that are searched
 _READS_A_RELEASE = 16  # each one makes some pages around it resident
 _DTYPES = {
     name: np.dtype(name.lower()).newbyteorder("<")
@@ -51,6 +53,7 @@ class Tensor:
     scales: Array
     zero_points: Array
     axis: int
+    details: int  # the kind of any other quantization, which has no `scales`
 
     @property
     def is_float(self) -> bool:
@@ -125,6 +128,8 @@ class Model(Allowance):
         self._listed = self._reads = 0
         self.inputs, self.outputs = self.indices(graph, "Inputs"), self.indices(graph, "Outputs")
         self.operators = [self._operator(operators[index]) for index in range(len(operators))]
+        if self.metadata("COMPRESSION_METADATA"):
+            raise FormatError("its weights are compressed for TFLite Micro; load the file from before that")
         if not (subgraph or (self.inputs and self.outputs)):
             raise FormatError("the model has no input or no output; expected one or more of each")
 
@@ -165,9 +170,31 @@ class Model(Allowance):
             self._tensors[index] = _described(table, table.text("Name") or f"tensor{index}"), table
         return self._tensors[index][0]
 
+    @functools.cached_property
+    def written(self) -> set[int]:
+        """The tensors that operators give."""
+        return {index for operator in self.operators for index in operator.outputs}
+
+    def is_variable(self, index: int) -> bool:
+        return bool(self._tables[index].number("IsVariable"))
+
     def constant(self, index: int) -> Array | None:
-        """What the file stores for a tensor, if anything. A variable starts at zero."""
+        """What the file stores for a tensor, if anything. Weights with scales by block come as floats."""
+        values, details = self._stored_values(index), self.tensor(index).details
+        if values is None or not details:
+            return values
+        if details != schema.BLOCKWISE:
+            raise Unsupported(other_quantization(details))
+        numbers = self._tables[index].table("Quantization", "QuantizationParameters")
+        return real_blocks(
+            self, numbers.table("Details", "BlockwiseQuantization"), values, self._stored_values
+        )
+
+    def _stored_values(self, index: int) -> Array | None:
+        """A variable starts at zero."""
         tensor, table = self.tensor(index), self._tensors[index][1]
+        if table.number("ExternalBuffer"):
+            raise Unsupported("its values are in another file; expected them in this one")
         raw, is_variable = self._buffer(table.number("Buffer")), table.number("IsVariable")
         count = math.prod(tensor.shape)
         if count and not len(raw) and not is_variable:
@@ -177,7 +204,10 @@ class Model(Allowance):
         dtype = _DTYPES.get(tensor.type, _DTYPES["INT8"])
         if is_variable or not count:
             self.spend(tensor.shape, 1)
-            return np.broadcast_to(np.zeros((), dtype), tensor.shape)
+            zero_point = (
+                tensor.quantization.zero_point if tensor.type == "INT8" and tensor.quantization else 0
+            )
+            return np.broadcast_to(np.array(zero_point, dtype), tensor.shape)
         if table.has("Sparsity"):
             values = raw[: len(raw) - len(raw) % dtype.itemsize].view(dtype)
             return densified(self, table.table("Sparsity", "SparsityParameters"), values, tensor.shape)
@@ -203,9 +233,18 @@ class Model(Allowance):
             self._data.release()
         return raw
 
+    def signature(self, side: str) -> dict[str, int]:
+        """The tensors of its "Inputs" or "Outputs", by the names that the model's author gave them."""
+        tables = self._root.tables("SignatureDefs", "SignatureDef")
+        ours = [each for each in tables.first(_MOST_ENTRIES) if not each.number("SubgraphIndex")]
+        if not ours:
+            return {}
+        chosen = next((each for each in ours if each.text("SignatureKey") == schema.SIGNATURE), ours[0])
+        entries = chosen.tables(side, "TensorMap").first(MAX_TENSORS)
+        return {name: entry.number("TensorIndex") for entry in entries if (name := entry.text("Name"))}
+
     def metadata(self, name: str) -> bytes:
-        entries = self._root.tables("Metadata", "Metadata")
-        for entry in (entries[index] for index in range(min(len(entries), 100))):
+        for entry in self._root.tables("Metadata", "Metadata").first(_MOST_ENTRIES):
             if entry.text("Name") == name:
                 return self._buffer(entry.number("Buffer"))[:MAX_DESCRIPTION_BYTES].tobytes()
         return b""
@@ -219,21 +258,20 @@ def _described(table: Table, name: str) -> Tensor:
             f"tensor {name!r} has shape {sizes}; expected up to {MAX_RANK} sizes, none negative"
         )
     signature = table.vector("ShapeSignature")[: len(sizes)].tolist()
-    kind, scales, zero_points, axis = (
-        schema.TYPES.get(table.number("Type"), "unknown"),
-        shape[:0],
-        shape[:0],
-        0,
-    )
-    if "INT" in kind:
-        numbers = table.table("Quantization", "QuantizationParameters")
+    kind = schema.TYPES.get(table.number("Type"), "unknown")
+    numbers = table.table("Quantization", "QuantizationParameters")
+    details = numbers.number("DetailsType")
+    scales, zero_points, axis = shape[:0], shape[:0], 0
+    if "INT" in kind and not details:
         scales, zero_points = numbers.vector("Scale", "<f4"), numbers.vector("ZeroPoint", "<i8")
         axis = numbers.number("QuantizedDimension")
         if len(zero_points) != len(scales):
             zero_points = np.broadcast_to(zero_points[0] if len(zero_points) else 0, scales.shape)
         if len(scales) == 1 and not scales[0]:  # as old converters said "none"
             scales = scales[:0]
-    return Tensor(name, kind, sizes, tuple(size < 0 for size in signature), scales, zero_points, axis)
+    return Tensor(
+        name, kind, sizes, tuple(size < 0 for size in signature), scales, zero_points, axis, details
+    )
 
 
 def _nibbles(packed: Array) -> Array:

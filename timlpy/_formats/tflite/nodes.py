@@ -15,6 +15,8 @@ from timlpy._layers.integers import Quantization, Quantized
 from timlpy._support.mapped import in_pieces
 
 _MAX_LISTED_INTEGERS = 4096
+# With float maps, these take their integer weights as signed, and without zero points.
+_HYBRID = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
 
 Value = Array | View
 
@@ -39,6 +41,10 @@ class Node:
         """Whether it takes 8-bit maps, and gives one."""
         maps = [self.described(index) for index, each in enumerate(self.inputs) if isinstance(each, View)]
         return all(tensor.quantization for tensor in (*maps, self.output))
+
+    @property
+    def _is_hybrid(self) -> bool:
+        return self.output.is_float and (self.kind in _HYBRID or self.kind.endswith("LSTM"))
 
     def option(self, field: str) -> Any:
         return self.operator.option(field)
@@ -93,8 +99,13 @@ class Node:
         self.model.spend(values.shape, min(values.itemsize, 4))
         if not len(tensor.scales):
             return values if values.dtype.kind == "f" else self.model.spool.converted(values, np.float32)
+        zero_points = tensor.zero_points
+        if values.itemsize == 1 and self._is_hybrid:  # old converters stored signed weights as UINT8
+            if self.kind in ("FULLY_CONNECTED", "BATCH_MATMUL") and zero_points.any():  # as LiteRT refuses
+                raise Unsupported("weights with a zero point for a float map; expected symmetric ones")
+            values, zero_points = values.view(np.int8), np.zeros(1)
         numbers = [
-            np.broadcast_to(tensor.spread(each), values.shape) for each in (tensor.zero_points, tensor.scales)
+            np.broadcast_to(tensor.spread(each), values.shape) for each in (zero_points, tensor.scales)
         ]
         real = self.model.spool.keep(
             lambda: map(_real, *map(in_pieces, (values, *numbers))), values.size, np.float32

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -78,8 +79,20 @@ def _by_name(model: Model, indices: Iterable[int]) -> dict[str, int]:
     return named
 
 
+def _ends(model: Model, indices: Sequence[int], side: str) -> dict[str, int]:
+    """The inputs or outputs, in the file's order. One that the signature leaves out has its tensor's name."""
+    signature, names = model.signature(side), defaultdict(list)
+    for name, index in signature.items():
+        names[index].append(name)
+    named: dict[str, int] = {}
+    for own, index in _by_name(model, indices).items():
+        spare = f"{own}_{index}" if own in signature else own
+        named |= dict.fromkeys(names[index] or [spare], index)
+    return named
+
+
 def _chosen(model: Model, wanted: Sequence[str] | None) -> dict[str, int]:
-    own = _by_name(model, model.outputs)
+    own = _ends(model, model.outputs, "Outputs")
     if not wanted:
         return own
     known = _by_name(model, (index for each in model.operators for index in each.outputs)) | own
@@ -95,7 +108,7 @@ def _chosen(model: Model, wanted: Sequence[str] | None) -> dict[str, int]:
 def _steps(
     model: Model, input_shape: _Shapes | None, wanted: Sequence[str] | None, constants: Mapping[str, Array]
 ) -> tuple[list[Step], list[str]]:
-    inputs, outputs = _by_name(model, model.inputs), _chosen(model, wanted)
+    inputs, outputs = _ends(model, model.inputs, "Inputs"), _chosen(model, wanted)
     free = [name for name in inputs if name not in constants]
     if not isinstance(input_shape, Mapping):
         if input_shape and len(free) != 1:
@@ -114,7 +127,12 @@ def _steps(
             break
     else:
         raise FormatError(min(attempts, key=lambda each: len(each.problems)).refusal())
-    steps = simplified(leading_to(attempt.steps))
+    steps = leading_to(attempt.steps)
+    if not _runs_on(model, steps):
+        for step in steps:
+            if step.kind == "LSTM":
+                step.settings["stateful"] = False
+    steps = simplified(steps)
     name_steps(steps, len(outputs))
     if attempt.in_float:
         attempt.notices.append(
@@ -125,6 +143,18 @@ def _steps(
     if not wanted and (unused := [name for name in free if name not in kept and name not in outputs]):
         attempt.notices.append(f"no output needs the values of {_shown(unused)}; leave them out")
     return steps, attempt.notices
+
+
+def _runs_on(model: Model, steps: Sequence[Step]) -> bool:
+    """Whether each call goes on from the last.
+
+    Converters give every LSTM variables, even one whose user resets them before each sequence. But nobody
+    resets a stream, or an LSTM that takes one step a call, and a reset is for the whole model or for nothing.
+    """
+    return bool(model.metadata(schema.STATEFUL)) or any(
+        step.kind == "_Past" or (step.kind == "LSTM" and step.settings["stateful"] and step.shape[0] == 1)
+        for step in steps
+    )
 
 
 def _batches(inputs: Sequence[Tensor]) -> list[int]:

@@ -8,6 +8,10 @@ import tflite
 
 IDENTIFIER, VERSION = b"TFL3", 3
 CLASSES = "timlpy.classes"  # the metadata that holds them, as JSON
+STATEFUL = "timlpy.stateful"  # metadata which says that LSTMs keep their state on purpose
+SIGNATURE = "serving_default"
+BLOCKWISE = 2
+DETAILS = {1: "CustomQuantization", BLOCKWISE: "BlockwiseQuantization", 3: "MultiAxisQuantization"}
 
 
 def _names(enum: type) -> dict[int, str]:

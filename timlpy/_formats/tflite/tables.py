@@ -28,6 +28,17 @@ class _Field(NamedTuple):
     default: Any
 
 
+# Fields that are newer than the `tflite` package's schema.
+_NEWER = {
+    ("BlockwiseQuantization", "Scales"): _Field(0, _SIGNED, 0),
+    ("BlockwiseQuantization", "ZeroPoints"): _Field(1, _SIGNED, 0),
+    ("BlockwiseQuantization", "BlockSize"): _Field(2, _SIGNED, 0),
+    ("BlockwiseQuantization", "BlockShape"): _Field(3, None, 0),
+    ("FullyConnectedOptions", "QuantSpec"): _Field(5, None, 0),
+    ("Tensor", "ExternalBuffer"): _Field(10, _OFFSET, 0),
+}
+
+
 class _Recorder:
     """Stands in for a Builder, to learn what the schema says of a field as it is added."""
 
@@ -42,7 +53,7 @@ class _Recorder:
 @functools.lru_cache(maxsize=1024)
 def field_of(kind: str, name: str) -> _Field | None:
     if not (add := getattr(tflite, f"{kind}Add{name}", None)):
-        return None
+        return _NEWER.get((kind, name))
     add(recorder := _Recorder(), 0)
     return recorder.field
 
@@ -112,6 +123,9 @@ class Tables:
 
     def __len__(self) -> int:
         return self._count
+
+    def first(self, most: int) -> list[Table]:
+        return [self[index] for index in range(min(self._count, most))]
 
     def __getitem__(self, index: int) -> Table:
         if not 0 <= index < self._count:

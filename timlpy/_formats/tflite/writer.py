@@ -17,6 +17,7 @@ from timlpy._formats.tensors.allowance import Unsupported
 from timlpy._formats.tflite import ops, schema  # noqa: F401 (fills the table)
 from timlpy._formats.tflite.encoding import encode
 from timlpy._formats.tflite.export import Builder, Operator, Tensor, tensors_of
+from timlpy._formats.tflite.rescaling import check_factors
 from timlpy._formats.tflite.sites import WRITERS, Map, Site, channels_last
 from timlpy.errors import FormatError
 
@@ -33,12 +34,21 @@ def write(net: Any, file: IO[bytes]) -> None:
             outputs = [graph.output(net[name]) for name in net.outputs]
             operators = _with_copies(_leading_to(outputs, graph.tfl.operators))
             _name_uniquely([*graph.inputs, *outputs], operators)
+            if graph.tfl.stateful:
+                metadata[schema.STATEFUL] = json.dumps(graph.tfl.stateful).encode()
             encode(file, operators, graph.tfl.start_up, graph.inputs, outputs, metadata)
         except Unsupported as error:
             raise FormatError(f"can't save this network as TFLite ({error}); save it as .timl") from None
     if lacking := graph.tfl.beyond_micro:
         needs = (f"{what} ({listed(map(plain, names), most=3)})" for what, names in lacking.items())
         warnings.warn(f"LiteRT runs this file, but TFLite Micro lacks {listed(needs)}", stacklevel=4)
+    if names := [name for name in graph.tfl.stateful if net[name].quantization]:
+        warnings.warn(
+            "with CMSIS-NN's kernels, TFLite Micro may restart a stateful int8 LSTM "
+            f"({listed(map(plain, names), most=3)}) from zeros at each call; "
+            "for a Cortex-M, save a .c file, which keeps the state",
+            stacklevel=4,
+        )
     if names := graph.tfl.in_float:
         warnings.warn(
             f"TFLite has no int8 operator for {listed(map(plain, names), most=3)}; "
@@ -60,12 +70,15 @@ class _Graph:
                 readers[name].append(layer)
         for layer in layers:
             self.tfl.scope, own = layer.name, readers[layer.name]
+            first = len(self.tfl.operators)
             maps = [self._raw(layer, own)] if layer._kind == "input" else self._taken_by(layer)
             site = Site(
                 self.tfl, layer, layer._arguments(), [by_name[name] for name in layer.inputs], own, maps
             )
             try:
                 y = WRITERS[layer._kind](self.tfl, site)
+                for operator in self.tfl.operators[first:]:
+                    check_factors(operator)
             except Unsupported as error:
                 problems.append(f"{plain(layer.name)}: {error}")
                 y = Tensor.map("", (1, *layer._shape), layer.quantization)
@@ -83,7 +96,8 @@ class _Graph:
         """An image has its channels last. What is only reshaped or transposed, as in an import, is none."""
         shape, settings = layer._raw_shape, layer._arguments()
         only_moved = bool(readers) and all(each._kind in _MOVES for each in readers)
-        is_plain = layer._shape == shape and np.ndim(settings["mean"]) == np.ndim(settings["scale"]) == 0
+        moves_pixels = layer._shape != shape or any(layer.input_params.padding)
+        is_plain = not moves_pixels and np.ndim(settings["mean"]) == np.ndim(settings["scale"]) == 0
         order = _order(shape, is_image=not (only_moved and is_plain) or shape[0] == 1)
         numbers = layer._quantized.inputs[0] if layer._quantized else None
         self.inputs.append(Tensor.map(layer.name, (1, *(shape[axis] for axis in order)), numbers))

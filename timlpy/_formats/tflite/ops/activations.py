@@ -14,6 +14,7 @@ from timlpy._formats.tflite import schema
 from timlpy._formats.tflite.export import Builder, Tensor
 from timlpy._formats.tflite.integers import relabelled
 from timlpy._formats.tflite.nodes import Node, converts
+from timlpy._formats.tflite.rescaling import for_squashing
 from timlpy._formats.tflite.sites import Map, Site, writes
 from timlpy._layers.integers import Quantization, Quantized, slope_integers, stored_value
 from timlpy._model.integers import SOFTMAX
@@ -160,7 +161,13 @@ _SPELLED: dict[str, Callable[[Builder, Tensor, float], Tensor]] = {
     "reciprocal": lambda tfl, x, _: write_power(tfl, x, -1),
     "power": write_power,
 }
-_UNBOUNDED = ("exp", "log", "reciprocal", "power")  # an infinity must not reach QUANTIZE
+_UNBOUNDED = ("exp", "log", "reciprocal", "power")  # QUANTIZE wraps at 32 bits
+_MOST_CLASSES = 511  # TFLite Micro's int8 SOFTMAX aborts where its exponentials add up to more
+
+
+def _shifts_fit(source: Quantization, target: Quantization) -> bool:
+    """Those of an int8 HARD_SWISH, which works in 16 bits."""
+    return source.scale >= 2**-8 * target.scale and 2**-21 <= source.scale < 2**21
 
 
 def _has_integer_op(function: str, alpha: float, source: Quantization, target: Quantization) -> bool:
@@ -169,7 +176,7 @@ def _has_integer_op(function: str, alpha: float, source: Quantization, target: Q
         "sigmoid": target == SOFTMAX,
         "tanh": target == (1 / 128, 0),
         "elu": alpha == 1,
-        "hard_swish": source.scale < 128 * target.scale,
+        "hard_swish": source.scale < 128 * target.scale and _shifts_fit(source, target),
         "abs": True,
     }.get(function, False)
 
@@ -183,9 +190,13 @@ def write_function(
         return tfl.op("LEAKY_RELU", x, numbers=numbers, Alpha=alpha)
     if numbers and x.quantization and not _has_integer_op(function, alpha, x.quantization, numbers):
         y = write_function(tfl, tfl.converted(x, None), function, alpha, None)
-        if function in _UNBOUNDED:
+        if function == "hard_swish" and not _shifts_fit(x.quantization, numbers):
+            tfl.in_float.append(tfl.scope)
+        if function in _UNBOUNDED or 255 * x.quantization.scale + 1 >= 2**30 * numbers.scale:
             y = write_clamp(tfl, y, -256 * numbers.scale, 256 * numbers.scale)
         return tfl.converted(y, numbers)
+    if function in ("sigmoid", "tanh"):
+        x = for_squashing(tfl, x)
     if function in _OPS and (function != "elu" or alpha == 1):
         return tfl.op(_OPS[function], x, numbers=numbers)
     return _SPELLED[function](tfl, x, alpha)
@@ -210,7 +221,10 @@ def _write_softmax(tfl: Builder, site: Site) -> Tensor:
     x = site.input()
     if site.settings["log"]:
         return tfl.op("LOG_SOFTMAX", x)
-    return tfl.op("SOFTMAX", x, numbers=site.numbers, Beta=1.0)
+    if site.numbers and x.shape[-1] > _MOST_CLASSES:
+        tfl.in_float.append(tfl.scope)
+        return tfl.converted(tfl.op("SOFTMAX", tfl.converted(x, None), Beta=1.0), site.numbers)
+    return tfl.op("SOFTMAX", for_squashing(tfl, x), numbers=site.numbers, Beta=1.0)
 
 
 @writes("dropout")

@@ -14,6 +14,7 @@ from timlpy._formats.tensors.views import View
 from timlpy._formats.tflite.export import Builder, Tensor
 from timlpy._formats.tflite.integers import integer_scale, mirrored, negated
 from timlpy._formats.tflite.nodes import Node, converts
+from timlpy._formats.tflite.rescaling import write_add
 from timlpy._formats.tflite.sites import Site, writes
 from timlpy._layers.integers import Quantization, Quantized
 
@@ -113,10 +114,6 @@ def _write_elementwise(tfl: Builder, site: Site) -> Tensor:
     ]
     y, inner = terms[0], site.layer._quantized.inner if site.numbers else {}
     for count, term in enumerate(terms[1:], 2):
-        y = tfl.op(
-            op,
-            y,
-            term,
-            numbers=inner.get(f"first {count}", site.numbers) if count < len(terms) else site.numbers,
-        )
+        numbers = inner.get(f"first {count}", site.numbers) if count < len(terms) else site.numbers
+        y = write_add(tfl, y, term, numbers) if op == "ADD" else tfl.op(op, y, term, numbers=numbers)
     return y

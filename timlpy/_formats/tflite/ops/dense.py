@@ -14,6 +14,7 @@ from timlpy._formats.tensors.views import View
 from timlpy._formats.tflite.export import Builder, Tensor
 from timlpy._formats.tflite.integers import product_weights, with_weights
 from timlpy._formats.tflite.nodes import Node, converts
+from timlpy._formats.tflite.rescaling import safe_weight_scales
 from timlpy._formats.tflite.sites import Site, writes
 
 
@@ -31,6 +32,8 @@ def _linear(node: Node, x: View, weights: dict[str, Array]) -> View:
 def _fully_connected(node: Node) -> View:
     if node.option("WeightsFormat") or node.constant(1).ndim != 2:
         raise Unsupported(f"weights of shape {node.constant(1).shape}; expected a matrix, not shuffled")
+    if node.operator.options.has("QuantSpec"):
+        raise Unsupported("a quant_spec; expected the quantization of its tensors alone")
     y = _linear(node, node.view(), product_weights(node, 2))
     return y.reshape((*node.view().shape[:-1], y.shape[1])) if node.option("KeepNumDims") else y
 
@@ -78,8 +81,11 @@ def write_product(
         yield values
 
     weights = site.weights("weight", shape, arrange(rows()), axis=3 if kind == "DEPTHWISE_CONV_2D" else 0)
-    if site.numbers and kind != "FULLY_CONNECTED":
-        weights.scales = site.read("weight_scale")
+    if site.numbers and x.quantization:
+        ratio = x.quantization.scale / site.numbers.scale
+        scales = safe_weight_scales(site.read("weight_scale"), rows(), next(biases()), ratio)
+        is_one = kind == "FULLY_CONNECTED" and (scales == scales[0]).all()
+        weights.scales = scales[:1] if is_one else scales
     bias = site.bias("bias", biases(), site.layer.channel, x.quantization, weights)
     y = site.tfl.op(kind, x, weights, bias, numbers=site.numbers, **options)
     if not (weights.producer or site.numbers):  # or else folding would round them again

@@ -46,13 +46,22 @@ class _Direction(NamedTuple):
     def has(self, key: str) -> bool:
         return self.node.has(self.parts(key)[-1])
 
+    @property
+    def is_kept(self) -> bool:
+        """Whether a runtime keeps the state between calls, as it does in variables that nothing clears."""
+        model, states = self.node.model, self.node.operator.inputs[self.state : self.state + 2]
+        kept = {model.is_variable(index) and index not in model.written for index in states}
+        if len(kept) > 1:
+            raise Unsupported("only half of its state is kept between calls; expected all or none")
+        return kept.pop()
+
     def step(self, source: Step, *, reverse: bool) -> Step:
         node = self.node
         activation = schema.ACTIVATIONS.get(node.option("FusedActivationFunction"), "unknown")
         if activation not in ACTIVATIONS:
             raise Unsupported(f"the activation {activation}; expected one of {', '.join(ACTIVATIONS)}")
         for index in (self.state, self.state + 1):
-            if not node.is_constant(index) or node.constant(index).any():
+            if not node.is_constant(index) or node.floats(index).any():
                 raise Unsupported("a first state; expected variables, or zeros")
         cells, outputs = node.constant(self.parts("weight_hh")[-1]).shape
         projects = self.has("weight_projection")
@@ -64,8 +73,9 @@ class _Direction(NamedTuple):
             "channel": cells,
             "activation": activation.lower(),
             "sequence": True,
-            "reverse": reverse,
+            "reverse": reverse and source.shape[0] > 1,
         }
+        settings["stateful"] = self.is_kept and not settings["reverse"]
         settings |= {"cifg": len(self.parts("bias")) == 3, "peephole": self.has("weight_peephole")}
         settings |= {
             "cell_clip": node.option("CellClip") or None,

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import tflite
 
 from timlpy._formats.tensors.allowance import Unsupported
-from timlpy._formats.tflite.export import Builder, Tensor
+from timlpy._formats.tflite.export import Builder, Operator, Tensor
 from timlpy._formats.tflite.ops.recurrent import ACTIVATIONS, HIDDEN, INPUT_COUNT, INPUTS, OUTPUT_STATE
 from timlpy._formats.tflite.ops.unrolled import unrolled_lstm
 from timlpy._formats.tflite.sites import Site, writes
@@ -41,6 +43,32 @@ def _gates(site: Site, x: Tensor) -> dict[int, Tensor]:
     return inputs
 
 
+def _states(tfl: Builder, site: Site) -> list[Tensor]:
+    """The output and the cell. Runtimes insist on variables, and keep those from call to call."""
+    output = Tensor.map(f"{tfl.scope}.output", (1, site.layer.channel), site.numbers)
+    cell = Tensor.map(f"{tfl.scope}.cell", (1, site.settings["channel"]), None)
+    if site.numbers:
+        cell.dtype, cell.scales = np.dtype(np.int16), [site.layer._quantized.inner["cell"].scale]
+    for state in (output, cell):
+        state.is_variable = True
+        if not site.settings["stateful"]:
+            _clear(tfl, state)
+    return [output, cell]
+
+
+def _clear(tfl: Builder, state: Tensor) -> None:
+    """Writes zeros to a variable at each call. TFLite Micro's FILL has no int16."""
+    zero = replace(
+        state,
+        name=f"{state.name}.zero",
+        shape=(1, 1),
+        is_variable=False,
+        pieces=[np.array([state.zero_point])],
+    )
+    state.producer = Operator("BROADCAST_TO", [zero, tfl.integers("shape", state.shape)], state, {})
+    tfl.operators.append(state.producer)
+
+
 @writes("lstm")
 def _write_lstm(tfl: Builder, site: Site) -> Tensor:
     settings, x, numbers = site.settings, site.input(), site.layer._quantized
@@ -63,13 +91,10 @@ def _write_lstm(tfl: Builder, site: Site) -> Tensor:
         tfl.micro_lacks(f"an LSTM's {key}")
     if activation != "TANH":
         tfl.micro_lacks(f"an LSTM's activation {settings['activation']!r}")
+    if settings["stateful"]:
+        tfl.stateful.append(tfl.scope)
     steps, outputs = site.shape[0], site.layer.channel
-    output, cell = (
-        Tensor.map(f"{tfl.scope}.output", (1, outputs), site.numbers),
-        Tensor.map(f"{tfl.scope}.cell", (1, settings["channel"]), None),
-    )
-    output.is_variable = cell.is_variable = True
-    inputs = _gates(site, x) | {OUTPUT_STATE: output, OUTPUT_STATE + 1: cell}
+    inputs = _gates(site, x) | dict(enumerate(_states(tfl, site), OUTPUT_STATE))
     order = {1: range(steps)[:: -1 if settings["reverse"] else 1]}
     y = tfl.op(
         "UNIDIRECTIONAL_SEQUENCE_LSTM",
@@ -82,7 +107,6 @@ def _write_lstm(tfl: Builder, site: Site) -> Tensor:
         ProjClip=settings["projection_clip"] or 0,
     )
     if numbers:
-        cell.dtype, cell.scales = np.dtype(np.int16), [numbers.inner["cell"].scale]
         hidden = numbers.inner.get("hidden", numbers.output)
         tfl.operators[-1].intermediates = [
             Tensor.map(f"{tfl.scope}.inner", (0,), hidden if place == HIDDEN else None)

@@ -10,6 +10,7 @@ import numpy as np
 from timlpy._formats.tensors.allowance import Array, Unsupported
 from timlpy._formats.tflite.export import Builder, Tensor
 from timlpy._formats.tflite.ops.windows import VALID
+from timlpy._formats.tflite.rescaling import relabel, safe_weight_scales, write_add
 from timlpy._formats.tflite.sites import Map, Site, writes
 from timlpy._layers.integers import SCALE, Quantization, preprocessing_of
 
@@ -44,6 +45,8 @@ def _integer_affine(site: Site, x: Tensor, stored: Mapping[str, Array]) -> Tenso
         if (len(x.shape), x.shape[-1]) == (4, len(weights))
         else tfl.reshape(x, (1, 1, math.prod(x.shape) // len(weights), len(weights)))
     )
+    assert x.quantization is not None and site.numbers is not None
+    scales = safe_weight_scales(scales, [weights], biases, x.quantization.scale / site.numbers.scale)
     taps = Tensor(
         f"{tfl.scope}.weight", (1, 1, 1, len(weights)), np.dtype(np.int8), scales, axis=3, pieces=[weights]
     )
@@ -68,12 +71,8 @@ def _write_scale(tfl: Builder, site: Site) -> Tensor | Map:
     if numbers and numbers.folded:
         return source
     if numbers and "addend" in numbers.inner:
-        return tfl.op(
-            "ADD",
-            site.input(),
-            tfl.constant("bias", stored["bias"], numbers.inner["addend"]),
-            numbers=site.numbers,
-        )
+        addend = tfl.constant("bias", stored["bias"], numbers.inner["addend"])
+        return write_add(tfl, site.input(), addend, site.numbers)
     if numbers:
         return _integer_affine(site, site.input(), stored)
     factors = stored["weight"].astype(np.float64)
@@ -115,5 +114,5 @@ def _write_input(tfl: Builder, site: Site) -> Tensor | Map:
     elif stored := preprocessing_of(layer):
         x = _integer_affine(site, x, stored)
     elif x.quantization != site.numbers:  # the integers stay, and stand for the scaled values
-        x = tfl.op("MUL", x, tfl.constant("scale", [1], Quantization(float(scale), 0)), numbers=site.numbers)
+        x = relabel(tfl, x, site.numbers.scale)
     return Map(x, layer._shape, source.order)

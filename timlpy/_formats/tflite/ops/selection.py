@@ -36,8 +36,10 @@ def _strided_slice(node: Node) -> Value:
                 index = range(x.shape[axis])[0 if from_start else begin]
                 kept = slice(index, index + 1)
             else:
-                end += begin if node.option("Offset") else 0
-                kept = slice(None if from_start else begin, None if to_end else end, stride)
+                start = None if from_start else begin
+                if node.option("Offset"):  # the end counts from where the slice truly starts
+                    end += slice(start, None, stride).indices(x.shape[axis])[0]
+                kept = slice(start, None if to_end else end, stride)
             x = sliced(node.model, x, axis, kept)
             shape += [] if shrinks else [x.shape[axis]]
             axis += 1

@@ -130,7 +130,7 @@ def _sliding(site: Site) -> list[Extent]:
     """Runtimes limit strides and dilations, so those that have no effect are made small."""
     return [
         each._replace(
-            stride=min(each.stride, each.size + each.before + each.after),
+            stride=min(each.stride, max(each.size + each.before + each.after, each.span)),
             dilation=each.dilation if each.kernel > 1 else 1,
         )
         for each in windows_of(site)
