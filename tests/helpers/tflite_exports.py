@@ -29,9 +29,25 @@ def is_image(net, layer):
     return len(layer._shape) == 3 and (is_prepared or not only_moved or layer.channel == 1)
 
 
+def call_by_call(net, x, **options):
+    """Each output by name, from one call for each sample."""
+    calls = [
+        by_name(
+            net.outputs,
+            net.predict({name: each[None] for name, each in zip(x, sample, strict=True)}, **options),
+        )
+        for sample in zip(*x.values(), strict=True)
+    ]
+    return {name: np.concatenate([call[name] for call in calls]) for name in net.outputs}
+
+
 def results(net, path, x, **options):
     """The file's inputs for these samples, and what its outputs should be."""
-    interpreter, y = open_litert(path), by_name(net.outputs, net.predict(x, **options))
+    return in_file_layout(net, path, x, by_name(net.outputs, net.predict(x, **options)))
+
+
+def in_file_layout(net, path, x, y):
+    interpreter = open_litert(path)
     ends = []
     for arrays, details in ((x, interpreter.get_input_details()), (y, interpreter.get_output_details())):
         ends.append(
@@ -55,19 +71,30 @@ def saved(net, folder):
     return folder / "net.tflite", not messages
 
 
-def imported(path, x, **options):
+def imported(path, x, *, reset=True, **options):
+    """The file's outputs here. Without `reset`, each sample goes on from the one before."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*(in float between|no output needs)")
         back = tl.load(path, threads=1)
     given = dict(zip((each["name"] for each in open_litert(path).get_input_details()), x, strict=True))
-    return list(
-        by_name(back.outputs, back.predict({name: given[name] for name in back.inputs}, **options)).values()
-    )
+    x = {name: given[name] for name in back.inputs}
+    y = by_name(back.outputs, back.predict(x, **options)) if reset else call_by_call(back, x, **options)
+    return list(y.values())
 
 
 def samples(net, count=3):
     rng = np.random.default_rng(3)
     return {name: normal(rng, count, *net[name]._raw_shape) for name in net.inputs}
+
+
+def wholly_int8(net, x):
+    return net.quantize(x)
+
+
+def versions(path):
+    model = tflite.Model.GetRootAs(path.read_bytes())
+    codes = map(model.OperatorCodes, range(model.OperatorCodesLength()))
+    return {tflite.opcode2name(code.BuiltinCode()): code.Version() for code in codes}
 
 
 def operators(path):

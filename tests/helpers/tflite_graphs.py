@@ -148,6 +148,22 @@ class Graph:
         weights = self.weights(x, count, features, by_row=by_row)
         return self.FULLY_CONNECTED(x, *weights, shape=(*rows, count), keepNumDims=len(rows) > 1, **options)
 
+    def lstm_inputs(self, features, cells, outputs=None, cifg=False, peephole=False):
+        def gates(*shape):
+            return [
+                None if cifg and not gate else self.constant(np.float32(self.rng.normal(0, 0.4, shape)))
+                for gate in range(4)
+            ]
+
+        weights = [
+            *gates(cells, features),
+            *gates(cells, outputs or cells),
+            *(gates(cells)[:3] if peephole else [None] * 3),
+            *gates(cells),
+        ]
+        weights += [self.values(outputs, cells), self.values(outputs)] if outputs else [None, None]
+        return weights, [self.tensor((1, width), isVariable=True) for width in (outputs or cells, cells)]
+
     def reshape(self, x, *shape):
         return self.RESHAPE(x, list(shape), shape=shape, like=x)
 

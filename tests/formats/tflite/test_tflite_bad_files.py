@@ -37,6 +37,25 @@ def test_one_error_lists_every_problem_and_where_to_cut(tmp_path):
     assert tl.load(path, outputs=["maps"]).outputs == ("maps",)
 
 
+@pytest.mark.parametrize(
+    ("kind", "device"), [("ethos-u", "an Ethos-U"), ("edgetpu-custom-op", "an Edge TPU")]
+)
+def test_a_compiled_model_points_to_the_file_from_before(kind, device, tmp_path):
+    """As Vela leaves it: commands, a scratch tensor that nothing defines, and conversions on the CPU."""
+    g = Graph(1, 4, dtype="float32", integer=True)
+    scratch = g.tensor([64], "uint8", name="scratch")
+    y = g.op(kind, np.zeros(8, np.uint8), scratch, scratch, g.QUANTIZE(g.x), shape=(1, 3))
+    g.DEQUANTIZE(y, dtype="float32")
+    message = refusal(f"compiled for {device}", path=g.save(tmp_path))
+    assert message.endswith("load the file that it was compiled from")
+
+
+def test_an_unknown_operator_may_have_a_scratch_tensor(tmp_path):
+    g = Graph(1, 4)
+    g.Mystery(g.x, g.tensor([64], "uint8"))
+    refusal("custom Mystery: unsupported op", path=g.save(tmp_path))
+
+
 def sound(**fields):
     g = Graph(1, 4, **fields)
     g.dense(g.x, 3, name="y")

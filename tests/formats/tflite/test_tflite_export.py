@@ -6,7 +6,7 @@ from helpers.compare import assert_close
 from helpers.draws import normal, randomised
 from helpers.layer_cases import ALL_CASES
 from helpers.random_networks import random_network, seeds
-from helpers.tflite_exports import imported, operators, results, samples, saved
+from helpers.tflite_exports import imported, operators, results, samples, saved, versions, wholly_int8
 from helpers.tflite_runtimes import open_litert, run_litert, run_micro, steps_apart
 
 import timlpy as tl
@@ -32,7 +32,7 @@ def check_floats(net, folder, x=None):
 
 def check_integers(net, folder, x=None):
     """Returns whether TFLite Micro was the judge, which it is if it has every operator and all is int8."""
-    small = net.quantize(x or samples(net, 30))
+    small = wholly_int8(net, x or samples(net, 30))
     path, runs_on_micro = saved(small, folder)
     rng = np.random.default_rng(4)
     x = {
@@ -155,6 +155,51 @@ def test_a_classifier_is_as_lean_as_a_converters(tmp_path):
     assert open_litert(path).get_signature_list() == {
         "serving_default": {"inputs": ["input1"], "outputs": ["softmax1"]}
     }
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        [tl.Input((3, 32, 32), padding=4, crop=32), tl.Reshape((-1,)), tl.Linear(10)],
+        [tl.Input((3, 4, 5), padding=(0, 2, 2, 0), crop=(4, 5)), tl.Transpose((0, 2, 1, 3))],
+        [tl.Input((2, 1, 8)), tl.Pooling(2, ceil=True)],
+        [tl.Input((2, 1, 5)), tl.Pooling(2, method="mean", ceil=True)],
+        [tl.Input((2, 5, 2)), tl.Pooling(4, stride=3, method="mean", count_padding=False, ceil=True)],
+        [tl.Input((2, 3)), tl.Pooling(3, stride=9, ceil=True)],
+    ],
+    ids=str,
+)
+def test_a_border_that_is_cropped_and_windows_larger_than_their_input(layers, tmp_path):
+    net = randomised(layers)
+    assert check_floats(net, tmp_path) and check_integers(net, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("layer", "kind", "of_floats", "of_integers"),
+    [
+        (tl.Conv(4, 3), "CONV_2D", 1, 3),
+        (tl.Conv(4, 3, groups=2), "CONV_2D", 6, 6),
+        (tl.Conv(4, 3, groups=4), "DEPTHWISE_CONV_2D", 1, 3),
+        (tl.Conv(4, 3, groups=4, dilation=2), "DEPTHWISE_CONV_2D", 2, 3),
+        (tl.ConvTranspose(2, 2), "TRANSPOSE_CONV", 3, 3),
+        (tl.Linear(3), "FULLY_CONNECTED", 1, 4),
+        (tl.Resize(scale=2, method="linear"), "RESIZE_BILINEAR", 3, 3),
+        (tl.Resize(scale=2, method="linear", coordinates="asymmetric"), "RESIZE_BILINEAR", 1, 2),
+        (
+            tl.Resize(size=11, coordinates="align_corners", rounding="round_prefer_ceil"),
+            "RESIZE_NEAREST_NEIGHBOR",
+            3,
+            3,
+        ),
+        (tl.Pad(1, mode="reflect"), "MIRROR_PAD", 1, 2),
+        (tl.Nonlinear("leaky_relu"), "LEAKY_RELU", 1, 1),
+    ],
+    ids=str,
+)
+def test_operators_have_the_versions_of_tensorflows_converter(layer, kind, of_floats, of_integers, tmp_path):
+    net = randomised([tl.Input((4, 6, 6)), layer])
+    assert versions(saved(net, tmp_path)[0])[kind] == of_floats
+    assert versions(saved(wholly_int8(net, samples(net, 20)), tmp_path)[0])[kind] == of_integers
 
 
 def test_a_map_with_two_readers_takes_in_neither(tmp_path):

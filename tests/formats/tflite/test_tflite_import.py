@@ -382,6 +382,18 @@ def test_float_moves_and_sums(tmp_path):
     check(g, tmp_path, *outputs)
 
 
+@pytest.mark.parametrize("stride", [1, 2, -1, -2])
+def test_a_slice_whose_end_is_an_offset(stride, tmp_path):
+    g, outputs = Graph(1, 7), []
+    for begin, length, masked in itertools.product((-9, -7, -3, 0, 2, 6), (1, 3), (0, 2)):
+        first = np.arange(7)[None if masked else begin :: stride][:1]
+        end = np.sign(stride) * length
+        if first.size and 0 <= first[0] + end <= 7:  # LiteRT overruns its output beyond these
+            options = {"shape": (1, len(range(7)[first[0] : first[0] + end : stride])), "beginMask": masked}
+            outputs.append(g.STRIDED_SLICE(g.x, [0, begin], [1, end], [1, stride], offset=True, **options))
+    check(g, tmp_path, *outputs)
+
+
 def test_padding_with_minus_infinity_before_a_maximum(tmp_path):
     g = Graph(1, 6, 6, 2)
     x = g.PADV2(g.x, [[0, 0], [1, 1], [1, 1], [0, 0]], -np.inf, shape=(1, 8, 8, 2))
@@ -477,23 +489,6 @@ def test_bytes_that_are_cast(tmp_path):
     check(g, tmp_path, x=[g.rng.integers(0, 256, (3, 4, 5, 3), np.uint8)])
 
 
-def lstm_inputs(g, features, cells, outputs=None, cifg=False, peephole=False):
-    def gates(*shape):
-        return [
-            None if cifg and not gate else g.constant(np.float32(g.rng.normal(0, 0.4, shape)))
-            for gate in range(4)
-        ]
-
-    weights = [
-        *gates(cells, features),
-        *gates(cells, outputs or cells),
-        *(gates(cells)[:3] if peephole else [None] * 3),
-        *gates(cells),
-    ]
-    weights += [g.values(outputs, cells), g.values(outputs)] if outputs else [None, None]
-    return weights, [g.tensor((1, width), isVariable=True) for width in (outputs or cells, cells)]
-
-
 @pytest.mark.parametrize(
     "variant", [{}, {"cifg": True, "peephole": True}, {"outputs": 3, "peephole": True}], ids=str
 )
@@ -501,7 +496,7 @@ def lstm_inputs(g, features, cells, outputs=None, cifg=False, peephole=False):
 def test_lstms(variant, time_major, tmp_path):
     g = Graph(1, 6, 4)
     x = g.TRANSPOSE(g.x, [1, 0, 2], shape=(6, 1, 4)) if time_major else g.x
-    (weights, states), width = lstm_inputs(g, 4, 5, **variant), variant.get("outputs", 5)
+    (weights, states), width = g.lstm_inputs(4, 5, **variant), variant.get("outputs", 5)
     options = {"fusedActivationFunction": TANH, "cellClip": 0.7, "projClip": 0.9, "timeMajor": time_major}
     y = g.UNIDIRECTIONAL_SEQUENCE_LSTM(
         x, *weights, *states, *[None] * 4, shape=(*g[x].shape[:2], width), **options
@@ -521,7 +516,7 @@ def test_lstms(variant, time_major, tmp_path):
 
 def test_both_spellings_of_a_bidirectional_lstm(tmp_path):
     g, options = Graph(1, 6, 4), {"fusedActivationFunction": TANH, "timeMajor": False}
-    (forward, first), (backward, second), (third, states) = (lstm_inputs(g, 4, 5) for _ in range(3))
+    (forward, first), (backward, second), (third, states) = (g.lstm_inputs(4, 5) for _ in range(3))
     whole = g.BIDIRECTIONAL_SEQUENCE_LSTM(
         g.x, *forward, *backward, *first, *second, *[None] * 9, shape=(1, 6, 10), mergeOutputs=True, **options
     )

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from helpers.compare import assert_close
 from helpers.paths import assert_plan_holds
+from helpers.tflite_exports import versions
 from helpers.tflite_runtimes import open_micro, run_litert, run_micro, steps_apart
 
 import timlpy as tl
@@ -39,6 +40,13 @@ def test_int8_models_have_the_bits_of_tflite_micro(name, file, tmp_path):
     assert_plan_holds(net, training=False)
     net.save(tmp_path / "again.tflite")
     assert steps_apart(y[-4:], *run_micro(tmp_path / "again.tflite", x[-4:])) == 0
+
+
+@pytest.mark.parametrize("name", ["kws_ref_model", "pretrainedResnet_quant", "vww_96_int8", "vww_96_float"])
+def test_operators_keep_the_versions_that_their_converter_gave_them(name, file, tmp_path):
+    tl.load(file(name)).save(tmp_path / "again.tflite")
+    ours, theirs = versions(tmp_path / "again.tflite"), versions(file(name))
+    assert len(ours) >= 5 and ours.items() <= theirs.items()
 
 
 def test_a_channels_first_model_keeps_its_layout(file):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from timlpy._formats.tflite.export import Operator
@@ -38,8 +40,8 @@ def _by_feature(operator: Operator) -> int:
     if kind == "TRANSPOSE_CONV":  # with a bias
         return 3
     if kind == "MUL" and operator.output and operator.output.quantization:
-        factor = np.prod([tensor.scales for tensor in inputs]) / operator.output.quantization.scale
-        return 3 if factor >= 1 else 2
+        product = math.prod(tensor.quantization.scale for tensor in inputs if tensor.quantization)
+        return 3 if product >= operator.output.quantization.scale else 2
     if kind == "RESIZE_BILINEAR" and options["HalfPixelCenters"]:
         return 3
     if kind == "RESIZE_NEAREST_NEIGHBOR" and (options["HalfPixelCenters"] or options["AlignCorners"]):

@@ -17,7 +17,7 @@ from timlpy._formats.tensors.allowance import Unsupported
 from timlpy._formats.tflite import ops, schema  # noqa: F401 (fills the table)
 from timlpy._formats.tflite.encoding import encode
 from timlpy._formats.tflite.export import Builder, Operator, Tensor, tensors_of
-from timlpy._formats.tflite.rescaling import check_factors
+from timlpy._formats.tflite.rescaling import check_factors, quantize
 from timlpy._formats.tflite.sites import WRITERS, Map, Site, channels_last
 from timlpy.errors import FormatError
 
@@ -107,10 +107,13 @@ class _Graph:
     def _taken_by(self, layer: Any) -> list[Map]:
         maps = [self._maps[name] for name in layer.inputs]
         wanted = layer._quantized.inputs if layer._quantized else [None] * len(maps)
-        return [
-            x._replace(tensor=self.tfl.converted(x.tensor, numbers))
-            for x, numbers in zip(maps, wanted, strict=True)
-        ]
+        clips = layer._kind == "clip" or layer._arguments().get("function") in ("relu", "relu6")
+        for place, (x, numbers) in enumerate(zip(maps, wanted, strict=True)):
+            if numbers and not x.tensor.quantization:
+                maps[place] = x._replace(tensor=quantize(self.tfl, x.tensor, numbers, is_clipped=clips))
+            else:
+                maps[place] = x._replace(tensor=self.tfl.converted(x.tensor, numbers))
+        return maps
 
     def output(self, layer: Any) -> Tensor:
         self.tfl.scope = layer.name
