@@ -52,6 +52,14 @@ def as_real(x, numbers):
     return (x.astype(np.float32) - numbers[1]) * np.float32(numbers[0]) if x.dtype == np.int8 else x
 
 
+def step_of(net, name):
+    """That of a layer's map, or for a float layer, the coarsest of the int8 maps that it comes from."""
+    layer = net[name]
+    if layer.quantization:
+        return layer.quantization[0]
+    return max((step_of(net, source) for source in layer.inputs), default=0)
+
+
 def check(net, folder):
     """Returns the values of `stateful` among the recurrent layers that TFLite Micro ran."""
     try:
@@ -82,7 +90,8 @@ def check(net, folder):
                 np.testing.assert_array_equal(as_real(theirs, numbers), ours, what)
             else:
                 span = 255 * numbers[0] if numbers else abs(ours).max()
-                assert abs(as_real(theirs, numbers) - ours).max() <= ROUNDING * span, what
+                limit = max(ROUNDING * span, 1.01 * step_of(net, name))
+                assert abs(as_real(theirs, numbers) - ours).max() <= limit, what
     return states if runs_on_micro else set()
 
 

@@ -12,7 +12,6 @@ from timlpy._layers.integers import Quantization
 
 _LONGEST_STEP = 255  # from a zero point
 _SATURATING = 255.5  # with this factor any sum but 0 saturates, and XNNPACK refuses 256
-_UNBOUNDED = ("EXP", "LOG", "DIV", "POW", "RSQRT", "SQUARE")
 _ADD_HEADROOM = 2**20
 _FACTOR_LIMITS = {
     # Our tables saturate, where these would wrap at 32 bits.
@@ -22,28 +21,10 @@ _FACTOR_LIMITS = {
 }
 
 
-def quantize(tfl: Builder, x: Tensor, numbers: Quantization, *, is_clipped: bool) -> Tensor:
-    """Floats as int8. QUANTIZE wraps at 32 bits, so values that may be so far out are limited first.
-
-    The scale covers the usual values, unless it `is_clipped` to those that a ReLU or the like lets through.
-    """
-    if is_clipped or _may_be_infinite(x):
-        limit = 256 * numbers.scale
-        x = tfl.op("MINIMUM", tfl.op("MAXIMUM", x, -limit), limit)
-    return tfl.converted(x, numbers)
-
-
-def _may_be_infinite(x: Tensor) -> bool:
-    """Whether a function with a pole, or an exponential, lies between it and the last int8 map."""
-    seen, waiting = {x}, [x]
-    while waiting:
-        if operator := waiting.pop().producer:
-            if operator.kind in _UNBOUNDED:
-                return True
-            floats = {each for each in operator.inputs if each and not each.quantization} - seen
-            seen |= floats
-            waiting += floats
-    return False
+def saturated(tfl: Builder, x: Tensor, numbers: Quantization) -> Tensor:
+    """Floats that QUANTIZE can take. It wraps at 32 bits, as for log(0) or a huge value before a ReLU."""
+    limit = 256 * numbers.scale
+    return tfl.op("MINIMUM", tfl.op("MAXIMUM", x, -limit), limit)
 
 
 def relabel(tfl: Builder, x: Tensor, scale: float) -> Tensor:

@@ -17,8 +17,9 @@ from timlpy._formats.tensors.allowance import Unsupported
 from timlpy._formats.tflite import ops, schema  # noqa: F401 (fills the table)
 from timlpy._formats.tflite.encoding import encode
 from timlpy._formats.tflite.export import Builder, Operator, Tensor, tensors_of
-from timlpy._formats.tflite.rescaling import check_factors, quantize
+from timlpy._formats.tflite.rescaling import check_factors, saturated
 from timlpy._formats.tflite.sites import WRITERS, Map, Site, channels_last
+from timlpy._layers.integers import Quantization
 from timlpy.errors import FormatError
 
 _MOVES = ("reshape", "transpose")
@@ -63,6 +64,7 @@ class _Graph:
         self.tfl = Builder()
         self.inputs: list[Tensor] = []
         self._maps: dict[str, Map] = {}
+        self._saturated: dict[tuple[Tensor, Quantization], Tensor] = {}
         self._ends: set[Tensor] = set()
         problems, by_name, readers = [], {layer.name: layer for layer in layers}, defaultdict(list)
         for layer in layers:
@@ -107,13 +109,17 @@ class _Graph:
     def _taken_by(self, layer: Any) -> list[Map]:
         maps = [self._maps[name] for name in layer.inputs]
         wanted = layer._quantized.inputs if layer._quantized else [None] * len(maps)
-        clips = layer._kind == "clip" or layer._arguments().get("function") in ("relu", "relu6")
-        for place, (x, numbers) in enumerate(zip(maps, wanted, strict=True)):
-            if numbers and not x.tensor.quantization:
-                maps[place] = x._replace(tensor=quantize(self.tfl, x.tensor, numbers, is_clipped=clips))
-            else:
-                maps[place] = x._replace(tensor=self.tfl.converted(x.tensor, numbers))
-        return maps
+        return [
+            x._replace(tensor=self._converted(x.tensor, numbers))
+            for x, numbers in zip(maps, wanted, strict=True)
+        ]
+
+    def _converted(self, x: Tensor, numbers: Quantization | None) -> Tensor:
+        if numbers and not x.quantization and x.unshaped().producer:  # computed floats may be of any size
+            if (x, numbers) not in self._saturated:
+                self._saturated[x, numbers] = saturated(self.tfl, x, numbers)
+            x = self._saturated[x, numbers]
+        return self.tfl.converted(x, numbers)
 
     def output(self, layer: Any) -> Tensor:
         self.tfl.scope = layer.name

@@ -14,7 +14,7 @@ from timlpy._formats.tflite import schema
 from timlpy._formats.tflite.export import Builder, Tensor
 from timlpy._formats.tflite.integers import relabelled
 from timlpy._formats.tflite.nodes import Node, converts
-from timlpy._formats.tflite.rescaling import for_squashing, quantize
+from timlpy._formats.tflite.rescaling import for_squashing, saturated
 from timlpy._formats.tflite.sites import Map, Site, writes
 from timlpy._layers.integers import Quantization, Quantized, slope_integers, stored_value
 from timlpy._model.integers import SOFTMAX
@@ -161,6 +161,7 @@ _SPELLED: dict[str, Callable[[Builder, Tensor, float], Tensor]] = {
     "reciprocal": lambda tfl, x, _: write_power(tfl, x, -1),
     "power": write_power,
 }
+_UNBOUNDED = ("exp", "log", "reciprocal", "power")
 _MOST_CLASSES = 511  # TFLite Micro's int8 SOFTMAX aborts where its exponentials add up to more
 
 
@@ -191,7 +192,9 @@ def write_function(
         y = write_function(tfl, tfl.converted(x, None), function, alpha, None)
         if function == "hard_swish" and not _shifts_fit(x.quantization, numbers):
             tfl.in_float.append(tfl.scope)
-        return quantize(tfl, y, numbers, is_clipped=255 * x.quantization.scale + 1 >= 2**30 * numbers.scale)
+        if function in _UNBOUNDED or 255 * x.quantization.scale + 1 >= 2**30 * numbers.scale:
+            y = saturated(tfl, y, numbers)
+        return tfl.converted(y, numbers)
     if function in ("sigmoid", "tanh"):
         x = for_squashing(tfl, x)
     if function in _OPS and (function != "elu" or alpha == 1):
