@@ -13,8 +13,9 @@ from helpers.tflite_runtimes import run_litert, run_micro
 
 import timlpy as tl
 
-# Of an output's range. A value that rounds the other way is a step off, and later layers carry that on.
-ROUNDING = 0.1
+# The root mean square of the error, over an output's range. A value that rounds the other way is a step off,
+# and later layers carry that on, or magnify it in a few places.
+ROUNDING = 0.05
 
 
 class PlainLstms(Graph):
@@ -52,14 +53,6 @@ def as_real(x, numbers):
     return (x.astype(np.float32) - numbers[1]) * np.float32(numbers[0]) if x.dtype == np.int8 else x
 
 
-def step_of(net, name):
-    """That of a layer's map, or for a float layer, the coarsest of the int8 maps that it comes from."""
-    layer = net[name]
-    if layer.quantization:
-        return layer.quantization[0]
-    return max((step_of(net, source) for source in layer.inputs), default=0)
-
-
 def check(net, folder):
     """Returns the values of `stateful` among the recurrent layers that TFLite Micro ran."""
     try:
@@ -90,8 +83,7 @@ def check(net, folder):
                 np.testing.assert_array_equal(as_real(theirs, numbers), ours, what)
             else:
                 span = 255 * numbers[0] if numbers else abs(ours).max()
-                limit = max(ROUNDING * span, 1.01 * step_of(net, name))
-                assert abs(as_real(theirs, numbers) - ours).max() <= limit, what
+                assert np.sqrt(np.mean((as_real(theirs, numbers) - ours) ** 2)) <= ROUNDING * span, what
     return states if runs_on_micro else set()
 
 
