@@ -88,7 +88,7 @@ def samples(net, count=3):
 
 
 def wholly_int8(net, x):
-    return net.quantize(x)
+    return net.quantize(x, tolerance=None)
 
 
 def versions(path):

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from helpers.tflite_exports import operators
+from helpers.draws import normal
+from helpers.tflite_exports import operators, wholly_int8
 from helpers.tflite_graphs import RELU6, Graph
 from helpers.tflite_runtimes import run_litert, run_micro, steps_apart
 
@@ -42,6 +43,30 @@ def test_an_add_that_cancels(second, factor, tmp_path):
     x = EVERY[1:] + np.zeros((3, 1), np.int8)
     others = (np.arange(-1, 2)[:, None] - x).clip(-128, 127).astype(np.int8)
     assert len(np.unique(check(g, tmp_path, x, others))) >= 3
+
+
+@pytest.mark.parametrize("cancels", [False, True])
+def test_networks_whose_values_are_near_a_millionth(cancels, tmp_path):
+    layers = [tl.Input((6,)), tl.Linear(4, bias=False, name="a")]
+    if cancels:
+        layers += [tl.Linear(4, bias=False, name="b", inputs="input1"), tl.Add(["a", "b"])]
+    net, x = tl.Network([*layers, tl.Softmax()], seed=0), normal(np.random.default_rng(0), 50, 6)
+    if cancels:
+        net["b"].weight = net["a"].weight * np.float32(-1 + 1e-6)
+    else:
+        net["a"].weight = net["a"].weight * np.float32(1e-6)
+    small, x = wholly_int8(net, x), (40 * x).astype(np.int8)
+    small.save(path := tmp_path / "net.tflite")
+    assert steps_apart(small.predict(x, quantized=True), *run_micro(path, x)) == 0
+
+
+def test_a_hard_swish_whose_shifts_would_pass_16_bits(tmp_path):
+    g = Graph(1, 256, integer=True, numbers=(1e-8, 0))
+    g.HARD_SWISH(g.x, numbers=(1e-8, 0), name="it")
+    net, path = tl.load(g.save(tmp_path)), tmp_path / "ours.tflite"
+    with pytest.warns(UserWarning, match="no int8 operator for it"):
+        net.save(path)
+    assert steps_apart(net.predict(EVERY[None], quantized=True), *run_micro(path, EVERY[None])) <= 1
 
 
 def test_a_constant_that_cancels(tmp_path):
@@ -91,6 +116,13 @@ def test_factors_that_would_overflow_are_refused_by_name(kind, tmp_path):
     with pytest.raises(tl.FormatError, match=r"\(\S+: its scales multiply its integers by"):
         tl.load(g.save(tmp_path)).save(tmp_path / "ours.tflite")
     assert not (tmp_path / "ours.tflite").exists()
+
+
+def test_an_lstm_whose_gates_would_overflow_is_refused_by_name(tmp_path):
+    net = tl.Network([tl.Input((5, 3)), tl.LSTM(4, name="it")], seed=0)
+    small = wholly_int8(net, 1e12 * normal(np.random.default_rng(0), 20, 5, 3))
+    with pytest.raises(tl.FormatError, match="it: its scales multiply its integers by"):
+        small.save(tmp_path / "net.tflite")
 
 
 def test_a_softmax_over_many_classes_of_like_odds(tmp_path):

@@ -13,11 +13,12 @@ from timlpy._layers.integers import Quantization
 _LONGEST_STEP = 255  # from a zero point
 _SATURATING = 255.5  # with this factor any sum but 0 saturates, and XNNPACK refuses 256
 _ADD_HEADROOM = 2**20
+_LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 _FACTOR_LIMITS = {
     # Our tables saturate, where these would wrap at 32 bits.
     **dict.fromkeys(("QUANTIZE", "RELU", "LEAKY_RELU", "PRELU", "ABS", "ELU"), 2**22),
     # These would shift by more bits than a word has.
-    **dict.fromkeys(("MUL", "MEAN", "LOGISTIC", "TANH"), 2**29),
+    **dict.fromkeys(("MUL", "MEAN", "LOGISTIC", "TANH", _LSTM), 2**29),
 }
 
 
@@ -65,7 +66,7 @@ def safe_weight_scales(scales: Array, rows: Iterable[Array], biases: Array, rati
 
 
 def check_factors(operator: Operator) -> None:
-    """Refuses an operator without weights whose factor is too large."""
+    """Refuses an operator whose factor is too large."""
     maps = [tensor.quantization for tensor in operator.inputs if tensor and tensor.quantization]
     output = operator.output and operator.output.quantization
     if not (maps and output and operator.kind in _FACTOR_LIMITS):
@@ -75,6 +76,8 @@ def check_factors(operator: Operator) -> None:
         factor *= maps[1].scale
     elif operator.kind == "PRELU":
         factor *= max(_LONGEST_STEP * maps[1].scale, 1)
+    elif operator.kind == _LSTM:  # its gates have 12 fraction bits
+        factor = maps[0].scale * max(weights.scale for weights in maps[1:5]) * 2**12
     elif operator.kind == "LEAKY_RELU":
         factor *= max(abs(operator.options["Alpha"]), 1)
     if factor >= _FACTOR_LIMITS[operator.kind]:
