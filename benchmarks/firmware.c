@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-static _Alignas(MODEL_ARENA_ALIGNMENT) unsigned char arena[MODEL_ARENA_BYTES];
+static model_arena arena;
 
 int main(void)
 {

@@ -1,10 +1,14 @@
 /* The int8 blocks for the DSP instructions of the Cortex-M4, M7 and M33, which multiply two pairs of 16-bit halves. */
 
+#if defined(__ARM_BIG_ENDIAN) || (defined(__BYTE_ORDER__) && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__)
+#error "this file was written for target cortex-m4, which is little-endian; use portable"
+#endif
+
 enum { BLOCK_OUTPUTS = 4, BLOCK_TERMS = 4 };
 
 /* A word's even bytes, or its odd ones, become two halves, to which `addend`'s may be added. Without the
  * instructions, as when firmware is tested on a desktop, plain C gives the same bits. */
-#if defined(__ARM_FEATURE_DSP) && defined(__GNUC__)
+#if defined(__ARM_FEATURE_SIMD32) && defined(__GNUC__)
 #define UNARY(name, text) \
     INLINE uint32_t name(uint32_t a) \
     { \
@@ -43,12 +47,7 @@ INLINE int32_t half_as_int8(int32_t x)
     __asm__("ssat %0, #8, %1, asr #1" : "=r"(x) : "r"(x));
     return x;
 }
-
-/* Loads two aligned words, and moves on by a constant `step` of bytes. */
-#define TAKE_WORDS(first, second, from, step) \
-    __asm__("ldrd %0, %1, [%2], %3" : "=&r"(first), "=&r"(second), "+r"(from) : "n"(step) : "memory")
 #else
-#define TAKE_WORDS(first, second, from, step) (memcpy(&(first), from, 4), memcpy(&(second), (from) + 4, 4), (from) += (step))
 INLINE int32_t times_fraction(int32_t x, int32_t multiplier) { return ivec_high_product(x, multiplier); }
 INLINE int32_t half_as_int8(int32_t x) { return ivec_clamp(x >> 1, INT8_MIN, INT8_MAX); }
 INLINE uint32_t plus_even_bytes(uint32_t addend, uint32_t word)
@@ -70,6 +69,14 @@ INLINE uint32_t plus_both_products(uint32_t sum, uint32_t a, uint32_t b)
 {
     return plus_high_product(plus_low_product(sum, a, b), a, b);
 }
+#endif
+
+/* Loads two aligned words, and moves on by a constant `step` of bytes. Only Thumb's ldrd takes any two registers. */
+#if defined(__thumb2__) && defined(__GNUC__)
+#define TAKE_WORDS(first, second, from, step) \
+    __asm__("ldrd %0, %1, [%2], %3" : "=&r"(first), "=&r"(second), "+r"(from) : "n"(step) : "memory")
+#else
+#define TAKE_WORDS(first, second, from, step) (memcpy(&(first), from, 4), memcpy(&(second), (from) + 4, 4), (from) += (step))
 #endif
 
 /* At any alignment. The processor is little-endian. */

@@ -47,12 +47,19 @@ typedef struct {
     timl_int first_row, end_row; /* in a band, the rows that the op makes now; else both 0 */
 } timl_frame;
 
+/* Says that a pointer into the arena or the flash is not NULL. GCC would else compile that case too, and warn of it. */
+INLINE void *not_null(void *pointer)
+{
+    if (!pointer) __builtin_unreachable();
+    return pointer;
+}
+
 /* NULL for an absent view. */
 INLINE void *address(const timl_view *view, const timl_frame *frame)
 {
     if (view->base == ABSENT) return NULL;
     const timl_int offset = view->offset + frame->first_sample * view->slice_step + frame->time * view->time_step;
-    return (char *)frame->run->bases[view->base] + offset;
+    return not_null((char *)frame->run->bases[view->base] + offset);
 }
 
 INLINE void *start_of(timl_place place, const timl_frame *frame)
@@ -80,5 +87,10 @@ INLINE values values_of(const timl_view *view, const timl_frame *frame)
 }
 
 INLINE values advance(values v, dim elements) { return (values){(float *)v.data + elements, false}; }
+INLINE values at_or_none(const map *m, const span *s)
+{
+    return m->values.data ? (values){not_null(at(m, s).data), false} : m->values;
+}
+
 INLINE vec load(values v, dim at, dim n) { return vec_load_n((const float *)v.data + at, n); }
 INLINE void store(values v, dim at, vec x, dim n) { vec_store_n((float *)v.data + at, x, n); }

@@ -15,12 +15,16 @@ KERNEL(loss_scale)
     const float *class_weight = address(&op->class_weight, frame);
     const dim count = frame->samples * op->choices;
     float divisor = class_weight ? 0 : (float)count;
-    for (dim i = 0; labels && i < count; i++)
-        if (op->ignores && labels[i] == op->ignored)
+    float *scale = &frame->run->losses[op->index].scale;
+    for (dim i = 0; labels && i < count; i++) {
+        if (op->ignores && labels[i] == op->ignored) {
             divisor -= class_weight ? 0 : 1;
-        else if (labels[i] < 0 || labels[i] >= op->classes)
-            divisor = NAN;
-        else if (class_weight)
+        } else if (labels[i] < 0 || labels[i] >= op->classes) {
+            *scale = not_a_number();
+            return;
+        } else if (class_weight) {
             divisor += class_weight[labels[i]];
-    frame->run->losses[op->index].scale = divisor == 0 ? op->weight : op->weight / divisor;
+        }
+    }
+    *scale = divisor == 0 ? op->weight : op->weight / divisor;
 }

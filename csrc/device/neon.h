@@ -18,3 +18,10 @@ INLINE bool timl_has_dot_extension(void)
     return false;
 #endif
 }
+
+/* Keeps -ffast-math from regrouping a sum across this value. */
+INLINE vec as_written(vec x)
+{
+    __asm__("" : "+w"(x));
+    return x;
+}

@@ -43,9 +43,15 @@ INLINE vec vec_with_bits(ivec bits)
 
 INLINE vec vec_fma(vec a, vec b, vec c) { return a * b + c; }
 
-/* A NaN in b comes through. */
+/* A NaN in b comes through. Under -ffast-math that takes a test, and a kernel's own test of a is lost as well. */
+#if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
+INLINE vec vec_max(vec a, vec b) { return IS_NAN(a) ? a : IS_NAN(b) ? b : a > b ? a : b; }
+INLINE vec vec_min(vec a, vec b) { return IS_NAN(a) ? a : IS_NAN(b) ? b : a < b ? a : b; }
+#else
 INLINE vec vec_max(vec a, vec b) { return a > b ? a : b; }
 INLINE vec vec_min(vec a, vec b) { return a < b ? a : b; }
+#endif
+
 INLINE float vec_sum(vec v) { return v; }
 INLINE float vec_largest(vec v, dim n) { return (void)n, v; }
 INLINE vec vec_abs(vec x) { return fabsf(x); }

@@ -4,8 +4,15 @@
 #include "softmax.h"
 
 typedef struct {
-    double loss, hits;
+    _Alignas(8) timl_real loss, hits; /* the plan has 16 bytes for these, also where they are floats */
 } score;
+
+/* Times this, a value that is not finite gives NaN. Under -ffast-math, a product with a plain 0 is left out. */
+INLINE float opaque_zero(void)
+{
+    const volatile float zero = 0;
+    return zero;
+}
 
 typedef struct {
     values x;
@@ -63,7 +70,7 @@ static score cross_entropy(const prediction *p, dim label, dim top)
             vec_store_n(p->gradient + c, (probability(z, load(p->x, c, n)) * weight - WEIGHTED_TARGET) * p->scale, n);
 #undef WEIGHTED_TARGET
     /* A NaN anywhere among the logits must show, even in a class that weighs nothing. */
-    return (score){vec_sum(losses) + 0 * log_sum, hit};
+    return (score){vec_sum(losses) + opaque_zero() * log_sum, hit};
 }
 
 static score binary_cross_entropy(const prediction *p)
@@ -96,7 +103,7 @@ static score absolute_error(const prediction *p, bool huber)
     EACH_VECTOR(0, p->channels) {
         const vec error = load(p->x, c, n) - target_of(p, c, n), one = vec_splat(1);
         const vec slope = huber ? vec_clamp(error, -one, one) : vec_where(error > 0, one) - vec_where(error < 0, one);
-        losses += slope * (huber ? error - 0.5f * slope : error);
+        losses += huber ? slope * (error - 0.5f * slope) : vec_abs(error);
         if (p->gradient) vec_store_n(p->gradient + c, slope * p->scale, n);
     }
     return (score){vec_sum(losses), 0};
@@ -105,9 +112,10 @@ static score absolute_error(const prediction *p, bool huber)
 /* Of a pixel whose label is ignored. A logit that is not finite must still show, as backward would spread it. */
 static score no_loss(const prediction *p)
 {
+    const float zero = opaque_zero();
     vec zeros = vec_zero();
     EACH_VECTOR(0, p->gradient ? p->channels : 0) {
-        zeros += 0 * load(p->x, c, n);
+        zeros += zero * load(p->x, c, n);
         vec_store_n(p->gradient + c, vec_zero(), n);
     }
     return (score){vec_sum(zeros), 0};
@@ -142,7 +150,8 @@ KERNEL(loss)
     const range samples = shard_of(frame->samples, frame), rows = band_of(in.rows, frame);
     for (span s = {.sample = samples.begin}; s.sample < samples.end; s.sample++) {
         score sum = rows.begin ? scores[s.sample] : (score){0, 0};
-        for (s.row = rows.begin; s.row < rows.end; s.row++)
+        for (s.row = rows.begin; s.row < rows.end; s.row++) {
+            score row = {0, 0}; /* short sums keep a float's precision */
             for (s.col = 0; s.col < in.cols; s.col++) {
                 p.x = at(&in, &s);
                 p.target = targets.data ? lent_pixel(&targets, frame, s.sample, s.row, s.col) : NULL;
@@ -152,12 +161,17 @@ KERNEL(loss)
                                   : op->function != TIML_CROSS_ENTROPY        ? absolute_error(&p, op->function == TIML_HUBER)
                                   : op->ignores && labels.data && is_label(&labels, frame, &s, op->ignored) ? no_loss(&p)
                                   : cross_entropy(&p, labels.data ? label_at(&labels, frame, &s, in.channels) : 0, frame->run->top);
-                sum.loss += one.loss;
-                sum.hits += one.hits;
+                row.loss += one.loss;
+                row.hits += one.hits;
             }
+            sum.loss += row.loss;
+            sum.hits += row.hits;
+        }
         scores[s.sample] = sum;
     }
 }
+
+INLINE bool is_finite(timl_real x) { return isfinite(x); }
 
 KERNEL(total)
 {
@@ -167,5 +181,5 @@ KERNEL(total)
         loss->sum += scores[sample].loss * loss->scale;
         loss->hits += scores[sample].hits;
     }
-    frame->run->stopped = op->must_be_finite && !isfinite(loss->sum);
+    frame->run->stopped = op->must_be_finite && !is_finite(loss->sum);
 }

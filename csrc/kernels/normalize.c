@@ -89,9 +89,9 @@ static void group_means(const map *x, const map *y, const float *origins, const 
         vec_store_n(means + c, total_of(&sum), n);
     }
     for (float *group = means; group < means + b.channels; group += group_channels) {
-        double sum = 0;
+        timl_real sum = 0;
         for (dim c = 0; c < group_channels; c++) sum += group[c];
-        const float mean = (float)(sum / (double)(group_channels * x->cols));
+        const float mean = (float)(sum / (timl_real)(group_channels * x->cols));
         for (dim c = 0; c < group_channels; c++) group[c] = mean;
     }
 }

@@ -4,16 +4,19 @@
 
 #include "vec.h"
 
+/* Marks a value that must be rounded just as it is written. Exported C, which may meet -ffast-math, has its own. */
+INLINE vec as_written(vec x) { return x; }
+
 /* Splits e^x into `power` * (1 + the result), where `power` is a power of two. */
 INLINE vec exp_fraction(vec x, vec *power)
 {
     const float rounder = 0x1.8p23f; /* adding it leaves the nearest integer in the low bits */
     x = vec_clamp(x, vec_splat(-88.0f), vec_splat(88.0f));
-    const vec shifted = x * 1.44269504f + rounder;
-    const vec n = shifted - rounder;
+    const vec shifted = as_written(x * 1.44269504f + rounder);
+    const vec n = as_written(shifted - rounder);
     *power = (vec)(((uvec)shifted + 127) << 23);
     /* ln 2 in two parts; the first is short enough for its product to be exact. */
-    const vec r = (x - n * 0.693359375f) + n * 2.12194440e-4f;
+    const vec r = as_written(x - n * 0.693359375f) + n * 2.12194440e-4f;
     vec series = r * (1.0f / 720) + 1.0f / 120;
     series = series * r + 1.0f / 24;
     series = series * r + 1.0f / 6;
@@ -32,7 +35,7 @@ INLINE vec vec_expm1(vec x)
 {
     vec power;
     const vec fraction = exp_fraction(x, &power);
-    return vec_fma(power, fraction, power - 1.0f);
+    return vec_fma(power, fraction, as_written(power - 1.0f));
 }
 
 INLINE vec vec_sigmoid(vec x) { return 1.0f / (1.0f + vec_exp(-x)); }

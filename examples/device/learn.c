@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-static _Alignas(MODEL_ARENA_ALIGNMENT) unsigned char arena[MODEL_ARENA_BYTES];
+static model_arena arena;
 
 /* Reads up to `most` records straight into the arena, and returns how many there were. */
 static int take(int file, int32_t *labels, int most)

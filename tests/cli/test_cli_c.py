@@ -36,6 +36,43 @@ def test_quantize_and_convert_in_one_step(run, net):
     assert json.loads(run(f"memory small.timl --json {flags}").out) == report.to_dict()
 
 
+@pytest.mark.parametrize("own", ["main.c", "main.h"])
+def test_a_projects_own_file_is_kept(own, run, net):
+    Path(own).write_text("int main(void);\n")
+    assert f"{own}: timlpy did not write this file" in run("convert absent.timl main.c", status=1).err
+    assert Path(own).read_text() == "int main(void);\n"
+
+
+def test_each_ends_type_and_order_is_printed(run):
+    net = tl.Network([tl.Input((3, 6, 5), name="x"), tl.Conv(4, 3), tl.Linear(2), tl.Softmax(name="y")])
+    net.quantize(np.arange(180).reshape(2, 3, 6, 5) + 76, tolerance=None).save("small.timl")
+    lines = [
+        "Input 0, x: int8_t, 6x5x3 as (row, col, channel), where Python has 3x6x5; "
+        "q stands for 1 * (q + 128)",
+        "Output 0, y: int8_t, 2; q stands for 0.00390625 * (q + 128)",
+    ]
+    for command in "convert small.timl net.c", "memory small.timl --target portable":
+        assert set(lines) <= set(run(command).out.splitlines())
+
+
+def test_the_order_of_colours_is_said(run):
+    net = tl.Network([tl.Input((3, 4, 4)), tl.Conv(2, 3)])
+    net._table = {"bgr": True}
+    net.save("bgr.timl")
+    assert "blue, green, red" in run("convert bgr.timl net.c").out
+    assert "blue, green, red" in Path("net.h").read_text()
+
+
+@pytest.mark.parametrize("output", ["net.c", "net.onnx", "net.tflite"])
+def test_a_prototxt_without_weights_is_not_deployed(output, run):
+    Path("net.prototxt").write_text(
+        """input: "x" input_shape { dim: 1 dim: 4 }
+        layer { name: "y" type: "InnerProduct" bottom: "x" top: "y" inner_product_param { num_output: 2 } }"""
+    )
+    assert "give --weights" in run(f"convert net.prototxt {output}", status=1).err
+    assert not Path(output).exists()
+
+
 def test_a_file_that_trains(run, net):
     flags = "--training --batch 2 --optimizer adam --loss cross_entropy"
     run(f"convert float.timl net.c {flags}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from timlpy._compiler.blocking import round_up
@@ -63,6 +63,12 @@ class Ports:
         for port in (*self.targets, *self.inputs):
             self._offsets.append(end if request.training else None)
             end += round_up(request.batch * port.size * port.element.size, request.alignment)
+
+    def numbered(self) -> Iterator[tuple[str, int, Port]]:
+        """Each with its role and its index."""
+        for role, ports in ("input", self.inputs), ("output", self.outputs), ("target", self.targets):
+            for index, port in enumerate(ports):
+                yield role, index, port
 
     def input_views(self) -> list[View]:
         """New buffers, for one program."""

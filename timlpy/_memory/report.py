@@ -56,6 +56,7 @@ class MemoryReport:
     widened: tuple[tuple[str, str], ...] = ()
     target: str | None = None
     _changing: int = 0  # of the parameters
+    _ports: tuple[str, ...] = ()  # a line on each input, output and target of a C file
     _minimum: InitVar[int | Callable[[], int] | None] = None  # no field, so that == and asdict leave it alone
 
     def __post_init__(self, _minimum: int | Callable[[], int] | None) -> None:
@@ -202,7 +203,9 @@ class MemoryReport:
         ]
 
     def _notes(self) -> list[str]:
-        notes = [] if self.budget is None else [f"Budget: {format_size(self.budget)}"]
+        notes = list(self._ports)
+        if self.budget is not None:
+            notes.append(f"Budget: {format_size(self.budget)}")
         if self.float_layers:
             notes.append(printable(f"In float32, between conversions: {', '.join(self.float_layers)}"))
         notes += widening_notes(self.widened)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import Any
 
-from timlpy._backends.c_source.header import header_text
+from timlpy._backends.c_source.header import Notes, header_of
 from timlpy._backends.c_source.plan import Export, plan_export
+from timlpy._backends.c_source.raw_bytes import check_takes_bytes
 from timlpy._backends.c_source.source import source_text
 from timlpy._compiler import Request
 from timlpy._compiler.learning import learned_parameters
@@ -15,8 +16,6 @@ from timlpy._ir import UINT8
 from timlpy._model.options import check_size, dtype_name
 from timlpy._session.session import Session
 from timlpy._support.checks import Checker
-
-_FEW_BYTE_VALUES = 8
 
 
 def export_of(
@@ -62,22 +61,16 @@ def request_for(
     return request
 
 
-def files_of(
-    session: Session, export: Export, stem: str, classes: Sequence[str] | None
-) -> tuple[str, Iterator[str]]:
+def notes_of(net: Any) -> Notes:
+    return Notes(net._classes, net._delay, bool(net._table and net._table.get("bgr")))
+
+
+def files_of(session: Session, export: Export, stem: str, notes: Notes) -> tuple[str, Iterator[str]]:
     """The header, and the pieces of the source."""
-    _warn_of_clipped_bytes(export.plan.request)
-    rule = session.optimizer._rule_with(0) if export.plan.request.training else None
-    return header_text(export, stem, classes), source_text(export, stem, rule, session.progress.key)
-
-
-def _warn_of_clipped_bytes(request: Request) -> None:
-    """Many imported models take pixels from 0 to 1, or from -1 to 1."""
-    for layer in request.inputs if request.input_element else ():
-        raw = layer._quantized.inputs[0] if layer._quantized else None
-        if raw and (highest := raw.scale * (127 - raw.zero_point)) < _FEW_BYTE_VALUES:
-            warnings.warn(
-                f"{layer.name}: this input takes values up to {highest:.3g}, so nearly all raw bytes would "
-                "be clipped; leave the input's type as int8, or give the Input a scale such as 1/255",
-                stacklevel=4,
-            )
+    request = export.plan.request
+    if request.input_element:
+        for layer in request.inputs:
+            check_takes_bytes(layer, request.layers)
+    rule = session.optimizer._rule_with(0) if request.training else None
+    header = header_of(export, stem, notes)
+    return header.text, source_text(export, header, rule, session.progress.key)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from timlpy._backends.c_source.learned import HEAD, LAYOUTS, Learned
+from timlpy._backends.c_source.learned import CHECKSUM_BYTES, HAS_CHECKSUM, HEAD, LAYOUTS, Learned, checksum
 from timlpy._compiler.learning import learned_parameters
 from timlpy._ir import Outside
 from timlpy._model.state import Moments, moments_bytes
@@ -22,20 +22,24 @@ def load_learned(session: Session, data: Any) -> None:
         raw = memoryview(data).tobytes()
     except TypeError:
         raise TypeError(Checker("load_learned").message("data", "the bytes of NAME_learned", data)) from None
-    if len(raw) < HEAD.size or (head := HEAD.unpack_from(raw))[2] not in LAYOUTS:
+    if len(raw) < HEAD.size or (head := HEAD.unpack_from(raw))[2] & ~HAS_CHECKSUM not in LAYOUTS:
         raise ValueError("load_learned: these are not the bytes that NAME_learned points to")
     with session.lock:
-        request = request_for(session, "load_learned", LAYOUTS[head[2]], training=True)
+        request = request_for(session, "load_learned", LAYOUTS[head[2] & ~HAS_CHECKSUM], training=True)
         learned = Learned(request)
+        nbytes = learned.nbytes if head[2] & HAS_CHECKSUM else learned.values_end
         with session.weights.reading():
-            if head[:4] != learned.head:
+            if head[:2] != learned.head[:2] or head[3] != nbytes:
                 raise ValueError(
                     "load_learned: these bytes are another model's; the layers, which of them are frozen, "
                     "the frozen weights and the kind of optimiser must be as they were exported"
                 )
-        if len(raw) < learned.nbytes:
-            raise ValueError(f"load_learned: found {len(raw):,} bytes, expected {learned.nbytes:,}")
-        floats = np.frombuffer(raw, "<f4", learned.nbytes // 4)
+        if len(raw) < nbytes:
+            raise ValueError(f"load_learned: found {len(raw):,} bytes, expected {nbytes:,}")
+        end = nbytes - CHECKSUM_BYTES
+        if head[2] & HAS_CHECKSUM and checksum(raw[:end]) != raw[end:nbytes]:
+            raise ValueError("load_learned: these bytes are damaged, as their checksum does not match")
+        floats = np.frombuffer(raw, "<f4", learned.values_end // 4)
         if not is_finite(floats[learned.head_bytes // 4 :]):
             raise ValueError("load_learned: some of the learned values are not finite")
 

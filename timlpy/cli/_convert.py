@@ -37,6 +37,7 @@ def _check_options(arguments: Namespace) -> None:
     """Before the model is read and calibrated, which may take long."""
     if suffix(arguments.output) == ".c":
         c_files.stem_of(arguments.output)
+        c_files.check_replaceable(arguments.output)
     else:
         check_destination(arguments.output)
         if arguments.target or arguments.ram is not None or arguments.training or arguments.input_dtype:
@@ -45,8 +46,17 @@ def _check_options(arguments: Namespace) -> None:
         raise ValueError("--label, --columns, --missing, --window and --bgr go with --quantize DATA")
     if arguments.quantize is None and ("tolerance" in arguments or arguments.maps):
         raise ValueError("--tolerance and --maps go with --quantize DATA")
+    if suffix(arguments.model) == ".prototxt" and is_untrained(arguments) and not _is_for_training(arguments):
+        raise ValueError(
+            f"{arguments.model} holds no weights, so {arguments.output} would predict from random ones; "
+            "give --weights, or convert it to a .timl file to train"
+        )
     if arguments.quantize is not None and arguments.training:
         raise ValueError("--quantize leaves --training nothing to train, as int8 layers are frozen")
+
+
+def _is_for_training(arguments: Namespace) -> bool:
+    return bool(arguments.training) or (suffix(arguments.output) == ".timl" and arguments.quantize is None)
 
 
 def _save_as_c(net: tl.Network, arguments: Namespace) -> None:
@@ -58,3 +68,4 @@ def _save_as_c(net: tl.Network, arguments: Namespace) -> None:
         f"{options['target']}: {report.working:,} bytes of RAM, "
         f"and {report.read_only:,} bytes of flash besides the code"
     )
+    print(*report._ports, sep="\n")

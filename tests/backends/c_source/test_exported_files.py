@@ -1,6 +1,7 @@
 """The two files as a firmware project meets them, and what `save` and `memory` refuse."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -98,8 +99,9 @@ def test_camera_bytes_for_an_int8_model_that_takes_fractions(tmp_path):
     x = RNG.integers(0, 256, (2, 40, 8, 3), np.uint8)
     layers = [tl.Input((40, 8, 3), name="x"), tl.Transpose((0, 3, 1, 2)), tl.Conv(2, 3, stride=2)]
     small = tl.Network(layers, seed=0).quantize(x / 255)
-    with pytest.warns(UserWarning, match="x: .* up to 1, so nearly all raw bytes would be clipped"):
+    with pytest.raises(ValueError, match=r"x: .* from 0 to 1, .* give the Input scale=1/255 \("):
         small.save(tmp_path / "clipped.c", input_dtype="uint8")
+    assert not list(tmp_path.iterdir())
     scaled = tl.Network([tl.Input((40, 8, 3), scale=1 / 255, name="x"), *small.layers[1:]])
     program, (scale, zero_point) = (
         Program(scaled, tmp_path, input_dtype="uint8"),
@@ -107,6 +109,31 @@ def test_camera_bytes_for_an_int8_model_that_takes_fractions(tmp_path):
     )
     assert_close(scale * (first_outputs(program, x).astype(int) - zero_point), small.predict(x / 255))
     assert scaled.memory(target="portable", input_dtype="uint8", ram=2 * x[0].size)  # no whole map is float
+
+
+@pytest.mark.parametrize("is_float", [False, True])
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (-1, 1), (-2.1, 2.6)])
+def test_the_advice_on_bytes_gives_the_models_answers(low, high, is_float, tmp_path):
+    x = RNG.permutation(256).astype(np.uint8).reshape(16, 16)
+    expected_values = low + x / 255 * (high - low)
+    small = tl.Network([tl.Input((16,), name="x"), tl.Linear(3)], seed=0).quantize(
+        expected_values, tolerance=None
+    )
+    net = tl.Network([tl.Input((16,), name="x"), *small.layers[1:]]) if is_float else small
+    with pytest.raises(ValueError, match="x: this input expects values") as refusal:
+        net.save(tmp_path / "model.c", input_dtype="uint8")
+    divisor, mean = re.search(r"scale=1/([\d.]+)(?: and mean=([\d.]+))?", str(refusal.value)).groups()
+    advised = tl.Input((16,), mean=float(mean or 0), scale=1 / float(divisor), name="x")
+    program = Program(tl.Network([advised, *small.layers[1:]]), tmp_path, input_dtype="uint8")
+    scale, zero_point = small.layers[-1].quantization
+    actual = scale * (first_outputs(program, x).astype(int) - zero_point)
+    assert abs(actual - small.predict(expected_values)).max() < 2.01 * scale
+
+
+def test_bytes_are_refused_where_a_model_expects_them_centred(tmp_path):
+    small = tl.Network([tl.Input((256,)), tl.Linear(3)]).quantize(np.arange(-128, 128)[None], tolerance=None)
+    with pytest.raises(ValueError, match=r"from -128 to 127, .* mean=128"):
+        small.save(tmp_path / "model.c", input_dtype="uint8")
 
 
 @pytest.mark.parametrize("quantized", [False, True])
@@ -156,10 +183,37 @@ def test_learned_bytes_come_back_on_the_device_and_in_python(tmp_path):
         with pytest.raises(ValueError, match="another model's"):
             other.load_learned(learned)
     spoilt = learned[:-4] + np.float32("nan").tobytes()
-    for data, match in (learned[:-8], "expected"), (b"", "not the bytes"), (spoilt, "not finite"):
+    for data, match in (learned[:-8], "expected"), (b"", "not the bytes"), (spoilt, "damaged"):
         with pytest.raises(ValueError, match=match):
             net.load_learned(data)
     assert all(np.array_equal(value, before[key]) for key, value in net.state_dict().items())
+
+
+@pytest.mark.parametrize("target", ["portable", "avx2"])
+def test_damaged_learned_bytes_are_refused(target, tmp_path):
+    net, x, y = classifier(optimizer=tl.Adam()), normal(RNG, 4, 2, 6, 6), np.arange(4) % 3
+    program = Program(net, tmp_path, target=target, training=True)
+    first, _, learned = program.learned().train(x, y, 0.01).learned().results()
+    half = len(learned) // 2
+    damaged = [learned[:half] + rest for rest in (b"\xff" * half, bytes(half), first[half:])]
+    damaged.append(learned[:64] + learned[68:72] + learned[64:68] + learned[72:])
+    for place in (*range(24), *range(24, len(learned), 97), *range(len(learned) - 16, len(learned))):
+        damaged.append(learned[:place] + bytes([learned[place] ^ 1 << place % 8]) + learned[place + 1 :])
+    for data in damaged:
+        program.restore(data)
+        with pytest.raises(ValueError, match="load_learned: these"):
+            net.load_learned(data)
+    *refusals, kept, of_first, of_learned = program.learned().restore(first).restore(learned).results()
+    assert (set(refusals), kept, of_first, of_learned) == ({-1}, first, 0, 0)
+
+
+def test_released_learned_bytes_that_are_half_erased_are_refused():
+    folder = Path(__file__).parents[2] / "released" / "0.1.0+4ec5df8"
+    learned = (folder / "device.portable.learned").read_bytes()
+    with pytest.raises(ValueError, match="not finite"):
+        tl.load(folder / "device.timl").load_learned(
+            learned[: len(learned) // 2].ljust(len(learned), b"\xff")
+        )
 
 
 def test_the_forecast_is_the_arena_and_the_flash():
@@ -205,6 +259,8 @@ def test_mlperf_tiny_fits_its_ram(name, shared_data):
         ("2net.c", {}, ValueError, "must be a C identifier"),
         ("int.c", {}, ValueError, "must be a C identifier"),
         ("math.c", {}, ValueError, "would hide the C library's"),
+        ("Time.c", {}, ValueError, "would hide the C library's"),
+        ("sem.c", {}, ValueError, "has its own sem_init"),
         ("absent/net.c", {}, FileNotFoundError, "no folder"),
         ("net.c", {"target": "cortex-m0"}, ValueError, "portable"),
         ("net.c", {"ram": 100}, tl.MemoryBudgetError, r"portable needs at least .* but ram is 100 B"),

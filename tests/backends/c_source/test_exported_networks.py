@@ -85,6 +85,16 @@ def test_int8_inference(seed, target, machine, tmp_path):
         check_integers(small, x, exported(small, tmp_path, machine, seed, target=target))
 
 
+@builds(6)
+def test_any_mix_of_int8_and_float_layers(seed, target, machine, tmp_path):
+    case, x, _ = inference_draw(seed + 20, "float32", bool(seed % 2))
+    with described(case):
+        net, rng = case.build(), np.random.default_rng(seed)
+        maps = {layer.name: "float32" for layer in net.layers if rng.random() < 0.35}
+        small = net.quantize(x, tolerance=None, maps=maps)
+        check_integers(small, x, exported(small, tmp_path, machine, seed, target=target))
+
+
 @builds(4)
 def test_bands(seed, target, machine, tmp_path):
     net, x = tall_network(seed)
@@ -118,11 +128,10 @@ def test_training_follows_python(seed, target, machine, tmp_path):
         assert taught.train_step(x, y) == pytest.approx(net.train_step(x, y), rel=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:.*raw bytes would be clipped")
 @pytest.mark.parametrize("seed", seeds(4))
 def test_a_head_learns_on_an_int8_base_in_the_least_ram(seed, tmp_path):
     (base, x), batch = tall_network(seed), (1, 3)[seed % 2]
-    small = base.quantize(x, tolerance=None)
+    small = base.quantize(np.round(abs(x)), tolerance=None)
     layers = [*small.layers, tl.Linear(2, inputs=small.outputs[-1], name="head")]
     weights = dict.fromkeys(small.outputs[:-1], 0) | {"head": 1}
     net = tl.Network(layers, max_batch_size=batch, loss="mse", loss_weight=weights, optimizer=tl.SGD(1e-4))

@@ -30,14 +30,29 @@ class Machine(NamedTuple):
         return self
 
 
+_M0 = board.M3._replace(cpu="cortex-m0")  # the M3 runs an M0's instructions
+_WEIGHTS_IN_DDR = ["-fdata-sections", "-T", HERE / "weights_in_ddr.ld"]
+
 MACHINES = {
     "host": Machine(["cc", "-O2"]),
     "quick": Machine(["cc", "-O0"]),
     "sanitized": Machine(["cc", *SANITIZERS]),
     "clang": Machine(["clang", "-O2", "-Wshorten-64-to-32"]),
+    # Without the macros of GCC and Clang, nothing of theirs may be used.
+    "plain": Machine(["clang", "-O1", "-pedantic", "-fgnuc-version=0", "-U__clang__", "-Wno-literal-range"]),
+    "fast": Machine(["cc", "-Ofast"]),
+    "fast clang": Machine(["clang", "-Ofast"]),
+    "fast m4": Machine([*board.M4.compiler, "-Ofast"], board.M4.emulator),
+    "fast aarch64": Machine(["aarch64-linux-gnu-gcc", "-Ofast", "-static"], ["qemu-aarch64"]),
+    "finite": Machine(["clang", "-O2", "-ffinite-math-only"]),
+    "arm state": Machine(["arm-linux-gnueabihf-gcc", "-O2", "-marm", "-static"], ["qemu-arm"]),
+    "m0": Machine(_M0.compiler, _M0.emulator),
     "m3": Machine(board.M3.compiler, board.M3.emulator),
     "m4": Machine(board.M4.compiler, board.M4.emulator),
     "m55": Machine(board.M55.compiler, board.M55.emulator),
+    "m55 with DDR": Machine(
+        [board.M55.compiler[0], *_WEIGHTS_IN_DDR, *board.M55.compiler[1:]], board.M55.emulator
+    ),
     "aarch64": Machine(["aarch64-linux-gnu-gcc", "-O2", "-static"], ["qemu-aarch64"]),
 }
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from timlpy._backends.c_source.plan import Export
-from timlpy._backends.c_source.text import harmless, real
+from timlpy._backends.c_source.plan import MARKS, Export
+from timlpy._backends.c_source.text import COLUMNS, real, short_name
 from timlpy._ir import Learner, Loop, Op, Step, View
 from timlpy._runtime import OPS
 from timlpy._support.checks import format_shape
 
-_MARKS = ("given", "taken")
 _MAPS = ("input", "output", "gradient")
 _LIMITS = {"low": -math.inf, "high": math.inf}
 
@@ -34,24 +34,15 @@ class Calls:
         self._fused: dict[str, list[str]] = {}
         for name, node in graph.node_of.items():
             self._fused.setdefault(node.name, []).append(name)
-        # Of the inputs and then the targets that are "given", and of the outputs that are "taken".
-        self.offsets = {
-            step.kind: list(map(self._offset_of, step.arguments.values()))
-            for step in layout.steps
-            if isinstance(step, Op) and step.kind in _MARKS
-        }
+        self.offsets = export.port_offsets(program)
         self.arguments: list[str] = []
         self.body = "".join(f"    {line}\n" for line in self._lines(layout.steps))
-
-    def _offset_of(self, view: View) -> int:
-        """In the arena, of a transient view."""
-        return self._export.start + self._places[view.buffer].offset + view.offset
 
     def _lines(self, steps: Sequence[Step]) -> Iterator[str]:
         for step in steps:
             if isinstance(step, Loop):
                 yield from self._loop(step)
-            elif step.kind not in _MARKS and step.arguments.get("bytes") != 0:
+            elif step.kind not in MARKS and step.arguments.get("bytes") != 0:
                 yield from self._call(step)
 
     def _loop(self, loop: Loop) -> Iterator[str]:
@@ -81,10 +72,10 @@ class Calls:
             else value
             for key, value in op.arguments.items()
         }
-        fields = "".join(f"    {field},\n" for field in self._fields(limits | arguments))
-        self.arguments.append(f"\nstatic const timl_{op.kind}_op {name} = {{\n{fields}}};\n")
+        fields = _one_a_line(self._fields(limits | arguments))
+        self.arguments.append(f"\nstatic const timl_{op.kind}_op {name} = {fields};\n")
         layers = self._fused.get(op.layer, [op.layer]) if op.phase == "forward" else [op.layer]
-        note = f"{harmless(', '.join(layers))}: {format_shape(self._shapes[layers[-1]])}"
+        note = f"{', '.join(map(short_name, layers))}: {format_shape(self._shapes[layers[-1]])}"
         guard = "if (has_rows(&frame, {}, {}, {})) ".format(*op.rows) if op.rows else ""
         note += f", {op.phase}" * (op.phase != "forward")
         yield f"{guard}timl_{op.kind}(&{name}, &frame); /* {note} */"
@@ -105,7 +96,10 @@ class Calls:
             return f"{{{self._start(value.view)}}}"
         if isinstance(value, tuple):
             parts = value._asdict() | ({"first_step": 0} if isinstance(value, Learner) else {})  # type: ignore[attr-defined]
-            return f"{{{', '.join(self._fields(parts))}}}"
+            fields = list(self._fields(parts))
+            if any(isinstance(part, View) for part in value):
+                return _one_a_line(fields)
+            return _braced(fields)
         if isinstance(value, str):
             return f"TIML_{value.upper()}"
         return real(value) if isinstance(value, float) else str(int(value))
@@ -119,8 +113,7 @@ class Calls:
             "element": view.element.name,
             **dict(zip(View._fields[1:8], view[1:8], strict=True)),
         }
-        parts = [self._start(view), *self._fields(fields)]
-        return "{" + ",\n        ".join(", ".join(parts[at : at + 5]) for at in range(0, len(parts), 5)) + "}"
+        return _braced([self._start(view), *self._fields(fields)])
 
     def _start(self, view: View) -> str:
         owner, export = view.buffer.owner, self._export
@@ -128,6 +121,21 @@ class Calls:
             more = f" + {view.offset}" * bool(view.offset)
             return f".base = FLASH, .offset = offsetof(flash, {self._members[owner]}){more}"
         if owner is None:
-            return f".base = ARENA, .offset = {self._offset_of(view)}"
+            return f".base = ARENA, .offset = {export.offset_of(view, self._program)}"
         start = export.state[owner].offset if owner in export.state else export.learned.offsets[owner]
         return f".base = ARENA, .offset = {start + view.offset}"
+
+
+def _one_a_line(fields: Iterable[str]) -> str:
+    return "{\n" + textwrap.indent("".join(f"{field},\n" for field in fields), "    ") + "}"
+
+
+def _braced(fields: Sequence[str]) -> str:
+    """Several to a line, with room for the indent and the member's name."""
+    lines = list(fields[:1])
+    for field in fields[1:]:
+        if len(lines[-1]) + len(field) < COLUMNS - 44:
+            lines[-1] += f", {field}"
+        else:
+            lines.append(field)
+    return "{" + ",\n    ".join(lines) + "}"

@@ -12,7 +12,9 @@ from timlpy._backends.c_source.definitions import Definition, read_definitions
 from timlpy._compiler.targets import Target
 from timlpy._runtime import ENUMS, GROUPS, OPS
 
-_FOR_ALL = ("device/frame.h", "device/training.h", "device/fill.c", "device/loss_scale.c", "device/prepare.c")
+_FOR_ALL = tuple(
+    f"device/{name}" for name in ("frame.h", "finite.h", "training.h", "fill.c", "loss_scale.c", "prepare.c")
+)
 _VECTORS = ("simd/vec.h", "simd/integer/vec.h", "simd/functions.h", "simd/geometry.h", "keyed_hash.h")
 
 

@@ -1,4 +1,4 @@
-"""The learned bytes, with which a training arena begins: a head, the weights, and the optimiser's state.
+"""The learned bytes, which begin a training arena: a head, the weights, the optimiser's state and a checksum.
 
 The head is two words of the model's fingerprint, one that names the layout, one for the length, and two
 for the number of steps so far. Everything is little-endian.
@@ -6,25 +6,26 @@ for the number of steps so far. Everything is little-endian.
 
 from __future__ import annotations
 
-import hashlib
 import struct
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from timlpy._backends.c_source.fingerprint import fingerprint
 from timlpy._compiler import Request
 from timlpy._compiler.blocking import round_up
 from timlpy._compiler.learning import learned_parameters
 from timlpy._compiler.search import Held
 from timlpy._ir import Buffer, Outside
-from timlpy._layers.known import read_rows
 from timlpy._model.state import moments_bytes
 
 HEAD = struct.Struct("<4IQ")
 # Each layout's word, and a target that has it: rows of weights, or the library's panels.
 LAYOUTS = {1: "portable", 16: "neon"}
+# Added to the layout's word. The bytes that 0.1.0 stored lack it, and end before the checksum.
+HAS_CHECKSUM = 0x100
+CHECKSUM_BYTES = 16
 
 
 class Learned:
@@ -51,33 +52,24 @@ class Learned:
         for buffer in (*self.first_values, *self._moments):
             self.offsets[buffer.owner] = self.nbytes
             self.nbytes += buffer.nbytes
+        self.values_end = self.nbytes
+        self.nbytes += round_up(CHECKSUM_BYTES, request.alignment) * request.training
 
     def blocks(self) -> Iterator[Held]:
-        yield from [Held("head of the learned bytes", "parameters", self.head_bytes)] * self.request.training
+        if self.request.training:
+            around = self.head_bytes + self.nbytes - self.values_end
+            yield Held("head and checksum of the learned bytes", "parameters", around)
         yield from (Held(buffer.name, "parameters", buffer.nbytes) for buffer in self.first_values)
         yield from (Held(buffer.name, "optimizer_state", buffer.nbytes) for buffer in self._moments)
 
     @cached_property
     def head(self) -> tuple[int, ...]:
-        """Its first four words. The model is the layers, which of them learn, and the others' weights."""
-        request, digest = self.request, hashlib.sha256()
-        places, changed = (
-            {layer.name: index for index, layer in enumerate(request.layers)},
-            set(request.changed),
-        )
-        for layer in request.layers:
-            settings = {key: _plain(value) for key, value in layer._arguments().items()}
-            numbers = layer._quantized and layer._quantized.described()
-            sources = [places[name] for name in layer.inputs]
-            digest.update(
-                repr((layer._kind, sorted(settings.items()), sources, numbers, request.slots)).encode()
-            )
-            for parameter in layer._parameters.values():
-                digest.update(repr((parameter.shape, parameter in changed)).encode())
-                for piece in () if parameter in changed else read_rows(parameter):
-                    digest.update(np.ascontiguousarray(piece).tobytes())
-        return *struct.unpack("<2I", digest.digest()[:8]), self.layout, self.nbytes
+        """Its first four words."""
+        model = fingerprint(self.request.layers, set(self.request.changed), self.request.slots)
+        return *struct.unpack("<2I", model[:8]), self.layout | HAS_CHECKSUM, self.nbytes
 
 
-def _plain(value: Any) -> Any:
-    return np.asarray(value, np.float32).tolist() if isinstance(value, (np.ndarray, tuple, list)) else value
+def checksum(data: bytes) -> bytes:
+    """As `checksum_of` in csrc/device/training.h."""
+    sums = np.frombuffer(data, "<u4").cumsum(dtype=np.uint64)
+    return struct.pack("<2Q", sums[-1], sums.sum())

@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from timlpy._backends.c_source.learned import Learned
@@ -16,10 +17,11 @@ from timlpy._compiler.blocking import round_up
 from timlpy._compiler.graph import Graph
 from timlpy._compiler.refusal import refusal
 from timlpy._compiler.search import Held, choose, choose_cheaply
-from timlpy._ir import Buffer, Outside, Step
+from timlpy._ir import Buffer, Op, Outside, Step, View
 from timlpy._layers.weights import RecurrentState
 from timlpy._support.sizes import format_size
 
+MARKS = ("given", "taken")  # the ops that only say where the ports are
 _MOST_BYTES = 2**30  # some offsets have 30 bits
 
 
@@ -41,7 +43,7 @@ class Export:
     state: dict[object, Spot]
     flash: dict[object, Spot]
 
-    @property
+    @cached_property
     def start(self) -> int:
         """Of the programs' room."""
         return self.learned.nbytes + sum(spot.nbytes for spot in self.state.values())
@@ -53,6 +55,18 @@ class Export:
     @property
     def read_only(self) -> int:
         return sum(spot.nbytes for spot in self.flash.values())
+
+    def offset_of(self, view: View, program: str) -> int:
+        """In the arena, of a transient view."""
+        return self.start + self.plan.layouts[program].places[view.buffer].offset + view.offset
+
+    def port_offsets(self, program: str) -> dict[str, list[int]]:
+        """Of the inputs and then the targets that are "given", and of the outputs that are "taken"."""
+        return {
+            step.kind: [self.offset_of(view, program) for view in step.arguments.values()]
+            for step in self.plan.layouts[program].steps
+            if isinstance(step, Op) and step.kind in MARKS
+        }
 
 
 def plan_export(request: Request, ram: int | None) -> Export:

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 
 from timlpy._backends.c_source.calls import Calls
 from timlpy._backends.c_source.constants import Constants
+from timlpy._backends.c_source.header import Header
 from timlpy._backends.c_source.kernels import sources_for
+from timlpy._backends.c_source.names import LOWER_NAME, UPPER_NAME, Names
 from timlpy._backends.c_source.plan import Export
-from timlpy._backends.c_source.text import real
-from timlpy._ir import Rule
+from timlpy._backends.c_source.text import folded, real
+from timlpy._ir import FLOAT32, Rule
 
-_OPENING = """/* A network that timlpy wrote for the target {target}; {stem}.h says how to call it.
+_OPENING = """{origin}
+ *
+ * {stem}.h says how to call it.
  * This file has its kernels, its weights, the arguments of each op, and last the functions that call them. */
 #include "{stem}.h"
+
+#if {NAME}_TIMLPY_H + 0 != {header_hash}
+#error "{stem}.h is from another export than this file; save or copy both again"
+#endif
 
 #include <math.h>
 #include <stdbool.h>
@@ -59,6 +66,7 @@ _HEAD = "\nstatic const learned_head first_head = {{{{{:#x}u, {:#x}u}}, {}, {}, 
 _START = """    memset(arena, 0, {NAME}_LEARNED_BYTES);
     memcpy(arena, &first_head, sizeof first_head);
     memcpy((char *)arena + {head_bytes}, &constants, {weight_bytes});
+    write_checksum(arena, {NAME}_LEARNED_BYTES);
 """
 
 _TRAINING = """
@@ -68,8 +76,8 @@ void *{name}_target(void *arena, int index)
 
 float {name}_train(void *arena, int samples, float lr)
 {{
-    if (samples < 1 || samples > {NAME}_MAX_BATCH_SIZE || !isfinite(lr) || lr < 0) return NAN;
-{lone}    learned_head *head = arena;
+    if (samples < 1 || samples > {NAME}_MAX_BATCH_SIZE || !is_finite(lr) || lr < 0) return not_a_number();
+{checks}    learned_head *head = arena;
     timl_loss_sums losses[{losses}] = {{{{0, 0, 0}}}};
     timl_run run = {{.bases = {{[ARENA] = arena{flash}}}, .losses = losses,
                     .seed = UINT64_C({seed}), .step = head->step, .rule = TIML_{rule}, .lr = lr,
@@ -77,6 +85,7 @@ float {name}_train(void *arena, int samples, float lr)
     timl_frame frame = {{.run = &run, .samples = samples, .shards = 1}};
     float loss = 0;
 {body}    head->step++;
+    write_checksum(arena, {NAME}_LEARNED_BYTES);
     return loss;
 }}
 
@@ -85,40 +94,36 @@ const void *{name}_learned(void *arena) {{ return arena; }}
 int {name}_restore(void *arena, const void *learned)
 {{
     if (!learned || memcmp(learned, &first_head, offsetof(learned_head, step))) return -1;
+    if (!has_its_checksum(learned, {NAME}_LEARNED_BYTES)) return -1;
     memmove(arena, learned, {NAME}_LEARNED_BYTES);
     return 0;
 }}
 """
 
-_LONE_SAMPLE = "    if ((samples - 1) % {} == 0) return NAN; /* a BatchNorm needs two values */\n"
+_LONE_SAMPLE = "    if ((samples - 1) % {} == 0) return not_a_number(); /* a BatchNorm needs two values */\n"
+_FINITE = "    if (!are_finite((char *)arena + {}, samples * {})) return not_a_number();\n"
 _AVX2_CLOSING = "\n#if defined(__clang__)\n#pragma clang attribute pop\n#endif\n"
-_PLACEHOLDER = "\0"  # for the name, until no kernel's is the same; no user's text has it
 
 
-def source_text(export: Export, stem: str, rule: Rule | None, seed: int) -> Iterator[str]:
+def source_text(export: Export, header: Header, rule: Rule | None, seed: int) -> Iterator[str]:
     """In pieces. `rule` and `seed` are for training."""
     target, constants = export.plan.request.target, Constants(export)
     assert target
     calls = {program: Calls(export, program, constants.members) for program in export.plan.layouts}
     arguments = "".join(text for each in calls.values() for text in each.arguments)
-    functions = _inference(export, calls["run"], stem.upper())
+    functions = _inference(export, calls["run"])
     if rule:
         head = _HEAD.format(*export.learned.head)
-        functions = head + functions + _training(export, calls["train"], stem.upper(), rule, seed)
-    public = {f"{stem.lower()}_{word}" for word in re.findall(rf"{_PLACEHOLDER}_(\w+)\(", functions)}
-
-    def named(text: str) -> str:
-        text = re.sub(rf"(?<![.\w])(?<!->)(?:{'|'.join(sorted(public))})\b", r"\g<0>_", text)
-        return text.replace(_PLACEHOLDER, stem.lower())
-
-    yield _OPENING.format(target=target.name, stem=stem)
-    own = {"flash", "constants", "first_head"}
-    yield named(sources_for(target).text_for(arguments + functions, own))
+        functions = head + functions + _training(export, calls["train"], rule, seed)
+    kernels = sources_for(target).text_for(arguments + functions, {"flash", "constants", "first_head"})
+    stem, names = header.stem, Names(header.stem, kernels, functions)
+    yield _OPENING.format(origin=header.origin, stem=stem, NAME=stem.upper(), header_hash=header.hash)
+    yield folded(names.applied(kernels))
     yield from constants.text()
-    yield named(arguments + functions) + _AVX2_CLOSING * (target.name == "avx2")
+    yield folded(names.applied(arguments + functions)) + _AVX2_CLOSING * (target.name == "avx2")
 
 
-def _inference(export: Export, calls: Calls, upper: str) -> str:
+def _inference(export: Export, calls: Calls) -> str:
     learned = export.learned
     sizes = {
         "head_bytes": learned.head_bytes,
@@ -129,8 +134,8 @@ def _inference(export: Export, calls: Calls, upper: str) -> str:
         zero = buffer.quantization.zero_point if buffer.quantization else 0
         reset += f"    memset((char *)arena + {offset}, {zero}, {nbytes});\n"
     return _INFERENCE.format(
-        name=_PLACEHOLDER,
-        start=_START.format(NAME=upper, **sizes) if learned.nbytes else "",
+        name=LOWER_NAME,
+        start=_START.format(NAME=UPPER_NAME, **sizes) if learned.nbytes else "",
         reset=reset or "    (void)arena;\n",
         inputs=_by_index(calls.offsets["given"]),
         outputs=_by_index(calls.offsets["taken"]),
@@ -138,12 +143,16 @@ def _inference(export: Export, calls: Calls, upper: str) -> str:
     )
 
 
-def _training(export: Export, calls: Calls, upper: str, rule: Rule, seed: int) -> str:
+def _training(export: Export, calls: Calls, rule: Rule, seed: int) -> str:
     ports, request = export.graphs["train"].ports, export.plan.request
+    checks = _LONE_SAMPLE.format(request.part or request.batch) * request.needs_pairs
+    for port, offset in zip([*ports.inputs, *ports.targets], calls.offsets["given"], strict=True):
+        if port.element == FLOAT32:
+            checks += _FINITE.format(offset, port.size)
     return _TRAINING.format(
-        lone=_LONE_SAMPLE.format(request.part or request.batch) * request.needs_pairs,
-        name=_PLACEHOLDER,
-        NAME=upper,
+        checks=checks,
+        name=LOWER_NAME,
+        NAME=UPPER_NAME,
         targets=_by_index(calls.offsets["given"][len(ports.inputs) :]),
         losses=len(ports.targets),
         flash=_flash(export),

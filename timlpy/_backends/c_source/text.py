@@ -13,12 +13,47 @@ from numpy.typing import NDArray
 from timlpy._support.text import printable
 
 TYPES = {"float32": "float", "int8": "int8_t", "uint8": "uint8_t", "int16": "int16_t", "int32": "int32_t"}
+COLUMNS = 120
+_LONGEST_NAME = 40
 _LINES_AT_ONCE = 1024
 
 
 def harmless(text: str) -> str:
     """Text for a comment, which it can neither end nor nest, nor join to the next line."""
     return re.sub(r"\*(?=/)|(?<=/)\*|(?<=\?)\?|\\$", lambda found: f"\\x{ord(found[0]):02x}", printable(text))
+
+
+def short_name(name: str) -> str:
+    """A layer's name for a comment. TensorFlow's run to hundreds of characters."""
+    text = harmless(name)
+    return text if len(text) <= _LONGEST_NAME else f"{text[:13]}...{text[16 - _LONGEST_NAME :]}"
+
+
+def folded(code: str) -> str:
+    """With long lines broken at spaces, as far outside all brackets as they can be."""
+    lines, is_continued = [], False
+    for line in code.split("\n"):
+        lines.append(_folded_line(line, is_continued or line.startswith("#")))
+        is_continued = line.endswith("\\")
+    return "\n".join(lines)
+
+
+def _folded_line(line: str, is_macro: bool) -> str:
+    indent, lines = " " * (len(line) - len(line.lstrip()) + 8), []
+    while len(line) > COLUMNS and (places := list(_breaks(line, len(indent) + 30))):
+        *_, place = max(places)
+        lines.append(line[:place])
+        line = indent + line[place + 1 :]
+    return (" \\\n" if is_macro else "\n").join([*lines, line])
+
+
+def _breaks(line: str, first: int) -> Iterator[tuple[int, bool, int]]:
+    """Each space from column `first` on: how far out of brackets it is, whether it ends a term, and where."""
+    depth = 0
+    for found in re.finditer(r'"[^"]*"|/\*|\*/|[][(){} ]', line):
+        depth += (found[0] in ("(", "[", "{", "/*")) - (found[0] in (")", "]", "}", "*/"))
+        if found[0] == " " and first <= found.start() <= COLUMNS - 2:
+            yield -depth, line[found.start() - 1] in ",;)", found.start()
 
 
 def real(value: float) -> str:
@@ -32,7 +67,7 @@ def real(value: float) -> str:
 
 def array_lines(values: NDArray[Any]) -> Iterator[str]:
     """An initialiser's numbers, some lines at a time."""
-    width = {1: 24, 4: 8}[values.itemsize]
+    width = {1: 16, 4: 6}[values.itemsize]
     for start in range(0, len(values), width * _LINES_AT_ONCE):
         piece = values[start : start + width * _LINES_AT_ONCE]
         if values.dtype.kind != "f":

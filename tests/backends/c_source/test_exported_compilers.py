@@ -1,0 +1,176 @@
+"""Exported C under the compilers, the flags and the macros that firmware projects have."""
+
+import re
+
+import numpy as np
+import pytest
+from helpers.compare import assert_close
+from helpers.draws import normal
+from helpers.exported import MACHINES, WARNINGS, Program, check
+
+import timlpy as tl
+
+RNG = np.random.default_rng(0)
+# What docs/c.md promises on any Cortex-M or 32-bit RISC-V.
+MOST_STACK, STACK_A_LOSS = 1280, 12
+
+
+def many_kinds(**options):
+    layers = [
+        tl.Input((4, 8, 8), padding=1, crop=8, mirror=True),
+        *(tl.Conv(8, 3, padding=1), tl.BatchNorm(), tl.Nonlinear("relu"), tl.Conv(8, 3, groups=8)),
+        *(tl.GroupNorm(2), tl.Nonlinear("gelu"), tl.Pooling(2), tl.Norm(3), tl.Resize(scale=2)),
+        *(
+            tl.Reshape((8, 36)),
+            tl.LayerNorm(),
+            tl.GRU(6, sequence=True),
+            tl.LSTM(5),
+        ),
+        *(tl.Linear(3), tl.Softmax()),
+    ]
+    return tl.Network(layers, seed=0, max_batch_size=4, optimizer=tl.Adam(eps=0.01, clip_norm=1), **options)
+
+
+def integers():
+    layers = [tl.Conv(8, 3), tl.Nonlinear("relu"), tl.Conv(8, 3, groups=8), tl.Pooling(2), tl.Reshape((4, 8))]
+    net = tl.Network([tl.Input((3, 8, 8)), *layers, tl.LSTM(4), tl.Linear(5), tl.Softmax()], seed=0)
+    return net.quantize(normal(np.random.default_rng(0), 8, 3, 8, 8), tolerance=None)
+
+
+def assert_same_integers(net, program):
+    x = RNG.integers(-128, 128, (3, 3, 8, 8), np.int8)
+    assert np.array_equal([y for (y,) in program.predict(x).results()], net.predict(x, quantized=True))
+
+
+FAST = [("portable", "fast"), ("portable", "fast clang"), ("portable", "finite"), ("cortex-m4", "fast m4")]
+FAST += [("avx2", "fast"), ("avx2", "fast clang"), ("neon", "fast aarch64")]
+
+
+@pytest.mark.parametrize(("target", "machine"), FAST)
+def test_fast_math_trains_as_python_does_and_no_nan_gets_in(target, machine, tmp_path):
+    layers = [
+        tl.Nonlinear("sqrt"),
+        tl.Conv(4, 3),
+        tl.Nonlinear("relu"),
+        tl.Pooling(2),
+        tl.Linear(6, name="h"),
+    ]
+    layers += [
+        tl.Nonlinear("tanh"),
+        tl.Linear(3),
+        tl.Softmax(name="kind"),
+        tl.Linear(2, inputs="h", name="y"),
+    ]
+    losses = {"kind": "cross_entropy", "y": "mae"}
+    net = tl.Network([tl.Input((2, 6, 6)), *layers], seed=0, max_batch_size=4, loss=losses)
+    x, y = abs(normal(RNG, 4, 2, 6, 6)), {"kind": np.arange(4) % 3, "y": normal(RNG, 4, 2)}
+    lr = net.optimizer.lr
+    program = Program(net, tmp_path, machine, target=target, training=True).train(x, y, lr).learned()
+    for value in np.nan, np.inf, -1:  # the last becomes NaN inside the network
+        spoilt = x.copy()
+        spoilt[2, 1, 3, 3] = value
+        program.train(spoilt, y, lr)
+    program.train(x, y | {"y": y["y"] * [1, np.nan]}, lr).train(x, y | {"kind": y["kind"] + 1}, lr)
+    program.train(x, y, np.nan).train(x, y, np.inf)
+    first, before, *refused, after, second = program.learned().train(x, y, lr).results()
+    assert np.isnan(refused).all()
+    assert before == after
+    assert_close([first, second], [net.train_step(x, y), net.train_step(x, y)])
+
+
+def test_a_late_part_that_is_not_finite_leaves_bytes_that_restore(tmp_path):
+    layers = [tl.Input((2, 3, 3)), tl.Nonlinear("sqrt"), tl.BatchNorm(), tl.Linear(2)]
+    net, x = tl.Network(layers, max_batch_size=4, micro_batch=2, loss="mse"), abs(normal(RNG, 4, 2, 3, 3))
+    x[3] = -1
+    program = Program(net, tmp_path, training=True).learned().train(x, np.ones((4, 2)), 0.1).learned()
+    before, loss, after = program.results()
+    assert np.isnan(loss)
+    assert before == after
+
+
+@pytest.mark.parametrize("target", ["portable", "cortex-m4"])
+def test_a_compiler_without_gnus_extensions_meets_none(target, tmp_path):
+    assert_same_integers(integers(), Program(integers(), tmp_path, "plain", target=target))
+    many_kinds().save(tmp_path / "floats.c", target=target, training=True)
+    for name in "model.c", "floats.c":
+        own = re.sub(r"#include <.*", "", (tmp_path / name).read_text())
+        (tmp_path / "own.c").write_text(own)
+        expanded = check(["cc", "-E", "-P", "-undef", "-ffreestanding", "own.c"], tmp_path)
+        assert not re.findall(
+            r"\b__(?!U?INT\d)\w+|#pragma.*|\basm\b|\btypeof\b", expanded.rpartition("_arena[1];")[2]
+        )
+        check([*MACHINES["plain"].compiler, *WARNINGS, "-fsyntax-only", name], tmp_path)
+
+
+@pytest.mark.parametrize("machine", ["arm state", "m0"])
+def test_cortex_m4s_file_runs_on_other_arm_processors(machine, tmp_path):
+    assert_same_integers(integers(), Program(integers(), tmp_path, machine, target="cortex-m4"))
+
+
+def test_cortex_m4s_file_refuses_a_big_endian_processor(tmp_path):
+    integers().save(tmp_path / "net.c", target="cortex-m4")
+    with pytest.raises(AssertionError, match="little-endian; use portable"):
+        check([*MACHINES["m4"].require().compiler, "-mbig-endian", "-fsyntax-only", "net.c"], tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("target", "machine"),
+    [("portable", "host"), ("cortex-m4", "m4"), ("cortex-m55", "m55"), ("neon", "aarch64")],
+)
+def test_a_projects_macros_do_not_clash_and_lines_are_short(target, machine, tmp_path):
+    many_kinds().save(tmp_path / "floats.c", target=target, training=True)
+    integers().save(tmp_path / "small.c", target=target)
+    sources = "".join((tmp_path / name).read_text() for name in ("floats.c", "small.c"))
+    assert max(map(len, sources.splitlines())) <= 120
+    names = {"FLASH", "ARENA", "MIN", "MAX", "min", "max", *re.findall(r"\bTIMLPY_(\w+)", sources)}
+    (tmp_path / "vendor.h").write_text("".join(f"#define {name} ((struct port *)0x4000)\n" for name in names))
+    compiler = MACHINES[machine].require().compiler
+    check(
+        [*compiler, *WARNINGS[1:], "-include", "vendor.h", "-fsyntax-only", "floats.c", "small.c"], tmp_path
+    )
+
+
+def test_long_names_make_no_long_lines(tmp_path):
+    layers = [
+        tl.Input((4,), name="in/" * 99),
+        tl.Linear(2, name="a;b/" * 99),
+        tl.Nonlinear("relu", name="c" * 300),
+    ]
+    net = tl.Network(layers)
+    net.classes = ["a long name " * 30, "b"]
+    Program(net, tmp_path, training=True)
+    for name in "model.c", "model.h":
+        assert max(map(len, (tmp_path / name).read_text().splitlines())) <= 120
+
+
+def test_an_m4f_needs_no_routine_for_doubles(tmp_path):
+    many_kinds().save(tmp_path / "net.c", target="cortex-m4", training=True)
+    check([*MACHINES["m4"].require().compiler, "-c", "net.c"], tmp_path)
+    called = check(["arm-none-eabi-nm", "--undefined-only", "--just-symbols", "net.o"], tmp_path).split()
+    assert "expf" in called
+    assert not [name for name in called if re.fullmatch(r"__aeabi_(d\w+|\w+2d)", name)]
+
+
+@pytest.mark.parametrize("machine", ["host", "m4"])
+def test_a_training_file_is_silent_at_o3(machine, tmp_path):
+    layers = [
+        tl.Input((1, 8, 8)),
+        tl.Conv(4, 3),
+        tl.Pooling(2),
+        tl.Linear(40),
+        tl.Nonlinear("relu"),
+        tl.Linear(3),
+    ]
+    tl.Network([*layers, tl.Softmax()]).save(tmp_path / "net.c", training=True)
+    check([*MACHINES[machine].require().compiler, "-O3", *WARNINGS, "-c", "net.c"], tmp_path)
+
+
+@pytest.mark.parametrize("count", [8, 40])
+def test_the_stack_of_many_losses_on_an_m0(count, tmp_path):
+    trunk = [tl.Input((2, 5, 5)), tl.Conv(4, 3), tl.BatchNorm(), tl.Nonlinear("tanh", name="trunk")]
+    heads = [tl.Linear(2, inputs="trunk", name=f"y{index}") for index in range(count)]
+    net = tl.Network([*trunk, *heads], max_batch_size=2, loss="cross_entropy", optimizer=tl.Adam())
+    x, y = normal(RNG, 2, 2, 5, 5), dict.fromkeys(net.outputs, np.arange(2))
+    loss, stack = Program(net, tmp_path, "m0", training=True).train(x, y, 0.001).stack().results()
+    assert loss == pytest.approx(net.train_step(x, y), rel=1e-4)
+    assert 256 < stack <= MOST_STACK + STACK_A_LOSS * count

@@ -1,0 +1,58 @@
+"""Refuses `input_dtype="uint8"` for an input whose int8 range shows that it expects other numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from timlpy._ir import Quantization
+from timlpy.layers import Input, Layer
+
+_FEW_BYTE_VALUES = 8
+_MOST_BELOW_ZERO = 0.2  # of the range; more means that the samples were centred
+_KEEP_THE_VALUES = ("reshape", "transpose", "dropout", "slice", "pad")
+
+
+def check_takes_bytes(layer: Input, layers: Sequence[Layer]) -> None:
+    settings = layer._arguments()
+    mean, scale = 0 if settings["mean"] is None else settings["mean"], settings["scale"]
+    if layer._quantized:
+        low, high = _range_of(layer._quantized.inputs[0])
+        if high >= _FEW_BYTE_VALUES and -low <= _MOST_BELOW_ZERO * (high - low):
+            return
+    else:
+        ends = [end for numbers in _conversions(layer.name, layers) for end in _range_of(numbers)]
+        if not ends or not np.all(scale):
+            return
+        raw = np.array([end / np.asarray(scale) + mean for end in ends])
+        low, high = raw.min(), raw.max()
+        if high >= _FEW_BYTE_VALUES:
+            return
+    factor = 255 / (high - low)
+    if np.ndim(mean) or np.ndim(scale) or mean or scale != 1:
+        advice = f"its scale over {factor:.5g}, and the mean (its mean + {0 - low:.5g}) * {factor:.5g}"
+    else:
+        advice = f"scale=1/{factor:.5g}" + (f" and mean={-low * factor:.5g}" if low else "")
+    raise ValueError(
+        f"{layer.name}: this input expects values from {low:.3g} to {high:.3g}, but input_dtype='uint8' "
+        f"would give it bytes from 0 to 255. To spread the bytes over that range, give the Input {advice} "
+        "(--scale and --mean on the command line)"
+    )
+
+
+def _range_of(numbers: Quantization | None) -> tuple[float, float]:
+    assert numbers
+    return numbers.scale * (-128 - numbers.zero_point), numbers.scale * (127 - numbers.zero_point)
+
+
+def _conversions(name: str, layers: Sequence[Layer]) -> Iterator[Quantization | None]:
+    """How the int8 layers that read this float map convert it."""
+    for reader in layers:
+        if name not in reader.inputs:
+            continue
+        if reader._quantized:
+            pairs = zip(reader.inputs, reader._quantized.inputs, strict=True)
+            yield from (numbers for source, numbers in pairs if source == name and numbers)
+        elif reader._kind in _KEEP_THE_VALUES:
+            yield from _conversions(reader.name, layers)
