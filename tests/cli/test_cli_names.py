@@ -214,7 +214,10 @@ def test_a_mean_on_the_command_line_stands_in_for_a_missing_mean_file(run):
     data = layer("Data", "data", "", 'transform_param { mean_file: "absent.binaryproto" }')
     Path("net.prototxt").write_text(data + layer("ReLU", "out"))
     command = "convert net.prototxt net.timl --input-shape 2,1,1"
-    assert "'absent.binaryproto' was not found" in (err := run(command, status=1).err) and "--mean" in err
+    np.save("x.npy", np.ones((1, 2, 1, 1)))
+    assert "out" in run("memory net.prototxt --input-shape 2,1,1").out
+    err = run("predict net.prototxt x.npy --input-shape 2,1,1 --scale 2", status=1).err
+    assert "'absent.binaryproto' was not found" in err and "--mean" in err
     for mean in "1,3", "data=1,3":
         run(f"{command} --mean {mean}")
         assert tl.load("net.timl").predict(np.full((1, 2, 1, 1), 10)).ravel().tolist() == [9, 7]

@@ -81,6 +81,15 @@ def test_training_follows_the_schedule_and_resumes_bit_for_bit(schedule, tmp_pat
         assert_same_bits(resumed.state_dict(), by_hand.state_dict())
 
 
+def test_fit_refuses_to_start_after_a_cosine_has_fallen_to_zero():
+    net = classifier(optimizer=tl.SGD(tl.Cosine(0.1, 1)))
+    net.fit(X, Y, progress=False)
+    with pytest.raises(ValueError, match="fell to 0 at its step 1, so no weight would change"):
+        net.fit(X, Y, progress=False)
+    net.optimizer.lr = tl.Cosine(0.1, 1, final=0.01)
+    assert [len(net.fit(X, Y, progress=False).loss) for _ in range(2)] == [1, 1]
+
+
 def test_a_subclass_is_not_saved_as_its_base(tmp_path):
     class Halved(tl.Cosine):
         def __call__(self, step):

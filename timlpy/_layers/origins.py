@@ -63,6 +63,7 @@ class Origins:
     folded: tuple[str, ...] = ()  # the file's tensors whose names or values its exporter gave up
     constants: dict[str, Constant] = field(default_factory=dict)
     tied: tuple[str, ...] = ()  # the file's weights of which this layer has one copy among several
+    missing_mean: str = ""  # the name of an Input's mean file, which was not found
 
     def describe(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value}
@@ -78,6 +79,7 @@ class Origins:
                 tuple(map(str, entry.get("folded", ()))),
                 {name: _constant(**each) for name, each in entry.get("constants", {}).items()},
                 tuple(map(str, entry.get("tied", ()))),
+                str(entry.get("missing_mean", "")),
             )
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise ValueError(f"found damaged 'origins' ({error!s:.100})") from None

@@ -1,4 +1,4 @@
-"""What a model's file can leave unfit: layers that it had no weights for, and copies of one weight."""
+"""What a model's file can leave unfit: missing weights, a missing mean, and copies of one weight."""
 
 from __future__ import annotations
 
@@ -25,8 +25,18 @@ def leave_untrained(layer: Layer, keys: Iterable[str]) -> None:
         parameter.untrained = True
 
 
-def require_weights(layers: Iterable[Layer]) -> None:
-    """Refuses layers whose results would come from weights that nobody has given or trained."""
+def require_means(layers: Iterable[Layer]) -> None:
+    for layer in layers:
+        if layer._origins and layer._origins.missing_mean:
+            raise ValueError(
+                f"{layer.name}: its mean file '{layer._origins.missing_mean}' was not found; load the model "
+                "with that file, one number a channel, or 0 for no mean, as mean="
+            )
+
+
+def require_weights(layers: Sequence[Layer]) -> None:
+    """Refuses layers whose results would come from values that nobody has given or trained."""
+    require_means(layers)
     if lacking := untrained(layers):
         keys = [each.label for layer in lacking for each in layer._parameters.values() if each.untrained]
         thaw = "" if all(layer.trainable for layer in lacking) else " with trainable = True"

@@ -17,6 +17,7 @@ from timlpy._model.connect import float_element
 from timlpy._model.imported import (
     leading_to,
     note_trained,
+    require_means,
     require_ties_frozen,
     require_weights,
     tied_weights,
@@ -100,7 +101,7 @@ class Session:
         if changes.get("target"):  # exported C
             self.require_weights()
             if training:
-                self.require_no_ties()
+                self.require_fit_to_learn()
         request = Request(
             layers=self.layers,
             outputs=self.outputs,
@@ -152,8 +153,9 @@ class Session:
             require_weights(self.layers)
             self._has_weights = True
 
-    def require_no_ties(self) -> None:
-        """Refuses to train a copy of a weight that the model's file shares between layers."""
+    def require_fit_to_learn(self) -> None:
+        """Refuses to train without the mean that the model's file names, or a weight that it shares."""
+        require_means(self.inputs)
         if self._tied:
             require_ties_frozen(self._tied, self._learning())
 

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from timlpy import _formats
+from timlpy._model.schedules import Cosine
+from timlpy._session.session import Session
 from timlpy._support.checks import Checker
 from timlpy._support.progress import progress_bar
 from timlpy._training.classes import ClassNames
@@ -92,6 +94,8 @@ class Fit:
             settings = {"epochs": self._epochs, "batch_size": self._batch_size, "shuffle": self._shuffle}
             samples = self._data.whole and self._data.whole.size
             self._processes.start({**settings, "patience": self._patience, "the number of samples": samples})
+            if self._epochs and not (patience and patience.has_run_out()):
+                _require_a_rate(self._trainer.session)
             self._names.store(net)
             if not patience:
                 self._trainer.session.progress.best = None
@@ -185,6 +189,15 @@ class Fit:
             return nullcontext()
         title = f"epoch {epoch + 1}/{self._epochs}"
         return progress_bar(title, unit="batch", total=self._data.count(self._batch_size))
+
+
+def _require_a_rate(session: Session) -> None:
+    lr = session.optimizer.lr
+    if isinstance(lr, Cosine) and not lr.final and session.progress.step - session.schedule_start >= lr.steps:
+        raise ValueError(
+            f"fit: the Cosine schedule fell to 0 at its step {lr.steps:,}, so no weight would change; "
+            "assign a new rate or schedule to net.optimizer.lr"
+        )
 
 
 def _record(result: Evaluation, losses: list[float], accuracies: list[float]) -> None:

@@ -54,7 +54,7 @@ class Trainer:
         if not any(layer.trainable for layer in self._learners):
             found = "every layer with weights is frozen" if self._learners else "no layer has weights"
             raise ValueError(f"Network: training needs a trainable layer, but {found}")
-        self.session.require_no_ties()
+        self.session.require_fit_to_learn()
 
     def fewest_samples(self) -> int:
         """The smallest batch that can be trained on: a variance needs two values."""

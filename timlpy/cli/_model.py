@@ -195,12 +195,13 @@ def _by_input(layers: Sequence[Layer], settings: Mapping[str, Any]) -> Changes:
 
 
 def _changed(layers: Sequence[Layer], changes: Changes) -> list[Layer]:
-    return [
-        tl.Input(**{**layer._arguments(), **changes[layer.name]}, name=layer.name)
-        if changes.get(layer.name)
-        else layer
-        for layer in layers
-    ]
+    changed = list(layers)
+    for index, layer in enumerate(layers):
+        if settings := changes.get(layer.name):
+            changed[index] = tl.Input(**{**layer._arguments(), **settings}, name=layer.name)
+            if "mean" not in settings:  # which may still be missing
+                changed[index]._origins = layer._origins
+    return changed
 
 
 def with_inputs(net: tl.Network, changes: Changes) -> tl.Network:

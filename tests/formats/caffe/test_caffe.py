@@ -227,8 +227,8 @@ def test_each_input_can_be_given_its_mean(load):
 
     text = source("a") + source("b") + layer("Concat", "both", "a b")
     shapes, x = {"a": (1,), "b": (1,)}, {"a": [[10]], "b": [[10]]}
-    with pytest.raises(tl.FormatError, match=r"'b\.binaryproto' was not found.*mean= in a dict"):
-        load(text, input_shape=shapes, mean={"a": 1})
+    with pytest.raises(ValueError, match=r"b: its mean file 'b\.binaryproto' was not found.*mean="):
+        load(text, input_shape=shapes, mean={"a": 1}).predict(x)
     assert load(text, input_shape=shapes, mean={"a": 1, "b": 3}).predict(x).tolist() == [[9, 7]]
     with pytest.raises(ValueError, match="mean= names 'c'; the inputs are 'a', 'b'"):
         load(text, input_shape=shapes, mean={"c": 1})
@@ -267,7 +267,14 @@ def test_a_file_without_a_size_asks_for_one(load):
 def test_a_mean_file_is_found_or_asked_for(load, tmp_path):
     text = data_layer('mean_file: "means/mean.binaryproto" crop_size: 2') + dense("fc", "data", 2) + LOSS
     with pytest.raises(tl.FormatError, match=r"means/mean\.binaryproto.*mean="):
-        load(text, input_shape=(3, 4, 6))
+        load(text, {"fc": [np.ones((2, 12), np.float32), np.ones(2, np.float32)]}, input_shape=(3, 4, 6))
+    bare, x = load(text, input_shape=(3, 4, 6)), np.ones((1, 3, 4, 6))
+    assert bare.memory(training=True).planned > bare.memory().planned
+    bare.save(tmp_path / "bare.timl")
+    for net in bare, bare.copy(), tl.load(tmp_path / "bare.timl"):
+        for use, *arguments in (net.predict, x), (net.fit, x, [0]), (net.save, tmp_path / "bare.c"):
+            with pytest.raises(ValueError, match=r"data: .*means/mean\.binaryproto.*mean="):
+                use(*arguments)
     assert (load(text, input_shape=(3, 4, 6), mean=0).predict(np.ones((1, 3, 4, 6)), layer="data") == 1).all()
     mean = normal(np.random.default_rng(0), 1, 3, 4, 6)
     (tmp_path / "means").mkdir()

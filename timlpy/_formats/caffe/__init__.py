@@ -58,6 +58,7 @@ def read(
     if not selection.outputs:
         findings.problems.append("found no input and no layer with an output; expected a Caffe network")
     graph = Translation(findings)
+    given.has_weights = weights is not None
     given.read_means(selection, means, path)
     tops, refused = _translate(graph, selection, lambda top: translate_input(graph, top, path, given))
     if findings.problems:

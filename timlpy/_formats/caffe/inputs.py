@@ -38,6 +38,7 @@ class GivenInputs:
 
     shapes: Mapping[str, Shape]
     means: dict[str | None, Any] = field(default_factory=dict)
+    has_weights: bool = False  # without any, a forecast may be all that is wanted
 
     @classmethod
     def checked(cls, selection: Selection, shape: Shape | Mapping[str, Shape] | None) -> GivenInputs:
@@ -113,11 +114,13 @@ def translate_input(graph: Translation, top: int, path: str, given: GivenInputs)
     crop, mirror, scale, mean_file = (
         transform_setting(graph.entry, key) for key in ("crop_size", "mirror", "scale", "mean_file")
     )
+    missing = ""
     if mean is None and mean_file:
         mean = _mean_named(mean_file, path)
-        if mean is None and not is_set_later:
+        missing = plain(mean_file) if mean is None and not is_set_later else ""
+        if missing and given.has_weights:
             raise ValueError(
-                f"its mean file '{plain(mean_file)}' was not found; pass that file, one number a channel, "
+                f"its mean file '{missing}' was not found; pass that file, one number a channel, "
                 f"or 0 for no mean, as mean={' in a dict by name' if graph.inputs else ''}"
             )
     elif mean is None and layer.transform_param.mean_value:
@@ -131,7 +134,9 @@ def translate_input(graph: Translation, top: int, path: str, given: GivenInputs)
     if name in graph.findings.cropped_in_train and raw[1:] != (crop, crop):
         raise ValueError(phases_differ([f"the crop_size of '{plain(name)}' (none, not {crop})"]))
     arguments = {"crop": crop or None, "mirror": mirror, "scale": scale, "mean": _fitted(graph, mean, raw)}
-    return _add_input(graph, name, (raw[0], crop, crop) if crop else raw, shape=raw, **arguments)
+    step = _add_input(graph, name, (raw[0], crop, crop) if crop else raw, shape=raw, **arguments)
+    step.origins.missing_mean = missing
+    return step
 
 
 def _add_input(graph: Translation, name: str, result: Shape, /, **settings: Any) -> Step:
