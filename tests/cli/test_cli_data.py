@@ -135,12 +135,6 @@ def test_messages_name_the_command_lines_options(run):
     assert re.search("--label z; .*--label none\n", run("train new.timl log.csv", status=1).err)
 
 
-def test_abbreviations_keep_their_meaning(run, trained):
-    Path("names.txt").write_text("rest\nmove\n")
-    for option in "--l", "--lab", "--label":
-        assert ": rest (" in run(f"predict a.timl log.csv --m 0 {option} names.txt").out
-
-
 def test_a_stateful_model_takes_each_sample_afresh(run):
     net = classifier((4, 3), tl.LSTM(5, stateful=True), max_batch_size=2)
     x = np.tile(X[:4], (5, 1, 1))

@@ -9,7 +9,6 @@ from helpers.data_files import random_bytes, write_colour_folder
 from numpy.testing import assert_allclose
 
 import timlpy as tl
-from timlpy.cli._parser import build_parser
 from timlpy.cli._stderr import say
 from timlpy.datasets import ImageFolder
 
@@ -126,12 +125,6 @@ def test_header_and_delimiter(run):
     assert_allclose(predicted(run, "new.timl a.csv --delimiter : --no-header"), expected, atol=1e-6)
     Path("a.csv").write_text("0\t1\n7\t4\n")
     assert_allclose(predicted(run, "new.timl a.csv --delimiter tab --header"), expected[1:], atol=1e-6)
-
-
-def test_new_options_take_no_abbreviation_from_earlier_ones():
-    found = build_parser().parse_args(["train", "m", "d", "--cl=2", "--de=all", "--no-", "--nor", "--bg"])
-    assert (found.clip_norm, found.decay, found.winograd) == (2, "all", False)
-    assert found.normalize and found.bgr
 
 
 @pytest.mark.parametrize("option", ["--tolerance=-1", "--tolerance=low", "--maps=int3", "--classes=a,a"])

@@ -184,9 +184,9 @@ def test_a_stateful_model_carries_its_state_in_predict_and_in_onnx(run):
         assert_allclose(out[0], wanted, atol=1e-5)
 
 
-def test_no_winograd_is_saved_and_new_options_take_no_abbreviation(run, pair):
+def test_no_winograd_is_saved(run, pair):
     run("convert pair.timl direct.timl --no-winograd")
-    run("train direct.timl data.npz --los mse --loss-w kind=0 --out new.timl")
+    run("train direct.timl data.npz --loss mse --loss-weight kind=0 --output new.timl")
     net = tl.load("new.timl")
     assert (pair.winograd, net.winograd) == (True, False)
     assert net.loss == "mse"
@@ -214,10 +214,19 @@ def test_a_mean_on_the_command_line_stands_in_for_a_missing_mean_file(run):
     data = layer("Data", "data", "", 'transform_param { mean_file: "absent.binaryproto" }')
     Path("net.prototxt").write_text(data + layer("ReLU", "out"))
     command = "convert net.prototxt net.timl --input-shape 2,1,1"
-    np.save("x.npy", np.ones((1, 2, 1, 1)))
     assert "out" in run("memory net.prototxt --input-shape 2,1,1").out
-    err = run("predict net.prototxt x.npy --input-shape 2,1,1 --scale 2", status=1).err
+    err = run("convert net.prototxt net.c --input-shape 2,1,1 --scale 2", status=1).err
     assert "'absent.binaryproto' was not found" in err and "--mean" in err
     for mean in "1,3", "data=1,3":
         run(f"{command} --mean {mean}")
         assert tl.load("net.timl").predict(np.full((1, 2, 1, 1), 10)).ravel().tolist() == [9, 7]
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_a_stream_goes_on_from_sample_to_sample(run, steps):
+    net = tl.Network([tl.Input((6, 2)), tl.LSTM(3, sequence=True, name="y")], seed=0)
+    x = np.random.default_rng(0).normal(size=(1, 6, 2)).astype(np.float32)
+    net.stream(steps).save("stream.timl")
+    np.save("x.npy", x.reshape(-1, steps, 2))
+    run("predict stream.timl x.npy --output y.npz")
+    np.testing.assert_allclose(np.load("y.npz")["y"].reshape(1, 6, 3), net.predict(x), atol=1e-6)

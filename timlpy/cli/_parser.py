@@ -22,17 +22,6 @@ from ._data import STANDARD_SETS
 from ._model import MODELS, OPTIMIZERS
 from ._recipe import SCHEDULES
 
-# Scripts may abbreviate these, so any other option gives way to them.
-_RELEASED_OPTIONS = {
-    *("--batch", "--bgr", "--budget", "--classes", "--device", "--dtype", "--epochs", "--help", "--holdout"),
-    *("--input-shape", "--isa", "--json", "--labels", "--loss", "--lr", "--mean", "--measure", "--optimizer"),
-    *("--output", "--plot", "--ranks", "--scale", "--seed", "--threads", "--top", "--training"),
-    *("--validation", "--weights"),
-}
-# These give way to all others, which came before them.
-_LATEST_OPTIONS = {
-    *("--delimiter", "--header", "--maps", "--no-bgr", "--no-header", "--no-normalize", "--tolerance"),
-}
 _MAP_FORMATS = ("int8", "float32")
 
 
@@ -41,14 +30,6 @@ class UsageError(Exception):
 
 
 class _Parser(argparse.ArgumentParser):
-    def _get_option_tuples(self, option_string: str) -> Any:
-        """What an abbreviation may stand for. A new option never makes a released one ambiguous."""
-        matches = super()._get_option_tuples(option_string)
-        earlier = [
-            match for match in matches if match[1] not in _LATEST_OPTIONS and match[0].dest != "class_names"
-        ]
-        return [match for match in earlier if match[1] in _RELEASED_OPTIONS] or earlier or matches
-
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see '{self.prog} --help')")
 
@@ -188,7 +169,7 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
         help="fix an ONNX or TFLite model's input",
     )
     add("--phase", choices=("train", "test"), help="the phase of a .prototxt")
-    add("--stateful", action="store_true", default=None, help="keep recurrent state from call to call")
+    add("--stateful", action=argparse.BooleanOptionalAction, help="keep recurrent state from call to call")
 
 
 def _add_running(parser: argparse.ArgumentParser) -> Any:

@@ -31,12 +31,6 @@ Outputs = dict[str, NDArray[Any]]
 
 
 def predict(arguments: Namespace) -> None:
-    if (
-        arguments.labels is None
-        and arguments.label not in ("auto", "none")
-        and Path(arguments.label).is_file()
-    ):
-        arguments.labels, arguments.label = arguments.label, "auto"  # it also abbreviates --labels
     if arguments.output is not None:
         if suffix(arguments.output) != ".npz":
             raise ValueError(f"{arguments.output}: expected a name ending in .npz")
@@ -70,13 +64,22 @@ def _read_labels(path: str, count: int) -> list[str]:
 
 def _predictions(arguments: Namespace, net: tl.Network) -> Iterator[tuple[list[str], Outputs]]:
     """The samples' names and outputs, in the order given."""
+    goes_on = arguments.stateful or _needs_its_state(net)
     for name in arguments.inputs:
         net.reset_state()
-        for names, x in _batches(name, arguments, net, 1 if arguments.stateful else net.max_batch_size):
-            if not arguments.stateful:  # each sample is a sequence of its own, wherever the batches are cut
+        for names, x in _batches(name, arguments, net, 1 if goes_on else net.max_batch_size):
+            if not goes_on:  # each sample is a sequence of its own, wherever the batches are cut
                 net.reset_state()
             result = net.predict(x)
             yield names, result if isinstance(result, dict) else {net.outputs[0]: result}
+
+
+def _needs_its_state(net: tl.Network) -> bool:
+    """Whether a sample is too short to be a sequence: it is a stream's chunk, or a single step."""
+    stateful = [layer for layer in net.layers if layer._state]
+    return bool(net._delay) or any(
+        layer._kind == "past" or net[layer.inputs[0]].row == 1 for layer in stateful
+    )
 
 
 def _batches(name: str, arguments: Namespace, net: tl.Network, size: int) -> Iterator[tuple[list[str], Any]]:
