@@ -67,6 +67,12 @@ def test_a_glitch_has_its_number_in_the_file(run):
     assert "as a glitch: sample 123." in run("convert float.timl small.timl --quantize x.npy").err
 
 
+def test_so_has_a_sample_that_is_not_finite(run):
+    np.save("x.npy", np.where(np.arange(100)[:, None] == 5, np.nan, np.ones((100, 4))))
+    model(tl.Input(4), tl.Linear(2))
+    assert "sample 5 holds nan" in run("convert float.timl small.timl --quantize x.npy", status=1).err
+
+
 def test_a_log_is_cut_into_windows_without_its_label(run):
     rows = np.random.default_rng(0).normal(size=(200, 2)).round(3)
     Path("log.csv").write_text("a,kind,b\n" + "".join(f"{a},900,{b}\n" for a, b in rows))

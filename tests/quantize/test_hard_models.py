@@ -75,6 +75,32 @@ def test_scores_beside_boxes(axis):
     assert net.quantize(x, tolerance=None).compare(net, x).at_fault == "both"
 
 
+@pytest.mark.parametrize("last", [tl.Clip(0, 640), tl.Transpose((0, 2, 1)), tl.Reshape((1, 8, -1))], ids=repr)
+def test_scores_beside_boxes_at_several_scales(last):
+    layers = [tl.Input((4, 30), name="x")]
+    for scale in "ab":
+        layers += [tl.Linear(30, inputs="x"), tl.Nonlinear("sigmoid"), tl.Scale(name=f"boxes {scale}")]
+        layers += [tl.Linear(30, inputs="x"), tl.Nonlinear("sigmoid", name=f"scores {scale}")]
+        layers.append(tl.Concat([f"boxes {scale}", f"scores {scale}"], axis=1, name=scale))
+    net, x = (
+        randomised([*layers, tl.Concat(["a", "b"], axis=2), last]),
+        normal(np.random.default_rng(0), 100, 4, 30),
+    )
+    for scale in "ab":
+        net[f"boxes {scale}"].weight, net[f"boxes {scale}"].bias = np.full(30, 640), np.zeros(30)
+    ours, theirs = net.quantize(x).predict(x), net.predict(x)
+    is_score = np.broadcast_to(theirs.max(0) <= 1, theirs.shape)
+    assert is_score.mean() == 0.5 and spread_error(ours[is_score], theirs[is_score]) < 0.05
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_small_changes_around_a_large_mean(dtype):
+    x, net = normal(np.random.default_rng(0), 200, 8), randomised([tl.Input(8), tl.Linear(1)], dtype=dtype)
+    net["linear1"].bias = [500]
+    assert_plain_int8_fails(net, x)
+    assert_within(net.quantize(x), net, x)
+
+
 def test_an_angle_beside_a_distance():
     x = normal(np.random.default_rng(0), 300, 8)
     net = randomised([tl.Input(8), tl.Linear(16), tl.Nonlinear("relu"), tl.Linear(2, name="y")])
@@ -86,7 +112,7 @@ def test_an_angle_beside_a_distance():
     assert "Widened to float32: y (in int8, channel 1 of y is off by" in str(small.memory())
     comparison = net.quantize(x, tolerance=None).compare(net, x)
     assert comparison.layers[-1]["error"] < 0.01 and comparison.layers[-1]["worst_channel"] == 1
-    assert "Channel 1 of y is lost" in str(comparison)
+    assert "The default tolerance is missed: channel 1 of y is off by" in str(comparison)
 
 
 def test_a_softmax_of_many_like_odds():

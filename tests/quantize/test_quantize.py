@@ -24,6 +24,12 @@ def error(actual, expected):
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
+def reused(x):
+    buffer = x[:1].copy()
+    for buffer[0] in x:
+        yield buffer
+
+
 FORMS = {
     "floats": lambda x, y: x.astype(">f8"),
     "by name": lambda x, y: {"input1": x},
@@ -32,6 +38,7 @@ FORMS = {
     "pair": lambda x, y: (x, y),
     "list of batches": lambda x, y: [x[:7], x[7:]],
     "generator": lambda x, y: (x[start : start + 50] for start in range(0, len(x), 50)),
+    "one reused sample": lambda x, y: reused(x),
     "pairs": lambda x, y: ((x[:100], y[:100]), (x[100:], y[100:])),
     "triples": lambda x, y: [[x, y, y]],
 }
@@ -144,10 +151,12 @@ def test_more_of_them_are_no_glitches(where, size, digits):
     assert small.evaluate(*digits.test).accuracy > digits.net.evaluate(*digits.test).accuracy - 0.02
 
 
-def test_most_of_a_labelled_class_is_no_glitch(digits):
+@pytest.mark.parametrize("form", [np.asarray, np.eye(11).__getitem__, np.array([*"abcdefghijk"]).take])
+def test_most_of_a_labelled_class_is_no_glitch(form, digits):
     x, y = digits.x.astype(np.float32), digits.y.copy()
     x[:3] *= 100
     y[:2] = 10
+    y = form(y)
     with pytest.warns(UserWarning, match="1 of 300 samples as a glitch: sample 2."):
         small = digits.net.quantize([(x[:100], y[:100]), (x[100:], y[100:])])
     assert error(*(each.predict(x[:2], layer="linear1") for each in (small, digits.net))) < 0.05

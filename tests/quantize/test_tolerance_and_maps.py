@@ -130,6 +130,7 @@ def test_an_input_that_never_changes_is_named(value):
     with pytest.raises(ValueError, match="h: it is the same in every sample"):
         net.quantize(x)
     assert floats(net.quantize(x, tolerance=None)) == []
+    assert floats(net.quantize(x, maps={"h": "float32"})) == ["h"]
 
 
 def test_an_output_that_is_not_finite_in_float_is_named():
@@ -155,6 +156,7 @@ def test_a_widened_network_is_whole(maps, tmp_path):
         assert (other.dtype, other.memory().widened) == ("int8", reasons)
     assert_close(np.concatenate(fed(small.stream(), X[:4], 1), 1)[:, 2:], expected[:4], 0.02)
     assert small.memory(measure=True).measured is not None
+    assert small.compare(with_a_bad_map().quantize(X, tolerance=None), X).layers[-1]["error"] > 0.2
     assert small.copy(dtype="float32").memory().widened == ()
     assert small.compare(with_a_bad_map(), X).layers[-1]["error"] < 0.1
     with pytest.raises(ValueError, match=r"use net\.quantize"):

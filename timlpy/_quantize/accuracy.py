@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._quantize.answers import Classifier, Members, maker_of
+from timlpy._quantize.answers import Classifier, Members
+from timlpy._quantize.parts import Along, Parts, maker_of, parts_of
 from timlpy._quantize.samples import Piece
 from timlpy._session.samples import Arrays
 from timlpy._session.session import Session
 from timlpy._support.mapped import gathered
 from timlpy.layers import Layer
 
+TOLERANCE = 0.2  # by default
 _FEWEST_IN_A_CLASS = 5  # samples
 # Values vary if their deviation is over this share of their mean. Less is the float network's own rounding.
-_NOISE = {"float32": 1e-5, "float16": 1e-2}
+_NOISE, _FLOAT16_NOISE = 1e-5, 1e-3
 _LARGEST = 1e30  # stands for an error that is not finite
 
 
@@ -49,75 +51,53 @@ def watched_by(session: Session) -> list[Layer]:
     """The outputs, the layers that made their values, and the input of any Softmax among those."""
     layers, found = {layer.name: layer for layer in session.layers}, list(session.outputs)
     for output in session.outputs:
-        found.append(maker := maker_of(output, session))
+        found.append(maker := maker_of(output, layers))
         if maker._kind == "softmax":
             found.append(layers[maker.inputs[0]])
     return list(dict.fromkeys(found))
 
 
 def varies(mean: Any, variance: Any, dtype: str) -> Any:
-    return variance > np.square(_NOISE[dtype] * mean)
-
-
-def channel_axis(layer: Layer) -> int:
-    """In a batch."""
-    return 1 if len(layer._shape) == 3 else len(layer._shape)
-
-
-def means(values: NDArray[np.float64], axis: int | None) -> NDArray[np.float64]:
-    """For each sample, the mean at each place along an axis; or with None, the one mean of all."""
-    others = tuple(each for each in range(1, values.ndim) if each != axis)
-    return np.asarray(values.mean(axis=others) if others else values).reshape(len(values), -1)
+    return variance > np.square((_FLOAT16_NOISE if dtype == "float16" else _NOISE) * mean)
 
 
 class _Spread:
-    """A limit on the error over the standard deviation: of a whole layer, or at each place along an axis."""
+    """A limit on the error over the standard deviation, in each part of a layer, on the `counted` samples."""
 
     def __init__(
-        self, layer: Layer, place: int, axis: int | None, counted: NDArray[np.bool_], limit: float, where: str
+        self, parts: Parts, place: int, counted: NDArray[np.bool_], limit: float, where: str
     ) -> None:
-        self.layer, self.place, self._axis, self._limit, self._where = layer, place, axis, limit, where
-        self.counted = counted
+        self._parts, self.place, self._limit, self._where = parts, place, limit, where
+        self._counted, self.total = counted, int(counted.sum())
         self._variance: NDArray[np.float64] = np.ones(1)
+        self.is_finite = True
 
     def learn(self, pieces: Sequence[Piece], outputs: Sequence[Arrays], dtype: str) -> None:
-        """Measures the float values. A channel that does not vary has no limit."""
+        """Measures the float values. A part that does not vary has no limit, unless it is all there is."""
 
         def mean_of(change: Any) -> Any:
-            rows = zip(pieces, outputs, strict=True)
-            sums = (
-                self.sums(piece, change(gathered(each[self.place]).astype(np.float64)))
-                for piece, each in rows
-            )
-            return sum(sums) / self.counted.sum()
+            batches = (gathered(each[self.place]).astype(np.float64) for each in outputs)
+            return sum(map(self.sums, pieces, map(change, batches))) / self.total
 
         mean = mean_of(lambda values: values)
-        shape = [-1 if axis == self._axis else 1 for axis in range(1 + len(self.layer._shape))]
-        variance = mean_of(lambda values: np.square(values - mean.reshape(shape)))
-        otherwise = np.maximum(np.square(mean), 1 / _LARGEST) if self._axis is None else np.inf
+        centre = self._parts.spread(mean)
+        variance = mean_of(lambda values: np.square(values - centre))
+        otherwise = np.maximum(np.square(mean), 1 / _LARGEST) if len(mean) == 1 else np.inf
         self._variance = np.where(varies(mean, variance, dtype), variance, otherwise)
+        self.is_finite = bool(np.isfinite(variance).all())
 
-    @property
-    def is_finite(self) -> bool:
-        return self._axis is not None or bool(np.isfinite(self._variance).all())
+    def count(self, piece: Piece) -> int:
+        return int(self._counted[piece.rows].sum())
 
     def sums(self, piece: Piece, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        return np.asarray(means(values, self._axis)[self.counted[piece.rows]].sum(axis=0))
+        return np.asarray(self._parts.means(values)[self._counted[piece.rows]].sum(axis=0))
 
     def miss(self, sums: Any, samples: int) -> Miss:
-        shares = np.nan_to_num(
-            np.sqrt(sums / max(samples, 1) / self._variance), nan=_LARGEST, posinf=_LARGEST
-        )
+        shares = np.fmin(np.sqrt(sums / max(samples, 1) / self._variance), _LARGEST)
         worst = int(shares.argmax())
-        what = self.layer.name
-        if self._axis is not None and len(shares) > 1:
-            what = f"{'channel' if self._axis == channel_axis(self.layer) else 'row'} {worst} of {what}"
-        amount = (
-            "is not finite"
-            if shares[worst] >= _LARGEST
-            else f"is off by {percent(shares[worst])} of its spread"
-        )
-        return Miss(_over(shares[worst], self._limit), self.layer.name, f"{what} {amount}{self._where}")
+        share, what = float(shares[worst]), self._parts.describe(worst)
+        amount = f"is off by {percent(share)} of its spread" if share < _LARGEST else "is not finite"
+        return Miss(_over(share, self._limit), self._parts.layer.name, f"{what} {amount}{self._where}")
 
 
 class _Answers:
@@ -187,13 +167,14 @@ class Reference:
         classified = {each.layer for each, _ in classifiers if not each.is_a_guess}
         layers = {layer.name: layer for layer in session.layers}
         for output in session.outputs:
-            maker = maker_of(output, session)
-            for layer, axis in _measured(output, maker, layers):
-                place, limit = self.watched.index(layer), tolerance * (1 if axis is None else 2)
-                self._spreads.append(_Spread(layer, place, axis, kept, limit, ""))
-                if ordinary is not None and classified.isdisjoint((output, maker)):
-                    where = " on the samples of ordinary size"
-                    self._spreads.append(_Spread(layer, place, axis, ordinary, limit, where))
+            is_classified = not classified.isdisjoint((output, maker_of(output, layers)))
+            limits: dict[Parts, float] = {Along(output, None): tolerance}
+            limits |= dict.fromkeys(parts_of(output, layers), 2 * tolerance)
+            for parts, limit in limits.items():
+                place = self.watched.index(parts.layer)
+                self._spreads.append(_Spread(parts, place, kept, limit, ""))
+                if ordinary is not None and not is_classified:
+                    self._spreads.append(_Spread(parts, place, ordinary, limit, " on the ordinary samples"))
         with np.errstate(all="ignore"):
             for spread in self._spreads:
                 spread.learn(pieces, outputs, session.options.dtype)
@@ -208,7 +189,7 @@ class Reference:
     ) -> Verdict:
         """Of the pieces that ran. If `hasty`, they are all of them, and it stops once they can't pass."""
         sums: list[Any] = [0] * len(self._spreads)
-        counts = [0] * len(self._spreads)
+        counts, totals = [0] * len(self._spreads), [spread.total for spread in self._spreads]
         lost: list[Any] = [0] * len(self._answers)
         by_piece = []
         for piece, ours in results:
@@ -218,21 +199,13 @@ class Reference:
             ]
             own = 0.0
             for index, spread in enumerate(self._spreads):
-                added, count = (
-                    spread.sums(piece, squares[spread.place]),
-                    int(spread.counted[piece.rows].sum()),
-                )
+                added, count = spread.sums(piece, squares[spread.place]), spread.count(piece)
                 sums[index], counts[index] = sums[index] + added, counts[index] + count
                 own = max(own, spread.miss(added, count).excess)
             by_piece.append(own)
             for index, answers in enumerate(self._answers):
                 lost[index] = lost[index] + answers.lost(piece, ours[answers.place], theirs[answers.place])
-            if (
-                hasty
-                and not self._verdict(
-                    sums, [int(each.counted.sum()) for each in self._spreads], lost, []
-                ).passes
-            ):
+            if hasty and not self._verdict(sums, totals, lost, []).passes:
                 break
         return self._verdict(sums, counts, lost, by_piece)
 
@@ -240,20 +213,6 @@ class Reference:
         error = max(spread.miss(*each) for spread, *each in zip(self._spreads, sums, counts, strict=True))
         changes = [answers.miss(each) for answers, each in zip(self._answers, lost, strict=True)]
         return Verdict(max([error, *changes]), error, by_piece)
-
-
-def _measured(output: Layer, maker: Layer, layers: Mapping[str, Layer]) -> Iterator[tuple[Layer, int | None]]:
-    """The layers and axes along which an output's error counts."""
-    yield output, None
-    if maker._kind == "softmax":
-        logits = layers[maker.inputs[0]]
-        yield logits, channel_axis(logits)
-        return
-    axes = {(layer, channel_axis(layer)): None for layer in (output, maker)}
-    if maker._kind == "concat":  # a detector's features often lie along another axis than the channels
-        sizes = zip(maker._shape, layers[maker.inputs[0]]._shape, strict=True)
-        axes |= {(maker, axis): None for axis, (whole, part) in enumerate(sizes, 1) if whole != part}
-    yield from axes
 
 
 def _over(figure: float, limit: float) -> float:

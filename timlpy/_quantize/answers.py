@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from timlpy._quantize.parts import maker_of
 from timlpy._quantize.samples import Samples
 from timlpy._session.samples import Arrays
 from timlpy._session.session import Session
 from timlpy._support.mapped import gathered
 from timlpy.layers import Layer
 
-_REARRANGE = {"reshape", "transpose", "dropout"}
-# The Softmax of logits gives its best class this much on average, or so many times an even share.
-_CONFIDENT, _TIMES_EVEN = 0.6, 20
+# The Softmax of logits gives its best class this much on average, over the root of the number of classes.
+_CONFIDENT = 0.7
 
 
 class Members(NamedTuple):
@@ -93,20 +93,13 @@ def by_channel(values: NDArray[Any]) -> NDArray[Any]:
     return values.reshape(len(values), -1, values.shape[-1])
 
 
-def maker_of(output: Layer, session: Session) -> Layer:
-    """The layer that made an output's values, before any that only rearrange them."""
-    layers = {layer.name: layer for layer in session.layers}
-    while output._kind in _REARRANGE:
-        output = layers[output.inputs[0]]
-    return output
-
-
 def classifiers_of(
     session: Session, samples: Samples, watched: Sequence[Layer], outputs: Sequence[Arrays], has_classes: bool
 ) -> Iterator[Classifier]:
     """`outputs` has the float values of the `watched` layers, for each piece of the samples."""
+    layers = {layer.name: layer for layer in session.layers}
     for loss in session.every_loss:
-        output, maker, labels = loss.output, maker_of(loss.output, session), samples.labels(loss.output.name)
+        output, maker, labels = loss.output, maker_of(loss.output, layers), samples.labels(loss.output.name)
         if maker._kind == "softmax":
             yield Classifier(maker, watched.index(maker), labels=labels)
         elif loss.function == "binary_cross_entropy" or (_is_sigmoid(maker) and not loss.named):
@@ -137,7 +130,7 @@ def _is_confident(outputs: Sequence[Arrays], place: int) -> bool:
     for piece in outputs:
         logits = gathered(piece[place]).reshape(len(piece[place]), -1)
         best.append(1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1))
-    return bool(np.nan_to_num(np.concatenate(best)).mean() >= min(_CONFIDENT, _TIMES_EVEN / logits.shape[1]))
+    return bool(np.nan_to_num(np.concatenate(best)).mean() >= _CONFIDENT / math.sqrt(logits.shape[1]))
 
 
 def members_by_label(labels: NDArray[Any]) -> Members:

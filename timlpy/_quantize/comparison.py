@@ -13,14 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._compiler.lookups import clamp_of
-from timlpy._quantize.accuracy import channel_axis, means, percent, varies
+from timlpy._quantize.accuracy import varies
 from timlpy._quantize.fault import at_fault
+from timlpy._quantize.parts import channels_of
 from timlpy._quantize.samples import Samples, states_of
 from timlpy._quantize.scales import useful_ranges
 from timlpy._support.text import printable, table
 from timlpy.layers import Layer
-
-_LOST = 0.4  # of a channel's spread: what `quantize` allows by default
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,7 +65,7 @@ class _Sums:
     """One layer's, for each channel. The float values count from the first ones' mean, which keeps digits."""
 
     def __init__(self, layer: Layer, useful: tuple[float, float] | None) -> None:
-        self._layer, self._axis, self._useful = layer, channel_axis(layer), useful
+        self._layer, self._channels, self._useful = layer, channels_of(layer), useful
         self._origin: Any = None
         self._values = self._squares = self._errors = np.zeros(layer.channel)
         self._clipped, self._samples = 0.0, 0
@@ -74,14 +73,13 @@ class _Sums:
     def add(self, ours: NDArray[np.float32], theirs: NDArray[np.float32]) -> None:
         if self._useful:
             ours, theirs = ours.clip(*self._useful), theirs.clip(*self._useful)
-        values = theirs.astype(np.float64)
+        values, means = theirs.astype(np.float64), self._channels.means
         if self._origin is None:
-            shape = [-1 if axis == self._axis else 1 for axis in range(values.ndim)]
-            self._origin = means(values, self._axis)[0].reshape(shape).copy()
-        self._errors = self._errors + means(np.square(ours - values), self._axis).sum(axis=0)
+            self._origin = self._channels.spread(means(values)[0].copy())
+        self._errors = self._errors + means(np.square(ours - values)).sum(axis=0)
         values -= self._origin
-        self._values = self._values + means(values, self._axis).sum(axis=0)
-        self._squares = self._squares + means(np.square(values), self._axis).sum(axis=0)
+        self._values = self._values + means(values).sum(axis=0)
+        self._squares = self._squares + means(np.square(values)).sum(axis=0)
         self._clipped += len(theirs) * _clipped(theirs, self._layer)
         self._samples += len(theirs)
 
@@ -114,16 +112,7 @@ def compare(small: Any, original: Any, x: Any) -> Comparison:
         {"name": each.name, "quantization": each.quantization, **unknown, **figures.get(each.name, {})}
         for each in shown
     ]
-    notes = [
-        f"Channel {row['worst_channel']} of {row['name']} is lost: its error is "
-        f"{percent(row['channel_error'])} of its spread."
-        for row in rows
-        if row["name"] in small.outputs and small[row["name"]]._kind != "softmax"
-        if (row["channel_error"] or 0) > _LOST
-    ]
-    if fault:
-        notes.append(f"The layer most at fault is {fault[0]}: when it alone is int8, {fault[1]}.")
-    return Comparison(samples.count, rows, fault[0] if fault else None, tuple(notes))
+    return Comparison(samples.count, rows, fault.layer, fault.notes)
 
 
 @np.errstate(all="ignore")
@@ -136,12 +125,9 @@ def _figures(small: Any, original: Any, layers: Sequence[Layer], samples: Sample
     runs = [net._predictor.every(list(sums)) for net in nets]
     states = states_of([*nets[0].layers, *nets[1].layers])
     for piece in samples.pieces:
-        if not piece.goes_on:
-            for state in states:
-                state.reset()
         arrays = piece.read()
-        for start in range(0, piece.size, batch):
-            part = tuple(array[start : start + batch] for array in arrays)
+        for rows in piece.batches(batch, states):
+            part = tuple(array[rows] for array in arrays)
             for each, ours, theirs in zip(sums.values(), *(run(part) for run in runs), strict=True):
                 each.add(ours, theirs)
     return {name: each.figures(original.dtype) for name, each in sums.items()}

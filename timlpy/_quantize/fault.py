@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from timlpy._model.integers import keeps_scale
-from timlpy._quantize.accuracy import Miss, Reference, watched_by
+from timlpy._quantize.accuracy import TOLERANCE, Miss, Reference, watched_by
 from timlpy._quantize.groups import Groups
 from timlpy._quantize.samples import Samples, run
 from timlpy._quantize.trials import Trials, by_error, lend
@@ -18,8 +18,13 @@ from timlpy.layers import Layer
 _ALIKE = 0.8
 
 
-def at_fault(small: Any, original: Any, samples: Samples) -> tuple[str, str] | None:
-    """The layer's name, and what it does. Nothing else may call these two networks meanwhile."""
+class Fault(NamedTuple):
+    layer: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+def at_fault(small: Any, original: Any, samples: Samples) -> Fault:
+    """Nothing else may call these two networks meanwhile."""
     if _graph_of(small) != _graph_of(original):  # as with two files of one model
         original = small.copy(dtype="float32")
     session = original._session
@@ -40,24 +45,26 @@ def at_fault(small: Any, original: Any, samples: Samples) -> tuple[str, str] | N
         engine = session.borrow(session.request(outputs=watched, losses=()))[0]
         results = run(session, engine, samples.pieces, [layer._shape for layer in watched])
         outputs = [tuple(map(samples.keep, each)) for _, each in results]
-        reference = Reference(session, samples.pieces, outputs, 1, np.ones(samples.count, bool))
+        reference = Reference(session, samples.pieces, outputs, TOLERANCE, np.ones(samples.count, bool))
         if not rounding or not reference.is_finite:
-            return None
+            return Fault()
         trials = Trials(session, samples.pieces, reference)
-        pieces = trials.telling(trials.judge(small))
+        pieces = trials.telling(whole := trials.judge(small))
         suspects: dict[str, Miss] = {}
         for names, error in by_error(rounding, alone):
             if not error.excess or error.excess < _ALIKE * max(suspects.values(), default=error).excess:
                 break
             suspects[names[0]] = error
     if not suspects:
-        return None
+        return Fault()
     name = next(name for name in rounding if name in suspects)
     # A join that makes its inputs share one scale is to blame for that scale.
     members = {layer.name for layer in groups.members[name]}
     joins = (each for each in suspects if _shares_its_scale(small[each], members, small))
     name = next(joins, name)
-    return name, suspects[name].words
+    notes = [] if whole.passes else [f"The default tolerance is missed: {whole.worst.words}."]
+    notes.append(f"The layer most at fault is {name}: when it alone is int8, {suspects[name].words}.")
+    return Fault(name, tuple(notes))
 
 
 def _graph_of(net: Any) -> list[tuple[object, ...]]:

@@ -75,6 +75,13 @@ class Groups:
                 found.add(name)
         return found
 
+    def is_rounded(self, name: str, wide: Collection[str]) -> bool:
+        """Whether a map needs a range, if these groups are wide. An LSTM reads its first state as float."""
+        integers = self.integers(wide)
+        readers = (self.layers[reader] for reader in self._readers[name] if reader in integers)
+        is_read = any(each._kind != "lstm" or each.inputs[0] == name for each in readers)
+        return not self.layers[name]._quantized and (name in integers or is_read)
+
     def cost(self, wide: Collection[str]) -> int:
         """What these groups add to the work of a run when they are wide, with all conversions."""
         integers = self.integers(wide)

@@ -50,10 +50,11 @@ def quantized(
             return converter.network(wide, forced, lasting=True)
 
         for name in calibration.constant_inputs():
-            if name in groups.members:
+            if groups.is_rounded(name, wide):
                 raise ValueError(
                     f"{name}: it is the same in every sample, so nothing shows what range it needs. Give it "
-                    "typical values; for a recurrent state, those that the network itself gave"
+                    "typical values; for a recurrent state, those that the network itself gave. If it "
+                    "never does change, name it and the layers that read it as float32 in maps"
                 )
         ordinary = calibration.ordinary(kept)
         reference = Reference(

@@ -22,54 +22,87 @@ _PIECE_VALUES = 1 << 16  # of the inputs and outputs; their errors are summed as
 
 
 class Piece(NamedTuple):
-    """Some of the samples. Unless it `goes_on` from the piece before, stateful layers start from zero."""
+    """Some of the samples.
+
+    For a stateful network, `calls` has the size of each batch, and whether it goes on from the one before.
+    """
 
     rows: slice
     stored: Arrays
-    goes_on: bool
+    calls: tuple[tuple[int, bool], ...]
 
     @property
     def size(self) -> int:
         return len(self.stored[0])
 
+    @property
+    def goes_on(self) -> bool:
+        return bool(self.calls) and self.calls[0][1]
+
     def read(self) -> Arrays:
         return tuple(map(gathered, self.stored))
 
+    def batches(self, most: int, states: Sequence[RecurrentState]) -> Iterator[slice]:
+        """The rows of each call. Before one that starts new sequences, it resets the states."""
+        if not self.calls:
+            yield from (slice(start, start + most) for start in range(0, self.size, most))
+        start = 0
+        for size, goes_on in self.calls:
+            for state in () if goes_on else states:
+                state.reset()
+            yield slice(start, start + size)
+            start += size
+
 
 class Samples:
-    """Finite samples, in `pieces`. Those of a stream are copied to a temporary file, as it may not repeat.
+    """Finite samples, in `pieces` that are neither large nor, for want of speed, tiny.
 
-    A stream's batch goes on from the states that the last one left wherever `predict` could: where the
-    two are of one size, which fits.
+    Those of a stream are copied to a temporary file, as it may not repeat. Its batch goes on from the states
+    that the last one left wherever `predict` could: where the two are of one size, which fits.
     """
 
     def __init__(self, caller: str, x: Any, session: Session) -> None:
-        inputs = Inputs(session.inputs)
-        is_stateful, most = bool(states_of(session.layers)), session.options.max_batch_size
-        if not is_stateful:
-            shapes = [layer._raw_shape for layer in session.inputs] + [
-                each._shape for each in session.outputs
-            ]
-            most = max(_PIECE_VALUES // sum(map(math.prod, shapes)), min(session.threads, most))
+        inputs, batch_size = Inputs(session.inputs), session.options.max_batch_size
+        shapes = [layer._raw_shape for layer in session.inputs] + [each._shape for each in session.outputs]
+        enough = max(_PIECE_VALUES // sum(map(math.prod, shapes)), min(session.threads, batch_size))
+        self._is_stateful = bool(states_of(session.layers))
         self._spool = Spool(RESIDENT_BYTES)
-        self._labels: list[Any] = []
+        self._labels: list[dict[str | None, NDArray[Any]]] = []
+        self._waiting: list[tuple[Arrays, bool]] = []
         self.pieces: list[Piece] = []
         self.count = last = 0
         batches = _batches(x, inputs)
+        is_lasting = isinstance(batches, list) or isinstance(x, (list, tuple))
         for batch, labels in batches:
             arrays = inputs.check(batch)
-            self._require_finite(caller, inputs.names, arrays)
-            if not isinstance(x, (list, tuple)) and not isinstance(batches, list):
-                arrays = tuple(map(self.keep, arrays))
-            size = len(arrays[0])
-            for start in range(0, size, most):
-                rows = slice(self.count + start, self.count + min(start + most, size))
-                stored = tuple(array[start : start + most] for array in arrays)
-                self.pieces.append(Piece(rows, stored, is_stateful and size == last <= most))
+            size, most = len(arrays[0]), batch_size if self._is_stateful else enough
+            require_finite(caller, inputs.names, arrays, range(self.count, self.count + size))
             self._labels.append(_labels_of(labels, size))
-            self.count, last = self.count + size, size
+            for start in range(0, size, most):
+                part = tuple(array[start : start + most] for array in arrays)
+                self._waiting.append(
+                    (part if is_lasting else tuple(map(np.copy, part)), size == last <= most)
+                )
+                self.count += len(part[0])
+                if 2 * (self.count - self._placed()) > enough:
+                    self._add_piece(is_lasting)
+            last = size
         if not self.count:
             raise ValueError(f"{caller}: x gave no batches; expected a few hundred samples")
+        if self._waiting:
+            self._add_piece(is_lasting)
+
+    def _placed(self) -> int:
+        return int(self.pieces[-1].rows.stop) if self.pieces else 0
+
+    def _add_piece(self, is_lasting: bool) -> None:
+        parts = [part for part, _ in self._waiting]
+        stored = parts[0]
+        if len(parts) > 1 or not is_lasting:
+            stored = tuple(self.keep(np.concatenate(arrays)) for arrays in zip(*parts, strict=True))
+        calls = tuple((len(part[0]), goes_on) for part, goes_on in self._waiting if self._is_stateful)
+        self.pieces.append(Piece(slice(self._placed(), self.count), stored, calls))
+        self._waiting = []
 
     def keep(self, array: NDArray[Any]) -> NDArray[Any]:
         """A copy that takes next to no memory. Read it with `gathered`."""
@@ -80,15 +113,17 @@ class Samples:
 
     def labels(self, output: str) -> NDArray[Any] | None:
         """An output's label for each sample, if `x` came with such labels."""
-        parts = [each.get(output, each.get(None)) for each in self._labels]
-        return None if any(part is None for part in parts) else np.concatenate(parts)
+        parts = [each[key] for each in self._labels for key in (output, None) if key in each]
+        return np.concatenate(parts) if len(parts) == len(self._labels) else None
 
-    def _require_finite(self, caller: str, names: Sequence[str], arrays: Arrays) -> None:
-        for name, array in zip(names, arrays, strict=True):
-            if found := first_not_finite(array):
-                raise ValueError(
-                    f"{name}: sample {self.count + found[0]} holds {found[1]}; {caller} needs finite samples"
-                )
+
+def require_finite(caller: str, names: Sequence[str], arrays: Arrays, numbers: Any) -> None:
+    """`numbers` has what the user calls each sample."""
+    for name, array in zip(names, arrays, strict=True):
+        if found := first_not_finite(array):
+            raise ValueError(
+                f"{name}: sample {numbers[found[0]]} holds {found[1]}; {caller} needs finite samples"
+            )
 
 
 def states_of(layers: Iterable[Layer]) -> list[RecurrentState]:
@@ -114,29 +149,24 @@ def run(
     batch, states = session.options.max_batch_size, states_of(session.layers)
     with restored(states):
         for piece in pieces:
-            if not piece.goes_on:
-                for state in states:
-                    state.reset()
             arrays = piece.read()
             outputs = [np.zeros((piece.size, *shape), np.float32) for shape in shapes]
-            for start in range(0, piece.size, batch):
-                rows = slice(start, start + batch)
+            for rows in piece.batches(batch, states):
                 engine.predict([x[rows] for x in arrays], [y[rows] for y in outputs], session.threads_now())
             yield piece, outputs
 
 
 def _labels_of(y: Any, size: int) -> dict[str | None, NDArray[Any]]:
-    """By the output's name, or None for any. Only a whole number for each sample is a label."""
+    """By the output's name, or None for any. A label is a whole number, a name or a one-hot row."""
     labels = {}
     for name, given in y.items() if isinstance(y, Mapping) else [(None, y)]:
-        if isinstance(given, (list, tuple)) or hasattr(given, "__array__"):
-            values = np.asarray(given)
-            if (
-                values.shape in ((size,), (size, 1))
-                and values.dtype.kind in "biuf"
-                and is_whole(values).all()
-            ):
-                labels[name] = values.flatten()
+        values = np.asarray(given if isinstance(given, (list, tuple)) or hasattr(given, "__array__") else ())
+        if values.shape[:1] != (size,) or values.ndim > 2 or values.dtype.kind not in "biufU":
+            continue
+        if values.size == size and is_whole(values).all():
+            labels[name] = values.flatten()
+        elif values.ndim == 2 and ((values == 1).sum(axis=1) == 1).all() and np.count_nonzero(values) == size:
+            labels[name] = values.argmax(axis=1)
     return labels
 
 

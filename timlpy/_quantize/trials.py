@@ -21,7 +21,7 @@ from timlpy.layers import Layer
 Build = Callable[[list[Layer]], Any]  # makes a Network
 
 # A trial that only looks for the cause takes as many samples as this many multiply-adds allow, or this many.
-_SPOT_WORK, _FEWEST_SPOT_SAMPLES = 10**9, 16
+_SPOT_WORK, _FEWEST_SPOT_SAMPLES = 10**9, 4
 _PARTS, _MOST_TRIALS = 4, 160
 
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 import timlpy as tl
 from timlpy._memory.report import widening_notes
 from timlpy._quantize.calibration import Glitches
+from timlpy._quantize.samples import require_finite
 from timlpy._support.checks import listed_names
 from timlpy._support.text import printable
 from timlpy.datasets._images import find_images, read_image
@@ -41,7 +42,9 @@ def quantized(net: tl.Network, arguments: Namespace) -> tl.Network:
         rows, size = order[:most], net.max_batch_size
         for start in range(0, len(rows), size):
             batch = rows[start : start + size]
-            yield read(batch), None if labels is None else labels[batch]
+            x = read(batch)
+            require_finite("quantize", net.inputs, net._predictor.inputs.check(x), batch)
+            yield x, None if labels is None else labels[batch]
 
     options = {key: value for key, value in vars(arguments).items() if key in ("tolerance", "maps")}
     with warnings.catch_warnings(record=True) as caught:
