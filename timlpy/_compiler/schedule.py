@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from timlpy._compiler import bands
 from timlpy._compiler.builder import Builder
 from timlpy._compiler.checkpoints import nodes_to_drop
@@ -131,7 +133,8 @@ def _forward(e: Emitter, graph: Graph, strategy: Strategy, places: range, scores
                 for node in inside:
                     e.rows = band.rows[node.holder]
                     _run(e, node, graph, scores)
-            e.lasting.update(graph.nodes[: band.stop])
+            # Backward must not compute a map again from one that a band has overwritten or let go.
+            e.lasting.update(itertools.takewhile(lambda node: not node.needs_gradient, graph.nodes))
         index += len(nodes)
 
 
