@@ -68,3 +68,21 @@ def random_causal_layers(rng):
         block, stride = _random_block(rng, f"block{index}", source)
         layers, total, source = layers + block, total * stride, f"block{index}"
     return layers, total
+
+
+def random_strided_layers(rng):
+    """Windows that often leave gaps, but never lengthen a sequence, and their total stride."""
+    layers, total = [], 1
+    for _ in range(rng.integers(2, 5)):
+        kernel, stride = int(rng.choice([1, 1, 2, 3, 7])), int(rng.choice([1, 2, 2, 3, 4]))
+        padding = int(rng.integers(kernel))
+        window = {"stride": stride, "padding": (padding, 0, 0, 0)}
+        border = [{"mode": "edge"}, {"value": 1.5}][rng.integers(2)]
+        layers += [
+            [tl.Conv(5, kernel, **window)],
+            [tl.Pad((padding, 0), **border), tl.Conv(5, kernel, stride=stride)],
+            [tl.Pooling(kernel, method=str(rng.choice(["max", "mean"])), **window)],
+            [tl.Slice(padding, None, stride)],
+        ][rng.integers(4)]
+        total *= stride
+    return layers, total

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from helpers.compare import assert_close
 from helpers.paths import assert_plan_holds, on_path
-from helpers.streams import fed, random_causal_layers
+from helpers.random_networks import seeds
+from helpers.streams import fed, random_causal_layers, random_strided_layers
 
 import timlpy as tl
 
@@ -28,7 +29,7 @@ def assert_streams(layers, shape, steps, delay=None, axis=1, out_axis=1, toleran
     return stream
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", seeds(150))
 def test_random_causal_networks(seed):
     rng = np.random.default_rng(seed)
     layers, total = random_causal_layers(rng)
@@ -36,11 +37,43 @@ def test_random_causal_networks(seed):
         assert_streams(layers, (total * 42, 5), total * int(rng.choice([1, 2, 3, 7])), threads=1 + seed % 2)
 
 
+def test_a_kernel_smaller_than_its_stride_holds_no_output_back():
+    layers = [tl.Conv(4, 7, stride=2), tl.Conv(4, 1, stride=2)]
+    assert_streams(layers, (40, 3), 4, delay=1)
+    net = tl.Network([tl.Input((40, 3)), *layers, tl.LSTM(3)], seed=0)
+    x = np.random.default_rng(0).normal(size=(2, 40, 3))
+    assert_close(fed(net.stream(4), x, 4)[-1], net.predict(x), 1e-5)
+
+
+@pytest.mark.parametrize("seed", seeds(120))
+def test_random_strides_give_every_output_and_the_last_summary(seed):
+    rng = np.random.default_rng(seed)
+    layers, total = random_strided_layers(rng)
+    steps = total * int(rng.choice([1, 2, 3]))
+    x = rng.normal(size=(2, total * 24, 5))
+    for end in [], [tl.LSTM(3)]:
+        net = tl.Network([tl.Input(x.shape[1:]), *layers, *end], seed=0)
+        stream = net.share(input_shape=(x.shape[1] + seed % 7, 5)).stream(steps)
+        answers = fed(stream, x, steps)
+        assert_close(
+            answers[-1] if end else np.concatenate(answers, 1)[:, stream.delay :], net.predict(x), 1e-5
+        )
+
+
 def test_padding_at_the_start_is_the_first_history():
     layers = [tl.Conv(8, 3, dilation=2), tl.Nonlinear("relu"), tl.LSTM(6, sequence=True)]
     assert_streams([tl.Pad((4, 0)), *layers], (24, 2), 1, delay=0)
     assert_streams(layers, (24, 2), 3, delay=4)
     assert_streams(layers, (24, 2), 3, delay=4, dtype="float16", tolerance=1e-2)
+
+
+@pytest.mark.parametrize("value", [0, 0.37, 50])
+def test_an_int8_pad_between_float_layers_still_rounds(value):
+    layers = [tl.Input((12, 2), name="x"), tl.Pad((2, 0), value=value)]
+    x = np.random.default_rng(0).normal(size=(4, 12, 2))
+    pad = tl.Network(layers).quantize(x, tolerance=None).layers[1]
+    assert pad.quantization
+    assert_streams([pad, tl.Conv(3, 3)], (12, 2), 3, delay=0)
 
 
 def test_time_runs_along_an_images_rows_and_through_transposes():
@@ -106,6 +139,14 @@ def test_a_summary_is_that_of_the_sequence_so_far(end):
     assert stream.delay == 1
     for calls, answer in list(enumerate(fed(stream, x, 2), 1))[stream.delay :]:
         assert_close(answer, net.share(input_shape=(2 * calls, 2)).predict(x[:, : 2 * calls]), 1e-5)
+
+
+@pytest.mark.parametrize("length", range(24, 28))
+def test_a_summary_of_a_cut_sequence_is_refused_at_any_length(length):
+    base = [tl.Input((length, 2)), tl.Conv(2, 3, stride=2), tl.Pooling(2)]
+    assert tl.Network([*base, tl.GRU(2)]).stream(4).delay == 1
+    with pytest.raises(ValueError, match="gru1: can't stream, as its last step is not the stream's latest"):
+        tl.Network([*base, tl.Slice(0, -1), tl.GRU(2)]).stream(4)
 
 
 def test_several_inputs_and_outputs():

@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
+from timlpy._layers.integers import stored_value
 from timlpy.layers import _CLASSES, Conv, Input, Layer, Pad, Pooling, Reshape, Slice, Transpose, _Past
 
 _MOST_TRIES = 256  # of the ways to pick each input's time axis
@@ -35,6 +36,7 @@ class Flow(NamedTuple):
     axis: int | None = None  # time's; None for what is constant, or sums up the steps so far
     stride: int = 1  # the input's steps for each of its own
     delay: int = 0  # how many rows the stream gives before the whole sequence's first
+    lead: int = 0  # the input's first n steps decide (n + lead) // stride of its rows
     sound: int = 0  # how many of the whole sequence's rows need no later step
     culprit: str = ""  # why the others do
     border: Border = Border()  # of a Pad, which a window will take as its first history
@@ -185,7 +187,8 @@ class _Stream:
             flow.culprit or f"{layer.name}: can't stream, as it looks ahead: it reads past the sequence's end"
         )
         name = self._keep(layer, source, padding=_with(_with(layer._window[3], side, 0), side + 2, 0))
-        return source._replace(name=name, sound=sound, culprit=culprit if sound < length else "")
+        lead = flow.lead + (top + stride - span) * flow.stride
+        return source._replace(name=name, lead=lead, sound=sound, culprit=culprit if sound < length else "")
 
     def _recurrent(self, layer: Layer, flow: Flow, *first_states: Flow) -> Flow:
         settings = layer._arguments()
@@ -224,7 +227,8 @@ class _Stream:
             flow if flow.axis is None else self._delayed(layer, place, flow, delay)
             for place, flow in enumerate(flows)
         ]
-        return worst._replace(name=self._keep(layer, *aligned), delay=delay)
+        lead = min(flow.lead for flow in timed)
+        return worst._replace(name=self._keep(layer, *aligned), delay=delay, lead=lead)
 
     def _pad(self, layer: Pad, flow: Flow) -> Flow:
         axis = flow.axis
@@ -243,9 +247,11 @@ class _Stream:
                 culprit=f"{layer.name}: can't stream, as it looks ahead: it pads the sequence's end"
             )
         border = Border(before, settings["mode"], settings["value"]) if before else Border()
-        flow = flow._replace(shape=layer._shape, sound=flow.sound + before)
+        flow = flow._replace(
+            shape=layer._shape, lead=flow.lead + before * flow.stride, sound=flow.sound + before
+        )
         if self._is_history(layer, border, axis):
-            return flow._replace(border=border)
+            return self._as_history(layer, flow, border)
         return self._renamed(layer, self._with_past(layer, flow, border, 1, 1))
 
     def _slice(self, layer: Slice, flow: Flow) -> Flow:
@@ -260,8 +266,9 @@ class _Stream:
         if params.step < 0:
             self._refuse(layer, "it looks ahead: it reverses the steps")
         sound = min(max(-((params.start - flow.sound) // params.step), 0), length)
+        lead = flow.lead + (params.step - 1 - params.start) * flow.stride
         flow = flow._replace(
-            delay=flow.delay + params.start, sound=sound, culprit=flow.culprit * (sound < length)
+            delay=flow.delay + params.start, lead=lead, sound=sound, culprit=flow.culprit * (sound < length)
         )
         if params.step == 1:
             return self._renamed(layer, flow)
@@ -291,15 +298,19 @@ class _Stream:
 
         With `kept` rows of the past, output q reads from row q * stride - kept of the stream. That must be
         where the whole sequence's output q - delay reads, and the last window must end in the call's rows.
+        Windows that leave gaps may keep fewer than none: they pass over a call's first rows.
         """
-        least = max(span - stride, 0) + flow.delay - border.rows
+        least = span - stride + flow.delay - border.rows
         delay = max(-(-least // stride), 0, flow.delay // stride if border.mode == "edge" else 0)
         kept = delay * stride + border.rows - flow.delay
         self._pads_the_start |= border.rows > 0
         result = flow
-        if kept or (border.rows and flow.delay):
+        if kept > 0 or (border.rows and flow.delay):
             start = {"warm_up": flow.delay, "mode": border.mode, "value": border.value} if border.rows else {}
-            result = self._add_past(layer, _Past(kept, **start), flow)  # type: ignore[arg-type]
+            result = self._add_past(layer, _Past(max(kept, 0), **start), flow)  # type: ignore[arg-type]
+        if kept < 0:
+            assert flow.axis is not None
+            result = self._add(layer, "skipped", Slice(-kept, None, axis=flow.axis + 1), result)
         spare = kept - (span - stride)
         if spare >= stride or (spare and layer._arguments().get("ceil")):  # they would make one window more
             result = self._add(layer, "window", _all_but_last(spare, flow), result)
@@ -329,11 +340,25 @@ class _Stream:
     def _summed_up(self, layer: Layer, flow: Flow) -> Flow:
         """After each call, it is what the whole sequence so far would give."""
         self._require_sound(flow)
-        if self._whole % flow.stride == 0 and self._whole // flow.stride - flow.delay != flow.length:
+        # Calls end at multiples of the stride, which the whole sequence may not.
+        in_the_rest = (self._whole % flow.stride + flow.lead) // flow.stride - flow.lead // flow.stride
+        if self._whole // flow.stride + in_the_rest - flow.delay != flow.length:
             self._refuse(
                 layer, "its last step is not the stream's latest, as steps were cut or added before it"
             )
         return Flow(flow.name, layer._shape, delay=flow.delay // self._chunk(flow), sums_up=True)
+
+    def _as_history(self, pad: Pad, flow: Flow, border: Border) -> Flow:
+        """The windows add the Pad's rows. If they take other numbers than its own, its rounding stays."""
+        readers = self._readers[pad.name]
+        if all(
+            (each._quantized.inputs[0] if each._quantized else None) == pad.quantization for each in readers
+        ):
+            return flow._replace(border=border)
+        if (numbers := pad.quantization) and border.value:
+            steps = stored_value(border.value, numbers) - numbers.zero_point
+            border = border._replace(value=steps * numbers.scale)
+        return self._renamed(pad, flow)._replace(border=border)
 
     def _is_history(self, layer: Layer, border: Border, axis: int) -> bool:
         """Whether only windows read a padded map, each with no padding of another kind."""
