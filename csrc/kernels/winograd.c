@@ -143,10 +143,56 @@ INLINE void spread_filters(int size, const layout *l, const float *weights, dim 
         }
 }
 
-INLINE void gather_outputs(int size, const layout *l, const float *sums, range band, const dim *blank, const sink *output, dim channel, dim width)
+/* One strip of a group's outputs, with all that their direct sums need. */
+typedef struct {
+    const source *input;
+    filter_bank bank;
+    bool backward;
+    dim group, column;
+    float *packed; /* room for a panel of one block of weights */
+} output_strip;
+
+/* The transforms spread a NaN or an infinity over a whole tile, and may overflow where a direct sum does not.
+ * Such a tile is summed again, for the vector of outputs from `first` on. */
+static __attribute__((noinline)) void sum_directly(const layout *l, const output_strip *s, dim tile, dim first, vec square[][OUTPUT_SIZE])
+{
+    const box b = tile_box(l, tile, 1);
+    const range channels = {s->group * l->inputs, (s->group + 1) * l->inputs};
+    const patch under = input_under(&l->sweep, &b, s->input, channels, NULL, l->staged, l->pitch);
+    const dim lane = first % TIML_PANEL, panel = s->column + first - lane, kernel = l->sweep.col.taps;
+    const range columns = {panel, min(panel + TIML_PANEL, l->outputs)};
+    memset(square, 0, OUTPUT_SIZE * sizeof *square);
+    for (dim tap = 0; tap < taps_of(&l->sweep); tap++)
+        for (dim block = 0; block < l->blocks; block++) {
+            const range terms = {block * l->depth, min((block + 1) * l->depth, l->inputs)};
+            pack_weights(&s->bank, s->backward, stored_tap(&l->sweep, tap), terms, columns, s->packed, l->filter_panel);
+            const float *x = under.data + tap / kernel * under.row_tap + tap % kernel * under.col_tap + terms.begin;
+            for (int row = 0; row < OUTPUT_SIZE; row++, x += under.row_stride) {
+                vec sums[OUTPUT_SIZE];
+                memcpy(sums, square[row], sizeof sums);
+                for (dim term = 0; term < length(terms); term++) {
+                    const vec weights = vec_load(s->packed + term * TIML_PANEL + lane);
+                    UNROLL for (int col = 0; col < OUTPUT_SIZE; col++)
+                        sums[col] = vec_fma(vec_splat(x[col * under.col_stride + term]), weights, sums[col]);
+                }
+                memcpy(square[row], sums, sizeof sums);
+            }
+        }
+}
+
+/* Whether one of the first n channels is not finite. Each of a tile's inputs has a part in some corner of its outputs. */
+INLINE bool is_spoiled(vec square[][OUTPUT_SIZE], dim n)
+{
+    enum { LAST = OUTPUT_SIZE - 1 };
+    const vec corners = (square[0][0] + square[0][LAST]) + (square[LAST][0] + square[LAST][LAST]);
+    return vec_nonzero_bits(corners - corners) & ((UINT64_C(1) << min(n, VEC_LANES)) - 1);
+}
+
+INLINE void gather_outputs(int size, const layout *l, const float *sums, range band, const dim *blank, const sink *output,
+                           const output_strip *strip, dim width)
 {
     const sink out = *output;
-    const dim position = l->output_position;
+    const dim position = l->output_position, channel = strip->group * l->outputs + strip->column;
     for (dim tile = band.begin; tile < band.end; tile++, sums += TIML_PANEL) {
         const box b = tile_box(l, tile, 1);
         const dim rows = min(OUTPUT_SIZE, out.map.rows - b.rows.begin), cols = min(OUTPUT_SIZE, out.map.cols - b.cols.begin);
@@ -155,6 +201,7 @@ INLINE void gather_outputs(int size, const layout *l, const float *sums, range b
             vec square[OUTPUT_SIZE][OUTPUT_SIZE];
             transform_square(GATHER, size, OUTPUT_SIZE, false, false, sums + in_panels(c, l->output_panel), size * position,
                              position, (float *)square, OUTPUT_SIZE * VEC_LANES, VEC_LANES);
+            if (__builtin_expect(is_spoiled(square, n), 0)) sum_directly(l, strip, tile, c, square);
             for (dim left = blank[tile - band.begin]; left; left &= left - 1) {
                 const int place = __builtin_ctz((unsigned)left);
                 square[place / OUTPUT_SIZE][place % OUTPUT_SIZE] = vec_zero();
@@ -262,7 +309,8 @@ KERNEL(winograd)
                     multiply(&p);
                 }
             }
-            SIZED(gather_outputs, &l, sums, band, blank, &out, group * l.outputs + column, p.width);
+            const output_strip strip = {&in, bank, op->backward, group, column, filters};
+            SIZED(gather_outputs, &l, sums, band, blank, &out, &strip, p.width);
         }
     }
 }

@@ -1,10 +1,13 @@
 """Zeros, infinities, NaN and extreme sizes, through the functions, the moves and the normalisations."""
 
+import random
+
 import numpy as np
 import pytest
 from helpers.compare import assert_close
 from helpers.draws import normal
 from helpers.layer_cases.table import FURTHER_ACTIVATIONS
+from helpers.random_networks import seeds
 from helpers.reference import Trace
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -106,3 +109,18 @@ def test_a_normalisation_survives_a_large_mean(isa, layer):
 def test_a_flat_map_is_normalised_to_zero(isa, layer):
     x = np.ones((3, 18, 12, 5)) * np.reshape([0.7, 33.3, -1234.5678], (3, 1, 1, 1))
     assert_allclose(tl.Network([tl.Input(x.shape[1:]), layer]).predict(x), 0, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", seeds(40))
+def test_a_nan_reaches_only_what_it_must_in_any_convolution(isa, seed):
+    pick = random.Random(seed).choice
+    groups, inputs = pick([(1, 1), (1, 3), (1, 5), (1, 40), (2, 9), (6, 2), (20, 1)])
+    settings = {"stride": pick([1, 1, 2]), "dilation": pick([1, 1, 2]), "padding": pick([0, 1, 2])}
+    conv = tl.Conv(groups * pick([1, 2, 3, 8, 40]), pick([1, 2, 3, 3, 5, (1, 3)]), groups=groups, **settings)
+    shape = groups * inputs, 19, 22
+    net = tl.Network([tl.Input(shape), *pick([[], [tl.Nonlinear("relu")]]), conv], max_batch_size=2, seed=0)
+    x = normal(np.random.default_rng(seed), 2, *shape)
+    marks = np.zeros(x.shape)
+    marks[(pick(range(2)), *(pick(range(size)) for size in shape))] = 1e9
+    reached = np.abs(Trace(net, x + marks).output - Trace(net, x).output) > 1e-3
+    assert_array_equal(np.isnan(net.predict(np.where(marks, np.nan, x))), reached)

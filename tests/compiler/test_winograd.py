@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers.compare import assert_close, assert_small, gradient_errors
+from helpers.compare import TOLERANCE, assert_close, assert_small, gradient_errors
 from helpers.plans import planned_ops
 from helpers.reference import Trace
 
@@ -47,15 +47,47 @@ def test_outputs_are_zero_exactly_where_a_direct_sum_is(isa, seed):
     assert_close(fast, direct)
 
 
-@pytest.mark.parametrize("kernel", [3, 5])
-def test_a_nan_stays_within_the_documented_distance(isa, kernel):
-    layers = [tl.Input((32, 32, 32)), tl.Conv(32, kernel, padding="same")]
-    x = np.ones((1, 32, 32, 32), np.float32)
-    x[0, 3, 11, 20] = np.nan
-    distance = np.maximum(*np.meshgrid(abs(np.arange(32) - 11), abs(np.arange(32) - 20), indexing="ij"))
-    direct, fast = (np.isnan(tl.Network(layers, winograd=on).predict(x)[0, 0]) for on in (False, True))
-    assert np.array_equal(direct, distance <= kernel // 2)
-    assert fast[direct].all() and distance[fast].max() <= kernel // 2 + 3
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(
+    ("channels", "layer"),
+    [
+        (32, tl.Conv(32, 3, padding=1)),
+        (35, tl.Conv(41, 5, padding=1)),
+        (80, tl.Conv(32, 3, dilation=2, padding=2)),
+        (64, tl.Conv(48, 3, groups=2)),
+        (70, tl.ConvTranspose(40, 3)),
+    ],
+    ids=repr,
+)
+def test_a_nan_or_an_infinity_spoils_only_the_outputs_in_its_reach(isa, channels, layer, dtype):
+    net = tl.Network([tl.Input((channels, 39, 42)), layer], max_batch_size=3, dtype=dtype, seed=0)
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3, channels, 39, 42)).astype(np.float16)
+    marked = np.zeros(x.shape, bool)
+    for row, col in (0, 0), (38, 41), *((5 + 9 * i, 2 + 9 * j + i) for i, j in np.ndindex(4, 4)):
+        marked[rng.integers(3), rng.integers(channels), row, col] = True
+    finite, moved = Trace(net, x).output, Trace(net, x + 1e9 * marked).output
+    reached = abs(moved - finite) > 1e-3
+    assert uses_winograd(net)
+    for value in np.nan, np.inf:
+        found = net.predict(np.where(marked, value, x))
+        assert np.array_equal(~np.isfinite(found), reached)
+        assert_close(found[~reached], finite[~reached], TOLERANCE[dtype])
+    infinite = np.isinf(found)
+    assert infinite.sum() > 0.9 * reached.sum()  # the others meet two infinities
+    assert np.array_equal(np.sign(found[infinite]), np.sign(moved - finite)[infinite])
+
+
+def test_a_tile_that_goes_the_direct_way_keeps_what_is_fused_into_it(isa):
+    block = [tl.BatchNorm(), tl.Nonlinear("relu"), tl.Conv(32, 3, padding=1, name="conv")]
+    net = tl.Network(
+        [tl.Input((32, 28, 28), name="x"), *block, tl.Add(["x", "conv"]), tl.Clip(-1, 1)], seed=0
+    )
+    x = np.random.default_rng(0).normal(size=(1, 32, 28, 28))
+    expected = Trace(net, x).output
+    x[0, 5, 13, 14] = expected[0, :, 12:15, 13:16] = np.nan
+    assert uses_winograd(net)
+    np.testing.assert_allclose(net.predict(x), expected, atol=1e-4)
 
 
 def test_the_option_is_planned_saved_and_copied(tmp_path):
