@@ -30,7 +30,8 @@
 /* A convolution works on a box of samples x rows x cols pixels at a time, and on `depth` terms or channels
  * of it. `pitch` separates staged pixels. A weight gradient is summed in `copies` parts.
  * Winograd takes a band of `rows` tiles, stages `cols` of them at a time, and makes `width` outputs.
- * A narrow convolution loads `width` terms at once, from runs of `depth`. */
+ * A narrow convolution loads `width` terms at once, from runs of `depth`.
+ * An int8 convolution that takes its inputs in blocks of `depth` keeps the sums of `width` outputs. */
 #define TIML_FIELDS_blocking(F) \
     F(int, samples) F(int, rows) F(int, cols) F(int, depth) F(int, pitch) F(int, copies) F(int, width)
 
@@ -157,9 +158,9 @@
 #define TIML_INTEGER_CONVOLUTION(F) \
     TIML_RESCALING(F) F(view, weights) F(window, window) F(int, groups) F(int, input_zero) \
     F(blocking, blocking) F(view, staged) F(view, tables) F(view, packed)
-#define TIML_FIELDS_integer_conv(F) TIML_INTEGER_CONVOLUTION(F) F(int, run_taps)
+#define TIML_FIELDS_integer_conv(F) TIML_INTEGER_CONVOLUTION(F) F(int, run_taps) F(view, partial)
 #define TIML_FIELDS_integer_depthwise(F) TIML_INTEGER_CONVOLUTION(F)
-#define TIML_FIELDS_integer_scale(F) TIML_RESCALING(F)
+#define TIML_FIELDS_integer_scale(F) TIML_RESCALING(F) F(view, biases) /* int32, one a value of a sample */
 #define TIML_FIELDS_integer_combine(F) \
     TIML_RESCALING(F) F(view, other) F(operation, operation) F(int, input_zero) F(int, other_zero)
 #define TIML_FIELDS_integer_pool(F) TIML_RESCALING(F) F(window, window) F(flag, mean) F(flag, count_padding) F(int, input_zero)

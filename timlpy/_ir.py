@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -65,15 +65,22 @@ class Outside(NamedTuple):
 
 
 class Table(NamedTuple):
-    """The owner of constants that follow from a plan: the bytes of `make(*arguments)`, and then zeros."""
+    """The owner of constants that follow from a plan: the bytes of `make(*arguments)`, and then zeros.
+
+    A large one is made a piece at a time, so that it takes no memory beside its own.
+    """
 
     nbytes: int
-    make: Callable[..., bytes]
+    make: Callable[..., bytes | Iterator[bytes]]
     arguments: tuple[object, ...]
     element: Element = INT32
 
     def contents(self) -> bytes:
-        return self.make(*self.arguments).ljust(self.nbytes, b"\0")
+        return b"".join(self.pieces()).ljust(self.nbytes, b"\0")
+
+    def pieces(self) -> Iterable[bytes]:
+        made = self.make(*self.arguments)
+        return [made] if isinstance(made, bytes) else made
 
 
 class View(NamedTuple):

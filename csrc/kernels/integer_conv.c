@@ -27,6 +27,8 @@ typedef struct {
     void *output;
     const timl_integer_conv_op *op;
     bool is_dense; /* its outputs lie side by side, from pixel to pixel */
+    ivec *partial; /* unless NULL, it takes the sums in place of the output, as [pixel][TILE_VECTORS] */
+    bool resumes;  /* they then add to what it holds, which has the bias already */
 } strip;
 
 /* How the terms meet the weights. */
@@ -168,6 +170,14 @@ INLINE void multiply_by(int rows, int vectors, dot_kind kind, const strip *given
     for (dim first = 0; first < s->pixel_count; first += rows) {
         ivec sums[TIML_MOST_TILE_ROWS][TILE_VECTORS];
         tile(rows, vectors, kind, s, first, bias, sums);
+        if (__builtin_expect(s->partial != NULL, 0)) {
+            UNROLL for (int row = 0; row < rows; row++)
+                UNROLL for (int v = 0; v < vectors; v++) {
+                    ivec *sum = s->partial + (first + row) * TILE_VECTORS + v;
+                    *sum = s->resumes ? (ivec)((uvec)*sum + (uvec)sums[row][v] - (uvec)bias[v]) : sums[row][v];
+                }
+            continue;
+        }
 #if HAS_WIDE_FACTOR
         if (at_once) {
             finish_tile(rows, vectors, s, first, sums, r);
@@ -209,16 +219,17 @@ static void multiply_strip(const strip *s, bool extended, int32_t *widened)
 #endif
 #if DOT_TERMS == 2
     if (!few) {
+        const dim end = s->run_count * s->run_words * TIML_PANEL;
         for (dim c = 0; c < s->width; c += VEC_LANES) {
             const int32_t *from = s->weights + in_panels(c, s->panel);
-            int32_t *to = widened + in_panels(c, 2 * s->panel);
-            for (dim word = 0, end = s->panel; word < end; word += TIML_PANEL)
+            int32_t *to = widened + in_panels(c, 2 * end);
+            for (dim word = 0; word < end; word += TIML_PANEL)
                 UNROLL for (int pair = 0; pair < 2; pair++)
                     ivec_store(to + 2 * word + pair * TIML_PANEL, ivec_pair(ivec_load(from + word), pair));
         }
         strip wide = *s;
         wide.weights = widened;
-        wide.panel *= 2;
+        wide.panel = 2 * end;
         wide.run_words *= 2;
         multiply_many(&wide);
         return;
@@ -254,27 +265,27 @@ static void stage_padding(int zero, char *to, dim count, dim size)
     for (dim i = 0; size == 2 && i < count; i++) ((int16_t *)(void *)to)[i] = (int16_t)zero;
 }
 
-/* Copies some channels of the pixels in `under`, which may reach outside the map, side by side. */
-static void stage_box(const map *in, const box *under, range channels, int zero, dim size, char *to)
+/* Copies some channels of the pixels in `under`, which may reach outside the map, `pitch` terms apart. */
+static void stage_box(const map *in, const box *under, range channels, dim pitch, int zero, dim size, char *to)
 {
-    const dim width = length(channels), pixel_bytes = width * size, cols = length(under->cols);
+    const dim width = length(channels), pixel_bytes = pitch * size, cols = length(under->cols);
     const dim before = min(max(-under->cols.begin, 0), cols);
     const dim inside = max(min(under->cols.end, in->cols) - max(under->cols.begin, 0), 0);
     for (dim sample = under->samples.begin; sample < under->samples.end; sample++)
         for (dim row = under->rows.begin; row < under->rows.end; row++, to += cols * pixel_bytes) {
             if (row < 0 || row >= in->rows || !inside) {
-                stage_padding(zero, to, cols * width, size);
+                stage_padding(zero, to, cols * pitch, size);
                 continue;
             }
             const int8_t *from = bytes_at(in, sample, row, under->cols.begin + before) + channels.begin;
-            if (in->col_stride == width)
+            if (in->col_stride == width && pitch == width)
                 stage_terms(from, to + before * pixel_bytes, inside * width, size);
             else
                 for (dim i = 0; i < inside; i++)
                     stage_terms(from + i * in->col_stride, to + (before + i) * pixel_bytes, width, size);
             if (inside == cols) continue;
-            stage_padding(zero, to, before * width, size);
-            stage_padding(zero, to + (before + inside) * pixel_bytes, (cols - before - inside) * width, size);
+            stage_padding(zero, to, before * pitch, size);
+            stage_padding(zero, to + (before + inside) * pixel_bytes, (cols - before - inside) * pitch, size);
         }
 }
 
@@ -300,6 +311,8 @@ static void multiply_vector(const timl_integer_conv_op *op, const timl_frame *fr
                term_size == 1 ? BYTE_OFFSET : 0,
                address(&op->output, frame),
                op,
+               false,
+               NULL,
                false};
     stage_terms(address(&op->input, frame), staged, op->input.channels, term_size);
     const range strips = shard_of(ceil_div(outputs, TILE_WIDTH), frame);
@@ -307,6 +320,35 @@ static void multiply_vector(const timl_integer_conv_op *op, const timl_frame *fr
         s.weights = weights + s.channel / TIML_PANEL * s.panel;
         s.width = min(TILE_WIDTH, outputs - s.channel);
         multiply_strip(&s, extended, NULL);
+    }
+}
+
+/* Where a kernel of one tap has very many inputs, a box takes them a block at a time, so that its scratch stays small
+ * and in cache. Here `s` may be several strips wide, and its terms are not staged yet. */
+static __attribute__((noinline)) void multiply_in_blocks(strip s, const timl_frame *frame, const box *under,
+                                                         range channels, bool extended)
+{
+    const timl_integer_conv_op *op = s.op;
+    const map in = map_of(&op->input, frame);
+    const dim term_size = extended ? 1 : WORD / DOT_TERMS, depth = op->blocking.depth;
+    const dim strip_sums = (s.pixel_count + TIML_MOST_TILE_ROWS) * TILE_VECTORS;
+    const dim first_channel = s.channel, count = s.width;
+    const int32_t *weights = s.weights;
+    ivec *partial = scratch(&op->partial, frame);
+    assert(depth % WORD == 0 && ceil_div(count, TILE_WIDTH) * strip_sums * VEC_LANES <= op->partial.channels);
+    for (dim done = 0; done < length(channels); done += depth) {
+        const range block = {channels.begin + done, min(channels.begin + done + depth, channels.end)};
+        stage_box(&in, under, block, depth, (int)op->input_zero, term_size, scratch(&op->staged, frame));
+        s.run_words = ceil_div(length(block), WORD);
+        s.resumes = done > 0;
+        for (dim column = 0; column < count; column += TILE_WIDTH) {
+            s.weights = weights + column / TIML_PANEL * s.panel + done / WORD * TIML_PANEL;
+            s.channel = first_channel + column;
+            s.width = min(TILE_WIDTH, count - column);
+            s.partial = partial + column / TILE_WIDTH * strip_sums;
+            multiply_strip(&s, extended, scratch(&op->packed, frame));
+            if (block.end == channels.end) finish_pixels(&s, s.partial, 0, s.pixel_count);
+        }
     }
 }
 
@@ -336,13 +378,17 @@ static __attribute__((noinline)) void multiply_boxes(const timl_integer_conv_op 
     assert(op->tables.channels >= 2 * (2 * most_pixels + s.run_count) && taps_of(&w) % op->run_taps == 0);
 
     const int32_t *weights = address(&op->weights, frame);
+    const bool in_blocks = most->depth < inputs;
+    const dim strips_at_once = in_blocks ? most->width / TILE_WIDTH : 1;
     const range units = shard_of(count_boxes(&w, most, frame->samples) * op->groups * strips, frame);
     for (dim unit = units.begin; unit < units.end;) {
         const dim group = unit / strips % op->groups;
         const box b = box_at(&w, most, frame->samples, unit / strips / op->groups), under = box_under(&w, &b);
-        const dim pitch = inputs * term_size, line = length(under.cols) * pitch, sample = length(under.rows) * line;
+        const dim pitch = most->depth * term_size, line = length(under.cols) * pitch,
+                  sample = length(under.rows) * line;
         assert(length(under.samples) * sample + 2 * WORD <= op->staged.channels * (dim)sizeof(float));
-        stage_box(&in, &under, (range){group * inputs, (group + 1) * inputs}, (int)op->input_zero, term_size, staged);
+        const range channels = {group * inputs, (group + 1) * inputs};
+        if (!in_blocks) stage_box(&in, &under, channels, inputs, (int)op->input_zero, term_size, staged);
         list_windows(
             &b,
             &(patch){.sample_stride = sample, .row_stride = w.row.stride * line, .col_stride = w.col.stride * pitch},
@@ -353,13 +399,18 @@ static __attribute__((noinline)) void multiply_boxes(const timl_integer_conv_op 
         s.pixel_count = pixels_of(&b);
         for (dim i = s.pixel_count; i < s.pixel_count + TIML_MOST_TILE_ROWS; i++)
             windows[i] = windows[i - 1], pixels[i] = pixels[i - 1];
-        for (dim column = unit % strips * TILE_WIDTH; column < outputs && unit < units.end;
-             column += TILE_WIDTH, unit++) {
+        for (dim column = unit % strips * TILE_WIDTH; column < outputs && unit < units.end;) {
+            const dim taken = min(min(strips_at_once, units.end - unit), strips - column / TILE_WIDTH);
             s.weights = weights + (group * ceil_div(outputs, TIML_PANEL) + column / TIML_PANEL) * s.panel;
             s.channel = group * outputs + column;
-            s.width = min(TILE_WIDTH, outputs - column);
+            s.width = min(taken * TILE_WIDTH, outputs - column);
             s.is_dense = pixels[s.pixel_count - 1] - pixels[0] == (s.pixel_count - 1) * s.width;
-            multiply_strip(&s, extended, scratch(&op->packed, frame));
+            if (in_blocks)
+                multiply_in_blocks(s, frame, &under, channels, extended);
+            else
+                multiply_strip(&s, extended, scratch(&op->packed, frame));
+            column += taken * TILE_WIDTH;
+            unit += taken;
         }
     }
 }
@@ -369,7 +420,8 @@ KERNEL(integer_conv)
     const bool extended = HAS_DOT_EXTENSION && timl_has_dot_extension();
     const timl_view *in = &op->input, *out = &op->output;
     const bool is_a_point = op->window.rows * op->window.cols == 1 && !op->window.top && !op->window.left;
-    if (is_a_point && frame->samples * in->rows * in->cols * out->rows * out->cols * op->groups == 1)
+    const bool is_staged_whole = op->blocking.depth == in->channels;
+    if (is_a_point && is_staged_whole && frame->samples * in->rows * in->cols * out->rows * out->cols * op->groups == 1)
         multiply_vector(op, frame, extended);
     else
         multiply_boxes(op, frame, extended);

@@ -233,7 +233,8 @@ def for_integers(e: Builder, job: Convolution, quads: int) -> Choice:
         sizes = {
             "tables": 2 * (2 * (pixels + _MOST_TILE_ROWS) + w.taps),
             "staged": ceil_div(terms, 2 if p.isa.widens_bytes else 4) + PANEL,
-            "packed": 2 * quads * p.strip * widens,
+            "packed": 2 * (b.depth // 4 if b.width else quads) * p.strip * widens,
+            "partial": (pixels + _MOST_TILE_ROWS) * b.width,
         }
     arguments = dict(input=job.source.map, output=job.sink.map, window=w, groups=job.groups, blocking=b)
     return (

@@ -30,6 +30,8 @@ _NARROW_TERMS_FOR_AN_OUTPUT = 24  # and with fewer pixels, the fewest that pay i
 _NARROW_TERMS = 64 << 10
 _INTEGER_TERMS = 8 << 10  # of a staged box, which then stays in the first-level cache
 _INTEGER_PIXELS = 96  # the fewest that pay for widening the weights
+_INTEGER_INPUTS = 512  # of a block, where a kernel of one tap has over four times as many
+_INTEGER_OUTPUTS = 256  # that share the staging of such a block
 _INTEGER_DEPTHWISE_CHANNELS = 128
 _INTEGER_DEPTHWISE_INPUT = 7 << 10
 _WINOGRAD_INPUTS = 64
@@ -254,10 +256,16 @@ def narrow(p: Problem) -> Blocking | None:
 def integer(p: Problem) -> Blocking:
     terms = _INTEGER_TERMS // (8 if p.lean else 1)
     least = 24 if p.lean else _INTEGER_PIXELS
-    pixels = min(max(terms * math.prod(p.extent) // (p.reach(*p.extent) * p.inputs), least), 512)
-    box = _box(p, pixels, p.inputs, max(2 * terms, 4 * least * p.inputs))
+    depth, width = p.inputs, 0
+    block = _INTEGER_INPUTS // (4 if p.lean else 1)
+    if p.window.taps == 1 and p.inputs > 4 * block and (p.lean or math.prod(p.extent) > 1):
+        depth = block
+        width = min(round_up(p.outputs, p.isa.tile_width), _INTEGER_OUTPUTS // (4 if p.lean else 1))
+    pixels = min(max(terms * math.prod(p.extent) // (p.reach(*p.extent) * depth), least), 512)
+    box = _box(p, pixels, depth, max(2 * terms, 4 * least * depth))
     weights_dominate = p.window.taps * p.outputs > 2 * p.reach(*p.extent)
-    return Blocking(*_shared_out(p, box, p.shards, p.strips if weights_dominate else 1), p.inputs, p.inputs)
+    box = _shared_out(p, box, p.shards, p.strips if weights_dominate else 1)
+    return Blocking(*box, depth, depth, width=width)
 
 
 @lru_cache(maxsize=1024)

@@ -25,6 +25,7 @@ WEIGHT_OF = {"bias": ("weight", "weight_ih"), "bias_projection": ("weight_projec
 # The integer weight of a Scale or a BatchNorm, whose bias then has six more bits than its input.
 PER_CHANNEL_STEPS = 64
 _QUAD = 4
+_MEANS_AT_ONCE = 2048
 
 
 class Quantized(NamedTuple):
@@ -222,11 +223,23 @@ def preprocessing_of(layer: Any) -> dict[str, NDArray[Any]] | None:
 
     With a mean image there is a channel for each value of the output, as (row, col, channel).
     """
+    stored = preprocessing_by_channel(layer)
+    if not stored or np.ndim(layer._arguments()["mean"]) < 2:
+        return stored
+    tiled = {key: np.tile(stored[key], layer.row * layer.col) for key in ("weight", "weight" + SCALE)}
+    return tiled | {"bias": np.concatenate(list(mean_image_biases(layer, stored)), axis=None)}
+
+
+def preprocessing_by_channel(layer: Any) -> dict[str, NDArray[Any]] | None:
+    """The same with a value for each channel. A mean image's farthest value from zero stands for it."""
     (raw,), output, settings = layer._quantized.inputs, layer._quantized.output, layer._arguments()
     mean, scale = (
         np.asarray(0.0 if settings["mean"] is None else settings["mean"]),
         np.asarray(settings["scale"]),
     )
+    if mean.ndim > 1:
+        pixels = (1, 2) if mean.ndim == 3 else 0
+        mean = np.maximum(mean.max(axis=pixels), -mean.min(axis=pixels))
     if (
         not mean.any()
         and not scale.ndim
@@ -234,10 +247,22 @@ def preprocessing_of(layer: Any) -> dict[str, NDArray[Any]] | None:
         and math.isclose(raw.scale * scale, output.scale, rel_tol=1e-6)
     ):
         return None
-    if mean.ndim == 3:
-        top, left, bottom, right = layer.input_params.padding
-        mean = np.pad(mean, ((0, 0), (top, bottom), (left, right))).transpose(1, 2, 0)
-        row, col = (mean.shape[0] - layer.row) // 2, (mean.shape[1] - layer.col) // 2
-        mean = mean[row : row + layer.row, col : col + layer.col]
-    factors = np.broadcast_to(scale, mean.shape if mean.ndim > 1 else layer.channel)
-    return per_channel_integers(factors.ravel(), (-mean * factors).ravel(), raw)
+    factors = np.broadcast_to(scale, layer.channel)
+    return per_channel_integers(factors, -mean * factors, raw)
+
+
+def mean_image_biases(layer: Any, by_channel: Mapping[str, NDArray[Any]]) -> Iterator[NDArray[np.int32]]:
+    """The bias of each value of an int8 Input's output, as (row, col, channel), a few rows at a time."""
+    settings, (top, left, bottom, right) = layer._arguments(), layer.input_params.padding
+    mean = settings["mean"].transpose(1, 2, 0) if settings["mean"].ndim == 3 else settings["mean"][:, None]
+    first_row = (top + mean.shape[0] + bottom - layer.row) // 2 - top
+    first_col = (left + mean.shape[1] + right - layer.col) // 2 - left
+    cols = np.arange(layer.col) + first_col
+    factors = np.broadcast_to(settings["scale"], layer.channel)
+    units = layer._quantized.inputs[0].scale * by_channel["weight" + SCALE].astype(np.float64)
+    step = max(_MEANS_AT_ONCE // (layer.col * layer.channel), 1)
+    for start in range(0, layer.row, step):
+        rows = np.arange(start, min(start + step, layer.row))[:, None] + first_row
+        inside = (rows >= 0) & (rows < mean.shape[0]) & (cols >= 0) & (cols < mean.shape[1])
+        means = mean[rows % mean.shape[0], cols % mean.shape[1]] * inside[..., None]  # the border's are zero
+        yield rounded(-means * factors / units).astype(np.int32)

@@ -49,7 +49,10 @@ class CpuEngine:
         self._blocks: dict[object, Block] = {ARENA: arena or Block(plan.transient_bytes)}
         for table in plan.tables:
             stored = self._blocks[table] = Block(aligned(table.nbytes))
-            stored.array[: table.nbytes] = np.frombuffer(table.contents(), np.uint8)
+            start = 0
+            for piece in table.pieces():
+                stored.array[start : start + len(piece)] = np.frombuffer(piece, np.uint8)
+                start += len(piece)
         for index, loss in enumerate(request.losses):
             if weights := loss.class_weight:
                 stored = self._blocks[Outside("class_weight", index)] = Block(aligned(4 * len(weights)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from timlpy._compiler.nodes.reading import IntegerRead
 from timlpy._compiler.nodes.registry import Site, lowers
 from timlpy._compiler.ports import moves_pixels
 from timlpy._ir import INT8, UINT8, UNCLAMPED, Quantization, Source, Table, View
-from timlpy._layers.integers import SCALE, preprocessing_of, stored_value
+from timlpy._layers.integers import SCALE, mean_image_biases, preprocessing_by_channel, stored_value
+from timlpy._layers.weights import PANEL
 from timlpy.layers import Input, Layer
 
 _HEADROOM = 1 << 20  # of a sum, as in integer_pointwise.c
@@ -82,32 +83,47 @@ def _function(site: Site) -> Node:
 
 
 class IntegerScale(Node):
-    """A factor and a shift for each channel; or for each value, where the table has as many."""
+    """A factor and a shift for each channel."""
 
     takes_clamp = True
+    reach, works_in_place = POINTWISE, True
 
-    def __init__(self, layer: Layer, source: Node, channels: int) -> None:
+    def __init__(self, layer: Layer, source: Node) -> None:
         super().__init__(layer, [source])
-        self._by_value = channels > self.shape[2]
-        self.reach, self.works_in_place = None if self._by_value else POINTWISE, True
-        self.tables = (scalers_table(channels, _per_channel, layer),)
+        self.tables = (scalers_table(layer.channel, _per_channel, layer),)
 
     def forward(self, e: Emitter) -> Source:
-        x, y = (
-            (e.dense(self.inputs[0]), e.new_map(self))
-            if self._by_value
-            else (e.values(self.inputs[0]), e.output_map(self))
-        )
-        maps = flattened(input=x, output=y) if self._by_value else {"input": x, "output": y}
+        x, y = e.values(self.inputs[0]), e.output_map(self)
         arguments = {"scalers": e.table(self.tables[0]), **limits(numbers_of(self), self.clamp)}
-        e.emit_shared("integer_scale", 3 * self.size, (y, x), **maps, **arguments)
+        e.emit_shared("integer_scale", 3 * self.size, (y, x), input=x, output=y, **arguments)
+        return Source(y)
+
+
+class IntegerMeanImage(Node):
+    """A factor for each channel, and a shift for each value. It takes a row as one run of channels."""
+
+    takes_clamp = True
+    reach, works_in_place = POINTWISE, True
+
+    def __init__(self, layer: Layer, source: Node) -> None:
+        super().__init__(layer, [source])
+        scalers = scalers_table(layer.col * layer.channel, _along_a_row, layer)
+        self.tables = scalers, Table(4 * (self.size + PANEL), _mean_image, (layer,))  # with a vector to spare
+
+    def forward(self, e: Emitter) -> Source:
+        x, y = e.dense(self.inputs[0]), e.new_map(self)
+        scalers, biases = map(e.table, self.tables)
+        maps = {"input": x, "output": y, "biases": View.dense(biases.buffer, self.shape)}
+        rows = {name: view.by_whole_rows() for name, view in maps.items()}
+        ending = limits(numbers_of(self), self.clamp)
+        e.emit_shared("integer_scale", 3 * self.size, (y, x), scalers=scalers, **rows, **ending)
         return Source(y)
 
 
 def _per_channel(layer: Layer) -> Scalers:
     assert layer._quantized is not None and layer._quantized.inputs[0] is not None
     source, output = layer._quantized.inputs[0], layer._quantized.output
-    stored = (isinstance(layer, Input) and preprocessing_of(layer)) or {
+    stored = (isinstance(layer, Input) and preprocessing_by_channel(layer)) or {
         key: each.read() for key, each in layer._parameters.items()
     }
     weights, scales = stored["weight"].astype(np.int64), stored["weight" + SCALE].astype(np.float64)
@@ -118,6 +134,23 @@ def _per_channel(layer: Layer) -> Scalers:
     )
 
 
+def _along_a_row(layer: Layer) -> Scalers:
+    weights, factors, shifts = (np.tile(each, layer.col) for each in _per_channel(layer)[1:])
+    return 0, weights, factors, shifts
+
+
+def _mean_image(layer: Layer) -> Iterator[bytes]:
+    stored = preprocessing_by_channel(layer)
+    assert stored and layer._quantized and layer._quantized.inputs[0]
+    offsets = layer._quantized.inputs[0].zero_point * stored["weight"]
+    return ((biases - offsets).tobytes() for biases in mean_image_biases(layer, stored))
+
+
+def _preprocessed(layer: Input, raw: Node) -> Node:
+    has_a_mean_image = np.ndim(layer._arguments()["mean"]) > 1
+    return IntegerMeanImage(layer, raw) if has_a_mean_image else IntegerScale(layer, raw)
+
+
 @lowers("input", integer=True)
 def _input(site: Site) -> Node:
     layer = site.layer
@@ -125,15 +158,15 @@ def _input(site: Site) -> Node:
     if site.request.target:
         return _given_integers(site, layer)
     read = IntegerRead(layer, site.training)
-    if stored := preprocessing_of(layer):
-        return IntegerScale(layer, site.append(read), len(stored["weight"]))
+    if preprocessing_by_channel(layer):
+        return _preprocessed(layer, site.append(read))
     read.quantization = layer.quantization
     return read
 
 
 def _given_integers(site: Site, layer: Input) -> Node:
     assert layer._quantized is not None and layer._quantized.inputs[0] is not None
-    raw, stored = layer._quantized.inputs[0], preprocessing_of(layer)
+    raw, stored = layer._quantized.inputs[0], preprocessing_by_channel(layer)
     node = given.sample(site)
     if node.element == UINT8:
         node = site.append(Lookup(layer, node, lookups.bytes_table(raw)))
@@ -141,7 +174,7 @@ def _given_integers(site: Site, layer: Input) -> Node:
     if moves_pixels(layer):
         node = site.append(given.Prepare(layer, node, site.training))
     node = given.as_stored(site, node)
-    return IntegerScale(layer, node, len(stored["weight"])) if stored else node
+    return _preprocessed(layer, node) if stored else node
 
 
 class IntegerCombine(Node):
@@ -211,7 +244,7 @@ def _scale(site: Site) -> Node:
         return source if site.unshared[0] else Permute(site.layer, source, source.shape)
     if "addend" in numbers.inner:
         return IntegerCombine(site.layer, [source], numbers.output)
-    return IntegerScale(site.layer, source, site.layer.channel)
+    return IntegerScale(site.layer, source)
 
 
 @lowers("add", "multiply", "maximum", integer=True)
