@@ -48,6 +48,7 @@
     F(view, raw) F(view, output) F(view, means) F(view, scales) F(real, mean) F(real, scale) \
     F(window, border) /* only its padding */ F(int, random_crop) F(int, random_mirror) F(int, stream) \
     F(quantization, quantization) /* of an int8 output */ F(flag, in_c_order) /* an image keeps its three axes' order */
+#define TIML_FIELDS_screen(F) F(view, raw) F(flag, takes_infinity)
 #define TIML_FIELDS_copy(F) F(view, input) F(view, output) F(real, value) /* of an absent input */
 #define TIML_FIELDS_slide(F) F(view, input) F(view, output) F(int, bytes)
 #define TIML_FIELDS_fill(F) F(view, output) F(int, bytes) F(int, value) F(guard, guard)
@@ -195,7 +196,7 @@
     G(integer_conv) G(integer_depthwise) G(integer_scale) G(integer_combine) G(integer_pool) G(lookup) \
     G(integer_softmax) G(integer_lrn) G(integer_resample) G(integer_lstm_cell) G(convert) G(extremes) G(slide) \
     G(tally) G(sum_squares) G(clip) G(narrow_conv) \
-    G(thin_linear) G(thin_linear_backward) G(thin_linear_gradient)
+    G(thin_linear) G(thin_linear_backward) G(thin_linear_gradient) G(screen)
 
 #define TIML_OP_STRUCT(name) typedef struct { TIML_FIELDS_##name(TIML_MEMBER) } timl_##name##_op;
 TIML_GROUPS(TIML_GROUP_STRUCT)

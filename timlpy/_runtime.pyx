@@ -33,6 +33,7 @@ cdef extern from "runtime/runtime.h":
         int64_t top, rule
         double lr, weight_decay, beta1, beta2, eps
         double *seconds
+        bint stopped
 
     ctypedef struct timl_field:
         const char *name
@@ -161,6 +162,7 @@ cdef class Replayer:
     cdef const int64_t *program
     cdef readonly tuple bases
     cdef public object seconds  # None, or an array that takes a time for each word
+    cdef readonly bint stopped  # whether the last run ended early
     cdef void **addresses
     cdef Py_buffer *lent
     cdef timl_format *formats
@@ -235,6 +237,7 @@ cdef class Replayer:
                     self.borrow_to_read(i, arrays[i], needed)
             with nogil:
                 timl_replay(self.isa, self.program, length, self.shards, threads, &run)
+            self.stopped = run.stopped
         finally:
             for i in range(self.lent_count):
                 PyBuffer_Release(&self.lent[i])

@@ -41,7 +41,7 @@ typedef struct {
 
     double *seconds; /* when profiling: a sum for each word of the program, kept at each step's first */
 
-    bool stopped; /* a loss was not finite, and nothing after it ran */
+    _Atomic bool stopped; /* a loss was not finite, or a sample was refused, and nothing after that ran */
 } timl_run;
 
 /* What a kernel is told. It does shard `shard` of `shards`, and neither allocates nor starts threads. */

@@ -77,9 +77,9 @@ def test_an_input_reads_any_type_and_strides(name, channels_last, isa):
 
 
 def test_samples_round_away_from_zero_and_saturate(isa):
-    small = tl.Network([tl.Input(9)]).quantize(np.array([[-128, 127, *[0] * 7]]))
-    x = np.array([[0.5, -0.5, 2.5, -2.5, 0.49999997, 1e30, -np.inf, np.inf, np.nan]], np.float32)
-    assert small.predict(x).tolist() == [[1, -1, 3, -3, 0, 127, -128, 127, 0]]
+    small = tl.Network([tl.Input(8)]).quantize(np.array([[-128, 127, *[0] * 6]]))
+    x = np.array([[0.5, -0.5, 2.5, -2.5, 0.49999997, 1e30, -np.inf, np.inf]], np.float32)
+    assert small.predict(x).tolist() == [[1, -1, 3, -3, 0, 127, -128, 127]]
 
 
 @pytest.mark.parametrize("sign", [1, -1])

@@ -56,14 +56,13 @@ def test_weights_that_overflow_under_a_finite_loss_stop_fit(tmp_path, saving):
     assert path.read_bytes() == good
 
 
-def test_float16_warns_of_its_range(isa):
+def test_float16_refuses_a_result_beyond_its_range(isa):
     net = tl.Network([tl.Input((4,)), tl.Linear(4, name="wide"), tl.Linear(2), tl.Softmax()], dtype="float16")
     net["wide"].weight = np.full((4, 4), 100)
     x = np.full((1, 4), 200.0)
     for call in net.predict, lambda x: net.predict(x, layer="wide"), lambda x: net.evaluate(x, [0]):
-        with pytest.warns(RuntimeWarning, match="float16 holds at most 65,504") as caught:
+        with pytest.raises(FloatingPointError, match="float16 holds at most 65,504"):
             call(x)
-        assert caught[0].filename == __file__
 
 
 @pytest.mark.filterwarnings("error")

@@ -36,6 +36,7 @@ class Request:
     budget: int | None = None
     inspecting: bool = False  # never store a stateful layer's state
     observed: tuple[tuple[str, str], ...] = ()  # (layer, part): give each sample's extremes there
+    screens: bool = True  # with int8 layers: stop at a sample that holds a NaN
     target: Target | None = None  # of exported C, whose inputs and outputs lie in its arena
     input_element: Element | None = None  # there; None is each Input's own
 

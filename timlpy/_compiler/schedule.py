@@ -11,6 +11,7 @@ from timlpy._compiler.compacting import compact
 from timlpy._compiler.graph import Graph
 from timlpy._compiler.learning import Learning
 from timlpy._compiler.nodes.base import Emitter, Node
+from timlpy._compiler.nodes.reading import screen_samples
 from timlpy._compiler.nodes.stretches import Stretches, in_stretches, is_long
 from timlpy._compiler.request import Request
 from timlpy._compiler.routes import copy, in_c_order
@@ -25,7 +26,13 @@ def inference(request: Request, graph: Graph, strategy: Strategy) -> Program:
     """Predicts and scores. An engine leaves out the ops, and the arrays, of whichever it is not asked."""
     e = _emitter(request, graph, strategy)
     scores = _new_scores(graph)
+    # A slice is still in cache for its next op, but no state may change until every sample has passed.
+    screens_slices = strategy.split > 0 and all(layer._state is None for layer in request.layers)
+    if not screens_slices:
+        screen_samples(e)
     with e.slices(strategy.slice, strategy.strands):
+        if screens_slices:
+            screen_samples(e)
         _forward(e, graph, strategy, range(strategy.split), scores)
     _forward(e, graph, strategy, range(strategy.split, len(graph.nodes)), scores)
     _total(e, scores)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -25,12 +24,15 @@ def first_not_finite(samples: NDArray[Any]) -> tuple[int, float] | None:
     return start, float(most if is_finite(np.asarray(least)) else least)
 
 
-def warn_of_overflow(owner: str, inputs: Iterable[NDArray[Any]], stacklevel: int = 4) -> None:
+def refuse_overflow(owner: str, inputs: Iterable[NDArray[Any]]) -> None:
     """For a float16 network whose result is not finite."""
     if all(map(is_finite, inputs)):
-        warnings.warn(
+        raise FloatingPointError(
             f"{owner}: the result is not finite, though the samples are. float16 holds at most 65,504, "
-            "and a map has probably passed that; scale the input, or use copy(dtype='float32')",
-            RuntimeWarning,
-            stacklevel=stacklevel,
+            "and a map has probably passed that; scale the input, or use copy(dtype='float32')"
         )
+
+
+def warn_of_overflow(owner: str, inputs: Iterable[NDArray[Any]], stacklevel: int) -> None:
+    """`refuse_overflow`, as `Trainer.score` calls it."""
+    refuse_overflow(owner, inputs)

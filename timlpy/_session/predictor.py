@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from timlpy._backends.cpu.screening import SampleError
 from timlpy._backends.protocol import Engine
-from timlpy._session.finite import warn_of_overflow
+from timlpy._session.finite import refuse_overflow
 from timlpy._session.samples import Arrays, Inputs
 from timlpy._session.session import Session
 from timlpy._support.checks import is_finite
@@ -55,14 +56,12 @@ class Predictor:
                 if self._states:
                     self._check_rows(len(arrays[0]))
                 engine = session.engine()
-                if self._states:
-                    for state in self._states.values():
-                        state.rows = len(arrays[0])
-                outputs = self.run(engine, arrays, self._results[quantized], quantized)
+                run = self._run_from_state if self._states else self.run
+                outputs = run(engine, arrays, self._results[quantized], quantized)
             finally:
                 session.weights.release_read()
         if self._is_narrow and (spoilt := _not_finite(session.outputs, outputs)):
-            warn_of_overflow(spoilt, arrays)
+            refuse_overflow(spoilt, arrays)
         if len(arrays[0]) == len(arrays) == len(outputs) == 1 and not (self._states or self._is_narrow):
             self._usual[arrays[0].shape, arrays[0].dtype, quantized] = outputs[0].shape, outputs[0].dtype
         return outputs
@@ -79,14 +78,15 @@ class Predictor:
                 session.borrow(request)[0], arrays, [_result_of(layer, quantized)], quantized
             )
         if self._is_narrow and not is_finite(output):
-            warn_of_overflow(layer.name, arrays)
+            refuse_overflow(layer.name, arrays)
         return output
 
     def every(self, names: Sequence[str]) -> Callable[[Arrays], list[NDArray[Any]]]:
         """A function that gives all of these layers' outputs. It is for a network that nothing else calls."""
         session, by_name = self._session, {layer.name: layer for layer in self._session.layers}
         layers = tuple(by_name[name] for name in names)
-        engine = session.backend.engine(session.plan(session.request(outputs=layers, losses=())), {})
+        request = session.request(outputs=layers, losses=(), screens=False)
+        engine = session.backend.engine(session.plan(request), {})
 
         def run(arrays: Arrays) -> list[NDArray[Any]]:
             with session.weights.reading():
@@ -105,12 +105,15 @@ class Predictor:
         else:
             for start in range(0, count, batch):
                 rows = slice(start, start + batch)
-                engine.predict(
-                    [x[rows] for x in arrays],
-                    [output[rows] for output in outputs],
-                    threads,
-                    quantized=quantized,
-                )
+                try:
+                    engine.predict(
+                        [x[rows] for x in arrays],
+                        [output[rows] for output in outputs],
+                        threads,
+                        quantized=quantized,
+                    )
+                except SampleError as error:
+                    raise error.counted_from(start) from None
         return outputs
 
     def reset_state(self) -> None:
@@ -118,6 +121,20 @@ class Predictor:
         with self._session.lock, self._session.weights.reading():
             for state in self._states.values():
                 state.reset()
+
+    def _run_from_state(
+        self, engine: Engine, arrays: Arrays, results: Sequence[Result], quantized: bool
+    ) -> list[NDArray[Any]]:
+        """Samples that are refused leave an empty state empty."""
+        empty = [state for state in self._states.values() if not state.rows]
+        for state in empty:
+            state.rows = len(arrays[0])
+        try:
+            return self.run(engine, arrays, results, quantized)
+        except SampleError:
+            for state in empty:
+                state.rows = 0
+            raise
 
     def _integers(self, x: Any) -> Arrays:
         arrays = self.inputs.check(x)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from timlpy._backends.cpu.encoding import ARENA, Encoder
 from timlpy._backends.cpu.lending import lending_of
+from timlpy._backends.cpu.screening import refusal_of
 from timlpy._backends.protocol import Feed, Timing
 from timlpy._compiler import Plan, schedule
 from timlpy._compiler.learning import Exchange, learned_parameters
@@ -96,9 +97,12 @@ class CpuEngine:
         in_place = bool(self._readable_inputs) and all(
             _is_dense(inputs[index]) for index in self._readable_inputs
         )
-        self._replayer("predict", samples, in_place).run(arrays, samples, threads, quantized)
+        replayer = self._replayer("predict", samples, in_place)
+        replayer.run(arrays, samples, threads, quantized)
         if SANITIZED:
             self._release()
+        if replayer.stopped:
+            raise refusal_of(self._plan.request.inputs, inputs, range(samples))
 
     def score(
         self, feed: Feed, *, top: int, threads: int, tallies: Sequence[Tally | None] = ()
@@ -145,9 +149,13 @@ class CpuEngine:
         for y, rank in zip(feed.targets, self._label_ranks, strict=True):
             arrays += (y, None) if y.ndim == rank else (None, y)
         arrays += written
-        scores = self._replayer(job, feed.size).run(arrays, samples=feed.size, order=feed.order, **settings)
+        replayer = self._replayer(job, feed.size)
+        scores = replayer.run(arrays, samples=feed.size, order=feed.order, **settings)
         if SANITIZED:
             self._release()
+        if replayer.stopped and job == "score":
+            order = range(feed.size) if feed.order is None else feed.order
+            raise refusal_of(self._plan.request.inputs, feed.inputs, order)
         return scores
 
     def _replayer(self, job: str, samples: int, in_place: bool = False) -> Replayer:

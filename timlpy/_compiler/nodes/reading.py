@@ -9,6 +9,8 @@ from timlpy._compiler.routes import Route, stored_shape, to_c_order
 from timlpy._ir import POINT, Buffer, Outside, Source, View, Window
 from timlpy.layers import Input
 
+_VALUES_AT_ONCE = 4  # are looked at in the time that moving one takes
+
 
 class Read(Node):
     """The Input: pads, crops, mirrors and scales the caller's array."""
@@ -37,8 +39,7 @@ class Read(Node):
         return False
 
     def forward(self, e: Emitter) -> Source:
-        params, owner = self.layer.input_params, Outside("input", e.request.inputs.index(self.layer))
-        raw = View.per_sample(f"{self.name} samples", stored_shape(self.layer._raw_shape), owner=owner)
+        params, raw = self.layer.input_params, _samples_of(e, self.layer)
         turned = {"raw": View.dense(raw.buffer, self.shape), "in_c_order": True} if self._in_c_order else {}
         e.emit_shared(
             "input",
@@ -53,6 +54,24 @@ class Read(Node):
 
     def _preprocessing(self, raw: View) -> dict[str, Any]:
         return preprocessing_arguments(self.layer, raw)
+
+
+def _samples_of(e: Emitter, layer: Input) -> View:
+    owner = Outside("input", e.request.inputs.index(layer))
+    return View.per_sample(f"{layer.name} samples", stored_shape(layer._raw_shape), owner=owner)
+
+
+def screen_samples(e: Emitter) -> None:
+    """An int8 layer would take a NaN for zero, and float layers before it may make one of an infinity."""
+    request = e.request
+    if not request.screens or request.observed or request.target:
+        return
+    if any(layer._quantized for layer in request.layers):
+        for layer in request.inputs:
+            e.layer_name, raw = layer.name, _samples_of(e, layer)
+            e.emit_shared(
+                "screen", raw.size // _VALUES_AT_ONCE, raw=raw, takes_infinity=bool(layer._quantized)
+            )
 
 
 def preprocessing_arguments(layer: Input, raw: View) -> dict[str, Any]:
