@@ -46,7 +46,7 @@
 
 #define TIML_FIELDS_input(F) \
     F(view, raw) F(view, output) F(view, means) F(view, scales) F(real, mean) F(real, scale) \
-    F(window, border) /* only its padding */ F(int, random_crop) F(int, random_mirror) F(int, stream) \
+    F(window, border) /* only its padding */ F(int, random_crop) F(int, random_mirror) \
     F(quantization, quantization) /* of an int8 output */ F(flag, in_c_order) /* an image keeps its three axes' order */
 #define TIML_FIELDS_screen(F) F(view, raw) F(flag, takes_infinity)
 #define TIML_FIELDS_copy(F) F(view, input) F(view, output) F(real, value) /* of an absent input */
@@ -120,6 +120,9 @@
     F(view, input) F(view, labels) F(view, targets) F(view, class_weight) F(loss_function, function) \
     F(view, gradient) F(view, scores) F(int, index) /* among the run's losses */ \
     F(real, smoothing) F(flag, ignores) F(int, ignored) /* a label that counts for nothing */
+/* The Input's crop has so many spare rows and cols to move in. Each pixel that it moves is `zoom` of the targets'. */
+#define TIML_FIELDS_moved_loss(F) \
+    TIML_FIELDS_loss(F) F(int, spare_rows) F(int, spare_cols) F(int, row_zoom) F(int, col_zoom) F(flag, random_mirror)
 #define TIML_FIELDS_total(F) F(view, scores) F(int, index) F(int, must_be_finite)
 #define TIML_FIELDS_tally(F) \
     F(view, input) F(view, labels) F(view, targets) F(view, output) F(flag, binary) F(flag, in_pairs) F(int, ignored)
@@ -196,7 +199,7 @@
     G(integer_conv) G(integer_depthwise) G(integer_scale) G(integer_combine) G(integer_pool) G(lookup) \
     G(integer_softmax) G(integer_lrn) G(integer_resample) G(integer_lstm_cell) G(convert) G(extremes) G(slide) \
     G(tally) G(sum_squares) G(clip) G(narrow_conv) \
-    G(thin_linear) G(thin_linear_backward) G(thin_linear_gradient) G(screen)
+    G(thin_linear) G(thin_linear_backward) G(thin_linear_gradient) G(screen) G(moved_loss)
 
 #define TIML_OP_STRUCT(name) typedef struct { TIML_FIELDS_##name(TIML_MEMBER) } timl_##name##_op;
 TIML_GROUPS(TIML_GROUP_STRUCT)

@@ -171,10 +171,9 @@ KERNEL(input)
     for (dim index = lines.begin, count; index < lines.end; index += count) {
         count = !joins ? 1 : joins_samples ? lines.end - index : min(lines.end - index, out.rows - index % out.rows);
         const dim sample = index / out.rows;
-        const uint64_t key = op->random_crop || op->random_mirror ? sample_key(frame, op->stream, sample) : 0;
-        const dim top = (op->random_crop ? (dim)(timl_keyed_hash(key, 0) % (uint64_t)(spare_rows + 1)) : spare_rows / 2) - border->top;
-        const dim left = (op->random_crop ? (dim)(timl_keyed_hash(key, 1) % (uint64_t)(spare_cols + 1)) : spare_cols / 2) - border->left;
-        const bool mirrored = op->random_mirror && timl_keyed_hash(key, 2) % 2;
+        const framing drawn = framing_of(frame, sample, spare_rows, spare_cols, op->random_crop, op->random_mirror);
+        const dim top = drawn.top - border->top, left = drawn.left - border->left;
+        const bool mirrored = drawn.mirrored;
         const dim row = top + index % out.rows;
         const range raw_cols = {max(left, 0), min(left + out.cols, op->raw.cols)};
         const stretch_of_row whole = {.output = out.values, .start = offset_in(&out, sample, index % out.rows, 0),

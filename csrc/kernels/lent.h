@@ -12,7 +12,8 @@ typedef struct {
 INLINE lent lent_of(const timl_view *view, const timl_frame *frame)
 {
     if (view->base < 0) return (lent){0};
-    return (lent){frame->run->bases[view->base], frame->run->formats[view->base]};
+    const char *base = frame->run->bases[view->base];
+    return (lent){base ? base + view->offset : NULL, frame->run->formats[view->base]};
 }
 
 /* Channel 0 of a pixel, in the `sample`th of the frame's samples. */

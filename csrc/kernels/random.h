@@ -14,6 +14,21 @@ INLINE uint64_t sample_key(const timl_frame *frame, dim stream, dim sample)
     return timl_keyed_hash(timl_keyed_hash(of_step, (uint64_t)stream), (uint64_t)in_batch);
 }
 
+/* Where a sample's crop starts in its padded image, and whether it is then mirrored. */
+typedef struct {
+    dim top, left;
+    bool mirrored;
+} framing;
+
+/* Every Input draws the same numbers, so that an image stays in line with its mask and its targets. */
+INLINE framing framing_of(const timl_frame *frame, dim sample, dim spare_rows, dim spare_cols, bool random_crop, bool random_mirror)
+{
+    const uint64_t key = random_crop || random_mirror ? sample_key(frame, 0, sample) : 0;
+    return (framing){random_crop ? (dim)(timl_keyed_hash(key, 0) % (uint64_t)(spare_rows + 1)) : spare_rows / 2,
+                     random_crop ? (dim)(timl_keyed_hash(key, 1) % (uint64_t)(spare_cols + 1)) : spare_cols / 2,
+                     random_mirror && timl_keyed_hash(key, 2) % 2};
+}
+
 /* 24 random bits for each of the elements from `first`. */
 INLINE ivec random_bits(uint64_t key, dim first)
 {

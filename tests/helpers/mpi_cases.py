@@ -68,6 +68,17 @@ def recipe(comm, folder):
     return exact | {"compact": compact["weights"]}
 
 
+def segmenter(max_batch_size):
+    layers = [tl.Input(X.shape[1:], padding=1, crop=X.shape[2:], mirror=True), tl.Conv(2, 3, padding=1)]
+    options = {"optimizer": tl.SGD(0.5), "class_weight": [1, 3], "micro_batch": 2, "threads": 1}
+    return tl.Network([*layers, tl.Softmax()], seed=0, max_batch_size=max_batch_size, **options)
+
+
+def masks(comm, folder):
+    net = segmenter(3)
+    return outcome(net, net.fit(X, X[:, 0] > 0, batch_size=7, comm=comm))
+
+
 def dicts(comm, folder):
     net = two_ends.two_ends(batch_norm=False, max_batch_size=3)
     data = two_ends.X, two_ends.Y
@@ -146,7 +157,7 @@ def shorter_stream(comm, folder):
 
 FAULTS = [bad_labels, bad_callback, bad_schedule, bad_checkpoint, over_budget, interrupted, not_finite]
 CASES = [*FAULTS, other_network, shorter_stream, arrays, resumed, stream, batch_norm, statistics, stopped]
-CASES += [dicts, patient, recipe]
+CASES += [dicts, patient, recipe, masks]
 
 
 def main():

@@ -84,12 +84,24 @@ def check_inference(seed, *, deployed=False, **options):
     return net
 
 
+def _targets_can_move(net):
+    try:
+        net.memory(training=True)
+    except ValueError as error:
+        if "can't move with" not in str(error):
+            raise
+        return False
+    return True
+
+
 @functools.cache
 def noisy_draw(seed, deployed=False):
     """A smooth network that may have dropout, crops and mirrors, to compare with itself in training."""
     for attempt in range(ATTEMPTS):
         case = _network(f"noisy {seed} {attempt}", deployed, random_draws=True, smooth=True)
         net, rng = case.build(), np.random.default_rng(seed)
+        if not _targets_can_move(net):
+            continue
         x, y = case.batch(rng, min(case.batch_sizes(rng)))
         double, single = (
             Trace(net, x, training=True, storage=t).gradients(y) for t in ("float64", "float32")

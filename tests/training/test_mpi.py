@@ -12,7 +12,7 @@ import pytest
 from helpers import processes, two_ends
 from helpers.classifier import X, Y
 from helpers.compare import assert_same_bits, assert_small, update_errors
-from helpers.mpi_cases import plain, with_a_recipe
+from helpers.mpi_cases import plain, segmenter, with_a_recipe
 
 import timlpy as tl
 from benchmarks.mpi import mpiexec
@@ -69,6 +69,13 @@ def test_ranks_equal_one_process_from_rank_0s_weights_and_checkpoint(ranks):
     net = plain(max_batch_size=7)
     assert_as_one_process(ranks["arrays"][1], net, net.fit(X, Y, epochs=2, validation=(X, Y)))
     assert_as_one_process(ranks["resumed"][1], net, net.fit(X, Y))
+
+
+def test_ranks_move_labels_with_their_images_as_one_process_does(ranks):
+    net = segmenter(7)
+    before, history = net.state_dict(), net.fit(X, X[:, 0] > 0)
+    assert_small(update_errors(ranks["masks"][1]["weights"], net.state_dict(), before, net._progress.step))
+    assert ranks["masks"][1]["history"].loss == pytest.approx(history.loss, rel=1e-5)
 
 
 def test_ranks_share_the_batches_of_a_stream(ranks):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from functools import partial
 
+from timlpy._compiler.moving_targets import movement_of
 from timlpy._compiler.nodes.base import Home, Node
 from timlpy._compiler.nodes.integer_pointwise import converted
 from timlpy._compiler.nodes.moves import Permute, reshaped
@@ -26,6 +27,7 @@ class Graph:
         layers = {layer.name: layer for layer in request.layers}
         outputs = [] if training else [layer.name for layer in request.outputs]
         logits = [_logits_of(loss) for loss in request.losses if training or not request.target]
+        self.movements = [movement_of(request.layers, loss.output) for loss in request.losses if training]
         self.ports = Ports(request)
         readers = Counter([*outputs, *logits, *(name for name, _ in request.observed)])
         for layer in reversed(request.layers):

@@ -10,6 +10,7 @@ from timlpy._compiler.checkpoints import nodes_to_drop
 from timlpy._compiler.compacting import compact
 from timlpy._compiler.graph import Graph
 from timlpy._compiler.learning import Learning
+from timlpy._compiler.moving_targets import Movement
 from timlpy._compiler.nodes.base import Emitter, Node
 from timlpy._compiler.nodes.reading import screen_samples
 from timlpy._compiler.nodes.stretches import Stretches, in_stretches, is_long
@@ -153,7 +154,7 @@ def _run(e: Emitter, node: Node, graph: Graph, scores: list[View]) -> None:
         e.observe(graph.observed[node], "output", e.values(node))
     for index, logits in enumerate(graph.logits):
         if node is logits:
-            _loss(e, node, index, scores[index])
+            _loss(e, node, index, scores[index], graph.movements[index] if graph.training else None)
     for index, (output, shape) in enumerate(graph.outputs):
         if node is output and not e.request.target:
             values = e.values(node)
@@ -175,7 +176,7 @@ def _callers(role: str, index: int, shape: Shape) -> View:
     return View.per_sample(role, shape, owner=Outside(role, index))
 
 
-def _loss(e: Emitter, node: Node, index: int, scores: View) -> None:
+def _loss(e: Emitter, node: Node, index: int, scores: View, movement: Movement | None) -> None:
     loss, logits = e.request.losses[index], e.dense(node)
     gradient = e.new_gradient(node) if node.needs_gradient else None
     wanted = {"labels": (logits.rows, logits.cols, 1), "targets": node.shape}
@@ -183,7 +184,7 @@ def _loss(e: Emitter, node: Node, index: int, scores: View) -> None:
     if e.targets:
         answers = {"labels" if e.targets[index].element == INT32 else "targets": e.targets[index]}
     e.emit(
-        "loss",
+        "moved_loss" if movement else "loss",
         min(e.shards_for(8 * node.size + 500), e.samples),
         (gradient, logits) if gradient else (),
         input=logits,
@@ -195,6 +196,7 @@ def _loss(e: Emitter, node: Node, index: int, scores: View) -> None:
         index=index,
         smoothing=loss.smoothing,
         **_ignoring(loss),
+        **(movement._asdict() if movement else {}),
     )
     if gradient:
         e.add_gradient(node, gradient)
