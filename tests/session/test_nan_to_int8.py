@@ -69,8 +69,10 @@ def test_a_large_sample_that_threads_share_or_that_is_read_in_place(float_input)
 
 
 def test_evaluate_names_it():
-    with pytest.raises(ValueError, match=r"^photo: sample 5 of x holds nan"):
-        classifier().evaluate(spoiled(X, (5, 1, 2, 3)), np.arange(21) % 2)
+    x, y = spoiled(X, (18, 1, 2, 3)), np.arange(21) % 2
+    for data in (x, y), ([(x[:5], y[:5]), (x[5:], y[5:])],):
+        with pytest.raises(ValueError, match=r"^photo: sample 18 of x holds nan"):
+            classifier().evaluate(*data)
 
 
 def test_an_infinity_saturates_unless_float_layers_would_take_it():

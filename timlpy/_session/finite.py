@@ -31,8 +31,3 @@ def refuse_overflow(owner: str, inputs: Iterable[NDArray[Any]]) -> None:
             f"{owner}: the result is not finite, though the samples are. float16 holds at most 65,504, "
             "and a map has probably passed that; scale the input, or use copy(dtype='float32')"
         )
-
-
-def warn_of_overflow(owner: str, inputs: Iterable[NDArray[Any]], stacklevel: int) -> None:
-    """`refuse_overflow`, as `Trainer.score` calls it."""
-    refuse_overflow(owner, inputs)

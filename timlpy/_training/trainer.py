@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from timlpy._backends.cpu.screening import SampleError
 from timlpy._backends.protocol import Feed, TrainingEngine
 from timlpy._ir import Rule
 from timlpy._model.tally import Tally, row_of
-from timlpy._session.finite import first_not_finite, warn_of_overflow
+from timlpy._session.finite import first_not_finite, refuse_overflow
 from timlpy._session.samples import Inputs
 from timlpy._session.session import Session
 from timlpy._support.checks import is_finite
@@ -211,18 +212,24 @@ class Trainer:
         """Sums each loss and its hits, in inference mode."""
         session = self.session
         totals = [Sums(0, 0, 0, 0) for _ in self.targets.each]
+        scored = 0
         for batch in batches:
             # A stream's own code runs between these holds, so it may wait for other threads.
             with session.weights.reading():
                 engine, threads = session.engine(), session.threads_now()
                 for part in batch.cut(session.options.max_batch_size):
-                    scores = engine.score(feed := part.feed(), top=top, threads=threads, tallies=tallies)
+                    feed = part.feed()
+                    try:
+                        scores = engine.score(feed, top=top, threads=threads, tallies=tallies)
+                    except SampleError as error:
+                        raise error.counted_from(scored) from None
+                    scored += feed.size
                     for index, (each, y) in enumerate(zip(self.targets.each, feed.targets, strict=True)):
                         rows, (loss, hits) = (y, feed.size, feed.order), scores[index]
                         more = loss, each.divisor(*rows), hits, each.counted(*rows)
                         totals[index] = Sums(*map(operator.add, totals[index], more))
             if session.options.dtype == "float16" and not all(math.isfinite(total.loss) for total in totals):
-                warn_of_overflow(self._judged_names(), batch.x + batch.y, stacklevel=5)
+                refuse_overflow(self._judged_names(), batch.x + batch.y)
         return totals
 
     def evaluation(self, totals: Sequence[Sums]) -> Evaluation:
