@@ -73,7 +73,7 @@ class Network:
         seed: Decides the first weights, shuffling, dropout and crops; by default a random one.
         dtype: "float32", or "float16" storage for inference. `quantize` makes an "int8" network.
         device: "cpu", or "opencl" or "gles" for inference.
-        winograd: False keeps every convolution direct: slower, but a NaN then spoils only what it reaches.
+        winograd: False keeps every convolution direct, which is slower and rounds a little less.
     """
 
     def __init__(
@@ -167,7 +167,7 @@ class Network:
 
     @property
     def optimizer(self) -> Optimizer:
-        """The optimiser. Assigning one resets its state; assigning `optimizer.lr` does not."""
+        """The optimiser. Assigning one resets its state. That, or assigning its `lr`, starts a schedule anew."""
         return self._session.optimizer
 
     @optimizer.setter
@@ -617,12 +617,14 @@ def load(
     """Read a network from a .timl, .onnx, .tflite or Caffe .prototxt file.
 
     With a .prototxt, `weights` is a .caffemodel, and `mean` a .binaryproto, a .npy file or one number a
-    channel; `phase` is "train" or "test", and by default "train" where the file has data or loss layers.
+    channel, or a dict of those by input; `phase` is "train" or "test". By default it is "train" where the
+    file has data or loss layers, and it must be given where the phases would predict differently.
     `input_shape` is one raw sample's shape, where the file has none or another is wanted; with several
     inputs, it is a dict of them. `outputs` cuts another tool's model at these tensors, and `constants`
     fixes inputs of an ONNX or TFLite model, by name.
     With `stateful=True`, recurrent layers keep their state between calls, in place of any inputs and
-    outputs for it. By default a .timl file's layers are as they were saved, and others keep none.
+    outputs for it. By default a .timl file's layers are as they were saved, a .tflite file's keep it if
+    they take one step a call or are part of a stream, and others keep none.
     `options` are those of `Network`, and override the file's; a new `optimizer` starts without state.
     A file that is damaged, unsupported or past a limit raises `FormatError`.
     """

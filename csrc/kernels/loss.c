@@ -1,11 +1,7 @@
 /* The losses, from logits, with their gradients. Each sample's loss and hits go to `scores`, and `total`
  * adds them in order. The gradient may overwrite the input. */
-#include "lent.h"
+#include "loss.h"
 #include "softmax.h"
-
-typedef struct {
-    _Alignas(8) timl_real loss, hits; /* the plan has 16 bytes for these, also where they are floats */
-} score;
 
 /* Times this, a value that is not finite gives NaN. Under -ffast-math, a product with a plain 0 is left out. */
 INLINE float opaque_zero(void)
@@ -121,24 +117,6 @@ static score no_loss(const prediction *p)
     return (score){vec_sum(zeros), 0};
 }
 
-static bool is_label(const lent *labels, const timl_frame *frame, const span *s, dim wanted)
-{
-    return read_number(&labels->format, lent_pixel(labels, frame, s->sample, s->row, s->col)) == (double)wanted;
-}
-
-/* The caller has checked the labels, but another thread may since have changed them. */
-static dim label_at(const lent *labels, const timl_frame *frame, const span *s, dim classes)
-{
-    const char *p = lent_pixel(labels, frame, s->sample, s->row, s->col);
-    int64_t label;
-    if (labels->format.element == TIML_INT64 && !labels->format.swapped) {
-        memcpy(&label, p, sizeof label);
-        return label >= 0 && label < classes ? label : 0;
-    }
-    const double number = read_number(&labels->format, p);
-    return number >= 0 && number < (double)classes ? (dim)number : 0;
-}
-
 KERNEL(loss)
 {
     const map in = map_of(&op->input, frame), gradient = map_of(&op->gradient, frame);
@@ -170,8 +148,6 @@ KERNEL(loss)
         scores[s.sample] = sum;
     }
 }
-
-INLINE bool is_finite(timl_real x) { return isfinite(x); }
 
 KERNEL(total)
 {

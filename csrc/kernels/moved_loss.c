@@ -2,15 +2,10 @@
  *
  * Targets lie under the central crop. The plain loss takes the pixels that a sample's own crop shares with that one.
  * These then weigh as much as all of the sample's targets, so the batch's mean keeps its divisor. */
-#include "lent.h"
+#include "loss.h"
 #include "random.h"
 
 #define timl_loss FOR_ISA(timl_loss)
-
-/* As in loss.c. */
-typedef struct {
-    _Alignas(8) timl_real loss, hits;
-} score;
 
 typedef struct {
     range rows, cols;
@@ -29,22 +24,6 @@ typedef struct {
     timl_real weight;
     dim count;
 } worth;
-
-INLINE double number_at(const lent *labels, const timl_frame *frame, const span *s)
-{
-    return read_number(&labels->format, lent_pixel(labels, frame, s->sample, s->row, s->col));
-}
-
-INLINE bool is_label(const lent *labels, const timl_frame *frame, const span *s, dim wanted)
-{
-    return number_at(labels, frame, s) == (double)wanted;
-}
-
-INLINE dim label_at(const lent *labels, const timl_frame *frame, const span *s, dim classes)
-{
-    const double label = number_at(labels, frame, s);
-    return label >= 0 && label < (double)classes ? (dim)label : 0;
-}
 
 static worth worth_of(const timl_moved_loss_op *op, const timl_frame *frame, dim sample, region r)
 {
@@ -79,8 +58,6 @@ static void narrow_targets(timl_view *view, const timl_frame *frame, dim sample,
     const char *corner = lent_pixel(&array, frame, sample, r.rows.begin, r.cols.begin);
     view->offset += (dim)(corner - lent_pixel(&array, frame, 0, 0, 0));
 }
-
-INLINE bool is_finite(float x) { return isfinite(x); }
 
 /* Scales the gradient within `judged`, and clears it elsewhere. A logit there that is not finite must still show in
  * the loss, as backward would spread it. */

@@ -155,6 +155,7 @@ def test_a_widened_network_is_whole(maps, tmp_path):
     for other in small.stream(), small.share(input_shape=(20, 3)):
         assert (other.dtype, other.memory().widened) == ("int8", reasons)
     assert_close(np.concatenate(fed(small.stream(), X[:4], 1), 1)[:, 2:], expected[:4], 0.02)
+    assert maps is None or np.array_equal(small.predict(X, quantized=True), expected)
     assert small.memory(measure=True).measured is not None
     assert small.compare(with_a_bad_map().quantize(X, tolerance=None), X).layers[-1]["error"] > 0.2
     assert small.copy(dtype="float32").memory().widened == ()

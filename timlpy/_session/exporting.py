@@ -68,6 +68,9 @@ def notes_of(net: Any) -> Notes:
 def files_of(session: Session, export: Export, stem: str, notes: Notes) -> tuple[str, Iterator[str]]:
     """The header, and the pieces of the source."""
     request = export.plan.request
+    session.require_weights()
+    if request.training:
+        session.require_fit_to_learn()
     if request.input_element:
         for layer in request.inputs:
             check_takes_bytes(layer, request.layers)

@@ -143,7 +143,7 @@ class Predictor:
                 raise TypeError(
                     f"{layer.name}: with quantized=True, expected int8 samples, found {array.dtype}"
                 )
-        if not self._session.has_integers:
+        if not self._session.has_integers and self._session.options.dtype != "int8":
             raise ValueError("predict: quantized=True is for an int8 network; make one with net.quantize(x)")
         return arrays
 

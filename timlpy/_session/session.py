@@ -98,10 +98,6 @@ class Session:
         options = self.options
         if training:
             self.require_training()
-        if changes.get("target"):  # exported C
-            self.require_weights()
-            if training:
-                self.require_fit_to_learn()
         request = Request(
             layers=self.layers,
             outputs=self.outputs,

@@ -11,6 +11,7 @@ from timlpy._support.text import printable
 
 from ._model import c_options, is_untrained, open_model, report_saved
 from ._quantize import is_for_a_table, quantized
+from ._tables import TABLE_OPTIONS
 
 
 def convert(arguments: Namespace) -> None:
@@ -42,8 +43,8 @@ def _check_options(arguments: Namespace) -> None:
         check_destination(arguments.output)
         if arguments.target or arguments.ram is not None or arguments.training or arguments.input_dtype:
             raise ValueError("--target, --ram, --training and --input-dtype go with a .c file")
-    if arguments.quantize is None and (is_for_a_table(arguments) or arguments.bgr):
-        raise ValueError("--label, --columns, --missing, --window and --bgr go with --quantize DATA")
+    if arguments.quantize is None and is_for_a_table(arguments):
+        raise ValueError(f"{TABLE_OPTIONS} go with --quantize DATA")
     if arguments.quantize is None and ("tolerance" in arguments or arguments.maps):
         raise ValueError("--tolerance and --maps go with --quantize DATA")
     if suffix(arguments.model) == ".prototxt" and is_untrained(arguments) and not _is_for_training(arguments):
