@@ -167,7 +167,7 @@ class Network:
 
     @property
     def optimizer(self) -> Optimizer:
-        """The optimiser. Assigning one resets its state. That, or assigning its `lr`, starts a schedule anew."""
+        """The optimiser. Assigning one resets its state. That, or assigning `lr`, restarts a schedule."""
         return self._session.optimizer
 
     @optimizer.setter
