@@ -52,7 +52,7 @@ static void serve(const timl_isa *neon, const request *r)
     };
     timl_replay(neon, program.data, program.bytes / 8, (int)r->shards, (int)r->threads, &run);
 
-    fputc('.', stdout); /* so that every reply has a byte */
+    fputc(run.stopped, stdout); /* with this, every reply has a byte */
     if (losses.data) fwrite(losses.data, (size_t)losses.bytes, 1, stdout);
     for (int64_t i = 0; i < r->bases; i++) {
         if (bases[i].data) fwrite(bases[i].data, (size_t)bases[i].bytes, 1, stdout);

@@ -75,10 +75,12 @@ class EmulatedReplayer:
             requests.write(block)
         requests.flush()
 
-        if not replies.read(1):
+        stopped = replies.read(1)
+        if not stopped:
             status = emulator().wait()
             emulator.cache_clear()
             raise AssertionError(f"the NEON replay ended with status {status}")
+        self.stopped = bool(stopped[0])
         for block in (bytes_of(losses), *bases):
             after = replies.read(len(block))
             if after != block.tobytes():

@@ -7,7 +7,7 @@ pytest=("$PYTHON" -m pytest)
 # Each commit samples other cases, so that none is left out for ever. A copy without git's history goes by the time.
 TIMLPY_SAMPLE=${TIMLPY_SAMPLE:-$(git rev-parse --short=8 HEAD 2>/dev/null || date +%s)}
 export TIMLPY_SAMPLE
-echo "To run the same cases again: TIMLPY_SAMPLE=$TIMLPY_SAMPLE .ci/${0##*/}" "$@"
+echo "To run the same cases again: TIMLPY_SAMPLE=$TIMLPY_SAMPLE .ci/${0##*/} ${*@Q}"
 
 # build_variant NAME: build as CC and the TIMLPY_* variables say, and make that the timlpy which Python imports.
 build_variant() {
