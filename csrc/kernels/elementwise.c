@@ -108,7 +108,7 @@ KERNEL(dropout)
 {
     const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
     assert(out.rows == 1 && out.cols == 1);
-    const int32_t threshold = (int32_t)(op->probability * 0x1p24);
+    const int32_t threshold = (int32_t)(op->probability * 0x1p24f);
     const float gain = op->probability < 1 ? (float)(1 / (1 - op->probability)) : 0;
     for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out)) {
         const uint64_t key = sample_key(frame, op->stream, s.sample);

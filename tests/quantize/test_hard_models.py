@@ -226,17 +226,57 @@ def test_many_huge_samples_do_not_hide_that_the_ordinary_ones_are_lost():
     assert_within(net.quantize(x), net, clean)
 
 
-def test_mobilenet_v3(shared_data):
-    image = pytest.importorskip("PIL.Image")
-    pytest.importorskip("onnx")
-    rng, crops = np.random.default_rng(0), []
+def test_weights_whose_errors_lean_one_way_are_mended_without_widening():
+    x = np.random.default_rng(0).integers(200, 256, (200, 64))
+    net = tl.Network([tl.Input(64), tl.Linear(1)])
+    weights = np.r_[127, np.tile([3.4, -4.6], 31), 0]
+    net["linear1"].weight, net["linear1"].bias = weights[None], [-227.5 * weights.sum()]
+    assert_plain_int8_fails(net, x)
+    small = net.quantize(x)
+    assert floats(small) == []
+    assert_within(small, net, x, 0.05)
+
+
+def test_the_mean_of_a_whole_image_is_mended_without_widening():
+    x = np.random.default_rng(0).standard_t(10, (200, 2, 64, 64))
+    net = randomised([tl.Input((2, 64, 64)), tl.Pooling(64, method="mean"), tl.Reshape(-1), tl.Linear(2)])
+    net["linear1"].bias = [0, 0]
+    assert_plain_int8_fails(net, x)
+    small = net.quantize(x)
+    assert floats(small) == []
+    assert_within(small, net, x, 0.1)
+    assert small.compare(net, x).at_fault == "input1"
+
+
+def photo_crops(shared_data, size, count):
+    """So many of each photo, channels last."""
+    image, rng, crops = pytest.importorskip("PIL.Image"), np.random.default_rng(0), []
     for path in sorted((shared_data / "photos").iterdir()):
         photo = image.open(path).convert("RGB")
-        for _ in range(8):
-            size = int(min(photo.size) * rng.uniform(0.5, 1))
-            left, top = (rng.integers(side - size + 1) for side in photo.size)
-            crops.append(np.asarray(photo.resize((224, 224), box=(left, top, left + size, top + size))))
-    x = ((np.array(crops) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(0, 3, 1, 2)
+        for _ in range(count):
+            side = int(min(photo.size) * rng.uniform(0.5, 1))
+            left, top = (rng.integers(length - side + 1) for length in photo.size)
+            crops.append(np.asarray(photo.resize((size, size), box=(left, top, left + side, top + side))))
+    return np.array(crops)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "scale"), [("pretrainedResnet", 32, 1), ("vww_96_float", 96, 1 / 255)]
+)
+def test_mlperf_tiny_stays_int8_in_the_same_ram(name, size, scale, shared_data):
+    pytest.importorskip("tflite")
+    net, x = tl.load(shared_data / "tflite" / f"{name}.tflite"), scale * photo_crops(shared_data, size, 60)
+    small, plain = net.quantize(x, tolerance=0.15), net.quantize(x, tolerance=None)
+    assert floats(small) == []
+    assert small.memory(target="cortex-m4").working == plain.memory(target="cortex-m4").working
+    assert_within(small, net, x, 0.15)
+
+
+def test_mobilenet_v3(shared_data):
+    pytest.importorskip("onnx")
+    x = ((photo_crops(shared_data, 224, 8) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(
+        0, 3, 1, 2
+    )
     net = tl.load(shared_data / "classifiers" / "mobilenet_v3_small.onnx", threads=1)
     small, plain = net.quantize(x), net.quantize(x, tolerance=None)
     assert_within(small, net, x)

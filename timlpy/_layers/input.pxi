@@ -74,6 +74,7 @@ The first layer of every network, and one more for each further input. Its outpu
     @property
     def raw_quantization(self):
         """The (scale, zero_point) of the raw sample, before its mean and scale, as a device takes it; else None."""
+        self.described()
         return self._quantized and self._quantized.inputs[0]
 
     @property

@@ -5,26 +5,40 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from timlpy._layers.integers import Quantized
+from timlpy._layers.integers import Quantized, rounded
 from timlpy._layers.weights import Parameter
+from timlpy._model.connect import connect
 from timlpy._quantize.calibration import Key, Range
-from timlpy._quantize.groups import Groups
+from timlpy._quantize.groups import Groups, averages
+from timlpy._quantize.parts import maker_of
 from timlpy._quantize.scales import Scales
 from timlpy._quantize.trials import Build, lend
-from timlpy._quantize.weights import fill
-from timlpy.layers import _CLASSES, Layer
+from timlpy._quantize.weights import Rounding, balanced, fill
+from timlpy.layers import _CLASSES, Input, Layer, Pooling
 
 
 class Converter:
     """A layer's integer weights serve each network that it makes, until that layer's numbers change."""
 
-    def __init__(self, groups: Groups, ranges: Mapping[Key, Range], build: Build) -> None:
-        self._groups, self._ranges, self._build = groups, ranges, build
+    def __init__(
+        self, groups: Groups, ranges: Mapping[Key, Range], build: Build, rounding: Rounding = rounded
+    ) -> None:
+        self.groups, self._ranges, self._build, self._rounding = groups, ranges, build, rounding
         self._rounded: dict[str, tuple[Quantized, dict[str, Parameter]]] = {}
+
+    def finer(self) -> Converter:
+        """One that takes longer, and usually loses less, for the same RAM."""
+        layers = self.groups.layers
+        groups = self.groups.over([_as_global(layer, layers) or layer for layer in layers.values()])
+        return Converter(groups, self._ranges, self._build, balanced)
+
+    def forget(self) -> None:
+        """Frees the integer weights."""
+        self._rounded.clear()
 
     def network(self, wide: Mapping[str, str], forced: Collection[str], *, lasting: bool = False) -> Any:
         """With these groups in float, each for its reason. Unless `lasting`, it borrows their weights."""
-        groups = self._groups
+        groups = self.groups
         numbers = Scales(groups, self._ranges, groups.integers(wide, forced)).numbers()
         reasons = {layer.name: reason for name, reason in wide.items() for layer in groups.members[name]}
         twins = []
@@ -42,7 +56,7 @@ class Converter:
     def _twin(self, layer: Layer, numbers: Quantized) -> Layer:
         """An int8 layer with no weights yet."""
         twin = layer._detached_copy()
-        if layer.name in self._groups.folds:
+        if layer.name in self.groups.folds:
             kind: Any = next(cls for cls in _CLASSES.values() if isinstance(layer, cls))
             twin = kind(**{**layer._arguments(), "bias": True}, name=layer.name, inputs=layer._given_inputs)
             twin.lr_scale = layer.lr_scale
@@ -54,5 +68,23 @@ class Converter:
             lend(twin, self._rounded[layer.name][1])
             return
         self._rounded.pop(layer.name, None)
-        fill(twin, layer, self._groups.folds.get(layer.name, ()))
+        fill(twin, layer, self.groups.folds.get(layer.name, ()), self._rounding)
         self._rounded[layer.name] = numbers, twin._parameters
+
+
+def _as_global(layer: Layer, layers: Mapping[str, Layer]) -> Layer | None:
+    """A mean over a whole image, written as a global one: only that may have a finer scale than its input."""
+    if not isinstance(layer, Pooling) or layer._quantized or not averages(layer) or len(layer._shape) != 3:
+        return None
+    source, (kernel, _, _, padding) = layers[layer.inputs[0]], layer._window
+    is_flattened = any(
+        each._kind == "linear" and maker_of(layers[each.inputs[0]], layers) is layer
+        for each in layers.values()
+    )
+    if kernel != (source.row, source.col) or any(padding) or not is_flattened:  # which fixes the image's size
+        return None
+    pair = (
+        Input(source._shape, name=source.name),
+        Pooling("global", method="mean", name=layer.name, inputs=source.name),
+    )
+    return connect(pair, max_batch_size=1, dtype="float32", seed=0)[1]

@@ -31,6 +31,7 @@ class Groups:
 
     def __init__(self, layers: Sequence[Layer], named: Mapping[str, str]) -> None:
         self.layers = {layer.name: layer for layer in layers}
+        self._given = named
         self.members: dict[str, list[Layer]] = {}
         self.named: dict[str, str] = {}
         self.folds: dict[str, list[Layer]] = {}
@@ -53,6 +54,10 @@ class Groups:
             if layer._kind in _KEEP_EVERY_VALUE and self._readers[layer.name]
         ]
         self._costs = {name: sum(map(self._cost_of, members)) for name, members in self.members.items()}
+
+    def over(self, layers: Sequence[Layer]) -> Groups:
+        """The groups of other layers of the same names, with the same formats named."""
+        return Groups(layers, self._given)
 
     def can_choose(self, layer: Layer) -> bool:
         """Whether the layer is float, and could be int8."""

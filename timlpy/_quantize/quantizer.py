@@ -67,13 +67,23 @@ def quantized(
             if is_too_coarse(groups.layers[name], ranges):
                 wide[name] = _TOO_COARSE
         trials = Trials(session, samples.pieces, reference)
-        net = converter.network(wide, forced, lasting=True)
-        if (verdict := trials.judge(net)).passes:
-            return net
-        del net
+        verdicts = {}
+        for each in _in_turn(converter):
+            net = each.network(wide, forced, lasting=True)
+            verdicts[each] = trials.judge(net)
+            if verdicts[each].passes:
+                return net
+            del net
+            each.forget()
+        converter, verdict = min(verdicts.items(), key=lambda pair: pair[1].error.excess)
         with progress_bar("quantize: widening", unit="trial") as bar:
-            wide |= _Widening(groups, wide, forced, converter, trials, bar).find(verdict, limit)
+            wide |= _Widening(wide, forced, converter, trials, bar).find(verdict, limit)
         return converter.network(wide, forced, lasting=True)
+
+
+def _in_turn(converter: Converter) -> Iterator[Converter]:
+    yield converter
+    yield converter.finer()
 
 
 class _Widening:
@@ -81,14 +91,13 @@ class _Widening:
 
     def __init__(
         self,
-        groups: Groups,
         wide: Collection[str],
         forced: Collection[str],
         converter: Converter,
         trials: Trials,
         bar: Any,
     ) -> None:
-        self._groups, self._wide, self._forced = groups, set(wide), forced
+        self._groups, self._wide, self._forced = converter.groups, set(wide), forced
         self._converter, self._trials, self._bar = converter, trials, bar
         self._verdicts: dict[frozenset[str], Verdict] = {}
 

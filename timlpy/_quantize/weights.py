@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,16 @@ from timlpy._layers.integers import SCALE, per_channel_integers, rounded, safe_s
 from timlpy._quantize.scales import span_of
 from timlpy.layers import Layer
 
+Rounding = Callable[[NDArray[np.float64]], NDArray[np.float64]]  # of rows of weights, in steps
+
 _LARGEST = 127
 _LARGEST_SUM = 2**31 - 2**16  # which leaves room for rounding
 _LARGEST_GATE = 8  # before its activation, in an int8 LSTM
 
 
-def fill(twin: Layer, layer: Layer, folds: Sequence[Layer]) -> None:
+def fill(twin: Layer, layer: Layer, folds: Sequence[Layer], rounding: Rounding) -> None:
     """Gives `twin` the weights of `layer`, and of the Scales and BatchNorms that it `folds`."""
+    matrix = partial(_matrix, twin, layer, rounding)
     numbers, parameters = twin._quantized, layer._parameters
     assert numbers is not None and numbers.inputs[0] is not None
     source, limit = numbers.inputs[0], _reach(numbers.output)
@@ -31,22 +35,36 @@ def fill(twin: Layer, layer: Layer, folds: Sequence[Layer]) -> None:
         factors, biases = np.ones(layer.channel), parameters["bias"].read() if "bias" in parameters else 0.0
         for factor, shift in map(_affine, folds):
             factors, biases = factors * factor, biases * factor + shift
-        _matrix(twin, layer, "weight", source, factors=factors, bias=("bias", biases), limit=limit)
+        matrix("weight", source, factors=factors, bias=("bias", biases), limit=limit)
     elif layer._kind == "lstm":
         cells = layer._arguments()["channel"]  # TFLite has one scale for each gate
         gate = max(
             _LARGEST_GATE, 2**15 * numbers.inner["candidate"].scale if "candidate" in numbers.inner else 0
         )
         bias = "bias", parameters["bias"].read()
-        _matrix(twin, layer, "weight_ih", source, bias=bias, limit=gate, together=cells)
-        _matrix(twin, layer, "weight_hh", numbers.output, together=cells)
+        matrix("weight_ih", source, bias=bias, limit=gate, together=cells)
+        matrix("weight_hh", numbers.output, together=cells)
         if "weight_peephole" in parameters:
-            _matrix(twin, layer, "weight_peephole", numbers.inner["cell"])
+            matrix("weight_peephole", numbers.inner["cell"])
         if "weight_projection" in parameters:
             bias, hidden = ("bias_projection", parameters["bias_projection"].read()), numbers.inner["hidden"]
-            _matrix(twin, layer, "weight_projection", hidden, bias=bias, limit=limit, together=len(bias[1]))
+            matrix("weight_projection", hidden, bias=bias, limit=limit, together=len(bias[1]))
     else:
         _store(twin, {key: parameter.read() for key, parameter in parameters.items()})
+
+
+def balanced(rows: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Rounds so that each row keeps its sum: the weights that are nearest to a tie go the other way.
+
+    Pixels and the outputs of a ReLU are all positive, so errors that lean to one side would add up.
+    """
+    nearest = rounded(rows)
+    errors = rows - nearest
+    lacking = np.round(errors.sum(axis=1, keepdims=True))
+    order = np.argsort(-errors * np.sign(lacking), axis=1, kind="stable")
+    changes = np.empty_like(rows)
+    np.put_along_axis(changes, order, np.sign(lacking) * (np.arange(rows.shape[1]) < abs(lacking)), axis=1)
+    return np.asarray(nearest + changes)
 
 
 def _store(twin: Layer, arrays: Mapping[str, NDArray[Any]], start: int = 0) -> None:
@@ -78,6 +96,7 @@ def _bounded(biases: Any, enough: Any) -> NDArray[np.float64]:
 def _matrix(
     twin: Layer,
     layer: Layer,
+    rounding: Rounding,
     key: str,
     source: Quantization,
     *,
@@ -99,7 +118,7 @@ def _matrix(
         return np.asarray(piece * factors[start:stop, None])
 
     def steps(start: int, stop: int) -> NDArray[np.float64]:
-        return np.asarray(rounded(real(start, stop) / scales[start:stop, None]).clip(-_LARGEST, _LARGEST))
+        return rounding(real(start, stop) / scales[start:stop, None]).clip(-_LARGEST, _LARGEST)
 
     def shared(each: NDArray[Any]) -> NDArray[np.float32]:
         return np.repeat(safe_scales(each, biases, source).reshape(-1, together).max(axis=1), together)

@@ -26,7 +26,7 @@ def many_kinds(**options):
             tl.GRU(6, sequence=True),
             tl.LSTM(5),
         ),
-        *(tl.Linear(3), tl.Softmax()),
+        *(tl.Dropout(0.2), tl.Linear(3), tl.Softmax()),
     ]
     return tl.Network(layers, seed=0, max_batch_size=4, optimizer=tl.Adam(eps=0.01, clip_norm=1), **options)
 
