@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import timlpy as tl
-from timlpy._formats.onnx import wire
+from timlpy._formats.onnx.file import wire
 from timlpy._formats.onnx.nodes import CONVERTERS, FOLDERS
 
 

@@ -9,8 +9,8 @@ from helpers.onnx_graphs import onnx, predictions
 from helpers.onnx_quantized import real
 
 import timlpy as tl
+from timlpy._formats.onnx.file.storage import DTYPES
 from timlpy._formats.onnx.nodes import CONVERTERS
-from timlpy._formats.onnx.storage import DTYPES
 
 RELEASE = tuple(map(int, onnx.__version__.split(".")[:2]))
 LEAST_RIGHT = {(1, 16): 380, (1, 24): 544}  # from these releases of onnx on

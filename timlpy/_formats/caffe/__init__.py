@@ -24,7 +24,7 @@ from timlpy._formats.caffe.selection import (
     select,
 )
 from timlpy._formats.caffe.translation import TRANSLATORS, Refused, Translation, UnknownShapeError, Weights
-from timlpy._formats.graph import Shape, Step, give_weights, to_layers
+from timlpy._formats.importing.graph import Shape, Step, give_weights, to_layers
 from timlpy._formats.messages import listed, plain
 from timlpy._formats.protobuf import Field
 from timlpy._model.imported import leave_untrained

@@ -22,7 +22,7 @@ from timlpy._formats.caffe.selection import (
     transform_setting,
 )
 from timlpy._formats.caffe.translation import Translation
-from timlpy._formats.graph import Shape, Step
+from timlpy._formats.importing.graph import Shape, Step
 from timlpy._formats.messages import listed, plain
 from timlpy._support.archives import ArrayReader
 from timlpy._support.mapped import Spool

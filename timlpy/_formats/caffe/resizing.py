@@ -7,7 +7,7 @@ from typing import Any
 
 from timlpy._formats.caffe.translation import Translation, finite, translates
 from timlpy._formats.caffe.weighted import as_image, axis_of, sample_axis
-from timlpy._formats.graph import Step
+from timlpy._formats.importing.graph import Step
 
 
 def _part(graph: Translation, x: Step, axis: int, start: int, stop: int) -> Step:

@@ -9,7 +9,7 @@ from timlpy._formats.caffe.prototxt import Outline
 from timlpy._formats.caffe.selection import Entry, Findings
 from timlpy._formats.caffe.translation import Translation
 from timlpy._formats.caffe.weighted import is_bilinear
-from timlpy._formats.graph import tie
+from timlpy._formats.importing.graph import tie
 from timlpy._formats.messages import listed
 
 

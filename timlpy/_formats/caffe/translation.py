@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._formats.caffe.selection import Entry, Findings
-from timlpy._formats.graph import Shape, Step, ancestry, name_uniquely
+from timlpy._formats.importing.graph import Shape, Step, ancestry, name_uniquely
 
 Arrays = dict[str, NDArray[np.float32]]
 _Translator = TypeVar("_Translator", bound=Callable[..., Step | list[Step]])

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from timlpy._formats.caffe.schema import enum_word
 from timlpy._formats.caffe.selection import Entry
 from timlpy._formats.caffe.translation import Arrays, Translation, finite, translates
-from timlpy._formats.graph import Shape, Step
+from timlpy._formats.importing.graph import Shape, Step
 
 Pair = tuple[int, int]
 

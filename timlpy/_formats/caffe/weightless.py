@@ -8,7 +8,7 @@ from typing import Any
 from timlpy._formats.caffe.schema import enum_word
 from timlpy._formats.caffe.translation import Translation, finite, translates
 from timlpy._formats.caffe.weighted import axis_of, per_sample, sample_axis
-from timlpy._formats.graph import Shape, Step
+from timlpy._formats.importing.graph import Shape, Step
 
 _FUNCTIONS = {
     "relu": "relu",

@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 import onnx
 
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.problems import MALFORMED, Lost, Problems
+from timlpy._formats.importing.tensors.views import Pending, TensorView, Value
 from timlpy._formats.messages import plain
 from timlpy._formats.onnx import ops  # noqa: F401 (fills the tables)
-from timlpy._formats.onnx.codes import on_integers
 from timlpy._formats.onnx.export import PRODUCER
-from timlpy._formats.onnx.idioms import aligned, recognise
-from timlpy._formats.onnx.nodes import CONVERTERS, FOLDERS, Node, Op, attributes_of
+from timlpy._formats.onnx.file.order import label, schedule
+from timlpy._formats.onnx.file.storage import Storage
+from timlpy._formats.onnx.nodes import CONVERTERS, FOLDERS, Converter, OnnxNode, attributes_of
 from timlpy._formats.onnx.open_batch import OpenBatch
 from timlpy._formats.onnx.ops.preprocessing import absorb
 from timlpy._formats.onnx.ops.selection import EMBEDDING
-from timlpy._formats.onnx.order import label, schedule
-from timlpy._formats.onnx.storage import Storage
-from timlpy._formats.onnx.trail import Trail
-from timlpy._formats.tensors.allowance import Array, Unsupported
-from timlpy._formats.tensors.problems import MALFORMED, Lost, Problems
-from timlpy._formats.tensors.views import Pending, Value, View
+from timlpy._formats.onnx.patterns.converted_nodes import ConvertedNodes
+from timlpy._formats.onnx.patterns.idioms import aligned, recognise
+from timlpy._formats.onnx.quantized.quantized_tensors import on_integers
 from timlpy.errors import FormatError
 
 STANDARD_DOMAINS = ("", "ai.onnx")
@@ -52,9 +52,9 @@ class Conversion(Problems):
         self._fixed = set(constants)
         self._raw: set[str] = set()  # the tensors that the Input layers give
         self._readers: Counter[str] = Counter()
-        self.trail = Trail(storage, self._readers)
+        self.earlier = ConvertedNodes(storage, self._readers)
 
-    def start(self, name: str, x: View, *, integer: bool) -> None:
+    def start(self, name: str, x: TensorView, *, integer: bool) -> None:
         self.values[name] = x
         self._raw.add(name)
         if integer:
@@ -86,12 +86,14 @@ class Conversion(Problems):
         if proto.domain not in STANDARD_DOMAINS:
             kind = f"{proto.domain!s}.{kind!s}"
         inputs = [self.lookup(name, f"node {where!r}") if name else None for name in proto.input]
-        constant = not any(isinstance(value, (View, Pending)) or value is Lost.TENSOR for value in inputs)
-        self.storage.count_operands(sum(isinstance(value, (View, Pending)) for value in inputs))
+        constant = not any(
+            isinstance(value, (TensorView, Pending)) or value is Lost.TENSOR for value in inputs
+        )
+        self.storage.count_operands(sum(isinstance(value, (TensorView, Pending)) for value in inputs))
         attributes = attributes_of(proto)
         op = (FOLDERS.get(kind) if constant else None) or CONVERTERS.get(kind)
         if kind == "If" and constant:
-            op = Op(self._branch, {"then_branch": onnx.GraphProto, "else_branch": onnx.GraphProto})
+            op = Converter(self._branch, {"then_branch": onnx.GraphProto, "else_branch": onnx.GraphProto})
         problems = [_ADVICE.get(kind, "unsupported op")]
         if op:
             problems = [f"unsupported {text}" for text in op.objections(attributes)]
@@ -104,7 +106,7 @@ class Conversion(Problems):
             known = [value for value in inputs if not isinstance(value, Lost)]
             try:
                 results = self._convert(
-                    op, Node(proto, attributes, known, self.opset, self.storage, self._readers)
+                    op, OnnxNode(proto, attributes, known, self.opset, self.storage, self._readers)
                 )
             except FormatError:
                 raise
@@ -117,7 +119,7 @@ class Conversion(Problems):
         for index, name in enumerate(proto.output):
             self.values[name] = results[index] if index < len(results) else lost
 
-    def _convert(self, op: Op, node: Node) -> list[Value]:
+    def _convert(self, op: Converter, node: OnnxNode) -> list[Value]:
         proto = node.proto
         if not self.integers.isdisjoint(proto.input):
             if proto.op_type in _MOVING:
@@ -127,7 +129,7 @@ class Conversion(Problems):
                     "it works on integers from the model's input; "
                     "expected a Cast to float first, or constants="
                 )
-        self.trail.sources.note_inputs(node)
+        self.earlier.sources.note_inputs(node)
         counts_samples = self.open_batch and self.open_batch.reaches(node)
         first = next(iter(proto.input), "")
         if first in self._raw and self._readers[first] == 1 and not counts_samples:
@@ -138,20 +140,20 @@ class Conversion(Problems):
             if proto.op_type in ("Cast", "Identity"):
                 self._raw.add(proto.output[0])
         converted = (
-            on_integers(op, node) or recognise(self.trail, node) or op.convert(aligned(self.trail, node))
+            on_integers(op, node) or recognise(self.earlier, node) or op.convert(aligned(self.earlier, node))
         )
         results = converted if isinstance(converted, list) else [converted]
         if proto.op_type != "If":
             node.refuse_outputs(len(results), "more than the op gives")
         if self.open_batch:
             self.open_batch.follow(op, node, results)
-        self.trail.follow(node, results)
+        self.earlier.follow(node, results)
         for name, value in zip(proto.output, results, strict=False):
-            if isinstance(value, View) and not value.step.name:
+            if isinstance(value, TensorView) and not value.step.name:
                 value.step.name = name
         return results
 
-    def _branch(self, node: Node) -> list[Any]:
+    def _branch(self, node: OnnxNode) -> list[Any]:
         """An If that constants decide, or shapes, as PyTorch writes for `squeeze(dim)`."""
         graph = node.attributes["then_branch" if node.constant().item() else "else_branch"]
         if len(graph.output) != len(node.proto.output):

@@ -135,7 +135,7 @@ class Builder:
 
 
 @dataclass
-class Site:
+class LayerContext:
     """A layer as its writer sees it."""
 
     layer: Any
@@ -167,7 +167,7 @@ class Site:
 
 
 # Adds a layer's nodes and returns its tensor, or raises Unsupported for what ONNX can't express.
-Writer = Callable[[Builder, Site], str]
+Writer = Callable[[Builder, LayerContext], str]
 
 WRITERS: dict[str, Writer] = {}
 
@@ -185,10 +185,10 @@ def writes(*kinds: str) -> Callable[[Writer], Writer]:
 def channels_first(writer: Writer) -> Writer:
     """ONNX wants a sequence as (channel, steps) for convolution, pooling and batch normalisation."""
 
-    def transposing(onx: Builder, site: Site) -> str:
-        if len(site.shape) != 2:
-            return writer(onx, site)
-        site.inputs = [onx.transpose(site.x, SWAP_STEPS_AND_FEATURES)]
-        return onx.transpose(writer(onx, site), SWAP_STEPS_AND_FEATURES)
+    def transposing(onx: Builder, ctx: LayerContext) -> str:
+        if len(ctx.shape) != 2:
+            return writer(onx, ctx)
+        ctx.inputs = [onx.transpose(ctx.x, SWAP_STEPS_AND_FEATURES)]
+        return onx.transpose(writer(onx, ctx), SWAP_STEPS_AND_FEATURES)
 
     return transposing

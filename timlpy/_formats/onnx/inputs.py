@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from timlpy._formats.graph import Shape
+from timlpy._formats.importing.allowance import Array, Unsupported, check_rank
+from timlpy._formats.importing.ends import input_view, layer_shape
+from timlpy._formats.importing.graph import Shape
+from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.messages import listed, plain
+from timlpy._formats.onnx.file.storage import dtype_of
 from timlpy._formats.onnx.open_batch import SOME_BATCH
-from timlpy._formats.onnx.storage import dtype_of
-from timlpy._formats.tensors.allowance import Array, Unsupported, check_rank
-from timlpy._formats.tensors.ends import input_view, layer_shape
-from timlpy._formats.tensors.views import View
 from timlpy.errors import FormatError
 
 OPEN = 0  # a size that the file leaves open
@@ -138,7 +138,7 @@ def _axis_of_one(declared: Declared) -> int | None:
     return 0 if declared.sizes[0] == OPEN else declared.sizes.index(1) if 1 in declared.sizes else None
 
 
-def enter(declared: Declared, axis: int | None, size: int, notices: list[str]) -> View:
+def enter(declared: Declared, axis: int | None, size: int, notices: list[str]) -> TensorView:
     """The view of a new Input step, for a batch of `size` on `axis`."""
     name, sample = declared.name, declared.sample
     if declared.is_scalar:

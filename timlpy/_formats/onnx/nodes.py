@@ -10,16 +10,16 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import onnx
 
-from timlpy._formats.onnx.storage import Storage
-from timlpy._formats.tensors.allowance import Array, Unsupported
-from timlpy._formats.tensors.views import Pending, Value, View
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.tensors.views import Pending, TensorView, Value
+from timlpy._formats.onnx.file.storage import Storage
 from timlpy._support.mapped import is_uniform
 
 _MAX_LISTED_INTEGERS = 4096
 
 
 @dataclass
-class Node:
+class OnnxNode:
     proto: onnx.NodeProto
     attributes: dict[str, Any]
     inputs: list[Value | None]
@@ -39,13 +39,13 @@ class Node:
             raise Unsupported(f"input {index} is missing")
         return value
 
-    def tensor(self, index: int = 0) -> Array | View:
+    def tensor(self, index: int = 0) -> Array | TensorView:
         value = self.value(index)
         return value.force(self.storage) if isinstance(value, Pending) else value
 
-    def view(self, index: int = 0) -> View:
+    def view(self, index: int = 0) -> TensorView:
         value = self.tensor(index)
-        if not isinstance(value, View):
+        if not isinstance(value, TensorView):
             raise Unsupported(f"input {index} is a constant; expected it to come from the model's input")
         return value
 
@@ -104,14 +104,14 @@ def integer_list(value: object) -> bool:
 
 FLAG = (0, 1)
 
-Converter = Callable[[Node], Value | list[Value]]
-_C = TypeVar("_C", bound=Converter)
+Convert = Callable[[OnnxNode], Value | list[Value]]
+_C = TypeVar("_C", bound=Convert)
 
 
-class Op(NamedTuple):
+class Converter(NamedTuple):
     """`attributes` holds a type, a tuple of choices or a predicate for each attribute that is understood."""
 
-    convert: Converter
+    convert: Convert
     attributes: dict[str, Any]
 
     def objections(self, attributes: dict[str, Any]) -> list[str]:
@@ -128,13 +128,17 @@ def _allows(rule: Any, value: object) -> bool:
     return value in rule if isinstance(rule, tuple) else bool(rule(value))
 
 
-CONVERTERS: dict[str, Op] = {}  # for nodes that depend on the model's input, and for moves of constants
-FOLDERS: dict[str, Op] = {}  # for nodes whose inputs are all constants
+CONVERTERS: dict[
+    str, Converter
+] = {}  # for nodes that depend on the model's input, and for moves of constants
+FOLDERS: dict[str, Converter] = {}  # for nodes whose inputs are all constants
 
 
-def _registrar(table: dict[str, Op], ops: Sequence[str], attributes: dict[str, Any]) -> Callable[[_C], _C]:
+def _registrar(
+    table: dict[str, Converter], ops: Sequence[str], attributes: dict[str, Any]
+) -> Callable[[_C], _C]:
     def register(converter: _C) -> _C:
-        table.update(dict.fromkeys(ops, Op(converter, attributes)))
+        table.update(dict.fromkeys(ops, Converter(converter, attributes)))
         return converter
 
     return register

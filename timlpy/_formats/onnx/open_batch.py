@@ -10,10 +10,10 @@ import dataclasses
 
 import numpy as np
 
-from timlpy._formats.onnx.nodes import Node, Op
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.tensors.views import Pending, TensorView, Value, axis_of
+from timlpy._formats.onnx.nodes import Converter, OnnxNode
 from timlpy._formats.onnx.ops.assignment import block_of
-from timlpy._formats.tensors.allowance import Array, Unsupported
-from timlpy._formats.tensors.views import Pending, Value, View, axis_of
 from timlpy._support.mapped import is_uniform
 
 SOME_BATCH = 13  # a prime, so that no Reshape can split it
@@ -31,10 +31,10 @@ class OpenBatch:
     def __init__(self) -> None:
         self._others: dict[str, Array] = {}  # the constants that differ for the second size, by name
 
-    def reaches(self, node: Node) -> bool:
+    def reaches(self, node: OnnxNode) -> bool:
         return any(name in self._others for name in node.proto.input)
 
-    def follow(self, op: Op, node: Node, results: list[Value]) -> None:
+    def follow(self, op: Converter, node: OnnxNode, results: list[Value]) -> None:
         """Note which of a converted node's results depend on the batch's size, or refuse the node."""
         proto = node.proto
         others = {index: self._others[name] for index, name in enumerate(proto.input) if name in self._others}
@@ -74,7 +74,7 @@ def _distinct(array: Array) -> Array:
 def _batch_axis(x: Value) -> int | None:
     """Broadcasting aligns a pending tensor with its source from the last axis."""
     source = x.source if isinstance(x, Pending) else x
-    if not isinstance(source, View) or not source.batch:
+    if not isinstance(source, TensorView) or not source.batch:
         return None
     return source.batch.axis + len(x.shape) - source.ndim
 
@@ -84,7 +84,7 @@ def _other_shape(x: Value) -> list[int]:
     return [size // SOME_BATCH * _OTHER_BATCH if at == axis else size for at, size in enumerate(x.shape)]
 
 
-def _is_harmless(node: Node, index: int, other: Array, result: Value) -> bool:
+def _is_harmless(node: OnnxNode, index: int, other: Array, result: Value) -> bool:
     ours, kind = node.constant(index), node.proto.op_type
     if kind == "ScatterND" and index == 1:  # the same slice of every sample
         block, axis = block_of(node.storage, ours) or [], _batch_axis(result)

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 import onnx
 
-from timlpy._formats.graph import Step
+from timlpy._formats.importing.allowance import Unsupported
+from timlpy._formats.importing.ends import output_step
+from timlpy._formats.importing.graph import Step
+from timlpy._formats.importing.problems import Lost
+from timlpy._formats.importing.tensors.views import Pending, TensorView
 from timlpy._formats.messages import listed, plain
-from timlpy._formats.onnx.codes import Coded, uint8_notices
 from timlpy._formats.onnx.conversion import MEASURING, Conversion
-from timlpy._formats.onnx.order import reads
-from timlpy._formats.tensors.allowance import Unsupported
-from timlpy._formats.tensors.ends import output_step
-from timlpy._formats.tensors.problems import Lost
-from timlpy._formats.tensors.views import Pending, View
+from timlpy._formats.onnx.file.order import reads
+from timlpy._formats.onnx.quantized.quantized_tensors import QuantizedTensor, uint8_notices
 from timlpy.errors import FormatError
 
 
@@ -46,12 +46,12 @@ def _step(conversion: Conversion, name: str, notices: list[str]) -> Step | None:
     y = conversion.lookup(name, "the model's output")
     if isinstance(y, Lost):
         return None
-    if isinstance(y, Coded):
+    if isinstance(y, QuantizedTensor):
         notices += uint8_notices(f"output {name!r}", y.code.dtype)
         y = y.source
     if isinstance(y, Pending):
         y = y.force(conversion.storage)
-    if not isinstance(y, View):
+    if not isinstance(y, TensorView):
         raise Unsupported("a constant; expected it to come from the model's input")
     return output_step(y, name, notices)
 

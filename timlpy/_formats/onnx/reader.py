@@ -10,26 +10,26 @@ from typing import Any, NamedTuple
 
 import onnx
 
-from timlpy._formats.graph import Shape, Step, give_weights, to_layers
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.graph import Shape, Step, give_weights, to_layers
+from timlpy._formats.importing.problems import Lost
+from timlpy._formats.importing.simplify import leading_to, name_steps, simplified
+from timlpy._formats.importing.tensors.views import MixesSamples
 from timlpy._formats.limits import MAX_DESCRIPTION_BYTES, MAX_PROTOBUF_BYTES, checked_size
 from timlpy._formats.messages import blamed_on, listed, plain
 from timlpy._formats.onnx import inputs, outputs
-from timlpy._formats.onnx.codes import rounded_to, uint8_notices
 from timlpy._formats.onnx.conversion import STANDARD_DOMAINS, Conversion
 from timlpy._formats.onnx.export import PRODUCER
+from timlpy._formats.onnx.file.order import schedule
+from timlpy._formats.onnx.file.storage import Storage, dtype_of
 from timlpy._formats.onnx.inputs import OPEN, Declared, Placement
-from timlpy._formats.onnx.integer_inputs import input_code
-from timlpy._formats.onnx.integer_steps import with_integers
-from timlpy._formats.onnx.naming import find_origins, settle_origins
 from timlpy._formats.onnx.open_batch import SOME_BATCH
 from timlpy._formats.onnx.ops.recurrent import BatchOnTimeAxis
-from timlpy._formats.onnx.order import schedule
-from timlpy._formats.onnx.storage import Storage, dtype_of
-from timlpy._formats.onnx.ties import find_ties, settle_ties
-from timlpy._formats.tensors.allowance import Array, Unsupported
-from timlpy._formats.tensors.problems import Lost
-from timlpy._formats.tensors.simplify import leading_to, name_steps, simplified
-from timlpy._formats.tensors.views import MixesSamples
+from timlpy._formats.onnx.quantized.integer_inputs import input_code
+from timlpy._formats.onnx.quantized.integer_steps import with_integers
+from timlpy._formats.onnx.quantized.quantized_tensors import rounded_to, uint8_notices
+from timlpy._formats.onnx.weight_names.origins import find_origins, settle_origins
+from timlpy._formats.onnx.weight_names.ties import find_ties, settle_ties
 from timlpy._support.mapped import RESIDENT_BYTES, Spool
 from timlpy._support.text import printable
 from timlpy.errors import FormatError
@@ -107,7 +107,7 @@ def _steps(
             shown = listed(repr(plain(name, 300)) for name in cut)
             report += f". To load what comes before, pass outputs=[{shown}]"
         raise FormatError(report)
-    steps, sources = leading_to(best.outputs), best.conversion.trail.sources
+    steps, sources = leading_to(best.outputs), best.conversion.earlier.sources
     find_origins(steps, sources)
     ties, readers = find_ties(steps, sources), {source: step for step in steps for source in step.inputs}
     steps = simplified(steps, keeps_names=sources.from_pytorch)

@@ -10,11 +10,11 @@ from typing import IO, Any
 import numpy as np
 import onnx
 
+from timlpy._formats.importing.allowance import Unsupported
 from timlpy._formats.limits import MAX_PROTOBUF_BYTES
 from timlpy._formats.onnx import ops  # noqa: F401 (fills the table)
-from timlpy._formats.onnx.export import WRITERS, Builder, Initializer, Site
+from timlpy._formats.onnx.export import WRITERS, Builder, Initializer, LayerContext
 from timlpy._formats.protobuf import heading
-from timlpy._formats.tensors.allowance import Unsupported
 from timlpy.errors import FormatError
 
 
@@ -72,15 +72,15 @@ def _build(layers: Sequence[Any], outputs: list[str], state: bool) -> Builder:
     for layer in layers:
         onx.scope = layer.name
         if layer in sources:
-            site = Site(layer, layer._arguments(), [layer.name], [tuple(layer._raw_shape)])
+            ctx = LayerContext(layer, layer._arguments(), [layer.name], [tuple(layer._raw_shape)])
         else:
             inputs = [tensors[name] for name in layer.inputs]
-            site = Site(layer, layer._arguments(), inputs, [shapes[name] for name in layer.inputs])
+            ctx = LayerContext(layer, layer._arguments(), inputs, [shapes[name] for name in layer.inputs])
         try:
-            tensor = WRITERS[layer._kind](onx, site)
+            tensor = WRITERS[layer._kind](onx, ctx)
         except Unsupported as error:
             problems.append(f"{layer.name}: {error}")
-            tensor = site.x
+            tensor = ctx.x
         if layer not in sources:  # the raw input has that name
             if layer.name in outputs and tensor in names:
                 tensor = onx.node("Identity", tensor)

@@ -9,17 +9,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from timlpy._formats.graph import Step
+from timlpy._formats.importing.allowance import Unsupported
+from timlpy._formats.importing.graph import Step
+from timlpy._formats.importing.problems import MALFORMED, Lost, Problems
+from timlpy._formats.importing.tensors.scaling import clip
+from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.messages import plain
-from timlpy._formats.tensors.allowance import Unsupported
-from timlpy._formats.tensors.problems import MALFORMED, Lost, Problems
-from timlpy._formats.tensors.scaling import clip
-from timlpy._formats.tensors.views import View
-from timlpy._formats.tflite import ops, schema  # noqa: F401 (fills the tables)
-from timlpy._formats.tflite.blocks import other_quantization
+from timlpy._formats.tflite import ops  # noqa: F401 (fills the tables)
+from timlpy._formats.tflite.file import schema
+from timlpy._formats.tflite.file.blocks import other_quantization
+from timlpy._formats.tflite.file.model import Model, Operator
 from timlpy._formats.tflite.integers import relabelled, requantized
-from timlpy._formats.tflite.model import Model, Operator
-from timlpy._formats.tflite.nodes import CONVERTERS, FOLDERS, Node, Op, Value
+from timlpy._formats.tflite.nodes import CONVERTERS, FOLDERS, Converter, TfliteNode, Value
 from timlpy._layers.integers import Quantized
 from timlpy.errors import FormatError
 
@@ -65,7 +66,7 @@ class Conversion(Problems):
                 self.needed.update(operator.inputs)
                 self._readers.update(() if operator.kind in MEASURING else operator.inputs)
 
-    def start(self, index: int, x: View) -> None:
+    def start(self, index: int, x: TensorView) -> None:
         self.values[index] = x
         self._raw.add(index)
 
@@ -95,8 +96,8 @@ class Conversion(Problems):
         # An operator that we don't know may have scratch tensors, which nothing defines.
         indices = operator.inputs if kind in CONVERTERS or kind in FOLDERS else []
         inputs = [None if index < 0 else self.lookup(index) for index in indices]
-        constant = not any(isinstance(value, View) or value is Lost.TENSOR for value in inputs)
-        self.model.count_operands(sum(isinstance(value, View) for value in inputs))
+        constant = not any(isinstance(value, TensorView) or value is Lost.TENSOR for value in inputs)
+        self.model.count_operands(sum(isinstance(value, TensorView) for value in inputs))
         op = (FOLDERS.get(kind) if constant else None) or CONVERTERS.get(kind)
         problem = "" if op else _ADVICE.get(kind, "unsupported op")
         results: list[Value] = []
@@ -104,7 +105,7 @@ class Conversion(Problems):
             known = [value for value in inputs if not isinstance(value, Lost)]
             is_alone = any(first in self._raw and self._readers[first] == 1 for first in operator.inputs[:1])
             try:
-                results = self._convert(op, Node(self.model, operator, known, is_alone))
+                results = self._convert(op, TfliteNode(self.model, operator, known, is_alone))
             except FormatError:
                 raise
             except (Unsupported, *MALFORMED) as error:
@@ -117,7 +118,7 @@ class Conversion(Problems):
         for place, index in enumerate(operator.outputs):
             self.values[index] = results[place] if results else self._stand_in(index, lost)
 
-    def _stand_in(self, index: int, lost: Lost) -> View | Lost:
+    def _stand_in(self, index: int, lost: Lost) -> TensorView | Lost:
         """The file gives each tensor's shape, so the operators after a failure can be checked in full."""
         tensor = self.model.tensor(index)
         is_known = self.shapes_hold and tensor.shape and all(tensor.shape) and not any(tensor.is_open[1:])
@@ -127,16 +128,16 @@ class Conversion(Problems):
         with contextlib.suppress(Unsupported):  # which its readers will report
             if numbers := tensor.quantization:
                 step.quantized = Quantized(numbers, (numbers,))
-        return View.over(step, tensor.shape, range(len(tensor.shape)), None)
+        return TensorView.over(step, tensor.shape, range(len(tensor.shape)), None)
 
-    def _convert(self, op: Op, node: Node) -> list[Value]:
+    def _convert(self, op: Converter, node: TfliteNode) -> list[Value]:
         _check_types(node)
         converted = op.convert(node)
         results = converted if isinstance(converted, list) else [converted]
         if len(results) != len(node.operator.outputs):
             raise Unsupported(f"{len(node.operator.outputs)} outputs; expected {len(results)}")
         for place, (index, y) in enumerate(zip(node.operator.outputs, results, strict=True)):
-            if not isinstance(y, View):
+            if not isinstance(y, TensorView):
                 continue
             tensor = self.model.tensor(index)
             if not node.kind.endswith("LSTM"):  # whose activation is inside it
@@ -156,9 +157,9 @@ def _described(error: Exception) -> str:
     return str(error) if isinstance(error, Unsupported) else f"malformed: {error!r:.200}"
 
 
-def _check_types(node: Node) -> None:
+def _check_types(node: TfliteNode) -> None:
     """Maps are floats or quantized bytes. An input of plain integers may be moved, and then cast."""
-    maps = [node.described(index) for index, each in enumerate(node.inputs) if isinstance(each, View)]
+    maps = [node.described(index) for index, each in enumerate(node.inputs) if isinstance(each, TensorView)]
     if not maps or node.kind in MEASURING:
         return
     for tensor in (*maps, node.output):
@@ -169,7 +170,7 @@ def _check_types(node: Node) -> None:
             raise Unsupported(f"a map of type {tensor.type}; expected floats, or 8 bits with one scale")
 
 
-def _activated(node: Node, y: View) -> View:
+def _activated(node: TfliteNode, y: TensorView) -> TensorView:
     name = schema.ACTIVATIONS.get(node.option("FusedActivationFunction") or 0)
     if name == "NONE":
         return y

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from timlpy._formats.graph import Step
-from timlpy._formats.tensors.allowance import Array, Unsupported
-from timlpy._formats.tensors.views import View
-from timlpy._formats.tflite.nodes import Node
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.graph import Step
+from timlpy._formats.importing.tensors.views import TensorView
+from timlpy._formats.tflite.nodes import TfliteNode
 from timlpy._layers.integers import SCALE, Quantization, Quantized
 
 
-def requantized(x: View, numbers: Quantization) -> View:
+def requantized(x: TensorView, numbers: Quantization) -> TensorView:
     """The nearest values in this quantization. The step moves nothing: it only asks for its input so."""
     if x.step.quantization == numbers:
         return x
@@ -32,7 +32,7 @@ def integer_scale(
     return step
 
 
-def relabelled(x: View, numbers: Quantization) -> View:
+def relabelled(x: TensorView, numbers: Quantization) -> TensorView:
     """The same integers, which now stand for other values."""
     before = x.step.quantization
     if before is None or before == numbers:
@@ -46,13 +46,13 @@ def mirrored(numbers: Quantization) -> Quantization:
     return numbers._replace(zero_point=-1 - numbers.zero_point)
 
 
-def negated(x: View) -> View:
+def negated(x: TensorView) -> TensorView:
     before = x.step.quantization
     assert before is not None
     return x.of(integer_scale(x.step, -1, 1, 0, Quantized(mirrored(before), (before,))))
 
 
-def row_scales(node: Node, index: int, axis: int = 0) -> Array | None:
+def row_scales(node: TfliteNode, index: int, axis: int = 0) -> Array | None:
     """The scale of each output of some weights, or None unless our integer kernels can take those."""
     tensor, weights = node.described(index), node.constant(index)
     if not (node.is_integer and len(tensor.scales) and weights.dtype == np.int8):
@@ -70,7 +70,7 @@ def row_scales(node: Node, index: int, axis: int = 0) -> Array | None:
     return np.broadcast_to(tensor.scales, weights.shape[axis])
 
 
-def integer_bias(node: Node, index: int, count: int) -> Array:
+def integer_bias(node: TfliteNode, index: int, count: int) -> Array:
     bias = node.constant(index)
     if bias.dtype != np.int32 or bias.size != count:
         raise Unsupported(f"a bias of {bias.size} {bias.dtype} for int8 weights; expected {count} int32")
@@ -78,7 +78,7 @@ def integer_bias(node: Node, index: int, count: int) -> Array:
     return bias.reshape(count)
 
 
-def product_weights(node: Node, bias: int, axis: int = 0) -> dict[str, Array]:
+def product_weights(node: TfliteNode, bias: int, axis: int = 0) -> dict[str, Array]:
     """The parameters of a product whose weights are input 1, in the file's order with outputs on `axis`."""
     count, scales = node.constant(1).shape[axis], row_scales(node, 1, axis)
     if not node.constant(1).size:
@@ -97,6 +97,6 @@ def product_weights(node: Node, bias: int, axis: int = 0) -> dict[str, Array]:
     return stored
 
 
-def with_weights(node: Node, y: View, weights: dict[str, Array]) -> View:
+def with_weights(node: TfliteNode, y: TensorView, weights: dict[str, Array]) -> TensorView:
     y.step.weights, y.step.settings["bias"] = weights, "bias" in weights
     return node.computed(y) if "weight" + SCALE in weights else y

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from timlpy._formats.tensors.allowance import Array, Unsupported
-from timlpy._formats.tensors.views import View
-from timlpy._formats.tflite.model import Model, Operator, Tensor
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.tensors.views import TensorView
+from timlpy._formats.tflite.file.model import Model, Operator, Tensor
 from timlpy._layers.integers import Quantization, Quantized
 from timlpy._support.mapped import in_pieces
 
@@ -18,11 +18,11 @@ _MAX_LISTED_INTEGERS = 4096
 # With float maps, these take their integer weights as signed, and without zero points.
 _HYBRID = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
 
-Value = Array | View
+Value = Array | TensorView
 
 
 @dataclass
-class Node:
+class TfliteNode:
     model: Model
     operator: Operator
     inputs: list[Value | None]
@@ -39,7 +39,9 @@ class Node:
     @property
     def is_integer(self) -> bool:
         """Whether it takes 8-bit maps, and gives one."""
-        maps = [self.described(index) for index, each in enumerate(self.inputs) if isinstance(each, View)]
+        maps = [
+            self.described(index) for index, each in enumerate(self.inputs) if isinstance(each, TensorView)
+        ]
         return all(tensor.quantization for tensor in (*maps, self.output))
 
     @property
@@ -65,15 +67,15 @@ class Node:
         self.value(index)
         return self.model.tensor(self.operator.inputs[index])
 
-    def view(self, index: int = 0, rank: int | None = None) -> View:
+    def view(self, index: int = 0, rank: int | None = None) -> TensorView:
         value = self.value(index)
-        if not isinstance(value, View):
+        if not isinstance(value, TensorView):
             raise Unsupported(f"input {index} is a constant; expected it to come from the model's input")
         if rank not in (None, value.ndim):
             raise Unsupported(f"input {index} has shape {value}; expected {rank} axes")
         return value
 
-    def operand(self, index: int = 0) -> View:
+    def operand(self, index: int = 0) -> TensorView:
         """A view to compute with. The model's own input becomes an image first, as for a Conv."""
         x = self.view(index)
         return as_image(x) if x.step.kind == "Input" and x.ndim == 4 and min(x.shape[1:3]) > 1 else x
@@ -120,14 +122,14 @@ class Node:
         self.model.spend(values.shape)
         return values.astype(np.int32) - 128 * (values.dtype == np.uint8), numbers
 
-    def computed(self, y: View, **inner: Quantization) -> View:
+    def computed(self, y: TensorView, **inner: Quantization) -> TensorView:
         """Make a new step an int8 one, if this is an integer node. It takes its inputs as they are."""
         inputs = tuple(source.quantization for source in y.step.inputs)
         if self.is_integer and all(inputs) and (output := self.output.quantization):
             y.step.quantized = Quantized(output, inputs, inner)
         return y
 
-    def kept(self, y: View) -> View:
+    def kept(self, y: TensorView) -> TensorView:
         """The same for a step whose output has the quantization of its inputs."""
         if self.is_integer and not y.step.quantized:
             y.step.as_its_inputs()
@@ -138,32 +140,34 @@ def _real(stored: Array, zero_points: Array, scales: Array) -> Array:
     return np.asarray((stored - zero_points.astype(np.float32)) * scales)
 
 
-def as_image(x: View) -> View:
+def as_image(x: TensorView) -> TensorView:
     """A tensor of (batch, row, col, channel), over a step that has it as one of our images."""
     order = (0, 3, 1, 2)
     if x.sizes[0] != 1:
         return x
-    return View.over(x.lay(order, tuple(x.sizes[axis] for axis in order[1:])), x.sizes, order, x.batch)
+    return TensorView.over(x.lay(order, tuple(x.sizes[axis] for axis in order[1:])), x.sizes, order, x.batch)
 
 
-Converter = Callable[[Node], Value | list[Value]]
-_C = TypeVar("_C", bound=Converter)
+Convert = Callable[[TfliteNode], Value | list[Value]]
+_C = TypeVar("_C", bound=Convert)
 
 
-class Op(NamedTuple):
+class Converter(NamedTuple):
     """One that `keeps_integers` passes on the stored values, whatever scale its output claims."""
 
-    convert: Converter
+    convert: Convert
     keeps_integers: bool
 
 
-CONVERTERS: dict[str, Op] = {}  # for operators that depend on the model's input, and for moves of constants
-FOLDERS: dict[str, Op] = {}  # for those whose inputs are all constants
+CONVERTERS: dict[
+    str, Converter
+] = {}  # for operators that depend on the model's input, and for moves of constants
+FOLDERS: dict[str, Converter] = {}  # for those whose inputs are all constants
 
 
-def _registrar(table: dict[str, Op], ops: Sequence[str], keeps_integers: bool) -> Callable[[_C], _C]:
+def _registrar(table: dict[str, Converter], ops: Sequence[str], keeps_integers: bool) -> Callable[[_C], _C]:
     def register(converter: _C) -> _C:
-        table.update(dict.fromkeys(ops, Op(converter, keeps_integers)))
+        table.update(dict.fromkeys(ops, Converter(converter, keeps_integers)))
         return converter
 
     return register

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from timlpy._formats.graph import Shape, Step, give_weights, to_layers
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.ends import input_view, layer_shape, output_step
+from timlpy._formats.importing.graph import Shape, Step, give_weights, to_layers
+from timlpy._formats.importing.problems import Lost
+from timlpy._formats.importing.simplify import leading_to, name_steps, simplified
+from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.limits import checked_size
 from timlpy._formats.messages import blamed_on, listed, plain
-from timlpy._formats.tensors.allowance import Array, Unsupported
-from timlpy._formats.tensors.ends import input_view, layer_shape, output_step
-from timlpy._formats.tensors.problems import Lost
-from timlpy._formats.tensors.simplify import leading_to, name_steps, simplified
-from timlpy._formats.tensors.views import View
-from timlpy._formats.tflite import schema
 from timlpy._formats.tflite.conversion import MEASURING, Conversion
-from timlpy._formats.tflite.model import Model, Tensor
+from timlpy._formats.tflite.file import schema
+from timlpy._formats.tflite.file.model import Model, Tensor
 from timlpy._formats.tflite.variables import with_rings
 from timlpy._layers.integers import Quantized, rounded
 from timlpy._support.mapped import RESIDENT_BYTES, MappedFile, Spool
@@ -194,7 +194,7 @@ class _Attempt(Conversion):
             except Unsupported as error:
                 self.note(f"output: {error}", name)
 
-    def _entered(self, name: str, tensor: Tensor, batch: int, sample: Shape | None) -> View:
+    def _entered(self, name: str, tensor: Tensor, batch: int, sample: Shape | None) -> TensorView:
         if not (tensor.is_float or "INT" in tensor.type):
             raise Unsupported(f"type {tensor.type}; expected floats or integers")
         shape = tensor.shape or (1, *(sample or ()))
@@ -221,7 +221,7 @@ class _Attempt(Conversion):
         y = self.lookup(index)
         if isinstance(y, Lost):
             return None
-        if not isinstance(y, View):
+        if not isinstance(y, TensorView):
             raise Unsupported("a constant; expected it to come from the model's input")
         return output_step(y, name, notices)
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from timlpy._formats.tensors.allowance import Unsupported
-from timlpy._formats.tensors.problems import MALFORMED
-from timlpy._formats.tflite.model import Model, Operator
-from timlpy._formats.tflite.nodes import CONVERTERS, Node
+from timlpy._formats.importing.allowance import Unsupported
+from timlpy._formats.importing.problems import MALFORMED
+from timlpy._formats.tflite.file.model import Model, Operator
+from timlpy._formats.tflite.nodes import CONVERTERS, TfliteNode
 from timlpy.errors import FormatError
 
 _CONVERTING, _SLICING = ("QUANTIZE", "DEQUANTIZE"), ("SLICE", "STRIDED_SLICE")
@@ -53,7 +53,9 @@ class _Graph:
         shape = self.model.tensor(operator.inputs[0]).shape
         self.model.spend(shape, 32)
         places = np.arange(np.prod(shape)).reshape(shape)
-        node = Node(self.model, operator, [places, *map(self.model.constant, operator.inputs[1:])], False)
+        node = TfliteNode(
+            self.model, operator, [places, *map(self.model.constant, operator.inputs[1:])], False
+        )
         kept = CONVERTERS[operator.kind].convert(node)
         return isinstance(kept, np.ndarray) and np.array_equal(kept, places[:, -node.output.shape[1] :])
 

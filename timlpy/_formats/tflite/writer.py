@@ -11,14 +11,15 @@ from typing import IO, Any
 
 import numpy as np
 
-from timlpy._formats.graph import Shape
+from timlpy._formats.importing.allowance import Unsupported
+from timlpy._formats.importing.graph import Shape
 from timlpy._formats.messages import listed, plain
-from timlpy._formats.tensors.allowance import Unsupported
-from timlpy._formats.tflite import ops, schema  # noqa: F401 (fills the table)
-from timlpy._formats.tflite.encoding import encode
-from timlpy._formats.tflite.export import Builder, Operator, Tensor, tensors_of
-from timlpy._formats.tflite.rescaling import check_factors, saturated
-from timlpy._formats.tflite.sites import WRITERS, Map, Site, channels_last
+from timlpy._formats.tflite import ops  # noqa: F401 (fills the table)
+from timlpy._formats.tflite.export.builder import Builder, Operator, Tensor, tensors_of
+from timlpy._formats.tflite.export.context import WRITERS, LayerContext, Map, channels_last
+from timlpy._formats.tflite.export.encoding import encode
+from timlpy._formats.tflite.export.rescaling import check_factors, saturated
+from timlpy._formats.tflite.file import schema
 from timlpy._layers.integers import Quantization
 from timlpy.errors import FormatError
 
@@ -74,11 +75,11 @@ class _Graph:
             self.tfl.scope, own = layer.name, readers[layer.name]
             first = len(self.tfl.operators)
             maps = [self._raw(layer, own)] if layer._kind == "input" else self._taken_by(layer)
-            site = Site(
+            ctx = LayerContext(
                 self.tfl, layer, layer._arguments(), [by_name[name] for name in layer.inputs], own, maps
             )
             try:
-                y = WRITERS[layer._kind](self.tfl, site)
+                y = WRITERS[layer._kind](self.tfl, ctx)
                 for operator in self.tfl.operators[first:]:
                     check_factors(operator)
             except Unsupported as error:

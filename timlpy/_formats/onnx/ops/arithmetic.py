@@ -7,19 +7,19 @@ import math
 
 import numpy as np
 
-from timlpy._formats.onnx.export import Builder, Site, writes
-from timlpy._formats.onnx.nodes import Node, converts
+from timlpy._formats.importing.allowance import Unsupported
+from timlpy._formats.importing.tensors.arithmetic import broadcast, combine, extreme, times
+from timlpy._formats.importing.tensors.repeating import Expanded
+from timlpy._formats.importing.tensors.scaling import affine, clip
+from timlpy._formats.importing.tensors.views import TensorView
+from timlpy._formats.onnx.export import Builder, LayerContext, writes
+from timlpy._formats.onnx.nodes import OnnxNode, converts
 from timlpy._formats.onnx.ops.norms import Divisor, divisor_of
-from timlpy._formats.tensors.allowance import Unsupported
-from timlpy._formats.tensors.arithmetic import broadcast, combine, extreme, times
-from timlpy._formats.tensors.repeating import Expanded
-from timlpy._formats.tensors.scaling import affine, clip
-from timlpy._formats.tensors.views import View
 
 _POWERS = {0.5: "sqrt", -1.0: "reciprocal"}
 
 
-def _operands(node: Node) -> list[View]:
+def _operands(node: OnnxNode) -> list[TensorView]:
     """Both inputs. One that Expand brought to the other's shape is taken as it was."""
     shape = np.broadcast_shapes(node.value(0).shape, node.value(1).shape)
     for index in range(2):
@@ -29,7 +29,7 @@ def _operands(node: Node) -> list[View]:
     return [node.view(0), node.view(1)]
 
 
-def _with_constant(node: Node, side: int) -> View:
+def _with_constant(node: OnnxNode, side: int) -> TensorView:
     op, constant, x = node.proto.op_type, node.floats(side), node.view(1 - side)
     x = broadcast(node.storage, x, constant)
     if op == "Mul":
@@ -49,7 +49,7 @@ def _with_constant(node: Node, side: int) -> View:
 
 
 @converts("Add", "Sub", "Mul", "Div")
-def _binary(node: Node) -> View:
+def _binary(node: OnnxNode) -> TensorView:
     op = node.proto.op_type
     for side in range(2):
         if node.is_constant(side):
@@ -66,7 +66,7 @@ def _binary(node: Node) -> View:
 
 
 @converts("Sum", "Mean")
-def _sum(node: Node) -> View:
+def _sum(node: OnnxNode) -> TensorView:
     indices = range(len(node.inputs))
     views = [node.view(index) for index in indices if not node.is_constant(index)] or [node.view()]
     total = functools.reduce(functools.partial(combine, node.storage, "Add"), views)
@@ -77,18 +77,18 @@ def _sum(node: Node) -> View:
 
 
 @converts("Neg")
-def _negate(node: Node) -> View:
+def _negate(node: OnnxNode) -> TensorView:
     return affine(node.storage, node.view(), -1.0)
 
 
 @converts("Softsign")
-def _softsign(node: Node) -> View:
+def _softsign(node: OnnxNode) -> TensorView:
     x = node.view()
     divisor = affine(node.storage, x.apply("abs"), shift=1.0)
     return combine(node.storage, "Multiply", x, divisor.apply("reciprocal"))
 
 
-def _bounded(node: Node, x: View, index: int, *, is_max: bool) -> View:
+def _bounded(node: OnnxNode, x: TensorView, index: int, *, is_max: bool) -> TensorView:
     """The larger, or the smaller, of x and one of the node's inputs."""
     storage = node.storage
     if not node.is_constant(index):
@@ -105,7 +105,7 @@ def _bounded(node: Node, x: View, index: int, *, is_max: bool) -> View:
 
 
 @converts("Max", "Min")
-def _max_or_min(node: Node) -> View:
+def _max_or_min(node: OnnxNode) -> TensorView:
     indices, is_max = range(len(node.inputs)), node.proto.op_type == "Max"
     views = [node.view(index) for index in indices if not node.is_constant(index)] or [node.view()]
     x = extreme(node.storage, views, is_max=is_max)
@@ -115,7 +115,7 @@ def _max_or_min(node: Node) -> View:
 
 
 @converts("Clip", min=float, max=float)
-def _clip(node: Node) -> View:
+def _clip(node: OnnxNode) -> TensorView:
     x, bounds = node.view(), list(filter(node.has, (1, 2)))
     if all(map(node.is_constant, bounds)):
         return clip(x, node.number("min", 1, -math.inf), node.number("max", 2, math.inf))
@@ -125,7 +125,7 @@ def _clip(node: Node) -> View:
 
 
 @converts("Pow")
-def _power(node: Node) -> View:
+def _power(node: OnnxNode) -> TensorView:
     if node.is_constant(0):
         bases = node.floats(0)
         if node.constant(0).dtype.kind != "f" or not (bases > 0).all():
@@ -144,10 +144,10 @@ def _power(node: Node) -> View:
 
 
 @writes("add", "multiply", "maximum")
-def _write_elementwise(onx: Builder, site: Site) -> str:
-    op, result = {"add": "Add", "multiply": "Mul", "maximum": "Max"}[site.layer._kind], site.layer._shape
-    terms = list(site.inputs)
-    for index, shape in enumerate(site.shapes):
+def _write_elementwise(onx: Builder, ctx: LayerContext) -> str:
+    op, result = {"add": "Add", "multiply": "Mul", "maximum": "Max"}[ctx.layer._kind], ctx.layer._shape
+    terms = list(ctx.inputs)
+    for index, shape in enumerate(ctx.shapes):
         if len(shape) < len(result):  # a vector, which stands for each pixel or step
             terms[index] = onx.reshape(terms[index], (*shape, 1, 1) if len(result) == 3 else (1, *shape))
     return functools.reduce(lambda left, right: onx.node(op, left, right), terms)

@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
-from timlpy._formats.onnx.nodes import Node, converts
-from timlpy._formats.tensors.allowance import Allowance, Array, Unsupported
-from timlpy._formats.tensors.joining import concatenate
-from timlpy._formats.tensors.selection import select
-from timlpy._formats.tensors.views import View
+from timlpy._formats.importing.allowance import Allowance, Array, Unsupported
+from timlpy._formats.importing.tensors.joining import concatenate
+from timlpy._formats.importing.tensors.selection import select
+from timlpy._formats.importing.tensors.views import TensorView
+from timlpy._formats.onnx.nodes import OnnxNode, converts
 
 
 def block_of(allowance: Allowance, indices: Array) -> list[range] | None:
@@ -28,7 +28,7 @@ def block_of(allowance: Allowance, indices: Array) -> list[range] | None:
 
 
 @converts("ScatterND", reduction=("none",))
-def _scatter(node: Node) -> View:
+def _scatter(node: OnnxNode) -> TensorView:
     x, block = node.view(), block_of(node.storage, node.constant(1)) or []
     pairs = list(zip(block, x.shape, strict=False))
     partial = [axis for axis, (part, size) in enumerate(pairs) if part != range(size)]

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from timlpy._formats.onnx.nodes import FLAG, Node, converts, folds, integer_list
-from timlpy._formats.tensors.allowance import Array, Unsupported, check_rank
-from timlpy._formats.tensors.views import axis_of
+from timlpy._formats.importing.allowance import Array, Unsupported, check_rank
+from timlpy._formats.importing.tensors.views import axis_of
+from timlpy._formats.onnx.nodes import FLAG, OnnxNode, converts, folds, integer_list
 from timlpy._support.mapped import PIECE_VALUES, in_pieces
 
 
@@ -65,7 +65,7 @@ _REDUCING: dict[str, Callable[..., Array]] = {
 }
 
 
-def _elementwise(node: Node, function: Callable[..., Array], count: int) -> Array:
+def _elementwise(node: OnnxNode, function: Callable[..., Array], count: int) -> Array:
     """`function` of the first `count` inputs. A result as large as a weight is made piece by piece."""
     operands = [node.constant(index) for index in range(count)]
     shape = np.broadcast_shapes(*(operand.shape for operand in operands))
@@ -79,25 +79,25 @@ def _elementwise(node: Node, function: Callable[..., Array], count: int) -> Arra
 
 
 @folds(*_ARITHMETIC)
-def _arithmetic(node: Node) -> Array:
+def _arithmetic(node: OnnxNode) -> Array:
     count, function = _ARITHMETIC[node.proto.op_type]
     return _elementwise(node, function, count)
 
 
 @folds(*_ACCUMULATING)
-def _accumulate(node: Node) -> Array:
+def _accumulate(node: OnnxNode) -> Array:
     function = _ACCUMULATING[node.proto.op_type]
     return _elementwise(node, lambda *terms: functools.reduce(function, terms), len(node.inputs))
 
 
 @folds("Clip", min=float, max=float)
-def _clip(node: Node) -> Array:
+def _clip(node: OnnxNode) -> Array:
     low, high = node.number("min", 1, -math.inf), node.number("max", 2, math.inf)
     return _elementwise(node, lambda x: np.minimum(np.maximum(x, low), high).astype(x.dtype), 1)
 
 
 @folds("Softmax", axis=int)
-def _softmax(node: Node) -> Array:
+def _softmax(node: OnnxNode) -> Array:
     """The learned shares of a weighted sum of branches."""
     values = node.constant()
     node.storage.spend(values.shape, 24)
@@ -108,19 +108,19 @@ def _softmax(node: Node) -> Array:
 
 
 @folds("NonZero")
-def _nonzero(node: Node) -> Array:
+def _nonzero(node: OnnxNode) -> Array:
     """Before opset 11, PyTorch writes `arange` with this."""
     node.storage.spend(node.constant().shape, 16 * node.constant().ndim)
     return np.array(np.nonzero(node.constant()), np.int64)
 
 
 @folds("Mod", fmod=FLAG)
-def _mod(node: Node) -> Array:
+def _mod(node: OnnxNode) -> Array:
     return _elementwise(node, np.fmod if node.attributes.get("fmod") else np.mod, 2)
 
 
 @folds(*_REDUCING, axes=integer_list, keepdims=FLAG, noop_with_empty_axes=FLAG)
-def _reduce(node: Node) -> Array:
+def _reduce(node: OnnxNode) -> Array:
     values = node.constant()
     node.storage.spend(values.shape, values.itemsize)
     axes = tuple(node.integers("axes", 1, ())) or (
@@ -138,7 +138,7 @@ def _reduce(node: Node) -> Array:
     value_float=float,
     value_floats=list,
 )
-def _constant(node: Node) -> Array:
+def _constant(node: OnnxNode) -> Array:
     ((name, value),) = node.attributes.items()
     if name == "value":
         return node.storage.tensor(value)
@@ -146,7 +146,7 @@ def _constant(node: Node) -> Array:
 
 
 @folds("ConstantOfShape", value=onnx.TensorProto)
-def _constant_of_shape(node: Node) -> Array:
+def _constant_of_shape(node: OnnxNode) -> Array:
     shape = node.integers("shape", 0)
     given = node.attributes.get("value")
     value = np.zeros((), np.float32) if given is None else node.storage.tensor(given).reshape(())
@@ -157,7 +157,7 @@ def _constant_of_shape(node: Node) -> Array:
 
 
 @folds("Range")
-def _range(node: Node) -> Array:
+def _range(node: OnnxNode) -> Array:
     start, limit, delta = (node.constant(index).item() for index in range(3))
     count = max(math.ceil((limit - start) / delta), 0)
     node.storage.spend([count], 24)
@@ -165,14 +165,14 @@ def _range(node: Node) -> Array:
 
 
 @folds("Tile")
-def _tile(node: Node) -> Array:
+def _tile(node: OnnxNode) -> Array:
     values, repeats = node.constant(), node.integers("repeats", 1)
     node.storage.spend([max(size, 1) * count for size, count in zip(values.shape, repeats, strict=True)], 16)
     return np.tile(values, repeats)
 
 
 @folds("MatMul")
-def _matmul(node: Node) -> Array:
+def _matmul(node: OnnxNode) -> Array:
     """An unrolled LSTM multiplies its zero state by its weights."""
     left, right = node.constant(0), node.constant(1)
     if left.ndim < 2 or right.ndim != 2:
@@ -187,7 +187,7 @@ def _matmul(node: Node) -> Array:
 
 
 @folds("Gather", axis=int)
-def _gather(node: Node) -> Array:
+def _gather(node: OnnxNode) -> Array:
     values, indices = node.constant(0), node.constant(1)
     axis = axis_of(node.attributes.get("axis", 0), values.ndim)
     if indices.dtype.kind != "i":
@@ -198,10 +198,10 @@ def _gather(node: Node) -> Array:
 
 
 @converts("Shape", start=int, end=int)
-def _shape(node: Node) -> Array:
+def _shape(node: OnnxNode) -> Array:
     return np.array(node.value(0).shape[node.attributes.get("start") : node.attributes.get("end")], np.int64)
 
 
 @converts("Size")
-def _size(node: Node) -> Array:
+def _size(node: OnnxNode) -> Array:
     return np.array(math.prod(node.value(0).shape), np.int64)

@@ -6,16 +6,16 @@ import math
 
 import numpy as np
 
-from timlpy._formats.graph import Step
-from timlpy._formats.onnx.export import Builder, Site, writes
-from timlpy._formats.onnx.nodes import FLAG, Node, converts
-from timlpy._formats.tensors.allowance import Array, Unsupported
-from timlpy._formats.tensors.scaling import affine
-from timlpy._formats.tensors.views import View
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.graph import Step
+from timlpy._formats.importing.tensors.scaling import affine
+from timlpy._formats.importing.tensors.views import TensorView
+from timlpy._formats.onnx.export import Builder, LayerContext, writes
+from timlpy._formats.onnx.nodes import FLAG, OnnxNode, converts
 from timlpy._layers.known import read_transposed
 
 
-def linear(x: View, axis: int, weight: Array) -> View:
+def linear(x: TensorView, axis: int, weight: Array) -> TensorView:
     """Multiply along one axis by a matrix of shape (outputs, inputs)."""
     x.keep_samples_apart([axis])
     count = len(weight)
@@ -29,7 +29,7 @@ def linear(x: View, axis: int, weight: Array) -> View:
         columns = weight.reshape(count, *(run.size for run in runs)).transpose(0, *(i + 1 for i in stored))
         source = x.step.reshaped((x.sizes[axis],)) if len(x.step.shape) == 2 else x.step
         step = Step("Linear", (source,), (count,), settings, {"weight": columns})
-        return View.over(step, sizes, range(x.ndim), x.batch)
+        return TensorView.over(step, sizes, range(x.ndim), x.batch)
     order, shape = x.arrangement([axis])
     inputs = (x.lay(order, shape),)
     if len(shape) == 3:
@@ -37,10 +37,10 @@ def linear(x: View, axis: int, weight: Array) -> View:
         step = Step("Conv", inputs, (count, *shape[1:]), settings | {"kernel": 1}, weights)
     else:
         step = Step("Linear", inputs, (shape[0], count), settings, {"weight": weight})
-    return View.over(step, sizes, order, x.batch)
+    return TensorView.over(step, sizes, order, x.batch)
 
 
-def _product(node: Node, turned: tuple[bool, bool] = (False, False), factor: float = 1.0) -> View:
+def _product(node: OnnxNode, turned: tuple[bool, bool] = (False, False), factor: float = 1.0) -> TensorView:
     """The product of inputs 0 and 1, of which one is a constant, each `turned` over or not."""
     side = 0 if node.is_constant(0) else 1
     if not node.is_constant(side):
@@ -62,7 +62,7 @@ def _product(node: Node, turned: tuple[bool, bool] = (False, False), factor: flo
 
 
 @converts("MatMul")
-def _matmul(node: Node) -> View:
+def _matmul(node: OnnxNode) -> TensorView:
     return _product(node)
 
 
@@ -70,19 +70,19 @@ GEMM = {"alpha": float, "beta": float, "transA": FLAG, "transB": FLAG}
 
 
 @converts("Gemm", **GEMM)
-def gemm(node: Node) -> View:
+def gemm(node: OnnxNode) -> TensorView:
     get = node.attributes.get
     y = _product(node, (bool(get("transA")), bool(get("transB"))), get("alpha", 1.0))
     return affine(node.storage, y, shift=node.floats(2) * get("beta", 1.0)) if node.has(2) else y
 
 
 @writes("linear")
-def _write_linear(onx: Builder, site: Site) -> str:
-    if len(site.shape) == 2:
-        weight = site.layer._parameters["weight"]
+def _write_linear(onx: Builder, ctx: LayerContext) -> str:
+    if len(ctx.shape) == 2:
+        weight = ctx.layer._parameters["weight"]
         turned = onx.weights("weight", weight, weight.shape[::-1], read_transposed(weight))
-        product = onx.node("MatMul", site.x, turned)
-        bias = site.stored(onx, "bias")
+        product = onx.node("MatMul", ctx.x, turned)
+        bias = ctx.stored(onx, "bias")
         return onx.node("Add", product, *bias) if bias else product
-    x = onx.node("Flatten", site.x, axis=1) if len(site.shape) == 3 else site.x
-    return onx.node("Gemm", x, *site.stored(onx, "weight", "bias"), alpha=1.0, beta=1.0, transB=1)
+    x = onx.node("Flatten", ctx.x, axis=1) if len(ctx.shape) == 3 else ctx.x
+    return onx.node("Gemm", x, *ctx.stored(onx, "weight", "bias"), alpha=1.0, beta=1.0, transB=1)

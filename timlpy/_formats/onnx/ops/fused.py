@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
-from timlpy._formats.onnx.nodes import CONVERTERS, Node, converts
+from timlpy._formats.importing.tensors.arithmetic import combine
+from timlpy._formats.importing.tensors.scaling import affine
+from timlpy._formats.importing.tensors.views import TensorView, Value
+from timlpy._formats.onnx.nodes import CONVERTERS, OnnxNode, converts
 from timlpy._formats.onnx.ops.dense import GEMM, gemm
 from timlpy._formats.onnx.ops.windows import CONV, conv
-from timlpy._formats.tensors.arithmetic import combine
-from timlpy._formats.tensors.scaling import affine
-from timlpy._formats.tensors.views import Value, View
 
 _PARAMETERS = {  # of each activation, in order
     "Relu": (),
@@ -26,7 +26,7 @@ _PARAMETERS = {  # of each activation, in order
 }
 
 
-def _activated(node: Node, x: View, values: Sequence[float]) -> Value | list[Value]:
+def _activated(node: OnnxNode, x: TensorView, values: Sequence[float]) -> Value | list[Value]:
     op = node.attributes.get("activation")
     if op is None:
         return x
@@ -36,7 +36,7 @@ def _activated(node: Node, x: View, values: Sequence[float]) -> Value | list[Val
 
 
 @converts("com.microsoft.FusedConv", **CONV, activation=tuple(_PARAMETERS), activation_params=list)
-def _fused_conv(node: Node) -> Value | list[Value]:
+def _fused_conv(node: OnnxNode) -> Value | list[Value]:
     y = combine(node.storage, "Add", conv(node), node.view(3)) if node.has(3) else conv(node)
     return _activated(node, y, node.attributes.get("activation_params", ()))
 
@@ -48,14 +48,14 @@ def _fused_conv(node: Node) -> Value | list[Value]:
     activation_alpha=float,
     activation_beta=float,
 )
-def _fused_gemm(node: Node) -> Value | list[Value]:
+def _fused_gemm(node: OnnxNode) -> Value | list[Value]:
     get = node.attributes.get
     alpha = 0.01 if get("activation") == "LeakyRelu" else 0.2
     return _activated(node, gemm(node), [get("activation_alpha", alpha), get("activation_beta", 0.5)])
 
 
 @converts("com.microsoft.QuickGelu", alpha=float)
-def _quick_gelu(node: Node) -> View:
+def _quick_gelu(node: OnnxNode) -> TensorView:
     """x * sigmoid(alpha * x), which is also what the optimiser makes of SiLU."""
     x, alpha = node.view(), node.attributes.get("alpha", 1.702)
     gate = x if alpha == 1 else affine(node.storage, x, alpha)
@@ -63,6 +63,6 @@ def _quick_gelu(node: Node) -> View:
 
 
 @converts("ImageScaler", bias=list, scale=float)
-def _image_scaler(node: Node) -> View:
+def _image_scaler(node: OnnxNode) -> TensorView:
     bias = np.reshape(node.attributes.get("bias", 0), (-1, 1, 1))
     return affine(node.storage, node.view(), node.attributes.get("scale", 1.0), bias)

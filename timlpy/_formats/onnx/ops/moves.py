@@ -9,16 +9,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from timlpy._formats.onnx.export import Builder, Site, writes
-from timlpy._formats.onnx.nodes import FLAG, Node, converts, integer_list
-from timlpy._formats.onnx.storage import dtype_of
-from timlpy._formats.tensors.allowance import Array, Unsupported, check_rank
-from timlpy._formats.tensors.padding import Padded, with_constants
-from timlpy._formats.tensors.views import Pending, Value, View, axis_of
+from timlpy._formats.importing.allowance import Array, Unsupported, check_rank
+from timlpy._formats.importing.tensors.padding import Padded, with_constants
+from timlpy._formats.importing.tensors.views import Pending, TensorView, Value, axis_of
+from timlpy._formats.onnx.export import Builder, LayerContext, writes
+from timlpy._formats.onnx.file.storage import dtype_of
+from timlpy._formats.onnx.nodes import FLAG, OnnxNode, converts, integer_list
 from timlpy._support.mapped import PIECE_VALUES, in_pieces, is_uniform
 
 
-def _reshaped(node: Node, shape: Sequence[int]) -> Value:
+def _reshaped(node: OnnxNode, shape: Sequence[int]) -> Value:
     check_rank(shape)
     x = node.value(0)
     if isinstance(x, Padded) and (padded := x.with_unit_axes(shape)):
@@ -31,12 +31,12 @@ def _reshaped(node: Node, shape: Sequence[int]) -> Value:
 
 
 @converts("Identity")
-def _identity(node: Node) -> Value:
+def _identity(node: OnnxNode) -> Value:
     return node.value(0)
 
 
 @converts("Cast", "CastLike", to=int, saturate=FLAG, round_mode=str)
-def _cast(node: Node) -> Value:
+def _cast(node: OnnxNode) -> Value:
     x = node.value(0)
     if node.proto.op_type == "Cast":
         dtype = dtype_of(node.attributes.get("to", 0))
@@ -52,7 +52,7 @@ def _cast(node: Node) -> Value:
 
 
 @converts("Reshape", allowzero=FLAG)
-def _reshape(node: Node) -> Value:
+def _reshape(node: OnnxNode) -> Value:
     x, shape = node.value(0), node.integers("shape", 1)
     check_rank(shape)
     if not node.attributes.get("allowzero"):
@@ -60,14 +60,14 @@ def _reshape(node: Node) -> Value:
     if shape.count(-1) > 1 or min(shape, default=0) < -1:
         raise Unsupported(f"the shape {shape}; expected positive sizes and at most one -1")
     source = x.source if isinstance(x, Pending) else x
-    if isinstance(source, View) and source.batch:
+    if isinstance(source, TensorView) and source.batch:
         _look_for_batch_of_one(node, shape, math.prod(x.shape) // source.batch.size)
     if -1 in shape:
         shape[shape.index(-1)] = math.prod(x.shape) // -math.prod(shape)
     return _reshaped(node, shape)
 
 
-def _look_for_batch_of_one(node: Node, shape: list[int], sample: int) -> None:
+def _look_for_batch_of_one(node: OnnxNode, shape: list[int], sample: int) -> None:
     """A model that was traced with one sample has the 1 in its shapes, whatever its input declares."""
     flattens_batch = shape == [1, -1]
     if flattens_batch or math.prod(shape) == sample:
@@ -78,25 +78,25 @@ def _look_for_batch_of_one(node: Node, shape: list[int], sample: int) -> None:
 
 
 @converts("Flatten", axis=int)
-def _flatten(node: Node) -> Value:
+def _flatten(node: OnnxNode) -> Value:
     shape, axis = node.value(0).shape, node.attributes.get("axis", 1)
     axis = axis if axis == len(shape) else axis_of(axis, len(shape))
     return _reshaped(node, (math.prod(shape[:axis]), math.prod(shape[axis:])))
 
 
 @converts("Squeeze", axes=integer_list)
-def _squeeze(node: Node) -> Value:
+def _squeeze(node: OnnxNode) -> Value:
     shape = node.value(0).shape
     axes = {axis_of(axis, len(shape)) for axis in node.integers("axes", 1, ())}
     x = node.value(0)
-    if isinstance(x, View) and x.batch and x.batch.axis in axes:
+    if isinstance(x, TensorView) and x.batch and x.batch.axis in axes:
         node.storage.names_batch_of_one = True
     axes = axes or {axis for axis, size in enumerate(shape) if size == 1}
     return _reshaped(node, [size for axis, size in enumerate(shape) if axis not in axes])
 
 
 @converts("Unsqueeze", axes=integer_list)
-def _unsqueeze(node: Node) -> Value:
+def _unsqueeze(node: OnnxNode) -> Value:
     shape, axes = list(node.value(0).shape), node.integers("axes", 1)
     for axis in sorted([axis_of(axis, len(shape) + len(axes)) for axis in axes]):
         shape.insert(axis, 1)
@@ -104,14 +104,14 @@ def _unsqueeze(node: Node) -> Value:
 
 
 @converts("Transpose", perm=integer_list)
-def _transpose(node: Node) -> Value:
+def _transpose(node: OnnxNode) -> Value:
     x = node.value(0)
     order = node.attributes.get("perm") or list(reversed(range(len(x.shape))))
     return x.transpose(order) if isinstance(x, Padded) else node.tensor().transpose(order)
 
 
 @converts("Concat", axis=int)
-def _concat(node: Node) -> Array | View:
+def _concat(node: OnnxNode) -> Array | TensorView:
     indices = range(len(node.inputs))
     axis = axis_of(node.attributes["axis"], len(node.value(0).shape))
     if not all(map(node.is_constant, indices)):
@@ -130,16 +130,16 @@ def _concat(node: Node) -> Array | View:
 
 
 @writes("concat")
-def _write_concat(onx: Builder, site: Site) -> str:
-    axis = site.settings["axis"]
-    return onx.node("Concat", *site.inputs, axis=site.channel_axis if axis is None else axis)
+def _write_concat(onx: Builder, ctx: LayerContext) -> str:
+    axis = ctx.settings["axis"]
+    return onx.node("Concat", *ctx.inputs, axis=ctx.channel_axis if axis is None else axis)
 
 
 @writes("reshape")
-def _write_reshape(onx: Builder, site: Site) -> str:
-    return onx.reshape(site.x, site.layer._shape)
+def _write_reshape(onx: Builder, ctx: LayerContext) -> str:
+    return onx.reshape(ctx.x, ctx.layer._shape)
 
 
 @writes("transpose")
-def _write_transpose(onx: Builder, site: Site) -> str:
-    return onx.transpose(site.x, site.settings["axes"])
+def _write_transpose(onx: Builder, ctx: LayerContext) -> str:
+    return onx.transpose(ctx.x, ctx.settings["axes"])

@@ -6,17 +6,17 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from timlpy._formats.graph import Step
-from timlpy._formats.onnx.export import SWAP_STEPS_AND_FEATURES, Builder, Site, channels_first, writes
-from timlpy._formats.onnx.nodes import Node, converts
-from timlpy._formats.tensors.allowance import Unsupported
-from timlpy._formats.tensors.views import Run, View
+from timlpy._formats.importing.allowance import Unsupported
+from timlpy._formats.importing.graph import Step
+from timlpy._formats.importing.tensors.views import Run, TensorView
+from timlpy._formats.onnx.export import SWAP_STEPS_AND_FEATURES, Builder, LayerContext, channels_first, writes
+from timlpy._formats.onnx.nodes import OnnxNode, converts
 
 _STATISTICS = ("weight", "bias", "running_mean", "running_var")
 
 
 @converts("BatchNormalization", epsilon=float, momentum=float, spatial=(0, 1), training_mode=(0,))
-def _batch_norm(node: Node) -> View:
+def _batch_norm(node: OnnxNode) -> TensorView:
     if any(node.proto.output[1:]):  # before opset 14, having them is what turns training on
         raise Unsupported("statistics as outputs; export the model for inference")
     x = node.view().by_channel([1])
@@ -28,13 +28,13 @@ def _batch_norm(node: Node) -> View:
 
 
 @converts("LRN", alpha=float, beta=float, bias=float, size=lambda size: isinstance(size, int) and size % 2)
-def _lrn(node: Node) -> View:
+def _lrn(node: OnnxNode) -> TensorView:
     x, get = node.view().by_channel([1]), node.attributes.get
     settings = {"alpha": get("alpha", 1e-4), "beta": get("beta", 0.75), "k": get("bias", 1.0)}
     return x.of(x.step.then("Norm", size=node.attributes["size"], **settings))
 
 
-def note_mean_of_squares(x: View, mean: View, kernel: dict[int, int]) -> View:
+def note_mean_of_squares(x: TensorView, mean: TensorView, kernel: dict[int, int]) -> TensorView:
     """Take note if `mean`, over a centred window of these extents by axis, is of a tensor's squares."""
     if x.step.kind != "Multiply" or x.step.inputs[0] is not x.step.inputs[1]:
         return mean
@@ -49,11 +49,11 @@ def note_mean_of_squares(x: View, mean: View, kernel: dict[int, int]) -> View:
 class Divisor:
     """(k + alpha * mean of squares) ** beta, as PyTorch writes LocalResponseNorm and we write `in_map`."""
 
-    source: View
+    source: TensorView
     windows: dict[tuple[Run, ...], int]  # the window's extent on each axis that it has
     settings: dict[str, float]
 
-    def divide(self, x: View) -> View | None:
+    def divide(self, x: TensorView) -> TensorView | None:
         extents = set(self.windows.values()) or {1}
         axes = [axis for axis, runs in enumerate(x.axes) if runs in self.windows]
         in_map = x.ndim == 4 and x.sizes[0] == 1 and axes in ([3], [2, 3])
@@ -61,14 +61,14 @@ class Divisor:
         if not same or len(extents) > 1 or len(axes) != len(self.windows) or (len(axes) > 1 and not in_map):
             return None
         if in_map:
-            x = View.over(x.lay(range(4), x.sizes[1:]), x.sizes, range(4), x.batch)
+            x = TensorView.over(x.lay(range(4), x.sizes[1:]), x.sizes, range(4), x.batch)
         elif axes:
             x = x.by_channel(axes)
         region = f"in_map_{len(axes)}d" if in_map else "cross_map"
         return x.of(x.step.then("Norm", size=extents.pop(), region=region, **self.settings))
 
 
-def divisor_of(base: View, beta: float) -> Divisor | None:
+def divisor_of(base: TensorView, beta: float) -> Divisor | None:
     step, alpha, k = base.step, 1.0, 0.0
     for _ in range(2):  # the factor and the shift
         if _is_uniform_scale(step):
@@ -87,23 +87,23 @@ def _is_uniform_scale(step: Step) -> bool:
 
 @writes("batch_norm")
 @channels_first
-def _write_batch_norm(onx: Builder, site: Site) -> str:
-    stored = site.stored(onx, "weight", "bias", "running_mean", "running_var")
-    epsilon, momentum = float(site.settings["eps"]), 1.0 - site.settings["momentum"]
-    return onx.node("BatchNormalization", site.x, *stored, epsilon=epsilon, momentum=momentum)
+def _write_batch_norm(onx: Builder, ctx: LayerContext) -> str:
+    stored = ctx.stored(onx, "weight", "bias", "running_mean", "running_var")
+    epsilon, momentum = float(ctx.settings["eps"]), 1.0 - ctx.settings["momentum"]
+    return onx.node("BatchNormalization", ctx.x, *stored, epsilon=epsilon, momentum=momentum)
 
 
 @writes("norm")
-def _write_norm(onx: Builder, site: Site) -> str:
+def _write_norm(onx: Builder, ctx: LayerContext) -> str:
     """Runtimes have LRN for images only, so a sequence or a vector becomes an image one column wide."""
-    if len(site.shape) == 3:
-        return _norm_of_image(onx, site.x, site.settings)
-    if len(site.shape) == 1:
-        column = onx.reshape(site.x, (*site.shape, 1, 1))
-        return onx.reshape(_norm_of_image(onx, column, site.settings), site.shape)
-    turned = site.shape[::-1]
-    column = onx.reshape(onx.transpose(site.x, SWAP_STEPS_AND_FEATURES), (*turned, 1))
-    result = onx.reshape(_norm_of_image(onx, column, site.settings), turned)
+    if len(ctx.shape) == 3:
+        return _norm_of_image(onx, ctx.x, ctx.settings)
+    if len(ctx.shape) == 1:
+        column = onx.reshape(ctx.x, (*ctx.shape, 1, 1))
+        return onx.reshape(_norm_of_image(onx, column, ctx.settings), ctx.shape)
+    turned = ctx.shape[::-1]
+    column = onx.reshape(onx.transpose(ctx.x, SWAP_STEPS_AND_FEATURES), (*turned, 1))
+    result = onx.reshape(_norm_of_image(onx, column, ctx.settings), turned)
     return onx.transpose(result, SWAP_STEPS_AND_FEATURES)
 
 
@@ -125,10 +125,10 @@ def _norm_of_image(onx: Builder, x: str, settings: dict[str, Any]) -> str:
 
 
 @writes("scale")
-def _write_scale(onx: Builder, site: Site) -> str:
-    x = site.x
+def _write_scale(onx: Builder, ctx: LayerContext) -> str:
+    x = ctx.x
     for op, values in zip(
-        ("Mul", "Add"), site.stored(onx, "weight", "bias", shape=site.per_channel), strict=False
+        ("Mul", "Add"), ctx.stored(onx, "weight", "bias", shape=ctx.per_channel), strict=False
     ):
         x = onx.node(op, x, values)
     return x

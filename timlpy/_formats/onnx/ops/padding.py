@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 
-from timlpy._formats.onnx.export import Builder, Site, writes
-from timlpy._formats.onnx.nodes import Node, converts, integer_list
-from timlpy._formats.tensors.allowance import Unsupported
-from timlpy._formats.tensors.padding import Padded
-from timlpy._formats.tensors.selection import select
-from timlpy._formats.tensors.views import Value, axis_of
+from timlpy._formats.importing.allowance import Unsupported
+from timlpy._formats.importing.tensors.padding import Padded
+from timlpy._formats.importing.tensors.selection import select
+from timlpy._formats.importing.tensors.views import Value, axis_of
+from timlpy._formats.onnx.export import Builder, LayerContext, writes
+from timlpy._formats.onnx.nodes import OnnxNode, converts, integer_list
 
 
 @converts("Pad", mode=("constant", "reflect", "edge", "wrap"), pads=integer_list, value=float)
-def _pad(node: Node) -> Value:
+def _pad(node: OnnxNode) -> Value:
     x, amounts = node.view(), node.integers("pads", 1)
     axes = [axis_of(axis, x.ndim) for axis in node.integers("axes", 3, range(x.ndim))]
     if len(amounts) != 2 * len(axes) or len(set(axes)) != len(axes):
@@ -34,9 +34,9 @@ def _pad(node: Node) -> Value:
 
 
 @writes("pad")
-def _write_pad(onx: Builder, site: Site) -> str:
-    before, after = zip(*site.layer._sides, strict=True)
-    inputs = [site.x, onx.integers("pads", [0, *before, 0, *after])]
-    if site.settings["value"]:
-        inputs.append(onx.constant("value", site.settings["value"]))
-    return onx.node("Pad", *inputs, mode=site.settings["mode"])
+def _write_pad(onx: Builder, ctx: LayerContext) -> str:
+    before, after = zip(*ctx.layer._sides, strict=True)
+    inputs = [ctx.x, onx.integers("pads", [0, *before, 0, *after])]
+    if ctx.settings["value"]:
+        inputs.append(onx.constant("value", ctx.settings["value"]))
+    return onx.node("Pad", *inputs, mode=ctx.settings["mode"])

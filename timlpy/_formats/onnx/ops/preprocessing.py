@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from timlpy._formats.onnx.export import Builder, Site, writes
-from timlpy._formats.onnx.nodes import Node
+from timlpy._formats.importing.tensors.scaling import compact
+from timlpy._formats.importing.tensors.views import TensorView
+from timlpy._formats.onnx.export import Builder, LayerContext, writes
+from timlpy._formats.onnx.nodes import OnnxNode
 from timlpy._formats.onnx.ops.selection import slices
-from timlpy._formats.tensors.scaling import compact
-from timlpy._formats.tensors.views import View
 
 
-def absorb(node: Node, x: View, our_own: bool) -> View | None:
+def absorb(node: OnnxNode, x: TensorView, our_own: bool) -> TensorView | None:
     """Move into the Input a node that alone reads it, and learns nothing. Gives its new view, or None."""
     op, step = node.proto.op_type, x.step
     if "crop" in step.settings or x.sizes != (1, *step.shape) or x.shape[1:] != step.shape:
@@ -45,7 +45,7 @@ def absorb(node: Node, x: View, our_own: bool) -> View | None:
     return x
 
 
-def _border(node: Node, x: View) -> View | None:
+def _border(node: OnnxNode, x: TensorView) -> TensorView | None:
     pads, is_plain = node.integers("pads", 1), len(node.inputs) == 2 and not node.attributes
     if not is_plain or len(x.step.settings) > 1 or x.ndim != 4 or len(pads) != 8:
         return None
@@ -54,10 +54,10 @@ def _border(node: Node, x: View) -> View | None:
     channel, rows, cols = x.step.shape
     x.step.shape = channel, rows + pads[2] + pads[6], cols + pads[3] + pads[7]
     x.step.settings["padding"] = (*pads[2:4], *pads[6:])
-    return View.over(x.step, (1, *x.step.shape), range(4), x.batch)
+    return TensorView.over(x.step, (1, *x.step.shape), range(4), x.batch)
 
 
-def _crop(node: Node, x: View) -> View | None:
+def _crop(node: OnnxNode, x: TensorView) -> TensorView | None:
     kept = [range(size)[slices(node).get(axis, slice(None))] for axis, size in enumerate(x.shape)]
     sizes = [len(span) for span in kept]
     central = [
@@ -66,26 +66,26 @@ def _crop(node: Node, x: View) -> View | None:
     if x.ndim != 4 or kept != central or tuple(sizes[:2]) != x.shape[:2] or not all(sizes):
         return None
     x.step.shape, x.step.settings["crop"] = tuple(sizes[1:]), tuple(sizes[2:])
-    return View.over(x.step, (1, *sizes[1:]), range(4), x.batch)
+    return TensorView.over(x.step, (1, *sizes[1:]), range(4), x.batch)
 
 
 @writes("input")
-def _write_input(onx: Builder, site: Site) -> str:
-    x, shape = site.x, site.shape
-    top, left, bottom, right = site.layer.input_params.padding
+def _write_input(onx: Builder, ctx: LayerContext) -> str:
+    x, shape = ctx.x, ctx.shape
+    top, left, bottom, right = ctx.layer.input_params.padding
     if top or left or bottom or right:
         x = onx.node("Pad", x, onx.integers("pads", [0, 0, top, left, 0, 0, bottom, right]))
         shape = shape[0], shape[1] + top + bottom, shape[2] + left + right
     for op, key, neutral in (("Sub", "mean", 0), ("Mul", "scale", 1)):
-        setting = site.settings[key]
+        setting = ctx.settings[key]
         values = np.asarray(neutral if setting is None else setting, np.float32)
         if values.ndim == 3:
             values = np.pad(values, ((0, 0), (top, bottom), (left, right)))
         if (values != neutral).any():
             x = onx.node(
-                op, x, onx.constant(key, values.reshape(site.per_channel) if values.ndim == 1 else values)
+                op, x, onx.constant(key, values.reshape(ctx.per_channel) if values.ndim == 1 else values)
             )
-    kept = site.layer._shape
+    kept = ctx.layer._shape
     axes = [axis for axis, size in enumerate(shape) if size != kept[axis]]
     if not axes:
         return x

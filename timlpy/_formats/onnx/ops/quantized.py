@@ -8,35 +8,35 @@ from typing import Any
 import numpy as np
 import onnx
 
-from timlpy._formats.onnx.codes import (
-    Code,
-    Coded,
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.tensors.views import TensorView, Value, axis_of
+from timlpy._formats.onnx.file.storage import dtype_of
+from timlpy._formats.onnx.nodes import CONVERTERS, FLAG, FOLDERS, OnnxNode, converts
+from timlpy._formats.onnx.ops.windows import CONV, WINDOW
+from timlpy._formats.onnx.quantized.quantized_tensors import (
+    QuantizedTensor,
+    QuantParams,
     checked_code,
     computed,
     real_constant,
     real_view,
     rounded_to,
 )
-from timlpy._formats.onnx.nodes import CONVERTERS, FLAG, FOLDERS, Node, converts
-from timlpy._formats.onnx.ops.windows import CONV, WINDOW
-from timlpy._formats.onnx.storage import dtype_of
-from timlpy._formats.tensors.allowance import Array, Unsupported
-from timlpy._formats.tensors.views import Value, View, axis_of
 
 _THEIRS = "com.microsoft."
 
 
-def _zero_points(node: Node, at: int, dtype: np.dtype[Any]) -> Array:
+def _zero_points(node: OnnxNode, at: int, dtype: np.dtype[Any]) -> Array:
     """They follow the scale, which is input `at`."""
     return node.constant(at + 1) if node.has(at + 1) else np.zeros((), dtype)
 
 
-def _code(node: Node, at: int, dtype: np.dtype[Any]) -> Code:
+def _code(node: OnnxNode, at: int, dtype: np.dtype[Any]) -> QuantParams:
     """That of a map. Without a zero point, it has this `dtype`."""
     return checked_code(node.floats(at), _zero_points(node, at, dtype))
 
 
-def _along(node: Node, numbers: Array, shape: tuple[int, ...], axis: int) -> Array:
+def _along(node: OnnxNode, numbers: Array, shape: tuple[int, ...], axis: int) -> Array:
     """Scales or zero points, so that they broadcast over a constant of this shape."""
     if numbers.size == 1:
         return numbers.reshape(())
@@ -49,13 +49,13 @@ def _along(node: Node, numbers: Array, shape: tuple[int, ...], axis: int) -> Arr
     return numbers.reshape(-1, *[1] * (len(shape) - axis - 1))
 
 
-def _real(node: Node, index: int, axis: int = 1) -> Array | View:
+def _real(node: OnnxNode, index: int, axis: int = 1) -> Array | TensorView:
     """What an input stands for, by the scale and the zero point after it."""
     x = node.value(index)
     if isinstance(x, np.ndarray):
         numbers = node.floats(index + 1), _zero_points(node, index + 1, x.dtype)
         return real_constant(node.storage, x, *(_along(node, each, x.shape, axis) for each in numbers))
-    if not isinstance(x, Coded):
+    if not isinstance(x, QuantizedTensor):
         raise Unsupported(f"input {index} is not quantised; expected int8 or uint8")
     code = _code(node, index + 1, x.code.dtype)
     if code.dtype != x.code.dtype:
@@ -63,9 +63,9 @@ def _real(node: Node, index: int, axis: int = 1) -> Array | View:
     return real_view(node.storage, x, code)
 
 
-def _integers(node: Node, y: Array | View, at: int, dtype: np.dtype[Any]) -> Value:
+def _integers(node: OnnxNode, y: Array | TensorView, at: int, dtype: np.dtype[Any]) -> Value:
     """`y`, quantised by the scale at input `at`."""
-    if isinstance(y, View):
+    if isinstance(y, TensorView):
         y.step.name = y.step.name or node.proto.output[0]
         return rounded_to(y, _code(node, at, dtype))
     zeros, axis = _zero_points(node, at, dtype), node.attributes.get("axis", 1)
@@ -83,23 +83,23 @@ _LINEAR = {"axis": int, "block_size": lambda size: isinstance(size, int) and siz
 
 
 @converts("QuantizeLinear", _THEIRS + "QuantizeLinear", **_LINEAR, saturate=FLAG, precision=(0, 1))
-def _quantize(node: Node) -> Value:
+def _quantize(node: OnnxNode) -> Value:
     dtype = dtype_of(node.attributes.get("output_dtype") or onnx.TensorProto.UINT8)
     return _integers(node, node.tensor(), 1, dtype)
 
 
 @converts("DequantizeLinear", _THEIRS + "DequantizeLinear", **_LINEAR)
-def _dequantize(node: Node) -> Value:
+def _dequantize(node: OnnxNode) -> Value:
     return _real(node, 0, node.attributes.get("axis", 1))
 
 
-def _float_op(node: Node, op: str, *inputs: Array | View | None) -> Array | View:
+def _float_op(node: OnnxNode, op: str, *inputs: Array | TensorView | None) -> Array | TensorView:
     """The result of an ordinary op with the node's attributes. It moves channels that come last."""
     operands, is_turned = list[Value | None](inputs), bool(node.attributes.get("channels_last"))
     if is_turned and (x := inputs[0]) is not None:
         operands[0] = x.transpose((0, x.ndim - 1, *range(1, x.ndim - 1)))
     proto = onnx.NodeProto(op_type=op, input=[""] * len(inputs))
-    is_constant = not any(isinstance(each, View) for each in inputs)
+    is_constant = not any(isinstance(each, TensorView) for each in inputs)
     converter = (FOLDERS.get(op) if is_constant else None) or CONVERTERS[op]
     result = converter.convert(dataclasses.replace(node, proto=proto, inputs=operands))
     assert not isinstance(result, list)
@@ -107,13 +107,15 @@ def _float_op(node: Node, op: str, *inputs: Array | View | None) -> Array | View
     return y.transpose((0, *range(2, y.ndim), 1)) if is_turned else y
 
 
-def _ended(node: Node, y: Array | View, at: int, first: int = 0) -> Value:
+def _ended(node: OnnxNode, y: Array | TensorView, at: int, first: int = 0) -> Value:
     """Without a zero point, a result has the type of the first operand."""
     x = node.value(first)
-    return _integers(node, y, at, x.code.dtype if isinstance(x, Coded) else node.constant(first).dtype)
+    return _integers(
+        node, y, at, x.code.dtype if isinstance(x, QuantizedTensor) else node.constant(first).dtype
+    )
 
 
-def _bias(node: Node, index: int) -> Array | None:
+def _bias(node: OnnxNode, index: int) -> Array | None:
     """It has the scale of the sums, whose factors have theirs at inputs 1 and 4."""
     if not node.has(index):
         return None
@@ -124,17 +126,17 @@ def _bias(node: Node, index: int) -> Array | None:
 
 @converts("QLinearConv", **CONV)
 @converts(_THEIRS + "QLinearConv", **CONV, channels_last=FLAG)
-def _conv(node: Node) -> Value:
+def _conv(node: OnnxNode) -> Value:
     return _ended(node, _float_op(node, "Conv", _real(node, 0), _real(node, 3, 0), _bias(node, 8)), 6)
 
 
 @converts("QLinearMatMul")
-def _matmul(node: Node) -> Value:
+def _matmul(node: OnnxNode) -> Value:
     return _ended(node, _float_op(node, "MatMul", _real(node, 0, -2), _real(node, 3, -1)), 6)
 
 
 @converts(_THEIRS + "QGemm", alpha=float, transA=FLAG, transB=FLAG)
-def _gemm(node: Node) -> Value:
+def _gemm(node: OnnxNode) -> Value:
     get = node.attributes.get
     operands = _real(node, 0), _real(node, 3, 0 if get("transB") else 1), _bias(node, 6)
     scaled = dataclasses.replace(node, attributes={**node.attributes, "beta": get("alpha", 1.0)})
@@ -142,17 +144,17 @@ def _gemm(node: Node) -> Value:
     return _ended(node, y, 7) if node.has(7) else y
 
 
-def _op_of(node: Node) -> str:
+def _op_of(node: OnnxNode) -> str:
     return str(node.proto.op_type).removeprefix("QLinear")
 
 
 @converts(_THEIRS + "QLinearAdd", _THEIRS + "QLinearMul")
-def _binary(node: Node) -> Value:
+def _binary(node: OnnxNode) -> Value:
     return _ended(node, _float_op(node, _op_of(node), _real(node, 0), _real(node, 3)), 6)
 
 
 @converts(_THEIRS + "QLinearConcat", axis=int)
-def _concat(node: Node) -> Value:
+def _concat(node: OnnxNode) -> Value:
     parts = [_real(node, index) for index in range(2, len(node.inputs), 3)]
     return _ended(node, _float_op(node, "Concat", *parts), 0, first=2)
 
@@ -164,7 +166,7 @@ def _concat(node: Node) -> Value:
 @converts(
     _THEIRS + "QLinearAveragePool", **WINDOW, ceil_mode=FLAG, count_include_pad=FLAG, channels_last=FLAG
 )
-def _unary(node: Node) -> Value:
+def _unary(node: OnnxNode) -> Value:
     # QLinearSoftmax says which opset's Softmax it is, but its default axis is always the last.
     own = dataclasses.replace(
         node, attributes={"axis": -1, **node.attributes}, opset=node.attributes.get("opset", node.opset)

@@ -9,8 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from timlpy._formats.graph import Step
-from timlpy._formats.onnx.gates import (
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.graph import Step
+from timlpy._formats.importing.tensors.joining import concatenate
+from timlpy._formats.importing.tensors.selection import final_state, select
+from timlpy._formats.importing.tensors.views import Batch, TensorView, Value
+from timlpy._formats.onnx.nodes import FLAG, OnnxNode, converts
+from timlpy._formats.onnx.ops.gates import (
     GATES_FROM_ONNX,
     GRU_GATES,
     PEEPHOLES_FROM_ONNX,
@@ -19,12 +24,7 @@ from timlpy._formats.onnx.gates import (
     are_zeros,
     reordered,
 )
-from timlpy._formats.onnx.nodes import FLAG, Node, converts
 from timlpy._formats.onnx.ops.selection import require_whole_sequences
-from timlpy._formats.tensors.allowance import Array, Unsupported
-from timlpy._formats.tensors.joining import concatenate
-from timlpy._formats.tensors.selection import final_state, select
-from timlpy._formats.tensors.views import Batch, Value, View
 from timlpy._support.mapped import in_pieces, is_uniform
 
 _REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -55,7 +55,7 @@ def _one_of(known: list[list[str]]) -> Callable[[Any], bool]:
 
 @converts("LSTM", **_ATTRIBUTES, activations=_one_of(_ACTIVATIONS), input_forget=FLAG)
 @converts("GRU", **_ATTRIBUTES, activations=_one_of([["sigmoid", "tanh"]]), linear_before_reset=FLAG)
-def _recurrent(node: Node) -> list[Value]:
+def _recurrent(node: OnnxNode) -> list[Value]:
     order = (1, 0, 2) if node.attributes.get("layout") else (0, 1, 2)
     x = node.view().transpose(order)
     steps, samples, features = x.shape
@@ -65,16 +65,16 @@ def _recurrent(node: Node) -> list[Value]:
         require_whole_sequences(node, _LENGTHS, steps)
     layers = _layers(node, x.lay(range(3), (steps, features)), samples, order)
     width = layers[0].channel
-    every = [View.over(layer, (steps, 1, 1, width), range(4), Batch(samples, 2)) for layer in layers]
+    every = [TensorView.over(layer, (steps, 1, 1, width), range(4), Batch(samples, 2)) for layer in layers]
     results: list[Value] = [concatenate(every, 1).transpose((2, 0, 1, 3) if order[0] else range(4))]
     for part in _PARTS[node.proto.op_type]:
         lasts = [final_state(layer, part) for layer in layers]
-        views = [View.over(last, (1, 1, width), range(3), Batch(samples, 1)) for last in lasts]
+        views = [TensorView.over(last, (1, 1, width), range(3), Batch(samples, 1)) for last in lasts]
         results.append(concatenate(views, 0).transpose(order))
     return results
 
 
-def _layers(node: Node, source: Step, samples: int, order: tuple[int, ...]) -> list[Step]:
+def _layers(node: OnnxNode, source: Step, samples: int, order: tuple[int, ...]) -> list[Step]:
     kind, reverses = node.proto.op_type, _REVERSED[node.attributes.get("direction", "forward")]
     count, (steps, features) = len(reverses), source.shape
     width = node.attributes.get("hidden_size") or node.constant(_RECURRENT).shape[-1]
@@ -101,7 +101,7 @@ def _layers(node: Node, source: Step, samples: int, order: tuple[int, ...]) -> l
 
 
 def _first_state(
-    node: Node, index: int, direction: int, shape: tuple[int, int, int], order: tuple[int, ...]
+    node: OnnxNode, index: int, direction: int, shape: tuple[int, int, int], order: tuple[int, ...]
 ) -> Step | Array:
     count, _, width = shape
     if not node.has(index):
@@ -132,7 +132,7 @@ def _constant_vector(sequence: Step, values: Array, tensor: str) -> Step:
     return step
 
 
-def _ours(node: Node, values: Array, rows: int, order: Order) -> Array:
+def _ours(node: OnnxNode, values: Array, rows: int, order: Order) -> Array:
     """A file's gates, of so many `rows` each, in our order."""
     shape = (len(order) * rows, *values.shape[1:])
     if is_uniform(values):
@@ -143,14 +143,14 @@ def _ours(node: Node, values: Array, rows: int, order: Order) -> Array:
     return node.storage.spool.keep(pieces, math.prod(shape), np.float32).reshape(shape)
 
 
-def _matrices(node: Node, count: int, rows: int, features: int, width: int) -> dict[str, Array]:
+def _matrices(node: OnnxNode, count: int, rows: int, features: int, width: int) -> dict[str, Array]:
     return {
         "weight_ih": node.weights(_WEIGHT, (count, rows, features)),
         "weight_hh": node.weights(_RECURRENT, (count, rows, width)),
     }
 
 
-def _gru(node: Node, count: int, features: int, width: int) -> list[_Direction]:
+def _gru(node: OnnxNode, count: int, features: int, width: int) -> list[_Direction]:
     matrices = _matrices(node, count, 3 * width, features, width)
     shape = count, 6 * width
     biases = node.floats(_BIAS, shape) if node.has(_BIAS) else np.broadcast_to(np.float32(0), shape)
@@ -164,7 +164,7 @@ def _gru(node: Node, count: int, features: int, width: int) -> list[_Direction]:
     ]
 
 
-def _lstm(node: Node, count: int, features: int, width: int) -> list[_Direction]:
+def _lstm(node: OnnxNode, count: int, features: int, width: int) -> list[_Direction]:
     matrices = _matrices(node, count, 4 * width, features, width)
     matrices["bias"] = np.broadcast_to(np.float32(0), (count, 4 * width))
     if node.has(_BIAS):

@@ -9,62 +9,62 @@ from typing import Any
 
 import numpy as np
 
-from timlpy._formats.onnx.export import Builder, Site, writes
-from timlpy._formats.onnx.gates import GATES_TO_ONNX, GRU_GATES, PEEPHOLES_TO_ONNX, Order, reordered
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.onnx.export import Builder, LayerContext, writes
+from timlpy._formats.onnx.ops.gates import GATES_TO_ONNX, GRU_GATES, PEEPHOLES_TO_ONNX, Order, reordered
 from timlpy._formats.onnx.ops.streams import WarmUp
-from timlpy._formats.tensors.allowance import Array, Unsupported
 from timlpy._layers.known import read_rows
 
 _SWAP_BATCH_AND_STEPS = (1, 0, 2)
 
 
-def _gates(site: Site, key: str, order: Order, rows: int = 0) -> Iterator[Array]:
-    read = functools.partial(read_rows, site.layer._parameters[key])
-    return reordered(read, rows or site.settings["channel"], order)
+def _gates(ctx: LayerContext, key: str, order: Order, rows: int = 0) -> Iterator[Array]:
+    read = functools.partial(read_rows, ctx.layer._parameters[key])
+    return reordered(read, rows or ctx.settings["channel"], order)
 
 
-def _weights(onx: Builder, site: Site, order: Order, bias: str, more: Iterator[Array]) -> list[str]:
+def _weights(onx: Builder, ctx: LayerContext, order: Order, bias: str, more: Iterator[Array]) -> list[str]:
     """ONNX's W, R and B. The last has the input's `bias`, and then `more`."""
-    parameters, width = site.layer._parameters, site.settings["channel"]
-    rows, biases = len(order) * width, itertools.chain(_gates(site, bias, order), more)
+    parameters, width = ctx.layer._parameters, ctx.settings["channel"]
+    rows, biases = len(order) * width, itertools.chain(_gates(ctx, bias, order), more)
     return [
-        onx.weights(key, parameters[key], (1, rows, columns), _gates(site, key, order))
-        for key, columns in (("weight_ih", site.shape[-1]), ("weight_hh", width))
+        onx.weights(key, parameters[key], (1, rows, columns), _gates(ctx, key, order))
+        for key, columns in (("weight_ih", ctx.shape[-1]), ("weight_hh", width))
     ] + [onx.weights("bias", parameters[bias], (1, 2 * rows), biases)]
 
 
 @writes("lstm")
-def _write_lstm(onx: Builder, site: Site) -> str:
-    settings = site.settings
+def _write_lstm(onx: Builder, ctx: LayerContext) -> str:
+    settings = ctx.settings
     lacking = [key for key in ("projection", "cell_clip", "projection_clip") if settings[key]]
     if settings["activation"] not in ("tanh", "relu", "sigmoid"):
         lacking.append(f"activation {settings['activation']!r}")
     if lacking:
         raise Unsupported(f"ONNX's LSTM has no {' and no '.join(lacking)}")
     cifg, width = settings["cifg"], settings["channel"]
-    weights = _weights(onx, site, GATES_TO_ONNX[cifg], "bias", iter([np.zeros(4 * width)]))
+    weights = _weights(onx, ctx, GATES_TO_ONNX[cifg], "bias", iter([np.zeros(4 * width)]))
     if settings["peephole"]:
-        key, parameters = "weight_peephole", site.layer._parameters
-        pieces = _gates(site, key, PEEPHOLES_TO_ONNX[cifg], rows=1)
+        key, parameters = "weight_peephole", ctx.layer._parameters
+        pieces = _gates(ctx, key, PEEPHOLES_TO_ONNX[cifg], rows=1)
         weights.append(onx.weights(key, parameters[key], (1, 3 * width), pieces))
     if settings["activation"] == "tanh":
-        return _write(onx, site, weights)
-    return _write(onx, site, weights, activations=["Sigmoid", *[settings["activation"].capitalize()] * 2])
+        return _write(onx, ctx, weights)
+    return _write(onx, ctx, weights, activations=["Sigmoid", *[settings["activation"].capitalize()] * 2])
 
 
 @writes("gru")
-def _write_gru(onx: Builder, site: Site) -> str:
-    weights = _weights(onx, site, GRU_GATES, "bias_ih", _gates(site, "bias_hh", GRU_GATES))
-    return _write(onx, site, weights, linear_before_reset=int(site.settings["reset_after"]))
+def _write_gru(onx: Builder, ctx: LayerContext) -> str:
+    weights = _weights(onx, ctx, GRU_GATES, "bias_ih", _gates(ctx, "bias_hh", GRU_GATES))
+    return _write(onx, ctx, weights, linear_before_reset=int(ctx.settings["reset_after"]))
 
 
-def _write(onx: Builder, site: Site, weights: list[str], **options: Any) -> str:
-    layer, settings = site.layer, site.settings
-    parts, firsts, x = layer._state_parts(), site.inputs[1:], site.x
+def _write(onx: Builder, ctx: LayerContext, weights: list[str], **options: Any) -> str:
+    layer, settings = ctx.layer, ctx.settings
+    parts, firsts, x = layer._state_parts(), ctx.inputs[1:], ctx.x
     if settings["stateful"]:
         firsts = [onx.first_state(part, (width,)) for part, width in parts.items()]
     early = onx.early_rows.get(layer.inputs[0])
-    warm_up = WarmUp(onx, early, site.shape[0]) if early else None
+    warm_up = WarmUp(onx, early, ctx.shape[0]) if early else None
     inputs = [
         onx.transpose(warm_up.rotated(x) if warm_up else x, _SWAP_BATCH_AND_STEPS),
         *weights[:3],
@@ -90,6 +90,6 @@ def _write(onx: Builder, site: Site, weights: list[str], **options: Any) -> str:
 
 
 @writes("final_state")
-def _write_final_state(onx: Builder, site: Site) -> str:
+def _write_final_state(onx: Builder, ctx: LayerContext) -> str:
     # A source that ONNX can't express has none, and is reported by its own name.
-    return onx.last_states.get((site.layer.inputs[0], site.settings["part"]), site.x)
+    return onx.last_states.get((ctx.layer.inputs[0], ctx.settings["part"]), ctx.x)

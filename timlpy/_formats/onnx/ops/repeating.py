@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from timlpy._formats.onnx.nodes import Node, converts
-from timlpy._formats.tensors.allowance import Unsupported, check_rank
-from timlpy._formats.tensors.joining import concatenate
-from timlpy._formats.tensors.repeating import Expanded
-from timlpy._formats.tensors.views import Value, View
+from timlpy._formats.importing.allowance import Unsupported, check_rank
+from timlpy._formats.importing.tensors.joining import concatenate
+from timlpy._formats.importing.tensors.repeating import Expanded
+from timlpy._formats.importing.tensors.views import TensorView, Value
+from timlpy._formats.onnx.nodes import OnnxNode, converts
 
 
 @converts("Expand")
-def _expand(node: Node) -> Value:
+def _expand(node: OnnxNode) -> Value:
     x, wanted = node.tensor(), node.integers("shape", 1)
     check_rank(wanted)
     shape = np.broadcast_shapes(x.shape, tuple(wanted))
-    if isinstance(x, View):
+    if isinstance(x, TensorView):
         if 0 in shape:
             raise Unsupported(f"the shape {wanted}; expected positive sizes")
         return x if shape == x.shape else Expanded(x, shape)
@@ -25,7 +25,7 @@ def _expand(node: Node) -> Value:
 
 
 @converts("Tile")
-def _tile(node: Node) -> Value:
+def _tile(node: OnnxNode) -> Value:
     x, repeats = node.view(), node.integers("repeats", 1)
     if len(repeats) != x.ndim or min(repeats, default=1) < 1:
         raise Unsupported(f"repeats {repeats[:20]} for a tensor of shape {x}; expected one count an axis")

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from timlpy._formats.onnx.export import Builder, Site, channels_first, writes
-from timlpy._formats.onnx.nodes import FLAG, Node, converts, integer_list
-from timlpy._formats.tensors.allowance import Unsupported
-from timlpy._formats.tensors.resizing import resized
-from timlpy._formats.tensors.views import View, axis_of
+from timlpy._formats.importing.allowance import Unsupported
+from timlpy._formats.importing.tensors.resizing import resized
+from timlpy._formats.importing.tensors.views import TensorView, axis_of
+from timlpy._formats.onnx.export import Builder, LayerContext, channels_first, writes
+from timlpy._formats.onnx.nodes import FLAG, OnnxNode, converts, integer_list
 from timlpy._layers.resampling import Resized
 
 _IN_OUR_OPSET = ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners")
@@ -22,7 +22,7 @@ def _scaled(size: int, scale: float) -> int:
     return math.floor(np.float32(size) * np.float32(scale))
 
 
-def _targets(node: Node, x: View, is_old: bool) -> tuple[dict[int, int], dict[int, float] | None]:
+def _targets(node: OnnxNode, x: TensorView, is_old: bool) -> tuple[dict[int, int], dict[int, float] | None]:
     """The new size of each axis that changes, and its scale if the node gives scales."""
     axes = [axis_of(axis, x.ndim) for axis in node.attributes.get("axes", range(x.ndim))]
     if node.has(3) and node.constant(3).size:
@@ -52,7 +52,7 @@ def _targets(node: Node, x: View, is_old: bool) -> tuple[dict[int, int], dict[in
     mode=("nearest", "linear"),
     nearest_mode=("floor", "ceil", "round_prefer_floor", "round_prefer_ceil"),
 )
-def _resize(node: Node) -> View:
+def _resize(node: OnnxNode) -> TensorView:
     x, get = node.view(), node.attributes.get
     is_old = node.opset < 11 or node.proto.op_type == "Upsample"
     sizes, scales = _targets(node, x, is_old)
@@ -83,12 +83,12 @@ def _resize(node: Node) -> View:
     return x
 
 
-def _shuffled(x: View, split: Sequence[int], order: Sequence[int], shape: Sequence[int]) -> View:
+def _shuffled(x: TensorView, split: Sequence[int], order: Sequence[int], shape: Sequence[int]) -> TensorView:
     return x.reshape((x.shape[0], *split)).transpose((0, *order)).reshape((x.shape[0], *shape))
 
 
 @converts("DepthToSpace", blocksize=int, mode=("DCR", "CRD"))
-def _depth_to_space(node: Node) -> View:
+def _depth_to_space(node: OnnxNode) -> TensorView:
     x, block = node.view(), node.attributes["blocksize"]
     _, depth, rows, cols = x.shape
     channel = depth // block**2
@@ -99,19 +99,19 @@ def _depth_to_space(node: Node) -> View:
 
 
 @converts("SpaceToDepth", blocksize=int, mode=("DCR", "CRD"))
-def _space_to_depth(node: Node) -> View:
+def _space_to_depth(node: OnnxNode) -> TensorView:
     x, block = node.view(), node.attributes["blocksize"]
     channel, rows, cols = x.shape[1], x.shape[2] // block, x.shape[3] // block
     order = (1, 3, 5, 2, 4) if node.attributes.get("mode") == "CRD" else (3, 5, 1, 2, 4)
     return _shuffled(x, (channel, rows, block, cols, block), order, (channel * block**2, rows, cols))
 
 
-def _samplings(site: Site) -> list[Resized]:
-    area, settings = slice(1, 3) if len(site.shape) == 3 else slice(1), site.settings
-    scales = site.layer.resize_params.scale or (None, None)
+def _samplings(ctx: LayerContext) -> list[Resized]:
+    area, settings = slice(1, 3) if len(ctx.shape) == 3 else slice(1), ctx.settings
+    scales = ctx.layer.resize_params.scale or (None, None)
     return [
         Resized(before, after, scale, settings["method"], settings["coordinates"], settings["rounding"])
-        for before, after, scale in zip(site.shape[area], site.layer._shape[area], scales, strict=False)
+        for before, after, scale in zip(ctx.shape[area], ctx.layer._shape[area], scales, strict=False)
     ]
 
 
@@ -125,14 +125,14 @@ def _alike(ours: Resized, theirs: Resized) -> bool:
 
 @writes("resize")
 @channels_first
-def _write_resize(onx: Builder, site: Site) -> str:
-    ours, method = _samplings(site), site.settings["method"]
-    coordinates = site.settings["coordinates"]
+def _write_resize(onx: Builder, ctx: LayerContext) -> str:
+    ours, method = _samplings(ctx), ctx.settings["method"]
+    coordinates = ctx.settings["coordinates"]
     if coordinates not in _IN_OUR_OPSET:
         coordinates = "asymmetric" if method == "nearest" and not coordinates else "half_pixel"
     options = {"mode": method, "coordinate_transformation_mode": coordinates}
     if method == "nearest":
-        options["nearest_mode"] = site.settings["rounding"] or "floor"
+        options["nearest_mode"] = ctx.settings["rounding"] or "floor"
     theirs = [each._replace(coordinates=coordinates) for each in ours]
     scales = [1 if each.inputs == each.outputs else each.scale or 0 for each in ours]
     fit = all(  # ONNX's checker multiplies in float64
@@ -140,14 +140,14 @@ def _write_resize(onx: Builder, site: Site) -> str:
         for each, scale in zip(ours, scales, strict=True)
     )
     if fit and coordinates != "align_corners" and all(map(_alike, ours, theirs)):
-        return onx.node("Resize", site.x, "", onx.constant("scales", [1, 1, *scales]), **options)
+        return onx.node("Resize", ctx.x, "", onx.constant("scales", [1, 1, *scales]), **options)
     if all(map(_alike, ours, (each._replace(scale=None) for each in theirs))):
         lengths = onx.integers("size", [each.outputs for each in ours])
-        sizes = onx.node("Concat", onx.node("Shape", site.x, end=2), lengths, axis=0)
-        return onx.node("Resize", site.x, "", "", sizes, **options)
-    x = site.x
+        sizes = onx.node("Concat", onx.node("Shape", ctx.x, end=2), lengths, axis=0)
+        return onx.node("Resize", ctx.x, "", "", sizes, **options)
+    x = ctx.x
     for axis, sampling in enumerate(ours, 2):
-        x = _gathered(onx, x, axis, sampling, len(site.shape) - axis)
+        x = _gathered(onx, x, axis, sampling, len(ctx.shape) - axis)
     return x
 
 

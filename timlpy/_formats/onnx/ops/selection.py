@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import itertools
 
-from timlpy._formats.onnx.export import Builder, Site, writes
-from timlpy._formats.onnx.nodes import Node, converts, integer_list
-from timlpy._formats.tensors.allowance import Unsupported
-from timlpy._formats.tensors.selection import picked, select, sliced
-from timlpy._formats.tensors.views import Value, View, axis_of
+from timlpy._formats.importing.allowance import Unsupported
+from timlpy._formats.importing.tensors.selection import picked, select, sliced
+from timlpy._formats.importing.tensors.views import TensorView, Value, axis_of
+from timlpy._formats.onnx.export import Builder, LayerContext, writes
+from timlpy._formats.onnx.nodes import OnnxNode, converts, integer_list
 
 EMBEDDING = "an embedding, whose indices come from the model's input; expected constant ones"
 
 
-def slices(node: Node) -> dict[int, slice]:
+def slices(node: OnnxNode) -> dict[int, slice]:
     """What a Slice node keeps, by axis."""
     shape = node.value(0).shape
     starts, ends = node.integers("starts", 1), node.integers("ends", 2)
@@ -25,7 +25,7 @@ def slices(node: Node) -> dict[int, slice]:
 
 
 @converts("Slice", starts=integer_list, ends=integer_list, axes=integer_list)
-def _slice(node: Node) -> Value:
+def _slice(node: OnnxNode) -> Value:
     x = node.tensor()
     for axis, bounds in slices(node).items():
         x = sliced(node.storage, x, axis, bounds)
@@ -33,7 +33,7 @@ def _slice(node: Node) -> Value:
 
 
 @converts("Split", axis=int, split=integer_list, num_outputs=int)
-def _split(node: Node) -> list[Value]:
+def _split(node: OnnxNode) -> list[Value]:
     x, count = node.tensor(), len(node.proto.output)
     axis = axis_of(node.attributes.get("axis", 0), x.ndim)
     each = -(-x.shape[axis] // count)
@@ -48,14 +48,14 @@ def _split(node: Node) -> list[Value]:
 
 
 @converts("Gather", axis=int)
-def _gather(node: Node) -> View:
+def _gather(node: OnnxNode) -> TensorView:
     if node.is_constant(0):
         raise Unsupported(EMBEDDING)
     return _picked(node, node.attributes.get("axis", 0), node.constant(1).shape)
 
 
 @converts("GatherND", batch_dims=(0,))
-def _gather_nd(node: Node) -> View:
+def _gather_nd(node: OnnxNode) -> TensorView:
     """PyTorch's newer exporter writes `x[:, [2, 1, 0]]` with this, between transposes."""
     *shape, axes = node.constant(1).shape
     if axes != 1:
@@ -63,7 +63,7 @@ def _gather_nd(node: Node) -> View:
     return _picked(node, 0, tuple(shape))
 
 
-def _picked(node: Node, axis: int, shape: tuple[int, ...]) -> View:
+def _picked(node: OnnxNode, axis: int, shape: tuple[int, ...]) -> TensorView:
     """The input, with an axis replaced by what the indices pick, in this `shape`."""
     x, picks = node.view(), node.integers("indices", 1)
     axis = axis_of(axis, x.ndim)
@@ -72,23 +72,23 @@ def _picked(node: Node, axis: int, shape: tuple[int, ...]) -> View:
 
 
 @converts("ReverseSequence", batch_axis=(0, 1), time_axis=(0, 1))
-def _reverse_sequence(node: Node) -> View:
+def _reverse_sequence(node: OnnxNode) -> TensorView:
     x, axis = node.view(), node.attributes.get("time_axis", 0)
     require_whole_sequences(node, 1, x.shape[axis])
     return select(node.storage, x, axis, range(x.shape[axis])[::-1])
 
 
-def require_whole_sequences(node: Node, index: int, steps: int) -> None:
+def require_whole_sequences(node: OnnxNode, index: int, steps: int) -> None:
     if not node.is_constant(index) or (node.floats(index) != steps).any():
         raise Unsupported(f"sequence_lens; expected every sequence to have all {steps} steps")
 
 
 @writes("slice")
-def _write_slice(onx: Builder, site: Site) -> str:
-    settings = site.settings
-    axis = axis_of(settings["axis"], len(site.shape) + 1)
-    size = site.shape[axis - 1]
+def _write_slice(onx: Builder, ctx: LayerContext) -> str:
+    settings = ctx.settings
+    axis = axis_of(settings["axis"], len(ctx.shape) + 1)
+    size = ctx.shape[axis - 1]
     kept = range(size)[settings["start"] : settings["stop"] : settings["step"]]
     end = kept.stop if kept.stop >= 0 else -size - 1
     bounds = {"starts": kept.start, "ends": end, "axes": axis, "steps": max(-size, min(kept.step, size))}
-    return onx.node("Slice", site.x, *(onx.integers(key, [value]) for key, value in bounds.items()))
+    return onx.node("Slice", ctx.x, *(onx.integers(key, [value]) for key, value in bounds.items()))

@@ -2,178 +2,29 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
-from timlpy._formats.graph import Step
-from timlpy._formats.onnx.export import Builder, Site, channels_first, writes
-from timlpy._formats.onnx.nodes import CONVERTERS, Node, converts
-from timlpy._formats.onnx.trail import Trail
-from timlpy._formats.tensors.allowance import Allowance, Array, Unsupported
-from timlpy._formats.tensors.scaling import affine
-from timlpy._formats.tensors.views import Pending, Run, View, axis_of
-
-_NEUTRAL = {"weight": 1.0, "bias": 0.0}
-_MOVES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
+from timlpy._formats.importing.allowance import Unsupported
+from timlpy._formats.importing.tensors.views import TensorView, axis_of
+from timlpy._formats.onnx.export import Builder, LayerContext, channels_first, writes
+from timlpy._formats.onnx.nodes import OnnxNode, converts
+from timlpy._formats.onnx.patterns.standardised import NEUTRAL, Standardised, Term, varying_axes
 
 
-class Term(NamedTuple):
-    """A factor or a shift, and the tensor that holds it."""
-
-    tensor: str
-    values: Array
-
-    @staticmethod
-    def of(node: Node, index: int) -> Term:
-        return Term(node.proto.input[index], node.floats(index))
-
-
-def varying_axes(x: View, values: Array) -> list[int] | None:
-    """The axes of `x` along which a constant has a value each, or None if it is no such constant."""
-    axes = {axis: size for axis, size in enumerate(values.shape, x.ndim - values.ndim) if size != 1}
-    fits = values.ndim <= x.ndim and all(x.shape[at] == x.sizes[at] == size for at, size in axes.items())
-    return list(axes) if fits else None
-
-
-def _atoms(runs: Iterable[Run]) -> list[Run] | None:
-    """The fewest runs of which each of these is a row of some, outermost first; or None if there are none."""
-    bounds = sorted({bound for run in runs if run.stride for bound in (run.stride, run.stride * run.size)})
-    pairs = list(itertools.pairwise(bounds))[::-1]
-    return None if any(high % low for low, high in pairs) else [Run(high // low, low) for low, high in pairs]
-
-
-def _within(atoms: list[Run], runs: Iterable[Run]) -> list[Run]:
-    return [atom for run in runs for atom in atoms if run.stride <= atom.stride < run.stride * run.size]
-
-
-def _count(runs: Iterable[Run]) -> int:
-    return math.prod(run.size for run in runs)
-
-
-@dataclass
-class Standardised(Pending):
-    """`source` at mean 0 and variance 1 along the runs `together`, and then with its `terms`.
-
-    It waits because exporters put a reshape, the factor and the shift after it, and those decide the layer.
-    """
-
-    source: View
-    together: list[Run]
-    eps: float
-    terms: dict[str, Term]
-    name: str
-    learns: bool
-    _result: View | None = field(default=None, init=False)
-
-    def __post_init__(self) -> None:
-        self.shape = self.source.shape
-
-    @staticmethod
-    def over(node: Node, x: View, axes: Collection[int], eps: float, terms: dict[str, Term]) -> Standardised:
-        x.keep_samples_apart(axes)
-        together = [run for axis in axes for run in x.axes[axis]]
-        return Standardised(x, together, eps, terms, node.proto.output[0], bool(terms))
-
-    def followed_by(self, node: Node, trail: Trail) -> Standardised | None:
-        """This with what a node does to it, where that can be part of the layer."""
-        op, side = node.proto.op_type, 0 if node.inputs[0] is self else 1
-        if op not in (*_MOVES, "Mul", "Add") or trail.readers[node.proto.input[side]] > 1:
-            return None
-        real = {  # the ones and zeros that an op requires are not
-            key: term
-            for key, term in self.terms.items()
-            if (term.values != _NEUTRAL[key]).any() or trail.sources.is_parameter(term.tensor)
-        }
-        if op in _MOVES:
-            return None if real or side else self._moved(node)
-        key, term = "weight" if op == "Mul" else "bias", Term.of(node, 1 - side)
-        if key in real or "bias" in real or (axes := varying_axes(self.source, term.values)) is None:
-            return None
-        if axes or trail.sources.is_parameter(term.tensor):
-            return replace(self, terms=real | {key: term}, learns=True)
-        return replace(self) if term.values.item() == _NEUTRAL[key] else None
-
-    def _moved(self, node: Node) -> Standardised | None:
-        x = CONVERTERS[node.proto.op_type].convert(replace(node, inputs=[self.source, *node.inputs[1:]]))
-        if isinstance(x, View) and x.step is self.source.step and _atoms(x.runs + self.together) is not None:
-            return replace(self, source=x, terms={})
-        return None
-
-    def force(self, storage: Allowance) -> View:
-        if self._result is None:
-            self._result = self._as_one_layer() or self._with_terms_apart(storage)
-        return self._result
-
-    def _with_terms_apart(self, storage: Allowance) -> View:
-        y = replace(self, terms={}, learns=False).force(storage)
-        for key, term in sorted(self.terms.items(), reverse=True):
-            y = y.by_channel(axes) if (axes := varying_axes(y, term.values)) else y
-            y = affine(storage, y, term.values) if key == "weight" else affine(storage, y, shift=term.values)
-            y.step.reads = {key: (term.tensor,)}
-        return y
-
-    def _as_one_layer(self) -> View | None:
-        x = self.source
-        stride = math.prod(x.step.shape[1:]) if len(x.step.shape) == 3 else 1
-        own = [Run(x.step.channel, stride)]
-        atoms = _atoms(x.runs + self.together + own) or _atoms(x.runs + self.together) or []
-        together = set(_within(atoms, self.together))
-        groups = [atom for atom in atoms if atom not in together]
-
-        def can_be_channels(runs: list[Run]) -> bool:
-            return set(runs) == together or set(runs[: len(groups)]) == set(groups)
-
-        if self.terms:
-            spans = {tuple(varying_axes(x, term.values) or ()) for term in self.terms.values()}
-            channels = _within(atoms, (run for axis in min(spans) for run in x.axes[axis]))
-            if len(spans) > 1 or not can_be_channels(channels):
-                return None
-        elif not can_be_channels(channels := _within(atoms, own)):
-            channels = [atom for atom in atoms if atom in together]
-        area = [atom for atom in atoms if atom not in channels]
-        plain = View(x.step, [channels, *([atom] for atom in area)]).by_channel([0])
-        if set(channels) == together:
-            step = plain.step.then("LayerNorm", eps=self.eps)
-        else:
-            step = plain.step.then("GroupNorm", groups=_count(groups), eps=self.eps)
-        self._give_terms(step)
-
-        # Each atom has a new stride in the layer's output.
-        moved = {atom: runs[0] for atom, runs in zip(area, plain.axes[1:], strict=True)}
-        for index, atom in enumerate(channels):
-            moved[atom] = Run(atom.size, plain.axes[0][0].stride * _count(channels[index + 1 :]))
-        return View(
-            step,
-            [
-                [moved.get(atom, run) for run in axis for atom in _within(atoms, [run]) or [run]]
-                for axis in x.axes
-            ],
-        )
-
-    def _give_terms(self, step: Step) -> None:
-        step.name, step.frozen = self.name, not self.learns
-        for key, value in _NEUTRAL.items():
-            step.fill(key, value)
-        for key, term in self.terms.items():
-            step.weights[key] = term.values.reshape(-1)
-        step.reads = {key: (self.terms[key].tensor,) if key in self.terms else () for key in _NEUTRAL}
-
-
-def _whole(node: Node, x: View, axes: Collection[int], terms: dict[str, Term]) -> Standardised:
+def _whole(node: OnnxNode, x: TensorView, axes: Collection[int], terms: dict[str, Term]) -> Standardised:
     for key, term in terms.items():
         if varying_axes(x, term.values) is None:
             raise Unsupported(f"a {key} of shape {term.values.shape} for a tensor of shape {x}")
     return Standardised.over(node, x, axes, node.attributes.get("epsilon", 1e-5), terms)
 
 
-def _by_channel(node: Node, x: View, counts: Collection[int]) -> dict[str, Term]:
+def _by_channel(node: OnnxNode, x: TensorView, counts: Collection[int]) -> dict[str, Term]:
     """The factor and the shift. Where they have a value for each group, its channels get one each."""
-    terms = {key: Term.of(node, index) for index, key in enumerate(_NEUTRAL, 1)}
+    terms = {key: Term.of(node, index) for index, key in enumerate(NEUTRAL, 1)}
     for key, (tensor, values) in terms.items():
         if values.ndim != 1 or len(values) not in counts:
             raise Unsupported(f"a {key} of shape {values.shape}; expected ({x.shape[1]},)")
@@ -183,20 +34,20 @@ def _by_channel(node: Node, x: View, counts: Collection[int]) -> dict[str, Term]
 
 
 @converts("LayerNormalization", axis=int, epsilon=float, stash_type=int)
-def _layer_norm(node: Node) -> Standardised:
+def _layer_norm(node: OnnxNode) -> Standardised:
     node.refuse_outputs(1, "the statistics")
-    x, terms = node.view(), {key: Term.of(node, at) for at, key in enumerate(_NEUTRAL, 1) if node.has(at)}
+    x, terms = node.view(), {key: Term.of(node, at) for at, key in enumerate(NEUTRAL, 1) if node.has(at)}
     return _whole(node, x, range(axis_of(node.attributes.get("axis", -1), x.ndim), x.ndim), terms)
 
 
 @converts("InstanceNormalization", epsilon=float)
-def _instance_norm(node: Node) -> Standardised:
+def _instance_norm(node: OnnxNode) -> Standardised:
     x = node.view()
     return _whole(node, x, range(2, x.ndim), _by_channel(node, x, x.shape[1:2]))
 
 
 @converts("GroupNormalization", epsilon=float, num_groups=int, stash_type=int)
-def _group_norm(node: Node) -> Standardised:
+def _group_norm(node: OnnxNode) -> Standardised:
     x, groups = node.view(), node.attributes["num_groups"]
     if groups < 1 or x.shape[1] % groups:
         raise Unsupported(f"{groups} groups for a tensor of shape {x}; expected a divisor of its channels")
@@ -209,23 +60,23 @@ def _group_norm(node: Node) -> Standardised:
 
 
 @writes("layer_norm")
-def _write_layer_norm(onx: Builder, site: Site) -> str:
-    there, back = ((0, 2, 3, 1), (0, 3, 1, 2)) if len(site.shape) == 3 else ((), ())
-    x, stored = onx.transpose(site.x, there) if there else site.x, site.stored(onx, *_NEUTRAL)
-    y = onx.node("LayerNormalization", x, *stored, axis=-1, epsilon=float(site.settings["eps"]))
+def _write_layer_norm(onx: Builder, ctx: LayerContext) -> str:
+    there, back = ((0, 2, 3, 1), (0, 3, 1, 2)) if len(ctx.shape) == 3 else ((), ())
+    x, stored = onx.transpose(ctx.x, there) if there else ctx.x, ctx.stored(onx, *NEUTRAL)
+    y = onx.node("LayerNormalization", x, *stored, axis=-1, epsilon=float(ctx.settings["eps"]))
     return onx.transpose(y, back) if back else y
 
 
 @writes("group_norm")
 @channels_first
-def _write_group_norm(onx: Builder, site: Site) -> str:
+def _write_group_norm(onx: Builder, ctx: LayerContext) -> str:
     """Our opset has only instance normalisation, so each group becomes one channel for it."""
-    groups, epsilon = site.settings["groups"], float(site.settings["eps"])
-    shape = site.shape[::-1] if len(site.shape) == 2 else site.shape
+    groups, epsilon = ctx.settings["groups"], float(ctx.settings["eps"])
+    shape = ctx.shape[::-1] if len(ctx.shape) == 2 else ctx.shape
     if groups == shape[0] and len(shape) > 1:
-        return onx.node("InstanceNormalization", site.x, *site.stored(onx, *_NEUTRAL), epsilon=epsilon)
+        return onx.node("InstanceNormalization", ctx.x, *ctx.stored(onx, *NEUTRAL), epsilon=epsilon)
     neutral = onx.constant("ones", np.ones(groups)), onx.constant("zeros", np.zeros(groups))
-    x = onx.reshape(site.x, (groups, math.prod(shape) // groups))
+    x = onx.reshape(ctx.x, (groups, math.prod(shape) // groups))
     x = onx.reshape(onx.node("InstanceNormalization", x, *neutral, epsilon=epsilon), shape)
-    weight, bias = site.stored(onx, *_NEUTRAL, shape=(shape[0], *[1] * (len(shape) - 1)))
+    weight, bias = ctx.stored(onx, *NEUTRAL, shape=(shape[0], *[1] * (len(shape) - 1)))
     return onx.node("Add", onx.node("Mul", x, weight), bias)

@@ -7,43 +7,43 @@ import math
 import numpy as np
 import onnx
 
-from timlpy._formats.onnx.export import Builder, Site, writes
+from timlpy._formats.onnx.export import Builder, LayerContext, writes
 
 
 @writes("past")
-def _write_past(onx: Builder, site: Site) -> str:
-    settings, shape = site.settings, tuple(site.layer._shape)
+def _write_past(onx: Builder, ctx: LayerContext) -> str:
+    settings, shape = ctx.settings, tuple(ctx.layer._shape)
     axis, steps = len(shape) - 1, settings["steps"]  # the rows' axis, after the batch
-    x, new = site.x, site.shape[axis - 1]
+    x, new = ctx.x, ctx.shape[axis - 1]
     if steps:
-        kept = _first(onx, site, "rows", (*shape[: axis - 1], steps, *shape[axis:]))
+        kept = _first(onx, ctx, "rows", (*shape[: axis - 1], steps, *shape[axis:]))
         x = onx.node("Concat", kept, x, axis=axis)
     # A state starts as zeros, which is all that a convolution's padding asks for.
     if settings["warm_up"] or (settings["mode"], settings["value"]) != ("constant", 0):
-        until, clock = onx.constant("until", steps + settings["warm_up"]), _first(onx, site, "clock", (1,))
+        until, clock = onx.constant("until", steps + settings["warm_up"]), _first(onx, ctx, "clock", (1,))
         onx.last_state("clock", onx.node("Min", onx.node("Add", clock, onx.constant("new", new)), until))
         early = onx.node("Sub", until, clock)
-        x = _warmed_up(onx, site, x, onx.reshape(early, [1] * len(shape)))
-        onx.early_rows[site.layer.name] = early
+        x = _warmed_up(onx, ctx, x, onx.reshape(early, [1] * len(shape)))
+        onx.early_rows[ctx.layer.name] = early
     if steps:
         bounds = {"starts": [new], "ends": [new + steps], "axes": [axis]}
         onx.last_state("rows", onx.node("Slice", x, *(onx.integers(*each) for each in bounds.items())))
     return x
 
 
-def _first(onx: Builder, site: Site, part: str, shape: tuple[int, ...]) -> str:
+def _first(onx: Builder, ctx: LayerContext, part: str, shape: tuple[int, ...]) -> str:
     if given := onx.first_state(part, shape):
         return given
-    sizes = onx.node("Concat", onx.node("Shape", site.x, end=1), onx.integers("shape", shape), axis=0)
+    sizes = onx.node("Concat", onx.node("Shape", ctx.x, end=1), onx.integers("shape", shape), axis=0)
     return onx.node("ConstantOfShape", sizes)
 
 
-def _warmed_up(onx: Builder, site: Site, x: str, early: str) -> str:
+def _warmed_up(onx: Builder, ctx: LayerContext, x: str, early: str) -> str:
     """`x` with each sample's first `early` rows replaced."""
-    rows, value = site.layer._shape[-2], site.settings["value"]
+    rows, value = ctx.layer._shape[-2], ctx.settings["value"]
     places = onx.constant("places", np.arange(rows).reshape(-1, 1))
     fill = onx.constant("value", -math.inf if value is None else value)
-    if site.settings["mode"] == "edge":
+    if ctx.settings["mode"] == "edge":
         alone = onx.node("Where", onx.node("Equal", places, early), x, onx.constant("zero", 0))
         first = onx.node("ReduceSum", alone, onx.integers("axes", [-2]))
         fill = onx.node("Where", onx.node("Less", early, onx.constant("rows", rows)), first, fill)

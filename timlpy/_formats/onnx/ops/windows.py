@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from timlpy._formats.graph import Step
-from timlpy._formats.onnx.export import Builder, Site, channels_first, writes
-from timlpy._formats.onnx.nodes import FLAG, Node, converts, integer_list
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.graph import Step
+from timlpy._formats.importing.tensors.padding import Padded
+from timlpy._formats.importing.tensors.selection import select
+from timlpy._formats.importing.tensors.views import TensorView
+from timlpy._formats.importing.tensors.windows import Extent, Plane, auto_padded
+from timlpy._formats.onnx.export import Builder, LayerContext, channels_first, writes
+from timlpy._formats.onnx.nodes import FLAG, OnnxNode, converts, integer_list
 from timlpy._formats.onnx.ops.norms import note_mean_of_squares
-from timlpy._formats.tensors.allowance import Array, Unsupported
-from timlpy._formats.tensors.padding import Padded
-from timlpy._formats.tensors.selection import select
-from timlpy._formats.tensors.views import View
-from timlpy._formats.tensors.windows import Extent, Plane, auto_padded
 
 _AUTO_PADS = ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 _NEVER_NEGATIVE = ("relu", "relu6", "sigmoid", "hard_sigmoid")
@@ -37,7 +37,7 @@ WINDOW = {
 }
 
 
-def _stated(node: Node, kernel: Sequence[int]) -> list[Extent]:
+def _stated(node: OnnxNode, kernel: Sequence[int]) -> list[Extent]:
     get, area, rank = node.attributes.get, node.value(0).shape[2:], len(kernel)
     strides, dilations = get("strides") or [1] * rank, get("dilations") or [1] * rank
     pads = get("pads") or [0] * 2 * rank
@@ -48,7 +48,7 @@ def _stated(node: Node, kernel: Sequence[int]) -> list[Extent]:
     return list(map(Extent, area, kernel, strides, dilations, pads[:rank], pads[rank:]))
 
 
-def _extents(node: Node, kernel: Sequence[int]) -> dict[int, Extent]:
+def _extents(node: OnnxNode, kernel: Sequence[int]) -> dict[int, Extent]:
     """The node's window, by axis of its input."""
     get, area, extents = node.attributes.get, node.value(0).shape[2:], _stated(node, kernel)
     pads, auto_pad = get("pads", []), get("auto_pad") or "NOTSET"
@@ -63,7 +63,7 @@ def _extents(node: Node, kernel: Sequence[int]) -> dict[int, Extent]:
     return dict(enumerate(extents, 2))
 
 
-def _absorbed(node: Node, extents: dict[int, Extent]) -> tuple[Padded, dict[int, Extent]] | None:
+def _absorbed(node: OnnxNode, extents: dict[int, Extent]) -> tuple[Padded, dict[int, Extent]] | None:
     """A constant Pad just before the node, and the window that would take it in."""
     x = node.value(0)
     if not isinstance(x, Padded) or x.mode != "constant" or any(x.pads[0] + x.pads[1]):
@@ -74,7 +74,7 @@ def _absorbed(node: Node, extents: dict[int, Extent]) -> tuple[Padded, dict[int,
 CONV = {**WINDOW, "dilations": _positive, "group": int}
 
 
-def _filters(node: Node) -> tuple[Array, list[int]]:
+def _filters(node: OnnxNode) -> tuple[Array, list[int]]:
     weight = node.weights(1)
     kernel = list(weight.shape[2:])
     if node.attributes.get("kernel_shape", kernel) != kernel or len(kernel) > 2 or not weight.size:
@@ -84,7 +84,7 @@ def _filters(node: Node) -> tuple[Array, list[int]]:
     return weight, kernel
 
 
-def _require_channels(x: View, channel: int, weight: Array, groups: int) -> None:
+def _require_channels(x: TensorView, channel: int, weight: Array, groups: int) -> None:
     x.keep_samples_apart([1])
     if x.sizes[0] != 1:
         raise Unsupported(f"an input of shape {x}; expected the batch alone on axis 0")
@@ -93,7 +93,7 @@ def _require_channels(x: View, channel: int, weight: Array, groups: int) -> None
 
 
 @converts("Conv", **CONV)
-def conv(node: Node) -> View:
+def conv(node: OnnxNode) -> TensorView:
     (weight, kernel), groups = _filters(node), node.attributes.get("group", 1)
     extents = _extents(node, kernel)
     absorbed = _absorbed(node, extents)
@@ -110,7 +110,7 @@ def conv(node: Node) -> View:
     return y
 
 
-def _trimmed(node: Node, extent: Extent, extra: int, wanted: int | None) -> tuple[int, int, int]:
+def _trimmed(node: OnnxNode, extent: Extent, extra: int, wanted: int | None) -> tuple[int, int, int]:
     """What a ConvTranspose cuts before and after its output on one axis, and what it adds at the end."""
     auto_pad, before, after = node.attributes.get("auto_pad", ""), extent.before, extent.after
     if wanted or auto_pad.startswith("SAME"):
@@ -130,7 +130,7 @@ def _trimmed(node: Node, extent: Extent, extra: int, wanted: int | None) -> tupl
 
 
 @converts("ConvTranspose", **CONV, output_padding=integer_list, output_shape=_positive)
-def _conv_transpose(node: Node) -> View:
+def _conv_transpose(node: OnnxNode) -> TensorView:
     x, (weight, kernel), get = node.view(), _filters(node), node.attributes.get
     extents, groups, rank = _stated(node, kernel), get("group", 1), len(kernel)
     _require_channels(x, len(weight), weight, groups)
@@ -155,12 +155,12 @@ def _conv_transpose(node: Node) -> View:
     step.name, step.weights["weight"] = node.module_name(1), weight
     if node.has(2):
         step.weights["bias"] = node.weights(2, [channel])
-    return View.over(step, sizes, order, x.batch)
+    return TensorView.over(step, sizes, order, x.batch)
 
 
 @converts("MaxPool", **WINDOW, dilations=_all_ones, ceil_mode=FLAG, storage_order=FLAG)
 @converts("AveragePool", **WINDOW, dilations=_all_ones, ceil_mode=FLAG, count_include_pad=FLAG)
-def _pool(node: Node) -> View:
+def _pool(node: OnnxNode) -> TensorView:
     node.refuse_outputs(1, "the indices")
     mean = node.proto.op_type == "AveragePool"
     ceil, counts = bool(node.attributes.get("ceil_mode")), bool(node.attributes.get("count_include_pad"))
@@ -187,8 +187,8 @@ def _pool(node: Node) -> View:
 
 
 def _pool_with_pad(
-    node: Node, own: dict[int, Extent], ceil: bool, counts: bool
-) -> tuple[View, dict[int, Extent], bool, bool] | None:
+    node: OnnxNode, own: dict[int, Extent], ceil: bool, counts: bool
+) -> tuple[TensorView, dict[int, Extent], bool, bool] | None:
     """The input, window, `ceil` and `count_padding` of one Pooling that also does the Pad before it."""
     absorbed = _absorbed(node, own)
     if not absorbed:
@@ -212,54 +212,54 @@ def _pool_with_pad(
     return padded.source, extents, ceil, True
 
 
-def _window(site: Site) -> list[list[int]]:
+def _window(ctx: LayerContext) -> list[list[int]]:
     """Kernel, stride, dilation, padding before and padding after, for each axis that the window has."""
-    kernel, stride, dilation, padding = site.layer._window
-    axes = len(site.shape) - 1
+    kernel, stride, dilation, padding = ctx.layer._window
+    axes = len(ctx.shape) - 1
     return [list(pair[:axes]) for pair in (kernel, stride, dilation, padding[:2], padding[2:])]
 
 
 @writes("conv", "conv_transpose")
 @channels_first
-def _write_conv(onx: Builder, site: Site) -> str:
-    kernel, stride, dilation, before, after = _window(site)
-    is_transpose = site.layer._kind == "conv_transpose"
-    x, extra = site.x, None
+def _write_conv(onx: Builder, ctx: LayerContext) -> str:
+    kernel, stride, dilation, before, after = _window(ctx)
+    is_transpose = ctx.layer._kind == "conv_transpose"
+    x, extra = ctx.x, None
     if is_transpose:
         # Runtimes want an output padding below the stride, so each whole stride becomes an input of zero.
-        further, rest = np.divmod(site.layer.conv_transpose_params.output_padding[: len(kernel)], stride)
+        further, rest = np.divmod(ctx.layer.conv_transpose_params.output_padding[: len(kernel)], stride)
         extra = rest.tolist()
         if further.any():
             x = onx.node("Pad", x, onx.integers("pads", [*[0] * (len(kernel) + 4), *further]))
     return onx.node(
         "ConvTranspose" if is_transpose else "Conv",
         x,
-        *site.stored(onx, "weight", "bias"),
+        *ctx.stored(onx, "weight", "bias"),
         kernel_shape=kernel,
         strides=stride,
         dilations=dilation,
         pads=before + after,
-        group=site.settings["groups"],
+        group=ctx.settings["groups"],
         output_padding=extra,
     )
 
 
 @writes("pooling")
 @channels_first
-def _write_pooling(onx: Builder, site: Site) -> str:
-    mean = site.settings["method"] == "mean"
+def _write_pooling(onx: Builder, ctx: LayerContext) -> str:
+    mean = ctx.settings["method"] == "mean"
     op = "AveragePool" if mean else "MaxPool"
-    if site.settings["kernel"] == "global":
-        return onx.node("Global" + op, site.x)
-    kernel, stride, _, before, after = _window(site)
-    area = slice(1, 3) if len(site.shape) == 3 else slice(0, 1)
-    room = np.array(site.shape[area]) + before + after - kernel
-    last = np.array(site.layer._shape[area]) - 1
+    if ctx.settings["kernel"] == "global":
+        return onx.node("Global" + op, ctx.x)
+    kernel, stride, _, before, after = _window(ctx)
+    area = slice(1, 3) if len(ctx.shape) == 3 else slice(0, 1)
+    room = np.array(ctx.shape[area]) + before + after - kernel
+    last = np.array(ctx.layer._shape[area]) - 1
     overhang = np.maximum(
         last * stride - room, 0
     )  # how far rounding up takes the last window past the padding
-    counts = bool(mean and site.settings["count_padding"] and any(before + after))
-    x, pads = site.x, before + after
+    counts = bool(mean and ctx.settings["count_padding"] and any(before + after))
+    x, pads = ctx.x, before + after
     options: dict[str, Any] = {"count_include_pad": int(counts)} if mean else {}
     # Runtimes disagree on ceil_mode in two cases, which are spelled out instead.
     if counts and overhang.any():  # the padding counts, but the overhang must not

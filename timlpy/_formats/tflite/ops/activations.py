@@ -7,15 +7,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from timlpy._formats.tensors.allowance import Array, Unsupported
-from timlpy._formats.tensors.scaling import affine, clip, per_channel
-from timlpy._formats.tensors.views import View
-from timlpy._formats.tflite import schema
-from timlpy._formats.tflite.export import Builder, Tensor
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.tensors.scaling import affine, clip, per_channel
+from timlpy._formats.importing.tensors.views import TensorView
+from timlpy._formats.tflite.export.builder import Builder, Tensor
+from timlpy._formats.tflite.export.context import LayerContext, Map, writes
+from timlpy._formats.tflite.export.rescaling import for_squashing, saturated
+from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.integers import relabelled
-from timlpy._formats.tflite.nodes import Node, converts
-from timlpy._formats.tflite.rescaling import for_squashing, saturated
-from timlpy._formats.tflite.sites import Map, Site, writes
+from timlpy._formats.tflite.nodes import TfliteNode, converts
 from timlpy._layers.integers import Quantization, Quantized, slope_integers, stored_value
 from timlpy._model.integers import SOFTMAX
 
@@ -27,7 +27,7 @@ _CLAMPS = schema.FUSED_CLAMPS | {"RELU_0_TO_1": (0.0, 1.0)}
 
 
 @converts(*_PLAIN)
-def _plain(node: Node) -> View:
+def _plain(node: TfliteNode) -> TensorView:
     x = node.operand()
     if node.kind == "LOGISTIC" and x.ndim == 2 and x.sizes[0] == 1:
         x = x.by_channel([1])  # so that no Reshape follows a final sigmoid, which chooses the default loss
@@ -35,27 +35,27 @@ def _plain(node: Node) -> View:
 
 
 @converts("RSQRT", "SQUARE")
-def _power(node: Node) -> View:
+def _power(node: TfliteNode) -> TensorView:
     return node.computed(node.operand().apply("power", alpha=2 if node.kind == "SQUARE" else -0.5))
 
 
 @converts("GELU")
-def _gelu(node: Node) -> View:
+def _gelu(node: TfliteNode) -> TensorView:
     return node.computed(node.operand().apply("gelu_tanh" if node.option("Approximate") else "gelu"))
 
 
 @converts("LEAKY_RELU")
-def _leaky_relu(node: Node) -> View:
+def _leaky_relu(node: TfliteNode) -> TensorView:
     return node.computed(node.operand().apply("leaky_relu", alpha=node.option("Alpha")))
 
 
 @converts(*_CLAMPS)
-def _clamp(node: Node) -> View:
+def _clamp(node: TfliteNode) -> TensorView:
     return node.computed(clip(node.operand(), *_CLAMPS[node.kind]))
 
 
 @converts("PRELU")
-def _prelu(node: Node) -> View:
+def _prelu(node: TfliteNode) -> TensorView:
     x, slopes = node.operand(), node.floats(1)
     varying = [axis for axis, size in enumerate(slopes.shape, x.ndim - slopes.ndim) if size > 1]
     x, (weight,) = per_channel(node.model, x.by_channel(varying) if varying else x, slopes)
@@ -66,7 +66,7 @@ def _prelu(node: Node) -> View:
 
 
 @converts("SOFTMAX", "LOG_SOFTMAX")
-def _softmax(node: Node) -> View:
+def _softmax(node: TfliteNode) -> TensorView:
     x, is_log = node.view(), node.kind == "LOG_SOFTMAX"
     x, beta = x.by_channel([x.ndim - 1]), 1 if is_log else node.option("Beta")
     numbers = x.step.quantization if node.is_integer and not is_log and beta > 0 else None
@@ -80,7 +80,7 @@ def _softmax(node: Node) -> View:
 
 
 @converts("QUANTIZE", "DEQUANTIZE", "CAST")
-def _convert(node: Node) -> View:
+def _convert(node: TfliteNode) -> TensorView:
     """Each layer says what it takes, so there is nothing to add. An Input can quantize its samples itself."""
     x, numbers = node.view(), node.output.quantization
     if node.kind == "CAST" and (numbers or x.step.quantized) and not node.described(0).is_float:
@@ -109,11 +109,11 @@ def write_clamp(
 
 
 @writes("clip")
-def _write_clip(tfl: Builder, site: Site) -> Map:
-    low, high, x = site.settings["low"], site.settings["high"], site.maps[0]
+def _write_clip(tfl: Builder, ctx: LayerContext) -> Map:
+    low, high, x = ctx.settings["low"], ctx.settings["high"], ctx.maps[0]
     return x._replace(
         tensor=write_clamp(
-            tfl, x.tensor, -math.inf if low is None else low, math.inf if high is None else high, site.numbers
+            tfl, x.tensor, -math.inf if low is None else low, math.inf if high is None else high, ctx.numbers
         )
     )
 
@@ -203,30 +203,28 @@ def write_function(
 
 
 @writes("nonlinear")
-def _write_nonlinear(tfl: Builder, site: Site) -> Tensor | Map:
-    function, x = site.settings["function"], site.maps[0]
+def _write_nonlinear(tfl: Builder, ctx: LayerContext) -> Tensor | Map:
+    function, x = ctx.settings["function"], ctx.maps[0]
     if function != "prelu":
-        return x._replace(
-            tensor=write_function(tfl, x.tensor, function, site.settings["alpha"], site.numbers)
-        )
-    slopes: Array = site.read("weight")
-    slopes, numbers = slope_integers(site.layer, slopes) if site.numbers else (slopes, None)
+        return x._replace(tensor=write_function(tfl, x.tensor, function, ctx.settings["alpha"], ctx.numbers))
+    slopes: Array = ctx.read("weight")
+    slopes, numbers = slope_integers(ctx.layer, slopes) if ctx.numbers else (slopes, None)
     return tfl.op(
-        "PRELU", site.image(), tfl.constant("weight", slopes.reshape(1, 1, -1), numbers), numbers=site.numbers
+        "PRELU", ctx.image(), tfl.constant("weight", slopes.reshape(1, 1, -1), numbers), numbers=ctx.numbers
     )
 
 
 @writes("softmax")
-def _write_softmax(tfl: Builder, site: Site) -> Tensor:
-    x = site.input()
-    if site.settings["log"]:
+def _write_softmax(tfl: Builder, ctx: LayerContext) -> Tensor:
+    x = ctx.input()
+    if ctx.settings["log"]:
         return tfl.op("LOG_SOFTMAX", x)
-    if site.numbers and x.shape[-1] > _MOST_CLASSES:
+    if ctx.numbers and x.shape[-1] > _MOST_CLASSES:
         tfl.in_float.append(tfl.scope)
-        return tfl.converted(tfl.op("SOFTMAX", tfl.converted(x, None), Beta=1.0), site.numbers)
-    return tfl.op("SOFTMAX", for_squashing(tfl, x), numbers=site.numbers, Beta=1.0)
+        return tfl.converted(tfl.op("SOFTMAX", tfl.converted(x, None), Beta=1.0), ctx.numbers)
+    return tfl.op("SOFTMAX", for_squashing(tfl, x), numbers=ctx.numbers, Beta=1.0)
 
 
 @writes("dropout")
-def _write_dropout(tfl: Builder, site: Site) -> Map:
-    return site.maps[0]
+def _write_dropout(tfl: Builder, ctx: LayerContext) -> Map:
+    return ctx.maps[0]

@@ -7,19 +7,21 @@ import math
 
 import numpy as np
 
-from timlpy._formats.tensors.allowance import Array, Unsupported
-from timlpy._formats.tensors.arithmetic import broadcast, combine, extreme, times
-from timlpy._formats.tensors.scaling import affine, clip, per_channel
-from timlpy._formats.tensors.views import View
-from timlpy._formats.tflite.export import Builder, Tensor
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.tensors.arithmetic import broadcast, combine, extreme, times
+from timlpy._formats.importing.tensors.scaling import affine, clip, per_channel
+from timlpy._formats.importing.tensors.views import TensorView
+from timlpy._formats.tflite.export.builder import Builder, Tensor
+from timlpy._formats.tflite.export.context import LayerContext, writes
+from timlpy._formats.tflite.export.rescaling import write_add
 from timlpy._formats.tflite.integers import integer_scale, mirrored, negated
-from timlpy._formats.tflite.nodes import Node, converts
-from timlpy._formats.tflite.rescaling import write_add
-from timlpy._formats.tflite.sites import Site, writes
+from timlpy._formats.tflite.nodes import TfliteNode, converts
 from timlpy._layers.integers import Quantization, Quantized
 
 
-def _with_integers(node: Node, x: View, side: int, values: Array, numbers: Quantization) -> View:
+def _with_integers(
+    node: TfliteNode, x: TensorView, side: int, values: Array, numbers: Quantization
+) -> TensorView:
     if node.kind == "SUB" and side:
         values, numbers = -1 - values, mirrored(numbers)
     elif node.kind == "SUB":
@@ -34,7 +36,7 @@ def _with_integers(node: Node, x: View, side: int, values: Array, numbers: Quant
     return x.of(integer_scale(x.step, 1, 1, values, Quantized(output, inputs, {"addend": numbers})))
 
 
-def _with_constant(node: Node, kind: str, side: int) -> View:
+def _with_constant(node: TfliteNode, kind: str, side: int) -> TensorView:
     model = node.model
     x = broadcast(model, node.operand(1 - side), node.constant(side))
     if node.kind in ("ADD", "SUB", "MUL") and (stored := node.int8(side)):
@@ -50,7 +52,7 @@ def _with_constant(node: Node, kind: str, side: int) -> View:
 
 
 @converts("ADD", "SUB", "MUL", "DIV", "SQUARED_DIFFERENCE")
-def _binary(node: Node) -> View:
+def _binary(node: TfliteNode) -> TensorView:
     kind = "SUB" if node.kind == "SQUARED_DIFFERENCE" else node.kind
     is_integer = node.is_integer and node.kind in ("ADD", "SUB", "MUL")
     if sides := [side for side in range(2) if node.is_constant(side)]:
@@ -67,19 +69,19 @@ def _binary(node: Node) -> View:
 
 
 @converts("ADD_N")
-def _add_n(node: Node) -> View:
+def _add_n(node: TfliteNode) -> TensorView:
     return functools.reduce(
         functools.partial(combine, node.model, "Add"), map(node.operand, range(len(node.inputs)))
     )
 
 
 @converts("NEG")
-def _negate(node: Node) -> View:
+def _negate(node: TfliteNode) -> TensorView:
     return negated(node.operand()) if node.is_integer else affine(node.model, node.operand(), -1.0)
 
 
 @converts("MAXIMUM", "MINIMUM")
-def _extreme(node: Node) -> View:
+def _extreme(node: TfliteNode) -> TensorView:
     model, is_max, side = node.model, node.kind == "MAXIMUM", int(not node.is_constant(0))
     x = node.operand(1 - side)
     if node.is_constant(side):
@@ -95,7 +97,7 @@ def _extreme(node: Node) -> View:
 
 
 @converts("POW")
-def _power(node: Node) -> View:
+def _power(node: TfliteNode) -> TensorView:
     exponents = node.floats(1)
     exponent = float(exponents.flat[0])
     if (exponents != exponent).any() or not math.isfinite(exponent):
@@ -104,16 +106,16 @@ def _power(node: Node) -> View:
 
 
 @writes("add", "multiply", "maximum")
-def _write_elementwise(tfl: Builder, site: Site) -> Tensor:
+def _write_elementwise(tfl: Builder, ctx: LayerContext) -> Tensor:
     op, rank = (
-        {"add": "ADD", "multiply": "MUL", "maximum": "MAXIMUM"}[site.layer._kind],
-        len(site.layer._shape) + 1,
+        {"add": "ADD", "multiply": "MUL", "maximum": "MAXIMUM"}[ctx.layer._kind],
+        len(ctx.layer._shape) + 1,
     )
     terms = [
-        tfl.reshape(x, (1,) * (rank - len(x.shape)) + x.shape) for x in map(site.input, range(len(site.maps)))
+        tfl.reshape(x, (1,) * (rank - len(x.shape)) + x.shape) for x in map(ctx.input, range(len(ctx.maps)))
     ]
-    y, inner = terms[0], site.layer._quantized.inner if site.numbers else {}
+    y, inner = terms[0], ctx.layer._quantized.inner if ctx.numbers else {}
     for count, term in enumerate(terms[1:], 2):
-        numbers = inner.get(f"first {count}", site.numbers) if count < len(terms) else site.numbers
+        numbers = inner.get(f"first {count}", ctx.numbers) if count < len(terms) else ctx.numbers
         y = write_add(tfl, y, term, numbers) if op == "ADD" else tfl.op(op, y, term, numbers=numbers)
     return y

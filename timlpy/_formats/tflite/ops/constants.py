@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from timlpy._formats.tensors.allowance import Array, Unsupported, check_rank
-from timlpy._formats.tflite import schema
-from timlpy._formats.tflite.nodes import Node, converts, folds
+from timlpy._formats.importing.allowance import Array, Unsupported, check_rank
+from timlpy._formats.tflite.file import schema
+from timlpy._formats.tflite.nodes import TfliteNode, converts, folds
 from timlpy._layers.integers import rounded
 
 _ARITHMETIC: dict[str, Callable[..., Array]] = {
@@ -39,11 +39,11 @@ _REDUCING: dict[str, Callable[..., Array]] = {
 }
 
 
-def _real(node: Node, index: int) -> Array:
+def _real(node: TfliteNode, index: int) -> Array:
     return node.floats(index) if len(node.described(index).scales) else node.constant(index)
 
 
-def _stored(node: Node, values: Array) -> Array:
+def _stored(node: TfliteNode, values: Array) -> Array:
     """Real values as the node's output stores them."""
     output = node.output
     dtype = np.dtype(output.type.lower())
@@ -56,7 +56,7 @@ def _stored(node: Node, values: Array) -> Array:
 
 
 @folds(*_ARITHMETIC)
-def _arithmetic(node: Node) -> Array:
+def _arithmetic(node: TfliteNode) -> Array:
     function = _ARITHMETIC[node.kind]
     operands = [_real(node, index) for index in range(getattr(function, "nin", 1))]
     node.model.spend(
@@ -69,7 +69,7 @@ def _arithmetic(node: Node) -> Array:
 
 
 @folds(*_REDUCING)
-def _reduce(node: Node) -> Array:
+def _reduce(node: TfliteNode) -> Array:
     node.model.spend(node.constant().shape, 8)
     return _stored(
         node, _REDUCING[node.kind](_real(node, 0), tuple(node.integers(1)), keepdims=node.option("KeepDims"))
@@ -77,25 +77,25 @@ def _reduce(node: Node) -> Array:
 
 
 @folds("DEQUANTIZE")
-def _dequantize(node: Node) -> Array:
+def _dequantize(node: TfliteNode) -> Array:
     return _real(node, 0)
 
 
 @folds("DENSIFY")
-def _densify(node: Node) -> Array:
+def _densify(node: TfliteNode) -> Array:
     """A sparse constant is dense once it is read."""
     return node.constant()
 
 
 @folds("FILL")
-def _fill(node: Node) -> Array:
+def _fill(node: TfliteNode) -> Array:
     check_rank(shape := node.integers(0))
     node.model.spend(shape, 1)
     return np.broadcast_to(node.constant(1).reshape(()), shape)
 
 
 @folds("RANGE")
-def _range(node: Node) -> Array:
+def _range(node: TfliteNode) -> Array:
     start, limit, delta = (node.constant(index).item() for index in range(3))
     count = max(math.ceil((limit - start) / delta), 0)
     node.model.spend([count], 24)
@@ -103,12 +103,12 @@ def _range(node: Node) -> Array:
 
 
 @folds("BROADCAST_ARGS")
-def _broadcast_args(node: Node) -> Array:
+def _broadcast_args(node: TfliteNode) -> Array:
     return _stored(node, np.array(np.broadcast_shapes(*(tuple(node.integers(index)) for index in range(2)))))
 
 
 @converts("ZEROS_LIKE")
-def _zeros_like(node: Node) -> Array:
+def _zeros_like(node: TfliteNode) -> Array:
     if len(node.output.scales) > 1:
         raise Unsupported("several scales; expected one")
     node.model.spend(node.value().shape, 1)
@@ -116,10 +116,10 @@ def _zeros_like(node: Node) -> Array:
 
 
 @converts("SHAPE")
-def _shape(node: Node) -> Array:
+def _shape(node: TfliteNode) -> Array:
     return np.array(node.value().shape, np.int64)
 
 
 @converts("RANK")
-def _rank(node: Node) -> Array:
+def _rank(node: TfliteNode) -> Array:
     return np.array(node.value().ndim)

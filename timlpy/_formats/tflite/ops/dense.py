@@ -8,28 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from timlpy._formats.graph import Step
-from timlpy._formats.tensors.allowance import Array, Unsupported
-from timlpy._formats.tensors.views import View
-from timlpy._formats.tflite.export import Builder, Tensor
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.graph import Step
+from timlpy._formats.importing.tensors.views import TensorView
+from timlpy._formats.tflite.export.builder import Builder, Tensor
+from timlpy._formats.tflite.export.context import LayerContext, writes
+from timlpy._formats.tflite.export.rescaling import safe_weight_scales
 from timlpy._formats.tflite.integers import product_weights, with_weights
-from timlpy._formats.tflite.nodes import Node, converts
-from timlpy._formats.tflite.rescaling import safe_weight_scales
-from timlpy._formats.tflite.sites import Site, writes
+from timlpy._formats.tflite.nodes import TfliteNode, converts
 
 
-def _linear(node: Node, x: View, weights: dict[str, Array]) -> View:
+def _linear(node: TfliteNode, x: TensorView, weights: dict[str, Array]) -> TensorView:
     """Each run of as many values as the matrix has columns is a row. An image is read as it is stored."""
     count, features = weights["weight"].shape
     x = x.reshape((math.prod(x.shape) // features, features))
     x.keep_samples_apart([1])
     rows = x.sizes[:1] if x.sizes[0] > 1 else ()
     step = Step("Linear", (x.lay((0, 1), (*rows, features)),), (*rows, count), {"channel": count})
-    return with_weights(node, View.over(step, (x.sizes[0], count), (0, 1), x.batch), weights)
+    return with_weights(node, TensorView.over(step, (x.sizes[0], count), (0, 1), x.batch), weights)
 
 
 @converts("FULLY_CONNECTED")
-def _fully_connected(node: Node) -> View:
+def _fully_connected(node: TfliteNode) -> TensorView:
     if node.option("WeightsFormat") or node.constant(1).ndim != 2:
         raise Unsupported(f"weights of shape {node.constant(1).shape}; expected a matrix, not shuffled")
     if node.operator.options.has("QuantSpec"):
@@ -39,7 +39,7 @@ def _fully_connected(node: Node) -> View:
 
 
 @converts("BATCH_MATMUL")
-def _batch_matmul(node: Node) -> View:
+def _batch_matmul(node: TfliteNode) -> TensorView:
     if not node.is_constant(1):
         raise Unsupported("a computed right side, as in attention; expected a constant")
     x, shape, is_turned = node.view(), node.constant(1).shape, node.option("AdjY")
@@ -58,7 +58,7 @@ def _batch_matmul(node: Node) -> View:
 
 
 def write_product(
-    site: Site,
+    ctx: LayerContext,
     kind: str,
     x: Tensor,
     shape: Sequence[int],
@@ -69,43 +69,43 @@ def write_product(
     folded: list[tuple[Array, Array]] = []
 
     def rows() -> Iterator[Array]:
-        for span, values in site.rows("weight"):
+        for span, values in ctx.rows("weight"):
             for factors, _ in folded:
                 values = values * factors[span].reshape(-1, *[1] * (values.ndim - 1))
             yield values
 
     def biases() -> Iterator[Array]:
-        values = site.read("bias") if site.settings["bias"] else np.zeros(site.layer.channel)
+        values = ctx.read("bias") if ctx.settings["bias"] else np.zeros(ctx.layer.channel)
         for factors, shifts in folded:
             values = values * factors + shifts
         yield values
 
-    weights = site.weights("weight", shape, arrange(rows()), axis=3 if kind == "DEPTHWISE_CONV_2D" else 0)
-    if site.numbers and x.quantization:
-        ratio = x.quantization.scale / site.numbers.scale
-        scales = safe_weight_scales(site.read("weight_scale"), rows(), next(biases()), ratio)
+    weights = ctx.weights("weight", shape, arrange(rows()), axis=3 if kind == "DEPTHWISE_CONV_2D" else 0)
+    if ctx.numbers and x.quantization:
+        ratio = x.quantization.scale / ctx.numbers.scale
+        scales = safe_weight_scales(ctx.read("weight_scale"), rows(), next(biases()), ratio)
         is_one = kind == "FULLY_CONNECTED" and (scales == scales[0]).all()
         weights.scales = scales[:1] if is_one else scales
-    bias = site.bias("bias", biases(), site.layer.channel, x.quantization, weights)
-    y = site.tfl.op(kind, x, weights, bias, numbers=site.numbers, **options)
-    if not (weights.producer or site.numbers):  # or else folding would round them again
-        site.tfl.operators[-1].folded = folded
+    bias = ctx.bias("bias", biases(), ctx.layer.channel, x.quantization, weights)
+    y = ctx.tfl.op(kind, x, weights, bias, numbers=ctx.numbers, **options)
+    if not (weights.producer or ctx.numbers):  # or else folding would round them again
+        ctx.tfl.operators[-1].folded = folded
     return y
 
 
 @writes("linear")
-def _write_linear(tfl: Builder, site: Site) -> Tensor:
-    source, (count, features) = site.maps[0], site.layer._parameters["weight"].shape
-    if len(site.shape) == 3:  # the columns follow the image, which stays as it lies
+def _write_linear(tfl: Builder, ctx: LayerContext) -> Tensor:
+    source, (count, features) = ctx.maps[0], ctx.layer._parameters["weight"].shape
+    if len(ctx.shape) == 3:  # the columns follow the image, which stays as it lies
         x, order = source.tensor, source.order
     else:
-        x, order = site.input(), (0,)
-    x = tfl.reshape(x, (math.prod(site.shape) // features, features))
+        x, order = ctx.input(), (0,)
+    x = tfl.reshape(x, (math.prod(ctx.shape) // features, features))
 
     def columns(pieces: Iterator[Array]) -> Iterator[Array]:
-        split = site.shape if len(order) == 3 else (features,)
+        split = ctx.shape if len(order) == 3 else (features,)
         return (piece.reshape(-1, *split).transpose(0, *(axis + 1 for axis in order)) for piece in pieces)
 
     return write_product(
-        site, "FULLY_CONNECTED", x, (count, features), columns, {"shape": (x.shape[0], count)}
+        ctx, "FULLY_CONNECTED", x, (count, features), columns, {"shape": (x.shape[0], count)}
     )

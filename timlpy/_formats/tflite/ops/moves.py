@@ -8,19 +8,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from timlpy._formats.tensors.allowance import Unsupported, check_rank
-from timlpy._formats.tensors.joining import concatenate
-from timlpy._formats.tensors.padding import with_constants
-from timlpy._formats.tensors.repeating import Expanded
-from timlpy._formats.tensors.views import View, axis_of
-from timlpy._formats.tflite.export import Builder, Tensor
+from timlpy._formats.importing.allowance import Unsupported, check_rank
+from timlpy._formats.importing.tensors.joining import concatenate
+from timlpy._formats.importing.tensors.padding import with_constants
+from timlpy._formats.importing.tensors.repeating import Expanded
+from timlpy._formats.importing.tensors.views import TensorView, axis_of
+from timlpy._formats.tflite.export.builder import Builder, Tensor
+from timlpy._formats.tflite.export.context import LayerContext, Map, writes
 from timlpy._formats.tflite.integers import requantized
-from timlpy._formats.tflite.nodes import Node, Value, converts
-from timlpy._formats.tflite.sites import Map, Site, writes
+from timlpy._formats.tflite.nodes import TfliteNode, Value, converts
 from timlpy._support.mapped import in_pieces, is_uniform
 
 
-def reshaped(node: Node, x: Value, shape: Sequence[int]) -> Value:
+def reshaped(node: TfliteNode, x: Value, shape: Sequence[int]) -> Value:
     check_rank(shape)
     if isinstance(x, np.ndarray) and not (is_uniform(x) or x.flags.c_contiguous):
         node.model.spend(shape, x.itemsize)
@@ -29,7 +29,7 @@ def reshaped(node: Node, x: Value, shape: Sequence[int]) -> Value:
 
 
 @converts("RESHAPE", keeps_integers=True)
-def _reshape(node: Node) -> Value:
+def _reshape(node: TfliteNode) -> Value:
     x = node.value()
     if node.has(1) and node.value(1).ndim == 1:
         shape = node.integers(1)
@@ -43,32 +43,32 @@ def _reshape(node: Node) -> Value:
 
 
 @converts("SQUEEZE", keeps_integers=True)
-def _squeeze(node: Node) -> Value:
+def _squeeze(node: TfliteNode) -> Value:
     x = node.value()
     axes = {axis_of(axis, x.ndim) for axis in node.option("SqueezeDims")[:20].tolist()}
     axes = axes or {axis for axis, size in enumerate(x.shape) if size == 1}
     return reshaped(node, x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
-def _expanded(node: Node, x: Value, axis: int) -> Value:
+def _expanded(node: TfliteNode, x: Value, axis: int) -> Value:
     axis = axis_of(axis, x.ndim + 1)
     return reshaped(node, x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
 @converts("EXPAND_DIMS", keeps_integers=True)
-def _expand_dims(node: Node) -> Value:
+def _expand_dims(node: TfliteNode) -> Value:
     (axis,) = node.integers(1)
     return _expanded(node, node.value(), axis)
 
 
 @converts("TRANSPOSE", keeps_integers=True)
-def _transpose(node: Node) -> Value:
+def _transpose(node: TfliteNode) -> Value:
     x = node.value()
     return x.transpose([axis_of(axis, x.ndim) for axis in node.integers(1)])
 
 
 @converts("CONCATENATION", "PACK")
-def _concatenation(node: Node) -> Value:
+def _concatenation(node: TfliteNode) -> Value:
     indices, axis = range(len(node.inputs)), node.option("Axis")
     are_constants = all(map(node.is_constant, indices))
     parts = [
@@ -83,19 +83,19 @@ def _concatenation(node: Node) -> Value:
         node.model.spend([sum(array.size for array in arrays)], 8)
         return np.concatenate(arrays, axis)
     if numbers := node.output.quantization:
-        parts = [requantized(part, numbers) if isinstance(part, View) else part for part in parts]
+        parts = [requantized(part, numbers) if isinstance(part, TensorView) else part for part in parts]
     return with_constants(node.model, parts, axis)
 
 
 @converts("TILE", keeps_integers=True)
-def _tile(node: Node) -> Value:
+def _tile(node: TfliteNode) -> Value:
     x, repeats = node.value(), node.integers(1)
     if len(repeats) != x.ndim or min(repeats, default=1) < 1:
         raise Unsupported(
             f"repeats {repeats[:20]} for a tensor of shape {x.shape}; expected one count an axis"
         )
     shape = tuple(size * count for size, count in zip(x.shape, repeats, strict=True))
-    if not isinstance(x, View):
+    if not isinstance(x, TensorView):
         node.model.spend(shape, 16)
         return np.tile(x, repeats)
     for axis, count in enumerate(repeats):
@@ -106,19 +106,19 @@ def _tile(node: Node) -> Value:
 
 
 @converts("BROADCAST_TO", keeps_integers=True)
-def _broadcast_to(node: Node) -> Value:
+def _broadcast_to(node: TfliteNode) -> Value:
     x, shape = node.value(), tuple(node.integers(1))
     check_rank(shape)
     if np.broadcast_shapes(x.shape, shape) != shape or 0 in shape:
         raise Unsupported(f"the shape {shape} for a tensor of shape {x.shape}")
-    if isinstance(x, View):
+    if isinstance(x, TensorView):
         return Expanded(x, shape).force(node.model)
     node.model.spend(shape, x.itemsize)
     return np.broadcast_to(x, shape)
 
 
 @converts("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", keeps_integers=True)
-def _shuffle(node: Node) -> View:
+def _shuffle(node: TfliteNode) -> TensorView:
     x, block = node.view(rank=4), node.option("BlockSize")
     batch, rows, cols, depth = x.shape
     if node.kind == "DEPTH_TO_SPACE":
@@ -135,18 +135,18 @@ def _shuffle(node: Node) -> View:
 
 
 @writes("concat")
-def _write_concat(tfl: Builder, site: Site) -> Tensor:
-    axis = len(site.shape) if site.settings["axis"] is None else site.axis(site.settings["axis"])
-    return tfl.concat([site.input(index) for index in range(len(site.maps))], axis)
+def _write_concat(tfl: Builder, ctx: LayerContext) -> Tensor:
+    axis = len(ctx.shape) if ctx.settings["axis"] is None else ctx.axis(ctx.settings["axis"])
+    return tfl.concat([ctx.input(index) for index in range(len(ctx.maps))], axis)
 
 
 @writes("reshape")
-def _write_reshape(tfl: Builder, site: Site) -> Map:
-    shape = site.layer._shape
-    return Map(site.maps[0].stored(tfl, tuple(range(len(site.shape)))), shape, tuple(range(len(shape))))
+def _write_reshape(tfl: Builder, ctx: LayerContext) -> Map:
+    shape = ctx.layer._shape
+    return Map(ctx.maps[0].stored(tfl, tuple(range(len(ctx.shape)))), shape, tuple(range(len(shape))))
 
 
 @writes("transpose")
-def _write_transpose(tfl: Builder, site: Site) -> Map:
-    x, axes = site.maps[0], list(site.settings["axes"][1:])
-    return Map(x.tensor, site.layer._shape, tuple(axes.index(axis + 1) for axis in x.order))
+def _write_transpose(tfl: Builder, ctx: LayerContext) -> Map:
+    x, axes = ctx.maps[0], list(ctx.settings["axes"][1:])
+    return Map(x.tensor, ctx.layer._shape, tuple(axes.index(axis + 1) for axis in x.order))

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import math
 
-from timlpy._formats.tensors.arithmetic import combine
-from timlpy._formats.tensors.reductions import pooled, reduced
-from timlpy._formats.tensors.views import View, axis_of
-from timlpy._formats.tensors.windows import Extent
-from timlpy._formats.tflite.export import Builder, Tensor
-from timlpy._formats.tflite.nodes import Node, converts
+from timlpy._formats.importing.tensors.arithmetic import combine
+from timlpy._formats.importing.tensors.reductions import pooled, reduced
+from timlpy._formats.importing.tensors.views import TensorView, axis_of
+from timlpy._formats.importing.tensors.windows import Extent
+from timlpy._formats.tflite.export.builder import Builder, Tensor
+from timlpy._formats.tflite.export.context import LayerContext, writes
+from timlpy._formats.tflite.nodes import TfliteNode, converts
 from timlpy._formats.tflite.ops.activations import write_power
 from timlpy._formats.tflite.ops.scaling import write_affine
 from timlpy._formats.tflite.ops.windows import write_mean
-from timlpy._formats.tflite.sites import Site, writes
 
 _LEAST_NORM = 1e-6  # as in TFLite
 
 
 @converts("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN")
-def _reduce(node: Node) -> View:
+def _reduce(node: TfliteNode) -> TensorView:
     x = node.view()
     axes = {axis_of(axis, x.ndim) for axis in node.integers(1)}
     if node.kind in ("SUM", "REDUCE_MIN"):
@@ -34,7 +34,7 @@ def _reduce(node: Node) -> View:
 
 
 @converts("L2_NORMALIZATION")
-def _l2_normalization(node: Node) -> View:
+def _l2_normalization(node: TfliteNode) -> TensorView:
     x = node.operand()
     norm = reduced(node.model, "ReduceL2", x, {x.ndim - 1})
     return combine(
@@ -43,7 +43,7 @@ def _l2_normalization(node: Node) -> View:
 
 
 @converts("LOCAL_RESPONSE_NORMALIZATION")
-def _lrn(node: Node) -> View:
+def _lrn(node: TfliteNode) -> TensorView:
     x = node.view(rank=4).by_channel([3])
     settings = {"alpha": node.option("Alpha"), "beta": node.option("Beta"), "k": node.option("Bias")}
     radius = min(node.option("Radius"), x.shape[3])
@@ -51,16 +51,16 @@ def _lrn(node: Node) -> View:
 
 
 @writes("norm")
-def _write_norm(tfl: Builder, site: Site) -> Tensor:
+def _write_norm(tfl: Builder, ctx: LayerContext) -> Tensor:
     """TFLite's is for floats only."""
-    x, settings = tfl.converted(site.image(), None), site.settings
-    tfl.in_float += [tfl.scope] if site.numbers else []
+    x, settings = tfl.converted(ctx.image(), None), ctx.settings
+    tfl.in_float += [tfl.scope] if ctx.numbers else []
     size, alpha, beta, k = (settings[key] for key in ("size", "alpha", "beta", "k"))
     if settings["region"] == "cross_map":
         tfl.micro_lacks("LOCAL_RESPONSE_NORMALIZATION")
         alpha /= size if settings["scaled"] else 1
         y = tfl.op("LOCAL_RESPONSE_NORMALIZATION", x, Radius=size // 2, Alpha=alpha, Beta=beta, Bias=k)
-        return tfl.converted(y, site.numbers)
+        return tfl.converted(y, ctx.numbers)
     kernel = size if settings["region"] == "in_map_2d" else 1, size
     extents = [
         Extent(length, each, 1, 1, each // 2, each // 2)
@@ -68,16 +68,16 @@ def _write_norm(tfl: Builder, site: Site) -> Tensor:
     ]
     squares = write_mean(tfl, tfl.op("MUL", x, x), extents, count_padding=True)
     base = tfl.op("ADD", tfl.op("MUL", squares, alpha * (1 if settings["scaled"] else math.prod(kernel))), k)
-    return tfl.converted(tfl.op("MUL", x, write_power(tfl, base, -beta)), site.numbers)
+    return tfl.converted(tfl.op("MUL", x, write_power(tfl, base, -beta)), ctx.numbers)
 
 
 @writes("layer_norm", "group_norm")
-def _write_standardising(tfl: Builder, site: Site) -> Tensor:
-    whole = site.image()
-    if site.layer._kind == "layer_norm":
+def _write_standardising(tfl: Builder, ctx: LayerContext) -> Tensor:
+    whole = ctx.image()
+    if ctx.layer._kind == "layer_norm":
         x, axes = whole, [3]
     else:
-        groups = site.settings["groups"]
+        groups = ctx.settings["groups"]
         x, axes = (
             tfl.reshape(whole, (1, math.prod(whole.shape[1:3]), groups, whole.shape[3] // groups)),
             [1, 3],
@@ -88,6 +88,6 @@ def _write_standardising(tfl: Builder, site: Site) -> Tensor:
         return tfl.op("MEAN", values, tfl.integers("axes", axes), shape=shape, KeepDims=True)
 
     centred = tfl.op("SUB", x, mean(x))
-    variance = tfl.op("ADD", mean(tfl.op("MUL", centred, centred)), site.settings["eps"])
+    variance = tfl.op("ADD", mean(tfl.op("MUL", centred, centred)), ctx.settings["eps"])
     y = tfl.reshape(tfl.op("MUL", centred, tfl.op("RSQRT", variance)), whole.shape)
-    return write_affine(tfl, y, site.read("weight"), site.read("bias"))
+    return write_affine(tfl, y, ctx.read("weight"), ctx.read("bias"))

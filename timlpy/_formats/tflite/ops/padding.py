@@ -7,19 +7,19 @@ import math
 import numpy as np
 import tflite
 
-from timlpy._formats.tensors.allowance import Unsupported
-from timlpy._formats.tensors.joining import concatenate
-from timlpy._formats.tensors.padding import Padded
-from timlpy._formats.tensors.selection import select
-from timlpy._formats.tensors.views import View
-from timlpy._formats.tflite.export import Builder, Tensor
-from timlpy._formats.tflite.nodes import Node, as_image, converts
-from timlpy._formats.tflite.sites import Site, writes
+from timlpy._formats.importing.allowance import Unsupported
+from timlpy._formats.importing.tensors.joining import concatenate
+from timlpy._formats.importing.tensors.padding import Padded
+from timlpy._formats.importing.tensors.selection import select
+from timlpy._formats.importing.tensors.views import TensorView
+from timlpy._formats.tflite.export.builder import Builder, Tensor
+from timlpy._formats.tflite.export.context import LayerContext, writes
+from timlpy._formats.tflite.nodes import TfliteNode, as_image, converts
 
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def _pairs(node: Node, index: int, count: int) -> list[tuple[int, int]]:
+def _pairs(node: TfliteNode, index: int, count: int) -> list[tuple[int, int]]:
     amounts = node.integers(index)
     if len(amounts) != 2 * count or min(amounts, default=0) < 0:
         raise Unsupported(f"the amounts {amounts[:20]}; expected two for each of {count} axes, none negative")
@@ -28,8 +28,8 @@ def _pairs(node: Node, index: int, count: int) -> list[tuple[int, int]]:
 
 
 def _padded(
-    node: Node, x: View, pads: list[tuple[int, int]], mode: str = "constant", value: float = 0
-) -> View:
+    node: TfliteNode, x: TensorView, pads: list[tuple[int, int]], mode: str = "constant", value: float = 0
+) -> TensorView:
     axes = {axis for axis, pair in enumerate(pads) if any(pair)}
     x.keep_samples_apart(axes)
     if not axes:
@@ -40,14 +40,14 @@ def _padded(
 
 
 @converts("PAD", "PADV2", keeps_integers=True)
-def _pad(node: Node) -> View:
+def _pad(node: TfliteNode) -> TensorView:
     """An infinite border, as before a maximum, becomes the largest float."""
     x, value = node.view(), float(node.floats(2).item()) if node.has(2) else 0
     return _padded(node, x, _pairs(node, 1, x.ndim), value=min(max(value, -_LARGEST), _LARGEST))
 
 
 @converts("MIRROR_PAD", keeps_integers=True)
-def _mirror_pad(node: Node) -> View:
+def _mirror_pad(node: TfliteNode) -> TensorView:
     x, reflects = node.view(), node.option("Mode") == tflite.MirrorPadMode.REFLECT
     pads = _pairs(node, 1, x.ndim)
     if any(max(pair) > size - reflects for size, pair in zip(x.shape, pads, strict=True)):
@@ -61,7 +61,7 @@ def _mirror_pad(node: Node) -> View:
     return x
 
 
-def _blocks(node: Node, x: View) -> list[int]:
+def _blocks(node: TfliteNode, x: TensorView) -> list[int]:
     blocks = node.integers(1)
     if len(blocks) != x.ndim - 2 or len(blocks) not in (1, 2) or min(blocks) < 1:
         raise Unsupported(f"blocks of {blocks[:20]} for a tensor of shape {x}")
@@ -69,7 +69,7 @@ def _blocks(node: Node, x: View) -> list[int]:
 
 
 @converts("SPACE_TO_BATCH_ND", keeps_integers=True)
-def _space_to_batch(node: Node) -> View:
+def _space_to_batch(node: TfliteNode) -> TensorView:
     x = node.operand()
     blocks = _blocks(node, x)
     x, count = _padded(node, x, [(0, 0), *_pairs(node, 2, len(blocks)), (0, 0)]), len(blocks)
@@ -82,7 +82,7 @@ def _space_to_batch(node: Node) -> View:
 
 
 @converts("BATCH_TO_SPACE_ND", keeps_integers=True)
-def _batch_to_space(node: Node) -> View:
+def _batch_to_space(node: TfliteNode) -> TensorView:
     x = node.view()
     blocks = _blocks(node, x)
     count, batch = len(blocks), x.shape[0] // math.prod(blocks)
@@ -95,11 +95,11 @@ def _batch_to_space(node: Node) -> View:
 
 
 @writes("pad")
-def _write_pad(tfl: Builder, site: Site) -> Tensor:
-    x, mode = site.input(), site.settings["mode"]
-    sides = {site.axis(axis): pair for axis, pair in enumerate(site.layer._sides, 1)}
+def _write_pad(tfl: Builder, ctx: LayerContext) -> Tensor:
+    x, mode = ctx.input(), ctx.settings["mode"]
+    sides = {ctx.axis(axis): pair for axis, pair in enumerate(ctx.layer._sides, 1)}
     if mode != "edge":
-        return tfl.pad(x, sides, site.settings["value"], reflect=mode == "reflect")
+        return tfl.pad(x, sides, ctx.settings["value"], reflect=mode == "reflect")
     for axis, (before, after) in sides.items():
         x = tfl.gather(x, axis, np.arange(-before, x.shape[axis] + after).clip(0, x.shape[axis] - 1))
     return x

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from timlpy._formats.graph import Step
-from timlpy._formats.tensors.allowance import Array, Unsupported
-from timlpy._formats.tensors.joining import concatenate
-from timlpy._formats.tensors.views import View
-from timlpy._formats.tflite import schema
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.graph import Step
+from timlpy._formats.importing.tensors.joining import concatenate
+from timlpy._formats.importing.tensors.views import TensorView
+from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.integers import integer_bias, relabelled, row_scales
-from timlpy._formats.tflite.nodes import Node, Value, converts
+from timlpy._formats.tflite.nodes import TfliteNode, Value, converts
 from timlpy._layers.integers import SCALE, Quantization, Quantized
 from timlpy._support.mapped import in_pieces
 
@@ -34,7 +34,7 @@ _BACKWARD, _BOTH_STATES, _AUXILIARY = 17, 35, 39  # in a bidirectional LSTM
 
 
 class _Direction(NamedTuple):
-    node: Node
+    node: TfliteNode
     shift: int  # of its weights among the inputs
     state: int
 
@@ -145,19 +145,19 @@ class _Direction(NamedTuple):
         return True
 
 
-def _run(node: Node, x: View, direction: _Direction, *, reverse: bool = False) -> View:
+def _run(node: TfliteNode, x: TensorView, direction: _Direction, *, reverse: bool = False) -> TensorView:
     order = (1, 0, 2) if node.option("TimeMajor") else (0, 1, 2)
     x = x.transpose(order)
     x.keep_samples_apart([1, 2])
     if x.sizes[0] != 1:
         raise Unsupported(f"{x.sizes[0]} sequences in a sample; expected one")
     step = direction.step(x.lay(range(3), x.sizes[1:]), reverse=reverse)
-    y = View.over(step, (1, *step.shape), range(3), x.batch).transpose(order)
+    y = TensorView.over(step, (1, *step.shape), range(3), x.batch).transpose(order)
     return relabelled(y, node.output.quantization) if node.output.quantization else y
 
 
 @converts("UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM")
-def _lstm(node: Node) -> View:
+def _lstm(node: TfliteNode) -> TensorView:
     if any(map(node.has, range(OUTPUT_STATE + 2, INPUT_COUNT))):
         raise Unsupported("layer normalisation inside it")
     if node.option("KernelType") or node.option("DiagonalRecurrentTensors"):
@@ -170,7 +170,7 @@ def _lstm(node: Node) -> View:
 
 
 @converts("BIDIRECTIONAL_SEQUENCE_LSTM")
-def _bidirectional_lstm(node: Node) -> Value | list[Value]:
+def _bidirectional_lstm(node: TfliteNode) -> Value | list[Value]:
     if node.has(_AUXILIARY):
         raise Unsupported("an auxiliary input")
     x = node.view(rank=3)

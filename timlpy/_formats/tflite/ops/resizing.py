@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from timlpy._formats.tensors.allowance import Array, Unsupported
-from timlpy._formats.tensors.resizing import resized
-from timlpy._formats.tensors.selection import picked
-from timlpy._formats.tensors.views import View
-from timlpy._formats.tflite.export import Builder, Tensor
-from timlpy._formats.tflite.nodes import Node, as_image, converts
-from timlpy._formats.tflite.sites import Site, writes
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.tensors.resizing import resized
+from timlpy._formats.importing.tensors.selection import picked
+from timlpy._formats.importing.tensors.views import TensorView
+from timlpy._formats.tflite.export.builder import Builder, Tensor
+from timlpy._formats.tflite.export.context import LayerContext, writes
+from timlpy._formats.tflite.nodes import TfliteNode, as_image, converts
 from timlpy._layers.resampling import Resized
 
 _Flags = tuple[bool, bool]  # align_corners and half_pixel_centers
@@ -38,7 +38,7 @@ def _nearest(inputs: int, outputs: int, flags: _Flags) -> Array:
 
 
 @converts("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", keeps_integers=True)
-def _resize(node: Node) -> View:
+def _resize(node: TfliteNode) -> TensorView:
     x, area, flags = (
         node.view(rank=4),
         node.integers(1),
@@ -74,11 +74,11 @@ def _is_alike(ours: Resized, flags: _Flags) -> bool:
 
 
 @writes("resize")
-def _write_resize(tfl: Builder, site: Site) -> Tensor:
-    x, settings, result = site.image(), site.settings, site.layer._shape
+def _write_resize(tfl: Builder, ctx: LayerContext) -> Tensor:
+    x, settings, result = ctx.image(), ctx.settings, ctx.layer._shape
     area, scales = (
         result[1:] if len(result) == 3 else result[:1],
-        site.layer.resize_params.scale or (None, None),
+        ctx.layer.resize_params.scale or (None, None),
     )
     ours = [
         Resized(before, after, scale, settings["method"], settings["coordinates"], settings["rounding"])
@@ -98,7 +98,7 @@ def _write_resize(tfl: Builder, site: Site) -> Tensor:
                 AlignCorners=flags[0],
                 HalfPixelCenters=flags[1],
             )
-    if site.numbers and settings["method"] == "linear":
+    if ctx.numbers and settings["method"] == "linear":
         tfl.in_float.append(tfl.scope)
         x = tfl.converted(x, None)
     for axis, sampling in enumerate(ours, 1):
@@ -109,4 +109,4 @@ def _write_resize(tfl: Builder, site: Site) -> Tensor:
                 tfl.constant("shares", column.reshape(-1, *[1] * (3 - axis))) for column in weights.T
             )
             x = tfl.op("ADD", tfl.op("MUL", x, first), tfl.op("MUL", other, second))
-    return tfl.converted(x, site.numbers)
+    return tfl.converted(x, ctx.numbers)

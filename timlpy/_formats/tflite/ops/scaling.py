@@ -7,11 +7,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from timlpy._formats.tensors.allowance import Array, Unsupported
-from timlpy._formats.tflite.export import Builder, Tensor
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.tflite.export.builder import Builder, Tensor
+from timlpy._formats.tflite.export.context import LayerContext, Map, writes
+from timlpy._formats.tflite.export.rescaling import relabel, safe_weight_scales, write_add
 from timlpy._formats.tflite.ops.windows import VALID
-from timlpy._formats.tflite.rescaling import relabel, safe_weight_scales, write_add
-from timlpy._formats.tflite.sites import Map, Site, writes
 from timlpy._layers.integers import SCALE, Quantization, preprocessing_of
 
 
@@ -21,9 +21,9 @@ def write_affine(tfl: Builder, x: Tensor, factors: Array, shifts: Array) -> Tens
     return tfl.op("ADD", x, tfl.constant("bias", np.atleast_1d(shifts))) if shifts.any() else x
 
 
-def _integer_affine(site: Site, x: Tensor, stored: Mapping[str, Array]) -> Tensor:
+def _integer_affine(ctx: LayerContext, x: Tensor, stored: Mapping[str, Array]) -> Tensor:
     """A product, if one scale will do and there is no bias; or else a depthwise convolution of one tap."""
-    tfl, weights, scales = site.tfl, stored["weight"], stored["weight" + SCALE]
+    tfl, weights, scales = ctx.tfl, stored["weight"], stored["weight" + SCALE]
     biases, lowest, highest = (
         stored.get("bias", np.zeros(len(weights))),
         min(weights.min(), 0),
@@ -36,7 +36,7 @@ def _integer_affine(site: Site, x: Tensor, stored: Mapping[str, Array]) -> Tenso
             "MUL",
             tfl.reshape(x, (1, math.prod(x.shape) // len(weights), len(weights))),
             factors,
-            numbers=site.numbers,
+            numbers=ctx.numbers,
         )
     if max(-lowest, highest) > 127:
         raise Unsupported("its integer factors need more than 8 bits")
@@ -45,18 +45,18 @@ def _integer_affine(site: Site, x: Tensor, stored: Mapping[str, Array]) -> Tenso
         if (len(x.shape), x.shape[-1]) == (4, len(weights))
         else tfl.reshape(x, (1, 1, math.prod(x.shape) // len(weights), len(weights)))
     )
-    assert x.quantization is not None and site.numbers is not None
-    scales = safe_weight_scales(scales, [weights], biases, x.quantization.scale / site.numbers.scale)
+    assert x.quantization is not None and ctx.numbers is not None
+    scales = safe_weight_scales(scales, [weights], biases, x.quantization.scale / ctx.numbers.scale)
     taps = Tensor(
         f"{tfl.scope}.weight", (1, 1, 1, len(weights)), np.dtype(np.int8), scales, axis=3, pieces=[weights]
     )
-    bias = site.bias("bias", [biases], len(weights), x.quantization, taps)
+    bias = ctx.bias("bias", [biases], len(weights), x.quantization, taps)
     return tfl.op(
         "DEPTHWISE_CONV_2D",
         x,
         taps,
         bias,
-        numbers=site.numbers,
+        numbers=ctx.numbers,
         Padding=VALID,
         StrideH=1,
         StrideW=1,
@@ -65,36 +65,36 @@ def _integer_affine(site: Site, x: Tensor, stored: Mapping[str, Array]) -> Tenso
 
 
 @writes("scale", "batch_norm")
-def _write_scale(tfl: Builder, site: Site) -> Tensor | Map:
-    numbers, source = site.layer._quantized, site.maps[0]
-    stored = {key: site.read(key) for key in site.layer._parameters}
+def _write_scale(tfl: Builder, ctx: LayerContext) -> Tensor | Map:
+    numbers, source = ctx.layer._quantized, ctx.maps[0]
+    stored = {key: ctx.read(key) for key in ctx.layer._parameters}
     if numbers and numbers.folded:
         return source
     if numbers and "addend" in numbers.inner:
         addend = tfl.constant("bias", stored["bias"], numbers.inner["addend"])
-        return write_add(tfl, site.input(), addend, site.numbers)
+        return write_add(tfl, ctx.input(), addend, ctx.numbers)
     if numbers:
-        return _integer_affine(site, site.input(), stored)
+        return _integer_affine(ctx, ctx.input(), stored)
     factors = stored["weight"].astype(np.float64)
     if "running_var" in stored:
-        factors /= np.sqrt(stored["running_var"].astype(np.float64) + site.settings["eps"])
+        factors /= np.sqrt(stored["running_var"].astype(np.float64) + ctx.settings["eps"])
     shifts = stored.get("bias", 0) - stored.get("running_mean", 0) * factors
     product = tfl.open_operator(source.tensor)
     # A Reshape or a Transpose between the two may have made other values the channels.
-    is_by_channel = source.order[-1] == (0 if len(site.shape) == 3 else len(site.shape) - 1)
+    is_by_channel = source.order[-1] == (0 if len(ctx.shape) == 3 else len(ctx.shape) - 1)
     if product and product.folded is not None and is_by_channel and source.tensor.shape[-1] == len(factors):
         product.folded.append((factors, shifts))
         return source
-    return write_affine(tfl, site.input(), factors, shifts)
+    return write_affine(tfl, ctx.input(), factors, shifts)
 
 
 @writes("input")
-def _write_input(tfl: Builder, site: Site) -> Tensor | Map:
+def _write_input(tfl: Builder, ctx: LayerContext) -> Tensor | Map:
     """The border and the crop come first, as for our own integers."""
-    layer, source = site.layer, site.maps[0]
+    layer, source = ctx.layer, ctx.maps[0]
     top, left, bottom, right = layer.input_params.padding
     mean, scale = (
-        np.asarray(0 if site.settings[key] is None else site.settings[key], np.float32)
+        np.asarray(0 if ctx.settings[key] is None else ctx.settings[key], np.float32)
         for key in ("mean", "scale")
     )
     x = source.tensor
@@ -108,11 +108,11 @@ def _write_input(tfl: Builder, site: Site) -> Tensor | Map:
         )
         x = tfl.select(x, {1: rows, 2: cols})
         mean = mean[rows.start : rows.stop, cols.start : cols.stop] if mean.ndim == 3 else mean
-    if not site.numbers:
+    if not ctx.numbers:
         x = tfl.op("SUB", x, tfl.constant("mean", np.atleast_1d(mean))) if mean.any() else x
         x = write_affine(tfl, x, scale, np.zeros(1))
     elif stored := preprocessing_of(layer):
-        x = _integer_affine(site, x, stored)
-    elif x.quantization != site.numbers:  # the integers stay, and stand for the scaled values
-        x = relabel(tfl, x, site.numbers.scale)
+        x = _integer_affine(ctx, x, stored)
+    elif x.quantization != ctx.numbers:  # the integers stay, and stand for the scaled values
+        x = relabel(tfl, x, ctx.numbers.scale)
     return Map(x, layer._shape, source.order)

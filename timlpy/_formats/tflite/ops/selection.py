@@ -6,19 +6,19 @@ import itertools
 
 import numpy as np
 
-from timlpy._formats.tensors.allowance import Unsupported
-from timlpy._formats.tensors.selection import picked, sliced
-from timlpy._formats.tensors.views import View, axis_of
-from timlpy._formats.tflite.export import Builder, Tensor
-from timlpy._formats.tflite.nodes import Node, Value, converts
+from timlpy._formats.importing.allowance import Unsupported
+from timlpy._formats.importing.tensors.selection import picked, sliced
+from timlpy._formats.importing.tensors.views import TensorView, axis_of
+from timlpy._formats.tflite.export.builder import Builder, Tensor
+from timlpy._formats.tflite.export.context import LayerContext, writes
+from timlpy._formats.tflite.nodes import TfliteNode, Value, converts
 from timlpy._formats.tflite.ops.moves import reshaped
-from timlpy._formats.tflite.sites import Site, writes
 
 _MASKS = ("BeginMask", "EndMask", "EllipsisMask", "NewAxisMask", "ShrinkAxisMask")
 
 
 @converts("STRIDED_SLICE", keeps_integers=True)
-def _strided_slice(node: Node) -> Value:
+def _strided_slice(node: TfliteNode) -> Value:
     """NumPy's indexing, in which a bit of each mask says what kind of index one is."""
     x, masks = node.value(), [node.option(name) for name in _MASKS]
     bounds = list(zip(node.integers(1), node.integers(2), node.integers(3), strict=True))[:16]
@@ -47,14 +47,14 @@ def _strided_slice(node: Node) -> Value:
 
 
 @converts("SLICE", keeps_integers=True)
-def _slice(node: Node) -> Value:
+def _slice(node: TfliteNode) -> Value:
     x = node.value()
     for axis, begin, size in zip(range(x.ndim), node.integers(1), node.integers(2), strict=True):
         x = sliced(node.model, x, axis, slice(begin, None if size == -1 else begin + size))
     return x
 
 
-def _parts(node: Node, x: Value, axis: int, sizes: list[int]) -> list[Value]:
+def _parts(node: TfliteNode, x: Value, axis: int, sizes: list[int]) -> list[Value]:
     if sum(sizes) != x.shape[axis] or min(sizes) < 1:
         raise Unsupported(f"parts of {sizes[:20]}; expected them to add up to {x.shape[axis]}")
     node.model.count_operands(len(sizes))
@@ -65,14 +65,14 @@ def _parts(node: Node, x: Value, axis: int, sizes: list[int]) -> list[Value]:
 
 
 @converts("SPLIT", keeps_integers=True)
-def _split(node: Node) -> list[Value]:
+def _split(node: TfliteNode) -> list[Value]:
     x, count = node.value(1), len(node.operator.outputs)
     axis = axis_of(node.integers(0)[0], x.ndim)
     return _parts(node, x, axis, [x.shape[axis] // count] * count)
 
 
 @converts("SPLIT_V", keeps_integers=True)
-def _split_unevenly(node: Node) -> list[Value]:
+def _split_unevenly(node: TfliteNode) -> list[Value]:
     x, sizes = node.value(), node.integers(1)
     axis = axis_of(node.integers(2)[0], x.ndim)
     if -1 in sizes:
@@ -81,7 +81,7 @@ def _split_unevenly(node: Node) -> list[Value]:
 
 
 @converts("UNPACK", keeps_integers=True)
-def _unpack(node: Node) -> list[Value]:
+def _unpack(node: TfliteNode) -> list[Value]:
     x = node.value()
     axis = axis_of(node.option("Axis"), x.ndim)
     parts = _parts(node, x, axis, [1] * len(node.operator.outputs))
@@ -89,7 +89,7 @@ def _unpack(node: Node) -> list[Value]:
 
 
 @converts("REVERSE_V2", keeps_integers=True)
-def _reverse(node: Node) -> Value:
+def _reverse(node: TfliteNode) -> Value:
     x = node.value()
     for axis in {axis_of(axis, x.ndim) for axis in node.integers(1)}:
         x = sliced(node.model, x, axis, slice(None, None, -1))
@@ -97,7 +97,7 @@ def _reverse(node: Node) -> Value:
 
 
 @converts("GATHER", keeps_integers=True)
-def _gather(node: Node) -> Value:
+def _gather(node: TfliteNode) -> Value:
     if not node.is_constant(1) or node.option("BatchDims"):
         raise Unsupported(
             "indices that differ from sample to sample, as in an embedding; expected constant ones"
@@ -105,16 +105,16 @@ def _gather(node: Node) -> Value:
     x, picks = node.value(), node.integers(1)
     axis = axis_of(node.option("Axis"), x.ndim)
     shape = x.shape[:axis] + node.constant(1).shape + x.shape[axis + 1 :]
-    if isinstance(x, View):
+    if isinstance(x, TensorView):
         return picked(node.model, x, axis, picks).reshape(shape)
     node.model.spend(shape, 8)
     return np.moveaxis(np.moveaxis(x, axis, 0)[picks], 0, axis).reshape(shape)
 
 
 @writes("slice")
-def _write_slice(tfl: Builder, site: Site) -> Tensor:
-    x, settings = site.input(), site.settings
-    axis = site.axis(settings["axis"])
+def _write_slice(tfl: Builder, ctx: LayerContext) -> Tensor:
+    x, settings = ctx.input(), ctx.settings
+    axis = ctx.axis(settings["axis"])
     return tfl.select(
         x, {axis: range(x.shape[axis])[settings["start"] : settings["stop"] : settings["step"]]}
     )

@@ -6,18 +6,18 @@ import math
 
 import numpy as np
 
-from timlpy._formats.graph import Step
-from timlpy._formats.tensors.allowance import Unsupported
-from timlpy._formats.tensors.views import View
-from timlpy._formats.tflite.export import RESOURCE, Builder, Operator, Tensor
-from timlpy._formats.tflite.nodes import Node, as_image, converts
-from timlpy._formats.tflite.sites import Site, writes
+from timlpy._formats.importing.allowance import Unsupported
+from timlpy._formats.importing.graph import Step
+from timlpy._formats.importing.tensors.views import TensorView
+from timlpy._formats.tflite.export.builder import RESOURCE, Builder, Operator, Tensor
+from timlpy._formats.tflite.export.context import LayerContext, writes
+from timlpy._formats.tflite.nodes import TfliteNode, as_image, converts
 
 _LOWEST = -3e38
 
 
 @converts("PAST")
-def _past(node: Node) -> View:
+def _past(node: TfliteNode) -> TensorView:
     """variables.py makes this operator."""
     x, whole, value = node.view(), node.output.shape, node.operator.first_value
     x.keep_samples_apart(range(1, x.ndim))
@@ -31,12 +31,12 @@ def _past(node: Node) -> View:
         order, shape = list(range(x.ndim)), (sizes[1], math.prod(sizes[2:]))
         source = x.lay(order, (x.shape[1], shape[1]))
     step = Step("_Past", (source,), shape, {"steps": steps, "value": None if value < _LOWEST else value})
-    return node.kept(View.over(step, sizes, order, x.batch))
+    return node.kept(TensorView.over(step, sizes, order, x.batch))
 
 
 @writes("past")
-def _write_past(tfl: Builder, site: Site) -> Tensor:
-    x, settings = site.input(), site.settings
+def _write_past(tfl: Builder, ctx: LayerContext) -> Tensor:
+    x, settings = ctx.input(), ctx.settings
     if settings["warm_up"] or settings["mode"] != "constant":
         raise Unsupported(
             "a TFLite variable starts as a constant, but this waits for the stream's first steps"

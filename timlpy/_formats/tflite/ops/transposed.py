@@ -7,23 +7,28 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from timlpy._formats.graph import Step
-from timlpy._formats.tensors.allowance import Array, Unsupported
-from timlpy._formats.tensors.padding import Padded
-from timlpy._formats.tensors.selection import select
-from timlpy._formats.tensors.views import View
-from timlpy._formats.tensors.windows import Extent, auto_padded
-from timlpy._formats.tflite.export import Builder, Tensor
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.graph import Step
+from timlpy._formats.importing.tensors.padding import Padded
+from timlpy._formats.importing.tensors.selection import select
+from timlpy._formats.importing.tensors.views import TensorView
+from timlpy._formats.importing.tensors.windows import Extent, auto_padded
+from timlpy._formats.tflite.export.builder import Builder, Tensor
+from timlpy._formats.tflite.export.context import LayerContext, writes
 from timlpy._formats.tflite.integers import product_weights, with_weights
-from timlpy._formats.tflite.nodes import Node, as_image, converts
+from timlpy._formats.tflite.nodes import TfliteNode, as_image, converts
 from timlpy._formats.tflite.ops.windows import SAME, VALID, convolved, windows_of
-from timlpy._formats.tflite.sites import Site, writes
 from timlpy._layers.integers import SCALE
 
 
 def _spread(
-    node: Node, x: View, weights: dict[str, Array], strides: Sequence[int], is_same: bool, area: Sequence[int]
-) -> View:
+    node: TfliteNode,
+    x: TensorView,
+    weights: dict[str, Array],
+    strides: Sequence[int],
+    is_same: bool,
+    area: Sequence[int],
+) -> TensorView:
     """The weight has the axes (output, row, col, input). An extent is a window over the output."""
     weight, extents = weights["weight"], []
     if weight.shape[3] != x.shape[3] or x.sizes[0] != 1:
@@ -45,11 +50,13 @@ def _spread(
     settings["padding"] = (*(each.before for each in extents), *(max(each.after, 0) for each in extents))
     settings["output_padding"] = tuple(max(-each.after, 0) for each in extents)
     step = Step("ConvTranspose", (x.step,), (len(weight), *area), settings)
-    y = View.over(step, (1, *area, len(weight)), (0, 3, 1, 2), x.batch)
+    y = TensorView.over(step, (1, *area, len(weight)), (0, 3, 1, 2), x.batch)
     return with_weights(node, y, weights | {"weight": weight.transpose(3, 0, 1, 2)})
 
 
-def _as_convolution(node: Node, x: View, weights: dict[str, Array], extents: Sequence[Extent]) -> View:
+def _as_convolution(
+    node: TfliteNode, x: TensorView, weights: dict[str, Array], extents: Sequence[Extent]
+) -> TensorView:
     """ConvTranspose has no integer kernel. A flipped Conv, with zeros between pixels, has the same sums."""
     windows = []
     for axis, extent in enumerate(extents, 1):
@@ -71,7 +78,7 @@ def _as_convolution(node: Node, x: View, weights: dict[str, Array], extents: Seq
 
 
 @converts("TRANSPOSE_CONV")
-def _transpose_conv(node: Node) -> View:
+def _transpose_conv(node: TfliteNode) -> TensorView:
     strides = node.option("StrideH"), node.option("StrideW")
     return _spread(
         node,
@@ -84,7 +91,7 @@ def _transpose_conv(node: Node) -> View:
 
 
 @converts("custom Convolution2DTransposeBias")
-def _mediapipe_transpose_conv(node: Node) -> View:
+def _mediapipe_transpose_conv(node: TfliteNode) -> TensorView:
     """Its options are three integers: 1 for "same" padding, and the strides across and down."""
     options = node.operator.table.vector("CustomOptions", "u1")[:12].tobytes().ljust(12, b"\0")
     (padding, across, down), x, weights = (
@@ -102,16 +109,16 @@ def _mediapipe_transpose_conv(node: Node) -> View:
 
 
 @writes("conv_transpose")
-def _write_conv_transpose(tfl: Builder, site: Site) -> Tensor:
+def _write_conv_transpose(tfl: Builder, ctx: LayerContext) -> Tensor:
     """TFLite's has no groups and no dilation, so the kernel gets zeros in their place."""
-    x, extents, channel, groups = site.image(), windows_of(site), site.layer.channel, site.settings["groups"]
+    x, extents, channel, groups = ctx.image(), windows_of(ctx), ctx.layer.channel, ctx.settings["groups"]
     (rows, cols), area = (
         extents,
-        (*site.layer._shape[1:],) if len(site.shape) == 3 else (site.layer._shape[0], 1),
+        (*ctx.layer._shape[1:],) if len(ctx.shape) == 3 else (ctx.layer._shape[0], 1),
     )
 
     def kernels() -> Iterator[Array]:
-        weight = site.read("weight").reshape(groups, -1, channel // groups, rows.kernel, cols.kernel)
+        weight = ctx.read("weight").reshape(groups, -1, channel // groups, rows.kernel, cols.kernel)
         for group, outputs in enumerate(weight.transpose(0, 2, 3, 4, 1)):
             for taps in outputs:
                 kernel = np.zeros((rows.span, cols.span, groups, taps.shape[2]), np.float32)
@@ -127,13 +134,13 @@ def _write_conv_transpose(tfl: Builder, site: Site) -> Tensor:
     )
     made = area if is_same else [(each.size - 1) * each.stride + each.span for each in extents]
     shape = (1, *made, channel)
-    weights = site.weights("weight", (channel, rows.span, cols.span, x.shape[3]), kernels())
+    weights = ctx.weights("weight", (channel, rows.span, cols.span, x.shape[3]), kernels())
     options = {"Padding": SAME if is_same else VALID, "StrideH": rows.stride, "StrideW": cols.stride}
     extra = [
         0 if is_same else max(each.before + size - whole, 0)
         for each, size, whole in zip(extents, area, made, strict=True)
     ]
-    bias = tfl.constant("bias", site.read("bias") if site.settings["bias"] else np.zeros(channel))
+    bias = tfl.constant("bias", ctx.read("bias") if ctx.settings["bias"] else np.zeros(channel))
     inputs = weights, x, tfl.constant("zeros", np.zeros(channel)) if any(extra) else bias
     y = tfl.op("TRANSPOSE_CONV", tfl.integers("shape", shape), *inputs, shape=shape, **options)
     if any(extra):  # pixels that no kernel reaches have the bias too

@@ -6,76 +6,76 @@ from collections.abc import Callable
 
 import numpy as np
 
-from timlpy._formats.tensors.allowance import Unsupported
-from timlpy._formats.tflite.export import Builder, Tensor
+from timlpy._formats.importing.allowance import Unsupported
+from timlpy._formats.tflite.export.builder import Builder, Tensor
+from timlpy._formats.tflite.export.context import LayerContext, writes
 from timlpy._formats.tflite.ops.activations import write_clamp, write_function
-from timlpy._formats.tflite.sites import Site, writes
 
 _MOST_STEPS = 256
 
 
 def _product(
-    site: Site, weight: str, bias: str | None, start: int = 0, stop: int | None = None
+    ctx: LayerContext, weight: str, bias: str | None, start: int = 0, stop: int | None = None
 ) -> Callable[[Tensor], Tensor]:
     """With these rows of a matrix, which all steps share."""
-    stop = stop or site.layer._parameters[weight].shape[0]
+    stop = stop or ctx.layer._parameters[weight].shape[0]
     count = stop - start
-    stored = site.matrix(weight, start, stop), site.matrix(bias, start, stop) if bias else None
-    return lambda x: site.tfl.op("FULLY_CONNECTED", x, *stored, shape=(x.shape[0], count))
+    stored = ctx.matrix(weight, start, stop), ctx.matrix(bias, start, stop) if bias else None
+    return lambda x: ctx.tfl.op("FULLY_CONNECTED", x, *stored, shape=(x.shape[0], count))
 
 
-def _first(site: Site, index: int, width: int, sample: Tensor) -> Tensor:
+def _first(ctx: LayerContext, index: int, width: int, sample: Tensor) -> Tensor:
     """A first state. Zeros are made from the input, so that no operator has only constants."""
-    if index < len(site.maps):
-        return site.input(index)
-    one = site.tfl.op("TANH", site.tfl.select(sample, {0: range(1), 1: range(1)}))
-    return site.tfl.op("MUL", one, site.tfl.constant("zeros", np.zeros((1, width))))
+    if index < len(ctx.maps):
+        return ctx.input(index)
+    one = ctx.tfl.op("TANH", ctx.tfl.select(sample, {0: range(1), 1: range(1)}))
+    return ctx.tfl.op("MUL", one, ctx.tfl.constant("zeros", np.zeros((1, width))))
 
 
-def _steps(site: Site, reason: str) -> range:
-    if site.settings["stateful"]:
+def _steps(ctx: LayerContext, reason: str) -> range:
+    if ctx.settings["stateful"]:
         raise Unsupported(f"{reason}, and its steps, spelled out, would keep no state")
-    if site.shape[0] > _MOST_STEPS:
-        raise Unsupported(f"{reason}, and at most {_MOST_STEPS} steps are spelled out, not {site.shape[0]:,}")
-    return range(site.shape[0])[:: -1 if site.settings["reverse"] else 1]
+    if ctx.shape[0] > _MOST_STEPS:
+        raise Unsupported(f"{reason}, and at most {_MOST_STEPS} steps are spelled out, not {ctx.shape[0]:,}")
+    return range(ctx.shape[0])[:: -1 if ctx.settings["reverse"] else 1]
 
 
-def _result(site: Site, outputs: dict[int, Tensor]) -> Tensor:
-    if not site.settings["sequence"]:
+def _result(ctx: LayerContext, outputs: dict[int, Tensor]) -> Tensor:
+    if not ctx.settings["sequence"]:
         return list(outputs.values())[-1]
-    return site.tfl.concat([outputs[step] for step in sorted(outputs)], 0)
+    return ctx.tfl.concat([outputs[step] for step in sorted(outputs)], 0)
 
 
 @writes("gru")
-def _write_gru(tfl: Builder, site: Site) -> Tensor:
-    steps, width = _steps(site, "TFLite has no GRU"), site.layer.channel
+def _write_gru(tfl: Builder, ctx: LayerContext) -> Tensor:
+    steps, width = _steps(ctx, "TFLite has no GRU"), ctx.layer.channel
     spans = (0, 2 * width), (2 * width, 3 * width)  # the two gates, and the new value
     hoisted = [
-        _product(site, "weight_ih", "bias_ih", *span)(tfl.reshape(site.input(), site.shape)) for span in spans
+        _product(ctx, "weight_ih", "bias_ih", *span)(tfl.reshape(ctx.input(), ctx.shape)) for span in spans
     ]
-    for_gates, for_fresh = (_product(site, "weight_hh", "bias_hh", *span) for span in spans)
-    state, outputs = _first(site, 1, width, hoisted[0]), {}
+    for_gates, for_fresh = (_product(ctx, "weight_hh", "bias_hh", *span) for span in spans)
+    state, outputs = _first(ctx, 1, width, hoisted[0]), {}
     for step in steps:
         gates, fresh = (tfl.select(each, {0: range(step, step + 1)}) for each in hoisted)
         gates = tfl.op("LOGISTIC", tfl.op("ADD", gates, for_gates(state)))
         reset, update = (tfl.select(gates, {1: range(start, start + width)}) for start in (0, width))
-        if site.settings["reset_after"]:
+        if ctx.settings["reset_after"]:
             recalled = tfl.op("MUL", reset, for_fresh(state))
         else:
             recalled = for_fresh(tfl.op("MUL", reset, state))
         fresh = tfl.op("TANH", tfl.op("ADD", fresh, recalled))
         outputs[step] = state = tfl.op("ADD", fresh, tfl.op("MUL", update, tfl.op("SUB", state, fresh)))
-    return _result(site, outputs)
+    return _result(ctx, outputs)
 
 
-def unrolled_lstm(tfl: Builder, site: Site, reason: str) -> Tensor:
-    settings, steps = site.settings, _steps(site, reason)
+def unrolled_lstm(tfl: Builder, ctx: LayerContext, reason: str) -> Tensor:
+    settings, steps = ctx.settings, _steps(ctx, reason)
     width, names = settings["channel"], "fgo" if settings["cifg"] else "ifgo"
-    hoisted = _product(site, "weight_ih", "bias")(tfl.reshape(site.input(), site.shape))
-    recurrent = _product(site, "weight_hh", None)
-    projection = _product(site, "weight_projection", "bias_projection") if settings["projection"] else None
+    hoisted = _product(ctx, "weight_ih", "bias")(tfl.reshape(ctx.input(), ctx.shape))
+    recurrent = _product(ctx, "weight_hh", None)
+    projection = _product(ctx, "weight_projection", "bias_projection") if settings["projection"] else None
     peepholes = {
-        name: site.matrix("weight_peephole", row, row + 1)
+        name: ctx.matrix("weight_peephole", row, row + 1)
         for row, name in enumerate(names.replace("g", ""))
         if settings["peephole"]
     }
@@ -94,7 +94,7 @@ def unrolled_lstm(tfl: Builder, site: Site, reason: str) -> Tensor:
     def clipped(x: Tensor, limit: float | None) -> Tensor:
         return write_clamp(tfl, x, -limit, limit) if limit else x
 
-    output, cell, outputs = _first(site, 1, site.layer.channel, hoisted), _first(site, 2, width, hoisted), {}
+    output, cell, outputs = _first(ctx, 1, ctx.layer.channel, hoisted), _first(ctx, 2, width, hoisted), {}
     for step in steps:
         sums = tfl.op("ADD", tfl.select(hoisted, {0: range(step, step + 1)}), recurrent(output))
         forget = gate(sums, "f", cell)
@@ -106,5 +106,5 @@ def unrolled_lstm(tfl: Builder, site: Site, reason: str) -> Tensor:
         outputs[step] = output = (
             clipped(projection(output), settings["projection_clip"]) if projection else output
         )
-    tfl.last_cells[site.layer.name] = cell
-    return _result(site, outputs)
+    tfl.last_cells[ctx.layer.name] = cell
+    return _result(ctx, outputs)

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import tflite
 
-from timlpy._formats.tensors.allowance import Array, Unsupported
-from timlpy._formats.tensors.selection import select
-from timlpy._formats.tensors.views import MixesSamples, View
-from timlpy._formats.tensors.windows import Extent, Plane, auto_padded
-from timlpy._formats.tflite.export import Builder, Tensor
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.tensors.selection import select
+from timlpy._formats.importing.tensors.views import MixesSamples, TensorView
+from timlpy._formats.importing.tensors.windows import Extent, Plane, auto_padded
+from timlpy._formats.tflite.export.builder import Builder, Tensor
+from timlpy._formats.tflite.export.context import LayerContext, writes
 from timlpy._formats.tflite.integers import product_weights, with_weights
-from timlpy._formats.tflite.nodes import Node, converts
+from timlpy._formats.tflite.nodes import TfliteNode, converts
 from timlpy._formats.tflite.ops.dense import write_product
-from timlpy._formats.tflite.sites import Site, writes
 
 _CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 SAME, VALID = tflite.Padding.SAME, tflite.Padding.VALID
@@ -28,7 +28,7 @@ def _same(extent: Extent) -> Extent:
     return auto_padded(extent, "SAME_UPPER")
 
 
-def _extents(node: Node, kernel: Sequence[int]) -> list[Extent]:
+def _extents(node: TfliteNode, kernel: Sequence[int]) -> list[Extent]:
     extents, padding = [], node.option("Padding")
     for size, length, axis in zip(node.view(rank=4).shape[1:3], kernel, "HW", strict=True):
         dilation = node.option(f"Dilation{axis}Factor")
@@ -44,7 +44,7 @@ def _extents(node: Node, kernel: Sequence[int]) -> list[Extent]:
     return extents
 
 
-def _plane(x: View, extents: Sequence[Extent]) -> Plane:
+def _plane(x: TensorView, extents: Sequence[Extent]) -> Plane:
     """A window over one row, or one column, runs along a sequence; unless the tensor is an image already."""
     x, by_axis = x.transpose(_CHANNELS_FIRST), dict(enumerate(extents, 2))
     lone = [axis for axis, extent in by_axis.items() if extent.size == 1 and extent.is_idle]
@@ -53,7 +53,9 @@ def _plane(x: View, extents: Sequence[Extent]) -> Plane:
     return Plane(x, by_axis)
 
 
-def convolved(node: Node, x: View, extents: Sequence[Extent], weights: dict[str, Array]) -> View:
+def convolved(
+    node: TfliteNode, x: TensorView, extents: Sequence[Extent], weights: dict[str, Array]
+) -> TensorView:
     """The weight has the axes (output, input, row, col)."""
     weight = weights["weight"]
     if x.shape[3] % weight.shape[1] or len(weight) % (x.shape[3] // weight.shape[1]):
@@ -70,7 +72,9 @@ def convolved(node: Node, x: View, extents: Sequence[Extent], weights: dict[str,
     return with_weights(node, y, weights).transpose(_CHANNELS_LAST)
 
 
-def _of_several(node: Node, x: View, extents: Sequence[Extent], weights: dict[str, Array]) -> View:
+def _of_several(
+    node: TfliteNode, x: TensorView, extents: Sequence[Extent], weights: dict[str, Array]
+) -> TensorView:
     """A sample's images, interleaved into one for a dilated kernel. That undoes a SPACE_TO_BATCH_ND."""
     if x.batch:
         raise MixesSamples
@@ -97,7 +101,7 @@ def _of_several(node: Node, x: View, extents: Sequence[Extent], weights: dict[st
 
 
 @converts("CONV_2D", "DEPTHWISE_CONV_2D")
-def _conv(node: Node) -> View:
+def _conv(node: TfliteNode) -> TensorView:
     is_depthwise, shape = node.kind == "DEPTHWISE_CONV_2D", node.constant(1).shape
     if len(shape) != 4 or (is_depthwise and shape[0] != 1):
         raise Unsupported(f"weights of shape {shape}")
@@ -108,7 +112,7 @@ def _conv(node: Node) -> View:
 
 @converts("L2_POOL_2D")
 @converts("MAX_POOL_2D", "AVERAGE_POOL_2D", keeps_integers=True)
-def _pool(node: Node) -> View:
+def _pool(node: TfliteNode) -> TensorView:
     x, extents = node.view(), _extents(node, [node.option("FilterHeight"), node.option("FilterWidth")])
     settings: dict[str, Any] = (
         {} if node.kind == "MAX_POOL_2D" else {"method": "mean", "count_padding": False}
@@ -119,21 +123,21 @@ def _pool(node: Node) -> View:
     return node.kept(_plane(x, extents).slide("Pooling", **settings)).transpose(_CHANNELS_LAST)
 
 
-def windows_of(site: Site) -> list[Extent]:
-    """For the rows and the cols of `site.image()`."""
-    kernel, stride, dilation, padding = site.layer._window
-    extents = list(map(Extent, site.image().shape[1:3], kernel, stride, dilation, padding[:2], padding[2:]))
-    return extents if len(site.shape) == 3 else [extents[0], Extent(1, 1, 1, 1, 0, 0)]
+def windows_of(ctx: LayerContext) -> list[Extent]:
+    """For the rows and the cols of `ctx.image()`."""
+    kernel, stride, dilation, padding = ctx.layer._window
+    extents = list(map(Extent, ctx.image().shape[1:3], kernel, stride, dilation, padding[:2], padding[2:]))
+    return extents if len(ctx.shape) == 3 else [extents[0], Extent(1, 1, 1, 1, 0, 0)]
 
 
-def _sliding(site: Site) -> list[Extent]:
+def _sliding(ctx: LayerContext) -> list[Extent]:
     """Runtimes limit strides and dilations, so those that have no effect are made small."""
     return [
         each._replace(
             stride=min(each.stride, max(each.size + each.before + each.after, each.span)),
             dilation=each.dilation if each.kernel > 1 else 1,
         )
-        for each in windows_of(site)
+        for each in windows_of(ctx)
     ]
 
 
@@ -168,23 +172,23 @@ def _window(extents: Sequence[Extent], channel: int) -> dict[str, Any]:
 
 
 @writes("conv")
-def _write_conv(tfl: Builder, site: Site) -> Tensor:
-    x, extents, channel = site.image(), _sliding(site), site.layer.channel
+def _write_conv(tfl: Builder, ctx: LayerContext) -> Tensor:
+    x, extents, channel = ctx.image(), _sliding(ctx), ctx.layer.channel
     if _padding(extents) is None:
         x, extents = _padded(tfl, x, extents)
     rows, cols = extents
     options = _window(extents, channel) | {"DilationHFactor": rows.dilation, "DilationWFactor": cols.dilation}
-    inner = x.shape[3] // site.settings["groups"]
+    inner = x.shape[3] // ctx.settings["groups"]
     if inner == 1 < x.shape[3]:
         options["DepthMultiplier"] = channel // x.shape[3]
         return write_product(
-            site, "DEPTHWISE_CONV_2D", x, (1, rows.kernel, cols.kernel, channel), _taps_first, options
+            ctx, "DEPTHWISE_CONV_2D", x, (1, rows.kernel, cols.kernel, channel), _taps_first, options
         )
 
     def inputs_last(pieces: Iterator[Array]) -> Iterator[Array]:
         return (np.moveaxis(piece, 1, -1) for piece in pieces)
 
-    return write_product(site, "CONV_2D", x, (channel, rows.kernel, cols.kernel, inner), inputs_last, options)
+    return write_product(ctx, "CONV_2D", x, (channel, rows.kernel, cols.kernel, inner), inputs_last, options)
 
 
 def _taps_first(pieces: Iterator[Array]) -> Iterator[Array]:
@@ -234,18 +238,18 @@ def _reaching(extent: Extent, count: int) -> Extent:
 
 
 @writes("pooling")
-def _write_pooling(tfl: Builder, site: Site) -> Tensor:
-    x, settings = site.image(), site.settings
+def _write_pooling(tfl: Builder, ctx: LayerContext) -> Tensor:
+    x, settings = ctx.image(), ctx.settings
     if (settings["method"], settings["kernel"]) == ("mean", "global"):
         return tfl.op(
             "MEAN",
             x,
             tfl.integers("axes", [1, 2]),
             shape=(1, 1, 1, x.shape[3]),
-            numbers=site.numbers,
+            numbers=ctx.numbers,
             KeepDims=True,
         )
-    extents = _sliding(site)
+    extents = _sliding(ctx)
     if settings["method"] == "mean":
         return write_mean(tfl, x, extents, count_padding=settings["count_padding"], ceil=settings["ceil"])
     extents = [_reaching(each, each.count(settings["ceil"])) for each in extents]

@@ -1,0 +1,57 @@
+"""Reducing whole axes, by way of a global Pooling. The reductions have their names in ONNX."""
+
+from __future__ import annotations
+
+import math
+
+from timlpy._formats.importing.allowance import Allowance
+from timlpy._formats.importing.graph import Step
+from timlpy._formats.importing.tensors.arithmetic import combine
+from timlpy._formats.importing.tensors.scaling import affine
+from timlpy._formats.importing.tensors.views import TensorView
+
+SUMS = {  # the functions before and after the sum
+    "ReduceSum": (None, None),
+    "ReduceL1": ("abs", None),
+    "ReduceL2": ("square", "sqrt"),
+    "ReduceSumSquare": ("square", None),
+    "ReduceLogSum": (None, "log"),
+}
+
+
+def pooled(x: TensorView, axes: set[int], method: str) -> TensorView:
+    x.keep_samples_apart(axes)
+    if all(x.sizes[axis] == 1 for axis in axes):
+        return x
+    is_rounded = method == "mean" and x.step.quantized  # only a global mean has a scale of its own
+    places = x.places(axes) if len(axes) == 1 and len(x.step.shape) == 3 and not is_rounded else None
+    if places and (place := places[min(axes)]) and x.step.shape[3 - place] > 1:  # an image's rows or cols
+        channel, rows, cols = x.step.shape
+        kernel, strip = ((rows, 1), (channel, 1, cols)) if place == 1 else ((1, cols), (channel, rows, 1))
+        source = x.lay(x.stored_order(), x.step.shape)
+        step = Step("Pooling", (source,), strip, {"kernel": kernel, "method": method})
+        return x.resized(step, dict.fromkeys(axes, 1))
+    order, shape = x.samples().arrangement([axis for axis in range(x.ndim) if axis not in axes])
+    point = (shape[0], 1, 1) if len(shape) == 3 else (1, shape[1])
+    step = Step("Pooling", (x.lay(order, shape),), point, {"kernel": "global", "method": method})
+    return TensorView.over(
+        step, [1 if axis in axes else size for axis, size in enumerate(x.sizes)], order, x.batch
+    )
+
+
+def reduced(allowance: Allowance, op: str, x: TensorView, axes: set[int]) -> TensorView:
+    if op in ("ReduceMean", "ReduceMax"):
+        return pooled(x, axes, "max" if op == "ReduceMax" else "mean")
+    if op == "ReduceMin":
+        return affine(allowance, pooled(affine(allowance, x, -1.0), axes, "max"), -1.0)
+    if op == "ReduceLogSumExp":
+        largest = pooled(x, axes, "max")
+        terms = combine(allowance, "Add", x, affine(allowance, largest, -1.0)).apply("exp")
+        return combine(allowance, "Add", reduced(allowance, "ReduceLogSum", terms, axes), largest)
+    before, after = SUMS[op]
+    if before:
+        x = combine(allowance, "Multiply", x, x) if before == "square" else x.apply(before)
+    y = pooled(x, axes, "mean")
+    if y is not x:
+        y = affine(allowance, y, math.prod(x.shape[axis] for axis in axes))
+    return y.apply(after) if after else y

@@ -1,0 +1,1 @@
+"""Reading an ONNX file itself: its bytes, its tensors and the order of its nodes."""

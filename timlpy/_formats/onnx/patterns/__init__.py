@@ -1,0 +1,1 @@
+"""What a file spells out in several nodes, and is one layer here."""

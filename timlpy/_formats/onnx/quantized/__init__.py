@@ -1,0 +1,1 @@
+"""Importing a statically quantised model as int8 layers."""

@@ -1,0 +1,175 @@
+"""From float steps with roundings between them to int8 steps, wherever those give the same values."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+
+import numpy as np
+
+from timlpy._formats.importing.graph import Step
+from timlpy._formats.onnx.quantized.integer_weights import (
+    per_channel_weights,
+    product_weights,
+    window_as_conv,
+)
+from timlpy._formats.onnx.quantized.quantized_tensors import ROUND
+from timlpy._layers.integers import Quantization, Quantized
+from timlpy._layers.origins import Origins
+from timlpy._model.integers import SOFTMAX
+from timlpy._support.mapped import Spool
+
+_MOVES = ("Reshape", "Transpose", "Slice", "Pad", "Dropout", "Concat", "Maximum")
+_TAKE_A_RELU = ("Conv", "ConvTranspose", "Linear", "Scale", "BatchNorm", "Add")
+_PLACES = 512  # between two pixels, at which an int8 Resize can start exactly
+_PLAIN = ("Add", "Multiply", "Nonlinear", "Clip", "Norm")  # their weights, if any, stay as they are
+
+
+def with_integers(steps: list[Step], outputs: int, spool: Spool) -> list[Step]:
+    """The steps without their roundings. The last `outputs` of them stay last."""
+    if not any(step.kind == ROUND for step in steps):
+        return steps
+    ends, steps = steps[-outputs:], _with_relus(steps)
+    wanted = _roundings_ahead(steps)
+    for step in steps:
+        with np.errstate(all="ignore"):  # weights that are not finite stay float
+            step.quantized = _numbers(step, wanted.get(step), spool)
+        if step.quantized:
+            step.origins = Origins(tied=step.origins.tied)
+    return _without_roundings(steps, ends)
+
+
+def _readers(steps: list[Step]) -> Counter[Step]:
+    return Counter(source for step in steps for source in step.inputs)
+
+
+def _with_relus(steps: list[Step]) -> list[Step]:
+    """Quantisers drop a ReLU where the range starts at 0. It costs nothing, and a float copy needs it."""
+    readers, result = _readers(steps), list[Step]()
+    for step in steps:
+        if step.kind == ROUND and step.settings["numbers"].zero_point == -128:
+            source = step.inputs[0]
+            if source.kind in _TAKE_A_RELU and readers[source] == 1:
+                is_relu6 = math.isclose(255 * step.settings["numbers"].scale, 6, rel_tol=1e-6)
+                step.inputs = (source.then("Nonlinear", function="relu6" if is_relu6 else "relu"),)
+                result += step.inputs
+        result.append(step)
+    return result
+
+
+def _picks(step: Step) -> bool:
+    """Whether each result is one of its operands, or a Pad's constant."""
+    if step.kind == "Pooling":
+        return bool(step.settings.get("method", "max") == "max")
+    return step.kind in _MOVES or (step.kind == "Resize" and step.settings.get("method") == "nearest")
+
+
+def _roundings_ahead(steps: list[Step]) -> dict[Step, Quantization | None]:
+    """For each step, the rounding that all its readers come to first, so that it may round so itself."""
+    wanted: dict[Step, Quantization | None] = {}
+    for step in reversed(steps):
+        commutes = _picks(step) or step.kind == "Clip" or step.is_function("relu", "relu6")
+        asked = step.settings["numbers"] if step.kind == ROUND else wanted.get(step) if commutes else None
+        for source in step.inputs:
+            wanted[source] = asked if wanted.get(source, asked) == asked else None
+    return wanted
+
+
+def _held(step: Step) -> Quantization | None:
+    return step.quantized.output if step.quantized else None
+
+
+def _numbers(step: Step, wanted: Quantization | None, spool: Spool) -> Quantized | None:
+    """The step's numbers if it can be int8, in which case its weights become integers."""
+    held = [numbers for source in step.inputs if (numbers := _held(source))]
+    are_integers = len(held) == len(step.inputs)
+    if step.kind == ROUND:
+        return _rounding(step)
+    if step.kind == "Input":
+        return _input(step, wanted) if wanted else None
+    if _picks(step) or (step.is_function("relu") and not wanted):
+        is_exact = are_integers and len(set(held)) == 1 and not step.settings.get("value")
+        numbers = held[0] if is_exact else wanted if held else None
+        return numbers and Quantized(numbers, (numbers,) * len(step.inputs))
+    if not are_integers:
+        return None
+    output = wanted or (_rescaled(step, held[0]) if step.kind == "Scale" else None)
+    if output and step.kind == "Softmax":
+        is_fine_enough = not step.settings["log"] and output.scale >= SOFTMAX.scale
+        return Quantized(SOFTMAX, (held[0],)) if is_fine_enough else None
+    return Quantized(output, tuple(held)) if output and _computes(step, held[0], output, spool) else None
+
+
+def _rounding(step: Step) -> Quantized:
+    """Our Softmax has a scale of 1/256. Where a file's has 1/255, that is not worth a conversion."""
+    numbers, source = step.settings["numbers"], step.inputs[0]
+    while source.kind in ("Reshape", "Transpose", ROUND):
+        source = source.inputs[0]
+    is_close = numbers.zero_point == -128 and math.isclose(numbers.scale, 1 / 255, rel_tol=1e-6)
+    if source.kind == "Softmax" and is_close and _held(step.inputs[0]) == SOFTMAX:
+        numbers = SOFTMAX
+    return Quantized(numbers, (numbers,))
+
+
+def _input(step: Step, output: Quantization) -> Quantized | None:
+    """An int8 Input rounds before its mean and scale, which is the same only for one positive factor."""
+    factor = step.settings.get("scale", 1.0)
+    if step.settings.keys() - {"shape", "scale"} or np.ndim(factor) or factor <= 0:
+        return None
+    return Quantized(output, (output._replace(scale=float(np.float32(output.scale / factor))),))
+
+
+def _rescaled(step: Step, source: Quantization) -> Quantization | None:
+    """The quantization that holds a Scale's results exactly, if it is one factor, as inside a Sub."""
+    factors = step.weights["weight"]
+    factor = float(factors[0])
+    if np.any(step.weights.get("bias", 0)) or (factors != factor).any() or not 1e-9 < abs(factor) < 1e9:
+        return None
+    zero_point = source.zero_point if factor > 0 else -1 - source.zero_point
+    return Quantization(float(np.float32(source.scale * abs(factor))), zero_point)
+
+
+def _computes(step: Step, source: Quantization, output: Quantization, spool: Spool) -> bool:
+    """Whether an integer kernel can do the step. If so, this gives it the weights that it needs."""
+    if step.kind == "Pooling":
+        return step.settings["kernel"] == "global" or source == output or window_as_conv(step)
+    if step.kind == "Resize":
+        return source == output and _has_exact_places(step)
+    weights = None
+    if step.kind in ("Conv", "Linear"):
+        weights = product_weights(step, source, output, spool)
+    elif step.kind in ("Scale", "BatchNorm"):
+        weights = per_channel_weights(step, source, output)
+    step.weights = weights or step.weights
+    return bool(weights) or step.kind in _PLAIN
+
+
+def _has_exact_places(resize: Step) -> bool:
+    """An int8 linear Resize rounds its stride, as TFLite Micro does, and the error grows along the map."""
+    ends = int(resize.settings["coordinates"] == "align_corners")
+    sizes = zip(resize.inputs[0].shape, resize.shape, strict=True)
+    return all(new == ends or _PLACES * (old - ends) % (new - ends) == 0 for old, new in sizes)
+
+
+def _without_roundings(steps: list[Step], ends: list[Step]) -> list[Step]:
+    """A rounding goes if its source or its readers do it. Any other becomes an idle int8 Reshape."""
+    gone, last = dict[Step, Step](), set(ends)
+    taken: dict[Step, set[Quantization | None]] = {step: set() for step in steps}
+    for step in steps:
+        for index, source in enumerate(step.inputs):
+            taken[source].add(step.quantized.inputs[index] if step.quantized and step.kind != ROUND else None)
+    for step in steps:
+        step.inputs = tuple(gone.get(source, source) for source in step.inputs)
+        if step.kind == ROUND:
+            step.kind, step.settings = "Reshape", {"shape": step.shape}
+            if step not in last and (_held(step.inputs[0]) == _held(step) or taken[step] == {_held(step)}):
+                gone[step] = step.inputs[0]
+    steps = [step for step in steps if step not in gone and step not in last]
+    readers = _readers(steps + ends)
+    for index, end in enumerate(ends):
+        source = end.inputs[0]
+        is_idle = end.kind == "Reshape" and (end.shape, _held(end)) == (source.shape, _held(source))
+        if is_idle and readers[source] == 1 and source.kind != "Input":
+            steps.remove(source)
+            ends[index], source.name = source, end.name
+    return steps + ends

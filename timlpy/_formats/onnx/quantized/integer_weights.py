@@ -1,0 +1,96 @@
+"""The integers of a step's real weights. Where they would not be the same weights, there are none."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from timlpy._formats.importing.allowance import Array
+from timlpy._formats.importing.graph import Step
+from timlpy._layers.integers import SCALE, Quantization, per_channel_integers, safe_scales
+from timlpy._support.mapped import PIECE_VALUES, Spool, gathered
+
+_WHOLE = 1e-3  # how far float32 can put a weight from its integer
+_MOST_ERROR = 0.25  # in steps of the output
+_ONE = 64  # a mean's weight. With 1, the first of a sum's two roundings would often change the result.
+_MOST_TAPS = 2**31 // (_ONE * 256)
+
+
+def product_weights(
+    step: Step, source: Quantization, output: Quantization, spool: Spool
+) -> dict[str, Array] | None:
+    """For a Conv or a Linear whose weights are multiples, from -128 to 127, of one scale for each output."""
+    weight, bias = step.weights["weight"], np.array(step.weights.get("bias", 0), np.float64)
+    given = getattr(weight, "scales", None)
+    if given is None or given.size not in (1, len(weight)):
+        return None
+    # A dead channel's bias may fill an int32. A larger scale makes room, and its weights count for nothing.
+    scales = np.broadcast_to(safe_scales(abs(np.array(given)), bias, source), len(weight))
+    errors, count = np.empty(len(weight)), max(PIECE_VALUES // weight[0].size, 1)
+
+    def pieces() -> Iterator[Array]:
+        for rows in (slice(start, start + count) for start in range(0, len(weight), count)):
+            multiples = gathered(weight[rows]).reshape(-1, weight[0].size) / scales[rows, None]
+            whole = np.rint(multiples).clip(-128, 127)
+            missed = abs(multiples - whole)
+            errors[rows] = np.where(missed < _WHOLE, 0, missed).sum(axis=1) * scales[rows]
+            yield whole
+
+    integers = spool.keep(pieces, weight.size, np.int8).reshape(weight.shape)
+    sums = np.rint(bias / (source.scale * scales.astype(np.float64)))
+    stored: dict[str, Array] = {
+        "weight": integers,
+        "weight" + SCALE: scales.copy(),
+        "bias": sums.astype(np.int32),
+    }
+    return _if_close(step, stored, errors, bias, source, output)
+
+
+def per_channel_weights(step: Step, source: Quantization, output: Quantization) -> dict[str, Array] | None:
+    """For a Scale or a BatchNorm."""
+    values = {key: np.array(each, np.float64) for key, each in step.weights.items()}
+    factors = values["weight"]
+    if step.kind == "BatchNorm":
+        factors = factors / np.sqrt(values["running_var"] + step.settings["eps"])
+    shifts = values.get("bias", 0) - values.get("running_mean", 0) * factors
+    stored = per_channel_integers(factors, shifts, source)
+    errors = abs(stored["weight"] * stored["weight" + SCALE].astype(np.float64) - factors)
+    return _if_close(step, stored, errors, shifts, source, output)
+
+
+def _if_close(
+    step: Step,
+    stored: dict[str, Array],
+    errors: Array,
+    bias: Array,
+    source: Quantization,
+    output: Quantization,
+) -> dict[str, Array] | None:
+    """`stored`, unless some input could show its error. `errors` sums those of each output's weights."""
+    unit = source.scale * stored["weight" + SCALE].astype(np.float64)
+    worst = 255 * source.scale * errors + abs(stored["bias"] * unit - bias)
+    if not (worst <= _MOST_ERROR * output.scale).all():
+        return None
+    return {key: values for key, values in stored.items() if key != "bias" or key in step.weights}
+
+
+def window_as_conv(step: Step) -> bool:
+    """An int8 mean over windows keeps its input's scale. This makes it a layer that has one of its own."""
+    settings, source = step.settings, step.inputs[0]
+    area = source.shape[1:] if len(source.shape) == 3 else source.shape[:1]
+    kernel, padding = settings["kernel"], settings.get("padding", (0, 0, 0, 0))
+    if not any(padding) and tuple(kernel[: len(area)]) == area:
+        step.settings = {"kernel": "global", "method": "mean"}
+        return True
+    may_differ_in_size = settings.get("ceil") or (any(padding) and not settings["count_padding"])
+    if may_differ_in_size or math.prod(kernel) >= _MOST_TAPS:
+        return False
+    shape = (step.channel, 1, *kernel[: len(area)])
+    step.kind, step.frozen = "Conv", True
+    step.settings = {"channel": step.channel, "groups": step.channel, "bias": False, "kernel": kernel}
+    step.settings |= {"stride": settings.get("stride", kernel), "padding": padding}
+    step.weights = {"weight": np.broadcast_to(np.int8(_ONE), shape)}
+    step.fill("weight" + SCALE, 1 / (_ONE * math.prod(kernel)))
+    return True

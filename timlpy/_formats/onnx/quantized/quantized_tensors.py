@@ -1,0 +1,154 @@
+"""A quantised model's integer tensors. They are converted as real values, with a step for each rounding."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from timlpy._formats.importing.allowance import Allowance, Array, Unsupported
+from timlpy._formats.importing.tensors.scaling import affine, clip
+from timlpy._formats.importing.tensors.views import Pending, TensorView, Value
+from timlpy._formats.onnx.file.storage import dtype_of
+from timlpy._formats.onnx.nodes import Converter, OnnxNode
+from timlpy._layers.integers import Quantization
+from timlpy._support.mapped import in_pieces
+
+ROUND = "Round"  # the kind of a step that integer_steps.py replaces
+BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
+
+_SMALLEST_SCALE, _LARGEST_SCALE = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
+_ALL = slice(None)
+ON_INTEGERS = {  # ops whose results are among their operands, or between them; and which inputs those are
+    **dict.fromkeys(("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"), slice(1)),
+    **dict.fromkeys(("Slice", "Split", "Gather", "Expand", "Tile", "DepthToSpace", "SpaceToDepth"), slice(1)),
+    **dict.fromkeys(("MaxPool", "GlobalMaxPool", "ReduceMax", "Resize", "Upsample"), slice(1)),
+    **dict.fromkeys(("Concat", "Max", "Min", "Clip"), _ALL),
+    "Pad": slice(0, 3, 2),
+}
+
+
+class QuantParams(NamedTuple):
+    """An integer q of `dtype` stands for scale * (q - zero_point)."""
+
+    scale: float
+    zero_point: int
+    dtype: np.dtype[Any]
+
+    @property
+    def signed(self) -> Quantization:
+        """The same real values as int8."""
+        return Quantization(self.scale, self.zero_point - 128 * (self.dtype == np.uint8))
+
+
+@dataclasses.dataclass
+class QuantizedTensor(Pending):
+    """A tensor of integers. Its `source` has the real values that they stand for."""
+
+    source: TensorView
+    code: QuantParams
+
+    def __post_init__(self) -> None:
+        self.shape = self.source.shape
+
+    def force(self, allowance: Allowance) -> TensorView:
+        return affine(allowance, self.source, 1 / self.code.scale, self.code.zero_point)
+
+
+class Dequantized(np.ndarray[Any, Any]):
+    """Real weights that remember their `scales`, as do their views."""
+
+    scales: Array | None
+
+    def __array_finalize__(self, origin: Any) -> None:
+        self.scales = getattr(origin, "scales", None)
+
+
+def checked_code(scales: Array, zeros: Array) -> QuantParams:
+    """That of a map."""
+    if zeros.dtype not in BYTES:
+        raise Unsupported(f"maps of {zeros.dtype}; expected int8 or uint8")
+    if scales.size != 1 or zeros.size != 1:
+        raise Unsupported(f"a map with {max(scales.size, zeros.size)} scales; only weights may have several")
+    if not _SMALLEST_SCALE <= scales.item() <= _LARGEST_SCALE:
+        raise Unsupported(f"a scale of {scales.item():g}; expected a positive number")
+    return QuantParams(float(np.float32(scales.item())), zeros.item(), zeros.dtype)
+
+
+def takes_integers(op: str) -> bool:
+    """Whether an op's integer inputs are each followed by their scale and zero point."""
+    return op.startswith("QLinear") or op in ("DequantizeLinear", "QGemm")
+
+
+def uint8_notices(end: str, dtype: np.dtype[Any]) -> list[str]:
+    """For a quantised input or output of this type."""
+    text = f"{end} is uint8; here it has real values, or with quantized=True the file's integers less 128"
+    return [text] if dtype == np.uint8 else []
+
+
+def rounded_to(x: TensorView, code: QuantParams) -> QuantizedTensor:
+    return QuantizedTensor(x.of(x.step.then(ROUND, numbers=code.signed)), code)
+
+
+def real_view(allowance: Allowance, x: QuantizedTensor, code: QuantParams) -> TensorView:
+    """What the integers stand for to a reader, whose code need not be their maker's."""
+    if x.code == code:
+        return x.source
+    shift = code.scale * (x.code.zero_point - code.zero_point)
+    return rounded_to(affine(allowance, x.source, code.scale / x.code.scale, shift), code).source
+
+
+def computed(allowance: Allowance, function: Callable[..., Array], dtype: Any, *operands: Array) -> Array:
+    """An element-wise function of constants, which have the first's shape or broadcast to it."""
+    shape = operands[0].shape
+    allowance.spend(shape, np.dtype(dtype).itemsize)
+    whole = [np.broadcast_to(each, shape) for each in operands]
+    values = allowance.spool.keep(lambda: map(function, *map(in_pieces, whole)), operands[0].size, dtype)
+    return values.reshape(shape)
+
+
+def real_constant(allowance: Allowance, integers: Array, scales: Array, zeros: Array) -> Array:
+    allowance.count_bytes_as_floats()
+    values = computed(
+        allowance,
+        lambda q, scale, zero: (q.astype(np.float64) - zero) * scale,
+        np.float32,
+        integers,
+        scales,
+        zeros,
+    ).view(Dequantized)
+    values.scales = scales.reshape(-1)
+    return values
+
+
+def on_integers(op: Converter, node: OnnxNode) -> Value | list[Value] | None:
+    """The result of an ordinary op that reads quantised integers, or None if it reads none."""
+    kind, coded = node.proto.op_type, [value for value in node.inputs if isinstance(value, QuantizedTensor)]
+    if not coded or kind in ("Shape", "Size") or takes_integers(kind):
+        return None
+    x, code, inputs = coded[0], coded[0].code, list(node.inputs)
+    if kind == "Cast":
+        return _cast(op, node, x)
+    if kind == "Relu":
+        return rounded_to(clip(x.source, -code.scale * code.zero_point, np.inf), code)
+    if kind not in ON_INTEGERS:
+        raise Unsupported("it works on quantised integers; expected a DequantizeLinear first")
+    if kind == "Pad" and not node.has(2):
+        inputs[2:3] = [np.zeros((), code.dtype)]
+    for index in range(len(inputs))[ON_INTEGERS[kind]]:
+        if isinstance(value := inputs[index], QuantizedTensor):
+            inputs[index] = real_view(node.storage, value, code)
+        elif isinstance(value, np.ndarray):
+            inputs[index] = real_constant(node.storage, value, *map(np.array, code[:2]))
+    results = op.convert(dataclasses.replace(node, inputs=inputs))
+    each: Sequence[Value] = results if isinstance(results, list) else [results]
+    return [rounded_to(dataclasses.replace(node, inputs=[y]).view(), code) for y in each]
+
+
+def _cast(op: Converter, node: OnnxNode, x: QuantizedTensor) -> Value | list[Value]:
+    """PyTorch casts integers to their own type."""
+    if dtype_of(node.attributes.get("to", 0)) == x.code.dtype:
+        return x
+    return op.convert(dataclasses.replace(node, inputs=[x.force(node.storage)]))

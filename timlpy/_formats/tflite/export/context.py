@@ -1,0 +1,145 @@
+"""A layer as its writer sees it, and the table of writers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from timlpy._formats.importing.allowance import Array
+from timlpy._formats.importing.graph import Shape
+from timlpy._formats.tflite.export.builder import Builder, Tensor
+from timlpy._layers.integers import SCALE, Quantization
+from timlpy._layers.known import read_rows
+
+
+def channels_last(rank: int) -> Shape:
+    return (1, 2, 0) if rank == 3 else tuple(range(rank))
+
+
+class Map(NamedTuple):
+    """A layer's output. The tensor, of any shape, holds the axes of a sample's `shape` in this `order`."""
+
+    tensor: Tensor
+    shape: Shape
+    order: Shape
+
+    def stored(self, tfl: Builder, order: Shape) -> Tensor:
+        """A tensor of any shape that holds the axes in another order."""
+        if [axis for axis in order if self.shape[axis] > 1] == [
+            axis for axis in self.order if self.shape[axis] > 1
+        ]:
+            return self.tensor
+        x = tfl.reshape(self.tensor, (1, *(self.shape[axis] for axis in self.order)))
+        return tfl.transpose(x, [0, *(self.order.index(axis) + 1 for axis in order)])
+
+    def laid(self, tfl: Builder, order: Shape) -> Tensor:
+        """The tensor that has a batch of one, and then these axes."""
+        return tfl.reshape(self.stored(tfl, order), (1, *(self.shape[axis] for axis in order)))
+
+
+@dataclass
+class LayerContext:
+    """Its `maps` are the layer's inputs, in the quantization that it takes."""
+
+    tfl: Builder
+    layer: Any
+    settings: dict[str, Any]
+    sources: list[Any]  # the layers that it reads
+    readers: list[Any]
+    maps: list[Map]
+
+    @property
+    def shape(self) -> Shape:
+        return self.maps[0].shape
+
+    @property
+    def numbers(self) -> Quantization | None:
+        """Those of the output."""
+        numbers: Quantization | None = self.layer.quantization
+        return numbers
+
+    def input(self, index: int = 0) -> Tensor:
+        """With its channels last."""
+        return self.maps[index].laid(self.tfl, channels_last(len(self.maps[index].shape)))
+
+    def image(self) -> Tensor:
+        """The same with four axes. A sequence is one column."""
+        x = self.input()
+        return self.tfl.reshape(x, (1, *(*x.shape[1:-1], 1, 1)[:2], x.shape[-1]))
+
+    def axis(self, axis: int) -> int:
+        """Where one of the layer's axes is in `input()`."""
+        return channels_last(len(self.shape)).index(axis % (len(self.shape) + 1) - 1) + 1
+
+    def read(self, key: str) -> Array:
+        """All of a parameter. One that waits on disk gets no memory in the network for it."""
+        parameter = self.layer._parameters[key]
+        return np.concatenate([piece.ravel() for piece in read_rows(parameter)]).reshape(parameter.shape)
+
+    def rows(self, key: str) -> Iterator[tuple[slice, Array]]:
+        """A parameter, a few whole rows at a time."""
+        parameter = self.layer._parameters[key]
+        for start, stop in parameter.packing.pieces():
+            values = np.concatenate([piece.ravel() for piece in read_rows(parameter, start, stop)])
+            yield slice(start, stop), values.reshape(-1, *parameter.shape[1:])
+
+    def weights(
+        self,
+        key: str,
+        shape: Sequence[int],
+        pieces: Iterable[Array],
+        rows: slice = slice(None),
+        axis: int = 0,
+    ) -> Tensor:
+        """A tensor in a parameter's own type, of some of its `rows`, which lie along `axis`."""
+        tensor = Tensor(
+            f"{self.layer.name}.{key}",
+            tuple(shape),
+            self.layer._parameters[key]._dtype,
+            pieces=pieces,
+            axis=axis,
+        )
+        if tensor.dtype == np.float16:
+            self.tfl.micro_lacks("float16 weights")
+            return self.tfl.op("DEQUANTIZE", tensor)
+        if key + SCALE in self.layer._parameters:
+            scales = self.read(key + SCALE)[rows]
+            tensor.scales = scales[:1] if (scales == scales[0]).all() else scales
+        return tensor
+
+    def matrix(self, key: str, start: int, stop: int) -> Tensor:
+        """Some rows of a parameter, as they are."""
+        parameter = self.layer._parameters[key]
+        return self.weights(
+            key, (stop - start, *parameter.shape[1:]), read_rows(parameter, start, stop), slice(start, stop)
+        )
+
+    def bias(
+        self, key: str, pieces: Iterable[Array], count: int, source: Quantization | None, weights: Tensor
+    ) -> Tensor:
+        """One that joins the sums of these weights with a map."""
+        tensor = Tensor(
+            f"{self.layer.name}.{key}", (count,), np.dtype(np.int32 if source else np.float32), pieces=pieces
+        )
+        if source:
+            tensor.scales = np.float32(source.scale) * np.asarray(weights.scales, np.float32)
+        return tensor
+
+
+# Adds a layer's operators, or raises Unsupported. A tensor that it gives has its channels last, in any shape.
+Writer = Callable[[Builder, LayerContext], Tensor | Map]
+
+WRITERS: dict[str, Writer] = {}
+
+
+def writes(*kinds: str) -> Callable[[Writer], Writer]:
+    """Register the writer of the layers that have one of these `_kind`s."""
+
+    def register(writer: Writer) -> Writer:
+        WRITERS.update(dict.fromkeys(kinds, writer))
+        return writer
+
+    return register

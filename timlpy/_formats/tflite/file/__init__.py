@@ -1,0 +1,1 @@
+"""Reading a TFLite file itself: its tables, tensors and operators."""

@@ -1,0 +1,51 @@
+"""Weights that have a scale for each block of neighbouring values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from timlpy._formats.importing.allowance import Allowance, Array, Unsupported
+from timlpy._formats.tflite.file import schema
+from timlpy._formats.tflite.file.tables import Table
+from timlpy._support.mapped import in_pieces
+
+
+def other_quantization(details: int) -> str:
+    name = schema.DETAILS.get(details, f"kind {details}")
+    return f"the quantization details {name}; expected plain scales, or weights with scales by block"
+
+
+def real_blocks(
+    allowance: Allowance, blockwise: Table, values: Array, stored: Callable[[int], Array | None]
+) -> Array:
+    """The blocks run along the last axis. `stored` gives the tensors that hold their scales."""
+    size, block_shape = blockwise.number("BlockSize"), blockwise.vector("BlockShape")[:20].tolist()
+    if block_shape:
+        size = block_shape[-1]
+        if block_shape[:-1] != [1] * (values.ndim - 1):
+            raise Unsupported(f"blocks of shape {block_shape}; expected them along the last axis")
+    if values.dtype != np.int8 or not (values.ndim and values.size) or size < 1 or values.shape[-1] % size:
+        raise Unsupported(
+            f"blocks of {size} in {values.dtype} weights of shape {values.shape}; "
+            "expected whole blocks of int4 or int8"
+        )
+    blocks, scales = values.reshape(-1, size), stored(blockwise.number("Scales"))
+    if scales is None or scales.dtype.kind != "f" or scales.size != len(blocks):
+        raise Unsupported(f"weights in {len(blocks):,} blocks; expected a constant float scale for each")
+    # A file that leaves the field out points at tensor 0, which is no constant, but the model's input.
+    index = blockwise.number("ZeroPoints")
+    if index >= 0 and (zero_points := stored(index)) is not None and zero_points.any():
+        raise Unsupported("blocks with zero points; expected symmetric ones")
+    allowance.count_bytes_as_floats()
+    spread = np.broadcast_to(scales.reshape(-1, 1), blocks.shape)
+    allowance.spend(values.shape, 1)
+    real = allowance.spool.keep(
+        lambda: map(_scaled, in_pieces(blocks), in_pieces(spread)), values.size, np.float32
+    )
+    return real.reshape(values.shape)
+
+
+def _scaled(stored: Array, scales: Array) -> Array:
+    return stored * scales.astype(np.float32)

@@ -1,0 +1,279 @@
+"""A file's tensors and operators, each checked as it is read."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import tflite
+
+from timlpy._formats.importing.allowance import MAX_RANK, Allowance, Array, Unsupported
+from timlpy._formats.importing.graph import Shape
+from timlpy._formats.limits import MAX_DESCRIPTION_BYTES
+from timlpy._formats.tflite.file import schema
+from timlpy._formats.tflite.file.blocks import other_quantization, real_blocks
+from timlpy._formats.tflite.file.sparse import densified
+from timlpy._formats.tflite.file.tables import Table, field_of
+from timlpy._layers.integers import Quantization
+from timlpy._support.mapped import MappedFile, Spool, in_pieces
+from timlpy.errors import FormatError
+
+MAX_OPERATORS, MAX_TENSORS = 5_000, 10_000
+MAX_TENSORS_LISTED = 40_000  # as the inputs and outputs of operators
+_MOST_ENTRIES = 100  # of metadata, or of signatures, that are searched
+_READS_A_RELEASE = 16  # each one makes some pages around it resident
+_DTYPES = {
+    name: np.dtype(name.lower()).newbyteorder("<")
+    for name in (
+        "FLOAT16",
+        "FLOAT32",
+        "FLOAT64",
+        "INT8",
+        "INT16",
+        "INT32",
+        "INT64",
+        "UINT8",
+        "UINT32",
+        "BOOL",
+    )
+}
+
+
+@dataclass
+class Tensor:
+    """Its real values are `scales * (stored - zero_points)`, which vary along `axis` if there are several."""
+
+    name: str
+    type: str
+    shape: Shape
+    is_open: tuple[bool, ...]  # for each axis
+    scales: Array
+    zero_points: Array
+    axis: int
+    details: int  # the kind of any other quantization, which has no `scales`
+
+    @property
+    def is_float(self) -> bool:
+        return self.type.startswith("FLOAT")
+
+    @functools.cached_property
+    def quantization(self) -> Quantization | None:
+        """That of an 8-bit tensor with one scale. A uint8 is an int8 with 128 added."""
+        if self.type not in ("INT8", "UINT8") or len(self.scales) != 1:
+            return None
+        scale, zero_point = float(self.scales[0]), int(self.zero_points[0]) - 128 * (self.type == "UINT8")
+        if not (np.finfo(np.float32).tiny <= scale < math.inf and -128 <= zero_point <= 127):
+            raise Unsupported(
+                f"the scale {scale:g} with the zero point {self.zero_points[0]}, for {self.type}"
+            )
+        return Quantization(scale, zero_point)
+
+    def spread(self, numbers: Array) -> Array:
+        """Its scales or zero points, in a shape that broadcasts over its values."""
+        axis = self.axis if len(self.shape) > 1 else 0  # old converters gave a bias the axis of its weights
+        if len(numbers) == 1:
+            return numbers.reshape(())
+        if not 0 <= axis < len(self.shape) or self.shape[axis] != len(numbers):
+            raise Unsupported(f"{len(numbers)} scales for axis {axis} of a tensor of shape {self.shape}")
+        return numbers.reshape(-1, *[1] * (len(self.shape) - axis - 1))
+
+
+class Operator(NamedTuple):
+    """An input of -1 is left out."""
+
+    kind: str
+    inputs: list[int]
+    outputs: list[int]
+    options: Table
+    table: Table
+    first_value: float = 0  # of a PAST
+
+    def option(self, name: str) -> Any:
+        """None if its kind has no such option."""
+        if (field := field_of(self.options.kind, name)) is None:
+            return None
+        return self.options.number(name) if field.number else self.options.vector(name)
+
+
+class Model(Allowance):
+    """One of a file's subgraphs. The first is the one that a runtime invokes."""
+
+    def __init__(self, data: MappedFile, spool: Spool, subgraph: int = 0) -> None:
+        self._data = data
+        super().__init__(len(data), spool)
+        if data[4:8] != schema.IDENTIFIER:
+            raise FormatError(f"the file is not a TFLite model, which has {schema.IDENTIFIER!r} at byte 4")
+        self._root = root = Table(data, "Model", 0)
+        if root.number("Version") != schema.VERSION:
+            raise FormatError(
+                f"the file has version {root.number('Version')} of the schema; expected {schema.VERSION}"
+            )
+        graph = root.tables("Subgraphs", "SubGraph")[subgraph]
+        self._codes, self._buffers = (
+            root.tables("OperatorCodes", "OperatorCode"),
+            root.tables("Buffers", "Buffer"),
+        )
+        self._tables, operators = graph.tables("Tensors", "Tensor"), graph.tables("Operators", "Operator")
+        for what, found, limit in (
+            ("operators", operators, MAX_OPERATORS),
+            ("tensors", self._tables, MAX_TENSORS),
+        ):
+            if len(found) > limit:
+                raise FormatError(f"the model has {len(found):,} {what}; the limit is {limit:,}")
+        self._tensors: dict[int, tuple[Tensor, Table]] = {}
+        self._kinds: dict[int, str] = {}
+        self._listed = self._reads = 0
+        self.inputs, self.outputs = self.indices(graph, "Inputs"), self.indices(graph, "Outputs")
+        self.operators = [self._operator(operators[index]) for index in range(len(operators))]
+        if self.metadata("COMPRESSION_METADATA"):
+            raise FormatError("its weights are compressed for TFLite Micro; load the file from before that")
+        if not (subgraph or (self.inputs and self.outputs)):
+            raise FormatError("the model has no input or no output; expected one or more of each")
+
+    def subgraph(self, index: int) -> Model:
+        return Model(self._data, self.spool, index)
+
+    def indices(self, table: Table, field: str, least: int = 0) -> list[int]:
+        values = table.vector(field)
+        self._listed += len(values)
+        if self._listed > MAX_TENSORS_LISTED:
+            raise FormatError(f"its operators list more tensors than the limit of {MAX_TENSORS_LISTED:,}")
+        indices: list[int] = values.tolist()
+        if faults := [index for index in indices if not least <= index < len(self._tables)]:
+            raise FormatError(f"the file is damaged: it refers to tensor {faults[0]} of {len(self._tables)}")
+        return indices
+
+    def _operator(self, table: Table) -> Operator:
+        index = table.number("OpcodeIndex")
+        if index not in self._kinds:
+            entry = self._codes[index]
+            code = max(entry.number("BuiltinCode"), entry.number("DeprecatedBuiltinCode"))
+            kind = schema.OPS.get(code, f"operator {code}")
+            self._kinds[index] = f"custom {entry.text('CustomCode')}" if kind == "CUSTOM" else kind
+        name = schema.options_name(self._kinds[index])
+        is_given = table.number("BuiltinOptionsType") == getattr(tflite.BuiltinOptions, name, None)
+        options = table.table("BuiltinOptions", name) if is_given else Table(self._data, name, None)
+        return Operator(
+            self._kinds[index],
+            self.indices(table, "Inputs", -1),
+            self.indices(table, "Outputs"),
+            options,
+            table,
+        )
+
+    def tensor(self, index: int) -> Tensor:
+        if index not in self._tensors:
+            table = self._tables[index]
+            self._tensors[index] = _described(table, table.text("Name") or f"tensor{index}"), table
+        return self._tensors[index][0]
+
+    @functools.cached_property
+    def written(self) -> set[int]:
+        """The tensors that operators give."""
+        return {index for operator in self.operators for index in operator.outputs}
+
+    def is_variable(self, index: int) -> bool:
+        return bool(self._tables[index].number("IsVariable"))
+
+    def constant(self, index: int) -> Array | None:
+        """What the file stores for a tensor, if anything. Weights with scales by block come as floats."""
+        values, details = self._stored_values(index), self.tensor(index).details
+        if values is None or not details:
+            return values
+        if details != schema.BLOCKWISE:
+            raise Unsupported(other_quantization(details))
+        numbers = self._tables[index].table("Quantization", "QuantizationParameters")
+        return real_blocks(
+            self, numbers.table("Details", "BlockwiseQuantization"), values, self._stored_values
+        )
+
+    def _stored_values(self, index: int) -> Array | None:
+        """A variable starts at zero."""
+        tensor, table = self.tensor(index), self._tensors[index][1]
+        if table.number("ExternalBuffer"):
+            raise Unsupported("its values are in another file; expected them in this one")
+        raw, is_variable = self._buffer(table.number("Buffer")), table.number("IsVariable")
+        count = math.prod(tensor.shape)
+        if count and not len(raw) and not is_variable:
+            return None
+        if tensor.type not in _DTYPES and tensor.type != "INT4":
+            raise Unsupported(f"a constant of type {tensor.type}; expected floats or integers")
+        dtype = _DTYPES.get(tensor.type, _DTYPES["INT8"])
+        if is_variable or not count:
+            self.spend(tensor.shape, 1)
+            zero_point = (
+                tensor.quantization.zero_point if tensor.type == "INT8" and tensor.quantization else 0
+            )
+            return np.broadcast_to(np.array(zero_point, dtype), tensor.shape)
+        if table.has("Sparsity"):
+            values = raw[: len(raw) - len(raw) % dtype.itemsize].view(dtype)
+            return densified(self, table.table("Sparsity", "SparsityParameters"), values, tensor.shape)
+        needed = -(-count // 2) if tensor.type == "INT4" else count * dtype.itemsize
+        if len(raw) < needed:
+            raise FormatError(
+                f"tensor {tensor.name!r} holds {len(raw):,} bytes; its shape {tensor.shape} needs {needed:,}"
+            )
+        if tensor.type == "INT4":
+            self.spend(tensor.shape, 1)
+            raw = self.spool.keep(lambda: map(_nibbles, in_pieces(raw[:needed])), 2 * needed, np.int8)
+        return raw[: count * dtype.itemsize].view(dtype).reshape(tensor.shape)
+
+    def _buffer(self, index: int) -> Array:
+        if not index:
+            return np.zeros(0, np.uint8)
+        table = self._buffers[index]
+        raw, start = table.vector("Data", "u1"), table.number("Offset")
+        if start > 1:  # weights may follow the flatbuffer, which itself ends at 2 GiB
+            raw = np.frombuffer(self._data, np.uint8)[start : start + table.number("Size")]
+        self._reads += 1
+        if not self._reads % _READS_A_RELEASE:
+            self._data.release()
+        return raw
+
+    def signature(self, side: str) -> dict[str, int]:
+        """The tensors of its "Inputs" or "Outputs", by the names that the model's author gave them."""
+        tables = self._root.tables("SignatureDefs", "SignatureDef")
+        ours = [each for each in tables.first(_MOST_ENTRIES) if not each.number("SubgraphIndex")]
+        if not ours:
+            return {}
+        chosen = next((each for each in ours if each.text("SignatureKey") == schema.SIGNATURE), ours[0])
+        entries = chosen.tables(side, "TensorMap").first(MAX_TENSORS)
+        return {name: entry.number("TensorIndex") for entry in entries if (name := entry.text("Name"))}
+
+    def metadata(self, name: str) -> bytes:
+        for entry in self._root.tables("Metadata", "Metadata").first(_MOST_ENTRIES):
+            if entry.text("Name") == name:
+                return self._buffer(entry.number("Buffer"))[:MAX_DESCRIPTION_BYTES].tobytes()
+        return b""
+
+
+def _described(table: Table, name: str) -> Tensor:
+    shape = table.vector("Shape")
+    sizes = tuple(shape[:20].tolist())
+    if len(sizes) > MAX_RANK or min(sizes, default=0) < 0:
+        raise FormatError(
+            f"tensor {name!r} has shape {sizes}; expected up to {MAX_RANK} sizes, none negative"
+        )
+    signature = table.vector("ShapeSignature")[: len(sizes)].tolist()
+    kind = schema.TYPES.get(table.number("Type"), "unknown")
+    numbers = table.table("Quantization", "QuantizationParameters")
+    details = numbers.number("DetailsType")
+    scales, zero_points, axis = shape[:0], shape[:0], 0
+    if "INT" in kind and not details:
+        scales, zero_points = numbers.vector("Scale", "<f4"), numbers.vector("ZeroPoint", "<i8")
+        axis = numbers.number("QuantizedDimension")
+        if len(zero_points) != len(scales):
+            zero_points = np.broadcast_to(zero_points[0] if len(zero_points) else 0, scales.shape)
+        if len(scales) == 1 and not scales[0]:  # as old converters said "none"
+            scales = scales[:0]
+    return Tensor(
+        name, kind, sizes, tuple(size < 0 for size in signature), scales, zero_points, axis, details
+    )
+
+
+def _nibbles(packed: Array) -> Array:
+    """Two signed values from each byte, the low half first."""
+    return np.stack([packed << 4, packed], axis=1).view(np.int8) >> 4
