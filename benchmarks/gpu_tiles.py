@@ -22,7 +22,8 @@ from timlpy._backends.gpu.convolution import launch_tiling, product_of
 from timlpy._backends.gpu.driver import Driver, Launch
 from timlpy._backends.gpu.launches import Launcher
 from timlpy._backends.gpu.tiles import Cost, microseconds, tilings
-from timlpy._ir import FLOAT32, Buffer, Op, Shape, Sink, Source, View, Window
+from timlpy._ir import Buffer, Op, Shape, Sink, Source, View, Window
+from timlpy._numbers.formats import FLOAT32
 
 BATCHES = (1, 8, 64)
 FLOATS = 1 << 27  # in each buffer

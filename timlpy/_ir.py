@@ -4,34 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from timlpy._numbers.formats import FLOAT32, Format, Quantization  # released pickles find Quantization here
+
 Shape = tuple[int, int, int]  # rows, cols, channels
-
-
-class Element(NamedTuple):
-    """The type of a tensor's values. `name` is its word in csrc/fields.h."""
-
-    name: str
-    size: int
-
-
-FLOAT32 = Element("float32", 4)
-FLOAT16 = Element("float16", 2)
-BFLOAT16 = Element("bfloat16", 2)
-INT8 = Element("int8", 1)
-INT16 = Element("int16", 2)
-INT32 = Element("int32", 4)
-UINT8 = Element("uint8", 1)
-
-
-class Quantization(NamedTuple):
-    """An integer q stands for scale * (q - zero_point)."""
-
-    scale: float
-    zero_point: int
 
 
 @dataclass(eq=False, slots=True)
@@ -48,7 +27,7 @@ class Buffer:
     per_sample: bool = False
     owner: object = None
     private: bool = False  # a copy for each shard of one op, which no other reads
-    element: Element = FLOAT32
+    element: Format = FLOAT32
     quantization: Quantization | None = None  # of a map of integers
     follows: Buffer | None = None  # it starts where that one does, and takes over its bytes
     is_room: bool = False  # in which a band's output overwrites its input
@@ -64,25 +43,6 @@ class Outside(NamedTuple):
     key: int | str = 0
 
 
-class Table(NamedTuple):
-    """The owner of constants that follow from a plan: the bytes of `make(*arguments)`, and then zeros.
-
-    A large one is made a piece at a time, so that it takes no memory beside its own.
-    """
-
-    nbytes: int
-    make: Callable[..., bytes | Iterator[bytes]]
-    arguments: tuple[object, ...]
-    element: Element = INT32
-
-    def contents(self) -> bytes:
-        return b"".join(self.pieces()).ljust(self.nbytes, b"\0")
-
-    def pieces(self) -> Iterable[bytes]:
-        made = self.make(*self.arguments)
-        return [made] if isinstance(made, bytes) else made
-
-
 class View(NamedTuple):
     """A (sample, row, col, channel) tensor in a buffer. Strides count elements; the rest counts bytes."""
 
@@ -94,7 +54,7 @@ class View(NamedTuple):
     row_stride: int
     col_stride: int
     channel_stride: int = 1
-    element: Element = FLOAT32
+    element: Format = FLOAT32
     offset: int = 0
     time_step: int = 0  # added at each turn of a time loop
     strand_step: int = 0  # added for each strand of a slice loop
@@ -111,7 +71,7 @@ class View(NamedTuple):
         cls,
         name: str,
         shape: Shape,
-        element: Element = FLOAT32,
+        element: Format = FLOAT32,
         kind: str = "activations",
         owner: object = None,
         quantization: Quantization | None = None,

@@ -4,10 +4,11 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from timlpy._ir import Quantization
 from timlpy._layers.integers import Quantized
 from timlpy._layers.origins import Origins
-from timlpy._layers.weights import Packing, Parameter, RecurrentState, WeightSpec
+from timlpy._layers.weights import Parameter, RecurrentState, WeightSpec
+from timlpy._numbers.formats import Quantization
+from timlpy._numbers.packing import Packing
 from timlpy._support.locks import ReadWriteLock
 
 __all__ = [

@@ -17,7 +17,8 @@ from timlpy._layers import integers, structs
 from timlpy._runtime import ENUMS
 from timlpy._support.checks import Checker, describe, format_shape
 from timlpy._support.limits import MAX_DIMENSION
-from timlpy._layers.weights import Packing, RecurrentState, WeightSpec
+from timlpy._numbers.packing import Packing
+from timlpy._layers.weights import RecurrentState, WeightSpec
 
 include "_layers/timl.pxi"
 include "_layers/params.pxi"

@@ -8,8 +8,8 @@ from helpers.random_networks import seeds
 from helpers.tall_networks import tall_network
 
 import timlpy as tl
-from timlpy._compiler import search, strategy
-from timlpy._compiler.graph import Graph
+from timlpy._compiler.lower.graph import Graph
+from timlpy._compiler.plan import search, strategy
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from helpers.reference.layers import as_images
 from helpers.tall_networks import tall_network
 
 import timlpy as tl
-from timlpy._compiler import search, strategy
+from timlpy._compiler.plan import search, strategy
 
 RATE = 0.05
 

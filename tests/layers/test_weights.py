@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import timlpy as tl
-from timlpy._layers.weights import Packing
+from timlpy._numbers.packing import Packing
 from timlpy._support.blocks import Block, available_memory, require_memory
 
 

@@ -13,7 +13,7 @@ import pytest
 from helpers.paths import smallest_budget
 
 import timlpy as tl
-from timlpy._compiler import search
+from timlpy._compiler.plan import search
 
 
 def normed(**options):

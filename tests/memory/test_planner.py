@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import timlpy as tl
-from timlpy._compiler import make_plan, schedule, strategy
-from timlpy._compiler.graph import Graph
+from timlpy._compiler import make_plan
+from timlpy._compiler.lower.graph import Graph
+from timlpy._compiler.plan import schedule, strategy
 from timlpy._ir import Buffer, Loop, Op, View
 from timlpy._memory.plan import lay_out
 from timlpy._runtime import ISAS

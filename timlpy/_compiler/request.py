@@ -6,10 +6,10 @@ import copy
 from dataclasses import dataclass
 from functools import cached_property
 
-from timlpy._compiler.targets import Target
-from timlpy._ir import FLOAT32, Element
+from timlpy._compiler.target import Target
 from timlpy._layers.weights import Parameter
 from timlpy._model.losses import Loss
+from timlpy._numbers.formats import FLOAT32, Format
 from timlpy._runtime import Isa
 from timlpy.layers import Input, Layer
 
@@ -23,7 +23,7 @@ class Request:
     batch: int
     isa: Isa | None  # None for a back end that picks its own algorithms and scratch
     threads: int
-    element: Element = FLOAT32  # of the maps
+    element: Format = FLOAT32  # of the maps
     losses: tuple[Loss, ...] = ()
     training: bool = False
     slots: int = 0  # of optimiser state, for each weight
@@ -38,7 +38,7 @@ class Request:
     observed: tuple[tuple[str, str], ...] = ()  # (layer, part): give each sample's extremes there
     screens: bool = True  # with int8 layers: stop at a sample that holds a NaN
     target: Target | None = None  # of exported C, whose inputs and outputs lie in its arena
-    input_element: Element | None = None  # there; None is each Input's own
+    input_element: Format | None = None  # there; None is each Input's own
 
     @property
     def alignment(self) -> int:

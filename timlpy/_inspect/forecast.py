@@ -8,7 +8,7 @@ from typing import Any
 from timlpy._backends import backend_for
 from timlpy._backends.cpu.processor import available_isas
 from timlpy._compiler import Plan
-from timlpy._compiler.outline import Outline, Planner
+from timlpy._compiler.plan.outline import Outline, Planner
 from timlpy._memory.report import MemoryReport
 from timlpy._model.options import check_size
 from timlpy._runtime import ISAS, MOST_THREADS

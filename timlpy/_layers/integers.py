@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._ir import FLOAT32, INT8, INT32
-from timlpy._ir import Quantization as Quantization
-from timlpy._layers.weights import PANEL, Packing, WeightSpec
+from timlpy._layers.weights import WeightSpec
+from timlpy._numbers.formats import FLOAT32, INT8, INT32, Quantization, rounded
+from timlpy._numbers.packing import Packing, QuadPacking
 from timlpy._support.checks import Checker
 
 SCALE = "_scale"
@@ -24,7 +24,6 @@ SCALE = "_scale"
 WEIGHT_OF = {"bias": ("weight", "weight_ih"), "bias_projection": ("weight_projection",)}
 # The integer weight of a Scale or a BatchNorm, whose bias then has six more bits than its input.
 PER_CHANNEL_STEPS = 64
-_QUAD = 4
 _MEANS_AT_ONCE = 2048
 
 
@@ -66,75 +65,6 @@ class Quantized(NamedTuple):
             {name: pair(each) for name, each in dict(inner).items()},
             check.flag("folded", folded),
         )
-
-
-def rounded(values: Any) -> Any:
-    """To the nearest whole number, with halves away from zero."""
-    return np.trunc(np.add(values, np.copysign(0.5, values), dtype=np.float64))
-
-
-def stored_value(value: float, quantization: Quantization, most: int = 127) -> int:
-    """The integer for a real value, which may be infinite."""
-    with np.errstate(all="ignore"):
-        steps = rounded(np.float32(value) / np.float32(quantization.scale))
-    return int(np.clip(steps + quantization.zero_point, -most - 1, most))
-
-
-class QuadPacking(NamedTuple):
-    """int8 weights of PyTorch's `shape`, stored as [group][panel][run][quad][16 outputs][4].
-
-    A run is the terms of `run_taps` neighbouring taps, in the order (tap, input), padded to fours.
-    """
-
-    shape: tuple[int, ...]
-    groups: int
-    run_taps: int
-    kind: str = "quads"
-
-    @property
-    def inner(self) -> int:
-        return self.shape[1]
-
-    @property
-    def taps(self) -> int:
-        return math.prod(self.shape[2:])
-
-    @property
-    def quads(self) -> int:
-        """Of one output."""
-        return self.taps // self.run_taps * -(-self.run_taps * self.inner // _QUAD)
-
-    @property
-    def size(self) -> int:
-        return self.groups * -(-self.shape[0] // self.groups // PANEL) * self.quads * PANEL * _QUAD
-
-    def pieces(self) -> Iterator[tuple[int, int]]:
-        return Packing.plain(*self.shape).pieces()
-
-    def unpack(self, storage: NDArray[Any], start: int = 0, stop: int | None = None) -> NDArray[Any]:
-        stop = self.shape[0] if stop is None else stop
-        runs = self._by_row(storage)[self._places(start, stop)].reshape(
-            stop - start, self.taps // self.run_taps, -1
-        )
-        terms = runs[:, :, : self.run_taps * self.inner].reshape(stop - start, self.taps, self.inner)
-        return np.ascontiguousarray(terms.transpose(0, 2, 1)).reshape(stop - start, *self.shape[1:])
-
-    def pack(self, values: NDArray[Any], storage: NDArray[Any], start: int = 0) -> None:
-        count, terms = len(values), self.run_taps * self.inner
-        runs = np.zeros((count, self.taps // self.run_taps, -(-terms // _QUAD) * _QUAD), np.int8)
-        runs[:, :, :terms] = (
-            values.reshape(count, self.inner, self.taps).transpose(0, 2, 1).reshape(count, -1, terms)
-        )
-        self._by_row(storage)[self._places(start, start + count)] = runs.reshape(count, self.quads, _QUAD)
-
-    def _by_row(self, storage: NDArray[Any]) -> NDArray[Any]:
-        return (
-            storage[: self.size].reshape(self.groups, -1, self.quads, PANEL, _QUAD).transpose(0, 1, 3, 2, 4)
-        )
-
-    def _places(self, start: int, stop: int) -> tuple[NDArray[np.intp], ...]:
-        group, row = np.divmod(np.arange(start, stop), self.shape[0] // self.groups)
-        return group, *np.divmod(row, PANEL)
 
 
 def integer_specs(layer: Any, specs: dict[str, WeightSpec]) -> dict[str, WeightSpec]:

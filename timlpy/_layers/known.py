@@ -10,7 +10,8 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._layers.weights import Packing, Parameter
+from timlpy._layers.weights import Parameter
+from timlpy._numbers.packing import Packing
 from timlpy._support.mapped import PIECE_VALUES, RESIDENT_BYTES, Spool, gathered, in_pieces, is_uniform
 
 _MOST_PASSES = 32  # each piece of a transposed matrix is a pass over all its pages

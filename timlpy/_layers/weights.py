@@ -3,109 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._ir import FLOAT32, Element
+from timlpy._numbers.formats import FLOAT32, Format
+from timlpy._numbers.packing import VALUES_AT_ONCE, Packing
 from timlpy._support.blocks import Block, LazyBlock
 from timlpy._support.checks import Checker
-
-PANEL = 16
-_MANY_INPUTS = 512
-_PIECE_VALUES = 1 << 15  # 128 KiB of float32
-
-
-class Packing(NamedTuple):
-    """Where each value of a tensor lies in its flat storage.
-
-    PyTorch's `shape` is read as (groups * rows, inner, taps), and stored as
-    [groups][ceil(rows / lanes)][taps][inner][lanes], with unused lanes zero.
-    """
-
-    kind: str
-    shape: tuple[int, ...]
-    groups: int
-    rows: int
-    lanes: int
-    taps: int
-    inner: int
-
-    @classmethod
-    def plain(cls, *shape: int) -> Packing:
-        """C order."""
-        return cls("plain", shape, 1, shape[0], 1, 1, math.prod(shape[1:]))
-
-    @classmethod
-    def panels(cls, *shape: int, groups: int = 1) -> Packing:
-        """(out, in, *kernel) in panels of 16 outputs, which one register tile reads front to back."""
-        return cls("panels", shape, groups, shape[0] // groups, PANEL, math.prod(shape[2:]), shape[1])
-
-    @classmethod
-    def linear(cls, outputs: int, inputs: int) -> Packing:
-        """In panels; but in C order where they would be large, and half empty or more."""
-        panels = cls.panels(outputs, inputs)
-        return panels._replace(lanes=1) if 2 * outputs <= PANEL and inputs >= _MANY_INPUTS else panels
-
-    @classmethod
-    def depthwise(cls, *shape: int) -> Packing:
-        """(out, 1, *kernel) as [*kernel][out]."""
-        return cls("depthwise", shape, 1, shape[0], shape[0], math.prod(shape[2:]), 1)
-
-    @property
-    def is_thin(self) -> bool:
-        """Whether it is a matrix with no panels."""
-        return self.kind == "panels" and self.lanes == 1
-
-    @property
-    def size(self) -> int:
-        """The number of stored values, with the unused lanes."""
-        return math.prod(self._stored_shape())
-
-    def pieces(self) -> Iterator[tuple[int, int]]:
-        """Ranges of the first axis that cover it, each about 128 KiB as float32."""
-        step = max(_PIECE_VALUES // (self.inner * self.taps), 1)
-        if step > PANEL:
-            step -= step % PANEL
-        for start in range(0, self.shape[0], step):
-            yield start, min(start + step, self.shape[0])
-
-    def unpack(self, storage: NDArray[Any], start: int = 0, stop: int | None = None) -> NDArray[Any]:
-        """Rows [start, stop) of the first axis, in PyTorch's order, as new float32 or integer values."""
-        stop = self.shape[0] if stop is None else stop
-        values = np.empty(
-            (stop - start, *self.shape[1:]), np.float32 if storage.dtype.kind == "f" else storage.dtype
-        )
-        for rows, stored in self._runs(storage, start, stop):
-            values[rows].reshape(stored.shape)[...] = stored
-        return values
-
-    def pack(self, values: NDArray[Any], storage: NDArray[Any], start: int = 0) -> None:
-        """Stores `values` as the rows from `start` on."""
-        with np.errstate(under="ignore"):
-            for rows, stored in self._runs(storage, start, start + len(values)):
-                stored[...] = values[rows].reshape(stored.shape)
-
-    def _stored_shape(self) -> tuple[int, ...]:
-        return self.groups, -(-self.rows // self.lanes), self.taps, self.inner, self.lanes
-
-    def _runs(self, storage: NDArray[Any], start: int, stop: int) -> Iterator[tuple[slice, NDArray[Any]]]:
-        """Cuts [start, stop) into whole panels and parts of one, each a (panel, lane, inner, tap) view."""
-        if not 0 <= start <= stop <= self.shape[0]:
-            raise ValueError(f"rows {start} to {stop} are outside a tensor of shape {self.shape}")
-        stored = storage[: self.size].reshape(self._stored_shape()).transpose(0, 1, 4, 3, 2)
-        at = start
-        while at < stop:
-            group, row = divmod(at, self.rows)
-            panel, lane = divmod(row, self.lanes)
-            left = min(stop - at, self.rows - row)
-            lanes = min(left, self.lanes - lane)
-            panels = left // lanes if lanes == self.lanes else 1
-            rows = slice(at - start, at - start + panels * lanes)
-            yield rows, stored[group, panel : panel + panels, lane : lane + lanes]
-            at += panels * lanes
 
 
 class WeightSpec(NamedTuple):
@@ -115,7 +22,7 @@ class WeightSpec(NamedTuple):
     fan_in: int = 0
     value: float = 0.0
     learned: bool = True
-    element: Element | None = None  # None is the network's for a matrix, and else float32
+    element: Format | None = None  # None is the network's for a matrix, and else float32
 
 
 # Writes a parameter's first values into zeroed storage.
@@ -132,7 +39,7 @@ class Parameter(LazyBlock):
         recipe: Recipe | None = None,
         *,
         learned: bool = True,
-        element: Element = FLOAT32,
+        element: Format = FLOAT32,
     ) -> None:
         self.label = label
         self.packing = packing
@@ -180,8 +87,8 @@ class Parameter(LazyBlock):
     def copy_from(self, source: Parameter) -> None:
         """Takes the values of a parameter with the same packing, converting them where need be."""
         ours, theirs = self.storage, source.storage
-        for start in range(0, self.packing.size, _PIECE_VALUES):
-            piece = slice(start, min(start + _PIECE_VALUES, self.packing.size))
+        for start in range(0, self.packing.size, VALUES_AT_ONCE):
+            piece = slice(start, min(start + VALUES_AT_ONCE, self.packing.size))
             if self.element.size < source.element.size:
                 self._check_range(theirs[piece])
             with np.errstate(under="ignore"):

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._ir import FLOAT16, FLOAT32, Element
 from timlpy._layers.known import KnownValues
-from timlpy._layers.weights import Packing, Parameter, Recipe, WeightSpec
+from timlpy._layers.weights import Parameter, Recipe, WeightSpec
 from timlpy._model.integers import check_numbers
+from timlpy._numbers.formats import FLOAT16, FLOAT32, Format
+from timlpy._numbers.packing import Packing
 from timlpy._support.checks import Checker, describe, listed_names
 from timlpy._support.limits import MAX_LAYERS
 from timlpy._support.locks import ReadWriteLock
@@ -116,7 +117,7 @@ def connect(
     return tuple(copies)
 
 
-def float_element(dtype: str) -> Element:
+def float_element(dtype: str) -> Format:
     """That of a network's float layers, of which an int8 network may have some."""
     return FLOAT16 if dtype == "float16" else FLOAT32
 
@@ -192,7 +193,7 @@ def _unused_keys(seed: int, originals: list[Layer]) -> Iterator[int]:
 
 
 def _give_weights(
-    layer: Layer, original: Layer, keys: Iterator[int], element: Element, *, share: bool
+    layer: Layer, original: Layer, keys: Iterator[int], element: Format, *, share: bool
 ) -> None:
     for key, spec in layer._stored_specs().items():
         label = f"{layer.name}.{key}"

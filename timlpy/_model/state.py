@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._layers.known import KnownValues
-from timlpy._layers.weights import Packing, Parameter
+from timlpy._layers.weights import Parameter
 from timlpy._model.best import Best
+from timlpy._numbers.packing import Packing
 from timlpy._support.blocks import Block, LazyBlock, aligned
 from timlpy._support.checks import is_finite
 from timlpy._support.mapped import Spool, in_pieces

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from timlpy._layers.integers import stored_value
+from timlpy._numbers.formats import stored_value
 from timlpy.layers import _CLASSES, Conv, Input, Layer, Pad, Pooling, Reshape, Slice, Transpose, _Past
 
 _MOST_TRIES = 256  # of the ways to pick each input's time axis

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._compiler.lookups import clamp_of
+from timlpy._compiler.lower.activations import clamp_of
 from timlpy._quantize.accuracy import varies
 from timlpy._quantize.fault import at_fault
 from timlpy._quantize.parts import channels_of

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from timlpy._layers.integers import Quantized, rounded
+from timlpy._layers.integers import Quantized
 from timlpy._layers.weights import Parameter
 from timlpy._model.connect import connect
+from timlpy._numbers.formats import rounded
 from timlpy._quantize.calibration import Key, Range
 from timlpy._quantize.groups import Groups, averages
 from timlpy._quantize.parts import maker_of

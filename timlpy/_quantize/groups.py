@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 
-from timlpy._compiler.lookups import clamp_of
+from timlpy._compiler.lower.activations import clamp_of
 from timlpy._model.integers import has_integer_kernel, keeps_scale
 from timlpy.layers import Layer
 

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from timlpy._compiler.lookups import clamp_of
-from timlpy._ir import Quantization
-from timlpy._layers.integers import Quantized, rounded
+from timlpy._compiler.lower.activations import clamp_of
+from timlpy._layers.integers import Quantized
 from timlpy._model.integers import SOFTMAX, keeps_scale
+from timlpy._numbers.formats import Quantization, rounded
 from timlpy._quantize.calibration import Key, Range
 from timlpy._quantize.groups import Groups, averages
 from timlpy.layers import Layer

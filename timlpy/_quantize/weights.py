@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._ir import Quantization
-from timlpy._layers.integers import SCALE, per_channel_integers, rounded, safe_scales
+from timlpy._layers.integers import SCALE, per_channel_integers, safe_scales
+from timlpy._numbers.folding import fold_affine
+from timlpy._numbers.formats import Quantization, rounded
 from timlpy._quantize.scales import span_of
 from timlpy.layers import Layer
 
@@ -78,10 +79,7 @@ def _store(twin: Layer, arrays: Mapping[str, NDArray[Any]], start: int = 0) -> N
 def _affine(layer: Layer) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """A Scale's or a BatchNorm's factors and shifts."""
     values = {key: parameter.read().astype(np.float64) for key, parameter in layer._parameters.items()}
-    factors = values["weight"]
-    if "running_var" in values:
-        factors = factors / np.sqrt(values["running_var"] + layer._arguments()["eps"])
-    return factors, values.get("bias", 0) - values.get("running_mean", 0) * factors
+    return fold_affine(**values, eps=layer._arguments().get("eps", 0.0))
 
 
 def _reach(numbers: Quantization) -> float:

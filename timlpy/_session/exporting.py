@@ -10,12 +10,12 @@ from timlpy._backends.c_source.plan import Export, plan_export
 from timlpy._backends.c_source.raw_bytes import check_takes_bytes
 from timlpy._backends.c_source.source import source_text
 from timlpy._compiler import Request
-from timlpy._compiler.learning import learned_parameters
-from timlpy._compiler.targets import TARGETS
-from timlpy._ir import UINT8
+from timlpy._compiler.lower.learning import learned_parameters
 from timlpy._model.options import check_size, dtype_name
+from timlpy._numbers.formats import UINT8
 from timlpy._session.session import Session
 from timlpy._support.checks import Checker
+from timlpy._targets import TARGETS
 
 
 def export_of(

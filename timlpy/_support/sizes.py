@@ -1,4 +1,4 @@
-"""Sizes in bytes, to and from text."""
+"""Sizes: rounded up to whole blocks, and to and from text."""
 
 from __future__ import annotations
 
@@ -7,6 +7,14 @@ import re
 _UNITS = {"": 1, "b": 1}
 for _power, _letter in enumerate("kmgt", 1):
     _UNITS |= {f"{_letter}b": 1000**_power, f"{_letter}ib": 1024**_power, _letter: 1024**_power}
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, b: int) -> int:
+    return ceil_div(a, b) * b
 
 
 def format_size(nbytes: int) -> str:

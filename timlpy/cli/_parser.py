@@ -12,9 +12,9 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 import timlpy as tl
-from timlpy._compiler.targets import TARGETS
 from timlpy._model.options import LOSSES
 from timlpy._support.sizes import parse_size
+from timlpy._targets import TARGETS
 from timlpy.datasets._csv import MISSING_POLICIES, is_delimiter
 
 from . import _convert, _evaluate, _inspect, _predict, _train

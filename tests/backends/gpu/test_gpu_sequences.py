@@ -47,7 +47,7 @@ def test_states_come_in_and_go_out_and_sequences_lie_in_a_concat(gpu, fused, cal
 @pytest.mark.parametrize("hoisted", [True, False])
 @pytest.mark.parametrize("reset_after", [True, False])
 def test_a_stateful_gru_and_lstm(gpu, fused, calls, monkeypatch, reset_after, hoisted):
-    monkeypatch.setattr("timlpy._compiler.nodes.recurrent.Recurrent.hoists", lambda *_: hoisted)
+    monkeypatch.setattr("timlpy._compiler.lower.nodes.recurrent.Recurrent.hoists", lambda *_: hoisted)
     gru = tl.GRU(13, sequence=True, stateful=True, reset_after=reset_after, name="gru")
     net = randomised([tl.Input((4, 8)), gru, tl.LSTM(5, stateful=True)], max_batch_size=2)
     there = net.copy(device=gpu)

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from timlpy._backends.c_source.plan import Export, Spot
 from timlpy._backends.c_source.text import TYPES, array_lines
-from timlpy._ir import Outside, Table
+from timlpy._ir import Outside
 from timlpy._layers.weights import Parameter
+from timlpy._numbers.tables import Table
 
 
 class Constants:

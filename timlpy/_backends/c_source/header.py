@@ -10,7 +10,7 @@ from typing import NamedTuple
 from timlpy._backends.c_source.fingerprint import fingerprint
 from timlpy._backends.c_source.plan import Export
 from timlpy._backends.c_source.text import TYPES, folded, harmless, real, short_name
-from timlpy._compiler.ports import Port
+from timlpy._compiler.lower.ports import Port
 from timlpy._support.checks import format_shape
 
 _AXES = {0: "", 1: "", 2: " as (step, feature)", 3: " in Python's order"}

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from importlib import resources
 
 from timlpy._backends.c_source.definitions import Definition, read_definitions
-from timlpy._compiler.targets import Target
+from timlpy._compiler.target import Target
 from timlpy._runtime import ENUMS, GROUPS, OPS
 
 _FOR_ALL = tuple(

@@ -14,11 +14,11 @@ import numpy as np
 
 from timlpy._backends.c_source.fingerprint import fingerprint
 from timlpy._compiler import Request
-from timlpy._compiler.blocking import round_up
-from timlpy._compiler.learning import learned_parameters
-from timlpy._compiler.search import Held
+from timlpy._compiler.lower.learning import learned_parameters
+from timlpy._compiler.plan.search import Held
 from timlpy._ir import Buffer, Outside
 from timlpy._model.state import moments_bytes
+from timlpy._support.sizes import round_up
 
 HEAD = struct.Struct("<4IQ")
 # Each layout's word, and a target that has it: rows of weights, or the library's panels.

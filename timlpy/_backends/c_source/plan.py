@@ -12,14 +12,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from timlpy._backends.c_source.learned import Learned
-from timlpy._compiler import Plan, Request, schedule, strategy
-from timlpy._compiler.blocking import round_up
-from timlpy._compiler.graph import Graph
-from timlpy._compiler.refusal import refusal
-from timlpy._compiler.search import Held, choose, choose_cheaply
+from timlpy._compiler import Plan, Request
+from timlpy._compiler.lower.graph import Graph
+from timlpy._compiler.plan import schedule, strategy
+from timlpy._compiler.plan.refusal import refusal
+from timlpy._compiler.plan.search import Held, choose, choose_cheaply
 from timlpy._ir import Buffer, Op, Outside, Step, View
 from timlpy._layers.weights import RecurrentState
-from timlpy._support.sizes import format_size
+from timlpy._support.sizes import format_size, round_up
 
 MARKS = ("given", "taken")  # the ops that only say where the ports are
 _MOST_BYTES = 2**30  # some offsets have 30 bits

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from timlpy._ir import Quantization
+from timlpy._numbers.formats import Quantization
 from timlpy.layers import Input, Layer
 
 _FEW_BYTE_VALUES = 8

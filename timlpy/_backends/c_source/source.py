@@ -11,7 +11,8 @@ from timlpy._backends.c_source.kernels import sources_for
 from timlpy._backends.c_source.names import LOWER_NAME, UPPER_NAME, Names
 from timlpy._backends.c_source.plan import Export
 from timlpy._backends.c_source.text import folded, real
-from timlpy._ir import FLOAT32, Rule
+from timlpy._ir import Rule
+from timlpy._numbers.formats import FLOAT32
 
 _OPENING = """{origin}
  *

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from timlpy._ir import FLOAT32, Buffer, Op, Outside, Sink, Step, View, ops_of
+from timlpy._ir import Buffer, Op, Outside, Sink, Step, View, ops_of
+from timlpy._numbers.formats import FLOAT32
 from timlpy.layers import Input
 
 

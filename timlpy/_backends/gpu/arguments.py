@@ -5,8 +5,9 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-from timlpy._compiler.blocking import ceil_div
-from timlpy._ir import FLOAT16, Sink, Source, View, Window
+from timlpy._ir import Sink, Source, View, Window
+from timlpy._numbers.formats import FLOAT16
+from timlpy._support.sizes import ceil_div
 
 _PRESENT, _IS_HALF, _IN_FOURS = 1, 2, 4
 _LARGEST_FLOAT = 3.4028234663852886e38

@@ -9,7 +9,8 @@ from timlpy._backends.gpu.arguments import channels_of, divisor, extent_of, in_f
 from timlpy._backends.gpu.driver import Kernel, Launch
 from timlpy._backends.gpu.launches import Launcher
 from timlpy._backends.gpu.tiles import Product, Tile, Tiling, tilings
-from timlpy._ir import FLOAT16, Sink, View
+from timlpy._ir import Sink, View
+from timlpy._numbers.formats import FLOAT16
 
 
 def product_of(conv: Launcher | Mapping[str, Any], samples: int) -> Product:

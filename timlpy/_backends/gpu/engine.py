@@ -17,7 +17,7 @@ from timlpy._backends.gpu.script import Script
 from timlpy._backends.gpu.staging import ELEMENT_OF, Staging, staged_targets
 from timlpy._backends.protocol import Feed, Timing
 from timlpy._compiler import Plan
-from timlpy._compiler.search import poisons
+from timlpy._compiler.plan.search import poisons
 from timlpy._ir import Op, Outside
 from timlpy._layers.weights import RecurrentState
 from timlpy._model.losses import Loss

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from timlpy._backends.gpu.arguments import extent_of
 from timlpy._backends.gpu.driver import Driver, Kernel, Launch
-from timlpy._compiler.blocking import ceil_div
-from timlpy._ir import FLOAT16, Element, Op, Sink, View
+from timlpy._ir import Op, Sink, View
+from timlpy._numbers.formats import FLOAT16, Format
 from timlpy._runtime import ENUMS, OPS
+from timlpy._support.sizes import ceil_div
 
 _USUAL_GROUP = 256
 
@@ -22,7 +23,7 @@ class Launcher:
     the steps of a time loop.
     """
 
-    def __init__(self, driver: Driver, op: Op, samples: int, element: Element, turn: int = 0) -> None:
+    def __init__(self, driver: Driver, op: Op, samples: int, element: Format, turn: int = 0) -> None:
         self.device, self.samples, self.turn = driver.device, samples, turn
         self._driver, self._element = driver, element
         self._types = dict(OPS.get(op.kind, ()))

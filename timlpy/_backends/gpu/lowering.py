@@ -13,9 +13,10 @@ from timlpy._backends.gpu.recurrent import fuse_loops
 from timlpy._backends.gpu.repacking import PanelWeights, Repacked, view_of
 from timlpy._backends.gpu.transposed import in_phases
 from timlpy._compiler import Request, lower_whole_batch
-from timlpy._compiler.blocking import round_up
 from timlpy._ir import Buffer, Loop, Op, Outside, Program, Step, View, with_views
-from timlpy._layers.weights import PANEL, Parameter, RecurrentState
+from timlpy._layers.weights import Parameter, RecurrentState
+from timlpy._numbers.packing import PANEL
+from timlpy._support.sizes import round_up
 
 OUTPUTS = Outside("outputs")  # all of them, side by side for each sample
 

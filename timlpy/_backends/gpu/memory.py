@@ -10,7 +10,9 @@ from timlpy._backends.gpu.driver import Driver
 from timlpy._backends.gpu.lowering import Piece
 from timlpy._backends.gpu.plan import DevicePlan
 from timlpy._backends.gpu.repacking import Repacked
-from timlpy._ir import FLOAT16, Buffer, Outside, Table, View
+from timlpy._ir import Buffer, Outside, View
+from timlpy._numbers.formats import FLOAT16
+from timlpy._numbers.tables import Table
 from timlpy._support.blocks import LazyBlock
 from timlpy._support.sizes import format_size
 

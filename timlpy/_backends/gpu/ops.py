@@ -9,8 +9,7 @@ from timlpy._backends.gpu.convolution import launch_best
 from timlpy._backends.gpu.driver import Launch
 from timlpy._backends.gpu.launches import LAUNCHES, Launcher, launches
 from timlpy._backends.gpu.recurrent import local_floats
-from timlpy._backends.gpu.staging import UINT8
-from timlpy._ir import INT32
+from timlpy._numbers.formats import INT32, UINT8
 from timlpy._runtime import ENUMS
 
 __all__ = ["LAUNCHES"]

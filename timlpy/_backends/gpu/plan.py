@@ -14,11 +14,11 @@ from timlpy._backends.gpu.lowering import Lowered, lower
 from timlpy._backends.gpu.staging import pinning_pays
 from timlpy._backends.gpu.tiles import tilings
 from timlpy._compiler import Plan, Request
-from timlpy._compiler.blocking import ceil_div
-from timlpy._compiler.refusal import refusal
-from timlpy._compiler.search import Held
+from timlpy._compiler.plan.refusal import refusal
+from timlpy._compiler.plan.search import Held
 from timlpy._ir import Buffer, Op, Program, View
 from timlpy._memory.plan import Layout, lay_out
+from timlpy._support.sizes import ceil_div
 
 _ADDRESSABLE = 1 << 31  # bytes in an allocation; the kernels count in 32 bits
 

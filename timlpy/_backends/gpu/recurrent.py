@@ -8,9 +8,9 @@ from typing import Any
 
 from timlpy._backends.gpu.driver import Device
 from timlpy._backends.gpu.launches import Launcher
-from timlpy._compiler.blocking import round_up
 from timlpy._ir import Loop, Op, Program, Step, View
-from timlpy._layers.weights import PANEL
+from timlpy._numbers.packing import PANEL
+from timlpy._support.sizes import round_up
 
 # Each sample reads all the weights at every step. Beyond this, a launch for each product is faster.
 _MOST_WEIGHT_BYTES = 1 << 20

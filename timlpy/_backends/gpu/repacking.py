@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._ir import Buffer, View
-from timlpy._layers.weights import Packing, Parameter
+from timlpy._layers.weights import Parameter
+from timlpy._numbers.packing import Packing
 
 
 class PhaseWeights(NamedTuple):

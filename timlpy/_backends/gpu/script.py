@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from timlpy._backends.gpu.driver import Driver, Launch
 from timlpy._backends.gpu.launches import Launcher
 from timlpy._backends.gpu.memory import Memory
-from timlpy._ir import Element, Loop, Op, Outside, Step, View, with_views
+from timlpy._ir import Loop, Op, Outside, Step, View, with_views
+from timlpy._numbers.formats import Format
 
 
 class Transfer(NamedTuple):
@@ -21,12 +22,12 @@ class Transfer(NamedTuple):
 class Script:
     """`commands` are transfers and runs of launches. `work` has each transfer's or launch's op and flops."""
 
-    def __init__(self, driver: Driver, memory: Memory, samples: int, element: Element) -> None:
+    def __init__(self, driver: Driver, memory: Memory, samples: int, element: Format) -> None:
         self.commands: list[Transfer | list[Launch]] = []
         self.work: list[tuple[Op, int]] = []
         self._driver, self._memory, self._samples, self._element = driver, memory, samples, element
 
-    def add_steps(self, steps: Iterable[Step], uploaded: Mapping[object, Element], top: int | None) -> None:
+    def add_steps(self, steps: Iterable[Step], uploaded: Mapping[object, Format], top: int | None) -> None:
         """`uploaded` has the types of the samples and targets. With no `top`, the losses are left out.
 
         Each transfer keeps its place, as the arena has other uses for its bytes before and after.

@@ -13,12 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._backends.gpu.driver import Device, Driver
-from timlpy._ir import FLOAT32, INT32, Element
-
-UINT8 = Element("uint8", 1)
+from timlpy._numbers.formats import FLOAT32, INT32, UINT8, Format
 
 _BYTES, _FLOATS, _INTS = np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.int32)
-ELEMENT_OF: dict[np.dtype[Any], Element] = {_BYTES: UINT8, _FLOATS: FLOAT32, _INTS: INT32}
+ELEMENT_OF: dict[np.dtype[Any], Format] = {_BYTES: UINT8, _FLOATS: FLOAT32, _INTS: INT32}
 
 _BYTES_FOR_A_THREAD = 2 << 20  # fewer are copied in the time that waking one takes
 _MOST_THREADS = 8

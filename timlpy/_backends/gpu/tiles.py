@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from timlpy._backends.gpu.driver import Device
-from timlpy._compiler.blocking import ceil_div
+from timlpy._support.sizes import ceil_div
 
 _DEPTH = 16  # terms in a step of conv_tiled
 _TURNS_OF_A_STEP = 260  # of its inner loops

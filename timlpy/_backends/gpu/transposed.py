@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from timlpy._backends.gpu.repacking import PhaseWeights, view_of
 from timlpy._ir import Op, Window
-from timlpy._layers.weights import Packing
+from timlpy._numbers.packing import Packing
 
 
 class _Phase(NamedTuple):

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from timlpy import layers
 from timlpy._formats.messages import blamed_on, plain
 from timlpy._formats.weights import give_arrays
-from timlpy._layers.integers import Quantization, Quantized, stored_value
+from timlpy._layers.integers import Quantized
 from timlpy._layers.origins import Origins
+from timlpy._numbers.formats import Quantization, stored_value
 from timlpy._support.mapped import in_pieces, is_uniform
 
 Shape = tuple[int, ...]

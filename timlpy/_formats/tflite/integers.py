@@ -8,7 +8,8 @@ from timlpy._formats.importing.allowance import Array, Unsupported
 from timlpy._formats.importing.graph import Step
 from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.tflite.nodes import TfliteNode
-from timlpy._layers.integers import SCALE, Quantization, Quantized
+from timlpy._layers.integers import SCALE, Quantized
+from timlpy._numbers.formats import Quantization
 
 
 def requantized(x: TensorView, numbers: Quantization) -> TensorView:

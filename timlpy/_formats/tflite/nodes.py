@@ -11,7 +11,8 @@ import numpy as np
 from timlpy._formats.importing.allowance import Array, Unsupported
 from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.tflite.file.model import Model, Operator, Tensor
-from timlpy._layers.integers import Quantization, Quantized
+from timlpy._layers.integers import Quantized
+from timlpy._numbers.formats import Quantization
 from timlpy._support.mapped import in_pieces
 
 _MAX_LISTED_INTEGERS = 4096

@@ -22,7 +22,8 @@ from timlpy._formats.tflite.conversion import MEASURING, Conversion
 from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.file.model import Model, Tensor
 from timlpy._formats.tflite.variables import with_rings
-from timlpy._layers.integers import Quantized, rounded
+from timlpy._layers.integers import Quantized
+from timlpy._numbers.formats import rounded
 from timlpy._support.mapped import RESIDENT_BYTES, MappedFile, Spool
 from timlpy._support.text import printable
 from timlpy.errors import FormatError

@@ -20,7 +20,7 @@ from timlpy._formats.tflite.export.context import WRITERS, LayerContext, Map, ch
 from timlpy._formats.tflite.export.encoding import encode
 from timlpy._formats.tflite.export.rescaling import check_factors, saturated
 from timlpy._formats.tflite.file import schema
-from timlpy._layers.integers import Quantization
+from timlpy._numbers.formats import Quantization
 from timlpy.errors import FormatError
 
 _MOVES = ("reshape", "transpose")

@@ -12,7 +12,8 @@ from timlpy._backends.gpu.gles.context import Context
 from timlpy._backends.gpu.gles.device import Device
 from timlpy._backends.gpu.gles.translation import FIRST_ARGUMENT, Block, Variant, plain_parameters
 from timlpy._backends.gpu.sources import declarations
-from timlpy._ir import FLOAT16, View
+from timlpy._ir import View
+from timlpy._numbers.formats import FLOAT16
 
 _LEAST_BOARD = 1024
 _BINDINGS = 4  # the fewest that a device may have

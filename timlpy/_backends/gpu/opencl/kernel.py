@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from timlpy._backends.gpu.arguments import floats, ints, plain_map, words_of
 from timlpy._backends.gpu.opencl.devices import Device, pyopencl
 from timlpy._backends.gpu.sources import declarations
-from timlpy._compiler.blocking import round_up
 from timlpy._ir import View
+from timlpy._support.sizes import round_up
 
 _POINTER_BYTES = 8
 

@@ -14,9 +14,10 @@ from timlpy._formats.onnx.quantized.integer_weights import (
     window_as_conv,
 )
 from timlpy._formats.onnx.quantized.quantized_tensors import ROUND
-from timlpy._layers.integers import Quantization, Quantized
+from timlpy._layers.integers import Quantized
 from timlpy._layers.origins import Origins
 from timlpy._model.integers import SOFTMAX
+from timlpy._numbers.formats import Quantization
 from timlpy._support.mapped import Spool
 
 _MOVES = ("Reshape", "Transpose", "Slice", "Pad", "Dropout", "Concat", "Maximum")

@@ -9,7 +9,8 @@ import numpy as np
 
 from timlpy._formats.importing.allowance import Array
 from timlpy._formats.importing.graph import Step
-from timlpy._layers.integers import SCALE, Quantization, per_channel_integers, safe_scales
+from timlpy._layers.integers import SCALE, per_channel_integers, safe_scales
+from timlpy._numbers.formats import Quantization
 from timlpy._support.mapped import PIECE_VALUES, Spool, gathered
 
 _WHOLE = 1e-3  # how far float32 can put a weight from its integer

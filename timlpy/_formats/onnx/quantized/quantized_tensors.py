@@ -13,7 +13,7 @@ from timlpy._formats.importing.tensors.scaling import affine, clip
 from timlpy._formats.importing.tensors.views import Pending, TensorView, Value
 from timlpy._formats.onnx.file.storage import dtype_of
 from timlpy._formats.onnx.nodes import Converter, OnnxNode
-from timlpy._layers.integers import Quantization
+from timlpy._numbers.formats import Quantization
 from timlpy._support.mapped import in_pieces
 
 ROUND = "Round"  # the kind of a step that integer_steps.py replaces

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from timlpy._formats.importing.allowance import Array
 from timlpy._formats.importing.graph import Shape
 from timlpy._formats.tflite.file import schema
-from timlpy._layers.integers import Quantization, stored_value
+from timlpy._numbers.formats import Quantization, stored_value
 
 RESOURCE = np.dtype(object)  # the type of a variable's handle
 _FUSING = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "SUB", "MUL")

@@ -11,8 +11,9 @@ import numpy as np
 from timlpy._formats.importing.allowance import Array
 from timlpy._formats.importing.graph import Shape
 from timlpy._formats.tflite.export.builder import Builder, Tensor
-from timlpy._layers.integers import SCALE, Quantization
+from timlpy._layers.integers import SCALE
 from timlpy._layers.known import read_rows
+from timlpy._numbers.formats import Quantization
 
 
 def channels_last(rank: int) -> Shape:

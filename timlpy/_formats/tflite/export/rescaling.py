@@ -8,7 +8,7 @@ import numpy as np
 
 from timlpy._formats.importing.allowance import Array, Unsupported
 from timlpy._formats.tflite.export.builder import Builder, Operator, Tensor
-from timlpy._layers.integers import Quantization
+from timlpy._numbers.formats import Quantization
 
 _LONGEST_STEP = 255  # from a zero point
 _SATURATING = 255.5  # with this factor any sum but 0 saturates, and XNNPACK refuses 256

@@ -17,7 +17,7 @@ from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.file.blocks import other_quantization, real_blocks
 from timlpy._formats.tflite.file.sparse import densified
 from timlpy._formats.tflite.file.tables import Table, field_of
-from timlpy._layers.integers import Quantization
+from timlpy._numbers.formats import Quantization
 from timlpy._support.mapped import MappedFile, Spool, in_pieces
 from timlpy.errors import FormatError
 

@@ -16,7 +16,8 @@ from timlpy._formats.tflite.export.context import LayerContext, writes
 from timlpy._formats.tflite.export.rescaling import write_add
 from timlpy._formats.tflite.integers import integer_scale, mirrored, negated
 from timlpy._formats.tflite.nodes import TfliteNode, converts
-from timlpy._layers.integers import Quantization, Quantized
+from timlpy._layers.integers import Quantized
+from timlpy._numbers.formats import Quantization
 
 
 def _with_integers(

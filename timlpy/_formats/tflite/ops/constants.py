@@ -10,7 +10,7 @@ import numpy as np
 from timlpy._formats.importing.allowance import Array, Unsupported, check_rank
 from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.nodes import TfliteNode, converts, folds
-from timlpy._layers.integers import rounded
+from timlpy._numbers.formats import rounded
 
 _ARITHMETIC: dict[str, Callable[..., Array]] = {
     "ABS": np.abs,

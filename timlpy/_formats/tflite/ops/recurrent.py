@@ -16,7 +16,8 @@ from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.integers import integer_bias, relabelled, row_scales
 from timlpy._formats.tflite.nodes import TfliteNode, Value, converts
-from timlpy._layers.integers import SCALE, Quantization, Quantized
+from timlpy._layers.integers import SCALE, Quantized
+from timlpy._numbers.formats import Quantization
 from timlpy._support.mapped import in_pieces
 
 # The inputs that make up each parameter.

@@ -12,7 +12,8 @@ from timlpy._formats.tflite.export.builder import Builder, Tensor
 from timlpy._formats.tflite.export.context import LayerContext, Map, writes
 from timlpy._formats.tflite.export.rescaling import relabel, safe_weight_scales, write_add
 from timlpy._formats.tflite.ops.windows import VALID
-from timlpy._layers.integers import SCALE, Quantization, preprocessing_of
+from timlpy._layers.integers import SCALE, preprocessing_of
+from timlpy._numbers.formats import Quantization
 
 
 def write_affine(tfl: Builder, x: Tensor, factors: Array, shifts: Array) -> Tensor:

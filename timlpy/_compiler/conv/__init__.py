@@ -1,0 +1,1 @@
+"""Chooses the kernel, the blocking and the scratch of each convolution."""

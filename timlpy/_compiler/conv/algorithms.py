@@ -1,0 +1,351 @@
+"""Picks a convolution's kernel, and gives it the scratch that its blocking needs.
+
+The scratch sizes here restate what the kernels in csrc/kernels address; the sanitized tests hold them to it.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, NamedTuple
+
+from timlpy._compiler.conv import blocking
+from timlpy._compiler.conv.blocking import SEGMENT, SPARSE_WIDTH, Problem
+from timlpy._compiler.emit.builder import Builder
+from timlpy._ir import Blocking, Sink, Source, View, Window
+from timlpy._numbers.formats import FLOAT32
+from timlpy._numbers.packing import PANEL
+from timlpy._support.sizes import ceil_div, round_up
+
+Choice = tuple[str, int, dict[str, Any]]  # kind, shards, arguments
+
+_FLOPS_FOR_A_VALUE = 24  # take about as long as moving one
+_DEPTHWISE_FLOPS_FOR_A_VALUE = 6
+_CACHED_WEIGHTS = 1 << 21  # what one core may keep near it from step to step
+_FEW_PIXELS, _MOST_TILE_ROWS = 3, 8  # as in integer_conv.c
+_MOST_DILATION = 8
+_NARROW_PIXELS = 8  # as in narrow_conv.c
+_SKIPS_ZEROS_FROM_WEIGHTS = 1 << 16
+
+
+class Convolution(NamedTuple):
+    source: Source
+    sink: Sink
+    window: Window
+    groups: int
+    backward: bool = False
+    sparse: bool = False  # many inputs will be zero
+
+    @property
+    def depthwise(self) -> bool:
+        return self.groups > 1 and (self.sink if self.backward else self.source).map.channels == self.groups
+
+    @property
+    def flops(self) -> int:
+        outputs, inputs = (
+            (self.source.map, self.sink.map) if self.backward else (self.sink.map, self.source.map)
+        )
+        return 2 * outputs.size * self.window.taps * inputs.channels // self.groups
+
+    @property
+    def is_much_padded(self) -> bool:
+        """Whether a quarter or more of all terms are padding, about."""
+        w, x, inside = self.window, self.source.map, 1.0
+        axes = (x.rows, w.rows, w.row_dilation, w.top), (x.cols, w.cols, w.col_dilation, w.left)
+        for size, taps, dilation, before in axes:
+            inside *= sum(max(size - abs(tap * dilation - before), 0) for tap in range(taps)) / (taps * size)
+        return w.padded and inside < 0.75
+
+    def arguments(self) -> dict[str, Any]:
+        return dict(
+            input=self.source,
+            output=self.sink,
+            window=self.window,
+            groups=self.groups,
+            backward=self.backward,
+        )
+
+    def simplified(self) -> Convolution:
+        """A 1x1 kernel's stride is only a view, and without one its pixels are a single row."""
+        w, x, y = self.window, self.source.map, self.sink.map
+        strided = (w.row_stride, w.col_stride) != (1, 1)
+        if w.taps > 1 or w.padded or (strided and self.backward):
+            return self
+        if strided:
+            x = x._replace(rows=y.rows, row_stride=x.row_stride * w.row_stride)
+            x = x._replace(cols=y.cols, col_stride=x.col_stride * w.col_stride)
+        elif x.is_even and y.is_even and not y.in_band:
+            x, y = x.as_row(), y.as_row()
+        return self._replace(
+            source=self.source._replace(map=x), sink=self.sink._replace(map=y), window=Window()
+        )
+
+    def along_a_row(self) -> Convolution:
+        """A sequence is a map of one column, but the float kernels take a row at a time."""
+        w, x, y = self.window, self.source.map, self.sink.map
+        if max(x.cols, y.cols, w.cols) > 1 or w.left or w.right or y.in_band:
+            return self
+        window = Window(1, w.rows, 1, w.row_stride, 1, w.row_dilation, 0, w.top, 0, w.bottom)
+        source, sink = self.source._replace(map=x.as_row()), self.sink._replace(map=y.as_row())
+        return self._replace(source=source, sink=sink, window=window)
+
+    def undilated(self) -> list[Convolution]:
+        """Outputs that are a dilation apart read only inputs that are. Empty where padding is out of step."""
+        w, step = self.window, self.window.row_dilation
+        maps = self.source.map, self.sink.map
+        shortest = min(size for view in maps for size in view.shape[:2])
+        sides, is_even = (
+            (w.top, w.left, w.bottom, w.right),
+            w.row_stride == w.col_stride == 1 and w.col_dilation == step,
+        )
+        if not is_even or any(side % step for side in sides) or shortest < step:
+            return []
+        window = Window(w.rows, w.cols, 1, 1, 1, 1, *(side // step for side in sides))
+        parts = []
+        for row, col in itertools.product(range(step), repeat=2):
+            x, y, addend = (
+                view
+                and view.part(
+                    (row, col, 0),
+                    (ceil_div(view.rows - row, step), ceil_div(view.cols - col, step), view.channels),
+                    (step, step, 1),
+                )
+                for view in (*maps, self.sink.addend)
+            )
+            assert x and y
+            source, sink = self.source._replace(map=x), self.sink._replace(map=y, addend=addend)
+            parts.append(self._replace(source=source, sink=sink, window=window))
+        return parts
+
+    def problem(self, e: Builder) -> Problem:
+        x, y = self.source.map, self.sink.map
+        # Backward, windows that overlap or leave pixels out reach beyond the gradient's edge.
+        w = self.window
+        adjoin = w == Window(w.rows, w.cols, row_stride=w.rows, col_stride=w.cols)
+        tiles = adjoin and y.shape[:2] == (x.rows * w.rows, x.cols * w.cols)
+        reaches_out = w.padded or (self.backward and w.taps > 1 and not tiles)
+        if self.depthwise:
+            work = self.flops // _DEPTHWISE_FLOPS_FOR_A_VALUE
+        else:  # the weights are read once, however many samples there are
+            work = self.flops // _FLOPS_FOR_A_VALUE + self.flops // (2 * y.rows * y.cols * e.samples)
+        assert e.request.isa
+        return Problem(
+            e.request.isa,
+            e.shards_for(work),
+            e.strands,
+            e.lean,
+            e.samples,
+            min(e.rows.count, y.rows) if e.rows else y.rows,
+            y.cols,
+            x.channels // self.groups,
+            y.channels // self.groups,
+            self.groups,
+            self.window,
+            self.backward,
+            must_stage=reaches_out or x.element != FLOAT32 or not self.source.plain,
+            pixel_stride=x.col_stride if x.rows * x.cols > 1 else x.sample_stride,
+        )
+
+
+def parts_of(e: Builder, job: Convolution) -> list[Convolution]:
+    """A dilated convolution is several plain ones, if Winograd's method then pays."""
+    may_split = 1 < job.window.row_dilation <= _MOST_DILATION and e.request.winograd and not e.rows
+    parts = job.undilated() if may_split else []
+    return parts if parts and blocking.winograd(parts[-1].problem(e)) else [job]
+
+
+def for_convolution(e: Builder, job: Convolution, weights: View) -> Choice:
+    job = job.simplified().along_a_row()
+    p = job.problem(e)
+    packs = weights.element != FLOAT32 or job.backward
+    if job.depthwise or blocking.has_narrow_groups(p):
+        return _depthwise(e, job, p, weights)
+    if b := blocking.narrow(p):
+        pixels, loads = b.samples * b.rows * b.cols, blocking.count_loads(p, b.depth, b.width)
+        sizes = {
+            "staged": _staged(p, b),
+            "tables": 2 * (2 * pixels + loads),
+            "packed": loads * p.isa.lanes,
+            "partial": (pixels + _NARROW_PIXELS) * p.isa.lanes // blocking.lanes_for_an_output(p) + PANEL,
+        }
+        return "narrow_conv", p.shards, job.arguments() | {"blocking": b} | _scratch(e, p.shards, sizes)
+    is_a_vector = p.samples * p.rows * p.cols == 1 and not e.rows
+    if job.window == Window() and job.groups == 1 and is_a_vector and not job.backward:
+        skips = job.sparse and p.inputs * p.outputs >= _SKIPS_ZEROS_FROM_WEIGHTS
+        sizes = {
+            "staged": (p.inputs + PANEL) * (skips or p.must_stage),
+            "tables": 2 * (p.inputs + PANEL) * skips,
+        }
+        return "matvec", p.shards, {"input": job.source, "output": job.sink} | _scratch(e, p.shards, sizes)
+    if squares := e.request.winograd and not e.rows and blocking.winograd(p):
+        sizes, outputs_side = _winograd_sizes(p, squares)
+        sizes.update(partial=outputs_side, packed=p.window.taps * squares.depth * squares.width * packs)
+        sizes["blank"] = 2 * squares.rows
+        return "winograd", p.shards, job.arguments() | {"blocking": squares} | _scratch(e, p.shards, sizes)
+    has_zeros = job.sparse or job.is_much_padded
+    return _direct(e, job, p, p.shards, packs, skips=has_zeros and not packs and blocking.may_skip_zeros(p))
+
+
+def _depthwise(e: Builder, job: Convolution, p: Problem, weights: View) -> Choice:
+    is_plain = job.source.plain and job.source.map.element == weights.element == FLOAT32
+    if is_plain and p.inputs == p.outputs == 1 and p.groups >= p.isa.lanes:
+        return "depthwise", p.shards, job.arguments() | {"blocking": blocking.depthwise_in_place(p)}
+    b, planes = blocking.depthwise(p), 1 if job.backward else p.inputs
+    is_ragged = b.depth % p.isa.lanes > 0 or job.source.map.channels % p.isa.lanes > 0
+    sizes = {
+        "staged": planes * _staged(p, b),
+        "packed": planes
+        * p.window.taps
+        * b.pitch
+        * (is_ragged or p.outputs > 1 or planes > 1 or weights.element != FLOAT32),
+        "partial": b.rows * b.cols * b.pitch * (job.backward and p.inputs > 1),
+    }
+    return "depthwise", p.shards, job.arguments() | {"blocking": b} | _scratch(e, p.shards, sizes)
+
+
+def for_thin(e: Builder, job: Convolution) -> Choice:
+    """A Linear layer whose weights have no panels."""
+    shards = e.shards_for(job.flops // _DEPTHWISE_FLOPS_FOR_A_VALUE)
+    kind = "thin_linear_backward" if job.backward else "thin_linear"
+    return kind, shards, {"input": job.source, "output": job.sink}
+
+
+def for_thin_gradient(e: Builder, job: Convolution) -> Choice:
+    shards = e.shards_for(job.flops // _DEPTHWISE_FLOPS_FOR_A_VALUE)
+    return "thin_linear_gradient", shards, {"input": job.source, "gradient": job.sink.map}
+
+
+def for_integers(e: Builder, job: Convolution, quads: int) -> Choice:
+    """An int8 convolution with so many fours of terms for each output; 0 if it is depthwise."""
+    job = job.simplified()
+    p = job.problem(e)
+    b = blocking.integer(p) if quads else blocking.integer_depthwise(p)
+    w, pixels = p.window, b.samples * b.rows * b.cols
+    rows, cols = (
+        (size - 1) * w[2 + axis] + (w[axis] - 1) * w[4 + axis] + 1
+        for axis, size in enumerate((b.rows, b.cols))
+    )
+    terms = b.samples * rows * cols * b.pitch
+    sizes = {
+        "staged": terms + PANEL,
+        "tables": 2 * (2 * pixels + w.taps),
+        "packed": (w.taps + 1) * round_up(b.pitch, PANEL),
+    }
+    if quads:  # terms take two bytes at most, and are then multiplied by widened weights
+        widens = p.isa.widens_bytes and pixels > _FEW_PIXELS
+        sizes = {
+            "tables": 2 * (2 * (pixels + _MOST_TILE_ROWS) + w.taps),
+            "staged": ceil_div(terms, 2 if p.isa.widens_bytes else 4) + PANEL,
+            "packed": 2 * (b.depth // 4 if b.width else quads) * p.strip * widens,
+            "partial": (pixels + _MOST_TILE_ROWS) * b.width,
+        }
+    arguments = dict(input=job.source.map, output=job.sink.map, window=w, groups=job.groups, blocking=b)
+    return (
+        "integer_conv" if quads else "integer_depthwise",
+        p.shards,
+        arguments | _scratch(e, p.shards, sizes),
+    )
+
+
+def owners_of(e: Builder, job: Convolution) -> int:
+    """How many shards should each keep a Linear layer's weights for some outputs in their own cache; or 1."""
+    p = job.problem(e)
+    fits = p.inputs * p.outputs <= _CACHED_WEIGHTS * p.shards and not p.lean
+    partial_sums_are_few = 2 * p.samples * p.shards <= p.outputs
+    is_even = p.strips >= p.shards and blocking.balance(p.strips, p.shards) > 0.85
+    return p.shards if fits and partial_sums_are_few and is_even else 1
+
+
+def for_partial_gradients(e: Builder, job: Convolution, partial: View) -> Choice:
+    """Backward through a Linear layer, with a pixel of `partial` for each shard's outputs."""
+    whole = job._replace(sink=Sink(partial))
+    kind, shards, arguments = _direct(e, whole, job.problem(e)._replace(shards=1), partial.cols, packs=True)
+    return kind, shards, arguments | {"by_outputs": True}
+
+
+def _direct(
+    e: Builder, job: Convolution, p: Problem, shards: int, packs: bool, skips: bool = False
+) -> Choice:
+    b = blocking.direct(p, packs or skips)
+    pixels, terms = b.samples * b.rows * b.cols, p.window.taps * p.inputs
+    sizes = {
+        "staged": _staged(p, b),
+        "tables": 2 * (2 * pixels + terms),
+        "packed": min(b.depth, terms) * p.strip * packs,
+        "partial": pixels * (SPARSE_WIDTH if skips else p.isa.tile_width) * (terms > b.depth),
+    }
+    if skips:  # a segment may also end with a tap, or with a block
+        sizes |= _skipping_sizes(pixels, terms // SEGMENT + p.window.taps - 1 + ceil_div(terms, b.depth))
+    return "conv", shards, job.arguments() | {"blocking": b} | _scratch(e, shards, sizes)
+
+
+def for_gradient(e: Builder, job: Convolution, weight_bytes: int) -> Choice:
+    job = job.simplified().along_a_row()
+    p = job.problem(e)
+    if job.depthwise:
+        kind, b = "depthwise_gradient", blocking.depthwise(p, weight_bytes)
+        pixels = b.samples * b.rows * b.cols
+        sizes = {"staged": _staged(p, b), "tables": 2 * (2 * pixels + p.window.taps)}
+    elif squares := e.request.winograd and blocking.winograd(p, weight_bytes):
+        kind, b = "winograd_gradient", squares
+        sizes, outputs_side = _winograd_sizes(p, b)
+        sizes["packed"] = outputs_side
+    else:
+        kind, b = "conv_gradient", blocking.direct_gradient(p, weight_bytes)
+        sizes = _gradient_sizes(p, b)
+        if job.sparse and job.window == Window() and p.rows == 1 and blocking.may_skip_zeros(p):
+            pixels = b.samples * b.cols  # a segment may also end with a sample
+            sizes |= _skipping_sizes(b.depth, pixels // SEGMENT + (b.samples if b.cols > 1 else 1))
+            sizes["packed"] = pixels * SPARSE_WIDTH
+    return _gradient_choice(e, kind, job, p.shards - p.shards % b.copies, b, sizes)
+
+
+def for_update(e: Builder, job: Convolution) -> Choice:
+    p = job.problem(e)
+    b = blocking.update(p)
+    sizes = _gradient_sizes(p, b) | {"partial": b.depth * p.isa.tile_width}
+    kind, shards, arguments = _gradient_choice(e, "conv_gradient", job, p.shards, b, sizes)
+    return kind, shards, arguments | {"by_outputs": owners_of(e, job) > 1}
+
+
+def _gradient_choice(
+    e: Builder, kind: str, job: Convolution, shards: int, b: Blocking, sizes: dict[str, int]
+) -> Choice:
+    arguments = dict(
+        input=job.source, gradient=job.sink.map, window=job.window, groups=job.groups, blocking=b
+    )
+    return kind, shards, arguments | _scratch(e, shards, sizes)
+
+
+def _scratch(e: Builder, shards: int, floats: dict[str, int]) -> dict[str, View]:
+    return {name: e.scratch(name, count, shards) for name, count in floats.items() if count}
+
+
+def _staged(p: Problem, b: Blocking) -> int:
+    """Staging writes whole vectors, so it may pass the last pixel's end."""
+    return p.reach(b.samples, b.rows, b.cols) * b.pitch + PANEL if b.pitch else 0
+
+
+def _skipping_sizes(rows: int, segments: int) -> dict[str, int]:
+    return {"marks": 2 * segments * rows, "segments": (SEGMENT + rows + 1) * SPARSE_WIDTH}
+
+
+def _gradient_sizes(p: Problem, b: Blocking) -> dict[str, int]:
+    pixels = b.samples * b.rows * b.cols
+    return {
+        "staged": _staged(p, b),
+        "tables": 4 * (pixels + p.window.taps * b.depth),
+        "packed": pixels * p.strip,
+    }
+
+
+def _winograd_sizes(p: Problem, b: Blocking) -> tuple[dict[str, int], int]:
+    """The scratch that all directions share, and the size of a band's outputs or their gradients."""
+    size = p.window.rows + 3
+    positions = size * size
+    sizes = {
+        "staged": size * (4 * b.cols + size - 4) * b.pitch + PANEL,
+        "tables": 2 * (b.rows + b.depth),
+        "tiles": ceil_div(p.inputs, b.depth) * positions * (b.rows * b.depth + PANEL),
+        "filters": positions * (b.width * b.depth + PANEL),
+    }
+    return sizes, positions * (b.width * b.rows + PANEL)

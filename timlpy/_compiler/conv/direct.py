@@ -1,0 +1,115 @@
+"""The convolutions of microcontrollers, in csrc/device/: their ops, and their int8 weights in flash."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlpy._compiler.conv.algorithms import Choice, Convolution
+from timlpy._compiler.emit.builder import Builder
+from timlpy._layers.weights import Parameter
+from timlpy._numbers.formats import INT8, INT32, Format
+from timlpy._numbers.tables import Table
+from timlpy._support.sizes import ceil_div, round_up
+
+_GATHERED_BYTES, _LEAN_GATHERED_BYTES = 1024, 256
+_BIASES, _MULTIPLIERS, _SHIFTS = 0, 2, 3  # rows of a table of scalers
+
+
+def for_convolution(job: Convolution) -> Choice:
+    arguments = {"input": job.source, "output": job.sink, **_geometry(job)}
+    if job.backward:
+        return "direct_conv_backward", 1, arguments
+    return "direct_depthwise" if _is_one_to_one(job) else "direct_conv", 1, arguments
+
+
+def for_gradient(job: Convolution) -> Choice:
+    return "direct_conv_gradient", 1, {"input": job.source, "gradient": job.sink.map, **_geometry(job)}
+
+
+def _is_one_to_one(job: Convolution) -> bool:
+    return job.depthwise and job.source.map.channels == job.sink.map.channels
+
+
+def _geometry(job: Convolution) -> dict[str, Any]:
+    x, y = (job.sink.map, job.source.map) if job.backward else (job.source.map, job.sink.map)
+    inputs = x.channels // job.groups
+    output_step, tap_step = (1, y.channels) if job.depthwise else (job.window.taps * inputs, inputs)
+    return {"window": job.window, "groups": job.groups, "output_step": output_step, "tap_step": tap_step}
+
+
+def for_integers(
+    e: Builder, job: Convolution, weights: Parameter, scalers: Table, input_zero: int, *, same_factors: bool
+) -> Choice:
+    """`scalers` is the table that the library's kernel would take."""
+    assert e.request.target and e.request.target.blocks
+    x, y, window, blocks = job.source.map, job.sink.map, job.window, e.request.target.blocks
+    arguments = {"input": x, "output": y, "window": window, "same_factors": same_factors}
+    groups = 1 if _is_one_to_one(job) else job.groups
+    padded = round_up(y.channels // groups, blocks.outputs)
+    # With a multiplier, a depthwise layer is convolved by groups, whose biases must hold the zero point.
+    unfolded = input_zero if job.depthwise and groups > 1 else 0
+    for name, row, element in (
+        ("biases", _BIASES, INT32),
+        ("multipliers", _MULTIPLIERS, INT32),
+        ("shifts", _SHIFTS, INT8),
+    ):
+        count = blocks.outputs if same_factors and row != _BIASES else groups * padded
+        settings = scalers, weights, row, groups, padded, count, unfolded, element
+        arguments[name] = e.table(Table(count * element.size, _scaler_row, settings, element), name)
+    if _is_one_to_one(job):
+        arguments["weights"] = e.table(Table(weights.count, _by_taps, (weights,), INT8), "weights")
+        arguments["taps"] = e.scratch("taps", 2 * window.taps, 1)
+        return "direct_integer_depthwise", 1, arguments
+
+    exact = window.taps * x.channels // groups
+    terms = round_up(exact, blocks.terms)
+    table = Table(groups * padded * terms, _in_blocks, (weights, groups, blocks.outputs, blocks.terms), INT8)
+    pixels = min(max((_LEAN_GATHERED_BYTES if e.lean else _GATHERED_BYTES) // terms, 2), blocks.pixels)
+    pixels = min(pixels, y.rows * y.cols) if y.element == INT8 else 1
+    arguments.update(weights=e.table(table, "weights"), groups=groups, pixels=pixels)
+    if window.taps > 1 or window.padded or terms > exact:
+        arguments["lines"] = e.scratch("lines", ceil_div(pixels * terms, 4), 1)
+    if blocks.widens and pixels > 1:
+        arguments["widened"] = e.scratch("widened", terms, 1)
+    return "direct_integer_conv", 1, arguments
+
+
+def _scaler_row(
+    scalers: Table,
+    weights: Parameter,
+    row: int,
+    groups: int,
+    padded: int,
+    count: int,
+    zero: int,
+    element: Format,
+) -> bytes:
+    rows = np.frombuffer(scalers.contents(), np.int32).reshape(4, -1)[:, : weights.shape[0]].astype(np.int64)
+    # The kernels take no multiplier below 2^30, so the least factor stands for 0.
+    rows[[_MULTIPLIERS, _SHIFTS]] = np.where(
+        rows[_MULTIPLIERS], rows[[_MULTIPLIERS, _SHIFTS]], [[2**30], [-31]]
+    )
+    values = rows[row]
+    if row == _BIASES and zero:
+        values -= zero * weights.read().reshape(len(values), -1).sum(axis=1, dtype=np.int64)
+    by_group = values.reshape(groups, -1)
+    whole = np.pad(by_group, ((0, 0), (0, padded - by_group.shape[1])), mode="edge")
+    return bytes(whole.ravel()[:count].astype(element.name).tobytes())
+
+
+def _by_taps(weights: Parameter) -> bytes:
+    return bytes(weights.read().reshape(weights.shape[0], -1).T.tobytes())
+
+
+def _in_blocks(weights: Parameter, groups: int, outputs: int, terms: int) -> bytes:
+    values: NDArray[Any] = weights.read().reshape(weights.shape[0], weights.shape[1], -1).transpose(0, 2, 1)
+    values = values.reshape(groups, weights.shape[0] // groups, -1)
+    values = np.pad(values, ((0, 0), (0, -values.shape[1] % outputs), (0, -values.shape[2] % terms)))
+    return (
+        values.reshape(groups, -1, outputs, values.shape[2] // terms, terms)
+        .transpose(0, 1, 3, 2, 4)
+        .tobytes()
+    )

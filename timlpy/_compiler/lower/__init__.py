@@ -1,0 +1,1 @@
+"""Lowers layers to a graph of nodes, which emit their forward and backward ops."""

@@ -1,0 +1,40 @@
+"""What a Nonlinear or a Clip does to each value: as a clamp, or as a table of integers."""
+
+from __future__ import annotations
+
+import math
+
+from timlpy._layers.integers import slope_integers
+from timlpy._numbers.formats import INT8
+from timlpy._numbers.lookups import function_values
+from timlpy._numbers.tables import Table
+from timlpy.layers import Layer
+
+
+def clamp_of(layer: Layer) -> tuple[float, float] | None:
+    """The limits of a layer that does nothing else."""
+    settings = layer._arguments()
+    if layer._kind == "clip":
+        low, high = settings["low"], settings["high"]
+        return -math.inf if low is None else low, math.inf if high is None else high
+    return {"relu": (0.0, math.inf), "relu6": (0.0, 6.0)}.get(settings.get("function", ""))
+
+
+def function_table(layer: Layer) -> Table:
+    """For an int8 layer. A PReLU has a table for each channel."""
+    tables = layer.channel if layer._parameters else 1
+    return Table(INT8.nbytes(tables * 2**INT8.bits), _function_bytes, (layer,), INT8)
+
+
+def _function_bytes(layer: Layer) -> bytes:
+    assert layer._quantized is not None and layer._quantized.inputs[0] is not None
+    settings = layer._arguments()
+    values = function_values(
+        settings.get("function", ""),
+        layer._quantized.inputs[0],
+        layer._quantized.output,
+        alpha=settings.get("alpha"),
+        clamp=clamp_of(layer),
+        slopes=slope_integers(layer, layer._parameters["weight"].read()) if layer._parameters else None,
+    )
+    return INT8.saturate(values).tobytes()

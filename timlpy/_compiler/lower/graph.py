@@ -1,0 +1,98 @@
+"""Turns layers into nodes, leaving out those that nothing needs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import partial
+
+from timlpy._compiler.lower.moving_targets import movement_of
+from timlpy._compiler.lower.node import Home, Node
+from timlpy._compiler.lower.nodes.integer_pointwise import converted
+from timlpy._compiler.lower.nodes.moves import Permute, reshaped
+from timlpy._compiler.lower.ports import Ports
+from timlpy._compiler.lower.registry import INTEGER_LOWERINGS, LOWERINGS, Site
+from timlpy._compiler.request import Request
+from timlpy._model.losses import Loss
+from timlpy._numbers.formats import Quantization
+from timlpy.layers import Layer
+
+_INSIDE_THE_LOSS = {"cross_entropy": "softmax", "binary_cross_entropy": "sigmoid"}
+
+
+class Graph:
+    """The `nodes` in running order, with the `outputs` to return and the `logits` that each loss reads."""
+
+    def __init__(self, request: Request, training: bool) -> None:
+        self.training = training
+        layers = {layer.name: layer for layer in request.layers}
+        outputs = [] if training else [layer.name for layer in request.outputs]
+        logits = [_logits_of(loss) for loss in request.losses if training or not request.target]
+        self.movements = [movement_of(request.layers, loss.output) for loss in request.losses if training]
+        self.ports = Ports(request)
+        readers = Counter([*outputs, *logits, *(name for name, _ in request.observed)])
+        for layer in reversed(request.layers):
+            if readers[layer.name]:
+                readers.update(layer.inputs)
+
+        self.homes: dict[Node, Home] = {}
+        self._order: dict[Node, None] = {}
+        self._versions: dict[tuple[Node, Quantization | None], Node] = {}
+        node_of: dict[str, Node] = {}
+        site = partial(
+            Site, order=self._order, homes=self.homes, request=request, ports=self.ports, readers=readers
+        )
+        for index, layer in enumerate(request.layers):
+            if readers[layer.name]:
+                for name in layer.inputs:
+                    if readers[name] == 1 and layers[name]._kind == "input":
+                        node_of[name] = self._converted_first(layer, node_of[name])
+                inputs = self._inputs_of(layer, [node_of[name] for name in layer.inputs])
+                shapes = [layers[name]._shape for name in layer.inputs]
+                unshared = [readers[name] == 1 for name in layer.inputs]
+                lowering = (layer._quantized and INTEGER_LOWERINGS.get(layer._kind)) or LOWERINGS[layer._kind]
+                node = lowering(site(layer, index, training, inputs, shapes, unshared))
+                node_of[layer.name], self._order[node] = node, None
+        self.node_of = node_of
+        self.outputs = [(node_of[name], layers[name]._shape) for name in outputs]
+        for index, port in enumerate(() if training else self.ports.outputs):
+            # The way to C order often undoes the last layer's, as at the end of a channels-last model.
+            name, is_turned = port.layer.name, isinstance(node_of[port.layer.name], Permute)
+            if len(port.shape) == 3 and (
+                not port.is_image if request.target else is_turned and readers[name] == 1
+            ):
+                last = site(port.layer, 0, training, [node_of[name]], [port.shape], [readers[name] == 1])
+                self.outputs[index] = reshaped(last, (port.size,)), (port.size,)
+        self.logits = [self._as(layers[name], node_of[name], None) for name in logits]
+        self.observed = {node_of[name]: layers[name] for name, part in request.observed if part == "output"}
+        self.nodes = list(self._order)
+
+    def _converted_first(self, reader: Layer, sample: Node) -> Node:
+        """Converts a channels-last sample before it is turned, so that a Transpose can undo the turn."""
+        if not isinstance(sample, Permute) or len(reader.inputs) > 1:
+            return sample
+        del self._order[sample]
+        (source,) = self._inputs_of(reader, [sample.inputs[0]])
+        self._order[turned := Permute(sample.layer, source, sample.shape, sample.route)] = None
+        return turned
+
+    def _inputs_of(self, layer: Layer, sources: list[Node]) -> list[Node]:
+        if layer._kind == "final_state":  # it reads no map
+            return sources
+        wanted = layer._quantized.inputs if layer._quantized else [None] * len(sources)
+        return [self._as(layer, source, numbers) for source, numbers in zip(sources, wanted, strict=False)]
+
+    def _as(self, reader: Layer, source: Node, quantization: Quantization | None) -> Node:
+        """The node that has a map as floats, or as these integers."""
+        if source.quantization == quantization:
+            return source
+        if (source, quantization) not in self._versions:
+            self._versions[source, quantization] = node = converted(reader, source, quantization)
+            self._order[node] = None
+        return self._versions[source, quantization]
+
+
+def _logits_of(loss: Loss) -> str:
+    """The name of the layer that a loss reads: the output, unless the loss applies that layer itself."""
+    last = loss.output
+    squash = last._arguments()["function"] if last._kind == "nonlinear" else last._kind
+    return last.inputs[0] if _INSIDE_THE_LOSS.get(loss.function) == squash else last.name

@@ -1,0 +1,36 @@
+"""A node is one layer, or several fused, with its forward and backward ops side by side.
+
+Importing a module here registers its layers.
+"""
+
+from timlpy._compiler.lower.nodes import (
+    extents,
+    given,
+    gru,
+    integer_pointwise,
+    integer_products,
+    integer_windows,
+    lstm,
+    moves,
+    normalize,
+    per_channel,
+    pointwise,
+    product,
+    windows,
+)
+
+__all__ = [
+    "extents",
+    "given",
+    "gru",
+    "integer_pointwise",
+    "integer_products",
+    "integer_windows",
+    "lstm",
+    "moves",
+    "normalize",
+    "per_channel",
+    "pointwise",
+    "product",
+    "windows",
+]

@@ -1,0 +1,183 @@
+"""Nodes that lengthen or shorten a map's axes: Resize, Pad, and the past of a stream."""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+
+from timlpy._compiler.emit.routes import copy, stored_order
+from timlpy._compiler.emit.taps import FRACTION_BITS, Bordered, FixedPoint, Sampling, span_of, table_of
+from timlpy._compiler.lower.node import Emitter, Node, Reach
+from timlpy._compiler.lower.registry import Site, lowers
+from timlpy._ir import Outside, Shape, Source, View
+from timlpy._layers.resampling import Resized
+from timlpy._numbers.formats import INT8, stored_value
+from timlpy.layers import Layer, Pad, Resize
+
+
+class Resample(Node):
+    """Weighted sums along rows and cols; or with `by_channel`, along all pixels and their channels."""
+
+    def __init__(
+        self, layer: Layer, source: Node, rows: Sampling, cols: Sampling, *, by_channel: bool = False
+    ) -> None:
+        super().__init__(layer, [source])
+        self._by_channel, self._work = by_channel, 2 * self.size * rows.most_taps * cols.most_taps
+        self._fraction_bits = 2 * FRACTION_BITS if isinstance(rows, FixedPoint) else 0
+        if not by_channel and rows.outputs % rows.inputs == 0:
+            self.reach = Reach(Fraction(rows.inputs, rows.outputs), *span_of(rows))
+        directions = (False, True) if self.needs_gradient else (False,)
+        self.tables = tuple(table_of(axis, transposed=back) for back in directions for axis in (rows, cols))
+
+    def forward(self, e: Emitter) -> Source:
+        # In a Concat, its pixels might not be evenly spaced.
+        output = e.new_map(self) if self._by_channel else e.output_map(self)
+        self._emit(e, e.values(self.inputs[0]), output, 0)
+        return Source(output)
+
+    def backward(self, e: Emitter, gradient: View) -> None:
+        self._emit(e, gradient, share := e.new_gradient(self.inputs[0]), 2)
+        e.add_gradient(self.inputs[0], share)
+
+    def _emit(self, e: Emitter, x: View, y: View, first_table: int) -> None:
+        if self._by_channel:
+            x, y = _channels_as_cols(x), _channels_as_cols(y)
+        rows, cols = map(e.table, self.tables[first_table : first_table + 2])
+        bits = {"fraction_bits": self._fraction_bits} if self.quantization else {}
+        kind = "integer_resample" if self.quantization else "resample"
+        e.emit_shared(kind, self._work, input=x, output=y, row_taps=rows, col_taps=cols, **bits)
+
+
+def _channels_as_cols(view: View) -> View:
+    row = view.as_row()
+    return row._replace(rows=row.cols, row_stride=row.col_stride, cols=row.channels, col_stride=1, channels=1)
+
+
+@lowers("resize")
+def _resize(site: Site) -> Node:
+    layer = site.layer
+    assert isinstance(layer, Resize)
+    params = layer.resize_params
+    rows, cols = (
+        Resized(inputs, outputs, scale, params.method, params.coordinates, params.rounding)
+        for inputs, outputs, scale in zip(
+            site.source.shape, params.size, params.scale or (None, None), strict=False
+        )
+    )
+    if layer._quantized and params.method == "linear":
+        return Resample(layer, site.source, FixedPoint(rows), FixedPoint(cols))
+    return Resample(layer, site.source, rows, cols)
+
+
+class Border(Node):
+    """A Pad with a constant."""
+
+    def __init__(self, layer: Layer, source: Node, before: Shape, after: Shape) -> None:
+        super().__init__(layer, [source])
+        self.before, self.after, self.value = before, after, layer._arguments()["value"]
+
+    def forward(self, e: Emitter) -> Source:
+        output, inside = e.output_map(self), self.inputs[0].shape
+        for axis in range(3):
+            for start, length in (0, self.before[axis]), (self.before[axis] + inside[axis], self.after[axis]):
+                if length:
+                    side = output.part(_with((0, 0, 0), axis, start), _with(self.shape, axis, length))
+                    e.copy(side.size, output=side, value=self.value)
+        copy(e, e.values(self.inputs[0]), output.part(self.before, inside))
+        return Source(output)
+
+    def backward(self, e: Emitter, gradient: View) -> None:
+        source = self.inputs[0]
+        copy(e, gradient.part(self.before, source.shape), share := e.new_gradient(source))
+        e.add_gradient(source, share)
+
+
+def _with(shape: Shape, axis: int, size: int) -> Shape:
+    rows, cols, channels = (size if index == axis else each for index, each in enumerate(shape))
+    return rows, cols, channels
+
+
+@lowers("pad")
+def _pad(site: Site) -> Node:
+    layer, source = site.layer, site.source
+    assert isinstance(layer, Pad)
+    before, after = (stored_order(sides, 0) for sides in zip(*layer._sides, strict=True))
+    mode = layer._arguments()["mode"]
+    if mode == "constant":
+        return Border(layer, source, before, after)
+    rows, cols, channels = (
+        Bordered(size, first + size + last, first, mode)
+        for size, first, last in zip(source.shape, before, after, strict=True)
+    )
+    if channels.outputs == channels.inputs:
+        return Resample(layer, source, rows, cols)
+    pixels = rows.inputs * cols.inputs
+    return Resample(layer, source, Bordered(pixels, pixels, 0, mode), channels, by_channel=True)
+
+
+class Past(Node):
+    """The rows that a stream kept from earlier calls, and then the new ones. It never trains."""
+
+    def __init__(self, layer: Layer, source: Node) -> None:
+        super().__init__(layer, [source])
+        settings = layer._arguments()
+        self._kept = _with(self.shape, 0, settings["steps"])
+        self._until = settings["steps"] + settings["warm_up"]
+        self._mode, self._value = (
+            settings["mode"],
+            -math.inf if settings["value"] is None else settings["value"],
+        )
+        # A state starts as zeros, which is all that a convolution's padding asks for.
+        self._warms_up = settings["warm_up"] > 0 or (self._mode, self._value) != ("constant", 0)
+
+    def forward(self, e: Emitter) -> Source:
+        new, output, stores = e.values(self.inputs[0]), e.new_map(self), not e.request.inspecting
+        assert self.layer._state is not None
+        state = View.per_sample(
+            f"{self.name} state", (1, 1, self.layer._state.width), owner=self.layer._state
+        )
+        rows, clock = (
+            View.dense(state.buffer, self._kept)._replace(sample_stride=state.size),
+            state.shifted(state.size - 1, channels=1),
+        )
+        if e.request.target and self.quantization:  # Python's state is floats, four times as large
+            owners = (Outside("state", f"{self.name} {part}") for part in ("rows", "clock"))
+            rows = View.per_sample(
+                f"{self.name} state", self._kept, INT8, owner=next(owners), quantization=self.quantization
+            )
+            clock = View.per_sample(f"{self.name} clock", (1, 1, 1), owner=next(owners))
+        if rows.size:
+            e.copy(rows.size, input=rows, output=output.part((0, 0, 0), self._kept))
+        copy(e, new, output.part((rows.rows, 0, 0), new.shape))
+        if self._warms_up:
+            e.emit("copy", input=clock, output=(start := View.per_sample(f"{self.name} clock", (1, 1, 1))))
+            e.notes[self] = start
+            e.emit(
+                "warm_up",
+                output=output,
+                clock=start,
+                until=self._until,
+                mode=self._mode,
+                value=_as_stored(self._value, output),
+            )
+            if stores:
+                e.emit("tick", clock=start, output=clock, rows=new.rows, until=self._until)
+        if rows.size and stores:
+            e.copy(rows.size, input=output.part((new.rows, 0, 0), self._kept), output=rows)
+        return Source(output)
+
+    def hold_at_zero(self, e: Emitter, vector: View) -> None:
+        """Within a time loop over this node's rows, clears a recurrent layer's state during the warm-up."""
+        if self._warms_up:
+            e.emit(
+                "warm_up", output=vector, clock=e.notes[self], until=self._until, value=_as_stored(0, vector)
+            )
+
+
+def _as_stored(value: float, view: View) -> float:
+    return stored_value(value, view.buffer.quantization) if view.buffer.quantization else value
+
+
+@lowers("past")
+def _past(site: Site) -> Node:
+    return Past(site.layer, site.source)

@@ -1,0 +1,137 @@
+"""The GRU, as a time loop of products and two cell ops. csrc/kernels/gru.c has the equations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from timlpy._compiler.conv.algorithms import Convolution
+from timlpy._compiler.conv.convolution import convolve, outputs_of, transposed
+from timlpy._compiler.lower.node import Emitter, Node
+from timlpy._compiler.lower.nodes.recurrent import Recurrent, State, Track
+from timlpy._compiler.lower.registry import Site, lowers
+from timlpy._ir import POINT, Sink, Source, View
+from timlpy._numbers.packing import PANEL
+from timlpy.layers import Layer
+
+
+class _Notes(NamedTuple):
+    gates: Track
+    states: dict[str, State]
+    recurrent: Track  # the product of the previous output
+    reset: Track | None  # without reset_after: r * the previous output
+    late: Track | None  # and its product
+
+
+class Gru(Recurrent):
+    """Without `reset_after`, `weight_hh` makes two products: with the rows of r and z, and later those of n.
+
+    A product starts at a panel, so the late one also makes, and wastes, up to 15 of the rows before n's.
+    """
+
+    def __init__(self, layer: Layer, inputs: Sequence[Node], learns: bool) -> None:
+        super().__init__(layer, inputs, learns, 3 * layer.channel)
+        self._reset_after = self.settings["reset_after"]
+        self._early = range(self.gates if self._reset_after else 2 * self.outputs)
+        self._late = range(2 * self.outputs // PANEL * PANEL, self.gates)
+        self._wasted = len(self._late) - self.outputs
+        if self.needs_gradient:
+            self.notes_bytes = 4 * self.steps * self.outputs * (7 if self._reset_after else 8)
+
+    def forward(self, e: Emitter) -> Source:
+        x, output, hoisted = self.track_of(e.values(self.inputs[0])), e.output_map(self), self.hoists(e)
+        notes = e.notes[self] = self._new_notes(e, hoisted)
+        weights = {key: e.parameter(self.layer, key) for key in self.layer._parameters}
+        before, after = notes.states["output"]
+        self.begin(e, notes.states)
+        if hoisted:
+            convolve(
+                e, Source(x.view), Sink(notes.gates.view, shift=weights["bias_ih"]), weights["weight_ih"]
+            )
+        with e.time_loop(self.steps):
+            cell, reset = self._cell_arguments(notes, backward=False), notes.reset and notes.reset.running()
+            if not hoisted:
+                convolve(
+                    e,
+                    Source(x.running()),
+                    Sink(cell["gates"], shift=weights["bias_ih"]),
+                    weights["weight_ih"],
+                )
+            convolve(
+                e,
+                Source(before.running()),
+                Sink(cell["recurrent"], shift=weights["bias_hh"]),
+                weights["weight_hh"],
+            )
+            e.emit_shared("gru_gates", 8 * self.outputs, reset_output=reset, **cell)
+            if reset and notes.late:
+                sink = Sink(notes.late.running(), shift=weights["bias_hh"].shifted(self._late.start))
+                convolve(e, Source(reset), sink, outputs_of(e, self.layer, "weight_hh", self._late.start))
+            e.emit_shared("gru_cell", 6 * self.outputs, output=after.running(), **cell)
+            self.end_step(e, notes.states, output)
+        self.end(e, notes.states, output)
+        return Source(output)
+
+    def backward(self, e: Emitter, gradient: View) -> None:
+        notes: _Notes = e.notes_of(self)
+        carried, incoming = self.begin_backward(e, gradient)
+        self._through_time(e, notes, carried["output"], incoming)
+        if self.learns:
+            self._learn(e, notes)
+        self.pass_back(e, notes.gates.view, carried)
+
+    def _through_time(self, e: Emitter, notes: _Notes, carried: View, incoming: View | None) -> None:
+        early = transposed(e, self.layer, "weight_hh", self._early)
+        late = notes.late and transposed(e, self.layer, "weight_hh", self._late)
+        if notes.late and self._wasted:
+            wasted = notes.late.view._replace(channels=self._wasted)
+            e.copy(wasted.size, output=wasted)
+        with e.time_loop(self.steps):
+            cell, of_reset = self._cell_arguments(notes, backward=True), None
+            e.emit_shared("gru_cell_backward", 6 * self.outputs, carried=carried, addend=incoming, **cell)
+            if notes.late and late:
+                of_reset = self.new_track(e, "reset gradient", 1, self.outputs).view
+                convolve(e, Source(notes.late.running(backward=True)), Sink(of_reset), late)
+            e.emit_shared(
+                "gru_gates_backward", 4 * self.outputs, carried=carried, reset_gradient=of_reset, **cell
+            )
+            convolve(e, Source(cell["recurrent"]), Sink(carried, addend=carried), early)
+
+    def _learn(self, e: Emitter, notes: _Notes) -> None:
+        layer, learning, gates = self.layer, e.learning, notes.gates.view
+        parts = [(0, _product(notes.states["output"].before, notes.recurrent))]
+        if notes.reset and notes.late:
+            parts.append((self._late.start * self.outputs, _product(notes.reset, notes.late)))
+        learning.sum_products(e, layer, "weight_ih", Source(e.values(self.inputs[0]).as_row()), gates)
+        learning.sum_in_parts(e, layer, "weight_hh", parts)
+        learning.sum_channels(e, layer, gates, sums="bias_ih")
+        learning.sum_channels(e, layer, notes.recurrent.view if self._reset_after else gates, sums="bias_hh")
+
+    def _cell_arguments(self, notes: _Notes, *, backward: bool) -> dict[str, Any]:
+        last = (notes.late or notes.recurrent).running(backward)
+        return {
+            "gates": notes.gates.running(backward),
+            "recurrent": notes.recurrent.running(backward),
+            "candidate": last.shifted(last.channels - self.outputs, channels=self.outputs),
+            "previous": notes.states["output"].before.running(backward),
+            "reset_after": self._reset_after,
+        }
+
+    def _new_notes(self, e: Emitter, hoisted: bool) -> _Notes:
+        kept = self.steps if self.needs_gradient else 1
+        return _Notes(
+            self.new_track(e, "gates", self.steps if hoisted else kept, self.gates),
+            {"output": self.new_state(e, "outputs", self.outputs)},
+            self.new_track(e, "recurrent gates", kept, len(self._early)),
+            None if self._reset_after else self.new_track(e, "reset outputs", kept, self.outputs),
+            None if self._reset_after else self.new_track(e, "late gates", kept, len(self._late)),
+        )
+
+
+def _product(inputs: Track, gradient: Track) -> Convolution:
+    return Convolution(Source(inputs.view), Sink(gradient.view), POINT, 1)
+
+
+@lowers("gru")
+def _gru(site: Site) -> Node:
+    return Gru(site.layer, site.inputs, site.learns)

@@ -1,0 +1,284 @@
+"""int8 nodes that keep pixels apart, and the conversions between floats and integers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from timlpy._compiler.emit.elementwise import flattened, spread
+from timlpy._compiler.lower.activations import function_table
+from timlpy._compiler.lower.node import POINTWISE, Emitter, Node
+from timlpy._compiler.lower.nodes import given
+from timlpy._compiler.lower.nodes.moves import Permute
+from timlpy._compiler.lower.nodes.pointwise import clamped
+from timlpy._compiler.lower.nodes.reading import IntegerRead
+from timlpy._compiler.lower.ports import moves_pixels
+from timlpy._compiler.lower.registry import Site, lowers
+from timlpy._ir import UNCLAMPED, Source, View
+from timlpy._layers.integers import SCALE, mean_image_biases, preprocessing_by_channel
+from timlpy._numbers import lookups
+from timlpy._numbers.fixed_point import Scalers, factors_table, multipliers, scalers_table
+from timlpy._numbers.formats import INT8, UINT8, Quantization, stored_value
+from timlpy._numbers.packing import PANEL
+from timlpy._numbers.tables import Table
+from timlpy.layers import Input, Layer
+
+_HEADROOM = 1 << 20  # of a sum, as in integer_pointwise.c
+
+
+def numbers_of(node: Node) -> Quantization:
+    assert node.quantization is not None
+    return node.quantization
+
+
+def limits(output: Quantization, clamp: tuple[float, float] = UNCLAMPED) -> dict[str, int]:
+    """The arguments with which an integer op ends."""
+    low, high = (stored_value(limit, output) for limit in clamp)
+    return {"output_zero": output.zero_point, "low": low, "high": high}
+
+
+class Convert(Node):
+    """From floats to int8, or back."""
+
+    reach = POINTWISE
+
+    def forward(self, e: Emitter) -> Source:
+        maps = flattened(input=e.values(self.inputs[0]), output=(output := e.output_map(self)))
+        e.copy(2 * self.size, input=maps["input"], output=maps["output"])
+        return Source(output)
+
+
+class Lookup(Node):
+    reach, works_in_place = POINTWISE, True
+
+    def __init__(self, layer: Layer, source: Node, table: Table) -> None:
+        super().__init__(layer, [source], shape=source.shape)
+        self.tables = (table,)
+
+    def forward(self, e: Emitter) -> Source:
+        x, y, by_channel = e.values(self.inputs[0]), e.output_map(self), self.tables[0].nbytes > 256
+        maps = {"input": x, "output": y} if by_channel else flattened(input=x, output=y)
+        e.emit_shared(
+            "lookup", 3 * self.size, (y, x), table=e.table(self.tables[0]), by_channel=by_channel, **maps
+        )
+        return Source(y)
+
+
+def converted(reader: Layer, source: Node, quantization: Quantization | None) -> Node:
+    """A node with the values of `source`, in another quantization or as floats."""
+    if source.needs_gradient:
+        raise ValueError(
+            f"{reader.name}: no gradient passes an int8 layer; freeze {source.name} and the layers before it"
+        )
+    node: Node = Convert(reader, [source], shape=source.shape)
+    if source.quantization and quantization:
+        node = Lookup(reader, source, lookups.requantizing(source.quantization, quantization))
+    node.quantization = quantization
+    return node
+
+
+@lowers("nonlinear", "clip", integer=True)
+def _function(site: Site) -> Node:
+    fused = clamped(site) if site.source.quantization == site.layer.quantization else None
+    return fused or Lookup(site.layer, site.source, function_table(site.layer))
+
+
+class IntegerScale(Node):
+    """A factor and a shift for each channel."""
+
+    takes_clamp = True
+    reach, works_in_place = POINTWISE, True
+
+    def __init__(self, layer: Layer, source: Node) -> None:
+        super().__init__(layer, [source])
+        self.tables = (scalers_table(layer.channel, _per_channel, layer),)
+
+    def forward(self, e: Emitter) -> Source:
+        x, y = e.values(self.inputs[0]), e.output_map(self)
+        arguments = {"scalers": e.table(self.tables[0]), **limits(numbers_of(self), self.clamp)}
+        e.emit_shared("integer_scale", 3 * self.size, (y, x), input=x, output=y, **arguments)
+        return Source(y)
+
+
+class IntegerMeanImage(Node):
+    """A factor for each channel, and a shift for each value. It takes a row as one run of channels."""
+
+    takes_clamp = True
+    reach, works_in_place = POINTWISE, True
+
+    def __init__(self, layer: Layer, source: Node) -> None:
+        super().__init__(layer, [source])
+        scalers = scalers_table(layer.col * layer.channel, _along_a_row, layer)
+        self.tables = scalers, Table(4 * (self.size + PANEL), _mean_image, (layer,))  # with a vector to spare
+
+    def forward(self, e: Emitter) -> Source:
+        x, y = e.dense(self.inputs[0]), e.new_map(self)
+        scalers, biases = map(e.table, self.tables)
+        maps = {"input": x, "output": y, "biases": View.dense(biases.buffer, self.shape)}
+        rows = {name: view.by_whole_rows() for name, view in maps.items()}
+        ending = limits(numbers_of(self), self.clamp)
+        e.emit_shared("integer_scale", 3 * self.size, (y, x), scalers=scalers, **rows, **ending)
+        return Source(y)
+
+
+def _per_channel(layer: Layer) -> Scalers:
+    assert layer._quantized is not None and layer._quantized.inputs[0] is not None
+    source, output = layer._quantized.inputs[0], layer._quantized.output
+    stored = (isinstance(layer, Input) and preprocessing_by_channel(layer)) or {
+        key: each.read() for key, each in layer._parameters.items()
+    }
+    weights, scales = stored["weight"].astype(np.int64), stored["weight" + SCALE].astype(np.float64)
+    return (
+        stored.get("bias", 0) - source.zero_point * weights,
+        weights,
+        *multipliers(source.scale * scales / output.scale),
+    )
+
+
+def _along_a_row(layer: Layer) -> Scalers:
+    weights, factors, shifts = (np.tile(each, layer.col) for each in _per_channel(layer)[1:])
+    return 0, weights, factors, shifts
+
+
+def _mean_image(layer: Layer) -> Iterator[bytes]:
+    stored = preprocessing_by_channel(layer)
+    assert stored and layer._quantized and layer._quantized.inputs[0]
+    offsets = layer._quantized.inputs[0].zero_point * stored["weight"]
+    return ((biases - offsets).tobytes() for biases in mean_image_biases(layer, stored))
+
+
+def _preprocessed(layer: Input, raw: Node) -> Node:
+    has_a_mean_image = np.ndim(layer._arguments()["mean"]) > 1
+    return IntegerMeanImage(layer, raw) if has_a_mean_image else IntegerScale(layer, raw)
+
+
+@lowers("input", integer=True)
+def _input(site: Site) -> Node:
+    layer = site.layer
+    assert isinstance(layer, Input)
+    if site.request.target:
+        return _given_integers(site, layer)
+    read = IntegerRead(layer, site.training)
+    if preprocessing_by_channel(layer):
+        return _preprocessed(layer, site.append(read))
+    read.quantization = layer.quantization
+    return read
+
+
+def _given_integers(site: Site, layer: Input) -> Node:
+    assert layer._quantized is not None and layer._quantized.inputs[0] is not None
+    raw, stored = layer._quantized.inputs[0], preprocessing_by_channel(layer)
+    node = given.sample(site)
+    if node.element == UINT8:
+        node = site.append(Lookup(layer, node, lookups.bytes_table(raw)))
+    node.quantization = raw if stored else layer.quantization
+    if moves_pixels(layer):
+        node = site.append(given.Prepare(layer, node, site.training))
+    node = given.as_stored(site, node)
+    return _preprocessed(layer, node) if stored else node
+
+
+class IntegerCombine(Node):
+    """The sum, product or maximum of two maps; with one input, the sum of that and the layer's bias."""
+
+    takes_clamp = True
+    reach, works_in_place = POINTWISE, True
+
+    def __init__(self, layer: Layer, inputs: Sequence[Node], output: Quantization) -> None:
+        rows, cols, channels = (max(sizes) for sizes in zip(*(node.shape for node in inputs), strict=True))
+        super().__init__(layer, inputs, shape=(rows, cols, channels))
+        assert layer._quantized is not None
+        self.quantization, self._operation = output, layer._kind if len(inputs) > 1 else "add"
+        self._operands = [
+            *map(numbers_of, inputs),
+            *([layer._quantized.inner["addend"]] if len(inputs) == 1 else []),
+        ]
+        first, second = (each.scale for each in self._operands)
+        common = 2 * max(first, second)
+        last = (
+            common / (_HEADROOM * output.scale) if self._operation == "add" else first * second / output.scale
+        )
+        self.tables = (factors_table(first / common, second / common, last),)
+        if len(inputs) == 1:
+            self.tables += (Table(-(-channels // 4) * 4, _addends, (layer,), INT8),)
+
+    def forward(self, e: Emitter) -> Source:
+        maps, y = [e.values(node) for node in self.inputs], e.output_map(self)
+        if len(maps) == 1:
+            maps.append(View(e.table(self.tables[1]).buffer, 1, 1, self.shape[2], 0, 0, 0, element=INT8))
+        is_plain = (
+            all(view.shape == self.shape and view.is_whole for view in (*maps, y)) and len(self.inputs) > 1
+        )
+        first, second, output = (view.flat() if is_plain else spread(view, self.shape) for view in (*maps, y))
+        if (
+            y.in_band
+            and len(self.inputs) > 1
+            and all(view.shape == self.shape and view.col_stride == view.channels for view in (*maps, y))
+        ):
+            first, second, output = (view.by_whole_rows() for view in (first, second, output))
+        e.emit_shared(
+            "integer_combine",
+            4 * self.size,
+            (y, *maps) if is_plain else (),
+            input=first,
+            other=second,
+            output=output,
+            operation=self._operation,
+            scalers=e.table(self.tables[0]),
+            input_zero=self._operands[0].zero_point,
+            other_zero=self._operands[1].zero_point,
+            **limits(numbers_of(self), self.clamp),
+        )
+        return Source(y)
+
+
+def _addends(layer: Layer) -> bytes:
+    values: Any = layer._parameters["bias"].read()
+    return bytes(values.astype(np.int8).tobytes())
+
+
+@lowers("scale", "batch_norm", integer=True)
+def _scale(site: Site) -> Node:
+    numbers, source = site.layer._quantized, site.source
+    assert numbers is not None
+    if numbers.folded:
+        return source if site.unshared[0] else Permute(site.layer, source, source.shape)
+    if "addend" in numbers.inner:
+        return IntegerCombine(site.layer, [source], numbers.output)
+    return IntegerScale(site.layer, source)
+
+
+@lowers("add", "multiply", "maximum", integer=True)
+def _join(site: Site) -> Node:
+    joined, numbers = site.source, site.layer._quantized
+    assert numbers is not None
+    for count, node in enumerate(site.inputs[1:], 2):
+        output = (
+            numbers.output
+            if count == len(site.inputs)
+            else numbers.inner.get(f"first {count}", numbers.output)
+        )
+        joined = site.append(IntegerCombine(site.layer, [joined, node], output))
+    return joined
+
+
+class IntegerSoftmax(Node):
+    reach, works_in_place = POINTWISE, True
+
+    def __init__(self, layer: Layer, source: Node) -> None:
+        super().__init__(layer, [source])
+        self.tables = (lookups.softmax_table(numbers_of(source)),)
+
+    def forward(self, e: Emitter) -> Source:
+        x, y = e.values(self.inputs[0]), e.output_map(self)
+        e.emit_shared(
+            "integer_softmax", 8 * self.size, (y, x), input=x, output=y, table=e.table(self.tables[0])
+        )
+        return Source(y)
+
+
+@lowers("softmax", integer=True)
+def _softmax(site: Site) -> Node:
+    return IntegerSoftmax(site.layer, site.source)

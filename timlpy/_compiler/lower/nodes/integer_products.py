@@ -1,0 +1,210 @@
+"""int8 Conv, Linear and LSTM."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from timlpy._compiler.conv import algorithms, direct
+from timlpy._compiler.lower.node import Emitter, Node, Reach
+from timlpy._compiler.lower.nodes.integer_pointwise import limits, numbers_of
+from timlpy._compiler.lower.nodes.moves import reshaped
+from timlpy._compiler.lower.nodes.product import padded_window
+from timlpy._compiler.lower.nodes.recurrent import Recurrent, State, Track
+from timlpy._compiler.lower.registry import Site, lowers
+from timlpy._ir import POINT, Sink, Source, View, Window
+from timlpy._layers.integers import SCALE
+from timlpy._layers.known import read_rows
+from timlpy._numbers import lookups
+from timlpy._numbers.fixed_point import Scalers, factors_table, multipliers, scalers_table
+from timlpy._numbers.formats import INT8, INT16, Format, Quantization, stored_value
+from timlpy._numbers.packing import QuadPacking
+from timlpy._numbers.tables import Table
+from timlpy.layers import Layer
+
+_GATE = Quantization(2.0**-12, 0)  # before its activation
+_FRACTION = 2.0**-15  # the scale of a sigmoid or a tanh
+
+
+def _scalers(
+    layer: Layer, weight: str, bias: str | None, source: Quantization, outputs: tuple[float, ...]
+) -> Scalers:
+    """`outputs` has a scale for each equal part of the output channels."""
+    parameter, scales = layer._parameters[weight], layer._parameters[weight + SCALE].read()
+    biases = layer._parameters[bias].read().astype(np.int64) if bias in layer._parameters and bias else 0
+    products = source.scale * scales.astype(np.float64)
+    factors = multipliers(products / np.repeat(outputs, len(scales) // len(outputs)))
+    if not isinstance(parameter.packing, QuadPacking):  # the depthwise kernel takes the zero point off itself
+        return biases, 0, *factors
+    pieces = (parameter.packing.unpack(parameter.storage, *rows) for rows in parameter.packing.pieces())
+    sums = np.concatenate([piece.reshape(len(piece), -1).sum(axis=1, dtype=np.int64) for piece in pieces])
+    return biases - source.zero_point * sums, sums, *factors
+
+
+class _Product(NamedTuple):
+    """One of a layer's weights, with what its op needs."""
+
+    layer: Layer
+    weight: str
+    input_zero: int
+    scalers: Table
+    has_one_output_scale: bool
+
+    @classmethod
+    def of(
+        cls, layer: Layer, weight: str, bias: str | None, source: Quantization, *outputs: float
+    ) -> _Product:
+        channels = layer._parameters[weight].shape[0]
+        return cls(
+            layer,
+            weight,
+            source.zero_point,
+            scalers_table(channels, _scalers, layer, weight, bias, source, outputs),
+            len(set(outputs)) == 1,
+        )
+
+    def emit(
+        self, e: Emitter, x: View, y: View, ending: dict[str, int], window: Window = POINT, groups: int = 1
+    ) -> None:
+        parameter = self.layer._parameters[self.weight]
+        packing: Any = parameter.packing
+        job = algorithms.Convolution(Source(x), Sink(y), window, groups)
+        if e.request.is_direct:
+            scales = np.concatenate(list(read_rows(self.layer._parameters[self.weight + SCALE])))
+            same = self.has_one_output_scale and np.ptp(scales) == 0
+            kind, shards, arguments = direct.for_integers(
+                e, job, parameter, self.scalers, self.input_zero, same_factors=bool(same)
+            )
+        else:
+            kind, shards, arguments = algorithms.for_integers(e, job, getattr(packing, "quads", 0))
+            arguments.update(weights=e.parameter(self.layer, self.weight), scalers=e.table(self.scalers))
+            if isinstance(packing, QuadPacking):
+                arguments["run_taps"] = packing.run_taps
+        e.emit(kind, shards, input_zero=self.input_zero, **arguments, **ending).flops = job.flops
+
+
+class IntegerProduct(Node):
+    takes_clamp = True
+
+    def __init__(self, layer: Layer, source: Node, window: Window = POINT) -> None:
+        super().__init__(layer, [source])
+        self._window, self._groups = window, layer._arguments().get("groups", 1)
+        self.reach = Reach.of(window)
+        self._product = _Product.of(layer, "weight", "bias", numbers_of(source), numbers_of(self).scale)
+        self.tables = (self._product.scalers,)
+        self.weight_count = layer._parameters["weight"].count
+        self.flops = 2 * self.weight_count * self.shape[0] * self.shape[1]
+
+    def forward(self, e: Emitter) -> Source:
+        x, y = e.source(self.inputs[0]).map, e.output_map(self)
+        self._product.emit(e, x, y, limits(numbers_of(self), self.clamp), self._window, self._groups)
+        return Source(y)
+
+
+@lowers("conv", integer=True)
+def _conv(site: Site) -> Node:
+    return IntegerProduct(site.layer, *padded_window(site))
+
+
+@lowers("linear", integer=True)
+def _linear(site: Site) -> Node:
+    return IntegerProduct(
+        site.layer, reshaped(site, (site.source.size,)) if len(site.shapes[0]) == 3 else site.source
+    )
+
+
+class _Notes(NamedTuple):
+    states: dict[str, State]
+
+
+class IntegerLstm(Recurrent):
+    """csrc/kernels/integer_lstm.c has the equations."""
+
+    def __init__(self, layer: Layer, inputs: Sequence[Node]) -> None:
+        settings, numbers = layer._arguments(), layer._quantized
+        assert numbers is not None
+        gates = 3 if settings["cifg"] else 4
+        super().__init__(layer, inputs, False, gates * settings["channel"])
+        self._cell, self._hidden = numbers.inner["cell"], numbers.inner.get("hidden", numbers.output)
+        squashes, cell = settings["activation"] in ("tanh", "sigmoid"), self._cell.scale
+        candidate = _GATE if squashes else numbers.inner["candidate"]
+        scales = *[_GATE.scale] * (gates - 2), candidate.scale, _GATE.scale
+        self._products = [
+            _Product.of(layer, "weight_ih", "bias", numbers_of(inputs[0]), *scales),
+            _Product.of(layer, "weight_hh", None, numbers.output, *scales),
+        ]
+        if settings["projection"]:
+            self._products.append(
+                _Product.of(layer, "weight_projection", "bias_projection", self._hidden, numbers.output.scale)
+            )
+        fresh, shown = (_FRACTION, _FRACTION) if squashes else (candidate.scale, cell)
+        factors = factors_table(_FRACTION, _FRACTION * fresh / cell, _FRACTION * shown / self._hidden.scale)
+        self._tables = {"table": lookups.sigmoid_table(), "scalers": factors}
+        if settings["peephole"]:
+            self._tables["peephole_scalers"] = scalers_table(gates - 1, _peepholes, layer, cell)
+        self.tables = (*self._tables.values(), *(product.scalers for product in self._products))
+        high = 6 if settings["activation"] == "relu6" else math.inf
+        self._arguments = {
+            "cifg": settings["cifg"],
+            "function": settings["activation"],
+            "clip": int(min(settings["cell_clip"] / cell, INT16.high))
+            if settings["cell_clip"]
+            else INT16.high + 1,
+            "cell_shift": round(math.log2(cell / _GATE.scale)),
+            "candidate_high": stored_value(high, candidate, INT16),
+            "cell_high": stored_value(high, self._cell, INT16),
+            "output_zero": self._hidden.zero_point,
+        }
+
+    def forward(self, e: Emitter) -> Source:
+        x, output, hoisted = self.track_of(e.values(self.inputs[0])), e.output_map(self), self.hoists(e)
+        result = self._vector("outputs", self.outputs, INT8, numbers_of(self))
+        cell = self._vector("cells", self.parts["cell"], INT16, self._cell)
+        hidden = (
+            self._vector("hidden", self.parts["cell"], INT8, self._hidden) if self._products[2:] else result
+        )
+        gates = self._vector("gates", self.gates, INT16, _GATE, self.steps if hoisted else 1)
+        recurrent = self._vector("recurrent gates", self.gates, INT16, _GATE)
+        states = {"output": State(result, result), "cell": State(cell, cell)}
+        e.notes[self], wide = _Notes(states), {"low": INT16.low, "high": INT16.high}
+        self.begin(e, states)
+        if hoisted:
+            self._products[0].emit(e, x.view, gates.view, wide)
+        with e.time_loop(self.steps):
+            if not hoisted:
+                self._products[0].emit(e, x.running(), gates.view, wide)
+            self._products[1].emit(e, result.view, recurrent.view, wide)
+            maps = {
+                "input": gates.running(),
+                "recurrent": recurrent.view,
+                "cell": cell.view,
+                "output": hidden.view,
+            }
+            tables = {name: e.table(table) for name, table in self._tables.items()}
+            peephole = e.optional_parameter(self.layer, "weight_peephole")
+            e.emit_shared(
+                "integer_lstm_cell", 8 * self.gates, peephole=peephole, **maps, **tables, **self._arguments
+            )
+            for projection in self._products[2:]:
+                limit = self.settings["projection_clip"] or math.inf
+                projection.emit(e, hidden.view, result.view, limits(numbers_of(self), (-limit, limit)))
+            self.end_step(e, states, output)
+        self.end(e, states, output)
+        return Source(output)
+
+    def _vector(self, name: str, width: int, element: Format, numbers: Quantization, steps: int = 1) -> Track:
+        view = View.per_sample(f"{self.name} {name}", (1, steps, width), element, quantization=numbers)
+        return Track(view, self.settings["reverse"])
+
+
+def _peepholes(layer: Layer, cell_scale: float) -> Scalers:
+    scales = layer._parameters["weight_peephole" + SCALE].read().astype(np.float64)
+    return 0, 0, *multipliers(scales * cell_scale / _GATE.scale)
+
+
+@lowers("lstm", integer=True)
+def _lstm(site: Site) -> Node:
+    return IntegerLstm(site.layer, site.inputs)

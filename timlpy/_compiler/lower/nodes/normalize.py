@@ -1,0 +1,60 @@
+"""LayerNorm and GroupNorm, whose statistics are each sample's own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from timlpy._compiler.lower.node import Emitter, Node
+from timlpy._compiler.lower.nodes.per_channel import Affine
+from timlpy._compiler.lower.registry import Site, lowers
+from timlpy._ir import Source, View
+from timlpy._numbers.packing import PANEL
+from timlpy._support.sizes import ceil_div, round_up
+from timlpy.layers import Layer
+
+
+class Normalize(Node):
+    """With `weighted`, it also applies the weight and bias; backward needs the map from before them."""
+
+    def __init__(self, layer: Layer, source: Node, *, weighted: bool) -> None:
+        super().__init__(layer, [source])
+        self._weighted, self._groups = weighted, layer._arguments().get("groups")
+        self._scales = (1, 1, self.shape[2]) if self._groups else (1, self.shape[0] * self.shape[1], 1)
+        self.notes_bytes = 4 * self._scales[1] * self._scales[2] * self.needs_gradient
+
+    def saves(self) -> list[Node]:
+        return [self]
+
+    def forward(self, e: Emitter) -> Source:
+        x, y = e.values(self.inputs[0]), e.new_map(self)
+        scales = e.notes[self] = (
+            View.per_sample(f"{self.name} scales", self._scales) if self.notes_bytes else None
+        )
+        weights = {key: e.parameter(self.layer, key) for key in ("weight", "bias") if self._weighted}
+        eps = self.layer._arguments()["eps"]
+        self._emit(e, "", (y, x), input=x.as_row(), output=y.as_row(), scales=scales, eps=eps, **weights)
+        return Source(y)
+
+    def backward(self, e: Emitter, gradient: View) -> None:
+        y, output = e.dense(self), e.new_gradient(self.inputs[0])
+        maps = {"input": y.as_row(), "gradient": gradient.as_row(), "output": output.as_row()}
+        self._emit(e, "_backward", (output, gradient, y), scales=e.notes_of(self), **maps)
+        e.add_gradient(self.inputs[0], output)
+
+    def _emit(self, e: Emitter, direction: str, in_place: tuple[View, ...], **arguments: Any) -> None:
+        shards = e.shards_for(3 * self.size)
+        if self._groups:
+            # A block is whole groups, and fills a cache line of each pixel.
+            group = self.shape[2] // self._groups
+            block = min(round_up(PANEL, group), self.shape[2])
+            shards = min(shards, e.samples * ceil_div(self.shape[2], block))
+            sums = e.scratch("sums", (2 if direction else 3) * block, shards)
+            arguments.update(group_channels=group, block_channels=block, sums=sums)
+        e.emit(self.layer._kind + direction, shards, in_place, **arguments)
+
+
+@lowers("layer_norm", "group_norm")
+def _normalize(site: Site) -> Node:
+    if not site.learns and not site.source.needs_gradient:
+        return Normalize(site.layer, site.source, weighted=True)
+    return Affine(site.layer, site.append(Normalize(site.layer, site.source, weighted=False)), site.learns)

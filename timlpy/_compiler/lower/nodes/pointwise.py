@@ -1,0 +1,224 @@
+"""Nodes that keep their input's pixels apart: activations, Clip, Dropout, Softmax, and joins such as Add."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from timlpy._compiler.emit.elementwise import combine, flattened, spread
+from timlpy._compiler.lower.activations import clamp_of
+from timlpy._compiler.lower.node import POINTWISE, Emitter, Node
+from timlpy._compiler.lower.nodes.moves import Permute
+from timlpy._compiler.lower.nodes.product import Product
+from timlpy._compiler.lower.registry import Site, lowers
+from timlpy._ir import UNCLAMPED, Source, View
+from timlpy.layers import Layer
+
+_SLOPE_FROM_OUTPUT = ("relu", "relu6", "sigmoid", "tanh", "exp", "sqrt", "reciprocal")
+
+
+class Activation(Node):
+    reach, works_in_place = POINTWISE, True
+
+    def __init__(self, layer: Layer, source: Node, learns: bool) -> None:
+        super().__init__(layer, [source], learns)
+        self.function: str = layer._arguments()["function"]
+
+    @property
+    def sparse(self) -> bool:
+        return self.function in ("relu", "relu6")
+
+    def saves(self) -> list[Node]:
+        return [self] if self.function in _SLOPE_FROM_OUTPUT else self.inputs
+
+    def forward(self, e: Emitter) -> Source:
+        x, y = e.values(self.inputs[0]), e.output_map(self)
+        e.emit_shared("activation", 2 * self.size, (y, x), **self._arguments(e, input=x, output=y))
+        return Source(y)
+
+    def backward(self, e: Emitter, gradient: View) -> None:
+        saved = e.values(self.saves()[0])
+        if self.learns:
+            e.learning.sum_channels(
+                e, self.layer, gradient, products="weight", source=Source(saved, high=0.0)
+            )
+        if self.inputs[0].needs_gradient:
+            output = e.new_gradient(self.inputs[0])
+            arguments = self._arguments(e, input=saved, gradient=gradient, output=output)
+            e.emit_shared("activation_backward", 2 * self.size, (output, gradient, saved), **arguments)
+            e.add_gradient(self.inputs[0], output)
+
+    def _arguments(self, e: Emitter, **maps: View) -> dict[str, Any]:
+        slopes = e.optional_parameter(self.layer, "weight")
+        settings = {"function": self.function, "alpha": self.layer._arguments()["alpha"] or 0.0}
+        return {**(maps if slopes else flattened(**maps)), **settings, "slopes": slopes}
+
+
+class Clamp(Node):
+    """A Clip that no earlier node could take over."""
+
+    reach, works_in_place = POINTWISE, True
+
+    def __init__(self, layer: Layer, source: Node, clamp: tuple[float, float]) -> None:
+        super().__init__(layer, [source])
+        self.clamp = clamp
+
+    def saves(self) -> list[Node]:
+        return [self] * self.clamped
+
+    def forward(self, e: Emitter) -> Source:
+        return Source(combine(e, e.source(self.inputs[0]), None, e.output_map(self), clamp=self.clamp))
+
+    def backward(self, e: Emitter, gradient: View) -> None:
+        e.add_gradient(self.inputs[0], self.unclamp(e, gradient))
+
+
+def clamped(site: Site) -> Node | None:
+    """The layer's input, if the layer is only a clamp, and that can take it over."""
+    source, clamp = site.source, clamp_of(site.layer)
+    if not (clamp and source.takes_clamp and not source.clamped and site.unshared[0]):
+        return None
+    source.clamp = clamp
+    return source
+
+
+@lowers("nonlinear")
+def _activation(site: Site) -> Node:
+    return clamped(site) or Activation(site.layer, site.source, site.learns)
+
+
+@lowers("clip")
+def _clip(site: Site) -> Node:
+    return clamped(site) or Clamp(site.layer, site.source, clamp_of(site.layer) or UNCLAMPED)
+
+
+class Dropout(Node):
+    def __init__(self, layer: Layer, source: Node, stream: int) -> None:
+        super().__init__(layer, [source])
+        self.stream = stream
+
+    def forward(self, e: Emitter) -> Source:
+        return Source(self._mask(e, e.dense(self.inputs[0]), e.new_map(self)))
+
+    def backward(self, e: Emitter, gradient: View) -> None:
+        e.add_gradient(self.inputs[0], self._mask(e, gradient, e.new_gradient(self.inputs[0])))
+
+    def _mask(self, e: Emitter, x: View, y: View) -> View:
+        settings = {"probability": self.layer._arguments()["probability"], "stream": self.stream}
+        e.emit_shared("dropout", 2 * self.size, (y, x), input=x.flat(), output=y.flat(), **settings)
+        return y
+
+
+@lowers("dropout")
+def _dropout(site: Site) -> Node:
+    if site.training and site.layer._arguments()["probability"] and not site.layer._quantized:
+        return Dropout(site.layer, site.source, site.index)
+    return Permute(site.layer, site.source, site.source.shape)
+
+
+class Softmax(Node):
+    reach, works_in_place = POINTWISE, True
+
+    def saves(self) -> list[Node]:
+        return [self]
+
+    def forward(self, e: Emitter) -> Source:
+        x, y = e.dense(self.inputs[0]), e.new_map(self)
+        e.emit_shared("softmax", 4 * self.size, (y, x), input=x, output=y, **self.layer._arguments())
+        return Source(y)
+
+    def backward(self, e: Emitter, gradient: View) -> None:
+        y, output = e.dense(self), e.new_gradient(self.inputs[0])
+        e.emit_shared(
+            "softmax_backward",
+            self.size,
+            (output, gradient, y),
+            input=y,
+            gradient=gradient,
+            output=output,
+            **self.layer._arguments(),
+        )
+        e.add_gradient(self.inputs[0], output)
+
+
+@lowers("softmax")
+def _softmax(site: Site) -> Node:
+    return Softmax(site.layer, site.inputs)
+
+
+class Combine(Node):
+    """The sum, product or maximum of two maps."""
+
+    takes_clamp = True
+    reach, works_in_place = POINTWISE, True
+
+    def __init__(self, layer: Layer, first: Node, second: Node) -> None:
+        rows, cols, channels = map(max, first.shape, second.shape)
+        super().__init__(layer, [first, second], shape=(rows, cols, channels))
+        self.operation = layer._kind
+
+    def saves(self) -> list[Node]:
+        return self.inputs * (self.operation != "add") + [self] * self.clamped
+
+    def forward(self, e: Emitter) -> Source:
+        first, second = (self._operand(e, node) for node in self.inputs)
+        return Source(
+            combine(e, first, second, e.output_map(self), operation=self.operation, clamp=self.clamp)
+        )
+
+    def backward(self, e: Emitter, gradient: View) -> None:
+        gradient = self.unclamp(e, gradient)
+        for node, other in (self.inputs, self.inputs[::-1]):
+            if node.needs_gradient:
+                e.add_gradient(node, self._share(e, gradient, node, other))
+
+    def _operand(self, e: Emitter, node: Node) -> Source:
+        """What is applied to each channel on the way in cannot be spread over the channels."""
+        return e.source(node) if node.shape[2] == self.shape[2] else Source(e.values(node))
+
+    def _share(self, e: Emitter, gradient: View, node: Node, other: Node) -> View:
+        is_a_pixel = node.shape == (1, 1, self.shape[2]) != self.shape
+        if is_a_pixel and self.operation != "maximum" and other.shape == self.shape:
+            factor = e.values(other).as_row() if self.operation == "multiply" else None
+            e.emit_shared(
+                "pixel_sums",
+                self.size,
+                gradient=gradient.as_row(),
+                other=factor,
+                output=(share := e.new_gradient(node)),
+            )
+            return share
+        whole = gradient
+        if self.operation != "add":
+            whole = e.new_gradient(node if node.shape == self.shape else self)
+        if self.operation == "multiply":
+            combine(e, Source(gradient), self._operand(e, other), whole, operation="multiply")
+        elif self.operation == "maximum":
+            own, rival = (spread(e.values(each), self.shape) for each in (node, other))
+            e.emit_shared(
+                "maximum_backward",
+                self.size,
+                (whole, gradient),
+                gradient=gradient,
+                input=own,
+                other=rival,
+                output=whole,
+            )
+        if node.shape == self.shape:
+            return whole
+        e.emit_shared("broadcast_sums", self.size, gradient=whole, output=(share := e.new_gradient(node)))
+        return share
+
+
+@lowers("add", "multiply", "maximum")
+def _join(site: Site) -> Node:
+    layer, inputs = site.layer, site.inputs
+    if layer._kind == "add" and len(inputs) == 2 and inputs[0].shape == inputs[1].shape:
+        for position in (1, 0):
+            host = inputs[position]
+            if isinstance(host, Product) and host.is_open and site.unshared[position]:
+                host.add(inputs[1 - position])
+                return site.append(host)  # it now runs after its addend
+    joined = inputs[0]
+    for node in inputs[1:]:
+        joined = site.append(Combine(layer, joined, node))
+    return joined

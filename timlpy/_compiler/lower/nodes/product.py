@@ -1,0 +1,174 @@
+"""Conv, ConvTranspose and Linear, with what their epilogue takes over: BatchNorm, Scale, Add, then ReLU."""
+
+from __future__ import annotations
+
+import operator
+
+from timlpy._compiler.conv import algorithms
+from timlpy._compiler.conv.convolution import convolve
+from timlpy._compiler.emit.folding import fold
+from timlpy._compiler.lower.node import Emitter, Node, Reach
+from timlpy._compiler.lower.nodes.extents import Border
+from timlpy._compiler.lower.nodes.moves import reshaped
+from timlpy._compiler.lower.registry import Site, lowers
+from timlpy._ir import POINT, Sink, Source, View, Window
+from timlpy.layers import Conv, ConvTranspose, Layer, Pooling
+
+_LARGE_LINEAR_BYTES = 64 << 10
+
+
+def window_of(layer: Conv | ConvTranspose | Pooling) -> Window:
+    kernel, stride, dilation, padding = layer._window
+    return Window(*kernel, *stride, *dilation, *padding)
+
+
+class Product(Node):
+    takes_clamp = True
+    is_transposed = False
+
+    def __init__(self, layer: Layer, source: Node, learns: bool, window: Window = POINT) -> None:
+        super().__init__(layer, [source], learns)
+        self.window = window
+        self.reach = None if self.is_transposed else Reach.of(window)
+        self.groups: int = layer._arguments().get("groups", 1)
+        self.affines: list[Layer] = []
+        self.weight_count = layer._parameters["weight"].count
+        self.flops = 2 * self.weight_count * self.shape[0] * self.shape[1]
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the epilogue can still take a scale or an addend."""
+        return len(self.inputs) == 1 and not self.clamped
+
+    def add(self, addend: Node) -> None:
+        self.inputs.append(addend)
+        self.needs_gradient |= addend.needs_gradient
+
+    def saves(self) -> list[Node]:
+        return [self.inputs[0]] * self.learns + [self] * self.clamped
+
+    def forward(self, e: Emitter) -> Source:
+        scale, shift = e.once(self, lambda: self._scale_and_shift(e))
+        source = self.inputs[0]
+        addend = e.dense(self.inputs[1]) if len(self.inputs) > 1 else None
+        # An addend has the output's strides.
+        sink = Sink(e.new_map(self) if addend else e.output_map(self), scale, shift, addend, *self.clamp)
+        weights = e.parameter(self.layer, "weight")
+        convolve(
+            e,
+            e.source(source),
+            sink,
+            weights,
+            self.window,
+            self.groups,
+            backward=self.is_transposed,
+            sparse=source.sparse,
+        )
+        return Source(sink.map)
+
+    def backward(self, e: Emitter, gradient: View) -> None:
+        gradient = self.unclamp(e, gradient)
+        source = self.inputs[0]
+        if len(self.inputs) > 1:
+            e.add_gradient(self.inputs[1], gradient)
+        if self.learns and "bias" in self.layer._parameters:
+            e.learning.sum_channels(e, self.layer, gradient, sums="bias")
+        # An update in the same pass must wait for the weights' last reader. Otherwise the input dies sooner.
+        updates = self.learns and self._can_update_at_once(e)
+        if self.learns and not updates:
+            operands = (
+                (Source(gradient), e.dense(source)) if self.is_transposed else (e.source(source), gradient)
+            )
+            sparse = source.sparse and not self.is_transposed
+            e.learning.sum_products(
+                e, self.layer, "weight", *operands, self.window, self.groups, sparse=sparse
+            )
+        weights = e.parameter(self.layer, "weight")
+        if source.needs_gradient and not (updates and self._pass_back_by_owners(e, gradient, weights)):
+            sink = Sink(e.new_gradient(source), addend=e.gradients.get(source))
+            convolve(
+                e, Source(gradient), sink, weights, self.window, self.groups, backward=not self.is_transposed
+            )
+            e.gradients[source] = sink.map
+        if updates:
+            self._update_at_once(e, gradient)
+
+    def _scale_and_shift(self, e: Emitter) -> tuple[View | None, View | None]:
+        scale, shift = None, e.optional_parameter(self.layer, "bias")
+        for layer in self.affines:
+            _, scale, shift = fold(e, layer, earlier_scale=scale, earlier_shift=shift)
+        return scale, shift
+
+    def _can_update_at_once(self, e: Emitter) -> bool:
+        """Whether this is a Linear layer whose gradient is better used up block by block than held."""
+        whole_batch = not (e.in_a_loop or e.request.exchange or e.request.clip_norm or e.request.is_direct)
+        is_linear = (
+            not self.is_transposed and self.window == POINT and self.groups == 1 and self.shape[:2] == (1, 1)
+        )
+        weight = self.layer._parameters["weight"]
+        return (
+            whole_batch and is_linear and weight.nbytes >= _LARGE_LINEAR_BYTES and not weight.packing.is_thin
+        )
+
+    def _pass_back_by_owners(self, e: Emitter, gradient: View, weights: View) -> bool:
+        """Gives the input its gradient, if a Linear layer's weights are best kept with one thread each."""
+        source = self.inputs[0]
+        output = e.new_gradient(source)
+        owners = algorithms.owners_of(e, algorithms.Convolution(Source(output), Sink(gradient), POINT, 1))
+        if owners == 1:
+            return False
+        partial = View.per_sample(f"{source.name} partial gradients", (1, owners, source.size))
+        job = algorithms.Convolution(Source(gradient), Sink(output), POINT, 1, backward=True)
+        kind, shards, arguments = algorithms.for_partial_gradients(e, job, partial)
+        e.emit(kind, shards, weights=weights, **arguments).flops = job.flops
+        e.emit_shared("pixel_sums", partial.size, gradient=partial, output=output)
+        e.add_gradient(source, output)
+        return True
+
+    def _update_at_once(self, e: Emitter, gradient: View) -> None:
+        job = algorithms.Convolution(e.source(self.inputs[0]), Sink(gradient), POINT, 1)
+        kind, shards, arguments = algorithms.for_update(e, job)
+        e.emit(
+            kind, shards, learner=e.learning.learner(e, self.layer, "weight"), **arguments
+        ).flops = job.flops
+
+
+class TransposedProduct(Product):
+    """A convolution from this node's map to its input's, with forward and backward exchanged."""
+
+    is_transposed = True
+
+    def __init__(self, layer: ConvTranspose, source: Node, learns: bool) -> None:
+        window, (rows, cols) = window_of(layer), layer.conv_transpose_params.output_padding
+        super().__init__(
+            layer, source, learns, window._replace(bottom=window.bottom - rows, right=window.right - cols)
+        )
+        self.flops = 2 * self.weight_count * source.shape[0] * source.shape[1]
+
+
+@lowers("linear")
+def _linear(site: Site) -> Node:
+    source = reshaped(site, (site.source.size,)) if len(site.shapes[0]) == 3 else site.source
+    return Product(site.layer, source, site.learns)
+
+
+def padded_window(site: Site) -> tuple[Node, Window]:
+    """A Conv's input and window. It takes over a Pad of zeros before it."""
+    assert isinstance(site.layer, Conv)
+    pad, window = site.source, window_of(site.layer)
+    if not (isinstance(pad, Border) and site.unshared[0] and pad.value == pad.before[2] == pad.after[2] == 0):
+        return pad, window
+    sides = map(operator.add, window[6:], (*pad.before[:2], *pad.after[:2]))
+    return site.absorb(pad), Window(*window[:6], *sides)
+
+
+@lowers("conv")
+def _conv(site: Site) -> Node:
+    source, window = padded_window(site)
+    return Product(site.layer, source, site.learns, window)
+
+
+@lowers("conv_transpose")
+def _conv_transpose(site: Site) -> Node:
+    assert isinstance(site.layer, ConvTranspose)
+    return TransposedProduct(site.layer, site.source, site.learns)

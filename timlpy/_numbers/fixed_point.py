@@ -1,0 +1,68 @@
+"""Real factors as integers, and the kernels' tables of them. See csrc/kernels/integer.h."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlpy._numbers.formats import rounded
+from timlpy._numbers.packing import PANEL
+from timlpy._numbers.tables import Table
+
+Integers = NDArray[np.int64]
+Scalers = tuple[Any, Any, Any, Any]  # the biases, weights, multipliers and shifts: each a number or an array
+
+_LONGEST_SHIFT = 31
+
+
+def multipliers(factors: Any) -> tuple[Integers, Integers]:
+    """factor = multiplier * 2 ** (shift - 31). One too small to show is 0, and one too large is cut."""
+    fractions, shifts = np.frexp(np.abs(np.nan_to_num(np.asarray(factors, np.float64))))
+    whole = rounded(fractions * 2**31).astype(np.int64)
+    carried = whole == 2**31
+    whole, shifts = whole >> carried, shifts.astype(np.int64) + carried
+    kept = shifts >= -_LONGEST_SHIFT
+    return np.where(shifts >= _LONGEST_SHIFT, 2**31 - 1, whole * kept), np.minimum(
+        shifts * kept, _LONGEST_SHIFT - 1
+    )
+
+
+def high_product(a: Any, b: Any) -> Any:
+    return (np.asarray(a, np.int64) * b + 2**30) >> 31
+
+
+def shifted_right(x: Any, bits: Any) -> Any:
+    """Halves round away from zero."""
+    x = np.asarray(x, np.int64)
+    return (x + (np.left_shift(np.int64(1), bits) >> 1) - ((x < 0) & (np.asarray(bits) > 0))) >> bits
+
+
+def scaled(x: Any, factor: Any) -> Any:
+    """x * factor, rounded as the kernels do, for the tables of functions."""
+    multiplier, shift = multipliers(factor)
+    grown = np.clip(np.asarray(x, np.int64) << np.maximum(shift, 0), -(2**31), 2**31 - 1)
+    return shifted_right(high_product(grown, multiplier), np.maximum(-shift, 0))
+
+
+def scalers_table(channels: int, make: Callable[..., Scalers], *arguments: object) -> Table:
+    """The table of `make(*arguments)`, which runs only when an engine asks for it."""
+    return Table(4 * 4 * (channels + PANEL), _encoded, (channels, make, arguments))
+
+
+def _encoded(channels: int, make: Callable[..., Scalers], arguments: tuple[object, ...]) -> bytes:
+    rows = np.zeros((4, channels + PANEL), np.int64)
+    for row, values in zip(rows, make(*arguments), strict=True):
+        row[:channels] = values
+    return rows.astype(np.int32).tobytes()  # a sum that passes 32 bits wraps, as in the kernels
+
+
+def factors_table(*factors: float) -> Table:
+    """A channel for each factor, with no bias."""
+    return scalers_table(len(factors), _of_factors, *factors)
+
+
+def _of_factors(*factors: float) -> Scalers:
+    return 0, 0, *multipliers(factors)

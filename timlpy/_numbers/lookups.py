@@ -1,0 +1,202 @@
+"""A function of one int8 value is a table of 256. It has TFLite Micro's bits, where there are any."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlpy._numbers.fixed_point import high_product, multipliers, scaled, shifted_right
+from timlpy._numbers.formats import INT8, Quantization, rounded, stored_value
+from timlpy._numbers.tables import Table
+
+_INT8 = np.arange(-128, 128)
+_INT16_RANGE = -(2**15), 2**15 - 1
+
+
+def _sigmoid(x: Any) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+# Where TFLite Micro has no integer function, the table holds the real one, rounded.
+_REAL: dict[str, Callable[[Any, float], Any]] = {
+    "elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
+    "sigmoid": lambda x, _: _sigmoid(x),
+    "tanh": lambda x, _: np.tanh(x),
+    "silu": lambda x, _: x * _sigmoid(x),
+    # At 0 it is often a tie, which is broken as in a TFLite file's floats.
+    "hard_sigmoid": lambda x, _: np.clip(x.astype(np.float32) + 3, 0, 6) * np.float32(1 / 6),
+    "hard_swish": lambda x, _: x * np.clip(x + 3, 0, 6) / 6,
+    "gelu": lambda x, _: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2,
+    "gelu_tanh": lambda x, _: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
+    "mish": lambda x, _: x * np.tanh(np.logaddexp(x, 0)),
+    "softplus": lambda x, _: np.logaddexp(x, 0),
+    "exp": lambda x, _: np.exp(x),
+    "log": lambda x, _: np.log(x),
+    "sqrt": lambda x, _: np.sqrt(x),
+    "reciprocal": lambda x, _: 1 / x,
+    "power": np.power,
+}
+
+
+def requantizing(source: Quantization, target: Quantization) -> Table:
+    return Table(256, _encoded, (_requantized, source, target), INT8)
+
+
+def bytes_table(target: Quantization) -> Table:
+    """Quantises unsigned bytes, which the kernel takes for int8 values."""
+    return Table(256, _encoded, (_of_bytes, target), INT8)
+
+
+def _of_bytes(target: Quantization) -> NDArray[Any]:
+    return np.array([stored_value(byte % 256, target) for byte in range(-128, 128)])
+
+
+def function_values(
+    function: str,
+    source: Quantization,
+    target: Quantization,
+    *,
+    alpha: Any = None,
+    clamp: tuple[float, float] | None = None,
+    slopes: tuple[NDArray[Any], Quantization] | None = None,
+) -> NDArray[Any]:
+    """The output for each int8, before it is cut to that range. A PReLU has a row for each slope."""
+    steps = _INT8 - source.zero_point
+    with np.errstate(all="ignore"):
+        # TFLite Micro works out some factors in float32, and others in float64.
+        before, after = np.float32(source.scale), np.float32(target.scale)
+        if clamp:
+            factor = before / after if clamp == (0, math.inf) else source.scale / target.scale
+            low, high = (stored_value(limit, target) - target.zero_point for limit in clamp)
+            values = scaled(steps, factor).clip(low, high)
+        elif slopes:
+            integers, (scale, zero_point) = slopes
+            below = scaled(np.outer(integers - zero_point, steps), source.scale * scale / target.scale)
+            values = np.where(steps >= 0, scaled(steps, source.scale / target.scale), below)
+        elif function == "leaky_relu":
+            slope = before * np.float32(alpha) / after
+            below = scaled(steps if slope > 0 else -steps, slope)
+            values = np.where(steps >= 0, scaled(steps, before / after), below)
+        elif function == "abs":
+            values = scaled(abs(steps), before / after)
+        elif function == "hard_swish" and before < 128 * after:
+            values = _hard_swish(steps, before, after)
+        elif (function, target) in (("sigmoid", (1 / 256, -128)), ("tanh", (1 / 128, 0))):
+            values = _squashed(steps, source.scale, is_tanh=function == "tanh")
+        elif (function, alpha) == ("elu", 1):
+            x = before * steps.astype(np.float32)
+            values = rounded(
+                np.where(x < 0, np.exp(x, dtype=np.float64).astype(np.float32) - 1, x) * (1 / after)
+            )
+        else:  # as between a DEQUANTIZE and a QUANTIZE
+            real = _REAL[function]((before * steps.astype(np.float32)).astype(np.float64), alpha)
+            values = rounded(np.nan_to_num(real.astype(np.float32) / after))
+    return np.asarray(values + target.zero_point)
+
+
+def _hard_swish(steps: NDArray[Any], before: np.float32, after: np.float32) -> Any:
+    """In 16 bits: x at the output's scale, times a gate that is x / 3 cut to [-1, 1] and moved to [0, 1]."""
+
+    def times(x: Any, factor: np.float32) -> tuple[Any, int]:
+        multiplier, shift = map(int, multipliers(factor))
+        early = np.clip(x << max(min(shift - 1, 16), 0), *_INT16_RANGE)
+        return (early * min((multiplier + 2**15) >> 16, _INT16_RANGE[1]) + 2**14) >> 15, shift
+
+    fine, x = before / np.float32(128), steps << 7
+    (value, value_shift), (gate, gate_shift) = times(x, fine / after), times(x, fine / np.float32(3 / 2**15))
+    gate = np.clip(2 * gate, *_INT16_RANGE) if gate_shift > 0 else shifted_right(gate, -gate_shift)
+    return shifted_right(np.trunc(((gate + 2**15) >> 1) * value / 2**15), max(-value_shift, 0))
+
+
+def _squashed(steps: NDArray[Any], scale: float, *, is_tanh: bool) -> Any:
+    """A sigmoid in 256ths or a tanh in 128ths, from 1 / (1 + e^-|x|) with 27 fraction bits in x."""
+    is_far = abs(steps) >= math.floor(15 * 2**27 / 2.0 ** math.frexp(scale * 2**27)[1])
+    x = scaled(steps * ~is_far, scale * 2**27)
+    upper = _over_one_plus(exp_of_negative(-abs(x), 5 if is_tanh else 4))  # a fifth whole bit doubles x
+    if is_tanh:
+        near = shifted_right(np.sign(x) * np.minimum((upper - 2**29) << 2, 2**31 - 1), 24)
+    else:
+        upper = np.minimum(upper << 1, 2**31 - 1)
+        near = shifted_right(np.select([x > 0, x < 0], [upper, 2**31 - 1 - upper], 2**30), 23)
+    return np.where(is_far, np.where(steps > 0, 256, -256), near)
+
+
+def _over_one_plus(x: Any) -> Any:
+    """2 / (1 + x) with 29 fraction bits, for x in [0, 1] with 31, by three of Newton's steps."""
+    half = (x + 2**31) >> 1
+    guess = round(2**29 * 48 / 17) + high_product(half, -round(2**29 * 32 / 17))
+    for _ in range(3):
+        guess = guess + (high_product(guess, 2**29 - high_product(half, guess)) << 2)
+    return guess
+
+
+def _requantized(source: Quantization, target: Quantization) -> NDArray[Any]:
+    return np.asarray(scaled(_INT8 - source.zero_point, source.scale / target.scale) + target.zero_point)
+
+
+def _encoded(make: Callable[..., NDArray[Any]], *arguments: object) -> bytes:
+    return make(*arguments).clip(-128, 127).astype(np.int8).tobytes()
+
+
+def exp_of_negative(x: Any, whole_bits: int) -> Any:
+    """e^x with 31 fraction bits, for x <= 0 with `whole_bits` before its point.
+
+    A polynomial around -1/8 gives the last quarter, and each further bit of -x is one more factor.
+    """
+    quarter = 1 << (29 - whole_bits)
+    rest = (x & (quarter - 1)) - quarter
+    near = (rest << whole_bits) + 2**28
+    square = high_product(near, near)
+    higher = shifted_right(high_product(square, square), 2) + high_product(square, near)
+    series = near + shifted_right(high_product(higher, round(2**31 / 3)) + square, 1)
+    centre = round(2**31 * math.exp(-1 / 8))
+    result = centre + high_product(centre, series)
+    for power in range(-2, min(whole_bits, 5)):
+        factor = round(2**31 * math.exp(-(2.0**power)))
+        result = np.where((rest - x) & (quarter << (power + 2)), high_product(result, factor), result)
+    return np.where(x == 0, 2**31 - 1, result)
+
+
+def softmax_table(source: Quantization) -> Table:
+    """e^-d for each of 256 distances from the largest value."""
+    return Table(4 * 256, _exponentials, (source.scale,))
+
+
+def _exponentials(scale: float) -> bytes:
+    factor, distances = min(scale * 2**26, 2**31 - 1), np.arange(256)
+    reached = distances <= (31 << 26) >> max(int(multipliers(factor)[1]), 0)
+    values: NDArray[Any] = exp_of_negative(scaled(-distances * reached, factor), 5) * reached
+    return values.astype(np.int32).tobytes()
+
+
+def sigmoid_table() -> Table:
+    """For an LSTM's gates."""
+    return Table(4 * 257, _sigmoids, ())
+
+
+def _sigmoids() -> bytes:
+    """Each point is raised by half of what the line to the next falls short. The last two are the limit."""
+    here, middle, after = (65536 * _sigmoid((np.arange(255) + part) / 24) for part in (0, 0.5, 1))
+    values: NDArray[Any] = np.append(rounded(here + (middle - (here + after) / 2) / 2), [65535, 65535])
+    return values.astype(np.int32).tobytes()
+
+
+def norm_table(
+    source: Quantization, target: Quantization, terms: int, alpha: float, beta: float, k: float
+) -> Table:
+    """The factor on an LRN's input, by the sum of squares in its window of so many terms."""
+    points = 32 * max((terms * 255**2).bit_length() - 4, 2) + 1
+    return Table(4 * points, _norm_factors, (points, source.scale, target.scale, alpha, beta, k))
+
+
+def _norm_factors(points: int, source: float, target: float, alpha: float, beta: float, k: float) -> bytes:
+    index = np.arange(points)
+    sums = np.where(index < 64, index, (32 + index % 32) * 2.0 ** (index // 32 - 1))
+    with np.errstate(all="ignore"):
+        factors: NDArray[Any] = np.nan_to_num((k + alpha * source**2 * sums) ** -beta * source / target)
+    values: NDArray[Any] = rounded(factors.clip(0, 256) * 2**20)
+    return values.astype(np.int32).tobytes()

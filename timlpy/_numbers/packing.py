@@ -1,0 +1,162 @@
+"""The orders in which weights are stored."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+PANEL = 16
+VALUES_AT_ONCE = 1 << 15  # 128 KiB of float32
+_MANY_INPUTS = 512
+_QUAD = 4
+
+
+class Packing(NamedTuple):
+    """Where each value of a tensor lies in its flat storage.
+
+    PyTorch's `shape` is read as (groups * rows, inner, taps), and stored as
+    [groups][ceil(rows / lanes)][taps][inner][lanes], with unused lanes zero.
+    """
+
+    kind: str
+    shape: tuple[int, ...]
+    groups: int
+    rows: int
+    lanes: int
+    taps: int
+    inner: int
+
+    @classmethod
+    def plain(cls, *shape: int) -> Packing:
+        """C order."""
+        return cls("plain", shape, 1, shape[0], 1, 1, math.prod(shape[1:]))
+
+    @classmethod
+    def panels(cls, *shape: int, groups: int = 1) -> Packing:
+        """(out, in, *kernel) in panels of 16 outputs, which one register tile reads front to back."""
+        return cls("panels", shape, groups, shape[0] // groups, PANEL, math.prod(shape[2:]), shape[1])
+
+    @classmethod
+    def linear(cls, outputs: int, inputs: int) -> Packing:
+        """In panels; but in C order where they would be large, and half empty or more."""
+        panels = cls.panels(outputs, inputs)
+        return panels._replace(lanes=1) if 2 * outputs <= PANEL and inputs >= _MANY_INPUTS else panels
+
+    @classmethod
+    def depthwise(cls, *shape: int) -> Packing:
+        """(out, 1, *kernel) as [*kernel][out]."""
+        return cls("depthwise", shape, 1, shape[0], shape[0], math.prod(shape[2:]), 1)
+
+    @property
+    def is_thin(self) -> bool:
+        """Whether it is a matrix with no panels."""
+        return self.kind == "panels" and self.lanes == 1
+
+    @property
+    def size(self) -> int:
+        """The number of stored values, with the unused lanes."""
+        return math.prod(self._stored_shape())
+
+    def pieces(self) -> Iterator[tuple[int, int]]:
+        """Ranges of the first axis that cover it, each about 128 KiB as float32."""
+        step = max(VALUES_AT_ONCE // (self.inner * self.taps), 1)
+        if step > PANEL:
+            step -= step % PANEL
+        for start in range(0, self.shape[0], step):
+            yield start, min(start + step, self.shape[0])
+
+    def unpack(self, storage: NDArray[Any], start: int = 0, stop: int | None = None) -> NDArray[Any]:
+        """Rows [start, stop) of the first axis, in PyTorch's order, as new float32 or integer values."""
+        stop = self.shape[0] if stop is None else stop
+        values = np.empty(
+            (stop - start, *self.shape[1:]), np.float32 if storage.dtype.kind == "f" else storage.dtype
+        )
+        for rows, stored in self._runs(storage, start, stop):
+            values[rows].reshape(stored.shape)[...] = stored
+        return values
+
+    def pack(self, values: NDArray[Any], storage: NDArray[Any], start: int = 0) -> None:
+        """Stores `values` as the rows from `start` on."""
+        with np.errstate(under="ignore"):
+            for rows, stored in self._runs(storage, start, start + len(values)):
+                stored[...] = values[rows].reshape(stored.shape)
+
+    def _stored_shape(self) -> tuple[int, ...]:
+        return self.groups, -(-self.rows // self.lanes), self.taps, self.inner, self.lanes
+
+    def _runs(self, storage: NDArray[Any], start: int, stop: int) -> Iterator[tuple[slice, NDArray[Any]]]:
+        """Cuts [start, stop) into whole panels and parts of one, each a (panel, lane, inner, tap) view."""
+        if not 0 <= start <= stop <= self.shape[0]:
+            raise ValueError(f"rows {start} to {stop} are outside a tensor of shape {self.shape}")
+        stored = storage[: self.size].reshape(self._stored_shape()).transpose(0, 1, 4, 3, 2)
+        at = start
+        while at < stop:
+            group, row = divmod(at, self.rows)
+            panel, lane = divmod(row, self.lanes)
+            left = min(stop - at, self.rows - row)
+            lanes = min(left, self.lanes - lane)
+            panels = left // lanes if lanes == self.lanes else 1
+            rows = slice(at - start, at - start + panels * lanes)
+            yield rows, stored[group, panel : panel + panels, lane : lane + lanes]
+            at += panels * lanes
+
+
+class QuadPacking(NamedTuple):
+    """int8 weights of PyTorch's `shape`, stored as [group][panel][run][quad][16 outputs][4].
+
+    A run is the terms of `run_taps` neighbouring taps, in the order (tap, input), padded to fours.
+    """
+
+    shape: tuple[int, ...]
+    groups: int
+    run_taps: int
+    kind: str = "quads"
+
+    @property
+    def inner(self) -> int:
+        return self.shape[1]
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.shape[2:])
+
+    @property
+    def quads(self) -> int:
+        """Of one output."""
+        return self.taps // self.run_taps * -(-self.run_taps * self.inner // _QUAD)
+
+    @property
+    def size(self) -> int:
+        return self.groups * -(-self.shape[0] // self.groups // PANEL) * self.quads * PANEL * _QUAD
+
+    def pieces(self) -> Iterator[tuple[int, int]]:
+        return Packing.plain(*self.shape).pieces()
+
+    def unpack(self, storage: NDArray[Any], start: int = 0, stop: int | None = None) -> NDArray[Any]:
+        stop = self.shape[0] if stop is None else stop
+        runs = self._by_row(storage)[self._places(start, stop)].reshape(
+            stop - start, self.taps // self.run_taps, -1
+        )
+        terms = runs[:, :, : self.run_taps * self.inner].reshape(stop - start, self.taps, self.inner)
+        return np.ascontiguousarray(terms.transpose(0, 2, 1)).reshape(stop - start, *self.shape[1:])
+
+    def pack(self, values: NDArray[Any], storage: NDArray[Any], start: int = 0) -> None:
+        count, terms = len(values), self.run_taps * self.inner
+        runs = np.zeros((count, self.taps // self.run_taps, -(-terms // _QUAD) * _QUAD), np.int8)
+        runs[:, :, :terms] = (
+            values.reshape(count, self.inner, self.taps).transpose(0, 2, 1).reshape(count, -1, terms)
+        )
+        self._by_row(storage)[self._places(start, start + count)] = runs.reshape(count, self.quads, _QUAD)
+
+    def _by_row(self, storage: NDArray[Any]) -> NDArray[Any]:
+        return (
+            storage[: self.size].reshape(self.groups, -1, self.quads, PANEL, _QUAD).transpose(0, 1, 3, 2, 4)
+        )
+
+    def _places(self, start: int, stop: int) -> tuple[NDArray[np.intp], ...]:
+        group, row = np.divmod(np.arange(start, stop), self.shape[0] // self.groups)
+        return group, *np.divmod(row, PANEL)
