@@ -8,7 +8,7 @@ RUN := $(VENV)/bin/python
 # Python compiles the few modules that it imports, which is much quicker than letting pip compile them all.
 INSTALL := $(RUN) -m pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
-COMPILED := $(shell find csrc timlpy -name '*.[ch]' -o -name '*.pyx' -o -name '*.px[di]')
+COMPILED := $(shell find csrc timlpy -name '*.[ch]' -o -name '*.pyx')
 
 .PHONY: demo demo-device board-tools test bench clean
 

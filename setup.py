@@ -42,7 +42,11 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if SA
 # These follow the user's CFLAGS, and so win over them.
 COMMON_FLAGS = ["-Icsrc", "-std=c11", "-fvisibility=hidden", "-g" if DEBUG else "-g1" if SANITIZE else "-g0"]
 # Cython's C is mostly glue, and slow to optimise. The runtime's runs at every step, the planner's in a loop.
-CYTHON_FLAGS = {"timlpy.layers": ["-O0"], "timlpy._runtime": ["-Og"], "timlpy._memory.taken": ["-O1"]}
+CYTHON_FLAGS = {
+    "timlpy._layers.c_layer": ["-O1"],
+    "timlpy._runtime": ["-Og"],
+    "timlpy._memory.taken": ["-O1"],
+}
 # Checking the indentation of so long a file takes GCC as long as compiling it.
 CYTHON_WARNINGS = ["-Wno-misleading-indentation", "-Wno-unused-function"]
 CSRC_FLAGS = [
@@ -289,9 +293,9 @@ setup(
     cmdclass={"build_ext": BuildExtensions},
     ext_modules=[
         Extension(
-            "timlpy.layers",
-            files("timlpy/layers.pyx", "csrc/layers/*.c"),
-            depends=files("timlpy/_layers/*.pxi", "csrc/*.h", "csrc/layers/*.h"),
+            "timlpy._layers.c_layer",
+            files("timlpy/_layers/c_layer.pyx", "csrc/layers/*.c"),
+            depends=files("csrc/*.h", "csrc/layers/*.h"),
         ),
         Extension("timlpy._memory.taken", ["timlpy/_memory/taken.pyx"]),
         Extension(

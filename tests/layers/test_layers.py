@@ -1,12 +1,10 @@
 """Layers as objects: their fields, names, copies, reprs and signatures."""
 
-import ast
 import copy
 import gc
 import inspect
 import json
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -160,18 +158,10 @@ def test_reprs_leave_out_defaults():
 
 
 @each_kind
-def test_signature_stub_and_constructor_agree(index):
+def test_signature_and_constructor_agree(index):
     layer = every_kind()[index]
     cls = type(layer)
-    stub = ast.parse(Path(tl.__file__).with_name("layers.pyi").read_text())
-    (body,) = [node.body for node in stub.body if getattr(node, "name", "") == cls.__name__]
-    (init,) = [node for node in body if getattr(node, "name", "") == "__init__"]
-    init.args.args.pop(0)
-    for argument in init.args.args + init.args.kwonlyargs:
-        argument.annotation = None
     signature = inspect.signature(cls)
-    assert str(signature) == f"({ast.unparse(init.args)})"
-
     given = {**layer._arguments(), "inputs": layer.inputs}
     required = {key: given[key] for key, slot in signature.parameters.items() if slot.default is slot.empty}
     required |= {"size": 2} if cls is tl.Resize else {}

@@ -1,1 +1,1 @@
-"""The layer classes, which `layers.pyx` includes, and the weights that they store."""
+"""What all layers have: a C struct, settings, traits and weights. Each kind is in `_kinds`."""

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from timlpy._layers.c_layer import fill_uniform, keyed_hash
 from timlpy._layers.known import KnownValues
 from timlpy._layers.weights import Parameter, Recipe, WeightSpec
 from timlpy._model.integers import check_numbers
@@ -21,7 +22,7 @@ from timlpy._support.checks import Checker, describe, listed_names
 from timlpy._support.limits import MAX_LAYERS
 from timlpy._support.locks import ReadWriteLock
 from timlpy._support.mapped import PIECE_VALUES
-from timlpy.layers import Input, Layer, _fill_uniform, _keyed_hash
+from timlpy.layers import Input, Layer
 
 DTYPES = ("float32", "float16", "int8")
 _SPLITMIX_STEP = 0x9E3779B97F4A7C15
@@ -36,7 +37,7 @@ class _Uniform:
     rounded: bool
 
     def __call__(self, packing: Packing, storage: NDArray[Any]) -> None:
-        _fill_uniform(storage, packing, self.key, self.bound, self.rounded)
+        fill_uniform(storage, packing, self.key, self.bound, self.rounded)
 
     def pieces(self, packing: Packing, start: int, stop: int) -> Iterator[NDArray[Any]]:
         """These rows, in PyTorch's order. SplitMix skips ahead by adding to its key."""
@@ -86,10 +87,8 @@ def connect(
     names = _choose_names(copies)
     inputs_at = {name: index for index, name in enumerate(names) if isinstance(copies[index], Input)}
     for name, shape in shapes_by_name(input_shape, list(inputs_at)).items():
-        old = copies[inputs_at[name]]
-        copies[inputs_at[name]] = new = Input(**{**old._arguments(), "shape": shape}, name=name)
-        new._origins, new._widened = old._origins, old._widened
-        new._quantize(old._quantized.described() if old._quantized else None)
+        copies[inputs_at[name]].name = name  # for any error
+        copies[inputs_at[name]] = copies[inputs_at[name]]._detached_copy(shape=shape)
     earlier: dict[str, Layer] = {}
     for index, (layer, name) in enumerate(zip(copies, names, strict=True)):
         inputs = () if name in inputs_at else layer._given_inputs or names[index - 1 : index]
@@ -188,8 +187,8 @@ def _unused_keys(seed: int, originals: list[Layer]) -> Iterator[int]:
     taken = {recipe.key for recipe in recipes if isinstance(recipe, _Uniform)}
     root = 0
     for shift in range(0, max(seed.bit_length(), 1), 64):
-        root = _keyed_hash(root, (seed >> shift) % 2**64)
-    return (key for index in itertools.count() if (key := _keyed_hash(root, index)) not in taken)
+        root = keyed_hash(root, (seed >> shift) % 2**64)
+    return (key for index in itertools.count() if (key := keyed_hash(root, index)) not in taken)
 
 
 def _give_weights(

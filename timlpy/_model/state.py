@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from timlpy._layers.c_layer import keyed_hash
 from timlpy._layers.known import KnownValues
 from timlpy._layers.weights import Parameter
 from timlpy._model.best import Best
@@ -16,7 +17,6 @@ from timlpy._numbers.packing import Packing
 from timlpy._support.blocks import Block, LazyBlock, aligned
 from timlpy._support.checks import is_finite
 from timlpy._support.mapped import Spool, in_pieces
-from timlpy.layers import _keyed_hash
 
 
 def moments_bytes(parameter: Parameter, slots: int, compact: bool = False) -> int:
@@ -136,5 +136,5 @@ class Progress:
         """A seed of any length in 64 bits."""
         seed, key = self.seed, self.seed % 2**64
         while seed := seed >> 64:
-            key = _keyed_hash(key, seed % 2**64)
+            key = keyed_hash(key, seed % 2**64)
         return key

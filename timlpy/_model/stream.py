@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from timlpy._numbers.formats import stored_value
-from timlpy.layers import _CLASSES, Conv, Input, Layer, Pad, Pooling, Reshape, Slice, Transpose, _Past
+from timlpy.layers import Conv, Input, Layer, Pad, Pooling, Reshape, Slice, Transpose, _Past
 
 _MOST_TRIES = 256  # of the ways to pick each input's time axis
 _POSSIBLE_AXES: dict[int, tuple[int | None, ...]] = {1: (None, 0), 2: (0, 1), 3: (1, 0, 2)}  # by rank
@@ -375,13 +375,8 @@ class _Stream:
         return max(self._steps // flow.stride, 1)
 
     def _keep(self, layer: Layer, *flows: Flow, **changes: Any) -> str:
-        kind: Any = next(cls for cls in _CLASSES.values() if isinstance(layer, cls))
-        twin = (
-            kind(**{**layer._arguments(), **changes}, name=layer.name) if changes else layer._detached_copy()
-        )
-        twin.inputs, twin.trainable = tuple(flow.name for flow in flows), layer.trainable
-        twin.lr_scale, twin._origins, twin._widened = layer.lr_scale, layer._origins, layer._widened
-        twin._quantize(layer._quantized.described() if layer._quantized else None)
+        twin = layer._detached_copy(**changes)
+        twin.inputs = tuple(flow.name for flow in flows)
         self._layers.append(twin)
         return layer.name
 

@@ -15,7 +15,7 @@ from timlpy._quantize.parts import maker_of
 from timlpy._quantize.scales import Scales
 from timlpy._quantize.trials import Build, lend
 from timlpy._quantize.weights import Rounding, balanced, fill
-from timlpy.layers import _CLASSES, Input, Layer, Pooling
+from timlpy.layers import Input, Layer, Pooling
 
 
 class Converter:
@@ -56,11 +56,7 @@ class Converter:
 
     def _twin(self, layer: Layer, numbers: Quantized) -> Layer:
         """An int8 layer with no weights yet."""
-        twin = layer._detached_copy()
-        if layer.name in self.groups.folds:
-            kind: Any = next(cls for cls in _CLASSES.values() if isinstance(layer, cls))
-            twin = kind(**{**layer._arguments(), "bias": True}, name=layer.name, inputs=layer._given_inputs)
-            twin.lr_scale = layer.lr_scale
+        twin = layer._detached_copy(**({"bias": True} if layer.name in self.groups.folds else {}))
         twin._quantize(numbers.described())
         return twin
 

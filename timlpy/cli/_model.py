@@ -198,9 +198,10 @@ def _changed(layers: Sequence[Layer], changes: Changes) -> list[Layer]:
     changed = list(layers)
     for index, layer in enumerate(layers):
         if settings := changes.get(layer.name):
-            changed[index] = tl.Input(**{**layer._arguments(), **settings}, name=layer.name)
-            if "mean" not in settings:  # which may still be missing
-                changed[index]._origins = layer._origins
+            changed[index] = layer._detached_copy(**settings)
+            changed[index]._quantize(None)
+            if "mean" in settings:  # so it is not missing
+                changed[index]._origins = None
     return changed
 
 

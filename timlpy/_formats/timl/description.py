@@ -15,6 +15,7 @@ import numpy as np
 from timlpy import layers
 from timlpy._formats import limits
 from timlpy._formats.messages import plain
+from timlpy._layers.layer import CLASSES
 from timlpy._layers.origins import Origins
 from timlpy._model import optimizers
 from timlpy._model.best import Best
@@ -25,7 +26,7 @@ from timlpy.errors import FormatError
 
 FORMAT, VERSION = "timl", 2  # a file with no int8 layer is still version 1
 MEMBER = "network.json"
-_LAYERS = layers._CLASSES
+_LAYERS = {name: getattr(layers, name) for name in CLASSES}
 _OPTIMIZERS = {name: getattr(optimizers, name) for name in ("SGD", "Adam", "AdamW")}
 _SCHEDULES = {**SCHEDULES, "StepDecay": StepDecay._stored}
 _OPTIONS = set(Options._fields)

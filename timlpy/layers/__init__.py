@@ -1,0 +1,20 @@
+"""The layers: each class is a Python face on one C struct, `timl_layer`."""
+
+from timlpy._kinds.activations import Clip, Dropout, Nonlinear, Softmax
+from timlpy._kinds.dense import Linear
+from timlpy._kinds.extents import Pad, Resize, Slice
+from timlpy._kinds.extents import _Past as _Past
+from timlpy._kinds.input import Input
+from timlpy._kinds.joins import Add, Concat, Maximum, Multiply
+from timlpy._kinds.normalization import BatchNorm, GroupNorm, LayerNorm, Norm, Scale
+from timlpy._kinds.recurrent import GRU, LSTM, FinalState
+from timlpy._kinds.shapes import Reshape, Transpose
+from timlpy._kinds.windows import Conv, ConvTranspose, Pooling
+from timlpy._layers.layer import Layer
+from timlpy._layers.params import _Params as _Params
+
+__all__ = [
+    "GRU", "LSTM", "Add", "BatchNorm", "Clip", "Concat", "Conv", "ConvTranspose", "Dropout", "FinalState",
+    "GroupNorm", "Input", "Layer", "LayerNorm", "Linear", "Maximum", "Multiply", "Nonlinear", "Norm", "Pad",
+    "Pooling", "Reshape", "Resize", "Scale", "Slice", "Softmax", "Transpose",
+]  # fmt: skip
