@@ -71,7 +71,7 @@ def integer_specs(layer: Any, specs: dict[str, WeightSpec]) -> dict[str, WeightS
     """What an int8 layer stores, in place of its float `specs`."""
     if layer._quantized.folded:
         return {}
-    if layer._kind not in ("conv", "linear", "lstm", "scale", "batch_norm"):
+    if not (layer._traits.mixes_channels or layer._traits.is_affine):
         return specs
     stored = {}
     for key, spec in specs.items():

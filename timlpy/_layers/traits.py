@@ -18,6 +18,7 @@ class Traits(NamedTuple):
             weights of its own; all channels of its "pixel"; or something "wider".
         values: Whether the output is the input's values "rearranged", "extended" by more, or "selected" from
             them. Those three keep the input's quantization, and "computed" values get one of their own.
+            "indices" depend only on the input's order, so they are float, and read any format as it is.
         layout: Whether it takes a map of three axes as an "image", as "flat" values, or as its neighbours do,
             which it "follows". Exported C lays its ends out by that.
         stream: The rule of `_model/stream.py` for it.
@@ -30,11 +31,10 @@ class Traits(NamedTuple):
         averages: Whether it makes values between its input's, though it keeps their quantization.
         mixes_channels: Whether each output channel is made of many input channels, by a matrix.
         draws_images: Whether it can make a picture from a map that shows none, as a decoder does.
-        reads_any_format: Whether its float kernel takes an int8 input as it is.
     """
 
     reach: Literal["value", "channel", "pixel", "wider"]
-    values: Literal["rearranged", "extended", "selected", "computed"]
+    values: Literal["rearranged", "extended", "selected", "computed", "indices"]
     layout: Literal["image", "flat", "follows"]
     stream: StreamRule
     int8: bool
@@ -46,4 +46,7 @@ class Traits(NamedTuple):
     averages: bool = False
     mixes_channels: bool = False
     draws_images: bool = False
-    reads_any_format: bool = False
+
+    @property
+    def keeps_scale(self) -> bool:
+        return self.values in ("rearranged", "extended", "selected")

@@ -1,4 +1,4 @@
-"""Which layers have integer kernels, and what each needs of its numbers."""
+"""What an int8 layer needs of its numbers, and its way back to float."""
 
 from __future__ import annotations
 
@@ -12,41 +12,11 @@ from timlpy._numbers.formats import Quantization
 from timlpy.layers import Layer
 
 SOFTMAX = Quantization(1 / 256, -128)
-_MOVES = {"reshape", "transpose", "slice", "pad", "dropout", "resize", "past", "concat", "maximum"}
-_COMPUTED = {
-    "input",
-    "conv",
-    "linear",
-    "scale",
-    "batch_norm",
-    "add",
-    "multiply",
-    "nonlinear",
-    "clip",
-    "norm",
-    "lstm",
-}
-
-
-def has_integer_kernel(layer: Layer) -> bool:
-    settings = layer._arguments()
-    if layer._kind == "softmax":
-        return not settings["log"]
-    if layer._kind == "final_state":
-        return bool(settings["part"] == "output")
-    return layer._kind in _MOVES or layer._kind in _COMPUTED or layer._kind == "pooling"
 
 
 def keeps_scale(layer: Layer) -> bool:
-    """Whether its int8 inputs must have its output's quantization. A global mean has one of its own."""
-    settings = layer._arguments()
-    if layer._kind == "pooling":
-        return bool((settings["method"], settings["kernel"]) != ("mean", "global"))
-    return (
-        layer._kind in _MOVES
-        or layer._kind == "final_state"
-        or bool(layer._quantized and layer._quantized.folded)
-    )
+    """Whether its int8 inputs must have its output's quantization."""
+    return layer._traits.keeps_scale or bool(layer._quantized and layer._quantized.folded)
 
 
 def check_numbers(layer: Layer) -> None:
@@ -58,7 +28,7 @@ def check_numbers(layer: Layer) -> None:
     if layer._kind == "lstm":
         needed |= {"hidden"} if settings["projection"] else set()
         needed |= {"candidate"} if settings["activation"].startswith("relu") else set()
-    if not has_integer_kernel(layer):
+    if not layer._traits.int8:
         fault = "it has no integer kernel"
     elif (
         len(numbers.inputs) != max(len(layer.inputs), 1)
@@ -68,7 +38,7 @@ def check_numbers(layer: Layer) -> None:
         fault = f"it has the quantization of {len(numbers.inputs)} inputs"
     elif keeps_scale(layer) and set(numbers.inputs) != {numbers.output}:
         fault = "its inputs and its output must have one quantization"
-    elif numbers.folded and layer._kind not in ("scale", "batch_norm"):
+    elif numbers.folded and not layer._traits.is_affine:
         fault = "only a Scale or a BatchNorm can be folded"
     elif layer._kind == "softmax" and numbers.output != SOFTMAX:
         fault = "its output must have the scale 1/256 and the zero point -128"

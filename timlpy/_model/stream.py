@@ -16,8 +16,6 @@ from timlpy.layers import Conv, Input, Layer, Pad, Pooling, Reshape, Slice, Tran
 
 _MOST_TRIES = 256  # of the ways to pick each input's time axis
 _POSSIBLE_AXES: dict[int, tuple[int | None, ...]] = {1: (None, 0), 2: (0, 1), 3: (1, 0, 2)}  # by rank
-_VALUE_BY_VALUE = {"dropout", "clip"}
-_PIXEL_BY_PIXEL = {"nonlinear", "batch_norm", "scale", "softmax", "layer_norm", "linear", "norm"}
 
 
 class Border(NamedTuple):
@@ -122,20 +120,10 @@ class _Stream:
             return self._input
         if all(self._flows[name].axis is None for name in layer.inputs):
             return self._timeless
-        rules: dict[str, Callable[..., Flow]] = {
-            **dict.fromkeys(_VALUE_BY_VALUE | _PIXEL_BY_PIXEL, self._pointwise),
-            **dict.fromkeys(("conv", "pooling"), self._window),
-            **dict.fromkeys(("lstm", "gru"), self._recurrent),
-            **dict.fromkeys(("add", "multiply", "maximum", "concat"), self._join),
-            "final_state": self._final_state,
-            "pad": self._pad,
-            "slice": self._slice,
-            "reshape": self._reshape,
-            "transpose": self._transpose,
-        }
-        return rules.get(layer._kind, self._needs_it_all)
+        rule: Callable[..., Flow] = getattr(self, f"_{layer._traits.stream}")
+        return rule
 
-    # A rule for each kind of layer
+    # The rules that a kind's traits can name
 
     def _input(self, layer: Input) -> Flow:
         axis, shape, settings = self._axes[layer], layer._shape, layer._arguments()
@@ -152,26 +140,21 @@ class _Stream:
         name, sums_up = self._keep(layer, *flows), any(flow.sums_up for flow in flows)
         return Flow(name, layer._shape, delay=max(flow.delay for flow in flows), sums_up=sums_up)
 
-    def _needs_it_all(self, layer: Layer, *flows: Flow) -> NoReturn:
+    def _never(self, layer: Layer, *flows: Flow) -> NoReturn:
         self._refuse(layer, "it looks ahead: its output depends on the whole sequence")
 
     def _pointwise(self, layer: Layer, flow: Flow) -> Flow:
-        settings = layer._arguments()
-        by_value = layer._kind in _VALUE_BY_VALUE or (layer._kind == "nonlinear" and not layer._parameters)
-        mixes_pixels = settings.get("region", "cross_map") != "cross_map" or (
-            layer._kind == "linear" and len(flow.shape) == 3
-        )
-        if not by_value:
+        if layer._traits.reach != "value":
             self._require_off_channels(layer, flow)
-        if mixes_pixels:
-            self._needs_it_all(layer)
+        if layer._traits.reach == "wider":
+            self._never(layer)
         return flow._replace(name=self._keep(layer, flow))
 
     def _window(self, layer: Conv | Pooling, flow: Flow) -> Flow:
         settings = layer._arguments()
         self._require_off_channels(layer, flow)
         if settings["kernel"] == "global":
-            self._needs_it_all(layer)
+            self._never(layer)
         assert flow.axis is not None
         side, length = int(not flow.runs_along_rows), layer._shape[flow.axis]
         kernel, stride, dilation, top = (each[side] for each in layer._window)
@@ -194,7 +177,7 @@ class _Stream:
         settings = layer._arguments()
         self._require_off_channels(layer, flow)
         if settings["reverse"]:
-            self._needs_it_all(layer)
+            self._never(layer)
         if first_states:
             self._refuse(
                 layer, "it takes its first state as an input, which the caller can feed back instead"
@@ -221,7 +204,7 @@ class _Stream:
             or not spread
             or len({(len(flow.shape), flow.axis, flow.stride, flow.length) for flow in timed}) > 1
         ):
-            self._needs_it_all(layer)
+            self._never(layer)
         delay, worst = max(flow.delay for flow in timed), min(timed, key=lambda flow: flow.sound)
         aligned = [
             flow if flow.axis is None else self._delayed(layer, place, flow, delay)
@@ -281,7 +264,7 @@ class _Stream:
             axis for axis, size in enumerate(shape) if (math.prod(shape[:axis]), size) == (outer, flow.length)
         ]
         if not axes:
-            self._needs_it_all(layer)
+            self._never(layer)
         axis = min(axes, key=lambda axis: axis != len(shape) - 2)
         return flow._replace(
             name=self._keep(layer, flow, shape=_with(shape, axis, self._chunk(flow))), axis=axis

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._compiler.lower.activations import clamp_of
 from timlpy._quantize.accuracy import varies
 from timlpy._quantize.fault import at_fault
 from timlpy._quantize.parts import channels_of
@@ -163,6 +162,6 @@ def _fused_into_the_next(layers: tuple[Layer, ...]) -> set[str]:
     return {
         layer.inputs[0]
         for layer in layers
-        if layer._quantized and (layer._quantized.folded or clamp_of(layer))
+        if layer._quantized and (layer._quantized.folded or layer._traits.clamp)
         if readers[layer.inputs[0]] == 1 and numbers[layer.inputs[0]] == layer.quantization
     }

@@ -10,7 +10,7 @@ from timlpy._layers.weights import Parameter
 from timlpy._model.connect import connect
 from timlpy._numbers.formats import rounded
 from timlpy._quantize.calibration import Key, Range
-from timlpy._quantize.groups import Groups, averages
+from timlpy._quantize.groups import Groups
 from timlpy._quantize.parts import maker_of
 from timlpy._quantize.scales import Scales
 from timlpy._quantize.trials import Build, lend
@@ -71,7 +71,12 @@ class Converter:
 
 def _as_global(layer: Layer, layers: Mapping[str, Layer]) -> Layer | None:
     """A mean over a whole image, written as a global one: only that may have a finer scale than its input."""
-    if not isinstance(layer, Pooling) or layer._quantized or not averages(layer) or len(layer._shape) != 3:
+    if (
+        not isinstance(layer, Pooling)
+        or layer._quantized
+        or not layer._traits.averages
+        or len(layer._shape) != 3
+    ):
         return None
     source, (kernel, _, _, padding) = layers[layer.inputs[0]], layer._window
     is_flattened = any(

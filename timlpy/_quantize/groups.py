@@ -5,14 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 
-from timlpy._compiler.lower.activations import clamp_of
-from timlpy._model.integers import has_integer_kernel, keeps_scale
+from timlpy._model.integers import keeps_scale
 from timlpy.layers import Layer
 
 NARROW, WIDE = FORMATS = "int8", "float32"
 
-_TAKE_A_CLAMP = {"conv", "linear", "scale", "batch_norm", "add", "multiply"}
-_KEEP_EVERY_VALUE = {"reshape", "transpose", "dropout", "pad", "resize", "past"}
 # In multiply-adds, for each value: a wider map, which also takes more RAM, and a conversion.
 _MAP_COST, _CONVERSION_COST = 3, 2
 
@@ -51,7 +48,7 @@ class Groups:
             layer.name
             for layer in reversed(layers)
             if self._group_of.get(layer.name, layer.name) != layer.name and layer.name not in named
-            if layer._kind in _KEEP_EVERY_VALUE and self._readers[layer.name]
+            if layer._traits.values in ("rearranged", "extended") and self._readers[layer.name]
         ]
         self._costs = {name: sum(map(self._cost_of, members)) for name, members in self.members.items()}
 
@@ -63,7 +60,7 @@ class Groups:
         """Whether the layer is float, and could be int8."""
         if layer._kind == "final_state" and self.layers[layer.inputs[0]]._kind != "lstm":
             return False
-        return not layer._quantized and has_integer_kernel(layer)
+        return not layer._quantized and layer._traits.int8
 
     def is_folded(self, name: str) -> bool:
         return name in self._hosts
@@ -126,28 +123,23 @@ class Groups:
         if len(self._readers[source.name]) > 1:
             return False
         host = self._hosts.get(source.name, source.name)
-        if layer._kind in ("scale", "batch_norm") and self.layers[host]._kind in ("conv", "linear"):
+        if layer._traits.is_affine and self.layers[host]._traits.takes_affine:
             self._hosts[layer.name] = host
             self.folds.setdefault(host, []).append(layer)
-        elif not (clamp_of(layer) and source._kind in _TAKE_A_CLAMP):
+        elif not (layer._traits.clamp and source._traits.takes_clamp):
             return False
         self.fused[source.name] = layer.name
         return True
 
 
-def averages(layer: Layer) -> bool:
-    """Whether it makes values between its input's integers, and must round them to those."""
-    return keeps_scale(layer) and layer._arguments().get("method") in ("mean", "linear")
-
-
 def only_moves(layer: Layer) -> bool:
     """Whether each of its values is one of its only input's, or zero."""
-    adds_values = averages(layer) or layer._arguments().get("value")
+    adds_values = layer._traits.averages or layer._arguments().get("value")
     return keeps_scale(layer) and len(layer.inputs) == 1 and not adds_values
 
 
 def multiply_adds(layer: Layer, layers: Mapping[str, Layer]) -> int:
     """Roughly, for one sample."""
     weights = sum(parameter.count for parameter in layer._parameters.values() if len(parameter.shape) > 1)
-    steps = layers[layer.inputs[0]].row if layer._kind in ("lstm", "gru") else layer.row * layer.col
+    steps = layers[layer.inputs[0]].row if layer._traits.is_recurrent else layer.row * layer.col
     return weights * steps

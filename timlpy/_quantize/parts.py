@@ -10,9 +10,6 @@ from numpy.typing import NDArray
 
 from timlpy.layers import Layer
 
-_REARRANGE = {"reshape", "transpose", "dropout"}
-_VALUE_BY_VALUE = {"nonlinear", "clip", "scale", "batch_norm", "dropout", "add", "multiply", "maximum"}
-
 
 class Parts(Protocol):
     """A way to divide a layer's values."""
@@ -75,7 +72,7 @@ def channels_of(layer: Layer) -> Along:
 
 def maker_of(output: Layer, layers: Mapping[str, Layer]) -> Layer:
     """The layer that made an output's values, before any that only rearrange them."""
-    while output._kind in _REARRANGE:
+    while output._traits.values == "rearranged":
         output = layers[output.inputs[0]]
     return output
 
@@ -103,7 +100,9 @@ def _origins(output: Layer, layers: Mapping[str, Layer]) -> NDArray[np.int32] | 
     """For each value, the index of the layer that gave it to a Concat; or None where none joined them."""
     reached = {output.name}
     for layer in reversed(list(layers.values())):
-        if layer.name in reached and layer._kind in {"concat", *_REARRANGE, *_VALUE_BY_VALUE}:
+        if layer.name in reached and (
+            layer._kind == "concat" or layer._traits.values == "rearranged" or _stays(layer)
+        ):
             reached.update(layer.inputs)
     places = {name: place for place, name in enumerate(layers)}
     found: dict[str, NDArray[np.int32]] = {}
@@ -116,10 +115,15 @@ def _origins(output: Layer, layers: Mapping[str, Layer]) -> NDArray[np.int32] | 
         elif joined and layer._kind == "reshape":
             found[layer.name] = joined[0].reshape(layer._shape)
         elif joined and layer._kind == "transpose":
-            found[layer.name] = joined[0][None].transpose(layer._arguments()["axes"])[0]
-        elif joined and layer._kind in _VALUE_BY_VALUE and joined[0].shape == layer._shape:
+            found[layer.name] = joined[0][None].transpose(layer._settings.axes)[0]
+        elif joined and _stays(layer) and joined[0].shape == layer._shape:
             found[layer.name] = joined[0]
     return found.get(output.name)
+
+
+def _stays(layer: Layer) -> bool:
+    """Whether each value stays in its place."""
+    return layer._traits.reach in ("value", "channel")
 
 
 def _filled(layer: Layer, value: int) -> NDArray[Any]:

@@ -7,16 +7,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from timlpy._compiler.lower.activations import clamp_of
 from timlpy._layers.integers import Quantized
 from timlpy._model.integers import SOFTMAX, keeps_scale
 from timlpy._numbers.formats import Quantization, rounded
 from timlpy._quantize.calibration import Key, Range
-from timlpy._quantize.groups import Groups, averages
+from timlpy._quantize.groups import Groups
 from timlpy.layers import Layer
 
 _FIXED = {"sigmoid": SOFTMAX, "tanh": Quantization(1 / 128, 0)}  # as TFLite requires
-_KEEP_THE_RANGE = {"reshape", "transpose", "dropout"}
 # Beyond these, a function has reached its limit: exactly, or as far as its int8 output can show.
 _SATURATES = {"hard_swish": (-3, math.inf), "hard_sigmoid": (-3, 3)}
 _SATURATES_IN_INT8 = {"sigmoid": (-8, 8), "tanh": (-4, 4), "elu": (-8, math.inf)}
@@ -39,7 +37,7 @@ def covering(low: float, high: float) -> Quantization:
 def wanted(groups: Groups) -> Iterator[Key]:
     """What calibration must measure, to serve any choice."""
     for name, layer in groups.layers.items():
-        if layer._quantized or name in groups.fused or layer._kind in _KEEP_THE_RANGE:
+        if layer._quantized or name in groups.fused or layer._traits.values == "rearranged":
             continue
         if layer._kind == "lstm":
             yield from ((name, part) for part in ("steps", "cell", "hidden", "candidate"))
@@ -52,7 +50,7 @@ def useful_ranges(layers: Iterable[Layer], integers: Collection[str]) -> dict[st
     found: dict[str, tuple[float, float]] = {}
     for layer in layers:
         function = layer._arguments().get("function", "")
-        limits = clamp_of(layer) or _SATURATES.get(function)
+        limits = layer._traits.clamp or _SATURATES.get(function)
         if limits is None and layer.name in integers:
             limits = _SATURATES_IN_INT8.get(function)
         low, high = limits or (-math.inf, math.inf)
@@ -111,7 +109,7 @@ class Scales:
         fixed = SOFTMAX if layer._kind == "softmax" else _FIXED.get(settings.get("function", ""))
         if name in self._groups.fused:
             self._leaders[name] = self._groups.fused[name]
-        elif layer._kind in _KEEP_THE_RANGE:
+        elif layer._traits.values == "rearranged":
             self._leaders[name] = layer.inputs[0]
         elif not is_integer:
             return
@@ -139,7 +137,7 @@ class Scales:
         raw = self._ranges[source.name, "raw"]
         if _are_bytes(raw) and raw.high - raw.low <= 127:
             sharers = (layer for layer in self._new if self._leader(layer.name) == source.name)
-            if any(map(averages, sharers)):
+            if any(layer._traits.averages for layer in sharers):
                 return False
         return _only_scales(source)
 

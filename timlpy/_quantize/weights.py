@@ -28,11 +28,11 @@ def fill(twin: Layer, layer: Layer, folds: Sequence[Layer], rounding: Rounding) 
     numbers, parameters = twin._quantized, layer._parameters
     assert numbers is not None and numbers.inputs[0] is not None
     source, limit = numbers.inputs[0], _reach(numbers.output)
-    if layer._kind in ("scale", "batch_norm"):
+    if layer._traits.is_affine:
         factors, shifts = _affine(layer)
         shifts = _bounded(shifts, abs(factors) * _reach(source) + limit)
         _store(twin, per_channel_integers(factors, shifts, source))
-    elif layer._kind in ("conv", "linear"):
+    elif layer._traits.takes_affine:
         factors, biases = np.ones(layer.channel), parameters["bias"].read() if "bias" in parameters else 0.0
         for factor, shift in map(_affine, folds):
             factors, biases = factors * factor, biases * factor + shift

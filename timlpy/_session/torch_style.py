@@ -53,7 +53,7 @@ def entries(layers: Sequence[Layer]) -> Iterator[Entry]:
         origins = layer._origins or Origins()
         for key, parameter in layer._parameters.items():
             if key not in origins.unnamed:
-                keys = _RECURRENT_KEYS.get(key, (key,)) if layer._kind in ("lstm", "gru") else (key,)
+                keys = _RECURRENT_KEYS.get(key, (key,)) if layer._traits.is_recurrent else (key,)
                 own = Origin(tuple(f"{layer.name}.{each}" for each in keys))
                 yield Entry(layer, parameter, origins.named.get(key, own))
 
@@ -78,7 +78,7 @@ def require_a_module(layers: Sequence[Layer], caller: str) -> None:
     for layer in layers:
         if layer._quantized:
             raise ValueError(f"{caller}: {layer.name} is int8; take the weights of copy(dtype='float32')")
-        settings = layer._arguments() if layer._kind in ("lstm", "gru") else {}
+        settings = layer._arguments() if layer._traits.is_recurrent else {}
         for key, only in _RECURRENT_SETTINGS.items():
             if settings.get(key, only) != only:
                 raise ValueError(

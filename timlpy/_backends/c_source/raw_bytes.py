@@ -11,7 +11,6 @@ from timlpy.layers import Input, Layer
 
 _FEW_BYTE_VALUES = 8
 _MOST_BELOW_ZERO = 0.2  # of the range; more means that the samples were centred
-_KEEP_THE_VALUES = ("reshape", "transpose", "dropout", "slice", "pad")
 
 
 def check_takes_bytes(layer: Input, layers: Sequence[Layer]) -> None:
@@ -54,5 +53,5 @@ def _conversions(name: str, layers: Sequence[Layer]) -> Iterator[Quantization | 
         if reader._quantized:
             pairs = zip(reader.inputs, reader._quantized.inputs, strict=True)
             yield from (numbers for source, numbers in pairs if source == name and numbers)
-        elif reader._kind in _KEEP_THE_VALUES:
+        elif reader._traits.keeps_scale and len(reader.inputs) == 1:
             yield from _conversions(reader.name, layers)

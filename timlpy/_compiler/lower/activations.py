@@ -2,22 +2,11 @@
 
 from __future__ import annotations
 
-import math
-
 from timlpy._layers.integers import slope_integers
 from timlpy._numbers.formats import INT8
 from timlpy._numbers.lookups import function_values
 from timlpy._numbers.tables import Table
 from timlpy.layers import Layer
-
-
-def clamp_of(layer: Layer) -> tuple[float, float] | None:
-    """The limits of a layer that does nothing else."""
-    settings = layer._arguments()
-    if layer._kind == "clip":
-        low, high = settings["low"], settings["high"]
-        return -math.inf if low is None else low, math.inf if high is None else high
-    return {"relu": (0.0, math.inf), "relu6": (0.0, 6.0)}.get(settings.get("function", ""))
 
 
 def function_table(layer: Layer) -> Table:
@@ -34,7 +23,7 @@ def _function_bytes(layer: Layer) -> bytes:
         layer._quantized.inputs[0],
         layer._quantized.output,
         alpha=settings.get("alpha"),
-        clamp=clamp_of(layer),
+        clamp=layer._traits.clamp,
         slopes=slope_integers(layer, layer._parameters["weight"].read()) if layer._parameters else None,
     )
     return INT8.saturate(values).tobytes()

@@ -10,8 +10,6 @@ from typing import NamedTuple
 from timlpy.layers import Conv, ConvTranspose, Input, Layer, Pad, Pooling, Slice
 
 _ROWS, _COLS = 1, 2  # among an image's axes
-_DRAW_IMAGES = {"conv", "conv_transpose", "resize"}
-_MIX_CHANNELS = {"conv", "conv_transpose", "linear", "lstm", "gru"}
 
 
 class Movement(NamedTuple):
@@ -122,10 +120,10 @@ def _through(layer: Layer, before: tuple[int, ...], direction: _Direction, own: 
         return direction._replace(axes=frozenset(order.index(axis + 1) - 1 for axis in axes))
     if len(before) != len(after):
         return _Direction(frozenset())
-    if layer._kind in _MIX_CHANNELS:
+    if layer._traits.mixes_channels:
         axes -= {0 if len(before) == 3 else len(before) - 1}
     if not axes:  # a decoder makes a picture of its own
-        return _Direction(frozenset({own} if layer._kind in _DRAW_IMAGES and len(after) == 3 else ()))
+        return _Direction(frozenset({own} if layer._traits.draws_images and len(after) == 3 else ()))
     direction = direction._replace(axes=axes)
     return _along(layer, before[own], direction, own) if len(after) == 3 and own in axes else direction
 

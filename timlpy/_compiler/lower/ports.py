@@ -13,9 +13,6 @@ from timlpy._numbers.formats import FLOAT32, INT8, INT32, Format, Quantization
 from timlpy._support.sizes import round_up
 from timlpy.layers import Input, Layer
 
-_KEEP_THE_ORDER = {"nonlinear", "clip", "dropout", "add", "multiply", "maximum", "concat", "slice", "pad"}
-_SEE_NO_IMAGE = {"input", "reshape", "transpose", "linear"}
-
 
 class Port(NamedTuple):
     """One sample's tensor, of `shape` as Python has it. An image lies as (row, col, channel)."""
@@ -106,11 +103,11 @@ def _images(layers: Sequence[Layer]) -> set[str]:
     neighbours: dict[str, set[str]] = {layer.name: set() for layer in layers}
     waiting = []
     for layer in layers:
-        if layer._kind in _KEEP_THE_ORDER and not layer._parameters:
+        if layer._traits.layout == "follows":
             for name in layer.inputs:
                 neighbours[name].add(layer.name)
                 neighbours[layer.name].add(name)
-        elif layer._kind not in _SEE_NO_IMAGE or (isinstance(layer, Input) and _sees_pixels(layer)):
+        elif layer._traits.layout == "image" or (isinstance(layer, Input) and _sees_pixels(layer)):
             waiting += [layer.name, *layer.inputs]
     found = set(waiting)
     while waiting:

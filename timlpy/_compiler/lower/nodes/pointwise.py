@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from timlpy._compiler.emit.elementwise import combine, flattened, spread
-from timlpy._compiler.lower.activations import clamp_of
 from timlpy._compiler.lower.node import POINTWISE, Emitter, Node
 from timlpy._compiler.lower.nodes.moves import Permute
 from timlpy._compiler.lower.nodes.product import Product
@@ -74,7 +73,7 @@ class Clamp(Node):
 
 def clamped(site: Site) -> Node | None:
     """The layer's input, if the layer is only a clamp, and that can take it over."""
-    source, clamp = site.source, clamp_of(site.layer)
+    source, clamp = site.source, site.layer._traits.clamp
     if not (clamp and source.takes_clamp and not source.clamped and site.unshared[0]):
         return None
     source.clamp = clamp
@@ -88,7 +87,7 @@ def _activation(site: Site) -> Node:
 
 @lowers("clip")
 def _clip(site: Site) -> Node:
-    return clamped(site) or Clamp(site.layer, site.source, clamp_of(site.layer) or UNCLAMPED)
+    return clamped(site) or Clamp(site.layer, site.source, site.layer._traits.clamp or UNCLAMPED)
 
 
 class Dropout(Node):
