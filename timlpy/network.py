@@ -26,7 +26,7 @@ from timlpy._session.state_dict import load_state_dict, state_dict
 from timlpy._support.checks import Checker, describe, format_shape
 from timlpy._support.text import printable
 from timlpy._training.classes import ClassNames
-from timlpy._training.data import Data
+from timlpy._training.data import Data, require_same_colours
 from timlpy._training.evaluation import Evaluation
 from timlpy._training.fit import Fit, make_processes
 from timlpy._training.trainer import Trainer
@@ -282,6 +282,7 @@ class Network:
             comm: An mpi4py communicator. Every rank passes the same data, and takes its share of each batch.
             progress: Whether to show a progress bar when on a terminal.
         """
+        require_same_colours(self._table, x, validation)
         with self._session.lock, make_processes(self._trainer, comm) as processes:
             return Fit(
                 processes,
@@ -339,6 +340,7 @@ class Network:
         """
         trainer = self._trainer
         self._session.require_a_loss("evaluate")
+        require_same_colours(self._table, x)
         functions = [loss.function for loss in self._session.losses]
         if (top := Checker("evaluate").integer("top", top)) > 1 and "cross_entropy" not in functions:
             raise ValueError(f"evaluate: top={top} needs the loss 'cross_entropy', not {functions[0]!r}")
@@ -377,6 +379,7 @@ class Network:
 
         if self.dtype == "int8":
             raise ValueError("quantize: this network is int8 already")
+        require_same_colours(self._table, x)
         source = self if self.device == "cpu" else self.share(device="cpu")
         options = source._session.options._replace(dtype="int8", seed=self.seed)
         build = partial(self._sibling, options=options, optimizer=copy.copy(self.optimizer))

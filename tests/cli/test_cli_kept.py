@@ -39,6 +39,8 @@ def colours(run, tmp_path):
 def test_a_model_keeps_the_order_of_its_colours(run, colours):
     run("train new.timl colours --bgr --epochs 20 --lr 0.5 -o a.timl")
     assert tl.load("a.timl").evaluate(ImageFolder(colours, (3, 2, 2), bgr=True)).accuracy == 1
+    with pytest.raises(ValueError, match="takes BGR images; give the ImageFolder bgr=True"):
+        tl.load("a.timl").evaluate(ImageFolder(colours, (3, 2, 2)))
     run("train a.timl colours --mirror -o b.timl")
     run("convert a.timl c.timl --quantize colours")
     for model in "a.timl", "b.timl", "c.timl":

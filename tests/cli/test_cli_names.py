@@ -212,10 +212,10 @@ def test_a_new_scale_holds_the_weights_once(run, monkeypatch):
 def test_a_mean_on_the_command_line_stands_in_for_a_missing_mean_file(run):
     pytest.importorskip("google.protobuf")
     data = layer("Data", "data", "", 'transform_param { mean_file: "absent.binaryproto" }')
-    Path("net.prototxt").write_text(data + layer("ReLU", "out"))
+    Path("net.prototxt").write_text(data + layer("PReLU", "out"))
     command = "convert net.prototxt net.timl --input-shape 2,1,1"
     assert "out" in run("memory net.prototxt --input-shape 2,1,1").out
-    err = run("convert net.prototxt net.c --input-shape 2,1,1 --scale 2", status=1).err
+    err = run("convert net.prototxt net.c --input-shape 2,1,1 --scale 2 --training", status=1).err
     assert "'absent.binaryproto' was not found" in err and "--mean" in err
     for mean in "1,3", "data=1,3":
         run(f"{command} --mean {mean}")

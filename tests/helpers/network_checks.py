@@ -84,7 +84,7 @@ def check_inference(seed, *, deployed=False, **options):
     return net
 
 
-def _targets_can_move(net):
+def targets_can_move(net):
     try:
         net.memory(training=True)
     except ValueError as error:
@@ -100,7 +100,7 @@ def noisy_draw(seed, deployed=False):
     for attempt in range(ATTEMPTS):
         case = _network(f"noisy {seed} {attempt}", deployed, random_draws=True, smooth=True)
         net, rng = case.build(), np.random.default_rng(seed)
-        if not _targets_can_move(net):
+        if not targets_can_move(net):
             continue
         x, y = case.batch(rng, min(case.batch_sizes(rng)))
         double, single = (

@@ -157,6 +157,16 @@ class Data:
         return self._names.for_scoring(y, self._what)
 
 
+def require_same_colours(kept: Mapping[str, Any] | None, *sources: Any) -> None:
+    """Refuses an ImageFolder whose order of colours is not the one `kept` in the model."""
+    bgr = (kept or {}).get("bgr")
+    folders = [source for source in sources if hasattr(source, "_bgr") and source._shape[0] == 3]
+    if bgr is not None and any(folder._bgr != bgr for folder in folders):
+        raise ValueError(
+            f"this network takes {'BGR' if bgr else 'RGB'} images; give the ImageFolder bgr={bgr}"
+        )
+
+
 def checked_batch(inputs: Inputs, targets: Outputs, x: Any, y: Any) -> Batch:
     """All of `x` and `y`."""
     arrays = inputs.check(x)

@@ -115,6 +115,7 @@ def test_each_operator_is_at_most_one_pass(name, file):
     computing = [kind for kind in kinds if kind not in ("RESHAPE", "TRANSPOSE", "PAD")]
     session = tl.load(file(name), max_batch_size=1)._session
     ops = [step.kind for step in session.plan(session.request(losses=())).layouts["one"].steps]
+    assert ops.pop(0) == "screen"  # of float samples, for NaN
     assert len(ops) <= len(computing) + 3, ops  # with the input, and the output as floats and as integers
 
 

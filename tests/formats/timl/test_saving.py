@@ -16,6 +16,7 @@ import pytest
 from helpers.classifier import X, Y, classifier
 from helpers.compare import assert_close, assert_same_bits
 from helpers.draws import normal, randomised
+from helpers.network_checks import targets_can_move
 from helpers.paths import assert_plan_holds, on_path
 from helpers.random_networks import random_network
 from helpers.refusals import refusal
@@ -55,7 +56,8 @@ def halving(step):
 
 @pytest.mark.parametrize("seed", range(25))
 def test_a_random_network_resumes_bit_for_bit(path, seed):
-    case = random_network(f"saved {seed}", random_draws=True)
+    cases = (random_network(f"saved {seed}{' again' * tries}", random_draws=True) for tries in range(9))
+    case = next(each for each in cases if targets_can_move(each.build()))
     net, rng = case.build(), np.random.default_rng(seed)
     batches = [case.batch(rng, size) for size in case.batch_sizes(rng)]
     net.train_step(*batches[0])

@@ -11,7 +11,7 @@ from .numbers import rough_value
 
 _DATE_WORDS = {"date", "datetime", "timestamp"}
 _CLOCK_WORDS = {*_DATE_WORDS, "time", "stamp", "unix", "unixtime", "millis", "micros"}
-_SHORT_WORDS = {"t", "ts", "epoch", "utc"}  # which often mean something else
+_SHORT_WORDS = {"t", "ts", "epoch", "utc"}  # which often mean something else, so only Unix times count
 _QUALIFIERS = {
     "elapsed",
     "local",
@@ -50,11 +50,11 @@ def is_clock(heading: str, cells: list[str]) -> bool:
     if is_named and _mostly_within(values, _SPREADSHEET_DAYS):
         return True
     # A "reaction time" is a measurement, and so is a "time" that goes up and down.
-    if not words <= _CLOCK_WORDS | _SHORT_WORDS | _QUALIFIERS:
+    if not is_named or not words <= _CLOCK_WORDS | _SHORT_WORDS | _QUALIFIERS:
         return False
-    if is_named:
-        return bool(words & _DATE_WORDS) or _runs_one_way(values)
-    return bool(words & _SHORT_WORDS) and len(values) > _MANY_STEPS and _ticks(values)
+    # A table that is sorted by a cooking time repeats its values, where a logger's clock moves on.
+    moves_on = np.count_nonzero(np.diff(values)) >= _MOST * (len(values) - 1)
+    return bool(words & _DATE_WORDS) or bool(moves_on and _runs_one_way(values))
 
 
 def _mostly_within(values: NDArray[np.float64], span: tuple[float, float]) -> bool:
