@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from timlpy._compiler import make_plan
 from timlpy._ir import Loop
-from timlpy._runtime import ISAS
+from timlpy._targets.desktop import DESKTOPS
 
 
 def planned_ops(net, *, training=False, isa=None):
@@ -15,5 +15,7 @@ def planned_ops(net, *, training=False, isa=None):
             yield from walk(step.body, sliced or step.sliced) if isinstance(step, Loop) else [(step, sliced)]
 
     request = net._session.request(training=training)
-    layouts = (make_plan(replace(request, isa=ISAS[isa])) if isa else net._session.plan(request)).layouts
+    layouts = (
+        make_plan(replace(request, target=DESKTOPS[isa])) if isa else net._session.plan(request)
+    ).layouts
     return list(walk((layouts["train"] if training else layouts.get("many") or layouts["one"]).steps, False))

@@ -14,7 +14,7 @@ from timlpy._compiler.lower.graph import Graph
 from timlpy._compiler.plan import schedule, strategy
 from timlpy._ir import Buffer, Loop, Op, View
 from timlpy._memory.plan import lay_out
-from timlpy._runtime import ISAS
+from timlpy._targets.desktop import DESKTOPS
 
 
 def touching(*buffers, in_place=()):
@@ -29,7 +29,7 @@ def assert_apart(placements):
 
 
 def request_for(net, threads, **options):
-    return net._session.request(isa=ISAS["avx2"], threads=threads, **options)
+    return net._session.request(target=DESKTOPS["avx2"], threads=threads, **options)
 
 
 def ops_of(steps):

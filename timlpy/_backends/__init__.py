@@ -5,13 +5,13 @@ from __future__ import annotations
 from timlpy._backends.cpu import Cpu
 from timlpy._backends.cpu.processor import chosen_isa
 from timlpy._backends.protocol import Backend
-from timlpy._runtime import ISAS
+from timlpy._targets.desktop import DESKTOPS
 
 
 def backend_for(device: str, isa: str | None = None) -> Backend:
     """The back end that a network's `device` names. `isa` picks the CPU's instruction set."""
     if device == "cpu":
-        return Cpu(ISAS[isa or chosen_isa()])
+        return Cpu(DESKTOPS[isa or chosen_isa()])
     if device == "gles":
         from timlpy._backends.gpu import Gpu, gles
 

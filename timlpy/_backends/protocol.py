@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._compiler import Plan, Request
+from timlpy._compiler.target import Target
 from timlpy._ir import Rule
 from timlpy._model.state import Moments
 from timlpy._model.tally import Tally
-from timlpy._runtime import Isa, Score
+from timlpy._runtime import Score
 from timlpy._support.blocks import LazyBlock
 
 
@@ -105,8 +106,8 @@ class Backend(Hashable, Protocol):
         """The kinds of op that it runs."""
 
     @property
-    def isa(self) -> Isa | None:
-        """The geometry that the compiler blocks convolutions for, or None to leave that to the back end."""
+    def target(self) -> Target:
+        """What the compiler plans for."""
 
     def plan(self, request: Request) -> Plan:
         """Allocates nothing. Raises MemoryBudgetError where nothing fits."""

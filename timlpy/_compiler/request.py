@@ -10,7 +10,8 @@ from timlpy._compiler.target import Target
 from timlpy._layers.weights import Parameter
 from timlpy._model.losses import Loss
 from timlpy._numbers.formats import FLOAT32, Format
-from timlpy._runtime import Isa
+from timlpy._support.blocks import ALIGNMENT
+from timlpy._support.sizes import round_up
 from timlpy.layers import Input, Layer
 
 
@@ -21,7 +22,7 @@ class Request:
     layers: tuple[Layer, ...]
     outputs: tuple[Layer, ...]
     batch: int
-    isa: Isa | None  # None for a back end that picks its own algorithms and scratch
+    target: Target
     threads: int
     element: Format = FLOAT32  # of the maps
     losses: tuple[Loss, ...] = ()
@@ -37,17 +38,11 @@ class Request:
     inspecting: bool = False  # never store a stateful layer's state
     observed: tuple[tuple[str, str], ...] = ()  # (layer, part): give each sample's extremes there
     screens: bool = True  # with int8 layers: stop at a sample that holds a NaN
-    target: Target | None = None  # of exported C, whose inputs and outputs lie in its arena
-    input_element: Format | None = None  # there; None is each Input's own
+    input_element: Format | None = None  # in exported C; None is each Input's own
 
     @property
     def alignment(self) -> int:
-        return self.target.alignment if self.target else 64
-
-    @property
-    def is_direct(self) -> bool:
-        """Whether it is for a microcontroller, whose convolutions read their maps where they lie."""
-        return bool(self.target and self.target.blocks)
+        return self.target.alignment
 
     @property
     def part(self) -> int | None:
@@ -56,12 +51,14 @@ class Request:
 
     def stored(self, parameter: Parameter) -> Parameter:
         """One that has the packing and the size in which the plan holds this parameter."""
-        if not self.is_direct:
+        packing, panel = parameter.packing, self.target.convolutions.panel
+        if packing.kind == "panels" and packing.lanes > panel:
+            packing = packing._replace(lanes=panel)
+        if packing is parameter.packing and self.alignment == ALIGNMENT:
             return parameter
-        packing = parameter.packing
         twin = copy.copy(parameter)
-        twin.packing = packing._replace(lanes=1) if packing.kind == "panels" else packing
-        twin.nbytes = -(-twin.packing.size * parameter.element.size // self.alignment) * self.alignment
+        twin.packing = packing
+        twin.nbytes = round_up(parameter.element.nbytes(packing.size), self.alignment)
         return twin
 
     @cached_property

@@ -1,10 +1,80 @@
-"""What a target supplies to the compiler. The targets themselves are in timlpy/_targets/."""
+"""What a target supplies to the compiler. The targets themselves are in timlpy/_targets/.
+
+A request holds its target, so the types above a request are `Any` here: `e` is the `Builder`.
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
+from timlpy._ir import POINT, Sink, Source, View, Window
+from timlpy._layers.weights import Parameter
+from timlpy._numbers.tables import Table
 from timlpy._runtime import Isa
+
+
+class Convolution(NamedTuple):
+    """The work that a target chooses a kernel for. With `backward`, the source is the output's gradient."""
+
+    source: Source
+    sink: Sink
+    window: Window = POINT
+    groups: int = 1
+    backward: bool = False
+    sparse: bool = False  # many inputs will be zero
+
+    @property
+    def depthwise(self) -> bool:
+        return self.groups > 1 and (self.sink if self.backward else self.source).map.channels == self.groups
+
+    @property
+    def flops(self) -> int:
+        outputs, inputs = (
+            (self.source.map, self.sink.map) if self.backward else (self.sink.map, self.source.map)
+        )
+        return 2 * outputs.size * self.window.taps * inputs.channels // self.groups
+
+    def arguments(self) -> dict[str, Any]:
+        return dict(
+            input=self.source,
+            output=self.sink,
+            window=self.window,
+            groups=self.groups,
+            backward=self.backward,
+        )
+
+
+class IntegerWeights(NamedTuple):
+    """One of a layer's weights, with the table that requantises its sums."""
+
+    layer: Any
+    key: str
+    input_zero: int
+    scalers: Table
+    has_one_output_scale: bool
+
+
+Choice = tuple[str, int, dict[str, Any]]  # an op's kind, shards and arguments
+
+
+class Convolutions(Protocol):
+    """A family of convolution kernels, and the layout of their weights."""
+
+    panel: int  # the most outputs whose float weights lie side by side
+    is_tiled: bool  # it takes many pixels at once in scratch, so fewer and larger products are faster
+
+    def parts(self, e: Any, job: Convolution) -> list[Convolution]:
+        """The job as one op or several."""
+        return [job]
+
+    def for_floats(self, e: Any, job: Convolution, weights: View) -> Choice: ...
+
+    def for_gradient(self, e: Any, job: Convolution, weights: Parameter) -> Choice:
+        """That of the weights, where the sink holds the output's."""
+
+    def for_integers(self, e: Any, job: Convolution, weights: IntegerWeights) -> Choice: ...
 
 
 class Costs(NamedTuple):
@@ -15,21 +85,19 @@ class Costs(NamedTuple):
     byte: float
 
 
-class Blocks(NamedTuple):
-    """Of a microcontroller's int8 convolution: the weights' blocks, and how many pixels it takes at most."""
-
-    outputs: int
-    terms: int
-    pixels: int
-    widens: bool = False  # it copies its terms to 16 bits
-
-
-class Target(NamedTuple):
-    """It has either the library's convolutions for an `isa`, or the direct ones in `blocks`."""
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A kind of processor to plan for. The defaults are those of exported C."""
 
     name: str
-    alignment: int
-    files: tuple[str, ...]  # in csrc/; the first to define a name wins
+    convolutions: Convolutions
+    ports: Callable[[Any, bool], Any]  # the `Ports` of a request, in training or not
     costs: Costs
-    isa: Isa | None = None
-    blocks: Blocks | None = None
+    files: tuple[str, ...] = ()  # in csrc/; the first to define a name wins
+    isa: Isa | None = None  # of its vectors
+    alignment: int = 8
+    guard: int = 0  # the bytes between buffers
+    folds_constants: bool = True  # weights that no step changes are folded when planning, and not by an op
+    keeps_integer_state: bool = True  # a stream's past is in its map's format, and not in floats
+    predicts_in_stretches: bool = False  # a long sequence is cut up, though each stretch has ops of its own
+    options: tuple[str, ...] = ("ram", "input_dtype")  # by which its users limit or save memory

@@ -35,7 +35,7 @@ def forecast(
         raise ValueError(f"memory: measure=True runs one process, so it cannot measure ranks={ranks}")
 
     plan = session.plan(
-        session.request(training=training, isa=backend.isa, threads=threads, exchange=exchange)
+        session.request(training=training, target=backend.target, threads=threads, exchange=exchange)
     )
     measured = None
     if measure:

@@ -160,3 +160,20 @@ class QuadPacking(NamedTuple):
     def _places(self, start: int, stop: int) -> tuple[NDArray[np.intp], ...]:
         group, row = np.divmod(np.arange(start, stop), self.shape[0] // self.groups)
         return group, *np.divmod(row, PANEL)
+
+
+def by_taps(weights: NDArray[Any]) -> NDArray[Any]:
+    """A microcontroller's depthwise weights, from PyTorch's order to [tap][output]."""
+    return weights.reshape(len(weights), -1).T
+
+
+def in_blocks(weights: NDArray[Any], groups: int, outputs: int, terms: int) -> NDArray[Any]:
+    """Its other weights as [group][block of outputs][block of terms][outputs][terms], padded with zeros.
+
+    An output's terms are in the order (tap, input).
+    """
+    rows = (
+        weights.reshape(*weights.shape[:2], -1).transpose(0, 2, 1).reshape(groups, len(weights) // groups, -1)
+    )
+    rows = np.pad(rows, ((0, 0), (0, -rows.shape[1] % outputs), (0, -rows.shape[2] % terms)))
+    return rows.reshape(groups, -1, outputs, rows.shape[2] // terms, terms).transpose(0, 1, 3, 2, 4)

@@ -10,7 +10,7 @@ from timlpy._backends.c_source.plan import Export, plan_export
 from timlpy._backends.c_source.raw_bytes import check_takes_bytes
 from timlpy._backends.c_source.source import source_text
 from timlpy._compiler import Request
-from timlpy._compiler.lower.learning import learned_parameters
+from timlpy._compiler.emit.learning import learned_parameters
 from timlpy._model.options import check_size, dtype_name
 from timlpy._numbers.formats import UINT8
 from timlpy._session.session import Session
@@ -45,7 +45,6 @@ def request_for(
         training=training,
         batch=session.options.max_batch_size if training else 1,
         losses=session.losses if training else (),
-        isa=TARGETS[name].isa,
         threads=1,
         budget=None,
         target=TARGETS[name],

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from timlpy._backends.c_source.learned import CHECKSUM_BYTES, HAS_CHECKSUM, HEAD, LAYOUTS, Learned, checksum
-from timlpy._compiler.lower.learning import learned_parameters
+from timlpy._compiler.emit.learning import learned_parameters
 from timlpy._ir import Outside
 from timlpy._model.state import Moments, moments_bytes
 from timlpy._session.exporting import request_for

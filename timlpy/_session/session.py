@@ -102,7 +102,7 @@ class Session:
             layers=self.layers,
             outputs=self.outputs,
             batch=options.max_batch_size,
-            isa=self.backend.isa,
+            target=self.backend.target,
             threads=self.threads,
             element=float_element(options.dtype),
             losses=self.losses,

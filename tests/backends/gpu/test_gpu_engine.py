@@ -13,6 +13,7 @@ from timlpy._backends import backend_for
 from timlpy._backends.protocol import Feed
 from timlpy._compiler import Request
 from timlpy._compiler.request import Loss
+from timlpy._targets.gpu import GPU
 from timlpy.errors import MemoryBudgetError
 
 
@@ -20,7 +21,7 @@ def engine_of(gpu, nets, batch, *, a_sample_at_a_time):
     """One engine for unconnected networks, each with its own input, output and loss."""
     layers = tuple(layer for net, *_ in nets for layer in net.layers)
     losses = tuple(Loss(net.layers[-1], *loss) for net, *loss in nets)
-    request = Request(layers, tuple(loss.output for loss in losses), batch, None, 1, losses=losses)
+    request = Request(layers, tuple(loss.output for loss in losses), batch, GPU, 1, losses=losses)
     backend = backend_for(gpu)
     if a_sample_at_a_time:
         with pytest.raises(MemoryBudgetError) as refusal:

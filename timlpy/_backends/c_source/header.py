@@ -10,8 +10,8 @@ from typing import NamedTuple
 from timlpy._backends.c_source.fingerprint import fingerprint
 from timlpy._backends.c_source.plan import Export
 from timlpy._backends.c_source.text import TYPES, folded, harmless, real, short_name
-from timlpy._compiler.lower.ports import Port
 from timlpy._support.checks import format_shape
+from timlpy._targets.arena_ports import Port
 
 _AXES = {0: "", 1: "", 2: " as (step, feature)", 3: " in Python's order"}
 _BGR = "An input image's colours are in the order blue, green, red"
@@ -99,7 +99,6 @@ class Header(NamedTuple):
 
 def header_of(export: Export, stem: str, notes: Notes) -> Header:
     request, upper = export.plan.request, stem.upper()
-    assert request.target
     origin = _ORIGIN.format(
         target=request.target.name,
         version=_version(),
@@ -121,7 +120,7 @@ def _version() -> str:
 
 
 def _declarations(export: Export, stem: str, notes: Notes) -> Iterator[str]:
-    request, ports, upper = export.plan.request, export.graphs["run"].ports, stem.upper()
+    request, ports, upper = export.plan.request, export.ports, stem.upper()
     sizes = {"ARENA_BYTES": export.working, "ARENA_ALIGNMENT": request.alignment}
     if request.training:
         sizes |= {"MAX_BATCH_SIZE": request.batch, "LEARNED_BYTES": export.learned.nbytes}
@@ -174,7 +173,7 @@ def _summary(port: Port, role: str, index: int) -> str:
 
 def port_lines(export: Export, notes: Notes) -> Iterator[str]:
     """What the header says of each input, output and target, for a terminal."""
-    for role, index, port in export.graphs["run"].ports.numbered():
+    for role, index, port in export.ports.numbered():
         line = _summary(port, role, index)
         if port.is_image and port.shape[0] > 1:
             line += f", where Python has {format_shape(port.shape)}"
@@ -194,7 +193,7 @@ def _arena_map(export: Export) -> Iterator[str]:
     for spot in export.state.values():
         rows.append((spot.offset, spot.nbytes, f"state: {short_name(spot.buffer.name)}"))
     rows.append((export.start, export.plan.transient_bytes, "maps and scratch, which take turns with:"))
-    ports = export.graphs["run"].ports
+    ports = export.ports
     offsets = [*run["given"][: len(ports.inputs)], *run["taken"]]
     if request.training:
         offsets += export.port_offsets("train")["given"][len(ports.inputs) :]

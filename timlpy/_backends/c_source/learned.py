@@ -14,7 +14,7 @@ import numpy as np
 
 from timlpy._backends.c_source.fingerprint import fingerprint
 from timlpy._compiler import Request
-from timlpy._compiler.lower.learning import learned_parameters
+from timlpy._compiler.emit.learning import learned_parameters
 from timlpy._compiler.plan.search import Held
 from timlpy._ir import Buffer, Outside
 from timlpy._model.state import moments_bytes
@@ -32,7 +32,7 @@ class Learned:
     """`offsets` has the place of each parameter that training changes, and of each one's "moments"."""
 
     def __init__(self, request: Request) -> None:
-        self.request, self.layout = request, 1 if request.is_direct else 16
+        self.request, self.layout = request, request.target.convolutions.panel
         self.head_bytes = round_up(HEAD.size, request.alignment) * request.training
         self.first_values = [
             Buffer(each.label, request.stored(each).nbytes, owner=each, element=each.element)

@@ -20,6 +20,7 @@ from timlpy._compiler.plan.search import Held, choose, choose_cheaply
 from timlpy._ir import Buffer, Op, Outside, Step, View
 from timlpy._layers.weights import RecurrentState
 from timlpy._support.sizes import format_size, round_up
+from timlpy._targets.arena_ports import ArenaPorts
 
 MARKS = ("given", "taken")  # the ops that only say where the ports are
 _MOST_BYTES = 2**30  # some offsets have 30 bits
@@ -42,6 +43,10 @@ class Export:
     learned: Learned
     state: dict[object, Spot]
     flash: dict[object, Spot]
+
+    @cached_property
+    def ports(self) -> ArenaPorts:
+        return ArenaPorts(self.plan.request, self.plan.request.training)
 
     @cached_property
     def start(self) -> int:
@@ -121,7 +126,6 @@ def _spots(buffers: Iterator[Buffer], offset: int, alignment: int) -> dict[objec
 
 def _check_size(export: Export, ram: int | None) -> None:
     request = export.plan.request
-    assert request.target
     job = f"training at batch {request.batch}" if request.training else "inference"
     if ram is not None and export.working > ram:
         in_ram = itertools.islice(export.plan.blocks_at_peak(), len(export.flash), None)

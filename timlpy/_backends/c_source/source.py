@@ -145,7 +145,7 @@ def _inference(export: Export, calls: Calls) -> str:
 
 
 def _training(export: Export, calls: Calls, rule: Rule, seed: int) -> str:
-    ports, request = export.graphs["train"].ports, export.plan.request
+    ports, request = export.ports, export.plan.request
     checks = _LONE_SAMPLE.format(request.part or request.batch) * request.needs_pairs
     for port, offset in zip([*ports.inputs, *ports.targets], calls.offsets["given"], strict=True):
         if port.element == FLOAT32:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from timlpy._backends.cpu.engine import CpuEngine
 from timlpy._compiler import Plan, Request, make_plan
+from timlpy._compiler.target import Target
 from timlpy._model.state import Moments
-from timlpy._runtime import OPS, Isa, fma_peak
+from timlpy._runtime import OPS, fma_peak
 from timlpy._support.blocks import LazyBlock
 
 
@@ -16,11 +17,11 @@ from timlpy._support.blocks import LazyBlock
 class Cpu:
     """One instruction set. Any can be planned for, whether or not it runs here."""
 
-    isa: Isa
+    target: Target
 
     @property
     def name(self) -> str:
-        return self.isa.name
+        return self.target.name
 
     @property
     def ops(self) -> Collection[str]:

@@ -15,8 +15,8 @@ from timlpy._backends.cpu.lending import lending_of
 from timlpy._backends.cpu.screening import refusal_of
 from timlpy._backends.protocol import Feed, Timing
 from timlpy._compiler import Plan
+from timlpy._compiler.emit.learning import Exchange, learned_parameters
 from timlpy._compiler.emit.routes import STORED_AXES, stored_shape
-from timlpy._compiler.lower.learning import Exchange, learned_parameters
 from timlpy._compiler.plan import schedule
 from timlpy._compiler.plan.search import poisons
 from timlpy._ir import Op, Outside, Rule

@@ -15,6 +15,7 @@ from timlpy._backends.gpu.plan import DevicePlan, make_plan
 from timlpy._compiler import Plan, Request
 from timlpy._model.state import Moments
 from timlpy._support.blocks import LazyBlock
+from timlpy._targets.gpu import GPU
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Gpu:
 
     device: Device
     start_driver: Callable[[Device], Driver]
-    isa = None
+    target = GPU
 
     @property
     def name(self) -> str:

@@ -2,31 +2,90 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._compiler.conv.algorithms import Choice, Convolution
 from timlpy._compiler.emit.builder import Builder
+from timlpy._compiler.target import Choice, Convolution, Convolutions, IntegerWeights
+from timlpy._ir import View
+from timlpy._layers.integers import SCALE
+from timlpy._layers.known import read_rows
 from timlpy._layers.weights import Parameter
 from timlpy._numbers.formats import INT8, INT32, Format
+from timlpy._numbers.packing import by_taps, in_blocks
 from timlpy._numbers.tables import Table
 from timlpy._support.sizes import ceil_div, round_up
 
 _GATHERED_BYTES, _LEAN_GATHERED_BYTES = 1024, 256
 _BIASES, _MULTIPLIERS, _SHIFTS = 0, 2, 3  # rows of a table of scalers
 
-
-def for_convolution(job: Convolution) -> Choice:
-    arguments = {"input": job.source, "output": job.sink, **_geometry(job)}
-    if job.backward:
-        return "direct_conv_backward", 1, arguments
-    return "direct_depthwise" if _is_one_to_one(job) else "direct_conv", 1, arguments
+_Order = Callable[..., NDArray[Any]]
 
 
-def for_gradient(job: Convolution) -> Choice:
-    return "direct_conv_gradient", 1, {"input": job.source, "gradient": job.sink.map, **_geometry(job)}
+class Blocks(NamedTuple):
+    """Of an int8 convolution: the weights' blocks, and how many pixels it takes at most."""
+
+    outputs: int
+    terms: int
+    pixels: int
+    widens: bool = False  # it copies its terms to 16 bits
+
+
+class Direct(Convolutions):
+    """They read their maps where they lie, and need almost no scratch."""
+
+    panel = 1
+    is_tiled = False
+
+    def __init__(self, blocks: Blocks) -> None:
+        self.blocks = blocks
+
+    def for_floats(self, e: Builder, job: Convolution, weights: View) -> Choice:
+        arguments = {"input": job.source, "output": job.sink, **_geometry(job)}
+        if job.backward:
+            return "direct_conv_backward", 1, arguments
+        return "direct_depthwise" if _is_one_to_one(job) else "direct_conv", 1, arguments
+
+    def for_gradient(self, e: Builder, job: Convolution, weights: Parameter) -> Choice:
+        return "direct_conv_gradient", 1, {"input": job.source, "gradient": job.sink.map, **_geometry(job)}
+
+    def for_integers(self, e: Builder, job: Convolution, weights: IntegerWeights) -> Choice:
+        x, y, window, blocks = job.source.map, job.sink.map, job.window, self.blocks
+        parameter, same_factors = weights.layer._parameters[weights.key], _has_one_factor(weights)
+        arguments = {"input": x, "output": y, "window": window, "same_factors": same_factors}
+        groups = 1 if _is_one_to_one(job) else job.groups
+        padded = round_up(y.channels // groups, blocks.outputs)
+        # With a multiplier, a depthwise layer is convolved by groups, whose biases must hold the zero point.
+        unfolded = weights.input_zero if job.depthwise and groups > 1 else 0
+        for name, row, element in (
+            ("biases", _BIASES, INT32),
+            ("multipliers", _MULTIPLIERS, INT32),
+            ("shifts", _SHIFTS, INT8),
+        ):
+            count = blocks.outputs if same_factors and row != _BIASES else groups * padded
+            settings = weights.scalers, parameter, row, groups, padded, count, unfolded, element
+            arguments[name] = e.table(Table(element.nbytes(count), _scaler_row, settings, element), name)
+        if _is_one_to_one(job):
+            arguments["weights"] = _in_flash(e, parameter, parameter.count, by_taps)
+            arguments["taps"] = e.scratch("taps", 2 * window.taps, 1)
+            return "direct_integer_depthwise", 1, arguments
+
+        exact = window.taps * x.channels // groups
+        terms = round_up(exact, blocks.terms)
+        stored = _in_flash(
+            e, parameter, groups * padded * terms, in_blocks, groups, blocks.outputs, blocks.terms
+        )
+        pixels = min(max((_LEAN_GATHERED_BYTES if e.lean else _GATHERED_BYTES) // terms, 2), blocks.pixels)
+        pixels = min(pixels, y.rows * y.cols) if y.element == INT8 else 1
+        arguments.update(weights=stored, groups=groups, pixels=pixels)
+        if window.taps > 1 or window.padded or terms > exact:
+            arguments["lines"] = e.scratch("lines", ceil_div(pixels * terms, 4), 1)
+        if blocks.widens and pixels > 1:
+            arguments["widened"] = e.scratch("widened", terms, 1)
+        return "direct_integer_conv", 1, arguments
 
 
 def _is_one_to_one(job: Convolution) -> bool:
@@ -40,41 +99,19 @@ def _geometry(job: Convolution) -> dict[str, Any]:
     return {"window": job.window, "groups": job.groups, "output_step": output_step, "tap_step": tap_step}
 
 
-def for_integers(
-    e: Builder, job: Convolution, weights: Parameter, scalers: Table, input_zero: int, *, same_factors: bool
-) -> Choice:
-    """`scalers` is the table that the library's kernel would take."""
-    assert e.request.target and e.request.target.blocks
-    x, y, window, blocks = job.source.map, job.sink.map, job.window, e.request.target.blocks
-    arguments = {"input": x, "output": y, "window": window, "same_factors": same_factors}
-    groups = 1 if _is_one_to_one(job) else job.groups
-    padded = round_up(y.channels // groups, blocks.outputs)
-    # With a multiplier, a depthwise layer is convolved by groups, whose biases must hold the zero point.
-    unfolded = input_zero if job.depthwise and groups > 1 else 0
-    for name, row, element in (
-        ("biases", _BIASES, INT32),
-        ("multipliers", _MULTIPLIERS, INT32),
-        ("shifts", _SHIFTS, INT8),
-    ):
-        count = blocks.outputs if same_factors and row != _BIASES else groups * padded
-        settings = scalers, weights, row, groups, padded, count, unfolded, element
-        arguments[name] = e.table(Table(count * element.size, _scaler_row, settings, element), name)
-    if _is_one_to_one(job):
-        arguments["weights"] = e.table(Table(weights.count, _by_taps, (weights,), INT8), "weights")
-        arguments["taps"] = e.scratch("taps", 2 * window.taps, 1)
-        return "direct_integer_depthwise", 1, arguments
+def _has_one_factor(weights: IntegerWeights) -> bool:
+    scales = np.concatenate(list(read_rows(weights.layer._parameters[weights.key + SCALE])))
+    return bool(weights.has_one_output_scale and np.ptp(scales) == 0)
 
-    exact = window.taps * x.channels // groups
-    terms = round_up(exact, blocks.terms)
-    table = Table(groups * padded * terms, _in_blocks, (weights, groups, blocks.outputs, blocks.terms), INT8)
-    pixels = min(max((_LEAN_GATHERED_BYTES if e.lean else _GATHERED_BYTES) // terms, 2), blocks.pixels)
-    pixels = min(pixels, y.rows * y.cols) if y.element == INT8 else 1
-    arguments.update(weights=e.table(table, "weights"), groups=groups, pixels=pixels)
-    if window.taps > 1 or window.padded or terms > exact:
-        arguments["lines"] = e.scratch("lines", ceil_div(pixels * terms, 4), 1)
-    if blocks.widens and pixels > 1:
-        arguments["widened"] = e.scratch("widened", terms, 1)
-    return "direct_integer_conv", 1, arguments
+
+def _in_flash(e: Builder, weights: Parameter, count: int, order: _Order, *sizes: int) -> View:
+    """The weights in a kernel's own order, in which they are `count` values."""
+    element = weights.element
+    return e.table(Table(element.nbytes(count), _packed, (weights, order, sizes), element), "weights")
+
+
+def _packed(weights: Parameter, order: _Order, sizes: tuple[int, ...]) -> bytes:
+    return weights.element.pack(order(weights.read(), *sizes).ravel()).tobytes()
 
 
 def _scaler_row(
@@ -98,18 +135,3 @@ def _scaler_row(
     by_group = values.reshape(groups, -1)
     whole = np.pad(by_group, ((0, 0), (0, padded - by_group.shape[1])), mode="edge")
     return bytes(whole.ravel()[:count].astype(element.name).tobytes())
-
-
-def _by_taps(weights: Parameter) -> bytes:
-    return bytes(weights.read().reshape(weights.shape[0], -1).T.tobytes())
-
-
-def _in_blocks(weights: Parameter, groups: int, outputs: int, terms: int) -> bytes:
-    values: NDArray[Any] = weights.read().reshape(weights.shape[0], weights.shape[1], -1).transpose(0, 2, 1)
-    values = values.reshape(groups, weights.shape[0] // groups, -1)
-    values = np.pad(values, ((0, 0), (0, -values.shape[1] % outputs), (0, -values.shape[2] % terms)))
-    return (
-        values.reshape(groups, -1, outputs, values.shape[2] // terms, terms)
-        .transpose(0, 1, 3, 2, 4)
-        .tobytes()
-    )

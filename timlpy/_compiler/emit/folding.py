@@ -25,7 +25,9 @@ def fold(e: Builder, layer: Layer, *, centered: bool = False, **given: View | No
     arguments = {field: e.optional_parameter(layer, key) for field, key in stored.items()} | given
     owners = {field: view.buffer.owner for field, view in arguments.items() if view}
     eps, parts = layer._arguments().get("eps", 0.0), Folded._fields[not centered :]
-    if e.request.target and not any(owner is None or owner in e.request.changed for owner in owners.values()):
+    if e.request.target.folds_constants and not any(
+        owner is None or owner in e.request.changed for owner in owners.values()
+    ):
         settings = layer.channel, eps, centered, tuple(owners.items())
         tables = {part: Table(4 * layer.channel, _constant, (part, *settings), FLOAT32) for part in parts}
         views = {part: e.table(table, part) for part, table in tables.items()}

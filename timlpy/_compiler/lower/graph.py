@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from functools import partial
 
@@ -24,11 +25,11 @@ class Graph:
 
     def __init__(self, request: Request, training: bool) -> None:
         self.training = training
+        self.ports: Ports = request.target.ports(request, training)
         layers = {layer.name: layer for layer in request.layers}
         outputs = [] if training else [layer.name for layer in request.outputs]
-        logits = [_logits_of(loss) for loss in request.losses if training or not request.target]
+        logits = [_logits_of(loss) for loss in request.losses if self.ports.has_targets]
         self.movements = [movement_of(request.layers, loss.output) for loss in request.losses if training]
-        self.ports = Ports(request)
         readers = Counter([*outputs, *logits, *(name for name, _ in request.observed)])
         for layer in reversed(request.layers):
             if readers[layer.name]:
@@ -54,14 +55,15 @@ class Graph:
                 node_of[layer.name], self._order[node] = node, None
         self.node_of = node_of
         self.outputs = [(node_of[name], layers[name]._shape) for name in outputs]
-        for index, port in enumerate(() if training else self.ports.outputs):
+        for index, name in enumerate(outputs):
             # The way to C order often undoes the last layer's, as at the end of a channels-last model.
-            name, is_turned = port.layer.name, isinstance(node_of[port.layer.name], Permute)
-            if len(port.shape) == 3 and (
-                not port.is_image if request.target else is_turned and readers[name] == 1
-            ):
-                last = site(port.layer, 0, training, [node_of[name]], [port.shape], [readers[name] == 1])
-                self.outputs[index] = reshaped(last, (port.size,)), (port.size,)
+            node, shape, is_unshared = node_of[name], layers[name]._shape, readers[name] == 1
+            if len(shape) == 3 and self.ports.wants_c_order(index, isinstance(node, Permute) and is_unshared):
+                last, flat = (
+                    site(layers[name], 0, training, [node], [shape], [is_unshared]),
+                    (math.prod(shape),),
+                )
+                self.outputs[index] = reshaped(last, flat), flat
         self.logits = [self._as(layers[name], node_of[name], None) for name in logits]
         self.observed = {node_of[name]: layers[name] for name, part in request.observed if part == "output"}
         self.nodes = list(self._order)

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from timlpy._compiler.emit.builder import Builder
 from timlpy._compiler.emit.elementwise import combine, flattened
+from timlpy._compiler.emit.learning import Learning
 from timlpy._compiler.emit.routes import copy
-from timlpy._compiler.lower.learning import Learning
 from timlpy._compiler.request import Request
 from timlpy._ir import UNCLAMPED, Buffer, Shape, Source, View, Window
 from timlpy._numbers.formats import INT8, Format
@@ -133,8 +133,7 @@ class Emitter(Builder):
         self.gradients: dict[Node, View] = {}
         self.notes: dict[Node, Any] = {}
         self.band_maps: dict[Node, View] = {}  # where the nodes of the open band write
-        self.given: list[View] = []  # in exported C: the inputs, and each loss's targets
-        self.targets: list[View] = []
+        self.given: list[View] = []  # the caller's tensors that lie in the arena
         self.lasting: set[Node] = set()  # these cannot be computed again
         self.stand_ins: dict[Node, Node] = {}  # which emit in place of these nodes
         self.maps: set[Buffer] = set()  # those that `compact` may round

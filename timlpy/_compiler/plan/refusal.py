@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
-from timlpy._compiler.lower.learning import learned_parameters
+from timlpy._compiler.emit.learning import learned_parameters
 from timlpy._compiler.plan.outline import Outline, Planner
 from timlpy._compiler.request import Request
 from timlpy._numbers.formats import FLOAT16, FLOAT32, UINT8
@@ -32,7 +32,7 @@ def refusal(
     """`blocks` are the name, kind and bytes of all that counts at the leanest plan's peak."""
     job = f"{'training' if request.training else 'inference'} at batch {request.batch}"
     need = f"needs at least {format_size(minimum)} ({minimum:,} bytes)"
-    if request.target:
+    if "ram" in request.target.options:
         job = f"{job if request.training else 'inference'} on {request.target.name}"
         found = f"{job} {need} of RAM, but ram is {format_size(budget)}"
     else:
@@ -55,9 +55,9 @@ def _largest_part(blocks: Iterable[tuple[str, str, int]]) -> str:
 
 def _options(request: Request) -> Iterator[_Option]:
     """Those that a user could choose here, beside a smaller batch or part of one."""
-    has_integers = any(layer._quantized for layer in request.layers)
+    offered, has_integers = request.target.options, any(layer._quantized for layer in request.layers)
     if request.training:
-        if not (request.compact or request.target):
+        if "compact" in offered and not request.compact:
             yield _COMPACT
         if request.slots > 1:
             yield "SGD with momentum", {"slots": 1}
@@ -67,9 +67,12 @@ def _options(request: Request) -> Iterator[_Option]:
         if base:
             frozen = {layer.name for layer in request.layers} - {head}
             yield f"freezing every layer but {printable(head)}", {"frozen": frozen}
-    elif not (request.target or request.element != FLOAT32 or request.layers[0]._shared or has_integers):
+    elif (
+        "dtype" in offered and request.element == FLOAT32 and not (request.layers[0]._shared or has_integers)
+    ):
         yield 'dtype="float16"', {"element": FLOAT16}
-    if request.target and not request.input_element and all(len(each._shape) == 3 for each in request.inputs):
+    takes_images = all(len(each._shape) == 3 for each in request.inputs)
+    if "input_dtype" in offered and not request.input_element and takes_images:
         yield 'input_dtype="uint8"', {"input_element": UINT8}
 
 

@@ -5,23 +5,20 @@ from __future__ import annotations
 import itertools
 
 from timlpy._compiler.emit.builder import Builder
-from timlpy._compiler.emit.routes import copy, in_c_order
+from timlpy._compiler.emit.learning import Learning
 from timlpy._compiler.lower.graph import Graph
-from timlpy._compiler.lower.learning import Learning
-from timlpy._compiler.lower.moving_targets import Movement
 from timlpy._compiler.lower.node import Emitter, Node
-from timlpy._compiler.lower.nodes.reading import screen_samples
 from timlpy._compiler.lower.nodes.stretches import Stretches, in_stretches, is_long
+from timlpy._compiler.lower.ports import label_weighting
 from timlpy._compiler.plan import bands
 from timlpy._compiler.plan.checkpoints import nodes_to_drop
 from timlpy._compiler.plan.compacting import compact
 from timlpy._compiler.plan.strategy import Strategy, crossing
 from timlpy._compiler.request import Request
-from timlpy._ir import Buffer, Outside, Program, Shape, View
+from timlpy._ir import Outside, Program, View
 from timlpy._memory.plan import lay_out
-from timlpy._model.losses import Loss
 from timlpy._model.tally import row_of
-from timlpy._numbers.formats import INT8, INT32
+from timlpy._numbers.formats import INT32
 
 
 def inference(request: Request, graph: Graph, strategy: Strategy) -> Program:
@@ -31,15 +28,14 @@ def inference(request: Request, graph: Graph, strategy: Strategy) -> Program:
     # A slice is still in cache for its next op, but no state may change until every sample has passed.
     screens_slices = strategy.split > 0 and all(layer._state is None for layer in request.layers)
     if not screens_slices:
-        screen_samples(e)
+        graph.ports.screen(e)
     with e.slices(strategy.slice, strategy.strands):
         if screens_slices:
-            screen_samples(e)
+            graph.ports.screen(e)
         _forward(e, graph, strategy, range(strategy.split), scores)
     _forward(e, graph, strategy, range(strategy.split, len(graph.nodes)), scores)
     _total(e, scores)
-    if request.target:
-        e.emit("taken", **{str(index): e.dense(node) for index, (node, _) in enumerate(graph.outputs)})
+    graph.ports.close(e, [node for node, _ in graph.outputs])
     return e.finished()
 
 
@@ -96,36 +92,8 @@ def _emitter(request: Request, graph: Graph, strategy: Strategy) -> Emitter:
     e = Emitter(
         request, strategy.samples, strategy.threads, homes, training=graph.training, lean=strategy.lean
     )
-    if request.target:
-        _open_ports(e, graph)
+    graph.ports.open(e)
     return e
-
-
-def _open_ports(e: Emitter, graph: Graph) -> None:
-    """The ops "given" and "taken" do nothing but keep the caller's tensors alive."""
-    e.given, e.targets = graph.ports.input_views(), graph.ports.target_views() if graph.training else []
-    e.emit("given", **{str(index): view for index, view in enumerate([*e.given, *e.targets])})
-    for index, (view, loss) in enumerate(zip(e.targets, e.request.losses, strict=False)):
-        e.layer_name, labels = loss.output.name, view if view.element == INT32 else None
-        settings = {
-            "index": index,
-            "classes": loss.output.channel,
-            "choices": view.size,
-            "weight": float(loss.weight),
-            **_ignoring(loss),
-        }
-        e.emit("loss_scale", labels=labels, class_weight=_class_weights(e, index), **settings)
-
-
-def _ignoring(loss: Loss) -> dict[str, int]:
-    return {} if loss.ignored is None else {"ignores": True, "ignored": loss.ignored}
-
-
-def _class_weights(e: Emitter, index: int) -> View | None:
-    if not (weights := e.request.losses[index].class_weight):
-        return None
-    buffer = Buffer("class weights", 4 * len(weights), owner=Outside("class_weight", index))
-    return View.dense(buffer, (1, 1, len(weights)))
 
 
 def _forward(e: Emitter, graph: Graph, strategy: Strategy, places: range, scores: list[View]) -> None:
@@ -155,17 +123,10 @@ def _run(e: Emitter, node: Node, graph: Graph, scores: list[View]) -> None:
         e.observe(graph.observed[node], "output", e.values(node))
     for index, logits in enumerate(graph.logits):
         if node is logits:
-            _loss(e, node, index, scores[index], graph.movements[index] if graph.training else None)
+            _loss(e, graph, index, scores[index])
     for index, (output, shape) in enumerate(graph.outputs):
-        if node is output and not e.request.target:
-            values = e.values(node)
-            copy(e, values, in_c_order(_callers("output", index, node.shape), shape))
-            if node.quantization:  # a run is lent one of the two
-                owner = Outside("integers", index)
-                integers = View.per_sample(
-                    "integers", node.shape, INT8, owner=owner, quantization=node.quantization
-                )
-                copy(e, values, in_c_order(integers, shape))
+        if node is output:
+            graph.ports.write(e, index, node, shape)
 
 
 def _new_scores(graph: Graph) -> list[View]:
@@ -173,35 +134,28 @@ def _new_scores(graph: Graph) -> list[View]:
     return [View.per_sample("scores", (1, 1, 4), kind="scratch") for _ in graph.logits]
 
 
-def _callers(role: str, index: int, shape: Shape) -> View:
-    return View.per_sample(role, shape, owner=Outside(role, index))
-
-
-def _loss(e: Emitter, node: Node, index: int, scores: View, movement: Movement | None) -> None:
+def _loss(e: Emitter, graph: Graph, index: int, scores: View) -> None:
+    node, movement = graph.logits[index], graph.movements[index] if graph.training else None
     loss, logits = e.request.losses[index], e.dense(node)
     gradient = e.new_gradient(node) if node.needs_gradient else None
-    wanted = {"labels": (logits.rows, logits.cols, 1), "targets": node.shape}
-    answers = {role: _callers(role, index, shape) for role, shape in wanted.items()}
-    if e.targets:
-        answers = {"labels" if e.targets[index].element == INT32 else "targets": e.targets[index]}
+    answers = graph.ports.targets_of(e, index, logits)
     e.emit(
         "moved_loss" if movement else "loss",
         min(e.shards_for(8 * node.size + 500), e.samples),
         (gradient, logits) if gradient else (),
         input=logits,
         **answers,
-        class_weight=_class_weights(e, index),
         function=loss.function,
         gradient=gradient,
         scores=scores,
         index=index,
         smoothing=loss.smoothing,
-        **_ignoring(loss),
+        **label_weighting(loss, index),
         **(movement._asdict() if movement else {}),
     )
     if gradient:
         e.add_gradient(node, gradient)
-    if not (e.training or e.request.target) and (row := row_of(loss)):
+    if not e.training and (row := row_of(loss)):
         e.emit(
             "tally",
             min(e.shards_for(8 * node.size), e.samples),

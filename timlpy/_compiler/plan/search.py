@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
+from timlpy._compiler.emit.learning import Exchange, learned_parameters
 from timlpy._compiler.lower.graph import Graph
-from timlpy._compiler.lower.learning import Exchange, learned_parameters
 from timlpy._compiler.plan import schedule, strategy
 from timlpy._compiler.plan.refusal import refusal
 from timlpy._compiler.plan.strategy import Strategy
@@ -220,7 +220,8 @@ def _first_to_fit(
 
 def choose_cheaply(request: Request, graph: Graph, options: Iterator[Strategy]) -> Chosen:
     """The smallest of the options that cost little time."""
-    cheap = [each for each in options if not (each.recomputes or (each.lean and request.isa))]
+    is_tiled = request.target.convolutions.is_tiled
+    cheap = [each for each in options if not (each.recomputes or (each.lean and is_tiled))]
     attempt = partial(_attempt, request, graph, cheap[0])
     smallest, base = min(((attempt(each), each) for each in cheap), key=lambda pair: pair[0].layout.size)
     banded = [each for each, way in strategy.with_bands(request, graph, base) if way.slowdown <= _LITTLE_TIME]
@@ -229,8 +230,7 @@ def choose_cheaply(request: Request, graph: Graph, options: Iterator[Strategy]) 
 
 def _attempt(request: Request, graph: Graph, first: Strategy, option: Strategy) -> Chosen:
     program = (schedule.training if graph.training else schedule.inference)(request, graph, option)
-    guard = 64 * (SANITIZED and not request.target)
-    layout = lay_out(program, option.samples, alignment=request.alignment, guard=guard)
+    layout = lay_out(program, option.samples, alignment=request.alignment, guard=request.target.guard)
     return Chosen(layout, tuple(option.trades(first)))
 
 

@@ -23,9 +23,7 @@ _HEAVY, _RATHER_HEAVY = 12, 4  # weights for each value of a layer's maps
 _STRAND_BYTES = 1536 << 10  # what a slice should hold at most, to stay near its core
 _TILE_ROWS = 6
 _FEW_WEIGHTS = 1 << 17  # twice as many copies of so small a gradient still cost little
-_FLOPS_FOR_AN_OP = 100_000  # take about as long as starting one
-_FLOPS_FOR_A_WEIGHT = 20  # and as fetching and packing one
-_FLOPS_FOR_A_BYTE = 4  # and as moving one
+_SLICE_COSTS = Costs(op=100_000, weight=20, byte=4)  # slices are sized for a desktop's cache on any target
 
 
 class Strategy(NamedTuple):
@@ -143,13 +141,8 @@ def with_bands(request: Request, graph: Graph, leanest: Strategy) -> list[tuple[
         for node in nodes
         if node.is_given and (samples > 1 or (request.training and len(request.inputs) > 1))
     }
-    results = {node for node, _ in graph.outputs if request.target}
-    costs = (
-        request.target.costs
-        if request.target
-        else Costs(_FLOPS_FOR_AN_OP, _FLOPS_FOR_A_WEIGHT, _FLOPS_FOR_A_BYTE)
-    )
-    ways = ways_to_band(Lives(request, nodes, handed_on | results, fixed), count, costs)
+    results = graph.ports.resident([node for node, _ in graph.outputs])
+    ways = ways_to_band(Lives(request, nodes, handed_on | results, fixed), count, request.target.costs)
     return [(leanest._replace(slice=1, strands=1, bands=way.bands), way) for way in ways]
 
 
@@ -219,10 +212,10 @@ def _slice(nodes: Sequence[Node], most: int) -> int:
         return 1
     turns = [node.steps for node in nodes]
     overhead = sum(
-        n * (_FLOPS_FOR_AN_OP + _FLOPS_FOR_A_WEIGHT * node.weight_count)
+        n * (_SLICE_COSTS.op + _SLICE_COSTS.weight * node.weight_count)
         for n, node in zip(turns, nodes, strict=True)
     )
-    wanted = ceil_div(25 * overhead, max(sum(node.flops for node in nodes), 1))
+    wanted = ceil_div(25 * int(overhead), max(sum(node.flops for node in nodes), 1))
     largest = max(node.size for node in nodes)
     sample_bytes = sum(saved_bytes(nodes)) + 8 * largest
     room = max(_STRAND_BYTES, 8 * sum(node.weight_count for node in nodes))

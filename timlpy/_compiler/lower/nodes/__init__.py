@@ -5,8 +5,8 @@ Importing a module here registers its layers.
 
 from timlpy._compiler.lower.nodes import (
     extents,
-    given,
     gru,
+    inputs,
     integer_pointwise,
     integer_products,
     integer_windows,
@@ -21,8 +21,8 @@ from timlpy._compiler.lower.nodes import (
 
 __all__ = [
     "extents",
-    "given",
     "gru",
+    "inputs",
     "integer_pointwise",
     "integer_products",
     "integer_windows",

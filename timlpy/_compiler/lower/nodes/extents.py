@@ -140,7 +140,7 @@ class Past(Node):
             View.dense(state.buffer, self._kept)._replace(sample_stride=state.size),
             state.shifted(state.size - 1, channels=1),
         )
-        if e.request.target and self.quantization:  # Python's state is floats, four times as large
+        if self.quantization and e.request.target.keeps_integer_state:
             owners = (Outside("state", f"{self.name} {part}") for part in ("rows", "clock"))
             rows = View.per_sample(
                 f"{self.name} state", self._kept, INT8, owner=next(owners), quantization=self.quantization

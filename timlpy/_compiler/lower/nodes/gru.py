@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from timlpy._compiler.conv.algorithms import Convolution
-from timlpy._compiler.conv.convolution import convolve, outputs_of, transposed
+from timlpy._compiler.emit.convolution import convolve, outputs_of, transposed
 from timlpy._compiler.lower.node import Emitter, Node
 from timlpy._compiler.lower.nodes.recurrent import Recurrent, State, Track
 from timlpy._compiler.lower.registry import Site, lowers
-from timlpy._ir import POINT, Sink, Source, View
+from timlpy._compiler.target import Convolution
+from timlpy._ir import Sink, Source, View
 from timlpy._numbers.packing import PANEL
 from timlpy.layers import Layer
 
@@ -129,7 +129,7 @@ class Gru(Recurrent):
 
 
 def _product(inputs: Track, gradient: Track) -> Convolution:
-    return Convolution(Source(inputs.view), Sink(gradient.view), POINT, 1)
+    return Convolution(Source(inputs.view), Sink(gradient.view))
 
 
 @lowers("gru")

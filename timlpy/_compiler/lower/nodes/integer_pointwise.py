@@ -10,17 +10,14 @@ import numpy as np
 from timlpy._compiler.emit.elementwise import flattened, spread
 from timlpy._compiler.lower.activations import function_table
 from timlpy._compiler.lower.node import POINTWISE, Emitter, Node
-from timlpy._compiler.lower.nodes import given
 from timlpy._compiler.lower.nodes.moves import Permute
 from timlpy._compiler.lower.nodes.pointwise import clamped
-from timlpy._compiler.lower.nodes.reading import IntegerRead
-from timlpy._compiler.lower.ports import moves_pixels
 from timlpy._compiler.lower.registry import Site, lowers
 from timlpy._ir import UNCLAMPED, Source, View
 from timlpy._layers.integers import SCALE, mean_image_biases, preprocessing_by_channel
 from timlpy._numbers import lookups
 from timlpy._numbers.fixed_point import Scalers, factors_table, multipliers, scalers_table
-from timlpy._numbers.formats import INT8, UINT8, Quantization, stored_value
+from timlpy._numbers.formats import INT8, Quantization, stored_value
 from timlpy._numbers.packing import PANEL
 from timlpy._numbers.tables import Table
 from timlpy.layers import Input, Layer
@@ -149,35 +146,15 @@ def _mean_image(layer: Layer) -> Iterator[bytes]:
     return ((biases - offsets).tobytes() for biases in mean_image_biases(layer, stored))
 
 
-def _preprocessed(layer: Input, raw: Node) -> Node:
-    has_a_mean_image = np.ndim(layer._arguments()["mean"]) > 1
-    return IntegerMeanImage(layer, raw) if has_a_mean_image else IntegerScale(layer, raw)
-
-
 @lowers("input", integer=True)
 def _input(site: Site) -> Node:
     layer = site.layer
-    assert isinstance(layer, Input)
-    if site.request.target:
-        return _given_integers(site, layer)
-    read = IntegerRead(layer, site.training)
-    if preprocessing_by_channel(layer):
-        return _preprocessed(layer, site.append(read))
-    read.quantization = layer.quantization
-    return read
-
-
-def _given_integers(site: Site, layer: Input) -> Node:
-    assert layer._quantized is not None and layer._quantized.inputs[0] is not None
-    raw, stored = layer._quantized.inputs[0], preprocessing_by_channel(layer)
-    node = given.sample(site)
-    if node.element == UINT8:
-        node = site.append(Lookup(layer, node, lookups.bytes_table(raw)))
-    node.quantization = raw if stored else layer.quantization
-    if moves_pixels(layer):
-        node = site.append(given.Prepare(layer, node, site.training))
-    node = given.as_stored(site, node)
-    return _preprocessed(layer, node) if stored else node
+    assert isinstance(layer, Input) and layer._quantized is not None
+    if not preprocessing_by_channel(layer):
+        return site.append(*site.ports.integer_input(layer, layer.quantization))
+    raw = site.append(*site.ports.integer_input(layer, layer._quantized.inputs[0]))
+    has_a_mean_image = np.ndim(layer._arguments()["mean"]) > 1
+    return IntegerMeanImage(layer, raw) if has_a_mean_image else IntegerScale(layer, raw)
 
 
 class IntegerCombine(Node):

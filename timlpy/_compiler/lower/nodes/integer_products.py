@@ -4,25 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from timlpy._compiler.conv import algorithms, direct
 from timlpy._compiler.lower.node import Emitter, Node, Reach
 from timlpy._compiler.lower.nodes.integer_pointwise import limits, numbers_of
 from timlpy._compiler.lower.nodes.moves import reshaped
 from timlpy._compiler.lower.nodes.product import padded_window
 from timlpy._compiler.lower.nodes.recurrent import Recurrent, State, Track
 from timlpy._compiler.lower.registry import Site, lowers
+from timlpy._compiler.target import Convolution, IntegerWeights
 from timlpy._ir import POINT, Sink, Source, View, Window
 from timlpy._layers.integers import SCALE
-from timlpy._layers.known import read_rows
 from timlpy._numbers import lookups
 from timlpy._numbers.fixed_point import Scalers, factors_table, multipliers, scalers_table
 from timlpy._numbers.formats import INT8, INT16, Format, Quantization, stored_value
 from timlpy._numbers.packing import QuadPacking
-from timlpy._numbers.tables import Table
 from timlpy.layers import Layer
 
 _GATE = Quantization(2.0**-12, 0)  # before its activation
@@ -44,46 +42,25 @@ def _scalers(
     return biases - source.zero_point * sums, sums, *factors
 
 
-class _Product(NamedTuple):
-    """One of a layer's weights, with what its op needs."""
+def _weights(
+    layer: Layer, key: str, bias: str | None, source: Quantization, *outputs: float
+) -> IntegerWeights:
+    scalers = scalers_table(layer._parameters[key].shape[0], _scalers, layer, key, bias, source, outputs)
+    return IntegerWeights(layer, key, source.zero_point, scalers, len(set(outputs)) == 1)
 
-    layer: Layer
-    weight: str
-    input_zero: int
-    scalers: Table
-    has_one_output_scale: bool
 
-    @classmethod
-    def of(
-        cls, layer: Layer, weight: str, bias: str | None, source: Quantization, *outputs: float
-    ) -> _Product:
-        channels = layer._parameters[weight].shape[0]
-        return cls(
-            layer,
-            weight,
-            source.zero_point,
-            scalers_table(channels, _scalers, layer, weight, bias, source, outputs),
-            len(set(outputs)) == 1,
-        )
-
-    def emit(
-        self, e: Emitter, x: View, y: View, ending: dict[str, int], window: Window = POINT, groups: int = 1
-    ) -> None:
-        parameter = self.layer._parameters[self.weight]
-        packing: Any = parameter.packing
-        job = algorithms.Convolution(Source(x), Sink(y), window, groups)
-        if e.request.is_direct:
-            scales = np.concatenate(list(read_rows(self.layer._parameters[self.weight + SCALE])))
-            same = self.has_one_output_scale and np.ptp(scales) == 0
-            kind, shards, arguments = direct.for_integers(
-                e, job, parameter, self.scalers, self.input_zero, same_factors=bool(same)
-            )
-        else:
-            kind, shards, arguments = algorithms.for_integers(e, job, getattr(packing, "quads", 0))
-            arguments.update(weights=e.parameter(self.layer, self.weight), scalers=e.table(self.scalers))
-            if isinstance(packing, QuadPacking):
-                arguments["run_taps"] = packing.run_taps
-        e.emit(kind, shards, input_zero=self.input_zero, **arguments, **ending).flops = job.flops
+def _convolve(
+    e: Emitter,
+    weights: IntegerWeights,
+    x: View,
+    y: View,
+    ending: dict[str, int],
+    window: Window = POINT,
+    groups: int = 1,
+) -> None:
+    job = Convolution(Source(x), Sink(y), window, groups)
+    kind, shards, arguments = e.request.target.convolutions.for_integers(e, job, weights)
+    e.emit(kind, shards, input_zero=weights.input_zero, **arguments, **ending).flops = job.flops
 
 
 class IntegerProduct(Node):
@@ -93,14 +70,14 @@ class IntegerProduct(Node):
         super().__init__(layer, [source])
         self._window, self._groups = window, layer._arguments().get("groups", 1)
         self.reach = Reach.of(window)
-        self._product = _Product.of(layer, "weight", "bias", numbers_of(source), numbers_of(self).scale)
-        self.tables = (self._product.scalers,)
+        self._weights = _weights(layer, "weight", "bias", numbers_of(source), numbers_of(self).scale)
+        self.tables = (self._weights.scalers,)
         self.weight_count = layer._parameters["weight"].count
         self.flops = 2 * self.weight_count * self.shape[0] * self.shape[1]
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.source(self.inputs[0]).map, e.output_map(self)
-        self._product.emit(e, x, y, limits(numbers_of(self), self.clamp), self._window, self._groups)
+        _convolve(e, self._weights, x, y, limits(numbers_of(self), self.clamp), self._window, self._groups)
         return Source(y)
 
 
@@ -132,20 +109,20 @@ class IntegerLstm(Recurrent):
         squashes, cell = settings["activation"] in ("tanh", "sigmoid"), self._cell.scale
         candidate = _GATE if squashes else numbers.inner["candidate"]
         scales = *[_GATE.scale] * (gates - 2), candidate.scale, _GATE.scale
-        self._products = [
-            _Product.of(layer, "weight_ih", "bias", numbers_of(inputs[0]), *scales),
-            _Product.of(layer, "weight_hh", None, numbers.output, *scales),
+        self._weights = [
+            _weights(layer, "weight_ih", "bias", numbers_of(inputs[0]), *scales),
+            _weights(layer, "weight_hh", None, numbers.output, *scales),
         ]
         if settings["projection"]:
-            self._products.append(
-                _Product.of(layer, "weight_projection", "bias_projection", self._hidden, numbers.output.scale)
+            self._weights.append(
+                _weights(layer, "weight_projection", "bias_projection", self._hidden, numbers.output.scale)
             )
         fresh, shown = (_FRACTION, _FRACTION) if squashes else (candidate.scale, cell)
         factors = factors_table(_FRACTION, _FRACTION * fresh / cell, _FRACTION * shown / self._hidden.scale)
         self._tables = {"table": lookups.sigmoid_table(), "scalers": factors}
         if settings["peephole"]:
             self._tables["peephole_scalers"] = scalers_table(gates - 1, _peepholes, layer, cell)
-        self.tables = (*self._tables.values(), *(product.scalers for product in self._products))
+        self.tables = (*self._tables.values(), *(each.scalers for each in self._weights))
         high = 6 if settings["activation"] == "relu6" else math.inf
         self._arguments = {
             "cifg": settings["cifg"],
@@ -164,7 +141,7 @@ class IntegerLstm(Recurrent):
         result = self._vector("outputs", self.outputs, INT8, numbers_of(self))
         cell = self._vector("cells", self.parts["cell"], INT16, self._cell)
         hidden = (
-            self._vector("hidden", self.parts["cell"], INT8, self._hidden) if self._products[2:] else result
+            self._vector("hidden", self.parts["cell"], INT8, self._hidden) if self._weights[2:] else result
         )
         gates = self._vector("gates", self.gates, INT16, _GATE, self.steps if hoisted else 1)
         recurrent = self._vector("recurrent gates", self.gates, INT16, _GATE)
@@ -172,11 +149,11 @@ class IntegerLstm(Recurrent):
         e.notes[self], wide = _Notes(states), {"low": INT16.low, "high": INT16.high}
         self.begin(e, states)
         if hoisted:
-            self._products[0].emit(e, x.view, gates.view, wide)
+            _convolve(e, self._weights[0], x.view, gates.view, wide)
         with e.time_loop(self.steps):
             if not hoisted:
-                self._products[0].emit(e, x.running(), gates.view, wide)
-            self._products[1].emit(e, result.view, recurrent.view, wide)
+                _convolve(e, self._weights[0], x.running(), gates.view, wide)
+            _convolve(e, self._weights[1], result.view, recurrent.view, wide)
             maps = {
                 "input": gates.running(),
                 "recurrent": recurrent.view,
@@ -188,9 +165,9 @@ class IntegerLstm(Recurrent):
             e.emit_shared(
                 "integer_lstm_cell", 8 * self.gates, peephole=peephole, **maps, **tables, **self._arguments
             )
-            for projection in self._products[2:]:
+            for projection in self._weights[2:]:
                 limit = self.settings["projection_clip"] or math.inf
-                projection.emit(e, hidden.view, result.view, limits(numbers_of(self), (-limit, limit)))
+                _convolve(e, projection, hidden.view, result.view, limits(numbers_of(self), (-limit, limit)))
             self.end_step(e, states, output)
         self.end(e, states, output)
         return Source(output)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from timlpy._compiler.conv.convolution import convolve, transposed
+from timlpy._compiler.emit.convolution import convolve, transposed
 from timlpy._compiler.lower.node import Emitter, Node
 from timlpy._compiler.lower.nodes.recurrent import Recurrent, State, Track
 from timlpy._compiler.lower.registry import Site, lowers

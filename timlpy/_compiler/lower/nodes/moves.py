@@ -15,7 +15,7 @@ from timlpy._compiler.emit.routes import (
     to_c_order,
 )
 from timlpy._compiler.lower.node import POINTWISE, Emitter, Home, Node
-from timlpy._compiler.lower.nodes.reading import Read
+from timlpy._compiler.lower.nodes.inputs import Read
 from timlpy._compiler.lower.registry import Site, lowers
 from timlpy._ir import Shape, Source, View
 from timlpy.layers import Layer, Slice
@@ -70,7 +70,7 @@ def _permuted(site: Site, source: Node, shape: Shape, route: Route) -> Node:
     if isinstance(source, Permute) and is_ours and (joined := source.route.then(route)):
         source, route = site.absorb(source), joined
     is_only_reader = is_ours and site.readers[source.name] == 1
-    if isinstance(source, Read) and is_only_reader and site.request.isa and source.spares(route):
+    if isinstance(source, Read) and is_only_reader and source.spares(route):
         route = Route((source.size,), (1,), (1,))
     return site.append(Permute(site.layer, source, shape, route))
 

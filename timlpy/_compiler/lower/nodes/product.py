@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import operator
 
-from timlpy._compiler.conv import algorithms
-from timlpy._compiler.conv.convolution import convolve
+from timlpy._compiler.conv import tiled
+from timlpy._compiler.emit.convolution import convolve
 from timlpy._compiler.emit.folding import fold
 from timlpy._compiler.lower.node import Emitter, Node, Reach
 from timlpy._compiler.lower.nodes.extents import Border
 from timlpy._compiler.lower.nodes.moves import reshaped
 from timlpy._compiler.lower.registry import Site, lowers
+from timlpy._compiler.target import Convolution
 from timlpy._ir import POINT, Sink, Source, View, Window
 from timlpy.layers import Conv, ConvTranspose, Layer, Pooling
 
@@ -101,33 +102,37 @@ class Product(Node):
 
     def _can_update_at_once(self, e: Emitter) -> bool:
         """Whether this is a Linear layer whose gradient is better used up block by block than held."""
-        whole_batch = not (e.in_a_loop or e.request.exchange or e.request.clip_norm or e.request.is_direct)
+        if (
+            e.in_a_loop
+            or e.request.exchange
+            or e.request.clip_norm
+            or not e.request.target.convolutions.is_tiled
+        ):
+            return False
         is_linear = (
             not self.is_transposed and self.window == POINT and self.groups == 1 and self.shape[:2] == (1, 1)
         )
         weight = self.layer._parameters["weight"]
-        return (
-            whole_batch and is_linear and weight.nbytes >= _LARGE_LINEAR_BYTES and not weight.packing.is_thin
-        )
+        return is_linear and weight.nbytes >= _LARGE_LINEAR_BYTES and not weight.packing.is_thin
 
     def _pass_back_by_owners(self, e: Emitter, gradient: View, weights: View) -> bool:
         """Gives the input its gradient, if a Linear layer's weights are best kept with one thread each."""
         source = self.inputs[0]
         output = e.new_gradient(source)
-        owners = algorithms.owners_of(e, algorithms.Convolution(Source(output), Sink(gradient), POINT, 1))
+        owners = tiled.owners_of(e, Convolution(Source(output), Sink(gradient)))
         if owners == 1:
             return False
         partial = View.per_sample(f"{source.name} partial gradients", (1, owners, source.size))
-        job = algorithms.Convolution(Source(gradient), Sink(output), POINT, 1, backward=True)
-        kind, shards, arguments = algorithms.for_partial_gradients(e, job, partial)
+        job = Convolution(Source(gradient), Sink(output), backward=True)
+        kind, shards, arguments = tiled.for_partial_gradients(e, job, partial)
         e.emit(kind, shards, weights=weights, **arguments).flops = job.flops
         e.emit_shared("pixel_sums", partial.size, gradient=partial, output=output)
         e.add_gradient(source, output)
         return True
 
     def _update_at_once(self, e: Emitter, gradient: View) -> None:
-        job = algorithms.Convolution(e.source(self.inputs[0]), Sink(gradient), POINT, 1)
-        kind, shards, arguments = algorithms.for_update(e, job)
+        job = Convolution(e.source(self.inputs[0]), Sink(gradient))
+        kind, shards, arguments = tiled.for_update(e, job)
         e.emit(
             kind, shards, learner=e.learning.learner(e, self.layer, "weight"), **arguments
         ).flops = job.flops

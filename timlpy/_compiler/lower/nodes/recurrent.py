@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from timlpy._compiler.conv.convolution import convolve
+from timlpy._compiler.emit.convolution import convolve
 from timlpy._compiler.lower.node import Emitter, Node
 from timlpy._compiler.lower.nodes.extents import Past
 from timlpy._compiler.lower.registry import Site, lowers
@@ -76,7 +76,7 @@ class Recurrent(Node):
 
     def hoisted_stretches(self, e: Emitter) -> int:
         """Into how many stretches it would have to be cut for that; 0 where it would gain nothing."""
-        has_room = not e.lean and not e.request.is_direct
+        has_room = not e.lean and e.request.target.convolutions.is_tiled
         most_steps = _MOST_HOISTED_BYTES // (4 * self.gates)
         return ceil_div(self.steps, most_steps) if e.samples < 4 and has_room and most_steps else 0
 

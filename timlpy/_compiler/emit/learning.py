@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from timlpy._compiler.conv import algorithms, direct
 from timlpy._compiler.emit.builder import Builder
 from timlpy._compiler.emit.zones import spaced
 from timlpy._compiler.request import Request
+from timlpy._compiler.target import Convolution
 from timlpy._ir import POINT, Buffer, Learner, Outside, Sink, Source, View, Window
 from timlpy._layers.weights import Parameter
 from timlpy._model.state import moments_bytes
@@ -117,20 +117,17 @@ class Learning:
         sparse: bool = False,
     ) -> None:
         """Gathers the gradient of a convolution's weights, from its input and its output's gradient."""
-        job = algorithms.Convolution(source, Sink(gradient), window, groups, sparse=sparse)
+        job = Convolution(source, Sink(gradient), window, groups, sparse=sparse)
         self.sum_in_parts(e, layer, key, [(0, job)])
 
-    def sum_in_parts(
-        self, e: Builder, layer: Layer, key: str, parts: list[tuple[int, algorithms.Convolution]]
-    ) -> None:
+    def sum_in_parts(self, e: Builder, layer: Layer, key: str, parts: list[tuple[int, Convolution]]) -> None:
         """The same for weights whose outputs have different inputs. Each part comes with its first weight."""
-        if e.request.is_direct:
-            choices, copies = [direct.for_gradient(job) for _, job in parts], 1
-        elif layer._parameters[key].packing.is_thin:
-            choices, copies = [algorithms.for_thin_gradient(e, job) for _, job in parts], 1
-        else:
-            choices = [algorithms.for_gradient(e, job, layer._parameters[key].nbytes) for _, job in parts]
-            copies = max(arguments["blocking"].copies for _, _, arguments in choices)
+        choices = [
+            e.request.target.convolutions.for_gradient(e, job, layer._parameters[key]) for _, job in parts
+        ]
+        copies = max(
+            arguments["blocking"].copies if "blocking" in arguments else 1 for _, _, arguments in choices
+        )
         sums = self.gradient(e, layer, key, copies)
         for (first, job), (kind, shards, arguments) in zip(parts, choices, strict=True):
             e.emit(kind, shards, sums=sums.shifted(first), **arguments).flops = job.flops

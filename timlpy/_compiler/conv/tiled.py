@@ -1,4 +1,4 @@
-"""Picks a convolution's kernel, and gives it the scratch that its blocking needs.
+"""The library's convolutions: picks a kernel, and gives it the scratch that its blocking needs.
 
 The scratch sizes here restate what the kernels in csrc/kernels address; the sanitized tests hold them to it.
 """
@@ -6,17 +6,16 @@ The scratch sizes here restate what the kernels in csrc/kernels address; the san
 from __future__ import annotations
 
 import itertools
-from typing import Any, NamedTuple
 
 from timlpy._compiler.conv import blocking
 from timlpy._compiler.conv.blocking import SEGMENT, SPARSE_WIDTH, Problem
 from timlpy._compiler.emit.builder import Builder
-from timlpy._ir import Blocking, Sink, Source, View, Window
+from timlpy._compiler.target import Choice, Convolution, Convolutions, IntegerWeights
+from timlpy._ir import Blocking, Sink, View, Window
+from timlpy._layers.weights import Parameter
 from timlpy._numbers.formats import FLOAT32
 from timlpy._numbers.packing import PANEL
 from timlpy._support.sizes import ceil_div, round_up
-
-Choice = tuple[str, int, dict[str, Any]]  # kind, shards, arguments
 
 _FLOPS_FOR_A_VALUE = 24  # take about as long as moving one
 _DEPTHWISE_FLOPS_FOR_A_VALUE = 6
@@ -27,135 +26,139 @@ _NARROW_PIXELS = 8  # as in narrow_conv.c
 _SKIPS_ZEROS_FROM_WEIGHTS = 1 << 16
 
 
-class Convolution(NamedTuple):
-    source: Source
-    sink: Sink
-    window: Window
-    groups: int
-    backward: bool = False
-    sparse: bool = False  # many inputs will be zero
+class Tiled(Convolutions):
+    panel = PANEL
+    is_tiled = True
 
-    @property
-    def depthwise(self) -> bool:
-        return self.groups > 1 and (self.sink if self.backward else self.source).map.channels == self.groups
+    def parts(self, e: Builder, job: Convolution) -> list[Convolution]:
+        """A dilated convolution is several plain ones, if Winograd's method then pays."""
+        may_split = 1 < job.window.row_dilation <= _MOST_DILATION and e.request.winograd and not e.rows
+        parts = _undilated(job) if may_split else []
+        return parts if parts and blocking.winograd(_problem(e, parts[-1])) else [job]
 
-    @property
-    def flops(self) -> int:
-        outputs, inputs = (
-            (self.source.map, self.sink.map) if self.backward else (self.sink.map, self.source.map)
-        )
-        return 2 * outputs.size * self.window.taps * inputs.channels // self.groups
+    def for_floats(self, e: Builder, job: Convolution, weights: View) -> Choice:
+        if isinstance(owner := weights.buffer.owner, Parameter) and owner.packing.is_thin:
+            kind = "thin_linear_backward" if job.backward else "thin_linear"
+            return kind, _thin_shards(e, job), {"input": job.source, "output": job.sink}
+        return _for_panels(e, job, weights)
 
-    @property
-    def is_much_padded(self) -> bool:
-        """Whether a quarter or more of all terms are padding, about."""
-        w, x, inside = self.window, self.source.map, 1.0
-        axes = (x.rows, w.rows, w.row_dilation, w.top), (x.cols, w.cols, w.col_dilation, w.left)
-        for size, taps, dilation, before in axes:
-            inside *= sum(max(size - abs(tap * dilation - before), 0) for tap in range(taps)) / (taps * size)
-        return w.padded and inside < 0.75
-
-    def arguments(self) -> dict[str, Any]:
-        return dict(
-            input=self.source,
-            output=self.sink,
-            window=self.window,
-            groups=self.groups,
-            backward=self.backward,
-        )
-
-    def simplified(self) -> Convolution:
-        """A 1x1 kernel's stride is only a view, and without one its pixels are a single row."""
-        w, x, y = self.window, self.source.map, self.sink.map
-        strided = (w.row_stride, w.col_stride) != (1, 1)
-        if w.taps > 1 or w.padded or (strided and self.backward):
-            return self
-        if strided:
-            x = x._replace(rows=y.rows, row_stride=x.row_stride * w.row_stride)
-            x = x._replace(cols=y.cols, col_stride=x.col_stride * w.col_stride)
-        elif x.is_even and y.is_even and not y.in_band:
-            x, y = x.as_row(), y.as_row()
-        return self._replace(
-            source=self.source._replace(map=x), sink=self.sink._replace(map=y), window=Window()
-        )
-
-    def along_a_row(self) -> Convolution:
-        """A sequence is a map of one column, but the float kernels take a row at a time."""
-        w, x, y = self.window, self.source.map, self.sink.map
-        if max(x.cols, y.cols, w.cols) > 1 or w.left or w.right or y.in_band:
-            return self
-        window = Window(1, w.rows, 1, w.row_stride, 1, w.row_dilation, 0, w.top, 0, w.bottom)
-        source, sink = self.source._replace(map=x.as_row()), self.sink._replace(map=y.as_row())
-        return self._replace(source=source, sink=sink, window=window)
-
-    def undilated(self) -> list[Convolution]:
-        """Outputs that are a dilation apart read only inputs that are. Empty where padding is out of step."""
-        w, step = self.window, self.window.row_dilation
-        maps = self.source.map, self.sink.map
-        shortest = min(size for view in maps for size in view.shape[:2])
-        sides, is_even = (
-            (w.top, w.left, w.bottom, w.right),
-            w.row_stride == w.col_stride == 1 and w.col_dilation == step,
-        )
-        if not is_even or any(side % step for side in sides) or shortest < step:
-            return []
-        window = Window(w.rows, w.cols, 1, 1, 1, 1, *(side // step for side in sides))
-        parts = []
-        for row, col in itertools.product(range(step), repeat=2):
-            x, y, addend = (
-                view
-                and view.part(
-                    (row, col, 0),
-                    (ceil_div(view.rows - row, step), ceil_div(view.cols - col, step), view.channels),
-                    (step, step, 1),
-                )
-                for view in (*maps, self.sink.addend)
+    def for_gradient(self, e: Builder, job: Convolution, weights: Parameter) -> Choice:
+        if weights.packing.is_thin:
+            return (
+                "thin_linear_gradient",
+                _thin_shards(e, job),
+                {"input": job.source, "gradient": job.sink.map},
             )
-            assert x and y
-            source, sink = self.source._replace(map=x), self.sink._replace(map=y, addend=addend)
-            parts.append(self._replace(source=source, sink=sink, window=window))
-        return parts
+        return _for_gradient(e, job, weights.nbytes)
 
-    def problem(self, e: Builder) -> Problem:
-        x, y = self.source.map, self.sink.map
-        # Backward, windows that overlap or leave pixels out reach beyond the gradient's edge.
-        w = self.window
-        adjoin = w == Window(w.rows, w.cols, row_stride=w.rows, col_stride=w.cols)
-        tiles = adjoin and y.shape[:2] == (x.rows * w.rows, x.cols * w.cols)
-        reaches_out = w.padded or (self.backward and w.taps > 1 and not tiles)
-        if self.depthwise:
-            work = self.flops // _DEPTHWISE_FLOPS_FOR_A_VALUE
-        else:  # the weights are read once, however many samples there are
-            work = self.flops // _FLOPS_FOR_A_VALUE + self.flops // (2 * y.rows * y.cols * e.samples)
-        assert e.request.isa
-        return Problem(
-            e.request.isa,
-            e.shards_for(work),
-            e.strands,
-            e.lean,
-            e.samples,
-            min(e.rows.count, y.rows) if e.rows else y.rows,
-            y.cols,
-            x.channels // self.groups,
-            y.channels // self.groups,
-            self.groups,
-            self.window,
-            self.backward,
-            must_stage=reaches_out or x.element != FLOAT32 or not self.source.plain,
-            pixel_stride=x.col_stride if x.rows * x.cols > 1 else x.sample_stride,
+    def for_integers(self, e: Builder, job: Convolution, weights: IntegerWeights) -> Choice:
+        packing = weights.layer._parameters[weights.key].packing
+        kind, shards, arguments = _for_integers(e, job, packing.quads if packing.kind == "quads" else 0)
+        arguments.update(weights=e.parameter(weights.layer, weights.key), scalers=e.table(weights.scalers))
+        if packing.kind == "quads":
+            arguments["run_taps"] = packing.run_taps
+        return kind, shards, arguments
+
+
+def _thin_shards(e: Builder, job: Convolution) -> int:
+    return e.shards_for(job.flops // _DEPTHWISE_FLOPS_FOR_A_VALUE)
+
+
+def _is_much_padded(job: Convolution) -> bool:
+    """Whether a quarter or more of all terms are padding, about."""
+    w, x, inside = job.window, job.source.map, 1.0
+    axes = (x.rows, w.rows, w.row_dilation, w.top), (x.cols, w.cols, w.col_dilation, w.left)
+    for size, taps, dilation, before in axes:
+        inside *= sum(max(size - abs(tap * dilation - before), 0) for tap in range(taps)) / (taps * size)
+    return w.padded and inside < 0.75
+
+
+def _simplified(job: Convolution) -> Convolution:
+    """A 1x1 kernel's stride is only a view, and without one its pixels are a single row."""
+    w, x, y = job.window, job.source.map, job.sink.map
+    strided = (w.row_stride, w.col_stride) != (1, 1)
+    if w.taps > 1 or w.padded or (strided and job.backward):
+        return job
+    if strided:
+        x = x._replace(rows=y.rows, row_stride=x.row_stride * w.row_stride)
+        x = x._replace(cols=y.cols, col_stride=x.col_stride * w.col_stride)
+    elif x.is_even and y.is_even and not y.in_band:
+        x, y = x.as_row(), y.as_row()
+    return job._replace(source=job.source._replace(map=x), sink=job.sink._replace(map=y), window=Window())
+
+
+def _along_a_row(job: Convolution) -> Convolution:
+    """A sequence is a map of one column, but the float kernels take a row at a time."""
+    w, x, y = job.window, job.source.map, job.sink.map
+    if max(x.cols, y.cols, w.cols) > 1 or w.left or w.right or y.in_band:
+        return job
+    window = Window(1, w.rows, 1, w.row_stride, 1, w.row_dilation, 0, w.top, 0, w.bottom)
+    source, sink = job.source._replace(map=x.as_row()), job.sink._replace(map=y.as_row())
+    return job._replace(source=source, sink=sink, window=window)
+
+
+def _undilated(job: Convolution) -> list[Convolution]:
+    """Outputs that are a dilation apart read only inputs that are. Empty where padding is out of step."""
+    w, step = job.window, job.window.row_dilation
+    maps = job.source.map, job.sink.map
+    shortest = min(size for view in maps for size in view.shape[:2])
+    sides, is_even = (
+        (w.top, w.left, w.bottom, w.right),
+        w.row_stride == w.col_stride == 1 and w.col_dilation == step,
+    )
+    if not is_even or any(side % step for side in sides) or shortest < step:
+        return []
+    window = Window(w.rows, w.cols, 1, 1, 1, 1, *(side // step for side in sides))
+    parts = []
+    for row, col in itertools.product(range(step), repeat=2):
+        x, y, addend = (
+            view
+            and view.part(
+                (row, col, 0),
+                (ceil_div(view.rows - row, step), ceil_div(view.cols - col, step), view.channels),
+                (step, step, 1),
+            )
+            for view in (*maps, job.sink.addend)
         )
+        assert x and y
+        source, sink = job.source._replace(map=x), job.sink._replace(map=y, addend=addend)
+        parts.append(job._replace(source=source, sink=sink, window=window))
+    return parts
 
 
-def parts_of(e: Builder, job: Convolution) -> list[Convolution]:
-    """A dilated convolution is several plain ones, if Winograd's method then pays."""
-    may_split = 1 < job.window.row_dilation <= _MOST_DILATION and e.request.winograd and not e.rows
-    parts = job.undilated() if may_split else []
-    return parts if parts and blocking.winograd(parts[-1].problem(e)) else [job]
+def _problem(e: Builder, job: Convolution) -> Problem:
+    x, y = job.source.map, job.sink.map
+    # Backward, windows that overlap or leave pixels out reach beyond the gradient's edge.
+    w = job.window
+    adjoin = w == Window(w.rows, w.cols, row_stride=w.rows, col_stride=w.cols)
+    tiles = adjoin and y.shape[:2] == (x.rows * w.rows, x.cols * w.cols)
+    reaches_out = w.padded or (job.backward and w.taps > 1 and not tiles)
+    if job.depthwise:
+        work = job.flops // _DEPTHWISE_FLOPS_FOR_A_VALUE
+    else:  # the weights are read once, however many samples there are
+        work = job.flops // _FLOPS_FOR_A_VALUE + job.flops // (2 * y.rows * y.cols * e.samples)
+    assert e.request.target.isa
+    return Problem(
+        e.request.target.isa,
+        e.shards_for(work),
+        e.strands,
+        e.lean,
+        e.samples,
+        min(e.rows.count, y.rows) if e.rows else y.rows,
+        y.cols,
+        x.channels // job.groups,
+        y.channels // job.groups,
+        job.groups,
+        job.window,
+        job.backward,
+        must_stage=reaches_out or x.element != FLOAT32 or not job.source.plain,
+        pixel_stride=x.col_stride if x.rows * x.cols > 1 else x.sample_stride,
+    )
 
 
-def for_convolution(e: Builder, job: Convolution, weights: View) -> Choice:
-    job = job.simplified().along_a_row()
-    p = job.problem(e)
+def _for_panels(e: Builder, job: Convolution, weights: View) -> Choice:
+    job = _along_a_row(_simplified(job))
+    p = _problem(e, job)
     packs = weights.element != FLOAT32 or job.backward
     if job.depthwise or blocking.has_narrow_groups(p):
         return _depthwise(e, job, p, weights)
@@ -181,8 +184,10 @@ def for_convolution(e: Builder, job: Convolution, weights: View) -> Choice:
         sizes.update(partial=outputs_side, packed=p.window.taps * squares.depth * squares.width * packs)
         sizes["blank"] = 2 * squares.rows
         return "winograd", p.shards, job.arguments() | {"blocking": squares} | _scratch(e, p.shards, sizes)
-    has_zeros = job.sparse or job.is_much_padded
-    return _direct(e, job, p, p.shards, packs, skips=has_zeros and not packs and blocking.may_skip_zeros(p))
+    has_zeros = job.sparse or _is_much_padded(job)
+    return _register_tile(
+        e, job, p, p.shards, packs, skips=has_zeros and not packs and blocking.may_skip_zeros(p)
+    )
 
 
 def _depthwise(e: Builder, job: Convolution, p: Problem, weights: View) -> Choice:
@@ -202,22 +207,10 @@ def _depthwise(e: Builder, job: Convolution, p: Problem, weights: View) -> Choic
     return "depthwise", p.shards, job.arguments() | {"blocking": b} | _scratch(e, p.shards, sizes)
 
 
-def for_thin(e: Builder, job: Convolution) -> Choice:
-    """A Linear layer whose weights have no panels."""
-    shards = e.shards_for(job.flops // _DEPTHWISE_FLOPS_FOR_A_VALUE)
-    kind = "thin_linear_backward" if job.backward else "thin_linear"
-    return kind, shards, {"input": job.source, "output": job.sink}
-
-
-def for_thin_gradient(e: Builder, job: Convolution) -> Choice:
-    shards = e.shards_for(job.flops // _DEPTHWISE_FLOPS_FOR_A_VALUE)
-    return "thin_linear_gradient", shards, {"input": job.source, "gradient": job.sink.map}
-
-
-def for_integers(e: Builder, job: Convolution, quads: int) -> Choice:
+def _for_integers(e: Builder, job: Convolution, quads: int) -> Choice:
     """An int8 convolution with so many fours of terms for each output; 0 if it is depthwise."""
-    job = job.simplified()
-    p = job.problem(e)
+    job = _simplified(job)
+    p = _problem(e, job)
     b = blocking.integer(p) if quads else blocking.integer_depthwise(p)
     w, pixels = p.window, b.samples * b.rows * b.cols
     rows, cols = (
@@ -248,7 +241,7 @@ def for_integers(e: Builder, job: Convolution, quads: int) -> Choice:
 
 def owners_of(e: Builder, job: Convolution) -> int:
     """How many shards should each keep a Linear layer's weights for some outputs in their own cache; or 1."""
-    p = job.problem(e)
+    p = _problem(e, job)
     fits = p.inputs * p.outputs <= _CACHED_WEIGHTS * p.shards and not p.lean
     partial_sums_are_few = 2 * p.samples * p.shards <= p.outputs
     is_even = p.strips >= p.shards and blocking.balance(p.strips, p.shards) > 0.85
@@ -258,11 +251,13 @@ def owners_of(e: Builder, job: Convolution) -> int:
 def for_partial_gradients(e: Builder, job: Convolution, partial: View) -> Choice:
     """Backward through a Linear layer, with a pixel of `partial` for each shard's outputs."""
     whole = job._replace(sink=Sink(partial))
-    kind, shards, arguments = _direct(e, whole, job.problem(e)._replace(shards=1), partial.cols, packs=True)
+    kind, shards, arguments = _register_tile(
+        e, whole, _problem(e, job)._replace(shards=1), partial.cols, packs=True
+    )
     return kind, shards, arguments | {"by_outputs": True}
 
 
-def _direct(
+def _register_tile(
     e: Builder, job: Convolution, p: Problem, shards: int, packs: bool, skips: bool = False
 ) -> Choice:
     b = blocking.direct(p, packs or skips)
@@ -278,9 +273,9 @@ def _direct(
     return "conv", shards, job.arguments() | {"blocking": b} | _scratch(e, shards, sizes)
 
 
-def for_gradient(e: Builder, job: Convolution, weight_bytes: int) -> Choice:
-    job = job.simplified().along_a_row()
-    p = job.problem(e)
+def _for_gradient(e: Builder, job: Convolution, weight_bytes: int) -> Choice:
+    job = _along_a_row(_simplified(job))
+    p = _problem(e, job)
     if job.depthwise:
         kind, b = "depthwise_gradient", blocking.depthwise(p, weight_bytes)
         pixels = b.samples * b.rows * b.cols
@@ -300,7 +295,7 @@ def for_gradient(e: Builder, job: Convolution, weight_bytes: int) -> Choice:
 
 
 def for_update(e: Builder, job: Convolution) -> Choice:
-    p = job.problem(e)
+    p = _problem(e, job)
     b = blocking.update(p)
     sizes = _gradient_sizes(p, b) | {"partial": b.depth * p.isa.tile_width}
     kind, shards, arguments = _gradient_choice(e, "conv_gradient", job, p.shards, b, sizes)

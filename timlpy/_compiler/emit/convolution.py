@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from timlpy._compiler.conv import algorithms, direct
 from timlpy._compiler.emit.builder import Builder
+from timlpy._compiler.target import Convolution
 from timlpy._ir import POINT, Buffer, Sink, Source, View, Window
-from timlpy._layers.weights import Parameter
 from timlpy._numbers.packing import PANEL
 from timlpy._support.sizes import round_up
 from timlpy.layers import Layer
@@ -33,22 +32,12 @@ def convolve(
     """With `backward`, the source is the output's gradient. `sparse` says that many inputs will be zero."""
     if isinstance(weights, Transposed):
         weights, backward = weights.matrix, True
-    job = algorithms.Convolution(source, sink, window, groups, backward, sparse)
-    for part in algorithms.parts_of(e, job) if e.request.isa and not e.request.is_direct else [job]:
-        kind, shards, arguments = _choose(e, part, weights)
+    convolutions = e.request.target.convolutions
+    for part in convolutions.parts(e, Convolution(source, sink, window, groups, backward, sparse)):
+        kind, shards, arguments = convolutions.for_floats(e, part, weights)
         output, addend = part.sink.map, part.sink.addend
         in_place = (output, addend) if addend and addend.buffer is not source.map.buffer else ()
         e.emit(kind, shards, in_place, weights=weights, **arguments).flops = part.flops
-
-
-def _choose(e: Builder, job: algorithms.Convolution, weights: View) -> algorithms.Choice:
-    if e.request.is_direct:
-        return direct.for_convolution(job)
-    if not e.request.isa:
-        return "depthwise" if job.depthwise else "conv", 1, job.arguments()
-    if isinstance(owner := weights.buffer.owner, Parameter) and owner.packing.is_thin:
-        return algorithms.for_thin(e, job)
-    return algorithms.for_convolution(e, job, weights)
 
 
 def outputs_of(e: Builder, layer: Layer, key: str, first: int) -> View:
@@ -61,7 +50,7 @@ def transposed(e: Builder, layer: Layer, key: str, rows: range | None = None) ->
     """The transpose of a matrix, or of some of its rows, made once for a loop that reads it many times."""
     outputs, inputs = layer._parameters[key].shape
     rows = rows or range(outputs)
-    if e.request.is_direct:
+    if not e.request.target.convolutions.is_tiled:
         return Transposed(outputs_of(e, layer, key, rows.start))
     floats = round_up(inputs, PANEL) * len(rows)
 

@@ -1,0 +1,187 @@
+"""The inputs, outputs and targets of exported C: their order, their types and their places in the arena."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from timlpy._compiler.emit.routes import in_c_order, stored_shape, to_c_order
+from timlpy._compiler.lower.node import Emitter, Node
+from timlpy._compiler.lower.nodes.inputs import Given, Prepare, moves_pixels
+from timlpy._compiler.lower.nodes.integer_pointwise import Lookup
+from timlpy._compiler.lower.nodes.moves import Permute
+from timlpy._compiler.lower.ports import Ports, label_weighting
+from timlpy._compiler.request import Request
+from timlpy._ir import Shape, View
+from timlpy._numbers.formats import FLOAT32, INT8, INT32, UINT8, Format, Quantization
+from timlpy._numbers.lookups import bytes_table
+from timlpy._support.sizes import round_up
+from timlpy.layers import Input, Layer
+
+
+class Port(NamedTuple):
+    """One sample's tensor, of `shape` as Python has it. An image lies as (row, col, channel)."""
+
+    layer: Layer
+    shape: tuple[int, ...]
+    is_image: bool
+    element: Format
+    quantization: Quantization | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def in_memory(self) -> Shape:
+        if len(self.shape) == 3 and not self.is_image:
+            return self.shape[0], self.shape[1], self.shape[2]
+        return stored_shape(self.shape)
+
+
+class ArenaPorts(Ports):
+    """With training, inputs and targets are pinned, as both programs must find them in the same place."""
+
+    def __init__(self, request: Request, training: bool) -> None:
+        super().__init__(request, training)
+        self.has_targets = training
+        images = _images(request.layers)
+        self.inputs = [_input(layer, layer.name in images, request.input_element) for layer in request.inputs]
+        self.outputs = [
+            Port(
+                layer,
+                layer._shape,
+                layer.name in images,
+                INT8 if layer.quantization else FLOAT32,
+                layer.quantization,
+            )
+            for layer in request.outputs
+        ]
+        self.targets = [
+            Port(loss.output, _label_shape(loss.output._shape), False, INT32)
+            if loss.function == "cross_entropy"
+            else Port(loss.output, loss.output._shape, loss.output.name in images, FLOAT32)
+            for loss in request.losses
+        ]
+        self._offsets: list[int | None] = []  # of the targets, and then of the inputs
+        end = 0
+        for port in (*self.targets, *self.inputs):
+            self._offsets.append(end if request.training else None)
+            end += round_up(port.element.nbytes(request.batch * port.size), request.alignment)
+
+    def numbered(self) -> Iterator[tuple[str, int, Port]]:
+        """Each with its role and its index."""
+        for role, ports in ("input", self.inputs), ("output", self.outputs), ("target", self.targets):
+            for index, port in enumerate(ports):
+                yield role, index, port
+
+    def float_input(self, layer: Input) -> list[Node]:
+        nodes, settings = [self._given(layer)], layer._arguments()
+        is_plain = not layer._constants and not settings["mean"] and settings["scale"] == 1
+        if nodes[0].element == UINT8 or moves_pixels(layer) or not is_plain:
+            nodes.append(Prepare(layer, nodes[-1], self.training))
+        return self._as_stored(layer, nodes)
+
+    def integer_input(self, layer: Input, quantization: Quantization | None) -> list[Node]:
+        assert layer._quantized is not None and layer._quantized.inputs[0] is not None
+        nodes = [self._given(layer)]
+        if nodes[0].element == UINT8:
+            nodes.append(Lookup(layer, nodes[0], bytes_table(layer._quantized.inputs[0])))
+        nodes[-1].quantization = quantization
+        if moves_pixels(layer):
+            nodes.append(Prepare(layer, nodes[-1], self.training))
+        return self._as_stored(layer, nodes)
+
+    def wants_c_order(self, index: int, is_free: bool) -> bool:
+        return not self.outputs[index].is_image
+
+    def resident(self, outputs: Sequence[Node]) -> set[Node]:
+        return set(outputs)
+
+    def open(self, e: Emitter) -> None:
+        """The ops "given" and "taken" do nothing but keep the caller's tensors alive."""
+        offsets = self._offsets[len(self.targets) :]
+        e.given = [_pinned(port, port.in_memory, at) for port, at in zip(self.inputs, offsets, strict=True)]
+        if self.training:
+            e.given += map(_target_view, self.targets, self._offsets)
+        e.emit("given", **{str(index): view for index, view in enumerate(e.given)})
+        for index, view in enumerate(e.given[len(self.inputs) :]):
+            loss = self.request.losses[index]
+            e.layer_name = loss.output.name
+            e.emit(
+                "loss_scale",
+                labels=view if view.element == INT32 else None,
+                index=index,
+                classes=loss.output.channel,
+                choices=view.size,
+                weight=float(loss.weight),
+                **label_weighting(loss, index),
+            )
+
+    def targets_of(self, e: Emitter, index: int, logits: View) -> dict[str, View]:
+        view = e.given[len(self.inputs) + index]
+        return {"labels" if view.element == INT32 else "targets": view}
+
+    def close(self, e: Emitter, outputs: Sequence[Node]) -> None:
+        e.emit("taken", **{str(index): e.dense(node) for index, node in enumerate(outputs)})
+
+    def _given(self, layer: Input) -> Node:
+        index = self.request.inputs.index(layer)
+        port = self.inputs[index]
+        node = Given(layer, index, port.in_memory, port.element)
+        node.quantization = port.quantization
+        return node
+
+    def _as_stored(self, layer: Input, nodes: list[Node]) -> list[Node]:
+        """Three axes that are no image come in C order. What follows often undoes this, and both go."""
+        shape = layer._shape
+        if len(shape) < 3 or self.inputs[self.request.inputs.index(layer)].is_image:
+            return nodes
+        return [*nodes, Permute(layer, nodes[-1], stored_shape(shape), to_c_order(shape).back())]
+
+
+def _target_view(port: Port, offset: int | None) -> View:
+    """Shaped as its loss reads it."""
+    rows, cols, channels = stored_shape(port.layer._shape)
+    view = _pinned(port, (rows, cols, 1 if port.element == INT32 else channels), offset, " targets")
+    return view if port.is_image or port.element == INT32 else in_c_order(view, port.shape)
+
+
+def _pinned(port: Port, shape: Shape, offset: int | None, suffix: str = " samples") -> View:
+    view = View.per_sample(port.layer.name + suffix, shape, port.element, quantization=port.quantization)
+    view.buffer.pinned = offset
+    return view
+
+
+def _input(layer: Input, is_image: bool, element: Format | None) -> Port:
+    raw = layer._quantized.inputs[0] if layer._quantized and not element else None
+    return Port(layer, layer._raw_shape, is_image, element or (INT8 if raw else FLOAT32), raw)
+
+
+def _label_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return shape[1:] if len(shape) == 3 else shape[:-1]
+
+
+def _images(layers: Sequence[Layer]) -> set[str]:
+    """The layers whose output of three axes some layer treats as an image."""
+    neighbours: dict[str, set[str]] = {layer.name: set() for layer in layers}
+    waiting = []
+    for layer in layers:
+        if layer._traits.layout == "follows":
+            for name in layer.inputs:
+                neighbours[name].add(layer.name)
+                neighbours[layer.name].add(name)
+        elif layer._traits.layout == "image" or (isinstance(layer, Input) and _sees_pixels(layer)):
+            waiting += [layer.name, *layer.inputs]
+    found = set(waiting)
+    while waiting:
+        fresh = neighbours[waiting.pop()] - found
+        found |= fresh
+        waiting += fresh
+    return {layer.name for layer in layers if layer.name in found and len(layer._shape) == 3}
+
+
+def _sees_pixels(layer: Input) -> bool:
+    settings = layer._arguments()
+    return moves_pixels(layer) or any(getattr(settings[key], "ndim", 0) for key in ("mean", "scale"))
