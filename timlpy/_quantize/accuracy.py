@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._quantize.answers import Classifier, Members
-from timlpy._quantize.parts import Along, Parts, maker_of, parts_of
+from timlpy._quantize.parts import Along, Parts, judged_for, maker_of, parts_of
 from timlpy._quantize.samples import Piece
 from timlpy._session.samples import Arrays
 from timlpy._session.session import Session
@@ -49,9 +49,9 @@ class Verdict(NamedTuple):
 
 def watched_by(session: Session) -> list[Layer]:
     """The outputs, the layers that made their values, and the input of any Softmax among those."""
-    layers, found = {layer.name: layer for layer in session.layers}, list(session.outputs)
-    for output in session.outputs:
-        found.append(maker := maker_of(output, layers))
+    layers, found = {layer.name: layer for layer in session.layers}, []
+    for output in (judged_for(each, layers) for each in session.outputs):
+        found += [output, maker := maker_of(output, layers)]
         if maker._kind == "softmax":
             found.append(layers[maker.inputs[0]])
     return list(dict.fromkeys(found))
@@ -166,7 +166,7 @@ class Reference:
         self._spreads: list[_Spread] = []
         classified = {each.layer for each, _ in classifiers if not each.is_a_guess}
         layers = {layer.name: layer for layer in session.layers}
-        for output in session.outputs:
+        for output in (judged_for(each, layers) for each in session.outputs):
             is_classified = not classified.isdisjoint((output, maker_of(output, layers)))
             limits: dict[Parts, float] = {Along(output, None): tolerance}
             limits |= dict.fromkeys(parts_of(output, layers), 2 * tolerance)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._quantize.parts import maker_of
+from timlpy._quantize.parts import judged_for, maker_of
 from timlpy._quantize.samples import Samples
 from timlpy._session.samples import Arrays
 from timlpy._session.session import Session
@@ -99,9 +99,13 @@ def classifiers_of(
     """`outputs` has the float values of the `watched` layers, for each piece of the samples."""
     layers = {layer.name: layer for layer in session.layers}
     for loss in session.every_loss:
-        output, maker, labels = loss.output, maker_of(loss.output, layers), samples.labels(loss.output.name)
+        output, labels = judged_for(loss.output, layers), samples.labels(loss.output.name)
+        maker = maker_of(output, layers)
         if maker._kind == "softmax":
             yield Classifier(maker, watched.index(maker), labels=labels)
+        elif output is not loss.output:
+            if maker_of(loss.output, layers)._traits.reach == "pixel":  # it picks a channel
+                yield Classifier(output, watched.index(output), labels=labels)
         elif loss.function == "binary_cross_entropy" or (_is_sigmoid(maker) and not loss.named):
             yield Classifier(output, watched.index(output), 0.5 if _is_sigmoid(maker) else 0, labels)
         elif loss.function == "cross_entropy":

@@ -77,6 +77,12 @@ def maker_of(output: Layer, layers: Mapping[str, Layer]) -> Layer:
     return output
 
 
+def judged_for(output: Layer, layers: Mapping[str, Layer]) -> Layer:
+    """The layer whose error counts for an output. An index has no error by degrees, so its scores' does."""
+    maker = maker_of(output, layers)
+    return layers[maker.inputs[0]] if maker._traits.values == "indices" else output
+
+
 def parts_of(output: Layer, layers: Mapping[str, Layer]) -> Iterator[Parts]:
     """The ways to divide an output, or a layer just before it."""
     maker = maker_of(output, layers)

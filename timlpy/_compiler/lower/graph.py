@@ -78,7 +78,7 @@ class Graph:
         return turned
 
     def _inputs_of(self, layer: Layer, sources: list[Node]) -> list[Node]:
-        if layer._kind == "final_state":  # it reads no map
+        if layer._kind == "final_state" or layer._traits.values == "indices":  # no map, or any as it is
             return sources
         wanted = layer._quantized.inputs if layer._quantized else [None] * len(sources)
         return [self._as(layer, source, numbers) for source, numbers in zip(sources, wanted, strict=False)]
