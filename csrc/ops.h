@@ -114,6 +114,8 @@
     F(view, slope) F(view, offset) F(view, weight_gradient) F(view, bias_gradient)
 #define TIML_FIELDS_blend(F) F(view, input) F(view, running) F(real, momentum)
 
+/* Each output looks at `count` inputs, `step` elements apart, from the one in its own place on. */
+#define TIML_FIELDS_arg_max(F) F(view, input) F(view, output) F(int, count) F(int, step)
 #define TIML_FIELDS_softmax(F) F(view, input) F(view, output) F(flag, log)
 #define TIML_FIELDS_softmax_backward(F) F(view, input) F(view, gradient) F(view, output) F(flag, log)
 #define TIML_FIELDS_loss(F) \
@@ -193,7 +195,7 @@
     G(matvec) G(transpose_weights) G(pool) G(pool_backward) G(activation) G(activation_backward) \
     G(lrn) G(lrn_terms) G(lrn_backward) G(combine) G(dropout) G(pixel_sums) G(channel_sums) G(affine_backward) \
     G(fold) G(moments) G(statistics) G(batch_norm_backward) G(blend) \
-    G(softmax) G(softmax_backward) G(loss) G(total) G(lstm_cell) G(lstm_cell_backward) G(update) G(sum_copies) \
+    G(arg_max) G(softmax) G(softmax_backward) G(loss) G(total) G(lstm_cell) G(lstm_cell_backward) G(update) G(sum_copies) \
     G(maximum_backward) G(broadcast_sums) G(gru_gates) G(gru_cell) G(gru_cell_backward) G(gru_gates_backward) \
     G(layer_norm) G(layer_norm_backward) G(group_norm) G(group_norm_backward) G(resample) G(warm_up) G(tick) \
     G(integer_conv) G(integer_depthwise) G(integer_scale) G(integer_combine) G(integer_pool) G(lookup) \

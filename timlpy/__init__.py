@@ -17,6 +17,7 @@ from timlpy.layers import (
     GRU,
     LSTM,
     Add,
+    ArgMax,
     BatchNorm,
     Clip,
     Concat,
@@ -49,11 +50,11 @@ if TYPE_CHECKING:
     from timlpy._backends.gpu.opencl import opencl_devices
 
 __all__ = [
-    "GRU", "LSTM", "SGD", "Adam", "AdamW", "Add", "BatchNorm", "Clip", "Concat", "Conv", "ConvTranspose",
-    "Cosine", "Dropout", "FinalState", "FormatError", "GroupNorm", "History", "Input", "LayerNorm", "Linear",
-    "Maximum", "MemoryBudgetError", "MemoryReport", "Multiply", "Network", "Nonlinear", "Norm", "Pad",
-    "Pooling", "Reshape", "Resize", "Scale", "Slice", "Softmax", "StepDecay", "Transpose", "cpu_info",
-    "datasets", "gles_device", "load", "models", "opencl_devices",
+    "GRU", "LSTM", "SGD", "Adam", "AdamW", "Add", "ArgMax", "BatchNorm", "Clip", "Concat", "Conv",
+    "ConvTranspose", "Cosine", "Dropout", "FinalState", "FormatError", "GroupNorm", "History", "Input",
+    "LayerNorm", "Linear", "Maximum", "MemoryBudgetError", "MemoryReport", "Multiply", "Network",
+    "Nonlinear", "Norm", "Pad", "Pooling", "Reshape", "Resize", "Scale", "Slice", "Softmax", "StepDecay",
+    "Transpose", "cpu_info", "datasets", "gles_device", "load", "models", "opencl_devices",
 ]  # fmt: skip
 
 _moved.keep_loadable()

@@ -62,6 +62,22 @@ CALCULATOR(pad)
     return TIML_OK;
 }
 
+CALCULATOR(arg_max)
+{
+    const int64_t rank = layer->input.rank, given = layer->arg_max_params.axis;
+    const int64_t channels = rank == TIML_RANK_SEQUENCE ? 2 : 1;
+    const int64_t axis = given == 0 ? channels : given < 0 ? given + rank + 1 : given;
+    if (axis < 1 || axis > rank) return TIML_BAD_RANK;
+
+    int64_t sizes[3];
+    timl_shape_to_sizes(layer->input, sizes);
+    if (sizes[axis - 1] > 1 << 24) return TIML_SHAPE_MISMATCH; /* a float32 could not hold each index */
+    sizes[axis - 1] = 1;
+    layer->arg_max_params.axis = axis;
+    layer->output = timl_shape_from_sizes(rank, sizes);
+    return TIML_OK;
+}
+
 CALCULATOR(past)
 {
     if (layer->input.rank == TIML_RANK_VECTOR) return TIML_BAD_RANK;

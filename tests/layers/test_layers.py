@@ -43,6 +43,7 @@ def every_kind():
         tl.Maximum(inputs=["clip1", "pad1"]),
         tl.GRU(4, sequence=True, reverse=True, reset_after=False, inputs=["reshape1", "lstm1"]),
         tl.FinalState(),
+        tl.ArgMax(axis=3, inputs="maximum1"),
     ]
 
 

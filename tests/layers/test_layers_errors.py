@@ -22,6 +22,7 @@ REQUIRED = {
     tl.Linear: [3],
     tl.Dropout: [],
     tl.Softmax: [],
+    tl.ArgMax: [],
     tl.BatchNorm: [],
     tl.Scale: [],
     tl.LSTM: [3],

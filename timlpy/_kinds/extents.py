@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from timlpy._kinds.checks import Sizes, as_pair, check_axis, explain_axis, explain_vector, spread
-from timlpy._layers.layer import IMAGE, Extent, Layer, Names, params_property
+from timlpy._layers.layer import IMAGE, SEQUENCE, Extent, Layer, Names, params_property
 from timlpy._layers.traits import Traits
 from timlpy._layers.weights import RecurrentState
 from timlpy._runtime import ENUMS
@@ -227,6 +227,38 @@ class Pad(Layer, kind="pad"):
     def _sides(self) -> tuple[tuple[int, int], ...]:
         """(before, after) for each of a sample's axes."""
         return tuple(zip(self._fields["before"], self._fields["after"], strict=True))[: len(self._shape)]
+
+
+class ArgMax(Layer, kind="arg_max"):
+    """The index of the largest along the channels, or along `axis`, which keeps a length of 1.
+
+    It is a float32 number, also in an int8 network. The first of equals wins, and a NaN gives NaN.
+    """
+
+    class _Settings(NamedTuple):
+        axis: int | None
+
+    __slots__ = ()
+    _settings: _Settings
+    arg_max_params = params_property("The settings. A network resolves `axis` to a positive number.")
+
+    def __init__(self, *, axis: int | None = None, name: str | None = None, inputs: Names = None) -> None:
+        check = self._begin(name)
+        self._finish(name, inputs, self._Settings(None if axis is None else check_axis(check, axis)))
+
+    @property
+    def _traits(self) -> Traits:
+        if self._settings.axis in (None, 2 if len(self._input_shape) == SEQUENCE else 1):
+            return Traits("pixel", "indices", "image", "pointwise", int8=False)
+        return Traits("wider", "indices", "follows", "never", int8=False)
+
+    def _resolved(self) -> Any:
+        return self._Settings(self._fields["axis"] or None)
+
+    def _explain(self, fault: str) -> str:
+        if fault == "rank":
+            return explain_axis(self, self._fields["axis"])
+        return f"a float32 holds indices up to 16,777,216, which is too few for {self._describe_inputs()}"
 
 
 class _Past(Layer, kind="past"):

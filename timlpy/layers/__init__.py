@@ -2,7 +2,7 @@
 
 from timlpy._kinds.activations import Clip, Dropout, Nonlinear, Softmax
 from timlpy._kinds.dense import Linear
-from timlpy._kinds.extents import Pad, Resize, Slice
+from timlpy._kinds.extents import ArgMax, Pad, Resize, Slice
 from timlpy._kinds.extents import _Past as _Past
 from timlpy._kinds.input import Input
 from timlpy._kinds.joins import Add, Concat, Maximum, Multiply
@@ -14,7 +14,7 @@ from timlpy._layers.layer import Layer
 from timlpy._layers.params import _Params as _Params
 
 __all__ = [
-    "GRU", "LSTM", "Add", "BatchNorm", "Clip", "Concat", "Conv", "ConvTranspose", "Dropout", "FinalState",
-    "GroupNorm", "Input", "Layer", "LayerNorm", "Linear", "Maximum", "Multiply", "Nonlinear", "Norm", "Pad",
-    "Pooling", "Reshape", "Resize", "Scale", "Slice", "Softmax", "Transpose",
+    "GRU", "LSTM", "Add", "ArgMax", "BatchNorm", "Clip", "Concat", "Conv", "ConvTranspose", "Dropout",
+    "FinalState", "GroupNorm", "Input", "Layer", "LayerNorm", "Linear", "Maximum", "Multiply", "Nonlinear",
+    "Norm", "Pad", "Pooling", "Reshape", "Resize", "Scale", "Slice", "Softmax", "Transpose",
 ]  # fmt: skip

@@ -88,6 +88,12 @@ def _softmax(op: Launcher) -> list[Launch]:
     return op.each_pixel("softmax", op["input"], logarithm=op["log"])
 
 
+@launches("arg_max")
+def _arg_max(op: Launcher) -> list[Launch]:
+    op.check_turns(4 * op["count"])
+    return op.each_four("arg_max")
+
+
 @launches("resample")
 def _resample(op: Launcher) -> list[Launch]:
     return op.each_four("resample")

@@ -76,6 +76,24 @@ kernel void softmax(const extent out, const int crew_size, BOARD(board), MAP(inp
     }
 }
 
+/* The first of the largest wins, and a NaN gives NaN. */
+kernel void arg_max(const extent out, MAP(input), MAP(output), const int count, const int step)
+{
+    const position p = own_position(out);
+    if (p.left <= 0) return;
+    const map x = MAP_OF(input), y = MAP_OF(output);
+    for (int c = 0; c < min(p.left, 4); c++) {
+        const int first = offset_of(x, p) + c * x.channel_stride;
+        float largest = load(x, first), best = 0.0f;
+        for (int i = 0; i < count && !isnan(best); i++) {
+            const float value = load(x, first + i * step);
+            best = isnan(value) ? value : value > largest ? (float)(i) : best;
+            largest = value > largest ? value : largest;
+        }
+        store(y, offset_of(y, p) + c * y.channel_stride, best);
+    }
+}
+
 /* Kahan's sum, in x, with what it has lost in y. One member may add a great many values. */
 INLINE float2 plus(float2 sum, float term)
 {

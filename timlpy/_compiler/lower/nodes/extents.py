@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
-from timlpy._compiler.emit.routes import copy, stored_order
+from timlpy._compiler.emit.routes import STORED_AXES, copy, stored_order
 from timlpy._compiler.emit.taps import FRACTION_BITS, Bordered, FixedPoint, Sampling, span_of, table_of
-from timlpy._compiler.lower.node import Emitter, Node, Reach
+from timlpy._compiler.lower.node import POINTWISE, Emitter, Node, Reach
 from timlpy._compiler.lower.registry import Site, lowers
 from timlpy._ir import Outside, Shape, Source, View
 from timlpy._layers.resampling import Resized
-from timlpy._numbers.formats import INT8, stored_value
-from timlpy.layers import Layer, Pad, Resize
+from timlpy._numbers.formats import FLOAT32, INT8, Format, stored_value
+from timlpy.layers import ArgMax, Layer, Pad, Resize
 
 
 class Resample(Node):
@@ -181,3 +181,31 @@ def _as_stored(value: float, view: View) -> float:
 @lowers("past")
 def _past(site: Site) -> Node:
     return Past(site.layer, site.source)
+
+
+class IndexOfLargest(Node):
+    def __init__(self, layer: ArgMax, source: Node) -> None:
+        super().__init__(layer, [source])
+        if source.needs_gradient:
+            raise ValueError(
+                f"{layer.name}: no gradient passes an ArgMax; train without it, or give it a loss_weight of 0"
+            )
+        assert layer._settings.axis is not None
+        self._axis = STORED_AXES[len(layer._shape)][layer._settings.axis - 1]
+        self.reach = POINTWISE if self._axis else None
+
+    @property
+    def element(self) -> Format:
+        return FLOAT32  # a half would round an index above 2048
+
+    def forward(self, e: Emitter) -> Source:
+        x, y = e.values(self.inputs[0]), e.new_map(self)
+        along = {"count": x.shape[self._axis], "step": x.strides[self._axis]}
+        e.emit_shared("arg_max", 2 * x.size, input=x, output=y, **along)
+        return Source(y)
+
+
+@lowers("arg_max")
+def _arg_max(site: Site) -> Node:
+    assert isinstance(site.layer, ArgMax)
+    return IndexOfLargest(site.layer, site.source)
