@@ -29,7 +29,7 @@ board-tools:
 test: $(VENV)/.extra-test
 	OMP_WAIT_POLICY=passive $(RUN) -m pytest --numprocesses=auto --dist=worksteal $(ARGS)
 
-# Compare with the peers, and rewrite docs/performance.md. ARGS=--help lists the sections.
+# Compare with the peers, and rewrite the pages that show the figures. ARGS=--help lists the sections.
 bench: $(VENV)/.extra-datasets $(VENV)/.peers
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(RUN) -m benchmarks $(ARGS)
 

@@ -31,6 +31,7 @@ from benchmarks.sections import (
     tables,
 )
 
+PAGES = ROOT / "docs" / "performance.md", ROOT / "benchmarks" / "README.md"
 SECTIONS = (
     peers.TRAINING,
     peers.INFERENCE,
@@ -71,7 +72,7 @@ def _parse_arguments(words: list[str] | None) -> argparse.Namespace:
     add("--threads", type=int, default=tl.cpu_info().threads, help="default: %(default)s")
     add("--rounds", type=int, default=5, help="turns that each engine takes; default: %(default)s")
     add("--results", type=Path, default=ROOT / "benchmarks" / "results", help="the folder of stored results")
-    add("--page", type=Path, default=ROOT / "docs" / "performance.md", help="the page to rewrite")
+    add("--pages", type=Path, nargs="+", default=PAGES, help="the pages to rewrite")
     add("--no-measure", action="store_true", help="only rewrite the page, from the stored results")
     add("--no-store", action="store_true", help="only print: change neither the stored results nor the page")
     arguments = parser.parse_args(words)
@@ -108,7 +109,7 @@ def main(words: list[str] | None = None) -> None:
                 traceback.print_exc()
                 failed.append(section.name)
     if not arguments.no_store:
-        goals = page.write(arguments.page, arguments.results, SECTIONS)
+        goals = page.write(arguments.pages, arguments.results, SECTIONS)
     print(page.goal_table(goals))
     if failed:
         sys.exit(f"these sections failed, and keep their earlier results: {' '.join(failed)}")

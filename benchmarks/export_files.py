@@ -8,7 +8,7 @@ import warnings
 import onnx
 import torch
 
-from benchmarks import SHARED
+from benchmarks import outside_file
 from benchmarks.engines import Job, pytorch
 from benchmarks.files import DEPLOYED, FILES
 
@@ -17,7 +17,7 @@ def export(job: Job) -> None:
     file, path = FILES[job.workload], job.file(".onnx")
     path.parent.mkdir(parents=True, exist_ok=True)
     if job.workload in DEPLOYED:
-        model = onnx.load(SHARED / "edge_models" / path.name)
+        model = onnx.load(outside_file("edge_models", path.name))
         if file.last:
             model.graph.output[0].CopyFrom(onnx.helper.make_empty_tensor_value_info(file.last))
         onnx.save(model, path)

@@ -25,7 +25,7 @@ def _taking(*shape: int, name: str = "x") -> File:
     return File({name: shape})
 
 
-# In the folder edge_models/ of the shared data.
+# In the folder edge_models/ of TIMLPY_TEST_DATA.
 DEPLOYED = {
     "dtln_1": File({"input_2": (1, 1, 257), "input_3": (1, 2, 128, 2)}),
     "espcn_x3": _taking(1, 1, 224, 224, name="input"),

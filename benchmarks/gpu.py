@@ -58,7 +58,7 @@ def measure(name: str, batch: int, device: str, rounds: int) -> dict[str, float]
     return {engine: time["seconds"] for engine, time in times.items()}
 
 
-def render(results: dict[str, Any]) -> str:
+def render(results: dict[str, Any]) -> tuple[str, list[Goal]]:
     rows = results["rows"]
 
     def speed(name: str, batch: int) -> float:
@@ -98,15 +98,7 @@ def render(results: dict[str, Any]) -> str:
         )
         for batch in GOALS
     ]
-    return "\n\n".join(
-        [
-            f"Measured on {results['machine']}.",
-            table(SIX),
-            goal_table(goals),
-            "Other networks:",
-            table(OTHERS),
-        ]
-    )
+    return f"Measured on {results['machine']}.\n\n{table((*SIX, *OTHERS))}", goals
 
 
 def main() -> None:
@@ -130,8 +122,8 @@ def main() -> None:
         machine = f"{device.name} (driver {device._handle.driver_version}), with {versions}"
         RESULTS.parent.mkdir(exist_ok=True)
         RESULTS.write_text(json.dumps({"machine": machine, "rows": rows}, indent=1) + "\n")
-    text = render(json.loads(RESULTS.read_text()))
-    print(text)
+    text, goals = render(json.loads(RESULTS.read_text()))
+    print(text, goal_table(goals), sep="\n\n")
     PAGE.write_text(replace_block(PAGE.read_text("utf-8"), "gpu", text), "utf-8")
 
 

@@ -1,4 +1,4 @@
-"""Write the stored results into the performance page, between its markers and nowhere else."""
+"""Write the stored results into the pages, between their markers and nowhere else."""
 
 from __future__ import annotations
 
@@ -36,13 +36,13 @@ def _machine_line(machine: dict[str, Any]) -> str:
     return f"{machine['cpu']}, {machine['isa']}, {machine['threads']} threads"
 
 
-def write(path: Path, folder: Path, sections: Sequence[Section]) -> list[Goal]:
-    """Rewrite the page's tables and its chart, and return the verdicts."""
+def write(paths: Sequence[Path], folder: Path, sections: Sequence[Section]) -> list[Goal]:
+    """Rewrite each table on the page that has its markers, and the first one's chart. Return the verdicts."""
     stored = {section.name: result for section in sections if (result := results.load(folder, section))}
     if not stored:
         return []
     machine = next(iter(stored.values())).machine
-    page, goals = path.read_text(encoding="utf-8"), []
+    pages, goals = {path: path.read_text(encoding="utf-8") for path in paths}, []
     for section in sections:
         if result := stored.get(section.name):
             text = section.render(result.rows)
@@ -50,16 +50,17 @@ def write(path: Path, folder: Path, sections: Sequence[Section]) -> list[Goal]:
                 text += f"\n\nNot measured: {', '.join(missing)}."
             if _machine_line(result.machine) != _machine_line(machine):
                 text += f"\n\nMeasured on {_machine_line(result.machine)}."
-            page = replace_block(page, section.name, text)
+            path = next((path for path, page in pages.items() if f"bench:{section.name} " in page), paths[0])
+            pages[path] = replace_block(pages[path], section.name, text)
             goals += section.goals(result.rows)
 
     versions = ", ".join(f"{package} {version}" for package, version in machine["versions"].items())
     summary = [f"Measured on {_machine_line(machine)}, with {versions}."]
     if compared := {mode: stored[mode].rows for mode in ("training", "inference") if mode in stored}:
-        picture = path.with_suffix(".png")
+        picture = paths[0].with_suffix(".png")
         chart.draw(compared, _machine_line(machine)).savefig(picture, dpi=110)
         summary.append(f"![timlpy's speed and memory against the best peer for each model]({picture.name})")
-    path.write_text(
-        replace_block(page, "summary", "\n\n".join([*summary, goal_table(goals)])), encoding="utf-8"
-    )
+    pages[paths[0]] = replace_block(pages[paths[0]], "summary", "\n\n".join(summary))
+    for path, page in pages.items():
+        path.write_text(page, encoding="utf-8")
     return goals

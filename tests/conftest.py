@@ -22,10 +22,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def shared_data():
-    """Third-party models, photos and published numbers, which live beside the checkout."""
-    folder = TESTS.parents[1] / "shared" / "data"
-    if not folder.is_dir():
-        pytest.skip("outside files: ../shared/data is absent")
+    """Third-party models, photos and published numbers, which the repository does not hold."""
+    folder = Path(os.environ.get("TIMLPY_TEST_DATA", "")).absolute()
+    if not os.environ.get("TIMLPY_TEST_DATA") or not folder.is_dir():
+        pytest.skip("outside files: TIMLPY_TEST_DATA names no folder")
     return folder
 
 

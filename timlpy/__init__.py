@@ -57,17 +57,33 @@ __all__ = [
     "Transpose", "cpu_info", "datasets", "gles_device", "load", "models", "opencl_devices",
 ]  # fmt: skip
 
+# Pickles name all that they hold as `timlpy.NAME`, so its module can move. These load on first use.
+_MODULES = {
+    "gles_device": "_backends.gpu.gles.device",
+    "opencl_devices": "_backends.gpu.opencl.devices",
+    "CpuInfo": "_backends.cpu.processor",
+    "CarriedSchedule": "_formats.timl.schedule",
+    "Profile": "_inspect.profile",
+    **dict.fromkeys(("Constant", "Origin", "Origins"), "_layers.origins"),
+    "Placement": "_memory.plan",
+    "missing_schedule": "_model.schedules",
+    "Counts": "_model.tally",
+    "Quantization": "_numbers.formats",
+    "Comparison": "_quantize.comparison",
+    "named_labels": "_support.labels",
+    "Evaluation": "_training.evaluation",
+}
+for _each in SGD, Adam, AdamW, Cosine, History, MemoryReport, StepDecay, cpu_info:
+    _each.__module__ = __name__
 _moved.keep_loadable()
 
 
 def __getattr__(name: str) -> Any:
     """Loads on first use what most programs never need."""
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"timlpy.{_MODULES[name]}"), name)
     if name == "datasets":
         return importlib.import_module("timlpy.datasets")
-    if name == "gles_device":
-        return importlib.import_module("timlpy._backends.gpu.gles").gles_device
-    if name == "opencl_devices":
-        return importlib.import_module("timlpy._backends.gpu.opencl").opencl_devices
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("timlpy")
     raise AttributeError(f"module 'timlpy' has no attribute {name!r}")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import timlpy as tl
-from benchmarks import SHARED
+from benchmarks import outside_file
 from benchmarks.sections import Goal, Measurements, Rows, Section, Settings, figure, highest, markdown
 
 _SAMPLES = 300
@@ -25,7 +25,7 @@ def _crops(size: int, seed: int) -> NDArray[np.float32]:
     from PIL import Image
 
     rng, crops = np.random.default_rng(seed), []
-    photos = [Image.open(path).convert("RGB") for path in sorted((SHARED / "photos").iterdir())]
+    photos = [Image.open(path).convert("RGB") for path in sorted(outside_file("photos").iterdir())]
     for index in range(_SAMPLES):
         photo = photos[index % len(photos)]
         side = int(min(photo.size) * rng.uniform(0.35, 1))
@@ -45,7 +45,7 @@ def _samples(case: str, seed: int) -> NDArray[np.float32]:
 
 def _measure(cases: Sequence[str], settings: Settings) -> Measurements:
     for case in cases:
-        net = tl.load(SHARED / _FILES[case], threads=settings.threads)
+        net = tl.load(outside_file(_FILES[case]), threads=settings.threads)
         x, fresh = _samples(case, 0), _samples(case, 1)
         answers, row = net.predict(fresh).argmax(1), {}
         for name, tolerance in ("plain", None), ("checked", 0.2):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import timlpy as tl
-from benchmarks import SHARED
+from benchmarks import outside_file
 from benchmarks.sections import (
     Goal,
     Measurements,
@@ -61,7 +61,7 @@ _ENGINES: dict[str, Callable[[Path, Any, int], list[float]]] = {"timlpy": _ours,
 def _measure(cases: Sequence[str], settings: Settings) -> Measurements:
     counts = sorted({1, settings.threads})
     for case in cases:
-        path = SHARED / "tflite" / f"{_FILES[case]}.tflite"
+        path = outside_file("tflite", f"{_FILES[case]}.tflite")
         x = np.random.default_rng(0).integers(-128, 128, (1, *tl.load(path).layers[0]._raw_shape), np.int8)
         turns = {
             f"{name} {n}": partial(engine, path, x, n) for name, engine in _ENGINES.items() for n in counts

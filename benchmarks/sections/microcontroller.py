@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 import timlpy as tl
-from benchmarks import ROOT, SHARED
+from benchmarks import ROOT, outside_file
 from benchmarks.sections import Goal, Measurements, Row, Rows, Section, Settings, figure, highest, markdown
 from examples.device import board
 
@@ -58,7 +58,7 @@ def _on_board(net: tl.Network, chosen: board.Board, folder: Path) -> Row:
 
 def _measure(cases: Sequence[str], settings: Settings) -> Measurements:
     for case in cases:
-        net = tl.load(SHARED / "tflite" / f"{MODELS[case].file}.tflite")
+        net = tl.load(outside_file("tflite", f"{MODELS[case].file}.tflite"))
         with tempfile.TemporaryDirectory() as folder:
             yield case, {name: _on_board(net, each, Path(folder)) for name, each in _BOARDS.items()}
 

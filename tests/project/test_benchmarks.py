@@ -81,17 +81,18 @@ def test_the_page_shows_losses_and_keeps_its_other_text(tmp_path):
     path.write_text((ROOT / "docs" / "performance.md").read_text("utf-8") + "Another section.\n", "utf-8")
     for case, seconds in (("lenet", 0.1), ("alexnet", 0.8)):
         results.store(tmp_path, peers.TRAINING, MACHINE, case, training_row(seconds))
-    mean, worst, *_ = page.write(path, tmp_path, SECTIONS)
+    mean, worst, *_ = page.write([path], tmp_path, SECTIONS)
     assert (mean.value, mean.met) == (pytest.approx(2**0.5), False)
     assert (worst.value, worst.where) == (0.5, "alexnet")
 
     text = path.read_text("utf-8")
-    for expected in ("| 4.00 |", "**0.50 (loss)**", "**missed**", "Some CPU", "Not measured: cifar10_quick"):
+    for expected in ("| 4.00 |", "**0.50 (loss)**", "Some CPU", "Not measured: cifar10_quick"):
         assert expected in text
     assert text.endswith("Another section.\n")
     assert path.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
-    for section in SECTIONS:
-        assert "filled" in page.replace_block(text, section.name, "filled")
+    assert "missed" not in text
+    both = "".join(each.read_text("utf-8") for each in command.PAGES)
+    assert [section.name for section in SECTIONS if both.count(f"<!-- bench:{section.name} -->") != 1] == []
 
 
 def test_rows_from_another_machine_are_dropped(tmp_path):
@@ -106,7 +107,7 @@ def test_a_run_keeps_other_results_and_outlives_a_failing_section(tmp_path, monk
 
     path = tmp_path / "performance.md"
     path.write_text((ROOT / "docs" / "performance.md").read_text("utf-8"), "utf-8")
-    options = ["--results", str(tmp_path), "--page", str(path)]
+    options = ["--results", str(tmp_path), "--pages", str(path)]
     monkeypatch.setattr(command, "SECTIONS", [measured(0.1)])
     command.main(options)
     broken = peers.INFERENCE._replace(measure=lambda cases, _: 1 / 0)

@@ -1,12 +1,13 @@
 """What each release saved still opens and gives the same results, and what it offered is still there.
 
 Each folder here was made by record.py from one release, and is never edited. New names, optional arguments
-and fields pass. When a pickle fails because a class or function has moved, add its old name to
+and fields pass. When a pickle of 0.1.0 fails because a class or function has moved, add its old name to
 timlpy/_support/moved.py; when a class has gained a field, give the field a default.
 """
 
 import copy
 import functools
+import io
 import json
 import pickle
 from pathlib import Path
@@ -15,6 +16,8 @@ import pytest
 from helpers.observations import differences, observed, opened
 from helpers.processes import output_of
 from helpers.public_interface import breaks, interface
+
+import timlpy as tl
 
 RELEASES = sorted(path.parent for path in Path(__file__).resolve().parent.glob("*/expected.json"))
 # The changes that CHANGELOG.md has an upgrade step for.
@@ -63,6 +66,30 @@ def test_a_saved_object_behaves_as_it_did(path, saved, isa):
 @each(FILES)
 def test_it_can_be_pickled_again(path, saved):
     assert faults(pickle.loads(pickle.dumps(saved())), path) == []
+
+
+def modules_named_by(value):
+    found = set()
+
+    class Watching(pickle.Unpickler):
+        def find_class(self, module, name):
+            found.add(module)
+            return super().find_class(module, name)
+
+    Watching(io.BytesIO(pickle.dumps(value))).load()
+    return {module for module in found if module.startswith("timlpy")}
+
+
+@each(FILES)
+def test_a_new_pickle_names_no_private_module(path, saved):
+    assert [module for module in modules_named_by(saved()) if "._" in module] == []
+
+
+def test_nor_does_one_of_a_table_or_of_an_imported_layer(tmp_path):
+    pytest.importorskip("onnx")
+    tl.Network([tl.Input(2), tl.Linear(2)]).save(tmp_path / "net.onnx")
+    values = tl.datasets.read(RELEASES[1] / "table.csv", label="state"), tl.load(tmp_path / "net.onnx").layers
+    assert modules_named_by(values) == {"timlpy", "timlpy.datasets", "timlpy.layers"}
 
 
 @each_release

@@ -110,3 +110,6 @@ def _row(name: str, phase: str, seconds: float, flops: float, peak: float | None
     gflops = 1e-9 * flops / seconds if seconds else 0.0
     share = gflops / peak if peak else None
     return {"name": name, "phase": phase, "seconds": seconds, "gflops": gflops, "share_of_peak": share}
+
+
+Profile.__module__ = "timlpy"  # for pickles

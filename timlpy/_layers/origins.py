@@ -105,3 +105,6 @@ def checksum(pieces: Iterable[NDArray[Any]]) -> int:
     for piece in pieces:
         total = zlib.crc32(np.ascontiguousarray(piece, "<f4").data, total)
     return total
+
+
+Constant.__module__ = Origin.__module__ = Origins.__module__ = "timlpy"  # for pickles

@@ -236,3 +236,6 @@ def _assign_offsets(
             offsets[i] = offset
             taken.add(regions[i].first, regions[i].last, offset, offset + sizes[i])
     return max(map(operator.add, offsets, sizes), default=0), offsets
+
+
+Placement.__module__ = "timlpy"  # for pickles

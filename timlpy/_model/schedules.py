@@ -92,3 +92,6 @@ def missing_schedule(step: int) -> NoReturn:
         "this network was saved with a function as its lr, which is not stored; "
         "give it again before training: net.optimizer.lr = schedule"
     )
+
+
+missing_schedule.__module__ = "timlpy"  # for pickles

@@ -91,3 +91,6 @@ class Tally:
             sums[np.searchsorted(known, cells)] += values
             cells, values = known, sums
         self._cells, self._values = cells, values
+
+
+Counts.__module__ = "timlpy"  # for pickles

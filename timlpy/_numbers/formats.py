@@ -89,3 +89,6 @@ def stored_value(value: float, quantization: Quantization, element: Format = INT
     with np.errstate(all="ignore"):
         steps = rounded(np.float32(value) / np.float32(quantization.scale))
     return int(np.clip(steps + quantization.zero_point, element.low, element.high))
+
+
+Quantization.__module__ = "timlpy"  # for pickles

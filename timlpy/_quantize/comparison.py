@@ -165,3 +165,6 @@ def _fused_into_the_next(layers: tuple[Layer, ...]) -> set[str]:
         if layer._quantized and (layer._quantized.folded or layer._traits.clamp)
         if readers[layer.inputs[0]] == 1 and numbers[layer.inputs[0]] == layer.quantization
     }
+
+
+Comparison.__module__ = "timlpy"  # for pickles

@@ -38,10 +38,10 @@ class Labels(np.ndarray[Any, np.dtype[Any]]):
         return _plain(result) if function in (np.zeros_like, np.ones_like, np.full_like) else result
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return named, (_plain(self), self.classes)
+        return named_labels, (_plain(self), self.classes)
 
 
-def named(y: ArrayLike, classes: Sequence[str] | None) -> NDArray[Any]:
+def named_labels(y: ArrayLike, classes: Sequence[str] | None) -> NDArray[Any]:
     """A view of `y` that carries these names, if there are any."""
     if classes is None:
         return np.asarray(y)
@@ -67,7 +67,7 @@ def renumbered(y: NDArray[Any], classes: Sequence[str]) -> NDArray[Any]:
     numbers = {number: places[name] for number, name in enumerate(names_of(y) or ()) if name in places}
     values, positions = np.unique(_plain(y), return_inverse=True)
     table = np.array([numbers.get(value, value) for value in values.tolist()], np.result_type(y, np.int64))
-    return named(table[positions].reshape(y.shape), classes)
+    return named_labels(table[positions].reshape(y.shape), classes)
 
 
 def _joined(parts: Sequence[Any], *arguments: Any, **options: Any) -> Any:
@@ -81,10 +81,13 @@ def _joined(parts: Sequence[Any], *arguments: Any, **options: Any) -> Any:
         parts = [renumbered(part, classes) for part in parts]
     if "out" in options:
         options["out"] = _plain(options["out"])
-    return named(
+    return named_labels(
         np.concatenate([_plain(part) for part in parts], *map(_plain, arguments), **options), classes
     )
 
 
 def _plain(value: Any) -> Any:
     return value.view(np.ndarray) if isinstance(value, Labels) else value
+
+
+named_labels.__module__ = "timlpy"  # for pickles

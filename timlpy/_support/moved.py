@@ -1,4 +1,7 @@
-"""The private names that released pickles hold, and where each is now. A row here is never removed."""
+"""The private names that released pickles hold, and where each is now. A row here is never removed.
+
+Pickles from 0.2.0 on hold only public names. Those of 0.1.0 also name modules that are still in their places.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +10,11 @@ import sys
 from types import ModuleType
 
 _MOVED = {
-    "timlpy._cpu": ("timlpy._backends.cpu.processor", "CpuInfo", "cpu_info"),
+    "timlpy._cpu": ("timlpy", "CpuInfo", "cpu_info"),
     "timlpy._loading": ("timlpy.network", "load", "loads"),
-    "timlpy._opencl.devices": ("timlpy._backends.gpu.opencl.devices", "Device", "opencl_devices"),
-    "timlpy._profile": ("timlpy._inspect.profile", "Profile"),
-    "timlpy._training.optimizers": ("timlpy._model.optimizers", "SGD", "Adam", "AdamW"),
+    "timlpy._opencl.devices": ("timlpy", "opencl_devices"),
+    "timlpy._profile": ("timlpy", "Profile"),
+    "timlpy._training.optimizers": ("timlpy", "SGD", "Adam", "AdamW"),
 }
 _RENAMED = {"loads": "_unpickle"}
 

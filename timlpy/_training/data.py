@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from timlpy._backends.protocol import Feed
 from timlpy._session.samples import Arrays, Inputs
 from timlpy._support.checks import describe
-from timlpy._support.labels import named
+from timlpy._support.labels import named_labels
 from timlpy._training.classes import ClassNames
 from timlpy._training.targets import Outputs
 
@@ -71,7 +71,7 @@ class Data:
         if self.whole is not None:
             self._check_each([self.whole])
         elif self._is_folder:
-            labels = self._numbered(named(np.unique(x._labels), x.classes))
+            labels = self._numbered(named_labels(np.unique(x._labels), x.classes))
             targets.each[0].check(labels, len(labels))
         elif isinstance(x, (list, tuple)) and x:
             self._check_each(map(self._checked, x))

@@ -83,3 +83,6 @@ def _draw(axes: Any, matrix: NDArray[np.int64], names: Sequence[str] | None) -> 
         for row, col in np.argwhere(matrix):
             colour = "white" if shares[row, col] > 0.5 else "black"
             axes.text(col, row, str(matrix[row, col]), ha="center", va="center", color=colour, size=size)
+
+
+Evaluation.__module__ = "timlpy"  # for pickles

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 import timlpy as tl
 from timlpy._formats import suffix
-from timlpy._support.labels import named, renumbered
+from timlpy._support.labels import named_labels, renumbered
 from timlpy.datasets._classes import spelled_as
 from timlpy.datasets._folder import Batch, ImageFolder
 
@@ -52,7 +52,7 @@ class ArrangedFolder(ImageFolder):
 
     def number_as(self, classes: list[str]) -> None:
         """Makes the labels index these names, which must include the folders'."""
-        labels = named(self._labels, spelled_as(self.classes, classes, self._root))
+        labels = named_labels(self._labels, spelled_as(self.classes, classes, self._root))
         self._labels, self.classes = np.asarray(renumbered(labels, classes)), classes
 
     def _batches(self, seed: int, epoch: int, shuffle: bool) -> Iterator[Batch]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._support.labels import named, renumbered
+from timlpy._support.labels import named_labels, renumbered
 from timlpy.errors import FormatError
 
 from ._samples import Samples, whole_as_integers
@@ -37,7 +37,7 @@ def with_classes(samples: Samples, classes: Sequence[str], source: object) -> Sa
     if samples.y is None:
         return samples
     if samples.classes is not None:
-        y = renumbered(named(samples.y, spelled_as(samples.classes, classes, source)), classes)
+        y = renumbered(named_labels(samples.y, spelled_as(samples.classes, classes, source)), classes)
     else:
         y = _from_numbers(whole_as_integers(samples.y), classes, source)
     return samples._replace(y=y, classes=list(classes))
@@ -73,8 +73,8 @@ def _from_numbers(y: NDArray[Any], classes: Sequence[str], source: object) -> ND
     if unknown := [value for value in values.tolist() if value not in allowed]:
         raise _not_among(source, unknown, classes)
     if not names:
-        return named(y, classes)
-    return renumbered(named(positions, [names[value] for value in values.tolist()]), classes)
+        return named_labels(y, classes)
+    return renumbered(named_labels(positions, [names[value] for value in values.tolist()]), classes)
 
 
 def _by_number(classes: Sequence[str]) -> dict[int, str]:

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._support.labels import named
+from timlpy._support.labels import named_labels
 from timlpy.errors import FormatError
 
 from ._images import check_shape, composed, find_images, is_hidden, read_image
@@ -85,7 +85,7 @@ class ImageFolder:
             x = np.empty((len(chosen), *self._shape), np.uint8)
             for position, index in enumerate(chosen):
                 x[position] = read_image(self._files[index], self._shape, self._bgr)
-            yield x, named(self._labels[chosen], self.classes)
+            yield x, named_labels(self._labels[chosen], self.classes)
 
     def _subset(self, chosen: NDArray[np.bool_]) -> ImageFolder:
         part = copy.copy(self)

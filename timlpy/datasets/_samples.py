@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._support.archives import FREE_EXPANSION_BYTES, PIECE_BYTES, check_expansion, damage_reported
-from timlpy._support.labels import named
+from timlpy._support.labels import named_labels
 from timlpy.errors import FormatError
 
 GZIP_MAGIC = b"\x1f\x8b"
@@ -52,7 +52,7 @@ def labelled(path: Path, x: NDArray[Any], y: NDArray[Any] | None) -> Samples:
     names, indices = np.unique(y, return_inverse=True)
     with damage_reported(str(path), SystemError):
         classes = [os.fsdecode(name) for name in names.tolist()]
-    return Samples(x, named(indices.reshape(y.shape).astype(np.int64), classes), classes)
+    return Samples(x, named_labels(indices.reshape(y.shape).astype(np.int64), classes), classes)
 
 
 def whole_as_integers(y: NDArray[Any]) -> NDArray[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from timlpy._support.labels import named, names_of
+from timlpy._support.labels import named_labels, names_of
 
 
 def windows(
@@ -52,7 +52,7 @@ def _count(name: str, value: Any) -> int:
 
 
 def _one_a_row(name: str, values: ArrayLike, rows: int) -> NDArray[Any]:
-    array = named(values, names_of(values))
+    array = named_labels(values, names_of(values))
     if array.shape[:1] != (rows,):
         raise ValueError(f"windows: x has {rows} rows, but {name} has shape {array.shape}")
     return array

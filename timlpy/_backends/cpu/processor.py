@@ -62,3 +62,6 @@ def _quotas(root: str) -> Iterator[float]:
         words = " ".join(line for file in files for line in read_lines(folder, file)).split()
         if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
             yield int(words[0]) / int(words[1])
+
+
+CpuInfo.__module__ = "timlpy"  # for pickles

@@ -36,3 +36,6 @@ class CarriedSchedule:
         except (pickle.PicklingError, AttributeError, TypeError):  # a lambda, a closure, a lock
             return False
         return True
+
+
+CarriedSchedule.__module__ = "timlpy"  # for pickles

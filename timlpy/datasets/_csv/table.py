@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._support.labels import named
+from timlpy._support.labels import named_labels
 from timlpy.errors import FormatError
 
 from .._limits import FREE_CSV_EXPANSION_BYTES
@@ -141,7 +141,7 @@ class _Table:
         classes = sorted(name for name, index in names.items() if counts[index])
         ranks = np.zeros(len(names), np.int64)
         ranks[[names[name] for name in classes]] = np.arange(len(classes))
-        return named(ranks[y], classes), classes
+        return named_labels(ranks[y], classes), classes
 
     def faults(self, samples: Samples) -> Iterator[str]:
         """Why the samples are probably not what the file's owner meant."""

@@ -74,3 +74,6 @@ def _limit(name: int, axis: int | None = None) -> int:
             context.gl.glGetInteger64i_v(name, axis, value)
         context.check()
     return int(value[0])
+
+
+gles_device.__module__ = "timlpy"  # for pickles

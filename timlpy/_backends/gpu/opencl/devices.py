@@ -84,3 +84,6 @@ def _describe(cl: Any, index: int, handle: Any) -> Device:
         _argument_bytes=handle.max_parameter_size,
         _handle=handle,
     )
+
+
+opencl_devices.__module__ = "timlpy"  # for pickles
