@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -105,8 +105,21 @@ class View(NamedTuple):
     def part(self, corner: Shape, shape: Shape, steps: Shape = (1, 1, 1)) -> View:
         """The values of that shape from (row, col, channel) `corner` on, taken `steps` apart."""
         start = sum(map(operator.mul, corner, self.strides))
-        strides = map(operator.mul, steps, self.strides)
-        return View._make((self.buffer, *shape, self.sample_stride, *strides, *self.shifted(start)[8:]))
+        return self.strided(shape, map(operator.mul, steps, self.strides), start)
+
+    def strided(self, shape: Iterable[int], strides: Iterable[int], start: int = 0) -> View:
+        """Any (row, col, channel) shape and strides in each sample, from so many elements further on."""
+        rows, cols, channels = shape
+        row_stride, col_stride, channel_stride = strides
+        return self.shifted(
+            start,
+            rows=rows,
+            cols=cols,
+            channels=channels,
+            row_stride=row_stride,
+            col_stride=col_stride,
+            channel_stride=channel_stride,
+        )
 
     def reshaped(self, shape: Shape) -> View:
         """The same dense values in another shape."""
@@ -174,6 +187,12 @@ class Window(NamedTuple):
     @property
     def taps(self) -> int:
         return self.rows * self.cols
+
+    def with_padding(self, top: int, left: int, bottom: int, right: int) -> Window:
+        """With this much more."""
+        return self._replace(
+            top=self.top + top, left=self.left + left, bottom=self.bottom + bottom, right=self.right + right
+        )
 
     @property
     def padded(self) -> bool:

@@ -154,7 +154,7 @@ def preprocessing_of(layer: Any) -> dict[str, NDArray[Any]] | None:
     With a mean image there is a channel for each value of the output, as (row, col, channel).
     """
     stored = preprocessing_by_channel(layer)
-    if not stored or np.ndim(layer._arguments()["mean"]) < 2:
+    if not stored or np.ndim(layer._settings.mean) < 2:
         return stored
     tiled = {key: np.tile(stored[key], layer.row * layer.col) for key in ("weight", "weight" + SCALE)}
     return tiled | {"bias": np.concatenate(list(mean_image_biases(layer, stored)), axis=None)}
@@ -162,10 +162,10 @@ def preprocessing_of(layer: Any) -> dict[str, NDArray[Any]] | None:
 
 def preprocessing_by_channel(layer: Any) -> dict[str, NDArray[Any]] | None:
     """The same with a value for each channel. A mean image's farthest value from zero stands for it."""
-    (raw,), output, settings = layer._quantized.inputs, layer._quantized.output, layer._arguments()
+    (raw,), output, settings = layer._quantized.inputs, layer._quantized.output, layer._settings
     mean, scale = (
-        np.asarray(0.0 if settings["mean"] is None else settings["mean"]),
-        np.asarray(settings["scale"]),
+        np.asarray(0.0 if settings.mean is None else settings.mean),
+        np.asarray(settings.scale),
     )
     if mean.ndim > 1:
         pixels = (1, 2) if mean.ndim == 3 else 0
@@ -183,12 +183,12 @@ def preprocessing_by_channel(layer: Any) -> dict[str, NDArray[Any]] | None:
 
 def mean_image_biases(layer: Any, by_channel: Mapping[str, NDArray[Any]]) -> Iterator[NDArray[np.int32]]:
     """The bias of each value of an int8 Input's output, as (row, col, channel), a few rows at a time."""
-    settings, (top, left, bottom, right) = layer._arguments(), layer.input_params.padding
-    mean = settings["mean"].transpose(1, 2, 0) if settings["mean"].ndim == 3 else settings["mean"][:, None]
+    settings, (top, left, bottom, right) = layer._settings, layer.input_params.padding
+    mean = settings.mean.transpose(1, 2, 0) if settings.mean.ndim == 3 else settings.mean[:, None]
     first_row = (top + mean.shape[0] + bottom - layer.row) // 2 - top
     first_col = (left + mean.shape[1] + right - layer.col) // 2 - left
     cols = np.arange(layer.col) + first_col
-    factors = np.broadcast_to(settings["scale"], layer.channel)
+    factors = np.broadcast_to(settings.scale, layer.channel)
     units = layer._quantized.inputs[0].scale * by_channel["weight" + SCALE].astype(np.float64)
     step = max(_MEANS_AT_ONCE // (layer.col * layer.channel), 1)
     for start in range(0, layer.row, step):

@@ -30,21 +30,21 @@ def multipliers(factors: Any) -> tuple[Integers, Integers]:
     )
 
 
-def high_product(a: Any, b: Any) -> Any:
+def doubling_high_mul(a: Any, b: Any) -> Any:
     return (np.asarray(a, np.int64) * b + 2**30) >> 31
 
 
-def shifted_right(x: Any, bits: Any) -> Any:
+def rounding_shift(x: Any, bits: Any) -> Any:
     """Halves round away from zero."""
     x = np.asarray(x, np.int64)
     return (x + (np.left_shift(np.int64(1), bits) >> 1) - ((x < 0) & (np.asarray(bits) > 0))) >> bits
 
 
-def scaled(x: Any, factor: Any) -> Any:
+def requantize(x: Any, factor: Any) -> Any:
     """x * factor, rounded as the kernels do, for the tables of functions."""
     multiplier, shift = multipliers(factor)
     grown = np.clip(np.asarray(x, np.int64) << np.maximum(shift, 0), -(2**31), 2**31 - 1)
-    return shifted_right(high_product(grown, multiplier), np.maximum(-shift, 0))
+    return rounding_shift(doubling_high_mul(grown, multiplier), np.maximum(-shift, 0))
 
 
 def scalers_table(channels: int, make: Callable[..., Scalers], *arguments: object) -> Table:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._numbers.fixed_point import high_product, multipliers, scaled, shifted_right
+from timlpy._numbers.fixed_point import doubling_high_mul, multipliers, requantize, rounding_shift
 from timlpy._numbers.formats import INT8, Quantization, rounded, stored_value
 from timlpy._numbers.tables import Table
 
@@ -72,17 +72,17 @@ def function_values(
         if clamp:
             factor = before / after if clamp == (0, math.inf) else source.scale / target.scale
             low, high = (stored_value(limit, target) - target.zero_point for limit in clamp)
-            values = scaled(steps, factor).clip(low, high)
+            values = requantize(steps, factor).clip(low, high)
         elif slopes:
             integers, (scale, zero_point) = slopes
-            below = scaled(np.outer(integers - zero_point, steps), source.scale * scale / target.scale)
-            values = np.where(steps >= 0, scaled(steps, source.scale / target.scale), below)
+            below = requantize(np.outer(integers - zero_point, steps), source.scale * scale / target.scale)
+            values = np.where(steps >= 0, requantize(steps, source.scale / target.scale), below)
         elif function == "leaky_relu":
             slope = before * np.float32(alpha) / after
-            below = scaled(steps if slope > 0 else -steps, slope)
-            values = np.where(steps >= 0, scaled(steps, before / after), below)
+            below = requantize(steps if slope > 0 else -steps, slope)
+            values = np.where(steps >= 0, requantize(steps, before / after), below)
         elif function == "abs":
-            values = scaled(abs(steps), before / after)
+            values = requantize(abs(steps), before / after)
         elif function == "hard_swish" and before < 128 * after:
             values = _hard_swish(steps, before, after)
         elif (function, target) in (("sigmoid", (1 / 256, -128)), ("tanh", (1 / 128, 0))):
@@ -108,34 +108,34 @@ def _hard_swish(steps: NDArray[Any], before: np.float32, after: np.float32) -> A
 
     fine, x = before / np.float32(128), steps << 7
     (value, value_shift), (gate, gate_shift) = times(x, fine / after), times(x, fine / np.float32(3 / 2**15))
-    gate = np.clip(2 * gate, *_INT16_RANGE) if gate_shift > 0 else shifted_right(gate, -gate_shift)
-    return shifted_right(np.trunc(((gate + 2**15) >> 1) * value / 2**15), max(-value_shift, 0))
+    gate = np.clip(2 * gate, *_INT16_RANGE) if gate_shift > 0 else rounding_shift(gate, -gate_shift)
+    return rounding_shift(np.trunc(((gate + 2**15) >> 1) * value / 2**15), max(-value_shift, 0))
 
 
 def _squashed(steps: NDArray[Any], scale: float, *, is_tanh: bool) -> Any:
     """A sigmoid in 256ths or a tanh in 128ths, from 1 / (1 + e^-|x|) with 27 fraction bits in x."""
     is_far = abs(steps) >= math.floor(15 * 2**27 / 2.0 ** math.frexp(scale * 2**27)[1])
-    x = scaled(steps * ~is_far, scale * 2**27)
+    x = requantize(steps * ~is_far, scale * 2**27)
     upper = _over_one_plus(exp_of_negative(-abs(x), 5 if is_tanh else 4))  # a fifth whole bit doubles x
     if is_tanh:
-        near = shifted_right(np.sign(x) * np.minimum((upper - 2**29) << 2, 2**31 - 1), 24)
+        near = rounding_shift(np.sign(x) * np.minimum((upper - 2**29) << 2, 2**31 - 1), 24)
     else:
         upper = np.minimum(upper << 1, 2**31 - 1)
-        near = shifted_right(np.select([x > 0, x < 0], [upper, 2**31 - 1 - upper], 2**30), 23)
+        near = rounding_shift(np.select([x > 0, x < 0], [upper, 2**31 - 1 - upper], 2**30), 23)
     return np.where(is_far, np.where(steps > 0, 256, -256), near)
 
 
 def _over_one_plus(x: Any) -> Any:
     """2 / (1 + x) with 29 fraction bits, for x in [0, 1] with 31, by three of Newton's steps."""
     half = (x + 2**31) >> 1
-    guess = round(2**29 * 48 / 17) + high_product(half, -round(2**29 * 32 / 17))
+    guess = round(2**29 * 48 / 17) + doubling_high_mul(half, -round(2**29 * 32 / 17))
     for _ in range(3):
-        guess = guess + (high_product(guess, 2**29 - high_product(half, guess)) << 2)
+        guess = guess + (doubling_high_mul(guess, 2**29 - doubling_high_mul(half, guess)) << 2)
     return guess
 
 
 def _requantized(source: Quantization, target: Quantization) -> NDArray[Any]:
-    return np.asarray(scaled(_INT8 - source.zero_point, source.scale / target.scale) + target.zero_point)
+    return np.asarray(requantize(_INT8 - source.zero_point, source.scale / target.scale) + target.zero_point)
 
 
 def _encoded(make: Callable[..., NDArray[Any]], *arguments: object) -> bytes:
@@ -150,14 +150,14 @@ def exp_of_negative(x: Any, whole_bits: int) -> Any:
     quarter = 1 << (29 - whole_bits)
     rest = (x & (quarter - 1)) - quarter
     near = (rest << whole_bits) + 2**28
-    square = high_product(near, near)
-    higher = shifted_right(high_product(square, square), 2) + high_product(square, near)
-    series = near + shifted_right(high_product(higher, round(2**31 / 3)) + square, 1)
+    square = doubling_high_mul(near, near)
+    higher = rounding_shift(doubling_high_mul(square, square), 2) + doubling_high_mul(square, near)
+    series = near + rounding_shift(doubling_high_mul(higher, round(2**31 / 3)) + square, 1)
     centre = round(2**31 * math.exp(-1 / 8))
-    result = centre + high_product(centre, series)
+    result = centre + doubling_high_mul(centre, series)
     for power in range(-2, min(whole_bits, 5)):
         factor = round(2**31 * math.exp(-(2.0**power)))
-        result = np.where((rest - x) & (quarter << (power + 2)), high_product(result, factor), result)
+        result = np.where((rest - x) & (quarter << (power + 2)), doubling_high_mul(result, factor), result)
     return np.where(x == 0, 2**31 - 1, result)
 
 
@@ -169,7 +169,7 @@ def softmax_table(source: Quantization) -> Table:
 def _exponentials(scale: float) -> bytes:
     factor, distances = min(scale * 2**26, 2**31 - 1), np.arange(256)
     reached = distances <= (31 << 26) >> max(int(multipliers(factor)[1]), 0)
-    values: NDArray[Any] = exp_of_negative(scaled(-distances * reached, factor), 5) * reached
+    values: NDArray[Any] = exp_of_negative(requantize(-distances * reached, factor), 5) * reached
     return values.astype(np.int32).tobytes()
 
 

@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from timlpy._compiler.emit.routes import in_c_order, stored_shape, to_c_order
 from timlpy._compiler.lower.node import Emitter, Node
 from timlpy._compiler.lower.nodes.inputs import Given, Prepare, moves_pixels
@@ -77,8 +79,8 @@ class ArenaPorts(Ports):
                 yield role, index, port
 
     def float_input(self, layer: Input) -> list[Node]:
-        nodes, settings = [self._given(layer)], layer._arguments()
-        is_plain = not layer._constants and not settings["mean"] and settings["scale"] == 1
+        nodes, settings = [self._given(layer)], layer._settings
+        is_plain = not layer._constants and not settings.mean and settings.scale == 1
         if nodes[0].element == UINT8 or moves_pixels(layer) or not is_plain:
             nodes.append(Prepare(layer, nodes[-1], self.training))
         return self._as_stored(layer, nodes)
@@ -183,5 +185,5 @@ def _images(layers: Sequence[Layer]) -> set[str]:
 
 
 def _sees_pixels(layer: Input) -> bool:
-    settings = layer._arguments()
-    return moves_pixels(layer) or any(getattr(settings[key], "ndim", 0) for key in ("mean", "scale"))
+    settings = layer._settings
+    return moves_pixels(layer) or np.ndim(settings.mean) > 0 or np.ndim(settings.scale) > 0

@@ -22,23 +22,23 @@ class Memory:
         _check_room(plan)
         self._plan, self._driver = plan, driver
         self._arena = Buffer("arena", plan.layout.size, owner=driver.allocate(plan.layout.size))
-        self._lasting = [Buffer("weights", size, owner=driver.allocate(size)) for size in plan.allocations]
+        self._persistent = [Buffer("weights", size, owner=driver.allocate(size)) for size in plan.allocations]
         self.arena = self._arena.owner
-        self.nbytes = sum(buffer.nbytes for buffer in (self._arena, *self._lasting))
+        self.nbytes = sum(buffer.nbytes for buffer in (self._arena, *self._persistent))
 
     def located(self, view: View, time: int = 0) -> View:
         """The view at one turn of its loop. Its buffer is a whole allocation, whose owner is the driver's."""
         if view.buffer.owner is None:
             buffer, start = self._arena, self._plan.layout.places[view.buffer].offset
         else:
-            home = self._plan.homes[view.buffer.owner]
-            buffer, start = self._lasting[home.allocation], home.offset
+            address = self._plan.addresses[view.buffer.owner]
+            buffer, start = self._persistent[address.allocation], address.offset
         return view._replace(buffer=buffer, offset=start + view.offset + time * view.time_step, time_step=0)
 
     def upload_weights(self) -> int:
         """Returns how many it uploaded."""
         uploads = 0
-        for owner, (allocation, offset, _) in self._plan.homes.items():
+        for owner, (allocation, offset, _) in self._plan.addresses.items():
             values: Any
             if isinstance(owner, LazyBlock):
                 values = owner.block.array
@@ -52,7 +52,7 @@ class Memory:
                 values = np.array(self._plan.request.losses[int(owner.key)].class_weight, np.float32)
             else:
                 continue  # a fold writes it
-            self._driver.upload(self._lasting[allocation].owner, offset, values)
+            self._driver.upload(self._persistent[allocation].owner, offset, values)
             self._driver.wait()  # a driver may keep a copy of all that is queued
             uploads += 1
         return uploads
@@ -66,7 +66,7 @@ def _check_room(plan: DevicePlan) -> None:
             f"Network: even one sample at a time needs {format_size(plan.planned)}, "
             f"but {device.name} has {format_size(device.memory)}{advice}"
         )
-    sizes = {home.buffer.name: home.buffer.nbytes for home in plan.homes.values()}
+    sizes = {address.buffer.name: address.buffer.nbytes for address in plan.addresses.values()}
     for name, nbytes in (*sizes.items(), ("the arena for one sample", plan.layout.size)):
         if nbytes > device.largest_allocation:
             raise MemoryError(

@@ -23,7 +23,7 @@ from timlpy._support.sizes import ceil_div
 _ADDRESSABLE = 1 << 31  # bytes in an allocation; the kernels count in 32 bits
 
 
-class Home(NamedTuple):
+class Address(NamedTuple):
     """Where something that stays on the device lies: `offset` bytes into one of the plan's `allocations`."""
 
     allocation: int
@@ -33,12 +33,12 @@ class Home(NamedTuple):
 
 @dataclass(frozen=True)
 class DevicePlan(Plan):
-    """One layout, for `samples` at a time. The weights and the folded constants have `homes`, by owner."""
+    """One layout, for `samples` at a time. Weights and folded constants have `addresses`, by owner."""
 
     device: Device
     samples: int
     folds: list[Op]
-    homes: dict[object, Home]
+    addresses: dict[object, Address]
     allocations: tuple[int, ...]
     pinned_bytes: tuple[int, ...]  # for each input
 
@@ -53,8 +53,11 @@ def make_plan(request: Request, device: Device) -> DevicePlan:
     largest = min(device.largest_allocation, _ADDRESSABLE) // alignment * alignment
     device = replace(device, alignment=alignment, largest_allocation=largest)
     lowered = lower(request, device)
-    homes, allocations = _settle(lowered, device)
-    held = [Held(home.buffer.name, "parameters", _padded(home.buffer, device)) for home in homes.values()]
+    addresses, allocations = _assign_addresses(lowered, device)
+    held = [
+        Held(address.buffer.name, "parameters", _padded(address.buffer, device))
+        for address in addresses.values()
+    ]
     if device._window_bytes:
         held.append(Held("window for downloads", "scratch", device._window_bytes))
     room = min(device.memory, request.budget or device.memory) - sum(allocations) - device._window_bytes
@@ -77,7 +80,7 @@ def make_plan(request: Request, device: Device) -> DevicePlan:
         device=device,
         samples=samples,
         folds=lowered.folds,
-        homes=homes,
+        addresses=addresses,
         allocations=allocations,
         pinned_bytes=pinned,
     )
@@ -121,24 +124,24 @@ def _padded(buffer: Buffer, device: Device) -> int:
     return ceil_div(buffer.nbytes, device.alignment) * device.alignment
 
 
-def _settle(lowered: Lowered, device: Device) -> tuple[dict[object, Home], tuple[int, ...]]:
+def _assign_addresses(lowered: Lowered, device: Device) -> tuple[dict[object, Address], tuple[int, ...]]:
     """Packs what outlasts a call into as few allocations as the device allows."""
     for op in lowered.folds:
         for buffer in op.buffers():
             if buffer.owner is None:
                 buffer.owner = buffer  # which keeps it out of the arena
-    homes: dict[object, Home] = {}
+    addresses: dict[object, Address] = {}
     sizes: list[int] = []
     for step in (*lowered.folds, *lowered.steps):
         for buffer in step.buffers():
-            if buffer.owner is None or buffer.owner in homes:
+            if buffer.owner is None or buffer.owner in addresses:
                 continue
             nbytes = _padded(buffer, device)
             if not sizes or sizes[-1] + nbytes > device.largest_allocation:
                 sizes.append(0)
-            homes[buffer.owner] = Home(len(sizes) - 1, sizes[-1], buffer)
+            addresses[buffer.owner] = Address(len(sizes) - 1, sizes[-1], buffer)
             sizes[-1] += nbytes
-    return homes, tuple(sizes)
+    return addresses, tuple(sizes)
 
 
 def _with_partial_sums(steps: Program, samples: int, device: Device) -> Program:

@@ -85,7 +85,8 @@ class Problem(NamedTuple):
     def reach(self, samples: int, rows: int, cols: int) -> int:
         """The input pixels under a box."""
         w = self.window
-        for outputs, taps, stride, dilation in ((rows, *w[0:6:2]), (cols, *w[1:6:2])):
+        axes = (rows, w.rows, w.row_stride, w.row_dilation), (cols, w.cols, w.col_stride, w.col_dilation)
+        for outputs, taps, stride, dilation in axes:
             own, span = (outputs - 1) * stride + 1, (taps - 1) * dilation
             if self.backward:
                 own, span = outputs, span // stride
@@ -280,7 +281,8 @@ def integer_depthwise(p: Problem) -> Blocking:
 def winograd(p: Problem, weight_bytes: int = 0) -> Blocking | None:
     """None where the direct method is faster. `weight_bytes` is given for a weight gradient."""
     w = p.window
-    if p.lean or w[:6] not in ((3, 3, 1, 1, 1, 1), (5, 5, 1, 1, 1, 1)) or min(p.inputs, p.outputs) < 8:
+    is_plain = w.row_stride == w.col_stride == w.row_dilation == w.col_dilation == 1
+    if p.lean or not is_plain or (w.rows, w.cols) not in ((3, 3), (5, 5)) or min(p.inputs, p.outputs) < 8:
         return None
     across = ceil_div(p.cols, 4)
     tiles, positions = p.samples * ceil_div(p.rows, 4) * across, (w.rows + 3) ** 2

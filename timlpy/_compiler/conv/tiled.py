@@ -213,10 +213,8 @@ def _for_integers(e: Builder, job: Convolution, quads: int) -> Choice:
     p = _problem(e, job)
     b = blocking.integer(p) if quads else blocking.integer_depthwise(p)
     w, pixels = p.window, b.samples * b.rows * b.cols
-    rows, cols = (
-        (size - 1) * w[2 + axis] + (w[axis] - 1) * w[4 + axis] + 1
-        for axis, size in enumerate((b.rows, b.cols))
-    )
+    rows = (b.rows - 1) * w.row_stride + (w.rows - 1) * w.row_dilation + 1
+    cols = (b.cols - 1) * w.col_stride + (w.cols - 1) * w.col_dilation + 1
     terms = b.samples * rows * cols * b.pitch
     sizes = {
         "staged": terms + PANEL,

@@ -67,13 +67,15 @@ class Builder:
 
     def copy(self, work: int, *, output: View, input: View | None = None, value: float = 0) -> None:
         """Copies a map, or else `value`, and converts it to the output's type."""
-        if numbers := output.buffer.quantization or (input and input.buffer.quantization):
-            self.emit_shared("convert", work, input=input, output=output, value=value, quantization=numbers)
+        if quantization := output.buffer.quantization or (input and input.buffer.quantization):
+            self.emit_shared(
+                "convert", work, input=input, output=output, value=value, quantization=quantization
+            )
         else:
             self.emit_shared("copy", work, input=input, output=output, value=value)
 
     def observe(self, layer: Layer, part: str, view: View) -> None:
-        """Notes the extremes of a float map, if the request asks for them."""
+        """Records the extremes of a float map, if the request asks for them."""
         if (index := self._observed.get((layer.name, part))) is not None:
             ends = View.per_sample("extremes", (1, len(self._observed), 2), owner=Outside("extremes"))
             shards = min(self.shards_for(view.size), self.samples)
@@ -127,7 +129,8 @@ class Builder:
         self.samples, self.threads, self.strands, self._steps = count, loop.team, strands, loop.body
         yield
         self.samples, self.threads, self.strands, self._steps = whole
-        self._steps += [loop] * bool(loop.body)
+        if loop.body:
+            self._steps.append(loop)
 
     @contextmanager
     def time_loop(self, count: int) -> Iterator[None]:

@@ -11,7 +11,7 @@ def spread(view: View, shape: Shape) -> View:
     strides = (
         stride * (own == size) for stride, own, size in zip(view.strides, view.shape, shape, strict=True)
     )
-    return View._make((view.buffer, *shape, view.sample_stride, *strides, *view[8:]))
+    return view.strided(shape, strides)
 
 
 def combine(

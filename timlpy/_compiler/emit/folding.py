@@ -10,7 +10,7 @@ from timlpy._compiler.emit.builder import Builder
 from timlpy._ir import View
 from timlpy._numbers.formats import FLOAT32
 from timlpy._numbers.tables import Table
-from timlpy.layers import Layer
+from timlpy.layers import BatchNorm, Layer
 
 
 class Folded(NamedTuple):
@@ -24,7 +24,10 @@ def fold(e: Builder, layer: Layer, *, centered: bool = False, **given: View | No
     stored = {"weight": "weight", "bias": "bias", "mean": "running_mean", "variance": "running_var"}
     arguments = {field: e.optional_parameter(layer, key) for field, key in stored.items()} | given
     owners = {field: view.buffer.owner for field, view in arguments.items() if view}
-    eps, parts = layer._arguments().get("eps", 0.0), Folded._fields[not centered :]
+    eps, parts = (
+        layer._settings.eps if isinstance(layer, BatchNorm) else 0.0,
+        ("center", "scale", "shift") if centered else ("scale", "shift"),
+    )
     if e.request.target.folds_constants and not any(
         owner is None or owner in e.request.changed for owner in owners.values()
     ):

@@ -100,7 +100,7 @@ class Learning:
             with e.hoisted():
                 moved = e.new_vector(layer, f"next {key}")
                 _assign(e, e.parameter(layer, key), moved)
-            e.emit("blend", input=statistic, running=moved, momentum=layer._arguments()["momentum"])
+            e.emit("blend", input=statistic, running=moved, momentum=layer._settings.momentum)
             statistic = moved
         self._statistics.append((layer, key, statistic))
 
@@ -201,7 +201,7 @@ class Learning:
             if e.request.part:
                 _assign(e, statistic, running)
             else:
-                e.emit("blend", input=statistic, running=running, momentum=layer._arguments()["momentum"])
+                e.emit("blend", input=statistic, running=running, momentum=layer._settings.momentum)
 
     def _clipping_factor(self, e: Builder) -> View:
         if self._exchange:  # an update program has no arena, and ranks may differ in their threads

@@ -82,11 +82,8 @@ class Route(NamedTuple):
             starts = (
                 sum(index * axis[side] for index, axis in zip(indices, outer, strict=True)) for side in (1, 2)
             )
-            views = [
-                View._make((view.buffer, *sizes, view.sample_stride, *steps, *view.shifted(start)[8:]))
-                for view, steps, start in zip((source, target), strides, starts, strict=True)
-            ]
-            e.copy(work, input=views[0], output=views[1])
+            before, after = map(View.strided, (source, target), (sizes, sizes), strides, starts)
+            e.copy(work, input=before, output=after)
 
     def _axes(self) -> list[_Axis]:
         """Those longer than 1, merged where they follow one another on both sides."""

@@ -6,7 +6,7 @@ from timlpy._layers.integers import slope_integers
 from timlpy._numbers.formats import INT8
 from timlpy._numbers.lookups import function_values
 from timlpy._numbers.tables import Table
-from timlpy.layers import Layer
+from timlpy.layers import Layer, Nonlinear
 
 
 def function_table(layer: Layer) -> Table:
@@ -17,12 +17,12 @@ def function_table(layer: Layer) -> Table:
 
 def _function_bytes(layer: Layer) -> bytes:
     assert layer._quantized is not None and layer._quantized.inputs[0] is not None
-    settings = layer._arguments()
+    function, alpha = layer._settings if isinstance(layer, Nonlinear) else ("clip", None)
     values = function_values(
-        settings.get("function", ""),
+        function,
         layer._quantized.inputs[0],
         layer._quantized.output,
-        alpha=settings.get("alpha"),
+        alpha=alpha,
         clamp=layer._traits.clamp,
         slopes=slope_integers(layer, layer._parameters["weight"].read()) if layer._parameters else None,
     )

@@ -7,15 +7,15 @@ from collections import Counter
 from functools import partial
 
 from timlpy._compiler.lower.moving_targets import movement_of
-from timlpy._compiler.lower.node import Home, Node
+from timlpy._compiler.lower.node import ConcatSlot, Node
 from timlpy._compiler.lower.nodes.integer_pointwise import converted
 from timlpy._compiler.lower.nodes.moves import Permute, reshaped
 from timlpy._compiler.lower.ports import Ports
-from timlpy._compiler.lower.registry import INTEGER_LOWERINGS, LOWERINGS, Site
+from timlpy._compiler.lower.registry import INTEGER_LOWERINGS, LOWERINGS, Context
 from timlpy._compiler.request import Request
 from timlpy._model.losses import Loss
 from timlpy._numbers.formats import Quantization
-from timlpy.layers import Layer
+from timlpy.layers import Layer, Nonlinear
 
 _INSIDE_THE_LOSS = {"cross_entropy": "softmax", "binary_cross_entropy": "sigmoid"}
 
@@ -35,12 +35,17 @@ class Graph:
             if readers[layer.name]:
                 readers.update(layer.inputs)
 
-        self.homes: dict[Node, Home] = {}
+        self.concat_slots: dict[Node, ConcatSlot] = {}
         self._order: dict[Node, None] = {}
         self._versions: dict[tuple[Node, Quantization | None], Node] = {}
         node_of: dict[str, Node] = {}
-        site = partial(
-            Site, order=self._order, homes=self.homes, request=request, ports=self.ports, readers=readers
+        new_context = partial(
+            Context,
+            order=self._order,
+            concat_slots=self.concat_slots,
+            request=request,
+            ports=self.ports,
+            readers=readers,
         )
         for index, layer in enumerate(request.layers):
             if readers[layer.name]:
@@ -51,7 +56,7 @@ class Graph:
                 shapes = [layers[name]._shape for name in layer.inputs]
                 unshared = [readers[name] == 1 for name in layer.inputs]
                 lowering = (layer._quantized and INTEGER_LOWERINGS.get(layer._kind)) or LOWERINGS[layer._kind]
-                node = lowering(site(layer, index, training, inputs, shapes, unshared))
+                node = lowering(new_context(layer, index, training, inputs, shapes, unshared))
                 node_of[layer.name], self._order[node] = node, None
         self.node_of = node_of
         self.outputs = [(node_of[name], layers[name]._shape) for name in outputs]
@@ -60,7 +65,7 @@ class Graph:
             node, shape, is_unshared = node_of[name], layers[name]._shape, readers[name] == 1
             if len(shape) == 3 and self.ports.wants_c_order(index, isinstance(node, Permute) and is_unshared):
                 last, flat = (
-                    site(layers[name], 0, training, [node], [shape], [is_unshared]),
+                    new_context(layers[name], 0, training, [node], [shape], [is_unshared]),
                     (math.prod(shape),),
                 )
                 self.outputs[index] = reshaped(last, flat), flat
@@ -81,7 +86,7 @@ class Graph:
         if layer._kind == "final_state" or layer._traits.values == "indices":  # no map, or any as it is
             return sources
         wanted = layer._quantized.inputs if layer._quantized else [None] * len(sources)
-        return [self._as(layer, source, numbers) for source, numbers in zip(sources, wanted, strict=False)]
+        return [self._as(layer, source, each) for source, each in zip(sources, wanted, strict=False)]
 
     def _as(self, reader: Layer, source: Node, quantization: Quantization | None) -> Node:
         """The node that has a map as floats, or as these integers."""
@@ -96,5 +101,5 @@ class Graph:
 def _logits_of(loss: Loss) -> str:
     """The name of the layer that a loss reads: the output, unless the loss applies that layer itself."""
     last = loss.output
-    squash = last._arguments()["function"] if last._kind == "nonlinear" else last._kind
+    squash = last._settings.function if isinstance(last, Nonlinear) else last._kind
     return last.inputs[0] if _INSIDE_THE_LOSS.get(loss.function) == squash else last.name

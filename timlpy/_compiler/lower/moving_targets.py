@@ -116,7 +116,7 @@ def _through(layer: Layer, before: tuple[int, ...], direction: _Direction, own: 
     if layer._kind == "reshape":
         return direction._replace(axes=_reshaped(axes, before, after), step=None)
     if layer._kind == "transpose":
-        order = layer._arguments()["axes"]
+        order = layer._settings.axes
         return direction._replace(axes=frozenset(order.index(axis + 1) - 1 for axis in axes))
     if len(before) != len(after):
         return _Direction(frozenset())

@@ -57,20 +57,20 @@ class Node:
         self.needs_gradient: bool = learns or any(node.needs_gradient for node in inputs)
         self.quantization = layer.quantization  # of its map, which is then int8
         self.clamp = UNCLAMPED
-        self._holder: Node | None = None  # never itself: a cycle would keep a dropped network's weights
+        self._base: Node | None = None  # never itself: a cycle would keep a dropped network's weights
         self.flops = 4 * self.size  # forward, for each sample; moving a value costs as much as several
         self.weight_count = 0
-        self.notes_bytes = 0  # what it keeps for backward beside maps, for each sample
+        self.extra_saved_bytes = 0  # what it keeps for backward beside maps, for each sample
         self.tables: tuple[Table, ...] = ()  # the constants that its ops read
 
     @property
-    def holder(self) -> Node:
-        """The node whose buffer holds this one's values."""
-        return self._holder or self
+    def base(self) -> Node:
+        """The node whose buffer holds this one's values, as a NumPy view has its base."""
+        return self._base or self
 
-    @holder.setter
-    def holder(self, node: Node) -> None:
-        self._holder = node
+    @base.setter
+    def base(self, node: Node) -> None:
+        self._base = node
 
     @property
     def element(self) -> Format | None:
@@ -86,9 +86,9 @@ class Node:
         """Whether many of its values are likely to be zero."""
         return self.clamp[0] == 0
 
-    def saves(self) -> list[Node]:
-        """The nodes whose maps its backward reads."""
-        return []
+    def saved_maps(self) -> list[Node]:
+        """The nodes whose maps its backward reads. A clamp's gradient follows from its output."""
+        return [self] if self.clamped else []
 
     def forward(self, e: Emitter) -> Source:
         raise NotImplementedError
@@ -107,10 +107,10 @@ class Node:
         return output
 
 
-class Home(NamedTuple):
-    """A node's map is part of that of `host`, from `corner` on."""
+class ConcatSlot(NamedTuple):
+    """A node's map is part of that of `concat`, from `corner` on."""
 
-    host: Node
+    concat: Node
     corner: Shape
 
 
@@ -122,7 +122,7 @@ class Emitter(Builder):
         request: Request,
         samples: int,
         threads: int,
-        homes: Mapping[Node, Home],
+        concat_slots: Mapping[Node, ConcatSlot],
         *,
         training: bool,
         lean: bool,
@@ -131,30 +131,30 @@ class Emitter(Builder):
         self.training = training
         self.learning = Learning(request)
         self.gradients: dict[Node, View] = {}
-        self.notes: dict[Node, Any] = {}
+        self.saved_for_backward: dict[Node, Any] = {}  # beside maps; a later node may read it too
         self.band_maps: dict[Node, View] = {}  # where the nodes of the open band write
         self.given: list[View] = []  # the caller's tensors that lie in the arena
-        self.lasting: set[Node] = set()  # these cannot be computed again
-        self.stand_ins: dict[Node, Node] = {}  # which emit in place of these nodes
+        self.not_recomputable: set[Node] = set()
+        self.replacements: dict[Node, Node] = {}  # which emit in place of these nodes
         self.maps: set[Buffer] = set()  # those that `compact` may round
-        self._homes = homes
-        self._hosted: dict[Node, View] = {}
+        self._concat_slots = concat_slots
+        self._concat_maps: dict[Node, View] = {}
         self._sources: dict[Node, Source] = {}
         self._positions: dict[Node, int] = {}
 
     def forward(self, node: Node) -> None:
         self._positions.setdefault(node, len(self._positions))
         self.layer_name = node.name
-        self._sources[node] = self.stand_ins.get(node, node).forward(self)
+        self._sources[node] = self.replacements.get(node, node).forward(self)
 
     def backward(self, node: Node) -> None:
         if node in self.gradients:
             self.layer_name, self.phase = node.name, "backward"
-            self.stand_ins.get(node, node).backward(self, self.gradients.pop(node))
+            self.replacements.get(node, node).backward(self, self.gradients.pop(node))
 
     def forget(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
-            if node not in self.lasting:
+            if node not in self.not_recomputable:
                 self._sources.pop(node, None)
 
     def know(self, sources: Mapping[Node, Source]) -> None:
@@ -173,9 +173,9 @@ class Emitter(Builder):
             self.layer_name = reader
         return self._sources[node]
 
-    def notes_of(self, node: Node) -> Any:
+    def saved_by(self, node: Node) -> Any:
         self.source(node)
-        return self.notes[node]
+        return self.saved_for_backward[node]
 
     def values(self, node: Node) -> View:
         """A node's values, for a kernel that can apply nothing as it reads. Its pixels are evenly spaced."""
@@ -211,13 +211,13 @@ class Emitter(Builder):
 
     def output_map(self, node: Node) -> View:
         """For a kernel that writes with any strides: a new map, or the node's place in a Concat's."""
-        hosts = [node]  # from the inside out, up to one that has its map or needs a new one
-        while hosts[-1] not in self._hosted and hosts[-1] in self._homes:
-            hosts.append(self._homes[hosts[-1]].host)
-        view = self._hosted.get(hosts[-1]) or self.new_map(hosts[-1])
-        for guest, host in reversed(list(itertools.pairwise(hosts))):
-            self._hosted[host] = view
-            view = view.part(self._homes[guest].corner, guest.shape)
+        nested = [node]  # from the inside out, up to one that has its map or needs a new one
+        while nested[-1] not in self._concat_maps and nested[-1] in self._concat_slots:
+            nested.append(self._concat_slots[nested[-1]].concat)
+        view = self._concat_maps.get(nested[-1]) or self.new_map(nested[-1])
+        for inner, outer in reversed(list(itertools.pairwise(nested))):
+            self._concat_maps[outer] = view
+            view = view.part(self._concat_slots[inner].corner, inner.shape)
         return view
 
     def new_gradient(self, node: Node) -> View:

@@ -4,25 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
-from timlpy._compiler.lower.node import Home, Node
+from timlpy._compiler.lower.node import ConcatSlot, Node
 from timlpy._compiler.lower.ports import Ports
 from timlpy._compiler.request import Request
 from timlpy.layers import Layer
 
+_Kind = TypeVar("_Kind", bound=Layer, covariant=True)
+
 
 @dataclass(frozen=True)
-class Site:
+class Context(Generic[_Kind]):
     """A layer, as the graph meets it. `inputs`, `shapes` and `unshared` follow what it reads."""
 
-    layer: Layer
+    layer: _Kind
     index: int  # among the network's layers
     training: bool
     inputs: list[Node]
     shapes: list[tuple[int, ...]]  # as users write them
     unshared: list[bool]  # whether nothing else reads it, so that this layer may be fused into it
     order: dict[Node, None]  # the graph's nodes so far
-    homes: dict[Node, Home]
+    concat_slots: dict[Node, ConcatSlot]
     request: Request
     ports: Ports
     readers: Mapping[str, int]  # of each layer
@@ -49,14 +52,15 @@ class Site:
 
 
 # It returns the node that gives the layer's output: a new one, or an input that has taken the layer over.
-Lowering = Callable[[Site], Node]
-LOWERINGS: dict[str, Lowering] = {}
-INTEGER_LOWERINGS: dict[str, Lowering] = {}  # a layer that only moves values needs none
+Lowering = Callable[[Context[_Kind]], Node]
+LOWERINGS: dict[str, Lowering[Any]] = {}
+INTEGER_LOWERINGS: dict[str, Lowering[Any]] = {}  # a layer that only moves values needs none
 
 
-def lowers(*kinds: str, integer: bool = False) -> Callable[[Lowering], Lowering]:
-    def register(lowering: Lowering) -> Lowering:
-        (INTEGER_LOWERINGS if integer else LOWERINGS).update(dict.fromkeys(kinds, lowering))
+def lowers(*kinds: type[_Kind], integer: bool = False) -> Callable[[Lowering[_Kind]], Lowering[_Kind]]:
+    def register(lowering: Lowering[_Kind]) -> Lowering[_Kind]:
+        for kind in kinds:
+            (INTEGER_LOWERINGS if integer else LOWERINGS)[kind._kind] = lowering
         return lowering
 
     return register

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from timlpy._compiler.plan.bands import Band, Lives, bands_over, makes_a_map
+from timlpy._compiler.plan.bands import Band, Liveness, bands_over, makes_a_map
 from timlpy._compiler.target import Costs
 from timlpy._support.sizes import ceil_div
 
@@ -21,15 +21,15 @@ class Way(NamedTuple):
     slowdown: float  # a rough share of the time on whole maps
 
 
-def ways_to_band(lives: Lives, count: int, costs: Costs) -> list[Way]:
+def ways_to_band(liveness: Liveness, count: int, costs: Costs) -> list[Way]:
     """For the first `count` nodes, from the fastest way to the leanest."""
-    nodes, peaks = lives.nodes[:count], [lives.peak_of(index) for index in range(count)]
+    nodes, peaks = liveness.nodes[:count], [liveness.peak_of(index) for index in range(count)]
     floor = max((peak for peak, node in zip(peaks, nodes, strict=True) if node.reach is None), default=0)
-    total = sum(node.flops + costs.op for node in lives.nodes)
+    total = sum(node.flops + costs.op for node in liveness.nodes)
     ending: list[list[tuple[Band, float]]] = [[] for _ in range(count + 1)]
-    for start, stop in _runs(lives, count):
+    for start, stop in _runs(liveness, count):
         if (plain := max(peaks[start:stop])) > floor:
-            bands = bands_over(lives, start, stop, _HEIGHTS)
+            bands = bands_over(liveness, start, stop, _HEIGHTS)
             ending[stop] += [(band, _cost(band, costs) / total) for band in bands if band.peak < plain]
 
     least = [0]
@@ -43,29 +43,33 @@ def ways_to_band(lives: Lives, count: int, costs: Costs) -> list[Way]:
     return ways
 
 
-def _runs(lives: Lives, count: int) -> Iterator[tuple[int, int]]:
+def _runs(liveness: Liveness, count: int) -> Iterator[tuple[int, int]]:
     """Runs of nodes that may all work by rows. Each starts and ends with one that makes a map."""
     stretch: list[int] = []
-    for index, node in enumerate([*lives.nodes[:count], None]):
+    for index, node in enumerate([*liveness.nodes[:count], None]):
         if node is not None and (node.reach or not makes_a_map(node)):
-            stretch += [index] * makes_a_map(node)
+            if makes_a_map(node):
+                stretch.append(index)
             continue
         step = ceil_div(len(stretch), _FEW_PLACES) or 1
         groups = [stretch[at : at + step] for at in range(0, len(stretch), step)]
-        starts = {*stretch[:1], *(min(group, key=lambda at: lives.held_before[at]) for group in groups)}
-        lasts = {*stretch[-1:], *(min(group, key=lambda at: lives.held_before[at + 1]) for group in groups)}
+        starts = {*stretch[:1], *(min(group, key=lambda at: liveness.held_before[at]) for group in groups)}
+        lasts = {
+            *stretch[-1:],
+            *(min(group, key=lambda at: liveness.held_before[at + 1]) for group in groups),
+        }
         for place, start in enumerate(stretch):
             for length, last in enumerate(
                 stretch[place:] if start in starts else stretch[place : place + _SHORT_RUN]
             ):
                 if length < _SHORT_RUN or last in lasts:
-                    yield start, _after_views(lives, last + 1, index)
+                    yield start, _after_views(liveness, last + 1, index)
         stretch = []
 
 
-def _after_views(lives: Lives, stop: int, end: int) -> int:
+def _after_views(liveness: Liveness, stop: int, end: int) -> int:
     """A band also takes in the nodes that only hand its maps on, so that those need not be whole."""
-    while stop < end and not makes_a_map(lives.nodes[stop]) and lives.nodes[stop].reach:
+    while stop < end and not makes_a_map(liveness.nodes[stop]) and liveness.nodes[stop].reach:
         stop += 1
     return stop
 

@@ -21,23 +21,23 @@ from timlpy._ir import Rows, Source, View
 from timlpy._support.sizes import ceil_div, round_up
 
 
-class Lives:
+class Liveness:
     """When each map of a graph is last read, and what is held meanwhile, for one sample.
 
-    `lasting` maps are read after the last node. `fixed` ones are never overwritten, or written over others.
+    `live_out` maps are read after the last node. `fixed` ones are never overwritten, or written over others.
     """
 
     def __init__(
-        self, request: Request, nodes: Sequence[Node], lasting: Collection[Node], fixed: Collection[Node]
+        self, request: Request, nodes: Sequence[Node], live_out: Collection[Node], fixed: Collection[Node]
     ) -> None:
         self.nodes, self.fixed, self.alignment = nodes, fixed, request.alignment
         self.nbytes = {node: node.size * (node.element or request.element).size for node in nodes}
         self.born = {node: -1 if node.is_given else index for index, node in enumerate(nodes)}
-        self.last_read = {node.holder: index for index, node in enumerate(nodes)}
+        self.last_read = {node.base: index for index, node in enumerate(nodes)}
         for index, node in enumerate(nodes):
             for source in node.inputs:
-                self.last_read[source.holder] = max(self.last_read[source.holder], index)
-        self.last_read |= dict.fromkeys((node.holder for node in lasting), len(nodes))
+                self.last_read[source.base] = max(self.last_read[source.base], index)
+        self.last_read |= dict.fromkeys((node.base for node in live_out), len(nodes))
         changes = [0] * (len(nodes) + 2)
         for node, last in self.last_read.items():
             changes[self.born[node] + 1] += self.nbytes[node]
@@ -47,7 +47,7 @@ class Lives:
     def peak_of(self, index: int) -> int:
         """While a node runs on whole maps."""
         node = self.nodes[index]
-        spent = (source.holder for source in node.inputs if self.last_read[source.holder] == index)
+        spent = (source.base for source in node.inputs if self.last_read[source.base] == index)
         in_place = node.works_in_place and any(self.nbytes[each] == self.nbytes[node] for each in spent)
         return self.held_before[index] + self.nbytes[node] * (makes_a_map(node) and not in_place)
 
@@ -81,20 +81,20 @@ class _Edge(NamedTuple):
 
 
 def makes_a_map(node: Node) -> bool:
-    return node.holder is node and not node.is_given
+    return node.base is node and not node.is_given
 
 
 def origin_of(node: Node) -> Node:
     """The first node that has the same map in the same shape."""
-    while node.holder is not node and node.reach == POINTWISE:
+    while node.base is not node and node.reach == POINTWISE:
         node = node.inputs[0]
     return node
 
 
-def bands_over(lives: Lives, start: int, stop: int, heights: Sequence[int]) -> Iterator[Band]:
+def bands_over(liveness: Liveness, start: int, stop: int, heights: Sequence[int]) -> Iterator[Band]:
     """The bands of these nodes whose shortest step is one of `heights`; none if they can't form one."""
-    members = [node for node in lives.nodes[start:stop] if makes_a_map(node)]
-    edges, whole = _edges(lives.nodes[start:stop], members)
+    members = [node for node in liveness.nodes[start:stop] if makes_a_map(node)]
+    edges, whole = _edges(liveness.nodes[start:stop], members)
     if edges is None or not (rates := _rates(members, edges)):
         return
     first, low = dict.fromkeys(rates, -math.inf), dict.fromkeys(rates, math.inf)
@@ -117,28 +117,28 @@ def bands_over(lives: Lives, start: int, stop: int, heights: Sequence[int]) -> I
         kept = {
             node: max(each.first - lows.get(node, each.first), 0)
             for node, each in rows.items()
-            if lives.last_read[node] < stop
+            if liveness.last_read[node] < stop
         }
         kept = {node: count for node, count in kept.items() if count + counts[node] < node.shape[0]}
-        row_bytes = {node: lives.nbytes[node] // node.shape[0] for node in rates}
-        peak = lives.held_before[start] + sum(
+        row_bytes = {node: liveness.nbytes[node] // node.shape[0] for node in rates}
+        peak = liveness.held_before[start] + sum(
             row_bytes[node] * (kept[node] + counts[node] if node in kept else node.shape[0])
             for node in members
         )
         moved = turns * sum(count * row_bytes[node] for node, count in kept.items())
         yield Band(start, stop, turns, rows, kept, None, peak, moved)
 
-        outputs = [node for node in members if node not in kept and node not in lives.fixed]
-        spent = [node for node in lows if node not in rows and _is_spent(lives, node, stop, edges, whole)]
+        outputs = [node for node in members if node not in kept and node not in liveness.fixed]
+        spent = [node for node in lows if node not in rows and _is_spent(liveness, node, stop, edges, whole)]
         if outputs and spent:
-            source, output = (max(nodes, key=lives.nbytes.__getitem__) for nodes in (spent, outputs))
+            source, output = (max(nodes, key=liveness.nbytes.__getitem__) for nodes in (spent, outputs))
             readers = [edge.reader for edge in edges if edge.source is source]
-            is_read_first = all(lives.born[reader] < lives.born[output] for reader in readers)
+            is_read_first = all(liveness.born[reader] < liveness.born[output] for reader in readers)
             needed = Rows(lows[source] + counts[source] * is_read_first, counts[source], source.shape[0])
             lead = round_up(
-                _lead(needed, row_bytes[source], rows[output], row_bytes[output]), lives.alignment
+                _lead(needed, row_bytes[source], rows[output], row_bytes[output]), liveness.alignment
             )
-            before, after = lives.nbytes[source], lives.nbytes[output]
+            before, after = liveness.nbytes[source], liveness.nbytes[output]
             if (saved := before + after - max(lead + before, after)) > 0:
                 overwrite = Overwrite(source, output, lead)
                 yield Band(
@@ -147,9 +147,9 @@ def bands_over(lives: Lives, start: int, stop: int, heights: Sequence[int]) -> I
 
 
 def _edges(nodes: Sequence[Node], members: Sequence[Node]) -> tuple[list[_Edge] | None, set[Node]]:
-    """What is read row by row, or None if the run can't be a band; and the holders that are read whole."""
+    """What is read row by row, or None if the run can't be a band; and the bases that are read whole."""
     inside, edges, whole = set(members), [], set()
-    if not members or any(node.reach is None for node in nodes if node.holder in inside):
+    if not members or any(node.reach is None for node in nodes if node.base in inside):
         return None, set()
     for node in members:
         assert node.reach
@@ -159,7 +159,7 @@ def _edges(nodes: Sequence[Node], members: Sequence[Node]) -> tuple[list[_Edge] 
             if reach != POINTWISE or source.shape[0] == node.shape[0]:
                 edges.append(_Edge(source, node, reach))
             else:
-                whole.add(source.holder)
+                whole.add(source.base)
     return None if whole & inside else edges, whole
 
 
@@ -181,16 +181,16 @@ def _rates(members: Sequence[Node], edges: Sequence[_Edge]) -> dict[Node, int]:
     return {node: int(rate * common) for node, rate in rates.items()}
 
 
-def _is_spent(lives: Lives, node: Node, stop: int, edges: Sequence[_Edge], whole: set[Node]) -> bool:
+def _is_spent(liveness: Liveness, node: Node, stop: int, edges: Sequence[_Edge], whole: set[Node]) -> bool:
     """Whether an input is all of its buffer, which nothing else needs once its rows are read."""
-    holder = node.holder
+    base = node.base
     return (
-        lives.last_read[holder] < stop
-        and holder not in whole
-        and holder not in lives.fixed
-        and node.size == holder.size
+        liveness.last_read[base] < stop
+        and base not in whole
+        and base not in liveness.fixed
+        and node.size == base.size
         and not node.is_part
-        and all(edge.source is node for edge in edges if edge.source.holder is holder)
+        and all(edge.source is node for edge in edges if edge.source.base is base)
     )
 
 

@@ -18,8 +18,8 @@ _LEVELS = (0.85, 0.7, 0.55, 0.4, 0.3, 0.2, 0.1, 0.04, 0)  # between the least pe
 
 def saved_bytes(nodes: Sequence[Node]) -> list[int]:
     """What each node holds for backward, for one sample."""
-    holders = {saved.holder for node in nodes if node.needs_gradient for saved in node.saves()}
-    return [node.notes_bytes + 4 * node.size * (node in holders) for node in nodes]
+    bases = {saved.base for node in nodes if node.needs_gradient for saved in node.saved_maps()}
+    return [node.extra_saved_bytes + 4 * node.size * (node in bases) for node in nodes]
 
 
 def nodes_to_drop(nodes: Sequence[Node], cuts: Cuts) -> set[Node]:
@@ -48,7 +48,7 @@ class _Model:
 
     def __init__(self, nodes: Sequence[Node], samples: int) -> None:
         self._before = list(itertools.accumulate(saved_bytes(nodes), initial=0))
-        last_use = {source.holder: index for index, node in enumerate(nodes) for source in node.inputs}
+        last_use = {source.base: index for index, node in enumerate(nodes) for source in node.inputs}
         changes = [0] * (len(nodes) + 2)
         for index, node in enumerate(nodes):
             changes[index + 1] += 4 * node.size
@@ -62,7 +62,7 @@ class _Model:
         needs = [
             self._before[index + 1]
             + self._across[index + 1]
-            + self._across[index] * (node.holder is node)
+            + self._across[index] * (node.base is node)
             + 8 * node.weight_count // samples
             for index, node in enumerate(nodes)
         ]

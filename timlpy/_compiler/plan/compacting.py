@@ -1,4 +1,4 @@
-"""For `compact`: a map waits for backward as float16. Every kernel still works on floats."""
+"""For `compact`: maps that are saved for backward are stored as float16. Kernels still work on floats."""
 
 from __future__ import annotations
 

@@ -96,8 +96,9 @@ class _Advisor:
         needs[:0] = self._in_parts(dict(needs).get(_COMPACT[0]))
         enough = _either([words for words, need in needs if need <= self._budget])
         if self.largest_batch:
-            return f"; batch {self.largest_batch} would fit" + f", and so would {enough}" * bool(enough)
-        clauses = ["no smaller batch would fit"] * (self._outline.request.batch > 1)
+            fits = f"; batch {self.largest_batch} would fit"
+            return f"{fits}, and so would {enough}" if enough else fits
+        clauses = ["no smaller batch would fit"] if self._outline.request.batch > 1 else []
         if enough:
             return f"; {clauses[0]}, but {enough} would" if clauses else f"; {enough} would fit"
         clauses += [
@@ -125,7 +126,7 @@ class _Advisor:
             words, changes, before = f" with {_COMPACT[0]}", _COMPACT[1], compact_need
             need = self._need(micro_batch=sizes[0], **changes)
         if need > self._budget:
-            return [(f"micro_batch={sizes[0]}{words}", need)] * (need <= _WORTH_NAMING * before)
+            return [(f"micro_batch={sizes[0]}{words}", need)] if need <= _WORTH_NAMING * before else []
         fitting = bisect.bisect_right(
             sizes, float(self._budget), 1, key=lambda size: self._need(micro_batch=size, **changes)
         )

@@ -54,7 +54,7 @@ def _training(request: Request, graph: Graph, strategy: Strategy) -> Emitter:
     scores = _new_scores(graph)
     sliced, whole = graph.nodes[: strategy.split], graph.nodes[strategy.split :]
     if strategy.stretched:
-        e.stand_ins = {node: Stretches(node) for node in graph.nodes if is_long(node)}
+        e.replacements = {node: Stretches(node) for node in graph.nodes if is_long(node)}
     if sliced:
         with e.slices(strategy.slice, strategy.strands, strategy.in_parts):
             _forward(e, graph, strategy, range(strategy.split), scores)
@@ -88,9 +88,11 @@ def update(request: Request) -> Program:
 
 def _emitter(request: Request, graph: Graph, strategy: Strategy) -> Emitter:
     # A Concat's map lives from its first input on if they are made inside it, and cannot be dropped in parts.
-    homes = {} if strategy.lean or strategy.bands or strategy.cuts or strategy.redo_sliced else graph.homes
+    concat_slots = (
+        {} if strategy.lean or strategy.bands or strategy.cuts or strategy.redo_sliced else graph.concat_slots
+    )
     e = Emitter(
-        request, strategy.samples, strategy.threads, homes, training=graph.training, lean=strategy.lean
+        request, strategy.samples, strategy.threads, concat_slots, training=graph.training, lean=strategy.lean
     )
     graph.ports.open(e)
     return e
@@ -101,23 +103,23 @@ def _forward(e: Emitter, graph: Graph, strategy: Strategy, places: range, scores
     while index < places.stop:
         band = starting.get(index)
         nodes = graph.nodes[index : band.stop if band else index + 1]
-        inside = [node for node in nodes if band and node.holder in band.rows]
+        inside = [node for node in nodes if band and node.base in band.rows]
         for node in nodes:
             if node not in inside:
                 _run(e, node, graph, scores)
         if band:
             with bands.running(e, band, inside):
                 for node in inside:
-                    e.rows = band.rows[node.holder]
+                    e.rows = band.rows[node.base]
                     _run(e, node, graph, scores)
             # Backward must not compute a map again from one that a band has overwritten or let go.
-            e.lasting.update(itertools.takewhile(lambda node: not node.needs_gradient, graph.nodes))
+            e.not_recomputable.update(itertools.takewhile(lambda node: not node.needs_gradient, graph.nodes))
         index += len(nodes)
 
 
 def _run(e: Emitter, node: Node, graph: Graph, scores: list[View]) -> None:
     if not graph.training:
-        e.stand_ins[node] = in_stretches(e, node)
+        e.replacements[node] = in_stretches(e, node)
     e.forward(node)
     if node in graph.observed:
         e.observe(graph.observed[node], "output", e.values(node))

@@ -11,7 +11,7 @@ from timlpy._compiler.lower.graph import Graph
 from timlpy._compiler.lower.node import Node
 from timlpy._compiler.lower.nodes.stretches import is_long
 from timlpy._compiler.plan.banding import Way, ways_to_band
-from timlpy._compiler.plan.bands import Band, Lives
+from timlpy._compiler.plan.bands import Band, Liveness
 from timlpy._compiler.plan.checkpoints import Cuts, saved_bytes, ways_to_cut
 from timlpy._compiler.request import Request
 from timlpy._compiler.target import Costs
@@ -134,7 +134,7 @@ def with_bands(request: Request, graph: Graph, leanest: Strategy) -> list[tuple[
     elif leanest.split < count:
         leanest = leanest._replace(split=count, cuts=())
     # Backward reads these, and with several samples the ones that outlast a slice hold them all.
-    handed_on = {node.holder for node in crossing(nodes, count)}
+    handed_on = {node.base for node in crossing(nodes, count)}
     fixed = set(handed_on) if samples > 1 else set()
     fixed |= {
         node
@@ -142,7 +142,7 @@ def with_bands(request: Request, graph: Graph, leanest: Strategy) -> list[tuple[
         if node.is_given and (samples > 1 or (request.training and len(request.inputs) > 1))
     }
     results = graph.ports.resident([node for node, _ in graph.outputs])
-    ways = ways_to_band(Lives(request, nodes, handed_on | results, fixed), count, request.target.costs)
+    ways = ways_to_band(Liveness(request, nodes, handed_on | results, fixed), count, request.target.costs)
     return [(leanest._replace(slice=1, strands=1, bands=way.bands), way) for way in ways]
 
 
@@ -194,7 +194,7 @@ def _before_dense_head(nodes: Sequence[Node]) -> int:
 
 def _is_heavy(node: Node, weights_for_a_value: int = _HEAVY) -> bool:
     """Whether reading the weights for every slice would cost more than holding the whole batch's maps."""
-    maps = node.size + sum(source.size for source in node.inputs) + node.notes_bytes // 4
+    maps = node.size + sum(source.size for source in node.inputs) + node.extra_saved_bytes // 4
     return node.weight_count > max(_HEAVY_WEIGHTS, weights_for_a_value * maps)
 
 

@@ -19,19 +19,19 @@ INLINE crew crew_of(row_of_floats board, int size, extent e)
 /* Every member gets the crew's sum, or its largest value. */
 INLINE float pooled(crew t, float own, bool largest)
 {
-    row_of_floats seats = t.board + (get_local_id(0) - t.member);
-    AT(seats, t.member) = own;
+    row_of_floats partials = t.board + (get_local_id(0) - t.member);
+    AT(partials, t.member) = own;
     barrier(CLK_LOCAL_MEM_FENCE);
     /* Up to 16 members reduce a share each, and then everyone reduces those. */
     const int shares = min(t.size, 16);
     if (t.member < shares) {
         for (int i = t.member + shares; i < t.size; i += shares)
-            own = largest ? fmax(own, AT(seats, i)) : own + AT(seats, i);
-        AT(seats, t.member) = own;
+            own = largest ? fmax(own, AT(partials, i)) : own + AT(partials, i);
+        AT(partials, t.member) = own;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
-    float result = AT(seats, 0);
-    for (int i = 1; i < shares; i++) result = largest ? fmax(result, AT(seats, i)) : result + AT(seats, i);
+    float result = AT(partials, 0);
+    for (int i = 1; i < shares; i++) result = largest ? fmax(result, AT(partials, i)) : result + AT(partials, i);
     barrier(CLK_LOCAL_MEM_FENCE);
     return result;
 }

@@ -8,11 +8,11 @@ from fractions import Fraction
 from timlpy._compiler.emit.routes import STORED_AXES, copy, stored_order
 from timlpy._compiler.emit.taps import FRACTION_BITS, Bordered, FixedPoint, Sampling, span_of, table_of
 from timlpy._compiler.lower.node import POINTWISE, Emitter, Node, Reach
-from timlpy._compiler.lower.registry import Site, lowers
+from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import Outside, Shape, Source, View
 from timlpy._layers.resampling import Resized
 from timlpy._numbers.formats import FLOAT32, INT8, Format, stored_value
-from timlpy.layers import ArgMax, Layer, Pad, Resize
+from timlpy.layers import ArgMax, Layer, Pad, Resize, _Past
 
 
 class Resample(Node):
@@ -53,28 +53,27 @@ def _channels_as_cols(view: View) -> View:
     return row._replace(rows=row.cols, row_stride=row.col_stride, cols=row.channels, col_stride=1, channels=1)
 
 
-@lowers("resize")
-def _resize(site: Site) -> Node:
-    layer = site.layer
-    assert isinstance(layer, Resize)
+@lowers(Resize)
+def _resize(context: Context[Resize]) -> Node:
+    layer = context.layer
     params = layer.resize_params
     rows, cols = (
         Resized(inputs, outputs, scale, params.method, params.coordinates, params.rounding)
         for inputs, outputs, scale in zip(
-            site.source.shape, params.size, params.scale or (None, None), strict=False
+            context.source.shape, params.size, params.scale or (None, None), strict=False
         )
     )
     if layer._quantized and params.method == "linear":
-        return Resample(layer, site.source, FixedPoint(rows), FixedPoint(cols))
-    return Resample(layer, site.source, rows, cols)
+        return Resample(layer, context.source, FixedPoint(rows), FixedPoint(cols))
+    return Resample(layer, context.source, rows, cols)
 
 
 class Border(Node):
     """A Pad with a constant."""
 
-    def __init__(self, layer: Layer, source: Node, before: Shape, after: Shape) -> None:
+    def __init__(self, layer: Pad, source: Node, before: Shape, after: Shape) -> None:
         super().__init__(layer, [source])
-        self.before, self.after, self.value = before, after, layer._arguments()["value"]
+        self.before, self.after, self.value = before, after, layer._settings.value
 
     def forward(self, e: Emitter) -> Source:
         output, inside = e.output_map(self), self.inputs[0].shape
@@ -97,12 +96,11 @@ def _with(shape: Shape, axis: int, size: int) -> Shape:
     return rows, cols, channels
 
 
-@lowers("pad")
-def _pad(site: Site) -> Node:
-    layer, source = site.layer, site.source
-    assert isinstance(layer, Pad)
+@lowers(Pad)
+def _pad(context: Context[Pad]) -> Node:
+    layer, source = context.layer, context.source
     before, after = (stored_order(sides, 0) for sides in zip(*layer._sides, strict=True))
-    mode = layer._arguments()["mode"]
+    mode = layer._settings.mode
     if mode == "constant":
         return Border(layer, source, before, after)
     rows, cols, channels = (
@@ -118,17 +116,17 @@ def _pad(site: Site) -> Node:
 class Past(Node):
     """The rows that a stream kept from earlier calls, and then the new ones. It never trains."""
 
-    def __init__(self, layer: Layer, source: Node) -> None:
+    def __init__(self, layer: _Past, source: Node) -> None:
         super().__init__(layer, [source])
-        settings = layer._arguments()
-        self._kept = _with(self.shape, 0, settings["steps"])
-        self._until = settings["steps"] + settings["warm_up"]
+        settings = layer._settings
+        self._kept = _with(self.shape, 0, settings.steps)
+        self._until = settings.steps + settings.warm_up
         self._mode, self._value = (
-            settings["mode"],
-            -math.inf if settings["value"] is None else settings["value"],
+            settings.mode,
+            -math.inf if settings.value is None else settings.value,
         )
         # A state starts as zeros, which is all that a convolution's padding asks for.
-        self._warms_up = settings["warm_up"] > 0 or (self._mode, self._value) != ("constant", 0)
+        self._warms_up = settings.warm_up > 0 or (self._mode, self._value) != ("constant", 0)
 
     def forward(self, e: Emitter) -> Source:
         new, output, stores = e.values(self.inputs[0]), e.new_map(self), not e.request.inspecting
@@ -151,7 +149,7 @@ class Past(Node):
         copy(e, new, output.part((rows.rows, 0, 0), new.shape))
         if self._warms_up:
             e.emit("copy", input=clock, output=(start := View.per_sample(f"{self.name} clock", (1, 1, 1))))
-            e.notes[self] = start
+            e.saved_for_backward[self] = start
             e.emit(
                 "warm_up",
                 output=output,
@@ -170,7 +168,11 @@ class Past(Node):
         """Within a time loop over this node's rows, clears a recurrent layer's state during the warm-up."""
         if self._warms_up:
             e.emit(
-                "warm_up", output=vector, clock=e.notes[self], until=self._until, value=_as_stored(0, vector)
+                "warm_up",
+                output=vector,
+                clock=e.saved_for_backward[self],
+                until=self._until,
+                value=_as_stored(0, vector),
             )
 
 
@@ -178,9 +180,9 @@ def _as_stored(value: float, view: View) -> float:
     return stored_value(value, view.buffer.quantization) if view.buffer.quantization else value
 
 
-@lowers("past")
-def _past(site: Site) -> Node:
-    return Past(site.layer, site.source)
+@lowers(_Past)
+def _past(context: Context[_Past]) -> Node:
+    return Past(context.layer, context.source)
 
 
 class IndexOfLargest(Node):
@@ -205,7 +207,6 @@ class IndexOfLargest(Node):
         return Source(y)
 
 
-@lowers("arg_max")
-def _arg_max(site: Site) -> Node:
-    assert isinstance(site.layer, ArgMax)
-    return IndexOfLargest(site.layer, site.source)
+@lowers(ArgMax)
+def _arg_max(context: Context[ArgMax]) -> Node:
+    return IndexOfLargest(context.layer, context.source)

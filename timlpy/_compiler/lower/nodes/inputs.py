@@ -6,8 +6,8 @@ from typing import Any
 
 from timlpy._compiler.emit.routes import Route, stored_shape, to_c_order
 from timlpy._compiler.lower.node import POINTWISE, Emitter, Node, Reach
-from timlpy._compiler.lower.registry import Site, lowers
-from timlpy._ir import POINT, Buffer, Outside, Shape, Source, View, Window
+from timlpy._compiler.lower.registry import Context, lowers
+from timlpy._ir import POINT, Buffer, Outside, Shape, Source, View
 from timlpy._numbers.formats import FLOAT32, Format
 from timlpy.layers import Input
 
@@ -45,7 +45,7 @@ class Read(Node):
             "input",
             4 * self.size,
             output=(output := e.new_map(self)),
-            border=Window(*POINT[:6], *params.padding),
+            border=POINT.with_padding(*params.padding),
             random_crop=self.training and params.crop is not None,
             random_mirror=self.training and params.mirror,
             **{"raw": raw} | _preprocessing(self.layer, raw) | turned,
@@ -62,9 +62,9 @@ def _preprocessing(layer: Input, raw: View) -> dict[str, Any]:
     if layer._quantized:  # the raw sample is quantised, and the mean and the scale come after that
         return {"scale": 1.0, "quantization": layer._quantized.inputs[0]}
     arguments: dict[str, Any] = {}
-    for key in ("mean", "scale"):
+    for key, value in ("mean", layer._settings.mean), ("scale", layer._settings.scale):
         if (constant := layer._constants.get(key)) is None:
-            arguments[key] = float(layer._arguments()[key] or 0)
+            arguments[key] = float(value or 0)
             continue
         view = View.dense(Buffer(constant.label, constant.nbytes, owner=constant), raw.shape)
         arguments[f"{key}s"] = view if len(constant.shape) == 3 else view._replace(row_stride=0, col_stride=0)
@@ -103,7 +103,7 @@ class Prepare(Node):
     def __init__(self, layer: Input, source: Node, training: bool) -> None:
         super().__init__(layer, [source], shape=None if moves_pixels(layer) else source.shape)
         self.quantization, params = source.quantization, layer.input_params
-        self._border = Window(*POINT[:6], *params.padding)
+        self._border = POINT.with_padding(*params.padding)
         self._draws = {
             "random_crop": training and params.crop is not None,
             "random_mirror": training and params.mirror,
@@ -124,7 +124,6 @@ class Prepare(Node):
         return Source(output)
 
 
-@lowers("input")
-def _input(site: Site) -> Node:
-    assert isinstance(site.layer, Input)
-    return site.append(*site.ports.float_input(site.layer))
+@lowers(Input)
+def _input(context: Context[Input]) -> Node:
+    return context.append(*context.ports.float_input(context.layer))

@@ -12,7 +12,7 @@ from timlpy._compiler.lower.activations import function_table
 from timlpy._compiler.lower.node import POINTWISE, Emitter, Node
 from timlpy._compiler.lower.nodes.moves import Permute
 from timlpy._compiler.lower.nodes.pointwise import clamped
-from timlpy._compiler.lower.registry import Site, lowers
+from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import UNCLAMPED, Source, View
 from timlpy._layers.integers import SCALE, mean_image_biases, preprocessing_by_channel
 from timlpy._numbers import lookups
@@ -20,12 +20,12 @@ from timlpy._numbers.fixed_point import Scalers, factors_table, multipliers, sca
 from timlpy._numbers.formats import INT8, Quantization, stored_value
 from timlpy._numbers.packing import PANEL
 from timlpy._numbers.tables import Table
-from timlpy.layers import Input, Layer
+from timlpy.layers import Add, BatchNorm, Clip, Input, Layer, Maximum, Multiply, Nonlinear, Scale, Softmax
 
 _HEADROOM = 1 << 20  # of a sum, as in integer_pointwise.c
 
 
-def numbers_of(node: Node) -> Quantization:
+def quantization_of(node: Node) -> Quantization:
     assert node.quantization is not None
     return node.quantization
 
@@ -76,10 +76,10 @@ def converted(reader: Layer, source: Node, quantization: Quantization | None) ->
     return node
 
 
-@lowers("nonlinear", "clip", integer=True)
-def _function(site: Site) -> Node:
-    fused = clamped(site) if site.source.quantization == site.layer.quantization else None
-    return fused or Lookup(site.layer, site.source, function_table(site.layer))
+@lowers(Nonlinear, Clip, integer=True)
+def _function(context: Context[Layer]) -> Node:
+    fused = clamped(context) if context.source.quantization == context.layer.quantization else None
+    return fused or Lookup(context.layer, context.source, function_table(context.layer))
 
 
 class IntegerScale(Node):
@@ -94,7 +94,7 @@ class IntegerScale(Node):
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.values(self.inputs[0]), e.output_map(self)
-        arguments = {"scalers": e.table(self.tables[0]), **limits(numbers_of(self), self.clamp)}
+        arguments = {"scalers": e.table(self.tables[0]), **limits(quantization_of(self), self.clamp)}
         e.emit_shared("integer_scale", 3 * self.size, (y, x), input=x, output=y, **arguments)
         return Source(y)
 
@@ -115,7 +115,7 @@ class IntegerMeanImage(Node):
         scalers, biases = map(e.table, self.tables)
         maps = {"input": x, "output": y, "biases": View.dense(biases.buffer, self.shape)}
         rows = {name: view.by_whole_rows() for name, view in maps.items()}
-        ending = limits(numbers_of(self), self.clamp)
+        ending = limits(quantization_of(self), self.clamp)
         e.emit_shared("integer_scale", 3 * self.size, (y, x), scalers=scalers, **rows, **ending)
         return Source(y)
 
@@ -146,14 +146,14 @@ def _mean_image(layer: Layer) -> Iterator[bytes]:
     return ((biases - offsets).tobytes() for biases in mean_image_biases(layer, stored))
 
 
-@lowers("input", integer=True)
-def _input(site: Site) -> Node:
-    layer = site.layer
-    assert isinstance(layer, Input) and layer._quantized is not None
+@lowers(Input, integer=True)
+def _input(context: Context[Input]) -> Node:
+    layer = context.layer
+    assert layer._quantized is not None
     if not preprocessing_by_channel(layer):
-        return site.append(*site.ports.integer_input(layer, layer.quantization))
-    raw = site.append(*site.ports.integer_input(layer, layer._quantized.inputs[0]))
-    has_a_mean_image = np.ndim(layer._arguments()["mean"]) > 1
+        return context.append(*context.ports.integer_input(layer, layer.quantization))
+    raw = context.append(*context.ports.integer_input(layer, layer._quantized.inputs[0]))
+    has_a_mean_image = np.ndim(layer._settings.mean) > 1
     return IntegerMeanImage(layer, raw) if has_a_mean_image else IntegerScale(layer, raw)
 
 
@@ -169,7 +169,7 @@ class IntegerCombine(Node):
         assert layer._quantized is not None
         self.quantization, self._operation = output, layer._kind if len(inputs) > 1 else "add"
         self._operands = [
-            *map(numbers_of, inputs),
+            *map(quantization_of, inputs),
             *([layer._quantized.inner["addend"]] if len(inputs) == 1 else []),
         ]
         first, second = (each.scale for each in self._operands)
@@ -206,7 +206,7 @@ class IntegerCombine(Node):
             scalers=e.table(self.tables[0]),
             input_zero=self._operands[0].zero_point,
             other_zero=self._operands[1].zero_point,
-            **limits(numbers_of(self), self.clamp),
+            **limits(quantization_of(self), self.clamp),
         )
         return Source(y)
 
@@ -216,28 +216,28 @@ def _addends(layer: Layer) -> bytes:
     return bytes(values.astype(np.int8).tobytes())
 
 
-@lowers("scale", "batch_norm", integer=True)
-def _scale(site: Site) -> Node:
-    numbers, source = site.layer._quantized, site.source
-    assert numbers is not None
-    if numbers.folded:
-        return source if site.unshared[0] else Permute(site.layer, source, source.shape)
-    if "addend" in numbers.inner:
-        return IntegerCombine(site.layer, [source], numbers.output)
-    return IntegerScale(site.layer, source)
+@lowers(Scale, BatchNorm, integer=True)
+def _scale(context: Context[Layer]) -> Node:
+    quantized, source = context.layer._quantized, context.source
+    assert quantized is not None
+    if quantized.folded:
+        return source if context.unshared[0] else Permute(context.layer, source, source.shape)
+    if "addend" in quantized.inner:
+        return IntegerCombine(context.layer, [source], quantized.output)
+    return IntegerScale(context.layer, source)
 
 
-@lowers("add", "multiply", "maximum", integer=True)
-def _join(site: Site) -> Node:
-    joined, numbers = site.source, site.layer._quantized
-    assert numbers is not None
-    for count, node in enumerate(site.inputs[1:], 2):
+@lowers(Add, Multiply, Maximum, integer=True)
+def _join(context: Context[Layer]) -> Node:
+    joined, quantized = context.source, context.layer._quantized
+    assert quantized is not None
+    for count, node in enumerate(context.inputs[1:], 2):
         output = (
-            numbers.output
-            if count == len(site.inputs)
-            else numbers.inner.get(f"first {count}", numbers.output)
+            quantized.output
+            if count == len(context.inputs)
+            else quantized.inner.get(f"first {count}", quantized.output)
         )
-        joined = site.append(IntegerCombine(site.layer, [joined, node], output))
+        joined = context.append(IntegerCombine(context.layer, [joined, node], output))
     return joined
 
 
@@ -246,7 +246,7 @@ class IntegerSoftmax(Node):
 
     def __init__(self, layer: Layer, source: Node) -> None:
         super().__init__(layer, [source])
-        self.tables = (lookups.softmax_table(numbers_of(source)),)
+        self.tables = (lookups.softmax_table(quantization_of(source)),)
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.values(self.inputs[0]), e.output_map(self)
@@ -256,6 +256,6 @@ class IntegerSoftmax(Node):
         return Source(y)
 
 
-@lowers("softmax", integer=True)
-def _softmax(site: Site) -> Node:
-    return IntegerSoftmax(site.layer, site.source)
+@lowers(Softmax, integer=True)
+def _softmax(context: Context[Softmax]) -> Node:
+    return IntegerSoftmax(context.layer, context.source)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from timlpy._compiler.lower.node import Emitter, Node, Reach
-from timlpy._compiler.lower.nodes.integer_pointwise import limits, numbers_of
+from timlpy._compiler.lower.nodes.integer_pointwise import limits, quantization_of
 from timlpy._compiler.lower.nodes.moves import reshaped
 from timlpy._compiler.lower.nodes.product import padded_window
 from timlpy._compiler.lower.nodes.recurrent import Recurrent, State, Track
-from timlpy._compiler.lower.registry import Site, lowers
+from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._compiler.target import Convolution, IntegerWeights
 from timlpy._ir import POINT, Sink, Source, View, Window
 from timlpy._layers.integers import SCALE
@@ -21,7 +21,7 @@ from timlpy._numbers import lookups
 from timlpy._numbers.fixed_point import Scalers, factors_table, multipliers, scalers_table
 from timlpy._numbers.formats import INT8, INT16, Format, Quantization, stored_value
 from timlpy._numbers.packing import QuadPacking
-from timlpy.layers import Layer
+from timlpy.layers import LSTM, Conv, Layer, Linear
 
 _GATE = Quantization(2.0**-12, 0)  # before its activation
 _FRACTION = 2.0**-15  # the scale of a sigmoid or a tanh
@@ -66,70 +66,75 @@ def _convolve(
 class IntegerProduct(Node):
     takes_clamp = True
 
-    def __init__(self, layer: Layer, source: Node, window: Window = POINT) -> None:
+    def __init__(self, layer: Layer, source: Node, window: Window = POINT, groups: int = 1) -> None:
         super().__init__(layer, [source])
-        self._window, self._groups = window, layer._arguments().get("groups", 1)
+        self._window, self._groups = window, groups
         self.reach = Reach.of(window)
-        self._weights = _weights(layer, "weight", "bias", numbers_of(source), numbers_of(self).scale)
+        self._weights = _weights(
+            layer, "weight", "bias", quantization_of(source), quantization_of(self).scale
+        )
         self.tables = (self._weights.scalers,)
         self.weight_count = layer._parameters["weight"].count
         self.flops = 2 * self.weight_count * self.shape[0] * self.shape[1]
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.source(self.inputs[0]).map, e.output_map(self)
-        _convolve(e, self._weights, x, y, limits(numbers_of(self), self.clamp), self._window, self._groups)
+        _convolve(
+            e, self._weights, x, y, limits(quantization_of(self), self.clamp), self._window, self._groups
+        )
         return Source(y)
 
 
-@lowers("conv", integer=True)
-def _conv(site: Site) -> Node:
-    return IntegerProduct(site.layer, *padded_window(site))
+@lowers(Conv, integer=True)
+def _conv(context: Context[Conv]) -> Node:
+    return IntegerProduct(context.layer, *padded_window(context), context.layer._settings.groups)
 
 
-@lowers("linear", integer=True)
-def _linear(site: Site) -> Node:
+@lowers(Linear, integer=True)
+def _linear(context: Context[Linear]) -> Node:
     return IntegerProduct(
-        site.layer, reshaped(site, (site.source.size,)) if len(site.shapes[0]) == 3 else site.source
+        context.layer,
+        reshaped(context, (context.source.size,)) if len(context.shapes[0]) == 3 else context.source,
     )
 
 
-class _Notes(NamedTuple):
+class _Saved(NamedTuple):
     states: dict[str, State]
 
 
 class IntegerLstm(Recurrent):
     """csrc/kernels/integer_lstm.c has the equations."""
 
-    def __init__(self, layer: Layer, inputs: Sequence[Node]) -> None:
-        settings, numbers = layer._arguments(), layer._quantized
-        assert numbers is not None
-        gates = 3 if settings["cifg"] else 4
-        super().__init__(layer, inputs, False, gates * settings["channel"])
-        self._cell, self._hidden = numbers.inner["cell"], numbers.inner.get("hidden", numbers.output)
-        squashes, cell = settings["activation"] in ("tanh", "sigmoid"), self._cell.scale
-        candidate = _GATE if squashes else numbers.inner["candidate"]
+    settings: LSTM._Settings
+
+    def __init__(self, layer: LSTM, inputs: Sequence[Node]) -> None:
+        settings, quantized = layer._settings, layer._quantized
+        assert quantized is not None
+        gates = 3 if settings.cifg else 4
+        super().__init__(layer, inputs, False, gates * settings.channel)
+        self._cell, self._hidden = quantized.inner["cell"], quantized.inner.get("hidden", quantized.output)
+        squashes, cell = settings.activation in ("tanh", "sigmoid"), self._cell.scale
+        candidate = _GATE if squashes else quantized.inner["candidate"]
         scales = *[_GATE.scale] * (gates - 2), candidate.scale, _GATE.scale
         self._weights = [
-            _weights(layer, "weight_ih", "bias", numbers_of(inputs[0]), *scales),
-            _weights(layer, "weight_hh", None, numbers.output, *scales),
+            _weights(layer, "weight_ih", "bias", quantization_of(inputs[0]), *scales),
+            _weights(layer, "weight_hh", None, quantized.output, *scales),
         ]
-        if settings["projection"]:
+        if settings.projection:
             self._weights.append(
-                _weights(layer, "weight_projection", "bias_projection", self._hidden, numbers.output.scale)
+                _weights(layer, "weight_projection", "bias_projection", self._hidden, quantized.output.scale)
             )
         fresh, shown = (_FRACTION, _FRACTION) if squashes else (candidate.scale, cell)
         factors = factors_table(_FRACTION, _FRACTION * fresh / cell, _FRACTION * shown / self._hidden.scale)
         self._tables = {"table": lookups.sigmoid_table(), "scalers": factors}
-        if settings["peephole"]:
+        if settings.peephole:
             self._tables["peephole_scalers"] = scalers_table(gates - 1, _peepholes, layer, cell)
         self.tables = (*self._tables.values(), *(each.scalers for each in self._weights))
-        high = 6 if settings["activation"] == "relu6" else math.inf
+        high = 6 if settings.activation == "relu6" else math.inf
         self._arguments = {
-            "cifg": settings["cifg"],
-            "function": settings["activation"],
-            "clip": int(min(settings["cell_clip"] / cell, INT16.high))
-            if settings["cell_clip"]
-            else INT16.high + 1,
+            "cifg": settings.cifg,
+            "function": settings.activation,
+            "clip": int(min(settings.cell_clip / cell, INT16.high)) if settings.cell_clip else INT16.high + 1,
             "cell_shift": round(math.log2(cell / _GATE.scale)),
             "candidate_high": stored_value(high, candidate, INT16),
             "cell_high": stored_value(high, self._cell, INT16),
@@ -138,7 +143,7 @@ class IntegerLstm(Recurrent):
 
     def forward(self, e: Emitter) -> Source:
         x, output, hoisted = self.track_of(e.values(self.inputs[0])), e.output_map(self), self.hoists(e)
-        result = self._vector("outputs", self.outputs, INT8, numbers_of(self))
+        result = self._vector("outputs", self.outputs, INT8, quantization_of(self))
         cell = self._vector("cells", self.parts["cell"], INT16, self._cell)
         hidden = (
             self._vector("hidden", self.parts["cell"], INT8, self._hidden) if self._weights[2:] else result
@@ -146,7 +151,7 @@ class IntegerLstm(Recurrent):
         gates = self._vector("gates", self.gates, INT16, _GATE, self.steps if hoisted else 1)
         recurrent = self._vector("recurrent gates", self.gates, INT16, _GATE)
         states = {"output": State(result, result), "cell": State(cell, cell)}
-        e.notes[self], wide = _Notes(states), {"low": INT16.low, "high": INT16.high}
+        e.saved_for_backward[self], wide = _Saved(states), {"low": INT16.low, "high": INT16.high}
         self.begin(e, states)
         if hoisted:
             _convolve(e, self._weights[0], x.view, gates.view, wide)
@@ -166,15 +171,19 @@ class IntegerLstm(Recurrent):
                 "integer_lstm_cell", 8 * self.gates, peephole=peephole, **maps, **tables, **self._arguments
             )
             for projection in self._weights[2:]:
-                limit = self.settings["projection_clip"] or math.inf
-                _convolve(e, projection, hidden.view, result.view, limits(numbers_of(self), (-limit, limit)))
+                limit = self.settings.projection_clip or math.inf
+                _convolve(
+                    e, projection, hidden.view, result.view, limits(quantization_of(self), (-limit, limit))
+                )
             self.end_step(e, states, output)
         self.end(e, states, output)
         return Source(output)
 
-    def _vector(self, name: str, width: int, element: Format, numbers: Quantization, steps: int = 1) -> Track:
-        view = View.per_sample(f"{self.name} {name}", (1, steps, width), element, quantization=numbers)
-        return Track(view, self.settings["reverse"])
+    def _vector(
+        self, name: str, width: int, element: Format, quantization: Quantization, steps: int = 1
+    ) -> Track:
+        view = View.per_sample(f"{self.name} {name}", (1, steps, width), element, quantization=quantization)
+        return Track(view, self.settings.reverse)
 
 
 def _peepholes(layer: Layer, cell_scale: float) -> Scalers:
@@ -182,6 +191,6 @@ def _peepholes(layer: Layer, cell_scale: float) -> Scalers:
     return 0, 0, *multipliers(scales * cell_scale / _GATE.scale)
 
 
-@lowers("lstm", integer=True)
-def _lstm(site: Site) -> Node:
-    return IntegerLstm(site.layer, site.inputs)
+@lowers(LSTM, integer=True)
+def _lstm(context: Context[LSTM]) -> Node:
+    return IntegerLstm(context.layer, context.inputs)

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 
 from timlpy._compiler.lower.node import Emitter, Node, Reach
-from timlpy._compiler.lower.nodes.integer_pointwise import limits, numbers_of
+from timlpy._compiler.lower.nodes.integer_pointwise import limits, quantization_of
 from timlpy._compiler.lower.nodes.product import window_of
-from timlpy._compiler.lower.nodes.windows import Norm
-from timlpy._compiler.lower.registry import Site, lowers
+from timlpy._compiler.lower.nodes.windows import Lrn
+from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import Source
 from timlpy._model.integers import keeps_scale
 from timlpy._numbers import lookups
 from timlpy._numbers.fixed_point import Scalers, multipliers, scalers_table
 from timlpy._numbers.formats import Quantization
-from timlpy.layers import Layer, Pooling
+from timlpy.layers import Norm, Pooling
 
 _MOST_TAPS = 1 << 23  # whose sum fits 32 bits
 
@@ -24,27 +24,31 @@ class IntegerPool(Node):
 
     def __init__(self, layer: Pooling, source: Node) -> None:
         super().__init__(layer, [source])
-        self._window, settings = window_of(layer), layer._arguments()
+        self._window, settings = window_of(layer), layer._settings
         self.reach = Reach.of(self._window)
-        self._settings = {"mean": settings["method"] == "mean", "count_padding": settings["count_padding"]}
+        self._settings = {"mean": settings.method == "mean", "count_padding": settings.count_padding}
         if self._settings["mean"] and self._window.taps > _MOST_TAPS:
             raise ValueError(
                 f"{layer.name}: an int8 mean takes at most {_MOST_TAPS:,} values, not {self._window.taps:,}"
             )
         if not keeps_scale(layer):
             self.tables = (
-                scalers_table(1, _of_mean, numbers_of(source), numbers_of(self), self._window.taps),
+                scalers_table(1, _of_mean, quantization_of(source), quantization_of(self), self._window.taps),
             )
 
     def forward(self, e: Emitter) -> Source:
-        x, y, ending = e.source(self.inputs[0]).map, e.output_map(self), limits(numbers_of(self), self.clamp)
+        x, y, ending = (
+            e.source(self.inputs[0]).map,
+            e.output_map(self),
+            limits(quantization_of(self), self.clamp),
+        )
         e.emit_shared(
             "integer_pool",
             self.size * (self._window.taps + 1),
             input=x,
             output=y,
             window=self._window,
-            input_zero=numbers_of(self.inputs[0]).zero_point,
+            input_zero=quantization_of(self.inputs[0]).zero_point,
             scalers=e.table(self.tables[0]) if self.tables else None,
             **(ending if self.tables else ending | {"output_zero": 0}),
             **self._settings,
@@ -59,25 +63,24 @@ def _of_mean(source: Quantization, output: Quantization, count: int) -> Scalers:
     return -source.zero_point * count, 0, (multiplier << bits) // count, shift - bits
 
 
-@lowers("pooling", integer=True)
-def _pooling(site: Site) -> Node:
-    assert isinstance(site.layer, Pooling)
-    return IntegerPool(site.layer, site.source)
+@lowers(Pooling, integer=True)
+def _pooling(context: Context[Pooling]) -> Node:
+    return IntegerPool(context.layer, context.source)
 
 
-class IntegerNorm(Norm):
-    def __init__(self, layer: Layer, source: Node) -> None:
+class IntegerLrn(Lrn):
+    def __init__(self, layer: Norm, source: Node) -> None:
         super().__init__(layer, source)
-        self._radii = {name: value for name, value in self.settings.items() if name.endswith("radius")}
-        self._terms = math.prod(2 * int(radius) + 1 for radius in self._radii.values())
-        curve = (self.settings[name] for name in ("alpha", "beta", "k"))
-        self.tables = (lookups.norm_table(numbers_of(source), numbers_of(self), self._terms, *curve),)
+        self._terms = math.prod(2 * radius + 1 for radius in self._radii.values())
+        self.tables = (
+            lookups.norm_table(quantization_of(source), quantization_of(self), self._terms, **self._curve),
+        )
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.values(self.inputs[0]), e.output_map(self)
         zeros = {
-            "input_zero": numbers_of(self.inputs[0]).zero_point,
-            "output_zero": numbers_of(self).zero_point,
+            "input_zero": quantization_of(self.inputs[0]).zero_point,
+            "output_zero": quantization_of(self).zero_point,
         }
         work = 4 * self.size * (self._terms + 4)
         e.emit_shared(
@@ -86,6 +89,6 @@ class IntegerNorm(Norm):
         return Source(y)
 
 
-@lowers("norm", integer=True)
-def _norm(site: Site) -> Node:
-    return IntegerNorm(site.layer, site.source)
+@lowers(Norm, integer=True)
+def _norm(context: Context[Norm]) -> Node:
+    return IntegerLrn(context.layer, context.source)

@@ -14,11 +14,11 @@ from timlpy._compiler.emit.routes import (
     stored_strides,
     to_c_order,
 )
-from timlpy._compiler.lower.node import POINTWISE, Emitter, Home, Node
+from timlpy._compiler.lower.node import POINTWISE, ConcatSlot, Emitter, Node
 from timlpy._compiler.lower.nodes.inputs import Read
-from timlpy._compiler.lower.registry import Site, lowers
+from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import Shape, Source, View
-from timlpy.layers import Layer, Slice
+from timlpy.layers import Concat, Layer, Reshape, Slice, Transpose
 
 
 class Move(Node):
@@ -41,7 +41,7 @@ class Permute(Move):
         super().__init__(layer, [source], shape)
         self.route = route or Route((self.size,), (1,), (1,))
         if self.route.stays:
-            self.holder, self.flops = source.holder, 0
+            self.base, self.flops = source.base, 0
             self.reach = POINTWISE if shape == source.shape else None
 
     def forward(self, e: Emitter) -> Source:
@@ -64,36 +64,40 @@ class Permute(Move):
         e.add_gradient(source, share)
 
 
-def _permuted(site: Site, source: Node, shape: Shape, route: Route) -> Node:
+def _permuted(context: Context[Layer], source: Node, shape: Shape, route: Route) -> Node:
     """Joins a run of reshapes and transposes, as of a channel shuffle, into one pass."""
-    is_ours = site.unshared[0] or source is not site.source
+    is_ours = context.unshared[0] or source is not context.source
     if isinstance(source, Permute) and is_ours and (joined := source.route.then(route)):
-        source, route = site.absorb(source), joined
-    is_only_reader = is_ours and site.readers[source.name] == 1
+        source, route = context.absorb(source), joined
+    is_only_reader = is_ours and context.readers[source.name] == 1
     if isinstance(source, Read) and is_only_reader and source.spares(route):
         route = Route((source.size,), (1,), (1,))
-    return site.append(Permute(site.layer, source, shape, route))
+    return context.append(Permute(context.layer, source, shape, route))
 
 
-def reshaped(site: Site, after: Sizes) -> Node:
+def reshaped(context: Context[Layer], after: Sizes) -> Node:
     """The node that has the layer's first input in another shape."""
-    before, shape = site.shapes[0], stored_shape(after)
+    before, shape = context.shapes[0], stored_shape(after)
     leaving, entering = to_c_order(before), to_c_order(after).back()
     if whole := leaving.then(entering):
-        return _permuted(site, site.source, shape, whole)
-    return _permuted(site, _permuted(site, site.source, (1, 1, site.source.size), leaving), shape, entering)
+        return _permuted(context, context.source, shape, whole)
+    return _permuted(
+        context, _permuted(context, context.source, (1, 1, context.source.size), leaving), shape, entering
+    )
 
 
-@lowers("reshape")
-def _reshape(site: Site) -> Node:
-    return reshaped(site, site.layer._shape)
+@lowers(Reshape)
+def _reshape(context: Context[Reshape]) -> Node:
+    return reshaped(context, context.layer._shape)
 
 
-@lowers("transpose")
-def _transpose(site: Site) -> Node:
-    after = site.layer._shape
-    strides = tuple(stored_strides(site.shapes[0])[axis - 1] for axis in site.layer._arguments()["axes"][1:])
-    return _permuted(site, site.source, stored_shape(after), Route(after, strides, stored_strides(after)))
+@lowers(Transpose)
+def _transpose(context: Context[Transpose]) -> Node:
+    after = context.layer._shape
+    strides = tuple(stored_strides(context.shapes[0])[axis - 1] for axis in context.layer._settings.axes[1:])
+    return _permuted(
+        context, context.source, stored_shape(after), Route(after, strides, stored_strides(after))
+    )
 
 
 class Join(Move):
@@ -121,15 +125,16 @@ class Join(Move):
                 e.add_gradient(node, share)
 
 
-@lowers("concat")
-def _concat(site: Site) -> Node:
-    axis, corner, corners = site.layer._arguments()["axis"] - 1, [0] * len(site.shapes[0]), []
-    for shape in site.shapes:
+@lowers(Concat)
+def _concat(context: Context[Concat]) -> Node:
+    assert context.layer._settings.axis is not None  # a network has resolved it
+    axis, corner, corners = context.layer._settings.axis - 1, [0] * len(context.shapes[0]), []
+    for shape in context.shapes:
         corners.append(stored_order(tuple(corner), 0))
         corner[axis] += shape[axis]
-    join = Join(site.layer, site.inputs, corners)
-    for node, start in zip(site.inputs, corners, strict=True):
-        site.homes.setdefault(node, Home(join, start))
+    join = Join(context.layer, context.inputs, corners)
+    for node, start in zip(context.inputs, corners, strict=True):
+        context.concat_slots.setdefault(node, ConcatSlot(join, start))
     return join
 
 
@@ -144,7 +149,7 @@ class Part(Move):
         self._steps = stored_order(tuple(step if axis == params.axis else 1 for axis in axes), 1)
         self._is_view = step > 0 and self._steps[2] == 1
         if self._is_view:
-            self.holder, self.flops, self.is_part = source.holder, 0, True
+            self.base, self.flops, self.is_part = source.base, 0, True
 
     def forward(self, e: Emitter) -> Source:
         source = e.source(self.inputs[0])
@@ -164,7 +169,6 @@ class Part(Move):
         return whole.part(self._corner, self.shape, self._steps)
 
 
-@lowers("slice")
-def _slice(site: Site) -> Node:
-    assert isinstance(site.layer, Slice)
-    return Part(site.layer, site.source)
+@lowers(Slice)
+def _slice(context: Context[Slice]) -> Node:
+    return Part(context.layer, context.source)

@@ -6,11 +6,11 @@ from typing import Any
 
 from timlpy._compiler.lower.node import Emitter, Node
 from timlpy._compiler.lower.nodes.per_channel import Affine
-from timlpy._compiler.lower.registry import Site, lowers
+from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import Source, View
 from timlpy._numbers.packing import PANEL
 from timlpy._support.sizes import ceil_div, round_up
-from timlpy.layers import Layer
+from timlpy.layers import GroupNorm, Layer, LayerNorm
 
 
 class Normalize(Node):
@@ -18,27 +18,28 @@ class Normalize(Node):
 
     def __init__(self, layer: Layer, source: Node, *, weighted: bool) -> None:
         super().__init__(layer, [source])
-        self._weighted, self._groups = weighted, layer._arguments().get("groups")
+        self._weighted = weighted
+        self._groups = layer._settings.groups if isinstance(layer, GroupNorm) else None
         self._scales = (1, 1, self.shape[2]) if self._groups else (1, self.shape[0] * self.shape[1], 1)
-        self.notes_bytes = 4 * self._scales[1] * self._scales[2] * self.needs_gradient
+        self.extra_saved_bytes = 4 * self._scales[1] * self._scales[2] * self.needs_gradient
 
-    def saves(self) -> list[Node]:
+    def saved_maps(self) -> list[Node]:
         return [self]
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.values(self.inputs[0]), e.new_map(self)
-        scales = e.notes[self] = (
-            View.per_sample(f"{self.name} scales", self._scales) if self.notes_bytes else None
+        scales = e.saved_for_backward[self] = (
+            View.per_sample(f"{self.name} scales", self._scales) if self.extra_saved_bytes else None
         )
         weights = {key: e.parameter(self.layer, key) for key in ("weight", "bias") if self._weighted}
-        eps = self.layer._arguments()["eps"]
+        eps = self.layer._settings.eps
         self._emit(e, "", (y, x), input=x.as_row(), output=y.as_row(), scales=scales, eps=eps, **weights)
         return Source(y)
 
     def backward(self, e: Emitter, gradient: View) -> None:
         y, output = e.dense(self), e.new_gradient(self.inputs[0])
         maps = {"input": y.as_row(), "gradient": gradient.as_row(), "output": output.as_row()}
-        self._emit(e, "_backward", (output, gradient, y), scales=e.notes_of(self), **maps)
+        self._emit(e, "_backward", (output, gradient, y), scales=e.saved_by(self), **maps)
         e.add_gradient(self.inputs[0], output)
 
     def _emit(self, e: Emitter, direction: str, in_place: tuple[View, ...], **arguments: Any) -> None:
@@ -53,8 +54,12 @@ class Normalize(Node):
         e.emit(self.layer._kind + direction, shards, in_place, **arguments)
 
 
-@lowers("layer_norm", "group_norm")
-def _normalize(site: Site) -> Node:
-    if not site.learns and not site.source.needs_gradient:
-        return Normalize(site.layer, site.source, weighted=True)
-    return Affine(site.layer, site.append(Normalize(site.layer, site.source, weighted=False)), site.learns)
+@lowers(LayerNorm, GroupNorm)
+def _normalize(context: Context[Layer]) -> Node:
+    if not context.learns and not context.source.needs_gradient:
+        return Normalize(context.layer, context.source, weighted=True)
+    return Affine(
+        context.layer,
+        context.append(Normalize(context.layer, context.source, weighted=False)),
+        context.learns,
+    )

@@ -6,9 +6,9 @@ from timlpy._compiler.emit.elementwise import combine
 from timlpy._compiler.emit.folding import Folded, fold
 from timlpy._compiler.lower.node import POINTWISE, Emitter, Node
 from timlpy._compiler.lower.nodes.product import Product
-from timlpy._compiler.lower.registry import Site, lowers
+from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import Source, View
-from timlpy.layers import Layer
+from timlpy.layers import BatchNorm, Layer, Scale
 
 
 class Affine(Node):
@@ -20,10 +20,10 @@ class Affine(Node):
     def __init__(self, layer: Layer, source: Node, learns: bool) -> None:
         super().__init__(layer, [source], learns)
         if self.needs_gradient and not (isinstance(source, Affine) and source.needs_gradient):
-            self.holder = source.holder
+            self.base = source.base
 
-    def saves(self) -> list[Node]:
-        return [self] * (self.learns or self.clamped)
+    def saved_maps(self) -> list[Node]:
+        return [self] if self.learns or self.clamped else []
 
     def forward(self, e: Emitter) -> Source:
         folded = e.once(self, lambda: fold(e, self.layer, centered=True))
@@ -31,7 +31,7 @@ class Affine(Node):
         return source if self.needs_gradient else Source(combine(e, source, None, e.output_map(self)))
 
     def backward(self, e: Emitter, gradient: View) -> None:
-        if self.saves():
+        if self.saved_maps():
             source = e.source(self)
         else:  # only the scale matters, so any map will do
             source = Source(gradient, *e.once(self, lambda: fold(e, self.layer, centered=True)))
@@ -61,6 +61,7 @@ class Affine(Node):
 class BatchStatistics(Affine):
     """A BatchNorm in training."""
 
+    layer: BatchNorm
     couples_samples = True
 
     def forward(self, e: Emitter) -> Source:
@@ -98,7 +99,7 @@ class BatchStatistics(Affine):
             pixels=self.shape[0] * self.shape[1],
             scale=source.scale,
             variance=self._measured(e)[1],
-            eps=self.layer._arguments()["eps"],
+            eps=self.layer._settings.eps,
             weight_gradient=e.learning.gradient(e, self.layer, "weight"),
             bias_gradient=e.learning.gradient(e, self.layer, "bias"),
             **totals,
@@ -107,13 +108,13 @@ class BatchStatistics(Affine):
         self._pass_back(e, gradient, source, **terms)
 
 
-@lowers("batch_norm", "scale")
-def _affine(site: Site) -> Node:
-    layer, source = site.layer, site.source
-    if site.learns and layer._kind == "batch_norm":
-        return BatchStatistics(layer, source, site.learns)
-    is_constant = not site.learns and not source.needs_gradient
-    if is_constant and isinstance(source, Product) and source.is_open and site.unshared[0]:
+@lowers(BatchNorm, Scale)
+def _affine(context: Context[Layer]) -> Node:
+    layer, source = context.layer, context.source
+    if context.learns and layer._kind == "batch_norm":
+        return BatchStatistics(layer, source, context.learns)
+    is_constant = not context.learns and not source.needs_gradient
+    if is_constant and isinstance(source, Product) and source.is_open and context.unshared[0]:
         source.affines.append(layer)
         return source
-    return Affine(layer, source, site.learns)
+    return Affine(layer, source, context.learns)

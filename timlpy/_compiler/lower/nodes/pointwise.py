@@ -8,25 +8,26 @@ from timlpy._compiler.emit.elementwise import combine, flattened, spread
 from timlpy._compiler.lower.node import POINTWISE, Emitter, Node
 from timlpy._compiler.lower.nodes.moves import Permute
 from timlpy._compiler.lower.nodes.product import Product
-from timlpy._compiler.lower.registry import Site, lowers
+from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import UNCLAMPED, Source, View
-from timlpy.layers import Layer
+from timlpy.layers import Add, Clip, Dropout, Layer, Maximum, Multiply, Nonlinear, Softmax
 
 _SLOPE_FROM_OUTPUT = ("relu", "relu6", "sigmoid", "tanh", "exp", "sqrt", "reciprocal")
 
 
 class Activation(Node):
+    layer: Nonlinear
     reach, works_in_place = POINTWISE, True
 
-    def __init__(self, layer: Layer, source: Node, learns: bool) -> None:
+    def __init__(self, layer: Nonlinear, source: Node, learns: bool) -> None:
         super().__init__(layer, [source], learns)
-        self.function: str = layer._arguments()["function"]
+        self.function = layer._settings.function
 
     @property
     def sparse(self) -> bool:
         return self.function in ("relu", "relu6")
 
-    def saves(self) -> list[Node]:
+    def saved_maps(self) -> list[Node]:
         return [self] if self.function in _SLOPE_FROM_OUTPUT else self.inputs
 
     def forward(self, e: Emitter) -> Source:
@@ -35,7 +36,7 @@ class Activation(Node):
         return Source(y)
 
     def backward(self, e: Emitter, gradient: View) -> None:
-        saved = e.values(self.saves()[0])
+        saved = e.values(self.saved_maps()[0])
         if self.learns:
             e.learning.sum_channels(
                 e, self.layer, gradient, products="weight", source=Source(saved, high=0.0)
@@ -48,7 +49,7 @@ class Activation(Node):
 
     def _arguments(self, e: Emitter, **maps: View) -> dict[str, Any]:
         slopes = e.optional_parameter(self.layer, "weight")
-        settings = {"function": self.function, "alpha": self.layer._arguments()["alpha"] or 0.0}
+        settings = {"function": self.function, "alpha": self.layer._settings.alpha or 0.0}
         return {**(maps if slopes else flattened(**maps)), **settings, "slopes": slopes}
 
 
@@ -61,9 +62,6 @@ class Clamp(Node):
         super().__init__(layer, [source])
         self.clamp = clamp
 
-    def saves(self) -> list[Node]:
-        return [self] * self.clamped
-
     def forward(self, e: Emitter) -> Source:
         return Source(combine(e, e.source(self.inputs[0]), None, e.output_map(self), clamp=self.clamp))
 
@@ -71,27 +69,29 @@ class Clamp(Node):
         e.add_gradient(self.inputs[0], self.unclamp(e, gradient))
 
 
-def clamped(site: Site) -> Node | None:
+def clamped(context: Context[Layer]) -> Node | None:
     """The layer's input, if the layer is only a clamp, and that can take it over."""
-    source, clamp = site.source, site.layer._traits.clamp
-    if not (clamp and source.takes_clamp and not source.clamped and site.unshared[0]):
+    source, clamp = context.source, context.layer._traits.clamp
+    if not (clamp and source.takes_clamp and not source.clamped and context.unshared[0]):
         return None
     source.clamp = clamp
     return source
 
 
-@lowers("nonlinear")
-def _activation(site: Site) -> Node:
-    return clamped(site) or Activation(site.layer, site.source, site.learns)
+@lowers(Nonlinear)
+def _activation(context: Context[Nonlinear]) -> Node:
+    return clamped(context) or Activation(context.layer, context.source, context.learns)
 
 
-@lowers("clip")
-def _clip(site: Site) -> Node:
-    return clamped(site) or Clamp(site.layer, site.source, site.layer._traits.clamp or UNCLAMPED)
+@lowers(Clip)
+def _clip(context: Context[Clip]) -> Node:
+    return clamped(context) or Clamp(context.layer, context.source, context.layer._traits.clamp or UNCLAMPED)
 
 
-class Dropout(Node):
-    def __init__(self, layer: Layer, source: Node, stream: int) -> None:
+class Mask(Node):
+    layer: Dropout
+
+    def __init__(self, layer: Dropout, source: Node, stream: int) -> None:
         super().__init__(layer, [source])
         self.stream = stream
 
@@ -102,27 +102,28 @@ class Dropout(Node):
         e.add_gradient(self.inputs[0], self._mask(e, gradient, e.new_gradient(self.inputs[0])))
 
     def _mask(self, e: Emitter, x: View, y: View) -> View:
-        settings = {"probability": self.layer._arguments()["probability"], "stream": self.stream}
+        settings = {"probability": self.layer._settings.probability, "stream": self.stream}
         e.emit_shared("dropout", 2 * self.size, (y, x), input=x.flat(), output=y.flat(), **settings)
         return y
 
 
-@lowers("dropout")
-def _dropout(site: Site) -> Node:
-    if site.training and site.layer._arguments()["probability"] and not site.layer._quantized:
-        return Dropout(site.layer, site.source, site.index)
-    return Permute(site.layer, site.source, site.source.shape)
+@lowers(Dropout)
+def _dropout(context: Context[Dropout]) -> Node:
+    if context.training and context.layer._settings.probability and not context.layer._quantized:
+        return Mask(context.layer, context.source, context.index)
+    return Permute(context.layer, context.source, context.source.shape)
 
 
-class Softmax(Node):
+class FloatSoftmax(Node):
+    layer: Softmax
     reach, works_in_place = POINTWISE, True
 
-    def saves(self) -> list[Node]:
+    def saved_maps(self) -> list[Node]:
         return [self]
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.dense(self.inputs[0]), e.new_map(self)
-        e.emit_shared("softmax", 4 * self.size, (y, x), input=x, output=y, **self.layer._arguments())
+        e.emit_shared("softmax", 4 * self.size, (y, x), input=x, output=y, log=self.layer._settings.log)
         return Source(y)
 
     def backward(self, e: Emitter, gradient: View) -> None:
@@ -134,14 +135,14 @@ class Softmax(Node):
             input=y,
             gradient=gradient,
             output=output,
-            **self.layer._arguments(),
+            log=self.layer._settings.log,
         )
         e.add_gradient(self.inputs[0], output)
 
 
-@lowers("softmax")
-def _softmax(site: Site) -> Node:
-    return Softmax(site.layer, site.inputs)
+@lowers(Softmax)
+def _softmax(context: Context[Softmax]) -> Node:
+    return FloatSoftmax(context.layer, context.inputs)
 
 
 class Combine(Node):
@@ -155,8 +156,9 @@ class Combine(Node):
         super().__init__(layer, [first, second], shape=(rows, cols, channels))
         self.operation = layer._kind
 
-    def saves(self) -> list[Node]:
-        return self.inputs * (self.operation != "add") + [self] * self.clamped
+    def saved_maps(self) -> list[Node]:
+        saved = super().saved_maps()
+        return saved if self.operation == "add" else self.inputs + saved
 
     def forward(self, e: Emitter) -> Source:
         first, second = (self._operand(e, node) for node in self.inputs)
@@ -208,16 +210,16 @@ class Combine(Node):
         return share
 
 
-@lowers("add", "multiply", "maximum")
-def _join(site: Site) -> Node:
-    layer, inputs = site.layer, site.inputs
+@lowers(Add, Multiply, Maximum)
+def _join(context: Context[Layer]) -> Node:
+    layer, inputs = context.layer, context.inputs
     if layer._kind == "add" and len(inputs) == 2 and inputs[0].shape == inputs[1].shape:
         for position in (1, 0):
-            host = inputs[position]
-            if isinstance(host, Product) and host.is_open and site.unshared[position]:
-                host.add(inputs[1 - position])
-                return site.append(host)  # it now runs after its addend
+            product = inputs[position]
+            if isinstance(product, Product) and product.is_open and context.unshared[position]:
+                product.add(inputs[1 - position])
+                return context.append(product)  # it now runs after its addend
     joined = inputs[0]
     for node in inputs[1:]:
-        joined = site.append(Combine(layer, joined, node))
+        joined = context.append(Combine(layer, joined, node))
     return joined

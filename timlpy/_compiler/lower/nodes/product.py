@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import operator
-
 from timlpy._compiler.conv import tiled
 from timlpy._compiler.emit.convolution import convolve
 from timlpy._compiler.emit.folding import fold
 from timlpy._compiler.lower.node import Emitter, Node, Reach
 from timlpy._compiler.lower.nodes.extents import Border
 from timlpy._compiler.lower.nodes.moves import reshaped
-from timlpy._compiler.lower.registry import Site, lowers
+from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._compiler.target import Convolution
 from timlpy._ir import POINT, Sink, Source, View, Window
-from timlpy.layers import Conv, ConvTranspose, Layer, Pooling
+from timlpy.layers import Conv, ConvTranspose, Layer, Linear, Pooling
 
 _LARGE_LINEAR_BYTES = 64 << 10
 
@@ -27,11 +25,12 @@ class Product(Node):
     takes_clamp = True
     is_transposed = False
 
-    def __init__(self, layer: Layer, source: Node, learns: bool, window: Window = POINT) -> None:
+    def __init__(
+        self, layer: Layer, source: Node, learns: bool, window: Window = POINT, groups: int = 1
+    ) -> None:
         super().__init__(layer, [source], learns)
-        self.window = window
+        self.window, self.groups = window, groups
         self.reach = None if self.is_transposed else Reach.of(window)
-        self.groups: int = layer._arguments().get("groups", 1)
         self.affines: list[Layer] = []
         self.weight_count = layer._parameters["weight"].count
         self.flops = 2 * self.weight_count * self.shape[0] * self.shape[1]
@@ -45,8 +44,9 @@ class Product(Node):
         self.inputs.append(addend)
         self.needs_gradient |= addend.needs_gradient
 
-    def saves(self) -> list[Node]:
-        return [self.inputs[0]] * self.learns + [self] * self.clamped
+    def saved_maps(self) -> list[Node]:
+        saved = super().saved_maps()
+        return [self.inputs[0], *saved] if self.learns else saved
 
     def forward(self, e: Emitter) -> Source:
         scale, shift = e.once(self, lambda: self._scale_and_shift(e))
@@ -146,34 +146,33 @@ class TransposedProduct(Product):
     def __init__(self, layer: ConvTranspose, source: Node, learns: bool) -> None:
         window, (rows, cols) = window_of(layer), layer.conv_transpose_params.output_padding
         super().__init__(
-            layer, source, learns, window._replace(bottom=window.bottom - rows, right=window.right - cols)
+            layer, source, learns, window.with_padding(0, 0, -rows, -cols), layer._settings.groups
         )
         self.flops = 2 * self.weight_count * source.shape[0] * source.shape[1]
 
 
-@lowers("linear")
-def _linear(site: Site) -> Node:
-    source = reshaped(site, (site.source.size,)) if len(site.shapes[0]) == 3 else site.source
-    return Product(site.layer, source, site.learns)
+@lowers(Linear)
+def _linear(context: Context[Linear]) -> Node:
+    source = reshaped(context, (context.source.size,)) if len(context.shapes[0]) == 3 else context.source
+    return Product(context.layer, source, context.learns)
 
 
-def padded_window(site: Site) -> tuple[Node, Window]:
+def padded_window(context: Context[Conv]) -> tuple[Node, Window]:
     """A Conv's input and window. It takes over a Pad of zeros before it."""
-    assert isinstance(site.layer, Conv)
-    pad, window = site.source, window_of(site.layer)
-    if not (isinstance(pad, Border) and site.unshared[0] and pad.value == pad.before[2] == pad.after[2] == 0):
+    pad, window = context.source, window_of(context.layer)
+    if not (
+        isinstance(pad, Border) and context.unshared[0] and pad.value == pad.before[2] == pad.after[2] == 0
+    ):
         return pad, window
-    sides = map(operator.add, window[6:], (*pad.before[:2], *pad.after[:2]))
-    return site.absorb(pad), Window(*window[:6], *sides)
+    return context.absorb(pad), window.with_padding(*pad.before[:2], *pad.after[:2])
 
 
-@lowers("conv")
-def _conv(site: Site) -> Node:
-    source, window = padded_window(site)
-    return Product(site.layer, source, site.learns, window)
+@lowers(Conv)
+def _conv(context: Context[Conv]) -> Node:
+    source, window = padded_window(context)
+    return Product(context.layer, source, context.learns, window, context.layer._settings.groups)
 
 
-@lowers("conv_transpose")
-def _conv_transpose(site: Site) -> Node:
-    assert isinstance(site.layer, ConvTranspose)
-    return TransposedProduct(site.layer, site.source, site.learns)
+@lowers(ConvTranspose)
+def _conv_transpose(context: Context[ConvTranspose]) -> Node:
+    return TransposedProduct(context.layer, context.source, context.learns)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from timlpy._compiler.emit.convolution import convolve
 from timlpy._compiler.lower.node import Emitter, Node
 from timlpy._compiler.lower.nodes.extents import Past
-from timlpy._compiler.lower.registry import Site, lowers
+from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import Buffer, Sink, Source, View
 from timlpy._support.sizes import ceil_div
-from timlpy.layers import GRU, LSTM, Layer
+from timlpy.layers import GRU, LSTM, FinalState
 
 _MOST_HOISTED_BYTES = 1 << 20
 
@@ -49,16 +49,15 @@ class State(NamedTuple):
 
 
 class Recurrent(Node):
-    """`inputs` are the sequence and any first states. Its notes have a `states`, by part."""
+    """`inputs` are the sequence and any first states. What it saves for backward has `states`, by part."""
 
-    def __init__(self, layer: Layer, inputs: Sequence[Node], learns: bool, gates: int) -> None:
-        assert isinstance(layer, (LSTM, GRU))
+    def __init__(self, layer: LSTM | GRU, inputs: Sequence[Node], learns: bool, gates: int) -> None:
         super().__init__(layer, inputs, learns)
-        self.settings, self.parts = layer._arguments(), layer._state_parts()
+        self.settings, self.parts = layer._settings, layer._state_parts()
         self.steps, self.outputs, self.gates = inputs[0].shape[0], self.shape[2], gates
         self.weight_count = sum(parameter.count for parameter in layer._parameters.values())
         self.flops = 2 * self.weight_count * self.steps
-        # Stand-ins, under which the emitter gathers the gradients of the last state.
+        # Placeholders, under which the emitter gathers the gradients of the last state.
         self.ends = self.new_ends()
 
     def new_ends(self) -> dict[str, Node]:
@@ -67,8 +66,8 @@ class Recurrent(Node):
             for part, width in self.parts.items()
         }
 
-    def saves(self) -> list[Node]:
-        return self.inputs[:1] * self.learns
+    def saved_maps(self) -> list[Node]:
+        return self.inputs[:1] if self.learns else []
 
     def hoists(self, e: Emitter) -> bool:
         """Whether to multiply all steps' inputs at once, where a few samples would not fill a tile."""
@@ -85,13 +84,13 @@ class Recurrent(Node):
         floats = steps * width + (16 if steps * width % 256 == 0 else 0)
         view = View.dense(Buffer(f"{self.name} {name}", 4 * floats, per_sample=True), (1, steps, width))
         e.maps.add(view.buffer)
-        return Track(view._replace(sample_stride=floats), self.settings["reverse"])
+        return Track(view._replace(sample_stride=floats), self.settings.reverse)
 
     def new_state(self, e: Emitter, name: str, width: int) -> State:
         return State(*self.new_track(e, name, self.steps + 1 if self.needs_gradient else 1, width).split())
 
     def track_of(self, sequence: View) -> Track:
-        return Track(sequence.as_row(), self.settings["reverse"])
+        return Track(sequence.as_row(), self.settings.reverse)
 
     def begin(self, e: Emitter, states: dict[str, State]) -> None:
         """Starts from the further inputs, or the stored state, or else zeros."""
@@ -104,12 +103,12 @@ class Recurrent(Node):
         if isinstance(source := self.inputs[0], Past):
             for state in states.values():
                 source.hold_at_zero(e, state.after.running())
-        if self.settings["sequence"]:
+        if self.settings.sequence:
             result = states["output"].after.running()
             e.copy(self.outputs, input=result, output=self.track_of(output).running())
 
     def end(self, e: Emitter, states: dict[str, State], output: View) -> None:
-        if not self.settings["sequence"]:
+        if not self.settings.sequence:
             e.copy(self.outputs, input=states["output"].after.at(-1), output=output)
         for part, state in states.items():
             if (stored := self._stored(e, part)) and not e.request.inspecting:
@@ -117,12 +116,12 @@ class Recurrent(Node):
 
     def begin_backward(self, e: Emitter, gradient: View) -> tuple[dict[str, View], View | None]:
         """The gradients that go from step to step, by part; and the running one of a sequence's outputs."""
-        if not self.settings["sequence"]:
+        if not self.settings.sequence:
             e.add_gradient(self.ends["output"], gradient)
         carried = {part: self.new_track(e, "carry", 1, width).view for part, width in self.parts.items()}
         for part, view in carried.items():
             e.copy(view.channels, input=e.gradients.pop(self.ends[part], None), output=view)
-        return carried, self.track_of(gradient).running(backward=True) if self.settings["sequence"] else None
+        return carried, self.track_of(gradient).running(backward=True) if self.settings.sequence else None
 
     def pass_back(self, e: Emitter, gates: View, carried: dict[str, View]) -> None:
         """Gives the inputs their gradients, from those of all steps' gates and of the first state."""
@@ -146,12 +145,12 @@ class Recurrent(Node):
 
 
 class Final(Node):
-    def __init__(self, layer: Layer, source: Recurrent) -> None:
+    def __init__(self, layer: FinalState, source: Recurrent) -> None:
         super().__init__(layer, [source])
-        self._source, self._part = source, layer._arguments()["part"]
+        self._source, self._part = source, layer._settings.part
 
     def forward(self, e: Emitter) -> Source:
-        last = e.notes_of(self._source).states[self._part].after.at(-1)
+        last = e.saved_by(self._source).states[self._part].after.at(-1)
         e.copy(self.size, input=last, output=(output := e.output_map(self)))
         return Source(output)
 
@@ -163,7 +162,7 @@ class Final(Node):
             e.copy(source.size, output=zeros.flat())
 
 
-@lowers("final_state")
-def _final_state(site: Site) -> Node:
-    assert isinstance(site.source, Recurrent)
-    return Final(site.layer, site.source)
+@lowers(FinalState)
+def _final_state(context: Context[FinalState]) -> Node:
+    assert isinstance(context.source, Recurrent)
+    return Final(context.layer, context.source)

@@ -35,7 +35,7 @@ def in_stretches(e: Emitter, node: Node) -> Node:
 
 
 class Stretches(Node):
-    """Stands in for a recurrent node, and runs shorter copies of it."""
+    """Replaces a recurrent node, and runs shorter copies of it."""
 
     def __init__(self, whole: Node, count: int | None = None) -> None:
         assert isinstance(whole, Recurrent)
@@ -44,7 +44,7 @@ class Stretches(Node):
         count = count or min(math.isqrt(whole.steps), _MOST_STRETCHES)
         edges = (whole.steps * index // count for index in range(count + 1))
         self._rows = list(itertools.starmap(range, itertools.pairwise(edges)))
-        if whole.settings["reverse"]:
+        if whole.settings.reverse:
             self._rows.reverse()
         self._first_states: list[list[Node]] = []  # of each stretch
 
@@ -55,10 +55,15 @@ class Stretches(Node):
         for rows in self._rows:
             stretch = self._stretch(e, x, rows, self._first_states[-1])
             stretch.needs_gradient = False
-            e.band_maps[stretch] = _steps_of(output, rows) if whole.settings["sequence"] else output
+            e.band_maps[stretch] = _steps_of(output, rows) if whole.settings.sequence else output
             stretch.forward(e)
-            e.notes[whole], ends = e.notes[stretch], whole.new_ends()
-            e.know({end: Source(e.notes[whole].states[part].after.at(-1)) for part, end in ends.items()})
+            e.saved_for_backward[whole], ends = e.saved_for_backward[stretch], whole.new_ends()
+            e.know(
+                {
+                    end: Source(e.saved_for_backward[whole].states[part].after.at(-1))
+                    for part, end in ends.items()
+                }
+            )
             self._first_states.append(list(ends.values()))
         return Source(output)
 
@@ -69,7 +74,7 @@ class Stretches(Node):
         for rows, first_states in reversed(list(zip(self._rows, self._first_states, strict=False))):
             stretch = self._stretch(e, x, rows, first_states)
             stretch.ends = ends
-            if whole.settings["sequence"]:
+            if whole.settings.sequence:
                 incoming = _steps_of(gradient, rows)
             else:
                 incoming = gradient if ends is whole.ends else e.gradients.pop(ends["output"])
@@ -88,7 +93,7 @@ class Stretches(Node):
         sequence = Node(self.layer, [], self.inputs[0].needs_gradient, steps.shape)
         e.know({sequence: Source(steps)})
         stretch.inputs, stretch.steps = [sequence, *first_states], len(rows)
-        if stretch.settings["sequence"]:
+        if stretch.settings.sequence:
             stretch.shape, stretch.size = (len(rows), 1, stretch.outputs), len(rows) * stretch.outputs
         return stretch
 

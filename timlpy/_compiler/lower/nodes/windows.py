@@ -6,12 +6,12 @@ import math
 
 from timlpy._compiler.lower.node import Emitter, Node, Reach
 from timlpy._compiler.lower.nodes.product import Product, window_of
-from timlpy._compiler.lower.registry import Site, lowers
+from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import UNCLAMPED, Source, View
 from timlpy._numbers.formats import INT8, INT32
 from timlpy._numbers.packing import PANEL
 from timlpy._support.sizes import round_up
-from timlpy.layers import Layer, Pooling
+from timlpy.layers import Norm, Pooling
 
 
 class Pool(Node):
@@ -19,33 +19,32 @@ class Pool(Node):
 
     def __init__(self, layer: Pooling, source: Node) -> None:
         super().__init__(layer, [source])
-        settings = layer._arguments()
+        settings = layer._settings
         self.window = window_of(layer)
         self.reach = Reach.of(self.window)
-        self.mean = settings["method"] == "mean"
+        self.mean = settings.method == "mean"
         self._settings = {
             "window": self.window,
             "mean": self.mean,
-            "count_padding": settings["count_padding"],
+            "count_padding": settings.count_padding,
         }
         self._work = 2 * self.size * (self.window.taps + 1)
         # The kernels read and write the winning taps in whole vectors.
         self._winners = (*self.shape[:2], round_up(self.shape[2], PANEL))
         self._tap_number = INT8 if self.window.taps <= 256 else INT32
         if self.needs_gradient and not self.mean:
-            self.notes_bytes = math.prod(self._winners) * self._tap_number.size
+            self.extra_saved_bytes = math.prod(self._winners) * self._tap_number.size
 
     @property
     def sparse(self) -> bool:
         return super().sparse or (not self.mean and self.inputs[0].clamp[0] == 0)
 
-    def saves(self) -> list[Node]:
-        return [self] * self.clamped
-
     def forward(self, e: Emitter) -> Source:
         winners = None
-        if self.notes_bytes:
-            winners = e.notes[self] = View.per_sample(f"{self.name} winners", self._winners, self._tap_number)
+        if self.extra_saved_bytes:
+            winners = e.saved_for_backward[self] = View.per_sample(
+                f"{self.name} winners", self._winners, self._tap_number
+            )
         source, output, (low, high) = e.source(self.inputs[0]), e.output_map(self), self.clamp
         e.emit_shared(
             "pool",
@@ -60,7 +59,7 @@ class Pool(Node):
         return Source(output)
 
     def backward(self, e: Emitter, gradient: View) -> None:
-        winners = e.notes_of(self) if self.notes_bytes else None
+        winners = e.saved_by(self) if self.extra_saved_bytes else None
         gradient, output = self.unclamp(e, gradient), e.new_gradient(self.inputs[0])
         e.emit_shared(
             "pool_backward", self._work, gradient=gradient, output=output, winners=winners, **self._settings
@@ -68,33 +67,32 @@ class Pool(Node):
         e.add_gradient(self.inputs[0], output)
 
 
-@lowers("pooling")
-def _pooling(site: Site) -> Node:
-    assert isinstance(site.layer, Pooling)
-    source = site.source
-    pool = Pool(site.layer, source)
+@lowers(Pooling)
+def _pooling(context: Context[Pooling]) -> Node:
+    source = context.source
+    pool = Pool(context.layer, source)
     # A clamp and a maximum commute, and backward then needs only the smaller map.
-    if pool.notes_bytes and isinstance(source, Product) and site.unshared[0]:
+    if pool.extra_saved_bytes and isinstance(source, Product) and context.unshared[0]:
         pool.clamp, source.clamp = source.clamp, UNCLAMPED
     return pool
 
 
-class Norm(Node):
-    def __init__(self, layer: Layer, source: Node) -> None:
+class Lrn(Node):
+    def __init__(self, layer: Norm, source: Node) -> None:
         super().__init__(layer, [source])
-        settings = layer._arguments()
-        size, region = settings["size"], settings["region"]
+        settings = layer._settings
+        size, region = settings.size, settings.region
         reaches = (region == "in_map_2d", region != "cross_map", region == "cross_map")
         # A window wider than the map sums no more than one that just covers it.
         radii = [min(size // 2, extent) * reach for extent, reach in zip(self.shape, reaches, strict=True)]
         self._within_map = radii[0] > 0 or radii[1] > 0
         self.reach = Reach(1, radii[0], 2 * radii[0] + 1)
         self._line = round_up(self.shape[2], PANEL) + 2 * radii[2]
-        self.settings = dict(zip(("row_radius", "col_radius", "channel_radius"), radii, strict=True))
-        alpha = settings["alpha"] / (size ** sum(reaches) if settings["scaled"] else 1)
-        self.settings.update(alpha=alpha, beta=settings["beta"], k=settings["k"])
+        self._radii = dict(zip(("row_radius", "col_radius", "channel_radius"), radii, strict=True))
+        alpha = settings.alpha / (size ** sum(reaches) if settings.scaled else 1)
+        self._curve = {"alpha": alpha, "beta": settings.beta, "k": settings.k}
 
-    def saves(self) -> list[Node]:
+    def saved_maps(self) -> list[Node]:
         return self.inputs
 
     def forward(self, e: Emitter) -> Source:
@@ -122,10 +120,11 @@ class Norm(Node):
             in_place,
             lines=e.scratch("lines", lines * self._line, shards),
             **maps,
-            **self.settings,
+            **self._radii,
+            **self._curve,
         )
 
 
-@lowers("norm")
-def _norm(site: Site) -> Node:
-    return Norm(site.layer, site.source)
+@lowers(Norm)
+def _norm(context: Context[Norm]) -> Node:
+    return Lrn(context.layer, context.source)
