@@ -21,13 +21,13 @@ def keeps_scale(layer: Layer) -> bool:
 
 def check_numbers(layer: Layer) -> None:
     """Refuses a live int8 layer whose numbers, which may be a file's, its kernel cannot take."""
-    numbers, settings = layer._quantized, layer._arguments()
+    numbers, settings = layer._quantized, layer._settings
     assert numbers is not None
     integers = numbers.inputs[:1] if layer._kind == "lstm" else numbers.inputs
     needed = {"cell"} if layer._kind == "lstm" else set()
     if layer._kind == "lstm":
-        needed |= {"hidden"} if settings["projection"] else set()
-        needed |= {"candidate"} if settings["activation"].startswith("relu") else set()
+        needed |= {"hidden"} if settings.projection else set()
+        needed |= {"candidate"} if settings.activation.startswith("relu") else set()
     if not layer._traits.int8:
         fault = "it has no integer kernel"
     elif (
@@ -66,6 +66,6 @@ def dequantized(layers: Sequence[Layer]) -> list[Layer]:
         for key in public_keys(layer):
             twin._assign(key, real_values(layer, key))
         if layer._kind == "batch_norm":
-            twin._assign("running_var", np.full(layer.channel, 1 - layer._arguments()["eps"]))
+            twin._assign("running_var", np.full(layer.channel, 1 - layer._settings.eps))
         floats.append(twin)
     return floats

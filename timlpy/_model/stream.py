@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from timlpy._numbers.formats import stored_value
-from timlpy.layers import Conv, Input, Layer, Pad, Pooling, Reshape, Slice, Transpose, _Past
+from timlpy.layers import Concat, Conv, Input, Layer, Pad, Pooling, Reshape, Slice, Transpose, _Past
 
 _MOST_TRIES = 256  # of the ways to pick each input's time axis
 _POSSIBLE_AXES: dict[int, tuple[int | None, ...]] = {1: (None, 0), 2: (0, 1), 3: (1, 0, 2)}  # by rank
@@ -126,11 +126,11 @@ class _Stream:
     # The rules that a kind's traits can name
 
     def _input(self, layer: Input) -> Flow:
-        axis, shape, settings = self._axes[layer], layer._shape, layer._arguments()
+        axis, shape, settings = self._axes[layer], layer._shape, layer._settings
         if axis is None:
             return Flow(self._keep(layer), shape)
         channels = 1 if len(shape) == 2 else 0
-        ranks = [getattr(settings[key], "ndim", 0) for key in ("mean", "scale")]
+        ranks = [getattr(each, "ndim", 0) for each in (settings.mean, settings.scale)]
         if layer._raw_shape != shape or max(ranks) > (axis != channels):
             self._refuse(layer, "its crop, padding, mean or scale depends on the place in the whole sequence")
         name = self._keep(layer, shape=_with(shape, axis, self._steps), crop=None, padding=0, mirror=False)
@@ -151,17 +151,19 @@ class _Stream:
         return flow._replace(name=self._keep(layer, flow))
 
     def _window(self, layer: Conv | Pooling, flow: Flow) -> Flow:
-        settings = layer._arguments()
+        pooling = layer._settings if isinstance(layer, Pooling) else None
         self._require_off_channels(layer, flow)
-        if settings["kernel"] == "global":
+        if layer._settings.kernel == "global":
             self._never(layer)
         assert flow.axis is not None
         side, length = int(not flow.runs_along_rows), layer._shape[flow.axis]
         kernel, stride, dilation, top = (each[side] for each in layer._window)
-        if top and settings.get("method") == "mean" and not settings["count_padding"]:
+        if top and pooling and pooling.method == "mean" and not pooling.count_padding:
             self._refuse(layer, "its first means leave out the padding; use count_padding=True, or none")
         border = (
-            flow.border if flow.border.rows else Border(value=None if settings.get("method") == "max" else 0)
+            flow.border
+            if flow.border.rows
+            else Border(value=None if pooling and pooling.method == "max" else 0)
         )
         span = (kernel - 1) * dilation + 1
         source = self._with_past(layer, flow, border._replace(rows=border.rows + top), span, stride)
@@ -174,9 +176,9 @@ class _Stream:
         return source._replace(name=name, lead=lead, sound=sound, culprit=culprit if sound < length else "")
 
     def _recurrent(self, layer: Layer, flow: Flow, *first_states: Flow) -> Flow:
-        settings = layer._arguments()
+        settings = layer._settings
         self._require_off_channels(layer, flow)
-        if settings["reverse"]:
+        if settings.reverse:
             self._never(layer)
         if first_states:
             self._refuse(
@@ -184,7 +186,7 @@ class _Stream:
             )
         source = self._add(layer, "past", _Past(0, warm_up=flow.delay), flow) if flow.delay else flow
         flow = flow._replace(name=self._keep(layer, source, stateful=True))
-        return flow if settings["sequence"] else self._summed_up(layer, flow)
+        return flow if settings.sequence else self._summed_up(layer, flow)
 
     def _final_state(self, layer: Layer, flow: Flow) -> Flow:
         return self._summed_up(layer, flow._replace(name=self._keep(layer, flow)))
@@ -193,7 +195,7 @@ class _Stream:
         timed = [flow for flow in flows if flow.axis is not None]
         first, constant = timed[0], [flow for flow in flows if flow.axis is None]
         assert first.axis is not None
-        along = (layer._arguments().get("axis") or 0) - 1
+        along = (layer._settings.axis or 0) - 1 if isinstance(layer, Concat) else -1
         spread = all(
             not flow.sums_up
             and (not first.runs_along_channels if len(flow.shape) == 1 else flow.shape[first.axis] == 1)
@@ -216,20 +218,20 @@ class _Stream:
     def _pad(self, layer: Pad, flow: Flow) -> Flow:
         axis = flow.axis
         assert axis is not None
-        (before, after), settings = layer._sides[axis], layer._arguments()
+        (before, after), settings = layer._sides[axis], layer._settings
         if not before and not after:
             return flow._replace(name=self._keep(layer, flow))
-        if before and settings["mode"] == "reflect":
+        if before and settings.mode == "reflect":
             self._refuse(layer, "it looks ahead: a reflection at the start repeats later steps")
-        if len(flow.shape) == 3 and settings["axis"] is None:
+        if len(flow.shape) == 3 and settings.axis is None:
             (top, bottom), (left, right) = _with(layer._sides, axis, (0, 0))[1:]
-            others = Pad((top, left, bottom, right), mode=settings["mode"], value=settings["value"])
+            others = Pad((top, left, bottom, right), mode=settings.mode, value=settings.value)
             flow = self._add(layer, "sides", others, flow) if top or left or bottom or right else flow
         if after and not flow.culprit:
             flow = flow._replace(
                 culprit=f"{layer.name}: can't stream, as it looks ahead: it pads the sequence's end"
             )
-        border = Border(before, settings["mode"], settings["value"]) if before else Border()
+        border = Border(before, settings.mode, settings.value) if before else Border()
         flow = flow._replace(
             shape=layer._shape, lead=flow.lead + before * flow.stride, sound=flow.sound + before
         )
@@ -295,7 +297,9 @@ class _Stream:
             assert flow.axis is not None
             result = self._add(layer, "skipped", Slice(-kept, None, axis=flow.axis + 1), result)
         spare = kept - (span - stride)
-        if spare >= stride or (spare and layer._arguments().get("ceil")):  # they would make one window more
+        if spare >= stride or (
+            spare and isinstance(layer, Pooling) and layer._settings.ceil
+        ):  # they would make one window more
             result = self._add(layer, "window", _all_but_last(spare, flow), result)
         return result._replace(stride=flow.stride * stride, delay=delay, border=Border())
 
@@ -402,7 +406,7 @@ def _as_input_of(owner: Layer, layer: Layer, place: int = 0) -> Layer:
 
 
 def _turned(transpose: Layer, axis: int) -> int:
-    return int(transpose._arguments()["axes"].index(axis + 1)) - 1
+    return int(transpose._settings.axes.index(axis + 1)) - 1
 
 
 def _all_but_last(steps: int, flow: Flow) -> Slice:

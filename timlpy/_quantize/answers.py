@@ -14,7 +14,7 @@ from timlpy._quantize.samples import Samples
 from timlpy._session.samples import Arrays
 from timlpy._session.session import Session
 from timlpy._support.mapped import gathered
-from timlpy.layers import Layer
+from timlpy.layers import Layer, Nonlinear
 
 # The Softmax of logits gives its best class this much on average, over the root of the number of classes.
 _CONFIDENT = 0.7
@@ -119,7 +119,7 @@ def classifiers_of(
 
 
 def _is_sigmoid(layer: Layer) -> bool:
-    return layer._arguments().get("function") == "sigmoid"
+    return isinstance(layer, Nonlinear) and layer._settings.function == "sigmoid"
 
 
 def _could_be_logits(output: Layer, session: Session) -> bool:

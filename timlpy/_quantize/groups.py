@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 
 from timlpy._model.integers import keeps_scale
-from timlpy.layers import Layer
+from timlpy.layers import Layer, Pad, _Past
 
 NARROW, WIDE = FORMATS = "int8", "float32"
 
@@ -132,9 +132,14 @@ class Groups:
         return True
 
 
+def fills_in(layer: Layer) -> bool:
+    """Whether it adds a constant other than zero to its input's values."""
+    return isinstance(layer, (Pad, _Past)) and bool(layer._settings.value)
+
+
 def only_moves(layer: Layer) -> bool:
     """Whether each of its values is one of its only input's, or zero."""
-    adds_values = layer._traits.averages or layer._arguments().get("value")
+    adds_values = layer._traits.averages or fills_in(layer)
     return keeps_scale(layer) and len(layer.inputs) == 1 and not adds_values
 
 

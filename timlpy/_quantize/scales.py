@@ -11,8 +11,8 @@ from timlpy._layers.integers import Quantized
 from timlpy._model.integers import SOFTMAX, keeps_scale
 from timlpy._numbers.formats import Quantization, rounded
 from timlpy._quantize.calibration import Key, Range
-from timlpy._quantize.groups import Groups
-from timlpy.layers import Layer
+from timlpy._quantize.groups import Groups, fills_in
+from timlpy.layers import Layer, Nonlinear
 
 _FIXED = {"sigmoid": SOFTMAX, "tanh": Quantization(1 / 128, 0)}  # as TFLite requires
 # Beyond these, a function has reached its limit: exactly, or as far as its int8 output can show.
@@ -49,7 +49,7 @@ def useful_ranges(layers: Iterable[Layer], integers: Collection[str]) -> dict[st
     """For each map that is read, the limits beyond which its readers can't tell its values apart."""
     found: dict[str, tuple[float, float]] = {}
     for layer in layers:
-        function = layer._arguments().get("function", "")
+        function = _function_of(layer)
         limits = layer._traits.clamp or _SATURATES.get(function)
         if limits is None and layer.name in integers:
             limits = _SATURATES_IN_INT8.get(function)
@@ -64,7 +64,7 @@ def is_too_coarse(layer: Layer, ranges: Mapping[Key, Range]) -> bool:
     """Whether it is an Input that loses most of its bits, as when it normalises channels of unlike sizes."""
     if layer._kind != "input" or _only_scales(layer) or _are_bytes(raw := ranges[layer.name, "raw"]):
         return False
-    step = _for_raw(raw).scale * np.abs(layer._arguments()["scale"]).max()
+    step = _for_raw(raw).scale * np.abs(layer._settings.scale).max()
     return bool(step > _COARSEST * covering(*ranges[layer.name, "output"][:2]).scale)
 
 
@@ -83,7 +83,7 @@ class Scales:
         for layer in self._new:
             if layer._kind == "input" and self._raw_serves(layer):
                 raw = _for_raw(ranges[layer.name, "raw"])
-                self._chosen[layer.name] = raw._replace(scale=raw.scale * layer._arguments()["scale"])
+                self._chosen[layer.name] = raw._replace(scale=raw.scale * layer._settings.scale)
             elif layer._kind == "add":
                 self._coarsen(layer.name, _FINEST_SUM * max(self._of(name).scale for name in layer.inputs))
             elif layer._kind == "softmax":
@@ -105,8 +105,8 @@ class Scales:
         return Quantized(output, tuple(inputs), inner, self._groups.is_folded(layer.name))
 
     def _share(self, layer: Layer, is_integer: bool) -> None:
-        name, settings = layer.name, layer._arguments()
-        fixed = SOFTMAX if layer._kind == "softmax" else _FIXED.get(settings.get("function", ""))
+        name = layer.name
+        fixed = SOFTMAX if layer._kind == "softmax" else _FIXED.get(_function_of(layer))
         if name in self._groups.fused:
             self._leaders[name] = self._groups.fused[name]
         elif layer._traits.values == "rearranged":
@@ -115,7 +115,7 @@ class Scales:
             return
         elif fixed:
             self._fixed[name] = fixed
-        elif keeps_scale(layer) and len(layer.inputs) == 1 and not settings.get("value"):
+        elif keeps_scale(layer) and len(layer.inputs) == 1 and not fills_in(layer):
             self._leaders[name] = layer.inputs[0]
         elif keeps_scale(layer):
             for leader in {self._leader(source) for source in layer.inputs}:
@@ -157,9 +157,13 @@ class Scales:
         return leader
 
 
+def _function_of(layer: Layer) -> str:
+    return layer._settings.function if isinstance(layer, Nonlinear) else ""
+
+
 def _only_scales(source: Layer) -> bool:
-    settings = source._arguments()
-    return not np.any(settings["mean"]) and np.ndim(settings["scale"]) == 0 and settings["scale"] > 0
+    settings = source._settings
+    return not np.any(settings.mean) and np.ndim(settings.scale) == 0 and settings.scale > 0
 
 
 def _are_bytes(span: Range) -> bool:
@@ -177,18 +181,18 @@ def _for_raw(span: Range) -> Quantization:
 def _inner(
     layer: Layer, sources: list[Quantization], ranges: Mapping[Key, Range]
 ) -> Iterator[tuple[str, Quantization]]:
-    settings = layer._arguments()
+    settings = layer._settings
     if layer._kind == "lstm":
         reach = {
             part: max(-ranges[layer.name, part].low, ranges[layer.name, part].high, 1)
             for part in ("cell", "candidate")
         }
-        cell = min(_SPARE * reach["cell"], settings["cell_clip"] or math.inf)
+        cell = min(_SPARE * reach["cell"], settings.cell_clip or math.inf)
         yield "cell", Quantization(2.0 ** min(max(math.ceil(math.log2(cell)), 0) - 15, 1), 0)
-        if settings["projection"]:  # centred, as LiteRT saturates at the wrong end with another zero point
+        if settings.projection:  # centred, as LiteRT saturates at the wrong end with another zero point
             low, high, _ = ranges[layer.name, "hidden"]
             yield "hidden", covering(-128 / 127 * max(-low, high), max(-low, high))._replace(zero_point=0)
-        if settings["activation"].startswith("relu"):  # its two parts may be larger than their sum
+        if settings.activation.startswith("relu"):  # its two parts may be larger than their sum
             yield "candidate", Quantization(8 * reach["candidate"] / 2**15, 0)
     if layer._kind in ("add", "multiply"):
         low, high = span_of(sources[0])

@@ -13,7 +13,7 @@ from timlpy._layers.integers import SCALE, per_channel_integers, safe_scales
 from timlpy._numbers.folding import fold_affine
 from timlpy._numbers.formats import Quantization, rounded
 from timlpy._quantize.scales import span_of
-from timlpy.layers import Layer
+from timlpy.layers import BatchNorm, Layer
 
 Rounding = Callable[[NDArray[np.float64]], NDArray[np.float64]]  # of rows of weights, in steps
 
@@ -38,7 +38,7 @@ def fill(twin: Layer, layer: Layer, folds: Sequence[Layer], rounding: Rounding) 
             factors, biases = factors * factor, biases * factor + shift
         matrix("weight", source, factors=factors, bias=("bias", biases), limit=limit)
     elif layer._kind == "lstm":
-        cells = layer._arguments()["channel"]  # TFLite has one scale for each gate
+        cells = layer._settings.channel  # TFLite has one scale for each gate
         gate = max(
             _LARGEST_GATE, 2**15 * numbers.inner["candidate"].scale if "candidate" in numbers.inner else 0
         )
@@ -79,7 +79,7 @@ def _store(twin: Layer, arrays: Mapping[str, NDArray[Any]], start: int = 0) -> N
 def _affine(layer: Layer) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """A Scale's or a BatchNorm's factors and shifts."""
     values = {key: parameter.read().astype(np.float64) for key, parameter in layer._parameters.items()}
-    return fold_affine(**values, eps=layer._arguments().get("eps", 0.0))
+    return fold_affine(**values, eps=layer._settings.eps if isinstance(layer, BatchNorm) else 0.0)
 
 
 def _reach(numbers: Quantization) -> float:

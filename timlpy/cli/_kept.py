@@ -24,5 +24,5 @@ def share_options(net: tl.Network, arguments: Namespace) -> None:
 
 def _takes_steps(net: tl.Network, steps: int | None) -> bool:
     """A stream, or a model with another input shape, no longer takes the windows that it was trained on."""
-    shape = net[net.inputs[0]]._arguments()["shape"]
+    shape = net[net.inputs[0]]._settings.shape
     return bool(steps) and (len(shape) == 1 or steps in shape)

@@ -141,7 +141,7 @@ def open_trained_model(arguments: Namespace) -> tl.Network:
 
 def input_shapes(net: tl.Network) -> dict[str, tuple[int, ...]]:
     """The shape of one raw sample, for each input."""
-    return {name: tuple(net[name]._arguments()["shape"]) for name in net.inputs}
+    return {name: tuple(net[name]._settings.shape) for name in net.inputs}
 
 
 def input_shape(net: tl.Network) -> tuple[int, ...]:
@@ -188,7 +188,7 @@ def _by_input(layers: Sequence[Layer], settings: Mapping[str, Any]) -> Changes:
             changes[name][key] = value
     for layer in layers:  # an Input's channels come first, but a mean image may have them anywhere
         mean = changes.get(layer.name, {}).get("mean", ())
-        shape = layer._arguments()["shape"] if isinstance(layer, tl.Input) else ()
+        shape = layer._settings.shape if isinstance(layer, tl.Input) else ()
         if len(shape) == 3 and np.shape(mean) == shape[2:] != shape[:1]:
             changes[layer.name]["mean"] = np.broadcast_to(np.asarray(mean), shape)
     return changes

@@ -118,7 +118,7 @@ def _scores(sample: Outputs, net: tl.Network) -> NDArray[Any] | None:
     if isinstance(last, tl.Softmax) and last.softmax_params.log:
         first = np.exp(first)
     if first.size == 1 and loss_of(net, last.name) == "binary_cross_entropy" and len(net.classes or ()) == 2:
-        is_logit = last._arguments().get("function") != "sigmoid"
+        is_logit = not (isinstance(last, tl.Nonlinear) and last._settings.function == "sigmoid")
         chance = (1 + np.tanh(first.item() / 2)) / 2 if is_logit else first.item()
         return np.array([1 - chance, chance])
     return first.ravel() if first.squeeze().ndim == 1 else None
