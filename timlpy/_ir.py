@@ -77,7 +77,7 @@ class View(NamedTuple):
         quantization: Quantization | None = None,
     ) -> View:
         """All of a new buffer, which holds one dense map for each sample."""
-        nbytes = math.prod(shape) * element.size
+        nbytes = element.nbytes(math.prod(shape))
         return cls.dense(Buffer(name, nbytes, kind, True, owner, False, element, quantization), shape)
 
     @property
@@ -95,7 +95,7 @@ class View(NamedTuple):
     @property
     def is_whole(self) -> bool:
         """Whether it is all of its buffer, which then holds it densely."""
-        return self.size * self.element.size == self.buffer.nbytes and self.is_even and not self.in_band
+        return self.element.nbytes(self.size) == self.buffer.nbytes and self.is_even and not self.in_band
 
     @property
     def is_even(self) -> bool:
@@ -143,7 +143,7 @@ class View(NamedTuple):
         return self._replace(rows=1, cols=self.rows * self.cols, col_stride=step)
 
     def shifted(self, elements: int, **changes: Any) -> View:
-        return self._replace(offset=self.offset + elements * self.element.size, **changes)
+        return self._replace(offset=self.offset + self.element.nbytes(elements), **changes)
 
 
 class Source(NamedTuple):

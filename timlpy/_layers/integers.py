@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._layers.weights import WeightSpec
-from timlpy._numbers.formats import FLOAT32, INT8, INT32, Quantization, rounded
+from timlpy._numbers.formats import FLOAT32, INT8, INT32, Format, Quantization, rounded
 from timlpy._numbers.packing import Packing, QuadPacking
 from timlpy._support.checks import Checker
 
@@ -40,6 +40,8 @@ class Quantized(NamedTuple):
     inputs: tuple[Quantization | None, ...]
     inner: Mapping[str, Quantization] = MappingProxyType({})
     folded: bool = False
+    element: Format = INT8  # of its inputs and its output
+    weight_element: Format = INT8
 
     def described(self) -> dict[str, Any]:
         """As plain data."""
@@ -56,7 +58,7 @@ class Quantized(NamedTuple):
             if not isinstance(given, (list, tuple)) or len(given) != 2:
                 raise ValueError(check.message("a quantization", "a scale and a zero point", given))
             scale = float(np.float32(check.real("a scale", given[0], float(np.finfo(np.float32).tiny))))
-            return Quantization(scale, check.integer("a zero point", given[1], -128, 127))
+            return Quantization(scale, check.integer("a zero point", given[1], INT8.low, INT8.high))
 
         pairs = tuple(None if each is None else pair(each) for each in inputs)
         return cls(
@@ -79,9 +81,10 @@ def integer_specs(layer: Any, specs: dict[str, WeightSpec]) -> dict[str, WeightS
         if key in WEIGHT_OF:
             stored[key] = WeightSpec(packing, element=INT32)
         elif key.startswith("weight"):
+            element = INT32 if len(packing.shape) == 1 else layer._quantized.weight_element
             if packing.kind == "panels":
                 packing = QuadPacking(packing.shape, packing.groups, _run_taps(layer, packing.shape))
-            stored[key] = WeightSpec(packing, element=INT32 if len(packing.shape) == 1 else INT8)
+            stored[key] = WeightSpec(packing._replace(element=element), element=element)
             stored[key + SCALE] = WeightSpec(
                 Packing.plain(packing.shape[0]), value=1.0, learned=False, element=FLOAT32
             )
@@ -97,9 +100,9 @@ def _run_taps(layer: Any, shape: tuple[int, ...]) -> int:
 
 def sum_scales(layer: Any, weight: str) -> NDArray[np.float64]:
     """The real value of 1 in each output's sum, for one of a live layer's weights."""
-    numbers: Quantized = layer._quantized
-    source = {"weight_hh": numbers.output, "weight_projection": numbers.inner.get("hidden")}.get(
-        weight, numbers.inputs[0]
+    quantized: Quantized = layer._quantized
+    source = {"weight_hh": quantized.output, "weight_projection": quantized.inner.get("hidden")}.get(
+        weight, quantized.inputs[0]
     )
     assert source is not None
     scales: NDArray[np.float64] = source.scale * layer._parameters[weight + SCALE].read().astype(np.float64)
@@ -128,10 +131,10 @@ def public_keys(layer: Any) -> list[str]:
 
 def slope_integers(layer: Any, slopes: NDArray[Any]) -> tuple[NDArray[np.int64], Quantization]:
     """An int8 PReLU computes with its slopes as integers, which have a file's quantization or the finest."""
-    finest = Quantization(float(np.float32(max(abs(np.nan_to_num(slopes)).max(), 1e-20) / 127)), 0)
-    numbers: Quantization = layer._quantized.inner.get("slope", finest)
-    stored = rounded(np.nan_to_num(slopes / numbers.scale)) + numbers.zero_point
-    return stored.clip(-128, 127).astype(np.int64), numbers
+    finest = Quantization(float(np.float32(max(abs(np.nan_to_num(slopes)).max(), 1e-20) / INT8.high)), 0)
+    quantization: Quantization = layer._quantized.inner.get("slope", finest)
+    stored = rounded(np.nan_to_num(slopes / quantization.scale)) + quantization.zero_point
+    return INT8.saturate(stored).astype(np.int64), quantization
 
 
 def per_channel_integers(factors: Any, shifts: Any, source: Quantization) -> dict[str, NDArray[Any]]:

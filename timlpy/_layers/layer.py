@@ -366,10 +366,15 @@ class Layer:
     def precision(self) -> tuple[str | None, str]:
         """The formats of its weights, or None without any, and of its map, as in ("int8", "int8")."""
         self._live("precision")
-        stored = "int8" if self._quantized else "float16" if self._is_half else "float32"
+        if self._quantized:
+            return (
+                self._quantized.weight_element.name if self._parameters else None,
+                self._quantized.element.name,
+            )
+        stored = "float16" if self._is_half else "float32"
         if not self._parameters:
             return None, stored
-        return stored if self._quantized else next(iter(self._parameters.values())).element.name, stored
+        return next(iter(self._parameters.values())).element.name, stored
 
     @property
     def row(self) -> int:

@@ -49,12 +49,12 @@ class Parameter(LazyBlock):
         self.element = element
         self.recipe = recipe
         self.untrained = False  # its network's file had no values for it, and it has got none since
-        self._dtype: np.dtype[Any] = np.dtype(element.name)
-        super().__init__(packing.size * self._dtype.itemsize)
+        self._dtype = element.dtype
+        super().__init__(element.nbytes(packing.size))
 
     @property
     def storage(self) -> NDArray[Any]:
-        """The block as a flat array of its own element type."""
+        """The block as a flat array of its own element type. Values of less than a byte are still packed."""
         return self.block.array.view(self._dtype)
 
     def read(self) -> NDArray[Any]:
@@ -71,7 +71,7 @@ class Parameter(LazyBlock):
     def check(self, values: object) -> NDArray[Any]:
         """`values` as an array that `write` will accept, or the error that it would raise."""
         array = self.check_shape(values)
-        if not np.can_cast(array.dtype, self._dtype):
+        if self.element.is_packed or not np.can_cast(array.dtype, self._dtype):
             for start, stop in self.packing.pieces():
                 self._check_range(array[start:stop])
         return array
@@ -89,7 +89,7 @@ class Parameter(LazyBlock):
         ours, theirs = self.storage, source.storage
         for start in range(0, self.packing.size, VALUES_AT_ONCE):
             piece = slice(start, min(start + VALUES_AT_ONCE, self.packing.size))
-            if self.element.size < source.element.size:
+            if self.element.bits < source.element.bits:
                 self._check_range(theirs[piece])
             with np.errstate(under="ignore"):
                 ours[piece] = theirs[piece]
@@ -97,9 +97,9 @@ class Parameter(LazyBlock):
     def _check_range(self, piece: NDArray[Any]) -> None:
         """Refuses finite values that the storage would make infinite, and integers that overflow it."""
         if self._dtype.kind == "i":
-            if piece.dtype.kind not in "iu" or (piece.astype(self._dtype) != piece).any():
+            if piece.dtype.kind not in "iu" or (self.element.saturate(piece) != piece).any():
                 raise ValueError(
-                    f"{self.label}: expected integers that fit {self._dtype}, found {piece.dtype}"
+                    f"{self.label}: expected integers that fit {self.element.name}, found {piece.dtype}"
                 )
             return
         largest = float(np.finfo(self._dtype).max)

@@ -93,7 +93,7 @@ def connect(
     for index, (layer, name) in enumerate(zip(copies, names, strict=True)):
         inputs = () if name in inputs_at else layer._given_inputs or names[index - 1 : index]
         sources = [_find_source(name, source, earlier, names) for source in inputs]
-        layer._connect(name, sources, max_batch_size, element.size, share, lock)
+        layer._connect(name, sources, max_batch_size, element.nbytes(1), share, lock)
         earlier[name] = layer
         if layer._quantized:
             check_numbers(layer)

@@ -8,10 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from timlpy._layers.integers import public_keys, real_values
-from timlpy._numbers.formats import Quantization
+from timlpy._numbers.formats import SOFTMAX
 from timlpy.layers import Layer
-
-SOFTMAX = Quantization(1 / 256, -128)
 
 
 def keeps_scale(layer: Layer) -> bool:

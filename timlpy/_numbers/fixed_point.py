@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._numbers.formats import rounded
+from timlpy._numbers.formats import INT32, rounded
 from timlpy._numbers.packing import PANEL
 from timlpy._numbers.tables import Table
 
@@ -25,7 +25,7 @@ def multipliers(factors: Any) -> tuple[Integers, Integers]:
     carried = whole == 2**31
     whole, shifts = whole >> carried, shifts.astype(np.int64) + carried
     kept = shifts >= -_LONGEST_SHIFT
-    return np.where(shifts >= _LONGEST_SHIFT, 2**31 - 1, whole * kept), np.minimum(
+    return np.where(shifts >= _LONGEST_SHIFT, INT32.high, whole * kept), np.minimum(
         shifts * kept, _LONGEST_SHIFT - 1
     )
 
@@ -43,7 +43,7 @@ def rounding_shift(x: Any, bits: Any) -> Any:
 def requantize(x: Any, factor: Any) -> Any:
     """x * factor, rounded as the kernels do, for the tables of functions."""
     multiplier, shift = multipliers(factor)
-    grown = np.clip(np.asarray(x, np.int64) << np.maximum(shift, 0), -(2**31), 2**31 - 1)
+    grown = np.clip(np.asarray(x, np.int64) << np.maximum(shift, 0), INT32.low, INT32.high)
     return rounding_shift(doubling_high_mul(grown, multiplier), np.maximum(-shift, 0))
 
 

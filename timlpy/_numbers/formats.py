@@ -24,6 +24,10 @@ class Format(NamedTuple):
         return self.bits // 8
 
     @property
+    def is_packed(self) -> bool:
+        return self.bits < 8
+
+    @property
     def steps(self) -> int:
         """From its lowest integer to its highest."""
         return self.high - self.low
@@ -31,7 +35,7 @@ class Format(NamedTuple):
     @property
     def dtype(self) -> np.dtype[Any]:
         """That of an array which holds its values, whether they are packed or not."""
-        return np.dtype(self.name if self.bits >= 8 else np.int8)
+        return np.dtype(np.int8 if self.is_packed else self.name)
 
     def nbytes(self, count: int) -> int:
         """The bytes that so many values take."""
@@ -47,17 +51,17 @@ class Format(NamedTuple):
 
     def saturate(self, values: Any) -> NDArray[Any]:
         """Whole numbers as its integers, cut to its range."""
-        return np.asarray(np.clip(values, self.low, self.high), self.dtype)
+        return np.asarray(np.clip(np.asarray(values, np.float64), self.low, self.high), self.dtype)
 
     def pack(self, values: NDArray[Any]) -> NDArray[Any]:
         """Values as they are stored. Those along the last axis must fill whole bytes."""
-        if self.bits >= 8:
+        if not self.is_packed:
             return values.astype(self.dtype, copy=False)
         fields = values.astype(np.uint8).reshape(*values.shape[:-1], -1, 8 // self.bits) % 2**self.bits
         return np.asarray((fields << np.arange(0, 8, self.bits)).sum(axis=-1).astype(np.int8))
 
     def unpack(self, stored: NDArray[Any]) -> NDArray[Any]:
-        if self.bits >= 8:
+        if not self.is_packed:
             return stored
         at_the_top = stored[..., None] << np.arange(8 - self.bits, -1, -self.bits, dtype=np.int8)
         return np.asarray(at_the_top >> (8 - self.bits)).reshape(*stored.shape[:-1], -1)
@@ -77,6 +81,17 @@ class Quantization(NamedTuple):
 
     scale: float
     zero_point: int
+
+
+# What TFLite requires of an int8 softmax or sigmoid, and of a tanh.
+SOFTMAX = Quantization(1 / 2**INT8.bits, INT8.low)
+TANH = Quantization(1 / -INT8.low, 0)
+
+
+def real_range(quantization: Quantization, element: Format = INT8) -> tuple[float, float]:
+    """The least and the largest real value."""
+    scale, zero_point = quantization
+    return scale * (element.low - zero_point), scale * (element.high - zero_point)
 
 
 def rounded(values: Any) -> Any:

@@ -10,11 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._numbers.fixed_point import doubling_high_mul, multipliers, requantize, rounding_shift
-from timlpy._numbers.formats import INT8, Quantization, rounded, stored_value
+from timlpy._numbers.formats import (
+    INT8,
+    INT16,
+    INT32,
+    SOFTMAX,
+    TANH,
+    UINT8,
+    Quantization,
+    rounded,
+    stored_value,
+)
 from timlpy._numbers.tables import Table
 
-_INT8 = np.arange(-128, 128)
-_INT16_RANGE = -(2**15), 2**15 - 1
+_INT8 = INT8.integers()
+TABLE_BYTES = INT8.nbytes(len(_INT8))
 
 
 def _sigmoid(x: Any) -> Any:
@@ -43,16 +53,16 @@ _REAL: dict[str, Callable[[Any, float], Any]] = {
 
 
 def requantizing(source: Quantization, target: Quantization) -> Table:
-    return Table(256, _encoded, (_requantized, source, target), INT8)
+    return Table(TABLE_BYTES, _encoded, (_requantized, source, target), INT8)
 
 
 def bytes_table(target: Quantization) -> Table:
     """Quantises unsigned bytes, which the kernel takes for int8 values."""
-    return Table(256, _encoded, (_of_bytes, target), INT8)
+    return Table(TABLE_BYTES, _encoded, (_of_bytes, target), INT8)
 
 
 def _of_bytes(target: Quantization) -> NDArray[Any]:
-    return np.array([stored_value(byte % 256, target) for byte in range(-128, 128)])
+    return np.array([stored_value(byte, target) for byte in _INT8.astype(UINT8.dtype).tolist()])
 
 
 def function_values(
@@ -85,7 +95,7 @@ def function_values(
             values = requantize(abs(steps), before / after)
         elif function == "hard_swish" and before < 128 * after:
             values = _hard_swish(steps, before, after)
-        elif (function, target) in (("sigmoid", (1 / 256, -128)), ("tanh", (1 / 128, 0))):
+        elif (function, target) in (("sigmoid", SOFTMAX), ("tanh", TANH)):
             values = _squashed(steps, source.scale, is_tanh=function == "tanh")
         elif (function, alpha) == ("elu", 1):
             x = before * steps.astype(np.float32)
@@ -103,12 +113,12 @@ def _hard_swish(steps: NDArray[Any], before: np.float32, after: np.float32) -> A
 
     def times(x: Any, factor: np.float32) -> tuple[Any, int]:
         multiplier, shift = map(int, multipliers(factor))
-        early = np.clip(x << max(min(shift - 1, 16), 0), *_INT16_RANGE)
-        return (early * min((multiplier + 2**15) >> 16, _INT16_RANGE[1]) + 2**14) >> 15, shift
+        early = np.clip(x << max(min(shift - 1, 16), 0), INT16.low, INT16.high)
+        return (early * min((multiplier + 2**15) >> 16, INT16.high) + 2**14) >> 15, shift
 
     fine, x = before / np.float32(128), steps << 7
     (value, value_shift), (gate, gate_shift) = times(x, fine / after), times(x, fine / np.float32(3 / 2**15))
-    gate = np.clip(2 * gate, *_INT16_RANGE) if gate_shift > 0 else rounding_shift(gate, -gate_shift)
+    gate = np.clip(2 * gate, INT16.low, INT16.high) if gate_shift > 0 else rounding_shift(gate, -gate_shift)
     return rounding_shift(np.trunc(((gate + 2**15) >> 1) * value / 2**15), max(-value_shift, 0))
 
 
@@ -118,10 +128,10 @@ def _squashed(steps: NDArray[Any], scale: float, *, is_tanh: bool) -> Any:
     x = requantize(steps * ~is_far, scale * 2**27)
     upper = _over_one_plus(exp_of_negative(-abs(x), 5 if is_tanh else 4))  # a fifth whole bit doubles x
     if is_tanh:
-        near = rounding_shift(np.sign(x) * np.minimum((upper - 2**29) << 2, 2**31 - 1), 24)
+        near = rounding_shift(np.sign(x) * np.minimum((upper - 2**29) << 2, INT32.high), 24)
     else:
-        upper = np.minimum(upper << 1, 2**31 - 1)
-        near = rounding_shift(np.select([x > 0, x < 0], [upper, 2**31 - 1 - upper], 2**30), 23)
+        upper = np.minimum(upper << 1, INT32.high)
+        near = rounding_shift(np.select([x > 0, x < 0], [upper, INT32.high - upper], 2**30), 23)
     return np.where(is_far, np.where(steps > 0, 256, -256), near)
 
 
@@ -139,7 +149,7 @@ def _requantized(source: Quantization, target: Quantization) -> NDArray[Any]:
 
 
 def _encoded(make: Callable[..., NDArray[Any]], *arguments: object) -> bytes:
-    return make(*arguments).clip(-128, 127).astype(np.int8).tobytes()
+    return INT8.saturate(make(*arguments)).tobytes()
 
 
 def exp_of_negative(x: Any, whole_bits: int) -> Any:
@@ -158,16 +168,16 @@ def exp_of_negative(x: Any, whole_bits: int) -> Any:
     for power in range(-2, min(whole_bits, 5)):
         factor = round(2**31 * math.exp(-(2.0**power)))
         result = np.where((rest - x) & (quarter << (power + 2)), doubling_high_mul(result, factor), result)
-    return np.where(x == 0, 2**31 - 1, result)
+    return np.where(x == 0, INT32.high, result)
 
 
 def softmax_table(source: Quantization) -> Table:
     """e^-d for each of 256 distances from the largest value."""
-    return Table(4 * 256, _exponentials, (source.scale,))
+    return Table(INT32.nbytes(len(_INT8)), _exponentials, (source.scale,))
 
 
 def _exponentials(scale: float) -> bytes:
-    factor, distances = min(scale * 2**26, 2**31 - 1), np.arange(256)
+    factor, distances = min(scale * 2**26, INT32.high), np.arange(len(_INT8))
     reached = distances <= (31 << 26) >> max(int(multipliers(factor)[1]), 0)
     values: NDArray[Any] = exp_of_negative(requantize(-distances * reached, factor), 5) * reached
     return values.astype(np.int32).tobytes()
@@ -189,7 +199,7 @@ def norm_table(
     source: Quantization, target: Quantization, terms: int, alpha: float, beta: float, k: float
 ) -> Table:
     """The factor on an LRN's input, by the sum of squares in its window of so many terms."""
-    points = 32 * max((terms * 255**2).bit_length() - 4, 2) + 1
+    points = 32 * max((terms * INT8.steps**2).bit_length() - 4, 2) + 1
     return Table(4 * points, _norm_factors, (points, source.scale, target.scale, alpha, beta, k))
 
 

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from timlpy._numbers.formats import FLOAT32, INT8, Format
+
 PANEL = 16
 VALUES_AT_ONCE = 1 << 15  # 128 KiB of float32
 _MANY_INPUTS = 512
@@ -29,6 +31,7 @@ class Packing(NamedTuple):
     lanes: int
     taps: int
     inner: int
+    element: Format = FLOAT32  # matters only where its values share bytes
 
     @classmethod
     def plain(cls, *shape: int) -> Packing:
@@ -75,15 +78,18 @@ class Packing(NamedTuple):
         values = np.empty(
             (stop - start, *self.shape[1:]), np.float32 if storage.dtype.kind == "f" else storage.dtype
         )
-        for rows, stored in self._runs(storage, start, stop):
+        for rows, stored in self._runs(self.element.unpack(storage), start, stop):
             values[rows].reshape(stored.shape)[...] = stored
         return values
 
     def pack(self, values: NDArray[Any], storage: NDArray[Any], start: int = 0) -> None:
         """Stores `values` as the rows from `start` on."""
+        unpacked = self.element.unpack(storage)
         with np.errstate(under="ignore"):
-            for rows, stored in self._runs(storage, start, start + len(values)):
+            for rows, stored in self._runs(unpacked, start, start + len(values)):
                 stored[...] = values[rows].reshape(stored.shape)
+        if self.element.is_packed:
+            storage[...] = self.element.pack(unpacked)
 
     def _stored_shape(self) -> tuple[int, ...]:
         return self.groups, -(-self.rows // self.lanes), self.taps, self.inner, self.lanes
@@ -106,7 +112,7 @@ class Packing(NamedTuple):
 
 
 class QuadPacking(NamedTuple):
-    """int8 weights of PyTorch's `shape`, stored as [group][panel][run][quad][16 outputs][4].
+    """Integer weights of PyTorch's `shape`, stored as [group][panel][run][quad][16 outputs][4].
 
     A run is the terms of `run_taps` neighbouring taps, in the order (tap, input), padded to fours.
     """
@@ -114,6 +120,7 @@ class QuadPacking(NamedTuple):
     shape: tuple[int, ...]
     groups: int
     run_taps: int
+    element: Format = INT8
     kind: str = "quads"
 
     @property
@@ -138,7 +145,7 @@ class QuadPacking(NamedTuple):
 
     def unpack(self, storage: NDArray[Any], start: int = 0, stop: int | None = None) -> NDArray[Any]:
         stop = self.shape[0] if stop is None else stop
-        runs = self._by_row(storage)[self._places(start, stop)].reshape(
+        runs = self.element.unpack(self._by_row(storage)[self._places(start, stop)]).reshape(
             stop - start, self.taps // self.run_taps, -1
         )
         terms = runs[:, :, : self.run_taps * self.inner].reshape(stop - start, self.taps, self.inner)
@@ -146,16 +153,17 @@ class QuadPacking(NamedTuple):
 
     def pack(self, values: NDArray[Any], storage: NDArray[Any], start: int = 0) -> None:
         count, terms = len(values), self.run_taps * self.inner
-        runs = np.zeros((count, self.taps // self.run_taps, -(-terms // _QUAD) * _QUAD), np.int8)
+        runs = np.zeros((count, self.taps // self.run_taps, -(-terms // _QUAD) * _QUAD), self.element.dtype)
         runs[:, :, :terms] = (
             values.reshape(count, self.inner, self.taps).transpose(0, 2, 1).reshape(count, -1, terms)
         )
-        self._by_row(storage)[self._places(start, start + count)] = runs.reshape(count, self.quads, _QUAD)
+        quads = self.element.pack(runs.reshape(count, self.quads, _QUAD))
+        self._by_row(storage)[self._places(start, start + count)] = quads
 
     def _by_row(self, storage: NDArray[Any]) -> NDArray[Any]:
-        return (
-            storage[: self.size].reshape(self.groups, -1, self.quads, PANEL, _QUAD).transpose(0, 1, 3, 2, 4)
-        )
+        width = self.element.nbytes(_QUAD) // storage.itemsize
+        stored = storage[: self.size // _QUAD * width].reshape(self.groups, -1, self.quads, PANEL, width)
+        return stored.transpose(0, 1, 3, 2, 4)
 
     def _places(self, start: int, stop: int) -> tuple[NDArray[np.intp], ...]:
         group, row = np.divmod(np.arange(start, stop), self.shape[0] // self.groups)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from timlpy._numbers.formats import INT8
 from timlpy._quantize.answers import Members
 from timlpy._quantize.samples import Piece, Samples, is_whole, run
 from timlpy._session.samples import Arrays
@@ -130,7 +131,7 @@ class Calibration:
         whole += [bool(column.all()) for column in self._whole[kept].T]
         ranges = {}
         for key, exact, roomy, is_whole_number in zip(self._keys, seen, limits, whole, strict=True):
-            below, above = exact if is_whole_number and sum(exact) <= 255 else roomy
+            below, above = exact if is_whole_number and sum(exact) <= INT8.steps else roomy
             ranges[key] = Range(-below, above, is_whole_number)
         return ranges
 

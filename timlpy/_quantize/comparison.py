@@ -148,10 +148,11 @@ def _check_pair(small: Any, original: Any, shown: list[Layer]) -> None:
 
 def _clipped(values: NDArray[np.float32], layer: Layer) -> float:
     """The share beyond the layer's range, which here reaches a step higher, to a probability of 1."""
-    if not layer.quantization:
+    if not layer._quantized:
         return 0.0
-    scale, zero_point = layer.quantization
-    return float(np.mean((values < scale * (-128.5 - zero_point)) | (values > scale * (128 - zero_point))))
+    (scale, zero_point), element = layer._quantized.output, layer._quantized.element
+    low, high = scale * (element.low - 0.5 - zero_point), scale * (element.high + 1 - zero_point)
+    return float(np.mean((values < low) | (values > high)))
 
 
 def _fused_into_the_next(layers: tuple[Layer, ...]) -> set[str]:

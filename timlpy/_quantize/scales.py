@@ -8,13 +8,22 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 import numpy as np
 
 from timlpy._layers.integers import Quantized
-from timlpy._model.integers import SOFTMAX, keeps_scale
-from timlpy._numbers.formats import Quantization, rounded
+from timlpy._model.integers import keeps_scale
+from timlpy._numbers.formats import (
+    INT8,
+    INT16,
+    SOFTMAX,
+    TANH,
+    Format,
+    Quantization,
+    real_range,
+    rounded,
+)
 from timlpy._quantize.calibration import Key, Range
 from timlpy._quantize.groups import Groups, fills_in
 from timlpy.layers import Layer, Nonlinear
 
-_FIXED = {"sigmoid": SOFTMAX, "tanh": Quantization(1 / 128, 0)}  # as TFLite requires
+_FIXED = {"sigmoid": SOFTMAX, "tanh": TANH}
 # Beyond these, a function has reached its limit: exactly, or as far as its int8 output can show.
 _SATURATES = {"hard_swish": (-3, math.inf), "hard_sigmoid": (-3, 3)}
 _SATURATES_IN_INT8 = {"sigmoid": (-8, 8), "tanh": (-4, 4), "elu": (-8, math.inf)}
@@ -26,12 +35,12 @@ _COARSEST = 8  # a raw step may be worth so many of its Input's, which leaves fi
 _FINEST_LOGIT, _FINEST_SUM = 2.0**-24, 2.0**-18
 
 
-def covering(low: float, high: float) -> Quantization:
+def covering(low: float, high: float, element: Format = INT8) -> Quantization:
     """The finest in which 0 is exact, and all of the range has an integer."""
     if high - low < 1e-30:  # a dead map: a coarse scale would make the next layer's bias coarse too
         low, high = -1, 1
-    scale = float(np.float32((high - low) / 255))
-    return Quantization(scale, int(np.clip(rounded(-128 - low / scale), -128, 127)))
+    scale = float(np.float32((high - low) / element.steps))
+    return Quantization(scale, int(element.saturate(rounded(element.low - low / scale))))
 
 
 def wanted(groups: Groups) -> Iterator[Key]:
@@ -135,7 +144,7 @@ class Scales:
     def _raw_serves(self, source: Layer) -> bool:
         """Whether an Input's raw integers stand for its output too. A mean of few levels needs finer ones."""
         raw = self._ranges[source.name, "raw"]
-        if _are_bytes(raw) and raw.high - raw.low <= 127:
+        if _are_bytes(raw) and raw.high - raw.low <= INT8.steps // 2:
             sharers = (layer for layer in self._new if self._leader(layer.name) == source.name)
             if any(layer._traits.averages for layer in sharers):
                 return False
@@ -167,14 +176,14 @@ def _only_scales(source: Layer) -> bool:
 
 
 def _are_bytes(span: Range) -> bool:
-    return span.whole and span.high - span.low <= 255
+    return span.whole and span.high - span.low <= INT8.steps
 
 
 def _for_raw(span: Range) -> Quantization:
     """Bytes, from a camera or a sensor, lose nothing."""
     if _are_bytes(span):
-        is_signed = -128 <= span.low < 0 and span.high <= 127
-        return Quantization(1.0, 0 if is_signed else int(-128 - span.low))
+        is_signed = INT8.low <= span.low < 0 and span.high <= INT8.high
+        return Quantization(1.0, 0 if is_signed else int(INT8.low - span.low))
     return covering(span.low, span.high)
 
 
@@ -191,17 +200,15 @@ def _inner(
         yield "cell", Quantization(2.0 ** min(max(math.ceil(math.log2(cell)), 0) - 15, 1), 0)
         if settings.projection:  # centred, as LiteRT saturates at the wrong end with another zero point
             low, high, _ = ranges[layer.name, "hidden"]
-            yield "hidden", covering(-128 / 127 * max(-low, high), max(-low, high))._replace(zero_point=0)
+            yield (
+                "hidden",
+                covering(INT8.low / INT8.high * max(-low, high), max(-low, high))._replace(zero_point=0),
+            )
         if settings.activation.startswith("relu"):  # its two parts may be larger than their sum
-            yield "candidate", Quantization(8 * reach["candidate"] / 2**15, 0)
+            yield "candidate", Quantization(8 * reach["candidate"] / -INT16.low, 0)
     if layer._kind in ("add", "multiply"):
-        low, high = span_of(sources[0])
+        low, high = real_range(sources[0])
         for count, source in enumerate(sources[1:-1], 2):
-            ends = [a + b if layer._kind == "add" else a * b for a in (low, high) for b in span_of(source)]
+            ends = [a + b if layer._kind == "add" else a * b for a in (low, high) for b in real_range(source)]
             low, high = min(ends), max(ends)
             yield f"first {count}", covering(low, high)
-
-
-def span_of(numbers: Quantization) -> tuple[float, float]:
-    """The least and the largest real value."""
-    return numbers.scale * (-128 - numbers.zero_point), numbers.scale * (127 - numbers.zero_point)

@@ -11,13 +11,11 @@ from numpy.typing import NDArray
 
 from timlpy._layers.integers import SCALE, per_channel_integers, safe_scales
 from timlpy._numbers.folding import fold_affine
-from timlpy._numbers.formats import Quantization, rounded
-from timlpy._quantize.scales import span_of
+from timlpy._numbers.formats import INT16, Format, Quantization, real_range, rounded
 from timlpy.layers import BatchNorm, Layer
 
 Rounding = Callable[[NDArray[np.float64]], NDArray[np.float64]]  # of rows of weights, in steps
 
-_LARGEST = 127
 _LARGEST_SUM = 2**31 - 2**16  # which leaves room for rounding
 _LARGEST_GATE = 8  # before its activation, in an int8 LSTM
 
@@ -27,10 +25,10 @@ def fill(twin: Layer, layer: Layer, folds: Sequence[Layer], rounding: Rounding) 
     matrix = partial(_matrix, twin, layer, rounding)
     numbers, parameters = twin._quantized, layer._parameters
     assert numbers is not None and numbers.inputs[0] is not None
-    source, limit = numbers.inputs[0], _reach(numbers.output)
+    source, limit = numbers.inputs[0], _reach(numbers.output, numbers.element)
     if layer._traits.is_affine:
         factors, shifts = _affine(layer)
-        shifts = _bounded(shifts, abs(factors) * _reach(source) + limit)
+        shifts = _bounded(shifts, abs(factors) * _reach(source, numbers.element) + limit)
         _store(twin, per_channel_integers(factors, shifts, source))
     elif layer._traits.takes_affine:
         factors, biases = np.ones(layer.channel), parameters["bias"].read() if "bias" in parameters else 0.0
@@ -40,7 +38,8 @@ def fill(twin: Layer, layer: Layer, folds: Sequence[Layer], rounding: Rounding) 
     elif layer._kind == "lstm":
         cells = layer._settings.channel  # TFLite has one scale for each gate
         gate = max(
-            _LARGEST_GATE, 2**15 * numbers.inner["candidate"].scale if "candidate" in numbers.inner else 0
+            _LARGEST_GATE,
+            -INT16.low * numbers.inner["candidate"].scale if "candidate" in numbers.inner else 0,
         )
         bias = "bias", parameters["bias"].read()
         matrix("weight_ih", source, bias=bias, limit=gate, together=cells)
@@ -82,8 +81,8 @@ def _affine(layer: Layer) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     return fold_affine(**values, eps=layer._settings.eps if isinstance(layer, BatchNorm) else 0.0)
 
 
-def _reach(numbers: Quantization) -> float:
-    return max(map(abs, span_of(numbers)))
+def _reach(quantization: Quantization, element: Format) -> float:
+    return max(map(abs, real_range(quantization, element)))
 
 
 def _bounded(biases: Any, enough: Any) -> NDArray[np.float64]:
@@ -107,6 +106,8 @@ def _matrix(
 
     The output saturates at `limit`, or before.
     """
+    assert twin._quantized is not None
+    inputs, stored = twin._quantized.element, twin._quantized.weight_element
     parameter = layer._parameters[key]
     packing, rows = parameter.packing, parameter.shape[0]
     factors, terms = np.broadcast_to(np.asarray(factors, np.float64), rows), parameter.count // rows
@@ -116,32 +117,35 @@ def _matrix(
         return np.asarray(piece * factors[start:stop, None])
 
     def steps(start: int, stop: int) -> NDArray[np.float64]:
-        return rounding(real(start, stop) / scales[start:stop, None]).clip(-_LARGEST, _LARGEST)
+        return rounding(real(start, stop) / scales[start:stop, None]).clip(-stored.high, stored.high)
 
     def shared(each: NDArray[Any]) -> NDArray[np.float32]:
         return np.repeat(safe_scales(each, biases, source).reshape(-1, together).max(axis=1), together)
 
     reach = np.concatenate([abs(real(*piece)).max(axis=1) for piece in packing.pieces()])
-    biases = _bounded(bias[1], terms * reach * _reach(source) + limit)
-    levels = np.full(rows, float(_LARGEST))
+    biases = _bounded(bias[1], terms * reach * _reach(source, inputs) + limit)
+    levels = np.full(rows, float(stored.high))
     while True:
         scales = shared(reach / levels)
         sums = rounded(biases / (source.scale * scales.astype(np.float64)))
         room = _LARGEST_SUM - abs(sums)
-        if terms * _LARGEST * 255 <= room.min():
+        if terms * stored.high * inputs.steps <= room.min():
             break
-        excess = np.concatenate([_largest_sums(steps(*piece), source) for piece in packing.pieces()]) / room
+        excess = (
+            np.concatenate([_largest_sums(steps(*piece), source, inputs) for piece in packing.pieces()])
+            / room
+        )
         if excess.max() <= 1:
             break
         fewer = levels / np.maximum(excess, 1)
         levels = np.where(fewer > 1, np.floor(fewer), fewer)  # so that the largest weight stays exact
     for start, stop in packing.pieces():
-        _store(twin, {key: steps(start, stop).astype(np.int8)}, start)
+        _store(twin, {key: steps(start, stop).astype(stored.dtype)}, start)
     _store(twin, {key + SCALE: scales, bias[0]: sums.astype(np.int32)})
 
 
-def _largest_sums(weights: NDArray[np.float64], source: Quantization) -> NDArray[np.float64]:
+def _largest_sums(weights: NDArray[np.float64], source: Quantization, element: Format) -> NDArray[np.float64]:
     """How far from zero any input can take each row's sum."""
     above, below = np.maximum(weights, 0).sum(axis=1), np.maximum(-weights, 0).sum(axis=1)
-    up, down = 127 - source.zero_point, 128 + source.zero_point
+    up, down = element.high - source.zero_point, source.zero_point - element.low
     return np.asarray(np.maximum(above * up + below * down, above * down + below * up))

@@ -16,7 +16,7 @@ from timlpy._session.session import Session
 from timlpy._support.checks import is_finite
 from timlpy.layers import Layer
 
-_FLOAT32, _INT8 = np.dtype(np.float32), np.dtype(np.int8)
+_FLOAT32 = np.dtype(np.float32)
 
 Result = tuple[tuple[int, ...], np.dtype[Any]]  # one sample's shape, and its type
 
@@ -139,7 +139,7 @@ class Predictor:
     def _integers(self, x: Any) -> Arrays:
         arrays = self.inputs.check(x)
         for layer, array in zip(self._session.inputs, arrays, strict=True):
-            if array.dtype != _INT8 and layer._quantized:
+            if layer._quantized and array.dtype != layer._quantized.element.dtype:
                 raise TypeError(
                     f"{layer.name}: with quantized=True, expected int8 samples, found {array.dtype}"
                 )
@@ -166,4 +166,4 @@ def _not_finite(layers: Sequence[Layer], outputs: Sequence[NDArray[np.float32]])
 
 
 def _result_of(layer: Layer, quantized: bool) -> Result:
-    return layer._shape, _INT8 if quantized and layer._quantized else _FLOAT32
+    return layer._shape, layer._quantized.element.dtype if quantized and layer._quantized else _FLOAT32

@@ -16,7 +16,7 @@ from timlpy._compiler.lower.nodes.moves import Permute
 from timlpy._compiler.lower.ports import Ports, label_weighting
 from timlpy._compiler.request import Request
 from timlpy._ir import Shape, View
-from timlpy._numbers.formats import FLOAT32, INT8, INT32, UINT8, Format, Quantization
+from timlpy._numbers.formats import FLOAT32, INT32, UINT8, Format, Quantization
 from timlpy._numbers.lookups import bytes_table
 from timlpy._support.sizes import round_up
 from timlpy.layers import Input, Layer
@@ -55,7 +55,7 @@ class ArenaPorts(Ports):
                 layer,
                 layer._shape,
                 layer.name in images,
-                INT8 if layer.quantization else FLOAT32,
+                _element_of(layer),
                 layer.quantization,
             )
             for layer in request.outputs
@@ -158,7 +158,11 @@ def _pinned(port: Port, shape: Shape, offset: int | None, suffix: str = " sample
 
 def _input(layer: Input, is_image: bool, element: Format | None) -> Port:
     raw = layer._quantized.inputs[0] if layer._quantized and not element else None
-    return Port(layer, layer._raw_shape, is_image, element or (INT8 if raw else FLOAT32), raw)
+    return Port(layer, layer._raw_shape, is_image, element or _element_of(layer), raw)
+
+
+def _element_of(layer: Layer) -> Format:
+    return layer._quantized.element if layer._quantized else FLOAT32
 
 
 def _label_shape(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from timlpy._compiler.lower.node import Emitter, Node
 from timlpy._compiler.lower.nodes.inputs import Read, samples_of
 from timlpy._compiler.lower.ports import Ports
 from timlpy._ir import Outside, Shape, View
-from timlpy._numbers.formats import INT8, Quantization
+from timlpy._numbers.formats import Quantization
 from timlpy.layers import Input
 
 _VALUES_AT_ONCE = 4  # are looked at in the time that moving one takes
@@ -47,7 +47,7 @@ class ArrayPorts(Ports):
         if node.quantization:  # a run is lent one of the two
             owner = Outside("integers", index)
             integers = View.per_sample(
-                "integers", node.shape, INT8, owner=owner, quantization=node.quantization
+                "integers", node.shape, node.integers, owner=owner, quantization=node.quantization
             )
             copy(e, values, in_c_order(integers, shape))
 

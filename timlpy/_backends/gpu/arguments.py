@@ -30,7 +30,7 @@ def divisor(d: int) -> tuple[int, int]:
 
 def in_fours(view: View) -> bool:
     """Whether its channels lie side by side, in whole and aligned fours."""
-    first = view.offset // view.element.size
+    first = view.element.count_in(view.offset)
     steps = first, view.channels, view.sample_stride, view.row_stride, view.col_stride
     return view.channel_stride == 1 and not any(step % 4 for step in steps)
 
@@ -49,7 +49,7 @@ def words_of(view: View | None) -> tuple[int, ...]:
         return (0,) * 6
     flags = _PRESENT | _IS_HALF * (view.element == FLOAT16) | _IN_FOURS * in_fours(view)
     strides = view.sample_stride, view.row_stride, view.col_stride, view.channel_stride
-    return view.offset // view.element.size, flags, *strides
+    return view.element.count_in(view.offset), flags, *strides
 
 
 def extent_of(view: View, samples: int) -> bytes:

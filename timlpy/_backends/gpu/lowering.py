@@ -119,7 +119,7 @@ def _check_window(op: Op) -> None:
 def _in_pieces(op: Op, largest_allocation: int) -> Iterator[Op]:
     """One convolution for each run of output channels whose weights fit an allocation."""
     weights, sink = op.arguments["weights"], op.arguments["output"]
-    parameter, outputs, itemsize = weights.buffer.owner, sink.map.channels, weights.element.size
+    parameter, outputs, itemsize = weights.buffer.owner, sink.map.channels, weights.element.nbytes(1)
     channel_bytes = parameter.packing.taps * parameter.packing.inner * itemsize
     most = max(largest_allocation // (PANEL * channel_bytes), 1) * PANEL
     for first in range(0, outputs, most):

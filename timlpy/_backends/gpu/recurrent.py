@@ -119,4 +119,4 @@ def _without(arguments: _Arguments, *vectors: str) -> _Arguments:
 
 def _by_step(view: View) -> View:
     """A view that moves with time, as one whose cols are the steps."""
-    return view._replace(col_stride=view.time_step // view.element.size, time_step=0)
+    return view._replace(col_stride=view.element.count_in(view.time_step), time_step=0)

@@ -54,4 +54,4 @@ Repacked = PhaseWeights | PanelWeights
 
 def view_of(weights: Repacked, name: str) -> View:
     element, size = weights.parameter.element, weights.packing.size
-    return View.dense(Buffer(name, size * element.size, owner=weights, element=element), (1, 1, size))
+    return View.dense(Buffer(name, element.nbytes(size), owner=weights, element=element), (1, 1, size))

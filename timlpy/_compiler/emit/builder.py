@@ -111,7 +111,7 @@ class Builder:
 
     def table(self, table: Table, name: str = "table") -> View:
         buffer = Buffer(f"{self.layer_name} {name}", table.nbytes, owner=table, element=table.element)
-        return View.dense(buffer, (1, 1, table.nbytes // table.element.size))
+        return View.dense(buffer, (1, 1, table.element.count_in(table.nbytes)))
 
     def optional_parameter(self, layer: Layer, key: str) -> View | None:
         return self.parameter(layer, key) if key in layer._parameters else None

@@ -8,6 +8,7 @@ import numpy as np
 
 from timlpy._compiler.emit.builder import Builder
 from timlpy._ir import View
+from timlpy._numbers.folding import fold_affine
 from timlpy._numbers.formats import FLOAT32
 from timlpy._numbers.tables import Table
 from timlpy.layers import BatchNorm, Layer
@@ -55,10 +56,13 @@ def _constant(
         values[field] = (
             np.frombuffer(owner.contents(), np.float32) if isinstance(owner, Table) else owner.read()
         )
+    # The op applies this layer after the earlier ones, and with `centered` leaves the mean to its reader.
+    mean = values["mean"] - values["earlier_shift"]
     with np.errstate(all="ignore"):
-        gain = values["weight"] / (
-            np.sqrt(values["variance"] + np.float32(eps)) if "variance" in values else 1
-        )
-        shift = values["bias"] + (0 if centered else (values["earlier_shift"] - values["mean"]) * gain)
-        results = {"center": values["mean"], "scale": gain * values["earlier_scale"], "shift": shift}
+        gain, shift = fold_affine(values["weight"], values["bias"], mean, values.get("variance"), eps)
+        results = {
+            "center": values["mean"],
+            "scale": gain * values["earlier_scale"],
+            "shift": values["bias"] if centered else shift,
+        }
     return bytes(results[part].astype(np.float32).tobytes())

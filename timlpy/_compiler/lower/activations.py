@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from timlpy._layers.integers import slope_integers
 from timlpy._numbers.formats import INT8
-from timlpy._numbers.lookups import function_values
+from timlpy._numbers.lookups import TABLE_BYTES, function_values
 from timlpy._numbers.tables import Table
 from timlpy.layers import Layer, Nonlinear
 
@@ -12,7 +12,7 @@ from timlpy.layers import Layer, Nonlinear
 def function_table(layer: Layer) -> Table:
     """For an int8 layer. A PReLU has a table for each channel."""
     tables = layer.channel if layer._parameters else 1
-    return Table(INT8.nbytes(tables * 2**INT8.bits), _function_bytes, (layer,), INT8)
+    return Table(tables * TABLE_BYTES, _function_bytes, (layer,), INT8)
 
 
 def _function_bytes(layer: Layer) -> bytes:

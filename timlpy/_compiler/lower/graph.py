@@ -14,7 +14,7 @@ from timlpy._compiler.lower.ports import Ports
 from timlpy._compiler.lower.registry import INTEGER_LOWERINGS, LOWERINGS, Context
 from timlpy._compiler.request import Request
 from timlpy._model.losses import Loss
-from timlpy._numbers.formats import Quantization
+from timlpy._numbers.formats import Format, Quantization
 from timlpy.layers import Layer, Nonlinear
 
 _INSIDE_THE_LOSS = {"cross_entropy": "softmax", "binary_cross_entropy": "sigmoid"}
@@ -37,7 +37,7 @@ class Graph:
 
         self.concat_slots: dict[Node, ConcatSlot] = {}
         self._order: dict[Node, None] = {}
-        self._versions: dict[tuple[Node, Quantization | None], Node] = {}
+        self._versions: dict[tuple[Node, Quantization | None, Format | None], Node] = {}
         node_of: dict[str, Node] = {}
         new_context = partial(
             Context,
@@ -90,12 +90,14 @@ class Graph:
 
     def _as(self, reader: Layer, source: Node, quantization: Quantization | None) -> Node:
         """The node that has a map as floats, or as these integers."""
-        if source.quantization == quantization:
+        element = reader._quantized.element if reader._quantized else None
+        if source.quantization == quantization and (not quantization or source.integers == element):
             return source
-        if (source, quantization) not in self._versions:
-            self._versions[source, quantization] = node = converted(reader, source, quantization)
+        key = source, quantization, element if quantization else None
+        if key not in self._versions:
+            self._versions[key] = node = converted(reader, source, quantization)
             self._order[node] = None
-        return self._versions[source, quantization]
+        return self._versions[key]
 
 
 def _logits_of(loss: Loss) -> str:

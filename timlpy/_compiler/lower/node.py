@@ -55,7 +55,8 @@ class Node:
         self.size = math.prod(self.shape)
         self.learns = learns
         self.needs_gradient: bool = learns or any(node.needs_gradient for node in inputs)
-        self.quantization = layer.quantization  # of its map, which is then int8
+        self.quantization = layer.quantization  # of its map, whose format is then `integers`
+        self.integers = layer._quantized.element if layer._quantized else INT8
         self.clamp = UNCLAMPED
         self._base: Node | None = None  # never itself: a cycle would keep a dropped network's weights
         self.flops = 4 * self.size  # forward, for each sample; moving a value costs as much as several
@@ -75,7 +76,7 @@ class Node:
     @property
     def element(self) -> Format | None:
         """That of its map; None is the network's float."""
-        return INT8 if self.quantization else None
+        return self.integers if self.quantization else None
 
     @property
     def clamped(self) -> bool:

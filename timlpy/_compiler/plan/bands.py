@@ -31,7 +31,7 @@ class Liveness:
         self, request: Request, nodes: Sequence[Node], live_out: Collection[Node], fixed: Collection[Node]
     ) -> None:
         self.nodes, self.fixed, self.alignment = nodes, fixed, request.alignment
-        self.nbytes = {node: node.size * (node.element or request.element).size for node in nodes}
+        self.nbytes = {node: (node.element or request.element).nbytes(node.size) for node in nodes}
         self.born = {node: -1 if node.is_given else index for index, node in enumerate(nodes)}
         self.last_read = {node.base: index for index, node in enumerate(nodes)}
         for index, node in enumerate(nodes):
@@ -225,7 +225,7 @@ def running(e: Emitter, band: Band, nodes: Sequence[Node]) -> Iterator[None]:
         e.emit("slide", input=before, output=moved, bytes=before.buffer.nbytes * bool(lead))
         outside |= {node: moved for node in inputs if origin_of(node) is spent}
     for node, kept in band.kept.items():
-        (first, count, _), row = band.rows[node], maps[node].row_stride * maps[node].element.size
+        (first, count, _), row = band.rows[node], maps[node].element.nbytes(maps[node].row_stride)
         maps[node].buffer.nbytes = (kept + count) * row
         maps[node] = maps[node]._replace(offset=(kept - first) * row, time_step=-count * row)
 
@@ -238,6 +238,6 @@ def running(e: Emitter, band: Band, nodes: Sequence[Node]) -> Iterator[None]:
             if kept:
                 e.layer_name, start = node.name, View.dense(maps[node].buffer, (kept, *node.shape[1:]))
                 last = start.shifted(band.rows[node].count * start.row_stride)
-                e.emit("slide", input=last, output=start, bytes=start.size * start.element.size)
+                e.emit("slide", input=last, output=start, bytes=start.element.nbytes(start.size))
     e.band_maps = {}
     e.know({node: Source(maps[origin_of(node)]) for node in nodes})

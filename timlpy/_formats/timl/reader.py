@@ -70,7 +70,7 @@ def _check_presence(archive: Archive, parameters: dict[tuple[str, str], Any], de
     """Allocate nothing for a file that describes more than it holds."""
     for (layer, key), parameter in parameters.items():
         name = member_name(layer, key)
-        if archive.sizes.get(name, 0) < min(parameter.element.size, 2) * parameter.count:
+        if archive.sizes.get(name, 0) < min(parameter.element.nbytes(parameter.count), 2 * parameter.count):
             found = f"{archive.sizes[name]:,} bytes" if name in archive.sizes else "nothing"
             raise ValueError(f"found {found} for '{name}', expected an array of shape {parameter.shape}")
     learned = {f"{layer}.{key}" for (layer, key), parameter in parameters.items() if parameter.learned}
@@ -117,7 +117,7 @@ def _read_parameter(archive: Archive, name: str, parameter: Any) -> None:
         for start, stop in parameter.packing.pieces():
             shape = (stop - start, *parameter.shape[1:])
             piece = array.read(math.prod(shape)).reshape(shape)
-            if piece.itemsize > parameter.element.size:
+            if 8 * piece.itemsize > parameter.element.bits:
                 parameter._check_range(piece)
             parameter.packing.pack(piece, parameter.storage, start)
 

@@ -11,7 +11,7 @@ from timlpy._compiler.lower.node import POINTWISE, Emitter, Node, Reach
 from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import Outside, Shape, Source, View
 from timlpy._layers.resampling import Resized
-from timlpy._numbers.formats import FLOAT32, INT8, Format, stored_value
+from timlpy._numbers.formats import FLOAT32, Format, stored_value
 from timlpy.layers import ArgMax, Layer, Pad, Resize, _Past
 
 
@@ -141,7 +141,11 @@ class Past(Node):
         if self.quantization and e.request.target.keeps_integer_state:
             owners = (Outside("state", f"{self.name} {part}") for part in ("rows", "clock"))
             rows = View.per_sample(
-                f"{self.name} state", self._kept, INT8, owner=next(owners), quantization=self.quantization
+                f"{self.name} state",
+                self._kept,
+                self.integers,
+                owner=next(owners),
+                quantization=self.quantization,
             )
             clock = View.per_sample(f"{self.name} clock", (1, 1, 1), owner=next(owners))
         if rows.size:
@@ -177,7 +181,7 @@ class Past(Node):
 
 
 def _as_stored(value: float, view: View) -> float:
-    return stored_value(value, view.buffer.quantization) if view.buffer.quantization else value
+    return stored_value(value, view.buffer.quantization, view.element) if view.buffer.quantization else value
 
 
 @lowers(_Past)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,13 +12,14 @@ from timlpy._compiler.lower.node import POINTWISE, Emitter, Node
 from timlpy._compiler.lower.nodes.moves import Permute
 from timlpy._compiler.lower.nodes.pointwise import clamped
 from timlpy._compiler.lower.registry import Context, lowers
-from timlpy._ir import UNCLAMPED, Source, View
+from timlpy._ir import Source, View
 from timlpy._layers.integers import SCALE, mean_image_biases, preprocessing_by_channel
 from timlpy._numbers import lookups
 from timlpy._numbers.fixed_point import Scalers, factors_table, multipliers, scalers_table
-from timlpy._numbers.formats import INT8, Quantization, stored_value
+from timlpy._numbers.formats import Format, Quantization, stored_value
 from timlpy._numbers.packing import PANEL
 from timlpy._numbers.tables import Table
+from timlpy._support.sizes import round_up
 from timlpy.layers import Add, BatchNorm, Clip, Input, Layer, Maximum, Multiply, Nonlinear, Scale, Softmax
 
 _HEADROOM = 1 << 20  # of a sum, as in integer_pointwise.c
@@ -30,9 +30,10 @@ def quantization_of(node: Node) -> Quantization:
     return node.quantization
 
 
-def limits(output: Quantization, clamp: tuple[float, float] = UNCLAMPED) -> dict[str, int]:
-    """The arguments with which an integer op ends."""
-    low, high = (stored_value(limit, output) for limit in clamp)
+def limits(node: Node, clamp: tuple[float, float] | None = None) -> dict[str, int]:
+    """The arguments with which an integer op ends: its output's zero point, and its clamp or another."""
+    output = quantization_of(node)
+    low, high = (stored_value(limit, output, node.integers) for limit in clamp or node.clamp)
     return {"output_zero": output.zero_point, "low": low, "high": high}
 
 
@@ -55,7 +56,11 @@ class Lookup(Node):
         self.tables = (table,)
 
     def forward(self, e: Emitter) -> Source:
-        x, y, by_channel = e.values(self.inputs[0]), e.output_map(self), self.tables[0].nbytes > 256
+        x, y, by_channel = (
+            e.values(self.inputs[0]),
+            e.output_map(self),
+            self.tables[0].nbytes > lookups.TABLE_BYTES,
+        )
         maps = {"input": x, "output": y} if by_channel else flattened(input=x, output=y)
         e.emit_shared(
             "lookup", 3 * self.size, (y, x), table=e.table(self.tables[0]), by_channel=by_channel, **maps
@@ -94,7 +99,7 @@ class IntegerScale(Node):
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.values(self.inputs[0]), e.output_map(self)
-        arguments = {"scalers": e.table(self.tables[0]), **limits(quantization_of(self), self.clamp)}
+        arguments = {"scalers": e.table(self.tables[0]), **limits(self)}
         e.emit_shared("integer_scale", 3 * self.size, (y, x), input=x, output=y, **arguments)
         return Source(y)
 
@@ -115,7 +120,7 @@ class IntegerMeanImage(Node):
         scalers, biases = map(e.table, self.tables)
         maps = {"input": x, "output": y, "biases": View.dense(biases.buffer, self.shape)}
         rows = {name: view.by_whole_rows() for name, view in maps.items()}
-        ending = limits(quantization_of(self), self.clamp)
+        ending = limits(self)
         e.emit_shared("integer_scale", 3 * self.size, (y, x), scalers=scalers, **rows, **ending)
         return Source(y)
 
@@ -179,12 +184,21 @@ class IntegerCombine(Node):
         )
         self.tables = (factors_table(first / common, second / common, last),)
         if len(inputs) == 1:
-            self.tables += (Table(-(-channels // 4) * 4, _addends, (layer,), INT8),)
+            self.tables += (
+                Table(
+                    round_up(self.integers.nbytes(channels), 4),
+                    _addends,
+                    (layer, self.integers),
+                    self.integers,
+                ),
+            )
 
     def forward(self, e: Emitter) -> Source:
         maps, y = [e.values(node) for node in self.inputs], e.output_map(self)
         if len(maps) == 1:
-            maps.append(View(e.table(self.tables[1]).buffer, 1, 1, self.shape[2], 0, 0, 0, element=INT8))
+            maps.append(
+                View(e.table(self.tables[1]).buffer, 1, 1, self.shape[2], 0, 0, 0, element=self.integers)
+            )
         is_plain = (
             all(view.shape == self.shape and view.is_whole for view in (*maps, y)) and len(self.inputs) > 1
         )
@@ -206,14 +220,13 @@ class IntegerCombine(Node):
             scalers=e.table(self.tables[0]),
             input_zero=self._operands[0].zero_point,
             other_zero=self._operands[1].zero_point,
-            **limits(quantization_of(self), self.clamp),
+            **limits(self),
         )
         return Source(y)
 
 
-def _addends(layer: Layer) -> bytes:
-    values: Any = layer._parameters["bias"].read()
-    return bytes(values.astype(np.int8).tobytes())
+def _addends(layer: Layer, element: Format) -> bytes:
+    return element.pack(layer._parameters["bias"].read()).tobytes()
 
 
 @lowers(Scale, BatchNorm, integer=True)

@@ -19,7 +19,7 @@ from timlpy._ir import POINT, Sink, Source, View, Window
 from timlpy._layers.integers import SCALE
 from timlpy._numbers import lookups
 from timlpy._numbers.fixed_point import Scalers, factors_table, multipliers, scalers_table
-from timlpy._numbers.formats import INT8, INT16, Format, Quantization, stored_value
+from timlpy._numbers.formats import INT16, Format, Quantization, stored_value
 from timlpy._numbers.packing import QuadPacking
 from timlpy.layers import LSTM, Conv, Layer, Linear
 
@@ -79,9 +79,7 @@ class IntegerProduct(Node):
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.source(self.inputs[0]).map, e.output_map(self)
-        _convolve(
-            e, self._weights, x, y, limits(quantization_of(self), self.clamp), self._window, self._groups
-        )
+        _convolve(e, self._weights, x, y, limits(self), self._window, self._groups)
         return Source(y)
 
 
@@ -143,10 +141,12 @@ class IntegerLstm(Recurrent):
 
     def forward(self, e: Emitter) -> Source:
         x, output, hoisted = self.track_of(e.values(self.inputs[0])), e.output_map(self), self.hoists(e)
-        result = self._vector("outputs", self.outputs, INT8, quantization_of(self))
+        result = self._vector("outputs", self.outputs, self.integers, quantization_of(self))
         cell = self._vector("cells", self.parts["cell"], INT16, self._cell)
         hidden = (
-            self._vector("hidden", self.parts["cell"], INT8, self._hidden) if self._weights[2:] else result
+            self._vector("hidden", self.parts["cell"], self.integers, self._hidden)
+            if self._weights[2:]
+            else result
         )
         gates = self._vector("gates", self.gates, INT16, _GATE, self.steps if hoisted else 1)
         recurrent = self._vector("recurrent gates", self.gates, INT16, _GATE)
@@ -172,9 +172,7 @@ class IntegerLstm(Recurrent):
             )
             for projection in self._weights[2:]:
                 limit = self.settings.projection_clip or math.inf
-                _convolve(
-                    e, projection, hidden.view, result.view, limits(quantization_of(self), (-limit, limit))
-                )
+                _convolve(e, projection, hidden.view, result.view, limits(self, (-limit, limit)))
             self.end_step(e, states, output)
         self.end(e, states, output)
         return Source(output)

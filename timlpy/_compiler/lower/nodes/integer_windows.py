@@ -40,7 +40,7 @@ class IntegerPool(Node):
         x, y, ending = (
             e.source(self.inputs[0]).map,
             e.output_map(self),
-            limits(quantization_of(self), self.clamp),
+            limits(self),
         )
         e.emit_shared(
             "integer_pool",

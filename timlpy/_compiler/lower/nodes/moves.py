@@ -26,7 +26,7 @@ class Move(Node):
 
     def __init__(self, layer: Layer, inputs: Sequence[Node], shape: Shape | None = None) -> None:
         super().__init__(layer, inputs, shape=shape)
-        self.quantization = inputs[0].quantization
+        self.quantization, self.integers = inputs[0].quantization, inputs[0].integers
         self._sparse = all(node.sparse for node in inputs)
 
     @property

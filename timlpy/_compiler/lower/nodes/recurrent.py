@@ -29,7 +29,7 @@ class Track(NamedTuple):
 
     def running(self, backward: bool = False) -> View:
         """The current vector within a time loop."""
-        step = self.view.col_stride * self.view.element.size * (self.view.cols > 1)
+        step = self.view.element.nbytes(self.view.col_stride) if self.view.cols > 1 else 0
         return self.at(-1 if backward else 0)._replace(time_step=-step if backward != self.reverse else step)
 
     def split(self) -> tuple[Track, Track]:

@@ -31,9 +31,9 @@ class Pool(Node):
         self._work = 2 * self.size * (self.window.taps + 1)
         # The kernels read and write the winning taps in whole vectors.
         self._winners = (*self.shape[:2], round_up(self.shape[2], PANEL))
-        self._tap_number = INT8 if self.window.taps <= 256 else INT32
+        self._tap_number = INT8 if self.window.taps <= 2**INT8.bits else INT32
         if self.needs_gradient and not self.mean:
-            self.extra_saved_bytes = math.prod(self._winners) * self._tap_number.size
+            self.extra_saved_bytes = self._tap_number.nbytes(math.prod(self._winners))
 
     @property
     def sparse(self) -> bool:

@@ -16,8 +16,7 @@ from timlpy._formats.onnx.quantized.integer_weights import (
 from timlpy._formats.onnx.quantized.quantized_tensors import ROUND
 from timlpy._layers.integers import Quantized
 from timlpy._layers.origins import Origins
-from timlpy._model.integers import SOFTMAX
-from timlpy._numbers.formats import Quantization
+from timlpy._numbers.formats import SOFTMAX, Quantization
 from timlpy._support.mapped import Spool
 
 _MOVES = ("Reshape", "Transpose", "Slice", "Pad", "Dropout", "Concat", "Maximum")

@@ -17,8 +17,7 @@ from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.integers import relabelled
 from timlpy._formats.tflite.nodes import TfliteNode, converts
 from timlpy._layers.integers import Quantized, slope_integers
-from timlpy._model.integers import SOFTMAX
-from timlpy._numbers.formats import Quantization, stored_value
+from timlpy._numbers.formats import SOFTMAX, Quantization, stored_value
 
 _PLAIN = {op: op.lower() for op in ("TANH", "HARD_SWISH", "ELU", "EXP", "LOG", "SQRT", "ABS")} | {
     "LOGISTIC": "sigmoid"
