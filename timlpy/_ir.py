@@ -95,7 +95,8 @@ class View(NamedTuple):
     @property
     def is_whole(self) -> bool:
         """Whether it is all of its buffer, which then holds it densely."""
-        return self.element.nbytes(self.size) == self.buffer.nbytes and self.is_even and not self.in_band
+        bits = self.rows * self.cols * self.channels * self.element.bits
+        return bits == 8 * self.buffer.nbytes and self.is_even and not self.in_band
 
     @property
     def is_even(self) -> bool:

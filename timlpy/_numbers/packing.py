@@ -62,7 +62,7 @@ class Packing(NamedTuple):
     @property
     def size(self) -> int:
         """The number of stored values, with the unused lanes."""
-        return math.prod(self._stored_shape())
+        return self.groups * -(-self.rows // self.lanes) * self.lanes * self.taps * self.inner
 
     def pieces(self) -> Iterator[tuple[int, int]]:
         """Ranges of the first axis that cover it, each about 128 KiB as float32."""

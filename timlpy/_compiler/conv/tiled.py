@@ -102,28 +102,23 @@ def _undilated(job: Convolution) -> list[Convolution]:
     w, step = job.window, job.window.row_dilation
     maps = job.source.map, job.sink.map
     shortest = min(size for view in maps for size in view.shape[:2])
-    sides, is_even = (
-        (w.top, w.left, w.bottom, w.right),
-        w.row_stride == w.col_stride == 1 and w.col_dilation == step,
-    )
+    sides = (w.top, w.left, w.bottom, w.right)
+    is_even = w.row_stride == w.col_stride == 1 and w.col_dilation == step
     if not is_even or any(side % step for side in sides) or shortest < step:
         return []
     window = Window(w.rows, w.cols, 1, 1, 1, 1, *(side // step for side in sides))
     parts = []
     for row, col in itertools.product(range(step), repeat=2):
-        x, y, addend = (
-            view
-            and view.part(
-                (row, col, 0),
-                (ceil_div(view.rows - row, step), ceil_div(view.cols - col, step), view.channels),
-                (step, step, 1),
-            )
-            for view in (*maps, job.sink.addend)
-        )
-        assert x and y
+        x, y = (_grid_of(view, row, col, step) for view in maps)
+        addend = job.sink.addend and _grid_of(job.sink.addend, row, col, step)
         source, sink = job.source._replace(map=x), job.sink._replace(map=y, addend=addend)
         parts.append(job._replace(source=source, sink=sink, window=window))
     return parts
+
+
+def _grid_of(view: View, row: int, col: int, step: int) -> View:
+    shape = ceil_div(view.rows - row, step), ceil_div(view.cols - col, step), view.channels
+    return view.part((row, col, 0), shape, (step, step, 1))
 
 
 def _problem(e: Builder, job: Convolution) -> Problem:

@@ -99,7 +99,7 @@ class Builder:
         return self.scratch(name, layer.channel, copies, private=False)
 
     def scratch(self, name: str, floats: int, copies: int, private: bool = True) -> View:
-        stride = spaced(round_up(4 * floats, self.request.alignment), copies) // 4
+        stride = spaced(round_up(4 * floats, self.request.target.alignment), copies) // 4
         buffer = Buffer(f"{self.layer_name} {name}", 4 * stride * copies, "scratch", private=private)
         return View(buffer, 1, 1, floats, stride, 0, 0)
 

@@ -25,13 +25,10 @@ def fold(e: Builder, layer: Layer, *, centered: bool = False, **given: View | No
     stored = {"weight": "weight", "bias": "bias", "mean": "running_mean", "variance": "running_var"}
     arguments = {field: e.optional_parameter(layer, key) for field, key in stored.items()} | given
     owners = {field: view.buffer.owner for field, view in arguments.items() if view}
-    eps, parts = (
-        layer._settings.eps if isinstance(layer, BatchNorm) else 0.0,
-        ("center", "scale", "shift") if centered else ("scale", "shift"),
-    )
-    if e.request.target.folds_constants and not any(
-        owner is None or owner in e.request.changed for owner in owners.values()
-    ):
+    eps = layer._settings.eps if isinstance(layer, BatchNorm) else 0.0
+    parts = ("center", "scale", "shift") if centered else ("scale", "shift")
+    changes = (owner is None or owner in e.request.changed for owner in owners.values())
+    if e.request.target.folds_constants and not any(changes):
         settings = layer.channel, eps, centered, tuple(owners.items())
         tables = {part: Table(4 * layer.channel, _constant, (part, *settings), FLOAT32) for part in parts}
         views = {part: e.table(table, part) for part, table in tables.items()}
@@ -46,23 +43,15 @@ def _constant(
 ) -> bytes:
     """What the op would give, for exported C to keep in flash."""
     zeros = np.zeros(channels, np.float32)
-    values: dict[str, Any] = {
-        "bias": zeros,
-        "mean": zeros,
-        "earlier_shift": zeros,
-        "earlier_scale": zeros + 1,
-    }
+    values: dict[str, Any] = dict(bias=zeros, mean=zeros, earlier_shift=zeros, earlier_scale=zeros + 1)
     for field, owner in owners:
         values[field] = (
             np.frombuffer(owner.contents(), np.float32) if isinstance(owner, Table) else owner.read()
         )
-    # The op applies this layer after the earlier ones, and with `centered` leaves the mean to its reader.
+    # This layer comes after the earlier ones. With `centered`, its reader takes the mean off.
     mean = values["mean"] - values["earlier_shift"]
     with np.errstate(all="ignore"):
         gain, shift = fold_affine(values["weight"], values["bias"], mean, values.get("variance"), eps)
-        results = {
-            "center": values["mean"],
-            "scale": gain * values["earlier_scale"],
-            "shift": values["bias"] if centered else shift,
-        }
+        scale = gain * values["earlier_scale"]
+    results = {"center": values["mean"], "scale": scale, "shift": values["bias"] if centered else shift}
     return bytes(results[part].astype(np.float32).tobytes())

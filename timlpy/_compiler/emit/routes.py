@@ -119,13 +119,9 @@ def copy(e: Builder, source: View, target: View) -> None:
         Route(source.shape, source.strides, target.strides).copy(e, source, target)
         return
     if target.channel_stride != 1 and target.cols > target.channels:  # the longer axis goes innermost
+        shape = target.rows, target.channels, target.cols
         source, target = (
-            view._replace(
-                cols=view.channels,
-                channels=view.cols,
-                col_stride=view.channel_stride,
-                channel_stride=view.col_stride,
-            )
+            view.strided(shape, (view.row_stride, view.channel_stride, view.col_stride))
             for view in (source, target)
         )
     e.copy(source.size, input=source, output=target)

@@ -64,10 +64,8 @@ class Graph:
             # The way to C order often undoes the last layer's, as at the end of a channels-last model.
             node, shape, is_unshared = node_of[name], layers[name]._shape, readers[name] == 1
             if len(shape) == 3 and self.ports.wants_c_order(index, isinstance(node, Permute) and is_unshared):
-                last, flat = (
-                    new_context(layers[name], 0, training, [node], [shape], [is_unshared]),
-                    (math.prod(shape),),
-                )
+                last = new_context(layers[name], 0, training, [node], [shape], [is_unshared])
+                flat = (math.prod(shape),)
                 self.outputs[index] = reshaped(last, flat), flat
         self.logits = [self._as(layers[name], node_of[name], None) for name in logits]
         self.observed = {node_of[name]: layers[name] for name, part in request.observed if part == "output"}

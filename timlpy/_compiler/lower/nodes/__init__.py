@@ -3,7 +3,7 @@
 Importing a module here registers its layers.
 """
 
-from timlpy._compiler.lower.nodes import (
+from timlpy._compiler.lower.nodes import (  # noqa: F401
     extents,
     gru,
     inputs,
@@ -18,19 +18,3 @@ from timlpy._compiler.lower.nodes import (
     product,
     windows,
 )
-
-__all__ = [
-    "extents",
-    "gru",
-    "inputs",
-    "integer_pointwise",
-    "integer_products",
-    "integer_windows",
-    "lstm",
-    "moves",
-    "normalize",
-    "per_channel",
-    "pointwise",
-    "product",
-    "windows",
-]

@@ -121,10 +121,8 @@ class Past(Node):
         settings = layer._settings
         self._kept = _with(self.shape, 0, settings.steps)
         self._until = settings.steps + settings.warm_up
-        self._mode, self._value = (
-            settings.mode,
-            -math.inf if settings.value is None else settings.value,
-        )
+        self._mode = settings.mode
+        self._value = -math.inf if settings.value is None else settings.value
         # A state starts as zeros, which is all that a convolution's padding asks for.
         self._warms_up = settings.warm_up > 0 or (self._mode, self._value) != ("constant", 0)
 
@@ -134,10 +132,8 @@ class Past(Node):
         state = View.per_sample(
             f"{self.name} state", (1, 1, self.layer._state.width), owner=self.layer._state
         )
-        rows, clock = (
-            View.dense(state.buffer, self._kept)._replace(sample_stride=state.size),
-            state.shifted(state.size - 1, channels=1),
-        )
+        rows = View.dense(state.buffer, self._kept)._replace(sample_stride=state.size)
+        clock = state.shifted(state.size - 1, channels=1)
         if self.quantization and e.request.target.keeps_integer_state:
             owners = (Outside("state", f"{self.name} {part}") for part in ("rows", "clock"))
             rows = View.per_sample(

@@ -7,16 +7,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from timlpy._compiler.emit.elementwise import flattened, spread
-from timlpy._compiler.lower.activations import function_table
 from timlpy._compiler.lower.node import POINTWISE, Emitter, Node
 from timlpy._compiler.lower.nodes.moves import Permute
 from timlpy._compiler.lower.nodes.pointwise import clamped
 from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import Source, View
-from timlpy._layers.integers import SCALE, mean_image_biases, preprocessing_by_channel
+from timlpy._layers.integers import SCALE, mean_image_biases, preprocessing_by_channel, slope_integers
 from timlpy._numbers import lookups
 from timlpy._numbers.fixed_point import Scalers, factors_table, multipliers, scalers_table
-from timlpy._numbers.formats import Format, Quantization, stored_value
+from timlpy._numbers.formats import INT8, Format, Quantization, stored_value
 from timlpy._numbers.packing import PANEL
 from timlpy._numbers.tables import Table
 from timlpy._support.sizes import round_up
@@ -56,11 +55,9 @@ class Lookup(Node):
         self.tables = (table,)
 
     def forward(self, e: Emitter) -> Source:
-        x, y, by_channel = (
-            e.values(self.inputs[0]),
-            e.output_map(self),
-            self.tables[0].nbytes > lookups.TABLE_BYTES,
-        )
+        x = e.values(self.inputs[0])
+        y = e.output_map(self)
+        by_channel = self.tables[0].nbytes > lookups.TABLE_BYTES
         maps = {"input": x, "output": y} if by_channel else flattened(input=x, output=y)
         e.emit_shared(
             "lookup", 3 * self.size, (y, x), table=e.table(self.tables[0]), by_channel=by_channel, **maps
@@ -84,7 +81,23 @@ def converted(reader: Layer, source: Node, quantization: Quantization | None) ->
 @lowers(Nonlinear, Clip, integer=True)
 def _function(context: Context[Layer]) -> Node:
     fused = clamped(context) if context.source.quantization == context.layer.quantization else None
-    return fused or Lookup(context.layer, context.source, function_table(context.layer))
+    tables = context.layer.channel if context.layer._parameters else 1  # a PReLU has one for each channel
+    table = Table(tables * lookups.TABLE_BYTES, _function_bytes, (context.layer,), INT8)
+    return fused or Lookup(context.layer, context.source, table)
+
+
+def _function_bytes(layer: Layer) -> bytes:
+    assert layer._quantized is not None and layer._quantized.inputs[0] is not None
+    function, alpha = layer._settings if isinstance(layer, Nonlinear) else ("clip", None)
+    values = lookups.function_values(
+        function,
+        layer._quantized.inputs[0],
+        layer._quantized.output,
+        alpha=alpha,
+        clamp=layer._traits.clamp,
+        slopes=slope_integers(layer, layer._parameters["weight"].read()) if layer._parameters else None,
+    )
+    return INT8.saturate(values).tobytes()
 
 
 class IntegerScale(Node):

@@ -10,8 +10,7 @@ import numpy as np
 
 from timlpy._compiler.lower.node import Emitter, Node, Reach
 from timlpy._compiler.lower.nodes.integer_pointwise import limits, quantization_of
-from timlpy._compiler.lower.nodes.moves import reshaped
-from timlpy._compiler.lower.nodes.product import padded_window
+from timlpy._compiler.lower.nodes.product import features_of, padded_window
 from timlpy._compiler.lower.nodes.recurrent import Recurrent, State, Track
 from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._compiler.target import Convolution, IntegerWeights
@@ -90,10 +89,7 @@ def _conv(context: Context[Conv]) -> Node:
 
 @lowers(Linear, integer=True)
 def _linear(context: Context[Linear]) -> Node:
-    return IntegerProduct(
-        context.layer,
-        reshaped(context, (context.source.size,)) if len(context.shapes[0]) == 3 else context.source,
-    )
+    return IntegerProduct(context.layer, features_of(context))
 
 
 class _Saved(NamedTuple):

@@ -37,11 +37,9 @@ class IntegerPool(Node):
             )
 
     def forward(self, e: Emitter) -> Source:
-        x, y, ending = (
-            e.source(self.inputs[0]).map,
-            e.output_map(self),
-            limits(self),
-        )
+        x = e.source(self.inputs[0]).map
+        y = e.output_map(self)
+        ending = limits(self)
         e.emit_shared(
             "integer_pool",
             self.size * (self._window.taps + 1),

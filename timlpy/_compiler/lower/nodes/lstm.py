@@ -91,10 +91,8 @@ class Lstm(Recurrent):
         with e.time_loop(self.steps):
             hidden = carried["output"]
             if projection and projected:
-                now, hidden = (
-                    projected.running(backward=True),
-                    self.new_track(e, "hidden gradient", 1, self.cells).view,
-                )
+                now = projected.running(backward=True)
+                hidden = self.new_track(e, "hidden gradient", 1, self.cells).view
                 operands = {
                     "input": Source(carried["output"]),
                     "other": Source(incoming) if incoming else None,

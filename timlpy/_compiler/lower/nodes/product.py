@@ -151,10 +151,14 @@ class TransposedProduct(Product):
         self.flops = 2 * self.weight_count * source.shape[0] * source.shape[1]
 
 
+def features_of(context: Context[Linear]) -> Node:
+    """A Linear layer's input. It takes an image as one vector."""
+    return reshaped(context, (context.source.size,)) if len(context.shapes[0]) == 3 else context.source
+
+
 @lowers(Linear)
 def _linear(context: Context[Linear]) -> Node:
-    source = reshaped(context, (context.source.size,)) if len(context.shapes[0]) == 3 else context.source
-    return Product(context.layer, source, context.learns)
+    return Product(context.layer, features_of(context), context.learns)
 
 
 def padded_window(context: Context[Conv]) -> tuple[Node, Window]:

@@ -27,10 +27,8 @@ def in_stretches(e: Emitter, node: Node) -> Node:
     request = e.request
     if not isinstance(node, Recurrent) or not request.target.predicts_in_stretches or request.observed:
         return node
-    count, is_usual = (
-        node.hoisted_stretches(e),
-        not (node.layer._quantized or isinstance(node.inputs[0], Past)),
-    )
+    count = node.hoisted_stretches(e)
+    is_usual = not (node.layer._quantized or isinstance(node.inputs[0], Past))
     return Stretches(node, count) if is_usual and 1 < count <= _MOST_STRETCHES else node
 
 
