@@ -31,6 +31,7 @@ from benchmarks.sections import (
 )
 from timlpy import datasets
 from timlpy._formats import limits
+from timlpy._layers.integers import Quantization
 from timlpy._support.resident import PeakGrowth
 
 _INPUT = 'input: "0" input_dim: [1, 1, 8, 8]\n'
@@ -78,6 +79,20 @@ def _longest_onnx(path: Path) -> None:
     save(helper.make_model(helper.make_graph(nodes, "chain", *ends, [weight])), path)
 
 
+def _longest_tflite(path: Path) -> None:
+    """Nearly the most operators and tensors, all int8, with the fault in the last."""
+    from timlpy._formats.tflite.export.builder import Builder, Tensor
+    from timlpy._formats.tflite.export.encoding import encode
+
+    tfl, numbers = Builder(), Quantization(1.0, 0)
+    x = first = Tensor.map("0", (1, 8, 8, 1), numbers)
+    for _ in range(4990):
+        x = tfl.op("CONV_2D", x, tfl.constant("w", [[[[1]]]], numbers), StrideH=1, StrideW=1)
+    last = tfl.op("COS", x)
+    with path.open("wb") as file:
+        encode(file, tfl.operators, [], [first], [last], {})
+
+
 def _zipped(path: Path, name: str, pieces: Iterable[bytes]) -> None:
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive, archive.open(name, "w") as member:
         member.writelines(pieces)
@@ -111,6 +126,7 @@ _FILES: dict[str, Callable[[Path], object]] = {
     "bomb.timl": lambda path: _zipped(path, "network.json", _ZEROS),
     "most_nodes.onnx": _longest_onnx,
     "most_fields.onnx": lambda path: path.write_bytes(b"\x08\x01" * 10_000_000),
+    "most_operators.tflite": _longest_tflite,
     "bomb.npz": lambda path: _zipped(path, "x.npy", _ZEROS),
     "bomb.idx.gz": lambda path: _gzipped(path, _ZEROS),
     "bomb.csv.gz": lambda path: _gzipped(path, [b"1,2\n" * (MIB // 4)] * 64),
@@ -126,7 +142,8 @@ def _open(path: Path) -> object:
         return tl.load(path.with_suffix(".prototxt"), weights=path)
     if path.suffix == ".png":
         return list(datasets.ImageFolder(path.parents[1], (3, 8, 8)))
-    return tl.load(path) if path.suffix in (".prototxt", ".timl", ".onnx") else datasets.read(path)
+    is_model = path.suffix in (".prototxt", ".timl", ".onnx", ".tflite")
+    return tl.load(path) if is_model else datasets.read(path)
 
 
 def _refuse(path: Path) -> dict[str, float]:

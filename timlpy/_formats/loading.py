@@ -83,7 +83,7 @@ def load(
         checked_size(path, None, "a .timl file")
         with open(path, "rb") as file:
             same_optimizer = options.get("optimizer") is None
-            net, notes = timl.read(
+            net, notices = timl.read(
                 file,
                 path,
                 build,
@@ -92,18 +92,18 @@ def load(
                 keep_state=stateful is None or bool(stateful),
             )
     elif kind in (".onnx", ".tflite"):
-        net, notes = importlib.import_module(f"timlpy._formats{kind}").read(
+        net, notices = importlib.import_module(f"timlpy._formats{kind}").read(
             path, build, input_shape=shape, outputs=names, constants=_checked_constants(constants)
         )
     else:
         from timlpy._formats import caffe
 
         weights = None if weights is None else os.fspath(weights)
-        net, notes = caffe.read(
+        net, notices = caffe.read(
             path, build, weights=weights, mean=mean, input_shape=shape, phase=phase, outputs=names
         )
-    for note in notes:
-        warnings.warn(note, stacklevel=3)
+    for notice in notices:
+        warnings.warn(notice, stacklevel=3)
     return cast(_Network, net.copy(**afterwards) if afterwards else net)
 
 

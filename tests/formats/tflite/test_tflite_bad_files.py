@@ -128,6 +128,12 @@ def test_too_many_operators_and_one_long_name(tmp_path):
     refusal("5,001 operators; the limit is 5,000", path=g.save(tmp_path))
 
 
+def test_an_operator_may_leave_out_its_deprecated_code(tmp_path):
+    g = sound()
+    g.model.operatorCodes[0].deprecatedBuiltinCode = 0  # which alone would be ADD
+    assert isinstance(tl.load(g.save(tmp_path))["y"], tl.Linear)
+
+
 def test_arguments_that_do_not_fit(tmp_path):
     path = sound().save(tmp_path)
     for arguments, fault in (

@@ -14,11 +14,11 @@ from timlpy._formats.messages import listed
 
 
 def tie_shared_params(graph: Translation) -> None:
-    holders = defaultdict(list)
+    sharing = defaultdict(list)
     for wanted in graph.weights:
         for name in filter(None, wanted.entry.param_names):
-            holders[name].append(wanted.step)
-    for name, steps in holders.items():
+            sharing[name].append(wanted.step)
+    for name, steps in sharing.items():
         tie(name, steps)
 
 

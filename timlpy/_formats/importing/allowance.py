@@ -14,6 +14,7 @@ from timlpy.errors import FormatError
 MAX_RANK = 8
 BASE_ALLOWANCE = 48 * 2**20
 ALLOWANCE_PER_STORED_BYTE = 4
+MAX_LISTED_INTEGERS = 4096  # in an attribute or a shape
 MAX_OPERANDS = 20_000  # converting takes time by these
 Array = NDArray[Any]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from timlpy._formats.importing.allowance import Unsupported
 from timlpy._formats.importing.graph import Shape, Step
@@ -12,6 +13,17 @@ from timlpy._formats.importing.tensors.views import Batch, TensorView
 def layer_shape(sample: Shape) -> Shape:
     """A layer has one to three axes, so any more are merged into its first."""
     return (math.prod(sample[:-2]), *sample[-2:]) if len(sample) > 3 else sample or (1,)
+
+
+def sample_sizes(own: Shape, shown: Sequence[int | str], given: Shape | None, *, is_open: bool) -> Shape:
+    """The sizes that the caller has `given` for an input, or else the file's `own`."""
+    if given is None and is_open:
+        raise Unsupported(f"a sample's shape is left open, as {shown}; give it with input_shape=")
+    if given is None or len(given) == len(own):
+        return given or own
+    if given != layer_shape(own):
+        raise Unsupported(f"input_shape is {given}; expected {len(own)} sizes, as in {shown}")
+    return own
 
 
 def input_view(name: str, sizes: Shape, axis: int | None, batch: int, notices: list[str]) -> TensorView:

@@ -171,12 +171,12 @@ def tie(name: str, steps: list[Step]) -> None:
 
 def _tie_by_address(steps: Iterable[Step]) -> None:
     """Ties the weights that are the same bytes of a file, however their axes lie."""
-    holders: dict[tuple[int, int], list[tuple[Step, str]]] = defaultdict(list)
+    sharing: dict[tuple[int, int], list[tuple[Step, str]]] = defaultdict(list)
     for step in steps:
         for key, values in step.weights.items():
             if not is_uniform(values):
-                holders[values.ctypes.data, values.size].append((step, key))
-    for (first, key), *others in holders.values():
+                sharing[values.ctypes.data, values.size].append((step, key))
+    for (first, key), *others in sharing.values():
         if others and not is_filler(first.weights[key]):
             tie(f"{first.name}.{key}", [first, *(step for step, _ in others)])
 

@@ -77,12 +77,8 @@ def _merge(source: Step, step: Step, keeps_names: bool) -> bool:
         settings["padding"] = padding
     else:
         return False
-    step.kind, step.inputs, step.frozen, step.quantized = (
-        source.kind,
-        source.inputs,
-        source.frozen,
-        source.quantized,
-    )
+    step.kind, step.inputs = source.kind, source.inputs
+    step.frozen, step.quantized = source.frozen, source.quantized
     step.weights, step.settings, step.name, step.origins = weights, settings, name, origins
     return True
 

@@ -1,34 +1,34 @@
-"""One pass over a graph, which converts what it can and notes every node that it can't."""
+"""What is particular to ONNX in a pass over a graph: attributes, branches, integers and idioms."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 
 from timlpy._formats.importing.allowance import Array, Unsupported
-from timlpy._formats.importing.problems import MALFORMED, Lost, Problems
-from timlpy._formats.importing.tensors.views import Pending, TensorView, Value
+from timlpy._formats.importing.conversion import Conversion, Lost, Operands, needed_for
+from timlpy._formats.importing.graph import Step
+from timlpy._formats.importing.nodes import Converter
+from timlpy._formats.importing.tensors.views import TensorView, Value
 from timlpy._formats.messages import plain
 from timlpy._formats.onnx import ops  # noqa: F401 (fills the tables)
 from timlpy._formats.onnx.export import PRODUCER
-from timlpy._formats.onnx.file.order import label, schedule
-from timlpy._formats.onnx.file.storage import Storage
-from timlpy._formats.onnx.nodes import CONVERTERS, FOLDERS, Converter, OnnxNode, attributes_of
+from timlpy._formats.onnx.file.operators import Operator, operators_of
+from timlpy._formats.onnx.file.storage import Storage, dtype_of
+from timlpy._formats.onnx.inputs import OPEN, Declared, Placement, enter
+from timlpy._formats.onnx.nodes import CONVERTERS, FOLDERS, OnnxNode, allows
 from timlpy._formats.onnx.open_batch import OpenBatch
 from timlpy._formats.onnx.ops.preprocessing import absorb
 from timlpy._formats.onnx.ops.selection import EMBEDDING
 from timlpy._formats.onnx.patterns.converted_nodes import ConvertedNodes
 from timlpy._formats.onnx.patterns.idioms import aligned, recognise
-from timlpy._formats.onnx.quantized.quantized_tensors import on_integers
+from timlpy._formats.onnx.quantized.integer_inputs import input_params
+from timlpy._formats.onnx.quantized.quantized_tensors import QuantizedTensor, on_integers, rounded_to
 from timlpy.errors import FormatError
 
-STANDARD_DOMAINS = ("", "ai.onnx")
-
-MEASURING = ("Shape", "Size")
 _MOVING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Gather")
 _ADVICE = {
     "If": "its condition comes from the model's input; expected a constant, as from constants=",
@@ -39,116 +39,118 @@ _ADVICE = {
     "NonMaxSuppression": "unsupported op, which belongs to box decoding",
     "TopK": "unsupported op, which belongs to box decoding or ranking",
 }
+_IS_UINT8 = "is uint8; here it has real values, or with quantized=True the file's integers less 128"
 
 
-class Conversion(Problems):
-    def __init__(self, storage: Storage, opset: int, constants: dict[str, Array], *, is_open: bool) -> None:
-        super().__init__()
-        self.storage, self.opset = storage, opset
-        self.values: dict[str, Value | Lost] = dict(constants)
-        self.first_failure: type[Exception] | None = None
-        self.open_batch = OpenBatch() if is_open else None
-        self.integers: set[str] = set()  # tensors of them that come from an input
-        self._fixed = set(constants)
-        self._raw: set[str] = set()  # the tensors that the Input layers give
-        self._readers: Counter[str] = Counter()
-        self.earlier = ConvertedNodes(storage, self._readers)
+class OnnxConversion(Conversion[str, Operator]):
+    CONVERTERS, FOLDERS, ADVICE = CONVERTERS, FOLDERS, _ADVICE
+    MEASURING = ("Shape", "Size")
 
-    def start(self, name: str, x: TensorView, *, integer: bool) -> None:
+    def __init__(self, storage: Storage, opset: int, constants: dict[str, Array]) -> None:
+        super().__init__(storage)
+        self.values.update(constants)
+        self.earlier = ConvertedNodes(storage, self.readers)
+        self._storage, self._opset, self._constants = storage, opset, constants
+        self._open_batch: OpenBatch | None = None
+        self._integers: set[str] = set()  # tensors of them that come from an input
+        self._settings: list[str] = []  # the inputs that may be no samples, but settings
+
+    def start(self, inputs: Sequence[Declared], placement: Placement) -> None:
+        self._open_batch = OpenBatch() if placement.size == OPEN else None
+        self._settings = [each.name for each in inputs if len(each.sizes) == 1 and len(inputs) > 1]
+        for each, axis in zip(inputs, placement.axes, strict=True):
+            with self.taking_input(each.name, each.name):
+                self._add_input(
+                    each.name, dtype_of(each.element), enter(each, axis, placement.size, self.notices)
+                )
+
+    def _add_input(self, name: str, dtype: np.dtype[Any], x: TensorView) -> None:
+        if params := input_params(self._storage, self._constants, name, dtype):
+            self.values[name] = rounded_to(x, params)
+            if dtype == np.uint8:
+                self.notices.append(f"input {name!r} {_IS_UINT8}")
+            return
         self.values[name] = x
-        self._raw.add(name)
-        if integer:
-            self.integers.add(name)
+        self.raw.add(name)
+        if dtype.kind != "f":
+            self._integers.add(name)
 
-    def run(self, graph: onnx.GraphProto, outputs: Iterable[str]) -> None:
-        nodes, readers = schedule(graph, outputs)
-        self._readers.update(readers)
+    def run_graph(self, graph: onnx.GraphProto, needed: Sequence[Operator], outputs: Collection[str]) -> None:
+        read = [*outputs, *(name for operator in needed for name in operator.reads)]
+        self.readers.update(read)
+        used = set(read)
         for tensor in graph.initializer:
-            if tensor.name in self._fixed:
+            if tensor.name in self._constants:
                 continue
             try:
-                self.values[tensor.name] = self.storage.tensor(tensor)
+                self.values[tensor.name] = self._storage.tensor(tensor)
             except Unsupported as error:
                 self.values[tensor.name] = Lost.CONSTANT
-                if tensor.name in readers:
-                    self.note(f"initializer: {error}", tensor.name)
-        with np.errstate(all="ignore"):
-            for node in nodes:
-                self._visit(node)
+                if tensor.name in used:
+                    self.add_problem(f"initializer: {error}", tensor.name)
+        self.run(needed)
 
-    def lookup(self, name: str, reader: str) -> Value | Lost:
-        if name not in self.values:
-            raise FormatError(f"{reader} reads the tensor {name!r}, which nothing defines")
-        return self.values[name]
+    def lookup(self, key: str, reader: str = "the model's output") -> Value | Lost:
+        if key not in self.values:
+            raise FormatError(f"{reader} reads the tensor {key!r}, which nothing defines")
+        return self.values[key]
 
-    def _visit(self, proto: onnx.NodeProto) -> None:
-        kind, where = proto.op_type, label(proto)
-        if proto.domain not in STANDARD_DOMAINS:
-            kind = f"{proto.domain!s}.{kind!s}"
-        inputs = [self.lookup(name, f"node {where!r}") if name else None for name in proto.input]
-        constant = not any(
-            isinstance(value, (TensorView, Pending)) or value is Lost.TENSOR for value in inputs
-        )
-        self.storage.count_operands(sum(isinstance(value, (TensorView, Pending)) for value in inputs))
-        attributes = attributes_of(proto)
-        op = (FOLDERS.get(kind) if constant else None) or CONVERTERS.get(kind)
-        if kind == "If" and constant:
-            op = Converter(self._branch, {"then_branch": onnx.GraphProto, "else_branch": onnx.GraphProto})
-        problems = [_ADVICE.get(kind, "unsupported op")]
-        if op:
-            problems = [f"unsupported {text}" for text in op.objections(attributes)]
-        if kind == "If" and any(value is Lost.TENSOR for value in inputs):
-            problems = []  # what the condition would have been is not known
-        if kind == "Gather" and [type(value) for value in inputs] == [np.ndarray, Lost] and not constant:
-            problems = [EMBEDDING]  # as after a cast to integers
-        results: list[Value] = []
-        if op and not problems and not any(isinstance(value, Lost) for value in inputs):
-            known = [value for value in inputs if not isinstance(value, Lost)]
-            try:
-                results = self._convert(
-                    op, OnnxNode(proto, attributes, known, self.opset, self.storage, self._readers)
-                )
-            except FormatError:
-                raise
-            except (Unsupported, *MALFORMED) as error:
-                self.first_failure = self.first_failure or type(error)
-                problems = [str(error) if isinstance(error, Unsupported) else f"malformed: {error!r:.200}"]
-        for problem in problems:
-            self.note(f"{plain(kind)}: {problem}", where)
-        lost = Lost.CONSTANT if (constant and kind != "If") or kind in MEASURING else Lost.TENSOR
-        for index, name in enumerate(proto.output):
-            self.values[name] = results[index] if index < len(results) else lost
+    def operands(self, operator: Operator) -> Operands:
+        reader = f"node {operator.label!r}"
+        return [self.lookup(name, reader) if name else None for name in operator.inputs]
 
-    def _convert(self, op: Converter, node: OnnxNode) -> list[Value]:
-        proto = node.proto
-        if not self.integers.isdisjoint(proto.input):
-            if proto.op_type in _MOVING:
-                self.integers.update(proto.output)
-            elif proto.op_type not in ("Cast", "CastLike", *MEASURING):
+    def label(self, operator: Operator) -> str:
+        return operator.label
+
+    def converter_of(self, kind: str, is_constant: bool) -> Converter | None:
+        if kind == "If" and is_constant:
+            return Converter(self._branch, {"then_branch": onnx.GraphProto, "else_branch": onnx.GraphProto})
+        return super().converter_of(kind, is_constant)
+
+    def objections(self, converter: Converter | None, operator: Operator, inputs: Operands) -> list[str]:
+        if operator.kind == "If" and any(value is Lost.TENSOR for value in inputs):
+            return []  # what the condition would have been is not known
+        is_lookup = operator.kind == "Gather" and len(inputs) == 2 and type(inputs[0]) is np.ndarray
+        if is_lookup and inputs[1] is Lost.TENSOR:
+            return [EMBEDDING]  # as after a cast to integers
+        if not converter:
+            return super().objections(converter, operator, inputs)
+        return [
+            f"unsupported attribute {name}={value!r:.60}"
+            for name, value in operator.attributes().items()
+            if not allows(converter.rules.get(name, ()), value)
+        ]
+
+    def convert(self, converter: Converter, operator: Operator, inputs: list[Value | None]) -> list[Value]:
+        proto, kind = operator.proto, operator.proto.op_type
+        node = OnnxNode(self._storage, inputs, proto, operator.attributes(), self._opset, self.readers)
+        if not self._integers.isdisjoint(operator.inputs):
+            if kind in _MOVING:
+                self._integers.update(operator.outputs)
+            elif kind not in ("Cast", "CastLike", *self.MEASURING):
                 raise Unsupported(
                     "it works on integers from the model's input; "
                     "expected a Cast to float first, or constants="
                 )
-        self.earlier.sources.note_inputs(node)
-        counts_samples = self.open_batch and self.open_batch.reaches(node)
-        first = next(iter(proto.input), "")
-        if first in self._raw and self._readers[first] == 1 and not counts_samples:
-            raw = absorb(node, node.view(), self.storage.model.producer_name == PRODUCER)
-            if raw is not None:
-                self._raw.add(proto.output[0])
+        self.earlier.sources.add_inputs(node)
+        if self.alone_reads_an_input(operator) and not (self._open_batch and self._open_batch.reaches(node)):
+            raw = absorb(node, node.view(), self._storage.model.producer_name == PRODUCER)
+            if raw or kind in ("Cast", "Identity"):
+                self.raw.add(operator.outputs[0])
+            if raw:
                 return [raw]
-            if proto.op_type in ("Cast", "Identity"):
-                self._raw.add(proto.output[0])
         converted = (
-            on_integers(op, node) or recognise(self.earlier, node) or op.convert(aligned(self.earlier, node))
+            on_integers(converter, node)
+            or recognise(self.earlier, node)
+            or converter.convert(aligned(self.earlier, node))
         )
         results = converted if isinstance(converted, list) else [converted]
-        if proto.op_type != "If":
+        if kind != "If":
             node.refuse_outputs(len(results), "more than the op gives")
-        if self.open_batch:
-            self.open_batch.follow(op, node, results)
+        if self._open_batch:
+            self._open_batch.follow(converter, node, results)
         self.earlier.follow(node, results)
-        for name, value in zip(proto.output, results, strict=False):
+        for name, value in zip(operator.outputs, results, strict=False):
             if isinstance(value, TensorView) and not value.step.name:
                 value.step.name = name
         return results
@@ -156,7 +158,29 @@ class Conversion(Problems):
     def _branch(self, node: OnnxNode) -> list[Any]:
         """An If that constants decide, or shapes, as PyTorch writes for `squeeze(dim)`."""
         graph = node.attributes["then_branch" if node.constant().item() else "else_branch"]
-        if len(graph.output) != len(node.proto.output):
-            raise Unsupported(f"a branch with {len(graph.output)} outputs; expected {len(node.proto.output)}")
-        self.run(graph, (output.name for output in graph.output))
-        return [self.lookup(output.name, "a branch of an If") for output in graph.output]
+        names = [output.name for output in graph.output]
+        if len(names) != len(node.proto.output):
+            raise Unsupported(f"a branch with {len(names)} outputs; expected {len(node.proto.output)}")
+        self.run_graph(graph, needed_for(filter(None, names), operators_of(graph)), names)
+        return [self.lookup(name, "a branch of an If") for name in names]
+
+    def define(self, operator: Operator, results: list[Value], lost: Lost) -> None:
+        if operator.kind == "If":  # its branches may read any tensor
+            lost = Lost.TENSOR
+        for index, name in enumerate(operator.outputs):
+            self.values[name] = results[index] if index < len(results) else lost
+
+    def output(self, y: Value, name: str, notices: list[str]) -> Step:
+        if isinstance(y, QuantizedTensor):
+            if y.params.dtype == np.uint8:
+                notices.append(f"output {name!r} {_IS_UINT8}")
+            y = y.source
+        return super().output(y, name, notices)
+
+    def may_cut_at(self, key: str) -> bool:
+        return key not in self._integers
+
+    def report(self) -> str:
+        if not self._settings:
+            return super().report()
+        return f"{super().report()}. If {plain(self._settings[0])!r} is a setting, fix it with constants="

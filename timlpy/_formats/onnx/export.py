@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike, NDArray
 
+from timlpy._formats.exporting import Writers
 from timlpy._layers.known import read_rows
 from timlpy._layers.weights import Parameter
 
@@ -169,17 +170,8 @@ class LayerContext:
 # Adds a layer's nodes and returns its tensor, or raises Unsupported for what ONNX can't express.
 Writer = Callable[[Builder, LayerContext], str]
 
-WRITERS: dict[str, Writer] = {}
-
-
-def writes(*kinds: str) -> Callable[[Writer], Writer]:
-    """Register the writer of the layers that have one of these `_kind`s."""
-
-    def register(writer: Writer) -> Writer:
-        WRITERS.update(dict.fromkeys(kinds, writer))
-        return writer
-
-    return register
+WRITERS = Writers[Writer]()
+writes = WRITERS.register
 
 
 def channels_first(writer: Writer) -> Writer:

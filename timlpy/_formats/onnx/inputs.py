@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 
 from timlpy._formats.importing.allowance import Array, Unsupported, check_rank
-from timlpy._formats.importing.ends import input_view, layer_shape
+from timlpy._formats.importing.ends import input_view, sample_sizes
 from timlpy._formats.importing.graph import Shape
 from timlpy._formats.importing.tensors.views import TensorView
-from timlpy._formats.messages import listed, plain
+from timlpy._formats.messages import plain
 from timlpy._formats.onnx.file.storage import dtype_of
 from timlpy._formats.onnx.open_batch import SOME_BATCH
 from timlpy.errors import FormatError
@@ -54,24 +54,9 @@ class Placement(NamedTuple):
     axes: tuple[int | None, ...]
 
 
-def _require_inputs(argument: str, names: Mapping[str, object], known: Sequence[str]) -> None:
-    for name in names:
-        if name not in known:
-            raise FormatError(f"{argument} names {name!r}; the model's inputs are {_names(known)}")
-
-
-def _names(names: Sequence[str]) -> str:
-    return listed((repr(plain(name)) for name in names), most=20)
-
-
-def fixed(graph: onnx.GraphProto, constants: Mapping[str, Array]) -> dict[str, Array]:
-    """The caller's constants, in the types and shapes of the inputs that they stand for."""
-    _require_inputs("constants", constants, [value.name for value in graph.input])
-    declared = (Declared.of(value) for value in graph.input if value.name in constants)
-    return {each.name: _as_declared(constants[each.name], each) for each in declared}
-
-
-def _as_declared(given: Array, declared: Declared) -> Array:
+def as_declared(given: Array, value: onnx.ValueInfoProto) -> Array:
+    """A caller's constant, in the type and shape of the input that it stands for."""
+    declared = Declared.of(value)
     what, sizes = f"constants[{declared.name!r}]", declared.sizes
     try:
         dtype = dtype_of(declared.element)
@@ -94,25 +79,6 @@ def _as_declared(given: Array, declared: Declared) -> Array:
 
 def _shown(sizes: Shape) -> tuple[int | str, ...]:
     return tuple(size or "?" for size in sizes)
-
-
-def declare(
-    values: Sequence[onnx.ValueInfoProto], given: Shape | Mapping[str, Shape] | None
-) -> list[Declared]:
-    names = [value.name for value in values]
-    if not names:
-        raise FormatError("the model has no input; expected one or more")
-    if not isinstance(given, Mapping):
-        if given is not None and len(names) > 1:
-            raise FormatError(f"input_shape is {given}; expected a dict, as the inputs are {_names(names)}")
-        given = {names[0]: given} if given else {}
-    return [Declared.of(value, given.get(value.name)) for value in values]
-
-
-def check_shape_names(graph: onnx.GraphProto, given: object) -> None:
-    if isinstance(given, Mapping):
-        stored = {tensor.name for tensor in graph.initializer}
-        _require_inputs("input_shape", given, [each.name for each in graph.input if each.name not in stored])
 
 
 def placements(inputs: Sequence[Declared]) -> list[Placement]:
@@ -140,15 +106,10 @@ def _axis_of_one(declared: Declared) -> int | None:
 
 def enter(declared: Declared, axis: int | None, size: int, notices: list[str]) -> TensorView:
     """The view of a new Input step, for a batch of `size` on `axis`."""
-    name, sample = declared.name, declared.sample
+    name = declared.name
     if declared.is_scalar:
         raise Unsupported(f"a single number; fix it with constants={{{plain(name)!r}: ...}}")
     check_rank(declared.sizes)
     own = tuple(each for index, each in enumerate(declared.sizes) if index != axis)
-    if sample is None and not (declared.sizes and all(own)):
-        raise Unsupported(f"a sample's shape is left open, as {_shown(own)}; give it with input_shape=")
-    if sample is not None and len(sample) != len(own):
-        if sample != layer_shape(own):
-            raise Unsupported(f"input_shape is {sample}; expected {len(own)} sizes, as in {_shown(own)}")
-        sample = None
-    return input_view(name, sample or own, axis, size or SOME_BATCH, notices)
+    sizes = sample_sizes(own, _shown(own), declared.sample, is_open=not (declared.sizes and all(own)))
+    return input_view(name, sizes, axis, size or SOME_BATCH, notices)

@@ -11,8 +11,9 @@ import dataclasses
 import numpy as np
 
 from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.nodes import Converter
 from timlpy._formats.importing.tensors.views import Pending, TensorView, Value, axis_of
-from timlpy._formats.onnx.nodes import Converter, OnnxNode
+from timlpy._formats.onnx.nodes import OnnxNode
 from timlpy._formats.onnx.ops.assignment import block_of
 from timlpy._support.mapped import is_uniform
 
@@ -56,12 +57,10 @@ class OpenBatch:
             return
         inputs = [others.get(index, value) for index, value in enumerate(node.inputs)]
         try:
-            again = op.convert(dataclasses.replace(node, inputs=inputs))
+            again = op.results(dataclasses.replace(node, inputs=inputs))
         except (ArithmeticError, LookupError, Unsupported, ValueError) as error:
             raise ReadsBatchSize from error
-        for name, ours, other in zip(
-            proto.output, results, again if isinstance(again, list) else [again], strict=False
-        ):
+        for name, ours, other in zip(proto.output, results, again, strict=False):
             assert isinstance(ours, np.ndarray) and isinstance(other, np.ndarray)
             if ours.shape != other.shape or (_distinct(ours) != _distinct(other)).any():
                 self._others[name] = other
@@ -87,13 +86,13 @@ def _other_shape(x: Value) -> list[int]:
 def _is_harmless(node: OnnxNode, index: int, other: Array, result: Value) -> bool:
     ours, kind = node.constant(index), node.proto.op_type
     if kind == "ScatterND" and index == 1:  # the same slice of every sample
-        block, axis = block_of(node.storage, ours) or [], _batch_axis(result)
+        block, axis = block_of(node.file, ours) or [], _batch_axis(result)
         wanted = [range(_OTHER_BATCH) if at == axis else part for at, part in enumerate(block)]
-        return block_of(node.storage, other) == wanted
+        return block_of(node.file, other) == wanted
     if ours.shape != other.shape:  # as an LSTM's zero state: the same values for every sample
         if ours.ndim != other.ndim or not other.size or not ours.size:
             return False
-        node.storage.spend(ours.shape, 1)
+        node.file.spend(ours.shape, 1)
         one = tuple(slice(None if a == b else 1) for a, b in zip(ours.shape, other.shape, strict=True))
         return bool((ours == ours[one]).all() and (other == ours[one]).all())
     if kind not in ("Reshape", "Expand", "Slice", "Resize"):

@@ -1,30 +1,29 @@
-"""One pass over a graph, which converts what it can and notes every operator that it can't."""
+"""What is particular to TFLite in a pass over a graph: types, fused activations and each output's scale."""
 
 from __future__ import annotations
 
 import contextlib
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-import numpy as np
-
-from timlpy._formats.importing.allowance import Unsupported
-from timlpy._formats.importing.graph import Step
-from timlpy._formats.importing.problems import MALFORMED, Lost, Problems
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.conversion import MALFORMED, Conversion, Lost, Operands, described
+from timlpy._formats.importing.graph import Shape, Step
+from timlpy._formats.importing.nodes import Converter
 from timlpy._formats.importing.tensors.scaling import clip
-from timlpy._formats.importing.tensors.views import TensorView
+from timlpy._formats.importing.tensors.views import TensorView, Value
 from timlpy._formats.messages import plain
 from timlpy._formats.tflite import ops  # noqa: F401 (fills the tables)
 from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.file.blocks import other_quantization
 from timlpy._formats.tflite.file.model import Model, Operator
+from timlpy._formats.tflite.inputs import as_stored, enter
 from timlpy._formats.tflite.integers import relabelled, requantized
-from timlpy._formats.tflite.nodes import CONVERTERS, FOLDERS, Converter, TfliteNode, Value
+from timlpy._formats.tflite.nodes import CONVERTERS, FOLDERS, TfliteNode
 from timlpy._layers.integers import Quantized
 from timlpy.errors import FormatError
 
-MEASURING = ("SHAPE", "RANK", "ZEROS_LIKE")
+_MEASURING = ("SHAPE", "RANK", "ZEROS_LIKE")
 _MOVING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE")
 _DECODING = "unsupported op, which belongs to box decoding"
 _ADVICE = {
@@ -34,94 +33,97 @@ _ADVICE = {
     "NON_MAX_SUPPRESSION_V4": _DECODING,
     "NON_MAX_SUPPRESSION_V5": _DECODING,
 }
-# The operators that compilers put in place of a model's own.
-_COMPILED = {
-    "custom edgetpu-custom-op": "an Edge TPU",
-    "custom ethos-u": "an Ethos-U",
-    "custom NeutronGraph": "a Neutron NPU",
-    "custom DISPATCH_OP": "an NPU",
-}
 
 
-class Conversion(Problems):
-    """Of the operators that lead to some `outputs`. Tensors go by their indices."""
+class TfliteConversion(Conversion[int, Operator]):
+    """Of the operators that are `needed` for some `outputs`. Tensors go by their indices."""
 
-    def __init__(self, model: Model, outputs: Sequence[int]) -> None:
-        super().__init__()
-        self.model = model
-        self.values: dict[int, Value | Lost] = {}
+    CONVERTERS, FOLDERS, ADVICE, MEASURING = CONVERTERS, FOLDERS, _ADVICE, _MEASURING
+
+    def __init__(self, model: Model, needed: Sequence[Operator], outputs: Collection[int]) -> None:
+        super().__init__(model)
+        self.readers.update(outputs)
+        self.readers.update(index for each in needed if each.kind not in _MEASURING for index in each.inputs)
         self.in_float: list[str] = []  # the integer operators that run between conversions
-        self.unreached: set[int] = set()  # the tensors at or after a problem
-        self.shapes_hold = True  # whether maps have the shapes that the file gives them
-        self.needed, self._readers = set(outputs), Counter(outputs)
-        self._operators: list[Operator] = []
-        self._raw: set[int] = set()  # the tensors that are an Input's only use
-        for operator in reversed(model.operators):
-            if not self.needed.isdisjoint(operator.outputs):
-                if device := _COMPILED.get(operator.kind):
-                    raise FormatError(
-                        f"this is compiled for {device}; load the file that it was compiled from"
-                    )
-                self._operators.append(operator)
-                self.needed.update(operator.inputs)
-                self._readers.update(() if operator.kind in MEASURING else operator.inputs)
+        self._model = model
+        self._read = {index for operator in needed for index in operator.inputs}.union(outputs)
+        self._unreached: set[int] = set()  # the tensors at or after a problem
+        self._shapes_hold = True  # whether maps have the shapes that the file gives them
 
-    def start(self, index: int, x: TensorView) -> None:
-        self.values[index] = x
-        self._raw.add(index)
+    def start(
+        self, inputs: dict[str, int], batch: int, shapes: Mapping[str, Shape], constants: Mapping[str, Array]
+    ) -> None:
+        for name, index in inputs.items():
+            tensor = self._model.tensor(index)
+            with self.taking_input(index, name):
+                if name in constants:
+                    self.values[index] = as_stored(self._model, tensor, constants[name])
+                elif index in self._read:
+                    self._model.count_operands(1)
+                    self.values[index] = enter(name, tensor, batch, shapes.get(name), self.notices)
+                    self.raw.add(index)
+        self._shapes_hold = batch == 1 and not shapes and not self.problems
 
-    def convert_all(self) -> None:
-        with np.errstate(all="ignore"):
-            for operator in reversed(self._operators):
-                self._visit(operator)
+    def lookup(self, key: int) -> Value | Lost:
+        if key not in self.values:
+            self.values[key] = self._constant(key)
+        return self.values[key]
 
-    def lookup(self, index: int) -> Value | Lost:
-        if index not in self.values:
-            name = self.model.tensor(index).name
-            try:
-                values = self.model.constant(index)
-            except FormatError:
-                raise
-            except (Unsupported, *MALFORMED) as error:
-                self.note(f"constant: {_described(error)}", name)
-                self.values[index] = Lost.CONSTANT
-                return Lost.CONSTANT
-            if values is None:
-                raise FormatError(f"the tensor {plain(name)!r} is read before anything defines it")
-            self.values[index] = values
-        return self.values[index]
+    def _constant(self, index: int) -> Array | Lost:
+        name = self._model.tensor(index).name
+        try:
+            values = self._model.constant(index)
+        except FormatError:
+            raise
+        except (Unsupported, *MALFORMED) as error:
+            self.add_problem(f"constant: {described(error)}", name)
+            return Lost.CONSTANT
+        if values is None:
+            raise FormatError(f"the tensor {plain(name)!r} is read before anything defines it")
+        return values
 
-    def _visit(self, operator: Operator) -> None:
-        kind = operator.kind
-        # An operator that we don't know may have scratch tensors, which nothing defines.
-        indices = operator.inputs if kind in CONVERTERS or kind in FOLDERS else []
-        inputs = [None if index < 0 else self.lookup(index) for index in indices]
-        constant = not any(isinstance(value, TensorView) or value is Lost.TENSOR for value in inputs)
-        self.model.count_operands(sum(isinstance(value, TensorView) for value in inputs))
-        op = (FOLDERS.get(kind) if constant else None) or CONVERTERS.get(kind)
-        problem = "" if op else _ADVICE.get(kind, "unsupported op")
-        results: list[Value] = []
-        if op and not any(isinstance(value, Lost) for value in inputs):
-            known = [value for value in inputs if not isinstance(value, Lost)]
-            is_alone = any(first in self._raw and self._readers[first] == 1 for first in operator.inputs[:1])
-            try:
-                results = self._convert(op, TfliteNode(self.model, operator, known, is_alone))
-            except FormatError:
-                raise
-            except (Unsupported, *MALFORMED) as error:
-                problem = _described(error)
-        if problem:
-            self.note(f"{plain(kind)}: {problem}", self.model.tensor(operator.outputs[0]).name)
-        lost = Lost.CONSTANT if (constant and op) or kind in MEASURING else Lost.TENSOR
-        if not results or not self.unreached.isdisjoint(operator.inputs):
-            self.unreached.update(operator.outputs)
+    def operands(self, operator: Operator) -> Operands:
+        if operator.kind not in CONVERTERS and operator.kind not in FOLDERS:
+            return [Lost.TENSOR]  # it may have scratch tensors, which nothing defines
+        return [None if index < 0 else self.lookup(index) for index in operator.inputs]
+
+    def label(self, operator: Operator) -> str:
+        return self._model.tensor(operator.outputs[0]).name
+
+    def convert(self, converter: Converter, operator: Operator, inputs: list[Value | None]) -> list[Value]:
+        node = TfliteNode(self._model, inputs, operator, self.alone_reads_an_input(operator))
+        _check_types(node)
+        results = converter.results(node)
+        if len(results) != len(operator.outputs):
+            raise Unsupported(f"{len(operator.outputs)} outputs; expected {len(results)}")
+        for place, (index, y) in enumerate(zip(operator.outputs, results, strict=True)):
+            if not isinstance(y, TensorView):
+                continue
+            tensor = self._model.tensor(index)
+            if not node.kind.endswith("LSTM"):  # whose activation is inside it
+                y = _activated(node, y)
+            if numbers := tensor.quantization:
+                if not y.step.quantization and node.kind != "QUANTIZE":
+                    self.in_float.append(node.kind)
+                if converter.rules.get("keeps_integers"):
+                    y = relabelled(y, numbers)
+                y = requantized(y, numbers)
+            if node.has_the_input and y.step.kind == "Input" and len(results) == 1:
+                self.raw.add(index)
+            y.step.name = y.step.name or tensor.name
+            results[place] = y
+        return results
+
+    def define(self, operator: Operator, results: list[Value], lost: Lost) -> None:
+        if not results or not self._unreached.isdisjoint(operator.inputs):
+            self._unreached.update(operator.outputs)
         for place, index in enumerate(operator.outputs):
             self.values[index] = results[place] if results else self._stand_in(index, lost)
 
     def _stand_in(self, index: int, lost: Lost) -> TensorView | Lost:
         """The file gives each tensor's shape, so the operators after a failure can be checked in full."""
-        tensor = self.model.tensor(index)
-        is_known = self.shapes_hold and tensor.shape and all(tensor.shape) and not any(tensor.is_open[1:])
+        tensor = self._model.tensor(index)
+        is_known = self._shapes_hold and tensor.shape and all(tensor.shape) and not any(tensor.is_open[1:])
         if lost is Lost.CONSTANT or not (is_known and (tensor.is_float or len(tensor.scales))):
             return lost
         step = Step("Input", (), (math.prod(tensor.shape),))
@@ -130,37 +132,14 @@ class Conversion(Problems):
                 step.quantized = Quantized(numbers, (numbers,))
         return TensorView.over(step, tensor.shape, range(len(tensor.shape)), None)
 
-    def _convert(self, op: Converter, node: TfliteNode) -> list[Value]:
-        _check_types(node)
-        converted = op.convert(node)
-        results = converted if isinstance(converted, list) else [converted]
-        if len(results) != len(node.operator.outputs):
-            raise Unsupported(f"{len(node.operator.outputs)} outputs; expected {len(results)}")
-        for place, (index, y) in enumerate(zip(node.operator.outputs, results, strict=True)):
-            if not isinstance(y, TensorView):
-                continue
-            tensor = self.model.tensor(index)
-            if not node.kind.endswith("LSTM"):  # whose activation is inside it
-                y = _activated(node, y)
-            if numbers := tensor.quantization:
-                if not y.step.quantization and node.kind != "QUANTIZE":
-                    self.in_float.append(node.kind)
-                y = requantized(relabelled(y, numbers) if op.keeps_integers else y, numbers)
-            if node.has_the_input and y.step.kind == "Input" and len(results) == 1:
-                self._raw.add(index)
-            y.step.name = y.step.name or tensor.name
-            results[place] = y
-        return results
-
-
-def _described(error: Exception) -> str:
-    return str(error) if isinstance(error, Unsupported) else f"malformed: {error!r:.200}"
+    def may_cut_at(self, key: int) -> bool:
+        return key not in self._unreached
 
 
 def _check_types(node: TfliteNode) -> None:
     """Maps are floats or quantized bytes. An input of plain integers may be moved, and then cast."""
     maps = [node.described(index) for index, each in enumerate(node.inputs) if isinstance(each, TensorView)]
-    if not maps or node.kind in MEASURING:
+    if not maps or node.kind in _MEASURING:
         return
     for tensor in (*maps, node.output):
         if tensor.details:

@@ -58,7 +58,7 @@ def row_scales(node: TfliteNode, index: int, axis: int = 0) -> Array | None:
     tensor, weights = node.described(index), node.constant(index)
     if not (node.is_integer and len(tensor.scales) and weights.dtype == np.int8):
         return None
-    node.model.spend(tensor.scales.shape, 12)
+    node.file.spend(tensor.scales.shape, 12)
     if tensor.zero_points.any():
         return None
     if len(tensor.scales) > 1 and (tensor.axis, len(tensor.scales)) != (axis, weights.shape[axis]):
@@ -67,7 +67,7 @@ def row_scales(node: TfliteNode, index: int, axis: int = 0) -> Array | None:
         )
     if not 0 <= tensor.scales.min() <= tensor.scales.max() < np.inf:
         raise Unsupported("weights with a scale that is negative or not finite")
-    node.model.spend(weights.shape, 1)
+    node.file.spend(weights.shape, 1)
     return np.broadcast_to(tensor.scales, weights.shape[axis])
 
 
@@ -75,7 +75,7 @@ def integer_bias(node: TfliteNode, index: int, count: int) -> Array:
     bias = node.constant(index)
     if bias.dtype != np.int32 or bias.size != count:
         raise Unsupported(f"a bias of {bias.size} {bias.dtype} for int8 weights; expected {count} int32")
-    node.model.spend(bias.shape)
+    node.file.spend(bias.shape)
     return bias.reshape(count)
 
 

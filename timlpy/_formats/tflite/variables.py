@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 
 from timlpy._formats.importing.allowance import Unsupported
-from timlpy._formats.importing.problems import MALFORMED
+from timlpy._formats.importing.conversion import MALFORMED
 from timlpy._formats.tflite.file.model import Model, Operator
+from timlpy._formats.tflite.file.tables import text
 from timlpy._formats.tflite.nodes import CONVERTERS, TfliteNode
 from timlpy.errors import FormatError
 
@@ -36,7 +38,7 @@ class _Graph:
         handle = self.producers.get(operator.inputs[0])
         if not handle or handle.kind != "VAR_HANDLE":
             return ""
-        return f"{handle.options.text('Container')}/{handle.options.text('SharedName')}"
+        return f"{text(handle.options.Container())}/{text(handle.options.SharedName())}"
 
     def tails(self, index: int) -> list[int]:
         """This tensor, and those of which it has the last rows."""
@@ -53,9 +55,8 @@ class _Graph:
         shape = self.model.tensor(operator.inputs[0]).shape
         self.model.spend(shape, 32)
         places = np.arange(np.prod(shape)).reshape(shape)
-        node = TfliteNode(
-            self.model, operator, [places, *map(self.model.constant, operator.inputs[1:])], False
-        )
+        inputs = [places, *map(self.model.constant, operator.inputs[1:])]
+        node = TfliteNode(self.model, list(inputs), operator, False)
         kept = CONVERTERS[operator.kind].convert(node)
         return isinstance(kept, np.ndarray) and np.array_equal(kept, places[:, -node.output.shape[1] :])
 
@@ -99,7 +100,7 @@ def with_rings(model: Model) -> list[Operator]:
         except (Unsupported, *MALFORMED):
             continue
     return [
-        each._replace(kind="PAST", inputs=each.inputs[1:], first_value=rings[each.outputs[0]])
+        dataclasses.replace(each, kind="PAST", inputs=each.inputs[1:], first_value=rings[each.outputs[0]])
         if each.kind == "CONCATENATION" and each.outputs and each.outputs[0] in rings
         else each
         for each in model.operators

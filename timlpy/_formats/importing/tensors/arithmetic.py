@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import math
 
 import numpy as np
 
-from timlpy._formats.importing.allowance import Allowance, Array
+from timlpy._formats.importing.allowance import Allowance, Array, Unsupported
 from timlpy._formats.importing.graph import Step
 from timlpy._formats.importing.tensors.repeating import Expanded
 from timlpy._formats.importing.tensors.scaling import affine
@@ -74,7 +75,7 @@ def _before_shifted_relu6(step: Step) -> Step | None:
     return shift.inputs[0] if is_plus_three else None
 
 
-def times(allowance: Allowance, x: TensorView, factor: Array) -> TensorView:
+def _times(allowance: Allowance, x: TensorView, factor: Array) -> TensorView:
     """x * factor. Keras spells hard_sigmoid out as relu6(x + 3) / 6, and hard_swish as x times that."""
     step = x.step
     if np.allclose(factor, 1 / 6, rtol=1e-6, atol=0):
@@ -84,6 +85,33 @@ def times(allowance: Allowance, x: TensorView, factor: Array) -> TensorView:
             if _before_shifted_relu6(gate) is source:
                 return x.of(source.then("Nonlinear", function="hard_swish"))
     return affine(allowance, x, factor)
+
+
+def with_constant(allowance: Allowance, op: str, x: TensorView, constant: Array, side: int) -> TensorView:
+    """An "Add", "Sub", "Mul" or "Div" whose operand on `side`, 0 or 1, is the constant."""
+    if op == "Add":
+        return affine(allowance, x, shift=constant)
+    if op == "Sub":
+        return affine(allowance, x, 1.0, -constant) if side else affine(allowance, x, -1.0, constant)
+    if op == "Div" and side == 0:
+        return affine(allowance, x.apply("reciprocal"), constant)
+    return _times(allowance, x, constant if op == "Mul" else 1 / constant)
+
+
+def between(allowance: Allowance, op: str, left: TensorView, right: TensorView) -> TensorView:
+    """The same ops on two computed tensors."""
+    if op == "Div":
+        right = right.apply("reciprocal")
+    elif op == "Sub":
+        right = affine(allowance, right, -1.0)
+    return combine(allowance, "Multiply" if op in ("Mul", "Div") else "Add", left, right)
+
+
+def only_exponent(exponents: Array) -> float:
+    exponent = float(exponents.flat[0])
+    if (exponents != exponent).any() or not math.isfinite(exponent):
+        raise Unsupported(f"exponents of shape {exponents.shape}; expected one finite number")
+    return exponent
 
 
 def extreme(allowance: Allowance, terms: list[TensorView], *, is_max: bool) -> TensorView:

@@ -55,3 +55,10 @@ def reduced(allowance: Allowance, op: str, x: TensorView, axes: set[int]) -> Ten
     if y is not x:
         y = affine(allowance, y, math.prod(x.shape[axis] for axis in axes))
     return y.apply(after) if after else y
+
+
+def normalised(allowance: Allowance, op: str, x: TensorView, axis: int, least: float) -> TensorView:
+    """`x` over its norm along an axis, which `op` gives, or over `least` if that is more."""
+    norm = reduced(allowance, op, x, {axis})
+    norm = norm.of(norm.step.then("Clip", low=least))
+    return combine(allowance, "Multiply", x, norm.apply("reciprocal"))

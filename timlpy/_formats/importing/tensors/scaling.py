@@ -54,6 +54,14 @@ def affine(
     return x.of(step)
 
 
+def prelu(allowance: Allowance, x: TensorView, slopes: Array) -> TensorView:
+    varying = [axis for axis, size in enumerate(slopes.shape, x.ndim - slopes.ndim) if size > 1]
+    x, (weight,) = per_channel(allowance, x.by_channel(varying) if varying else x, slopes)
+    y = x.apply("prelu")
+    y.step.weights = {"weight": weight}
+    return y
+
+
 def clip(x: TensorView, low: float, high: float) -> TensorView:
     """Exactly min(max(x, low), high)."""
     if not (low < math.inf and high > -math.inf):

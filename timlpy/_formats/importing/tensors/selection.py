@@ -92,6 +92,14 @@ def sliced(allowance: Allowance, x: Array | TensorView, axis: int, bounds: slice
     return x[(*[slice(None)] * axis, bounds)]
 
 
+def split(
+    allowance: Allowance, x: Array | TensorView, axis: int, sizes: list[int]
+) -> list[Array | TensorView]:
+    allowance.count_operands(len(sizes))
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [sliced(allowance, x, axis, slice(start, stop)) for start, stop in bounds]
+
+
 def picked(allowance: Allowance, x: TensorView, axis: int, picks: list[int]) -> TensorView:
     size = x.shape[axis]
     if not picks or not all(-size <= pick < size for pick in picks):

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from timlpy._formats.importing.allowance import Unsupported
-from timlpy._formats.importing.tensors.scaling import affine, per_channel
+from timlpy._formats.importing.tensors.scaling import affine, prelu
 from timlpy._formats.importing.tensors.views import TensorView, axis_of
 from timlpy._formats.onnx.export import Builder, LayerContext, writes
 from timlpy._formats.onnx.nodes import OnnxNode, converts
@@ -37,7 +37,7 @@ def _with_alpha(node: OnnxNode) -> TensorView:
 @converts("Selu", alpha=float, gamma=float)
 def _selu(node: OnnxNode) -> TensorView:
     elu = node.view().apply("elu", alpha=node.attributes.get("alpha", 1.6732632423543772))
-    return affine(node.storage, elu, node.attributes.get("gamma", 1.0507009873554805))
+    return affine(node.file, elu, node.attributes.get("gamma", 1.0507009873554805))
 
 
 @converts("Celu", alpha=lambda alpha: isinstance(alpha, float) and alpha > 0)
@@ -45,16 +45,13 @@ def _celu(node: OnnxNode) -> TensorView:
     x, alpha = node.view(), node.attributes.get("alpha", 1.0)
     if alpha == 1:
         return x.apply("elu")
-    return affine(node.storage, affine(node.storage, x, 1 / alpha).apply("elu"), alpha)
+    return affine(node.file, affine(node.file, x, 1 / alpha).apply("elu"), alpha)
 
 
 @converts("PRelu")
 def _prelu(node: OnnxNode) -> TensorView:
-    x, slopes = node.view(), node.floats(1)
-    varying = [axis for axis, size in enumerate(slopes.shape, x.ndim - slopes.ndim) if size > 1]
-    x, (weight,) = per_channel(node.storage, x.by_channel(varying) if varying else x, slopes)
-    y = x.apply("prelu")
-    y.step.weights, y.step.name = {"weight": weight}, node.module_name(1)
+    y = prelu(node.file, node.view(), node.floats(1))
+    y.step.name = node.module_name(1)
     return y
 
 
@@ -62,7 +59,7 @@ def _prelu(node: OnnxNode) -> TensorView:
 def _hard_sigmoid(node: OnnxNode) -> TensorView:
     x, alpha, beta = node.view(), node.attributes.get("alpha", 0.2), node.attributes.get("beta", 0.5)
     if not math.isclose(alpha, 1 / 6, rel_tol=1e-6) or beta != 0.5:  # ours is x / 6 + 1 / 2
-        x = affine(node.storage, x, 6 * alpha, 6 * beta - 3)
+        x = affine(node.file, x, 6 * alpha, 6 * beta - 3)
     return x.apply("hard_sigmoid")
 
 

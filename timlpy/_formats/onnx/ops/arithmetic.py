@@ -8,7 +8,14 @@ import math
 import numpy as np
 
 from timlpy._formats.importing.allowance import Unsupported
-from timlpy._formats.importing.tensors.arithmetic import broadcast, combine, extreme, times
+from timlpy._formats.importing.tensors.arithmetic import (
+    between,
+    broadcast,
+    combine,
+    extreme,
+    only_exponent,
+    with_constant,
+)
 from timlpy._formats.importing.tensors.repeating import Expanded
 from timlpy._formats.importing.tensors.scaling import affine, clip
 from timlpy._formats.importing.tensors.views import TensorView
@@ -31,21 +38,14 @@ def _operands(node: OnnxNode) -> list[TensorView]:
 
 def _with_constant(node: OnnxNode, side: int) -> TensorView:
     op, constant, x = node.proto.op_type, node.floats(side), node.view(1 - side)
-    x = broadcast(node.storage, x, constant)
-    if op == "Mul":
-        if not (name := node.module_name(side)):
-            return times(node.storage, x, constant)
-        y = affine(node.storage, x, constant)
+    x = broadcast(node.file, x, constant)
+    if op == "Mul" and (name := node.module_name(side)):
+        y = affine(node.file, x, constant)
         y.step.name, y.step.frozen = name, False  # a parameter, which goes on learning
         return y
-    if op == "Div":
-        if side == 0:
-            y = x.apply("reciprocal")
-            return y if (constant == 1).all() else affine(node.storage, y, constant)
-        return times(node.storage, x, 1 / constant)
-    if op == "Sub":
-        return affine(node.storage, x, *((1.0, -constant) if side else (-1.0, constant)))
-    return affine(node.storage, x, shift=constant)
+    if op == "Div" and side == 0 and (constant == 1).all():
+        return x.apply("reciprocal")
+    return with_constant(node.file, op, x, constant, side)
 
 
 @converts("Add", "Sub", "Mul", "Div")
@@ -59,38 +59,35 @@ def _binary(node: OnnxNode) -> TensorView:
         divisor: Divisor | None = right.step.derived.get("divisor")
         if divisor and divisor.source.axes == right.axes and (normalised := divisor.divide(left)):
             return normalised
-        right = right.apply("reciprocal")
-    if op == "Sub":
-        right = affine(node.storage, right, -1.0)
-    return combine(node.storage, "Multiply" if op in ("Mul", "Div") else "Add", left, right)
+    return between(node.file, op, left, right)
 
 
 @converts("Sum", "Mean")
 def _sum(node: OnnxNode) -> TensorView:
     indices = range(len(node.inputs))
     views = [node.view(index) for index in indices if not node.is_constant(index)] or [node.view()]
-    total = functools.reduce(functools.partial(combine, node.storage, "Add"), views)
+    total = functools.reduce(functools.partial(combine, node.file, "Add"), views)
     for index in filter(node.is_constant, indices):
         shift = node.floats(index)
-        total = affine(node.storage, broadcast(node.storage, total, shift), shift=shift)
-    return affine(node.storage, total, 1 / len(indices)) if node.proto.op_type == "Mean" else total
+        total = affine(node.file, broadcast(node.file, total, shift), shift=shift)
+    return affine(node.file, total, 1 / len(indices)) if node.proto.op_type == "Mean" else total
 
 
 @converts("Neg")
 def _negate(node: OnnxNode) -> TensorView:
-    return affine(node.storage, node.view(), -1.0)
+    return affine(node.file, node.view(), -1.0)
 
 
 @converts("Softsign")
 def _softsign(node: OnnxNode) -> TensorView:
     x = node.view()
-    divisor = affine(node.storage, x.apply("abs"), shift=1.0)
-    return combine(node.storage, "Multiply", x, divisor.apply("reciprocal"))
+    divisor = affine(node.file, x.apply("abs"), shift=1.0)
+    return combine(node.file, "Multiply", x, divisor.apply("reciprocal"))
 
 
 def _bounded(node: OnnxNode, x: TensorView, index: int, *, is_max: bool) -> TensorView:
     """The larger, or the smaller, of x and one of the node's inputs."""
-    storage = node.storage
+    storage = node.file
     if not node.is_constant(index):
         return extreme(storage, [x, node.view(index)], is_max=is_max)
     bounds = node.floats(index)
@@ -108,7 +105,7 @@ def _bounded(node: OnnxNode, x: TensorView, index: int, *, is_max: bool) -> Tens
 def _max_or_min(node: OnnxNode) -> TensorView:
     indices, is_max = range(len(node.inputs)), node.proto.op_type == "Max"
     views = [node.view(index) for index in indices if not node.is_constant(index)] or [node.view()]
-    x = extreme(node.storage, views, is_max=is_max)
+    x = extreme(node.file, views, is_max=is_max)
     for index in filter(node.is_constant, indices):
         x = _bounded(node, x, index, is_max=is_max)
     return x
@@ -130,17 +127,15 @@ def _power(node: OnnxNode) -> TensorView:
         bases = node.floats(0)
         if node.constant(0).dtype.kind != "f" or not (bases > 0).all():
             raise Unsupported("a computed exponent; expected its base to be a positive float")
-        return affine(node.storage, broadcast(node.storage, node.view(1), bases), np.log(bases)).apply("exp")
+        return affine(node.file, broadcast(node.file, node.view(1), bases), np.log(bases)).apply("exp")
     exponents = node.floats(1)
-    x, exponent = broadcast(node.storage, node.view(), exponents), float(exponents.flat[0])
-    if (exponents != exponent).any() or not math.isfinite(exponent):
-        raise Unsupported(f"exponents of shape {exponents.shape}; expected one finite number")
+    x, exponent = broadcast(node.file, node.view(), exponents), only_exponent(exponents)
     divisor = divisor_of(x, exponent)
     if divisor or exponent not in (1, 2):
         y = x.apply(_POWERS[exponent]) if exponent in _POWERS else x.apply("power", alpha=exponent)
         y.step.derived["divisor"] = divisor
         return y
-    return x if exponent == 1 else combine(node.storage, "Multiply", x, x)
+    return x if exponent == 1 else combine(node.file, "Multiply", x, x)
 
 
 @writes("add", "multiply", "maximum")

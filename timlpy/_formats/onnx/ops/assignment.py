@@ -29,7 +29,7 @@ def block_of(allowance: Allowance, indices: Array) -> list[range] | None:
 
 @converts("ScatterND", reduction=("none",))
 def _scatter(node: OnnxNode) -> TensorView:
-    x, block = node.view(), block_of(node.storage, node.constant(1)) or []
+    x, block = node.view(), block_of(node.file, node.constant(1)) or []
     pairs = list(zip(block, x.shape, strict=False))
     partial = [axis for axis, (part, size) in enumerate(pairs) if part != range(size)]
     fits = 0 < len(block) <= x.ndim and all(part.start >= 0 and part.stop <= size for part, size in pairs)
@@ -40,7 +40,7 @@ def _scatter(node: OnnxNode) -> TensorView:
         return new
     (axis,) = partial
     before, after = (
-        [select(node.storage, x, axis, kept)] if kept else []
+        [select(node.file, x, axis, kept)] if kept else []
         for kept in (range(block[axis].start), range(block[axis].stop, x.shape[axis]))
     )
     return concatenate([*before, new, *after], axis)

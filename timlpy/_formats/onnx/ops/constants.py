@@ -69,12 +69,12 @@ def _elementwise(node: OnnxNode, function: Callable[..., Array], count: int) -> 
     """`function` of the first `count` inputs. A result as large as a weight is made piece by piece."""
     operands = [node.constant(index) for index in range(count)]
     shape = np.broadcast_shapes(*(operand.shape for operand in operands))
-    node.storage.spend(shape, 8 * count)  # the widest result, and its temporaries
+    node.file.spend(shape, 8 * count)  # the widest result, and its temporaries
     if math.prod(shape) <= PIECE_VALUES:
         return np.asarray(function(*operands))
     spread = [np.broadcast_to(operand, shape) for operand in operands]
     dtype = function(*(operand.flat[:1] for operand in spread)).dtype
-    values = node.storage.spool.keep(lambda: map(function, *map(in_pieces, spread)), math.prod(shape), dtype)
+    values = node.file.spool.keep(lambda: map(function, *map(in_pieces, spread)), math.prod(shape), dtype)
     return values.reshape(shape)
 
 
@@ -100,7 +100,7 @@ def _clip(node: OnnxNode) -> Array:
 def _softmax(node: OnnxNode) -> Array:
     """The learned shares of a weighted sum of branches."""
     values = node.constant()
-    node.storage.spend(values.shape, 24)
+    node.file.spend(values.shape, 24)
     axis = axis_of(node.attributes.get("axis", 1 if node.opset < 13 else -1), values.ndim)
     axes = tuple(range(axis, values.ndim)) if node.opset < 13 else axis
     powers = np.exp(values - values.max(axes, keepdims=True))
@@ -110,7 +110,7 @@ def _softmax(node: OnnxNode) -> Array:
 @folds("NonZero")
 def _nonzero(node: OnnxNode) -> Array:
     """Before opset 11, PyTorch writes `arange` with this."""
-    node.storage.spend(node.constant().shape, 16 * node.constant().ndim)
+    node.file.spend(node.constant().shape, 16 * node.constant().ndim)
     return np.array(np.nonzero(node.constant()), np.int64)
 
 
@@ -122,7 +122,7 @@ def _mod(node: OnnxNode) -> Array:
 @folds(*_REDUCING, axes=integer_list, keepdims=FLAG, noop_with_empty_axes=FLAG)
 def _reduce(node: OnnxNode) -> Array:
     values = node.constant()
-    node.storage.spend(values.shape, values.itemsize)
+    node.file.spend(values.shape, values.itemsize)
     axes = tuple(node.integers("axes", 1, ())) or (
         () if node.attributes.get("noop_with_empty_axes") else None
     )
@@ -141,7 +141,7 @@ def _reduce(node: OnnxNode) -> Array:
 def _constant(node: OnnxNode) -> Array:
     ((name, value),) = node.attributes.items()
     if name == "value":
-        return node.storage.tensor(value)
+        return node.file.tensor(value)
     return np.array(value, np.int64 if "int" in name else np.float32)
 
 
@@ -149,25 +149,22 @@ def _constant(node: OnnxNode) -> Array:
 def _constant_of_shape(node: OnnxNode) -> Array:
     shape = node.integers("shape", 0)
     given = node.attributes.get("value")
-    value = np.zeros((), np.float32) if given is None else node.storage.tensor(given).reshape(())
+    value = np.zeros((), np.float32) if given is None else node.file.tensor(given).reshape(())
     check_rank(shape)
     if 0 in shape:
-        node.storage.spend(shape)
+        node.file.spend(shape)
     return np.broadcast_to(value, shape)  # free, until an op computes with it
 
 
 @folds("Range")
 def _range(node: OnnxNode) -> Array:
-    start, limit, delta = (node.constant(index).item() for index in range(3))
-    count = max(math.ceil((limit - start) / delta), 0)
-    node.storage.spend([count], 24)
-    return np.asarray(start + delta * np.arange(count), node.constant().dtype)
+    return np.asarray(node.range_of_inputs(), node.constant().dtype)
 
 
 @folds("Tile")
 def _tile(node: OnnxNode) -> Array:
     values, repeats = node.constant(), node.integers("repeats", 1)
-    node.storage.spend([max(size, 1) * count for size, count in zip(values.shape, repeats, strict=True)], 16)
+    node.file.spend([max(size, 1) * count for size, count in zip(values.shape, repeats, strict=True)], 16)
     return np.tile(values, repeats)
 
 
@@ -178,11 +175,11 @@ def _matmul(node: OnnxNode) -> Array:
     if left.ndim < 2 or right.ndim != 2:
         raise Unsupported(f"constants of shapes {left.shape} and {right.shape}; expected matrices times one")
     result = *left.shape[:-1], right.shape[1]
-    node.storage.spend(result, 8)
-    node.storage.spend(left.shape, 1)
+    node.file.spend(result, 8)
+    node.file.spend(left.shape, 1)
     if not left.any():
         return np.zeros(result, left.dtype)
-    node.storage.spend([*result, len(right)], 1)  # a multiply-add takes as long as a byte of arithmetic
+    node.file.spend([*result, len(right)], 1)  # a multiply-add takes as long as a byte of arithmetic
     return np.asarray(left @ right)
 
 
@@ -192,7 +189,7 @@ def _gather(node: OnnxNode) -> Array:
     axis = axis_of(node.attributes.get("axis", 0), values.ndim)
     if indices.dtype.kind != "i":
         raise Unsupported(f"indices of type {indices.dtype}; expected integers")
-    node.storage.spend(values.shape[:axis] + indices.shape + values.shape[axis + 1 :], 8)
+    node.file.spend(values.shape[:axis] + indices.shape + values.shape[axis + 1 :], 8)
     picks: tuple[Any, ...] = (*[slice(None)] * axis, indices)
     return np.asarray(values[picks])
 

@@ -55,7 +55,7 @@ def _product(node: OnnxNode, turned: tuple[bool, bool] = (False, False), factor:
         x = x.transpose((1, 0))
     axis = x.ndim - 1 if side == 1 else max(x.ndim - 2, 0)
     if factor != 1:
-        matrix = node.storage.spool.copy(matrix, np.float32, lambda piece: piece * factor)
+        matrix = node.file.spool.copy(matrix, np.float32, lambda piece: piece * factor)
     y = linear(x, axis, matrix)
     y.step.name = node.module_name(side)
     return y.reshape(y.shape[:axis] + y.shape[axis + 1 :]) if weight.ndim == 1 else y
@@ -73,7 +73,7 @@ GEMM = {"alpha": float, "beta": float, "transA": FLAG, "transB": FLAG}
 def gemm(node: OnnxNode) -> TensorView:
     get = node.attributes.get
     y = _product(node, (bool(get("transA")), bool(get("transB"))), get("alpha", 1.0))
-    return affine(node.storage, y, shift=node.floats(2) * get("beta", 1.0)) if node.has(2) else y
+    return affine(node.file, y, shift=node.floats(2) * get("beta", 1.0)) if node.has(2) else y
 
 
 @writes("linear")

@@ -37,7 +37,7 @@ def _activated(node: OnnxNode, x: TensorView, values: Sequence[float]) -> Value 
 
 @converts("com.microsoft.FusedConv", **CONV, activation=tuple(_PARAMETERS), activation_params=list)
 def _fused_conv(node: OnnxNode) -> Value | list[Value]:
-    y = combine(node.storage, "Add", conv(node), node.view(3)) if node.has(3) else conv(node)
+    y = combine(node.file, "Add", conv(node), node.view(3)) if node.has(3) else conv(node)
     return _activated(node, y, node.attributes.get("activation_params", ()))
 
 
@@ -58,11 +58,11 @@ def _fused_gemm(node: OnnxNode) -> Value | list[Value]:
 def _quick_gelu(node: OnnxNode) -> TensorView:
     """x * sigmoid(alpha * x), which is also what the optimiser makes of SiLU."""
     x, alpha = node.view(), node.attributes.get("alpha", 1.702)
-    gate = x if alpha == 1 else affine(node.storage, x, alpha)
-    return combine(node.storage, "Multiply", x, gate.apply("sigmoid"))
+    gate = x if alpha == 1 else affine(node.file, x, alpha)
+    return combine(node.file, "Multiply", x, gate.apply("sigmoid"))
 
 
 @converts("ImageScaler", bias=list, scale=float)
 def _image_scaler(node: OnnxNode) -> TensorView:
     bias = np.reshape(node.attributes.get("bias", 0), (-1, 1, 1))
-    return affine(node.storage, node.view(), node.attributes.get("scale", 1.0), bias)
+    return affine(node.file, node.view(), node.attributes.get("scale", 1.0), bias)

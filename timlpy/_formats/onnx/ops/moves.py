@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from timlpy._formats.importing.allowance import Array, Unsupported, check_rank
+from timlpy._formats.importing.tensors.moves import completed, reshaped, squeezed
 from timlpy._formats.importing.tensors.padding import Padded, with_constants
 from timlpy._formats.importing.tensors.views import Pending, TensorView, Value, axis_of
 from timlpy._formats.onnx.export import Builder, LayerContext, writes
@@ -23,11 +23,7 @@ def _reshaped(node: OnnxNode, shape: Sequence[int]) -> Value:
     x = node.value(0)
     if isinstance(x, Padded) and (padded := x.with_unit_axes(shape)):
         return padded
-    x = node.tensor()
-    if isinstance(x, np.ndarray) and not (is_uniform(x) or (x.flags.c_contiguous and x.size)):
-        node.storage.spend(shape, x.itemsize)
-        x = node.storage.spool.keep(functools.partial(in_pieces, x), x.size, x.dtype)
-    return x.reshape(shape)
+    return reshaped(node.file, node.tensor(), shape)
 
 
 @converts("Identity")
@@ -44,8 +40,8 @@ def _cast(node: OnnxNode) -> Value:
         dtype = node.constant(1).dtype if node.is_constant(1) else np.dtype(np.float32)
     if isinstance(x, np.ndarray):
         if not is_uniform(x):
-            node.storage.spend(x.shape, dtype.itemsize)
-        return node.storage.spool.converted(x, dtype)
+            node.file.spend(x.shape, dtype.itemsize)
+        return node.file.spool.converted(x, dtype)
     if dtype.kind != "f":
         raise Unsupported(f"a cast to {dtype}; expected a floating-point type")
     return x
@@ -57,24 +53,21 @@ def _reshape(node: OnnxNode) -> Value:
     check_rank(shape)
     if not node.attributes.get("allowzero"):
         shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
-    if shape.count(-1) > 1 or min(shape, default=0) < -1:
-        raise Unsupported(f"the shape {shape}; expected positive sizes and at most one -1")
+    whole = completed(shape, x.shape)
     source = x.source if isinstance(x, Pending) else x
     if isinstance(source, TensorView) and source.batch:
         _look_for_batch_of_one(node, shape, math.prod(x.shape) // source.batch.size)
-    if -1 in shape:
-        shape[shape.index(-1)] = math.prod(x.shape) // -math.prod(shape)
-    return _reshaped(node, shape)
+    return _reshaped(node, whole)
 
 
 def _look_for_batch_of_one(node: OnnxNode, shape: list[int], sample: int) -> None:
     """A model that was traced with one sample has the 1 in its shapes, whatever its input declares."""
     flattens_batch = shape == [1, -1]
     if flattens_batch or math.prod(shape) == sample:
-        node.storage.names_batch_of_one = True
+        node.file.names_batch_of_one = True
         raise Unsupported(f"the shape {shape} has no room for a batch")
     if shape[:1] == [1] and -1 in shape and -math.prod(shape) != sample:  # the -1 is not just the batch
-        node.storage.names_batch_of_one = True
+        node.file.names_batch_of_one = True
 
 
 @converts("Flatten", axis=int)
@@ -86,13 +79,11 @@ def _flatten(node: OnnxNode) -> Value:
 
 @converts("Squeeze", axes=integer_list)
 def _squeeze(node: OnnxNode) -> Value:
-    shape = node.value(0).shape
-    axes = {axis_of(axis, len(shape)) for axis in node.integers("axes", 1, ())}
     x = node.value(0)
+    axes = {axis_of(axis, len(x.shape)) for axis in node.integers("axes", 1, ())}
     if isinstance(x, TensorView) and x.batch and x.batch.axis in axes:
-        node.storage.names_batch_of_one = True
-    axes = axes or {axis for axis, size in enumerate(shape) if size == 1}
-    return _reshaped(node, [size for axis, size in enumerate(shape) if axis not in axes])
+        node.file.names_batch_of_one = True
+    return _reshaped(node, squeezed(x.shape, axes))
 
 
 @converts("Unsqueeze", axes=integer_list)
@@ -116,14 +107,14 @@ def _concat(node: OnnxNode) -> Array | TensorView:
     axis = axis_of(node.attributes["axis"], len(node.value(0).shape))
     if not all(map(node.is_constant, indices)):
         mixed = [node.floats(index) if node.is_constant(index) else node.view(index) for index in indices]
-        return with_constants(node.storage, mixed, axis)
+        return with_constants(node.file, mixed, axis)
     parts = [node.constant(index) for index in indices]
-    node.storage.spend([sum(part.size for part in parts)], max(part.itemsize for part in parts))
     count = sum(part.size for part in parts)
+    node.file.spend([count], max(part.itemsize for part in parts))
     if count <= PIECE_VALUES or len({part.shape[:axis] + part.shape[axis + 1 :] for part in parts}) > 1:
         return np.concatenate(parts, axis)  # which also refuses shapes that differ
     parts = [np.moveaxis(part, axis, 0) for part in parts]
-    values = node.storage.spool.keep(
+    values = node.file.spool.keep(
         lambda: itertools.chain.from_iterable(map(in_pieces, parts)), count, np.result_type(*parts)
     )
     return np.moveaxis(values.reshape(-1, *parts[0].shape[1:]), 0, axis)

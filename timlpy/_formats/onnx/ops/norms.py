@@ -34,8 +34,8 @@ def _lrn(node: OnnxNode) -> TensorView:
     return x.of(x.step.then("Norm", size=node.attributes["size"], **settings))
 
 
-def note_mean_of_squares(x: TensorView, mean: TensorView, kernel: dict[int, int]) -> TensorView:
-    """Take note if `mean`, over a centred window of these extents by axis, is of a tensor's squares."""
+def mark_mean_of_squares(x: TensorView, mean: TensorView, kernel: dict[int, int]) -> TensorView:
+    """Marks `mean`, over a centred window of these extents by axis, if it is of a tensor's squares."""
     if x.step.kind != "Multiply" or x.step.inputs[0] is not x.step.inputs[1]:
         return mean
     step = mean.lay_like(x)

@@ -20,13 +20,13 @@ def _pad(node: OnnxNode) -> Value:
         raise Unsupported(f"pads {amounts[:20]} for axes {axes[:20]}; expected two for each axis")
     pads = [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, amounts, amounts[len(axes) :], strict=False):
-        x = select(node.storage, x, axis, range(max(-before, 0), x.shape[axis] + min(after, 0)))
+        x = select(node.file, x, axis, range(max(-before, 0), x.shape[axis] + min(after, 0)))
         pads[axis] = max(before, 0), max(after, 0)
     if not any(map(any, pads)):
         return x
     x.keep_samples_apart(axis for axis, pair in enumerate(pads) if any(pair))
     mode = node.attributes.get("mode", "constant")
-    node.storage.spend([sum(map(sum, pads))], 16)  # a border has a table
+    node.file.spend([sum(map(sum, pads))], 16)  # a border has a table
     longest = {"reflect": -1, "wrap": 0}.get(mode, math.inf)
     if any(max(pair) > size + longest for size, pair in zip(x.shape, pads, strict=True)):
         raise Unsupported(f"pads {amounts[:20]} that {mode} more than once around a tensor of shape {x}")

@@ -32,7 +32,7 @@ def absorb(node: OnnxNode, x: TensorView, our_own: bool) -> TensorView | None:
     elif values.size == step.channel == values.shape[1 if len(step.shape) == 3 else -1]:
         step.settings[key] = values.ravel()
     elif key == "mean" and len(step.shape) == 3:
-        node.storage.spend(step.shape)
+        node.file.spend(step.shape)
         top, left, _, _ = step.settings.get("padding", (0, 0, 0, 0))
         _, rows, cols = step.settings["shape"]
         whole = np.broadcast_to(values[0], step.shape)

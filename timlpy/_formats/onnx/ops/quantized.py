@@ -16,7 +16,7 @@ from timlpy._formats.onnx.ops.windows import CONV, WINDOW
 from timlpy._formats.onnx.quantized.quantized_tensors import (
     QuantizedTensor,
     QuantParams,
-    checked_code,
+    checked_params,
     computed,
     real_constant,
     real_view,
@@ -31,9 +31,9 @@ def _zero_points(node: OnnxNode, at: int, dtype: np.dtype[Any]) -> Array:
     return node.constant(at + 1) if node.has(at + 1) else np.zeros((), dtype)
 
 
-def _code(node: OnnxNode, at: int, dtype: np.dtype[Any]) -> QuantParams:
+def _params(node: OnnxNode, at: int, dtype: np.dtype[Any]) -> QuantParams:
     """That of a map. Without a zero point, it has this `dtype`."""
-    return checked_code(node.floats(at), _zero_points(node, at, dtype))
+    return checked_params(node.floats(at), _zero_points(node, at, dtype))
 
 
 def _along(node: OnnxNode, numbers: Array, shape: tuple[int, ...], axis: int) -> Array:
@@ -42,7 +42,7 @@ def _along(node: OnnxNode, numbers: Array, shape: tuple[int, ...], axis: int) ->
         return numbers.reshape(())
     axis = axis_of(axis, len(shape))
     if block := node.attributes.get("block_size"):
-        node.storage.spend(shape, numbers.itemsize)
+        node.file.spend(shape, numbers.itemsize)
         return np.asarray(numbers.take(np.arange(shape[axis]) // block, axis))
     if numbers.size != shape[axis]:
         raise Unsupported(f"{numbers.size} scales or zero points for axis {axis} of the shape {shape}")
@@ -54,24 +54,24 @@ def _real(node: OnnxNode, index: int, axis: int = 1) -> Array | TensorView:
     x = node.value(index)
     if isinstance(x, np.ndarray):
         numbers = node.floats(index + 1), _zero_points(node, index + 1, x.dtype)
-        return real_constant(node.storage, x, *(_along(node, each, x.shape, axis) for each in numbers))
+        return real_constant(node.file, x, *(_along(node, each, x.shape, axis) for each in numbers))
     if not isinstance(x, QuantizedTensor):
         raise Unsupported(f"input {index} is not quantised; expected int8 or uint8")
-    code = _code(node, index + 1, x.code.dtype)
-    if code.dtype != x.code.dtype:
-        raise Unsupported(f"a zero point of {code.dtype} for a tensor of {x.code.dtype}")
-    return real_view(node.storage, x, code)
+    params = _params(node, index + 1, x.params.dtype)
+    if params.dtype != x.params.dtype:
+        raise Unsupported(f"a zero point of {params.dtype} for a tensor of {x.params.dtype}")
+    return real_view(node.file, x, params)
 
 
 def _integers(node: OnnxNode, y: Array | TensorView, at: int, dtype: np.dtype[Any]) -> Value:
     """`y`, quantised by the scale at input `at`."""
     if isinstance(y, TensorView):
         y.step.name = y.step.name or node.proto.output[0]
-        return rounded_to(y, _code(node, at, dtype))
+        return rounded_to(y, _params(node, at, dtype))
     zeros, axis = _zero_points(node, at, dtype), node.attributes.get("axis", 1)
     limits = np.iinfo(zeros.dtype)
     return computed(
-        node.storage,
+        node.file,
         lambda x, scale, zero: (np.rint(x / scale) + zero).clip(limits.min, limits.max),
         zeros.dtype,
         y,
@@ -111,7 +111,7 @@ def _ended(node: OnnxNode, y: Array | TensorView, at: int, first: int = 0) -> Va
     """Without a zero point, a result has the type of the first operand."""
     x = node.value(first)
     return _integers(
-        node, y, at, x.code.dtype if isinstance(x, QuantizedTensor) else node.constant(first).dtype
+        node, y, at, x.params.dtype if isinstance(x, QuantizedTensor) else node.constant(first).dtype
     )
 
 
@@ -120,7 +120,7 @@ def _bias(node: OnnxNode, index: int) -> Array | None:
     if not node.has(index):
         return None
     scales = node.floats(1).reshape(-1) * node.floats(4).reshape(-1)
-    node.storage.spend(np.broadcast_shapes(node.constant(index).shape, scales.shape))
+    node.file.spend(np.broadcast_shapes(node.constant(index).shape, scales.shape))
     return np.asarray(node.floats(index) * scales)
 
 

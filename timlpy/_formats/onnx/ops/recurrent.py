@@ -120,7 +120,7 @@ def _first_state(
     state = node.view(index).transpose(order)
     if state.shape != shape or state.sizes != (count, 1, width):
         raise BatchOnTimeAxis(f"an initial state of shape {state}; expected ({count}, batch, {width})")
-    return select(node.storage, state, 0, range(direction, direction + 1)).lay(range(3), (width,))
+    return select(node.file, state, 0, range(direction, direction + 1)).lay(range(3), (width,))
 
 
 def _constant_vector(sequence: Step, values: Array, tensor: str) -> Step:
@@ -138,9 +138,9 @@ def _ours(node: OnnxNode, values: Array, rows: int, order: Order) -> Array:
     if is_uniform(values):
         if min(sign for _, sign in order) > 0:
             return values[: shape[0]]
-        node.storage.spend(shape)
+        node.file.spend(shape)
     pieces = functools.partial(reordered, lambda start, stop: in_pieces(values[start:stop]), rows, order)
-    return node.storage.spool.keep(pieces, math.prod(shape), np.float32).reshape(shape)
+    return node.file.spool.keep(pieces, math.prod(shape), np.float32).reshape(shape)
 
 
 def _matrices(node: OnnxNode, count: int, rows: int, features: int, width: int) -> dict[str, Array]:

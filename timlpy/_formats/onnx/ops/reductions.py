@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from timlpy._formats.importing.tensors.arithmetic import combine
-from timlpy._formats.importing.tensors.reductions import SUMS, pooled, reduced
+from timlpy._formats.importing.tensors.moves import without
+from timlpy._formats.importing.tensors.reductions import SUMS, normalised, pooled, reduced
 from timlpy._formats.importing.tensors.views import TensorView, axis_of
 from timlpy._formats.onnx.nodes import FLAG, OnnxNode, converts, integer_list
 
@@ -27,15 +27,11 @@ def _reduce(node: OnnxNode) -> TensorView:
     axes = {axis_of(axis, x.ndim) for axis in node.integers("axes", 1, ())}
     if not axes and not node.attributes.get("noop_with_empty_axes"):
         axes = set(range(x.ndim))
-    y = reduced(node.storage, node.proto.op_type, x, axes)
-    if node.attributes.get("keepdims", 1):
-        return y
-    return y.reshape([size for axis, size in enumerate(y.shape) if axis not in axes])
+    y = reduced(node.file, node.proto.op_type, x, axes)
+    return y if node.attributes.get("keepdims", 1) else y.reshape(without(y.shape, axes))
 
 
 @converts("LpNormalization", axis=int, p=(1, 2))
 def _lp_normalization(node: OnnxNode) -> TensorView:
     x, get = node.view(), node.attributes.get
-    norm = reduced(node.storage, f"ReduceL{get('p', 2)}", x, {axis_of(get("axis", -1), x.ndim)})
-    norm = norm.of(norm.step.then("Clip", low=_TINY))
-    return combine(node.storage, "Multiply", x, norm.apply("reciprocal"))
+    return normalised(node.file, f"ReduceL{get('p', 2)}", x, axis_of(get("axis", -1), x.ndim), _TINY)

@@ -20,7 +20,7 @@ def _expand(node: OnnxNode) -> Value:
         if 0 in shape:
             raise Unsupported(f"the shape {wanted}; expected positive sizes")
         return x if shape == x.shape else Expanded(x, shape)
-    node.storage.spend(shape, x.itemsize)
+    node.file.spend(shape, x.itemsize)
     return np.broadcast_to(x, shape)
 
 
@@ -32,7 +32,7 @@ def _tile(node: OnnxNode) -> Value:
     shape = tuple(size * count for size, count in zip(x.shape, repeats, strict=True))
     for axis, count in enumerate(repeats):
         if count > 1 and x.shape[axis] > 1:
-            node.storage.spend([count], 16)
-            node.storage.count_operands(count)
+            node.file.spend([count], 16)
+            node.file.count_operands(count)
             x = concatenate([x] * count, axis)
     return x if shape == x.shape else Expanded(x, shape)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
+from timlpy._formats.exporting import samplings
 from timlpy._formats.importing.allowance import Unsupported
+from timlpy._formats.importing.tensors.moves import shuffled
 from timlpy._formats.importing.tensors.resizing import resized
 from timlpy._formats.importing.tensors.views import TensorView, axis_of
 from timlpy._formats.onnx.export import Builder, LayerContext, channels_first, writes
@@ -28,7 +29,7 @@ def _targets(node: OnnxNode, x: TensorView, is_old: bool) -> tuple[dict[int, int
     if node.has(3) and node.constant(3).size:
         sizes = dict(zip(axes, node.integers("sizes", 3), strict=True))
         if x.batch and sizes.get(x.batch.axis) == x.sizes[x.batch.axis]:
-            node.storage.names_batch_of_one = True
+            node.file.names_batch_of_one = True
         return {axis: size for axis, size in sizes.items() if size != x.shape[axis]}, None
     given = node.attributes.get("scales") or node.floats(1 if is_old else 2, [len(axes)])
     scales = {axis: float(scale) for axis, scale in zip(axes, given, strict=True) if scale != 1}
@@ -61,14 +62,14 @@ def _resize(node: OnnxNode) -> TensorView:
     x.keep_samples_apart(sizes)
     if min(sizes.values()) < 1:
         raise Unsupported(f"it leaves nothing of a tensor of shape {x}")
-    node.storage.spend([sum(sizes.values())], 24)  # the tables
+    node.file.spend([sum(sizes.values())], 24)  # the tables
     method = "nearest" if get("mode", "nearest") == "nearest" else "linear"
     coordinates = get("coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel")
     shrinks = {axis: size < x.shape[axis] for axis, size in sizes.items()}
     if get("antialias") and method == "linear" and any(shrinks.values()):
         raise Unsupported("antialias=1 where it shrinks; export the model with antialias off")
     uneven = any(not math.isclose(x.shape[a] * s, sizes[a], rel_tol=1e-6) for a, s in (scales or {}).items())
-    if coordinates == "align_corners" and uneven and node.storage.model.producer_name != "pytorch":
+    if coordinates == "align_corners" and uneven and node.file.model.producer_name != "pytorch":
         raise Unsupported("align_corners with scales that give a fractional size, on which runtimes disagree")
     groups: dict[str | None, list[int]] = {}  # the axes, by their rounding
     for axis in sorted(sizes):
@@ -83,10 +84,6 @@ def _resize(node: OnnxNode) -> TensorView:
     return x
 
 
-def _shuffled(x: TensorView, split: Sequence[int], order: Sequence[int], shape: Sequence[int]) -> TensorView:
-    return x.reshape((x.shape[0], *split)).transpose((0, *order)).reshape((x.shape[0], *shape))
-
-
 @converts("DepthToSpace", blocksize=int, mode=("DCR", "CRD"))
 def _depth_to_space(node: OnnxNode) -> TensorView:
     x, block = node.view(), node.attributes["blocksize"]
@@ -94,8 +91,8 @@ def _depth_to_space(node: OnnxNode) -> TensorView:
     channel = depth // block**2
     shape = channel, rows * block, cols * block
     if node.attributes.get("mode") == "CRD":
-        return _shuffled(x, (channel, block, block, rows, cols), (1, 4, 2, 5, 3), shape)
-    return _shuffled(x, (block, block, channel, rows, cols), (3, 4, 1, 5, 2), shape)
+        return shuffled(x, (channel, block, block, rows, cols), (1, 4, 2, 5, 3), shape)
+    return shuffled(x, (block, block, channel, rows, cols), (3, 4, 1, 5, 2), shape)
 
 
 @converts("SpaceToDepth", blocksize=int, mode=("DCR", "CRD"))
@@ -103,16 +100,7 @@ def _space_to_depth(node: OnnxNode) -> TensorView:
     x, block = node.view(), node.attributes["blocksize"]
     channel, rows, cols = x.shape[1], x.shape[2] // block, x.shape[3] // block
     order = (1, 3, 5, 2, 4) if node.attributes.get("mode") == "CRD" else (3, 5, 1, 2, 4)
-    return _shuffled(x, (channel, rows, block, cols, block), order, (channel * block**2, rows, cols))
-
-
-def _samplings(ctx: LayerContext) -> list[Resized]:
-    area, settings = slice(1, 3) if len(ctx.shape) == 3 else slice(1), ctx.settings
-    scales = ctx.layer.resize_params.scale or (None, None)
-    return [
-        Resized(before, after, scale, settings["method"], settings["coordinates"], settings["rounding"])
-        for before, after, scale in zip(ctx.shape[area], ctx.layer._shape[area], scales, strict=False)
-    ]
+    return shuffled(x, (channel, rows, block, cols, block), order, (channel * block**2, rows, cols))
 
 
 def _alike(ours: Resized, theirs: Resized) -> bool:
@@ -126,7 +114,7 @@ def _alike(ours: Resized, theirs: Resized) -> bool:
 @writes("resize")
 @channels_first
 def _write_resize(onx: Builder, ctx: LayerContext) -> str:
-    ours, method = _samplings(ctx), ctx.settings["method"]
+    ours, method = samplings(ctx.layer, ctx.shape), ctx.settings["method"]
     coordinates = ctx.settings["coordinates"]
     if coordinates not in _IN_OUR_OPSET:
         coordinates = "asymmetric" if method == "nearest" and not coordinates else "half_pixel"

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
-
 from timlpy._formats.importing.allowance import Unsupported
-from timlpy._formats.importing.tensors.selection import picked, select, sliced
+from timlpy._formats.importing.tensors.selection import picked, select, sliced, split
 from timlpy._formats.importing.tensors.views import TensorView, Value, axis_of
 from timlpy._formats.onnx.export import Builder, LayerContext, writes
 from timlpy._formats.onnx.nodes import OnnxNode, converts, integer_list
@@ -28,7 +26,7 @@ def slices(node: OnnxNode) -> dict[int, slice]:
 def _slice(node: OnnxNode) -> Value:
     x = node.tensor()
     for axis, bounds in slices(node).items():
-        x = sliced(node.storage, x, axis, bounds)
+        x = sliced(node.file, x, axis, bounds)
     return x
 
 
@@ -40,11 +38,7 @@ def _split(node: OnnxNode) -> list[Value]:
     sizes = node.integers("split", 1, [each] * (count - 1) + [x.shape[axis] - each * (count - 1)])
     if len(sizes) != count or sum(sizes) != x.shape[axis] or min(sizes) < 0:
         raise Unsupported(f"parts of {sizes[:20]}; expected {count} that add up to {x.shape[axis]}")
-    node.storage.count_operands(count)
-    ends = itertools.accumulate(sizes)
-    return [
-        sliced(node.storage, x, axis, slice(end - size, end)) for size, end in zip(sizes, ends, strict=True)
-    ]
+    return [*split(node.file, x, axis, sizes)]
 
 
 @converts("Gather", axis=int)
@@ -67,7 +61,7 @@ def _picked(node: OnnxNode, axis: int, shape: tuple[int, ...]) -> TensorView:
     """The input, with an axis replaced by what the indices pick, in this `shape`."""
     x, picks = node.view(), node.integers("indices", 1)
     axis = axis_of(axis, x.ndim)
-    y = picked(node.storage, x, axis, picks)
+    y = picked(node.file, x, axis, picks)
     return y.reshape(x.shape[:axis] + shape + x.shape[axis + 1 :])
 
 
@@ -75,7 +69,7 @@ def _picked(node: OnnxNode, axis: int, shape: tuple[int, ...]) -> TensorView:
 def _reverse_sequence(node: OnnxNode) -> TensorView:
     x, axis = node.view(), node.attributes.get("time_axis", 0)
     require_whole_sequences(node, 1, x.shape[axis])
-    return select(node.storage, x, axis, range(x.shape[axis])[::-1])
+    return select(node.file, x, axis, range(x.shape[axis])[::-1])
 
 
 def require_whole_sequences(node: OnnxNode, index: int, steps: int) -> None:

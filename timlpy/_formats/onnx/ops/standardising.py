@@ -28,7 +28,7 @@ def _by_channel(node: OnnxNode, x: TensorView, counts: Collection[int]) -> dict[
     for key, (tensor, values) in terms.items():
         if values.ndim != 1 or len(values) not in counts:
             raise Unsupported(f"a {key} of shape {values.shape}; expected ({x.shape[1]},)")
-        node.storage.spend(x.shape[1:2])
+        node.file.spend(x.shape[1:2])
         terms[key] = Term(tensor, values.repeat(x.shape[1] // len(values)).reshape(-1, *[1] * (x.ndim - 2)))
     return terms
 

@@ -15,7 +15,7 @@ from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.importing.tensors.windows import Extent, Plane, auto_padded
 from timlpy._formats.onnx.export import Builder, LayerContext, channels_first, writes
 from timlpy._formats.onnx.nodes import FLAG, OnnxNode, converts, integer_list
-from timlpy._formats.onnx.ops.norms import note_mean_of_squares
+from timlpy._formats.onnx.ops.norms import mark_mean_of_squares
 
 _AUTO_PADS = ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 _NEVER_NEGATIVE = ("relu", "relu6", "sigmoid", "hard_sigmoid")
@@ -165,15 +165,11 @@ def _pool(node: OnnxNode) -> TensorView:
     mean = node.proto.op_type == "AveragePool"
     ceil, counts = bool(node.attributes.get("ceil_mode")), bool(node.attributes.get("count_include_pad"))
     extents = _extents(node, node.attributes["kernel_shape"])
-    x, extents, ceil, counts = _pool_with_pad(node, extents, ceil, counts) or (
-        node.view(),
-        extents,
-        ceil,
-        counts,
-    )
+    merged = _pool_with_pad(node, extents, ceil, counts)
+    x, extents, ceil, counts = merged or (node.view(), extents, ceil, counts)
     for axis, extent in list(extents.items()) if len(extents) > 2 else ():
         if extent._replace(stride=1).is_idle:  # a stride alone, as LPRNet has across its channels
-            x = select(node.storage, x, axis, range(0, extent.size, extent.stride))
+            x = select(node.file, x, axis, range(0, extent.size, extent.stride))
             extents[axis] = extent._replace(size=x.shape[axis], stride=1)
     plane = Plane(x, extents, ceil)
     if not mean:
@@ -182,7 +178,7 @@ def _pool(node: OnnxNode) -> TensorView:
     if counts and all(
         e.stride == 1 and 2 * e.before == 2 * e.after == e.kernel - 1 for e in extents.values()
     ):
-        return note_mean_of_squares(x, y, {axis: extent.kernel for axis, extent in extents.items()})
+        return mark_mean_of_squares(x, y, {axis: extent.kernel for axis, extent in extents.items()})
     return y
 
 
@@ -255,9 +251,7 @@ def _write_pooling(onx: Builder, ctx: LayerContext) -> str:
     area = slice(1, 3) if len(ctx.shape) == 3 else slice(0, 1)
     room = np.array(ctx.shape[area]) + before + after - kernel
     last = np.array(ctx.layer._shape[area]) - 1
-    overhang = np.maximum(
-        last * stride - room, 0
-    )  # how far rounding up takes the last window past the padding
+    overhang = np.maximum(last * stride - room, 0)  # of the last window, past the padding
     counts = bool(mean and ctx.settings["count_padding"] and any(before + after))
     x, pads = ctx.x, before + after
     options: dict[str, Any] = {"count_include_pad": int(counts)} if mean else {}

@@ -43,7 +43,7 @@ def _where(node: OnnxNode) -> TensorView:
     if condition.any() and not condition.all():
         raise Unsupported("a mask; expected a constant condition to be the same everywhere")
     shape = np.broadcast_shapes(*(node.value(index).shape for index in range(3)))
-    return Expanded(node.view(1 if condition.any() else 2), shape).force(node.storage)
+    return Expanded(node.view(1 if condition.any() else 2), shape).force(node.file)
 
 
 def _number(node: OnnxNode, index: int) -> float | None:
@@ -58,7 +58,7 @@ def _number(node: OnnxNode, index: int) -> float | None:
 
 def _scaled(earlier: ConvertedNodes, tensor: str) -> tuple[str, float]:
     """The tensor as a multiple of another, or else of itself."""
-    node = earlier.makers.get(tensor)
+    node = earlier.producers.get(tensor)
     if node and node.proto.op_type == "Div" and (divisor := _number(node, 1)):
         return node.proto.input[0], 1 / divisor
     for side in range(2) if node and node.proto.op_type == "Mul" else ():
@@ -69,7 +69,7 @@ def _scaled(earlier: ConvertedNodes, tensor: str) -> tuple[str, float]:
 
 def spelled_choice(earlier: ConvertedNodes, where: OnnxNode) -> TensorView | None:
     """`Where(x > 0, x, slope * x)`, or the softplus that PyTorch swaps for x above a threshold."""
-    names, test = where.proto.input, earlier.makers.get(where.proto.input[0])
+    names, test = where.proto.input, earlier.producers.get(where.proto.input[0])
     if not test or test.proto.op_type not in _IS_ABOVE or where.is_constant(0):
         return None
     x, threshold = test.proto.input[0], test.constant(1).item()
@@ -79,7 +79,7 @@ def spelled_choice(earlier: ConvertedNodes, where: OnnxNode) -> TensorView | Non
         if where.is_constant(below) and where.constant(below).shape in ((), (1,)):
             return None if where.constant(below).any() else test.view().apply("relu")
         return test.view().apply("leaky_relu", alpha=factor) if inner == x else None
-    curve = earlier.makers.get(inner)
+    curve = earlier.producers.get(inner)
     if threshold < _SOFTPLUS_IS_STRAIGHT or not curve or curve.proto.op_type != "Softplus":
         return None
     source, beta = (x, 1.0) if names[above] == x else _scaled(earlier, x)

@@ -15,7 +15,7 @@ from timlpy._formats.onnx.weight_names.sources import Sources
 class ConvertedNodes:
     def __init__(self, storage: Storage, readers: Mapping[str, int]) -> None:
         self.readers = readers  # how many each tensor has
-        self.makers: dict[str, OnnxNode] = {}  # by tensor
+        self.producers: dict[str, OnnxNode] = {}  # by tensor
         self.places: dict[str, int] = {}  # a tensor's is higher than those of the ones it is made from
         self.sources = Sources(storage.model)
         self._seen: set[Step] = set()
@@ -23,7 +23,7 @@ class ConvertedNodes:
     def follow(self, node: OnnxNode, results: list[Value]) -> None:
         """Note a node, and in its new steps which tensors their weights may be."""
         for name in node.proto.output:
-            self.makers[name], self.places[name] = node, len(self.places)
+            self.producers[name], self.places[name] = node, len(self.places)
         self.sources.follow(node, results)
         views = [result.source if isinstance(result, QuantizedTensor) else result for result in results]
         waiting = [view.step for view in views if isinstance(view, TensorView)]

@@ -44,7 +44,7 @@ def _erf(node: OnnxNode) -> Unfinished:
 @converts("Gelu", approximate=("none", "tanh"))
 @converts("com.microsoft.Gelu", "com.microsoft.FastGelu", "com.microsoft.BiasGelu")
 def _gelu(node: OnnxNode) -> TensorView:
-    x = affine(node.storage, node.view(), shift=node.floats(1)) if node.has(1) else node.view()
+    x = affine(node.file, node.view(), shift=node.floats(1)) if node.has(1) else node.view()
     by_tanh = node.proto.op_type == "FastGelu" or node.attributes.get("approximate") == "tanh"
     return x.of(x.step.then("Nonlinear", function="gelu_tanh" if by_tanh else "gelu"))
 
@@ -63,7 +63,7 @@ def spelled_gelu(earlier: ConvertedNodes, last: OnnxNode) -> TensorView | None:
             if np.allclose(result / factor, wanted, rtol=0, atol=_TOLERANCE):
                 x = cone.view().transpose(order)
                 y = x.of(x.step.then("Nonlinear", function=function))
-                return y if math.isclose(factor, 1, rel_tol=1e-6) else affine(last.storage, y, factor)
+                return y if math.isclose(factor, 1, rel_tol=1e-6) else affine(last.file, y, factor)
     return None
 
 

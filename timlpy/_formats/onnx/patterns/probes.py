@@ -97,4 +97,4 @@ def cones(earlier: ConvertedNodes, last: OnnxNode, ops: Container[str]) -> Itera
         open_ends.remove(latest)
         if not open_ends:
             yield Cone(latest, nodes[::-1])
-        node = earlier.makers.get(latest)
+        node = earlier.producers.get(latest)

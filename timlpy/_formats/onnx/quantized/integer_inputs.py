@@ -14,12 +14,12 @@ from timlpy._formats.onnx.file.storage import Storage
 from timlpy._formats.onnx.quantized.quantized_tensors import (
     ON_INTEGERS,
     QuantParams,
-    checked_code,
+    checked_params,
     takes_integers,
 )
 
 
-def input_code(
+def input_params(
     storage: Storage, given: Mapping[str, Array], name: str, dtype: np.dtype[Any]
 ) -> QuantParams | None:
     """By the first node that dequantises the input, if one does."""
@@ -38,7 +38,7 @@ def input_code(
     if not all(each in given or each in tensors for each in names):
         return None
     scale, *zero = (given[each] if each in given else storage.tensor(tensors[each]) for each in names)
-    return checked_code(scale, zero[0] if zero else np.zeros((), dtype))
+    return checked_params(scale, zero[0] if zero else np.zeros((), dtype))
 
 
 def _scale_and_zero_point(graph: onnx.GraphProto, name: str) -> list[str]:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from timlpy._formats.importing.allowance import Allowance, Array, Unsupported
+from timlpy._formats.importing.nodes import Converter
 from timlpy._formats.importing.tensors.scaling import affine, clip
 from timlpy._formats.importing.tensors.views import Pending, TensorView, Value
 from timlpy._formats.onnx.file.storage import dtype_of
-from timlpy._formats.onnx.nodes import Converter, OnnxNode
+from timlpy._formats.onnx.nodes import OnnxNode
 from timlpy._numbers.formats import Quantization
 from timlpy._support.mapped import in_pieces
 
@@ -48,13 +49,13 @@ class QuantizedTensor(Pending):
     """A tensor of integers. Its `source` has the real values that they stand for."""
 
     source: TensorView
-    code: QuantParams
+    params: QuantParams
 
     def __post_init__(self) -> None:
         self.shape = self.source.shape
 
     def force(self, allowance: Allowance) -> TensorView:
-        return affine(allowance, self.source, 1 / self.code.scale, self.code.zero_point)
+        return affine(allowance, self.source, 1 / self.params.scale, self.params.zero_point)
 
 
 class Dequantized(np.ndarray[Any, Any]):
@@ -66,7 +67,7 @@ class Dequantized(np.ndarray[Any, Any]):
         self.scales = getattr(origin, "scales", None)
 
 
-def checked_code(scales: Array, zeros: Array) -> QuantParams:
+def checked_params(scales: Array, zeros: Array) -> QuantParams:
     """That of a map."""
     if zeros.dtype not in BYTES:
         raise Unsupported(f"maps of {zeros.dtype}; expected int8 or uint8")
@@ -82,22 +83,16 @@ def takes_integers(op: str) -> bool:
     return op.startswith("QLinear") or op in ("DequantizeLinear", "QGemm")
 
 
-def uint8_notices(end: str, dtype: np.dtype[Any]) -> list[str]:
-    """For a quantised input or output of this type."""
-    text = f"{end} is uint8; here it has real values, or with quantized=True the file's integers less 128"
-    return [text] if dtype == np.uint8 else []
+def rounded_to(x: TensorView, params: QuantParams) -> QuantizedTensor:
+    return QuantizedTensor(x.of(x.step.then(ROUND, numbers=params.signed)), params)
 
 
-def rounded_to(x: TensorView, code: QuantParams) -> QuantizedTensor:
-    return QuantizedTensor(x.of(x.step.then(ROUND, numbers=code.signed)), code)
-
-
-def real_view(allowance: Allowance, x: QuantizedTensor, code: QuantParams) -> TensorView:
-    """What the integers stand for to a reader, whose code need not be their maker's."""
-    if x.code == code:
+def real_view(allowance: Allowance, x: QuantizedTensor, params: QuantParams) -> TensorView:
+    """What the integers stand for to a reader, whose scale and zero point need not be their producer's."""
+    if x.params == params:
         return x.source
-    shift = code.scale * (x.code.zero_point - code.zero_point)
-    return rounded_to(affine(allowance, x.source, code.scale / x.code.scale, shift), code).source
+    shift = params.scale * (x.params.zero_point - params.zero_point)
+    return rounded_to(affine(allowance, x.source, params.scale / x.params.scale, shift), params).source
 
 
 def computed(allowance: Allowance, function: Callable[..., Array], dtype: Any, *operands: Array) -> Array:
@@ -125,30 +120,32 @@ def real_constant(allowance: Allowance, integers: Array, scales: Array, zeros: A
 
 def on_integers(op: Converter, node: OnnxNode) -> Value | list[Value] | None:
     """The result of an ordinary op that reads quantised integers, or None if it reads none."""
-    kind, coded = node.proto.op_type, [value for value in node.inputs if isinstance(value, QuantizedTensor)]
-    if not coded or kind in ("Shape", "Size") or takes_integers(kind):
+    kind, quantized = (
+        node.proto.op_type,
+        [value for value in node.inputs if isinstance(value, QuantizedTensor)],
+    )
+    if not quantized or kind in ("Shape", "Size") or takes_integers(kind):
         return None
-    x, code, inputs = coded[0], coded[0].code, list(node.inputs)
+    x, params, inputs = quantized[0], quantized[0].params, list(node.inputs)
     if kind == "Cast":
         return _cast(op, node, x)
     if kind == "Relu":
-        return rounded_to(clip(x.source, -code.scale * code.zero_point, np.inf), code)
+        return rounded_to(clip(x.source, -params.scale * params.zero_point, np.inf), params)
     if kind not in ON_INTEGERS:
         raise Unsupported("it works on quantised integers; expected a DequantizeLinear first")
     if kind == "Pad" and not node.has(2):
-        inputs[2:3] = [np.zeros((), code.dtype)]
+        inputs[2:3] = [np.zeros((), params.dtype)]
     for index in range(len(inputs))[ON_INTEGERS[kind]]:
         if isinstance(value := inputs[index], QuantizedTensor):
-            inputs[index] = real_view(node.storage, value, code)
+            inputs[index] = real_view(node.file, value, params)
         elif isinstance(value, np.ndarray):
-            inputs[index] = real_constant(node.storage, value, *map(np.array, code[:2]))
-    results = op.convert(dataclasses.replace(node, inputs=inputs))
-    each: Sequence[Value] = results if isinstance(results, list) else [results]
-    return [rounded_to(dataclasses.replace(node, inputs=[y]).view(), code) for y in each]
+            inputs[index] = real_constant(node.file, value, *map(np.array, params[:2]))
+    results = op.results(dataclasses.replace(node, inputs=inputs))
+    return [rounded_to(dataclasses.replace(node, inputs=[y]).view(), params) for y in results]
 
 
 def _cast(op: Converter, node: OnnxNode, x: QuantizedTensor) -> Value | list[Value]:
     """PyTorch casts integers to their own type."""
-    if dtype_of(node.attributes.get("to", 0)) == x.code.dtype:
+    if dtype_of(node.attributes.get("to", 0)) == x.params.dtype:
         return x
-    return op.convert(dataclasses.replace(node, inputs=[x.force(node.storage)]))
+    return op.convert(dataclasses.replace(node, inputs=[x.force(node.file)]))

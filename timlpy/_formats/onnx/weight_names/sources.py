@@ -89,7 +89,7 @@ class Sources:
         is_usual = name in self._first_states or bool(_LEARNED.fullmatch(name))
         return name.endswith(".weight") or (self.from_pytorch and is_usual)
 
-    def note_inputs(self, node: OnnxNode) -> None:
+    def add_inputs(self, node: OnnxNode) -> None:
         for name, value in zip(node.proto.input, node.inputs, strict=False):
             if name in self.stored and isinstance(value, np.ndarray):
                 self._add(name, value)

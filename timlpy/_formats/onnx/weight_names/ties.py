@@ -50,8 +50,8 @@ def settle_ties(ties: dict[str, list[Step]], readers: dict[Step, Step], steps: S
             step = readers[step]
         return step
 
-    for name, holders in ties.items():
-        tie(name, list(map(heir, holders)))
+    for name, sharing in ties.items():
+        tie(name, list(map(heir, sharing)))
 
 
 def _is_a_weight(root: Source, sources: Sources) -> bool:

@@ -84,9 +84,7 @@ class Builder:
         self.start_up: list[Operator] = []  # these run once, and give variables their first values
         self.shared: set[Tensor] = set()  # more than one layer reads these, so they must stay as they are
         self.beyond_micro: dict[str, list[str]] = {}  # what TFLite Micro lacks, and the layers that need it
-        self.in_float: list[
-            str
-        ] = []  # the int8 layers that are written between conversions, and round otherwise
+        self.in_float: list[str] = []  # int8 layers written between conversions, which round otherwise
         self.stateful: list[str] = []  # the LSTMs that keep their state
         self.last_cells: dict[str, Tensor] = {}  # of the LSTMs that are spelled out
         self._made: dict[object, Tensor] = {}
@@ -106,11 +104,8 @@ class Builder:
         """An operator's output, which by default has the shape and the quantization of `x`."""
         inputs = [x, *(self.like(x, each) if isinstance(each, (int, float)) else each for each in others)]
         if shape is None:
-            shape = (
-                np.broadcast_shapes(*(each.shape for each in inputs if each))
-                if kind in _BROADCASTING
-                else x.shape
-            )
+            shapes = [each.shape for each in inputs if each]
+            shape = np.broadcast_shapes(*shapes) if kind in _BROADCASTING else x.shape
         numbers = None if kind == "DEQUANTIZE" else numbers or x.quantization
         y = Tensor.map(f"{self.scope}/{kind}", shape, numbers)
         y.producer = Operator(kind, inputs, y, options)
@@ -181,17 +176,13 @@ class Builder:
         pairs = [sides.get(axis, (0, 0)) for axis in range(len(x.shape))]
         if not any(map(any, pairs)):
             return x
-        shape, amounts = (
-            [size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True)],
-            self.integers("padding", pairs),
-        )
+        shape = [size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True)]
+        amounts = self.integers("padding", pairs)
         if reflect:
             return self.op("MIRROR_PAD", x, amounts, shape=shape, Mode=tflite.MirrorPadMode.REFLECT)
-        return (
-            self.op("PADV2", x, amounts, value, shape=shape)
-            if value
-            else self.op("PAD", x, amounts, shape=shape)
-        )
+        if value:
+            return self.op("PADV2", x, amounts, value, shape=shape)
+        return self.op("PAD", x, amounts, shape=shape)
 
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         while len(parts) > _MOST_JOINED:

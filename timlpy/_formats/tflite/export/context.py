@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from timlpy._formats.exporting import Writers
 from timlpy._formats.importing.allowance import Array
 from timlpy._formats.importing.graph import Shape
 from timlpy._formats.tflite.export.builder import Builder, Tensor
@@ -133,14 +134,5 @@ class LayerContext:
 # Adds a layer's operators, or raises Unsupported. A tensor that it gives has its channels last, in any shape.
 Writer = Callable[[Builder, LayerContext], Tensor | Map]
 
-WRITERS: dict[str, Writer] = {}
-
-
-def writes(*kinds: str) -> Callable[[Writer], Writer]:
-    """Register the writer of the layers that have one of these `_kind`s."""
-
-    def register(writer: Writer) -> Writer:
-        WRITERS.update(dict.fromkeys(kinds, writer))
-        return writer
-
-    return register
+WRITERS = Writers[Writer]()
+writes = WRITERS.register

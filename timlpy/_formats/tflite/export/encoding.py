@@ -107,13 +107,15 @@ def encode(
     tensors, own = tensors_of(operators, inputs), tensors_of(start_up)
     indices: dict[Tensor | None, int] = {None: -1}
     indices.update((tensor, index) for graph in (tensors, own) for index, tensor in enumerate(graph))
-    notes = [
+    entries = [
         Tensor(name, (len(text),), np.dtype(np.uint8), pieces=[np.frombuffer(text, np.uint8)])
         for name, text in metadata.items()
     ]
     buffers = {
         tensor: index
-        for index, tensor in enumerate((each for each in tensors + own + notes if each.pieces is not None), 1)
+        for index, tensor in enumerate(
+            (each for each in tensors + own + entries if each.pieces is not None), 1
+        )
     }
     versions: dict[str, int] = {}
     for each in (*operators, *start_up):
@@ -148,7 +150,7 @@ def encode(
         OperatorCodes=[tables.code(kind, version) for kind, version in versions.items()],
         Subgraphs=graphs,
         Buffers=[tables.table("Buffer"), *(table for table, _ in stored)],
-        Metadata=[tables.table("Metadata", Name=note.name, Buffer=buffers[note]) for note in notes],
+        Metadata=[tables.table("Metadata", Name=entry.name, Buffer=buffers[entry]) for entry in entries],
         SignatureDefs=[tables.table("SignatureDef", SignatureKey=schema.SIGNATURE, **ends)],
     )
     tables.Finish(model, schema.IDENTIFIER)

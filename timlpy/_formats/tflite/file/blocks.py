@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from timlpy._formats.importing.allowance import Allowance, Array, Unsupported
 from timlpy._formats.tflite.file import schema
-from timlpy._formats.tflite.file.tables import Table
+from timlpy._formats.tflite.file.tables import checked, int32_in, int32s_in
 from timlpy._support.mapped import in_pieces
+
+
+class _Blockwise:
+    """BlockwiseQuantization, for which the `tflite` package has no class yet. These are its fields' slots."""
+
+    SCALES, ZERO_POINTS, BLOCK_SIZE, BLOCK_SHAPE = range(4)
 
 
 def other_quantization(details: int) -> str:
@@ -18,10 +25,12 @@ def other_quantization(details: int) -> str:
 
 
 def real_blocks(
-    allowance: Allowance, blockwise: Table, values: Array, stored: Callable[[int], Array | None]
+    allowance: Allowance, member: Any, values: Array, stored: Callable[[int], Array | None]
 ) -> Array:
     """The blocks run along the last axis. `stored` gives the tensors that hold their scales."""
-    size, block_shape = blockwise.number("BlockSize"), blockwise.vector("BlockShape")[:20].tolist()
+    blockwise = checked(member, _Blockwise)
+    size = int32_in(blockwise, blockwise.BLOCK_SIZE)
+    block_shape = int32s_in(blockwise, blockwise.BLOCK_SHAPE)[:20].tolist()
     if block_shape:
         size = block_shape[-1]
         if block_shape[:-1] != [1] * (values.ndim - 1):
@@ -31,11 +40,11 @@ def real_blocks(
             f"blocks of {size} in {values.dtype} weights of shape {values.shape}; "
             "expected whole blocks of int4 or int8"
         )
-    blocks, scales = values.reshape(-1, size), stored(blockwise.number("Scales"))
+    blocks, scales = values.reshape(-1, size), stored(int32_in(blockwise, blockwise.SCALES))
     if scales is None or scales.dtype.kind != "f" or scales.size != len(blocks):
         raise Unsupported(f"weights in {len(blocks):,} blocks; expected a constant float scale for each")
     # A file that leaves the field out points at tensor 0, which is no constant, but the model's input.
-    index = blockwise.number("ZeroPoints")
+    index = int32_in(blockwise, blockwise.ZERO_POINTS)
     if index >= 0 and (zero_points := stored(index)) is not None and zero_points.any():
         raise Unsupported("blocks with zero points; expected symmetric ones")
     allowance.count_bytes_as_floats()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tflite
@@ -16,7 +16,7 @@ from timlpy._formats.limits import MAX_DESCRIPTION_BYTES
 from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.file.blocks import other_quantization, real_blocks
 from timlpy._formats.tflite.file.sparse import densified
-from timlpy._formats.tflite.file.tables import Table, field_of
+from timlpy._formats.tflite.file.tables import Tables, checked, int32_in, root, text, vector
 from timlpy._numbers.formats import Quantization
 from timlpy._support.mapped import MappedFile, Spool, in_pieces
 from timlpy.errors import FormatError
@@ -25,21 +25,10 @@ MAX_OPERATORS, MAX_TENSORS = 5_000, 10_000
 MAX_TENSORS_LISTED = 40_000  # as the inputs and outputs of operators
 _MOST_ENTRIES = 100  # of metadata, or of signatures, that are searched
 _READS_A_RELEASE = 16  # each one makes some pages around it resident
-_DTYPES = {
-    name: np.dtype(name.lower()).newbyteorder("<")
-    for name in (
-        "FLOAT16",
-        "FLOAT32",
-        "FLOAT64",
-        "INT8",
-        "INT16",
-        "INT32",
-        "INT64",
-        "UINT8",
-        "UINT32",
-        "BOOL",
-    )
-}
+_TYPES = ("FLOAT16", "FLOAT32", "FLOAT64", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT32", "BOOL")
+_DTYPES = {name: np.dtype(name.lower()).newbyteorder("<") for name in _TYPES}
+_BUILTIN_CODE, _EXTERNAL_BUFFER = 3, 10  # the slots of those fields, in an OperatorCode and a Tensor
+_SMALLEST_SCALE = float(np.finfo(np.float32).tiny)
 
 
 @dataclass
@@ -65,7 +54,7 @@ class Tensor:
         if self.type not in ("INT8", "UINT8") or len(self.scales) != 1:
             return None
         scale, zero_point = float(self.scales[0]), int(self.zero_points[0]) - 128 * (self.type == "UINT8")
-        if not (np.finfo(np.float32).tiny <= scale < math.inf and -128 <= zero_point <= 127):
+        if not (_SMALLEST_SCALE <= scale < math.inf and -128 <= zero_point <= 127):
             raise Unsupported(
                 f"the scale {scale:g} with the zero point {self.zero_points[0]}, for {self.type}"
             )
@@ -81,21 +70,25 @@ class Tensor:
         return numbers.reshape(-1, *[1] * (len(self.shape) - axis - 1))
 
 
-class Operator(NamedTuple):
+@dataclass
+class Operator:
     """An input of -1 is left out."""
 
     kind: str
     inputs: list[int]
     outputs: list[int]
-    options: Table
-    table: Table
+    options: Any  # this and the next are checked objects of the schema's classes
+    table: Any
     first_value: float = 0  # of a PAST
 
+    @property
+    def reads(self) -> list[int]:
+        return self.inputs
+
     def option(self, name: str) -> Any:
-        """None if its kind has no such option."""
-        if (field := field_of(self.options.kind, name)) is None:
-            return None
-        return self.options.number(name) if field.number else self.options.vector(name)
+        """A number, or None if its kind has no such option."""
+        accessor = getattr(self.options, name, None)
+        return accessor() if accessor else None
 
 
 class Model(Allowance):
@@ -106,27 +99,24 @@ class Model(Allowance):
         super().__init__(len(data), spool)
         if data[4:8] != schema.IDENTIFIER:
             raise FormatError(f"the file is not a TFLite model, which has {schema.IDENTIFIER!r} at byte 4")
-        self._root = root = Table(data, "Model", 0)
-        if root.number("Version") != schema.VERSION:
-            raise FormatError(
-                f"the file has version {root.number('Version')} of the schema; expected {schema.VERSION}"
-            )
-        graph = root.tables("Subgraphs", "SubGraph")[subgraph]
-        self._codes, self._buffers = (
-            root.tables("OperatorCodes", "OperatorCode"),
-            root.tables("Buffers", "Buffer"),
-        )
-        self._tables, operators = graph.tables("Tensors", "Tensor"), graph.tables("Operators", "Operator")
+        self._root = root(data)
+        if (version := self._root.Version()) != schema.VERSION:
+            raise FormatError(f"the file has version {version} of the schema; expected {schema.VERSION}")
+        graph = Tables(self._root, "Subgraphs", tflite.SubGraph)[subgraph]
+        self._codes = Tables(self._root, "OperatorCodes", tflite.OperatorCode)
+        self._buffers = Tables(self._root, "Buffers", tflite.Buffer)
+        self._tables = Tables(graph, "Tensors", tflite.Tensor)
+        operators = Tables(graph, "Operators", tflite.Operator)
         for what, found, limit in (
             ("operators", operators, MAX_OPERATORS),
             ("tensors", self._tables, MAX_TENSORS),
         ):
             if len(found) > limit:
                 raise FormatError(f"the model has {len(found):,} {what}; the limit is {limit:,}")
-        self._tensors: dict[int, tuple[Tensor, Table]] = {}
+        self._tensors: dict[int, tuple[Tensor, Any]] = {}
         self._kinds: dict[int, str] = {}
         self._listed = self._reads = 0
-        self.inputs, self.outputs = self.indices(graph, "Inputs"), self.indices(graph, "Outputs")
+        self.inputs, self.outputs = self.indices(graph.InputsAsNumpy()), self.indices(graph.OutputsAsNumpy())
         self.operators = [self._operator(operators[index]) for index in range(len(operators))]
         if self.metadata("COMPRESSION_METADATA"):
             raise FormatError("its weights are compressed for TFLite Micro; load the file from before that")
@@ -136,8 +126,9 @@ class Model(Allowance):
     def subgraph(self, index: int) -> Model:
         return Model(self._data, self.spool, index)
 
-    def indices(self, table: Table, field: str, least: int = 0) -> list[int]:
-        values = table.vector(field)
+    def indices(self, found: Array | int, least: int = 0) -> list[int]:
+        """The tensors in a vector that an accessor has found."""
+        values = vector(found)
         self._listed += len(values)
         if self._listed > MAX_TENSORS_LISTED:
             raise FormatError(f"its operators list more tensors than the limit of {MAX_TENSORS_LISTED:,}")
@@ -146,28 +137,25 @@ class Model(Allowance):
             raise FormatError(f"the file is damaged: it refers to tensor {faults[0]} of {len(self._tables)}")
         return indices
 
-    def _operator(self, table: Table) -> Operator:
-        index = table.number("OpcodeIndex")
+    def _operator(self, table: Any) -> Operator:
+        index = table.OpcodeIndex()
         if index not in self._kinds:
             entry = self._codes[index]
-            code = max(entry.number("BuiltinCode"), entry.number("DeprecatedBuiltinCode"))
+            # Its BuiltinCode() passes over a code below 127, even if the deprecated field is left out.
+            code = max(int32_in(entry, _BUILTIN_CODE), entry.DeprecatedBuiltinCode())
             kind = schema.OPS.get(code, f"operator {code}")
-            self._kinds[index] = f"custom {entry.text('CustomCode')}" if kind == "CUSTOM" else kind
-        name = schema.options_name(self._kinds[index])
-        is_given = table.number("BuiltinOptionsType") == getattr(tflite.BuiltinOptions, name, None)
-        options = table.table("BuiltinOptions", name) if is_given else Table(self._data, name, None)
-        return Operator(
-            self._kinds[index],
-            self.indices(table, "Inputs", -1),
-            self.indices(table, "Outputs"),
-            options,
-            table,
-        )
+            self._kinds[index] = f"custom {text(entry.CustomCode())}" if kind == "CUSTOM" else kind
+        name, options = schema.options_name(self._kinds[index]), None
+        if hasattr(tflite, name):
+            is_given = table.BuiltinOptionsType() == getattr(tflite.BuiltinOptions, name, None)
+            options = checked(table.BuiltinOptions() if is_given else None, getattr(tflite, name))
+        inputs, outputs = self.indices(table.InputsAsNumpy(), -1), self.indices(table.OutputsAsNumpy())
+        return Operator(self._kinds[index], inputs, outputs, options, table)
 
     def tensor(self, index: int) -> Tensor:
         if index not in self._tensors:
             table = self._tables[index]
-            self._tensors[index] = _described(table, table.text("Name") or f"tensor{index}"), table
+            self._tensors[index] = _described(table, text(table.Name()) or f"tensor{index}"), table
         return self._tensors[index][0]
 
     @functools.cached_property
@@ -176,7 +164,7 @@ class Model(Allowance):
         return {index for operator in self.operators for index in operator.outputs}
 
     def is_variable(self, index: int) -> bool:
-        return bool(self._tables[index].number("IsVariable"))
+        return bool(self._tables[index].IsVariable())
 
     def constant(self, index: int) -> Array | None:
         """What the file stores for a tensor, if anything. Weights with scales by block come as floats."""
@@ -185,17 +173,15 @@ class Model(Allowance):
             return values
         if details != schema.BLOCKWISE:
             raise Unsupported(other_quantization(details))
-        numbers = self._tables[index].table("Quantization", "QuantizationParameters")
-        return real_blocks(
-            self, numbers.table("Details", "BlockwiseQuantization"), values, self._stored_values
-        )
+        numbers = checked(self._tables[index].Quantization(), tflite.QuantizationParameters)
+        return real_blocks(self, numbers.Details(), values, self._stored_values)
 
     def _stored_values(self, index: int) -> Array | None:
         """A variable starts at zero."""
         tensor, table = self.tensor(index), self._tensors[index][1]
-        if table.number("ExternalBuffer"):
+        if int32_in(table, _EXTERNAL_BUFFER):
             raise Unsupported("its values are in another file; expected them in this one")
-        raw, is_variable = self._buffer(table.number("Buffer")), table.number("IsVariable")
+        raw, is_variable = self._buffer(table.Buffer()), table.IsVariable()
         count = math.prod(tensor.shape)
         if count and not len(raw) and not is_variable:
             return None
@@ -204,13 +190,12 @@ class Model(Allowance):
         dtype = _DTYPES.get(tensor.type, _DTYPES["INT8"])
         if is_variable or not count:
             self.spend(tensor.shape, 1)
-            zero_point = (
-                tensor.quantization.zero_point if tensor.type == "INT8" and tensor.quantization else 0
-            )
+            numbers = tensor.quantization if tensor.type == "INT8" else None
+            zero_point = numbers.zero_point if numbers else 0
             return np.broadcast_to(np.array(zero_point, dtype), tensor.shape)
-        if table.has("Sparsity"):
+        if sparsity := table.Sparsity():
             values = raw[: len(raw) - len(raw) % dtype.itemsize].view(dtype)
-            return densified(self, table.table("Sparsity", "SparsityParameters"), values, tensor.shape)
+            return densified(self, checked(sparsity, tflite.SparsityParameters), values, tensor.shape)
         needed = -(-count // 2) if tensor.type == "INT4" else count * dtype.itemsize
         if len(raw) < needed:
             raise FormatError(
@@ -225,9 +210,9 @@ class Model(Allowance):
         if not index:
             return np.zeros(0, np.uint8)
         table = self._buffers[index]
-        raw, start = table.vector("Data", "u1"), table.number("Offset")
+        raw, start = vector(table.DataAsNumpy()), table.Offset()
         if start > 1:  # weights may follow the flatbuffer, which itself ends at 2 GiB
-            raw = np.frombuffer(self._data, np.uint8)[start : start + table.number("Size")]
+            raw = np.frombuffer(self._data, np.uint8)[start : start + table.Size()]
         self._reads += 1
         if not self._reads % _READS_A_RELEASE:
             self._data.release()
@@ -235,43 +220,42 @@ class Model(Allowance):
 
     def signature(self, side: str) -> dict[str, int]:
         """The tensors of its "Inputs" or "Outputs", by the names that the model's author gave them."""
-        tables = self._root.tables("SignatureDefs", "SignatureDef")
-        ours = [each for each in tables.first(_MOST_ENTRIES) if not each.number("SubgraphIndex")]
+        tables = Tables(self._root, "SignatureDefs", tflite.SignatureDef)
+        ours = [each for each in tables.first(_MOST_ENTRIES) if not each.SubgraphIndex()]
         if not ours:
             return {}
-        chosen = next((each for each in ours if each.text("SignatureKey") == schema.SIGNATURE), ours[0])
-        entries = chosen.tables(side, "TensorMap").first(MAX_TENSORS)
-        return {name: entry.number("TensorIndex") for entry in entries if (name := entry.text("Name"))}
+        chosen = next((each for each in ours if text(each.SignatureKey()) == schema.SIGNATURE), ours[0])
+        entries = Tables(chosen, side, tflite.TensorMap).first(MAX_TENSORS)
+        return {name: entry.TensorIndex() for entry in entries if (name := text(entry.Name()))}
 
     def metadata(self, name: str) -> bytes:
-        for entry in self._root.tables("Metadata", "Metadata").first(_MOST_ENTRIES):
-            if entry.text("Name") == name:
-                return self._buffer(entry.number("Buffer"))[:MAX_DESCRIPTION_BYTES].tobytes()
+        for entry in Tables(self._root, "Metadata", tflite.Metadata).first(_MOST_ENTRIES):
+            if text(entry.Name()) == name:
+                return self._buffer(entry.Buffer())[:MAX_DESCRIPTION_BYTES].tobytes()
         return b""
 
 
-def _described(table: Table, name: str) -> Tensor:
-    shape = table.vector("Shape")
+def _described(table: Any, name: str) -> Tensor:
+    shape = vector(table.ShapeAsNumpy())
     sizes = tuple(shape[:20].tolist())
     if len(sizes) > MAX_RANK or min(sizes, default=0) < 0:
         raise FormatError(
             f"tensor {name!r} has shape {sizes}; expected up to {MAX_RANK} sizes, none negative"
         )
-    signature = table.vector("ShapeSignature")[: len(sizes)].tolist()
-    kind = schema.TYPES.get(table.number("Type"), "unknown")
-    numbers = table.table("Quantization", "QuantizationParameters")
-    details = numbers.number("DetailsType")
+    signature = vector(table.ShapeSignatureAsNumpy())[: len(sizes)].tolist()
+    kind = schema.TYPES.get(table.Type(), "unknown")
+    numbers = checked(table.Quantization(), tflite.QuantizationParameters)
+    details = numbers.DetailsType()
     scales, zero_points, axis = shape[:0], shape[:0], 0
     if "INT" in kind and not details:
-        scales, zero_points = numbers.vector("Scale", "<f4"), numbers.vector("ZeroPoint", "<i8")
-        axis = numbers.number("QuantizedDimension")
+        scales, zero_points = vector(numbers.ScaleAsNumpy()), vector(numbers.ZeroPointAsNumpy())
+        axis = numbers.QuantizedDimension()
         if len(zero_points) != len(scales):
             zero_points = np.broadcast_to(zero_points[0] if len(zero_points) else 0, scales.shape)
         if len(scales) == 1 and not scales[0]:  # as old converters said "none"
             scales = scales[:0]
-    return Tensor(
-        name, kind, sizes, tuple(size < 0 for size in signature), scales, zero_points, axis, details
-    )
+    is_open = tuple(size < 0 for size in signature)
+    return Tensor(name, kind, sizes, is_open, scales, zero_points, axis, details)
 
 
 def _nibbles(packed: Array) -> Array:

@@ -1,135 +1,143 @@
-"""Reads a flatbuffer's tables by the schema's names for their fields.
+"""Bounds checks for the schema's generated classes, which trust every offset and length in a file.
 
-The schema's own readers take too long over a file at our limits, and copy a string of any length.
+A generated object reads through its `_tab`. `checked` swaps that for one that raises FormatError.
 """
 
 from __future__ import annotations
 
 import functools
 import struct
-from typing import Any, NamedTuple
+from typing import Any
 
+import flatbuffers
 import numpy as np
 import tflite
-from flatbuffers import number_types
+from flatbuffers.number_types import Int32Flags, SOffsetTFlags, UOffsetTFlags, VOffsetTFlags, to_numpy_type
 
 from timlpy._formats.importing.allowance import Array
 from timlpy._support.mapped import MappedFile
 from timlpy.errors import FormatError
 
-_LONGEST_TEXT, _MOST_FIELDS = 1024, 32
-_OFFSET, _SIGNED, _SHORT = map(struct.Struct, ("<I", "<i", "<H"))
+LONGEST_TEXT = 1024
+_MOST_FIELDS = 32
 _DAMAGED = "the file is damaged or cut short: it refers to data outside itself"
+_NOTHING = np.zeros(0, np.uint8)
+
+_dtype_of = functools.cache(to_numpy_type)
 
 
-class _Field(NamedTuple):
-    slot: int
-    number: struct.Struct | None  # None for the offset of a vector, a string or a table
-    default: Any
+class _CheckedTable(flatbuffers.table.Table):  # type: ignore[misc]
+    """It reads the list of its fields once, which more than pays for the checks."""
 
-
-# Fields that are newer than the `tflite` package's schema.
-_NEWER = {
-    ("BlockwiseQuantization", "Scales"): _Field(0, _SIGNED, 0),
-    ("BlockwiseQuantization", "ZeroPoints"): _Field(1, _SIGNED, 0),
-    ("BlockwiseQuantization", "BlockSize"): _Field(2, _SIGNED, 0),
-    ("BlockwiseQuantization", "BlockShape"): _Field(3, None, 0),
-    ("FullyConnectedOptions", "QuantSpec"): _Field(5, None, 0),
-    ("Tensor", "ExternalBuffer"): _Field(10, _OFFSET, 0),
-}
-
-
-class _Recorder:
-    """Stands in for a Builder, to learn what the schema says of a field as it is added."""
-
-    field: _Field
-
-    def __getattr__(self, method: str) -> Any:
-        kind = method.removeprefix("Prepend").removesuffix("Slot")
-        number = None if kind == "UOffsetTRelative" else getattr(number_types, f"{kind}Flags").packer_type
-        return lambda slot, _, default: setattr(self, "field", _Field(slot, number, default))
-
-
-@functools.lru_cache(maxsize=1024)
-def field_of(kind: str, name: str) -> _Field | None:
-    if not (add := getattr(tflite, f"{kind}Add{name}", None)):
-        return _NEWER.get((kind, name))
-    add(recorder := _Recorder(), 0)
-    return recorder.field
-
-
-class Table:
-    """One of the schema's `kind`, to which the offset at `place` leads. With none, it has only defaults."""
-
-    def __init__(self, data: MappedFile, kind: str, place: int | None) -> None:
-        self._data, self.kind, self._offsets = data, kind, tuple[int, ...]()
-        if place is not None:
-            self._start = place + self._read(_OFFSET, place)
-            listing = self._start - self._read(_SIGNED, self._start)
-            count = min(self._read(_SHORT, listing) // 2 - 2, _MOST_FIELDS)
-            if count < 0 or listing + 4 + 2 * count > len(data):
-                raise FormatError(_DAMAGED)
-            self._offsets = struct.unpack_from(f"<{count}H", data, listing + 4)
-
-    def _read(self, number: struct.Struct, place: int) -> Any:
-        if not 0 <= place <= len(self._data) - number.size:
+    def __init__(self, data: MappedFile, start: int) -> None:
+        self.Bytes, self.Pos = data, start
+        vtable = start - self.Get(SOffsetTFlags, start)
+        count = min(self.Get(VOffsetTFlags, vtable) // 2, 2 + _MOST_FIELDS)  # two sizes come first
+        if count < 2 or vtable + 2 * count > len(data):
             raise FormatError(_DAMAGED)
-        return number.unpack_from(self._data, place)[0]
+        self._fields: tuple[int, ...] = struct.unpack_from(f"<{count}H", data, vtable)
 
-    def _find(self, name: str) -> tuple[_Field, int | None]:
-        field = field_of(self.kind, name)
-        assert field is not None
-        offset = self._offsets[field.slot] if field.slot < len(self._offsets) else 0
-        return field, self._start + offset if offset else None
+    def Offset(self, field: int) -> int:
+        return self._fields[field // 2] if field // 2 < len(self._fields) else 0
 
-    def _span(self, name: str, itemsize: int) -> tuple[int, int]:
+    def Get(self, flags: Any, place: int) -> Any:
+        if not 0 <= place <= len(self.Bytes) - flags.bytewidth:
+            raise FormatError(_DAMAGED)
+        return flags.packer_type.unpack_from(self.Bytes, place)[0]
+
+    def Indirect(self, place: int) -> int:
+        place += int(self.Get(UOffsetTFlags, place))
+        if place > min(len(self.Bytes), UOffsetTFlags.max_val):
+            raise FormatError(_DAMAGED)
+        return place
+
+    def _span(self, place: int, itemsize: int) -> tuple[int, int]:
         """Where a vector's items begin, and how many they are."""
-        if (place := self._find(name)[1]) is None:
-            return 0, 0
-        place += self._read(_OFFSET, place)
-        count = self._read(_OFFSET, place)
-        if place + 4 + count * itemsize > len(self._data):
+        place += self.Get(UOffsetTFlags, place)
+        count = self.Get(UOffsetTFlags, place)
+        if place + 4 + count * itemsize > len(self.Bytes):
             raise FormatError(_DAMAGED)
         return place + 4, count
 
-    def number(self, name: str) -> Any:
-        field, place = self._find(name)
-        return field.default if place is None else self._read(field.number or _OFFSET, place)
+    def String(self, place: int) -> Any:
+        start, count = self._span(place, 1)
+        return self.Bytes[start : start + min(count, LONGEST_TEXT)]
 
-    def vector(self, name: str, dtype: str = "<i4") -> Array:
+    def Vector(self, offset: int) -> int:
+        """This and the next serve the vectors of tables, whose items are offsets of 4 bytes."""
+        return self._span(self.Pos + offset, 4)[0]
+
+    def VectorLen(self, offset: int) -> int:
+        return self._span(self.Pos + offset, 4)[1]
+
+    def GetVectorAsNumpy(self, flags: Any, offset: int) -> Array:
         """In the file's own pages."""
-        start, count = self._span(name, int(dtype[-1]))
-        return np.frombuffer(self._data, dtype, count, start)
+        start, count = self._span(self.Pos + offset, flags.bytewidth)
+        return np.frombuffer(self.Bytes, _dtype_of(flags), count, start)
 
-    def text(self, name: str) -> str:
-        start, count = self._span(name, 1)
-        return self._data[start : start + min(count, _LONGEST_TEXT)].decode(errors="replace")
 
-    def table(self, name: str, kind: str) -> Table:
-        return Table(self._data, kind, self._find(name)[1])
+_NO_FIELDS = _CheckedTable(struct.pack("<HHi", 4, 4, 4), 4)  # type: ignore[arg-type]
 
-    def tables(self, name: str, kind: str) -> Tables:
-        return Tables(self._data, kind, *self._span(name, 4))
 
-    def has(self, name: str) -> bool:
-        return self._find(name)[1] is not None
+def root(data: MappedFile) -> Any:
+    model = tflite.Model()
+    model._tab = _CheckedTable(data, UOffsetTFlags.packer_type.unpack_from(data)[0])
+    return model
+
+
+def checked(found: Any, kind: type) -> Any:
+    """The table or the union's member that an accessor has found, as a `kind`. None has only defaults."""
+    table = kind()
+    if found is None:
+        table._tab = _NO_FIELDS
+    else:
+        found = getattr(found, "_tab", found)
+        table._tab = _CheckedTable(found.Bytes, found.Pos)
+    return table
+
+
+def vector(found: Array | int) -> Array:
+    """An accessor gives 0 for one that is left out."""
+    return _NOTHING if isinstance(found, int) else found
+
+
+def text(found: bytes | None) -> str:
+    return found.decode(errors="replace") if found else ""
 
 
 class Tables:
-    """A vector of them."""
+    """A `field` of a checked table that is a vector of tables."""
 
-    def __init__(self, data: MappedFile, kind: str, start: int, count: int) -> None:
-        self._data, self._kind, self._start, self._count = data, kind, start, count
+    def __init__(self, owner: Any, field: str, kind: type) -> None:
+        self._find, self._kind = getattr(owner, field), kind
+        self._count: int = getattr(owner, f"{field}Length")()
 
     def __len__(self) -> int:
         return self._count
 
-    def first(self, most: int) -> list[Table]:
+    def first(self, most: int) -> list[Any]:
         return [self[index] for index in range(min(self._count, most))]
 
-    def __getitem__(self, index: int) -> Table:
+    def __getitem__(self, index: int) -> Any:
         if not 0 <= index < self._count:
-            raise FormatError(
-                f"the file is damaged: it refers to {self._kind.lower()} {index} of {self._count}"
-            )
-        return Table(self._data, self._kind, self._start + 4 * index)
+            kind = self._kind.__name__.lower()
+            raise FormatError(f"the file is damaged: it refers to {kind} {index} of {self._count}")
+        return checked(self._find(index), self._kind)
+
+
+# These read a field by its slot in the schema, where the `tflite` package has no accessor that serves.
+
+
+def offset_of(table: Any, slot: int) -> int:
+    """0 for a field that is left out."""
+    return int(table._tab.Offset(4 + 2 * slot))
+
+
+def int32_in(table: Any, slot: int) -> int:
+    offset = offset_of(table, slot)
+    return int(table._tab.Get(Int32Flags, table._tab.Pos + offset)) if offset else 0
+
+
+def int32s_in(table: Any, slot: int) -> Array:
+    offset = offset_of(table, slot)
+    return vector(table._tab.GetVectorAsNumpy(Int32Flags, offset) if offset else 0)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from timlpy._formats.importing.allowance import Array, Unsupported
-from timlpy._formats.importing.tensors.scaling import affine, clip, per_channel
+from timlpy._formats.importing.tensors.scaling import affine, clip, prelu
 from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.tflite.export.builder import Builder, Tensor
 from timlpy._formats.tflite.export.context import LayerContext, Map, writes
@@ -19,9 +19,8 @@ from timlpy._formats.tflite.nodes import TfliteNode, converts
 from timlpy._layers.integers import Quantized, slope_integers
 from timlpy._numbers.formats import SOFTMAX, Quantization, stored_value
 
-_PLAIN = {op: op.lower() for op in ("TANH", "HARD_SWISH", "ELU", "EXP", "LOG", "SQRT", "ABS")} | {
-    "LOGISTIC": "sigmoid"
-}
+_PLAIN = {op: op.lower() for op in ("TANH", "HARD_SWISH", "ELU", "EXP", "LOG", "SQRT", "ABS")}
+_PLAIN["LOGISTIC"] = "sigmoid"
 _OPS = {function: op for op, function in _PLAIN.items()}
 _CLAMPS = schema.FUSED_CLAMPS | {"RELU_0_TO_1": (0.0, 1.0)}
 
@@ -56,11 +55,7 @@ def _clamp(node: TfliteNode) -> TensorView:
 
 @converts("PRELU")
 def _prelu(node: TfliteNode) -> TensorView:
-    x, slopes = node.operand(), node.floats(1)
-    varying = [axis for axis, size in enumerate(slopes.shape, x.ndim - slopes.ndim) if size > 1]
-    x, (weight,) = per_channel(node.model, x.by_channel(varying) if varying else x, slopes)
-    y = x.apply("prelu")
-    y.step.weights = {"weight": weight}
+    y = prelu(node.file, node.operand(), node.floats(1))
     stored = node.int8(1)
     return node.computed(y, slope=stored[1]) if stored else y
 
@@ -73,7 +68,7 @@ def _softmax(node: TfliteNode) -> TensorView:
     if numbers:
         x = relabelled(x, numbers := numbers._replace(scale=float(np.float32(numbers.scale * beta))))
     elif beta != 1:
-        x = affine(node.model, x, beta)
+        x = affine(node.file, x, beta)
     step = x.step.then("Softmax", log=is_log)
     step.quantized = Quantized(SOFTMAX, (numbers,)) if numbers else None
     return x.of(step)
@@ -111,11 +106,8 @@ def write_clamp(
 @writes("clip")
 def _write_clip(tfl: Builder, ctx: LayerContext) -> Map:
     low, high, x = ctx.settings["low"], ctx.settings["high"], ctx.maps[0]
-    return x._replace(
-        tensor=write_clamp(
-            tfl, x.tensor, -math.inf if low is None else low, math.inf if high is None else high, ctx.numbers
-        )
-    )
+    limits = -math.inf if low is None else low, math.inf if high is None else high
+    return x._replace(tensor=write_clamp(tfl, x.tensor, *limits, ctx.numbers))
 
 
 def _softplus(tfl: Builder, x: Tensor) -> Tensor:

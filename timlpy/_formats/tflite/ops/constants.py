@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -49,9 +48,8 @@ def _stored(node: TfliteNode, values: Array) -> Array:
     dtype = np.dtype(output.type.lower())
     if len(output.scales):
         limits = np.iinfo(dtype)
-        values = (rounded(values / output.spread(output.scales)) + output.spread(output.zero_points)).clip(
-            limits.min, limits.max
-        )
+        integers = rounded(values / output.spread(output.scales)) + output.spread(output.zero_points)
+        values = integers.clip(limits.min, limits.max)
     return np.asarray(values).astype(dtype)
 
 
@@ -59,9 +57,7 @@ def _stored(node: TfliteNode, values: Array) -> Array:
 def _arithmetic(node: TfliteNode) -> Array:
     function = _ARITHMETIC[node.kind]
     operands = [_real(node, index) for index in range(getattr(function, "nin", 1))]
-    node.model.spend(
-        np.broadcast_shapes(*(operand.shape for operand in operands)), 32
-    )  # with its temporaries
+    node.file.spend(np.broadcast_shapes(*(operand.shape for operand in operands)), 32)  # with its temporaries
     values = function(*operands)
     if activation := node.option("FusedActivationFunction"):
         values = np.clip(values, *schema.FUSED_CLAMPS[schema.ACTIVATIONS[activation]])
@@ -70,7 +66,7 @@ def _arithmetic(node: TfliteNode) -> Array:
 
 @folds(*_REDUCING)
 def _reduce(node: TfliteNode) -> Array:
-    node.model.spend(node.constant().shape, 8)
+    node.file.spend(node.constant().shape, 8)
     return _stored(
         node, _REDUCING[node.kind](_real(node, 0), tuple(node.integers(1)), keepdims=node.option("KeepDims"))
     )
@@ -90,16 +86,13 @@ def _densify(node: TfliteNode) -> Array:
 @folds("FILL")
 def _fill(node: TfliteNode) -> Array:
     check_rank(shape := node.integers(0))
-    node.model.spend(shape, 1)
+    node.file.spend(shape, 1)
     return np.broadcast_to(node.constant(1).reshape(()), shape)
 
 
 @folds("RANGE")
 def _range(node: TfliteNode) -> Array:
-    start, limit, delta = (node.constant(index).item() for index in range(3))
-    count = max(math.ceil((limit - start) / delta), 0)
-    node.model.spend([count], 24)
-    return _stored(node, start + delta * np.arange(count))
+    return _stored(node, node.range_of_inputs())
 
 
 @folds("BROADCAST_ARGS")
@@ -111,15 +104,15 @@ def _broadcast_args(node: TfliteNode) -> Array:
 def _zeros_like(node: TfliteNode) -> Array:
     if len(node.output.scales) > 1:
         raise Unsupported("several scales; expected one")
-    node.model.spend(node.value().shape, 1)
-    return np.broadcast_to(_stored(node, np.zeros(())), node.value().shape)
+    node.file.spend(node.tensor().shape, 1)
+    return np.broadcast_to(_stored(node, np.zeros(())), node.tensor().shape)
 
 
 @converts("SHAPE")
 def _shape(node: TfliteNode) -> Array:
-    return np.array(node.value().shape, np.int64)
+    return np.array(node.tensor().shape, np.int64)
 
 
 @converts("RANK")
 def _rank(node: TfliteNode) -> Array:
-    return np.array(node.value().ndim)
+    return np.array(node.tensor().ndim)

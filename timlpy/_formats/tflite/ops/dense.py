@@ -14,8 +14,11 @@ from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.tflite.export.builder import Builder, Tensor
 from timlpy._formats.tflite.export.context import LayerContext, writes
 from timlpy._formats.tflite.export.rescaling import safe_weight_scales
+from timlpy._formats.tflite.file.tables import offset_of
 from timlpy._formats.tflite.integers import product_weights, with_weights
 from timlpy._formats.tflite.nodes import TfliteNode, converts
+
+_QUANT_SPEC = 5  # the slot of that field in FullyConnectedOptions
 
 
 def _linear(node: TfliteNode, x: TensorView, weights: dict[str, Array]) -> TensorView:
@@ -32,7 +35,7 @@ def _linear(node: TfliteNode, x: TensorView, weights: dict[str, Array]) -> Tenso
 def _fully_connected(node: TfliteNode) -> TensorView:
     if node.option("WeightsFormat") or node.constant(1).ndim != 2:
         raise Unsupported(f"weights of shape {node.constant(1).shape}; expected a matrix, not shuffled")
-    if node.operator.options.has("QuantSpec"):
+    if offset_of(node.operator.options, _QUANT_SPEC):
         raise Unsupported("a quant_spec; expected the quantization of its tensors alone")
     y = _linear(node, node.view(), product_weights(node, 2))
     return y.reshape((*node.view().shape[:-1], y.shape[1])) if node.option("KeepNumDims") else y

@@ -2,77 +2,63 @@
 
 from __future__ import annotations
 
-import functools
-import math
-from collections.abc import Sequence
-
 import numpy as np
 
 from timlpy._formats.importing.allowance import Unsupported, check_rank
 from timlpy._formats.importing.tensors.joining import concatenate
+from timlpy._formats.importing.tensors.moves import completed, reshaped, shuffled, squeezed
 from timlpy._formats.importing.tensors.padding import with_constants
 from timlpy._formats.importing.tensors.repeating import Expanded
 from timlpy._formats.importing.tensors.views import TensorView, axis_of
 from timlpy._formats.tflite.export.builder import Builder, Tensor
 from timlpy._formats.tflite.export.context import LayerContext, Map, writes
+from timlpy._formats.tflite.file.tables import vector
 from timlpy._formats.tflite.integers import requantized
-from timlpy._formats.tflite.nodes import TfliteNode, Value, converts
-from timlpy._support.mapped import in_pieces, is_uniform
-
-
-def reshaped(node: TfliteNode, x: Value, shape: Sequence[int]) -> Value:
-    check_rank(shape)
-    if isinstance(x, np.ndarray) and not (is_uniform(x) or x.flags.c_contiguous):
-        node.model.spend(shape, x.itemsize)
-        x = node.model.spool.keep(functools.partial(in_pieces, x), x.size, x.dtype)
-    return x.reshape(shape)
+from timlpy._formats.tflite.nodes import Operand, TfliteNode, converts
 
 
 @converts("RESHAPE", keeps_integers=True)
-def _reshape(node: TfliteNode) -> Value:
-    x = node.value()
-    if node.has(1) and node.value(1).ndim == 1:
+def _reshape(node: TfliteNode) -> Operand:
+    x = node.tensor()
+    if node.has(1) and node.tensor(1).ndim == 1:
         shape = node.integers(1)
     else:
-        shape = node.option("NewShape")[:20].tolist() or list(node.output.shape)
-    if shape.count(-1) > 1 or min(shape, default=0) < -1:
-        raise Unsupported(f"the shape {shape[:20]}; expected positive sizes and at most one -1")
-    if -1 in shape:
-        shape[shape.index(-1)] = math.prod(x.shape) // -math.prod(shape)
-    return reshaped(node, x, shape)
+        shape = vector(node.operator.options.NewShapeAsNumpy())[:20].tolist() or list(node.output.shape)
+    return reshaped(node.file, x, completed(shape, x.shape))
 
 
 @converts("SQUEEZE", keeps_integers=True)
-def _squeeze(node: TfliteNode) -> Value:
-    x = node.value()
-    axes = {axis_of(axis, x.ndim) for axis in node.option("SqueezeDims")[:20].tolist()}
-    axes = axes or {axis for axis, size in enumerate(x.shape) if size == 1}
-    return reshaped(node, x, [size for axis, size in enumerate(x.shape) if axis not in axes])
+def _squeeze(node: TfliteNode) -> Operand:
+    x = node.tensor()
+    axes = {
+        axis_of(axis, x.ndim) for axis in vector(node.operator.options.SqueezeDimsAsNumpy())[:20].tolist()
+    }
+    return reshaped(node.file, x, squeezed(x.shape, axes))
 
 
-def _expanded(node: TfliteNode, x: Value, axis: int) -> Value:
+def _expanded(node: TfliteNode, x: Operand, axis: int) -> Operand:
     axis = axis_of(axis, x.ndim + 1)
-    return reshaped(node, x, (*x.shape[:axis], 1, *x.shape[axis:]))
+    return reshaped(node.file, x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
 @converts("EXPAND_DIMS", keeps_integers=True)
-def _expand_dims(node: TfliteNode) -> Value:
+def _expand_dims(node: TfliteNode) -> Operand:
     (axis,) = node.integers(1)
-    return _expanded(node, node.value(), axis)
+    return _expanded(node, node.tensor(), axis)
 
 
 @converts("TRANSPOSE", keeps_integers=True)
-def _transpose(node: TfliteNode) -> Value:
-    x = node.value()
+def _transpose(node: TfliteNode) -> Operand:
+    x = node.tensor()
     return x.transpose([axis_of(axis, x.ndim) for axis in node.integers(1)])
 
 
 @converts("CONCATENATION", "PACK")
-def _concatenation(node: TfliteNode) -> Value:
+def _concatenation(node: TfliteNode) -> Operand:
     indices, axis = range(len(node.inputs)), node.option("Axis")
     are_constants = all(map(node.is_constant, indices))
     parts = [
-        node.floats(index) if node.is_constant(index) and not are_constants else node.value(index)
+        node.floats(index) if node.is_constant(index) and not are_constants else node.tensor(index)
         for index in indices
     ]
     if node.kind == "PACK":
@@ -80,58 +66,54 @@ def _concatenation(node: TfliteNode) -> Value:
     axis = axis_of(axis, parts[0].ndim)
     if are_constants:
         arrays = [np.asarray(part) for part in parts]
-        node.model.spend([sum(array.size for array in arrays)], 8)
+        node.file.spend([sum(array.size for array in arrays)], 8)
         return np.concatenate(arrays, axis)
     if numbers := node.output.quantization:
         parts = [requantized(part, numbers) if isinstance(part, TensorView) else part for part in parts]
-    return with_constants(node.model, parts, axis)
+    return with_constants(node.file, parts, axis)
 
 
 @converts("TILE", keeps_integers=True)
-def _tile(node: TfliteNode) -> Value:
-    x, repeats = node.value(), node.integers(1)
+def _tile(node: TfliteNode) -> Operand:
+    x, repeats = node.tensor(), node.integers(1)
     if len(repeats) != x.ndim or min(repeats, default=1) < 1:
         raise Unsupported(
             f"repeats {repeats[:20]} for a tensor of shape {x.shape}; expected one count an axis"
         )
     shape = tuple(size * count for size, count in zip(x.shape, repeats, strict=True))
     if not isinstance(x, TensorView):
-        node.model.spend(shape, 16)
+        node.file.spend(shape, 16)
         return np.tile(x, repeats)
     for axis, count in enumerate(repeats):
         if count > 1 and x.shape[axis] > 1:
-            node.model.count_operands(count)
+            node.file.count_operands(count)
             x = concatenate([x] * count, axis)
-    return Expanded(x, shape).force(node.model)
+    return Expanded(x, shape).force(node.file)
 
 
 @converts("BROADCAST_TO", keeps_integers=True)
-def _broadcast_to(node: TfliteNode) -> Value:
-    x, shape = node.value(), tuple(node.integers(1))
+def _broadcast_to(node: TfliteNode) -> Operand:
+    x, shape = node.tensor(), tuple(node.integers(1))
     check_rank(shape)
     if np.broadcast_shapes(x.shape, shape) != shape or 0 in shape:
         raise Unsupported(f"the shape {shape} for a tensor of shape {x.shape}")
     if isinstance(x, TensorView):
-        return Expanded(x, shape).force(node.model)
-    node.model.spend(shape, x.itemsize)
+        return Expanded(x, shape).force(node.file)
+    node.file.spend(shape, x.itemsize)
     return np.broadcast_to(x, shape)
 
 
 @converts("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", keeps_integers=True)
 def _shuffle(node: TfliteNode) -> TensorView:
     x, block = node.view(rank=4), node.option("BlockSize")
-    batch, rows, cols, depth = x.shape
+    _, rows, cols, depth = x.shape
     if node.kind == "DEPTH_TO_SPACE":
-        split, shape = (
-            (rows, cols, block, block, depth // block**2),
-            (rows * block, cols * block, depth // block**2),
-        )
+        split = (rows, cols, block, block, depth // block**2)
+        shape = (rows * block, cols * block, depth // block**2)
     else:
-        split, shape = (
-            (rows // block, block, cols // block, block, depth),
-            (rows // block, cols // block, depth * block**2),
-        )
-    return x.reshape((batch, *split)).transpose((0, 1, 3, 2, 4, 5)).reshape((batch, *shape))
+        split = (rows // block, block, cols // block, block, depth)
+        shape = (rows // block, cols // block, depth * block**2)
+    return shuffled(x, split, (1, 3, 2, 4, 5), shape)
 
 
 @writes("concat")

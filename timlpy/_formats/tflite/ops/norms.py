@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from timlpy._formats.importing.tensors.arithmetic import combine
-from timlpy._formats.importing.tensors.reductions import pooled, reduced
+from timlpy._formats.importing.tensors.moves import without
+from timlpy._formats.importing.tensors.reductions import normalised, pooled, reduced
 from timlpy._formats.importing.tensors.views import TensorView, axis_of
 from timlpy._formats.importing.tensors.windows import Extent
 from timlpy._formats.tflite.export.builder import Builder, Tensor
@@ -23,23 +23,16 @@ def _reduce(node: TfliteNode) -> TensorView:
     x = node.view()
     axes = {axis_of(axis, x.ndim) for axis in node.integers(1)}
     if node.kind in ("SUM", "REDUCE_MIN"):
-        y = reduced(node.model, "ReduceSum" if node.kind == "SUM" else "ReduceMin", x, axes)
+        y = reduced(node.file, "ReduceSum" if node.kind == "SUM" else "ReduceMin", x, axes)
     elif (y := pooled(x, axes, "mean" if node.kind == "MEAN" else "max")) is not x:
         y = node.computed(y) if node.kind == "MEAN" else node.kept(y)
-    return (
-        y
-        if node.option("KeepDims")
-        else y.reshape([size for axis, size in enumerate(y.shape) if axis not in axes])
-    )
+    return y if node.option("KeepDims") else y.reshape(without(y.shape, axes))
 
 
 @converts("L2_NORMALIZATION")
 def _l2_normalization(node: TfliteNode) -> TensorView:
     x = node.operand()
-    norm = reduced(node.model, "ReduceL2", x, {x.ndim - 1})
-    return combine(
-        node.model, "Multiply", x, norm.of(norm.step.then("Clip", low=_LEAST_NORM)).apply("reciprocal")
-    )
+    return normalised(node.file, "ReduceL2", x, x.ndim - 1, _LEAST_NORM)
 
 
 @converts("LOCAL_RESPONSE_NORMALIZATION")
@@ -78,10 +71,8 @@ def _write_standardising(tfl: Builder, ctx: LayerContext) -> Tensor:
         x, axes = whole, [3]
     else:
         groups = ctx.settings["groups"]
-        x, axes = (
-            tfl.reshape(whole, (1, math.prod(whole.shape[1:3]), groups, whole.shape[3] // groups)),
-            [1, 3],
-        )
+        x = tfl.reshape(whole, (1, math.prod(whole.shape[1:3]), groups, whole.shape[3] // groups))
+        axes = [1, 3]
 
     def mean(values: Tensor) -> Tensor:
         shape = [1 if axis in axes else size for axis, size in enumerate(values.shape)]

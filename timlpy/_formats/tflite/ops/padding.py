@@ -23,7 +23,7 @@ def _pairs(node: TfliteNode, index: int, count: int) -> list[tuple[int, int]]:
     amounts = node.integers(index)
     if len(amounts) != 2 * count or min(amounts, default=0) < 0:
         raise Unsupported(f"the amounts {amounts[:20]}; expected two for each of {count} axes, none negative")
-    node.model.spend([sum(amounts)], 16)  # a border has a table
+    node.file.spend([sum(amounts)], 16)  # a border has a table
     return list(zip(amounts[::2], amounts[1::2], strict=True))
 
 
@@ -36,7 +36,7 @@ def _padded(
         return x
     if x.ndim == 4 and axes <= {1, 2} and min(x.shape[1:3]) > 1:
         x = as_image(x)  # so that a Conv can take the padding in
-    return Padded(x, pads, mode, value).force(node.model)
+    return Padded(x, pads, mode, value).force(node.file)
 
 
 @converts("PAD", "PADV2", keeps_integers=True)
@@ -57,7 +57,7 @@ def _mirror_pad(node: TfliteNode) -> TensorView:
     for axis, (before, after) in enumerate(pads):
         size = x.shape[axis]
         spans = filter(None, (range(before)[::-1], range(size), range(size - after, size)[::-1]))
-        x = concatenate([select(node.model, x, axis, span) for span in spans], axis) if before or after else x
+        x = concatenate([select(node.file, x, axis, span) for span in spans], axis) if before or after else x
     return x
 
 
@@ -90,7 +90,7 @@ def _batch_to_space(node: TfliteNode) -> TensorView:
     area = [size * block for size, block in zip(x.shape[1:-1], blocks, strict=True)]
     y = x.reshape((*blocks, batch, *x.shape[1:])).transpose(order).reshape((batch, *area, x.shape[-1]))
     for axis, (before, after) in enumerate(_pairs(node, 2, count), 1):
-        y = select(node.model, y, axis, range(before, y.shape[axis] - after))
+        y = select(node.file, y, axis, range(before, y.shape[axis] - after))
     return y
 
 

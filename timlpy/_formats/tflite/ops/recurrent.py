@@ -15,7 +15,7 @@ from timlpy._formats.importing.tensors.joining import concatenate
 from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.integers import integer_bias, relabelled, row_scales
-from timlpy._formats.tflite.nodes import TfliteNode, Value, converts
+from timlpy._formats.tflite.nodes import Operand, TfliteNode, converts
 from timlpy._layers.integers import SCALE, Quantized
 from timlpy._numbers.formats import Quantization
 from timlpy._support.mapped import in_pieces
@@ -50,7 +50,7 @@ class _Direction(NamedTuple):
     @property
     def is_kept(self) -> bool:
         """Whether a runtime keeps the state between calls, as it does in variables that nothing clears."""
-        model, states = self.node.model, self.node.operator.inputs[self.state : self.state + 2]
+        model, states = self.node.file, self.node.operator.inputs[self.state : self.state + 2]
         kept = {model.is_variable(index) and index not in model.written for index in states}
         if len(kept) > 1:
             raise Unsupported("only half of its state is kept between calls; expected all or none")
@@ -97,7 +97,7 @@ class _Direction(NamedTuple):
 
     def _joined(self, parts: Sequence[Array]) -> Array:
         count = sum(part.size for part in parts)
-        values = self.node.model.spool.keep(
+        values = self.node.file.spool.keep(
             lambda: itertools.chain.from_iterable(map(in_pieces, parts)), count, np.result_type(*parts)
         )
         return values.reshape(-1, *parts[0].shape[1:])
@@ -105,10 +105,8 @@ class _Direction(NamedTuple):
     def _give_integers(self, step: Step, shapes: dict[str, tuple[int, ...]]) -> bool:
         """Make the step an int8 one, if its tensors allow that."""
         node, weights = self.node, {}
-        cell, output = (
-            node.described(self.state + 1),
-            node.described(self.state).quantization or node.output.quantization,
-        )
+        cell = node.described(self.state + 1)
+        output = node.described(self.state).quantization or node.output.quantization
         if not (
             node.is_integer
             and output
@@ -136,9 +134,8 @@ class _Direction(NamedTuple):
             weights[key], weights[key + SCALE] = self._joined(parts), np.concatenate(scales)
         inner = {"cell": Quantization(2.0 ** round(math.log2(cell.scales[0])), 0)}
         if step.settings["projection"]:
-            hidden = node.model.tensor(
-                node.model.indices(node.operator.table, "Intermediates")[HIDDEN]
-            ).quantization
+            intermediates = node.file.indices(node.operator.table.IntermediatesAsNumpy())
+            hidden = node.file.tensor(intermediates[HIDDEN]).quantization
             if hidden is None:
                 return False
             inner["hidden"] = hidden
@@ -171,7 +168,7 @@ def _lstm(node: TfliteNode) -> TensorView:
 
 
 @converts("BIDIRECTIONAL_SEQUENCE_LSTM")
-def _bidirectional_lstm(node: TfliteNode) -> Value | list[Value]:
+def _bidirectional_lstm(node: TfliteNode) -> Operand | list[Operand]:
     if node.has(_AUXILIARY):
         raise Unsupported("an auxiliary input")
     x = node.view(rank=3)

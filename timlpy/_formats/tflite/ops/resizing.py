@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from timlpy._formats.exporting import samplings
 from timlpy._formats.importing.allowance import Array, Unsupported
 from timlpy._formats.importing.tensors.resizing import resized
 from timlpy._formats.importing.tensors.selection import picked
@@ -39,16 +40,14 @@ def _nearest(inputs: int, outputs: int, flags: _Flags) -> Array:
 
 @converts("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", keeps_integers=True)
 def _resize(node: TfliteNode) -> TensorView:
-    x, area, flags = (
-        node.view(rank=4),
-        node.integers(1),
-        (node.option("AlignCorners"), node.option("HalfPixelCenters")),
-    )
+    x = node.view(rank=4)
+    area = node.integers(1)
+    flags = (node.option("AlignCorners"), node.option("HalfPixelCenters"))
     if len(area) != 2 or min(area) < 1 or all(flags):
         raise Unsupported(
             f"the size {area[:20]}" + " with both align_corners and half_pixel_centers" * all(flags)
         )
-    node.model.spend([sum(area)], 64)  # the tables
+    node.file.spend([sum(area)], 64)  # the tables
     sizes = {axis: size for axis, size in enumerate(area, 1) if size != x.shape[axis]}
     x.keep_samples_apart(sizes)
     if not sizes:
@@ -62,7 +61,7 @@ def _resize(node: TfliteNode) -> TensorView:
         if not np.array_equal(
             Resized(x.shape[axis], size, None, "nearest", coordinates, rounding).taps()[0].ravel(), theirs
         ):
-            x = picked(node.model, x, axis, theirs.tolist())
+            x = picked(node.file, x, axis, theirs.tolist())
             del sizes[axis]
     return node.kept(resized(x, sizes, None, coordinates=coordinates, rounding=rounding)) if sizes else x
 
@@ -75,21 +74,11 @@ def _is_alike(ours: Resized, flags: _Flags) -> bool:
 
 @writes("resize")
 def _write_resize(tfl: Builder, ctx: LayerContext) -> Tensor:
-    x, settings, result = ctx.image(), ctx.settings, ctx.layer._shape
-    area, scales = (
-        result[1:] if len(result) == 3 else result[:1],
-        ctx.layer.resize_params.scale or (None, None),
-    )
-    ours = [
-        Resized(before, after, scale, settings["method"], settings["coordinates"], settings["rounding"])
-        for before, after, scale in zip(x.shape[1:3], area, scales, strict=False)
-    ]
+    x, settings, ours = ctx.image(), ctx.settings, samplings(ctx.layer, ctx.shape)
     for flags in _LINEAR:
         if all(_is_alike(each, flags) for each in ours):
-            op, size = (
-                "RESIZE_BILINEAR" if settings["method"] == "linear" else "RESIZE_NEAREST_NEIGHBOR",
-                (*area, 1)[:2],
-            )
+            op = "RESIZE_BILINEAR" if settings["method"] == "linear" else "RESIZE_NEAREST_NEIGHBOR"
+            size = (*(each.outputs for each in ours), 1)[:2]
             return tfl.op(
                 op,
                 x,

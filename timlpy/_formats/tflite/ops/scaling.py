@@ -25,44 +25,27 @@ def write_affine(tfl: Builder, x: Tensor, factors: Array, shifts: Array) -> Tens
 def _integer_affine(ctx: LayerContext, x: Tensor, stored: Mapping[str, Array]) -> Tensor:
     """A product, if one scale will do and there is no bias; or else a depthwise convolution of one tap."""
     tfl, weights, scales = ctx.tfl, stored["weight"], stored["weight" + SCALE]
-    biases, lowest, highest = (
-        stored.get("bias", np.zeros(len(weights))),
-        min(weights.min(), 0),
-        max(weights.max(), 0),
-    )
+    biases = stored.get("bias", np.zeros(len(weights)))
+    lowest = min(weights.min(), 0)
+    highest = max(weights.max(), 0)
+    pixels = math.prod(x.shape) // len(weights)
     if not biases.any() and (scales == scales[0]).all() and highest - lowest < 256:
         zero_point = int(np.clip(0, -128 - lowest, 127 - highest))
         factors = tfl.constant("weight", weights + zero_point, Quantization(float(scales[0]), zero_point))
-        return tfl.op(
-            "MUL",
-            tfl.reshape(x, (1, math.prod(x.shape) // len(weights), len(weights))),
-            factors,
-            numbers=ctx.numbers,
-        )
+        x = tfl.reshape(x, (1, pixels, len(weights)))
+        return tfl.op("MUL", x, factors, numbers=ctx.numbers)
     if max(-lowest, highest) > 127:
         raise Unsupported("its integer factors need more than 8 bits")
-    x = (
-        x
-        if (len(x.shape), x.shape[-1]) == (4, len(weights))
-        else tfl.reshape(x, (1, 1, math.prod(x.shape) // len(weights), len(weights)))
-    )
+    if (len(x.shape), x.shape[-1]) != (4, len(weights)):
+        x = tfl.reshape(x, (1, 1, pixels, len(weights)))
     assert x.quantization is not None and ctx.numbers is not None
     scales = safe_weight_scales(scales, [weights], biases, x.quantization.scale / ctx.numbers.scale)
     taps = Tensor(
         f"{tfl.scope}.weight", (1, 1, 1, len(weights)), np.dtype(np.int8), scales, axis=3, pieces=[weights]
     )
     bias = ctx.bias("bias", [biases], len(weights), x.quantization, taps)
-    return tfl.op(
-        "DEPTHWISE_CONV_2D",
-        x,
-        taps,
-        bias,
-        numbers=ctx.numbers,
-        Padding=VALID,
-        StrideH=1,
-        StrideW=1,
-        DepthMultiplier=1,
-    )
+    options = {"Padding": VALID, "StrideH": 1, "StrideW": 1, "DepthMultiplier": 1}
+    return tfl.op("DEPTHWISE_CONV_2D", x, taps, bias, numbers=ctx.numbers, **options)
 
 
 @writes("scale", "batch_norm")

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
-
 import numpy as np
 
 from timlpy._formats.importing.allowance import Unsupported
-from timlpy._formats.importing.tensors.selection import picked, sliced
+from timlpy._formats.importing.tensors.moves import reshaped
+from timlpy._formats.importing.tensors.selection import picked, sliced, split
 from timlpy._formats.importing.tensors.views import TensorView, axis_of
 from timlpy._formats.tflite.export.builder import Builder, Tensor
 from timlpy._formats.tflite.export.context import LayerContext, writes
-from timlpy._formats.tflite.nodes import TfliteNode, Value, converts
-from timlpy._formats.tflite.ops.moves import reshaped
+from timlpy._formats.tflite.nodes import Operand, TfliteNode, converts
 
 _MASKS = ("BeginMask", "EndMask", "EllipsisMask", "NewAxisMask", "ShrinkAxisMask")
 
 
 @converts("STRIDED_SLICE", keeps_integers=True)
-def _strided_slice(node: TfliteNode) -> Value:
+def _strided_slice(node: TfliteNode) -> Operand:
     """NumPy's indexing, in which a bit of each mask says what kind of index one is."""
-    x, masks = node.value(), [node.option(name) for name in _MASKS]
+    x, masks = node.tensor(), [node.option(name) for name in _MASKS]
     bounds = list(zip(node.integers(1), node.integers(2), node.integers(3), strict=True))[:16]
     axis, shape = 0, list[int]()
     for place, (begin, end, stride) in enumerate(bounds):
@@ -40,40 +38,36 @@ def _strided_slice(node: TfliteNode) -> Value:
                 if node.option("Offset"):  # the end counts from where the slice truly starts
                     end += slice(start, None, stride).indices(x.shape[axis])[0]
                 kept = slice(start, None if to_end else end, stride)
-            x = sliced(node.model, x, axis, kept)
+            x = sliced(node.file, x, axis, kept)
             shape += [] if shrinks else [x.shape[axis]]
             axis += 1
-    return reshaped(node, x, (*shape, *x.shape[axis:]))
+    return reshaped(node.file, x, (*shape, *x.shape[axis:]))
 
 
 @converts("SLICE", keeps_integers=True)
-def _slice(node: TfliteNode) -> Value:
-    x = node.value()
+def _slice(node: TfliteNode) -> Operand:
+    x = node.tensor()
     for axis, begin, size in zip(range(x.ndim), node.integers(1), node.integers(2), strict=True):
-        x = sliced(node.model, x, axis, slice(begin, None if size == -1 else begin + size))
+        x = sliced(node.file, x, axis, slice(begin, None if size == -1 else begin + size))
     return x
 
 
-def _parts(node: TfliteNode, x: Value, axis: int, sizes: list[int]) -> list[Value]:
+def _parts(node: TfliteNode, x: Operand, axis: int, sizes: list[int]) -> list[Operand]:
     if sum(sizes) != x.shape[axis] or min(sizes) < 1:
         raise Unsupported(f"parts of {sizes[:20]}; expected them to add up to {x.shape[axis]}")
-    node.model.count_operands(len(sizes))
-    ends = itertools.accumulate(sizes)
-    return [
-        sliced(node.model, x, axis, slice(end - size, end)) for size, end in zip(sizes, ends, strict=True)
-    ]
+    return [*split(node.file, x, axis, sizes)]
 
 
 @converts("SPLIT", keeps_integers=True)
-def _split(node: TfliteNode) -> list[Value]:
-    x, count = node.value(1), len(node.operator.outputs)
+def _split(node: TfliteNode) -> list[Operand]:
+    x, count = node.tensor(1), len(node.operator.outputs)
     axis = axis_of(node.integers(0)[0], x.ndim)
     return _parts(node, x, axis, [x.shape[axis] // count] * count)
 
 
 @converts("SPLIT_V", keeps_integers=True)
-def _split_unevenly(node: TfliteNode) -> list[Value]:
-    x, sizes = node.value(), node.integers(1)
+def _split_unevenly(node: TfliteNode) -> list[Operand]:
+    x, sizes = node.tensor(), node.integers(1)
     axis = axis_of(node.integers(2)[0], x.ndim)
     if -1 in sizes:
         sizes[sizes.index(-1)] = x.shape[axis] - sum(sizes) - 1
@@ -81,33 +75,33 @@ def _split_unevenly(node: TfliteNode) -> list[Value]:
 
 
 @converts("UNPACK", keeps_integers=True)
-def _unpack(node: TfliteNode) -> list[Value]:
-    x = node.value()
+def _unpack(node: TfliteNode) -> list[Operand]:
+    x = node.tensor()
     axis = axis_of(node.option("Axis"), x.ndim)
     parts = _parts(node, x, axis, [1] * len(node.operator.outputs))
-    return [reshaped(node, part, x.shape[:axis] + x.shape[axis + 1 :]) for part in parts]
+    return [reshaped(node.file, part, x.shape[:axis] + x.shape[axis + 1 :]) for part in parts]
 
 
 @converts("REVERSE_V2", keeps_integers=True)
-def _reverse(node: TfliteNode) -> Value:
-    x = node.value()
+def _reverse(node: TfliteNode) -> Operand:
+    x = node.tensor()
     for axis in {axis_of(axis, x.ndim) for axis in node.integers(1)}:
-        x = sliced(node.model, x, axis, slice(None, None, -1))
+        x = sliced(node.file, x, axis, slice(None, None, -1))
     return x
 
 
 @converts("GATHER", keeps_integers=True)
-def _gather(node: TfliteNode) -> Value:
+def _gather(node: TfliteNode) -> Operand:
     if not node.is_constant(1) or node.option("BatchDims"):
         raise Unsupported(
             "indices that differ from sample to sample, as in an embedding; expected constant ones"
         )
-    x, picks = node.value(), node.integers(1)
+    x, picks = node.tensor(), node.integers(1)
     axis = axis_of(node.option("Axis"), x.ndim)
     shape = x.shape[:axis] + node.constant(1).shape + x.shape[axis + 1 :]
     if isinstance(x, TensorView):
-        return picked(node.model, x, axis, picks).reshape(shape)
-    node.model.spend(shape, 8)
+        return picked(node.file, x, axis, picks).reshape(shape)
+    node.file.spend(shape, 8)
     return np.moveaxis(np.moveaxis(x, axis, 0)[picks], 0, axis).reshape(shape)
 
 

@@ -49,10 +49,8 @@ def _write_past(tfl: Builder, ctx: LayerContext) -> Tensor:
         operators.append(Operator("VAR_HANDLE", [], tensor, {"Container": "", "SharedName": tfl.scope}))
         return tensor
 
-    shape, first = (
-        (1, steps, *x.shape[2:]),
-        tfl.like(x, -math.inf if settings["value"] is None else settings["value"]),
-    )
+    shape = (1, steps, *x.shape[2:])
+    first = tfl.like(x, -math.inf if settings["value"] is None else settings["value"])
     first.shape, first.pieces = shape, [np.broadcast_to(piece, shape) for piece in first.pieces or ()]
     tfl.start_up.append(Operator("ASSIGN_VARIABLE", [handle(tfl.start_up), first], None, {}))
     variable = handle(tfl.operators)

@@ -15,6 +15,7 @@ from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.importing.tensors.windows import Extent, auto_padded
 from timlpy._formats.tflite.export.builder import Builder, Tensor
 from timlpy._formats.tflite.export.context import LayerContext, writes
+from timlpy._formats.tflite.file.tables import vector
 from timlpy._formats.tflite.integers import product_weights, with_weights
 from timlpy._formats.tflite.nodes import TfliteNode, as_image, converts
 from timlpy._formats.tflite.ops.windows import SAME, VALID, convolved, windows_of
@@ -64,7 +65,7 @@ def _as_convolution(
         if extent.stride > 1:
             pads = [(0, extent.stride - 1 if each == axis + 1 else 0) for each in range(5)]
             x = Padded(x.reshape((*shape[: axis + 1], 1, *shape[axis + 1 :])), pads, "constant", 0).force(
-                node.model
+                node.file
             )
             x = x.reshape((*shape[:axis], size, *shape[axis + 1 :]))
         after = max(extent.size + extent.before - size, 0)
@@ -73,32 +74,24 @@ def _as_convolution(
         node, x, windows, weights | {"weight": weights["weight"][:, ::-1, ::-1].transpose(0, 3, 1, 2)}
     )
     for axis, extent in enumerate(extents, 1):
-        y = select(node.model, y, axis, range(extent.size))
+        y = select(node.file, y, axis, range(extent.size))
     return y
 
 
 @converts("TRANSPOSE_CONV")
 def _transpose_conv(node: TfliteNode) -> TensorView:
     strides = node.option("StrideH"), node.option("StrideW")
-    return _spread(
-        node,
-        node.view(2, rank=4),
-        product_weights(node, 3),
-        strides,
-        node.option("Padding") == SAME,
-        node.integers(0)[1:3],
-    )
+    x, weights, is_same = node.view(2, rank=4), product_weights(node, 3), node.option("Padding") == SAME
+    return _spread(node, x, weights, strides, is_same, node.integers(0)[1:3])
 
 
 @converts("custom Convolution2DTransposeBias")
 def _mediapipe_transpose_conv(node: TfliteNode) -> TensorView:
     """Its options are three integers: 1 for "same" padding, and the strides across and down."""
-    options = node.operator.table.vector("CustomOptions", "u1")[:12].tobytes().ljust(12, b"\0")
-    (padding, across, down), x, weights = (
-        struct.unpack("<3i", options),
-        node.view(rank=4),
-        product_weights(node, 2),
-    )
+    options = vector(node.operator.table.CustomOptionsAsNumpy())[:12].tobytes().ljust(12, b"\0")
+    padding, across, down = struct.unpack("<3i", options)
+    x = node.view(rank=4)
+    weights = product_weights(node, 2)
     area = [
         (size - 1) * stride + kernel - (max(kernel - (size - 1) % stride - 1, 0) if padding == 1 else 0)
         for size, kernel, stride in zip(
@@ -112,10 +105,8 @@ def _mediapipe_transpose_conv(node: TfliteNode) -> TensorView:
 def _write_conv_transpose(tfl: Builder, ctx: LayerContext) -> Tensor:
     """TFLite's has no groups and no dilation, so the kernel gets zeros in their place."""
     x, extents, channel, groups = ctx.image(), windows_of(ctx), ctx.layer.channel, ctx.settings["groups"]
-    (rows, cols), area = (
-        extents,
-        (*ctx.layer._shape[1:],) if len(ctx.shape) == 3 else (ctx.layer._shape[0], 1),
-    )
+    rows, cols = extents
+    area = (*ctx.layer._shape[1:],) if len(ctx.shape) == 3 else (ctx.layer._shape[0], 1)
 
     def kernels() -> Iterator[Array]:
         weight = ctx.read("weight").reshape(groups, -1, channel // groups, rows.kernel, cols.kernel)
@@ -147,10 +138,5 @@ def _write_conv_transpose(tfl: Builder, ctx: LayerContext) -> Tensor:
         y = tfl.op("ADD", tfl.pad(y, {axis: (0, each) for axis, each in enumerate(extra, 1)}), bias)
     if is_same:
         return y
-    return tfl.select(
-        y,
-        {
-            axis: range(each.before, each.before + size)
-            for axis, (each, size) in enumerate(zip(extents, area, strict=True), 1)
-        },
-    )
+    kept = [range(each.before, each.before + size) for each, size in zip(extents, area, strict=True)]
+    return tfl.select(y, dict(enumerate(kept, 1)))

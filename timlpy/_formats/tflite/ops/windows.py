@@ -96,7 +96,7 @@ def _of_several(
     )
     y = y.reshape((count, *y.shape[2:]))
     for axis, extent in enumerate(extents, 1):
-        y = select(node.model, y, axis, range(0, y.shape[axis], extent.stride))
+        y = select(node.file, y, axis, range(0, y.shape[axis], extent.stride))
     return y
 
 
@@ -241,14 +241,8 @@ def _reaching(extent: Extent, count: int) -> Extent:
 def _write_pooling(tfl: Builder, ctx: LayerContext) -> Tensor:
     x, settings = ctx.image(), ctx.settings
     if (settings["method"], settings["kernel"]) == ("mean", "global"):
-        return tfl.op(
-            "MEAN",
-            x,
-            tfl.integers("axes", [1, 2]),
-            shape=(1, 1, 1, x.shape[3]),
-            numbers=ctx.numbers,
-            KeepDims=True,
-        )
+        axes = tfl.integers("axes", [1, 2])
+        return tfl.op("MEAN", x, axes, shape=(1, 1, 1, x.shape[3]), numbers=ctx.numbers, KeepDims=True)
     extents = _sliding(ctx)
     if settings["method"] == "mean":
         return write_mean(tfl, x, extents, count_padding=settings["count_padding"], ceil=settings["ceil"])
