@@ -23,9 +23,9 @@ class Writers(dict[str, _Writer]):
 
 def samplings(layer: Any, shape: tuple[int, ...]) -> list[Resized]:
     """Those of a Resize layer along the rows and cols, or the steps, of an input of this shape."""
-    area, settings = slice(1, 3) if len(shape) == 3 else slice(1), layer._arguments()
+    area, settings = slice(1, 3) if len(shape) == 3 else slice(1), layer._settings
     scales = layer.resize_params.scale or (None, None)
     return [
-        Resized(before, after, scale, settings["method"], settings["coordinates"], settings["rounding"])
+        Resized(before, after, scale, settings.method, settings.coordinates, settings.rounding)
         for before, after, scale in zip(shape[area], layer._shape[area], scales, strict=False)
     ]

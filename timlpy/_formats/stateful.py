@@ -22,7 +22,7 @@ def with_stateful(layers: Sequence[Layer], stateful: bool) -> list[Layer]:
     recurrent = [layer for layer in layers if isinstance(layer, (LSTM, GRU))]
     if not stateful and any(layer._kind == "past" for layer in layers):
         raise ValueError("stateful=False does not go with a stream, which must keep the past")
-    if all(layer._arguments()["stateful"] == stateful for layer in recurrent):
+    if all(layer._settings.stateful == stateful for layer in recurrent):
         return list(layers)
     live = connect(layers, max_batch_size=1, dtype="float32", seed=0)
     kept = _Carriers(live).needed() if stateful else {layer.name for layer in live}

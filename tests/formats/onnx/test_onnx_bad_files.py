@@ -303,7 +303,7 @@ def graphs(draw):
         kinds = {int: INTEGERS, float: NUMBERS}
         choices = {
             key: st.sampled_from(rule) if isinstance(rule, tuple) else kinds.get(rule, LISTS)
-            for key, rule in op.attributes.items()
+            for key, rule in op.rules.items()
         }
         tensors.append(getattr(g, name)(*inputs, **draw(st.fixed_dictionaries({}, optional=choices))))
     if draw(st.booleans()):

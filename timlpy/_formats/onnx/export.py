@@ -140,9 +140,12 @@ class LayerContext:
     """A layer as its writer sees it."""
 
     layer: Any
-    settings: dict[str, Any]
     inputs: list[str]
     shapes: list[tuple[int, ...]]  # of a sample of each input
+
+    @property
+    def settings(self) -> Any:
+        return self.layer._settings
 
     @property
     def shape(self) -> tuple[int, ...]:

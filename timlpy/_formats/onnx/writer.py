@@ -72,10 +72,10 @@ def _build(layers: Sequence[Any], outputs: list[str], state: bool) -> Builder:
     for layer in layers:
         onx.scope = layer.name
         if layer in sources:
-            ctx = LayerContext(layer, layer._arguments(), [layer.name], [tuple(layer._raw_shape)])
+            ctx = LayerContext(layer, [layer.name], [tuple(layer._raw_shape)])
         else:
             inputs = [tensors[name] for name in layer.inputs]
-            ctx = LayerContext(layer, layer._arguments(), inputs, [shapes[name] for name in layer.inputs])
+            ctx = LayerContext(layer, inputs, [shapes[name] for name in layer.inputs])
         try:
             tensor = WRITERS[layer._kind](onx, ctx)
         except Unsupported as error:

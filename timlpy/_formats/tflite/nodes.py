@@ -13,7 +13,7 @@ from timlpy._formats.importing.nodes import Converters, FileNode, few_integers
 from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.tflite.file.model import Model, Operator, Tensor
 from timlpy._layers.integers import Quantized
-from timlpy._numbers.formats import Quantization
+from timlpy._numbers.formats import INT8, Quantization
 from timlpy._support.mapped import in_pieces
 
 # With float maps, these take their integer weights as signed, and without zero points.
@@ -91,7 +91,7 @@ class TfliteNode(FileNode[Model]):
         if not (numbers and self.is_integer):
             return None
         self.file.spend(values.shape)
-        return values.astype(np.int32) - 128 * (values.dtype == np.uint8), numbers
+        return values.astype(np.int32) + (INT8.low if values.dtype == np.uint8 else 0), numbers
 
     def computed(self, y: TensorView, **inner: Quantization) -> TensorView:
         """Make a new step an int8 one, if this is an integer node. It takes its inputs as they are."""

@@ -75,9 +75,7 @@ class _Graph:
             self.tfl.scope, own = layer.name, readers[layer.name]
             first = len(self.tfl.operators)
             maps = [self._raw(layer, own)] if layer._kind == "input" else self._taken_by(layer)
-            ctx = LayerContext(
-                self.tfl, layer, layer._arguments(), [by_name[name] for name in layer.inputs], own, maps
-            )
+            ctx = LayerContext(self.tfl, layer, [by_name[name] for name in layer.inputs], own, maps)
             try:
                 y = WRITERS[layer._kind](self.tfl, ctx)
                 for operator in self.tfl.operators[first:]:
@@ -97,10 +95,10 @@ class _Graph:
 
     def _raw(self, layer: Any, readers: Sequence[Any]) -> Map:
         """An image has its channels last. What is only reshaped or transposed, as in an import, is none."""
-        shape, settings = layer._raw_shape, layer._arguments()
+        shape, settings = layer._raw_shape, layer._settings
         only_moved = bool(readers) and all(each._kind in _MOVES for each in readers)
         moves_pixels = layer._shape != shape or any(layer.input_params.padding)
-        is_plain = not moves_pixels and np.ndim(settings["mean"]) == np.ndim(settings["scale"]) == 0
+        is_plain = not moves_pixels and np.ndim(settings.mean) == np.ndim(settings.scale) == 0
         order = _order(shape, is_image=not (only_moved and is_plain) or shape[0] == 1)
         numbers = layer._quantized.inputs[0] if layer._quantized else None
         self.inputs.append(Tensor.map(layer.name, (1, *(shape[axis] for axis in order)), numbers))

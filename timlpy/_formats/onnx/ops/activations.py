@@ -82,11 +82,11 @@ def _dropout(node: OnnxNode) -> TensorView:
 
 @writes("nonlinear")
 def _write_nonlinear(onx: Builder, ctx: LayerContext) -> str:
-    function, x = ctx.settings["function"], ctx.x
+    function, x = ctx.settings.function, ctx.x
     if function == "relu6":
         return onx.node("Clip", x, onx.constant("min", 0), onx.constant("max", 6))
     if function in ("leaky_relu", "elu"):
-        return onx.node("Elu" if function == "elu" else "LeakyRelu", x, alpha=float(ctx.settings["alpha"]))
+        return onx.node("Elu" if function == "elu" else "LeakyRelu", x, alpha=float(ctx.settings.alpha))
     if function == "prelu":
         return onx.node("PRelu", x, *ctx.stored(onx, "weight", shape=ctx.per_channel))
     if function == "silu":
@@ -96,7 +96,7 @@ def _write_nonlinear(onx: Builder, ctx: LayerContext) -> str:
     if function == "mish":  # the op came after our opset
         return onx.node("Mul", x, onx.node("Tanh", onx.node("Softplus", x)))
     if function == "power":
-        return onx.node("Pow", x, onx.constant("exponent", ctx.settings["alpha"]))
+        return onx.node("Pow", x, onx.constant("exponent", ctx.settings.alpha))
     if function == "hard_sigmoid":
         return onx.node("HardSigmoid", x, alpha=1 / 6, beta=0.5)
     return onx.node(next(op for op, ours in _PLAIN.items() if ours == function), x)
@@ -104,18 +104,18 @@ def _write_nonlinear(onx: Builder, ctx: LayerContext) -> str:
 
 @writes("clip")
 def _write_clip(onx: Builder, ctx: LayerContext) -> str:
-    bounds = {"min": ctx.settings["low"], "max": ctx.settings["high"]}
+    bounds = {"min": ctx.settings.low, "max": ctx.settings.high}
     inputs = ("" if bound is None else onx.constant(key, bound) for key, bound in bounds.items())
     return onx.node("Clip", ctx.x, *inputs)
 
 
 @writes("softmax")
 def _write_softmax(onx: Builder, ctx: LayerContext) -> str:
-    return onx.node("LogSoftmax" if ctx.settings["log"] else "Softmax", ctx.x, axis=ctx.channel_axis)
+    return onx.node("LogSoftmax" if ctx.settings.log else "Softmax", ctx.x, axis=ctx.channel_axis)
 
 
 @writes("dropout")
 def _write_dropout(onx: Builder, ctx: LayerContext) -> str:
-    probability = np.float32(ctx.settings["probability"])
+    probability = np.float32(ctx.settings.probability)
     below_one = np.nextafter(np.float32(1), np.float32(0))  # ONNX's ratio can't be 1
     return onx.node("Dropout", ctx.x, onx.constant("ratio", min(probability, below_one)))

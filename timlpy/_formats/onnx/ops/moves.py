@@ -122,7 +122,7 @@ def _concat(node: OnnxNode) -> Array | TensorView:
 
 @writes("concat")
 def _write_concat(onx: Builder, ctx: LayerContext) -> str:
-    axis = ctx.settings["axis"]
+    axis = ctx.settings.axis
     return onx.node("Concat", *ctx.inputs, axis=ctx.channel_axis if axis is None else axis)
 
 
@@ -133,4 +133,4 @@ def _write_reshape(onx: Builder, ctx: LayerContext) -> str:
 
 @writes("transpose")
 def _write_transpose(onx: Builder, ctx: LayerContext) -> str:
-    return onx.transpose(ctx.x, ctx.settings["axes"])
+    return onx.transpose(ctx.x, ctx.settings.axes)

@@ -89,7 +89,7 @@ def _is_uniform_scale(step: Step) -> bool:
 @channels_first
 def _write_batch_norm(onx: Builder, ctx: LayerContext) -> str:
     stored = ctx.stored(onx, "weight", "bias", "running_mean", "running_var")
-    epsilon, momentum = float(ctx.settings["eps"]), 1.0 - ctx.settings["momentum"]
+    epsilon, momentum = float(ctx.settings.eps), 1.0 - ctx.settings.momentum
     return onx.node("BatchNormalization", ctx.x, *stored, epsilon=epsilon, momentum=momentum)
 
 
@@ -107,11 +107,11 @@ def _write_norm(onx: Builder, ctx: LayerContext) -> str:
     return onx.transpose(result, SWAP_STEPS_AND_FEATURES)
 
 
-def _norm_of_image(onx: Builder, x: str, settings: dict[str, Any]) -> str:
-    size, region = settings["size"], settings["region"]
-    beta, k = float(settings["beta"]), float(settings["k"])
+def _norm_of_image(onx: Builder, x: str, settings: Any) -> str:
+    size, region = settings.size, settings.region
+    beta, k = float(settings.beta), float(settings.k)
     kernel = [size, size] if region == "in_map_2d" else [1, size]
-    alpha = float(settings["alpha"]) * (1 if settings["scaled"] else kernel[0] * kernel[1])
+    alpha = float(settings.alpha) * (1 if settings.scaled else kernel[0] * kernel[1])
     if alpha == 0 or beta == 0:  # ONNX Runtime's LRN refuses these, and the divisor is a constant
         return onx.node("Div", x, onx.constant("divisor", k**beta))
     if region == "cross_map":

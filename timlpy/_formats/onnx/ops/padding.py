@@ -37,6 +37,6 @@ def _pad(node: OnnxNode) -> Value:
 def _write_pad(onx: Builder, ctx: LayerContext) -> str:
     before, after = zip(*ctx.layer._sides, strict=True)
     inputs = [ctx.x, onx.integers("pads", [0, *before, 0, *after])]
-    if ctx.settings["value"]:
-        inputs.append(onx.constant("value", ctx.settings["value"]))
-    return onx.node("Pad", *inputs, mode=ctx.settings["mode"])
+    if ctx.settings.value:
+        inputs.append(onx.constant("value", ctx.settings.value))
+    return onx.node("Pad", *inputs, mode=ctx.settings.mode)

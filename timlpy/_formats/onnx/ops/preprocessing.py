@@ -77,7 +77,7 @@ def _write_input(onx: Builder, ctx: LayerContext) -> str:
         x = onx.node("Pad", x, onx.integers("pads", [0, 0, top, left, 0, 0, bottom, right]))
         shape = shape[0], shape[1] + top + bottom, shape[2] + left + right
     for op, key, neutral in (("Sub", "mean", 0), ("Mul", "scale", 1)):
-        setting = ctx.settings[key]
+        setting = getattr(ctx.settings, key)
         values = np.asarray(neutral if setting is None else setting, np.float32)
         if values.ndim == 3:
             values = np.pad(values, ((0, 0), (top, bottom), (left, right)))

@@ -114,13 +114,13 @@ def _alike(ours: Resized, theirs: Resized) -> bool:
 @writes("resize")
 @channels_first
 def _write_resize(onx: Builder, ctx: LayerContext) -> str:
-    ours, method = samplings(ctx.layer, ctx.shape), ctx.settings["method"]
-    coordinates = ctx.settings["coordinates"]
+    ours, method = samplings(ctx.layer, ctx.shape), ctx.settings.method
+    coordinates = ctx.settings.coordinates
     if coordinates not in _IN_OUR_OPSET:
         coordinates = "asymmetric" if method == "nearest" and not coordinates else "half_pixel"
     options = {"mode": method, "coordinate_transformation_mode": coordinates}
     if method == "nearest":
-        options["nearest_mode"] = ctx.settings["rounding"] or "floor"
+        options["nearest_mode"] = ctx.settings.rounding or "floor"
     theirs = [each._replace(coordinates=coordinates) for each in ours]
     scales = [1 if each.inputs == each.outputs else each.scale or 0 for each in ours]
     fit = all(  # ONNX's checker multiplies in float64

@@ -80,9 +80,9 @@ def require_whole_sequences(node: OnnxNode, index: int, steps: int) -> None:
 @writes("slice")
 def _write_slice(onx: Builder, ctx: LayerContext) -> str:
     settings = ctx.settings
-    axis = axis_of(settings["axis"], len(ctx.shape) + 1)
+    axis = axis_of(settings.axis, len(ctx.shape) + 1)
     size = ctx.shape[axis - 1]
-    kept = range(size)[settings["start"] : settings["stop"] : settings["step"]]
+    kept = range(size)[settings.start : settings.stop : settings.step]
     end = kept.stop if kept.stop >= 0 else -size - 1
     bounds = {"starts": kept.start, "ends": end, "axes": axis, "steps": max(-size, min(kept.step, size))}
     return onx.node("Slice", ctx.x, *(onx.integers(key, [value]) for key, value in bounds.items()))

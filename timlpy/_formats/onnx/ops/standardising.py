@@ -63,7 +63,7 @@ def _group_norm(node: OnnxNode) -> Standardised:
 def _write_layer_norm(onx: Builder, ctx: LayerContext) -> str:
     there, back = ((0, 2, 3, 1), (0, 3, 1, 2)) if len(ctx.shape) == 3 else ((), ())
     x, stored = onx.transpose(ctx.x, there) if there else ctx.x, ctx.stored(onx, *NEUTRAL)
-    y = onx.node("LayerNormalization", x, *stored, axis=-1, epsilon=float(ctx.settings["eps"]))
+    y = onx.node("LayerNormalization", x, *stored, axis=-1, epsilon=float(ctx.settings.eps))
     return onx.transpose(y, back) if back else y
 
 
@@ -71,7 +71,7 @@ def _write_layer_norm(onx: Builder, ctx: LayerContext) -> str:
 @channels_first
 def _write_group_norm(onx: Builder, ctx: LayerContext) -> str:
     """Our opset has only instance normalisation, so each group becomes one channel for it."""
-    groups, epsilon = ctx.settings["groups"], float(ctx.settings["eps"])
+    groups, epsilon = ctx.settings.groups, float(ctx.settings.eps)
     shape = ctx.shape[::-1] if len(ctx.shape) == 2 else ctx.shape
     if groups == shape[0] and len(shape) > 1:
         return onx.node("InstanceNormalization", ctx.x, *ctx.stored(onx, *NEUTRAL), epsilon=epsilon)

@@ -13,14 +13,14 @@ from timlpy._formats.onnx.export import Builder, LayerContext, writes
 @writes("past")
 def _write_past(onx: Builder, ctx: LayerContext) -> str:
     settings, shape = ctx.settings, tuple(ctx.layer._shape)
-    axis, steps = len(shape) - 1, settings["steps"]  # the rows' axis, after the batch
+    axis, steps = len(shape) - 1, settings.steps  # the rows' axis, after the batch
     x, new = ctx.x, ctx.shape[axis - 1]
     if steps:
         kept = _first(onx, ctx, "rows", (*shape[: axis - 1], steps, *shape[axis:]))
         x = onx.node("Concat", kept, x, axis=axis)
     # A state starts as zeros, which is all that a convolution's padding asks for.
-    if settings["warm_up"] or (settings["mode"], settings["value"]) != ("constant", 0):
-        until, clock = onx.constant("until", steps + settings["warm_up"]), _first(onx, ctx, "clock", (1,))
+    if settings.warm_up or (settings.mode, settings.value) != ("constant", 0):
+        until, clock = onx.constant("until", steps + settings.warm_up), _first(onx, ctx, "clock", (1,))
         onx.last_state("clock", onx.node("Min", onx.node("Add", clock, onx.constant("new", new)), until))
         early = onx.node("Sub", until, clock)
         x = _warmed_up(onx, ctx, x, onx.reshape(early, [1] * len(shape)))
@@ -40,10 +40,10 @@ def _first(onx: Builder, ctx: LayerContext, part: str, shape: tuple[int, ...]) -
 
 def _warmed_up(onx: Builder, ctx: LayerContext, x: str, early: str) -> str:
     """`x` with each sample's first `early` rows replaced."""
-    rows, value = ctx.layer._shape[-2], ctx.settings["value"]
+    rows, value = ctx.layer._shape[-2], ctx.settings.value
     places = onx.constant("places", np.arange(rows).reshape(-1, 1))
     fill = onx.constant("value", -math.inf if value is None else value)
-    if ctx.settings["mode"] == "edge":
+    if ctx.settings.mode == "edge":
         alone = onx.node("Where", onx.node("Equal", places, early), x, onx.constant("zero", 0))
         first = onx.node("ReduceSum", alone, onx.integers("axes", [-2]))
         fill = onx.node("Where", onx.node("Less", early, onx.constant("rows", rows)), first, fill)

@@ -235,7 +235,7 @@ def _write_conv(onx: Builder, ctx: LayerContext) -> str:
         strides=stride,
         dilations=dilation,
         pads=before + after,
-        group=ctx.settings["groups"],
+        group=ctx.settings.groups,
         output_padding=extra,
     )
 
@@ -243,16 +243,16 @@ def _write_conv(onx: Builder, ctx: LayerContext) -> str:
 @writes("pooling")
 @channels_first
 def _write_pooling(onx: Builder, ctx: LayerContext) -> str:
-    mean = ctx.settings["method"] == "mean"
+    mean = ctx.settings.method == "mean"
     op = "AveragePool" if mean else "MaxPool"
-    if ctx.settings["kernel"] == "global":
+    if ctx.settings.kernel == "global":
         return onx.node("Global" + op, ctx.x)
     kernel, stride, _, before, after = _window(ctx)
     area = slice(1, 3) if len(ctx.shape) == 3 else slice(0, 1)
     room = np.array(ctx.shape[area]) + before + after - kernel
     last = np.array(ctx.layer._shape[area]) - 1
     overhang = np.maximum(last * stride - room, 0)  # of the last window, past the padding
-    counts = bool(mean and ctx.settings["count_padding"] and any(before + after))
+    counts = bool(mean and ctx.settings.count_padding and any(before + after))
     x, pads = ctx.x, before + after
     options: dict[str, Any] = {"count_include_pad": int(counts)} if mean else {}
     # Runtimes disagree on ceil_mode in two cases, which are spelled out instead.

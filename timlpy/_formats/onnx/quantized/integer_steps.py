@@ -16,7 +16,7 @@ from timlpy._formats.onnx.quantized.integer_weights import (
 from timlpy._formats.onnx.quantized.quantized_tensors import ROUND
 from timlpy._layers.integers import Quantized
 from timlpy._layers.origins import Origins
-from timlpy._numbers.formats import SOFTMAX, Quantization
+from timlpy._numbers.formats import INT8, SOFTMAX, Quantization
 from timlpy._support.mapped import Spool
 
 _MOVES = ("Reshape", "Transpose", "Slice", "Pad", "Dropout", "Concat", "Maximum")
@@ -47,10 +47,10 @@ def _with_relus(steps: list[Step]) -> list[Step]:
     """Quantisers drop a ReLU where the range starts at 0. It costs nothing, and a float copy needs it."""
     readers, result = _readers(steps), list[Step]()
     for step in steps:
-        if step.kind == ROUND and step.settings["numbers"].zero_point == -128:
+        if step.kind == ROUND and step.settings["numbers"].zero_point == INT8.low:
             source = step.inputs[0]
             if source.kind in _TAKE_A_RELU and readers[source] == 1:
-                is_relu6 = math.isclose(255 * step.settings["numbers"].scale, 6, rel_tol=1e-6)
+                is_relu6 = math.isclose(INT8.steps * step.settings["numbers"].scale, 6, rel_tol=1e-6)
                 step.inputs = (source.then("Nonlinear", function="relu6" if is_relu6 else "relu"),)
                 result += step.inputs
         result.append(step)
@@ -105,7 +105,7 @@ def _rounding(step: Step) -> Quantized:
     numbers, source = step.settings["numbers"], step.inputs[0]
     while source.kind in ("Reshape", "Transpose", ROUND):
         source = source.inputs[0]
-    is_close = numbers.zero_point == -128 and math.isclose(numbers.scale, 1 / 255, rel_tol=1e-6)
+    is_close = numbers.zero_point == INT8.low and math.isclose(numbers.scale, 1 / INT8.steps, rel_tol=1e-6)
     if source.kind == "Softmax" and is_close and _held(step.inputs[0]) == SOFTMAX:
         numbers = SOFTMAX
     return Quantized(numbers, (numbers,))

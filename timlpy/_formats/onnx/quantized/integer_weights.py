@@ -10,13 +10,14 @@ import numpy as np
 from timlpy._formats.importing.allowance import Array
 from timlpy._formats.importing.graph import Step
 from timlpy._layers.integers import SCALE, per_channel_integers, safe_scales
-from timlpy._numbers.formats import Quantization
+from timlpy._numbers.folding import fold_affine
+from timlpy._numbers.formats import INT8, Quantization
 from timlpy._support.mapped import PIECE_VALUES, Spool, gathered
 
 _WHOLE = 1e-3  # how far float32 can put a weight from its integer
 _MOST_ERROR = 0.25  # in steps of the output
 _ONE = 64  # a mean's weight. With 1, the first of a sum's two roundings would often change the result.
-_MOST_TAPS = 2**31 // (_ONE * 256)
+_MOST_TAPS = 2**31 // (_ONE * 2**INT8.bits)
 
 
 def product_weights(
@@ -34,7 +35,7 @@ def product_weights(
     def pieces() -> Iterator[Array]:
         for rows in (slice(start, start + count) for start in range(0, len(weight), count)):
             multiples = gathered(weight[rows]).reshape(-1, weight[0].size) / scales[rows, None]
-            whole = np.rint(multiples).clip(-128, 127)
+            whole = np.rint(multiples).clip(INT8.low, INT8.high)
             missed = abs(multiples - whole)
             errors[rows] = np.where(missed < _WHOLE, 0, missed).sum(axis=1) * scales[rows]
             yield whole
@@ -52,10 +53,7 @@ def product_weights(
 def per_channel_weights(step: Step, source: Quantization, output: Quantization) -> dict[str, Array] | None:
     """For a Scale or a BatchNorm."""
     values = {key: np.array(each, np.float64) for key, each in step.weights.items()}
-    factors = values["weight"]
-    if step.kind == "BatchNorm":
-        factors = factors / np.sqrt(values["running_var"] + step.settings["eps"])
-    shifts = values.get("bias", 0) - values.get("running_mean", 0) * factors
+    factors, shifts = fold_affine(**values, eps=step.settings.get("eps", 0.0))
     stored = per_channel_integers(factors, shifts, source)
     errors = abs(stored["weight"] * stored["weight" + SCALE].astype(np.float64) - factors)
     return _if_close(step, stored, errors, shifts, source, output)
@@ -71,7 +69,7 @@ def _if_close(
 ) -> dict[str, Array] | None:
     """`stored`, unless some input could show its error. `errors` sums those of each output's weights."""
     unit = source.scale * stored["weight" + SCALE].astype(np.float64)
-    worst = 255 * source.scale * errors + abs(stored["bias"] * unit - bias)
+    worst = INT8.steps * source.scale * errors + abs(stored["bias"] * unit - bias)
     if not (worst <= _MOST_ERROR * output.scale).all():
         return None
     return {key: values for key, values in stored.items() if key != "bias" or key in step.weights}

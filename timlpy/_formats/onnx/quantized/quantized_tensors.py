@@ -14,7 +14,7 @@ from timlpy._formats.importing.tensors.scaling import affine, clip
 from timlpy._formats.importing.tensors.views import Pending, TensorView, Value
 from timlpy._formats.onnx.file.storage import dtype_of
 from timlpy._formats.onnx.nodes import OnnxNode
-from timlpy._numbers.formats import Quantization
+from timlpy._numbers.formats import INT8, Quantization
 from timlpy._support.mapped import in_pieces
 
 ROUND = "Round"  # the kind of a step that integer_steps.py replaces
@@ -41,7 +41,7 @@ class QuantParams(NamedTuple):
     @property
     def signed(self) -> Quantization:
         """The same real values as int8."""
-        return Quantization(self.scale, self.zero_point - 128 * (self.dtype == np.uint8))
+        return Quantization(self.scale, self.zero_point + (INT8.low if self.dtype == np.uint8 else 0))
 
 
 @dataclasses.dataclass

@@ -48,10 +48,13 @@ class LayerContext:
 
     tfl: Builder
     layer: Any
-    settings: dict[str, Any]
     sources: list[Any]  # the layers that it reads
     readers: list[Any]
     maps: list[Map]
+
+    @property
+    def settings(self) -> Any:
+        return self.layer._settings
 
     @property
     def shape(self) -> Shape:

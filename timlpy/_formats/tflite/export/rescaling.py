@@ -8,9 +8,9 @@ import numpy as np
 
 from timlpy._formats.importing.allowance import Array, Unsupported
 from timlpy._formats.tflite.export.builder import Builder, Operator, Tensor
-from timlpy._numbers.formats import Quantization
+from timlpy._numbers.formats import INT8, Quantization
 
-_LONGEST_STEP = 255  # from a zero point
+_LONGEST_STEP = INT8.steps  # from a zero point
 _SATURATING = 255.5  # with this factor any sum but 0 saturates, and XNNPACK refuses 256
 _ADD_HEADROOM = 2**20
 _LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
@@ -24,7 +24,7 @@ _FACTOR_LIMITS = {
 
 def saturated(tfl: Builder, x: Tensor, numbers: Quantization) -> Tensor:
     """Floats that QUANTIZE can take. It wraps at 32 bits, as for log(0) or a huge value before a ReLU."""
-    limit = 256 * numbers.scale
+    limit = (_LONGEST_STEP + 1) * numbers.scale
     return tfl.op("MINIMUM", tfl.op("MAXIMUM", x, -limit), limit)
 
 

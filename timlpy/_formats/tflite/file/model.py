@@ -17,7 +17,7 @@ from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.file.blocks import other_quantization, real_blocks
 from timlpy._formats.tflite.file.sparse import densified
 from timlpy._formats.tflite.file.tables import Tables, checked, int32_in, root, text, vector
-from timlpy._numbers.formats import Quantization
+from timlpy._numbers.formats import INT8, Quantization
 from timlpy._support.mapped import MappedFile, Spool, in_pieces
 from timlpy.errors import FormatError
 
@@ -53,8 +53,10 @@ class Tensor:
         """That of an 8-bit tensor with one scale. A uint8 is an int8 with 128 added."""
         if self.type not in ("INT8", "UINT8") or len(self.scales) != 1:
             return None
-        scale, zero_point = float(self.scales[0]), int(self.zero_points[0]) - 128 * (self.type == "UINT8")
-        if not (_SMALLEST_SCALE <= scale < math.inf and -128 <= zero_point <= 127):
+        scale, zero_point = float(self.scales[0]), int(self.zero_points[0])
+        if self.type == "UINT8":
+            zero_point += INT8.low
+        if not (_SMALLEST_SCALE <= scale < math.inf and INT8.low <= zero_point <= INT8.high):
             raise Unsupported(
                 f"the scale {scale:g} with the zero point {self.zero_points[0]}, for {self.type}"
             )

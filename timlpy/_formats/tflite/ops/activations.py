@@ -17,7 +17,7 @@ from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.integers import relabelled
 from timlpy._formats.tflite.nodes import TfliteNode, converts
 from timlpy._layers.integers import Quantized, slope_integers
-from timlpy._numbers.formats import SOFTMAX, Quantization, stored_value
+from timlpy._numbers.formats import INT8, SOFTMAX, Quantization, stored_value
 
 _PLAIN = {op: op.lower() for op in ("TANH", "HARD_SWISH", "ELU", "EXP", "LOG", "SQRT", "ABS")}
 _PLAIN["LOGISTIC"] = "sigmoid"
@@ -96,16 +96,16 @@ def write_clamp(
     x = tfl.converted(x, numbers)
     if (low, high) == _CLAMPS["RELU6"] and not numbers:
         return tfl.op("RELU6", x)
-    if low > -math.inf and not (numbers and stored_value(low, numbers) == -128):
+    if low > -math.inf and not (numbers and stored_value(low, numbers) == INT8.low):
         x = tfl.op("MAXIMUM", x, low)
-    if high < math.inf and not (numbers and stored_value(high, numbers) == 127):
+    if high < math.inf and not (numbers and stored_value(high, numbers) == INT8.high):
         x = tfl.op("MINIMUM", x, high)
     return x
 
 
 @writes("clip")
 def _write_clip(tfl: Builder, ctx: LayerContext) -> Map:
-    low, high, x = ctx.settings["low"], ctx.settings["high"], ctx.maps[0]
+    low, high, x = ctx.settings.low, ctx.settings.high, ctx.maps[0]
     limits = -math.inf if low is None else low, math.inf if high is None else high
     return x._replace(tensor=write_clamp(tfl, x.tensor, *limits, ctx.numbers))
 
@@ -184,7 +184,7 @@ def write_function(
         y = write_function(tfl, tfl.converted(x, None), function, alpha, None)
         if function == "hard_swish" and not _shifts_fit(x.quantization, numbers):
             tfl.in_float.append(tfl.scope)
-        if function in _UNBOUNDED or 255 * x.quantization.scale + 1 >= 2**30 * numbers.scale:
+        if function in _UNBOUNDED or INT8.steps * x.quantization.scale + 1 >= 2**30 * numbers.scale:
             y = saturated(tfl, y, numbers)
         return tfl.converted(y, numbers)
     if function in ("sigmoid", "tanh"):
@@ -196,9 +196,9 @@ def write_function(
 
 @writes("nonlinear")
 def _write_nonlinear(tfl: Builder, ctx: LayerContext) -> Tensor | Map:
-    function, x = ctx.settings["function"], ctx.maps[0]
+    function, x = ctx.settings.function, ctx.maps[0]
     if function != "prelu":
-        return x._replace(tensor=write_function(tfl, x.tensor, function, ctx.settings["alpha"], ctx.numbers))
+        return x._replace(tensor=write_function(tfl, x.tensor, function, ctx.settings.alpha, ctx.numbers))
     slopes: Array = ctx.read("weight")
     slopes, numbers = slope_integers(ctx.layer, slopes) if ctx.numbers else (slopes, None)
     return tfl.op(
@@ -209,7 +209,7 @@ def _write_nonlinear(tfl: Builder, ctx: LayerContext) -> Tensor | Map:
 @writes("softmax")
 def _write_softmax(tfl: Builder, ctx: LayerContext) -> Tensor:
     x = ctx.input()
-    if ctx.settings["log"]:
+    if ctx.settings.log:
         return tfl.op("LOG_SOFTMAX", x)
     if ctx.numbers and x.shape[-1] > _MOST_CLASSES:
         tfl.in_float.append(tfl.scope)

@@ -78,7 +78,7 @@ def write_product(
             yield values
 
     def biases() -> Iterator[Array]:
-        values = ctx.read("bias") if ctx.settings["bias"] else np.zeros(ctx.layer.channel)
+        values = ctx.read("bias") if ctx.settings.bias else np.zeros(ctx.layer.channel)
         for factors, shifts in folded:
             values = values * factors + shifts
         yield values

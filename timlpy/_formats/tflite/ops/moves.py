@@ -118,7 +118,7 @@ def _shuffle(node: TfliteNode) -> TensorView:
 
 @writes("concat")
 def _write_concat(tfl: Builder, ctx: LayerContext) -> Tensor:
-    axis = len(ctx.shape) if ctx.settings["axis"] is None else ctx.axis(ctx.settings["axis"])
+    axis = len(ctx.shape) if ctx.settings.axis is None else ctx.axis(ctx.settings.axis)
     return tfl.concat([ctx.input(index) for index in range(len(ctx.maps))], axis)
 
 
@@ -130,5 +130,5 @@ def _write_reshape(tfl: Builder, ctx: LayerContext) -> Map:
 
 @writes("transpose")
 def _write_transpose(tfl: Builder, ctx: LayerContext) -> Map:
-    x, axes = ctx.maps[0], list(ctx.settings["axes"][1:])
+    x, axes = ctx.maps[0], list(ctx.settings.axes[1:])
     return Map(x.tensor, ctx.layer._shape, tuple(axes.index(axis + 1) for axis in x.order))

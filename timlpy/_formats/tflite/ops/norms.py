@@ -48,19 +48,19 @@ def _write_norm(tfl: Builder, ctx: LayerContext) -> Tensor:
     """TFLite's is for floats only."""
     x, settings = tfl.converted(ctx.image(), None), ctx.settings
     tfl.in_float += [tfl.scope] if ctx.numbers else []
-    size, alpha, beta, k = (settings[key] for key in ("size", "alpha", "beta", "k"))
-    if settings["region"] == "cross_map":
+    size, alpha, beta, k = settings.size, settings.alpha, settings.beta, settings.k
+    if settings.region == "cross_map":
         tfl.micro_lacks("LOCAL_RESPONSE_NORMALIZATION")
-        alpha /= size if settings["scaled"] else 1
+        alpha /= size if settings.scaled else 1
         y = tfl.op("LOCAL_RESPONSE_NORMALIZATION", x, Radius=size // 2, Alpha=alpha, Beta=beta, Bias=k)
         return tfl.converted(y, ctx.numbers)
-    kernel = size if settings["region"] == "in_map_2d" else 1, size
+    kernel = size if settings.region == "in_map_2d" else 1, size
     extents = [
         Extent(length, each, 1, 1, each // 2, each // 2)
         for length, each in zip(x.shape[1:3], kernel, strict=True)
     ]
     squares = write_mean(tfl, tfl.op("MUL", x, x), extents, count_padding=True)
-    base = tfl.op("ADD", tfl.op("MUL", squares, alpha * (1 if settings["scaled"] else math.prod(kernel))), k)
+    base = tfl.op("ADD", tfl.op("MUL", squares, alpha * (1 if settings.scaled else math.prod(kernel))), k)
     return tfl.converted(tfl.op("MUL", x, write_power(tfl, base, -beta)), ctx.numbers)
 
 
@@ -70,7 +70,7 @@ def _write_standardising(tfl: Builder, ctx: LayerContext) -> Tensor:
     if ctx.layer._kind == "layer_norm":
         x, axes = whole, [3]
     else:
-        groups = ctx.settings["groups"]
+        groups = ctx.settings.groups
         x = tfl.reshape(whole, (1, math.prod(whole.shape[1:3]), groups, whole.shape[3] // groups))
         axes = [1, 3]
 
@@ -79,6 +79,6 @@ def _write_standardising(tfl: Builder, ctx: LayerContext) -> Tensor:
         return tfl.op("MEAN", values, tfl.integers("axes", axes), shape=shape, KeepDims=True)
 
     centred = tfl.op("SUB", x, mean(x))
-    variance = tfl.op("ADD", mean(tfl.op("MUL", centred, centred)), ctx.settings["eps"])
+    variance = tfl.op("ADD", mean(tfl.op("MUL", centred, centred)), ctx.settings.eps)
     y = tfl.reshape(tfl.op("MUL", centred, tfl.op("RSQRT", variance)), whole.shape)
     return write_affine(tfl, y, ctx.read("weight"), ctx.read("bias"))

@@ -96,10 +96,10 @@ def _batch_to_space(node: TfliteNode) -> TensorView:
 
 @writes("pad")
 def _write_pad(tfl: Builder, ctx: LayerContext) -> Tensor:
-    x, mode = ctx.input(), ctx.settings["mode"]
+    x, mode = ctx.input(), ctx.settings.mode
     sides = {ctx.axis(axis): pair for axis, pair in enumerate(ctx.layer._sides, 1)}
     if mode != "edge":
-        return tfl.pad(x, sides, ctx.settings["value"], reflect=mode == "reflect")
+        return tfl.pad(x, sides, ctx.settings.value, reflect=mode == "reflect")
     for axis, (before, after) in sides.items():
         x = tfl.gather(x, axis, np.arange(-before, x.shape[axis] + after).clip(0, x.shape[axis] - 1))
     return x

@@ -77,7 +77,7 @@ def _write_resize(tfl: Builder, ctx: LayerContext) -> Tensor:
     x, settings, ours = ctx.image(), ctx.settings, samplings(ctx.layer, ctx.shape)
     for flags in _LINEAR:
         if all(_is_alike(each, flags) for each in ours):
-            op = "RESIZE_BILINEAR" if settings["method"] == "linear" else "RESIZE_NEAREST_NEIGHBOR"
+            op = "RESIZE_BILINEAR" if settings.method == "linear" else "RESIZE_NEAREST_NEIGHBOR"
             size = (*(each.outputs for each in ours), 1)[:2]
             return tfl.op(
                 op,
@@ -87,7 +87,7 @@ def _write_resize(tfl: Builder, ctx: LayerContext) -> Tensor:
                 AlignCorners=flags[0],
                 HalfPixelCenters=flags[1],
             )
-    if ctx.numbers and settings["method"] == "linear":
+    if ctx.numbers and settings.method == "linear":
         tfl.in_float.append(tfl.scope)
         x = tfl.converted(x, None)
     for axis, sampling in enumerate(ours, 1):

@@ -13,7 +13,8 @@ from timlpy._formats.tflite.export.context import LayerContext, Map, writes
 from timlpy._formats.tflite.export.rescaling import relabel, safe_weight_scales, write_add
 from timlpy._formats.tflite.ops.windows import VALID
 from timlpy._layers.integers import SCALE, preprocessing_of
-from timlpy._numbers.formats import Quantization
+from timlpy._numbers.folding import fold_affine
+from timlpy._numbers.formats import INT8, Quantization
 
 
 def write_affine(tfl: Builder, x: Tensor, factors: Array, shifts: Array) -> Tensor:
@@ -29,12 +30,12 @@ def _integer_affine(ctx: LayerContext, x: Tensor, stored: Mapping[str, Array]) -
     lowest = min(weights.min(), 0)
     highest = max(weights.max(), 0)
     pixels = math.prod(x.shape) // len(weights)
-    if not biases.any() and (scales == scales[0]).all() and highest - lowest < 256:
-        zero_point = int(np.clip(0, -128 - lowest, 127 - highest))
+    if not biases.any() and (scales == scales[0]).all() and highest - lowest <= INT8.steps:
+        zero_point = int(np.clip(0, INT8.low - lowest, INT8.high - highest))
         factors = tfl.constant("weight", weights + zero_point, Quantization(float(scales[0]), zero_point))
         x = tfl.reshape(x, (1, pixels, len(weights)))
         return tfl.op("MUL", x, factors, numbers=ctx.numbers)
-    if max(-lowest, highest) > 127:
+    if max(-lowest, highest) > INT8.high:
         raise Unsupported("its integer factors need more than 8 bits")
     if (len(x.shape), x.shape[-1]) != (4, len(weights)):
         x = tfl.reshape(x, (1, 1, pixels, len(weights)))
@@ -59,10 +60,8 @@ def _write_scale(tfl: Builder, ctx: LayerContext) -> Tensor | Map:
         return write_add(tfl, ctx.input(), addend, ctx.numbers)
     if numbers:
         return _integer_affine(ctx, ctx.input(), stored)
-    factors = stored["weight"].astype(np.float64)
-    if "running_var" in stored:
-        factors /= np.sqrt(stored["running_var"].astype(np.float64) + ctx.settings["eps"])
-    shifts = stored.get("bias", 0) - stored.get("running_mean", 0) * factors
+    real = {key: values.astype(np.float64) for key, values in stored.items()}
+    factors, shifts = fold_affine(**real, eps=getattr(ctx.settings, "eps", 0.0))
     product = tfl.open_operator(source.tensor)
     # A Reshape or a Transpose between the two may have made other values the channels.
     is_by_channel = source.order[-1] == (0 if len(ctx.shape) == 3 else len(ctx.shape) - 1)
@@ -78,7 +77,7 @@ def _write_input(tfl: Builder, ctx: LayerContext) -> Tensor | Map:
     layer, source = ctx.layer, ctx.maps[0]
     top, left, bottom, right = layer.input_params.padding
     mean, scale = (
-        np.asarray(0 if ctx.settings[key] is None else ctx.settings[key], np.float32)
+        np.asarray(0 if getattr(ctx.settings, key) is None else getattr(ctx.settings, key), np.float32)
         for key in ("mean", "scale")
     )
     x = source.tensor

@@ -108,7 +108,5 @@ def _gather(node: TfliteNode) -> Operand:
 @writes("slice")
 def _write_slice(tfl: Builder, ctx: LayerContext) -> Tensor:
     x, settings = ctx.input(), ctx.settings
-    axis = ctx.axis(settings["axis"])
-    return tfl.select(
-        x, {axis: range(x.shape[axis])[settings["start"] : settings["stop"] : settings["step"]]}
-    )
+    axis = ctx.axis(settings.axis)
+    return tfl.select(x, {axis: range(x.shape[axis])[settings.start : settings.stop : settings.step]})

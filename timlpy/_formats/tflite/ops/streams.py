@@ -37,11 +37,11 @@ def _past(node: TfliteNode) -> TensorView:
 @writes("past")
 def _write_past(tfl: Builder, ctx: LayerContext) -> Tensor:
     x, settings = ctx.input(), ctx.settings
-    if settings["warm_up"] or settings["mode"] != "constant":
+    if settings.warm_up or settings.mode != "constant":
         raise Unsupported(
             "a TFLite variable starts as a constant, but this waits for the stream's first steps"
         )
-    if not (steps := settings["steps"]):
+    if not (steps := settings.steps):
         return x
 
     def handle(operators: list[Operator]) -> Tensor:
@@ -50,7 +50,7 @@ def _write_past(tfl: Builder, ctx: LayerContext) -> Tensor:
         return tensor
 
     shape = (1, steps, *x.shape[2:])
-    first = tfl.like(x, -math.inf if settings["value"] is None else settings["value"])
+    first = tfl.like(x, -math.inf if settings.value is None else settings.value)
     first.shape, first.pieces = shape, [np.broadcast_to(piece, shape) for piece in first.pieces or ()]
     tfl.start_up.append(Operator("ASSIGN_VARIABLE", [handle(tfl.start_up), first], None, {}))
     variable = handle(tfl.operators)

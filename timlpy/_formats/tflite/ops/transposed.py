@@ -104,7 +104,7 @@ def _mediapipe_transpose_conv(node: TfliteNode) -> TensorView:
 @writes("conv_transpose")
 def _write_conv_transpose(tfl: Builder, ctx: LayerContext) -> Tensor:
     """TFLite's has no groups and no dilation, so the kernel gets zeros in their place."""
-    x, extents, channel, groups = ctx.image(), windows_of(ctx), ctx.layer.channel, ctx.settings["groups"]
+    x, extents, channel, groups = ctx.image(), windows_of(ctx), ctx.layer.channel, ctx.settings.groups
     rows, cols = extents
     area = (*ctx.layer._shape[1:],) if len(ctx.shape) == 3 else (ctx.layer._shape[0], 1)
 
@@ -131,7 +131,7 @@ def _write_conv_transpose(tfl: Builder, ctx: LayerContext) -> Tensor:
         0 if is_same else max(each.before + size - whole, 0)
         for each, size, whole in zip(extents, area, made, strict=True)
     ]
-    bias = tfl.constant("bias", ctx.read("bias") if ctx.settings["bias"] else np.zeros(channel))
+    bias = tfl.constant("bias", ctx.read("bias") if ctx.settings.bias else np.zeros(channel))
     inputs = weights, x, tfl.constant("zeros", np.zeros(channel)) if any(extra) else bias
     y = tfl.op("TRANSPOSE_CONV", tfl.integers("shape", shape), *inputs, shape=shape, **options)
     if any(extra):  # pixels that no kernel reaches have the bias too

@@ -33,15 +33,15 @@ def _first(ctx: LayerContext, index: int, width: int, sample: Tensor) -> Tensor:
 
 
 def _steps(ctx: LayerContext, reason: str) -> range:
-    if ctx.settings["stateful"]:
+    if ctx.settings.stateful:
         raise Unsupported(f"{reason}, and its steps, spelled out, would keep no state")
     if ctx.shape[0] > _MOST_STEPS:
         raise Unsupported(f"{reason}, and at most {_MOST_STEPS} steps are spelled out, not {ctx.shape[0]:,}")
-    return range(ctx.shape[0])[:: -1 if ctx.settings["reverse"] else 1]
+    return range(ctx.shape[0])[:: -1 if ctx.settings.reverse else 1]
 
 
 def _result(ctx: LayerContext, outputs: dict[int, Tensor]) -> Tensor:
-    if not ctx.settings["sequence"]:
+    if not ctx.settings.sequence:
         return list(outputs.values())[-1]
     return ctx.tfl.concat([outputs[step] for step in sorted(outputs)], 0)
 
@@ -59,7 +59,7 @@ def _write_gru(tfl: Builder, ctx: LayerContext) -> Tensor:
         gates, fresh = (tfl.select(each, {0: range(step, step + 1)}) for each in hoisted)
         gates = tfl.op("LOGISTIC", tfl.op("ADD", gates, for_gates(state)))
         reset, update = (tfl.select(gates, {1: range(start, start + width)}) for start in (0, width))
-        if ctx.settings["reset_after"]:
+        if ctx.settings.reset_after:
             recalled = tfl.op("MUL", reset, for_fresh(state))
         else:
             recalled = for_fresh(tfl.op("MUL", reset, state))
@@ -70,14 +70,14 @@ def _write_gru(tfl: Builder, ctx: LayerContext) -> Tensor:
 
 def unrolled_lstm(tfl: Builder, ctx: LayerContext, reason: str) -> Tensor:
     settings, steps = ctx.settings, _steps(ctx, reason)
-    width, names = settings["channel"], "fgo" if settings["cifg"] else "ifgo"
+    width, names = settings.channel, "fgo" if settings.cifg else "ifgo"
     hoisted = _product(ctx, "weight_ih", "bias")(tfl.reshape(ctx.input(), ctx.shape))
     recurrent = _product(ctx, "weight_hh", None)
-    projection = _product(ctx, "weight_projection", "bias_projection") if settings["projection"] else None
+    projection = _product(ctx, "weight_projection", "bias_projection") if settings.projection else None
     peepholes = {
         name: ctx.matrix("weight_peephole", row, row + 1)
         for row, name in enumerate(names.replace("g", ""))
-        if settings["peephole"]
+        if settings.peephole
     }
 
     def part(sums: Tensor, name: str) -> Tensor:
@@ -89,7 +89,7 @@ def unrolled_lstm(tfl: Builder, ctx: LayerContext, reason: str) -> Tensor:
 
     def gated(share: Tensor, x: Tensor) -> Tensor:
         tfl.shared.add(x)
-        return tfl.op("MUL", share, write_function(tfl, x, settings["activation"], 0, None))
+        return tfl.op("MUL", share, write_function(tfl, x, settings.activation, 0, None))
 
     def clipped(x: Tensor, limit: float | None) -> Tensor:
         return write_clamp(tfl, x, -limit, limit) if limit else x
@@ -98,13 +98,13 @@ def unrolled_lstm(tfl: Builder, ctx: LayerContext, reason: str) -> Tensor:
     for step in steps:
         sums = tfl.op("ADD", tfl.select(hoisted, {0: range(step, step + 1)}), recurrent(output))
         forget = gate(sums, "f", cell)
-        entry = tfl.op("SUB", tfl.like(forget, 1), forget) if settings["cifg"] else gate(sums, "i", cell)
+        entry = tfl.op("SUB", tfl.like(forget, 1), forget) if settings.cifg else gate(sums, "i", cell)
         cell = clipped(
-            tfl.op("ADD", tfl.op("MUL", forget, cell), gated(entry, part(sums, "g"))), settings["cell_clip"]
+            tfl.op("ADD", tfl.op("MUL", forget, cell), gated(entry, part(sums, "g"))), settings.cell_clip
         )
         output = gated(gate(sums, "o", cell), cell)
         outputs[step] = output = (
-            clipped(projection(output), settings["projection_clip"]) if projection else output
+            clipped(projection(output), settings.projection_clip) if projection else output
         )
     tfl.last_cells[ctx.layer.name] = cell
     return _result(ctx, outputs)

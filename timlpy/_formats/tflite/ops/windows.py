@@ -178,7 +178,7 @@ def _write_conv(tfl: Builder, ctx: LayerContext) -> Tensor:
         x, extents = _padded(tfl, x, extents)
     rows, cols = extents
     options = _window(extents, channel) | {"DilationHFactor": rows.dilation, "DilationWFactor": cols.dilation}
-    inner = x.shape[3] // ctx.settings["groups"]
+    inner = x.shape[3] // ctx.settings.groups
     if inner == 1 < x.shape[3]:
         options["DepthMultiplier"] = channel // x.shape[3]
         return write_product(
@@ -240,13 +240,13 @@ def _reaching(extent: Extent, count: int) -> Extent:
 @writes("pooling")
 def _write_pooling(tfl: Builder, ctx: LayerContext) -> Tensor:
     x, settings = ctx.image(), ctx.settings
-    if (settings["method"], settings["kernel"]) == ("mean", "global"):
+    if (settings.method, settings.kernel) == ("mean", "global"):
         axes = tfl.integers("axes", [1, 2])
         return tfl.op("MEAN", x, axes, shape=(1, 1, 1, x.shape[3]), numbers=ctx.numbers, KeepDims=True)
     extents = _sliding(ctx)
-    if settings["method"] == "mean":
-        return write_mean(tfl, x, extents, count_padding=settings["count_padding"], ceil=settings["ceil"])
-    extents = [_reaching(each, each.count(settings["ceil"])) for each in extents]
+    if settings.method == "mean":
+        return write_mean(tfl, x, extents, count_padding=settings.count_padding, ceil=settings.ceil)
+    extents = [_reaching(each, each.count(settings.ceil)) for each in extents]
     if _padding(extents) is None:
         x, extents = _padded(tfl, x, extents, -math.inf)
     return _pooled(tfl, "MAX_POOL_2D", x, extents)
