@@ -60,6 +60,8 @@ CSRC_FLAGS = [
     "-Wextra",
     *(["-Werror"] if WERROR else []),
 ]
+# The last two have the hooks that kernels include by name; see csrc/targets/README.md.
+KERNEL_FOLDERS = ("csrc/kernels", "csrc/simd", "csrc/targets/desktop")
 # Linux maps code 64 KiB at a time, so the kernels that most networks need are linked side by side.
 USUAL_KERNELS = "conv copy input lent matvec pool softmax sweep table tile transpose winograd"
 
@@ -186,8 +188,10 @@ class Target:
         runtime_flags = [*self.openmp, *(f"-DTIML_HAS_{isa}" for isa in sets)]
         if EMULATE_AVX512:
             runtime_flags.append("-DTIML_EMULATE_AVX512")
-        kernels = [source for source in extension.sources if source.startswith("csrc/kernels/")]
-        kernels.sort(key=lambda source: Path(source).stem not in USUAL_KERNELS.split())
+        kernels = [source for source in extension.sources if source.startswith(KERNEL_FOLDERS)]
+        kernels.sort(
+            key=lambda source: "/integer/" in source or Path(source).stem not in USUAL_KERNELS.split()
+        )
         for source in extension.sources:
             if source.endswith(".pyx"):
                 yield self.compile_cython, source, extension
@@ -195,9 +199,10 @@ class Target:
                 yield self.compile, source, [*CSRC_FLAGS, *runtime_flags]
             elif source not in kernels:
                 yield self.compile, source, CSRC_FLAGS
+        hooks = [f"-I{folder}" for folder in KERNEL_FOLDERS[1:]]
         # Each instruction set's code lies together, so that a process maps none of the others' pages.
         for isa, (header, flags) in sets.items():
-            selection = [f"-DTIML_ISA={isa}", f'-DTIML_SIMD_HEADER="{header}"']
+            selection = [f"-DTIML_ISA={isa}", f'-DTIML_SIMD_HEADER="{header}"', *hooks]
             yield from ((self.compile, source, [*CSRC_FLAGS, *selection, *flags]) for source in kernels)
 
     def compile(self, source, flags):
@@ -300,10 +305,11 @@ setup(
         Extension("timlpy._memory.taken", ["timlpy/_memory/taken.pyx"]),
         Extension(
             "timlpy._runtime",
-            ["timlpy/_runtime.pyx", *files("csrc/runtime/*.c", "csrc/kernels/*.c")],
-            depends=files(
-                "timlpy/*.pxd", "csrc/*.h", "csrc/runtime/*.h", "csrc/kernels/*.h", "csrc/simd/**/*.h"
-            ),
+            [
+                "timlpy/_runtime.pyx",
+                *files("csrc/runtime/*.c", *(f"{folder}/**/*.c" for folder in KERNEL_FOLDERS)),
+            ],
+            depends=files("timlpy/*.pxd", "csrc/**/*.h"),
         ),
     ],
 )

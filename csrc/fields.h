@@ -6,9 +6,11 @@
 
 #include <stdint.h>
 
+#ifndef TIML_EXPORTED /* exported C has narrower fields */
 typedef int64_t timl_int;
 typedef int64_t timl_flag;
 typedef double timl_real;
+#endif
 
 /* A plan's buffers hold the first six. The caller's arrays may also hold any of the others. */
 #define TIML_VALUES_element(V) \

@@ -42,7 +42,8 @@
 /* An integer q stands for scale * (q - zero_point). */
 #define TIML_FIELDS_quantization(F) F(real, scale) F(int, zero_point)
 
-#define TIML_GROUPS(G) G(quantization) G(view) G(source) G(sink) G(window) G(blocking) G(learner)
+#define TIML_GROUPS(G) G(view) TIML_OTHER_GROUPS(G)
+#define TIML_OTHER_GROUPS(G) G(quantization) G(source) G(sink) G(window) G(blocking) G(learner)
 
 #define TIML_FIELDS_input(F) \
     F(view, raw) F(view, output) F(view, means) F(view, scales) F(real, mean) F(real, scale) \
@@ -151,14 +152,14 @@
 #define TIML_FIELDS_group_norm_backward(F) TIML_FIELDS_layer_norm_backward(F) TIML_GROUPED(F)
 
 /* A table of taps is a sparse matrix of (outputs, inputs) in 32-bit words: where each output's taps start, and
- * after the last one's end, each tap as an index and a float weight. */
+ * after the last one's end, each tap as an index and a float weight. With the tables transposed, `resample` is its own gradient. */
 #define TIML_FIELDS_resample(F) F(view, input) F(view, output) F(view, row_taps) F(view, col_taps)
 
 /* `clock` counts the rows that a stream has taken, as far as `until`. */
 #define TIML_FIELDS_warm_up(F) F(view, output) F(view, clock) F(int, until) F(border, mode) F(real, value)
 #define TIML_FIELDS_tick(F) F(view, clock) F(view, output) F(int, rows) F(int, until)
 
-/* The integer ops. `scalers` is a table of four rows with an int32 for each channel; kernels/integer.h explains it.
+/* The integer ops. `scalers` is a table of four rows with an int32 for each channel; kernels/integer/integer.h explains it.
  * A result is then moved by `output_zero`, and kept from `low` to `high`. */
 #define TIML_RESCALING(F) F(view, input) F(view, output) F(view, scalers) F(int, output_zero) F(int, low) F(int, high)
 #define TIML_INTEGER_CONVOLUTION(F) \
@@ -203,8 +204,41 @@
     G(tally) G(sum_squares) G(clip) G(narrow_conv) \
     G(thin_linear) G(thin_linear_backward) G(thin_linear_gradient) G(screen) G(moved_loss)
 
+/* The ops that only exported C has. A `place` is where some constants or scratch start. */
+#define TIML_FIELDS_prepare(F) \
+    F(view, raw) F(view, output) F(view, means) F(view, scales) /* each may be absent, for the number below */ \
+    F(real, mean) F(real, scale) F(window, border) /* only its padding */ F(int, padding) /* the value of an int8 border */
+#define TIML_FIELDS_augment(F) TIML_FIELDS_prepare(F) F(flag, random_crop) F(flag, random_mirror)
+#define TIML_FIELDS_loss_scale(F) \
+    F(view, labels) F(view, class_weight) F(int, index) F(int, classes) F(int, choices) /* the terms of one sample's loss */ \
+    F(real, weight) F(flag, ignores) F(int, ignored)
+
+/* The weight of output o, tap t and a group's input i is at o * output_step + t * tap_step + i. */
+#define TIML_DIRECT(F) F(window, window) F(int, groups) F(int, output_step) F(int, tap_step)
+#define TIML_FIELDS_direct_conv(F) F(source, input) F(sink, output) F(place, weights) TIML_DIRECT(F)
+#define TIML_FIELDS_direct_depthwise(F) TIML_FIELDS_direct_conv(F)
+#define TIML_FIELDS_direct_conv_backward(F) TIML_FIELDS_direct_conv(F)
+#define TIML_FIELDS_direct_conv_gradient(F) F(source, input) F(view, gradient) F(place, sums) TIML_DIRECT(F)
+
+#define TIML_DIRECT_INTEGER(F) \
+    F(view, input) F(view, output) F(place, weights) F(place, biases) F(place, multipliers) F(place, shifts) F(window, window) \
+    F(short, input_zero) F(short, output_zero) F(short, low) F(short, high) F(flag, same_factors)
+#define TIML_FIELDS_direct_integer_conv(F) \
+    TIML_DIRECT_INTEGER(F) F(place, im2col) F(place, widened) /* scratch; each may be absent */ \
+    F(int, groups) F(int, pixels) /* that `im2col` holds */
+#define TIML_FIELDS_direct_integer_depthwise(F) TIML_DIRECT_INTEGER(F) F(place, taps) /* scratch */
+
+#define TIML_EXPORTED_OPS(G) \
+    G(prepare) G(augment) G(loss_scale) G(direct_conv) G(direct_depthwise) G(direct_conv_backward) G(direct_conv_gradient) \
+    G(direct_integer_conv) G(direct_integer_depthwise)
+
 #define TIML_OP_STRUCT(name) typedef struct { TIML_FIELDS_##name(TIML_MEMBER) } timl_##name##_op;
+#ifdef TIML_EXPORTED /* it has a narrower view */
+TIML_OTHER_GROUPS(TIML_GROUP_STRUCT)
+TIML_EXPORTED_OPS(TIML_OP_STRUCT)
+#else
 TIML_GROUPS(TIML_GROUP_STRUCT)
+#endif
 TIML_OPS(TIML_OP_STRUCT)
 
 #endif

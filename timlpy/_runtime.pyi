@@ -36,6 +36,7 @@ class Score(NamedTuple):
 # Each struct's fields, as (name, type). An op's number is its place in OPS, and a layer kind's in PARAMS.
 GROUPS: dict[str, list[tuple[str, str]]]
 OPS: dict[str, list[tuple[str, str]]]
+EXPORTED_OPS: dict[str, list[tuple[str, str]]]
 PARAMS: dict[str, list[tuple[str, str]]]
 ENUMS: dict[str, dict[str, int]]
 ISAS: dict[str, Isa]

@@ -50,6 +50,7 @@ cdef extern from "runtime/runtime.h":
 
     const timl_table timl_group_tables[]
     const timl_table timl_op_tables[]
+    const timl_table timl_exported_op_tables[]
     const timl_table timl_params_tables[]
     const timl_table timl_enum_tables[]
     const timl_isa timl_isas[]
@@ -95,6 +96,7 @@ cdef dict read_isas():
 
 GROUPS = read_tables(timl_group_tables)
 OPS = read_tables(timl_op_tables)
+EXPORTED_OPS = read_tables(timl_exported_op_tables)
 PARAMS = read_tables(timl_params_tables)
 ENUMS = {
     name: {word.lower(): value for value, (word, _) in enumerate(words)}

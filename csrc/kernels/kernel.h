@@ -1,18 +1,11 @@
-/* What every kernel uses: resolved views, loads and stores of either storage type, and even splits. */
+/* What every kernel uses: resolved views, walks over them, and even splits. targets/README.md lists the hooks. */
 #ifndef TIML_KERNEL_H
 #define TIML_KERNEL_H
 
-#include <assert.h>
-#include <math.h>
+#include "frame.h"
 
-#include "runtime/runtime.h"
-#include "simd/vec.h"
-
-typedef timl_int dim;
-
-#define DECLARE_KERNEL(name) void FOR_ISA(timl_##name)(const timl_##name##_op *op, const timl_frame *frame);
-TIML_OPS(DECLARE_KERNEL)
-#define KERNEL(name) void FOR_ISA(timl_##name)(const timl_##name##_op *op, const timl_frame *frame)
+/* Weights sit in panels of this many output channels, one cache line, on every instruction set. */
+#define TIML_PANEL 16
 
 INLINE dim min(dim a, dim b) { return a < b ? a : b; }
 INLINE dim max(dim a, dim b) { return a > b ? a : b; }
@@ -30,7 +23,7 @@ INLINE range part_of(dim total, dim part, dim parts)
     return parts == 1 ? (range){0, total} : (range){total * part / parts, total * (part + 1) / parts};
 }
 
-INLINE range shard_of(dim total, const timl_frame *frame) { return part_of(total, frame->shard, frame->shards); }
+INLINE range shard_of(dim total, const timl_frame *frame) { return HAS_THREADS ? part_of(total, frame->shard, frame->shards) : (range){0, total}; }
 
 /* Those of an output's `rows` that the op is to make now. */
 INLINE range band_of(dim rows, const timl_frame *frame)
@@ -45,15 +38,6 @@ INLINE range shard_of_rows(dim rows, dim parts, const timl_frame *frame)
     return (range){band.begin * parts + share.begin, band.begin * parts + share.end};
 }
 
-/* NULL for an absent view, and for one of the caller's arrays that this run does not have. */
-INLINE void *address(const timl_view *view, const timl_frame *frame)
-{
-    char *base = view->base < 0 ? NULL : frame->run->bases[view->base];
-    if (!base) return NULL;
-    return base + (view->offset + frame->strand * view->strand_step + frame->first_sample * view->slice_step +
-                   frame->time * view->time_step);
-}
-
 INLINE float *copy_of(const timl_view *view, const timl_frame *frame, dim copy)
 {
     float *first = address(view, frame);
@@ -61,33 +45,6 @@ INLINE float *copy_of(const timl_view *view, const timl_frame *frame, dim copy)
 }
 
 INLINE void *scratch(const timl_view *view, const timl_frame *frame) { return copy_of(view, frame, frame->shard); }
-
-/* Floats or halves. */
-typedef struct {
-    void *data;
-    bool half;
-} values;
-
-INLINE values values_of(const timl_view *v, const timl_frame *frame) { return (values){address(v, frame), v->element == TIML_FLOAT16}; }
-
-INLINE values advance(values v, dim elements) { return (values){(char *)v.data + elements * (v.half ? 2 : 4), v.half}; }
-
-INLINE vec load(values v, dim at, dim n)
-{
-    if (__builtin_expect(!v.half, 1)) return vec_load_n((const float *)v.data + at, n);
-    const half *p = (const half *)v.data + at;
-    return n >= VEC_LANES ? vec_load_half(p) : vec_load_half_part(p, (int)n);
-}
-
-INLINE void store(values v, dim at, vec x, dim n)
-{
-    if (__builtin_expect(!v.half, 1))
-        vec_store_n((float *)v.data + at, x, n);
-    else if (n >= VEC_LANES)
-        vec_store_half((half *)v.data + at, x);
-    else
-        vec_store_half_part((half *)v.data + at, x, (int)n);
-}
 
 INLINE vec load_or(const float *p, dim at, dim n, float otherwise)
 {
@@ -146,13 +103,6 @@ INLINE prologue prologue_at(const source *s, dim channel, dim n)
 
 INLINE vec unclamped(const prologue *p, vec x) { return vec_fma(x - p->center, p->scale, p->shift); }
 INLINE vec apply(const prologue *p, vec x) { return vec_clamp(unclamped(p, x), p->low, p->high); }
-
-/* The lanes whose gradient passes the clamp. */
-INLINE ivec passes(const prologue *p, vec x)
-{
-    const vec y = unclamped(p, x);
-    return ivec_not((y <= p->low) | (y >= p->high));
-}
 
 INLINE vec read_source(const source *s, values at, dim channel, dim n)
 {
@@ -265,7 +215,7 @@ INLINE void pass_over(span *s, const map *m, dim pixels)
 INLINE values at(const map *m, const span *s) { return pixel(m, s->sample, s->row, s->col); }
 
 /* For maps that may be absent. */
-INLINE values at_or_none(const map *m, const span *s) { return m->values.data ? at(m, s) : m->values; }
+INLINE values at_or_none(const map *m, const span *s) { return m->values.data ? present(at(m, s)) : m->values; }
 
 /* Declares c, the first channel of each vector, and n, the channels left. */
 #define EACH_VECTOR(begin, end) for (dim c = (begin), n = (end) - c; n > 0; c += VEC_LANES, n -= VEC_LANES)

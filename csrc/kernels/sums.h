@@ -1,33 +1,8 @@
-/* Long sums go a chunk of pixels at a time: the chunk stays in cache while each vector of channels visits it,
- * and rounding error grows with the number of chunks, not of pixels. */
+/* Long sums that keep their precision. */
 #ifndef TIML_SUMS_H
 #define TIML_SUMS_H
 
 #include "kernel.h"
-
-enum { CHUNK_PIXELS = 16 };
-
-typedef struct {
-    const float *data;
-    dim count, step;
-} chunk;
-
-/* Pixels are numbered through the whole batch. A chunk stays within a sample, unless each has just one. */
-INLINE chunk chunk_at(const map *m, dim first, dim end)
-{
-    assert(m->rows == 1 && !m->values.half);
-    const dim count = min(CHUNK_PIXELS, end - first), col = first % m->cols;
-    const float *data = pixel(m, first / m->cols, 0, col).data;
-    return m->cols == 1 ? (chunk){data, count, m->sample_stride} : (chunk){data, min(count, m->cols - col), m->col_stride};
-}
-
-/* Also fetches the same place in the next chunk: hardware does not foresee this order. */
-INLINE vec read_chunk(const chunk *k, dim index, dim channel, dim n)
-{
-    const float *p = k->data + index * k->step + channel;
-    __builtin_prefetch((const void *)((uintptr_t)p + sizeof(float) * CHUNK_PIXELS * (uintptr_t)k->step), 0, 2);
-    return vec_load_n(p, n);
-}
 
 /* A sum of any length, in three stages: a float stops growing once it is far larger than its terms. */
 typedef struct {

@@ -84,7 +84,7 @@ typedef struct {
 } timl_table;
 
 /* Each ends in a NULL name. An enum's fields are its values, which have no type. */
-extern const timl_table timl_group_tables[], timl_op_tables[], timl_params_tables[], timl_enum_tables[];
+extern const timl_table timl_group_tables[], timl_op_tables[], timl_exported_op_tables[], timl_params_tables[], timl_enum_tables[];
 
 typedef struct {
     const char *name;

@@ -13,6 +13,7 @@ const timl_table timl_group_tables[] = {TIML_GROUPS(TABLE) TIML_PARAMS_GROUPS(TA
 const timl_table timl_params_tables[] = {TIML_LAYERS(PARAMS){NULL, NULL}};
 const timl_table timl_enum_tables[] = {TIML_ENUMS(ENUM){NULL, NULL}};
 const timl_table timl_op_tables[] = {TIML_OPS(TABLE){NULL, NULL}};
+const timl_table timl_exported_op_tables[] = {TIML_EXPORTED_OPS(TABLE){NULL, NULL}};
 
 #define GEOMETRY(isa) #isa, TIML_LANES_##isa, TIML_TILE_VECTORS_##isa, TIML_TILE_ROWS_##isa(TIML_TILE_VECTORS_##isa), TIML_WIDENS_BYTES_##isa
 #define BUILT(isa) {GEOMETRY(isa), timl_kernels_##isa, timl_fma_burst_##isa}

@@ -2,9 +2,22 @@
 #include "x86.h"
 
 INLINE vec vec_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE vec vec_sqrt(vec a) { return _mm256_sqrt_ps(a); }
+
+/* A NaN in b comes through. Under -ffast-math that takes a test, and a kernel's own test of a is lost as well. */
+#if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
+INLINE vec nan_where_either(vec a, vec b, vec otherwise)
+{
+    vec unordered;
+    __asm__("vcmpunordps %2, %1, %0" : "=x"(unordered) : "x"(a), "x"(b));
+    return _mm256_or_ps(unordered, otherwise);
+}
+INLINE vec vec_max(vec a, vec b) { return nan_where_either(a, b, _mm256_max_ps(a, b)); }
+INLINE vec vec_min(vec a, vec b) { return nan_where_either(a, b, _mm256_min_ps(a, b)); }
+#else
 INLINE vec vec_max(vec a, vec b) { return _mm256_max_ps(a, b); }
 INLINE vec vec_min(vec a, vec b) { return _mm256_min_ps(a, b); }
-INLINE vec vec_sqrt(vec a) { return _mm256_sqrt_ps(a); }
+#endif
 
 INLINE vec vec_load_part(const float *p, int n)
 {

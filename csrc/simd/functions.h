@@ -4,8 +4,12 @@
 
 #include "vec.h"
 
-/* Marks a value that must be rounded just as it is written. Exported C, which may meet -ffast-math, has its own. */
-INLINE vec as_written(vec x) { return x; }
+/* Marks a value that must be rounded just as it is written, even under -ffast-math. */
+INLINE vec as_written(vec x)
+{
+    KEEP_AS_WRITTEN(x);
+    return x;
+}
 
 /* Splits e^x into `power` * (1 + the result), where `power` is a power of two. */
 INLINE vec exp_fraction(vec x, vec *power)

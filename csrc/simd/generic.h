@@ -13,19 +13,19 @@ INLINE vec vec_sqrt(vec a)
     return a;
 }
 
-static __attribute__((noinline, unused)) vec vec_load_part(const float *p, int n)
+NOINLINE vec vec_load_part(const float *p, int n)
 {
     vec v = {0};
     EACH_LANE if (lane < n) v[lane] = p[lane];
     return v;
 }
 
-static __attribute__((noinline, unused)) void vec_store_part(float *p, vec v, int n)
+NOINLINE void vec_store_part(float *p, vec v, int n)
 {
     EACH_LANE if (lane < n) p[lane] = v[lane];
 }
 
-static __attribute__((noinline, unused)) vec vec_load_half(const half *p)
+NOINLINE vec vec_load_half(const half *p)
 {
     ivec bits = {0};
     EACH_LANE bits[lane] = p[lane];
@@ -38,7 +38,7 @@ static __attribute__((noinline, unused)) vec vec_load_half(const half *p)
 }
 
 /* Rounds to nearest, ties to even. */
-static __attribute__((noinline, unused)) void vec_store_half(half *p, vec v)
+NOINLINE void vec_store_half(half *p, vec v)
 {
     const ivec magnitude = (ivec)v & 0x7fffffff;
     const uvec rebased = (uvec)magnitude - (112u << 23);

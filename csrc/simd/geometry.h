@@ -3,8 +3,6 @@
 #ifndef TIML_GEOMETRY_H
 #define TIML_GEOMETRY_H
 
-/* Weights sit in panels of this many output channels, one cache line, on every instruction set. */
-#define TIML_PANEL 16
 #define TIML_MOST_TILE_ROWS 8
 
 /* WIDENS_BYTES: its integer dot product may take 16-bit terms, which need twice the scratch. */

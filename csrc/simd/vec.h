@@ -24,16 +24,9 @@
 #include <string.h>
 
 #include "geometry.h"
+#include "target.h"
 
-#define INLINE static inline __attribute__((always_inline))
-/* Before a loop: unroll it whole, or not at all. */
-#if defined(__clang__) /* its plain `unroll` acts before inlining has made the count a constant */
-#define UNROLL _Pragma("clang loop unroll(full)")
-#define ROLLED _Pragma("nounroll")
-#else
-#define UNROLL _Pragma("GCC unroll 32")
-#define ROLLED _Pragma("GCC unroll 1")
-#endif
+#define INLINE ALWAYS_INLINE
 
 #define TIML_PASTE(a, b) a##_##b
 #define TIML_JOIN(a, b) TIML_PASTE(a, b)
@@ -67,14 +60,6 @@ INLINE ivec bits_of(vec v) { return (ivec)v; }
 INLINE vec vec_with_bits(ivec bits) { return (vec)bits; }
 INLINE vec vec_nan_where(ivec mask, vec v) { return (vec)((ivec)v | mask); }
 
-/* The same number, of which the compiler then knows nothing. It would prepare all that follows from a loop's constants
- * ahead of the loop, which costs more than it saves where the loop is short. */
-INLINE uintptr_t unforeseen(uintptr_t x)
-{
-    __asm__ volatile("" : "+r"(x));
-    return x;
-}
-
 #include TIML_SIMD_HEADER
 
 INLINE ivec ivec_lane_numbers(void)
@@ -103,14 +88,14 @@ INLINE void vec_store_n(float *p, vec v, int64_t n)
         vec_store_part(p, v, (int)n);
 }
 
-static __attribute__((noinline, unused)) vec vec_load_half_part(const half *p, int n)
+NOINLINE vec vec_load_half_part(const half *p, int n)
 {
     half whole[VEC_LANES] = {0};
     for (int lane = 0; lane < n && lane < VEC_LANES; lane++) whole[lane] = p[lane];
     return vec_load_half(whole);
 }
 
-static __attribute__((noinline, unused)) void vec_store_half_part(half *p, vec v, int n)
+NOINLINE void vec_store_half_part(half *p, vec v, int n)
 {
     half whole[VEC_LANES];
     vec_store_half(whole, v);

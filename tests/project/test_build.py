@@ -38,7 +38,7 @@ def universal_build(tmp_path_factory):
     folder = tmp_path_factory.mktemp("universal")
     shutil.copy(CHECKOUT / "setup.py", folder)
     extensions = [path.relative_to(CHECKOUT) for path in CHECKOUT.glob("timlpy/**/*.pyx")]
-    for source in *extensions, "csrc/runtime/cpu.c", "csrc/kernels/tile.c":
+    for source in *extensions, "csrc/runtime/cpu.c", "csrc/kernels/conv/tile.c":
         (folder / source).parent.mkdir(parents=True, exist_ok=True)
         (folder / source).touch()
     for name in "cc", "lipo":

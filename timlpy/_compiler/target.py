@@ -93,7 +93,6 @@ class Target:
     convolutions: Convolutions
     ports: Callable[[Any, bool], Any]  # the `Ports` of a request, in training or not
     costs: Costs
-    files: tuple[str, ...] = ()  # in csrc/; the first to define a name wins
     isa: Isa | None = None  # of its vectors
     alignment: int = 8
     guard: int = 0  # the bytes between buffers

@@ -13,7 +13,7 @@ _WAITING_VALUES = 1 << 14  # rows gather up to this, so that small batches cost 
 
 
 class Row(NamedTuple):
-    """What csrc/kernels/tally.c writes for one sample: `width` values, which are counts or else pairs."""
+    """What the op `tally` writes for one sample: `width` values, which are counts or else pairs."""
 
     classes: int
     width: int

@@ -1,4 +1,4 @@
-"""Real factors as integers, and the kernels' tables of them. See csrc/kernels/integer.h."""
+"""Real factors as integers, and the kernels' tables of them. See csrc/kernels/integer/integer.h."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The processors to plan for. Each is one `Target` record, and for exported C, the files that it names."""
+"""The processors to plan for. Each is one `Target` record; csrc/targets/ has its C."""
 
 from timlpy._targets.cortex_m import CORTEX_M4, CORTEX_M55
 from timlpy._targets.desktop import AVX2, NEON

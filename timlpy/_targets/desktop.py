@@ -26,8 +26,7 @@ DESKTOPS = {  # by instruction set
 
 
 def _exported(name: str) -> Target:
-    files = f"device/{name}.h", f"simd/{name}.h", f"simd/integer/{name}.h"
-    return Target(name, Tiled(), ArenaPorts, Costs(40_000, 20, 2), files, ISAS[name], ALIGNMENT)
+    return Target(name, Tiled(), ArenaPorts, Costs(40_000, 20, 2), ISAS[name], ALIGNMENT)
 
 
 NEON = _exported("neon")

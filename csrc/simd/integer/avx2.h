@@ -23,17 +23,18 @@ INLINE ivec ivec_wide_product(ivec x, const wide_factor *f, int bits)
 
 INLINE wide_factor wide_factor_of(ivec m, ivec right)
 {
-    const __m256i half = _mm256_set1_epi64x(1 << 30), even = (__m256i)right & _mm256_set1_epi64x(UINT32_MAX),
+    const __m256i rounding = _mm256_set1_epi64x(1 << 30), even = (__m256i)right & _mm256_set1_epi64x(UINT32_MAX),
                   odd = _mm256_srli_epi64((__m256i)right, 32);
-    return (wide_factor){
-        {(__m256i)m, _mm256_shuffle_epi32((__m256i)m, 0xf5)},
-        {_mm256_add_epi64(half, _mm256_sllv_epi64(half, even)), _mm256_add_epi64(half, _mm256_sllv_epi64(half, odd))}};
+    return (wide_factor){{(__m256i)m, _mm256_shuffle_epi32((__m256i)m, 0xf5)},
+                         {_mm256_add_epi64(rounding, _mm256_sllv_epi64(rounding, even)),
+                          _mm256_add_epi64(rounding, _mm256_sllv_epi64(rounding, odd))}};
 }
 
 INLINE ivec ivec_high_product(ivec x, ivec m)
 {
-    const __m256i half = _mm256_set1_epi64x(1 << 30);
-    return ivec_wide_product(x, &(wide_factor){{(__m256i)m, _mm256_shuffle_epi32((__m256i)m, 0xf5)}, {half, half}}, 31);
+    const __m256i rounding = _mm256_set1_epi64x(1 << 30);
+    return ivec_wide_product(
+        x, &(wide_factor){{(__m256i)m, _mm256_shuffle_epi32((__m256i)m, 0xf5)}, {rounding, rounding}}, 31);
 }
 
 INLINE bool ivec_any(ivec mask) { return _mm256_movemask_epi8((__m256i)mask) != 0; }

@@ -7,20 +7,20 @@
 INLINE ivec ivec_max(ivec a, ivec b) { return ivec_select(a > b, a, b); }
 INLINE ivec ivec_min(ivec a, ivec b) { return ivec_select(a < b, a, b); }
 
-static __attribute__((noinline, unused)) ivec ivec_high_product(ivec x, ivec m)
+NOINLINE ivec ivec_high_product(ivec x, ivec m)
 {
     for (int lane = 0; lane < VEC_LANES; lane++) x[lane] = (int32_t)(((int64_t)x[lane] * m[lane] + (1 << 30)) >> 31);
     return x;
 }
 
-static __attribute__((noinline, unused)) ivec ivec_load_int8(const int8_t *p, int64_t n)
+NOINLINE ivec ivec_load_int8(const int8_t *p, int64_t n)
 {
     ivec v = {0};
     for (int lane = 0; lane < VEC_LANES && lane < n; lane++) v[lane] = p[lane];
     return v;
 }
 
-static __attribute__((noinline, unused)) void ivec_store_int8(int8_t *p, ivec v, int64_t n)
+NOINLINE void ivec_store_int8(int8_t *p, ivec v, int64_t n)
 {
     for (int lane = 0; lane < VEC_LANES && lane < n; lane++) p[lane] = (int8_t)v[lane];
 }

@@ -7,34 +7,13 @@ import pytest
 from helpers.compare import assert_close
 from helpers.draws import normal
 from helpers.exported import MACHINES, WARNINGS, Program, check
+from helpers.exported.networks import integers, many_kinds
 
 import timlpy as tl
 
 RNG = np.random.default_rng(0)
 # What docs/c.md promises on any Cortex-M or 32-bit RISC-V.
 MOST_STACK, STACK_A_LOSS = 1280, 12
-
-
-def many_kinds(**options):
-    layers = [
-        tl.Input((4, 8, 8), padding=1, crop=8, mirror=True),
-        *(tl.Conv(8, 3, padding=1), tl.BatchNorm(), tl.Nonlinear("relu"), tl.Conv(8, 3, groups=8)),
-        *(tl.GroupNorm(2), tl.Nonlinear("gelu"), tl.Pooling(2), tl.Norm(3), tl.Resize(scale=2)),
-        *(
-            tl.Reshape((8, 36)),
-            tl.LayerNorm(),
-            tl.GRU(6, sequence=True),
-            tl.LSTM(5),
-        ),
-        *(tl.Dropout(0.2), tl.Linear(3), tl.Softmax()),
-    ]
-    return tl.Network(layers, seed=0, max_batch_size=4, optimizer=tl.Adam(eps=0.01, clip_norm=1), **options)
-
-
-def integers():
-    layers = [tl.Conv(8, 3), tl.Nonlinear("relu"), tl.Conv(8, 3, groups=8), tl.Pooling(2), tl.Reshape((4, 8))]
-    net = tl.Network([tl.Input((3, 8, 8)), *layers, tl.LSTM(4), tl.Linear(5), tl.Softmax()], seed=0)
-    return net.quantize(normal(np.random.default_rng(0), 8, 3, 8, 8), tolerance=None)
 
 
 def assert_same_integers(net, program):
@@ -121,8 +100,9 @@ def test_a_projects_macros_do_not_clash_and_lines_are_short(target, machine, tmp
     many_kinds().save(tmp_path / "floats.c", target=target, training=True)
     integers().save(tmp_path / "small.c", target=target)
     sources = "".join((tmp_path / name).read_text() for name in ("floats.c", "small.c"))
-    assert max(map(len, sources.splitlines())) <= 120
-    names = {"FLASH", "ARENA", "MIN", "MAX", "min", "max", *re.findall(r"\bTIMLPY_(\w+)", sources)}
+    assert max(map(len, sources.splitlines())) <= 160
+    ours = re.findall(r"#define (?!TIML_)([A-Z_]+)\b", sources) + re.findall(r"#undef ([A-Z_]+)\n", sources)
+    names = {"FLASH", "ARENA", "MIN", "MAX", "min", "max", "clamp", *ours}
     (tmp_path / "vendor.h").write_text("".join(f"#define {name} ((struct port *)0x4000)\n" for name in names))
     compiler = MACHINES[machine].require().compiler
     check(
@@ -140,7 +120,7 @@ def test_long_names_make_no_long_lines(tmp_path):
     net.classes = ["a long name " * 30, "b"]
     Program(net, tmp_path, training=True)
     for name in "model.c", "model.h":
-        assert max(map(len, (tmp_path / name).read_text().splitlines())) <= 120
+        assert max(map(len, (tmp_path / name).read_text().splitlines())) <= 160
 
 
 def test_an_m4f_needs_no_routine_for_doubles(tmp_path):

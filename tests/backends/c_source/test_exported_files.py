@@ -73,7 +73,7 @@ def test_no_name_breaks_out_of_its_comment(tmp_path):
     net.classes = names
     x = normal(RNG, 2, 4)
     assert_close(first_outputs(Program(net, tmp_path, training=True), x), net.predict(x))
-    assert re.search(r"timl_direct_conv\(.*/\* 猫: 5 \*/", (tmp_path / "model.c").read_text(encoding="utf-8"))
+    assert re.search(r"linear4\(frame\); /\* 猫: 5 \*/", (tmp_path / "model.c").read_text(encoding="utf-8"))
 
 
 @pytest.mark.parametrize("quantized", [False, True])

@@ -13,7 +13,7 @@ import timlpy as tl
 from examples.device import board
 
 HERE = Path(__file__).parent
-WARNINGS = ["-std=c11", "-Wall", "-Wextra", "-Werror"]
+WARNINGS = ["-std=c11", "-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Werror"]
 SANITIZERS = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 TYPES = {"float": np.float32, "int8_t": np.int8, "uint8_t": np.uint8, "int32_t": np.int32}
 INPUT, TARGET, RUN, OUTPUT, TRAIN, RESET, INIT, LEARNED, RESTORE, STACK = range(10)

@@ -1,141 +1,150 @@
-"""A laid-out program as C: constant arguments for each op, and the calls and plain loops that run them."""
+"""A laid-out program as C: a function for each layer, with its ops' arguments, and the loops around them."""
 
 from __future__ import annotations
 
-import math
+import itertools
+import re
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from timlpy._backends.c_source.arguments import Arguments
 from timlpy._backends.c_source.plan import MARKS, Export
-from timlpy._backends.c_source.text import COLUMNS, real, short_name
-from timlpy._ir import Learner, Loop, Op, Step, View
-from timlpy._runtime import OPS
+from timlpy._backends.c_source.text import short_name
+from timlpy._ir import Loop, Op, Step
 from timlpy._support.checks import format_shape
+from timlpy.layers import Layer
 
-_MAPS = ("input", "output", "gradient")
-_LIMITS = {"low": -math.inf, "high": math.inf}
-
-
-class _Place(NamedTuple):
-    """A view of which a kernel takes only the start."""
-
-    view: View
+Lines = Iterator[str]
 
 
 class Calls:
-    """`arguments` defines what `body` passes. The body has a `frame`; in training, `run` and `samples`."""
+    """`functions` defines what `body` calls, and `kinds` are the ops in them.
+
+    In a file that only predicts, they are given the `arena`. In one that trains, they are given a `frame`.
+    """
 
     def __init__(self, export: Export, program: str, members: Mapping[object, str]) -> None:
-        self._export, self._program, self._members = export, program, members
-        layout, graph = export.plan.layouts[program], export.graphs[program]
-        self._places = layout.places
-        self._shapes = {layer.name: layer._shape for layer in export.plan.request.layers}
+        request = export.plan.request
+        self._program, self._has_frame = program, request.training
+        self._arguments = Arguments(export, program, members)
+        self._shapes = {layer.name: layer._shape for layer in request.layers}
+        self._names = _identifiers(request.layers)
         self._fused: dict[str, list[str]] = {}
-        for name, node in graph.node_of.items():
+        for name, node in export.graphs[program].node_of.items():
             self._fused.setdefault(node.name, []).append(name)
+        self._taken: Counter[str] = Counter()
+        steps = export.plan.layouts[program].steps
         self.offsets = export.port_offsets(program)
-        self.arguments: list[str] = []
-        self.body = "".join(f"    {line}\n" for line in self._lines(layout.steps))
+        self.kinds = dict.fromkeys(op.kind for op in _ops(steps))
+        self.functions = ""
+        self.body = _indented(self._calls(steps, False))
 
-    def _lines(self, steps: Sequence[Step]) -> Iterator[str]:
-        for step in steps:
-            if isinstance(step, Loop):
-                yield from self._loop(step)
-            elif step.kind not in MARKS and step.arguments.get("bytes") != 0:
-                yield from self._call(step)
+    def _calls(self, steps: Sequence[Step], has_turn: bool) -> Lines:
+        for owner, group in itertools.groupby((step for step in steps if _ops([step])), _owner):
+            if owner:
+                yield from self._function(list(group), has_turn)
+                continue
+            for step in group:
+                assert isinstance(step, Loop)
+                yield from self._loop(step, self._calls(step.body, not step.sliced))
 
-    def _loop(self, loop: Loop) -> Iterator[str]:
+    def _loop(self, loop: Loop, body: Lines) -> Lines:
         if loop.sliced:
-            yield f"for (; frame.first_sample < samples; frame.first_sample += {loop.count}) {{"
-            yield f"    frame.samples = min(samples - frame.first_sample, {loop.count});"
+            yield f"for (; frame->first_sample < samples; frame->first_sample += {loop.count}) {{"
+            yield f"    frame->samples = min(samples - frame->first_sample, {loop.count});"
+            after = ["frame->first_sample = 0;", "frame->samples = samples;"]
+        elif self._has_frame:
+            yield f"for (; frame->time < {loop.count}; frame->time++) {{"
+            after = ["frame->time = 0;"]
         else:
-            yield f"for (; frame.time < {loop.count}; frame.time++) {{"
-        yield from (f"    {line}" for line in self._lines(loop.body))
-        yield "}"
-        yield (
-            "frame.first_sample = 0, frame.samples = samples;"
-            if loop.sliced
-            else "frame.time = frame.end_row = 0;"
-        )
+            yield f"for (dim turn = 0; turn < {loop.count}; turn++) {{"
+            after = []
+        yield from (f"    {line}" for line in body)
+        yield from ("}", *after)
 
-    def _call(self, op: Op) -> Iterator[str]:
-        name = f"{self._program}{len(self.arguments) + 1}"
-        limits = {
-            field: _LIMITS[field]
-            for field, group in OPS.get(op.kind, ())
-            if field in _LIMITS and group == "real"
-        }
-        arguments = {
-            key: _Place(value)
-            if op.kind.startswith("direct_") and isinstance(value, View) and key not in _MAPS
-            else value
-            for key, value in op.arguments.items()
-        }
-        fields = _one_a_line(self._fields(limits | arguments))
-        self.arguments.append(f"\nstatic const timl_{op.kind}_op {name} = {fields};\n")
-        layers = self._fused.get(op.layer, [op.layer]) if op.phase == "forward" else [op.layer]
-        note = f"{', '.join(map(short_name, layers))}: {format_shape(self._shapes[layers[-1]])}"
-        guard = "if (has_rows(&frame, {}, {}, {})) ".format(*op.rows) if op.rows else ""
-        note += f", {op.phase}" * (op.phase != "forward")
-        yield f"{guard}timl_{op.kind}(&{name}, &frame); /* {note} */"
-        if op.kind == "total":
-            yield f"loss += losses[{op.arguments['index']}].sum;"
+    def _function(self, steps: Sequence[Step], has_turn: bool) -> Lines:
+        """Defines one for some steps of one layer, and calls it."""
+        ops = _ops(steps)
+        name, constants, kinds = self._name_for(ops), list[str](), Counter[str]()
+
+        def statement(op: Op, in_loop: bool) -> str:
+            kinds[op.kind] += 1
+            own = "op" if len(ops) == 1 else f"{op.kind}_op{kinds[op.kind]}"
+            constants.append(f"static const timl_{op.kind}_op {own} = {self._arguments.of(op)};")
+            if op.rows:
+                constants.append("static const timl_band {}_rows = {{{}, {}, {}}};".format(own, *op.rows))
+            context = "frame" if self._has_frame else "arena, turn" if in_loop else "arena, 0"
+            return f"call_{op.kind}(&{own}, {context}, {f'&{own}_rows' if op.rows else 'NULL'});"
+
+        statements = list(self._statements(steps, has_turn, statement))
+        parameters, given = "void *arena", "arena"
+        if self._has_frame:
+            parameters, given = "timl_frame *frame", "frame"
+        elif has_turn:
+            parameters, given = "void *arena, dim turn", "arena, turn"
+        layers = (
+            self._fused.get(ops[0].layer, [ops[0].layer]) if ops[0].phase == "forward" else [ops[0].layer]
+        )
+        note = f"/* {', '.join(map(short_name, layers))}: {format_shape(self._shapes[layers[-1]])} */"
+        self.functions += (
+            f"\n{note}\nstatic void {name}({parameters})\n{{\n{_indented([*constants, *statements])}}}\n"
+        )
+        yield f"{name}({given}); {note}"
+        if ops[-1].kind == "total":
+            yield f"loss += losses[{ops[-1].arguments['index']}].sum;"
             yield "if (run.stopped) return loss;"
 
-    def _fields(self, values: Mapping[str, Any]) -> Iterator[str]:
-        """Zeros, and what is absent, need no mention."""
-        for name, value in values.items():
-            if value is not None and (text := self._value(value)) not in ("0", "{}"):
-                yield f".{name} = {text}"
+    def _statements(
+        self, steps: Sequence[Step], in_loop: bool, statement: Callable[[Op, bool], str]
+    ) -> Lines:
+        for step in steps:
+            if isinstance(step, Loop):
+                yield from self._loop(step, self._statements(step.body, True, statement))
+            elif _ops([step]):
+                yield statement(step, in_loop)
 
-    def _value(self, value: Any) -> str:
-        if isinstance(value, View):
-            return self._view(value)
-        if isinstance(value, _Place):
-            return f"{{{self._start(value.view)}}}"
-        if isinstance(value, tuple):
-            parts = value._asdict() | ({"first_step": 0} if isinstance(value, Learner) else {})  # type: ignore[attr-defined]
-            fields = list(self._fields(parts))
-            if any(isinstance(part, View) for part in value):
-                return _one_a_line(fields)
-            return _braced(fields)
-        if isinstance(value, str):
-            return f"TIML_{value.upper()}"
-        return real(value) if isinstance(value, float) else str(int(value))
-
-    def _view(self, view: View) -> str:
-        buffer = view.buffer
-        holds_the_batch = buffer.per_sample and buffer.owner is None and not self._places[buffer].local
-        fields = {
-            "slice_step": buffer.nbytes * (holds_the_batch and self._program == "train"),
-            "time_step": view.time_step,
-            "element": view.element.name,
-            **dict(zip(View._fields[1:8], view[1:8], strict=True)),
-        }
-        return _braced([self._start(view), *self._fields(fields)])
-
-    def _start(self, view: View) -> str:
-        owner, export = view.buffer.owner, self._export
-        if owner in export.flash and owner not in export.learned.offsets:
-            more = f" + {view.offset}" * bool(view.offset)
-            return f".base = FLASH, .offset = offsetof(flash, {self._members[owner]}){more}"
-        if owner is None:
-            return f".base = ARENA, .offset = {export.offset_of(view, self._program)}"
-        start = export.state[owner].offset if owner in export.state else export.learned.offsets[owner]
-        return f".base = ARENA, .offset = {start + view.offset}"
+    def _name_for(self, ops: Sequence[Op]) -> str:
+        op = ops[-1]
+        name = self._names[op.layer]
+        if self._program == "train":
+            name += f"_{op.phase}"
+        if len(ops) == 1 and op.kind in ("slide", "total", "fill"):
+            name += f"_{op.kind}"
+        self._taken[name] += 1
+        return name if self._taken[name] == 1 else f"{name}_part{self._taken[name]}"
 
 
-def _one_a_line(fields: Iterable[str]) -> str:
-    return "{\n" + textwrap.indent("".join(f"{field},\n" for field in fields), "    ") + "}"
+def _identifiers(layers: Sequence[Layer]) -> dict[str, str]:
+    """Each layer's kind and a number. Its own name may be any text, and is kept only if it has that form."""
+    names = {each.name: each.name for each in layers if re.fullmatch(f"{each._kind}[0-9]{{1,9}}", each.name)}
+    kept, counts = set(names), Counter[str]()
+    for layer in layers:
+        while layer.name not in names:
+            counts[layer._kind] += 1
+            if (name := f"{layer._kind}{counts[layer._kind]}") not in kept:
+                names[layer.name] = name
+    return names
 
 
-def _braced(fields: Sequence[str]) -> str:
-    """Several to a line, with room for the indent and the member's name."""
-    lines = list(fields[:1])
-    for field in fields[1:]:
-        if len(lines[-1]) + len(field) < COLUMNS - 44:
-            lines[-1] += f", {field}"
-        else:
-            lines.append(field)
-    return "{" + ",\n    ".join(lines) + "}"
+def _ops(steps: Sequence[Step]) -> list[Op]:
+    """Those that do something."""
+    found = []
+    for step in steps:
+        if isinstance(step, Loop):
+            found += _ops(step.body)
+        elif step.kind not in MARKS and step.arguments.get("bytes") != 0:
+            found.append(step)
+    return found
+
+
+def _owner(step: Step) -> object:
+    """What the steps of one function have in common; None for a loop that stays outside them."""
+    if isinstance(step, Op) and step.kind == "total":  # the step may end after each
+        return id(step)
+    owners = {(op.layer, op.phase) for op in _ops([step])}
+    return None if len(owners) > 1 or (isinstance(step, Loop) and step.sliced) else owners
+
+
+def _indented(lines: Lines | list[str]) -> str:
+    return textwrap.indent("".join(f"{line}\n" for line in lines), "    ")

@@ -70,6 +70,6 @@ class Learned:
 
 
 def checksum(data: bytes) -> bytes:
-    """As `checksum_of` in csrc/device/training.h."""
+    """As `checksum_of` in csrc/targets/exported/learned.h."""
     sums = np.frombuffer(data, "<u4").cumsum(dtype=np.uint64)
     return struct.pack("<2Q", sums[-1], sums.sum())

@@ -1,4 +1,4 @@
-"""NAME.c: the kernels, the constants, the ops' arguments, and the functions of the header."""
+"""NAME.c: the kernels, the constants, each layer's function, and the functions of the header."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from timlpy._backends.c_source.calls import Calls
 from timlpy._backends.c_source.constants import Constants
 from timlpy._backends.c_source.header import Header
-from timlpy._backends.c_source.kernels import sources_for
-from timlpy._backends.c_source.names import LOWER_NAME, UPPER_NAME, Names
+from timlpy._backends.c_source.kernels import joined, kernel_file
+from timlpy._backends.c_source.names import Names
 from timlpy._backends.c_source.plan import Export
 from timlpy._backends.c_source.text import folded, real
 from timlpy._ir import Rule
@@ -17,21 +17,11 @@ from timlpy._numbers.formats import FLOAT32
 _OPENING = """{origin}
  *
  * {stem}.h says how to call it.
- * This file has its kernels, its weights, the arguments of each op, and last the functions that call them. */
+ * This file has its kernels, its weights, a function for each layer, and last the functions of the header. */
 #include "{stem}.h"
 
 #if {NAME}_TIMLPY_H + 0 != {header_hash}
 #error "{stem}.h is from another export than this file; save or copy both again"
-#endif
-
-#include <math.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <string.h>
-
-/* GCC can make a strided loop count from address 0, take that for a null pointer, and drop the call. */
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC optimize("no-delete-null-pointer-checks")
 #endif
 """
 
@@ -58,9 +48,7 @@ void {name}_run(void *arena)
 {body}}}
 """
 
-_FRAME = """    timl_run run = {{.bases = {{[ARENA] = arena{flash}}}}};
-    timl_frame frame = {{.run = &run, .samples = 1, .shards = 1}};
-"""
+_FRAME = "    timl_frame frame[1];\n    start_frame(frame, arena, {flash}, {rest});\n"
 
 _HEAD = "\nstatic const learned_head first_head = {{{{{:#x}u, {:#x}u}}, {}, {}, 0}};\n"
 
@@ -68,6 +56,20 @@ _START = """    memset(arena, 0, {NAME}_LEARNED_BYTES);
     memcpy(arena, &first_head, sizeof first_head);
     memcpy((char *)arena + {head_bytes}, &constants, {weight_bytes});
     write_checksum(arena, {NAME}_LEARNED_BYTES);
+"""
+
+_STEP = """
+static float train_step(void *arena, int samples, float lr)
+{{
+{checks}    learned_head *head = arena;
+    timl_loss_sums losses[{losses}] = {{{{0, 0, 0}}}};
+    timl_run run = {{.losses = losses, .seed = UINT64_C({seed}), .step = head->step, .rule = TIML_{rule},
+                    .lr = lr, {settings}}};
+    float loss = 0;
+{body}    head->step++;
+    write_checksum(arena, {NAME}_LEARNED_BYTES);
+    return loss;
+}}
 """
 
 _TRAINING = """
@@ -78,16 +80,7 @@ void *{name}_target(void *arena, int index)
 float {name}_train(void *arena, int samples, float lr)
 {{
     if (samples < 1 || samples > {NAME}_MAX_BATCH_SIZE || !is_finite(lr) || lr < 0) return not_a_number();
-{checks}    learned_head *head = arena;
-    timl_loss_sums losses[{losses}] = {{{{0, 0, 0}}}};
-    timl_run run = {{.bases = {{[ARENA] = arena{flash}}}, .losses = losses,
-                    .seed = UINT64_C({seed}), .step = head->step, .rule = TIML_{rule}, .lr = lr,
-                    {settings}}};
-    timl_frame frame = {{.run = &run, .samples = samples, .shards = 1}};
-    float loss = 0;
-{body}    head->step++;
-    write_checksum(arena, {NAME}_LEARNED_BYTES);
-    return loss;
+    return train_step(arena, samples, lr);
 }}
 
 const void *{name}_learned(void *arena) {{ return arena; }}
@@ -111,20 +104,26 @@ def source_text(export: Export, header: Header, rule: Rule | None, seed: int) ->
     target, constants = export.plan.request.target, Constants(export)
     assert target
     calls = {program: Calls(export, program, constants.members) for program in export.plan.layouts}
-    arguments = "".join(text for each in calls.values() for text in each.arguments)
-    functions = _inference(export, calls["run"])
+    stem, flash = header.stem, _flash(export)
+    kinds = dict.fromkeys(kind for each in calls.values() for kind in each.kinds)
+    paths = [f"targets/exported/{'training' if rule else 'predicting'}.h"]
+    kernels = joined([*paths, *(kernel_file(kind, target.name) for kind in kinds)], target.name)
+    entries = (f"TRAINING_ENTRY({kind})" if rule else f"PREDICTING_ENTRY({kind}, {flash})" for kind in kinds)
+    layers = "\n".join(["", *entries, ""])
+    layers += "".join(each.functions for each in calls.values())
+    public = _inference(export, calls["run"], stem)
     if rule:
-        head = _HEAD.format(*export.learned.head)
-        functions = head + functions + _training(export, calls["train"], rule, seed)
-    kernels = sources_for(target).text_for(arguments + functions, {"flash", "constants", "first_head"})
-    stem, names = header.stem, Names(header.stem, kernels, functions)
+        layers += _HEAD.format(*export.learned.head) + _step(export, calls["train"], rule, seed, stem)
+        targets = _by_index(calls["train"].offsets["given"][len(export.ports.inputs) :])
+        public += _TRAINING.format(name=stem.lower(), NAME=stem.upper(), targets=targets)
+    names = Names(stem, kernels)
     yield _OPENING.format(origin=header.origin, stem=stem, NAME=stem.upper(), header_hash=header.hash)
-    yield folded(names.applied(kernels))
+    yield names.opening + kernels
     yield from constants.text()
-    yield folded(names.applied(arguments + functions)) + _AVX2_CLOSING * (target.name == "avx2")
+    yield folded(layers + names.closing + public) + _AVX2_CLOSING * (target.name == "avx2")
 
 
-def _inference(export: Export, calls: Calls) -> str:
+def _inference(export: Export, calls: Calls, stem: str) -> str:
     learned = export.learned
     sizes = {
         "head_bytes": learned.head_bytes,
@@ -134,38 +133,36 @@ def _inference(export: Export, calls: Calls) -> str:
     for buffer, offset, nbytes in export.state.values():
         zero = buffer.quantization.zero_point if buffer.quantization else 0
         reset += f"    memset((char *)arena + {offset}, {zero}, {nbytes});\n"
+    frame = _FRAME.format(flash=_flash(export), rest="NULL, 1") if learned.nbytes else ""
     return _INFERENCE.format(
-        name=LOWER_NAME,
-        start=_START.format(NAME=UPPER_NAME, **sizes) if learned.nbytes else "",
+        name=stem.lower(),
+        start=_START.format(NAME=stem.upper(), **sizes) if learned.nbytes else "",
         reset=reset or "    (void)arena;\n",
         inputs=_by_index(calls.offsets["given"]),
         outputs=_by_index(calls.offsets["taken"]),
-        body=_FRAME.format(flash=_flash(export)) + calls.body if calls.body else "    (void)arena;\n",
+        body=frame + calls.body if calls.body else "    (void)arena;\n",
     )
 
 
-def _training(export: Export, calls: Calls, rule: Rule, seed: int) -> str:
+def _step(export: Export, calls: Calls, rule: Rule, seed: int, stem: str) -> str:
     ports, request = export.ports, export.plan.request
     checks = _LONE_SAMPLE.format(request.part or request.batch) * request.needs_pairs
     for port, offset in zip([*ports.inputs, *ports.targets], calls.offsets["given"], strict=True):
         if port.element == FLOAT32:
             checks += _FINITE.format(offset, port.size)
-    return _TRAINING.format(
+    return _STEP.format(
         checks=checks,
-        name=LOWER_NAME,
-        NAME=UPPER_NAME,
-        targets=_by_index(calls.offsets["given"][len(ports.inputs) :]),
+        NAME=stem.upper(),
         losses=len(ports.targets),
-        flash=_flash(export),
         seed=seed,
         rule=rule.kind.upper(),
         settings=", ".join(f".{key} = {real(getattr(rule, key))}" for key in Rule._fields[2:]),
-        body=calls.body,
+        body=_FRAME.format(flash=_flash(export), rest="&run, samples") + calls.body,
     )
 
 
 def _flash(export: Export) -> str:
-    return ", [FLASH] = (void *)&constants" * bool(export.flash)
+    return "&constants" if export.flash else "NULL"
 
 
 def _by_index(offsets: Sequence[int]) -> str:

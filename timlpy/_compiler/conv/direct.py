@@ -1,4 +1,4 @@
-"""The convolutions of microcontrollers, in csrc/device/: their ops, and their int8 weights in flash."""
+"""The convolutions of microcontrollers, in csrc/targets/: their ops, and their int8 weights in flash."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ class Direct(Convolutions):
         pixels = min(pixels, y.rows * y.cols) if y.element == INT8 else 1
         arguments.update(weights=stored, groups=groups, pixels=pixels)
         if window.taps > 1 or window.padded or terms > exact:
-            arguments["lines"] = e.scratch("lines", ceil_div(pixels * terms, 4), 1)
+            arguments["im2col"] = e.scratch("lines", ceil_div(pixels * terms, 4), 1)
         if blocks.widens and pixels > 1:
             arguments["widened"] = e.scratch("widened", terms, 1)
         return "direct_integer_conv", 1, arguments

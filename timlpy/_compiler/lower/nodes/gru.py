@@ -1,4 +1,4 @@
-"""The GRU, as a time loop of products and two cell ops. csrc/kernels/gru.c has the equations."""
+"""The GRU, as a time loop of products and two cell ops. csrc/kernels/recurrent/gru.c has the rest."""
 
 from __future__ import annotations
 

@@ -104,10 +104,8 @@ class Prepare(Node):
         super().__init__(layer, [source], shape=None if moves_pixels(layer) else source.shape)
         self.quantization, params = source.quantization, layer.input_params
         self._border = POINT.with_padding(*params.padding)
-        self._draws = {
-            "random_crop": training and params.crop is not None,
-            "random_mirror": training and params.mirror,
-        }
+        draws = {"random_crop": params.crop is not None, "random_mirror": params.mirror}
+        self._draws = draws if training and any(draws.values()) else {}
         spare = self._border.top + source.shape[0] + self._border.bottom - self.shape[0]
         self.reach = Reach(1, self._border.top, spare + 1)
         self.works_in_place = not moves_pixels(layer) and source.element == FLOAT32
@@ -120,7 +118,8 @@ class Prepare(Node):
             else _preprocessing(self.layer, raw)
         )
         in_place = (output, raw) if self.works_in_place else ()
-        e.emit("prepare", 1, in_place, raw=raw, output=output, border=self._border, **self._draws, **values)
+        kind = "augment" if self._draws else "prepare"
+        e.emit(kind, 1, in_place, raw=raw, output=output, border=self._border, **self._draws, **values)
         return Source(output)
 
 

@@ -97,7 +97,7 @@ class _Saved(NamedTuple):
 
 
 class IntegerLstm(Recurrent):
-    """csrc/kernels/integer_lstm.c has the equations."""
+    """csrc/kernels/integer/lstm.c has the equations."""
 
     settings: LSTM._Settings
 

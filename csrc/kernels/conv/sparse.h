@@ -1,0 +1,41 @@
+/* The register tile's product, for an A that is half zeros or more, as after a ReLU.
+ *
+ * It takes one row at a time, and only the terms that are not zero. No weight is then used twice in a row, so a segment
+ * of B must stay in the first-level cache. Terms are added in the tile's order, so both give the same sums. */
+#ifndef TIML_SPARSE_H
+#define TIML_SPARSE_H
+
+#include "tile.h"
+
+/* A segment is up to SEGMENT terms that lie `step` apart in A. */
+enum { SPARSE_WIDTH = 64, SEGMENT = 64 };
+
+typedef struct {
+    dim step;
+    bool in_pairs;   /* two rows take every term that either has */
+    uint64_t *marks; /* [segment][row], with a bit for each term that is not zero */
+    float *packed;   /* SEGMENT x SPARSE_WIDTH */
+    float *running;  /* rows x SPARSE_WIDTH */
+} sparsity;
+
+/* Marks the terms of a product whose depth is cut into `blocks`, and says whether skipping beats the tile.
+ * Either its terms lie side by side, or its rows do. */
+#define mark_terms FOR_ISA(timl_mark_terms)
+SHARED bool mark_terms(product p, dim blocks, sparsity *s);
+
+/* Fewer columns do not pay for finding each term. */
+INLINE bool fills_a_sparse_strip(dim columns) { return columns > 2 * TIML_PANEL; }
+
+/* How many of the columns that are `left` go together. It avoids leaving too few for another sparse strip. */
+INLINE dim strip_width(dim left, bool skips)
+{
+    if (!skips || !fills_a_sparse_strip(left)) return min(left, TILE_WIDTH);
+    const dim panels = ceil_div(left, TIML_PANEL);
+    return min(left, panels == 6 || panels == 9 ? 3 * TIML_PANEL : SPARSE_WIDTH);
+}
+
+/* For one block, and up to SPARSE_WIDTH columns. `marks` moves on to the next block's. */
+#define multiply_sparse FOR_ISA(timl_multiply_sparse)
+SHARED void multiply_sparse(const product *p, sparsity *s);
+
+#endif

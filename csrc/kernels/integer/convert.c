@@ -1,0 +1,60 @@
+/* Copies between floats and integers, in any strides. */
+#include "integer.h"
+
+INLINE bool is_integer(const timl_view *view) { return view->element == TIML_INT8 || view->element == TIML_INT16; }
+
+INLINE ivec read_integers(const timl_view *view, const void *start, dim at, dim n)
+{
+    const dim step = view->channel_stride;
+    if (view->element == TIML_INT16) return ivec_load_int16((const int16_t *)start + at, n);
+    if (step == 1) return ivec_load_int8((const int8_t *)start + at, n);
+    int8_t lanes[VEC_LANES] = {0};
+    for (dim lane = 0; lane < min(n, VEC_LANES); lane++) lanes[lane] = ((const int8_t *)start)[at + lane * step];
+    return ivec_load_int8(lanes, VEC_LANES);
+}
+
+static void copy_bytes(const int8_t *from, dim from_step, int8_t *to, dim to_step, dim count)
+{
+    if (from_step == 1 && to_step == 1)
+        memcpy(to, from, (size_t)count);
+    else
+        for (dim i = 0; i < count; i++) to[i * to_step] = from[i * from_step];
+}
+
+/* An absent input stands for `value`. Only int8 maps, and the floats made from them, may have gaps between channels. */
+KERNEL(convert)
+{
+    const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
+    if (!out.values.data) return;
+    const dim from_step = op->input.channel_stride, to_step = op->output.channel_stride;
+    const bool from_integers = in.values.data && is_integer(&op->input), wide = op->output.element == TIML_INT16;
+    const timl_quantization q = op->quantization;
+    for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out)) {
+        const dim from = offset_in(&in, s.sample, s.row, s.col) + s.begin * from_step;
+        const dim to = offset_in(&out, s.sample, s.row, s.col) + s.begin * to_step, count = s.end - s.begin;
+        if (from_integers && is_integer(&op->output)) {
+            assert(op->input.element == TIML_INT8 && !wide);
+            copy_bytes((const int8_t *)in.values.data + from, from_step, (int8_t *)out.values.data + to, to_step,
+                       count);
+            continue;
+        }
+        for (dim c = 0; c < count; c += VEC_LANES) {
+            const dim n = count - c;
+            if (from_integers) {
+                const ivec steps =
+                    read_integers(&op->input, in.values.data, from + c * from_step, n) - (int32_t)q.zero_point;
+                const vec x = vec_from(steps) * (float)q.scale;
+                if (to_step == 1) store(out.values, to + c, x, n);
+                for (dim lane = 0; to_step != 1 && lane < min(n, VEC_LANES); lane++)
+                    store(out.values, to + (c + lane) * to_step, vec_splat(vec_lane(x, lane)), 1);
+                continue;
+            }
+            assert(is_integer(&op->output) && (count == 1 || (to_step == 1 && (!in.values.data || from_step == 1))));
+            const vec x = in.values.data ? load(in.values, from + c, n) : vec_splat((float)op->value);
+            if (wide)
+                ivec_store_int16((int16_t *)out.values.data + to + c, quantized(x, &q, INT16_MAX), n);
+            else
+                ivec_store_int8((int8_t *)out.values.data + to + c, quantized(x, &q, INT8_MAX), n);
+        }
+    }
+}

@@ -1,0 +1,106 @@
+/* One step of an int8 LSTM, after its products. `input` and `recurrent` hold the int16 parts of the gates i, f, g, o
+ * (no i with CIFG), with 12 fraction bits; the gates' values have 15. The int16 `cell` is updated in place:
+ *
+ *   cell = clip(requantize_0(f * cell) + requantize_1(i * activation(g)))
+ *   output = requantize_2(o * activation(cell)) + output_zero
+ *
+ * With ReLU, g and its activation have a scale of their own, and end at `candidate_high`; the cell's ends at
+ * `cell_high`. */
+#include "integer.h"
+
+INLINE ivec as_int16(ivec x) { return ivec_clamp(x, ivec_splat(INT16_MIN), ivec_splat(INT16_MAX)); }
+
+/* table[i] = 65536 * sigmoid(i / 24), between which `place`, with `bits` fraction bits, lies. The result has as many
+ * more. */
+INLINE ivec along_sigmoid(const int32_t *table, ivec place, int bits)
+{
+    enum { LAST = 255 };
+    const ivec index = ivec_min(place >> bits, ivec_splat(LAST));
+    int32_t indices[VEC_LANES], lower[VEC_LANES], upper[VEC_LANES];
+    ivec_store(indices, index);
+    for (int lane = 0; lane < VEC_LANES; lane++) {
+        lower[lane] = table[indices[lane]];
+        upper[lane] = table[indices[lane] + 1];
+    }
+    return (ivec_load(lower) << bits) + (place & ivec_splat((1 << bits) - 1)) * (ivec_load(upper) - ivec_load(lower));
+}
+
+/* These two take three times their argument, with 12 fraction bits. */
+static ivec sigmoid_of(const int32_t *table, ivec x)
+{
+    const ivec upper = ivec_min(along_sigmoid(table, ivec_max(x, -x), 9), ivec_splat(INT16_MAX << 10));
+    return (ivec_select(x < 0, (1 << 25) - 1 - upper, upper) + (1 << 9)) >> 10;
+}
+
+static ivec tanh_of(const int32_t *table, ivec x)
+{
+    const ivec size = along_sigmoid(table, ivec_max(x, -x), 8) - (1 << 23);
+    return (ivec_select(x < 0, -size - 1, size) + (1 << 7)) >> 8;
+}
+
+/* `x` is to be shifted left by `shift` to have 12 fraction bits. */
+INLINE ivec activated(const timl_integer_lstm_cell_op *op, const int32_t *table, ivec x, dim shift, dim high)
+{
+    if (op->function != TIML_TANH && op->function != TIML_SIGMOID)
+        return ivec_clamp(x, ivec_splat(0), ivec_splat((int32_t)high));
+    const ivec tripled =
+        shift >= 0 ? x * ivec_splat(3 << shift) : (3 * x + ivec_splat(1 << (-shift - 1))) >> (int)-shift;
+    return op->function == TIML_TANH ? tanh_of(table, tripled) : sigmoid_of(table, tripled);
+}
+
+typedef struct {
+    const int16_t *input, *recurrent;
+    const int8_t *peephole;
+    scalers peephole_scalers;
+    dim units, n;
+} gate_parts;
+
+INLINE ivec gate_sum(const gate_parts *g, dim gate, dim c)
+{
+    const dim at = gate * g->units + c;
+    return as_int16(ivec_load_int16(g->input + at, g->n) + ivec_load_int16(g->recurrent + at, g->n));
+}
+
+static ivec gate_value(const gate_parts *g, const int32_t *table, dim gate, dim peephole_row, dim c, ivec cell)
+{
+    ivec sum = gate_sum(g, gate, c);
+    if (g->peephole) {
+        const fixed_point f = factor_at(g->peephole_scalers, peephole_row);
+        sum = as_int16(
+            sum + as_int16(requantize(ivec_load_int8(g->peephole + peephole_row * g->units + c, g->n) * cell, &f)));
+    }
+    return sigmoid_of(table, 3 * sum);
+}
+
+KERNEL(integer_lstm_cell)
+{
+    const map cells = map_of(&op->cell, frame), out = map_of(&op->output, frame);
+    const int32_t *table = address(&op->table, frame);
+    const scalers products = scalers_of(&op->scalers, frame);
+    const fixed_point of_kept = factor_at(products, 0), of_fresh = factor_at(products, 1),
+                      of_output = factor_at(products, 2);
+    const limits l = limits_of(op->output_zero, INT8_MIN, INT8_MAX);
+    const ivec clip = ivec_splat((int32_t)op->clip);
+    const dim forget = op->cifg ? 0 : 1;
+    assert(op->cell_shift > -16 && op->cell_shift < 14 && op->table.channels >= 257);
+    gate_parts g = {.peephole = address(&op->peephole, frame),
+                    .peephole_scalers = scalers_of(&op->peephole_scalers, frame),
+                    .units = cells.channels};
+    for (span s = first_span(&cells, frame); s.left > 0; next_span(&s, &cells)) {
+        g.input = (const int16_t *)address(&op->input, frame) + s.sample * op->input.sample_stride;
+        g.recurrent = (const int16_t *)address(&op->recurrent, frame) + s.sample * op->recurrent.sample_stride;
+        int16_t *stored = (int16_t *)cells.values.data + s.sample * cells.sample_stride;
+        for (dim c = s.begin; c < s.end; c += VEC_LANES) {
+            g.n = s.end - c;
+            const ivec before = ivec_load_int16(stored + c, g.n), f = gate_value(&g, table, forget, forget, c, before);
+            const ivec i = op->cifg ? INT16_MAX - f : gate_value(&g, table, 0, 0, c, before);
+            const ivec fresh = activated(op, table, gate_sum(&g, forget + 1, c), 0, op->candidate_high);
+            const ivec sum = as_int16(requantize(f * before, &of_kept)) + as_int16(requantize(i * fresh, &of_fresh));
+            const ivec cell = as_int16(ivec_clamp(sum, -clip, clip)),
+                       o = gate_value(&g, table, forget + 2, forget + 1, c, cell);
+            ivec_store_int16(stored + c, cell, g.n);
+            const ivec output = requantize(o * activated(op, table, cell, op->cell_shift, op->cell_high), &of_output);
+            ivec_store_int8(bytes_at(&out, s.sample, 0, 0) + c, clamp(output, &l), g.n);
+        }
+    }
+}

@@ -1,0 +1,86 @@
+/* Sums, products, maxima and per-channel scales. The output may be an input; a zero stride broadcasts. */
+#include "kernels/kernel.h"
+
+INLINE vec operand_of(const source *s, bool one_channel, values at, dim channel, dim n)
+{
+    return one_channel ? vec_splat(vec_lane(read_source(s, at, 0, 1), 0)) : read_source(s, at, channel, n);
+}
+
+/* `plain` is a constant, which says that all maps are floats with nothing to apply. */
+INLINE void combine(const timl_combine_op *op, const timl_frame *frame, bool plain)
+{
+    source in = source_of(&op->input, frame), other = source_of(&op->other, frame);
+    map out = map_of(&op->output, frame);
+    if (plain) in.plain = other.plain = true, in.map.values.half = other.map.values.half = out.values.half = false;
+    const vec low = vec_splat((float)op->low), high = vec_splat((float)op->high);
+    const dim operation = op->operation;
+    const bool narrow_input = !op->input.map.channel_stride, narrow_other = !op->other.map.channel_stride;
+    const bool are_runs = is_one_run(&in.map) && is_one_run(&other.map) && !in.scale && !other.scale;
+    for (span s = first_span_joined(&out, frame, are_runs && !narrow_input && !(narrow_other && other.map.values.data)); s.left > 0; next_span(&s, &out)) {
+        values a = at(&in.map, &s), b = at_or_none(&other.map, &s), y = at(&out, &s);
+        const dim pixels = pixels_ahead(&s, &out);
+        for (dim i = 0; i < pixels; i++) {
+            EACH_VECTOR(s.begin, s.end) {
+                vec x = operand_of(&in, narrow_input, a, c, n);
+                if (b.data) {
+                    const vec operand = operand_of(&other, narrow_other, b, c, n);
+                    x = operation == TIML_ADD ? x + operand : operation == TIML_MULTIPLY ? x * operand : vec_select(x != x, x, vec_max(x, operand));
+                }
+                store(y, c, vec_clamp(x, low, high), n);
+            }
+            a = advance(a, in.map.col_stride), y = advance(y, out.col_stride);
+            if (b.data) b = advance(b, other.map.col_stride);
+        }
+        pass_over(&s, &out, pixels);
+    }
+}
+
+/* Dense floats of a few channels, as one run. The prologue, and any `other` pixel that serves all, are spread to match. */
+static void combine_run(const timl_combine_op *op, const source *in, const float *x, const float *other, float *y, dim count)
+{
+    const int32_t channels = (int32_t)op->output.channels;
+    const prologue own = prologue_at(in, 0, channels);
+    const vec operands = other ? vec_load_n(other, channels) : vec_zero(), low = vec_splat((float)op->low), high = vec_splat((float)op->high);
+    const bool multiplies = op->operation == TIML_MULTIPLY;
+    ivec lanes = ivec_lane_numbers() % channels;
+    EACH_VECTOR(0, count) {
+        vec value = vec_load_n(x + c, n);
+        if (!in->plain)
+            value = apply(&(prologue){vec_permute(own.center, lanes), vec_permute(own.scale, lanes), vec_permute(own.shift, lanes), own.low, own.high}, value);
+        if (other) value = multiplies ? value * vec_permute(operands, lanes) : value + vec_permute(operands, lanes);
+        vec_store_n(y + c, vec_clamp(value, low, high), n);
+        lanes += VEC_LANES % channels;
+        lanes = ivec_select(lanes >= channels, lanes - channels, lanes);
+    }
+}
+
+INLINE bool is_a_row_of_pixels(const map *m) { return m->rows == 1 && (m->cols == 1 ? m->sample_stride : m->col_stride) == m->channels; }
+
+/* Says whether the op is one for `combine_run`, and if so does it. */
+static bool combine_few_channels(const timl_combine_op *op, const timl_frame *frame)
+{
+    const source in = source_of(&op->input, frame), other = source_of(&op->other, frame);
+    const map out = map_of(&op->output, frame);
+    const float *operand = other.map.values.data;
+    const bool is_one_pixel = out.cols > 1 && other.plain && !other.map.col_stride && op->other.map.channel_stride && op->operation != TIML_MAXIMUM;
+    if (out.channels >= VEC_LANES || !is_a_row_of_pixels(&in.map) || !is_a_row_of_pixels(&out) || !op->input.map.channel_stride || (operand && !is_one_pixel))
+        return false;
+    const bool joins_samples = out.cols == 1;
+    const range pixels = shard_of(joins_samples ? frame->samples : out.cols, frame);
+    for (dim sample = 0; sample < (joins_samples ? 1 : frame->samples); sample++)
+        combine_run(op, &in, (const float *)pixel(&in.map, sample, 0, 0).data + pixels.begin * out.channels,
+                    operand ? operand + sample * other.map.sample_stride : NULL,
+                    (float *)pixel(&out, sample, 0, 0).data + pixels.begin * out.channels, length(pixels) * out.channels);
+    return true;
+}
+
+KERNEL(combine)
+{
+    const source in = source_of(&op->input, frame), other = source_of(&op->other, frame);
+    const bool has_halves = in.map.values.half || other.map.values.half || op->output.element == TIML_FLOAT16;
+    if (VEC_LANES > 1 && !has_halves && combine_few_channels(op, frame)) return;
+    if (VEC_LANES > 1 && in.plain && (other.plain || !other.map.values.data) && !has_halves)
+        combine(op, frame, true);
+    else
+        combine(op, frame, false);
+}

@@ -1,0 +1,2 @@
+/* Here `timl_run` is the runtime's. */
+#include "runtime/runtime.h"

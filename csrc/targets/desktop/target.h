@@ -1,0 +1,16 @@
+/* The library. Its build names the instruction set, as TIML_ISA and TIML_SIMD_HEADER. */
+#ifndef TIML_TARGET_H
+#define TIML_TARGET_H
+
+#include "compiler.h"
+#include "runtime/cpu.h"
+#include <assert.h>
+#include <math.h>
+
+/* Before the prototype of a function that several kernels' files call. */
+#define SHARED
+
+/* The library is never built with -ffast-math. */
+#define KEEP_AS_WRITTEN(x) (void)(x)
+
+#endif

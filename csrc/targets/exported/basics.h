@@ -1,0 +1,26 @@
+/* What every target of exported C begins with. */
+#ifndef TIML_BASICS_H
+#define TIML_BASICS_H
+
+#include "compiler.h"
+#include <math.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <string.h>
+
+#define TIML_EXPORTED
+
+/* All kernels are in one file, and none of their names leaves it. */
+#define SHARED static MAYBE_UNUSED
+
+/* An assert says what the plan has made sure of. */
+#undef assert
+#define assert(condition) ((void)0)
+
+typedef int32_t timl_int;
+typedef int32_t timl_flag;
+typedef int16_t timl_short;
+typedef float timl_real;
+typedef timl_int dim;
+
+#endif

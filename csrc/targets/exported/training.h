@@ -1,0 +1,18 @@
+/* How a file that trains calls its kernels. */
+#ifndef TIML_TRAINING_H
+#define TIML_TRAINING_H
+
+#include "entry.h"
+#include "learned.h"
+#include "run.h"
+
+/* Compiles a kernel, as call_NAME. The layers that have this op share it, which saves flash. It keeps its own stack
+ * frame, so that the deepest one alone counts. */
+#define TRAINING_ENTRY(name) \
+    NOINLINE void call_##name(const timl_##name##_op *op, timl_frame *frame, const timl_band *band) \
+    { \
+        keep_this_call(); \
+        if (has_rows(frame, band)) timl_##name(op, frame); \
+    }
+
+#endif

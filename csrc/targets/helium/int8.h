@@ -1,0 +1,101 @@
+/* The int8 blocks for Helium. */
+#ifndef TIML_INT8_H
+#define TIML_INT8_H
+
+#include "lanes.h"
+#include "targets/microcontroller/products.h"
+
+enum { BLOCK_OUTPUTS = 4, BLOCK_TERMS = 16 };
+
+enum { HELD_PIXELS = 8 };
+
+INLINE factors factors_of(const requantization *r, dim channel)
+{
+    return factors_from(vldrwq_s32(r->multipliers + channel * r->step), vldrbq_s32(r->shifts + channel * r->step));
+}
+
+/* In assembly, or the compiler keeps a pointer for each load. */
+INLINE int8x16_t take_bytes(const int8_t **from)
+{
+    int8x16_t bytes;
+    __asm__("vldrb.8 %q0, [%1], #16" : "=w"(bytes), "+r"(*from) : : "memory");
+    return bytes;
+}
+
+/* sums[pixel][output], for four outputs. It is apart so that its loops have all the registers. */
+NOINLINE void sum_block(const product_job *job, const int8_t *weights, const int8_t *line, dim count, int32_t *sums)
+{
+    const dim blocks = job->terms / BLOCK_TERMS, step = job->line_step;
+    for (; count > 0; count--, line += step, sums += BLOCK_OUTPUTS) {
+        const int8_t *x = line, *w = weights;
+        int32_t sum0 = 0, sum1 = 0, sum2 = 0, sum3 = 0;
+        dim left = blocks;
+        do {
+            const int8x16_t terms = take_bytes(&x);
+            sum0 = vmladavaq_s8(sum0, terms, take_bytes(&w));
+            sum1 = vmladavaq_s8(sum1, terms, take_bytes(&w));
+            sum2 = vmladavaq_s8(sum2, terms, take_bytes(&w));
+            sum3 = vmladavaq_s8(sum3, terms, take_bytes(&w));
+        } while (--left);
+        sums[0] = sum0;
+        sums[1] = sum1;
+        sums[2] = sum2;
+        sums[3] = sum3;
+    }
+}
+
+NOINLINE void gemm(const product_job *job, const int8_t *lines, dim count, int8_t *output)
+{
+    const requantization *r = &job->requantization;
+    const dim step = job->output_step;
+    const int32_t zero = r->zero;
+    int32_t sums[HELD_PIXELS * BLOCK_OUTPUTS];
+    for (dim first = 0; first < count; first += HELD_PIXELS)
+        for (dim c = 0; c < job->outputs; c += BLOCK_OUTPUTS) {
+            const dim pixels = min(count - first, HELD_PIXELS), n = job->outputs - c;
+            sum_block(job, job->weights + c * job->terms, lines + first * job->line_step, pixels, sums);
+            if (job->wide) {
+                requantize_to_int16(r, c, min(n, BLOCK_OUTPUTS), (const uint32_t *)sums, output);
+                continue;
+            }
+            const factors f = factors_of(r, c);
+            const int32x4_t bias = vldrwq_s32(r->biases + c), low = vdupq_n_s32(r->low), high = vdupq_n_s32(r->high);
+            const int32_t *sum = sums;
+            int8_t *to = output + first * step + c;
+            const mve_pred16_t lanes = vctp32q((uint32_t)n);
+            for (dim left = pixels; left > 0; left--, sum += BLOCK_OUTPUTS, to += step)
+                vstrbq_p_s32(to, clamp_lanes(requantize_lanes(vaddq_s32(vldrwq_s32(sum), bias), &f), zero, low, high),
+                             lanes);
+        }
+}
+
+NOINLINE void sum_taps(const depthwise_job *given, const int8_t *x, const int8_t *weights, dim count, uint32_t *sums)
+{
+    const depthwise_job job = *given;
+    for (; count >= 8; count -= 8, x += 8, weights += 8, sums += 8) {
+        int32x4_t even = vdupq_n_s32(0), odd = even;
+        for (const tap_offsets *tap = job.taps; tap != job.end; tap++) {
+            const int16x8_t terms = vsubq_n_s16(vldrbq_s16(x + tap->input), (int16_t)job.input_zero);
+            const int16x8_t by = vldrbq_s16(weights + tap->weight);
+            even = vaddq_s32(even, vmullbq_int_s16(terms, by));
+            odd = vaddq_s32(odd, vmulltq_int_s16(terms, by));
+        }
+        const uint32x4_t places = vidupq_n_u32(0, 2);
+        vstrwq_scatter_shifted_offset_s32((int32_t *)sums, places, even);
+        vstrwq_scatter_shifted_offset_s32((int32_t *)sums + 1, places, odd);
+    }
+    for (; count > 0; count--) sum_channels(&job, x++, weights++, 1, sums++);
+}
+
+NOINLINE void requantize_run(const requantization *given, dim first, dim count, const uint32_t *sums, int8_t *y)
+{
+    const requantization r = *given;
+    const int32x4_t low = vdupq_n_s32(r.low), high = vdupq_n_s32(r.high);
+    for (dim c = 0; c < count; c += 4) {
+        const factors f = factors_of(&r, first + c);
+        const int32x4_t sum = vaddq_s32(vldrwq_s32((const int32_t *)sums + c), vldrwq_s32(r.biases + first + c));
+        vstrbq_p_s32(y + c, clamp_lanes(requantize_lanes(sum, &f), r.zero, low, high), vctp32q((uint32_t)(count - c)));
+    }
+}
+
+#endif

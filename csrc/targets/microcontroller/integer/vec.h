@@ -1,0 +1,36 @@
+/* The integer kernels' vector layer, with one lane. */
+#ifndef TIML_INTEGER_VEC_H
+#define TIML_INTEGER_VEC_H
+
+#include "targets/microcontroller/vec.h"
+
+#define HAS_WIDE_FACTOR 0
+
+INLINE ivec ivec_load(const int32_t *p) { return *p; }
+INLINE void ivec_store(int32_t *p, ivec v) { *p = v; }
+INLINE ivec ivec_load_int8(const int8_t *p, dim n) { return (void)n, *p; }
+INLINE void ivec_store_int8(int8_t *p, ivec v, dim n) { (void)n, *p = (int8_t)v; }
+INLINE ivec ivec_max(ivec a, ivec b) { return a > b ? a : b; }
+INLINE ivec ivec_min(ivec a, ivec b) { return a < b ? a : b; }
+INLINE ivec ivec_clamp(ivec x, ivec low, ivec high) { return ivec_min(high, ivec_max(low, x)); }
+
+/* (x * m + 2^30) >> 31, for m >= 0. */
+INLINE ivec ivec_high_product(ivec x, ivec m) { return (int32_t)(((int64_t)x * m + (1 << 30)) >> 31); }
+
+/* Sums and shifts that wrap, as the instructions do. */
+INLINE ivec ivec_add(ivec a, ivec b) { return (ivec)((uvec)a + (uvec)b); }
+INLINE ivec ivec_shift_left(ivec a, ivec bits) { return (ivec)((uvec)a << (uvec)bits); }
+
+/* For x > 0. */
+INLINE int leading_zeros(uint64_t x)
+{
+    int count = 0;
+    for (int bits = 32; bits; bits /= 2)
+        if (!(x >> (64 - bits))) {
+            x <<= bits;
+            count += bits;
+        }
+    return count;
+}
+
+#endif
