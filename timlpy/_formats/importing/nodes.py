@@ -76,6 +76,7 @@ class Converter:
 
     convert: Callable[[Any], Value | list[Value]]
     rules: dict[str, Any]
+    gives_indices: bool = False  # which are integers in the file, and floats here
 
     def results(self, node: FileNode[Any]) -> list[Value]:
         converted = self.convert(node)
@@ -85,9 +86,11 @@ class Converter:
 class Converters(dict[str, Converter]):
     """By the kinds of op."""
 
-    def register(self, *kinds: str, **rules: Any) -> Callable[[_Convert], _Convert]:
+    def register(
+        self, *kinds: str, gives_indices: bool = False, **rules: Any
+    ) -> Callable[[_Convert], _Convert]:
         def add(convert: Any) -> Any:
-            self.update(dict.fromkeys(kinds, Converter(convert, rules)))
+            self.update(dict.fromkeys(kinds, Converter(convert, rules, gives_indices)))
             return convert
 
         return add

@@ -21,6 +21,7 @@ from timlpy._formats.onnx.file.storage import Storage, dtype_of
 from timlpy._formats.onnx.inputs import OPEN, Declared, Placement, enter
 from timlpy._formats.onnx.nodes import CONVERTERS, FOLDERS, OnnxNode, allows
 from timlpy._formats.onnx.open_batch import OpenBatch
+from timlpy._formats.onnx.ops.moves import cast_type
 from timlpy._formats.onnx.ops.preprocessing import absorb
 from timlpy._formats.onnx.ops.selection import EMBEDDING
 from timlpy._formats.onnx.patterns.converted_nodes import ConvertedNodes
@@ -30,6 +31,7 @@ from timlpy._formats.onnx.quantized.quantized_tensors import QuantizedTensor, on
 from timlpy.errors import FormatError
 
 _MOVING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Gather")
+_CASTS = ("Cast", "CastLike")
 _ADVICE = {
     "If": "its condition comes from the model's input; expected a constant, as from constants=",
     **dict.fromkeys(
@@ -52,7 +54,7 @@ class OnnxConversion(Conversion[str, Operator]):
         self.earlier = ConvertedNodes(storage, self.readers)
         self._storage, self._opset, self._constants = storage, opset, constants
         self._open_batch: OpenBatch | None = None
-        self._integers: set[str] = set()  # tensors of them that come from an input
+        self._integers: set[str] = set()  # tensors of them that are not constants
         self._settings: list[str] = []  # the inputs that may be no samples, but settings
 
     def start(self, inputs: Sequence[Declared], placement: Placement) -> None:
@@ -127,7 +129,7 @@ class OnnxConversion(Conversion[str, Operator]):
         if not self._integers.isdisjoint(operator.inputs):
             if kind in _MOVING:
                 self._integers.update(operator.outputs)
-            elif kind not in ("Cast", "CastLike", *self.MEASURING):
+            elif kind not in (*_CASTS, *self.MEASURING):
                 raise Unsupported(
                     "it works on integers from the model's input; "
                     "expected a Cast to float first, or constants="
@@ -150,6 +152,9 @@ class OnnxConversion(Conversion[str, Operator]):
         if self._open_batch:
             self._open_batch.follow(converter, node, results)
         self.earlier.follow(node, results)
+        casts_a_view = kind in _CASTS and isinstance(results[0], TensorView)
+        if converter.gives_indices or (casts_a_view and cast_type(node).kind != "f"):
+            self._integers.update(operator.outputs)
         for name, value in zip(operator.outputs, results, strict=False):
             if isinstance(value, TensorView) and not value.step.name:
                 value.step.name = name

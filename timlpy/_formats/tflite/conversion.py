@@ -10,13 +10,14 @@ from timlpy._formats.importing.allowance import Array, Unsupported
 from timlpy._formats.importing.conversion import MALFORMED, Conversion, Lost, Operands, described
 from timlpy._formats.importing.graph import Shape, Step
 from timlpy._formats.importing.nodes import Converter
+from timlpy._formats.importing.tensors.indices import are_indices_within
 from timlpy._formats.importing.tensors.scaling import clip
 from timlpy._formats.importing.tensors.views import TensorView, Value
 from timlpy._formats.messages import plain
 from timlpy._formats.tflite import ops  # noqa: F401 (fills the tables)
 from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.file.blocks import other_quantization
-from timlpy._formats.tflite.file.model import Model, Operator
+from timlpy._formats.tflite.file.model import DTYPES, Model, Operator
 from timlpy._formats.tflite.inputs import as_stored, enter
 from timlpy._formats.tflite.integers import relabelled, requantized
 from timlpy._formats.tflite.nodes import CONVERTERS, FOLDERS, TfliteNode
@@ -92,7 +93,7 @@ class TfliteConversion(Conversion[int, Operator]):
 
     def convert(self, converter: Converter, operator: Operator, inputs: list[Value | None]) -> list[Value]:
         node = TfliteNode(self._model, inputs, operator, self.alone_reads_an_input(operator))
-        _check_types(node)
+        _check_types(node, converter)
         results = converter.results(node)
         if len(results) != len(operator.outputs):
             raise Unsupported(f"{len(operator.outputs)} outputs; expected {len(results)}")
@@ -136,15 +137,19 @@ class TfliteConversion(Conversion[int, Operator]):
         return key not in self._unreached
 
 
-def _check_types(node: TfliteNode) -> None:
-    """Maps are floats or quantized bytes. An input of plain integers may be moved, and then cast."""
+def _check_types(node: TfliteNode, converter: Converter) -> None:
+    """Maps are floats or quantized bytes. Plain integers, an input's or indices, may be moved and cast."""
     maps = [node.described(index) for index, each in enumerate(node.inputs) if isinstance(each, TensorView)]
     if not maps or node.kind in _MEASURING:
         return
+    gives_indices = converter.gives_indices
+    if node.kind == "CAST" and node.output.type in DTYPES:
+        gives_indices = are_indices_within(node.value(0), DTYPES[node.output.type])
     for tensor in (*maps, node.output):
         if tensor.details:
             raise Unsupported(f"a map with {other_quantization(tensor.details)}")
         may_be_plain = node.kind in _MOVING or (node.kind == "CAST" and tensor is maps[0])
+        may_be_plain |= gives_indices and tensor is node.output
         if not (tensor.is_float or tensor.quantization or (may_be_plain and not len(tensor.scales))):
             raise Unsupported(f"a map of type {tensor.type}; expected floats, or 8 bits with one scale")
 

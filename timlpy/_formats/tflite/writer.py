@@ -107,6 +107,8 @@ class _Graph:
 
     def _taken_by(self, layer: Any) -> list[Map]:
         maps = [self._maps[name] for name in layer.inputs]
+        if layer._traits.values == "indices":  # it reads any format
+            return maps
         wanted = layer._quantized.inputs if layer._quantized else [None] * len(maps)
         return [
             x._replace(tensor=self._converted(x.tensor, numbers))

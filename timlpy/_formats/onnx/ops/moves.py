@@ -5,10 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from timlpy._formats.importing.allowance import Array, Unsupported, check_rank
+from timlpy._formats.importing.tensors.indices import are_indices_within
 from timlpy._formats.importing.tensors.moves import completed, reshaped, squeezed
 from timlpy._formats.importing.tensors.padding import Padded, with_constants
 from timlpy._formats.importing.tensors.views import Pending, TensorView, Value, axis_of
@@ -31,18 +33,20 @@ def _identity(node: OnnxNode) -> Value:
     return node.value(0)
 
 
+def cast_type(node: OnnxNode) -> np.dtype[Any]:
+    if node.proto.op_type == "Cast":
+        return dtype_of(node.attributes.get("to", 0))
+    return node.constant(1).dtype if node.is_constant(1) else np.dtype(np.float32)
+
+
 @converts("Cast", "CastLike", to=int, saturate=FLAG, round_mode=str)
 def _cast(node: OnnxNode) -> Value:
-    x = node.value(0)
-    if node.proto.op_type == "Cast":
-        dtype = dtype_of(node.attributes.get("to", 0))
-    else:
-        dtype = node.constant(1).dtype if node.is_constant(1) else np.dtype(np.float32)
+    x, dtype = node.value(0), cast_type(node)
     if isinstance(x, np.ndarray):
         if not is_uniform(x):
             node.file.spend(x.shape, dtype.itemsize)
         return node.file.spool.converted(x, dtype)
-    if dtype.kind != "f":
+    if dtype.kind != "f" and not are_indices_within(x, dtype):
         raise Unsupported(f"a cast to {dtype}; expected a floating-point type")
     return x
 

@@ -127,6 +127,8 @@ def on_integers(op: Converter, node: OnnxNode) -> Value | list[Value] | None:
     if not quantized or kind in ("Shape", "Size") or takes_integers(kind):
         return None
     x, params, inputs = quantized[0], quantized[0].params, list(node.inputs)
+    if op.gives_indices:  # the real values are in the same order
+        return op.convert(dataclasses.replace(node, inputs=[x.source]))
     if kind == "Cast":
         return _cast(op, node, x)
     if kind == "Relu":

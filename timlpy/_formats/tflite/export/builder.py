@@ -65,6 +65,7 @@ class Operator:
     output: Tensor | None
     options: dict[str, Any]  # by the schema's names
     intermediates: list[Tensor] = field(default_factory=list)
+    least_version: int = 1  # where its writer knows better than versions.py
     folded: list[tuple[Array, Array]] | None = None  # factors and shifts that its weights will take in
 
 

@@ -25,7 +25,7 @@ def version_of(operator: Operator) -> int:
     """What TensorFlow's converter would give it, for the types, ranks and options that we write."""
     x = operator.inputs[0] if operator.inputs else None
     by_type = _INT8.get(operator.kind, 1) if x and x.quantization else 1
-    return max(by_type, _by_feature(operator))
+    return max(by_type, _by_feature(operator), operator.least_version)
 
 
 def _by_feature(operator: Operator) -> int:

@@ -26,7 +26,7 @@ MAX_TENSORS_LISTED = 40_000  # as the inputs and outputs of operators
 _MOST_ENTRIES = 100  # of metadata, or of signatures, that are searched
 _READS_A_RELEASE = 16  # each one makes some pages around it resident
 _TYPES = ("FLOAT16", "FLOAT32", "FLOAT64", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT32", "BOOL")
-_DTYPES = {name: np.dtype(name.lower()).newbyteorder("<") for name in _TYPES}
+DTYPES = {name: np.dtype(name.lower()).newbyteorder("<") for name in _TYPES}
 _BUILTIN_CODE, _EXTERNAL_BUFFER = 3, 10  # the slots of those fields, in an OperatorCode and a Tensor
 _SMALLEST_SCALE = float(np.finfo(np.float32).tiny)
 
@@ -187,9 +187,9 @@ class Model(Allowance):
         count = math.prod(tensor.shape)
         if count and not len(raw) and not is_variable:
             return None
-        if tensor.type not in _DTYPES and tensor.type != "INT4":
+        if tensor.type not in DTYPES and tensor.type != "INT4":
             raise Unsupported(f"a constant of type {tensor.type}; expected floats or integers")
-        dtype = _DTYPES.get(tensor.type, _DTYPES["INT8"])
+        dtype = DTYPES.get(tensor.type, DTYPES["INT8"])
         if is_variable or not count:
             self.spend(tensor.shape, 1)
             numbers = tensor.quantization if tensor.type == "INT8" else None
