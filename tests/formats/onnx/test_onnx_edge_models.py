@@ -47,12 +47,12 @@ def test_a_model_of_images_matches(name, shared_data):
     assert_matches(net, path, brightest * printed(np.random.default_rng(0), net.layers[0]._raw_shape))
 
 
-def test_a_classifier_is_cut_before_its_arg_max(shared_data, tmp_path):
+def test_a_classifier_loads_with_its_arg_max_or_cut_before_it(shared_data, tmp_path):
     path = shared_data / "edge_models" / "hand_keypoint_mlp.onnx"
-    with pytest.raises(tl.FormatError, match=r"ArgMax.*outputs=\['Add__18:0'\]"):
-        tl.load(path)
     model = onnx.load(path)
     model.graph.output[0].CopyFrom(onnx.helper.make_empty_tensor_value_info("Add__18:0"))
     onnx.save(model, tmp_path / "cut.onnx")
     x = np.random.default_rng(0).uniform(-1, 1, (5, 42)).astype(np.float32)
+    (classes,) = run(path, x).values()
+    assert tl.load(path).predict(x).ravel().tolist() == classes.ravel().tolist()
     assert_matches(tl.load(path, outputs=["Add__18:0"]), tmp_path / "cut.onnx", x)

@@ -4,6 +4,11 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+import tflite
+
+from timlpy._formats.importing.allowance import Unsupported
+from timlpy._formats.importing.tensors.indices import index_along
 from timlpy._formats.importing.tensors.moves import without
 from timlpy._formats.importing.tensors.reductions import normalised, pooled, reduced
 from timlpy._formats.importing.tensors.views import TensorView, axis_of
@@ -27,6 +32,29 @@ def _reduce(node: TfliteNode) -> TensorView:
     elif (y := pooled(x, axes, "mean" if node.kind == "MEAN" else "max")) is not x:
         y = node.computed(y) if node.kind == "MEAN" else node.kept(y)
     return y if node.option("KeepDims") else y.reshape(without(y.shape, axes))
+
+
+@converts("ARG_MAX", gives_indices=True)
+def _arg_max(node: TfliteNode) -> TensorView:
+    x, axes = node.view(), node.integers(1)
+    if len(axes) != 1 or node.output.type not in ("INT32", "INT64"):
+        raise Unsupported(
+            f"axes {axes[:20]} and {node.output.type} indices; expected one, and INT32 or INT64"
+        )
+    axis = axis_of(axes[0], x.ndim)
+    return index_along(x, axis, "ArgMax").reshape(without(x.shape, [axis]))
+
+
+@writes("arg_max")
+def _write_arg_max(tfl: Builder, ctx: LayerContext) -> Tensor:
+    x, axis = ctx.input(), ctx.axis(ctx.settings.axis)
+    int32, float32 = tflite.TensorType.INT32, tflite.TensorType.FLOAT32
+    indices = tfl.op(
+        "ARG_MAX", x, tfl.integers("axis", [axis]), shape=without(x.shape, [axis]), OutputType=int32
+    )
+    indices.dtype, indices.scales = np.dtype(np.int32), ()
+    tfl.operators[-1].least_version = 2 if x.quantization else 1
+    return tfl.op("CAST", indices, InDataType=int32, OutDataType=float32)
 
 
 @converts("L2_NORMALIZATION")
