@@ -86,9 +86,9 @@ class Converter:
 class Converters(dict[str, Converter]):
     """By the kinds of op."""
 
-    def register(
-        self, *kinds: str, gives_indices: bool = False, **rules: Any
-    ) -> Callable[[_Convert], _Convert]:
+    def register(self, *kinds: str, **rules: Any) -> Callable[[_Convert], _Convert]:
+        gives_indices = rules.pop("gives_indices", False)
+
         def add(convert: Any) -> Any:
             self.update(dict.fromkeys(kinds, Converter(convert, rules, gives_indices)))
             return convert

@@ -77,11 +77,13 @@ class TensorView:
 
     def __init__(self, step: Step, axes: Iterable[Iterable[Run]]) -> None:
         self.step = step
-        self.axes = tuple(tuple(_merged(axis)) for axis in axes)
-        self.shape = tuple(math.prod(run.size for run in axis) for axis in self.axes)
-        self.sizes = tuple(
-            math.prod(run.size for run in axis if run.stride) for axis in self.axes
-        )  # no batch
+        self.axes = tuple([tuple(_merged(axis)) for axis in axes])
+        shape, sizes = [1] * len(self.axes), [1] * len(self.axes)
+        for axis, runs in enumerate(self.axes):
+            for size, stride in runs:
+                shape[axis] *= size
+                sizes[axis] *= size if stride else 1
+        self.shape, self.sizes = tuple(shape), tuple(sizes)  # with the batch, and without it
         self.ndim = len(self.axes)
 
     @staticmethod

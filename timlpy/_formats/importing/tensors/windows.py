@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any, NamedTuple
 
 from timlpy._formats.importing.allowance import Unsupported
@@ -71,7 +72,7 @@ class Plane:
         return (channel, *area) if len(area) == 2 else (*area, channel)
 
     def setting(self, field: str, neutral: int = 1) -> tuple[int, ...]:
-        return (*(getattr(extent, field) for extent in self.extents.values()), neutral)[:2]
+        return (*map(operator.attrgetter(field), self.extents.values()), neutral)[:2]
 
     def slide(self, kind: str, channel: int | None = None, **settings: Any) -> TensorView:
         """Apply a Pooling, or a Conv that has `channel` outputs."""
