@@ -234,7 +234,7 @@ class BuildExtensions(build_ext):
         """Exported C is made of these files, so they go wherever the extensions do."""
         package = Path("timlpy") if self.inplace else Path(self.build_lib, "timlpy")
         with (
-            replacing(package / "_backends/c_source/csrc.zip") as draft,
+            replacing(package / "_targets/csrc.zip") as draft,
             zipfile.ZipFile(draft, "w") as archive,
         ):
             for path in files("csrc/**/*.[ch]"):

@@ -40,6 +40,12 @@ EXPORTED_OPS: dict[str, list[tuple[str, str]]]
 PARAMS: dict[str, list[tuple[str, str]]]
 ENUMS: dict[str, dict[str, int]]
 ISAS: dict[str, Isa]
+PANEL: int
+MOST_TILE_ROWS: int
+SPARSE_WIDTH: int
+SEGMENT: int
+NARROW_PIXELS: int
+FEW_PIXELS: int
 MOST_THREADS: int
 SANITIZED: bool
 

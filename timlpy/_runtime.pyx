@@ -61,6 +61,16 @@ cdef extern from "runtime/runtime.h":
     bint timl_is_sanitized()
 
 
+cdef extern from "simd/geometry.h":
+    enum:
+        TIML_MOST_TILE_ROWS
+
+
+cdef extern from "kernels/blocks.h":
+    enum:
+        TIML_PANEL, TIML_SPARSE_WIDTH, TIML_SPARSE_SEGMENT, TIML_NARROW_PIXELS, TIML_FEW_PIXELS
+
+
 cdef extern from "runtime/process.h":
     int timl_bound_cpus()
 
@@ -103,6 +113,9 @@ ENUMS = {
     for name, words in read_tables(timl_enum_tables).items()
 }
 ISAS = read_isas()
+PANEL, MOST_TILE_ROWS = TIML_PANEL, TIML_MOST_TILE_ROWS
+SPARSE_WIDTH, SEGMENT = TIML_SPARSE_WIDTH, TIML_SPARSE_SEGMENT
+NARROW_PIXELS, FEW_PIXELS = TIML_NARROW_PIXELS, TIML_FEW_PIXELS
 MOST_THREADS = TIML_MOST_THREADS
 SANITIZED = timl_is_sanitized()
 

@@ -2,10 +2,8 @@
 #ifndef TIML_KERNEL_H
 #define TIML_KERNEL_H
 
+#include "blocks.h"
 #include "frame.h"
-
-/* Weights sit in panels of this many output channels, one cache line, on every instruction set. */
-#define TIML_PANEL 16
 
 INLINE dim min(dim a, dim b) { return a < b ? a : b; }
 INLINE dim max(dim a, dim b) { return a > b ? a : b; }

@@ -93,6 +93,7 @@ class Target:
     convolutions: Convolutions
     ports: Callable[[Any, bool], Any]  # the `Ports` of a request, in training or not
     costs: Costs
+    folders: tuple[str, ...] = ()  # in csrc/, with its hooks and the kernels that only it has
     isa: Isa | None = None  # of its vectors
     alignment: int = 8
     guard: int = 0  # the bytes between buffers

@@ -20,10 +20,6 @@ class Format(NamedTuple):
     high: int = 0
 
     @property
-    def size(self) -> int:
-        return self.bits // 8
-
-    @property
     def is_packed(self) -> bool:
         return self.bits < 8
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._numbers.formats import FLOAT32, INT8, Format
+from timlpy._runtime import PANEL as PANEL
 
-PANEL = 16
 VALUES_AT_ONCE = 1 << 15  # 128 KiB of float32
 _MANY_INPUTS = 512
 _QUAD = 4

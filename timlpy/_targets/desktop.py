@@ -26,7 +26,8 @@ DESKTOPS = {  # by instruction set
 
 
 def _exported(name: str) -> Target:
-    return Target(name, Tiled(), ArenaPorts, Costs(40_000, 20, 2), ISAS[name], ALIGNMENT)
+    folders = f"targets/{name}", "simd", "targets/exported"
+    return Target(name, Tiled(), ArenaPorts, Costs(40_000, 20, 2), folders, ISAS[name], ALIGNMENT)
 
 
 NEON = _exported("neon")

@@ -4,7 +4,7 @@
  * side by side in runs of `blocking.depth`, and `blocking.width` of them are loaded at once. */
 #include "sweep.h"
 
-enum { PIXELS = 8 };
+enum { PIXELS = TIML_NARROW_PIXELS };
 
 typedef struct {
     dim inputs, outputs; /* of a group */

@@ -8,7 +8,7 @@
 #include "tile.h"
 
 /* A segment is up to SEGMENT terms that lie `step` apart in A. */
-enum { SPARSE_WIDTH = 64, SEGMENT = 64 };
+enum { SPARSE_WIDTH = TIML_SPARSE_WIDTH, SEGMENT = TIML_SPARSE_SEGMENT };
 
 typedef struct {
     dim step;

@@ -10,7 +10,7 @@
 #include "kernels/conv/sweep.h"
 #include "kernels/conv/tile.h"
 
-enum { WORD = 4, FEW_PIXELS = 3 };
+enum { WORD = 4, FEW_PIXELS = TIML_FEW_PIXELS };
 
 /* One strip of outputs, for the pixels of one box. */
 typedef struct {

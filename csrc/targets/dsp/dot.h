@@ -4,6 +4,7 @@
 
 #include "targets/microcontroller/products.h"
 
+/* The planner reads this line, to pack the weights. */
 enum { BLOCK_OUTPUTS = 4, BLOCK_TERMS = 4 };
 
 /* A word's even bytes, or its odd ones, become two halves, to which `addend`'s may be added. Without the

@@ -5,6 +5,7 @@
 #include "lanes.h"
 #include "targets/microcontroller/products.h"
 
+/* The planner reads this line, to pack the weights. */
 enum { BLOCK_OUTPUTS = 4, BLOCK_TERMS = 16 };
 
 enum { HELD_PIXELS = 8 };

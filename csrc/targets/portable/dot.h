@@ -4,6 +4,7 @@
 
 #include "targets/microcontroller/products.h"
 
+/* The planner reads this line, to pack the weights. */
 enum { BLOCK_OUTPUTS = 4, BLOCK_TERMS = 1 };
 
 /* (x * multiplier + 2^30) >> 31, for a multiplier of at least 2^30. */

@@ -33,7 +33,7 @@ class Constants:
             return
         yield "\ntypedef struct {\n"
         for owner, spot in flash.items():
-            member = f"{self.members[owner]}[{spot.nbytes // spot.buffer.element.size}]"
+            member = f"{self.members[owner]}[{spot.buffer.element.count_in(spot.nbytes)}]"
             yield f"    _Alignas({self._request.alignment}) {TYPES[spot.buffer.element.name]} {member};\n"
         yield "} flash;\n\n"
         yield f'_Static_assert(sizeof(flash) == {self._export.read_only}, "the forecast of flash");\n'

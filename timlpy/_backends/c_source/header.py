@@ -199,7 +199,7 @@ def _arena_map(export: Export) -> Iterator[str]:
         offsets += export.port_offsets("train")["given"][len(ports.inputs) :]
     for (role, index, port), offset in zip(ports.numbered(), offsets, strict=True):
         samples = 1 if role == "output" else request.batch
-        rows.append((offset, samples * port.size * port.element.size, f"  {role} {index}"))
+        rows.append((offset, port.element.nbytes(samples * port.size), f"  {role} {index}"))
     yield "\n/* The map of the arena:\n *     offset      bytes"
     yield from (f" * {offset:10} {nbytes:10}  {what}" for offset, nbytes, what in rows)
     yield " */"

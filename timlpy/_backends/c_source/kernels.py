@@ -2,37 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import posixpath
 import re
-import zipfile
-from collections.abc import Iterable, Iterator, Mapping
-from importlib import resources
+from collections.abc import Iterable, Iterator
 
 from timlpy._runtime import ENUMS, EXPORTED_OPS, GROUPS, OPS
+from timlpy._targets import TARGETS
+from timlpy._targets.sources import files
 
 FIELDS = OPS | EXPORTED_OPS
-
-_MICROCONTROLLER = ("targets/microcontroller", "targets/exported")
-# Where each target has its hooks, and the kernels that kernels/ lacks. Each is in one folder only.
-FOLDERS = {
-    "portable": ("targets/portable", "targets/scalar", *_MICROCONTROLLER),
-    "cortex-m4": ("targets/dsp", "targets/scalar", *_MICROCONTROLLER),
-    "cortex-m55": ("targets/helium", *_MICROCONTROLLER),
-    "neon": ("targets/neon", "simd", "targets/exported"),
-    "avx2": ("targets/avx2", "simd", "targets/exported"),
-}
+FOLDERS = {name: target.folders for name, target in TARGETS.items()}
 
 _INCLUDE = re.compile(r'#include (?:"(.+)"|TIML_SIMD_HEADER)\n')
 _OPS_H = '#include "ops.h"\n'
-
-
-@functools.cache
-def files() -> Mapping[str, str]:
-    """The text of each file, by its path in csrc/."""
-    packed = resources.files(__package__).joinpath("csrc.zip")
-    with packed.open("rb") as file, zipfile.ZipFile(file) as archive:
-        return {path: archive.read(path).decode() for path in archive.namelist()}
 
 
 def files_of(target: str) -> list[str]:

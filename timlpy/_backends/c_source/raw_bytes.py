@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from timlpy._numbers.formats import Quantization
+from timlpy._numbers.formats import Quantization, real_range
 from timlpy.layers import Input, Layer
 
 _FEW_BYTE_VALUES = 8
@@ -42,7 +42,7 @@ def check_takes_bytes(layer: Input, layers: Sequence[Layer]) -> None:
 
 def _range_of(numbers: Quantization | None) -> tuple[float, float]:
     assert numbers
-    return numbers.scale * (-128 - numbers.zero_point), numbers.scale * (127 - numbers.zero_point)
+    return real_range(numbers)
 
 
 def _conversions(name: str, layers: Sequence[Layer]) -> Iterator[Quantization | None]:

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from timlpy._ir import Blocking, Window
 from timlpy._numbers.packing import PANEL
-from timlpy._runtime import Isa
+from timlpy._runtime import SEGMENT, Isa
 from timlpy._support.sizes import ceil_div, round_up
 
 MOST_GRADIENT_COPIES = 8
-SEGMENT = SPARSE_WIDTH = 64  # as in sparse.h
 _SMALL_GRADIENT_BYTES = 1 << 20  # up to here, a copy for each shard costs less than sharing out the weights
 
 # Sizes are in floats, for a second-level cache of 512 KiB or more.

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,23 +26,15 @@ _BIASES, _MULTIPLIERS, _SHIFTS = 0, 2, 3  # rows of a table of scalers
 _Order = Callable[..., NDArray[Any]]
 
 
-class Blocks(NamedTuple):
-    """Of an int8 convolution: the weights' blocks, and how many pixels it takes at most."""
-
-    outputs: int
-    terms: int
-    pixels: int
-    widens: bool = False  # it copies its terms to 16 bits
-
-
+@dataclass
 class Direct(Convolutions):
     """They read their maps where they lie, and need almost no scratch."""
 
+    block: Callable[[], tuple[int, int]]  # the outputs and the terms of a block of int8 weights
+    most_pixels: int  # to gather at once
+    widens: bool = False  # it copies its terms to 16 bits
     panel = 1
     is_tiled = False
-
-    def __init__(self, blocks: Blocks) -> None:
-        self.blocks = blocks
 
     def for_floats(self, e: Builder, job: Convolution, weights: View) -> Choice:
         arguments = {"input": job.source, "output": job.sink, **_geometry(job)}
@@ -53,11 +46,12 @@ class Direct(Convolutions):
         return "direct_conv_gradient", 1, {"input": job.source, "gradient": job.sink.map, **_geometry(job)}
 
     def for_integers(self, e: Builder, job: Convolution, weights: IntegerWeights) -> Choice:
-        x, y, window, blocks = job.source.map, job.sink.map, job.window, self.blocks
+        x, y, window = job.source.map, job.sink.map, job.window
+        block_outputs, block_terms = self.block()
         parameter, same_factors = weights.layer._parameters[weights.key], _has_one_factor(weights)
         arguments = {"input": x, "output": y, "window": window, "same_factors": same_factors}
         groups = 1 if _is_one_to_one(job) else job.groups
-        padded = round_up(y.channels // groups, blocks.outputs)
+        padded = round_up(y.channels // groups, block_outputs)
         # With a multiplier, a depthwise layer is convolved by groups, whose biases must hold the zero point.
         unfolded = weights.input_zero if job.depthwise and groups > 1 else 0
         for name, row, element in (
@@ -65,7 +59,7 @@ class Direct(Convolutions):
             ("multipliers", _MULTIPLIERS, INT32),
             ("shifts", _SHIFTS, INT8),
         ):
-            count = blocks.outputs if same_factors and row != _BIASES else groups * padded
+            count = block_outputs if same_factors and row != _BIASES else groups * padded
             settings = weights.scalers, parameter, row, groups, padded, count, unfolded, element
             arguments[name] = e.table(Table(element.nbytes(count), _scaler_row, settings, element), name)
         if _is_one_to_one(job):
@@ -74,16 +68,16 @@ class Direct(Convolutions):
             return "direct_integer_depthwise", 1, arguments
 
         exact = window.taps * x.channels // groups
-        terms = round_up(exact, blocks.terms)
+        terms = round_up(exact, block_terms)
         stored = _in_flash(
-            e, parameter, groups * padded * terms, in_blocks, groups, blocks.outputs, blocks.terms
+            e, parameter, groups * padded * terms, in_blocks, groups, block_outputs, block_terms
         )
-        pixels = min(max((_LEAN_GATHERED_BYTES if e.lean else _GATHERED_BYTES) // terms, 2), blocks.pixels)
+        pixels = min(max((_LEAN_GATHERED_BYTES if e.lean else _GATHERED_BYTES) // terms, 2), self.most_pixels)
         pixels = min(pixels, y.rows * y.cols) if y.element == INT8 else 1
         arguments.update(weights=stored, groups=groups, pixels=pixels)
         if window.taps > 1 or window.padded or terms > exact:
             arguments["im2col"] = e.scratch("lines", ceil_div(pixels * terms, 4), 1)
-        if blocks.widens and pixels > 1:
+        if self.widens and pixels > 1:
             arguments["widened"] = e.scratch("widened", terms, 1)
         return "direct_integer_conv", 1, arguments
 

@@ -8,21 +8,20 @@ from __future__ import annotations
 import itertools
 
 from timlpy._compiler.conv import blocking
-from timlpy._compiler.conv.blocking import SEGMENT, SPARSE_WIDTH, Problem
+from timlpy._compiler.conv.blocking import Problem
 from timlpy._compiler.emit.builder import Builder
 from timlpy._compiler.target import Choice, Convolution, Convolutions, IntegerWeights
 from timlpy._ir import Blocking, Sink, View, Window
 from timlpy._layers.weights import Parameter
 from timlpy._numbers.formats import FLOAT32
 from timlpy._numbers.packing import PANEL
+from timlpy._runtime import FEW_PIXELS, MOST_TILE_ROWS, NARROW_PIXELS, SEGMENT, SPARSE_WIDTH
 from timlpy._support.sizes import ceil_div, round_up
 
 _FLOPS_FOR_A_VALUE = 24  # take about as long as moving one
 _DEPTHWISE_FLOPS_FOR_A_VALUE = 6
 _CACHED_WEIGHTS = 1 << 21  # what one core may keep near it from step to step
-_FEW_PIXELS, _MOST_TILE_ROWS = 3, 8  # as in integer_conv.c
 _MOST_DILATION = 8
-_NARROW_PIXELS = 8  # as in narrow_conv.c
 _SKIPS_ZEROS_FROM_WEIGHTS = 1 << 16
 
 
@@ -163,7 +162,7 @@ def _for_panels(e: Builder, job: Convolution, weights: View) -> Choice:
             "staged": _staged(p, b),
             "tables": 2 * (2 * pixels + loads),
             "packed": loads * p.isa.lanes,
-            "partial": (pixels + _NARROW_PIXELS) * p.isa.lanes // blocking.lanes_for_an_output(p) + PANEL,
+            "partial": (pixels + NARROW_PIXELS) * p.isa.lanes // blocking.lanes_for_an_output(p) + PANEL,
         }
         return "narrow_conv", p.shards, job.arguments() | {"blocking": b} | _scratch(e, p.shards, sizes)
     is_a_vector = p.samples * p.rows * p.cols == 1 and not e.rows
@@ -217,12 +216,12 @@ def _for_integers(e: Builder, job: Convolution, quads: int) -> Choice:
         "packed": (w.taps + 1) * round_up(b.pitch, PANEL),
     }
     if quads:  # terms take two bytes at most, and are then multiplied by widened weights
-        widens = p.isa.widens_bytes and pixels > _FEW_PIXELS
+        widens = p.isa.widens_bytes and pixels > FEW_PIXELS
         sizes = {
-            "tables": 2 * (2 * (pixels + _MOST_TILE_ROWS) + w.taps),
+            "tables": 2 * (2 * (pixels + MOST_TILE_ROWS) + w.taps),
             "staged": ceil_div(terms, 2 if p.isa.widens_bytes else 4) + PANEL,
             "packed": 2 * (b.depth // 4 if b.width else quads) * p.strip * widens,
-            "partial": (pixels + _MOST_TILE_ROWS) * b.width,
+            "partial": (pixels + MOST_TILE_ROWS) * b.width,
         }
     arguments = dict(input=job.source.map, output=job.sink.map, window=w, groups=job.groups, blocking=b)
     return (
