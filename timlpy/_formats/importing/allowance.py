@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._support.mapped import Spool
+from timlpy._support.mapped import Spool, in_pieces
 from timlpy.errors import FormatError
 
 MAX_RANK = 8
@@ -50,6 +51,18 @@ class Allowance:
                 f"its constants come to {self.spent:,} bytes with one of shape {tuple(shape)}; "
                 f"the limit for a model stored in {self._stored:,} bytes is {allowance:,}"
             )
+
+    def by_pieces(self, function: Callable[..., Array], dtype: Any, *operands: Array) -> Array:
+        """An element-wise function of constants that may be huge. They broadcast to the first's shape."""
+        whole = [np.broadcast_to(each, operands[0].shape) for each in operands]
+        values = self.spool.keep(lambda: map(function, *map(in_pieces, whole)), whole[0].size, dtype)
+        return values.reshape(whole[0].shape)
+
+    def joined(self, parts: Sequence[Array]) -> Array:
+        """Such constants, one after another on their first axis."""
+        count, dtype = sum(part.size for part in parts), np.result_type(*parts)
+        values = self.spool.keep(lambda: (piece for part in parts for piece in in_pieces(part)), count, dtype)
+        return values.reshape(-1, *parts[0].shape[1:])
 
     def count_operands(self, count: int) -> None:
         """Count tensors that depend on the model's input, each time that one is read, scaled or split off."""

@@ -77,6 +77,7 @@ class Conversion(ABC, Generic[_Key, _Operator]):
         self.values: dict[_Key, Value | Lost] = {}
         self.readers: Counter[_Key] = Counter()
         self.raw: set[_Key] = set()  # the tensors that the Input layers give
+        self.unfit_ends: set[_Key] = set()  # those that have values, but that no error advises to cut at
         self.outputs: dict[str, Step] = {}
         self.notices: list[str] = []  # warnings for the user
         self.problems: dict[str, list[str]] = {}  # the ops or tensors that have each
@@ -100,10 +101,6 @@ class Conversion(ABC, Generic[_Key, _Operator]):
     @abstractmethod
     def label(self, operator: _Operator) -> str:
         """What an error calls the op."""
-
-    @abstractmethod
-    def may_cut_at(self, key: _Key) -> bool:
-        """False for a tensor that has a value here, but would be refused as an output."""
 
     def converter_of(self, kind: str, is_constant: bool) -> Converter | None:
         return (self.FOLDERS.get(kind) if is_constant else None) or self.CONVERTERS.get(kind)
@@ -194,7 +191,7 @@ class Conversion(ABC, Generic[_Key, _Operator]):
 
     def _works(self, key: _Key) -> bool:
         y = self.values.get(key, Lost.TENSOR)
-        if isinstance(y, Lost) or not self.may_cut_at(key):
+        if isinstance(y, Lost) or key in self.unfit_ends:
             return False
         try:
             self.output(y, "", [])

@@ -54,7 +54,7 @@ class OnnxConversion(Conversion[str, Operator]):
         self.earlier = ConvertedNodes(storage, self.readers)
         self._storage, self._opset, self._constants = storage, opset, constants
         self._open_batch: OpenBatch | None = None
-        self._integers: set[str] = set()  # tensors of them that are not constants
+        self._integers = self.unfit_ends  # the tensors of integers that are not constants
         self._settings: list[str] = []  # the inputs that may be no samples, but settings
 
     def start(self, inputs: Sequence[Declared], placement: Placement) -> None:
@@ -181,9 +181,6 @@ class OnnxConversion(Conversion[str, Operator]):
                 notices.append(f"output {name!r} {_IS_UINT8}")
             y = y.source
         return super().output(y, name, notices)
-
-    def may_cut_at(self, key: str) -> bool:
-        return key not in self._integers
 
     def report(self) -> str:
         if not self._settings:

@@ -14,7 +14,7 @@ from timlpy._formats.importing.allowance import Array, Unsupported
 from timlpy._formats.importing.nodes import Converter
 from timlpy._formats.importing.tensors.views import Pending, TensorView, Value, axis_of
 from timlpy._formats.onnx.nodes import OnnxNode
-from timlpy._formats.onnx.ops.assignment import block_of
+from timlpy._formats.onnx.ops.selection import block_of
 from timlpy._support.mapped import is_uniform
 
 SOME_BATCH = 13  # a prime, so that no Reshape can split it

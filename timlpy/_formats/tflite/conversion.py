@@ -10,7 +10,7 @@ from timlpy._formats.importing.allowance import Array, Unsupported
 from timlpy._formats.importing.conversion import MALFORMED, Conversion, Lost, Operands, described
 from timlpy._formats.importing.graph import Shape, Step
 from timlpy._formats.importing.nodes import Converter
-from timlpy._formats.importing.tensors.indices import are_indices_within
+from timlpy._formats.importing.tensors.reductions import are_indices_within
 from timlpy._formats.importing.tensors.scaling import clip
 from timlpy._formats.importing.tensors.views import TensorView, Value
 from timlpy._formats.messages import plain
@@ -48,7 +48,6 @@ class TfliteConversion(Conversion[int, Operator]):
         self.in_float: list[str] = []  # the integer operators that run between conversions
         self._model = model
         self._read = {index for operator in needed for index in operator.inputs}.union(outputs)
-        self._unreached: set[int] = set()  # the tensors at or after a problem
         self._shapes_hold = True  # whether maps have the shapes that the file gives them
 
     def start(
@@ -116,8 +115,8 @@ class TfliteConversion(Conversion[int, Operator]):
         return results
 
     def define(self, operator: Operator, results: list[Value], lost: Lost) -> None:
-        if not results or not self._unreached.isdisjoint(operator.inputs):
-            self._unreached.update(operator.outputs)
+        if not results or not self.unfit_ends.isdisjoint(operator.inputs):
+            self.unfit_ends.update(operator.outputs)  # at or after a problem
         for place, index in enumerate(operator.outputs):
             self.values[index] = results[place] if results else self._stand_in(index, lost)
 
@@ -132,9 +131,6 @@ class TfliteConversion(Conversion[int, Operator]):
             if numbers := tensor.quantization:
                 step.quantized = Quantized(numbers, (numbers,))
         return TensorView.over(step, tensor.shape, range(len(tensor.shape)), None)
-
-    def may_cut_at(self, key: int) -> bool:
-        return key not in self._unreached
 
 
 def _check_types(node: TfliteNode, converter: Converter) -> None:

@@ -10,7 +10,6 @@ from timlpy._formats.importing.graph import Shape
 from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.tflite.file.model import Tensor
 from timlpy._layers.integers import Quantized
-from timlpy._numbers.formats import rounded
 
 
 def enter(name: str, tensor: Tensor, batch: int, sample: Shape | None, notices: list[str]) -> TensorView:
@@ -40,9 +39,7 @@ def as_stored(allowance: Allowance, tensor: Tensor, given: Array) -> Array:
         )
     allowance.spend(tensor.shape)
     if tensor.quantization:
-        limits = np.iinfo(tensor.type.lower())
-        integers = rounded(given / tensor.scales[0]) + tensor.zero_points[0]
-        given = integers.clip(limits.min, limits.max).astype(limits.dtype)
+        given = tensor.stored(given)
     elif not tensor.is_float and (given != np.floor(given)).any():
         raise Unsupported(f"constants gives it fractions; expected {tensor.type}")
     else:

@@ -84,11 +84,9 @@ def product_weights(node: TfliteNode, bias: int, axis: int = 0) -> dict[str, Arr
     count, scales = node.constant(1).shape[axis], row_scales(node, 1, axis)
     if not node.constant(1).size:
         raise Unsupported(f"weights of shape {node.constant(1).shape}")
-    stored = (
-        {"weight": node.floats(1)}
-        if scales is None
-        else {"weight": node.constant(1), "weight" + SCALE: scales}
-    )
+    stored = {"weight": node.floats(1) if scales is None else node.constant(1)}
+    if scales is not None:
+        stored["weight" + SCALE] = scales
     if node.has(bias):
         if scales is None and node.constant(bias).dtype.kind != "f" and not len(node.described(bias).scales):
             raise Unsupported("an integer bias with no scale")

@@ -14,7 +14,6 @@ from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.tflite.file.model import Model, Operator, Tensor
 from timlpy._layers.integers import Quantized
 from timlpy._numbers.formats import INT8, Quantization
-from timlpy._support.mapped import in_pieces
 
 # With float maps, these take their integer weights as signed, and without zero points.
 _HYBRID = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
@@ -77,13 +76,8 @@ class TfliteNode(FileNode[Model]):
             if self.kind in ("FULLY_CONNECTED", "BATCH_MATMUL") and zero_points.any():  # as LiteRT refuses
                 raise Unsupported("weights with a zero point for a float map; expected symmetric ones")
             values, zero_points = values.view(np.int8), np.zeros(1)
-        numbers = [
-            np.broadcast_to(tensor.spread(each), values.shape) for each in (zero_points, tensor.scales)
-        ]
-        real = self.file.spool.keep(
-            lambda: map(_real, *map(in_pieces, (values, *numbers))), values.size, np.float32
-        )
-        return real.reshape(values.shape)
+        numbers = tensor.spread(zero_points), tensor.spread(tensor.scales)
+        return self.file.by_pieces(_real, np.float32, values, *numbers)
 
     def int8(self, index: int) -> tuple[Array, Quantization] | None:
         """A constant with one scale and zero point, if this is an integer node and has such."""

@@ -15,7 +15,7 @@ from timlpy._formats.tflite.conversion import TfliteConversion
 from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.file.model import Model, Operator, Tensor
 from timlpy._formats.tflite.file.tables import LONGEST_TEXT
-from timlpy._formats.tflite.variables import with_rings
+from timlpy._formats.tflite.variables import find_rings
 from timlpy._support.mapped import MappedFile, Spool
 from timlpy.errors import FormatError
 
@@ -34,7 +34,7 @@ class TfliteImporter(Importer[int, TfliteConversion]):
 
     def __init__(self, path: str, spool: Spool) -> None:
         self._model = model = Model(MappedFile.at(path), spool)
-        model.operators = with_rings(model)
+        find_rings(model)
         self.operators: list[Operator] = model.operators
         self.inputs = self._ends(model.inputs, "Inputs")
         self.outputs = self._ends(model.outputs, "Outputs")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -86,8 +85,8 @@ def _ring(graph: _Graph, start: _Graph | None, name: str) -> Ring | None:
     return Ring(written[-1], value) if (first == first.flat[0]).all() else None
 
 
-def with_rings(model: Model) -> list[Operator]:
-    """The operators, with a PAST for each ring's CONCATENATION. Other variables stay, to be refused."""
+def find_rings(model: Model) -> None:
+    """Makes a PAST of each ring's CONCATENATION. Other variables stay, to be refused."""
     graph, rings = _Graph(model), dict[int, float]()
     calls = [each for each in model.operators if each.kind == "CALL_ONCE"]
     start = _Graph(model.subgraph(calls[0].option("InitSubgraphIndex"))) if calls else None
@@ -99,9 +98,6 @@ def with_rings(model: Model) -> list[Operator]:
             raise
         except (Unsupported, *MALFORMED):
             continue
-    return [
-        dataclasses.replace(each, kind="PAST", inputs=each.inputs[1:], first_value=rings[each.outputs[0]])
-        if each.kind == "CONCATENATION" and each.outputs and each.outputs[0] in rings
-        else each
-        for each in model.operators
-    ]
+    for each in model.operators:
+        if each.kind == "CONCATENATION" and each.outputs and each.outputs[0] in rings:
+            each.kind, each.inputs, each.first_value = "PAST", each.inputs[1:], rings[each.outputs[0]]

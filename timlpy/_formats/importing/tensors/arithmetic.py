@@ -9,7 +9,7 @@ import numpy as np
 
 from timlpy._formats.importing.allowance import Allowance, Array, Unsupported
 from timlpy._formats.importing.graph import Step
-from timlpy._formats.importing.tensors.repeating import Expanded
+from timlpy._formats.importing.tensors.moves import Expanded
 from timlpy._formats.importing.tensors.scaling import affine
 from timlpy._formats.importing.tensors.views import MixesSamples, TensorView
 

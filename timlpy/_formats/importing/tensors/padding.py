@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from timlpy._formats.importing.allowance import Allowance, Array, Unsupported
-from timlpy._formats.importing.tensors.joining import concatenate
+from timlpy._formats.importing.tensors.moves import concatenate
 from timlpy._formats.importing.tensors.scaling import affine, without_repeats
 from timlpy._formats.importing.tensors.selection import select
 from timlpy._formats.importing.tensors.views import Pending, TensorView

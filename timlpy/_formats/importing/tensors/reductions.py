@@ -1,8 +1,11 @@
-"""Reducing whole axes, by way of a global Pooling. The reductions have their names in ONNX."""
+"""Reducing whole axes: to an index, or to a value by a global Pooling. Those have their names in ONNX."""
 
 from __future__ import annotations
 
 import math
+from typing import Any
+
+import numpy as np
 
 from timlpy._formats.importing.allowance import Allowance
 from timlpy._formats.importing.graph import Step
@@ -10,6 +13,7 @@ from timlpy._formats.importing.tensors.arithmetic import combine
 from timlpy._formats.importing.tensors.scaling import affine
 from timlpy._formats.importing.tensors.views import TensorView
 
+_LARGEST = "largest index"
 SUMS = {  # the functions before and after the sum
     "ReduceSum": (None, None),
     "ReduceL1": ("abs", None),
@@ -62,3 +66,24 @@ def normalised(allowance: Allowance, op: str, x: TensorView, axis: int, least: f
     norm = reduced(allowance, op, x, {axis})
     norm = norm.of(norm.step.then("Clip", low=least))
     return combine(allowance, "Multiply", x, norm.apply("reciprocal"))
+
+
+def index_along(x: TensorView, axis: int, kind: str) -> TensorView:
+    """By a layer of this kind, which gives one index of its `axis` and leaves that a length of 1.
+
+    A file has indices as integers, and a network as floats.
+    """
+    source, place = x.along(axis)
+    step = Step(kind, (source,), (*source.shape[:place], 1, *source.shape[place + 1 :]), {"axis": place + 1})
+    step.derived[_LARGEST] = x.shape[axis] - 1
+    return x.resized(step, {axis: 1})
+
+
+def are_indices_within(x: object, dtype: np.dtype[Any]) -> bool:
+    """Whether `x` holds indices that all fit this type, so that a cast to it changes no value."""
+    if not isinstance(x, TensorView) or dtype.kind not in "iu":
+        return False
+    step = x.step
+    while step.kind in ("Reshape", "Transpose", "Slice") and not step.quantized:
+        step = step.inputs[0]
+    return _LARGEST in step.derived and step.derived[_LARGEST] <= np.iinfo(dtype).max

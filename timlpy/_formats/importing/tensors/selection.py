@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from timlpy._formats.importing.allowance import Allowance, Array, Unsupported
 from timlpy._formats.importing.graph import Step
-from timlpy._formats.importing.tensors.joining import concatenate
+from timlpy._formats.importing.tensors.moves import concatenate
 from timlpy._formats.importing.tensors.views import Run, TensorView
 
 _RECURRENT = ("LSTM", "GRU")

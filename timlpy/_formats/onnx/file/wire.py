@@ -93,11 +93,8 @@ class Skeleton:
             elif field.encoding == DELIMITED and field.number in nested:
                 inner = self._message(nested[field.number], field, depth + 1)
                 if len(inner) > 1:
-                    parts += [
-                        data[kept_from : field.tag],
-                        heading(field.number, sum(map(len, inner))),
-                        *inner,
-                    ]
+                    start = heading(field.number, sum(map(len, inner)))
+                    parts += [data[kept_from : field.tag], start, *inner]
                     kept_from = field.stop
             elif field.encoding != VARINT and field.number in integers:
                 self._count_integers(field.size)

@@ -16,7 +16,7 @@ from timlpy._formats.importing.tensors.arithmetic import (
     only_exponent,
     with_constant,
 )
-from timlpy._formats.importing.tensors.repeating import Expanded
+from timlpy._formats.importing.tensors.moves import Expanded
 from timlpy._formats.importing.tensors.scaling import affine, clip
 from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.onnx.export import Builder, LayerContext, writes

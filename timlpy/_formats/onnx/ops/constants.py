@@ -13,7 +13,7 @@ import onnx
 from timlpy._formats.importing.allowance import Array, Unsupported, check_rank
 from timlpy._formats.importing.tensors.views import axis_of
 from timlpy._formats.onnx.nodes import FLAG, OnnxNode, converts, folds, integer_list
-from timlpy._support.mapped import PIECE_VALUES, in_pieces
+from timlpy._support.mapped import PIECE_VALUES
 
 
 def _divide(left: Array, right: Array) -> Array:
@@ -74,8 +74,7 @@ def _elementwise(node: OnnxNode, function: Callable[..., Array], count: int) -> 
         return np.asarray(function(*operands))
     spread = [np.broadcast_to(operand, shape) for operand in operands]
     dtype = function(*(operand.flat[:1] for operand in spread)).dtype
-    values = node.file.spool.keep(lambda: map(function, *map(in_pieces, spread)), math.prod(shape), dtype)
-    return values.reshape(shape)
+    return node.file.by_pieces(function, dtype, *spread)
 
 
 @folds(*_ARITHMETIC)

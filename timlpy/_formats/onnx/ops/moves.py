@@ -1,8 +1,7 @@
-"""Ops that rearrange values, of constants and of views alike."""
+"""Ops that rearrange or repeat values, of constants and of views alike."""
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from timlpy._formats.importing.allowance import Array, Unsupported, check_rank
-from timlpy._formats.importing.tensors.indices import are_indices_within
-from timlpy._formats.importing.tensors.moves import completed, reshaped, squeezed
+from timlpy._formats.importing.tensors.moves import Expanded, completed, reshaped, squeezed, tiled
 from timlpy._formats.importing.tensors.padding import Padded, with_constants
+from timlpy._formats.importing.tensors.reductions import are_indices_within
 from timlpy._formats.importing.tensors.views import Pending, TensorView, Value, axis_of
 from timlpy._formats.onnx.export import Builder, LayerContext, writes
 from timlpy._formats.onnx.file.storage import dtype_of
 from timlpy._formats.onnx.nodes import FLAG, OnnxNode, converts, integer_list
-from timlpy._support.mapped import PIECE_VALUES, in_pieces, is_uniform
+from timlpy._support.mapped import PIECE_VALUES, is_uniform
 
 
 def _reshaped(node: OnnxNode, shape: Sequence[int]) -> Value:
@@ -117,11 +116,7 @@ def _concat(node: OnnxNode) -> Array | TensorView:
     node.file.spend([count], max(part.itemsize for part in parts))
     if count <= PIECE_VALUES or len({part.shape[:axis] + part.shape[axis + 1 :] for part in parts}) > 1:
         return np.concatenate(parts, axis)  # which also refuses shapes that differ
-    parts = [np.moveaxis(part, axis, 0) for part in parts]
-    values = node.file.spool.keep(
-        lambda: itertools.chain.from_iterable(map(in_pieces, parts)), count, np.result_type(*parts)
-    )
-    return np.moveaxis(values.reshape(-1, *parts[0].shape[1:]), 0, axis)
+    return np.moveaxis(node.file.joined([np.moveaxis(part, axis, 0) for part in parts]), 0, axis)
 
 
 @writes("concat")
@@ -138,3 +133,28 @@ def _write_reshape(onx: Builder, ctx: LayerContext) -> str:
 @writes("transpose")
 def _write_transpose(onx: Builder, ctx: LayerContext) -> str:
     return onx.transpose(ctx.x, ctx.settings.axes)
+
+
+@converts("Expand")
+def _expand(node: OnnxNode) -> Value:
+    x, wanted = node.tensor(), node.integers("shape", 1)
+    check_rank(wanted)
+    shape = np.broadcast_shapes(x.shape, tuple(wanted))
+    if isinstance(x, TensorView):
+        if 0 in shape:
+            raise Unsupported(f"the shape {wanted}; expected positive sizes")
+        return x if shape == x.shape else Expanded(x, shape)
+    node.file.spend(shape, x.itemsize)
+    return np.broadcast_to(x, shape)
+
+
+@converts("Tile")
+def _tile(node: OnnxNode) -> Value:
+    x, repeats = node.view(), node.integers("repeats", 1)
+    if len(repeats) != x.ndim or min(repeats, default=1) < 1:
+        raise Unsupported(f"repeats {repeats[:20]} for a tensor of shape {x}; expected one count an axis")
+    for size, count in zip(x.shape, repeats, strict=True):
+        if min(size, count) > 1:
+            node.file.spend([count], 16)
+    y = tiled(node.file, x, repeats)
+    return y.source if y.shape == y.source.shape else y

@@ -17,7 +17,6 @@ from timlpy._formats.onnx.quantized.quantized_tensors import (
     QuantizedTensor,
     QuantParams,
     checked_params,
-    computed,
     real_constant,
     real_view,
     rounded_to,
@@ -70,12 +69,13 @@ def _integers(node: OnnxNode, y: Array | TensorView, at: int, dtype: np.dtype[An
         return rounded_to(y, _params(node, at, dtype))
     zeros, axis = _zero_points(node, at, dtype), node.attributes.get("axis", 1)
     limits = np.iinfo(zeros.dtype)
-    return computed(
-        node.file,
+    numbers = [_along(node, each, y.shape, axis) for each in (node.floats(at), zeros)]
+    node.file.spend(y.shape, zeros.itemsize)
+    return node.file.by_pieces(
         lambda x, scale, zero: (np.rint(x / scale) + zero).clip(limits.min, limits.max),
         zeros.dtype,
         y,
-        *(_along(node, each, y.shape, axis) for each in (node.floats(at), zeros)),
+        *numbers,
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from timlpy._formats.importing.allowance import Array, Unsupported
 from timlpy._formats.importing.graph import Step
-from timlpy._formats.importing.tensors.joining import concatenate
+from timlpy._formats.importing.tensors.moves import concatenate
 from timlpy._formats.importing.tensors.selection import final_state, select
 from timlpy._formats.importing.tensors.views import Batch, TensorView, Value
 from timlpy._formats.onnx.nodes import FLAG, OnnxNode, converts

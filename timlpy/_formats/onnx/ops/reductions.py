@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import onnx
 
-from timlpy._formats.importing.tensors.indices import index_along
 from timlpy._formats.importing.tensors.moves import without
-from timlpy._formats.importing.tensors.reductions import SUMS, normalised, pooled, reduced
+from timlpy._formats.importing.tensors.reductions import SUMS, index_along, normalised, pooled, reduced
 from timlpy._formats.importing.tensors.views import TensorView, axis_of
 from timlpy._formats.onnx.export import Builder, LayerContext, writes
 from timlpy._formats.onnx.nodes import FLAG, OnnxNode, converts, integer_list

@@ -1,8 +1,13 @@
-"""Ops that pick values along an axis."""
+"""Ops that pick values along an axis, or replace them."""
 
 from __future__ import annotations
 
-from timlpy._formats.importing.allowance import Unsupported
+import math
+
+import numpy as np
+
+from timlpy._formats.importing.allowance import Allowance, Array, Unsupported
+from timlpy._formats.importing.tensors.moves import concatenate
 from timlpy._formats.importing.tensors.selection import picked, select, sliced, split
 from timlpy._formats.importing.tensors.views import TensorView, Value, axis_of
 from timlpy._formats.onnx.export import Builder, LayerContext, writes
@@ -86,3 +91,37 @@ def _write_slice(onx: Builder, ctx: LayerContext) -> str:
     end = kept.stop if kept.stop >= 0 else -size - 1
     bounds = {"starts": kept.start, "ends": end, "axes": axis, "steps": max(-size, min(kept.step, size))}
     return onx.node("Slice", ctx.x, *(onx.integers(key, [value]) for key, value in bounds.items()))
+
+
+def block_of(allowance: Allowance, indices: Array) -> list[range] | None:
+    """A range for each leading axis, if the indices list just that block, in order."""
+    if indices.dtype.kind != "i" or not indices.size or not indices.ndim:
+        return None
+    allowance.spend(indices.shape, 9)
+    rows = indices.reshape(-1, indices.shape[-1])
+    block = [range(int(first), int(last) + 1) for first, last in zip(rows[0], rows[-1], strict=True)]
+    if math.prod(map(len, block)) != len(rows):
+        return None
+    grid = rows.reshape(*map(len, block), -1)
+    is_block = all((grid[..., axis] == wanted).all() for axis, wanted in enumerate(np.ix_(*block)))
+    return block if is_block else None
+
+
+@converts("ScatterND", reduction=("none",))
+def _scatter(node: OnnxNode) -> TensorView:
+    """As PyTorch writes `x[..., start:stop] = y`."""
+    x, block = node.view(), block_of(node.file, node.constant(1)) or []
+    pairs = list(zip(block, x.shape, strict=False))
+    partial = [axis for axis, (part, size) in enumerate(pairs) if part != range(size)]
+    fits = 0 < len(block) <= x.ndim and all(part.start >= 0 and part.stop <= size for part, size in pairs)
+    if not fits or len(partial) > 1:
+        raise Unsupported(f"scattered indices into a tensor of shape {x}; expected one slice of one axis")
+    new = node.view(2).reshape((*map(len, block), *x.shape[len(block) :]))
+    if not partial:
+        return new
+    (axis,) = partial
+    before, after = (
+        [select(node.file, x, axis, kept)] if kept else []
+        for kept in (range(block[axis].start), range(block[axis].stop, x.shape[axis]))
+    )
+    return concatenate([*before, new, *after], axis)

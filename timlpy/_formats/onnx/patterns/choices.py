@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from timlpy._formats.importing.allowance import Allowance, Unsupported
-from timlpy._formats.importing.tensors.repeating import Expanded
+from timlpy._formats.importing.tensors.moves import Expanded
 from timlpy._formats.importing.tensors.views import Pending, TensorView
 from timlpy._formats.onnx.nodes import OnnxNode, converts
 from timlpy._formats.onnx.patterns.converted_nodes import ConvertedNodes

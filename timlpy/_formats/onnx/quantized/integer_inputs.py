@@ -31,8 +31,7 @@ def input_params(
         if (
             node.op_type == "Constant"
             and node.output
-            and node.attribute
-            and node.attribute[0].name == "value"
+            and [each.name for each in node.attribute[:1]] == ["value"]
         ):
             tensors[node.output[0]] = node.attribute[0].t
     if not all(each in given or each in tensors for each in names):
@@ -51,9 +50,7 @@ def _scale_and_zero_point(graph: onnx.GraphProto, name: str) -> list[str]:
         for node, index in readers.pop(waiting.pop(), ()):
             if takes_integers(node.op_type):
                 return list(filter(None, node.input[index + 1 : index + 3]))
-            if (
-                node.op_type == "Relu"
-                or index in range(len(node.input))[ON_INTEGERS.get(node.op_type, slice(0))]
-            ):
+            passed_on = range(len(node.input))[ON_INTEGERS.get(node.op_type, slice(0))]
+            if node.op_type == "Relu" or index in passed_on:
                 waiting += node.output
     return []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,6 @@ from timlpy._formats.importing.tensors.views import Pending, TensorView, Value
 from timlpy._formats.onnx.file.storage import dtype_of
 from timlpy._formats.onnx.nodes import OnnxNode
 from timlpy._numbers.formats import INT8, Quantization
-from timlpy._support.mapped import in_pieces
 
 ROUND = "Round"  # the kind of a step that integer_steps.py replaces
 BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
@@ -95,25 +93,14 @@ def real_view(allowance: Allowance, x: QuantizedTensor, params: QuantParams) -> 
     return rounded_to(affine(allowance, x.source, params.scale / x.params.scale, shift), params).source
 
 
-def computed(allowance: Allowance, function: Callable[..., Array], dtype: Any, *operands: Array) -> Array:
-    """An element-wise function of constants, which have the first's shape or broadcast to it."""
-    shape = operands[0].shape
-    allowance.spend(shape, np.dtype(dtype).itemsize)
-    whole = [np.broadcast_to(each, shape) for each in operands]
-    values = allowance.spool.keep(lambda: map(function, *map(in_pieces, whole)), operands[0].size, dtype)
-    return values.reshape(shape)
+def _real(stored: Array, scales: Array, zeros: Array) -> Array:
+    return np.asarray((stored.astype(np.float64) - zeros) * scales)
 
 
 def real_constant(allowance: Allowance, integers: Array, scales: Array, zeros: Array) -> Array:
     allowance.count_bytes_as_floats()
-    values = computed(
-        allowance,
-        lambda q, scale, zero: (q.astype(np.float64) - zero) * scale,
-        np.float32,
-        integers,
-        scales,
-        zeros,
-    ).view(Dequantized)
+    allowance.spend(integers.shape)
+    values = allowance.by_pieces(_real, np.float32, integers, scales, zeros).view(Dequantized)
     values.scales = scales.reshape(-1)
     return values
 

@@ -100,13 +100,8 @@ class LayerContext:
         axis: int = 0,
     ) -> Tensor:
         """A tensor in a parameter's own type, of some of its `rows`, which lie along `axis`."""
-        tensor = Tensor(
-            f"{self.layer.name}.{key}",
-            tuple(shape),
-            self.layer._parameters[key]._dtype,
-            pieces=pieces,
-            axis=axis,
-        )
+        dtype = self.layer._parameters[key]._dtype
+        tensor = Tensor(f"{self.layer.name}.{key}", tuple(shape), dtype, pieces=pieces, axis=axis)
         if tensor.dtype == np.float16:
             self.tfl.micro_lacks("float16 weights")
             return self.tfl.op("DEQUANTIZE", tensor)

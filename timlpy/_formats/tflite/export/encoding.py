@@ -82,12 +82,8 @@ class _Tables(flatbuffers.Builder):  # type: ignore[misc]
 
     def code(self, kind: str, version: int) -> int:
         code = getattr(tflite.BuiltinOperator, kind)
-        return self.table(
-            "OperatorCode",
-            BuiltinCode=code,
-            DeprecatedBuiltinCode=min(code, _FIRST_LONG_CODE),
-            Version=version,
-        )
+        short = min(code, _FIRST_LONG_CODE)
+        return self.table("OperatorCode", BuiltinCode=code, DeprecatedBuiltinCode=short, Version=version)
 
 
 def _listed(tensors: Iterable[Tensor | None], indices: Mapping[Tensor | None, int]) -> Any:
@@ -111,12 +107,8 @@ def encode(
         Tensor(name, (len(text),), np.dtype(np.uint8), pieces=[np.frombuffer(text, np.uint8)])
         for name, text in metadata.items()
     ]
-    buffers = {
-        tensor: index
-        for index, tensor in enumerate(
-            (each for each in tensors + own + entries if each.pieces is not None), 1
-        )
-    }
+    constants = [tensor for tensor in tensors + own + entries if tensor.pieces is not None]
+    buffers = {tensor: index for index, tensor in enumerate(constants, 1)}
     versions: dict[str, int] = {}
     for each in (*operators, *start_up):
         versions[each.kind] = max(version_of(each), versions.get(each.kind, 1))

@@ -10,7 +10,6 @@ import numpy as np
 from timlpy._formats.importing.allowance import Allowance, Array, Unsupported
 from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.file.tables import checked, int32_in, int32s_in
-from timlpy._support.mapped import in_pieces
 
 
 class _Blockwise:
@@ -48,12 +47,8 @@ def real_blocks(
     if index >= 0 and (zero_points := stored(index)) is not None and zero_points.any():
         raise Unsupported("blocks with zero points; expected symmetric ones")
     allowance.count_bytes_as_floats()
-    spread = np.broadcast_to(scales.reshape(-1, 1), blocks.shape)
     allowance.spend(values.shape, 1)
-    real = allowance.spool.keep(
-        lambda: map(_scaled, in_pieces(blocks), in_pieces(spread)), values.size, np.float32
-    )
-    return real.reshape(values.shape)
+    return allowance.by_pieces(_scaled, np.float32, blocks, scales.reshape(-1, 1)).reshape(values.shape)
 
 
 def _scaled(stored: Array, scales: Array) -> Array:

@@ -17,7 +17,7 @@ from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.file.blocks import other_quantization, real_blocks
 from timlpy._formats.tflite.file.sparse import densified
 from timlpy._formats.tflite.file.tables import Tables, checked, int32_in, root, text, vector
-from timlpy._numbers.formats import INT8, Quantization
+from timlpy._numbers.formats import INT8, Quantization, rounded
 from timlpy._support.mapped import MappedFile, Spool, in_pieces
 from timlpy.errors import FormatError
 
@@ -61,6 +61,14 @@ class Tensor:
                 f"the scale {scale:g} with the zero point {self.zero_points[0]}, for {self.type}"
             )
         return Quantization(scale, zero_point)
+
+    def stored(self, values: Array) -> Array:
+        """Real values as this tensor stores them."""
+        dtype = np.dtype(self.type.lower())
+        if len(self.scales):
+            integers = rounded(values / self.spread(self.scales)) + self.spread(self.zero_points)
+            values = integers.clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return np.asarray(values).astype(dtype)
 
     def spread(self, numbers: Array) -> Array:
         """Its scales or zero points, in a shape that broadcasts over its values."""

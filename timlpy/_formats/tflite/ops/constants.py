@@ -9,7 +9,6 @@ import numpy as np
 from timlpy._formats.importing.allowance import Array, Unsupported, check_rank
 from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.nodes import TfliteNode, converts, folds
-from timlpy._numbers.formats import rounded
 
 _ARITHMETIC: dict[str, Callable[..., Array]] = {
     "ABS": np.abs,
@@ -42,17 +41,6 @@ def _real(node: TfliteNode, index: int) -> Array:
     return node.floats(index) if len(node.described(index).scales) else node.constant(index)
 
 
-def _stored(node: TfliteNode, values: Array) -> Array:
-    """Real values as the node's output stores them."""
-    output = node.output
-    dtype = np.dtype(output.type.lower())
-    if len(output.scales):
-        limits = np.iinfo(dtype)
-        integers = rounded(values / output.spread(output.scales)) + output.spread(output.zero_points)
-        values = integers.clip(limits.min, limits.max)
-    return np.asarray(values).astype(dtype)
-
-
 @folds(*_ARITHMETIC)
 def _arithmetic(node: TfliteNode) -> Array:
     function = _ARITHMETIC[node.kind]
@@ -61,14 +49,14 @@ def _arithmetic(node: TfliteNode) -> Array:
     values = function(*operands)
     if activation := node.option("FusedActivationFunction"):
         values = np.clip(values, *schema.FUSED_CLAMPS[schema.ACTIVATIONS[activation]])
-    return _stored(node, values)
+    return node.output.stored(values)
 
 
 @folds(*_REDUCING)
 def _reduce(node: TfliteNode) -> Array:
     node.file.spend(node.constant().shape, 8)
-    return _stored(
-        node, _REDUCING[node.kind](_real(node, 0), tuple(node.integers(1)), keepdims=node.option("KeepDims"))
+    return node.output.stored(
+        _REDUCING[node.kind](_real(node, 0), tuple(node.integers(1)), keepdims=node.option("KeepDims"))
     )
 
 
@@ -92,12 +80,14 @@ def _fill(node: TfliteNode) -> Array:
 
 @folds("RANGE")
 def _range(node: TfliteNode) -> Array:
-    return _stored(node, node.range_of_inputs())
+    return node.output.stored(node.range_of_inputs())
 
 
 @folds("BROADCAST_ARGS")
 def _broadcast_args(node: TfliteNode) -> Array:
-    return _stored(node, np.array(np.broadcast_shapes(*(tuple(node.integers(index)) for index in range(2)))))
+    return node.output.stored(
+        np.array(np.broadcast_shapes(*(tuple(node.integers(index)) for index in range(2))))
+    )
 
 
 @converts("ZEROS_LIKE")
@@ -105,7 +95,7 @@ def _zeros_like(node: TfliteNode) -> Array:
     if len(node.output.scales) > 1:
         raise Unsupported("several scales; expected one")
     node.file.spend(node.tensor().shape, 1)
-    return np.broadcast_to(_stored(node, np.zeros(())), node.tensor().shape)
+    return np.broadcast_to(node.output.stored(np.zeros(())), node.tensor().shape)
 
 
 @converts("SHAPE")

@@ -5,10 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from timlpy._formats.importing.allowance import Unsupported, check_rank
-from timlpy._formats.importing.tensors.joining import concatenate
-from timlpy._formats.importing.tensors.moves import completed, reshaped, shuffled, squeezed
+from timlpy._formats.importing.tensors.moves import Expanded, completed, reshaped, shuffled, squeezed, tiled
 from timlpy._formats.importing.tensors.padding import with_constants
-from timlpy._formats.importing.tensors.repeating import Expanded
 from timlpy._formats.importing.tensors.views import TensorView, axis_of
 from timlpy._formats.tflite.export.builder import Builder, Tensor
 from timlpy._formats.tflite.export.context import LayerContext, Map, writes
@@ -80,15 +78,10 @@ def _tile(node: TfliteNode) -> Operand:
         raise Unsupported(
             f"repeats {repeats[:20]} for a tensor of shape {x.shape}; expected one count an axis"
         )
-    shape = tuple(size * count for size, count in zip(x.shape, repeats, strict=True))
-    if not isinstance(x, TensorView):
-        node.file.spend(shape, 16)
-        return np.tile(x, repeats)
-    for axis, count in enumerate(repeats):
-        if count > 1 and x.shape[axis] > 1:
-            node.file.count_operands(count)
-            x = concatenate([x] * count, axis)
-    return Expanded(x, shape).force(node.file)
+    if isinstance(x, TensorView):
+        return tiled(node.file, x, repeats).force(node.file)
+    node.file.spend(tuple(size * count for size, count in zip(x.shape, repeats, strict=True)), 16)
+    return np.tile(x, repeats)
 
 
 @converts("BROADCAST_TO", keeps_integers=True)

@@ -8,9 +8,8 @@ import numpy as np
 import tflite
 
 from timlpy._formats.importing.allowance import Unsupported
-from timlpy._formats.importing.tensors.indices import index_along
 from timlpy._formats.importing.tensors.moves import without
-from timlpy._formats.importing.tensors.reductions import normalised, pooled, reduced
+from timlpy._formats.importing.tensors.reductions import index_along, normalised, pooled, reduced
 from timlpy._formats.importing.tensors.views import TensorView, axis_of
 from timlpy._formats.importing.tensors.windows import Extent
 from timlpy._formats.tflite.export.builder import Builder, Tensor

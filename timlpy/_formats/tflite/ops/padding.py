@@ -8,7 +8,7 @@ import numpy as np
 import tflite
 
 from timlpy._formats.importing.allowance import Unsupported
-from timlpy._formats.importing.tensors.joining import concatenate
+from timlpy._formats.importing.tensors.moves import concatenate
 from timlpy._formats.importing.tensors.padding import Padded
 from timlpy._formats.importing.tensors.selection import select
 from timlpy._formats.importing.tensors.views import TensorView

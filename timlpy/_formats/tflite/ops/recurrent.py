@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.allowance import Unsupported
 from timlpy._formats.importing.graph import Step
-from timlpy._formats.importing.tensors.joining import concatenate
+from timlpy._formats.importing.tensors.moves import concatenate
 from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.integers import integer_bias, relabelled, row_scales
 from timlpy._formats.tflite.nodes import Operand, TfliteNode, converts
 from timlpy._layers.integers import SCALE, Quantized
 from timlpy._numbers.formats import Quantization
-from timlpy._support.mapped import in_pieces
 
 # The inputs that make up each parameter.
 INPUTS = {
@@ -86,7 +83,7 @@ class _Direction(NamedTuple):
         step = Step("LSTM", (source,), (source.shape[0], outputs), settings)
         if not self._give_integers(step, shapes):
             step.weights = {
-                key: self._joined([node.floats(index, shape) for index in self.parts(key)])
+                key: node.file.joined([node.floats(index, shape) for index in self.parts(key)])
                 for key, shape in shapes.items()
             }
         if settings["peephole"]:
@@ -94,13 +91,6 @@ class _Direction(NamedTuple):
         if projects:
             step.weights.setdefault("bias_projection", np.zeros(outputs, step.weights["bias"].dtype))
         return step
-
-    def _joined(self, parts: Sequence[Array]) -> Array:
-        count = sum(part.size for part in parts)
-        values = self.node.file.spool.keep(
-            lambda: itertools.chain.from_iterable(map(in_pieces, parts)), count, np.result_type(*parts)
-        )
-        return values.reshape(-1, *parts[0].shape[1:])
 
     def _give_integers(self, step: Step, shapes: dict[str, tuple[int, ...]]) -> bool:
         """Make the step an int8 one, if its tensors allow that."""
@@ -117,7 +107,9 @@ class _Direction(NamedTuple):
             return False
         for key, shape in shapes.items():
             if key.startswith("bias"):
-                weights[key] = self._joined([integer_bias(node, index, *shape) for index in self.parts(key)])
+                weights[key] = node.file.joined(
+                    [integer_bias(node, index, *shape) for index in self.parts(key)]
+                )
                 continue
             parts = [node.constant(index, shape) for index in self.parts(key)]
             if key == "weight_peephole":  # they have 16 bits, and our own fit 8
@@ -131,7 +123,7 @@ class _Direction(NamedTuple):
                 scales = [each for index in self.parts(key) if (each := row_scales(node, index)) is not None]
             if len(scales) < len(parts):
                 return False
-            weights[key], weights[key + SCALE] = self._joined(parts), np.concatenate(scales)
+            weights[key], weights[key + SCALE] = node.file.joined(parts), np.concatenate(scales)
         inner = {"cell": Quantization(2.0 ** round(math.log2(cell.scales[0])), 0)}
         if step.settings["projection"]:
             intermediates = node.file.indices(node.operator.table.IntermediatesAsNumpy())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from timlpy._formats.exporting import samplings
@@ -79,14 +81,8 @@ def _write_resize(tfl: Builder, ctx: LayerContext) -> Tensor:
         if all(_is_alike(each, flags) for each in ours):
             op = "RESIZE_BILINEAR" if settings.method == "linear" else "RESIZE_NEAREST_NEIGHBOR"
             size = (*(each.outputs for each in ours), 1)[:2]
-            return tfl.op(
-                op,
-                x,
-                tfl.integers("size", size),
-                shape=(1, *size, x.shape[3]),
-                AlignCorners=flags[0],
-                HalfPixelCenters=flags[1],
-            )
+            options: dict[str, Any] = {"AlignCorners": flags[0], "HalfPixelCenters": flags[1]}
+            return tfl.op(op, x, tfl.integers("size", size), shape=(1, *size, x.shape[3]), **options)
     if ctx.numbers and settings.method == "linear":
         tfl.in_float.append(tfl.scope)
         x = tfl.converted(x, None)
