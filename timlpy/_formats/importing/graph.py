@@ -163,7 +163,7 @@ def name_uniquely(steps: Iterable[Step], spares: Callable[[Step], Iterable[str]]
 
 
 def tie(name: str, steps: list[Step]) -> None:
-    """Notes that these steps each hold the weight `name`, if they are several."""
+    """Records that these steps each hold the weight `name`, if they are several."""
     if len(steps) > 1:
         for step in steps:
             step.origins.tied += (name,)
