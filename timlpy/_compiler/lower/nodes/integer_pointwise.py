@@ -21,7 +21,7 @@ from timlpy._numbers.tables import Table
 from timlpy._support.sizes import round_up
 from timlpy.layers import Add, BatchNorm, Clip, Input, Layer, Maximum, Multiply, Nonlinear, Scale, Softmax
 
-_HEADROOM = 1 << 20  # of a sum, as in integer_pointwise.c
+_HEADROOM = 1 << 20  # of a sum, as in csrc/kernels/integer/combine.c
 
 
 def quantization_of(node: Node) -> Quantization:
