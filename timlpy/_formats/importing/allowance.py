@@ -44,7 +44,7 @@ class Allowance:
 
     def spend(self, shape: Sequence[int], itemsize: int = 4) -> None:
         check_rank(shape)
-        self.spent += itemsize * math.prod(max(int(size), 1) for size in shape)
+        self.spent += itemsize * math.prod([int(size) if size > 1 else 1 for size in shape])
         allowance = BASE_ALLOWANCE + self._per_stored_byte * self._stored
         if self.spent > allowance:
             raise FormatError(

@@ -59,7 +59,7 @@ def row_scales(node: TfliteNode, index: int, axis: int = 0) -> Array | None:
     if not (node.is_integer and len(tensor.scales) and weights.dtype == np.int8):
         return None
     node.file.spend(tensor.scales.shape, 12)
-    if tensor.zero_points.any():
+    if np.count_nonzero(tensor.zero_points):
         return None
     if len(tensor.scales) > 1 and (tensor.axis, len(tensor.scales)) != (axis, weights.shape[axis]):
         raise Unsupported(
@@ -68,7 +68,8 @@ def row_scales(node: TfliteNode, index: int, axis: int = 0) -> Array | None:
     if not 0 <= tensor.scales.min() <= tensor.scales.max() < np.inf:
         raise Unsupported("weights with a scale that is negative or not finite")
     node.file.spend(weights.shape, 1)
-    return np.broadcast_to(tensor.scales, weights.shape[axis])
+    count = weights.shape[axis]
+    return tensor.scales if len(tensor.scales) == count else np.broadcast_to(tensor.scales, count)
 
 
 def integer_bias(node: TfliteNode, index: int, count: int) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -38,7 +39,7 @@ class TfliteNode(FileNode[Model]):
     def output(self) -> Tensor:
         return self.file.tensor(self.operator.outputs[0])
 
-    @property
+    @functools.cached_property
     def is_integer(self) -> bool:
         """Whether it takes 8-bit maps, and gives one."""
         maps = [

@@ -89,7 +89,10 @@ class TensorView:
     @staticmethod
     def over(step: Step, sizes: Sequence[int], order: Sequence[int], batch: Batch | None) -> TensorView:
         """The tensor whose axes, of these `sizes` without the batch, are stored in `step` in this `order`."""
-        runs = dict(zip(order, _runs_of([sizes[axis] for axis in order]), strict=True))
+        runs, stride = {}, 1
+        for axis in reversed(order):
+            runs[axis] = Run(sizes[axis], stride)
+            stride *= sizes[axis]
         axes = [[runs[axis]] for axis in range(len(sizes))]
         if batch:
             size, stride = runs[batch.axis]
@@ -117,7 +120,7 @@ class TensorView:
         for axis, runs in enumerate(self.axes):
             for index, run in enumerate(runs):
                 if not run.stride:
-                    return Batch(run.size, axis, math.prod(inner.size for inner in runs[index + 1 :]))
+                    return Batch(run.size, axis, math.prod([inner.size for inner in runs[index + 1 :]]))
         return None
 
     @property

@@ -28,6 +28,7 @@ _READS_A_RELEASE = 16  # each one makes some pages around it resident
 _TYPES = ("FLOAT16", "FLOAT32", "FLOAT64", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT32", "BOOL")
 DTYPES = {name: np.dtype(name.lower()).newbyteorder("<") for name in _TYPES}
 _BUILTIN_CODE, _EXTERNAL_BUFFER = 3, 10  # the slots of those fields, in an OperatorCode and a Tensor
+_NO_NUMBERS = np.zeros(0, np.int32)
 _SMALLEST_SCALE = float(np.finfo(np.float32).tiny)
 
 
@@ -256,7 +257,7 @@ def _described(table: Any, name: str) -> Tensor:
     kind = schema.TYPES.get(table.Type(), "unknown")
     numbers = checked(table.Quantization(), tflite.QuantizationParameters)
     details = numbers.DetailsType()
-    scales, zero_points, axis = shape[:0], shape[:0], 0
+    scales, zero_points, axis = _NO_NUMBERS, _NO_NUMBERS, 0
     if "INT" in kind and not details:
         scales, zero_points = vector(numbers.ScaleAsNumpy()), vector(numbers.ZeroPointAsNumpy())
         axis = numbers.QuantizedDimension()
@@ -264,7 +265,7 @@ def _described(table: Any, name: str) -> Tensor:
             zero_points = np.broadcast_to(zero_points[0] if len(zero_points) else 0, scales.shape)
         if len(scales) == 1 and not scales[0]:  # as old converters said "none"
             scales = scales[:0]
-    is_open = tuple(size < 0 for size in signature)
+    is_open = tuple([size < 0 for size in signature])
     return Tensor(name, kind, sizes, is_open, scales, zero_points, axis, details)
 
 

@@ -21,21 +21,23 @@ from timlpy.errors import FormatError
 LONGEST_TEXT = 1024
 _MOST_FIELDS = 32
 _DAMAGED = "the file is damaged or cut short: it refers to data outside itself"
+_VTABLES = [struct.Struct(f"<{count}H") for count in range(3 + _MOST_FIELDS)]
+_WORD = UOffsetTFlags.packer_type
 _NOTHING = np.zeros(0, np.uint8)
 
 _dtype_of = functools.cache(to_numpy_type)
 
 
 class _CheckedTable(flatbuffers.table.Table):  # type: ignore[misc]
-    """It reads the list of its fields once, which more than pays for the checks."""
+    """It reads the list of its fields once, which pays for the checks."""
 
-    def __init__(self, data: MappedFile, start: int) -> None:
+    def __init__(self, data: MappedFile | bytes, start: int) -> None:
         self.Bytes, self.Pos = data, start
         vtable = start - self.Get(SOffsetTFlags, start)
         count = min(self.Get(VOffsetTFlags, vtable) // 2, 2 + _MOST_FIELDS)  # two sizes come first
         if count < 2 or vtable + 2 * count > len(data):
             raise FormatError(_DAMAGED)
-        self._fields: tuple[int, ...] = struct.unpack_from(f"<{count}H", data, vtable)
+        self._fields: tuple[int, ...] = _VTABLES[count].unpack_from(data, vtable)
 
     def Offset(self, field: int) -> int:
         return self._fields[field // 2] if field // 2 < len(self._fields) else 0
@@ -45,16 +47,19 @@ class _CheckedTable(flatbuffers.table.Table):  # type: ignore[misc]
             raise FormatError(_DAMAGED)
         return flags.packer_type.unpack_from(self.Bytes, place)[0]
 
-    def Indirect(self, place: int) -> int:
-        place += int(self.Get(UOffsetTFlags, place))
-        if place > min(len(self.Bytes), UOffsetTFlags.max_val):
+    def Indirect(self, place: int) -> Any:
+        place += self.Get(UOffsetTFlags, place)
+        if place > len(self.Bytes) or place > UOffsetTFlags.max_val:
             raise FormatError(_DAMAGED)
         return place
 
     def _span(self, place: int, itemsize: int) -> tuple[int, int]:
         """Where a vector's items begin, and how many they are."""
-        place += self.Get(UOffsetTFlags, place)
-        count = self.Get(UOffsetTFlags, place)
+        try:
+            place += _WORD.unpack_from(self.Bytes, place)[0]
+            count = _WORD.unpack_from(self.Bytes, place)[0]
+        except (struct.error, OverflowError):
+            raise FormatError(_DAMAGED) from None
         if place + 4 + count * itemsize > len(self.Bytes):
             raise FormatError(_DAMAGED)
         return place + 4, count
@@ -76,12 +81,12 @@ class _CheckedTable(flatbuffers.table.Table):  # type: ignore[misc]
         return np.frombuffer(self.Bytes, _dtype_of(flags), count, start)
 
 
-_NO_FIELDS = _CheckedTable(struct.pack("<HHi", 4, 4, 4), 4)  # type: ignore[arg-type]
+_NO_FIELDS = _CheckedTable(struct.pack("<HHi", 4, 4, 4), 4)
 
 
 def root(data: MappedFile) -> Any:
     model = tflite.Model()
-    model._tab = _CheckedTable(data, UOffsetTFlags.packer_type.unpack_from(data)[0])
+    model._tab = _CheckedTable(data, _WORD.unpack_from(data)[0])
     return model
 
 
