@@ -37,6 +37,15 @@
 #define ROLLED
 #endif
 
+/* For the start of a function that writes in a loop. With constant strides, GCC can make a loop count from address 0,
+ * take that for a null pointer, find that the function has no effect, and drop its call. */
+ALWAYS_INLINE void keep_this_call(void)
+{
+#if defined(__GNUC__) && defined(TIML_EXPORTED)
+    __asm__ volatile("");
+#endif
+}
+
 /* The same number, of which the compiler then knows nothing. It would prepare all that follows from a loop's constants
  * ahead of the loop, which costs more than it saves where the loop is short. */
 ALWAYS_INLINE uintptr_t unforeseen(uintptr_t x)

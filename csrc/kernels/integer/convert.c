@@ -15,6 +15,7 @@ INLINE ivec read_integers(const timl_view *view, const void *start, dim at, dim 
 
 static void copy_bytes(const int8_t *from, dim from_step, int8_t *to, dim to_step, dim count)
 {
+    keep_this_call();
     if (from_step == 1 && to_step == 1)
         memcpy(to, from, (size_t)count);
     else

@@ -9,6 +9,7 @@ INLINE vec operand_of(const source *s, bool one_channel, values at, dim channel,
 /* `plain` is a constant, which says that all maps are floats with nothing to apply. */
 INLINE void combine(const timl_combine_op *op, const timl_frame *frame, bool plain)
 {
+    keep_this_call();
     source in = source_of(&op->input, frame), other = source_of(&op->other, frame);
     map out = map_of(&op->output, frame);
     if (plain) in.plain = other.plain = true, in.map.values.half = other.map.values.half = out.values.half = false;

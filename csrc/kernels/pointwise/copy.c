@@ -4,6 +4,7 @@
 
 static void copy_strided(values from, dim from_step, values to, dim to_step, range channels)
 {
+    keep_this_call();
     if (VEC_LANES > 1 && !from.half && !to.half && from_step == 2 && to_step == 1)
         take_alternate((const float *)from.data + 2 * channels.begin, (float *)to.data + channels.begin, length(channels));
     else if (!from.half && !to.half)

@@ -25,6 +25,7 @@ INLINE group_block block_at(const timl_view *input, dim block_channels, dim inde
 static MAYBE_UNUSED void group_means(const map *x, const map *y, const float *origins, const float *centers,
                                      group_block b, dim group_channels, float *means)
 {
+    keep_this_call();
     for (dim c = 0; c < b.channels; c += VEC_LANES) {
         const dim n = b.channels - c;
         const vec origin = load_or(origins, c, n, 0), center = load_or(centers, c, n, 0);

@@ -6,6 +6,7 @@
 /* Two passes keep each chain of dependent exponentials short, so that the processor overlaps them. */
 INLINE void step_forward(const timl_lstm_cell_op *op, const timl_frame *frame, dim function)
 {
+    keep_this_call();
     const map gate_map = map_of(&op->gates, frame), previous = map_of(&op->previous_cell, frame);
     const map cells = map_of(&op->cell, frame), out = map_of(&op->output, frame);
     const float *peephole = address(&op->peephole, frame);

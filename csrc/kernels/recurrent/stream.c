@@ -11,6 +11,7 @@ INLINE dim time_of(const timl_view *clock, const timl_frame *frame, dim sample)
 /* Gives one pixel of integers the op's `value`, or unless that is NULL those of the pixel at `model`. */
 static void replace_integers(const timl_warm_up_op *op, char *start, dim at, const dim *model)
 {
+    keep_this_call();
     for (dim c = 0; c < op->output.channels; c++)
         if (op->output.element == TIML_INT16)
             ((int16_t *)(void *)start)[at + c] = (int16_t)op->value;

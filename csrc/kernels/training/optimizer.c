@@ -10,6 +10,7 @@ INLINE vec summed(const float *gradient, dim copies, dim stride, dim n)
 
 static void sgd(const learner *given, dim first, dim count, const float *gradient, dim copies, dim stride)
 {
+    keep_this_call();
     const learner l = *given;
     const float lr = (float)l.lr, decay = (float)l.weight_decay, momentum = (float)l.run->beta1;
     const bool nesterov = l.run->rule == TIML_NESTEROV;
@@ -28,6 +29,7 @@ static void sgd(const learner *given, dim first, dim count, const float *gradien
 
 static void adam(const learner *given, dim first, dim count, const float *gradient, dim copies, dim stride)
 {
+    keep_this_call();
     const learner l = *given;
     const timl_run *run = l.run;
     const bool decoupled = run->rule == TIML_ADAMW;

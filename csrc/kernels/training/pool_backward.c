@@ -12,6 +12,7 @@ INLINE ivec load_winners(const map *winners, bool wide, dim at)
 INLINE void spread_row(const timl_pool_backward_op *op, bool mean, const map *gradient, const map *winners, const map *out,
                        dim sample, dim window_row, dim row)
 {
+    keep_this_call();
     const timl_window w = op->window;
     const bool wide = w.rows * w.cols > SMALL_WINDOW, count_padding = op->count_padding;
     const bool overlaps = w.row_stride < w.rows || w.col_stride < w.cols;

@@ -113,6 +113,7 @@ static dim mean_of_many_channels(const pooling *t, const span *s, extent rows, e
 
 INLINE void pool(const timl_pool_op *op, const timl_frame *frame, method how, bool plain)
 {
+    keep_this_call();
     pooling t = {op->window, source_of(&op->input, frame), map_of(&op->output, frame), map_of(&op->winners, frame),
                  vec_splat((float)op->low), vec_splat((float)op->high)};
     if (plain) t.in.map.values.half = t.out.values.half = false;

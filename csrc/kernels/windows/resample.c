@@ -7,6 +7,7 @@
 INLINE void blend_pixel(const map *in, dim sample, const weighted_tap *rows, dim row_count, const weighted_tap *cols,
                         dim col_count, range channels, values output)
 {
+    keep_this_call();
     for (dim c = channels.begin; c < channels.end; c += VEC_LANES) {
         const dim n = channels.end - c;
         vec sum = vec_zero();
@@ -24,6 +25,7 @@ INLINE void blend_pixel(const map *in, dim sample, const weighted_tap *rows, dim
 INLINE void blend_pixels(const map *in, const map *out, const span *s, dim pixels, tap_list rows,
                          const int32_t *col_table)
 {
+    keep_this_call();
     const range channels = {s->begin, s->end};
     values output = at(out, s);
     for (dim col = s->col; col < s->col + pixels; col++, output = advance(output, out->col_stride)) {

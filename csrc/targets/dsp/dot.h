@@ -96,6 +96,7 @@ INLINE void prepare_two(const product_job *job, const int8_t *lines)
 /* Two pixels by two outputs at a time. The second pixel's sums are RUN_CHANNELS later. */
 NOINLINE void sum_two(const product_job *job, const int8_t *lines, const int8_t *weights, dim count, uint32_t *sums)
 {
+    keep_this_call();
     const int8_t *start = job->widened, *end = start + 4 * job->terms;
     (void)lines;
     for (dim c = 0; c < count; c += 2, sums += 2) {
@@ -132,6 +133,7 @@ INLINE uint32_t plus_four_products(uint32_t sum, uint32_t even, uint32_t odd, ui
 
 NOINLINE void sum_one(const int8_t *line, dim terms, const int8_t *weights, dim count, uint32_t *sums)
 {
+    keep_this_call();
     for (const int8_t *end = line + terms; count > 0; count -= BLOCK_OUTPUTS, sums += BLOCK_OUTPUTS) {
         uint32_t sum0 = 0, sum1 = 0, sum2 = 0, sum3 = 0, w0, w1;
         for (const int8_t *x = line; x != end; x += 4) {

@@ -2,13 +2,13 @@
 #ifndef TIML_BASICS_H
 #define TIML_BASICS_H
 
+#define TIML_EXPORTED
+
 #include "compiler.h"
 #include <math.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <string.h>
-
-#define TIML_EXPORTED
 
 /* All kernels are in one file, and none of their names leaves it. */
 #define SHARED static MAYBE_UNUSED

@@ -36,13 +36,4 @@ ALWAYS_INLINE bool has_rows(timl_frame *frame, const timl_band *band)
     return frame->first_row < frame->end_row;
 }
 
-/* GCC can make a strided loop count from address 0, take that for a null pointer, find that its function has no
- * effect, and drop the call. */
-ALWAYS_INLINE void keep_this_call(void)
-{
-#if defined(__GNUC__)
-    __asm__ volatile("" : : : "memory");
-#endif
-}
-
 #endif

@@ -18,6 +18,7 @@ INLINE dim spare_cols_of(const timl_prepare_op *op)
 INLINE void prepare_sample(const timl_prepare_op *op, const timl_frame *frame, dim sample, dim top, dim left,
                            bool mirrored)
 {
+    keep_this_call();
     const timl_view *raw = &op->raw, *by_pixel = &op->means;
     const map out = map_of(&op->output, frame);
     const void *x = address(raw, frame);

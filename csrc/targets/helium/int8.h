@@ -26,6 +26,7 @@ INLINE int8x16_t take_bytes(const int8_t **from)
 /* sums[pixel][output], for four outputs. It is apart so that its loops have all the registers. */
 NOINLINE void sum_block(const product_job *job, const int8_t *weights, const int8_t *line, dim count, int32_t *sums)
 {
+    keep_this_call();
     const dim blocks = job->terms / BLOCK_TERMS, step = job->line_step;
     for (; count > 0; count--, line += step, sums += BLOCK_OUTPUTS) {
         const int8_t *x = line, *w = weights;
@@ -72,6 +73,7 @@ NOINLINE void gemm(const product_job *job, const int8_t *lines, dim count, int8_
 
 NOINLINE void sum_taps(const depthwise_job *given, const int8_t *x, const int8_t *weights, dim count, uint32_t *sums)
 {
+    keep_this_call();
     const depthwise_job job = *given;
     for (; count >= 8; count -= 8, x += 8, weights += 8, sums += 8) {
         int32x4_t even = vdupq_n_s32(0), odd = even;
@@ -90,6 +92,7 @@ NOINLINE void sum_taps(const depthwise_job *given, const int8_t *x, const int8_t
 
 NOINLINE void requantize_run(const requantization *given, dim first, dim count, const uint32_t *sums, int8_t *y)
 {
+    keep_this_call();
     const requantization r = *given;
     const int32x4_t low = vdupq_n_s32(r.low), high = vdupq_n_s32(r.high);
     for (dim c = 0; c < count; c += 4) {

@@ -9,12 +9,13 @@ enum { OUTPUTS_AT_ONCE = 4 };
 INLINE void add_run(const source *in, values x, dim channel, dim count, const float *const *weights, dim first,
                     vec *sums)
 {
-    if (in->plain) {
-        for (dim i = 0; i < count; i += VEC_LANES) {
+    if (__builtin_expect(in->plain, 1)) {
+        dim i = 0;
+        do {
             const vec terms = load(x, channel + i, count - i);
             UNROLL for (int o = 0; o < OUTPUTS_AT_ONCE; o++)
                 sums[o] = vec_fma(terms, vec_load_n(weights[o] + first + i, count - i), sums[o]);
-        }
+        } while (++i != count);
         return;
     }
     for (dim i = 0; i < count; i += VEC_LANES) {
@@ -41,9 +42,11 @@ KERNEL(direct_conv)
             vec sums[OUTPUTS_AT_ONCE];
             const dim group = first / outputs;
             count = min(OUTPUTS_AT_ONCE, (group + 1) * outputs - first);
+            const float *next = stored + first * op->output_step;
             UNROLL for (int o = 0; o < OUTPUTS_AT_ONCE; o++) {
-                weights[o] = stored + (first + min(o, count - 1)) * op->output_step;
+                weights[o] = next;
                 sums[o] = vec_zero();
+                if (o + 1 < count) next += op->output_step;
             }
             for (dim i = 0; i < down.count; i++)
                 for (dim j = 0; j < across.count; j += run) {

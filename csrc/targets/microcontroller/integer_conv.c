@@ -14,6 +14,7 @@ INLINE bool is_within(dim index, dim size) { return (uint32_t)index < (uint32_t)
 NOINLINE void im2col(const timl_direct_integer_conv_op *op, const int8_t *from, dim inputs, dim row, dim col,
                      int8_t *line)
 {
+    keep_this_call();
     const timl_view *in = &op->input;
     const timl_window *w = &op->window;
     const dim left = col * w->col_stride - w->left;

@@ -6,6 +6,7 @@
 
 static void list_taps_inside(const timl_direct_integer_depthwise_op *op, dim rows, dim cols, tap_offsets *tap)
 {
+    keep_this_call();
     const timl_window *w = &op->window;
     for (dim i = 0; i < rows; i++)
         for (dim j = 0; j < cols; j++)

@@ -17,6 +17,7 @@ INLINE int32_t half_as_int8(int32_t x) { return ivec_clamp(x >> 1, INT8_MIN, INT
  */
 NOINLINE void sum_two(const product_job *job, const int8_t *lines, const int8_t *weights, dim count, uint32_t *sums)
 {
+    keep_this_call();
     const int8_t *end = lines + job->terms;
     for (dim c = 0; c < count; c += 2, sums += 2) {
         const int8_t *w = weights + (c & ~3) * job->terms + (c & 3);
@@ -36,6 +37,7 @@ NOINLINE void sum_two(const product_job *job, const int8_t *lines, const int8_t 
 
 NOINLINE void sum_one(const int8_t *line, dim terms, const int8_t *weights, dim count, uint32_t *sums)
 {
+    keep_this_call();
     for (; count > 0; count -= BLOCK_OUTPUTS, sums += BLOCK_OUTPUTS) {
         uint32_t totals[BLOCK_OUTPUTS] = {0};
         for (const int8_t *x = line; x != line + terms; x++, weights += BLOCK_OUTPUTS)

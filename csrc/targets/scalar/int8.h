@@ -8,6 +8,7 @@
  */
 NOINLINE void requantize_run(const requantization *r, dim first, dim count, const uint32_t *sums, int8_t *y)
 {
+    keep_this_call();
     const dim step = r->step;
     const int32_t *bias = r->biases + first, *multiplier = r->multipliers + first * step, rounding = 2 * r->zero + 1;
     const int8_t *shift = r->shifts + first * step;
@@ -47,6 +48,7 @@ NOINLINE void gemm(const product_job *job, const int8_t *lines, dim count, int8_
 
 NOINLINE void sum_taps(const depthwise_job *given, const int8_t *x, const int8_t *weights, dim count, uint32_t *sums)
 {
+    keep_this_call();
     const depthwise_job job = *given;
     for (; count >= 4; count -= 4, x += 4, weights += 4, sums += 4) sum_four(&job, x, weights, sums);
     for (; count > 0; count--) sum_channels(&job, x++, weights++, 1, sums++);

@@ -119,3 +119,20 @@ def test_a_files_name_may_begin_one_of_the_kernels_names(stem, tmp_path):
     assert f"#define {stem}_run " in (tmp_path / f"{stem}.c").read_text()
     check(["cc", *WARNINGS, "-c", f"{stem}.c"], tmp_path)
     assert f"T {stem}_run\n" in check(["nm", f"{stem}.o"], tmp_path)
+
+
+@pytest.mark.parametrize("level", ["-O2", "-Os"])
+def test_gcc_finds_an_effect_in_each_function_where_it_counts_from_address_0(level, tmp_path):
+    """It would drop the call of one that has none. `keep_this_call` in csrc/compiler.h prevents that."""
+    layers = [tl.Conv(3, 3), tl.GroupNorm(1), tl.Conv(5, 1), tl.Pooling(2), tl.LayerNorm(), tl.Linear(2)]
+    net, x = tl.Network([tl.Input((2, 8, 8)), *layers], seed=0), normal(np.random.default_rng(0), 4, 2, 8, 8)
+    net.quantize(x, tolerance=None).save(tmp_path / "small.c", target="cortex-m4")
+    many_kinds().save(tmp_path / "floats.c", target="cortex-m4", training=True)
+    for name in "small.c", "floats.c":
+        dump = "-fdump-tree-local-pure-const2-details=dump"
+        check([*MACHINES["m4"].require().compiler, level, dump, "-c", name], tmp_path)
+        functions = (tmp_path / "dump").read_text().split(";; Function ")[1:]
+        assert functions
+        for text in functions:
+            if "NULL memory access" in text or text.startswith("call_"):
+                assert "__asm__ __volatile__" in text, text.split()[0]
