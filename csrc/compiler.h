@@ -1,6 +1,5 @@
 /* What GCC and Clang are told, and any other compiler is spared. */
-#ifndef TIML_COMPILER_H
-#define TIML_COMPILER_H
+#pragma once
 
 #include <stdint.h>
 
@@ -55,5 +54,3 @@ ALWAYS_INLINE uintptr_t unforeseen(uintptr_t x)
 #endif
     return x;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The one source of random numbers: first weights, dropout masks and crops. */
-#ifndef TIML_KEYED_HASH_H
-#define TIML_KEYED_HASH_H
+#pragma once
 
 #include <stdint.h>
 
@@ -12,5 +11,3 @@ static inline uint64_t timl_keyed_hash(uint64_t key, uint64_t index)
     x = (x ^ (x >> 27)) * UINT64_C(0x94d049bb133111eb);
     return x ^ (x >> 31);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The sizes that the planner needs too, to pack weights and to size scratch. Python takes them from here. */
-#ifndef TIML_BLOCKS_H
-#define TIML_BLOCKS_H
+#pragma once
 
 /* Weights sit in panels of this many output channels, one cache line, on every instruction set. */
 #define TIML_PANEL 16
@@ -10,5 +9,3 @@
 #define TIML_SPARSE_SEGMENT 64
 #define TIML_NARROW_PIXELS 8
 #define TIML_FEW_PIXELS 3
-
-#endif

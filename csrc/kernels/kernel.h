@@ -1,6 +1,5 @@
 /* What every kernel uses: resolved views, walks over them, and even splits. targets/README.md lists the hooks. */
-#ifndef TIML_KERNEL_H
-#define TIML_KERNEL_H
+#pragma once
 
 #include "blocks.h"
 #include "frame.h"
@@ -217,5 +216,3 @@ INLINE values at_or_none(const map *m, const span *s) { return m->values.data ? 
 
 /* Declares c, the first channel of each vector, and n, the channels left. */
 #define EACH_VECTOR(begin, end) for (dim c = (begin), n = (end) - c; n > 0; c += VEC_LANES, n -= VEC_LANES)
-
-#endif

@@ -1,6 +1,5 @@
 /* Long sums that keep their precision. */
-#ifndef TIML_SUMS_H
-#define TIML_SUMS_H
+#pragma once
 
 #include "kernel.h"
 
@@ -23,5 +22,3 @@ INLINE void add_to(cascade *sum, vec x)
 }
 
 INLINE vec total_of(const cascade *sum) { return sum->recent + sum->earlier + sum->earliest; }
-
-#endif

@@ -1,6 +1,5 @@
 /* Vector exp, log and their relatives, good to a few units in the last place. NaN comes through. */
-#ifndef TIML_FUNCTIONS_H
-#define TIML_FUNCTIONS_H
+#pragma once
 
 #include "vec.h"
 
@@ -63,5 +62,3 @@ INLINE vec vec_log(vec x)
     series = series * square + 2.0f;
     return vec_select(x == x, __builtin_convertvector(exponent, vec) * 0.693147181f + series * s, x);
 }
-
-#endif

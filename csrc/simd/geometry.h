@@ -1,7 +1,6 @@
 /* Each instruction set's lanes and register tiles. Every build knows all of them, so that Python can
  * plan for a machine that it is not running on. */
-#ifndef TIML_GEOMETRY_H
-#define TIML_GEOMETRY_H
+#pragma once
 
 #define TIML_MOST_TILE_ROWS 8
 
@@ -25,5 +24,3 @@
 #define TIML_LANES_neon 4
 #define TIML_TILE_VECTORS_neon 4
 #define TIML_TILE_ROWS_neon(vectors) ((vectors) == 4 ? 6 : 8)
-
-#endif

@@ -1,6 +1,5 @@
 /* Turns planes into pixels, and pixels into planes. */
-#ifndef TIML_TRANSPOSE_H
-#define TIML_TRANSPOSE_H
+#pragma once
 
 #include "kernels/kernel.h"
 
@@ -11,5 +10,3 @@ SHARED void transpose(const float *from, dim from_step, float *to, dim to_step, 
 /* to[i] = from[2 * i] */
 #define take_alternate FOR_ISA(timl_take_alternate)
 SHARED void take_alternate(const float *from, float *to, dim count);
-
-#endif

@@ -16,8 +16,7 @@
  *   vec_repeat(p, count)                   `count` floats, over and over; it is a power of two from 2 to VEC_LANES
  *   vec_add_pairs(a, b)                    the sums of neighbouring lanes: a's, then b's
  */
-#ifndef TIML_VEC_H
-#define TIML_VEC_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -124,5 +123,3 @@ INLINE float vec_largest(vec v, int64_t n)
 
 INLINE vec vec_clamp(vec x, vec low, vec high) { return vec_min(high, vec_max(low, x)); }
 INLINE vec vec_abs(vec x) { return (vec)((ivec)x & 0x7fffffff); }
-
-#endif

@@ -2,8 +2,7 @@
  *
  * GCC spends longer reading all of <immintrin.h> than compiling most kernels, so it is given only the parts that
  * are needed. They refuse to be included alone unless that header's guard is defined. */
-#ifndef TIML_X86_H
-#define TIML_X86_H
+#pragma once
 
 #if defined(__clang__) || __GNUC__ > 15 /* a later GCC may divide its headers otherwise */
 #include <immintrin.h>
@@ -25,6 +24,4 @@
 #endif
 #endif
 // clang-format on
-#endif
-
 #endif

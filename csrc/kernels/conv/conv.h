@@ -1,6 +1,5 @@
 /* What the direct convolution's kernels share. */
-#ifndef TIML_CONV_H
-#define TIML_CONV_H
+#pragma once
 
 #include "sparse.h"
 #include "sweep.h"
@@ -27,5 +26,3 @@ INLINE range own_outputs(dim outputs, const timl_frame *frame)
     const range strips = shard_of(ceil_div(outputs, TILE_WIDTH), frame);
     return (range){strips.begin * TILE_WIDTH, min(strips.end * TILE_WIDTH, outputs)};
 }
-
-#endif

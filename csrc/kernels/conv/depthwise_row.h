@@ -1,6 +1,5 @@
 /* The arithmetic of a depthwise convolution. A run of outputs along a row shares the inputs that it loads. */
-#ifndef TIML_DEPTHWISE_ROW_H
-#define TIML_DEPTHWISE_ROW_H
+#pragma once
 
 #include "sweep.h"
 
@@ -24,5 +23,3 @@ typedef struct {
 
 #define filter_box FOR_ISA(timl_filter_box)
 SHARED void filter_box(const filtering *f);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * It takes one row at a time, and only the terms that are not zero. No weight is then used twice in a row, so a segment
  * of B must stay in the first-level cache. Terms are added in the tile's order, so both give the same sums. */
-#ifndef TIML_SPARSE_H
-#define TIML_SPARSE_H
+#pragma once
 
 #include "tile.h"
 
@@ -37,5 +36,3 @@ INLINE dim strip_width(dim left, bool skips)
 /* For one block, and up to SPARSE_WIDTH columns. `marks` moves on to the next block's. */
 #define multiply_sparse FOR_ISA(timl_multiply_sparse)
 SHARED void multiply_sparse(const product *p, sparsity *s);
-
-#endif

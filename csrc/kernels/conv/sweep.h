@@ -2,8 +2,7 @@
  *
  * Maps have no borders. A box's input is staged instead: copied to scratch with its zero padding, as floats,
  * with any pending BatchNorm and ReLU applied on the way. */
-#ifndef TIML_SWEEP_H
-#define TIML_SWEEP_H
+#pragma once
 
 #include "kernels/kernel.h"
 
@@ -161,5 +160,3 @@ INLINE dim weight_at(const filter_bank *bank, dim tap, dim input, dim output)
  * Terms are input channels and columns are outputs; `transposed` swaps them. */
 #define pack_weights FOR_ISA(timl_pack_weights)
 SHARED void pack_weights(const filter_bank *bank, bool transposed, dim tap, range terms, range columns, float *packed, dim panel);
-
-#endif

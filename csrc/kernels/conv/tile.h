@@ -4,8 +4,7 @@
  *
  * for one strip of at most TILE_WIDTH columns. Stride, dilation, groups and the direction of a convolution
  * are only different tables. */
-#ifndef TIML_TILE_H
-#define TIML_TILE_H
+#pragma once
 
 #include "kernels/kernel.h"
 
@@ -49,5 +48,3 @@ INLINE wanted share_to_fetch(const void *start, dim bytes, dim part, dim parts, 
 
 #define multiply FOR_ISA(timl_multiply)
 SHARED void multiply(const product *p);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the kernels of Winograd's method share: the layout of their scratch, and the lifting of inputs. */
-#ifndef TIML_WINOGRAD_H
-#define TIML_WINOGRAD_H
+#pragma once
 
 #include "sweep.h"
 #include "tile.h"
@@ -125,5 +124,3 @@ NOINLINE void lift_inputs(const layout *l, const source *in, dim group, range ba
 {
     SIZED(lift_band, l, in, group, band, blank);
 }
-
-#endif

@@ -7,8 +7,7 @@
  *
  * `spread` evaluates, `gather` is its transpose, and `lift` applies the Lagrange polynomials. Every size is
  * a constant once these are inlined, so the loops and tables fold away. */
-#ifndef TIML_WINOGRAD_TRANSFORMS_H
-#define TIML_WINOGRAD_TRANSFORMS_H
+#pragma once
 
 #include "kernels/kernel.h"
 
@@ -113,5 +112,3 @@ INLINE void transform_square(transform kind, int size, int count, bool normed, b
             vec_store(to + col * to_col, add ? y[col] + vec_load(to + col * to_col) : y[col]);
     }
 }
-
-#endif

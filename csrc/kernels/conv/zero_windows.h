@@ -1,8 +1,7 @@
 /* Winograd's method spreads a tile's rounding error over all of its outputs. Where a window holds only zeros, that
  * turns an exact 0 into noise, half of which a ReLU lets through with its whole gradient. So those windows are
  * found, and their outputs cleared. */
-#ifndef TIML_ZERO_WINDOWS_H
-#define TIML_ZERO_WINDOWS_H
+#pragma once
 
 #include "winograd_transforms.h"
 
@@ -40,5 +39,3 @@ static dim zero_windows(int size, const float *square, dim row_stride, dim col_s
     }
     return blank;
 }
-
-#endif

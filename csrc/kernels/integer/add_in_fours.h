@@ -1,6 +1,5 @@
 /* `add_in_bulk` for the targets that have none of their own. */
-#ifndef TIML_ADD_IN_FOURS_H
-#define TIML_ADD_IN_FOURS_H
+#pragma once
 
 #include "integer.h"
 
@@ -36,5 +35,3 @@ INLINE dim add_in_bulk(const timl_integer_combine_op *op, scalers table, const i
     }
     return c;
 }
-
-#endif

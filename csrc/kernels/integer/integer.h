@@ -6,8 +6,7 @@
  *
  * A table of `scalers` has a row for each of: the bias, a weight (or the sum of a channel's weights), the multiplier,
  * and the shift, which is positive to the left. Each row has a whole vector to spare. */
-#ifndef TIML_INTEGER_H
-#define TIML_INTEGER_H
+#pragma once
 
 #include "integer/vec.h"
 
@@ -191,5 +190,3 @@ INLINE ivec quantized(vec x, const timl_quantization *q, int32_t most)
     const ivec whole = ivec_from(near + nearly_half) + (int32_t)q->zero_point;
     return ivec_clamp(whole, ivec_splat(-most - 1), ivec_splat(most));
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The activation functions. */
-#ifndef TIML_ACTIVATION_H
-#define TIML_ACTIVATION_H
+#pragma once
 
 #include "functions.h"
 #include "kernels/kernel.h"
@@ -22,5 +21,3 @@ INLINE vec activate(dim function, vec x, vec alpha)
     default: return x * hard_sigmoid(x);
     }
 }
-
-#endif

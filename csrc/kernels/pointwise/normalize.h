@@ -1,6 +1,5 @@
 /* What GroupNorm's kernels share. */
-#ifndef TIML_NORMALIZE_H
-#define TIML_NORMALIZE_H
+#pragma once
 
 #include "kernels/sums.h"
 
@@ -43,5 +42,3 @@ static MAYBE_UNUSED void group_means(const map *x, const map *y, const float *or
         for (dim c = 0; c < group_channels; c++) group[c] = mean;
     }
 }
-
-#endif

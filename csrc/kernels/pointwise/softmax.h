@@ -1,5 +1,4 @@
-#ifndef TIML_SOFTMAX_H
-#define TIML_SOFTMAX_H
+#pragma once
 
 #include "functions.h"
 #include "kernels/kernel.h"
@@ -19,5 +18,3 @@ INLINE normaliser normaliser_of(values x, dim channels)
 }
 
 INLINE vec probability(normaliser z, vec x) { return vec_exp(x - z.largest) / z.sum; }
-
-#endif

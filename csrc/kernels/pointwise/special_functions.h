@@ -1,6 +1,5 @@
 /* GELU, Mish, softplus and the elementary functions, over all of their range. */
-#ifndef TIML_SPECIAL_FUNCTIONS_H
-#define TIML_SPECIAL_FUNCTIONS_H
+#pragma once
 
 #include "functions.h"
 #include "kernels/kernel.h"
@@ -81,5 +80,3 @@ static MAYBE_UNUSED vec activate_special(dim function, vec x, float alpha)
     default: assert(function == TIML_POWER); return power(x, alpha);
     }
 }
-
-#endif

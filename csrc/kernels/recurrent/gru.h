@@ -1,6 +1,5 @@
 /* Where one sample's vectors lie, in a step of a GRU. */
-#ifndef TIML_GRU_H
-#define TIML_GRU_H
+#pragma once
 
 #include "kernels/kernel.h"
 
@@ -33,5 +32,3 @@ INLINE gru_step step_of(const timl_view *gates, const timl_view *recurrent, cons
                       vector_of(candidate, frame, sample),
                       vector_of(previous, frame, sample)};
 }
-
-#endif

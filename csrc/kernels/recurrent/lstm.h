@@ -1,6 +1,5 @@
 /* Where an LSTM's gates lie. */
-#ifndef TIML_LSTM_H
-#define TIML_LSTM_H
+#pragma once
 
 #include "kernels/kernel.h"
 
@@ -14,5 +13,3 @@ INLINE gate_order order_of(dim units, bool cifg)
     const dim forget = cifg ? 0 : units;
     return (gate_order){0, forget, forget + units, forget + 2 * units, forget + units};
 }
-
-#endif

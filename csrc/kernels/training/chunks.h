@@ -1,7 +1,6 @@
 /* Long sums go a chunk of pixels at a time: the chunk stays in cache while each vector of channels visits it,
  * and rounding error grows with the number of chunks, not of pixels. */
-#ifndef TIML_CHUNKS_H
-#define TIML_CHUNKS_H
+#pragma once
 
 #include "kernels/kernel.h"
 
@@ -28,5 +27,3 @@ INLINE vec read_chunk(const chunk *k, dim index, dim channel, dim n)
     __builtin_prefetch((const void *)((uintptr_t)p + sizeof(float) * CHUNK_PIXELS * (uintptr_t)k->step), 0, 2);
     return vec_load_n(p, n);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What the losses share: a sample's score. */
-#ifndef TIML_LOSS_H
-#define TIML_LOSS_H
+#pragma once
 
 #include "lent.h"
 #include "run.h"
@@ -10,5 +9,3 @@ typedef struct {
 } score;
 
 DECLARE_KERNEL(loss)
-
-#endif

@@ -1,6 +1,5 @@
 /* SGD, Adam and AdamW on a run of weights. */
-#ifndef TIML_OPTIMIZER_H
-#define TIML_OPTIMIZER_H
+#pragma once
 
 #include "kernels/kernel.h"
 #include "run.h"
@@ -19,5 +18,3 @@ typedef struct {
 /* Updates `count` weights from `first`, by the sum of `copies` gradients that lie `stride` apart. */
 #define update_weights FOR_ISA(timl_update_weights)
 SHARED void update_weights(const learner *l, dim first, dim count, const float *gradient, dim copies, dim stride);
-
-#endif

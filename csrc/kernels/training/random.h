@@ -1,7 +1,6 @@
 /* Random draws keyed by seed, step, layer, sample and element, so that neither slicing, recomputation nor
  * the number of ranks changes them. */
-#ifndef TIML_RANDOM_H
-#define TIML_RANDOM_H
+#pragma once
 
 #include "kernels/kernel.h"
 #include "keyed_hash.h"
@@ -38,5 +37,3 @@ INLINE ivec random_bits(uint64_t key, dim first)
     x = (x ^ (x >> 13)) * 0xc2b2ae35u;
     return (ivec)((x ^ (x >> 16)) >> 8);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The slopes of the activation functions. */
-#ifndef TIML_SLOPES_H
-#define TIML_SLOPES_H
+#pragma once
 
 #include "kernels/pointwise/activation.h"
 
@@ -31,5 +30,3 @@ INLINE ivec passes(const prologue *p, vec x)
     const vec y = unclamped(p, x);
     return ivec_not((y <= p->low) | (y >= p->high));
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The windows and the powers of local response normalisation. */
-#ifndef TIML_LRN_H
-#define TIML_LRN_H
+#pragma once
 
 #include "functions.h"
 #include "kernels/kernel.h"
@@ -54,5 +53,3 @@ INLINE vec base_at(const settings *t, const map *in, const span *s, const float 
 {
     return t->k + t->alpha * (within_map(t) ? sum_around(t, in, s, channel, n, true) : sum_along(squares, channel, t->radius));
 }
-
-#endif

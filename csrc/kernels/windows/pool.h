@@ -1,6 +1,5 @@
 /* Where a pooling window lies. */
-#ifndef TIML_POOL_H
-#define TIML_POOL_H
+#pragma once
 
 #include "kernels/kernel.h"
 
@@ -28,5 +27,3 @@ INLINE extent cols_of(const timl_window *w, dim col, const map *input, bool coun
 {
     return extent_of(col, w->cols, w->col_stride, w->left, w->right, input->cols, count_padding);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Reads the tables of the `resample` ops, which ops.h describes. */
-#ifndef TIML_TAPS_H
-#define TIML_TAPS_H
+#pragma once
 
 #include "kernels/kernel.h"
 
@@ -18,5 +17,3 @@ INLINE tap_list taps_for(const int32_t *table, dim outputs, dim output)
 {
     return (tap_list){(const weighted_tap *)(table + outputs + 1) + table[output], table[output + 1] - table[output]};
 }
-
-#endif

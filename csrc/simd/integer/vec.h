@@ -20,8 +20,8 @@
  *
  * Where HAS_DOT_EXTENSION is 1, some processors also have ivec_dot_extended, which takes four bytes.
  * Bytes as terms have BYTE_OFFSET added: 128 where the instruction takes them unsigned. */
-#ifndef TIML_INTEGER_VEC_H
-#define TIML_INTEGER_VEC_H
+#pragma once
+#define TIML_INTEGER_VEC_H /* x86.h asks */
 
 #include "simd/vec.h"
 
@@ -40,5 +40,3 @@ INLINE int leading_zeros(uint64_t x) { return __builtin_clzll(x); }
 /* Sums and shifts that wrap, as the instructions do. */
 INLINE ivec ivec_add(ivec a, ivec b) { return (ivec)((uvec)a + (uvec)b); }
 INLINE ivec ivec_shift_left(ivec a, ivec bits) { return (ivec)((uvec)a << (uvec)bits); }
-
-#endif

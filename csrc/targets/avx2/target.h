@@ -1,6 +1,5 @@
 /* Turns AVX2 and FMA on for this file alone. */
-#ifndef TIML_TARGET_H
-#define TIML_TARGET_H
+#pragma once
 
 #include "targets/exported/basics.h"
 
@@ -17,5 +16,3 @@
 #define KEEP_AS_WRITTEN(x) __asm__("" : "+x"(x))
 
 ALWAYS_INLINE bool timl_has_dot_extension(void) { return false; }
-
-#endif

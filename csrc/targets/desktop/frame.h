@@ -1,6 +1,5 @@
 /* The library's kernels run under the runtime, on any number of threads, and on maps of floats or halves. */
-#ifndef TIML_FRAME_H
-#define TIML_FRAME_H
+#pragma once
 
 #include "runtime/runtime.h"
 #include "vec.h"
@@ -53,5 +52,3 @@ INLINE void store(values v, dim at, vec x, dim n)
 }
 
 INLINE values present(values v) { return v; }
-
-#endif

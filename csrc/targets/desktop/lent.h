@@ -1,6 +1,5 @@
 /* Reads the arrays that the caller lends to a run, where they lie: of any type, byte order, strides and alignment. */
-#ifndef TIML_LENT_H
-#define TIML_LENT_H
+#pragma once
 
 #include "kernels/kernel.h"
 
@@ -64,5 +63,3 @@ INLINE dim label_at(const lent *labels, const timl_frame *frame, const span *s, 
 }
 
 INLINE bool is_finite(timl_real x) { return isfinite(x); }
-
-#endif

@@ -1,6 +1,5 @@
 /* The optimiser's state, which is float32 or bfloat16. */
-#ifndef TIML_OPTIMIZER_STATE_H
-#define TIML_OPTIMIZER_STATE_H
+#pragma once
 
 #include "kernels/training/optimizer.h"
 #include "kernels/training/random.h"
@@ -45,5 +44,3 @@ INLINE void store_moment(const learner *l, void *state, dim at, vec x, dim n)
     else
         for (dim lane = 0; lane < n; lane++) ((uint16_t *)state)[at + lane] = bits[lane];
 }
-
-#endif

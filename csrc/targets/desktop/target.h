@@ -1,6 +1,5 @@
 /* The library. Its build names the instruction set, as TIML_ISA and TIML_SIMD_HEADER. */
-#ifndef TIML_TARGET_H
-#define TIML_TARGET_H
+#pragma once
 
 #include "compiler.h"
 #include "runtime/cpu.h"
@@ -12,5 +11,3 @@
 
 /* The library is never built with -ffast-math. */
 #define KEEP_AS_WRITTEN(x) (void)(x)
-
-#endif

@@ -1,6 +1,5 @@
 /* The sums of int8 products, by the DSP instructions, which multiply two pairs of 16-bit halves. */
-#ifndef TIML_DOT_H
-#define TIML_DOT_H
+#pragma once
 
 #include "targets/microcontroller/products.h"
 
@@ -171,5 +170,3 @@ INLINE void sum_four(const depthwise_job *job, const int8_t *x, const int8_t *we
     sums[2] = sum2;
     sums[3] = sum3;
 }
-
-#endif

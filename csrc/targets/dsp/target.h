@@ -1,11 +1,8 @@
 /* The DSP instructions of the Cortex-M4, M7 and M33. */
-#ifndef TIML_TARGET_H
-#define TIML_TARGET_H
+#pragma once
 
 #include "targets/exported/basics.h"
 
 #if defined(__ARM_BIG_ENDIAN) || (defined(__BYTE_ORDER__) && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__)
 #error "this file was written for target cortex-m4, which is little-endian; use portable"
-#endif
-
 #endif

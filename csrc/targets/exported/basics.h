@@ -1,6 +1,5 @@
 /* What every target of exported C begins with. */
-#ifndef TIML_BASICS_H
-#define TIML_BASICS_H
+#pragma once
 
 #define TIML_EXPORTED
 
@@ -22,5 +21,3 @@ typedef int32_t timl_flag;
 typedef int16_t timl_short;
 typedef float timl_real;
 typedef timl_int dim;
-
-#endif

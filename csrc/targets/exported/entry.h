@@ -1,6 +1,5 @@
 /* What each op's entry does, in any exported file. */
-#ifndef TIML_ENTRY_H
-#define TIML_ENTRY_H
+#pragma once
 
 #include "kernels/kernel.h"
 
@@ -35,5 +34,3 @@ ALWAYS_INLINE bool has_rows(timl_frame *frame, const timl_band *band)
     frame->end_row = min(band->first + (frame->time + 1) * band->count, band->total);
     return frame->first_row < frame->end_row;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Tests for NaN and infinity that survive -ffast-math, under which a compiler assumes that there are none. */
-#ifndef TIML_FINITE_H
-#define TIML_FINITE_H
+#pragma once
 
 #include "basics.h"
 
@@ -17,6 +16,4 @@ typedef union {
 #if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
 #undef isinf
 #define isinf(x) (MAGNITUDE_BITS(x) == INFINITY_BITS)
-#endif
-
 #endif

@@ -1,6 +1,5 @@
 /* What exported C has in place of the runtime: 32-bit arguments, one thread, and no halves. */
-#ifndef TIML_FRAME_H
-#define TIML_FRAME_H
+#pragma once
 
 #include "finite.h"
 #include "vec.h"
@@ -84,5 +83,3 @@ INLINE values present(values v) { return (values){not_null(v.data), false}; }
 
 INLINE vec load(values v, dim at, dim n) { return vec_load_n((const float *)v.data + at, n); }
 INLINE void store(values v, dim at, vec x, dim n) { vec_store_n((float *)v.data + at, x, n); }
-
-#endif

@@ -1,6 +1,5 @@
 /* The bytes that a device stores of what it has learned. */
-#ifndef TIML_LEARNED_H
-#define TIML_LEARNED_H
+#pragma once
 
 #include "frame.h"
 
@@ -40,5 +39,3 @@ INLINE bool has_its_checksum(const void *learned, size_t size)
     const checksum total = checksum_of(learned, size);
     return !memcmp((const char *)learned + size - sizeof total, &total, sizeof total);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Reads labels and targets. */
-#ifndef TIML_LENT_H
-#define TIML_LENT_H
+#pragma once
 
 #include "kernels/kernel.h"
 
@@ -49,5 +48,3 @@ INLINE bool is_label(const lent *labels, const timl_frame *frame, const span *s,
     memcpy(&label, lent_pixel(labels, frame, s->sample, s->row, s->col), sizeof label);
     return label == number;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The optimiser's state, which is float32. */
-#ifndef TIML_OPTIMIZER_STATE_H
-#define TIML_OPTIMIZER_STATE_H
+#pragma once
 
 #include "kernels/training/optimizer.h"
 
@@ -30,5 +29,3 @@ INLINE void store_moment(const learner *l, void *state, dim at, vec x, dim n)
     (void)l;
     vec_store_n((float *)state + at, x, n);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* How a file that only predicts calls its kernels. */
-#ifndef TIML_PREDICTING_H
-#define TIML_PREDICTING_H
+#pragma once
 
 #include "entry.h"
 
@@ -15,5 +14,3 @@
         keep_this_call(); \
         if (has_rows(&frame, band)) timl_##name(op, &frame); \
     }
-
-#endif

@@ -1,6 +1,5 @@
 /* The Input's own work: pad, crop and mirror, and then for floats (x - mean) * scale. */
-#ifndef TIML_PREPARE_H
-#define TIML_PREPARE_H
+#pragma once
 
 #include "kernels/kernel.h"
 
@@ -47,5 +46,3 @@ INLINE void prepare_sample(const timl_prepare_op *op, const timl_frame *frame, d
             }
         }
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What a step of training is told, and what it gives back. */
-#ifndef TIML_RUN_H
-#define TIML_RUN_H
+#pragma once
 
 #include "frame.h"
 
@@ -27,5 +26,3 @@ INLINE bool are_finite(const void *floats, dim count)
         if (!is_finite(((const float *)floats)[i])) return false;
     return true;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* How a file that trains calls its kernels. */
-#ifndef TIML_TRAINING_H
-#define TIML_TRAINING_H
+#pragma once
 
 #include "entry.h"
 #include "learned.h"
@@ -14,5 +13,3 @@
         keep_this_call(); \
         if (has_rows(frame, band)) timl_##name(op, frame); \
     }
-
-#endif

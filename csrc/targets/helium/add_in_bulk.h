@@ -1,6 +1,5 @@
 /* Adds int8 maps, as kernels/integer/combine.c describes. */
-#ifndef TIML_ADD_IN_BULK_H
-#define TIML_ADD_IN_BULK_H
+#pragma once
 
 #include "lanes.h"
 
@@ -25,5 +24,3 @@ INLINE dim add_in_bulk(const timl_integer_combine_op *op, scalers table, const i
     }
     return count / 4 * 4;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Moves and fills bytes. */
-#ifndef TIML_BYTES_H
-#define TIML_BYTES_H
+#pragma once
 
 #include "vec.h"
 
@@ -16,5 +15,3 @@ INLINE void fill_bytes(int8_t *to, int32_t value, dim count)
     const int8x16_t repeated = vdupq_n_s8((int8_t)value);
     for (; count > 0; count -= 16, to += 16) vstrbq_p_s8(to, repeated, vctp8q((uint32_t)count));
 }
-
-#endif

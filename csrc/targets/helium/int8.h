@@ -1,6 +1,5 @@
 /* The int8 blocks for Helium. */
-#ifndef TIML_INT8_H
-#define TIML_INT8_H
+#pragma once
 
 #include "lanes.h"
 #include "targets/microcontroller/products.h"
@@ -101,5 +100,3 @@ NOINLINE void requantize_run(const requantization *given, dim first, dim count, 
         vstrbq_p_s32(y + c, clamp_lanes(requantize_lanes(sum, &f), r.zero, low, high), vctp32q((uint32_t)(count - c)));
     }
 }
-
-#endif

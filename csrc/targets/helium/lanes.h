@@ -1,6 +1,5 @@
 /* Requantises four values at a time. */
-#ifndef TIML_LANES_H
-#define TIML_LANES_H
+#pragma once
 
 #include "kernels/integer/integer.h"
 
@@ -26,5 +25,3 @@ INLINE int32x4_t clamp_lanes(int32x4_t x, int32_t zero, int32x4_t low, int32x4_t
 {
     return vminq_s32(vmaxq_s32(vaddq_n_s32(x, zero), low), high);
 }
-
-#endif

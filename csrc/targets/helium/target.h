@@ -1,8 +1,7 @@
 /* Helium, as in the Cortex-M55 and M85.
  *
  * Only the int8 blocks use its vectors: GCC 12 compiles comparisons of its own vector types badly for Helium. */
-#ifndef TIML_TARGET_H
-#define TIML_TARGET_H
+#pragma once
 
 #include "targets/exported/basics.h"
 
@@ -10,6 +9,4 @@
 #include <arm_mve.h>
 #else
 #error "this file was written for target cortex-m55: compile it with -mcpu=cortex-m55 -mfloat-abi=hard, or the like"
-#endif
-
 #endif

@@ -1,6 +1,5 @@
 /* With one lane, these are the C library's. */
-#ifndef TIML_FUNCTIONS_H
-#define TIML_FUNCTIONS_H
+#pragma once
 
 #include "vec.h"
 
@@ -9,5 +8,3 @@ INLINE vec vec_expm1(vec x) { return expm1f(x); }
 INLINE vec vec_tanh(vec x) { return tanhf(x); }
 INLINE vec vec_log(vec x) { return logf(x); }
 INLINE vec vec_sigmoid(vec x) { return 1.0f / (1.0f + expf(-x)); }
-
-#endif

@@ -7,8 +7,7 @@
  *
  * A group's weights are [outputs / BLOCK_OUTPUTS][terms / BLOCK_TERMS][BLOCK_OUTPUTS][BLOCK_TERMS], padded with zeros.
  */
-#ifndef TIML_PRODUCTS_H
-#define TIML_PRODUCTS_H
+#pragma once
 
 #include "kernels/integer/integer.h"
 
@@ -64,5 +63,3 @@ INLINE void sum_channels(const depthwise_job *job, const int8_t *x, const int8_t
             totals[c] += (uint32_t)((x[tap->input + c] - job->input_zero) * weights[tap->weight + c]);
     UNROLL for (int c = 0; c < count; c++) sums[c] = totals[c];
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* As simd/transpose.h, a value at a time. */
-#ifndef TIML_TRANSPOSE_H
-#define TIML_TRANSPOSE_H
+#pragma once
 
 #include "vec.h"
 
@@ -14,5 +13,3 @@ INLINE void take_alternate(const float *from, float *to, dim count)
 {
     for (dim i = 0; i < count; i++) to[i] = from[2 * i];
 }
-
-#endif

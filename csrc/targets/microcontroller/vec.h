@@ -1,6 +1,5 @@
 /* The vector layer with one lane, in plain C. A comparison gives 1, where a vector's gives all ones. */
-#ifndef TIML_VEC_H
-#define TIML_VEC_H
+#pragma once
 
 #include "target.h"
 #include "targets/exported/finite.h"
@@ -68,5 +67,3 @@ INLINE vec vec_sqrt(vec x) { return sqrtf(x); }
 
 INLINE ivec ivec_load_bytes(const uint8_t *p) { return *p; }
 INLINE void ivec_store_bytes(uint8_t *p, ivec v) { *p = (uint8_t)v; }
-
-#endif

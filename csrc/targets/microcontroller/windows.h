@@ -1,6 +1,5 @@
 /* Which of a window's taps lie inside the map. */
-#ifndef TIML_WINDOWS_H
-#define TIML_WINDOWS_H
+#pragma once
 
 #include "kernels/kernel.h"
 
@@ -25,5 +24,3 @@ INLINE inside_taps cols_under(const timl_window *w, dim col, dim cols)
 {
     return taps_inside(col * w->col_stride - w->left, w->cols, w->col_dilation, cols);
 }
-
-#endif

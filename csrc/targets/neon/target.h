@@ -1,6 +1,5 @@
 /* NEON on 64-bit Arm. */
-#ifndef TIML_TARGET_H
-#define TIML_TARGET_H
+#pragma once
 
 #include "targets/exported/basics.h"
 
@@ -23,5 +22,3 @@ ALWAYS_INLINE bool timl_has_dot_extension(void)
     return false;
 #endif
 }
-
-#endif

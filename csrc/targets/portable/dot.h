@@ -1,6 +1,5 @@
 /* The sums of int8 products, for any processor. */
-#ifndef TIML_DOT_H
-#define TIML_DOT_H
+#pragma once
 
 #include "targets/microcontroller/products.h"
 
@@ -52,5 +51,3 @@ INLINE void sum_four(const depthwise_job *job, const int8_t *x, const int8_t *we
 {
     sum_channels(job, x, weights, 4, sums);
 }
-
-#endif

@@ -1,7 +1,4 @@
 /* Any processor with a 32-bit int. */
-#ifndef TIML_TARGET_H
-#define TIML_TARGET_H
+#pragma once
 
 #include "targets/exported/basics.h"
-
-#endif

@@ -1,6 +1,5 @@
 /* Moves and fills bytes. */
-#ifndef TIML_BYTES_H
-#define TIML_BYTES_H
+#pragma once
 
 #include "vec.h"
 
@@ -20,5 +19,3 @@ INLINE void fill_bytes(int8_t *to, int32_t value, dim count)
     for (; count >= 4; count -= 4, to += 4) memcpy(to, &word, sizeof word);
     while (count-- > 0) *to++ = (int8_t)value;
 }
-
-#endif

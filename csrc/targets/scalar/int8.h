@@ -1,6 +1,5 @@
 /* The int8 blocks of processors that have no vectors. They take two pixels at a time. */
-#ifndef TIML_INT8_H
-#define TIML_INT8_H
+#pragma once
 
 #include "dot.h"
 
@@ -53,5 +52,3 @@ NOINLINE void sum_taps(const depthwise_job *given, const int8_t *x, const int8_t
     for (; count >= 4; count -= 4, x += 4, weights += 4, sums += 4) sum_four(&job, x, weights, sums);
     for (; count > 0; count--) sum_channels(&job, x++, weights++, 1, sums++);
 }
-
-#endif

@@ -78,7 +78,7 @@ def test_an_export_has_whole_files_and_sets_no_optimisation(target, tmp_path):
     paths = re.findall(r"/\* ---- (\S+) ---- \*/", code)
     assert len(paths) == len(set(paths)) > 20
     for path in paths:
-        for part in re.split(r'#include (?:".*|TIML_\w+)\n', (CSRC / path).read_text()):
+        for part in re.split(r'#include (?:".*|TIML_\w+)\n|#pragma once\n', (CSRC / path).read_text()):
             assert part in code, path
 
 

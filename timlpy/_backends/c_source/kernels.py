@@ -42,7 +42,7 @@ def joined(paths: Iterable[str], target: str) -> str:
         for line in files()[path].splitlines(keepends=True):
             if (include := _INCLUDE.fullmatch(line)) and line != _OPS_H:
                 yield from lines_of(_included(include[1] or f"{target}.h", path, target))
-            else:
+            elif line != "#pragma once\n":
                 yield line
 
     code = "".join(line for path in wanted for line in lines_of(path))

@@ -1,6 +1,5 @@
 /* The integer kernels' vector layer, with one lane. */
-#ifndef TIML_INTEGER_VEC_H
-#define TIML_INTEGER_VEC_H
+#pragma once
 
 #include "targets/microcontroller/vec.h"
 
@@ -32,5 +31,3 @@ INLINE int leading_zeros(uint64_t x)
         }
     return count;
 }
-
-#endif
