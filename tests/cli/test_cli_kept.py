@@ -51,6 +51,15 @@ def test_a_model_keeps_the_order_of_its_colours(run, colours):
     assert (predicted(run, "c.timl colours") == predicted(run, "d.timl colours")).all()
 
 
+@pytest.mark.parametrize("suffix", ["onnx", "tflite"])
+def test_other_formats_keep_the_order_of_colours_too(run, colours, suffix):
+    pytest.importorskip(suffix)
+    run("train new.timl colours --bgr --epochs 20 --lr 0.5 -o a.timl")
+    run(f"convert a.timl a.{suffix}")
+    assert ": red (" in run(f"predict a.{suffix} colours/red/3.png").out
+    assert ": blue (" in run(f"predict a.{suffix} colours/red/3.png --no-bgr").out
+
+
 def test_a_standard_set_is_read_in_the_models_order_of_colours(run, monkeypatch):
     x, y = random_bytes(6, 3, 2, 2), np.arange(6) % 3
     monkeypatch.setattr("timlpy.datasets.cifar10", lambda: ((x, y), (x, y)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -19,6 +20,12 @@ class Writers(dict[str, _Writer]):
             return writer
 
         return add
+
+
+def metadata_of(net: Any) -> dict[str, str]:
+    """The classes' names, and how the network's data is read, as JSON."""
+    kept = {"classes": net.classes, "table": net._table}
+    return {key: json.dumps(value) for key, value in kept.items() if value is not None}
 
 
 def samplings(layer: Any, shape: tuple[int, ...]) -> list[Resized]:

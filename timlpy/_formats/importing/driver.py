@@ -14,6 +14,7 @@ from timlpy._formats.importing.graph import Shape, Step, give_weights, to_layers
 from timlpy._formats.importing.simplify import leading_to, name_steps
 from timlpy._formats.limits import checked_size
 from timlpy._formats.messages import blamed_on, listed, plain
+from timlpy._formats.timl.description import checked_table
 from timlpy._support.mapped import RESIDENT_BYTES, Spool
 from timlpy._support.text import printable
 from timlpy.errors import FormatError
@@ -60,8 +61,8 @@ class Importer(ABC, Generic[_Key, _Conversion]):
     def finish(self, steps: list[Step], conversion: _Conversion) -> list[Step]:
         """From all the steps that lead to the outputs to those that become layers."""
 
-    def stored_classes(self, *, is_cut: bool) -> str | bytes:
-        """The classes' names as JSON, if we wrote them into the file."""
+    def metadata(self, key: str) -> str | bytes:
+        """An entry of `exporting.metadata_of`, if we wrote it into the file."""
         return ""
 
     @classmethod
@@ -80,14 +81,17 @@ class Importer(ABC, Generic[_Key, _Conversion]):
             with contextlib.closing(Spool(RESIDENT_BYTES)) as spool:
                 importer = cls(path, spool)
                 steps, notices = importer._steps(input_shape, outputs, constants)
-                classes = _names_in(importer.stored_classes(is_cut=bool(outputs)))
+                keeps_output = not outputs or outputs[0] == next(iter(importer.outputs))
+                classes = _parsed(importer.metadata("classes"), list) if keeps_output else None
+                table = _parsed(importer.metadata("table"), dict)
         except (FormatError, Unsupported) as error:
             raise FormatError(f"{path}: {printable(str(error))}") from None
         layers = to_layers(steps, path, knows_ties=cls.FINDS_TIES)
         net = build(layers, {"dtype": "int8"} if any(step.quantized for step in steps) else {})
         give_weights(net, steps, path)
         with blamed_on(path):
-            net.classes = classes
+            net.classes = classes if all(isinstance(name, str) for name in classes or ()) else None
+            net._table = checked_table(table) if table else None
         return net, [f"{path}: {notice}" for notice in notices]
 
     def _steps(
@@ -144,9 +148,9 @@ class Importer(ABC, Generic[_Key, _Conversion]):
         return {free[0]: given} if given else {}
 
 
-def _names_in(text: str | bytes) -> list[str] | None:
+def _parsed(text: str | bytes, expected: type) -> Any:
     try:
-        names = json.loads(text)
+        value = json.loads(text)
     except (ValueError, RecursionError):
         return None
-    return names if isinstance(names, list) and all(isinstance(name, str) for name in names) else None
+    return value if isinstance(value, expected) else None

@@ -105,9 +105,9 @@ class OnnxImporter(Importer[str, OnnxConversion]):
         settle_origins(steps, sources)
         return steps
 
-    def stored_classes(self, *, is_cut: bool) -> str:
+    def metadata(self, key: str) -> str:
         model = self._storage.model
-        text = next((entry.value for entry in model.metadata_props if entry.key == "classes"), "")
+        text = next((entry.value for entry in model.metadata_props if entry.key == key), "")
         return text if model.producer_name == PRODUCER and len(text) <= MAX_DESCRIPTION_BYTES else ""
 
 

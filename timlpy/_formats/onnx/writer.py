@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Sequence
 from typing import IO, Any
@@ -10,6 +9,7 @@ from typing import IO, Any
 import numpy as np
 import onnx
 
+from timlpy._formats.exporting import metadata_of
 from timlpy._formats.importing.allowance import Unsupported
 from timlpy._formats.limits import MAX_PROTOBUF_BYTES
 from timlpy._formats.onnx import ops  # noqa: F401 (fills the table)
@@ -30,8 +30,7 @@ def write(net: Any, file: IO[bytes], *, state: bool | None = None) -> None:
                 "or save net.stream()"
             )
         onx = _build(net.layers, list(net.outputs), state is not False)
-        if net.classes is not None:
-            onx.model.metadata_props.add(key="classes", value=json.dumps(list(net.classes)))
+        onnx.helper.set_model_props(onx.model, metadata_of(net))
         _serialise(onx.model, onx.initializers, file)
 
 

@@ -108,8 +108,8 @@ class TfliteImporter(Importer[int, TfliteConversion]):
             for step in steps
         )
 
-    def stored_classes(self, *, is_cut: bool) -> bytes:
-        return b"" if is_cut else self._model.metadata(schema.CLASSES)
+    def metadata(self, key: str) -> bytes:
+        return self._model.metadata(schema.OURS + key)
 
 
 def _batches(inputs: Sequence[Tensor]) -> list[int]:

@@ -11,6 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from timlpy._formats.exporting import metadata_of
 from timlpy._formats.importing.allowance import Unsupported
 from timlpy._formats.importing.graph import Shape
 from timlpy._formats.messages import listed, plain
@@ -29,7 +30,7 @@ _IN_PLACE = ("ADD", "SUB", "MUL", "DIV", "SOFTMAX")  # LiteRT may write their ou
 
 def write(net: Any, file: IO[bytes]) -> None:
     """Write the network's inference graph, preprocessing included, to a binary file."""
-    metadata = {} if net.classes is None else {schema.CLASSES: json.dumps(list(net.classes)).encode()}
+    metadata = {schema.OURS + key: text.encode() for key, text in metadata_of(net).items()}
     with net._exclusive(), np.errstate(all="ignore"):
         try:
             graph = _Graph(net.layers)

@@ -151,12 +151,12 @@ def _counter(holder: Any, key: str, most: int = _MAX_COUNTER) -> int:
 def _construct(entry: Any, classes: dict[str, Any]) -> Callable[..., Any]:
     name = _field(entry, "type", str)
     if name not in classes:
-        raise ValueError(f"found the type '{plain(name)}', expected one of {', '.join(classes)}")
+        raise ValueError(f"found the type '{plain(name)}', expected one of {', '.join(sorted(classes))}")
     constructor: Callable[..., Any] = classes[name]
     return constructor
 
 
-def _table(entry: dict[str, Any]) -> dict[str, Any]:
+def checked_table(entry: dict[str, Any]) -> dict[str, Any]:
     """How `timlpy train` read its data: a CSV file's names, the window, and the order of the colours."""
     table: dict[str, Any] = {}
     if "columns" in entry or "label" in entry:
@@ -215,7 +215,7 @@ class Description:
         self.first_steps = {key: _counter(first_steps, key, self.step) for key in first_steps}
         self.best = _best(root["best"]) if "best" in root else None  # without its weights
         self.classes = _field(root, "classes", list, type(None))
-        self.table = _table(_field(root, "table", dict)) if "table" in root else None
+        self.table = checked_table(_field(root, "table", dict)) if "table" in root else None
         delay = _field(root, "delay", dict) if "delay" in root else {}
         self.delay = {name: _counter(delay, name) for name in delay}
         self.untrained = {

@@ -7,8 +7,8 @@ import functools
 import tflite
 
 IDENTIFIER, VERSION = b"TFL3", 3
-CLASSES = "timlpy.classes"  # the metadata that holds them, as JSON
-STATEFUL = "timlpy.stateful"  # metadata which says that LSTMs keep their state on purpose
+OURS = "timlpy."  # starts the names of the metadata that we write
+STATEFUL = OURS + "stateful"  # metadata which says that LSTMs keep their state on purpose
 SIGNATURE = "serving_default"
 BLOCKWISE = 2
 DETAILS = {1: "CustomQuantization", BLOCKWISE: "BlockwiseQuantization", 3: "MultiAxisQuantization"}
