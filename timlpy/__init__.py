@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from timlpy import models
+from timlpy import layers, models
 from timlpy._backends.cpu.processor import cpu_info
 from timlpy._memory.report import MemoryReport
 from timlpy._model.optimizers import SGD, Adam, AdamW
@@ -13,35 +13,7 @@ from timlpy._model.schedules import Cosine, StepDecay
 from timlpy._support import moved as _moved
 from timlpy._training.history import History
 from timlpy.errors import FormatError, MemoryBudgetError
-from timlpy.layers import (
-    GRU,
-    LSTM,
-    Add,
-    ArgMax,
-    BatchNorm,
-    Clip,
-    Concat,
-    Conv,
-    ConvTranspose,
-    Dropout,
-    FinalState,
-    GroupNorm,
-    Input,
-    LayerNorm,
-    Linear,
-    Maximum,
-    Multiply,
-    Nonlinear,
-    Norm,
-    Pad,
-    Pooling,
-    Reshape,
-    Resize,
-    Scale,
-    Slice,
-    Softmax,
-    Transpose,
-)
+from timlpy.layers import *  # noqa: F403
 from timlpy.network import Network, load
 
 if TYPE_CHECKING:
@@ -50,12 +22,11 @@ if TYPE_CHECKING:
     from timlpy._backends.gpu.opencl import opencl_devices
 
 __all__ = [
-    "GRU", "LSTM", "SGD", "Adam", "AdamW", "Add", "ArgMax", "BatchNorm", "Clip", "Concat", "Conv",
-    "ConvTranspose", "Cosine", "Dropout", "FinalState", "FormatError", "GroupNorm", "History", "Input",
-    "LayerNorm", "Linear", "Maximum", "MemoryBudgetError", "MemoryReport", "Multiply", "Network",
-    "Nonlinear", "Norm", "Pad", "Pooling", "Reshape", "Resize", "Scale", "Slice", "Softmax", "StepDecay",
-    "Transpose", "cpu_info", "datasets", "gles_device", "load", "models", "opencl_devices",
+    "SGD", "Adam", "AdamW", "Cosine", "FormatError", "History", "MemoryBudgetError", "MemoryReport",
+    "Network", "StepDecay", "cpu_info", "datasets", "gles_device", "load", "models", "opencl_devices",
 ]  # fmt: skip
+__all__ += layers.__all__
+__all__.remove("Layer")
 
 # Pickles name all that they hold as `timlpy.NAME`, so its module can move. These load on first use.
 _MODULES = {
