@@ -42,9 +42,7 @@ def lenet(
 ) -> Network:
     """Caffe's LeNet, for 1x28x28 images: 431,080 trainable values."""
     body = [Conv(20, 5), Pooling(2), Conv(50, 5), Pooling(2), Linear(500), _relu()]
-    return _classifier(
-        Input(_either(input_shape, (1, 28, 28)), mean=mean, scale=scale), body, classes, options
-    )
+    return _classifier(_input(input_shape, (1, 28, 28), mean, scale), body, classes, options)
 
 
 def cifar10_quick(
@@ -59,12 +57,7 @@ def cifar10_quick(
     body = [Conv(32, 5, padding=2), Pooling(3, stride=2, ceil=True), _relu()]
     for channel in (32, 64):
         body += [Conv(channel, 5, padding=2), _relu(), Pooling(3, method="mean", stride=2, ceil=True)]
-    return _classifier(
-        Input(_either(input_shape, (3, 32, 32)), mean=mean, scale=scale),
-        [*body, Linear(64)],
-        classes,
-        options,
-    )
+    return _classifier(_input(input_shape, (3, 32, 32), mean, scale), [*body, Linear(64)], classes, options)
 
 
 def alexnet(
@@ -82,9 +75,7 @@ def alexnet(
     for channel, groups in ((384, 1), (384, 2), (256, 2)):
         body += [Conv(channel, 3, padding=1, groups=groups), _relu()]
     body += [pool, *[Linear(4096), _relu(), Dropout(0.5)] * 2]
-    return _classifier(
-        Input(_either(input_shape, (3, 227, 227)), mean=mean, scale=scale), body, classes, options
-    )
+    return _classifier(_input(input_shape, (3, 227, 227), mean, scale), body, classes, options)
 
 
 def mobilenet_v1(
@@ -96,27 +87,16 @@ def mobilenet_v1(
     **options: Any,
 ) -> Network:
     """MobileNet v1 at full width, for 3x224x224 images: 4,231,976 trainable values."""
-    blocks = [
-        (64, 1),
-        (128, 2),
-        (128, 1),
-        (256, 2),
-        (256, 1),
-        (512, 2),
-        *[(512, 1)] * 5,
-        (1024, 2),
-        (1024, 1),
-    ]
+    channels = 64, 128, 128, 256, 256, 512, 512, 512, 512, 512, 512, 1024, 1024
+    strides = 1, 2, 1, 2, 1, 2, 1, 1, 1, 1, 1, 2, 1
     width = 32
     body = [_bare_conv(width, 3, stride=2), BatchNorm(), _relu()]
-    for channel, stride in blocks:
+    for channel, stride in zip(channels, strides, strict=True):
         body += [_bare_conv(width, 3, stride=stride, groups=width), BatchNorm(), _relu()]
         body += [_bare_conv(channel, 1), BatchNorm(), _relu()]
         width = channel
     body.append(Pooling("global", method="mean"))
-    return _classifier(
-        Input(_either(input_shape, (3, 224, 224)), mean=mean, scale=scale), body, classes, options
-    )
+    return _classifier(_input(input_shape, (3, 224, 224), mean, scale), body, classes, options)
 
 
 def resnet18(
@@ -141,9 +121,7 @@ def resnet18(
         body += _residual_block(f"layer{stage}.0", str(body[-1].name), channel, stride)
         body += _residual_block(f"layer{stage}.1", str(body[-1].name), channel, 1)
     body.append(Pooling("global", method="mean", name="avgpool"))
-    return _classifier(
-        Input(_either(input_shape, (3, 224, 224)), mean=mean, scale=scale), body, classes, options, head="fc"
-    )
+    return _classifier(_input(input_shape, (3, 224, 224), mean, scale), body, classes, options, head="fc")
 
 
 def row_lstm(
@@ -155,9 +133,7 @@ def row_lstm(
     **options: Any,
 ) -> Network:
     """An LSTM of 128 cells that reads a 28x28 image as 28 steps: 81,674 trainable values."""
-    return _classifier(
-        Input(_either(input_shape, (28, 28)), mean=mean, scale=scale), [LSTM(128)], classes, options
-    )
+    return _classifier(_input(input_shape, (28, 28), mean, scale), [LSTM(128)], classes, options)
 
 
 def _classifier(
@@ -167,8 +143,8 @@ def _classifier(
     return Network([first, *body, Linear(classes, name=head), Softmax()], **options)
 
 
-def _either(given: Sequence[int] | None, usual: Sequence[int]) -> Sequence[int]:
-    return usual if given is None else given
+def _input(shape: Sequence[int] | None, usual: Sequence[int], mean: Any, scale: Any) -> Input:
+    return Input(usual if shape is None else shape, mean=mean, scale=scale)
 
 
 def _relu(name: str | None = None) -> Layer:

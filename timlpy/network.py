@@ -96,23 +96,8 @@ class Network:
         micro_batch: int | None = None,
         compact: bool = False,
     ) -> None:
-        given: Any = (
-            max_batch_size,
-            loss,
-            class_weight,
-            memory_budget,
-            threads,
-            seed,
-            dtype,
-            device,
-            winograd,
-            loss_weight,
-            label_smoothing,
-            ignore_label,
-            micro_batch,
-            compact,
-        )
-        self._assemble(layers, Options(*given), optimizer)
+        given = locals()
+        self._assemble(layers, Options._make(given[key] for key in Options._fields), optimizer)
 
     def _assemble(self, layers: Iterable[Layer], options: Options, optimizer: object, **origin: Any) -> None:
         options, optimizer = options.checked(), check_optimizer(optimizer)
@@ -126,7 +111,7 @@ class Network:
         self._by_name = {layer.name: layer for layer in live}
         self._classes: list[str] | None = None
         self._delay: dict[str, int] = {}  # of a stream's outputs
-        self._table: dict[str, Any] | None = None  # the names in the CSV file that `timlpy train` read
+        self._table: dict[str, Any] | None = None  # how `timlpy train` read its data
 
     # Layers and options
 

@@ -180,15 +180,8 @@ class ConvTranspose(_Sliding, kind="conv_transpose"):
         inputs: Names = None,
     ) -> None:
         check = self._begin(name)
-        given: Any = (
-            channel,
-            kernel,
-            stride,
-            check.extent("padding", padding, (1, 2, 4), 0),
-            dilation,
-            groups,
-            bias,
-        )
+        sides = check.extent("padding", padding, (1, 2, 4), 0)
+        given: Any = channel, kernel, stride, sides, dilation, groups, bias
         filters = _Filters(*given).checked(check)
         settings = self._Settings(*filters, check.extent("output_padding", output_padding, low=0))
         window, extra = _window_of(check, settings, IMAGE), as_pair(settings.output_padding)

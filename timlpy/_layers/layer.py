@@ -48,29 +48,10 @@ class Layer:
     """
 
     __slots__ = (
-        *(
-            "__weakref__",
-            "_c",
-            "_fields",
-            "_given",
-            "_given_inputs",
-            "_lock",
-            "_lr_scale",
-            "_name",
-            "_origins",
-        ),
-        *(
-            "_parameters",
-            "_quantized",
-            "_settings",
-            "_shape",
-            "_shared",
-            "_source_shapes",
-            "_sources",
-            "_state",
-        ),
-        *("_trainable", "_waiting", "_widened", "_is_half"),
-    )
+        "__weakref__", "_c", "_fields", "_given", "_given_inputs", "_is_half", "_lock", "_lr_scale", "_name",
+        "_origins", "_parameters", "_quantized", "_settings", "_shape", "_shared", "_source_shapes",
+        "_sources", "_state", "_trainable", "_waiting", "_widened",
+    )  # fmt: skip
     __module__ = "timlpy.layers"
 
     _kind: ClassVar[str]  # as in csrc/timl.h

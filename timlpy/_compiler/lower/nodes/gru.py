@@ -44,25 +44,17 @@ class Gru(Recurrent):
         weights = {key: e.parameter(self.layer, key) for key in self.layer._parameters}
         before, after = saved.states["output"]
         self.begin(e, saved.states)
+
+        def multiply(by: View, to: View, part: str) -> None:
+            convolve(e, Source(by), Sink(to, shift=weights[f"bias_{part}"]), weights[f"weight_{part}"])
+
         if hoisted:
-            convolve(
-                e, Source(x.view), Sink(saved.gates.view, shift=weights["bias_ih"]), weights["weight_ih"]
-            )
+            multiply(x.view, saved.gates.view, "ih")
         with e.time_loop(self.steps):
             cell, reset = self._cell_arguments(saved, backward=False), saved.reset and saved.reset.running()
             if not hoisted:
-                convolve(
-                    e,
-                    Source(x.running()),
-                    Sink(cell["gates"], shift=weights["bias_ih"]),
-                    weights["weight_ih"],
-                )
-            convolve(
-                e,
-                Source(before.running()),
-                Sink(cell["recurrent"], shift=weights["bias_hh"]),
-                weights["weight_hh"],
-            )
+                multiply(x.running(), cell["gates"], "ih")
+            multiply(before.running(), cell["recurrent"], "hh")
             e.emit_shared("gru_gates", 8 * self.outputs, reset_output=reset, **cell)
             if reset and saved.late:
                 sink = Sink(saved.late.running(), shift=weights["bias_hh"].shifted(self._late.start))

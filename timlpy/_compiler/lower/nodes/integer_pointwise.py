@@ -197,14 +197,8 @@ class IntegerCombine(Node):
         )
         self.tables = (factors_table(first / common, second / common, last),)
         if len(inputs) == 1:
-            self.tables += (
-                Table(
-                    round_up(self.integers.nbytes(channels), 4),
-                    _addends,
-                    (layer, self.integers),
-                    self.integers,
-                ),
-            )
+            nbytes = round_up(self.integers.nbytes(channels), 4)
+            self.tables += (Table(nbytes, _addends, (layer, self.integers), self.integers),)
 
     def forward(self, e: Emitter) -> Source:
         maps, y = [e.values(node) for node in self.inputs], e.output_map(self)
@@ -212,15 +206,11 @@ class IntegerCombine(Node):
             maps.append(
                 View(e.table(self.tables[1]).buffer, 1, 1, self.shape[2], 0, 0, 0, element=self.integers)
             )
-        is_plain = (
-            all(view.shape == self.shape and view.is_whole for view in (*maps, y)) and len(self.inputs) > 1
-        )
-        first, second, output = (view.flat() if is_plain else spread(view, self.shape) for view in (*maps, y))
-        if (
-            y.in_band
-            and len(self.inputs) > 1
-            and all(view.shape == self.shape and view.col_stride == view.channels for view in (*maps, y))
-        ):
+        views = (*maps, y)
+        is_alike = len(self.inputs) > 1 and all(view.shape == self.shape for view in views)
+        is_plain = is_alike and all(view.is_whole for view in views)
+        first, second, output = (view.flat() if is_plain else spread(view, self.shape) for view in views)
+        if is_alike and y.in_band and all(view.col_stride == view.channels for view in views):
             first, second, output = (view.by_whole_rows() for view in (first, second, output))
         e.emit_shared(
             "integer_combine",

@@ -102,12 +102,8 @@ class Product(Node):
 
     def _can_update_at_once(self, e: Emitter) -> bool:
         """Whether this is a Linear layer whose gradient is better used up block by block than held."""
-        if (
-            e.in_a_loop
-            or e.request.exchange
-            or e.request.clip_norm
-            or not e.request.target.convolutions.is_tiled
-        ):
+        request = e.request
+        if e.in_a_loop or request.exchange or request.clip_norm or not request.target.convolutions.is_tiled:
             return False
         is_linear = (
             not self.is_transposed and self.window == POINT and self.groups == 1 and self.shape[:2] == (1, 1)

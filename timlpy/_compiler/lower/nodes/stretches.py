@@ -55,13 +55,9 @@ class Stretches(Node):
             stretch.needs_gradient = False
             e.band_maps[stretch] = _steps_of(output, rows) if whole.settings.sequence else output
             stretch.forward(e)
-            e.saved_for_backward[whole], ends = e.saved_for_backward[stretch], whole.new_ends()
-            e.know(
-                {
-                    end: Source(e.saved_for_backward[whole].states[part].after.at(-1))
-                    for part, end in ends.items()
-                }
-            )
+            saved = e.saved_for_backward[whole] = e.saved_for_backward[stretch]
+            ends = whole.new_ends()
+            e.know({end: Source(saved.states[part].after.at(-1)) for part, end in ends.items()})
             self._first_states.append(list(ends.values()))
         return Source(output)
 
