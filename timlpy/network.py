@@ -518,7 +518,9 @@ class Network:
         stem = c_files.stem_of(path)
         with self._exclusive():
             export = exporting.export_of(self._session, "save", target, ram, training, input_dtype)
-            c_files.write(path, *exporting.files_of(self._session, export, stem, exporting.notes_of(self)))
+            c_files.write(
+                path, *exporting.files_of(self._session, export, stem, exporting.header_metadata(self))
+            )
 
     def load_learned(self, data: bytes) -> None:
         """Take the weights, running statistics and optimiser state that an exported file has learned.

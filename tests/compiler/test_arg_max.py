@@ -102,11 +102,22 @@ def test_a_stream():
         tl.Network([tl.Input((12, 3)), tl.LSTM(4, sequence=True), tl.ArgMax(axis=1)]).stream()
 
 
+def test_a_stream_of_each_frames_peak():
+    net = randomised([tl.Input((3, 8, 10)), tl.Pad((2, 1, 0, 1)), tl.Conv(6, 3), tl.ArgMax(axis=3)])
+    x, stream = normal(np.random.default_rng(0), 2, 3, 8, 10), net.stream(2)
+    peaks = [stream.predict(x[:, :, start : start + 2]) for start in range(0, 8, 2)]
+    assert np.array_equal(np.concatenate(peaks, 2), net.predict(x))
+
+
 def test_it_is_refused_in_a_loss_but_may_stand_beside_one():
     layers = [tl.Input(4), tl.Linear(3, name="scores"), tl.Softmax(name="y"), tl.ArgMax(inputs="scores")]
     x, y = np.eye(4), [0, 1, 2, 2]
+    indices = tl.Network(layers[:2] + layers[3:])
+    for call in indices.train_step, indices.fit, indices.evaluate:
+        with pytest.raises(ValueError, match=r"arg_max1: \w+ needs scores, and this layer gives indices"):
+            call(x, y)
     with pytest.raises(ValueError, match="arg_max1: no gradient passes"):
-        tl.Network(layers[:2] + layers[3:]).train_step(x, np.zeros((4, 1)))
+        tl.Network([*indices.layers, tl.Scale()]).train_step(x, np.zeros((4, 1)))
     net = tl.Network(layers, loss_weight={"arg_max1": 0}, optimizer=tl.SGD(1))
     net.fit(x, {"y": y}, epochs=30, progress=False)
     assert net.predict(x)["arg_max1"].ravel().tolist() == y

@@ -100,4 +100,5 @@ class Target:
     folds_constants: bool = True  # weights that no step changes are folded when planning, and not by an op
     keeps_integer_state: bool = True  # a stream's past is in its map's format, and not in floats
     predicts_in_stretches: bool = False  # a long sequence is cut up, though each stretch has ops of its own
+    closing: str = ""  # the end of an exported file, which undoes what its target.h began
     options: tuple[str, ...] = ("ram", "input_dtype")  # by which its users limit or save memory

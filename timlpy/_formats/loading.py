@@ -23,6 +23,7 @@ from timlpy.layers import Layer
 
 _Network = TypeVar("_Network")
 
+_IMPORTED = (".onnx", ".tflite")  # each has a package of its name, whose `read` is an `Importer`'s
 _ADVICE = {
     ".caffemodel": "this holds only weights; load its .prototxt, and pass this file as weights=",
     ".binaryproto": "this holds only a mean image; load its .prototxt, and pass this file as mean=",
@@ -44,7 +45,7 @@ def load(
 ) -> _Network:
     """What `timlpy.load` returns. `network` is the class to build."""
     kind, path = suffix(path), os.fspath(path)
-    if kind not in (".timl", ".onnx", ".tflite", ".prototxt"):
+    if kind not in (".timl", ".prototxt", *_IMPORTED):
         os.stat(path)  # a missing file is the better complaint
         advice = _ADVICE.get(
             kind, "can't tell the format; expected a name ending in .timl, .onnx, .tflite or .prototxt"
@@ -58,7 +59,7 @@ def load(
             raise ValueError(f"{path}: phase= goes with a Caffe .prototxt; this file holds one network")
     if not isinstance(weights, (str, os.PathLike, type(None))):
         raise TypeError(f"weights must be the path of a .caffemodel, not {type(weights).__name__}")
-    if constants is not None and kind not in (".onnx", ".tflite"):
+    if constants is not None and kind not in _IMPORTED:
         raise ValueError(f"{path}: constants= goes with an ONNX or TFLite model")
     if outputs is not None and kind == ".timl":
         raise ValueError(
@@ -91,7 +92,7 @@ def load(
                 keep_optimizer=same_optimizer,
                 keep_state=stateful is None or bool(stateful),
             )
-    elif kind in (".onnx", ".tflite"):
+    elif kind in _IMPORTED:
         net, notices = importlib.import_module(f"timlpy._formats{kind}").read(
             path, build, input_shape=shape, outputs=names, constants=_checked_constants(constants)
         )

@@ -63,7 +63,7 @@ def forecast_export(
     """The same for a C file."""
     from timlpy._backends.c_source.header import port_lines
     from timlpy._backends.c_source.plan import plan_export
-    from timlpy._session.exporting import export_of, notes_of
+    from timlpy._session.exporting import export_of, header_metadata
 
     with net._exclusive():
         export = export_of(net._session, "memory", target, ram, training, input_dtype)
@@ -80,7 +80,7 @@ def forecast_export(
         measured=None,
         budget=budget,
         _changing=changing,
-        _ports=tuple(port_lines(export, notes_of(net))),
+        _ports=tuple(port_lines(export, header_metadata(net))),
     )
 
 

@@ -250,7 +250,7 @@ class ArgMax(Layer, kind="arg_max"):
     def _traits(self) -> Traits:
         if self._settings.axis in (None, 2 if len(self._input_shape) == SEQUENCE else 1):
             return Traits("pixel", "indices", "image", "pointwise", int8=False)
-        return Traits("wider", "indices", "follows", "never", int8=False)
+        return Traits("wider", "indices", "follows", "reduction", int8=False)
 
     def _resolved(self) -> Any:
         return self._Settings(self._fields["axis"] or None)

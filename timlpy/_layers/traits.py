@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 StreamRule = Literal[
     "input", "pointwise", "window", "recurrent", "final_state", "join", "pad", "slice",
-    "reshape", "transpose", "never"
+    "reduction", "reshape", "transpose", "never"
 ]  # fmt: skip
 
 

@@ -150,6 +150,11 @@ class _Stream:
             self._never(layer)
         return flow._replace(name=self._keep(layer, flow))
 
+    def _reduction(self, layer: Layer, flow: Flow) -> Flow:
+        if layer._settings.axis - 1 == flow.axis:
+            self._never(layer)
+        return flow._replace(name=self._keep(layer, flow))
+
     def _window(self, layer: Conv | Pooling, flow: Flow) -> Flow:
         pooling = layer._settings if isinstance(layer, Pooling) else None
         self._require_off_channels(layer, flow)

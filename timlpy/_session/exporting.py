@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from timlpy._backends.c_source.header import Notes, header_of
+from timlpy._backends.c_source.header import Metadata, header_of
 from timlpy._backends.c_source.plan import Export, plan_export
 from timlpy._backends.c_source.raw_bytes import check_takes_bytes
 from timlpy._backends.c_source.source import source_text
@@ -60,11 +60,11 @@ def request_for(
     return request
 
 
-def notes_of(net: Any) -> Notes:
-    return Notes(net._classes, net._delay, bool(net._table and net._table.get("bgr")))
+def header_metadata(net: Any) -> Metadata:
+    return Metadata(net._classes, net._delay, bool(net._table and net._table.get("bgr")))
 
 
-def files_of(session: Session, export: Export, stem: str, notes: Notes) -> tuple[str, Iterator[str]]:
+def files_of(session: Session, export: Export, stem: str, data: Metadata) -> tuple[str, Iterator[str]]:
     """The header, and the pieces of the source."""
     request = export.plan.request
     session.require_weights()
@@ -74,5 +74,5 @@ def files_of(session: Session, export: Export, stem: str, notes: Notes) -> tuple
         for layer in request.inputs:
             check_takes_bytes(layer, request.layers)
     rule = session.optimizer._rule_with(0) if request.training else None
-    header = header_of(export, stem, notes)
+    header = header_of(export, stem, data)
     return header.text, source_text(export, header, rule, session.progress.key)

@@ -127,6 +127,11 @@ class Session:
     def require_a_loss(self, purpose: str) -> None:
         if not self.losses:
             raise ValueError(f"Network: {purpose} needs a loss, but every output has a loss_weight of 0")
+        for output in (loss.output for loss in self.losses if loss.output._traits.values == "indices"):
+            raise ValueError(
+                f"{output.name}: {purpose} needs scores, and this layer gives indices; leave it out of the "
+                "network, or beside other outputs give it a loss_weight of 0"
+            )
 
     def require_training(self) -> None:
         """Refuses a network that can only predict."""

@@ -1,6 +1,6 @@
 """The private names that released pickles hold, and where each is now. A row here is never removed.
 
-Pickles from 0.2.0 on hold only public names. Those of 0.1.0 also name modules that are still in their places.
+Pickles from 0.2.0 on name only public modules. Those of 0.1.0 also name some that have not moved.
 """
 
 from __future__ import annotations

@@ -1,5 +1,7 @@
 """The processors that run the library's own kernels: in Python, or as exported C."""
 
+from dataclasses import replace
+
 from timlpy._compiler.conv.tiled import Tiled
 from timlpy._compiler.target import Costs, Target
 from timlpy._runtime import ISAS, SANITIZED
@@ -31,4 +33,4 @@ def _exported(name: str) -> Target:
 
 
 NEON = _exported("neon")
-AVX2 = _exported("avx2")
+AVX2 = replace(_exported("avx2"), closing="\n#if defined(__clang__)\n#pragma clang attribute pop\n#endif\n")

@@ -66,6 +66,15 @@ def test_two_models_link_into_a_cpp_program_with_no_static_ram(tmp_path):
     check(["./main"], tmp_path)
 
 
+def test_long_names_make_no_long_lines(tmp_path):
+    net, stem = tl.Network([tl.Input(3, name="x" * 200), tl.Linear(2, name="y" * 200)]), "m" * 60
+    net.classes = ["a" * 200, "*/ " * 70]
+    net.save(tmp_path / f"{stem}.c", training=True)
+    for path in tmp_path.iterdir():
+        assert max(map(len, path.read_text().splitlines())) <= 160
+    check(["cc", *WARNINGS, "-fsyntax-only", f"{stem}.c"], tmp_path)
+
+
 def test_no_name_breaks_out_of_its_comment(tmp_path):
     names = ["*/ #error out /*", "line\nbreak\\", "tri??/", '\u202egnirts "%s\0{name}', "猫"]
     layers = [tl.Linear(5, name=name) for name in names[1:]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from typing import NamedTuple
@@ -80,7 +81,7 @@ int {name}_restore(void *arena, const void *learned);
 """
 
 
-class Notes(NamedTuple):
+class Metadata(NamedTuple):
     """What a network knows of its data, apart from its layers."""
 
     classes: Sequence[str] | None
@@ -97,19 +98,19 @@ class Header(NamedTuple):
     text: str
 
 
-def header_of(export: Export, stem: str, notes: Notes) -> Header:
+def header_of(export: Export, stem: str, data: Metadata) -> Header:
     request, upper = export.plan.request, stem.upper()
     origin = _ORIGIN.format(
         target=request.target.name,
         version=_version(),
         model=fingerprint(request.layers).hex(),
     )
-    body = "\n".join(_declarations(export, stem, notes))
+    body = "\n".join(_declarations(export, stem, data))
     header_hash = f"0x{hashlib.sha256((origin + body).encode()).hexdigest()[:8]}u"
     opening = _OPENING.format(
         origin=origin, stem=stem, flash=export.read_only, NAME=upper, header_hash=header_hash
     )
-    return Header(stem, origin, header_hash, opening + body)
+    return Header(stem, origin, header_hash, folded(opening + body))
 
 
 def _version() -> str:
@@ -119,22 +120,23 @@ def _version() -> str:
         return "of an unknown version"
 
 
-def _declarations(export: Export, stem: str, notes: Notes) -> Iterator[str]:
+def _declarations(export: Export, stem: str, data: Metadata) -> Iterator[str]:
     request, ports, upper = export.plan.request, export.ports, stem.upper()
     sizes = {"ARENA_BYTES": export.working, "ARENA_ALIGNMENT": request.alignment}
     if request.training:
         sizes |= {"MAX_BATCH_SIZE": request.batch, "LEARNED_BYTES": export.learned.nbytes}
     yield from (f"#define {upper}_{key} {value}" for key, value in sizes.items())
-    yield from _delay([notes.delays.get(port.layer.name, 0) for port in ports.outputs], upper)
+    yield from _delay([data.delays.get(port.layer.name, 0) for port in ports.outputs], upper)
     if request.training:
         yield "\n/* A count is one sample's. The inputs and the targets have room for a whole batch. */"
     for role, index, port in ports.numbered():
         yield from _described(port, role, index, upper)
-    if notes.is_bgr:
+    if data.is_bgr:
         yield f"\n/* {_BGR}. */"
-    if notes.classes:
+    if data.classes:
         yield "\n/* The classes:"
-        yield from (folded(f" * {index:3}  {harmless(each)}") for index, each in enumerate(notes.classes))
+        for index, name in enumerate(data.classes):
+            yield f" * {index:3}  " + "\n *      ".join(re.findall(".{1,100}", harmless(name)))
         yield " */"
     yield from _arena_map(export)
     yield _ARENA.format(name=stem.lower(), NAME=upper)
@@ -146,9 +148,7 @@ def _declarations(export: Export, stem: str, notes: Notes) -> Iterator[str]:
 def _delay(delays: Sequence[int], upper: str) -> Iterator[str]:
     yield "\n/* So many of a stream's first output steps, after init or reset, are warm-up. Discard them. */"
     if len(set(delays)) > 1:
-        yield folded(
-            f"/* That is the most. Each output's own is, in order: {', '.join(map(str, delays))}. */"
-        )
+        yield f"/* That is the most. Each output's own is, in order: {', '.join(map(str, delays))}. */"
     yield f"#define {upper}_DELAY {max(delays)}"
 
 
@@ -171,7 +171,7 @@ def _summary(port: Port, role: str, index: int) -> str:
     return f"{role.capitalize()} {index}, {short_name(port.layer.name)}: {what}"
 
 
-def port_lines(export: Export, notes: Notes) -> Iterator[str]:
+def port_lines(export: Export, data: Metadata) -> Iterator[str]:
     """What the header says of each input, output and target, for a terminal."""
     for role, index, port in export.ports.numbered():
         line = _summary(port, role, index)
@@ -181,7 +181,7 @@ def port_lines(export: Export, notes: Notes) -> Iterator[str]:
             scale, zero_point = port.quantization
             line += f"; q stands for {scale:.6g} * (q {'+' if zero_point < 0 else '-'} {abs(zero_point)})"
         yield line
-    if notes.is_bgr:
+    if data.is_bgr:
         yield _BGR
 
 

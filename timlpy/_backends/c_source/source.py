@@ -96,7 +96,6 @@ int {name}_restore(void *arena, const void *learned)
 
 _LONE_SAMPLE = "    if ((samples - 1) % {} == 0) return not_a_number(); /* a BatchNorm needs two values */\n"
 _FINITE = "    if (!are_finite((char *)arena + {}, samples * {})) return not_a_number();\n"
-_AVX2_CLOSING = "\n#if defined(__clang__)\n#pragma clang attribute pop\n#endif\n"
 
 
 def source_text(export: Export, header: Header, rule: Rule | None, seed: int) -> Iterator[str]:
@@ -117,10 +116,10 @@ def source_text(export: Export, header: Header, rule: Rule | None, seed: int) ->
         targets = _by_index(calls["train"].offsets["given"][len(export.ports.inputs) :])
         public += _TRAINING.format(name=stem.lower(), NAME=stem.upper(), targets=targets)
     names = Names(stem, kernels)
-    yield _OPENING.format(origin=header.origin, stem=stem, NAME=stem.upper(), header_hash=header.hash)
+    yield folded(_OPENING.format(origin=header.origin, stem=stem, NAME=stem.upper(), header_hash=header.hash))
     yield names.opening + kernels
     yield from constants.text()
-    yield folded(layers + names.closing + public) + _AVX2_CLOSING * (target.name == "avx2")
+    yield folded(layers + names.closing + public) + target.closing
 
 
 def _inference(export: Export, calls: Calls, stem: str) -> str:

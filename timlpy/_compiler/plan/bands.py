@@ -49,7 +49,7 @@ class Liveness:
         node = self.nodes[index]
         spent = (source.base for source in node.inputs if self.last_read[source.base] == index)
         in_place = node.works_in_place and any(self.nbytes[each] == self.nbytes[node] for each in spent)
-        return self.held_before[index] + self.nbytes[node] * (makes_a_map(node) and not in_place)
+        return self.held_before[index] + (self.nbytes[node] if makes_a_map(node) and not in_place else 0)
 
 
 class Overwrite(NamedTuple):
@@ -134,7 +134,8 @@ def bands_over(liveness: Liveness, start: int, stop: int, heights: Sequence[int]
             source, output = (max(nodes, key=liveness.nbytes.__getitem__) for nodes in (spent, outputs))
             readers = [edge.reader for edge in edges if edge.source is source]
             is_read_first = all(liveness.born[reader] < liveness.born[output] for reader in readers)
-            needed = Rows(lows[source] + counts[source] * is_read_first, counts[source], source.shape[0])
+            lowest = lows[source] + counts[source] if is_read_first else lows[source]
+            needed = Rows(lowest, counts[source], source.shape[0])
             lead = round_up(
                 _lead(needed, row_bytes[source], rows[output], row_bytes[output]), liveness.alignment
             )

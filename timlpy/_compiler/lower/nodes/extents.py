@@ -1,4 +1,4 @@
-"""Nodes that lengthen or shorten a map's axes: Resize, Pad, and the past of a stream."""
+"""Nodes that lengthen or shorten a map's axes: Resize, Pad, ArgMax, and the past of a stream."""
 
 from __future__ import annotations
 
