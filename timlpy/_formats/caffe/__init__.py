@@ -13,7 +13,7 @@ import numpy as np
 from timlpy._formats import limits
 from timlpy._formats.caffe import prototxt, resizing, training, weighted, weightless  # noqa: F401 (they fill the table)
 from timlpy._formats.caffe.blobs import BlobFile
-from timlpy._formats.caffe.inputs import GivenInputs, translate_input
+from timlpy._formats.caffe.inputs import GivenInputs, checked_shapes, read_mean, translate_input
 from timlpy._formats.caffe.selection import (
     INPUT_KINDS,
     Blob,
@@ -52,14 +52,14 @@ def read(
     ]
     try:
         selection = select(net, outline, findings, phase, outputs, means=means)
-        given = GivenInputs.checked(selection, input_shape)
+        shapes = checked_shapes(selection, input_shape, means)
     except ValueError as error:  # the caller's, and not the file's
         raise ValueError(f"{path}: {error}") from None
     if not selection.outputs:
         findings.problems.append("found no input and no layer with an output; expected a Caffe network")
     graph = Translation(findings)
-    given.has_weights = weights is not None
-    given.read_means(selection, means, path)
+    means = {name: each if each is ... else read_mean(each) for name, each in means.items()}
+    given = GivenInputs(shapes, means, has_weights=weights is not None)
     tops, refused = _translate(graph, selection, lambda top: translate_input(graph, top, path, given))
     if findings.problems:
         last = last_sound_blobs(selection, refused) if refused else []

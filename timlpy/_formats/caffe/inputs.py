@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,36 +28,32 @@ from timlpy._support.mapped import Spool
 from timlpy.errors import FormatError
 
 
-@dataclass
-class GivenInputs:
+class GivenInputs(NamedTuple):
     """What the caller says of the inputs, which wins over the file.
 
     `means` go by name, and None stands for the first input. One that is `...` will be set in the layer.
     """
 
     shapes: Mapping[str, Shape]
-    means: dict[str | None, Any] = field(default_factory=dict)
-    has_weights: bool = False  # without any, a forecast may be all that is wanted
+    means: Mapping[str | None, Any]
+    has_weights: bool  # without any, a forecast may be all that is wanted
 
-    @classmethod
-    def checked(cls, selection: Selection, shape: Shape | Mapping[str, Shape] | None) -> GivenInputs:
-        names = [blob.name for blob in selection.inputs]
-        expected = listed(repr(plain(name)) for name in names)
-        if not isinstance(shape, Mapping):
-            if shape is not None and len(names) > 1:
-                raise ValueError(f"it has the inputs {expected}, so input_shape= must be a dict by name")
-            return cls({} if shape is None else dict.fromkeys(names, shape))
-        cut_off = {name for name, blob in selection.blobs.items() if blob.entry.kind in INPUT_KINDS}
-        if unknown := [repr(plain(name)) for name in shape if name not in names and name not in cut_off]:
-            raise ValueError(f"input_shape= names {listed(unknown)}; the inputs are {expected}")
-        return cls(shape)
 
-    def read_means(self, selection: Selection, means: Mapping[str | None, Any], path: str) -> None:
-        names = [blob.name for blob in selection.inputs]
-        if unknown := [repr(plain(name)) for name in means if name is not None and name not in names]:
-            expected = listed(repr(plain(name)) for name in names)
-            raise ValueError(f"{path}: mean= names {listed(unknown)}; the inputs are {expected}")
-        self.means = {name: mean if mean is ... else read_mean(mean) for name, mean in means.items()}
+def checked_shapes(
+    selection: Selection, shapes: Shape | Mapping[str, Shape] | None, means: Mapping[str | None, Any]
+) -> Mapping[str, Shape]:
+    """The caller's shapes by name. Those and the `means` must name inputs."""
+    names = [blob.name for blob in selection.inputs]
+    expected = listed(repr(plain(name)) for name in names)
+    if not isinstance(shapes, Mapping):
+        if shapes is not None and len(names) > 1:
+            raise ValueError(f"it has the inputs {expected}, so input_shape= must be a dict by name")
+        shapes = {} if shapes is None else dict.fromkeys(names, shapes)
+    cut_off = {name for name, blob in selection.blobs.items() if blob.entry.kind in INPUT_KINDS}
+    for argument, given, others in ("input_shape", shapes, cut_off), ("mean", means, {None}):
+        if unknown := [repr(plain(name)) for name in given if name not in names and name not in others]:
+            raise ValueError(f"{argument}= names {listed(unknown)}; the inputs are {expected}")
+    return shapes
 
 
 def read_mean(mean: Any) -> NDArray[np.float32]:
@@ -74,11 +69,8 @@ def read_mean(mean: Any) -> NDArray[np.float32]:
         else:
             blobs = BlobFile(path, kind, Spool(in_memory=sys.maxsize))
             values = np.array(blobs.blob(blobs.whole))
-        if (
-            values.size == 0
-            or not np.isfinite(values).all()
-            or (values.ndim > 3 and values.size != np.prod(values.shape[-3:]))
-        ):
+        is_one_image = values.size > 0 and values.size == np.prod(values.shape[-3:])
+        if not (is_one_image and np.isfinite(values).all()):
             raise FormatError(
                 f"{path}: found an array of shape {values.shape}; expected one image of finite numbers"
             )

@@ -51,7 +51,7 @@ def read(path: str) -> tuple[Any, Outline]:
     _refuse_other_files(path, outline)
 
     text_format = require("google.protobuf.text_format", "caffe")
-    net = schema.net_message(outline.old_types)
+    net = schema.net_class(frozenset(outline.old_types))()
     try:  # a token a line: the parser copies the current line at each trial, which is slow on long ones
         text_format.ParseLines(tokens, net, allow_unknown_field=True)
     except (text_format.ParseError, ValueError) as error:

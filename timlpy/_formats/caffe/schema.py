@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 from timlpy._support.extras import require
 
+_FIELD = re.compile(r"(\w+):(\w+)(\*?)(?:=([^\s@]+))?(?:@(\d+))?")
 _WINDOW = (
     "kernel_size:uint32* kernel_h:uint32 kernel_w:uint32 stride:uint32* stride_h:uint32 stride_w:uint32 "
     "pad:uint32* pad_h:uint32 pad_w:uint32"
@@ -102,25 +103,13 @@ WITHOUT_EFFECT = frozenset(
 )
 
 
-class _Field(NamedTuple):
-    name: str
-    type: str
-    repeated: str
-    default: str
-    number: str
-
-
-def _fields(table: str) -> list[_Field]:
-    return [_Field(*parts) for parts in re.findall(r"(\w+):(\w+)(\*?)(?:=([^\s@]+))?(?:@(\d+))?", table)]
-
-
 @functools.cache
 def field_types(message: str) -> dict[str, str]:
     """The type of each field of a text message."""
-    return {field.name: field.type for field in _fields(_TEXT_MESSAGES.get(message, ""))}
+    return {name: kind for name, kind, *_ in _FIELD.findall(_TEXT_MESSAGES.get(message, ""))}
 
 
-def _pool(messages: Mapping[str, str], enums: Mapping[str, Mapping[str, int]]) -> Any:
+def _message_class(root: str, messages: Mapping[str, str], enums: Mapping[str, Mapping[str, int]]) -> Any:
     descriptors = require("google.protobuf.descriptor_pb2", "caffe")
     kinds = descriptors.FieldDescriptorProto
     file = descriptors.FileDescriptorProto(name="caffe", syntax="proto2")
@@ -130,44 +119,36 @@ def _pool(messages: Mapping[str, str], enums: Mapping[str, Mapping[str, int]]) -
             enum.value.add(name=word, number=number)
     for name, table in messages.items():
         message = file.message_type.add(name=name)
-        for position, field in enumerate(_fields(table), 1):
-            entry = message.field.add(name=field.name, number=int(field.number or position))
-            entry.label = kinds.LABEL_REPEATED if field.repeated else kinds.LABEL_OPTIONAL
-            if field.type in enums:
-                entry.type, entry.type_name = kinds.TYPE_ENUM, f".{field.type}.Value"
-            elif field.type in messages:
-                entry.type, entry.type_name = kinds.TYPE_MESSAGE, f".{field.type}"
+        for position, (key, kind, repeated, default, number) in enumerate(_FIELD.findall(table), 1):
+            entry = message.field.add(name=key, number=int(number or position))
+            entry.label = kinds.LABEL_REPEATED if repeated else kinds.LABEL_OPTIONAL
+            if kind in enums:
+                entry.type, entry.type_name = kinds.TYPE_ENUM, f".{kind}.Value"
+            elif kind in messages:
+                entry.type, entry.type_name = kinds.TYPE_MESSAGE, f".{kind}"
             else:
-                entry.type = getattr(kinds, f"TYPE_{field.type.upper()}")
-            if field.default:
-                entry.default_value = field.default
+                entry.type = getattr(kinds, f"TYPE_{kind.upper()}")
+            if default:
+                entry.default_value = default
     pool = require("google.protobuf.descriptor_pool", "caffe").DescriptorPool()
     pool.Add(file)
-    return pool
-
-
-def _message_class(pool: Any, name: str) -> Any:
     factory = require("google.protobuf.message_factory", "caffe")
-    return factory.GetMessageClass(pool.FindMessageTypeByName(name))
+    return factory.GetMessageClass(pool.FindMessageTypeByName(root))
 
 
 @functools.lru_cache(maxsize=8)
-def _net_class(old_types: frozenset[str]) -> Any:
+def net_class(old_types: frozenset[str]) -> Any:
+    """That of a network whose V1 layers may have these types, so that unknown ones parse and get listed."""
     enums = {name: {word: n for n, word in enumerate(words.split())} for name, words in _ENUMS.items()}
     # Numbered far from Caffe's own, so that a type given as a number is refused and not mistaken.
     enums["OldType"] = {word: n for n, word in enumerate(["NONE", *sorted(old_types - {"NONE"})], 2**30)}
-    return _message_class(_pool(_TEXT_MESSAGES, enums), "Net")
-
-
-def net_message(old_types: Iterable[str]) -> Any:
-    """An empty network whose V1 layers may have these types, so that unknown ones parse and get listed."""
-    return _net_class(frozenset(old_types))()
+    return _message_class("Net", _TEXT_MESSAGES, enums)
 
 
 @functools.cache
 def binary_class(name: str) -> Any:
     """The class of one of the binary messages."""
-    return _message_class(_pool(_BINARY_MESSAGES, {}), name)
+    return _message_class(name, _BINARY_MESSAGES, {})
 
 
 def enum_word(message: Any, field: str) -> str:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from timlpy._formats.caffe.selection import Entry, Findings
 from timlpy._formats.importing.graph import Shape, Step, ancestry, name_uniquely
+from timlpy._support.checks import FLOAT32_MAX
 
 Arrays = dict[str, NDArray[np.float32]]
 _Translator = TypeVar("_Translator", bound=Callable[..., Step | list[Step]])
@@ -64,7 +65,7 @@ class Weights(NamedTuple):
 
 
 def finite(key: str, value: float) -> float:
-    if not abs(value) <= float(np.finfo(np.float32).max):
+    if not abs(value) <= FLOAT32_MAX:
         raise ValueError(f"its {key} is {value}; expected a finite float32")
     return value
 

@@ -84,8 +84,13 @@ def _channels_first(graph: Translation, step: Step) -> Step:
     return graph.reshape(step, (*step.shape, 1)) if len(step.shape) == 2 else step
 
 
-def _named_blobs(*keys: str) -> Any:
-    return lambda *blobs: dict(zip(keys, blobs, strict=False))
+def _expect_product(graph: Translation, step: Step, shape: Shape, *, transposed: bool = False) -> None:
+    """Expect a weight of this shape, and a bias if the step has one."""
+
+    def convert(weight: NDArray[np.float32], *bias: NDArray[np.float32]) -> Arrays:
+        return dict(zip(("weight", "bias"), (weight.T if transposed else weight, *bias), strict=False))
+
+    graph.expect(step, [shape, (step.channel,)] if step.settings["bias"] else [shape], convert)
 
 
 @translates("convolution", "convolutiondepthwise", "depthwiseconvolution")
@@ -105,8 +110,7 @@ def convolution(graph: Translation, layer: Any, x: Step) -> Step:
     y = graph.add(
         "Conv", [x], (channel, *size), channel=channel, groups=groups, bias=param.bias_term, **window
     )
-    shapes = [(channel, x.shape[0] // groups, *window["kernel"]), (channel,)]
-    graph.expect(y, shapes[: 1 + param.bias_term], _named_blobs("weight", "bias"))
+    _expect_product(graph, y, (channel, x.shape[0] // groups, *window["kernel"]))
     return y
 
 
@@ -126,12 +130,12 @@ def deconvolution(graph: Translation, layer: Any, x: Step) -> Step:
     )
     if x.shape[0] % groups or channel % groups:
         raise ValueError(f"its group {groups} does not divide its {x.shape[0]} inputs and {channel} outputs")
-    shapes = [(x.shape[0], channel // groups, *window["kernel"]), (channel,)]
+    shape = (x.shape[0], channel // groups, *window["kernel"])
     if is_bilinear(graph.entry):
-        y.weights["weight"] = np.broadcast_to(_bilinear_kernel(*window["kernel"]), shapes[0])
+        y.weights["weight"] = np.broadcast_to(_bilinear_kernel(*window["kernel"]), shape)
         if param.bias_term:
             y.fill("bias", 0)
-    graph.expect(y, shapes[: 1 + param.bias_term], _named_blobs("weight", "bias"))
+    _expect_product(graph, y, shape)
     return y
 
 
@@ -212,12 +216,8 @@ def inner_product(graph: Translation, layer: Any, x: Step) -> Step:
     if kept or len(x.shape) == 2:
         x = graph.reshape(x, (*steps, features))
     y = graph.add("Linear", [x], (*steps, channel), channel=channel, bias=param.bias_term)
-
-    def convert(weight: NDArray[np.float32], *bias: NDArray[np.float32]) -> Arrays:
-        return dict(zip(("weight", "bias"), (weight.T if param.transpose else weight, *bias), strict=False))
-
-    shapes: list[Shape] = [(features, channel) if param.transpose else (channel, features), (channel,)]
-    graph.expect(y, shapes[: 1 + param.bias_term], convert)
+    shape = (features, channel) if param.transpose else (channel, features)
+    _expect_product(graph, y, shape, transposed=param.transpose)
     return graph.reshape(y, (*kept, channel))
 
 
