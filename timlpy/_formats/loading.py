@@ -82,15 +82,10 @@ def load(
     net: Any
     if kind == ".timl":
         checked_size(path, None, "a .timl file")
+        keep_optimizer, keep_state = options.get("optimizer") is None, stateful is not False
         with open(path, "rb") as file:
-            same_optimizer = options.get("optimizer") is None
             net, notices = timl.read(
-                file,
-                path,
-                build,
-                input_shape=shape,
-                keep_optimizer=same_optimizer,
-                keep_state=stateful is None or bool(stateful),
+                file, path, build, input_shape=shape, keep_optimizer=keep_optimizer, keep_state=keep_state
             )
     elif kind in _IMPORTED:
         net, notices = importlib.import_module(f"timlpy._formats{kind}").read(

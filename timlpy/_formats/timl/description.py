@@ -89,8 +89,9 @@ def encode(net: Any, entries: list[dict[str, Any]]) -> bytes:
         "classes": net.classes,
         **({"table": net._table} if net._table else {}),
         **({"delay": net._delay} if net._delay else {}),
-        **({"best": _describe_best(net._progress.best)} if net._progress.best else {}),
     }
+    if best := net._progress.best:
+        description["best"] = {"loss": best.loss if best.weights else None, "wait": best.wait}
     text = json.dumps(description, separators=(",", ":"), default=lambda value: value.tolist()).encode()
     if len(text) > limits.MAX_DESCRIPTION_BYTES:
         raise ValueError(
@@ -105,10 +106,6 @@ def _describe_schedule(lr: Any) -> dict[str, Any] | None:
     if type(lr) not in SCHEDULES.values():
         return None
     return {"type": type(lr).__name__, "arguments": dataclasses.asdict(lr)}
-
-
-def _describe_best(best: Best) -> dict[str, Any]:
-    return {"loss": best.loss if best.weights else None, "wait": best.wait}
 
 
 def _check_count(entries: list[Any]) -> None:

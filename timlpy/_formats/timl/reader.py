@@ -22,6 +22,8 @@ from timlpy._support.archives import Archive, ArrayReader
 from timlpy._support.mapped import PIECE_VALUES, Spool
 from timlpy.errors import FormatError
 
+_Parameters = dict[tuple[str, str], Any]  # by the layer's name and the key
+
 
 def read(
     file: BinaryIO,
@@ -66,7 +68,7 @@ def read(
     return net, _read_states(archive, net, described.stateful if keep_state else set())
 
 
-def _check_presence(archive: Archive, parameters: dict[tuple[str, str], Any], described: Description) -> None:
+def _check_presence(archive: Archive, parameters: _Parameters, described: Description) -> None:
     """Allocate nothing for a file that describes more than it holds."""
     for (layer, key), parameter in parameters.items():
         name = member_name(layer, key)
@@ -123,20 +125,14 @@ def _read_parameter(archive: Archive, name: str, parameter: Any) -> None:
 
 
 def _read_moments(
-    archive: Archive,
-    net: Any,
-    parameters: dict[tuple[str, str], Any],
-    first_steps: dict[str, int],
-    spool: Spool,
+    archive: Archive, net: Any, parameters: _Parameters, first_steps: dict[str, int], spool: Spool
 ) -> None:
     slots = net.optimizer._slots
     for (layer, key), parameter in parameters.items():
-        if (first_step := first_steps.get(f"{layer}.{key}")) is not None:
+        if (label := f"{layer}.{key}") in first_steps:
             names = [member_name(layer, key, f"optimizer/{slot}/") for slot in range(slots)]
             saved = ParkedMoments(parameter.packing, [_spooled(archive, n, parameter, spool) for n in names])
-            net._progress.moments[f"{layer}.{key}"] = net._session.new_moments(
-                f"{layer}.{key}", first_step, saved
-            )
+            net._progress.moments[label] = net._session.new_moments(label, first_steps[label], saved)
 
 
 def _read_best(archive: Archive, net: Any, best: Best, spool: Spool) -> Best:

@@ -29,9 +29,9 @@ def write(net: Any, file: BinaryIO) -> None:
         archive.writestr(_member(description.MEMBER), description.encode(net, list(entries)))
         for layer, arrays in zip(net.layers, arguments, strict=True):
             for key, values in arrays.items():
-                _write_whole(archive, member_name(layer.name, key, "arguments/"), values)
+                _write_array(archive, member_name(layer.name, key, "arguments/"), values.shape, [values])
             for key, values in states.get(layer.name, {}).items():
-                _write_whole(archive, member_name(layer.name, key, "state/"), values)
+                _write_array(archive, member_name(layer.name, key, "state/"), values.shape, [values])
             for key, parameter in layer._parameters.items():
                 _write_parameter(archive, net, layer.name, key, parameter)
         members_end = file.tell()
@@ -48,13 +48,13 @@ def _state_of(layer: Any) -> dict[str, NDArray[np.float32]]:
 
 def _write_parameter(archive: zipfile.ZipFile, net: Any, layer: str, key: str, parameter: Any) -> None:
     dtype = parameter._dtype.newbyteorder("<").str
-    _write_array(archive, member_name(layer, key), dtype, parameter.shape, read_rows(parameter))
+    _write_array(archive, member_name(layer, key), parameter.shape, read_rows(parameter), dtype)
     if net._progress.best and (best := net._progress.best.weights.get(f"{layer}.{key}")) is not None:
-        _write_array(archive, member_name(layer, key, "best/"), "<f4", parameter.shape, in_pieces(best))
+        _write_array(archive, member_name(layer, key, "best/"), parameter.shape, in_pieces(best))
     moments = net._progress.moments.get(f"{layer}.{key}")
     for slot in range(0 if moments is None else net.optimizer._slots):
         pieces = moments.pieces(slot)
-        _write_array(archive, member_name(layer, key, f"optimizer/{slot}/"), "<f4", parameter.shape, pieces)
+        _write_array(archive, member_name(layer, key, f"optimizer/{slot}/"), parameter.shape, pieces)
 
 
 def _member(name: str) -> zipfile.ZipInfo:
@@ -63,12 +63,8 @@ def _member(name: str) -> zipfile.ZipInfo:
     return member
 
 
-def _write_whole(archive: zipfile.ZipFile, name: str, values: NDArray[Any]) -> None:
-    _write_array(archive, name, "<f4", values.shape, [values])
-
-
 def _write_array(
-    archive: zipfile.ZipFile, name: str, dtype: str, shape: tuple[int, ...], pieces: Iterable[NDArray[Any]]
+    archive: zipfile.ZipFile, name: str, shape: tuple[int, ...], pieces: Iterable[Any], dtype: str = "<f4"
 ) -> None:
     header = io.BytesIO()
     npy: Any = np.lib.format
