@@ -1,4 +1,4 @@
-"""What is particular to TFLite in a pass over a graph: types, fused activations and each output's scale."""
+"""What is particular to TFLite in a pass over a graph: inputs, types, fused activations and scales."""
 
 from __future__ import annotations
 
@@ -6,8 +6,11 @@ import contextlib
 import math
 from collections.abc import Collection, Mapping, Sequence
 
+import numpy as np
+
 from timlpy._formats.importing.allowance import Array, Unsupported
 from timlpy._formats.importing.conversion import MALFORMED, Conversion, Lost, Operands, described
+from timlpy._formats.importing.ends import input_view, sample_sizes
 from timlpy._formats.importing.graph import Shape, Step
 from timlpy._formats.importing.nodes import Converter
 from timlpy._formats.importing.tensors.reductions import are_indices_within
@@ -17,8 +20,7 @@ from timlpy._formats.messages import plain
 from timlpy._formats.tflite import ops  # noqa: F401 (fills the tables)
 from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.file.blocks import other_quantization
-from timlpy._formats.tflite.file.model import DTYPES, Model, Operator
-from timlpy._formats.tflite.inputs import as_stored, enter
+from timlpy._formats.tflite.file.model import DTYPES, Model, Operator, Tensor
 from timlpy._formats.tflite.integers import relabelled, requantized
 from timlpy._formats.tflite.nodes import CONVERTERS, FOLDERS, TfliteNode
 from timlpy._layers.integers import Quantized
@@ -57,12 +59,46 @@ class TfliteConversion(Conversion[int, Operator]):
             tensor = self._model.tensor(index)
             with self.taking_input(index, name):
                 if name in constants:
-                    self.values[index] = as_stored(self._model, tensor, constants[name])
+                    self.values[index] = self._as_stored(tensor, constants[name])
                 elif index in self._read:
                     self._model.count_operands(1)
-                    self.values[index] = enter(name, tensor, batch, shapes.get(name), self.notices)
+                    self.values[index] = self._enter(name, tensor, batch, shapes.get(name))
                     self.raw.add(index)
         self._shapes_hold = batch == 1 and not shapes and not self.problems
+
+    def _enter(self, name: str, tensor: Tensor, batch: int, sample: Shape | None) -> TensorView:
+        """The view of a new Input step."""
+        if not (tensor.is_float or "INT" in tensor.type):
+            raise Unsupported(f"type {tensor.type}; expected floats or integers")
+        shape = tensor.shape or (1, *(sample or ()))
+        axis = shape.index(batch) if batch in shape[: min(len(shape) - 1, 1 + (len(shape) == 3))] else None
+        own = tuple(size for place, size in enumerate(shape) if place != axis) or (1,)
+        is_open = [each for place, each in enumerate(tensor.is_open) if place != axis]
+        # An open size is stored as 1, unless someone has resized the file.
+        shown = tuple(
+            "?" if not size or (size == 1 and is_open[place : place + 1] == [True]) else size
+            for place, size in enumerate(own)
+        )
+        sizes = sample_sizes(own, shown, sample, is_open="?" in shown)
+        x = input_view(name, sizes, axis, batch, self.notices)
+        if numbers := tensor.quantization:
+            x.step.quantized = Quantized(numbers, (numbers,))
+        return x
+
+    def _as_stored(self, tensor: Tensor, given: Array) -> Array:
+        """The caller's real values, as the input would store them."""
+        if given.size != 1 and given.shape != tensor.shape:
+            raise Unsupported(
+                f"constants gives it the shape {given.shape}; expected {tensor.shape}, or one number"
+            )
+        self._model.spend(tensor.shape)
+        if tensor.quantization:
+            given = tensor.stored(given)
+        elif not tensor.is_float and (given != np.floor(given)).any():
+            raise Unsupported(f"constants gives it fractions; expected {tensor.type}")
+        else:
+            given = given.astype(np.float32 if tensor.is_float else np.int64)
+        return np.broadcast_to(given.reshape(()) if given.size == 1 else given, tensor.shape)
 
     def lookup(self, key: int) -> Value | Lost:
         if key not in self.values:
@@ -135,7 +171,7 @@ class TfliteConversion(Conversion[int, Operator]):
 
 def _check_types(node: TfliteNode, converter: Converter) -> None:
     """Maps are floats or quantized bytes. Plain integers, an input's or indices, may be moved and cast."""
-    maps = [node.described(index) for index, each in enumerate(node.inputs) if isinstance(each, TensorView)]
+    maps = node.maps
     if not maps or node.kind in _MEASURING:
         return
     gives_indices = converter.gives_indices

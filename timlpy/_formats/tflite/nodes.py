@@ -39,17 +39,15 @@ class TfliteNode(FileNode[Model]):
     def output(self) -> Tensor:
         return self.file.tensor(self.operator.outputs[0])
 
+    @property
+    def maps(self) -> list[Tensor]:
+        """Its inputs that come from the model's."""
+        return [self.described(at) for at, each in enumerate(self.inputs) if isinstance(each, TensorView)]
+
     @functools.cached_property
     def is_integer(self) -> bool:
         """Whether it takes 8-bit maps, and gives one."""
-        maps = [
-            self.described(index) for index, each in enumerate(self.inputs) if isinstance(each, TensorView)
-        ]
-        return all(tensor.quantization for tensor in (*maps, self.output))
-
-    @property
-    def _is_hybrid(self) -> bool:
-        return self.output.is_float and (self.kind in _HYBRID or self.kind.endswith("LSTM"))
+        return all(tensor.quantization for tensor in (*self.maps, self.output))
 
     def option(self, field: str) -> Any:
         return self.operator.option(field)
@@ -73,7 +71,9 @@ class TfliteNode(FileNode[Model]):
         if not len(tensor.scales):
             return values if values.dtype.kind == "f" else self.file.spool.converted(values, np.float32)
         zero_points = tensor.zero_points
-        if values.itemsize == 1 and self._is_hybrid:  # old converters stored signed weights as UINT8
+        may_be_hybrid = self.kind in _HYBRID or self.kind.endswith("LSTM")
+        # Old converters stored signed weights as UINT8.
+        if values.itemsize == 1 and self.output.is_float and may_be_hybrid:
             if self.kind in ("FULLY_CONNECTED", "BATCH_MATMUL") and zero_points.any():  # as LiteRT refuses
                 raise Unsupported("weights with a zero point for a float map; expected symmetric ones")
             values, zero_points = values.view(np.int8), np.zeros(1)

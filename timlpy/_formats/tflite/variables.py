@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from timlpy._formats.importing.allowance import Unsupported
@@ -15,13 +13,6 @@ from timlpy.errors import FormatError
 
 _CONVERTING, _SLICING = ("QUANTIZE", "DEQUANTIZE"), ("SLICE", "STRIDED_SLICE")
 _LONGEST_PATH = 4  # between a variable and its CONCATENATION
-
-
-class Ring(NamedTuple):
-    """The CONCATENATION that gives the tensor `joined` puts earlier rows first, which start as `value`."""
-
-    joined: int
-    value: float
 
 
 class _Graph:
@@ -60,29 +51,30 @@ class _Graph:
         return isinstance(kept, np.ndarray) and np.array_equal(kept, places[:, -node.output.shape[1] :])
 
 
-def _ring(graph: _Graph, start: _Graph | None, name: str) -> Ring | None:
+def _ring(graph: _Graph, start: _Graph | None, name: str) -> dict[int, float]:
+    """For a ring, the tensor that its CONCATENATION gives, and the value that the earlier rows start as."""
     model, (assigned,) = graph.model, graph.assigned[name]
     written = graph.tails(assigned)
     join = graph.producers[written[-1]]
     if join.kind != "CONCATENATION" or len(join.inputs) != 2 or join.option("FusedActivationFunction"):
-        return None
+        return {}
     read = graph.tails(join.inputs[0])
     reader, joined = graph.producers[read[-1]], model.tensor(written[-1])
     is_ring = reader.kind == "READ_VARIABLE" and graph.variable(reader) == name
     is_ring &= model.tensor(read[-1]).shape == model.tensor(assigned).shape
     is_exact = {model.tensor(index).quantization for index in written + read} <= {None, joined.quantization}
     if not (is_ring and is_exact and join.option("Axis") % len(joined.shape) == 1):
-        return None
+        return {}
     if start is None or name not in start.assigned:
-        return Ring(written[-1], 0)
+        return {written[-1]: 0}
     first = start.model.constant(start.assigned[name][-1])
     if first is None or not first.size:
-        return None
+        return {}
     model.spend(first.shape, 1)
     value, numbers = float(first.flat[0]), joined.quantization
     if first.dtype == np.int8 and numbers:
         value = numbers.scale * (value - numbers.zero_point)
-    return Ring(written[-1], value) if (first == first.flat[0]).all() else None
+    return {written[-1]: value} if (first == first.flat[0]).all() else {}
 
 
 def find_rings(model: Model) -> None:
@@ -92,8 +84,7 @@ def find_rings(model: Model) -> None:
     start = _Graph(model.subgraph(calls[0].option("InitSubgraphIndex"))) if calls else None
     for name in filter(None, graph.assigned):
         try:
-            if ring := _ring(graph, start, name):
-                rings[ring.joined] = ring.value
+            rings |= _ring(graph, start, name)
         except FormatError:
             raise
         except (Unsupported, *MALFORMED):

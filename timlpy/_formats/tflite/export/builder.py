@@ -15,12 +15,12 @@ from timlpy._formats.importing.allowance import Array
 from timlpy._formats.importing.graph import Shape
 from timlpy._formats.tflite.file import schema
 from timlpy._numbers.formats import Quantization, stored_value
+from timlpy._support.checks import FLOAT32_MAX
 
 RESOURCE = np.dtype(object)  # the type of a variable's handle
 _FUSING = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "SUB", "MUL")
 _BROADCASTING = ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM")
 _MOST_JOINED = 10  # by one CONCATENATION of TFLite Micro's
-_LOWEST = float(np.finfo(np.float32).min)
 
 
 @dataclass(eq=False)
@@ -65,7 +65,6 @@ class Operator:
     output: Tensor | None
     options: dict[str, Any]  # by the schema's names
     intermediates: list[Tensor] = field(default_factory=list)
-    least_version: int = 1  # where its writer knows better than versions.py
     folded: list[tuple[Array, Array]] | None = None  # factors and shifts that its weights will take in
 
 
@@ -123,7 +122,7 @@ class Builder:
         """One real value, stored as those of `x` are."""
         numbers = x.quantization
         return self.constant(
-            "value", [stored_value(value, numbers) if numbers else max(value, _LOWEST)], numbers
+            "value", [stored_value(value, numbers) if numbers else max(value, -FLOAT32_MAX)], numbers
         )
 
     def integers(self, key: str, values: ArrayLike) -> Tensor:

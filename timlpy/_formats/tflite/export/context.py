@@ -79,17 +79,16 @@ class LayerContext:
         """Where one of the layer's axes is in `input()`."""
         return channels_last(len(self.shape)).index(axis % (len(self.shape) + 1) - 1) + 1
 
-    def read(self, key: str) -> Array:
-        """All of a parameter. One that waits on disk gets no memory in the network for it."""
+    def read(self, key: str, start: int = 0, stop: int | None = None) -> Array:
+        """These rows of a parameter, or all. One that waits on disk gets no memory in the network for it."""
         parameter = self.layer._parameters[key]
-        return np.concatenate([piece.ravel() for piece in read_rows(parameter)]).reshape(parameter.shape)
+        values = np.concatenate([piece.ravel() for piece in read_rows(parameter, start, stop)])
+        return values.reshape(-1, *parameter.shape[1:])
 
     def rows(self, key: str) -> Iterator[tuple[slice, Array]]:
         """A parameter, a few whole rows at a time."""
-        parameter = self.layer._parameters[key]
-        for start, stop in parameter.packing.pieces():
-            values = np.concatenate([piece.ravel() for piece in read_rows(parameter, start, stop)])
-            yield slice(start, stop), values.reshape(-1, *parameter.shape[1:])
+        for start, stop in self.layer._parameters[key].packing.pieces():
+            yield slice(start, stop), self.read(key, start, stop)
 
     def weights(
         self,

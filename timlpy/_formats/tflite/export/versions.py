@@ -14,7 +14,7 @@ _INT8 = {
     "DEPTHWISE_CONV_2D": 3,
     "FULLY_CONNECTED": 4,
     "BROADCAST_TO": 3,
-    **dict.fromkeys(("ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM", "MEAN", "DEQUANTIZE"), 2),
+    **dict.fromkeys(("ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM", "MEAN", "ARG_MAX", "DEQUANTIZE"), 2),
     **dict.fromkeys(("ABS", "RELU", "LOGISTIC", "TANH", "SOFTMAX", "AVERAGE_POOL_2D", "MAX_POOL_2D"), 2),
     **dict.fromkeys(("CONCATENATION", "GATHER", "SLICE", "STRIDED_SLICE", "TRANSPOSE"), 2),
     **dict.fromkeys(("PAD", "PADV2", "MIRROR_PAD", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), 2),
@@ -25,7 +25,7 @@ def version_of(operator: Operator) -> int:
     """What TensorFlow's converter would give it, for the types, ranks and options that we write."""
     x = operator.inputs[0] if operator.inputs else None
     by_type = _INT8.get(operator.kind, 1) if x and x.quantization else 1
-    return max(by_type, _by_feature(operator), operator.least_version)
+    return max(by_type, _by_feature(operator))
 
 
 def _by_feature(operator: Operator) -> int:

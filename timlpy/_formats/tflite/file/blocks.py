@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -48,8 +49,5 @@ def real_blocks(
         raise Unsupported("blocks with zero points; expected symmetric ones")
     allowance.count_bytes_as_floats()
     allowance.spend(values.shape, 1)
-    return allowance.by_pieces(_scaled, np.float32, blocks, scales.reshape(-1, 1)).reshape(values.shape)
-
-
-def _scaled(stored: Array, scales: Array) -> Array:
-    return stored * scales.astype(np.float32)
+    scaled = functools.partial(np.multiply, dtype=np.float32)
+    return allowance.by_pieces(scaled, np.float32, blocks, scales.reshape(-1, 1)).reshape(values.shape)

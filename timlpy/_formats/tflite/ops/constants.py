@@ -37,7 +37,8 @@ _REDUCING: dict[str, Callable[..., Array]] = {
 }
 
 
-def _real(node: TfliteNode, index: int) -> Array:
+@folds("DEQUANTIZE")
+def _real(node: TfliteNode, index: int = 0) -> Array:
     return node.floats(index) if len(node.described(index).scales) else node.constant(index)
 
 
@@ -60,11 +61,6 @@ def _reduce(node: TfliteNode) -> Array:
     )
 
 
-@folds("DEQUANTIZE")
-def _dequantize(node: TfliteNode) -> Array:
-    return _real(node, 0)
-
-
 @folds("DENSIFY")
 def _densify(node: TfliteNode) -> Array:
     """A sparse constant is dense once it is read."""
@@ -85,9 +81,7 @@ def _range(node: TfliteNode) -> Array:
 
 @folds("BROADCAST_ARGS")
 def _broadcast_args(node: TfliteNode) -> Array:
-    return node.output.stored(
-        np.array(np.broadcast_shapes(*(tuple(node.integers(index)) for index in range(2))))
-    )
+    return node.output.stored(np.array(np.broadcast_shapes(node.integers(0), node.integers(1))))
 
 
 @converts("ZEROS_LIKE")

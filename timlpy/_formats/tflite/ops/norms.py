@@ -52,7 +52,6 @@ def _write_arg_max(tfl: Builder, ctx: LayerContext) -> Tensor:
         "ARG_MAX", x, tfl.integers("axis", [axis]), shape=without(x.shape, [axis]), OutputType=int32
     )
     indices.dtype, indices.scales = np.dtype(np.int32), ()
-    tfl.operators[-1].least_version = 2 if x.quantization else 1
     return tfl.op("CAST", indices, InDataType=int32, OutDataType=float32)
 
 

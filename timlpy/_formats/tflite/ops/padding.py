@@ -15,8 +15,7 @@ from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.tflite.export.builder import Builder, Tensor
 from timlpy._formats.tflite.export.context import LayerContext, writes
 from timlpy._formats.tflite.nodes import TfliteNode, as_image, converts
-
-_LARGEST = float(np.finfo(np.float32).max)
+from timlpy._support.checks import FLOAT32_MAX
 
 
 def _pairs(node: TfliteNode, index: int, count: int) -> list[tuple[int, int]]:
@@ -43,7 +42,7 @@ def _padded(
 def _pad(node: TfliteNode) -> TensorView:
     """An infinite border, as before a maximum, becomes the largest float."""
     x, value = node.view(), float(node.floats(2).item()) if node.has(2) else 0
-    return _padded(node, x, _pairs(node, 1, x.ndim), value=min(max(value, -_LARGEST), _LARGEST))
+    return _padded(node, x, _pairs(node, 1, x.ndim), value=min(max(value, -FLOAT32_MAX), FLOAT32_MAX))
 
 
 @converts("MIRROR_PAD", keeps_integers=True)

@@ -67,19 +67,19 @@ class _Direction(NamedTuple):
         shapes |= {"weight_peephole": (cells,)} if self.has("weight_peephole") else {}
         shapes |= {"weight_projection": (outputs, cells)} if projects else {}
         shapes |= {"bias_projection": (outputs,)} if projects and self.has("bias_projection") else {}
+        reverse = reverse and source.shape[0] > 1
         settings: dict[str, Any] = {
             "channel": cells,
             "activation": activation.lower(),
             "sequence": True,
-            "reverse": reverse and source.shape[0] > 1,
-        }
-        settings["stateful"] = self.is_kept and not settings["reverse"]
-        settings |= {"cifg": len(self.parts("bias")) == 3, "peephole": self.has("weight_peephole")}
-        settings |= {
+            "reverse": reverse,
+            "stateful": self.is_kept and not reverse,
+            "cifg": len(self.parts("bias")) == 3,
+            "peephole": self.has("weight_peephole"),
             "cell_clip": node.option("CellClip") or None,
             "projection": outputs if projects else None,
+            "projection_clip": node.option("ProjClip") or None if projects else None,
         }
-        settings["projection_clip"] = node.option("ProjClip") or None if projects else None
         step = Step("LSTM", (source,), (source.shape[0], outputs), settings)
         if not self._give_integers(step, shapes):
             step.weights = {
@@ -97,13 +97,8 @@ class _Direction(NamedTuple):
         node, weights = self.node, {}
         cell = node.described(self.state + 1)
         output = node.described(self.state).quantization or node.output.quantization
-        if not (
-            node.is_integer
-            and output
-            and cell.type == "INT16"
-            and len(cell.scales) == 1
-            and step.settings["activation"] == "tanh"
-        ):
+        has_integer_cell = cell.type == "INT16" and len(cell.scales) == 1
+        if not (node.is_integer and output and has_integer_cell and step.settings["activation"] == "tanh"):
             return False
         for key, shape in shapes.items():
             if key.startswith("bias"):

@@ -12,13 +12,13 @@ from timlpy._formats.importing.graph import Step
 from timlpy._formats.importing.tensors.padding import Padded
 from timlpy._formats.importing.tensors.selection import select
 from timlpy._formats.importing.tensors.views import TensorView
-from timlpy._formats.importing.tensors.windows import Extent, auto_padded
+from timlpy._formats.importing.tensors.windows import Extent
 from timlpy._formats.tflite.export.builder import Builder, Tensor
 from timlpy._formats.tflite.export.context import LayerContext, writes
 from timlpy._formats.tflite.file.tables import vector
 from timlpy._formats.tflite.integers import product_weights, with_weights
 from timlpy._formats.tflite.nodes import TfliteNode, as_image, converts
-from timlpy._formats.tflite.ops.windows import SAME, VALID, convolved, windows_of
+from timlpy._formats.tflite.ops.windows import SAME, VALID, convolved, same_padded, windows_of
 from timlpy._layers.integers import SCALE
 
 
@@ -38,7 +38,7 @@ def _spread(
         extent = Extent(made, kernel, stride, 1, 0, 0)
         if min(made, stride) < 1:
             raise Unsupported(f"an output of {list(area)} with strides {list(strides)}")
-        before = auto_padded(extent, "SAME_UPPER").before if is_same else 0
+        before = same_padded(extent).before if is_same else 0
         extents.append(extent._replace(before=before, after=(size - 1) * stride + kernel - before - made))
         if -extents[-1].after >= stride:
             raise Unsupported(
@@ -116,9 +116,7 @@ def _write_conv_transpose(tfl: Builder, ctx: LayerContext) -> Tensor:
                 kernel[:: rows.dilation, :: cols.dilation, group] = taps
                 yield kernel
 
-    twins = [
-        auto_padded(each._replace(size=size), "SAME_UPPER") for each, size in zip(extents, area, strict=True)
-    ]
+    twins = [same_padded(each._replace(size=size)) for each, size in zip(extents, area, strict=True)]
     is_same = all(
         (twin.before, twin.count()) == (each.before, each.size)
         for twin, each in zip(twins, extents, strict=True)

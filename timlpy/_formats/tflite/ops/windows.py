@@ -24,7 +24,7 @@ _CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 SAME, VALID = tflite.Padding.SAME, tflite.Padding.VALID
 
 
-def _same(extent: Extent) -> Extent:
+def same_padded(extent: Extent) -> Extent:
     return auto_padded(extent, "SAME_UPPER")
 
 
@@ -38,7 +38,7 @@ def _extents(node: TfliteNode, kernel: Sequence[int]) -> list[Extent]:
                 f"a kernel of {length} with stride {extent.stride}, "
                 f"dilation {extent.dilation} and padding {padding}"
             )
-        extents.append(_same(extent) if padding == SAME else extent)
+        extents.append(same_padded(extent) if padding == SAME else extent)
     if min(extent.count() for extent in extents) < 1:
         raise Unsupported(f"a kernel of {list(kernel)} that is larger than its input of shape {node.view()}")
     return extents
@@ -143,10 +143,8 @@ def _sliding(ctx: LayerContext) -> list[Extent]:
 
 def _padding(extents: Sequence[Extent]) -> int | None:
     """TFLite's name for this padding, if it has one."""
-    for name, twins in (
-        (VALID, [each._replace(before=0, after=0) for each in extents]),
-        (SAME, map(_same, extents)),
-    ):
+    unpadded = [each._replace(before=0, after=0) for each in extents]
+    for name, twins in (VALID, unpadded), (SAME, map(same_padded, extents)):
         if all((a.before, a.count()) == (b.before, b.count()) for a, b in zip(extents, twins, strict=True)):
             return int(name)
     return None
