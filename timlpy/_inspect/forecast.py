@@ -67,10 +67,6 @@ def forecast_export(
 
     with net._exclusive():
         export = export_of(net._session, "memory", target, ram, training, input_dtype)
-    budget, changing = (
-        ram and check_size("memory", "ram", ram),
-        export.plan.parts["parameters"] - export.read_only,
-    )
     return _report(
         net,
         export.plan,
@@ -78,8 +74,8 @@ def forecast_export(
         isa=target,
         target=target,
         measured=None,
-        budget=budget,
-        _changing=changing,
+        budget=ram and check_size("memory", "ram", ram),
+        _changing=export.plan.parts["parameters"] - export.read_only,
         _ports=tuple(port_lines(export, header_metadata(net))),
     )
 

@@ -1,4 +1,4 @@
-"""Sizes: rounded up to whole blocks, and to and from text."""
+"""Sizes: rounded up to whole blocks, without those of 1, and to and from text."""
 
 from __future__ import annotations
 
@@ -15,6 +15,10 @@ def ceil_div(a: int, b: int) -> int:
 
 def round_up(a: int, b: int) -> int:
     return -(-a // b) * b
+
+
+def squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
 
 
 def format_size(nbytes: int) -> str:

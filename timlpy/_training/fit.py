@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from timlpy import _formats
+from timlpy._model.best import Best
 from timlpy._model.schedules import Cosine
 from timlpy._session.session import Session
 from timlpy._support.checks import Checker
+from timlpy._support.interrupts import Uninterrupted
 from timlpy._support.progress import progress_bar
 from timlpy._training.classes import ClassNames
 from timlpy._training.data import Data
 from timlpy._training.evaluation import Evaluation
 from timlpy._training.history import History
-from timlpy._training.patience import Patience
 from timlpy._training.processes import Processes
 from timlpy._training.trainer import Trainer
 
@@ -88,19 +89,18 @@ class Fit:
 
     def run(self, net: Any) -> History:
         """Trains `net`, which is given for its class names, to be saved, and for the callback."""
-        history = History()
-        patience = None if self._patience is None else Patience(self._processes, self._patience)
+        history, patience = History(), self._patience
         if self._epochs or patience:
             settings = {"epochs": self._epochs, "batch_size": self._batch_size, "shuffle": self._shuffle}
             samples = self._data.whole and self._data.whole.size
-            self._processes.start({**settings, "patience": self._patience, "the number of samples": samples})
-            if self._epochs and not (patience and patience.has_run_out()):
+            self._processes.start({**settings, "patience": patience, "the number of samples": samples})
+            if self._epochs and not self._patience_has_run_out():
                 _require_a_rate(self._trainer.session)
             self._names.store(net)
             if not patience:
                 self._trainer.session.progress.best = None
         for epoch in range(self._epochs):
-            if patience and patience.has_run_out():
+            if self._patience_has_run_out():
                 break
             with self._bar(epoch) as bar:
                 _record(self._train_epoch(net, bar), history.loss, history.accuracy)
@@ -109,14 +109,13 @@ class Fit:
                     _record(result, history.validation_loss, history.validation_accuracy)
                 if bar is not None:
                     bar.set_postfix({name: values[-1] for name, values in vars(history).items() if values})
-            if patience:
-                patience.judge(history.validation_loss[-1])
+            if patience and self._processes.leads:
+                self._keep_best(history.validation_loss[-1])
             if self._processes.any(self._end_epoch(net, history)):
                 break
         if patience:
-            patience.restore()
-            if self._checkpoint is not None:
-                self._save(net)
+            self._restore_best()
+            self._save(net)
         if self._epochs and self._checkpoint is None:
             self._trainer.require_finite_weights(None)
         return history
@@ -159,19 +158,41 @@ class Fit:
 
     def _end_epoch(self, net: Any, history: History) -> bool:
         """Saves, and asks the callback whether to stop."""
-        if self._checkpoint is not None:
-            self._save(net)
+        self._save(net)
         if self._callback is None:
             return False
         before = self._course()
         answer = self._callback(net, history)
-        if self._checkpoint is not None and self._course() != before:  # a resumed run must take the new one
+        if self._course() != before:  # a resumed run must take the new one
             self._save(net)
         return isinstance(answer, (bool, np.bool_)) and bool(answer)
 
     def _save(self, net: Any) -> None:
-        self._trainer.require_finite_weights(self._checkpoint)
-        net.save(self._checkpoint)
+        if self._checkpoint is not None:
+            self._trainer.require_finite_weights(self._checkpoint)
+            net.save(self._checkpoint)
+
+    def _patience_has_run_out(self) -> bool:
+        """It goes on from the wait that an unfinished run left. Every process gets the same answer."""
+        if self._patience is None:
+            return False
+        best = self._trainer.session.progress.best
+        return self._processes.any(best is not None and best.wait >= self._patience)
+
+    def _keep_best(self, loss: float) -> None:
+        """The leading process alone keeps the best weights and the wait, as it alone saves them."""
+        session = self._trainer.session
+        with session.weights.reading():
+            session.progress.best = (session.progress.best or Best()).after(loss, session.layers)
+
+    def _restore_best(self) -> None:
+        """Ends the run, with the best weights in every process."""
+        session = self._trainer.session
+        if best := session.progress.best:
+            with Uninterrupted(), session.weights.writing():
+                best.restore(session.parameters)
+                session.progress.best = None
+        self._processes.spread_weights()
 
     def _course(self) -> tuple[object, ...]:
         """What a callback can change about the epochs to come."""

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from timlpy._model.losses import Loss
 from timlpy._session.samples import Arrays, by_name
 from timlpy._support.checks import Checker
+from timlpy._support.sizes import squeezed
 
 _PIECE_VALUES = 1 << 14
 
@@ -46,11 +47,11 @@ class Targets:
             )
         if array.shape[:1] != (samples,):
             raise ValueError(f"{self.name}: x has {samples} samples, but y has shape {array.shape}")
-        found = _squeezed(array.shape[1:])
-        if self.loss == "cross_entropy" and found == _squeezed(self._label_shape):
+        found = squeezed(array.shape[1:])
+        if self.loss == "cross_entropy" and found == squeezed(self._label_shape):
             self._check_labels(array)
             return array.reshape(samples, *self._label_shape)
-        if found != _squeezed(self._shape):
+        if found != squeezed(self._shape):
             expected = f"targets of shape {(samples, *self._shape)}"
             if self.loss == "cross_entropy":
                 expected = f"labels of shape {(samples, *self._label_shape)} or one-hot {expected}"
@@ -130,10 +131,6 @@ class Outputs:
         if len(self.each) > 1 or isinstance(y, Mapping):
             given = by_name("y", y, [targets.name for targets in self.each], "output", self._untrained)
         return tuple(targets.check(value, samples) for targets, value in zip(self.each, given, strict=True))
-
-
-def _squeezed(shape: tuple[int, ...]) -> list[int]:
-    return [size for size in shape if size != 1]
 
 
 def _pieces(array: NDArray[Any]) -> Iterator[NDArray[Any]]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._backends.cpu.screening import SampleError
-from timlpy._backends.protocol import Feed, TrainingEngine
+from timlpy._backends.protocol import TrainingEngine
 from timlpy._ir import Rule
 from timlpy._model.tally import Tally, row_of
 from timlpy._session.finite import first_not_finite, refuse_overflow
@@ -145,9 +145,10 @@ class Trainer:
     ) -> tuple[float, float]:
         """Runs the next step's forward and backward passes on a batch, or on one rank's share of it."""
         progress, feed = self.session.progress, batch.feed()
+        # A batch of classes that weigh nothing has no loss.
         scales = [
-            targets.weight / (divisor or 1)  # a batch of classes that weigh nothing has no loss
-            for targets, divisor in zip(self.targets.each, self._divisors(feed), strict=True)
+            each.weight / (each.divisor(y, feed.size, feed.order) or 1)
+            for each, y in zip(self.targets.each, feed.targets, strict=True)
         ]
         scores = engine.train(
             feed if share is None else batch.part(*share).feed(),
@@ -249,9 +250,3 @@ class Trainer:
 
     def _judged_names(self) -> str:
         return ", ".join(targets.name for targets in self.targets.each[:8])
-
-    def _divisors(self, feed: Feed) -> list[float]:
-        return [
-            each.divisor(y, feed.size, feed.order)
-            for each, y in zip(self.targets.each, feed.targets, strict=True)
-        ]
