@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import operator
+import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from timlpy._support.checks import Checker
 from timlpy._support.labels import named_labels, names_of
+
+_check = Checker("windows")
 
 
 def windows(
@@ -20,8 +23,8 @@ def windows(
     as the recording or the person. Windows start anew wherever it changes, and none crosses a change.
     Rows that don't fill a window are left out. `y` may be None.
     """
-    length = _count("length", length)
-    hop = length if hop is None else _count("hop", hop)
+    length = _check.integer("length", length, high=sys.maxsize)
+    hop = length if hop is None else _check.integer("hop", hop, high=sys.maxsize)
     rows = np.asarray(x)
     if rows.ndim == 0:
         raise ValueError("windows: x is a single value, expected a row for each reading")
@@ -41,14 +44,6 @@ def windows(
     rows = rows[:, None] if rows.ndim == 1 else rows
     every_window = np.moveaxis(np.lib.stride_tricks.sliding_window_view(rows, length, axis=0), -1, 1)
     return np.ascontiguousarray(every_window[starts]), None if labels is None else labels[starts + length - 1]
-
-
-def _count(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"windows: {name} must be an integer, not {value!r}")
-    if value < 1:
-        raise ValueError(f"windows: {name} must be at least 1, not {value}")
-    return operator.index(value)
 
 
 def _one_a_row(name: str, values: ArrayLike, rows: int) -> NDArray[Any]:

@@ -65,12 +65,8 @@ def _runs_one_way(values: NDArray[np.float64]) -> bool:
     """A few values may be in order by chance, so they must also be evenly spaced."""
     steps = np.diff(values)
     rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
-    return bool(max(rises, falls) >= max(_MANY_STEPS, _MOST * (rises + falls))) or _ticks(values)
-
-
-def _ticks(values: NDArray[np.float64]) -> bool:
-    """Whether they rise in steps of about one size."""
-    steps = np.diff(values)
+    if max(rises, falls) >= max(_MANY_STEPS, _MOST * (rises + falls)):
+        return True
     if len(steps) < 2 or (usual := float(np.median(steps))) <= 0:
         return False
-    return _mostly_within(steps, (0.75 * usual, 1.25 * usual))
+    return _mostly_within(steps, (0.75 * usual, 1.25 * usual))  # they rise in steps of about one size
