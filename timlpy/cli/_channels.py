@@ -73,7 +73,11 @@ def _normalizing(net: tl.Network, key: str, pieces: Iterable[NDArray[Any]], name
 
 def evened(net: tl.Network, data: Data, name: str, *, is_scaled: bool) -> tl.Network:
     """The network, `normalized` if it could not learn otherwise. `is_scaled` says that the user chose how."""
-    complaint = _unevenness(net, data, name)
+    if isinstance(data, ImageFolder):
+        return net
+    columns = data.columns if isinstance(data, Samples) else None
+    complaints = (_unevenness(net, key, x, label, columns) for key, x, label in _arrays(net, data, name))
+    complaint = next(filter(None, complaints), None)
     if complaint is None:
         return net
     if is_scaled or net._progress.step:
@@ -98,16 +102,10 @@ def _starts_from_random(net: tl.Network) -> bool:
     return True
 
 
-def _unevenness(net: tl.Network, data: Data, name: str) -> str | None:
+def _unevenness(
+    net: tl.Network, key: str, x: NDArray[Any], name: str, columns: list[str] | None
+) -> str | None:
     """Names a channel that reaches the first weights far smaller than others, or than its own offset."""
-    if isinstance(data, ImageFolder):
-        return None
-    columns = data.columns if isinstance(data, Samples) else None
-    complaints = (_judge(net, key, x, label, columns) for key, x, label in _arrays(net, data, name))
-    return next(filter(None, complaints), None)
-
-
-def _judge(net: tl.Network, key: str, x: NDArray[Any], name: str, columns: list[str] | None) -> str | None:
     settings, axis = net[key]._arguments(), channel_axis(net, key)
     if x.dtype == np.uint8 or axis != _inputs_axis(x.shape[1:]):
         return None

@@ -10,8 +10,8 @@ from timlpy._formats import c_files, check_destination, suffix
 from timlpy._support.text import printable
 
 from ._model import c_options, is_untrained, open_model, report_saved
-from ._quantize import is_for_a_table, quantized
-from ._tables import TABLE_OPTIONS
+from ._quantize import quantized
+from ._tables import TABLE_OPTIONS, is_for_a_table
 
 
 def convert(arguments: Namespace) -> None:

@@ -18,7 +18,7 @@ from timlpy.datasets._samples import Samples
 from ._model import input_shape, loss_of, trained_outputs
 from ._named import Named, goes_by_name, read_named
 from ._photos import ArrangedFolder, reads_bgr
-from ._tables import TABLE_OPTIONS, read_file, request_of, shaped
+from ._tables import TABLE_OPTIONS, is_for_a_table, read_file, shaped
 
 STANDARD_SETS = ("digits", "mnist", "fashion-mnist", "cifar10")
 
@@ -37,7 +37,7 @@ def open_data(name: str, arguments: Namespace, net: tl.Network, part: str) -> tu
         if data.y is None:
             raise ValueError(f"{name}: found samples but no labels")
         return data, None
-    if request_of(arguments).is_for_a_table or arguments.window:
+    if is_for_a_table(arguments):
         raise ValueError(f"{name}: holds images, but {TABLE_OPTIONS} are for tables")
     if path.is_dir():
         folder = ArrangedFolder(path, input_shape(net), net.max_batch_size, reads_bgr(arguments, net, name))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,32 +12,22 @@ import numpy as np
 import timlpy as tl
 from timlpy import models
 from timlpy._formats import loading, suffix
+from timlpy._model.options import Options
 from timlpy._support.checks import listed_names
 from timlpy._support.sizes import format_size
 from timlpy._support.text import printable
 from timlpy.layers import Layer
 
-from ._kept import share_options
 from ._safetensors import classes_in, load_tensors, read_tensors
 
 MODELS = ("lenet", "cifar10_quick", "alexnet", "mobilenet_v1", "resnet18", "row_lstm")
-OPTIMIZERS = ("sgd", "adam", "adamw")
-
-_NETWORK_OPTIONS = {
-    "batch": "max_batch_size",
-    "budget": "memory_budget",
-    "threads": "threads",
-    "loss": "loss",
-    "loss_weight": "loss_weight",
-    "label_smoothing": "label_smoothing",
-    "ignore_label": "ignore_label",
-    "micro_batch": "micro_batch",
-    "compact": "compact",
-    "winograd": "winograd",
-    "seed": "seed",
-    "dtype": "dtype",
-    "device": "device",
+OPTIMIZERS: dict[str, Callable[[], Any]] = {
+    "sgd": lambda: tl.SGD(0.01, momentum=0.9),
+    "adam": lambda: tl.Adam(0.001),
+    "adamw": lambda: tl.AdamW(0.001),
 }
+
+_KEYWORDS = {"batch": "max_batch_size", "budget": "memory_budget"}  # other options have the network's names
 _OPTIMIZER_SETTINGS = ("momentum", "nesterov", "weight_decay", "decay", "clip_norm")
 _FILE_OPTIONS = ("outputs", "constants", "phase", "stateful")
 
@@ -58,7 +48,7 @@ def open_model(arguments: Namespace) -> tl.Network:
     else:
         net = _opened(arguments)
     _change_optimizer(net, arguments)
-    share_options(net, arguments)
+    _share_options(net, arguments)
     return net
 
 
@@ -85,11 +75,37 @@ def _change_optimizer(net: tl.Network, arguments: Namespace) -> None:
         net._session.schedule_start = start  # the schedule is not new
 
 
+def _share_options(net: tl.Network, arguments: Namespace) -> None:
+    """A model keeps some options for reading data, so that later commands need not repeat them.
+
+    It takes those that were given, and the arguments get the others from it.
+    """
+    if "window" not in arguments:  # a command that reads no data
+        return
+    if arguments.class_names is not None:
+        net.classes = arguments.class_names
+    given = {key: value for key in ("bgr", "window") if (value := getattr(arguments, key)) is not None}
+    kept = (net._table or {}) | given
+    net._table = kept or None
+    arguments.bgr = kept.get("bgr")
+    arguments.window_is_kept = "window" not in given and _takes_steps(net, kept.get("window"))
+    if arguments.window_is_kept:
+        arguments.window = kept["window"]
+
+
+def _takes_steps(net: tl.Network, steps: int | None) -> bool:
+    """A stream, or a model with another input shape, no longer takes the windows that it was trained on."""
+    shape = net[net.inputs[0]]._settings.shape
+    return bool(steps) and (len(shape) == 1 or steps in shape)
+
+
 def _opened(arguments: Namespace) -> tl.Network:
     given = {name: value for name, value in vars(arguments).items() if value is not None}
-    options = {keyword: given[name] for name, keyword in _NETWORK_OPTIONS.items() if name in given}
+    options = {
+        key: value for name, value in given.items() if (key := _KEYWORDS.get(name, name)) in Options._fields
+    }
     if "optimizer" in given:
-        options["optimizer"] = _optimizer(given["optimizer"])
+        options["optimizer"] = OPTIMIZERS[given["optimizer"]]()
     mean_file = given.pop("mean") if isinstance(arguments.mean, str) else None
     preprocessing: dict[str, Any] = {name: given[name] for name in ("mean", "scale") if name in given}
     if is_built_in(arguments):
@@ -167,10 +183,6 @@ def c_options(arguments: Namespace) -> dict[str, Any]:
 
 def report_saved(path: str) -> None:
     print(f"saved {printable(path)} ({format_size(os.path.getsize(path))})")
-
-
-def _optimizer(name: str) -> Any:
-    return tl.SGD(0.01, momentum=0.9) if name == "sgd" else {"adam": tl.Adam, "adamw": tl.AdamW}[name](0.001)
 
 
 def _by_input(layers: Sequence[Layer], settings: Mapping[str, Any]) -> Changes:

@@ -16,7 +16,7 @@ from timlpy._support.checks import listed_names
 from timlpy.datasets._samples import LABEL_NAMES, SAMPLE_NAMES, labelled
 
 from ._model import input_shapes, trained_outputs
-from ._tables import TABLE_OPTIONS, request_of, shaped
+from ._tables import TABLE_OPTIONS, is_for_a_table, shaped
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -35,13 +35,12 @@ class Named(NamedTuple):
 def goes_by_name(name: str, arguments: Namespace, net: tl.Network, *, labels: bool = True) -> bool:
     """Whether `read_named` is the reader of this file. Raises where the model leaves no reader for it."""
     is_npz = suffix(name) == ".npz"
-    as_a_table = request_of(arguments).is_for_a_table or arguments.window
     if len(net.inputs) == 1 and not (labels and len(trained_outputs(net)) > 1):
-        return is_npz and len(net.outputs) > 1 and not as_a_table
+        return is_npz and len(net.outputs) > 1 and not is_for_a_table(arguments)
     if not is_npz:
         wanted = listed_names([*net.inputs, *(trained_outputs(net) if labels else ())])
         raise ValueError(f"{name}: expected a .npz file with an array for each of {wanted}")
-    if as_a_table:
+    if is_for_a_table(arguments):
         raise ValueError(f"{name}: holds arrays by name, but {TABLE_OPTIONS} are for tables")
     return True
 

@@ -7,8 +7,9 @@ import csv
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn
 
 import timlpy as tl
@@ -73,12 +74,13 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def command(name: str, run: Callable[[Any], None], summary: str, example: str) -> argparse.ArgumentParser:
+    def command(run: Callable[[Any], None], summary: str, example: str) -> argparse.ArgumentParser:
+        """The command has the name of the function that runs it."""
         sub = commands.add_parser(
-            name,
+            run.__name__,
             help=summary,
             description=f"{summary[0].upper()}{summary[1:]}.",
-            epilog=f"example:\n  timlpy {name} {example}",
+            epilog=f"example:\n  timlpy {run.__name__} {example}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         sub.set_defaults(run=run)
@@ -87,21 +89,15 @@ def build_parser() -> argparse.ArgumentParser:
 
     _add_memory(
         command(
-            "memory",
             _inspect.memory,
             "forecast the memory that a model needs",
             "alexnet --batch 32 --training --budget 1GiB",
         )
     )
-    _add_train(
-        command("train", _train.train, "train a model", "lenet fashion-mnist --epochs 5 --output lenet.timl")
-    )
-    _add_evaluate(command("evaluate", _evaluate.evaluate, "test a trained model", "gait.timl monday.csv"))
-    _add_predict(
-        command("predict", _predict.predict, "run a trained model", "pets.timl cat.jpg photos/ --top 3")
-    )
+    _add_train(command(_train.train, "train a model", "lenet fashion-mnist --epochs 5 --output lenet.timl"))
+    _add_evaluate(command(_evaluate.evaluate, "test a trained model", "gait.timl monday.csv"))
+    _add_predict(command(_predict.predict, "run a trained model", "pets.timl cat.jpg photos/ --top 3"))
     sub = command(
-        "convert",
         _convert.convert,
         "save a model as .timl, .onnx, .tflite or C",
         "net.prototxt net.onnx --weights net.caffemodel",
@@ -123,7 +119,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     sub.add_argument(
         "--maps",
-        **_by_name(_map_format, "FORMAT"),
+        **_by_name(partial(_one_of, _MAP_FORMATS), "FORMAT"),
         help="int8 or float32, for all maps or for the layer NAME's (default: as the tolerance needs)",
     )
     _add_dtype(sub)
@@ -131,7 +127,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_c_file(sub, "NAME.c comes with NAME.h. The default target is portable.")
     _add_device_training(sub)
     _add_reading(sub)
-    sub = command("profile", _inspect.profile, "time each layer on random input", "resnet18 --batch 1")
+    sub = command(_inspect.profile, "time each layer on random input", "resnet18 --batch 1")
     sub.add_argument("--training", action="store_true", help="time a training step, not inference")
     _add_losses(sub)
     _add_savings(sub)
@@ -191,7 +187,7 @@ def _add_losses(group: Any) -> None:
     add = group.add_argument
     add(
         "--loss",
-        **_by_name(_loss, "LOSS"),
+        **_by_name(partial(_one_of, LOSSES), "LOSS"),
         help=f"{', '.join(LOSSES)} (default: the model's); a classifier without Softmax needs it",
     )
     add("--loss-weight", **_by_name(_number, "W"), help="a factor on an output's loss; 0 leaves it out")
@@ -387,12 +383,6 @@ def _mean(text: str) -> str | float | list[float]:
     return _numbers(text) if re.fullmatch(r"[-+\d.,/e ]+", text) else text
 
 
-def _loss(text: str) -> str:
-    if text not in LOSSES:
-        raise argparse.ArgumentTypeError(f"found {text!r}, expected one of {', '.join(LOSSES)}")
-    return text
-
-
 def _tolerance(text: str) -> float | None:
     if text.lower() == "none":
         return None
@@ -402,9 +392,9 @@ def _tolerance(text: str) -> float | None:
     raise argparse.ArgumentTypeError(f"found {text!r}, expected a number of at least 0, or none")
 
 
-def _map_format(text: str) -> str:
-    if text not in _MAP_FORMATS:
-        raise argparse.ArgumentTypeError(f"found {text!r}, expected one of {', '.join(_MAP_FORMATS)}")
+def _one_of(choices: Collection[str], text: str) -> str:
+    if text not in choices:
+        raise argparse.ArgumentTypeError(f"found {text!r}, expected one of {', '.join(choices)}")
     return text
 
 

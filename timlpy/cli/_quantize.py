@@ -24,14 +24,10 @@ from ._data import open_data
 from ._model import input_shape
 from ._named import goes_by_name, read_named
 from ._photos import image_axes, reads_bgr
-from ._tables import read_file, request_of, shaped
+from ._tables import is_for_a_table, read_file, shaped
 
 _CALIBRATED, _OF_EACH_CLASS, _COMPARED = 500, 10, 100  # samples
 _MOST_CLASSES = 200  # beyond which the labels are probably measurements
-
-
-def is_for_a_table(arguments: Namespace) -> bool:
-    return bool(request_of(arguments).is_for_a_table or arguments.window)
 
 
 def quantized(net: tl.Network, arguments: Namespace) -> tl.Network:

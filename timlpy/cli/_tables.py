@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import timlpy as tl
+from timlpy._support.sizes import squeezed
 from timlpy.datasets import windows
 from timlpy.datasets._classes import are_named_by, with_classes
 from timlpy.datasets._csv import Request, by_name, find_name
@@ -25,7 +26,7 @@ TABLE_OPTIONS = "--label, --columns, --missing, --header, --delimiter and --wind
 def read_file(name: str, arguments: Namespace, net: tl.Network, part: str, *, labels: bool = True) -> Samples:
     """A file's samples, cut into windows where that is asked for, but not yet in the model's shape."""
     table, window, size = net._table or {}, arguments.window, math.prod(input_shape(net))
-    request = request_of(arguments)._replace(
+    request = _request_of(arguments)._replace(
         classes=arguments.class_names if labels else None,
         known_columns=table.get("columns", ()),
         known_label=table.get("label"),
@@ -47,10 +48,14 @@ def read_file(name: str, arguments: Namespace, net: tl.Network, part: str, *, la
     return data._replace(x=x, y=y, window=window)
 
 
-def request_of(arguments: Namespace) -> Request:
+def _request_of(arguments: Namespace) -> Request:
     label = None if arguments.label.lower() == "none" else arguments.label
     header = "auto" if arguments.header is None else arguments.header
     return Request(label, arguments.columns, arguments.missing, header, arguments.delimiter)
+
+
+def is_for_a_table(arguments: Namespace) -> bool:
+    return bool(_request_of(arguments).is_for_a_table or arguments.window)
 
 
 def remember_columns(net: tl.Network, data: Samples) -> None:
@@ -81,15 +86,11 @@ def shaped(x: NDArray[Any], shape: tuple[int, ...], name: str, window: int | Non
     """The samples in a network's shape: from flat rows, other axes of length 1, or windows turned over."""
     found = x.shape[1:]
     flat = 1 in (len(found), len(shape)) and math.prod(found) == math.prod(shape)
-    if flat or _squeezed(found) == _squeezed(shape):
+    if flat or squeezed(found) == squeezed(shape):
         return x.reshape(len(x), *shape)
-    if window and len(found) == 2 and _squeezed(found[::-1]) == _squeezed(shape):  # as PyTorch's Conv1d takes
+    if window and len(found) == 2 and squeezed(found[::-1]) == squeezed(shape):  # as PyTorch's Conv1d takes
         return x.transpose(0, 2, 1).reshape(len(x), *shape)
     advice = "see --input-shape"
     if not window and len(found) == 1 and len(shape) == 2 and found[0] in shape:
         advice = f"to cut a log into sequences, pass --window {math.prod(shape) // found[0]}"
     raise ValueError(f"{name}: found samples of shape {found}, but the model takes {shape}; {advice}")
-
-
-def _squeezed(shape: tuple[int, ...]) -> list[int]:
-    return [size for size in shape if size != 1]

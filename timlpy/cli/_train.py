@@ -64,7 +64,8 @@ def train(arguments: Namespace) -> None:
 def _prepare(arguments: Namespace) -> tuple[tl.Network, Data, Data | None]:
     """The network, and the data to train and to validate it on."""
     name = arguments.data
-    if arguments.normalize and not (arguments.mean is None and arguments.scale is None):
+    is_scaled = arguments.mean is not None or arguments.scale is not None
+    if arguments.normalize and is_scaled:
         raise ValueError("--normalize finds the mean and the scale itself; leave out --mean and --scale")
     net = open_model(arguments)
     data, validation = open_data(name, arguments, net, "train")
@@ -87,7 +88,6 @@ def _prepare(arguments: Namespace) -> tuple[tl.Network, Data, Data | None]:
     if arguments.normalize:
         net = normalized(net, data, name)
     elif arguments.normalize is None:
-        is_scaled = arguments.mean is not None or arguments.scale is not None
         net = evened(net, data, name, is_scaled=is_scaled)
     return net, data, validation
 
