@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -151,6 +151,10 @@ def ancestry(ends: Iterable[Step]) -> list[Step]:
             found.add(step)
             waiting += step.inputs
     return sorted(found, key=lambda step: step.ordinal)
+
+
+def count_readers(steps: Iterable[Step]) -> Counter[Step]:
+    return Counter(source for step in steps for source in step.inputs)
 
 
 def name_uniquely(steps: Iterable[Step], spares: Callable[[Step], Iterable[str]]) -> None:

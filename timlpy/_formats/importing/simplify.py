@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
 from timlpy._formats.importing.allowance import Array
-from timlpy._formats.importing.graph import Step, ancestry, name_uniquely
+from timlpy._formats.importing.graph import Step, ancestry, count_readers, name_uniquely
 from timlpy._layers.origins import Origins
 
 
@@ -40,14 +40,11 @@ def name_steps(steps: list[Step], outputs: int) -> None:
 
 
 def simplified(steps: list[Step], *, keeps_names: bool = False) -> list[Step]:
-    readers = Counter(source for step in steps for source in step.inputs)
+    readers = count_readers(steps)
     absorbed = set()
     for step in steps:
-        if (
-            len(step.inputs) == 1
-            and readers[source := step.inputs[0]] == 1
-            and _merge(source, step, keeps_names)
-        ):
+        source = step.inputs[0] if len(step.inputs) == 1 else None
+        if source and readers[source] == 1 and _merge(source, step, keeps_names):
             absorbed.add(source)
     return [step for step in steps if step not in absorbed]
 

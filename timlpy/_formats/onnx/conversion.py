@@ -26,8 +26,12 @@ from timlpy._formats.onnx.ops.preprocessing import absorb
 from timlpy._formats.onnx.ops.selection import EMBEDDING
 from timlpy._formats.onnx.patterns.converted_nodes import ConvertedNodes
 from timlpy._formats.onnx.patterns.idioms import aligned, recognise
-from timlpy._formats.onnx.quantized.integer_inputs import input_params
-from timlpy._formats.onnx.quantized.quantized_tensors import QuantizedTensor, on_integers, rounded_to
+from timlpy._formats.onnx.quantized.quantized_tensors import (
+    QuantizedTensor,
+    input_params,
+    on_integers,
+    rounded_to,
+)
 from timlpy.errors import FormatError
 
 _MOVING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Gather")

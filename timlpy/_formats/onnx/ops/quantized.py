@@ -110,9 +110,8 @@ def _float_op(node: OnnxNode, op: str, *inputs: Array | TensorView | None) -> Ar
 def _ended(node: OnnxNode, y: Array | TensorView, at: int, first: int = 0) -> Value:
     """Without a zero point, a result has the type of the first operand."""
     x = node.value(first)
-    return _integers(
-        node, y, at, x.params.dtype if isinstance(x, QuantizedTensor) else node.constant(first).dtype
-    )
+    dtype = x.params.dtype if isinstance(x, QuantizedTensor) else node.constant(first).dtype
+    return _integers(node, y, at, dtype)
 
 
 def _bias(node: OnnxNode, index: int) -> Array | None:

@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 
 import numpy as np
 
-from timlpy._formats.importing.graph import Step
-from timlpy._formats.onnx.quantized.integer_weights import (
-    per_channel_weights,
-    product_weights,
-    window_as_conv,
-)
+from timlpy._formats.importing.graph import Step, count_readers
+from timlpy._formats.onnx.quantized.integer_weights import integer_weights, window_as_conv
 from timlpy._formats.onnx.quantized.quantized_tensors import ROUND
 from timlpy._layers.integers import Quantized
 from timlpy._layers.origins import Origins
@@ -39,13 +34,9 @@ def with_integers(steps: list[Step], outputs: int, spool: Spool) -> list[Step]:
     return _without_roundings(steps, ends)
 
 
-def _readers(steps: list[Step]) -> Counter[Step]:
-    return Counter(source for step in steps for source in step.inputs)
-
-
 def _with_relus(steps: list[Step]) -> list[Step]:
     """Quantisers drop a ReLU where the range starts at 0. It costs nothing, and a float copy needs it."""
-    readers, result = _readers(steps), list[Step]()
+    readers, result = count_readers(steps), list[Step]()
     for step in steps:
         if step.kind == ROUND and step.settings["numbers"].zero_point == INT8.low:
             source = step.inputs[0]
@@ -75,13 +66,9 @@ def _roundings_ahead(steps: list[Step]) -> dict[Step, Quantization | None]:
     return wanted
 
 
-def _held(step: Step) -> Quantization | None:
-    return step.quantized.output if step.quantized else None
-
-
 def _numbers(step: Step, wanted: Quantization | None, spool: Spool) -> Quantized | None:
     """The step's numbers if it can be int8, in which case its weights become integers."""
-    held = [numbers for source in step.inputs if (numbers := _held(source))]
+    held = [numbers for source in step.inputs if (numbers := source.quantization)]
     are_integers = len(held) == len(step.inputs)
     if step.kind == ROUND:
         return _rounding(step)
@@ -106,7 +93,7 @@ def _rounding(step: Step) -> Quantized:
     while source.kind in ("Reshape", "Transpose", ROUND):
         source = source.inputs[0]
     is_close = numbers.zero_point == INT8.low and math.isclose(numbers.scale, 1 / INT8.steps, rel_tol=1e-6)
-    if source.kind == "Softmax" and is_close and _held(step.inputs[0]) == SOFTMAX:
+    if source.kind == "Softmax" and is_close and step.inputs[0].quantization == SOFTMAX:
         numbers = SOFTMAX
     return Quantized(numbers, (numbers,))
 
@@ -135,11 +122,7 @@ def _computes(step: Step, source: Quantization, output: Quantization, spool: Spo
         return step.settings["kernel"] == "global" or source == output or window_as_conv(step)
     if step.kind == "Resize":
         return source == output and _has_exact_places(step)
-    weights = None
-    if step.kind in ("Conv", "Linear"):
-        weights = product_weights(step, source, output, spool)
-    elif step.kind in ("Scale", "BatchNorm"):
-        weights = per_channel_weights(step, source, output)
+    weights = integer_weights(step, source, output, spool)
     step.weights = weights or step.weights
     return bool(weights) or step.kind in _PLAIN
 
@@ -162,13 +145,14 @@ def _without_roundings(steps: list[Step], ends: list[Step]) -> list[Step]:
         step.inputs = tuple(gone.get(source, source) for source in step.inputs)
         if step.kind == ROUND:
             step.kind, step.settings = "Reshape", {"shape": step.shape}
-            if step not in last and (_held(step.inputs[0]) == _held(step) or taken[step] == {_held(step)}):
+            numbers = step.quantization
+            if step not in last and (step.inputs[0].quantization == numbers or taken[step] == {numbers}):
                 gone[step] = step.inputs[0]
     steps = [step for step in steps if step not in gone and step not in last]
-    readers = _readers(steps + ends)
+    readers = count_readers(steps + ends)
     for index, end in enumerate(ends):
         source = end.inputs[0]
-        is_idle = end.kind == "Reshape" and (end.shape, _held(end)) == (source.shape, _held(source))
+        is_idle = end.kind == "Reshape" and end.shape == source.shape and end.unshaped() is source
         if is_idle and readers[source] == 1 and source.kind != "Input":
             steps.remove(source)
             ends[index], source.name = source, end.name

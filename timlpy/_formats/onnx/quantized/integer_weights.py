@@ -19,10 +19,25 @@ _MOST_ERROR = 0.25  # in steps of the output
 _ONE = 64  # a mean's weight. With 1, the first of a sum's two roundings would often change the result.
 _MOST_TAPS = 2**31 // (_ONE * 2**INT8.bits)
 
+_Rounded = tuple[dict[str, Array], Array, Array]  # what to store, each output's summed errors, the real bias
 
-def product_weights(
-    step: Step, source: Quantization, output: Quantization, spool: Spool
-) -> dict[str, Array] | None:
+
+def integer_weights(step: Step, source: Quantization, output: Quantization, spool: Spool) -> dict[str, Array]:
+    """The weights as they are stored, or none if some input could show their error."""
+    if step.kind in ("Scale", "BatchNorm"):
+        stored, errors, bias = _per_channel(step, source)
+    elif step.kind in ("Conv", "Linear") and (rounded := _product(step, source, spool)):
+        stored, errors, bias = rounded
+    else:
+        return {}
+    unit = source.scale * stored["weight" + SCALE].astype(np.float64)
+    worst = INT8.steps * source.scale * errors + abs(stored["bias"] * unit - bias)
+    if not (worst <= _MOST_ERROR * output.scale).all():
+        return {}
+    return {key: values for key, values in stored.items() if key != "bias" or key in step.weights}
+
+
+def _product(step: Step, source: Quantization, spool: Spool) -> _Rounded | None:
     """For a Conv or a Linear whose weights are multiples, from -128 to 127, of one scale for each output."""
     weight, bias = step.weights["weight"], np.array(step.weights.get("bias", 0), np.float64)
     given = getattr(weight, "scales", None)
@@ -42,37 +57,16 @@ def product_weights(
 
     integers = spool.keep(pieces, weight.size, np.int8).reshape(weight.shape)
     sums = np.rint(bias / (source.scale * scales.astype(np.float64)))
-    stored: dict[str, Array] = {
-        "weight": integers,
-        "weight" + SCALE: scales.copy(),
-        "bias": sums.astype(np.int32),
-    }
-    return _if_close(step, stored, errors, bias, source, output)
+    return {"weight": integers, "weight" + SCALE: scales.copy(), "bias": sums.astype(np.int32)}, errors, bias
 
 
-def per_channel_weights(step: Step, source: Quantization, output: Quantization) -> dict[str, Array] | None:
+def _per_channel(step: Step, source: Quantization) -> _Rounded:
     """For a Scale or a BatchNorm."""
     values = {key: np.array(each, np.float64) for key, each in step.weights.items()}
     factors, shifts = fold_affine(**values, eps=step.settings.get("eps", 0.0))
     stored = per_channel_integers(factors, shifts, source)
     errors = abs(stored["weight"] * stored["weight" + SCALE].astype(np.float64) - factors)
-    return _if_close(step, stored, errors, shifts, source, output)
-
-
-def _if_close(
-    step: Step,
-    stored: dict[str, Array],
-    errors: Array,
-    bias: Array,
-    source: Quantization,
-    output: Quantization,
-) -> dict[str, Array] | None:
-    """`stored`, unless some input could show its error. `errors` sums those of each output's weights."""
-    unit = source.scale * stored["weight" + SCALE].astype(np.float64)
-    worst = INT8.steps * source.scale * errors + abs(stored["bias"] * unit - bias)
-    if not (worst <= _MOST_ERROR * output.scale).all():
-        return None
-    return {key: values for key, values in stored.items() if key != "bias" or key in step.weights}
+    return stored, errors, shifts
 
 
 def window_as_conv(step: Step) -> bool:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 
 from timlpy._formats.importing.allowance import Allowance, Array, Unsupported
 from timlpy._formats.importing.nodes import Converter
 from timlpy._formats.importing.tensors.scaling import affine, clip
 from timlpy._formats.importing.tensors.views import Pending, TensorView, Value
-from timlpy._formats.onnx.file.storage import dtype_of
+from timlpy._formats.onnx.file.storage import Storage, dtype_of
 from timlpy._formats.onnx.nodes import OnnxNode
 from timlpy._numbers.formats import INT8, Quantization
 
@@ -19,12 +22,11 @@ ROUND = "Round"  # the kind of a step that integer_steps.py replaces
 BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
 
 _SMALLEST_SCALE, _LARGEST_SCALE = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
-_ALL = slice(None)
-ON_INTEGERS = {  # ops whose results are among their operands, or between them; and which inputs those are
+_ON_INTEGERS = {  # ops whose results are among their operands, or between them; and which inputs those are
     **dict.fromkeys(("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"), slice(1)),
     **dict.fromkeys(("Slice", "Split", "Gather", "Expand", "Tile", "DepthToSpace", "SpaceToDepth"), slice(1)),
     **dict.fromkeys(("MaxPool", "GlobalMaxPool", "ReduceMax", "Resize", "Upsample"), slice(1)),
-    **dict.fromkeys(("Concat", "Max", "Min", "Clip"), _ALL),
+    **dict.fromkeys(("Concat", "Max", "Min", "Clip"), slice(None)),
     "Pad": slice(0, 3, 2),
 }
 
@@ -76,7 +78,7 @@ def checked_params(scales: Array, zeros: Array) -> QuantParams:
     return QuantParams(float(np.float32(scales.item())), zeros.item(), zeros.dtype)
 
 
-def takes_integers(op: str) -> bool:
+def _takes_integers(op: str) -> bool:
     """Whether an op's integer inputs are each followed by their scale and zero point."""
     return op.startswith("QLinear") or op in ("DequantizeLinear", "QGemm")
 
@@ -107,24 +109,24 @@ def real_constant(allowance: Allowance, integers: Array, scales: Array, zeros: A
 
 def on_integers(op: Converter, node: OnnxNode) -> Value | list[Value] | None:
     """The result of an ordinary op that reads quantised integers, or None if it reads none."""
-    kind, quantized = (
-        node.proto.op_type,
-        [value for value in node.inputs if isinstance(value, QuantizedTensor)],
-    )
-    if not quantized or kind in ("Shape", "Size") or takes_integers(kind):
+    kind = node.proto.op_type
+    x = next((value for value in node.inputs if isinstance(value, QuantizedTensor)), None)
+    if x is None or kind in ("Shape", "Size") or _takes_integers(kind):
         return None
-    x, params, inputs = quantized[0], quantized[0].params, list(node.inputs)
+    params, inputs = x.params, list(node.inputs)
     if op.gives_indices:  # the real values are in the same order
         return op.convert(dataclasses.replace(node, inputs=[x.source]))
     if kind == "Cast":
-        return _cast(op, node, x)
+        if dtype_of(node.attributes.get("to", 0)) == params.dtype:  # as PyTorch writes
+            return x
+        return op.convert(dataclasses.replace(node, inputs=[x.force(node.file)]))
     if kind == "Relu":
         return rounded_to(clip(x.source, -params.scale * params.zero_point, np.inf), params)
-    if kind not in ON_INTEGERS:
+    if kind not in _ON_INTEGERS:
         raise Unsupported("it works on quantised integers; expected a DequantizeLinear first")
     if kind == "Pad" and not node.has(2):
         inputs[2:3] = [np.zeros((), params.dtype)]
-    for index in range(len(inputs))[ON_INTEGERS[kind]]:
+    for index in range(len(inputs))[_ON_INTEGERS[kind]]:
         if isinstance(value := inputs[index], QuantizedTensor):
             inputs[index] = real_view(node.file, value, params)
         elif isinstance(value, np.ndarray):
@@ -133,8 +135,39 @@ def on_integers(op: Converter, node: OnnxNode) -> Value | list[Value] | None:
     return [rounded_to(dataclasses.replace(node, inputs=[y]).view(), params) for y in results]
 
 
-def _cast(op: Converter, node: OnnxNode, x: QuantizedTensor) -> Value | list[Value]:
-    """PyTorch casts integers to their own type."""
-    if dtype_of(node.attributes.get("to", 0)) == x.params.dtype:
-        return x
-    return op.convert(dataclasses.replace(node, inputs=[x.force(node.file)]))
+def input_params(
+    storage: Storage, given: Mapping[str, Array], name: str, dtype: np.dtype[Any]
+) -> QuantParams | None:
+    """What an integer input stands for, by the first node that dequantises it, if one does."""
+    graph = storage.model.graph
+    if dtype.kind == "f" or not (names := _scale_and_zero_point(graph, name)):
+        return None
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if (
+            node.op_type == "Constant"
+            and node.output
+            and node.attribute
+            and node.attribute[0].name == "value"
+        ):
+            tensors[node.output[0]] = node.attribute[0].t
+    if not all(each in given or each in tensors for each in names):
+        return None
+    scale, *zero = (given[each] if each in given else storage.tensor(tensors[each]) for each in names)
+    return checked_params(scale, zero[0] if zero else np.zeros((), dtype))
+
+
+def _scale_and_zero_point(graph: onnx.GraphProto, name: str) -> list[str]:
+    readers = defaultdict(list)
+    for node in graph.node:
+        for index, each in enumerate(node.input):
+            readers[each].append((node, index))
+    waiting = [name]
+    while waiting:
+        for node, index in readers.pop(waiting.pop(), ()):
+            if _takes_integers(node.op_type):
+                return list(filter(None, node.input[index + 1 : index + 3]))
+            passed_on = range(len(node.input))[_ON_INTEGERS.get(node.op_type, slice(0))]
+            if node.op_type == "Relu" or index in passed_on:
+                waiting += node.output
+    return []
