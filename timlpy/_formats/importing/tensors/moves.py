@@ -34,7 +34,7 @@ def without(shape: Sequence[int], axes: Collection[int]) -> list[int]:
     return [size for axis, size in enumerate(shape) if axis not in axes]
 
 
-def squeezed(shape: Sequence[int], axes: Collection[int]) -> list[int]:
+def squeezed(shape: Sequence[int], axes: Collection[int] = ()) -> list[int]:
     """Naming no axes names all those of size 1."""
     return without(shape, axes) if axes else [size for size in shape if size != 1]
 

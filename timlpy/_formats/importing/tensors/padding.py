@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from timlpy._formats.importing.allowance import Allowance, Array, Unsupported
-from timlpy._formats.importing.tensors.moves import concatenate
+from timlpy._formats.importing.tensors.moves import concatenate, squeezed
 from timlpy._formats.importing.tensors.scaling import affine, without_repeats
 from timlpy._formats.importing.tensors.selection import select
 from timlpy._formats.importing.tensors.views import Pending, TensorView
@@ -31,11 +31,10 @@ class Padded(Pending):
 
     def with_unit_axes(self, shape: Sequence[int]) -> Padded | None:
         """The padding of this tensor reshaped, if that only adds or drops axes of size 1."""
-        wide = [axis for axis, size in enumerate(self.shape) if size != 1]
-        if [self.shape[axis] for axis in wide] != [size for size in shape if size != 1]:
+        if squeezed(self.shape) != squeezed(shape):
             return None
-        remaining = iter(wide)
-        pads = [(0, 0) if size == 1 else self.pads[next(remaining)] for size in shape]
+        remaining = (pair for size, pair in zip(self.shape, self.pads, strict=True) if size != 1)
+        pads = [(0, 0) if size == 1 else next(remaining) for size in shape]
         source = self.source.reshape([size - sum(pair) for size, pair in zip(shape, pads, strict=True)])
         return dataclasses.replace(self, source=source, pads=pads)
 

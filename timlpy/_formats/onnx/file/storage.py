@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from timlpy._formats.importing.allowance import MAX_RANK, Allowance, Array, Unsupported
 from timlpy._formats.onnx.file.wire import Skeleton, count_varints, low_halves
-from timlpy._support.mapped import MappedFile, Spool, in_pieces
+from timlpy._support.mapped import MappedFile, Spool
 from timlpy.errors import FormatError
 
 _FLOATS = ("FLOAT", "DOUBLE", "FLOAT16")
@@ -64,10 +64,7 @@ class Storage(Allowance):
         is_bfloat16 = tensor.data_type == _BFLOAT16
         values = self._values(tensor, np.dtype(np.uint16) if is_bfloat16 else dtype, count, what)
         if is_bfloat16:
-            bits = values
-            values = self.spool.keep(
-                lambda: (piece.astype(np.uint32) << 16 for piece in in_pieces(bits)), count, np.uint32
-            ).view(np.float32)
+            values = self.by_pieces(lambda bits: bits.astype(np.uint32) << 16, np.uint32, values).view(dtype)
         return values.reshape(shape)
 
     def _values(self, tensor: onnx.TensorProto, dtype: np.dtype[Any], count: int, what: str) -> Array:

@@ -48,12 +48,10 @@ def _where(node: OnnxNode) -> TensorView:
 
 def _number(node: OnnxNode, index: int) -> float | None:
     """An operand of two, if it is one number that adds no axis to the other."""
-    if not node.is_constant(index):
+    values = node.value(index)
+    if not isinstance(values, np.ndarray) or values.size != 1:
         return None
-    values = node.constant(index)
-    return (
-        float(values.item()) if values.size == 1 and values.ndim <= len(node.value(1 - index).shape) else None
-    )
+    return float(values.item()) if values.ndim <= len(node.value(1 - index).shape) else None
 
 
 def _scaled(earlier: ConvertedNodes, tensor: str) -> tuple[str, float]:

@@ -46,7 +46,7 @@ def _erf(node: OnnxNode) -> Unfinished:
 def _gelu(node: OnnxNode) -> TensorView:
     x = affine(node.file, node.view(), shift=node.floats(1)) if node.has(1) else node.view()
     by_tanh = node.proto.op_type == "FastGelu" or node.attributes.get("approximate") == "tanh"
-    return x.of(x.step.then("Nonlinear", function="gelu_tanh" if by_tanh else "gelu"))
+    return x.apply("gelu_tanh" if by_tanh else "gelu")
 
 
 def spelled_gelu(earlier: ConvertedNodes, last: OnnxNode) -> TensorView | None:
@@ -61,8 +61,7 @@ def spelled_gelu(earlier: ConvertedNodes, last: OnnxNode) -> TensorView | None:
         factor = float(result[-1] / _PROBE[-1])
         for function, wanted in _FUNCTIONS.items():
             if np.allclose(result / factor, wanted, rtol=0, atol=_TOLERANCE):
-                x = cone.view().transpose(order)
-                y = x.of(x.step.then("Nonlinear", function=function))
+                y = cone.view().transpose(order).apply(function)
                 return y if math.isclose(factor, 1, rel_tol=1e-6) else affine(last.file, y, factor)
     return None
 

@@ -9,11 +9,12 @@ import math
 import numpy as np
 
 from timlpy._formats.importing.allowance import Array
+from timlpy._formats.importing.tensors.moves import squeezed
 from timlpy._formats.importing.tensors.views import axis_of
 from timlpy._formats.onnx.nodes import OnnxNode
 from timlpy._formats.onnx.patterns.converted_nodes import ConvertedNodes
 from timlpy._formats.onnx.patterns.probes import ARITHMETIC, Cone, computed, cones
-from timlpy._formats.onnx.patterns.standardised import Standardised, Term, varying_axes
+from timlpy._formats.onnx.patterns.standardised import NEUTRAL, Standardised, Term, varying_axes
 
 _REDUCING = {"ReduceMean", "ReduceSum", "ReduceSumSquare", "GlobalAveragePool"}
 _RESHAPING = {"Reshape", "Squeeze", "Unsqueeze", "Expand"}
@@ -22,7 +23,7 @@ _OPS = {*ARITHMETIC, *_REDUCING, *_RESHAPING, "BatchNormalization"}
 # Each row stands for values that are normalised together. In the small ones, epsilon shows.
 _WAVE = np.sin(np.arange(1.0, 36.0) ** 2).reshape(7, 5)
 _PROBE = (_WAVE + 0.7) * np.array([30, 1, 1e-1, 1e-2, 1e-3, 1e-5, 1e-7])[:, np.newaxis]
-_FACTOR, _SHIFT = 2 + _WAVE[::-1], _WAVE[:, ::-1]
+_TERMS = {"weight": 2 + _WAVE[::-1], "bias": _WAVE[:, ::-1]}
 
 
 def spelled_norm(earlier: ConvertedNodes, node: OnnxNode) -> Standardised | None:
@@ -41,7 +42,7 @@ def _axes(cone: Cone) -> frozenset[int] | None:
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
     for node in cone.nodes:
         op, shapes = node.proto.op_type, [node.value(index).shape for index in computed(node)]
-        if op in _RESHAPING and _without_ones(shapes[0]) != _without_ones(kept):
+        if op in _RESHAPING and squeezed(shapes[0]) != squeezed(kept):
             return None
         if op == "BatchNormalization":  # TensorFlow's: each channel is one of the groups
             are_plain = all(node.is_constant(at) and np.ptp(node.floats(at)) == 0 for at in (1, 2))
@@ -60,10 +61,6 @@ def _reduced(node: OnnxNode, rank: int) -> frozenset[int]:
     if node.proto.op_type == "GlobalAveragePool":
         return frozenset(range(2, rank))
     return frozenset(axis_of(axis, rank) for axis in node.integers("axes", 1, ()))
-
-
-def _without_ones(shape: tuple[int, ...]) -> list[int]:
-    return [size for size in shape if size != 1]
 
 
 def _lines_up(found: tuple[int, ...], kept: tuple[int, ...], whole: tuple[int, ...]) -> bool:
@@ -85,14 +82,12 @@ def _match(cone: Cone, axes: frozenset[int]) -> Standardised | None:
         return None
     other = functools.partial(_other_op, math.prod(cone.shape[axis] for axis in axes))
     centred = _PROBE - _PROBE.mean(1, keepdims=True)
-    for roles in itertools.permutations(("weight", "bias"), len(vectors)):
-        probes = {
-            name: _FACTOR if role == "weight" else _SHIFT for name, role in zip(vectors, roles, strict=True)
-        }
+    for roles in itertools.permutations(_TERMS, len(vectors)):
+        probes = {name: _TERMS[role] for name, role in zip(vectors, roles, strict=True)}
         result = cone.run({cone.source: _PROBE, **probes}, other)
+        factor, shift = (_TERMS[role] if role in roles else NEUTRAL[role] for role in _TERMS)
         for eps in sorted(number for number in numbers if number >= 0):
-            wanted = centred / np.sqrt(_PROBE.var(1, keepdims=True) + eps)
-            wanted = wanted * (_FACTOR if "weight" in roles else 1) + (_SHIFT if "bias" in roles else 0)
+            wanted = centred / np.sqrt(_PROBE.var(1, keepdims=True) + eps) * factor + shift
             if np.allclose(result, wanted, rtol=1e-5, atol=1e-6):
                 x = cone.view()
                 terms = {role: Term.of(*each) for role, each in zip(roles, vectors.values(), strict=True)}
@@ -105,9 +100,8 @@ def _other_op(count: int, node: OnnxNode, operands: list[Array]) -> Array:
     op, x = node.proto.op_type, operands[0]
     if op == "BatchNormalization":
         factor, shift, mean, variance = operands[1:]
-        return np.asarray(
-            (x - mean) / np.sqrt(variance + node.attributes.get("epsilon", 1e-5)) * factor + shift
-        )
+        deviation = np.sqrt(variance + node.attributes.get("epsilon", 1e-5))
+        return np.asarray((x - mean) / deviation * factor + shift)
     if op in _REDUCING:
         mean = np.mean(x * x if op == "ReduceSumSquare" else x, 1, keepdims=True)
         return np.asarray(mean * count if op.startswith("ReduceSum") else mean)

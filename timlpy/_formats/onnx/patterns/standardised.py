@@ -99,13 +99,9 @@ class Standardised(Pending):
 
     def _moved(self, node: OnnxNode) -> Standardised | None:
         x = CONVERTERS[node.proto.op_type].convert(replace(node, inputs=[self.source, *node.inputs[1:]]))
-        if (
-            isinstance(x, TensorView)
-            and x.step is self.source.step
-            and _atoms(x.runs + self.together) is not None
-        ):
-            return replace(self, source=x, terms={})
-        return None
+        if not isinstance(x, TensorView) or x.step is not self.source.step:
+            return None
+        return None if _atoms(x.runs + self.together) is None else replace(self, source=x, terms={})
 
     def force(self, storage: Allowance) -> TensorView:
         if self._result is None:
@@ -150,13 +146,11 @@ class Standardised(Pending):
         moved = {atom: runs[0] for atom, runs in zip(area, plain.axes[1:], strict=True)}
         for index, atom in enumerate(channels):
             moved[atom] = Run(atom.size, plain.axes[0][0].stride * _count(channels[index + 1 :]))
-        return TensorView(
-            step,
-            [
-                [moved.get(atom, run) for run in axis for atom in _within(atoms, [run]) or [run]]
-                for axis in x.axes
-            ],
-        )
+
+        def moved_runs(axis: Iterable[Run]) -> list[Run]:
+            return [moved.get(atom, run) for run in axis for atom in _within(atoms, [run]) or [run]]
+
+        return TensorView(step, map(moved_runs, x.axes))
 
     def _give_terms(self, step: Step) -> None:
         step.name, step.frozen = self.name, not self.learns

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -85,20 +84,16 @@ def _origin(step: Step, weights: Array, candidates: list[Source]) -> Origin | No
     if step.kind == "LSTM" and weights.ndim == 1 and len(candidates) == 2:
         (first, one), (second, other) = candidates
         fits = one.shape == other.shape and one.size == weights.size
-        if fits and np.array_equal(
-            one.astype(np.float32).ravel() + other.astype(np.float32).ravel(), weights
-        ):
+        if fits and np.array_equal((one.astype(np.float32) + other.astype(np.float32)).ravel(), weights):
             return Origin((first, second), one.shape)
     axes = sorted(range(weights.ndim), key=lambda axis: -weights.strides[axis])
-    if [axis for axis in axes if weights.shape[axis] > 1] == np.flatnonzero(
-        np.array(weights.shape) > 1
-    ).tolist():
+    wide = [axis for axis in axes if weights.shape[axis] > 1]
+    if wide == sorted(wide):
         axes = []
     stored = weights.transpose(axes) if axes else weights
     for name, values in candidates:
-        if _are_equal(stored, values) or (
-            values.size == weights.ndim == 1 and (weights == values.item()).all()
-        ):
+        is_spread = values.size == weights.ndim == 1 and (weights == values.item()).all()
+        if is_spread or _are_equal(stored, values):
             return Origin((name,), values.shape, weights.shape if axes else (), tuple(axes))
     return None
 
@@ -114,6 +109,4 @@ def _are_equal(weights: Array, values: Array) -> bool:
     if weights.ctypes.data == values.ctypes.data:
         return True
     pairs = zip(in_pieces(weights.reshape(-1)), in_pieces(values.reshape(-1)), strict=True)
-    return all(
-        itertools.starmap(lambda ours, theirs: np.array_equal(ours, theirs.astype(np.float32), True), pairs)
-    )
+    return all(np.array_equal(ours, theirs.astype(np.float32), True) for ours, theirs in pairs)
