@@ -122,9 +122,8 @@ def _mod(node: OnnxNode) -> Array:
 def _reduce(node: OnnxNode) -> Array:
     values = node.constant()
     node.file.spend(values.shape, values.itemsize)
-    axes = tuple(node.integers("axes", 1, ())) or (
-        () if node.attributes.get("noop_with_empty_axes") else None
-    )
+    default = () if node.attributes.get("noop_with_empty_axes") else None
+    axes = tuple(node.integers("axes", 1, ())) or default
     keep = bool(node.attributes.get("keepdims", 1))
     return np.asarray(_REDUCING[node.proto.op_type](values, axes, keepdims=keep), values.dtype)
 

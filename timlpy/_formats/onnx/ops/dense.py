@@ -40,8 +40,11 @@ def linear(x: TensorView, axis: int, weight: Array) -> TensorView:
     return TensorView.over(step, sizes, order, x.batch)
 
 
-def _product(node: OnnxNode, turned: tuple[bool, bool] = (False, False), factor: float = 1.0) -> TensorView:
-    """The product of inputs 0 and 1, of which one is a constant, each `turned` over or not."""
+@converts("MatMul")
+def _product(node: OnnxNode) -> TensorView:
+    """The product of inputs 0 and 1, of which one is a constant. A Gemm may turn each over, and scale it."""
+    get = node.attributes.get
+    turned, factor = (bool(get("transA")), bool(get("transB"))), get("alpha", 1.0)
     side = 0 if node.is_constant(0) else 1
     if not node.is_constant(side):
         raise Unsupported("a product of two computed tensors, as in attention; expected one to be a constant")
@@ -61,19 +64,13 @@ def _product(node: OnnxNode, turned: tuple[bool, bool] = (False, False), factor:
     return y.reshape(y.shape[:axis] + y.shape[axis + 1 :]) if weight.ndim == 1 else y
 
 
-@converts("MatMul")
-def _matmul(node: OnnxNode) -> TensorView:
-    return _product(node)
-
-
 GEMM = {"alpha": float, "beta": float, "transA": FLAG, "transB": FLAG}
 
 
 @converts("Gemm", **GEMM)
 def gemm(node: OnnxNode) -> TensorView:
-    get = node.attributes.get
-    y = _product(node, (bool(get("transA")), bool(get("transB"))), get("alpha", 1.0))
-    return affine(node.file, y, shift=node.floats(2) * get("beta", 1.0)) if node.has(2) else y
+    y, beta = _product(node), node.attributes.get("beta", 1.0)
+    return affine(node.file, y, shift=node.floats(2) * beta) if node.has(2) else y
 
 
 @writes("linear")

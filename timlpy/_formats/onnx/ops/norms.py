@@ -9,7 +9,7 @@ from typing import Any
 from timlpy._formats.importing.allowance import Unsupported
 from timlpy._formats.importing.graph import Step
 from timlpy._formats.importing.tensors.views import Run, TensorView
-from timlpy._formats.onnx.export import SWAP_STEPS_AND_FEATURES, Builder, LayerContext, channels_first, writes
+from timlpy._formats.onnx.export import Builder, LayerContext, channels_first, writes
 from timlpy._formats.onnx.nodes import OnnxNode, converts
 
 _STATISTICS = ("weight", "bias", "running_mean", "running_var")
@@ -88,23 +88,20 @@ def _is_uniform_scale(step: Step) -> bool:
 @writes("batch_norm")
 @channels_first
 def _write_batch_norm(onx: Builder, ctx: LayerContext) -> str:
-    stored = ctx.stored(onx, "weight", "bias", "running_mean", "running_var")
+    stored = ctx.stored(onx, *_STATISTICS)
     epsilon, momentum = float(ctx.settings.eps), 1.0 - ctx.settings.momentum
     return onx.node("BatchNormalization", ctx.x, *stored, epsilon=epsilon, momentum=momentum)
 
 
 @writes("norm")
+@channels_first
 def _write_norm(onx: Builder, ctx: LayerContext) -> str:
     """Runtimes have LRN for images only, so a sequence or a vector becomes an image one column wide."""
     if len(ctx.shape) == 3:
         return _norm_of_image(onx, ctx.x, ctx.settings)
-    if len(ctx.shape) == 1:
-        column = onx.reshape(ctx.x, (*ctx.shape, 1, 1))
-        return onx.reshape(_norm_of_image(onx, column, ctx.settings), ctx.shape)
-    turned = ctx.shape[::-1]
-    column = onx.reshape(onx.transpose(ctx.x, SWAP_STEPS_AND_FEATURES), (*turned, 1))
-    result = onx.reshape(_norm_of_image(onx, column, ctx.settings), turned)
-    return onx.transpose(result, SWAP_STEPS_AND_FEATURES)
+    shape = ctx.shape[::-1]
+    column = onx.reshape(ctx.x, (*shape, 1, 1)[:3])
+    return onx.reshape(_norm_of_image(onx, column, ctx.settings), shape)
 
 
 def _norm_of_image(onx: Builder, x: str, settings: Any) -> str:
@@ -126,9 +123,6 @@ def _norm_of_image(onx: Builder, x: str, settings: Any) -> str:
 
 @writes("scale")
 def _write_scale(onx: Builder, ctx: LayerContext) -> str:
-    x = ctx.x
-    for op, values in zip(
-        ("Mul", "Add"), ctx.stored(onx, "weight", "bias", shape=ctx.per_channel), strict=False
-    ):
-        x = onx.node(op, x, values)
-    return x
+    weight, *bias = ctx.stored(onx, "weight", "bias", shape=ctx.per_channel)
+    product = onx.node("Mul", ctx.x, weight)
+    return onx.node("Add", product, *bias) if bias else product

@@ -1,10 +1,10 @@
-"""The LSTM and GRU ops: one layer for each direction."""
+"""The LSTM and GRU ops: one layer for each direction, with its gates in our order."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,6 @@ from timlpy._formats.importing.tensors.moves import concatenate
 from timlpy._formats.importing.tensors.selection import final_state, select
 from timlpy._formats.importing.tensors.views import Batch, TensorView, Value
 from timlpy._formats.onnx.nodes import FLAG, OnnxNode, converts
-from timlpy._formats.onnx.ops.gates import (
-    GATES_FROM_ONNX,
-    GRU_GATES,
-    PEEPHOLES_FROM_ONNX,
-    Order,
-    are_coupled,
-    are_zeros,
-    reordered,
-)
 from timlpy._formats.onnx.ops.selection import require_whole_sequences
 from timlpy._support.mapped import in_pieces, is_uniform
 
@@ -41,6 +32,18 @@ _ATTRIBUTES = {
 }
 
 _Direction = tuple[dict[str, Any], dict[str, Array]]  # a layer's own settings, and its weights
+
+# ONNX's gates are i, o, f, c where ours are i, f, g, o; and z, r, h where ours are r, z, n.
+# An order lists, for each gate of the result, which gate it takes and with which sign. CIFG's
+# i = 1 - sigmoid(z) is sigmoid(-z): the forget gate, negated.
+Order = tuple[tuple[int, int], ...]
+
+# By whether the gates are coupled. Of a coupled pair in a file, the input gate alone counts.
+GATES_TO_ONNX = {False: ((0, 1), (3, 1), (1, 1), (2, 1)), True: ((0, -1), (2, 1), (0, 1), (1, 1))}
+GATES_FROM_ONNX = {False: ((0, 1), (2, 1), (3, 1), (1, 1)), True: ((0, -1), (3, 1), (1, 1))}
+GRU_GATES = ((1, 1), (0, 1), (2, 1))  # in either direction
+PEEPHOLES_TO_ONNX = {False: ((0, 1), (2, 1), (1, 1)), True: ((0, -1), (1, 1), (0, 1))}
+PEEPHOLES_FROM_ONNX = {False: ((0, 1), (2, 1), (1, 1)), True: ((0, -1), (1, 1))}
 
 
 class BatchOnTimeAxis(Unsupported):
@@ -86,7 +89,7 @@ def _layers(node: OnnxNode, source: Step, samples: int, order: tuple[int, ...]) 
             _first_state(node, _FIRST_OUTPUT + place, index, (count, samples, width), order)
             for place in range(len(_PARTS[kind]))
         ]
-        while firsts and isinstance(firsts[-1], np.ndarray) and are_zeros(firsts[-1]):
+        while firsts and isinstance(firsts[-1], np.ndarray) and _are_zeros(firsts[-1]):
             firsts.pop()
         inputs = [
             first if isinstance(first, Step) else _constant_vector(source, first, names[at])
@@ -108,7 +111,7 @@ def _first_state(
         return np.broadcast_to(np.float32(0), (width,))
     if node.is_constant(index):
         values = node.floats(index)
-        if are_zeros(values):  # whatever batch the model was traced with
+        if _are_zeros(values):  # whatever batch the model was traced with
             return np.broadcast_to(np.float32(0), (width,))
         values = values.transpose(order)
         if values.shape[::2] != shape[::2] or (values != values[:, :1]).any():
@@ -130,6 +133,27 @@ def _constant_vector(sequence: Step, values: Array, tensor: str) -> Step:
     step = ones.then("Scale", bias=False)
     step.weights, step.reads, step.frozen = {"weight": values}, {"weight": (tensor,)}, True
     return step
+
+
+def reordered(read: Callable[[int, int], Iterable[Array]], rows: int, order: Order) -> Iterator[Array]:
+    """The pieces of gates that have so many `rows` each. `read(start, stop)` gives those of the source."""
+    for gate, sign in order:
+        for piece in read(gate * rows, (gate + 1) * rows):
+            yield piece if sign > 0 else -piece
+
+
+def _pieces(values: Array) -> Iterator[Array]:
+    return in_pieces(values.flat[:1] if is_uniform(values) else values)
+
+
+def _are_zeros(values: Array) -> bool:
+    return not any(piece.any() for piece in _pieces(values))
+
+
+def _are_coupled(rows: Array, gates: int) -> bool:
+    """Whether ONNX rows of so many gates hold a forget gate that is the input gate, negated."""
+    entry, _, forget = map(_pieces, np.split(rows, gates)[:3])
+    return all(np.array_equal(left, -right) for left, right in zip(entry, forget, strict=False))
 
 
 def _ours(node: OnnxNode, values: Array, rows: int, order: Order) -> Array:
@@ -176,9 +200,9 @@ def _lstm(node: OnnxNode, count: int, features: int, width: int) -> list[_Direct
         rows = {key: values[index] for key, values in matrices.items()}
         # input_forget sets f = 1 - i. We write CIFG out in full instead, which every runtime reads alike.
         cifg = bool(node.attributes.get("input_forget")) or (
-            not are_zeros(rows["weight_ih"][:width])
-            and all(are_coupled(values, 4) for values in rows.values())
-            and are_coupled(peepholes[index], 3)
+            not _are_zeros(rows["weight_ih"][:width])
+            and all(_are_coupled(values, 4) for values in rows.values())
+            and _are_coupled(peepholes[index], 3)
         )
         weights = {key: _ours(node, values, width, GATES_FROM_ONNX[cifg]) for key, values in rows.items()}
         if peephole := bool(peepholes[index].any()):

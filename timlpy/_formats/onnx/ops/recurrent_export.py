@@ -11,7 +11,7 @@ import numpy as np
 
 from timlpy._formats.importing.allowance import Array, Unsupported
 from timlpy._formats.onnx.export import Builder, LayerContext, writes
-from timlpy._formats.onnx.ops.gates import GATES_TO_ONNX, GRU_GATES, PEEPHOLES_TO_ONNX, Order, reordered
+from timlpy._formats.onnx.ops.recurrent import GATES_TO_ONNX, GRU_GATES, PEEPHOLES_TO_ONNX, Order, reordered
 from timlpy._formats.onnx.ops.streams import WarmUp
 from timlpy._layers.known import read_rows
 
