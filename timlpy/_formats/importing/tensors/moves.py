@@ -74,12 +74,9 @@ def concatenate(parts: list[TensorView], axis: int) -> TensorView:
     outer, inner = (math.prod(first.sizes[i] for i in side) for side in (order[:place], order[place + 1 :]))
     before, after, unit = _around(first.step.shape, outer, first.sizes[axis], inner)
     steps = tuple(part.lay(order, (*before, part.sizes[axis] * unit, *after)) for part in parts)
-    sizes = list(first.sizes)
-    sizes[axis] = sum(part.sizes[axis] for part in parts)
-    step = Step(
-        "Concat", steps, (*before, sizes[axis] * unit, *after), {"axis": len(before) + 1}
-    ).as_its_inputs()
-    return TensorView.over(step, sizes, order, first.batch)
+    size = sum(part.sizes[axis] for part in parts)
+    step = Step("Concat", steps, (*before, size * unit, *after), {"axis": len(before) + 1})
+    return first.resized(step.as_its_inputs(), {axis: size}, order)
 
 
 def _around(
@@ -124,8 +121,6 @@ def _repeated(x: TensorView, axis: int, count: int) -> TensorView:
     if "repeats" in source.derived:  # rows and cols take one layer
         source = source.inputs[0]
     size = tuple(larger[1:]) if len(shape) == 3 else larger[0]
-    step = Step(
-        "Resize", (source,), tuple(larger), {"size": size, "coordinates": "asymmetric"}
-    ).as_its_inputs()
+    step = Step("Resize", (source,), tuple(larger), {"size": size, "coordinates": "asymmetric"})
     step.derived["repeats"] = True
-    return x.resized(step, {axis: count})
+    return x.resized(step.as_its_inputs(), {axis: count})

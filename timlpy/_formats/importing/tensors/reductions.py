@@ -38,9 +38,7 @@ def pooled(x: TensorView, axes: set[int], method: str) -> TensorView:
     order, shape = x.samples().arrangement([axis for axis in range(x.ndim) if axis not in axes])
     point = (shape[0], 1, 1) if len(shape) == 3 else (1, shape[1])
     step = Step("Pooling", (x.lay(order, shape),), point, {"kernel": "global", "method": method})
-    return TensorView.over(
-        step, [1 if axis in axes else size for axis, size in enumerate(x.sizes)], order, x.batch
-    )
+    return x.resized(step, dict.fromkeys(axes, 1), order)
 
 
 def reduced(allowance: Allowance, op: str, x: TensorView, axes: set[int]) -> TensorView:

@@ -30,4 +30,4 @@ def resized(
     values = tuple((factors if scales else result)[place] for place in area)
     settings["scale" if scales else "size"] = values if len(values) == 2 else values[0]
     step = Step("Resize", (x.lay(order, shape),), tuple(result), settings)
-    return TensorView.over(step, [sizes.get(axis, size) for axis, size in enumerate(x.sizes)], order, x.batch)
+    return x.resized(step, sizes, order)

@@ -234,10 +234,10 @@ class TensorView:
         before, after = [outer] * (outer > 1), [inner] * (inner > 1)
         return self.lay(order, (*before, self.sizes[axis], *after)), len(before)
 
-    def resized(self, step: Step, sizes: Mapping[int, int]) -> TensorView:
-        """The tensor with other `sizes` on some axes, over a step that holds it in the stored order."""
+    def resized(self, step: Step, sizes: Mapping[int, int], order: Sequence[int] = ()) -> TensorView:
+        """The tensor with other `sizes` on some axes, over a step that holds it in `order`, or as it lies."""
         new = [sizes.get(axis, size) for axis, size in enumerate(self.sizes)]
-        return TensorView.over(step, new, self.stored_order(), self.batch)
+        return TensorView.over(step, new, order or self.stored_order(), self.batch)
 
     def lay_like(self, other: TensorView) -> Step:
         """A step that holds this tensor just as `other`, of the same shape, is held in its own."""

@@ -21,7 +21,6 @@ def linear(x: TensorView, axis: int, weight: Array) -> TensorView:
     count = len(weight)
     if weight.shape[1:] != (x.sizes[axis],):
         raise Unsupported(f"weights of shape {weight.shape} for axis {axis} of a tensor of shape {x}")
-    sizes = [*x.sizes[:axis], count, *x.sizes[axis + 1 :]]
     settings = {"channel": count, "bias": False}
     if math.prod(x.sizes) == x.sizes[axis]:  # all of a sample: reorder the columns and leave the values
         runs = x.sample_runs
@@ -29,7 +28,7 @@ def linear(x: TensorView, axis: int, weight: Array) -> TensorView:
         columns = weight.reshape(count, *(run.size for run in runs)).transpose(0, *(i + 1 for i in stored))
         source = x.step.reshaped((x.sizes[axis],)) if len(x.step.shape) == 2 else x.step
         step = Step("Linear", (source,), (count,), settings, {"weight": columns})
-        return TensorView.over(step, sizes, range(x.ndim), x.batch)
+        return x.resized(step, {axis: count}, range(x.ndim))
     order, shape = x.arrangement([axis])
     inputs = (x.lay(order, shape),)
     if len(shape) == 3:
@@ -37,7 +36,7 @@ def linear(x: TensorView, axis: int, weight: Array) -> TensorView:
         step = Step("Conv", inputs, (count, *shape[1:]), settings | {"kernel": 1}, weights)
     else:
         step = Step("Linear", inputs, (shape[0], count), settings, {"weight": weight})
-    return TensorView.over(step, sizes, order, x.batch)
+    return x.resized(step, {axis: count}, order)
 
 
 @converts("MatMul")
