@@ -144,12 +144,8 @@ def input_params(
         return None
     tensors = {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
-        if (
-            node.op_type == "Constant"
-            and node.output
-            and node.attribute
-            and node.attribute[0].name == "value"
-        ):
+        has_tensor = node.attribute and node.attribute[0].name == "value"
+        if node.op_type == "Constant" and node.output and has_tensor:
             tensors[node.output[0]] = node.attribute[0].t
     if not all(each in given or each in tensors for each in names):
         return None
