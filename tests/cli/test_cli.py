@@ -176,6 +176,16 @@ def test_predict_gives_the_librarys_numbers(run, small, tmp_path):
         assert_allclose([entry["score"] for entry in record["top"]], np.sort(scores)[::-1], atol=1e-6)
 
 
+def test_predict_names_the_class_that_an_arg_max_gives(run, tmp_path):
+    net = tl.Network([tl.Input(3), tl.ArgMax()])
+    net.classes = ["a", "b", "c"]
+    net.save(tmp_path / "best.timl")
+    np.savez(tmp_path / "x.npz", x=np.eye(3)[[2, 0]])
+    (tmp_path / "names.txt").write_text("x\ny\nz\n")
+    assert run("predict best.timl x.npz").out == "x.npz[0]: c\nx.npz[1]: a\n"
+    assert run("predict best.timl x.npz --labels names.txt").out == "x.npz[0]: z\nx.npz[1]: x\n"
+
+
 def test_predict_with_several_outputs(run, tmp_path):
     net = tl.Network(
         [tl.Input((2,), name="x"), tl.Linear(1, name="file"), tl.Linear(9, name="b", inputs=["x"])]

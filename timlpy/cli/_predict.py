@@ -36,9 +36,12 @@ def predict(arguments: Namespace) -> None:
             raise ValueError(f"{arguments.output}: expected a name ending in .npz")
         check_folder(arguments.output)
     net = open_trained_model(arguments)
-    classes = net.classes or []
+    classes, last = net.classes or [], net[net.outputs[0]]
+    gives_a_class = isinstance(last, tl.ArgMax) and len(net.outputs) == math.prod(last._shape) == 1
     if arguments.labels:
-        classes = _read_labels(arguments.labels, math.prod(net[net.outputs[0]]._shape))
+        classes = _read_labels(
+            arguments.labels, math.prod(last._input_shape if gives_a_class else last._shape)
+        )
     kept: list[Outputs] = []
     for names, outputs in _predictions(arguments, net):
         if arguments.output:
@@ -48,6 +51,8 @@ def predict(arguments: Namespace) -> None:
             sample = {key: values[position] for key, values in outputs.items()}
             scores = _scores(sample, net)
             top = None if scores is None else _top(scores, classes, arguments.top)
+            if gives_a_class and (index := sample[last.name].item()) < len(classes):
+                top = [{"index": int(index), "class": classes[int(index)]}]
             print(_as_json(name, sample, top) if arguments.json else _as_text(name, sample, top))
     if arguments.output:
         _save(kept, arguments.output)
@@ -135,7 +140,9 @@ def _top(scores: NDArray[Any], classes: Sequence[str], count: int) -> list[dict[
 
 def _as_text(name: str, sample: Outputs, top: list[dict[str, Any]] | None) -> str:
     if top is not None:
-        parts = [f"{entry['class']} ({entry['score']:.4f})" for entry in top]
+        parts = [
+            f"{each['class']} ({each['score']:.4f})" if "score" in each else each["class"] for each in top
+        ]
     else:
         parts = [
             f"{key} {' '.join(f'{value:.6g}' for value in values.ravel())}"
