@@ -17,6 +17,8 @@ from timlpy._model.tally import Tally
 from timlpy._runtime import Score
 from timlpy._support.blocks import LazyBlock
 
+Tensors = Sequence[NDArray[Any]]  # one for each of a network's inputs, outputs or losses
+
 
 class Feed(NamedTuple):
     """The caller's own arrays, one for each input and each loss, of which `size` samples are taken.
@@ -24,8 +26,8 @@ class Feed(NamedTuple):
     Those are the first ones, or else the ones in `order`. Labels have one axis fewer than their output.
     """
 
-    inputs: Sequence[NDArray[Any]]
-    targets: Sequence[NDArray[Any]]
+    inputs: Tensors
+    targets: Tensors
     size: int
     order: NDArray[np.int64] | None = None
 
@@ -43,14 +45,7 @@ class Engine(Protocol):
 
     allocated: int  # the bytes that it holds itself
 
-    def predict(
-        self,
-        inputs: Sequence[NDArray[Any]],
-        outputs: Sequence[NDArray[Any]],
-        threads: int,
-        *,
-        quantized: bool = False,
-    ) -> None:
+    def predict(self, inputs: Tensors, outputs: Tensors, threads: int, *, quantized: bool = False) -> None:
         """Fills `outputs`, for at most the plan's batch; for a request that observes, one array of extremes.
 
         With `quantized`, the arrays of int8 layers hold the integers themselves.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from timlpy._backends.cpu.engine import CpuEngine
@@ -18,14 +18,11 @@ class Cpu:
     """One instruction set. Any can be planned for, whether or not it runs here."""
 
     target: Target
+    ops = OPS
 
     @property
     def name(self) -> str:
         return self.target.name
-
-    @property
-    def ops(self) -> Collection[str]:
-        return OPS
 
     def plan(self, request: Request) -> Plan:
         return make_plan(request)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from timlpy._backends.cpu.encoding import ARENA, Encoder
 from timlpy._backends.cpu.lending import lending_of
 from timlpy._backends.cpu.screening import refusal_of
-from timlpy._backends.protocol import Feed, Timing
+from timlpy._backends.protocol import Feed, Tensors, Timing
 from timlpy._compiler import Plan
 from timlpy._compiler.emit.learning import Exchange, learned_parameters
 from timlpy._compiler.emit.routes import STORED_AXES, stored_shape
@@ -79,14 +79,7 @@ class CpuEngine:
         self._ops: dict[Replayer, list[tuple[int, Op, int]]] = {}
         self._timed_samples: dict[Replayer, int] | None = None
 
-    def predict(
-        self,
-        inputs: Sequence[NDArray[Any]],
-        outputs: Sequence[NDArray[Any]],
-        threads: int,
-        *,
-        quantized: bool = False,
-    ) -> None:
+    def predict(self, inputs: Tensors, outputs: Tensors, threads: int, *, quantized: bool = False) -> None:
         samples = len(inputs[0])
         arrays: tuple[NDArray[Any] | None, ...]
         if not quantized:

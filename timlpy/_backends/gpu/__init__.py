@@ -5,7 +5,7 @@ It reaches a device only through `driver.Driver`, which each subpackage supplies
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from timlpy._backends.gpu.driver import Device, Driver
@@ -25,14 +25,11 @@ class Gpu:
     device: Device
     start_driver: Callable[[Device], Driver]
     target = GPU
+    ops = frozenset((*LAUNCHES, "upload", "download"))
 
     @property
     def name(self) -> str:
         return self.device.name
-
-    @property
-    def ops(self) -> Collection[str]:
-        return {*LAUNCHES, "upload", "download"}
 
     def plan(self, request: Request) -> Plan:
         return make_plan(request, self.device)

@@ -15,7 +15,7 @@ from timlpy._backends.gpu.memory import Memory
 from timlpy._backends.gpu.plan import DevicePlan
 from timlpy._backends.gpu.script import Script
 from timlpy._backends.gpu.staging import ELEMENT_OF, Staging, staged_targets
-from timlpy._backends.protocol import Feed, Timing
+from timlpy._backends.protocol import Feed, Tensors, Timing
 from timlpy._compiler import Plan
 from timlpy._compiler.plan.search import poisons
 from timlpy._ir import Op, Outside
@@ -41,8 +41,7 @@ class GpuEngine:
                 (Outside("input", index), Staging(driver, nbytes))
                 for index, nbytes in enumerate(plan.pinned_bytes)
             ]
-        pinned_bytes = sum(staging.nbytes for _, staging in self._inputs)
-        self.allocated = self._memory.nbytes + pinned_bytes + plan.device._window_bytes
+        self.allocated = self._memory.nbytes + sum(plan.pinned_bytes) + plan.device._window_bytes
 
         ops = [step for step in plan.layout.steps if isinstance(step, Op)]
         self._state_bytes = {
@@ -55,14 +54,7 @@ class GpuEngine:
         self._weights, self._uploaded_version = plan.request.inputs[0]._lock, -1
         self._timed_work: list[tuple[Op, int] | None] | None = None
 
-    def predict(
-        self,
-        inputs: Sequence[NDArray[Any]],
-        outputs: Sequence[NDArray[Any]],
-        threads: int,
-        *,
-        quantized: bool = False,
-    ) -> None:
+    def predict(self, inputs: Tensors, outputs: Tensors, threads: int, *, quantized: bool = False) -> None:
         count, most = len(inputs[0]), self._plan.samples
         with self._driver.calling("predicting"):
             self._refresh_weights()
@@ -112,13 +104,7 @@ class GpuEngine:
         self._driver.wait()  # a call that fails may drop what is queued
         self._uploaded_version = self._weights.version
 
-    def _predict_part(
-        self,
-        inputs: Sequence[NDArray[Any]],
-        outputs: Sequence[NDArray[np.float32]],
-        rows: slice,
-        threads: int,
-    ) -> None:
+    def _predict_part(self, inputs: Tensors, outputs: Tensors, rows: slice, threads: int) -> None:
         samples, arrays = rows.stop - rows.start, self._staged(inputs, rows, threads)
         script = self._script(samples, arrays, None)
         for state, width in self._state_bytes.items():
@@ -138,8 +124,8 @@ class GpuEngine:
     ) -> list[NDArray[np.float64]]:
         """Stateful layers start from zeros, and keep their state."""
         samples, rows = part.stop - part.start, part if feed.order is None else feed.order[part]
-        arrays = self._staged(feed.inputs, rows, threads)
-        for index, (y, loss) in enumerate(zip(feed.targets, self._plan.request.losses, strict=True)):
+        arrays, losses = self._staged(feed.inputs, rows, threads), self._plan.request.losses
+        for index, (y, loss) in enumerate(zip(feed.targets, losses, strict=True)):
             arrays[Outside("targets", index)] = staged_targets(y[rows], loss.output._shape)
         script = self._script(samples, arrays, top)
         for state, width in self._state_bytes.items():
@@ -152,18 +138,12 @@ class GpuEngine:
         self._run(script, arrays)
         for index, tally in enumerate(tallies):
             if tally:
-                _count(
-                    tally, self._plan.request.losses[index], arrays[Outside("targets", index)], scores[index]
-                )
+                _count(tally, losses[index], arrays[Outside("targets", index)], scores[index])
         return [each[:, :2].sum(axis=0, dtype=np.float64) for each in scores]
 
-    def _staged(
-        self, inputs: Sequence[NDArray[Any]], rows: slice | NDArray[np.int64], threads: int
-    ) -> Arrays:
-        arrays: Arrays = {}
-        for index, (host, staging) in enumerate(self._inputs):
-            arrays[host] = staging.take(inputs[index][rows], threads)
-        return arrays
+    def _staged(self, inputs: Tensors, rows: slice | NDArray[np.int64], threads: int) -> Arrays:
+        pairs = zip(self._inputs, inputs, strict=True)
+        return {host: staging.take(x[rows], threads) for (host, staging), x in pairs}
 
     def _script(self, samples: int, staged: Arrays, top: int | None) -> Script:
         """With a `top` it scores, and ends at the last loss."""

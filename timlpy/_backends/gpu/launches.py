@@ -24,7 +24,7 @@ class Launcher:
     """
 
     def __init__(self, driver: Driver, op: Op, samples: int, element: Format, turn: int = 0) -> None:
-        self.device, self.samples, self.turn = driver.device, samples, turn
+        self.kind, self.device, self.samples, self.turn = op.kind, driver.device, samples, turn
         self._driver, self._element = driver, element
         self._types = dict(OPS.get(op.kind, ()))
         self._arguments = dict.fromkeys(self._types) | op.arguments
@@ -36,10 +36,10 @@ class Launcher:
 
     def all_launches(self) -> list[Launch]:
         """An argument that neither the launch function nor a kernel took would make the results wrong."""
-        made = LAUNCHES[self._op.kind].function(self)
+        made = LAUNCHES[self.kind].function(self)
         if self._unused:
             raise NotImplementedError(
-                f"{self._op.layer}: the GPU's {self._op.kind} makes no use of "
+                f"{self._op.layer}: the GPU's {self.kind} makes no use of "
                 f"{', '.join(sorted(self._unused))}; use device='cpu'"
             )
         return made

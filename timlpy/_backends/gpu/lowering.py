@@ -81,8 +81,8 @@ def _adapted_op(op: Op, request: Request, largest_allocation: int) -> Iterator[O
         logits = given["input"].as_row()
         own = {
             "input": logits,
-            "targets": _new_floats("targets", logits.size),
-            "scores": _new_floats("scores", 3 * logits.cols),
+            "targets": View.per_sample("targets", (1, 1, logits.size), kind="scratch"),
+            "scores": View.per_sample("scores", (1, 1, 3 * logits.cols), kind="scratch"),
         }
         yield replace(op, arguments=given | own)
     elif op.kind == "conv" and (weights := given["weights"].buffer).owner.packing.is_thin:
@@ -94,14 +94,10 @@ def _adapted_op(op: Op, request: Request, largest_allocation: int) -> Iterator[O
         yield op
 
 
-def _new_floats(name: str, count: int, kind: str = "scratch") -> View:
-    return View.dense(Buffer(name, 4 * count, kind, per_sample=True), (1, 1, count))
-
-
 def _as_uploaded(op: Op, shape: tuple[int, ...]) -> View:
     """Room for an input's samples of `shape`, in which an image has its channels first."""
     raw = op.arguments["raw"]
-    view = _new_floats(f"{op.layer} upload", raw.size).reshaped(raw.shape)
+    view = View.per_sample(f"{op.layer} upload", raw.shape, kind="scratch")
     if len(shape) < 3:
         return view
     return view._replace(row_stride=raw.cols, col_stride=1, channel_stride=raw.rows * raw.cols)
@@ -148,7 +144,7 @@ def _with_states(steps: Program, inspecting: bool) -> Program:
         if isinstance(buffer.owner, RecurrentState)
     }
     states: dict[object, View] = {
-        state: _new_floats(buffer.name, buffer.nbytes // 4, "activations")
+        state: View.per_sample(buffer.name, (1, 1, buffer.nbytes // 4))
         for state, (_, buffer) in users.items()
     }
 
@@ -182,7 +178,7 @@ def _with_outputs(steps: Program, count: int) -> Program:
     for index in range(count):
         buffer = copies[index].arguments["output"].buffer
         starts[buffer], total = total, total + buffer.nbytes // 4
-    outputs = _new_floats("outputs", total, "activations")
+    outputs = View.per_sample("outputs", (1, 1, total))
 
     def gathered(view: View) -> View:
         if view.buffer not in starts:

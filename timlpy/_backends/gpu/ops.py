@@ -27,8 +27,12 @@ def _input(op: Launcher) -> list[Launch]:
 
 
 @launches("copy")
-def _copy(op: Launcher) -> list[Launch]:
-    return op.each_four("copy")
+@launches("activation")
+@launches("resample")
+@launches("tick")
+def _as_it_is(op: Launcher) -> list[Launch]:
+    """The kernel of the op's name takes just the op's arguments."""
+    return op.each_four(op.kind)
 
 
 @launches("fold")
@@ -36,9 +40,7 @@ def _fold(op: Launcher) -> list[Launch]:
     return op.each_item("fold", op["scale"].channels, channels=op["scale"].channels)
 
 
-@launches("conv")
-def _conv(op: Launcher) -> list[Launch]:
-    return launch_best(op)
+launches("conv")(launch_best)
 
 
 @launches("depthwise")
@@ -73,11 +75,6 @@ def _lrn(op: Launcher) -> list[Launch]:
     return op.each_four("lrn")
 
 
-@launches("activation")
-def _activation(op: Launcher) -> list[Launch]:
-    return op.each_four("activation")
-
-
 @launches("combine")
 def _combine(op: Launcher) -> list[Launch]:
     return op.each_four(op["operation"])
@@ -92,11 +89,6 @@ def _softmax(op: Launcher) -> list[Launch]:
 def _arg_max(op: Launcher) -> list[Launch]:
     op.check_turns(4 * op["count"])
     return op.each_four("arg_max")
-
-
-@launches("resample")
-def _resample(op: Launcher) -> list[Launch]:
-    return op.each_four("resample")
 
 
 @launches("layer_norm")
@@ -125,11 +117,6 @@ def _warm_up(op: Launcher) -> list[Launch]:
     return op.each_four("warm_up", until=op["until"] - op.turn)
 
 
-@launches("tick")
-def _tick(op: Launcher) -> list[Launch]:
-    return op.each_four("tick")
-
-
 @launches("loss", unneeded=("labels",))
 def _loss(op: Launcher) -> list[Launch]:
     """The engine adds `top`, and gives `targets` the type that it uploads."""
@@ -150,39 +137,34 @@ def _cell_settings(op: Launcher) -> bytes:
     return ints(op["cifg"], ENUMS["function"][op["function"]]) + floats(op["clip"])
 
 
-def _each_unit(op: Launcher, name: str, units: int, **changes: Any) -> list[Launch]:
-    return op.each_item(name, op.samples * units, samples=op.samples, units=units, **changes)
+def _each_unit(op: Launcher, units: int, **changes: Any) -> list[Launch]:
+    return op.each_item(op.kind, op.samples * units, samples=op.samples, units=units, **changes)
 
 
 @launches("lstm_cell")
 def _lstm_cell(op: Launcher) -> list[Launch]:
-    return _each_unit(op, "lstm_cell", op["cell"].channels, s=_cell_settings(op))
+    return _each_unit(op, op["cell"].channels, s=_cell_settings(op))
 
 
 @launches("gru_gates", unneeded=("candidate", "reset_after"))
-def _gru_gates(op: Launcher) -> list[Launch]:
-    return _each_unit(op, "gru_gates", op["previous"].channels)
-
-
 @launches("gru_cell", unneeded=("recurrent",))
-def _gru_cell(op: Launcher) -> list[Launch]:
-    return _each_unit(op, "gru_cell", op["previous"].channels)
+def _gru_step(op: Launcher) -> list[Launch]:
+    return _each_unit(op, op["previous"].channels)
 
 
 @launches("lstm_sequence")
 def _lstm_sequence(op: Launcher) -> list[Launch]:
-    units = op["last_cell"].channels
-    return _each_sequence(op, "lstm_sequence", ("output", "cell"), units=units, s=_cell_settings(op))
+    return _each_sequence(op, ("output", "cell"), units=op["last_cell"].channels, s=_cell_settings(op))
 
 
 @launches("gru_sequence")
 def _gru_sequence(op: Launcher) -> list[Launch]:
-    return _each_sequence(op, "gru_sequence", ("output",))
+    return _each_sequence(op, ("output",))
 
 
-def _each_sequence(op: Launcher, kind: str, parts: tuple[str, ...], **changes: Any) -> list[Launch]:
+def _each_sequence(op: Launcher, parts: tuple[str, ...], **changes: Any) -> list[Launch]:
     """Its maps in the arena share one address, and its states need one stride, which saves argument bytes."""
-    kernel = op.kernel(kind)
+    kernel = op.kernel(op.kind)
     items = op.largest_group(kernel, floats_each=4)
     if items < 4:
         raise RuntimeError(
@@ -199,7 +181,7 @@ def _each_sequence(op: Launcher, kind: str, parts: tuple[str, ...], **changes: A
         features=op["input"].channels if op["input"] else 0,
         outputs=op["last_output"].channels,
         arena=arena,
-        board=4 * items + local_floats(kind, op),
+        board=4 * items + local_floats(op.kind, op),
         **{f"{name}_argument": ints(*words_of(op[name])) for name in maps},
         **{name: ints(*words_of(op[name])[:3]) for name in states},
         **changes,

@@ -18,7 +18,7 @@ from timlpy._compiler.plan.refusal import refusal
 from timlpy._compiler.plan.search import Held
 from timlpy._ir import Buffer, Op, Program, View
 from timlpy._memory.plan import Layout, lay_out
-from timlpy._support.sizes import ceil_div
+from timlpy._support.sizes import ceil_div, round_up
 
 _ADDRESSABLE = 1 << 31  # bytes in an allocation; the kernels count in 32 bits
 
@@ -55,7 +55,7 @@ def make_plan(request: Request, device: Device) -> DevicePlan:
     lowered = lower(request, device)
     addresses, allocations = _assign_addresses(lowered, device)
     held = [
-        Held(address.buffer.name, "parameters", _padded(address.buffer, device))
+        Held(address.buffer.name, "parameters", round_up(address.buffer.nbytes, alignment))
         for address in addresses.values()
     ]
     if device._window_bytes:
@@ -120,10 +120,6 @@ def _pinned_bytes(request: Request, samples: int, device: Device) -> tuple[int, 
     return tuple(nbytes if pinning_pays(device, samples, nbytes, request.threads) else 0 for nbytes in sizes)
 
 
-def _padded(buffer: Buffer, device: Device) -> int:
-    return ceil_div(buffer.nbytes, device.alignment) * device.alignment
-
-
 def _assign_addresses(lowered: Lowered, device: Device) -> tuple[dict[object, Address], tuple[int, ...]]:
     """Packs what outlasts a call into as few allocations as the device allows."""
     for op in lowered.folds:
@@ -136,7 +132,7 @@ def _assign_addresses(lowered: Lowered, device: Device) -> tuple[dict[object, Ad
         for buffer in step.buffers():
             if buffer.owner is None or buffer.owner in addresses:
                 continue
-            nbytes = _padded(buffer, device)
+            nbytes = round_up(buffer.nbytes, device.alignment)
             if not sizes or sizes[-1] + nbytes > device.largest_allocation:
                 sizes.append(0)
             addresses[buffer.owner] = Address(len(sizes) - 1, sizes[-1], buffer)
@@ -157,9 +153,8 @@ def _with_partial_sums(steps: Program, samples: int, device: Device) -> Program:
                 for tiling in tilings(product, device)[:1]
             )
             if nbytes := max(wanted, default=0):
-                sums = View.dense(
-                    Buffer(f"{step.layer} partial sums", nbytes, "scratch"), (1, 1, nbytes // 4)
-                )
+                buffer = Buffer(f"{step.layer} partial sums", nbytes, "scratch")
+                sums = View.dense(buffer, (1, 1, nbytes // 4))
                 step = replace(step, arguments={**step.arguments, "partial": sums})
         program.append(step)
     return program

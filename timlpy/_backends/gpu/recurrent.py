@@ -73,12 +73,10 @@ def _whole_sequence(loop: Loop, device: Device) -> Op | None:
     weight_bytes = sum({buffer.owner: buffer.nbytes for buffer in weights}.values())
     if weight_bytes > min(_MOST_WEIGHT_BYTES, device.largest_allocation):
         return None
-    if 8 * local_floats(kind, arguments) > device.local_memory:  # it may take half
+    floats = local_floats(kind, arguments)
+    if 8 * floats > device.local_memory:  # it may take half
         return None
-    if (
-        loop.count * _turns_of_a_step(weight_bytes // 2, local_floats(kind, arguments), device)
-        > device._most_turns
-    ):
+    if loop.count * _turns_of_a_step(weight_bytes // 2, floats, device) > device._most_turns:
         return None
     return Op(kind, body[0].layer, arguments, flops=loop.count * sum(op.flops for op in body))
 

@@ -37,7 +37,7 @@ class Staging:
     """For one input."""
 
     def __init__(self, driver: Driver, pinned_bytes: int) -> None:
-        self.nbytes, self._device = pinned_bytes, driver.device
+        self._nbytes, self._device = pinned_bytes, driver.device
         if pinned_bytes:
             self._pinned = driver.pin(pinned_bytes)
             self._pool = ThreadPoolExecutor(_MOST_THREADS, "timlpy-upload")
@@ -46,7 +46,7 @@ class Staging:
         """`x` itself or a copy, which lasts until the next call."""
         dtype = _BYTES if x.dtype == _BYTES else _FLOATS
         nbytes = x.size * dtype.itemsize
-        if not (self.nbytes and pinning_pays(self._device, len(x), nbytes, threads)):
+        if not (self._nbytes and pinning_pays(self._device, len(x), nbytes, threads)):
             return _contiguous(x, dtype)
         staged = self._pinned[:nbytes].view(dtype).reshape(x.shape)
         if (shares := _copying_threads(len(x), nbytes, threads)) <= 1:

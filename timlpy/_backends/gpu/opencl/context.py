@@ -1,4 +1,4 @@
-"""A device's context and compiled programs, which all its networks share, and the driver's errors."""
+"""A device's context and compiled programs, which all its networks share."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ import warnings
 from importlib import resources
 from typing import Any
 
-from timlpy._backends.gpu.driver import out_of_memory
-from timlpy._backends.gpu.opencl.devices import Device, check_process, pyopencl
+from timlpy._backends.gpu.opencl.devices import Device, pyopencl
 from timlpy._backends.gpu.sources import program_text
 
 Constants = tuple[tuple[str, int], ...]
@@ -51,31 +50,3 @@ def context_of(device: Device) -> Context:
         if device.index not in _contexts:
             _contexts[device.index] = Context(device)
         return _contexts[device.index]
-
-
-class Explained:
-    """Turns a pyopencl error into a MemoryError or a RuntimeError that names the device.
-
-    After any error it drops the events of unfinished `uploads`, which waits until their arrays are free.
-    """
-
-    __slots__ = ("_device", "_doing", "_uploads")
-
-    def __init__(self, device: Device, doing: str, uploads: list[Any]) -> None:
-        self._device, self._doing, self._uploads = device, doing, uploads
-
-    def __enter__(self) -> None:
-        check_process()
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None:
-            return
-        self._uploads.clear()
-        cl, name = pyopencl(), self._device.name
-        if not isinstance(error, cl.Error):
-            return
-        codes = cl.status_code
-        no_room = (codes.MEM_OBJECT_ALLOCATION_FAILURE, codes.OUT_OF_HOST_MEMORY, codes.INVALID_BUFFER_SIZE)
-        if getattr(error, "code", None) in no_room:
-            raise out_of_memory(self._device, self._doing, error) from None
-        raise RuntimeError(f"{name} failed while {self._doing}: {error}") from None

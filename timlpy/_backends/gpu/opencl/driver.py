@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._backends.gpu.driver import Allocation, Launch
-from timlpy._backends.gpu.opencl.context import Explained, context_of
-from timlpy._backends.gpu.opencl.devices import Device, pyopencl
+from timlpy._backends.gpu.driver import Allocation, Launch, out_of_memory
+from timlpy._backends.gpu.opencl.context import context_of
+from timlpy._backends.gpu.opencl.devices import Device, check_process, pyopencl
 from timlpy._backends.gpu.opencl.kernel import OpenclKernel
 from timlpy._backends.gpu.sources import declarations
+
+_NO_ROOM = ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_HOST_MEMORY", "INVALID_BUFFER_SIZE")
 
 
 class OpenclDriver:
@@ -28,8 +30,18 @@ class OpenclDriver:
             self._context = context_of(device)
             self._queue = self._cl.CommandQueue(self._context.handle)
 
-    def calling(self, doing: str) -> Explained:
-        return Explained(self.device, doing, self._uploads)
+    @contextmanager
+    def calling(self, doing: str) -> Iterator[None]:
+        check_process()
+        try:
+            yield
+        except BaseException as error:
+            self._uploads.clear()  # which waits until the arrays of unfinished uploads are free
+            if not isinstance(error, self._cl.Error):
+                raise
+            if getattr(error, "code", None) in (getattr(self._cl.status_code, name) for name in _NO_ROOM):
+                raise out_of_memory(self.device, doing, error) from None
+            raise RuntimeError(f"{self.device.name} failed while {doing}: {error}") from None
 
     def allocate(self, nbytes: int) -> Allocation:
         return self._cl.Buffer(self._context.handle, self._cl.mem_flags.READ_WRITE, nbytes)
@@ -44,14 +56,12 @@ class OpenclDriver:
     def upload(self, allocation: Allocation, offset: int, array: NDArray[Any]) -> None:
         event = self._cl.enqueue_copy(self._queue, allocation, array, dst_offset=offset, is_blocking=False)
         self._uploads.append(event)
-        if self._timed_events is not None:
-            self._timed_events.append(self._without_array(event))
+        self._time_copy(event)
 
     def download(self, allocation: Allocation, offset: int, array: NDArray[Any]) -> None:
         event = self._cl.enqueue_copy(self._queue, array, allocation, src_offset=offset)
         self._uploads.clear()
-        if self._timed_events is not None:
-            self._timed_events.append(self._without_array(event))
+        self._time_copy(event)
 
     def fill(self, allocation: Allocation, nbytes: int, byte: int) -> None:
         self._cl.enqueue_fill_buffer(self._queue, allocation, np.uint8(byte), 0, nbytes)
@@ -89,6 +99,7 @@ class OpenclDriver:
                 timed, self._queue, self._timed_events = self._queue, usual, None
                 timed.finish()
 
-    def _without_array(self, event: Any) -> Any:
-        """A copy's event keeps its array alive."""
-        return self._cl.Event.from_int_ptr(event.int_ptr)
+    def _time_copy(self, event: Any) -> None:
+        """A copy's own event would keep its array alive."""
+        if self._timed_events is not None:
+            self._timed_events.append(self._cl.Event.from_int_ptr(event.int_ptr))
