@@ -17,10 +17,8 @@ _SHAPE = ("rows", "cols", "channels", "sample_stride", "row_stride", "col_stride
 
 
 class Arguments:
-    """`members` has each constant's name in flash, by its owner."""
-
-    def __init__(self, export: Export, program: str, members: Mapping[object, str]) -> None:
-        self._export, self._program, self._members = export, program, members
+    def __init__(self, export: Export, program: str) -> None:
+        self._export, self._program = export, program
         self._places = export.plan.layouts[program].places
 
     def of(self, op: Op) -> str:
@@ -65,7 +63,7 @@ class Arguments:
         owner, export = view.buffer.owner, self._export
         if owner in export.flash and owner not in export.learned.offsets:
             more = f" + {view.offset}" * bool(view.offset)
-            return f".base = TIML_FLASH, .offset = offsetof(flash, {self._members[owner]}){more}"
+            return f".base = TIML_FLASH, .offset = offsetof(flash, {export.members[owner]}){more}"
         if owner is None:
             return f".base = TIML_ARENA, .offset = {export.offset_of(view, self._program)}"
         start = export.state[owner].offset if owner in export.state else export.learned.offsets[owner]

@@ -6,12 +6,12 @@ import itertools
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from timlpy._backends.c_source.arguments import Arguments
 from timlpy._backends.c_source.plan import MARKS, Export
 from timlpy._backends.c_source.text import short_name
-from timlpy._ir import Loop, Op, Step
+from timlpy._ir import Loop, Op, Step, ops_of
 from timlpy._support.checks import format_shape
 from timlpy.layers import Layer
 
@@ -24,10 +24,10 @@ class Calls:
     In a file that only predicts, they are given the `arena`. In one that trains, they are given a `frame`.
     """
 
-    def __init__(self, export: Export, program: str, members: Mapping[object, str]) -> None:
+    def __init__(self, export: Export, program: str) -> None:
         request = export.plan.request
         self._program, self._has_frame = program, request.training
-        self._arguments = Arguments(export, program, members)
+        self._arguments = Arguments(export, program)
         self._shapes = {layer.name: layer._shape for layer in request.layers}
         self._names = _identifiers(request.layers)
         self._fused: dict[str, list[str]] = {}
@@ -129,13 +129,8 @@ def _identifiers(layers: Sequence[Layer]) -> dict[str, str]:
 
 def _ops(steps: Sequence[Step]) -> list[Op]:
     """Those that do something."""
-    found = []
-    for step in steps:
-        if isinstance(step, Loop):
-            found += _ops(step.body)
-        elif step.kind not in MARKS and step.arguments.get("bytes") != 0:
-            found.append(step)
-    return found
+    ops = (op for step in steps for op in ops_of(step))
+    return [op for op in ops if op.kind not in MARKS and op.arguments.get("bytes") != 0]
 
 
 def _owner(step: Step) -> object:

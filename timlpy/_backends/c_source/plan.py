@@ -6,7 +6,8 @@ The arena is the learned bytes, then the recurrent state, then the room in which
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -47,6 +48,14 @@ class Export:
     @cached_property
     def ports(self) -> ArenaPorts:
         return ArenaPorts(self.plan.request, self.plan.request.training)
+
+    @cached_property
+    def members(self) -> dict[object, str]:
+        """Each constant's name in flash, by its owner."""
+        return {
+            owner: f"c{index}_" + "_".join(re.findall("[A-Za-z0-9]+", spot.buffer.name))[-40:]
+            for index, (owner, spot) in enumerate(self.flash.items())
+        }
 
     @cached_property
     def start(self) -> int:
@@ -93,7 +102,7 @@ def plan_export(request: Request, ram: int | None) -> Export:
     constants = (
         buffer for buffer in read if buffer.owner not in state and buffer.owner not in learned.offsets
     )
-    flash = _spots(iter([*learned.first_values, *constants]), 0, request.alignment)
+    flash = _spots([*learned.first_values, *constants], 0, request.alignment)
     held = (
         *(Held(spot.buffer.name, "parameters", spot.nbytes) for spot in flash.values()),
         *learned.blocks(),
@@ -115,7 +124,7 @@ def _is_state(buffer: Buffer) -> bool:
     return isinstance(owner, RecurrentState) or (isinstance(owner, Outside) and owner.role == "state")
 
 
-def _spots(buffers: Iterator[Buffer], offset: int, alignment: int) -> dict[object, Spot]:
+def _spots(buffers: Iterable[Buffer], offset: int, alignment: int) -> dict[object, Spot]:
     spots: dict[object, Spot] = {}
     for buffer in buffers:
         if buffer.owner not in spots:

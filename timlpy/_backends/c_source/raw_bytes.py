@@ -17,11 +17,12 @@ def check_takes_bytes(layer: Input, layers: Sequence[Layer]) -> None:
     settings = layer._arguments()
     mean, scale = 0 if settings["mean"] is None else settings["mean"], settings["scale"]
     if layer._quantized:
-        low, high = _range_of(layer._quantized.inputs[0])
+        assert layer._quantized.inputs[0]
+        low, high = real_range(layer._quantized.inputs[0])
         if high >= _FEW_BYTE_VALUES and -low <= _MOST_BELOW_ZERO * (high - low):
             return
     else:
-        ends = [end for numbers in _conversions(layer.name, layers) for end in _range_of(numbers)]
+        ends = [end for numbers in _conversions(layer.name, layers) for end in real_range(numbers)]
         if not ends or not np.all(scale):
             return
         raw = np.array([end / np.asarray(scale) + mean for end in ends])
@@ -40,12 +41,7 @@ def check_takes_bytes(layer: Input, layers: Sequence[Layer]) -> None:
     )
 
 
-def _range_of(numbers: Quantization | None) -> tuple[float, float]:
-    assert numbers
-    return real_range(numbers)
-
-
-def _conversions(name: str, layers: Sequence[Layer]) -> Iterator[Quantization | None]:
+def _conversions(name: str, layers: Sequence[Layer]) -> Iterator[Quantization]:
     """How the int8 layers that read this float map convert it."""
     for reader in layers:
         if name not in reader.inputs:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from timlpy._backends.c_source.calls import Calls
-from timlpy._backends.c_source.constants import Constants
+from timlpy._backends.c_source.constants import constants_text
 from timlpy._backends.c_source.header import Header
 from timlpy._backends.c_source.kernels import joined, kernel_file
 from timlpy._backends.c_source.names import Names
@@ -100,9 +100,8 @@ _FINITE = "    if (!are_finite((char *)arena + {}, samples * {})) return not_a_n
 
 def source_text(export: Export, header: Header, rule: Rule | None, seed: int) -> Iterator[str]:
     """In pieces. `rule` and `seed` are for training."""
-    target, constants = export.plan.request.target, Constants(export)
-    assert target
-    calls = {program: Calls(export, program, constants.members) for program in export.plan.layouts}
+    target = export.plan.request.target
+    calls = {program: Calls(export, program) for program in export.plan.layouts}
     stem, flash = header.stem, _flash(export)
     kinds = dict.fromkeys(kind for each in calls.values() for kind in each.kinds)
     paths = [f"targets/exported/{'training' if rule else 'predicting'}.h"]
@@ -118,16 +117,14 @@ def source_text(export: Export, header: Header, rule: Rule | None, seed: int) ->
     names = Names(stem, kernels)
     yield folded(_OPENING.format(origin=header.origin, stem=stem, NAME=stem.upper(), header_hash=header.hash))
     yield names.opening + kernels
-    yield from constants.text()
+    yield from constants_text(export)
     yield folded(layers + names.closing + public) + target.closing
 
 
 def _inference(export: Export, calls: Calls, stem: str) -> str:
     learned = export.learned
-    sizes = {
-        "head_bytes": learned.head_bytes,
-        "weight_bytes": sum(each.nbytes for each in learned.first_values),
-    }
+    weight_bytes = sum(each.nbytes for each in learned.first_values)
+    start = _START.format(NAME=stem.upper(), head_bytes=learned.head_bytes, weight_bytes=weight_bytes)
     reset = ""
     for buffer, offset, nbytes in export.state.values():
         zero = buffer.quantization.zero_point if buffer.quantization else 0
@@ -135,7 +132,7 @@ def _inference(export: Export, calls: Calls, stem: str) -> str:
     frame = _FRAME.format(flash=_flash(export), rest="NULL, 1") if learned.nbytes else ""
     return _INFERENCE.format(
         name=stem.lower(),
-        start=_START.format(NAME=stem.upper(), **sizes) if learned.nbytes else "",
+        start=start if learned.nbytes else "",
         reset=reset or "    (void)arena;\n",
         inputs=_by_index(calls.offsets["given"]),
         outputs=_by_index(calls.offsets["taken"]),

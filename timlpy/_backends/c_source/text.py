@@ -72,10 +72,8 @@ def array_lines(values: NDArray[Any]) -> Iterator[str]:
         piece = values[start : start + width * _LINES_AT_ONCE]
         if values.dtype.kind != "f":
             words = list(map(str, piece.tolist()))
+        elif np.isfinite(piece).all():
+            words = [f"{word}f" for word in piece.astype(str)]
         else:
-            words = (
-                [f"{word}f" for word in piece.astype(str)]
-                if np.isfinite(piece).all()
-                else list(map(real, piece))
-            )
+            words = list(map(real, piece))
         yield "".join(f"        {', '.join(words[at : at + width])},\n" for at in range(0, len(words), width))
