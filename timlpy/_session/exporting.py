@@ -22,13 +22,8 @@ def export_of(
     session: Session, caller: str, target: object, ram: object, training: object, input_dtype: object
 ) -> Export:
     check = Checker(caller)
-    request = request_for(
-        session,
-        caller,
-        check.choice("target", target, TARGETS),
-        check.flag("training", training),
-        input_dtype,
-    )
+    name, trains = check.choice("target", target, TARGETS), check.flag("training", training)
+    request = request_for(session, caller, name, trains, input_dtype)
     return plan_export(request, None if ram is None else check_size(caller, "ram", ram))
 
 

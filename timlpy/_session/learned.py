@@ -49,10 +49,9 @@ def load_learned(session: Session, data: Any) -> None:
         moments = {}
         for key, parameter in learned_parameters(request).items() if request.slots else ():
             moments[key] = Moments(parameter, request.slots, 0)
+            start = learned.offsets[Outside("moments", key)]
             for slot in range(request.slots):
-                offset = learned.offsets[Outside("moments", key)] + moments_bytes(
-                    request.stored(parameter), slot
-                )
+                offset = start + moments_bytes(request.stored(parameter), slot)
                 parameter.packing.pack(values(parameter, offset), moments[key].storage(slot))
         for parameter in request.changed:
             _ = parameter.block  # a lack of memory must show before the first change

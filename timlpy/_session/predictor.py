@@ -60,8 +60,10 @@ class Predictor:
                 outputs = run(engine, arrays, self._results[quantized], quantized)
             finally:
                 session.weights.release_read()
-        if self._is_narrow and (spoilt := _not_finite(session.outputs, outputs)):
-            refuse_overflow(spoilt, arrays)
+        if self._is_narrow:
+            for layer, output in zip(session.outputs, outputs, strict=True):
+                if not is_finite(output):
+                    refuse_overflow(layer.name, arrays)
         if len(arrays[0]) == len(arrays) == len(outputs) == 1 and not (self._states or self._is_narrow):
             self._usual[arrays[0].shape, arrays[0].dtype, quantized] = outputs[0].shape, outputs[0].dtype
         return outputs
@@ -74,17 +76,16 @@ class Predictor:
         with session.lock, session.weights.reading():
             if any(state.rows for state in self._states.values()):
                 self._check_rows(len(arrays[0]))
-            (output,) = self.run(
-                session.borrow(request)[0], arrays, [_result_of(layer, quantized)], quantized
-            )
+            engine, _ = session.borrow(request)
+            (output,) = self.run(engine, arrays, [_result_of(layer, quantized)], quantized)
         if self._is_narrow and not is_finite(output):
             refuse_overflow(layer.name, arrays)
         return output
 
     def every(self, names: Sequence[str]) -> Callable[[Arrays], list[NDArray[Any]]]:
         """A function that gives all of these layers' outputs. It is for a network that nothing else calls."""
-        session, by_name = self._session, {layer.name: layer for layer in self._session.layers}
-        layers = tuple(by_name[name] for name in names)
+        session = self._session
+        layers = tuple(session.by_name[name] for name in names)
         request = session.request(outputs=layers, losses=(), screens=False)
         engine = session.backend.engine(session.plan(request), {})
 
@@ -105,13 +106,9 @@ class Predictor:
         else:
             for start in range(0, count, batch):
                 rows = slice(start, start + batch)
+                given, taken = [x[rows] for x in arrays], [y[rows] for y in outputs]
                 try:
-                    engine.predict(
-                        [x[rows] for x in arrays],
-                        [output[rows] for output in outputs],
-                        threads,
-                        quantized=quantized,
-                    )
+                    engine.predict(given, taken, threads, quantized=quantized)
                 except SampleError as error:
                     raise error.counted_from(start) from None
         return outputs
@@ -159,10 +156,6 @@ class Predictor:
                     f"{name}: its state is for {state.rows} samples, but x has {count}; "
                     "call net.reset_state() to start new sequences"
                 )
-
-
-def _not_finite(layers: Sequence[Layer], outputs: Sequence[NDArray[np.float32]]) -> str | None:
-    return next((layer.name for layer, y in zip(layers, outputs, strict=True) if not is_finite(y)), None)
 
 
 def _result_of(layer: Layer, quantized: bool) -> Result:

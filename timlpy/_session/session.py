@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, cast
@@ -12,7 +11,7 @@ from timlpy._backends import backend_for
 from timlpy._backends.cpu.processor import default_threads
 from timlpy._backends.protocol import Backend, Engine, TrainingEngine
 from timlpy._compiler import Plan, Request
-from timlpy._ir import Loop, Rule, Step
+from timlpy._ir import Rule, ops_of
 from timlpy._model.connect import float_element
 from timlpy._model.imported import (
     leading_to,
@@ -43,6 +42,7 @@ class Session:
     def __init__(self, layers: tuple[Layer, ...], options: Options, optimizer: Optimizer) -> None:
         read = {name for layer in layers for name in layer.inputs or ()}
         self.layers = layers
+        self.by_name = {layer.name: layer for layer in layers}
         self.inputs = tuple(layer for layer in layers if isinstance(layer, Input))
         self.outputs = tuple(layer for layer in layers if layer.name not in read)
         self.parameters = {
@@ -123,6 +123,13 @@ class Session:
     def plan(self, request: Request) -> Plan:
         """The plan for a request, with the layers frozen as they are now."""
         return self._plans(self.backend, request, self.rates() if request.training else ())
+
+    def nearest_plan(self, request: Request) -> Plan:
+        """One within the request's budget, or else the smallest."""
+        try:
+            return self.plan(request)
+        except MemoryBudgetError as error:
+            return self.plan(replace(request, budget=error.minimum))
 
     def require_a_loss(self, purpose: str) -> None:
         if not self.losses:
@@ -229,11 +236,7 @@ class Session:
         """An engine for one inspection, which is as near to the budget as it can be."""
         if not request.training:
             require_weights(leading_to(self.layers, request.outputs) if request.inspecting else self.layers)
-        own = self._own_engine()
-        try:
-            plan = self.plan(request)
-        except MemoryBudgetError as error:
-            plan = self.plan(replace(request, budget=error.minimum))
+        own, plan = self._own_engine(), self.nearest_plan(request)
         return own.beside(plan), plan
 
     def _start_training(self, exchange: bool, *, keeps_state: bool) -> None:
@@ -264,14 +267,8 @@ class Session:
 def _make_plan(backend: Backend, request: Request, rates: tuple[float | None, ...]) -> Plan:
     """The compiler reads `rates` from the layers; here they only key the cache."""
     plan = backend.plan(request)
-    for layout in plan.layouts.values():
-        _require_ops(backend, layout.steps)
+    steps = (step for layout in plan.layouts.values() for step in layout.steps)
+    for op in (op for step in steps for op in ops_of(step)):
+        if op.kind not in backend.ops:
+            raise ValueError(f"{op.layer}: {backend.name} has no kernel for {op.kind}; use device='cpu'")
     return plan
-
-
-def _require_ops(backend: Backend, steps: Sequence[Step]) -> None:
-    for step in steps:
-        if isinstance(step, Loop):
-            _require_ops(backend, step.body)
-        elif step.kind not in backend.ops:
-            raise ValueError(f"{step.layer}: {backend.name} has no kernel for {step.kind}; use device='cpu'")

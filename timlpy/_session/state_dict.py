@@ -33,7 +33,12 @@ def _real_weights(layers: Iterable[Layer]) -> dict[str, NDArray[Any]]:
 def load_state_dict(session: Session, state: Any, skip: Iterable[str], style: object) -> None:
     """Replaces the weights of all layers but those in `skip`, or raises and replaces none."""
     arrays = arrays_in(state, session, skip, style)
-    _write(session, {each: each.check(values.reshape(each.shape)) for each, values in arrays.items()})
+    arrays = {each: each.check(values.reshape(each.shape)) for each, values in arrays.items()}
+    for parameter in arrays:
+        _ = parameter.block  # a lack of memory must show before the first change
+    with session.lock, Uninterrupted(), session.weights.writing():
+        for parameter, values in arrays.items():
+            parameter.write(values)
 
 
 def arrays_in(
@@ -138,11 +143,3 @@ def _require_constants(state: Any, constants: dict[str, NDArray[Any]]) -> None:
                 f"load_state_dict: {name!r} differs from the ONNX file's, which became part of the "
                 "network's arithmetic; export the module again"
             )
-
-
-def _write(session: Session, arrays: dict[Parameter, NDArray[Any]]) -> None:
-    for parameter in arrays:
-        _ = parameter.block  # a lack of memory must show before the first change
-    with session.lock, Uninterrupted(), session.weights.writing():
-        for parameter, values in arrays.items():
-            parameter.write(values)
