@@ -49,7 +49,7 @@ class Verdict(NamedTuple):
 
 def watched_by(session: Session) -> list[Layer]:
     """The outputs, the layers that made their values, and the input of any Softmax among those."""
-    layers, found = {layer.name: layer for layer in session.layers}, []
+    layers, found = session.by_name, []
     for output in (judged_for(each, layers) for each in session.outputs):
         found += [output, maker := maker_of(output, layers)]
         if maker._kind == "softmax":
@@ -112,12 +112,8 @@ class _Answers:
         counted: NDArray[np.bool_],
         limit: float,
     ) -> None:
-        self.place, self._classifier, self._counted, self._limit = (
-            classifier.place,
-            classifier,
-            counted,
-            limit,
-        )
+        self._classifier, self._counted, self._limit = classifier, counted, limit
+        self.place = classifier.place
         self._totals: Any = sum(
             self._tally(classifier.answers(gathered(each[self.place]))[counted[piece.rows]])
             for piece, each in zip(pieces, outputs, strict=True)
@@ -165,7 +161,7 @@ class Reference:
         self._answers = [_Answers(*each, pieces, outputs, kept, tolerance / 2) for each in classifiers]
         self._spreads: list[_Spread] = []
         classified = {each.layer for each, _ in classifiers if not each.is_a_guess}
-        layers = {layer.name: layer for layer in session.layers}
+        layers = session.by_name
         for output in (judged_for(each, layers) for each in session.outputs):
             is_classified = not classified.isdisjoint((output, maker_of(output, layers)))
             limits: dict[Parts, float] = {Along(output, None): tolerance}

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._quantize.parts import judged_for, maker_of
+from timlpy._quantize.parts import function_of, judged_for, maker_of
 from timlpy._quantize.samples import Samples
 from timlpy._session.samples import Arrays
 from timlpy._session.session import Session
 from timlpy._support.mapped import gathered
-from timlpy.layers import Layer, Nonlinear
+from timlpy.layers import Layer
 
 # The Softmax of logits gives its best class this much on average, over the root of the number of classes.
 _CONFIDENT = 0.7
@@ -97,17 +97,18 @@ def classifiers_of(
     session: Session, samples: Samples, watched: Sequence[Layer], outputs: Sequence[Arrays], has_classes: bool
 ) -> Iterator[Classifier]:
     """`outputs` has the float values of the `watched` layers, for each piece of the samples."""
-    layers = {layer.name: layer for layer in session.layers}
+    layers = session.by_name
     for loss in session.every_loss:
         output, labels = judged_for(loss.output, layers), samples.labels(loss.output.name)
         maker = maker_of(output, layers)
+        is_sigmoid = function_of(maker) == "sigmoid"
         if maker._kind == "softmax":
             yield Classifier(maker, watched.index(maker), labels=labels)
         elif output is not loss.output:
             if maker_of(loss.output, layers)._traits.reach == "pixel":  # it picks a channel
                 yield Classifier(output, watched.index(output), labels=labels)
-        elif loss.function == "binary_cross_entropy" or (_is_sigmoid(maker) and not loss.named):
-            yield Classifier(output, watched.index(output), 0.5 if _is_sigmoid(maker) else 0, labels)
+        elif loss.function == "binary_cross_entropy" or (is_sigmoid and not loss.named):
+            yield Classifier(output, watched.index(output), 0.5 if is_sigmoid else 0, labels)
         elif loss.function == "cross_entropy":
             yield Classifier(output, watched.index(output), labels=labels)
         elif output.channel > 1 and not loss.named:
@@ -116,10 +117,6 @@ def classifiers_of(
                 yield Classifier(output, place, labels=labels)
             elif could_be_logits and not session.progress.step and _is_confident(outputs, place):
                 yield Classifier(output, place, is_a_guess=True)
-
-
-def _is_sigmoid(layer: Layer) -> bool:
-    return isinstance(layer, Nonlinear) and layer._settings.function == "sigmoid"
 
 
 def _could_be_logits(output: Layer, session: Session) -> bool:

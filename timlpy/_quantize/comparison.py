@@ -156,10 +156,8 @@ def _clipped(values: NDArray[np.float32], layer: Layer) -> float:
 
 
 def _fused_into_the_next(layers: tuple[Layer, ...]) -> set[str]:
-    readers, numbers = (
-        Counter(name for layer in layers for name in layer.inputs),
-        {layer.name: layer.quantization for layer in layers},
-    )
+    readers = Counter(name for layer in layers for name in layer.inputs)
+    numbers = {layer.name: layer.quantization for layer in layers}
     return {
         layer.inputs[0]
         for layer in layers

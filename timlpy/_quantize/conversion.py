@@ -30,7 +30,7 @@ class Converter:
     def finer(self) -> Converter:
         """One that takes longer, and usually loses less, for the same RAM."""
         layers = self.groups.layers
-        groups = self.groups.over([_as_global(layer, layers) or layer for layer in layers.values()])
+        groups = Groups([_as_global(layer, layers) or layer for layer in layers.values()], self.groups.given)
         return Converter(groups, self._ranges, self._build, balanced)
 
     def forget(self) -> None:

@@ -23,12 +23,13 @@ class Groups:
         members: The layers of each group.
         named: The format of each group for which `named` gave one.
         folds: A Conv or Linear, and the layers that become part of it.
+        hosts: Each of those layers, and its Conv or Linear.
         fused: Each layer that has no map of its own, and the next one, which has.
     """
 
     def __init__(self, layers: Sequence[Layer], named: Mapping[str, str]) -> None:
         self.layers = {layer.name: layer for layer in layers}
-        self._given = named
+        self.given = named
         self.members: dict[str, list[Layer]] = {}
         self.named: dict[str, str] = {}
         self.folds: dict[str, list[Layer]] = {}
@@ -38,7 +39,7 @@ class Groups:
             for source in layer.inputs:
                 self._readers[source].append(layer.name)
         self._group_of: dict[str, str] = {}
-        self._hosts: dict[str, str] = {}
+        self.hosts: dict[str, str] = {}
         for layer in layers:
             if self.can_choose(layer):
                 self._place(layer, named.get(layer.name))
@@ -50,20 +51,13 @@ class Groups:
             if self._group_of.get(layer.name, layer.name) != layer.name and layer.name not in named
             if layer._traits.values in ("rearranged", "extended") and self._readers[layer.name]
         ]
-        self._costs = {name: sum(map(self._cost_of, members)) for name, members in self.members.items()}
-
-    def over(self, layers: Sequence[Layer]) -> Groups:
-        """The groups of other layers of the same names, with the same formats named."""
-        return Groups(layers, self._given)
+        self.own_costs = {name: sum(map(self._cost_of, members)) for name, members in self.members.items()}
 
     def can_choose(self, layer: Layer) -> bool:
         """Whether the layer is float, and could be int8."""
         if layer._kind == "final_state" and self.layers[layer.inputs[0]]._kind != "lstm":
             return False
         return not layer._quantized and layer._traits.int8
-
-    def is_folded(self, name: str) -> bool:
-        return name in self._hosts
 
     def integers(self, wide: Collection[str], forced: Collection[str] = ()) -> set[str]:
         """The int8 layers, if these groups are wide. One that only moves floats is float, unless `forced`."""
@@ -93,16 +87,12 @@ class Groups:
             for source in layer.inputs
             if (source in integers) != (name in integers)
         }
-        floats = sum(cost for name, cost in self._costs.items() if name not in integers)
+        floats = sum(cost for name, cost in self.own_costs.items() if name not in integers)
         return floats + _CONVERSION_COST * sum(math.prod(self.layers[name]._shape) for name in converted)
 
-    def own_cost(self, group: str) -> int:
-        return self._costs[group]
-
     def _cost_of(self, layer: Layer) -> int:
-        if layer.name in self.fused:
-            return multiply_adds(layer, self.layers)
-        return multiply_adds(layer, self.layers) + _MAP_COST * math.prod(layer._shape)
+        values = 0 if layer.name in self.fused else math.prod(layer._shape)
+        return multiply_adds(layer, self.layers) + _MAP_COST * values
 
     def _place(self, layer: Layer, named: str | None) -> None:
         source = self.layers[layer.inputs[0]] if len(layer.inputs) == 1 else None
@@ -122,9 +112,9 @@ class Groups:
         """Lets the source do the layer's work too, if it can."""
         if len(self._readers[source.name]) > 1:
             return False
-        host = self._hosts.get(source.name, source.name)
+        host = self.hosts.get(source.name, source.name)
         if layer._traits.is_affine and self.layers[host]._traits.takes_affine:
-            self._hosts[layer.name] = host
+            self.hosts[layer.name] = host
             self.folds.setdefault(host, []).append(layer)
         elif not (layer._traits.clamp and source._traits.takes_clamp):
             return False

@@ -3,26 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy.layers import Layer
-
-
-class Parts(Protocol):
-    """A way to divide a layer's values."""
-
-    layer: Layer
-
-    def means(self, batch: NDArray[np.float64]) -> NDArray[np.float64]:
-        """A row for each sample, with the mean of each part."""
-
-    def spread(self, figures: NDArray[np.float64]) -> NDArray[np.float64]:
-        """A figure for each part, as one for each value."""
-
-    def describe(self, part: int) -> str: ...
+from timlpy.layers import Layer, Nonlinear
 
 
 class Along:
@@ -33,19 +19,18 @@ class Along:
         self._others = tuple(each for each in range(1, 1 + len(layer._shape)) if each != axis)
 
     def means(self, batch: NDArray[np.float64]) -> NDArray[np.float64]:
+        """A row for each sample, with the mean of each part."""
         return np.asarray(batch.mean(axis=self._others) if self._others else batch).reshape(len(batch), -1)
 
     def spread(self, figures: NDArray[np.float64]) -> NDArray[np.float64]:
-        return figures.reshape(
-            [1, *(1 if axis in self._others else -1 for axis in range(1, 1 + len(self.layer._shape)))]
-        )
+        """A figure for each part, as one for each value."""
+        return figures.reshape([-1 if axis == self.axis else 1 for axis in range(1 + len(self.layer._shape))])
 
     def describe(self, part: int) -> str:
         if self.axis is None or self.layer._shape[self.axis - 1] == 1:
             return self.layer.name
-        return (
-            f"{'channel' if self.axis == channels_of(self.layer).axis else 'row'} {part} of {self.layer.name}"
-        )
+        what = "channel" if self.axis == channels_of(self.layer).axis else "row"
+        return f"{what} {part} of {self.layer.name}"
 
 
 class Joined:
@@ -66,6 +51,9 @@ class Joined:
         return f"the part of {self.layer.name} from {self._names[part]}"
 
 
+Parts = Along | Joined  # a way to divide a layer's values
+
+
 def channels_of(layer: Layer) -> Along:
     return Along(layer, 1 if len(layer._shape) == 3 else len(layer._shape))
 
@@ -75,6 +63,10 @@ def maker_of(output: Layer, layers: Mapping[str, Layer]) -> Layer:
     while output._traits.values == "rearranged":
         output = layers[output.inputs[0]]
     return output
+
+
+def function_of(layer: Layer) -> str:
+    return layer._settings.function if isinstance(layer, Nonlinear) else ""
 
 
 def judged_for(output: Layer, layers: Mapping[str, Layer]) -> Layer:

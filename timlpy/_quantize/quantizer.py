@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
 from typing import Any
 
 from timlpy._quantize.accuracy import Miss, Reference, Verdict, watched_by
@@ -86,26 +87,22 @@ def _in_turn(converter: Converter) -> Iterator[Converter]:
     yield converter.finer()
 
 
+@dataclass
 class _Widening:
     """The search's trials. The groups that are `wide` or `forced` already stay so."""
 
-    def __init__(
-        self,
-        wide: Collection[str],
-        forced: Collection[str],
-        converter: Converter,
-        trials: Trials,
-        bar: Any,
-    ) -> None:
-        self._groups, self._wide, self._forced = converter.groups, set(wide), forced
-        self._converter, self._trials, self._bar = converter, trials, bar
-        self._verdicts: dict[frozenset[str], Verdict] = {}
+    wide: Collection[str]
+    forced: Collection[str]
+    converter: Converter
+    trials: Trials
+    bar: Any
+    _verdicts: dict[frozenset[str], Verdict] = field(default_factory=dict)
 
     def find(self, first: Verdict, tolerance: float) -> dict[str, str]:
         """The further groups to widen, each with the reason. `first` is the verdict without them."""
-        groups, pieces = self._groups, self._trials.telling(first)
-        free = [name for name in groups.members if name not in groups.named and name not in self._wide]
-        best = self._judge({*self._wide, *free}, self._forced) if free else first
+        groups, pieces = self.converter.groups, self.trials.telling(first)
+        free = [name for name in groups.members if name not in groups.named and name not in self.wide]
+        best = self._judge({*self.wide, *free}, self.forced) if free else first
         if not best.passes:
             raise ValueError(self._refusal(best, pieces, tolerance))
         slight = _SLIGHT * min(1, first.error.excess / first.worst.excess)
@@ -114,23 +111,22 @@ class _Widening:
             for run, error in by_error(free, lambda run: self._alone(run, pieces), slight)
             for name in run
         }
-        own_costs = {name: groups.own_cost(name) for name in free}
-        found = cheapest(errors, own_costs, self._check, lambda more: groups.cost({*self._wide, *more}))
+        found = cheapest(errors, groups.own_costs, self._check, lambda more: groups.cost({*self.wide, *more}))
         # A group that only moves floats is float anyway, and needs no reason.
-        integers = groups.integers({*self._wide, *found}, self._forced)
+        integers = groups.integers({*self.wide, *found}, self.forced)
         return {
             name: reason
             for name, reason in found.items()
-            if groups.integers({*self._wide, *found} - {name}, self._forced) != integers
+            if groups.integers({*self.wide, *found} - {name}, self.forced) != integers
         }
 
     def _check(self, more: Collection[str]) -> Verdict:
-        if (wide := frozenset({*self._wide, *more})) not in self._verdicts:
-            self._verdicts[wide] = self._judge(wide, self._forced, hasty=True)
+        if (wide := frozenset({*self.wide, *more})) not in self._verdicts:
+            self._verdicts[wide] = self._judge(wide, self.forced, hasty=True)
         return self._verdicts[wide]
 
     def _alone(self, run: Sequence[str], pieces: Sequence[Piece]) -> Miss:
-        return self._judge(self._groups.members.keys() - set(run), run, pieces).error
+        return self._judge(self.converter.groups.members.keys() - set(run), run, pieces).error
 
     def _judge(
         self,
@@ -140,15 +136,15 @@ class _Widening:
         *,
         hasty: bool = False,
     ) -> Verdict:
-        net = self._converter.network(dict.fromkeys(wide, "on trial"), forced)
-        verdict = self._trials.judge(net, pieces, hasty=hasty)
-        if self._bar is not None:
-            self._bar.update()
+        net = self.converter.network(dict.fromkeys(wide, "on trial"), forced)
+        verdict = self.trials.judge(net, pieces, hasty=hasty)
+        if self.bar is not None:
+            self.bar.update()
         return verdict
 
     def _refusal(self, best: Verdict, pieces: Sequence[Piece], tolerance: float) -> str:
         figure = f"nothing meets the tolerance of {tolerance:g}: at best, {best.worst.words}"
-        narrow = [name for name, named in self._groups.named.items() if named == NARROW]
+        narrow = [name for name, named in self.converter.groups.named.items() if named == NARROW]
         for run, _ in by_error(narrow, lambda run: self._alone(run, pieces)):
             return f"{run[0]}: maps keeps it int8, so {figure}. Let it be widened, or raise the tolerance"
         return f"{best.worst.layer}: {figure}, though all that can be is float32. Raise the tolerance"
@@ -161,16 +157,15 @@ def _groups_of(session: Session, maps: Any) -> tuple[Groups, set[str]]:
         return Groups(session.layers, {}), set()
     if not isinstance(maps, Mapping):
         every = check.choice("maps", maps, FORMATS)
-        return Groups(session.layers, {layer.name: every for layer in session.layers}), set()
-    layers = {layer.name: layer for layer in session.layers}
+        return Groups(session.layers, dict.fromkeys(session.by_name, every)), set()
+    layers = session.by_name
     if unknown := [name for name in maps if name not in layers]:
         raise ValueError(f"quantize: maps names {describe(unknown[0])}, but there is no such layer")
     named = {name: Checker(name).choice("its format in maps", given, FORMATS) for name, given in maps.items()}
     groups = Groups(session.layers, named)
     for name, given in named.items():
-        if not groups.can_choose(layers[name]) and given != layers[name].precision[1].replace(
-            "float16", WIDE
-        ):
+        present = layers[name].precision[1].replace("float16", WIDE)
+        if not groups.can_choose(layers[name]) and given != present:
             cause = "it is int8 already" if layers[name]._quantized else "it has no integer kernel"
             raise ValueError(f"{name}: maps asks for {given}, but {cause}")
     return groups, {name for name, given in groups.named.items() if given == NARROW}

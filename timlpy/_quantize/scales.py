@@ -21,7 +21,8 @@ from timlpy._numbers.formats import (
 )
 from timlpy._quantize.calibration import Key, Range
 from timlpy._quantize.groups import Groups, fills_in
-from timlpy.layers import Layer, Nonlinear
+from timlpy._quantize.parts import function_of
+from timlpy.layers import Layer
 
 _FIXED = {"sigmoid": SOFTMAX, "tanh": TANH}
 # Beyond these, a function has reached its limit: exactly, or as far as its int8 output can show.
@@ -58,7 +59,7 @@ def useful_ranges(layers: Iterable[Layer], integers: Collection[str]) -> dict[st
     """For each map that is read, the limits beyond which its readers can't tell its values apart."""
     found: dict[str, tuple[float, float]] = {}
     for layer in layers:
-        function = _function_of(layer)
+        function = function_of(layer)
         limits = layer._traits.clamp or _SATURATES.get(function)
         if limits is None and layer.name in integers:
             limits = _SATURATES_IN_INT8.get(function)
@@ -111,11 +112,11 @@ class Scales:
         elif layer._kind == "input":
             inputs = [_for_raw(self._ranges[layer.name, "raw"])]
         inner = dict(_inner(layer, sources, self._ranges))
-        return Quantized(output, tuple(inputs), inner, self._groups.is_folded(layer.name))
+        return Quantized(output, tuple(inputs), inner, layer.name in self._groups.hosts)
 
     def _share(self, layer: Layer, is_integer: bool) -> None:
         name = layer.name
-        fixed = SOFTMAX if layer._kind == "softmax" else _FIXED.get(_function_of(layer))
+        fixed = SOFTMAX if layer._kind == "softmax" else _FIXED.get(function_of(layer))
         if name in self._groups.fused:
             self._leaders[name] = self._groups.fused[name]
         elif layer._traits.values == "rearranged":
@@ -166,10 +167,6 @@ class Scales:
         return leader
 
 
-def _function_of(layer: Layer) -> str:
-    return layer._settings.function if isinstance(layer, Nonlinear) else ""
-
-
 def _only_scales(source: Layer) -> bool:
     settings = source._settings
     return not np.any(settings.mean) and np.ndim(settings.scale) == 0 and settings.scale > 0
@@ -200,10 +197,8 @@ def _inner(
         yield "cell", Quantization(2.0 ** min(max(math.ceil(math.log2(cell)), 0) - 15, 1), 0)
         if settings.projection:  # centred, as LiteRT saturates at the wrong end with another zero point
             low, high, _ = ranges[layer.name, "hidden"]
-            yield (
-                "hidden",
-                covering(INT8.low / INT8.high * max(-low, high), max(-low, high))._replace(zero_point=0),
-            )
+            most = max(-low, high)
+            yield "hidden", covering(INT8.low / INT8.high * most, most)._replace(zero_point=0)
         if settings.activation.startswith("relu"):  # its two parts may be larger than their sum
             yield "candidate", Quantization(8 * reach["candidate"] / -INT16.low, 0)
     if layer._kind in ("add", "multiply"):

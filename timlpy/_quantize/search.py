@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from timlpy._quantize.accuracy import Verdict
@@ -37,13 +38,9 @@ def _shortest_start(order: Sequence[str], check: Check) -> Sequence[str]:
     failing, passing = 0, 1
     while passing < len(order) and not check(order[:passing]).passes:
         failing, passing = passing, min(2 * passing, len(order))
-    while passing - failing > 1:
-        middle = (failing + passing) // 2
-        if check(order[:middle]).passes:
-            passing = middle
-        else:
-            failing = middle
-    return order[:passing]
+    shorter = range(passing - 1, failing, -1)
+    spare = bisect.bisect_left(shorter, True, key=lambda length: not check(order[:length]).passes)
+    return order[: passing - spare]
 
 
 def _narrowed(order: Sequence[str], check: Check, cost: Cost) -> dict[str, str]:

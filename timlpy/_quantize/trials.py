@@ -15,7 +15,6 @@ from timlpy._quantize.accuracy import Miss, Reference, Verdict
 from timlpy._quantize.groups import multiply_adds
 from timlpy._quantize.samples import Piece, run
 from timlpy._session.session import Session
-from timlpy.errors import MemoryBudgetError
 from timlpy.layers import Layer
 
 Build = Callable[[list[Layer]], Any]  # makes a Network
@@ -41,7 +40,7 @@ class Trials:
 
     def telling(self, whole: Verdict) -> Sequence[Piece]:
         """Enough pieces to find the cause of an error: half where it was largest, and half from all over."""
-        layers = {layer.name: layer for layer in self._session.layers}
+        layers = self._session.by_name
         work = sum(multiply_adds(layer, layers) + math.prod(layer._shape) for layer in layers.values())
         half = math.ceil(max(_SPOT_WORK / work, _FEWEST_SPOT_SAMPLES) / 2 / self.pieces[0].size)
         if 2 * half >= len(self.pieces) or any(piece.goes_on for piece in self.pieces):
@@ -57,10 +56,7 @@ class Trials:
         if self._session.options.memory_budget is None:
             return plan
         over = plan.transient_bytes - self._session.plan(self._session.request()).transient_bytes
-        try:
-            return plan if over <= 0 else other.plan(replace(request, budget=plan.planned - over))
-        except MemoryBudgetError as error:
-            return other.plan(replace(request, budget=error.minimum))
+        return plan if over <= 0 else other.nearest_plan(replace(request, budget=plan.planned - over))
 
 
 def lend(layer: Layer, parameters: Mapping[str, Parameter], *, copies: bool = False) -> None:
