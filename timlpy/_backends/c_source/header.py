@@ -15,6 +15,7 @@ from timlpy._support.checks import format_shape
 from timlpy._targets.arena_ports import Port
 
 _AXES = {0: "", 1: "", 2: " as (step, feature)", 3: " in Python's order"}
+_LONGEST_LINE = 160  # so that a port's description stays on one
 _BGR = "An input image's colours are in the order blue, green, red"
 
 # By the first words, `_formats/c_files.py` knows a file that it may replace.
@@ -110,7 +111,8 @@ def header_of(export: Export, stem: str, data: Metadata) -> Header:
     opening = _OPENING.format(
         origin=origin, stem=stem, flash=export.read_only, NAME=upper, header_hash=header_hash
     )
-    return Header(stem, origin, header_hash, folded(opening + body))
+    lines = (folded(line) if len(line) > _LONGEST_LINE else line for line in (opening + body).split("\n"))
+    return Header(stem, origin, header_hash, "\n".join(lines))
 
 
 def _version() -> str:
