@@ -203,3 +203,15 @@ def test_no_gradient_passes_an_int8_layer(digits):
     layers = [tl.Input((1, 8, 8)), tl.Scale(name="gain"), *digits.small.layers[1:]]
     with pytest.raises(ValueError, match="conv1: no gradient passes an int8 layer; freeze gain"):
         tl.Network(layers).train_step(digits.x[:4], digits.y[:4])
+
+
+@pytest.mark.parametrize("wide", ["conv1", "conv2"])
+def test_a_widened_layer_is_frozen_under_a_new_head_and_trains_in_a_float_copy(wide):
+    x, y = np.random.default_rng(0).normal(size=(8, 2, 6, 6)), np.arange(8) % 2
+    net = tl.Network([tl.Input((2, 6, 6)), tl.Conv(4, 3), tl.Conv(4, 3)], seed=0)
+    small = net.quantize(x, maps={wide: "float32"})
+    headed = tl.Network([*small.layers, tl.Linear(2), tl.Softmax()], seed=0)
+    assert headed.gradients(x, y).keys() == {"linear1.weight", "linear1.bias"}
+    floats = small.copy(dtype="float32")
+    assert floats["conv1"].trainable and floats["conv2"].trainable and not small[wide].trainable
+    assert np.array_equal(floats[wide].weight, net[wide].weight)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 
@@ -55,6 +56,9 @@ def dequantized(layers: Sequence[Layer]) -> list[Layer]:
     """Live layers as float ones, with their weights' real values. A folded one is frozen, as the identity."""
     floats = []
     for layer in layers:
+        if layer._widened and not layer.trainable:  # `quantize` froze it
+            layer = copy.copy(layer)
+            layer.trainable = True
         if not layer._quantized:
             floats.append(layer)
             continue

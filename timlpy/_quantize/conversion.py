@@ -46,6 +46,8 @@ class Converter:
         for name, layer in groups.layers.items():
             twins.append(self._twin(layer, numbers[name]) if name in numbers else layer._detached_copy())
             twins[-1]._widened = None if name in numbers else reasons.get(name)
+            if twins[-1]._widened:  # as its int8 self would be, so that a new head can train on any result
+                twins[-1].trainable = False
         net = self._build(twins)
         for layer, twin in zip(groups.layers.values(), net.layers, strict=True):
             if layer.name not in numbers:

@@ -15,6 +15,11 @@ from benchmarks.sections.microcontroller import MODELS
 RNG = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def same_draws_in_any_order():
+    RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def classifier(shape=(2, 6, 6), classes=3, **options):
     layers = [
         tl.Conv(4, 3, padding=1),
@@ -246,7 +251,8 @@ def test_the_forecast_of_an_imported_model_allocates_nothing(shared_data):
 
 def test_a_frozen_base_overwrites_its_one_sample_in_training():
     layers = [tl.Conv(8, 3, stride=2), tl.Conv(16, 3), tl.Conv(4, 3, stride=2), tl.Pooling("global")]
-    base = tl.Network([tl.Input((3, 48, 48)), *layers], seed=0).quantize(normal(RNG, 2, 3, 48, 48))
+    x = normal(np.random.default_rng(0), 2, 3, 48, 48)
+    base = tl.Network([tl.Input((3, 48, 48)), *layers], seed=0).quantize(x, tolerance=None)
     net = tl.Network([*base.layers, tl.Linear(2), tl.Softmax()], max_batch_size=1)
     with pytest.raises(tl.MemoryBudgetError) as refusal:
         net.memory(target="portable", training=True, ram=1)

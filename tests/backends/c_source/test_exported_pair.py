@@ -18,6 +18,11 @@ stdarg stdatomic stdbool stddef stdint stdio stdlib stdnoreturn string tgmath th
 wctype"""
 
 
+@pytest.fixture(autouse=True)
+def same_draws_in_any_order():
+    RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def dense(width=3, seed=0):
     return tl.Network([tl.Input((4,)), tl.Linear(width)], seed=seed)
 
