@@ -108,7 +108,6 @@ class Network:
         inputs = Inputs(self._session.inputs)
         self._predictor = Predictor(self._session, inputs)
         self._trainer = Trainer(self._session, inputs)
-        self._by_name = {layer.name: layer for layer in live}
         self._classes: list[str] | None = None
         self._delay: dict[str, int] = {}  # of a stream's outputs
         self._table: dict[str, Any] | None = None  # how `timlpy train` read its data
@@ -124,12 +123,12 @@ class Network:
         """The live layer of that name."""
         if not isinstance(name, str):
             raise TypeError(f"expected a layer's name, found {describe(name)}; net.layers takes positions")
-        if name not in self._by_name:
+        if name not in self._session.by_name:
             raise KeyError(self._no_such_layer(name))
-        return self._by_name[name]
+        return self._session.by_name[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self._by_name
+        return name in self._session.by_name
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -312,9 +311,9 @@ class Network:
         if type(quantized) is not bool:
             quantized = Checker("predict").flag("quantized", quantized)
         if layer is not None:
-            if Checker("predict").name("layer", layer) not in self._by_name:
+            if Checker("predict").name("layer", layer) not in self._session.by_name:
                 raise ValueError(self._no_such_layer(layer))
-            return self._predictor.inspect(x, self._by_name[layer], quantized)
+            return self._predictor.inspect(x, self._session.by_name[layer], quantized)
         outputs = self._predictor.predict(x, quantized)
         return outputs[0] if len(outputs) == 1 else dict(zip(self.outputs, outputs, strict=True))
 
@@ -587,7 +586,7 @@ class Network:
         return other
 
     def _no_such_layer(self, name: str) -> str:
-        names = list(self._by_name)
+        names = list(self._session.by_name)
         shown = names if len(names) <= 40 else [*names[:20], "...", *names[-20:]]
         return f"there is no layer {describe(name)}; the layers are {', '.join(shown)}"
 

@@ -29,6 +29,7 @@ from timlpy._formats.messages import listed, plain
 from timlpy._formats.protobuf import Field
 from timlpy._model.imported import leave_untrained
 from timlpy._support.mapped import RESIDENT_BYTES, Spool
+from timlpy._support.sizes import squeezed
 from timlpy.errors import FormatError
 
 
@@ -202,6 +203,6 @@ def _assign(wanted: Weights, blobs: BlobFile, fields: list[Field]) -> None:
 def _same_shape(found: Shape, expected: Shape) -> bool:
     """Old blobs have four axes, with ones in front; converters put a vector along any of them."""
     if len(expected) == 1:
-        return [dim for dim in found if dim != 1] == [dim for dim in expected if dim != 1]
+        return squeezed(found) == squeezed(expected)
     rank = max(len(found), len(expected))
     return (1,) * (rank - len(found)) + found == (1,) * (rank - len(expected)) + expected
