@@ -345,6 +345,7 @@ class Network:
         *,
         tolerance: float | None = 0.2,
         maps: str | Mapping[str, str] | None = None,
+        weights: str | Mapping[str, str] = "int8",
     ) -> Network:
         """A new int8 network, which is checked against this one on a few hundred typical samples.
 
@@ -357,7 +358,9 @@ class Network:
             tolerance: The most that each output may differ: the root mean square of the error, over the
                 standard deviation of the values. Each channel gets twice as much, and half as large a share
                 of a classifier's answers may change. None checks nothing, and widens nothing.
-            maps: "int8" or "float32", for all layers or in a dict by name. The tolerance chooses the rest.
+            maps: "int8", "int16" or "float32", for all layers or in a dict by name. The tolerance chooses
+                the rest.
+            weights: "int8" or "int4", in the same two ways.
         """
         from timlpy._quantize.quantizer import quantized
 
@@ -367,7 +370,9 @@ class Network:
         source = self if self.device == "cpu" else self.share(device="cpu")
         options = source._session.options._replace(dtype="int8", seed=self.seed)
         build = partial(self._sibling, options=options, optimizer=copy.copy(self.optimizer))
-        return cast(Network, quantized(source._session, x, tolerance, maps, bool(self._classes), build))
+        return cast(
+            Network, quantized(source._session, x, tolerance, maps, weights, bool(self._classes), build)
+        )
 
     def compare(self, net: Network, x: _Arrays | Iterable[Any]) -> Comparison:
         """Each layer's error against its namesake in the float `net`, and the layer most at fault."""

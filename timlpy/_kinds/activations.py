@@ -15,7 +15,7 @@ from timlpy._runtime import ENUMS
 from timlpy._support.checks import Checker
 
 _DEFAULT_ALPHAS = {"leaky_relu": 0.01, "prelu": 0.25, "elu": 1.0, "power": None}
-_FUNCTION = Traits("value", "computed", "follows", "pointwise", int8=True)
+_FUNCTION = Traits("value", "computed", "follows", "pointwise", integer=True)
 _SPECIAL_FUNCTIONS = {
     "relu": _FUNCTION._replace(clamp=(0.0, math.inf)),
     "relu6": _FUNCTION._replace(clamp=(0.0, 6.0)),
@@ -131,11 +131,8 @@ class Softmax(Layer, kind="softmax"):
 
     __slots__ = ()
     _settings: _Settings
+    _traits = Traits("pixel", "computed", "image", "pointwise", integer=True)
     softmax_params = params_property()
 
     def __init__(self, *, log: bool = False, name: str | None = None, inputs: Names = None) -> None:
         self._finish(name, inputs, self._Settings(self._begin(name).flag("log", log)))
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits("pixel", "computed", "image", "pointwise", int8=not self._settings.log)

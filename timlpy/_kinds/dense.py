@@ -12,7 +12,14 @@ from timlpy._numbers.packing import Packing
 
 # What a Linear and a Conv have in common.
 PRODUCT = Traits(
-    "wider", "computed", "image", "never", int8=True, takes_clamp=True, takes_affine=True, mixes_channels=True
+    "wider",
+    "computed",
+    "image",
+    "never",
+    integer=True,
+    takes_clamp=True,
+    takes_affine=True,
+    mixes_channels=True,
 )
 
 

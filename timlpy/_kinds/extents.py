@@ -89,7 +89,9 @@ class Resize(Layer, kind="resize"):
     @property
     def _traits(self) -> Traits:
         is_linear = self._settings.method == "linear"
-        return Traits("wider", "extended", "image", "never", int8=True, averages=is_linear, draws_images=True)
+        return Traits(
+            "wider", "extended", "image", "never", integer=True, averages=is_linear, draws_images=True
+        )
 
     def _adapt(self, source: Layer) -> dict[str, Any]:
         return self._settings.pair(Checker(self._label), len(source._shape))
@@ -123,7 +125,7 @@ class Slice(Layer, kind="slice"):
 
     __slots__ = ()
     _settings: _Settings
-    _traits = Traits("wider", "selected", "follows", "slice", int8=True)
+    _traits = Traits("wider", "selected", "follows", "slice", integer=True)
     slice_params = params_property(
         "The settings. A network makes `axis` positive, and resolves the others as `slice.indices` does."
     )
@@ -176,7 +178,7 @@ class Pad(Layer, kind="pad"):
 
     __slots__ = ()
     _settings: _Settings
-    _traits = Traits("wider", "extended", "follows", "pad", int8=True)
+    _traits = Traits("wider", "extended", "follows", "pad", integer=True)
     pad_params = params_property()
 
     def __init__(
@@ -249,8 +251,8 @@ class ArgMax(Layer, kind="arg_max"):
     @property
     def _traits(self) -> Traits:
         if self._settings.axis in (None, 2 if len(self._input_shape) == SEQUENCE else 1):
-            return Traits("pixel", "indices", "image", "pointwise", int8=False)
-        return Traits("wider", "indices", "follows", "reduction", int8=False)
+            return Traits("pixel", "indices", "image", "pointwise", integer=False)
+        return Traits("wider", "indices", "follows", "reduction", integer=False)
 
     def _resolved(self) -> Any:
         return self._Settings(self._fields["axis"] or None)
@@ -277,7 +279,7 @@ class _Past(Layer, kind="past"):
 
     __slots__ = ()
     _settings: _Settings
-    _traits = Traits("wider", "extended", "image", "never", int8=True)
+    _traits = Traits("wider", "extended", "image", "never", integer=True)
     past_params = params_property()
 
     def __init__(

@@ -39,7 +39,7 @@ class Input(Layer, kind="input"):
 
     __slots__ = ("_constants",)
     _settings: _Settings
-    _traits = Traits("wider", "computed", "flat", "input", int8=True)
+    _traits = Traits("wider", "computed", "flat", "input", integer=True)
     _input_counts = (0, 0)
     input_params = params_property(
         "The settings, the raw sample's `row`, `col` and `channel`, and whether the weights are `shared`."

@@ -10,7 +10,7 @@ from timlpy._kinds.checks import check_axis, explain_axis
 from timlpy._layers.layer import Layer, params_property
 from timlpy._layers.traits import Traits
 
-_ARITHMETIC = Traits("value", "computed", "follows", "join", int8=True, takes_clamp=True)
+_ARITHMETIC = Traits("value", "computed", "follows", "join", integer=True, takes_clamp=True)
 _NO_SETTINGS = "The settings, of which there are none."
 
 
@@ -56,7 +56,7 @@ class Maximum(_Elementwise, kind="maximum"):
     """The largest, value by value, of the two or more layers named in `inputs`. It broadcasts as Add does."""
 
     __slots__ = ()
-    _traits = Traits("value", "selected", "follows", "join", int8=True)
+    _traits = Traits("value", "selected", "follows", "join", integer=True)
     maximum_params = params_property(_NO_SETTINGS)
 
 
@@ -71,7 +71,7 @@ class Concat(Layer, kind="concat"):
 
     __slots__ = ()
     _settings: _Settings
-    _traits = Traits("wider", "selected", "follows", "join", int8=True)
+    _traits = Traits("wider", "selected", "follows", "join", integer=True)
     _input_counts = (1, math.inf)
     concat_params = params_property("The settings. A network resolves `axis` to a positive number.")
 

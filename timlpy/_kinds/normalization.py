@@ -13,7 +13,7 @@ from timlpy._runtime import ENUMS
 from timlpy._support.checks import Checker
 from timlpy._support.limits import MAX_DIMENSION
 
-_AFFINE = Traits("channel", "computed", "image", "pointwise", int8=True, takes_clamp=True, is_affine=True)
+_AFFINE = Traits("channel", "computed", "image", "pointwise", integer=True, takes_clamp=True, is_affine=True)
 
 
 def per_channel(layer: Layer, value: float, *, learned: bool = True) -> WeightSpec:
@@ -89,7 +89,7 @@ class Norm(Layer, kind="norm"):
     @property
     def _traits(self) -> Traits:
         is_across = self._settings.region == "cross_map"
-        return Traits("pixel" if is_across else "wider", "computed", "image", "pointwise", int8=True)
+        return Traits("pixel" if is_across else "wider", "computed", "image", "pointwise", integer=True)
 
     def _explain(self, fault: str) -> str:
         return f"region={self._settings.region!r} needs an image, found {self._describe_inputs()}"
@@ -150,7 +150,7 @@ class LayerNorm(Layer, kind="layer_norm"):
 
     __slots__ = ()
     _settings: _Settings
-    _traits = Traits("pixel", "computed", "image", "pointwise", int8=False)
+    _traits = Traits("pixel", "computed", "image", "pointwise", integer=True, standardises=True)
     _weight_specs = _factor_and_shift
     layer_norm_params = params_property()
 
@@ -170,7 +170,7 @@ class GroupNorm(Layer, kind="group_norm"):
 
     __slots__ = ()
     _settings: _Settings
-    _traits = Traits("wider", "computed", "image", "never", int8=False)
+    _traits = Traits("wider", "computed", "image", "never", integer=True, standardises=True)
     _weight_specs = _factor_and_shift
     group_norm_params = params_property()
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
 _RECURRENT = Traits(
-    "wider", "computed", "image", "recurrent", int8=True, is_recurrent=True, mixes_channels=True
+    "wider", "computed", "image", "recurrent", integer=True, is_recurrent=True, mixes_channels=True
 )
 
 
@@ -181,7 +181,7 @@ class GRU(_Recurrent, kind="gru"):
 
     __slots__ = ()
     _settings: _Settings
-    _traits = _RECURRENT._replace(int8=False)
+    _traits = _RECURRENT
     _input_counts = (1, 2)
     gru_params = params_property()
 
@@ -247,7 +247,7 @@ class FinalState(Layer, kind="final_state"):
 
     @property
     def _traits(self) -> Traits:
-        return Traits("wider", "selected", "image", "final_state", int8=self._settings.part == "output")
+        return Traits("wider", "selected", "image", "final_state", integer=self._settings.part == "output")
 
     def _adapt(self, source: Layer) -> dict[str, Any]:
         part = self._settings.part

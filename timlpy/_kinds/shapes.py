@@ -22,7 +22,7 @@ class Reshape(Layer, kind="reshape"):
 
     __slots__ = ()
     _settings: _Settings
-    _traits = Traits("wider", "rearranged", "flat", "reshape", int8=True)
+    _traits = Traits("wider", "rearranged", "flat", "reshape", integer=True)
     reshape_params = params_property()
 
     def __init__(self, shape: Extent, *, name: str | None = None, inputs: Names = None) -> None:
@@ -47,7 +47,7 @@ class Transpose(Layer, kind="transpose"):
 
     __slots__ = ()
     _settings: _Settings
-    _traits = Traits("wider", "rearranged", "flat", "transpose", int8=True)
+    _traits = Traits("wider", "rearranged", "flat", "transpose", integer=True)
     transpose_params = params_property()
 
     def __init__(self, axes: Sequence[int], *, name: str | None = None, inputs: Names = None) -> None:

@@ -162,7 +162,7 @@ class ConvTranspose(_Sliding, kind="conv_transpose"):
 
     __slots__ = ()
     _settings: _Settings
-    _traits = PRODUCT._replace(int8=False, takes_affine=False, draws_images=True)
+    _traits = PRODUCT._replace(draws_images=True)
     conv_transpose_params = params_property(_RESOLVED)
 
     def __init__(
@@ -268,8 +268,8 @@ class Pooling(_Sliding, kind="pooling"):
     def _traits(self) -> Traits:
         is_mean = self._settings.method == "mean"
         if is_mean and self._settings.kernel == "global":  # as TFLite's MEAN, it has a scale of its own
-            return Traits("wider", "computed", "image", "window", int8=True)
-        return Traits("wider", "selected", "image", "window", int8=True, averages=is_mean)
+            return Traits("wider", "computed", "image", "window", integer=True)
+        return Traits("wider", "selected", "image", "window", integer=True, averages=is_mean)
 
     def _resolved(self) -> Any:
         given = self._given

@@ -1,11 +1,12 @@
-"""What an int8 layer stores, and the real values that this stands for.
+"""What an integer layer stores, and the real values that this stands for.
 
 Weights are symmetric: each has a `KEY_scale` with a scale for each row.
-A bias is an int32 at the scale of the sums that it joins.
+A bias is at the scale of the sums that it joins. A ConvTranspose's weights have the shape of a Conv's.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
@@ -15,25 +16,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._layers.weights import WeightSpec
-from timlpy._numbers.formats import FLOAT32, INT8, INT32, Format, Quantization, rounded
-from timlpy._numbers.packing import Packing, QuadPacking
+from timlpy._numbers.formats import FLOAT32, INT4, INT8, INT16, INT32, INT64, Format, Quantization, rounded
+from timlpy._numbers.packing import Packing, Part, PartedPacking, QuadPacking, phase_taps, swap_channels
 from timlpy._support.checks import Checker
 
 SCALE = "_scale"
 # The weight whose sums a bias joins.
-WEIGHT_OF = {"bias": ("weight", "weight_ih"), "bias_projection": ("weight_projection",)}
+WEIGHT_OF = {
+    "bias": ("weight", "weight_ih"),
+    "bias_ih": ("weight_ih",),
+    "bias_hh": ("weight_hh",),
+    "bias_projection": ("weight_projection",),
+}
 # The integer weight of a Scale or a BatchNorm, whose bias then has six more bits than its input.
 PER_CHANNEL_STEPS = 64
+STANDARDISED = Quantization(2.0**-14, 0)  # what the factors of a LayerNorm or a GroupNorm multiply
+MAPS, WEIGHTS, BIASES = (
+    {each.name: each for each in formats} for formats in ((INT8, INT16), (INT8, INT4), (INT32, INT64))
+)
+_LARGEST_BIAS = {INT32: 2**29, INT64: 2**45}
 _MEANS_AT_ONCE = 2048
 
 
 class Quantized(NamedTuple):
-    """The numbers of an int8 layer. Its inputs are converted to `inputs`, where None is float.
+    """The numbers of an integer layer. Its inputs are converted to `inputs`, where None is float.
 
     An Input's one input is the raw sample. A `folded` layer has become part of the one before.
-    `inner` may have: an LSTM's int16 "cell", its "hidden" output before a projection, and with a ReLU its
-    int16 "candidate"; the "addend" that a Scale's bias is, to be added as an Add would; a PReLU's "slope";
-    and for a join of more than two inputs, the result of the "first 2", the "first 3" and so on.
+    `inner` may have: the int16 "cell" of an LSTM, or that in which a GRU keeps its output; an LSTM's "hidden"
+    output before a projection, and with a ReLU its int16 "candidate"; the "addend" that a Scale's bias is, to
+    be added as an Add would; a PReLU's "slope"; and for a join of more than two inputs, the result of the
+    "first 2", the "first 3" and so on.
     """
 
     output: Quantization
@@ -41,68 +53,132 @@ class Quantized(NamedTuple):
     inner: Mapping[str, Quantization] = MappingProxyType({})
     folded: bool = False
     element: Format = INT8  # of its inputs and its output
-    weight_element: Format = INT8
+    weight_element: Format = INT8  # of its matrices
+    bias_element: Format = INT32  # of their sums too, which decides how those are rounded
 
     def described(self) -> dict[str, Any]:
-        """As plain data."""
+        """As plain data. It leaves out the usual formats."""
         inner = {name: list(each) for name, each in self.inner.items()}
         inputs = [each and list(each) for each in self.inputs]
-        return {"output": list(self.output), "inputs": inputs, "inner": inner, "folded": self.folded}
+        formats = {"maps": self.element, "weights": self.weight_element, "biases": self.bias_element}
+        unusual = {key: each.name for key, each in formats.items() if each not in (INT8, INT32)}
+        return {
+            "output": list(self.output),
+            "inputs": inputs,
+            "inner": inner,
+            "folded": self.folded,
+        } | unusual
 
     @classmethod
-    def checked(cls, owner: str, output: Any, inputs: Any, inner: Any = (), folded: Any = False) -> Quantized:
+    def checked(
+        cls,
+        owner: str,
+        output: Any,
+        inputs: Any,
+        inner: Any = (),
+        folded: Any = False,
+        maps: Any = "int8",
+        weights: Any = "int8",
+        biases: Any = "int32",
+    ) -> Quantized:
         """From plain data, which may be a file's."""
         check = Checker(owner)
+        element = MAPS[check.choice("the format of its maps", maps, MAPS)]
+        zero_points = (INT8.low, INT8.high) if element == INT8 else (0, 0)
 
-        def pair(given: Any) -> Quantization:
+        def pair(given: Any, ends: tuple[int, int] = zero_points) -> Quantization:
             if not isinstance(given, (list, tuple)) or len(given) != 2:
                 raise ValueError(check.message("a quantization", "a scale and a zero point", given))
             scale = float(np.float32(check.real("a scale", given[0], float(np.finfo(np.float32).tiny))))
-            return Quantization(scale, check.integer("a zero point", given[1], INT8.low, INT8.high))
+            return Quantization(scale, check.integer("a zero point", given[1], *ends))
 
-        pairs = tuple(None if each is None else pair(each) for each in inputs)
         return cls(
             pair(output),
-            pairs,
-            {name: pair(each) for name, each in dict(inner).items()},
+            tuple(None if each is None else pair(each) for each in inputs),
+            {
+                name: pair(each, (INT8.low, INT8.high) if name == "slope" else zero_points)
+                for name, each in dict(inner).items()
+            },
             check.flag("folded", folded),
+            element,
+            WEIGHTS[check.choice("the format of its weights", weights, WEIGHTS)],
+            BIASES[
+                check.choice("the format of its biases", biases, ["int32"] if element == INT8 else BIASES)
+            ],
         )
 
 
 def integer_specs(layer: Any, specs: dict[str, WeightSpec]) -> dict[str, WeightSpec]:
-    """What an int8 layer stores, in place of its float `specs`."""
-    if layer._quantized.folded:
+    """What an integer layer stores, in place of its float `specs`."""
+    numbers, traits = layer._quantized, layer._traits
+    if numbers.folded:
         return {}
-    if not (layer._traits.mixes_channels or layer._traits.is_affine):
+    if not (traits.mixes_channels or traits.is_affine or traits.standardises):
         return specs
     stored = {}
     for key, spec in specs.items():
         packing: Any = spec.packing
         if key in WEIGHT_OF:
-            stored[key] = WeightSpec(packing, element=INT32)
+            stored[key] = WeightSpec(
+                packing, element=numbers.bias_element if traits.mixes_channels else INT32
+            )
         elif key.startswith("weight"):
-            element = INT32 if len(packing.shape) == 1 else layer._quantized.weight_element
-            if packing.kind == "panels":
-                packing = QuadPacking(packing.shape, packing.groups, _run_taps(layer, packing.shape))
-            stored[key] = WeightSpec(packing._replace(element=element), element=element)
+            if packing.kind == "plain":  # factors, or an LSTM's peepholes
+                element = INT32 if len(packing.shape) == 1 else INT8
+            else:
+                element, packing = numbers.weight_element, _matrix_packing(layer, key, packing)
+            stored[key] = WeightSpec(packing, element=element)
             stored[key + SCALE] = WeightSpec(
                 Packing.plain(packing.shape[0]), value=1.0, learned=False, element=FLOAT32
             )
     return stored
 
 
-def _run_taps(layer: Any, shape: tuple[int, ...]) -> int:
-    """The taps along a kernel's last axis are neighbours, unless it is dilated."""
+def _matrix_packing(layer: Any, key: str, floats: Packing) -> Packing | QuadPacking | PartedPacking:
+    element, shape, groups = (
+        layer._quantized.weight_element,
+        floats.shape,
+        getattr(layer._settings, "groups", 1),
+    )
+
+    def packing(shape: tuple[int, ...], last_dilation: int = 1) -> Packing | QuadPacking:
+        """The taps along a kernel's last axis are neighbours, unless it is dilated."""
+        if groups > 1 and shape[1] == 1:
+            return Packing.depthwise(*shape)._replace(element=element)
+        return QuadPacking(shape, groups, shape[-1] if len(shape) > 2 and last_dilation == 1 else 1, element)
+
+    if layer._kind == "gru" and key == "weight_hh" and not layer._settings.reset_after:
+        halves = range(2 * shape[1]), range(2 * shape[1], shape[0])
+        return PartedPacking.of(shape, (Part(rows, (), packing((len(rows), shape[1]))) for rows in halves))
     if len(shape) == 2:
-        return 1
-    return shape[-1] if layer.conv_params.dilation[len(shape) - 3] == 1 else 1
+        return packing(shape)
+    last = len(shape) - 3
+    stride, dilation = layer._window[1:3]
+    if layer._kind != "conv_transpose":
+        return packing(shape, dilation[last])
+    # Each phase of the stride is a convolution of its own.
+    outputs, inputs = shape[1] * groups, shape[0] // groups
+    along = [
+        [phase_taps(size, step, gap, tap * gap % step) for tap in range(size)]
+        for size, step, gap in zip(shape[2:], stride, dilation, strict=False)
+    ]
+    phases = list(itertools.product(*map(dict.fromkeys, along)))
+    if len(phases) < math.prod(stride):
+        phases.append((range(0),) * len(along))
+    spacing = dilation[last] // math.gcd(stride[last], dilation[last])
+    parts = (
+        Part(range(outputs), taps, packing((outputs, inputs, *(len(each) or 1 for each in taps)), spacing))
+        for taps in phases
+    )
+    return PartedPacking.of((outputs, inputs, *shape[2:]), parts)
 
 
 def sum_scales(layer: Any, weight: str) -> NDArray[np.float64]:
     """The real value of 1 in each output's sum, for one of a live layer's weights."""
     quantized: Quantized = layer._quantized
+    first = STANDARDISED if layer._traits.standardises else quantized.inputs[0]
     source = {"weight_hh": quantized.output, "weight_projection": quantized.inner.get("hidden")}.get(
-        weight, quantized.inputs[0]
+        weight, first
     )
     assert source is not None
     scales: NDArray[np.float64] = source.scale * layer._parameters[weight + SCALE].read().astype(np.float64)
@@ -116,6 +192,8 @@ def real_values(layer: Any, key: str) -> NDArray[np.float32]:
     values: NDArray[Any] = parameters[key].read()
     if key + SCALE in parameters:
         values = values * parameters[key + SCALE].read().reshape(-1, *[1] * (values.ndim - 1))
+        if layer._kind == "conv_transpose":
+            values = swap_channels(values, layer._settings.groups)
     elif layer._quantized and key in WEIGHT_OF:
         if addend := layer._quantized.inner.get("addend"):
             values = (values - addend.zero_point) * addend.scale
@@ -130,7 +208,7 @@ def public_keys(layer: Any) -> list[str]:
 
 
 def slope_integers(layer: Any, slopes: NDArray[Any]) -> tuple[NDArray[np.int64], Quantization]:
-    """An int8 PReLU computes with its slopes as integers, which have a file's quantization or the finest."""
+    """An integer PReLU computes with its slopes as int8, which have a file's quantization or the finest."""
     finest = Quantization(float(np.float32(max(abs(np.nan_to_num(slopes)).max(), 1e-20) / INT8.high)), 0)
     quantization: Quantization = layer._quantized.inner.get("slope", finest)
     stored = rounded(np.nan_to_num(slopes / quantization.scale)) + quantization.zero_point
@@ -145,14 +223,16 @@ def per_channel_integers(factors: Any, shifts: Any, source: Quantization) -> dic
     return {"weight": weights.astype(np.int32), "weight" + SCALE: scales, "bias": biases.astype(np.int32)}
 
 
-def safe_scales(scales: NDArray[Any], biases: Any, source: Quantization) -> NDArray[np.float32]:
-    """Weights' scales, raised where they are zero, or so small that a bias would fill an int32."""
-    least = np.maximum(abs(biases) / (source.scale * 2**29), 1e-20)
+def safe_scales(
+    scales: NDArray[Any], biases: Any, source: Quantization, bias_element: Format = INT32
+) -> NDArray[np.float32]:
+    """Weights' scales, raised where they are zero, or so small that a bias would fill its sum."""
+    least = np.maximum(abs(biases) / (source.scale * _LARGEST_BIAS[bias_element]), 1e-20)
     return np.asarray(np.maximum(scales, least), np.float32)
 
 
 def preprocessing_of(layer: Any) -> dict[str, NDArray[Any]] | None:
-    """An int8 Input's mean and scale as `per_channel_integers`, or None where they change no integer.
+    """An integer Input's mean and scale as `per_channel_integers`, or None where they change no integer.
 
     With a mean image there is a channel for each value of the output, as (row, col, channel).
     """
@@ -185,7 +265,7 @@ def preprocessing_by_channel(layer: Any) -> dict[str, NDArray[Any]] | None:
 
 
 def mean_image_biases(layer: Any, by_channel: Mapping[str, NDArray[Any]]) -> Iterator[NDArray[np.int32]]:
-    """The bias of each value of an int8 Input's output, as (row, col, channel), a few rows at a time."""
+    """The bias of each value of an integer Input's output, as (row, col, channel), a few rows at a time."""
     settings, (top, left, bottom, right) = layer._settings, layer.input_params.padding
     mean = settings.mean.transpose(1, 2, 0) if settings.mean.ndim == 3 else settings.mean[:, None]
     first_row = (top + mean.shape[0] + bottom - layer.row) // 2 - top

@@ -234,7 +234,7 @@ class Layer:
         return f"{type(self).__name__}({', '.join(parts)})"
 
     def _quantize(self, numbers: dict[str, Any] | None) -> None:
-        """Makes a detached layer int8, and so frozen, by `Quantized.described`; or with None, float."""
+        """Gives a detached layer `Quantized.described` numbers, which freeze it; None makes it float."""
         self._require_detached("quantization")
         self._quantized = None if numbers is None else integers.Quantized.checked(self._label, **numbers)
         self._trainable = self._trainable and numbers is None
@@ -255,7 +255,7 @@ class Layer:
         self._name, self._shared, self._is_half, self._lock = name, shared, element_size == 2, lock
         params = structs.pack(self._kind, {**self._fields, **((sources and self._adapt(sources[0])) or {})})
         self._c, self._source_shapes = CLayer(), [source._shape for source in sources]
-        size = 1 if self._quantized else element_size
+        size = self._quantized.element.nbytes(1) if self._quantized else element_size
         kind = structs.KINDS[self._kind]
         fault = self._c.connect(kind, params, self._source_shapes, batch, size, self._trainable, shared)
         self._sources = tuple(source.name for source in sources)
@@ -340,7 +340,7 @@ class Layer:
 
     @property
     def quantization(self) -> Quantization | None:
-        """In int8, its output's (scale, zero_point): q stands for scale * (q - zero_point). Else None."""
+        """In integers, its output's (scale, zero_point): q stands for scale * (q - zero_point). Else None."""
         return self._quantized.output if self._quantized else None
 
     @property
@@ -395,7 +395,7 @@ class Layer:
     # Weights
 
     def _stored_specs(self) -> dict[str, WeightSpec]:
-        """The `_weight_specs`, as an int8 layer has them."""
+        """The `_weight_specs`, as an integer layer has them."""
         return integers.integer_specs(self, self._weight_specs()) if self._quantized else self._weight_specs()
 
     def _lacks(self, key: str) -> str:

@@ -22,11 +22,12 @@ class Traits(NamedTuple):
         layout: Whether it takes a map of three axes as an "image", as "flat" values, or as its neighbours do,
             which it "follows". Exported C lays its ends out by that.
         stream: The rule of `_model/stream.py` for it.
-        int8: Whether it has an integer kernel.
+        integer: Whether it has an integer kernel.
         clamp: The limits of a layer that does nothing else.
         takes_clamp: Whether its integer kernel can apply the next layer's `clamp`.
         is_affine: Whether it is a factor and a shift for each channel, which can be folded.
         takes_affine: Whether the next layer can be folded into its weights, if that is affine.
+        standardises: Whether it takes off a mean and divides by a deviation, before a factor and a shift.
         is_recurrent: Whether it runs along a sequence, with a state.
         averages: Whether it makes values between its input's, though it keeps their quantization.
         mixes_channels: Whether each output channel is made of many input channels, by a matrix.
@@ -37,11 +38,12 @@ class Traits(NamedTuple):
     values: Literal["rearranged", "extended", "selected", "computed", "indices"]
     layout: Literal["image", "flat", "follows"]
     stream: StreamRule
-    int8: bool
+    integer: bool
     clamp: tuple[float, float] | None = None
     takes_clamp: bool = False
     is_affine: bool = False
     takes_affine: bool = False
+    standardises: bool = False
     is_recurrent: bool = False
     averages: bool = False
     mixes_channels: bool = False

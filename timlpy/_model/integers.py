@@ -1,4 +1,4 @@
-"""What an int8 layer needs of its numbers, and its way back to float."""
+"""What an integer layer needs of its numbers, and its way back to float."""
 
 from __future__ import annotations
 
@@ -9,25 +9,33 @@ from collections.abc import Sequence
 import numpy as np
 
 from timlpy._layers.integers import public_keys, real_values
-from timlpy._numbers.formats import SOFTMAX
+from timlpy._numbers.formats import INT8, Format, Quantization, fixed_output
 from timlpy.layers import Layer
 
 
 def keeps_scale(layer: Layer) -> bool:
-    """Whether its int8 inputs must have its output's quantization."""
+    """Whether its integer inputs must have its output's quantization."""
     return layer._traits.keeps_scale or bool(layer._quantized and layer._quantized.folded)
 
 
+def required_output(layer: Layer, element: Format) -> Quantization | None:
+    """The quantization in which TFLite's kernel for a Softmax, a sigmoid or a tanh leaves its results."""
+    if layer._kind == "softmax":
+        return fixed_output("log_softmax" if layer._settings.log else "softmax", element)
+    return fixed_output(layer._settings.function, element) if layer._kind == "nonlinear" else None
+
+
 def check_numbers(layer: Layer) -> None:
-    """Refuses a live int8 layer whose numbers, which may be a file's, its kernel cannot take."""
+    """Refuses a live integer layer whose numbers, which may be a file's, its kernel cannot take."""
     numbers, settings = layer._quantized, layer._settings
     assert numbers is not None
-    integers = numbers.inputs[:1] if layer._kind == "lstm" else numbers.inputs
-    needed = {"cell"} if layer._kind == "lstm" else set()
+    is_recurrent, required = layer._traits.is_recurrent, required_output(layer, numbers.element)
+    integers = numbers.inputs[:1] if is_recurrent else numbers.inputs
+    needed = {"cell"} if is_recurrent else set()
     if layer._kind == "lstm":
         needed |= {"hidden"} if settings.projection else set()
         needed |= {"candidate"} if settings.activation.startswith("relu") else set()
-    if not layer._traits.int8:
+    if not layer._traits.integer:
         fault = "it has no integer kernel"
     elif (
         len(numbers.inputs) != max(len(layer.inputs), 1)
@@ -39,17 +47,22 @@ def check_numbers(layer: Layer) -> None:
         fault = "its inputs and its output must have one quantization"
     elif numbers.folded and not layer._traits.is_affine:
         fault = "only a Scale or a BatchNorm can be folded"
-    elif layer._kind == "softmax" and numbers.output != SOFTMAX:
-        fault = "its output must have the scale 1/256 and the zero point -128"
+    elif layer._kind == "softmax" and required and required != numbers.output:
+        scale, zero_point = required
+        fault = f"its output must have the scale 1/{1 / scale:g} and the zero point {zero_point}"
+    elif numbers.weight_element != INT8 and not layer._traits.mixes_channels:
+        fault = f"it has no matrix to keep as {numbers.weight_element.name}"
     elif missing := needed - numbers.inner.keys():
         fault = f"it lacks the quantization of its {min(missing)}"
     elif layer._kind == "lstm" and math.log2(numbers.inner["cell"].scale) not in range(-27, 2):
         fault = "its cell's scale must be a power of two from 2**-27 to 2"
+    elif layer._kind == "gru" and math.log2(numbers.inner["cell"].scale) not in range(-15, 1):
+        fault = "its cell's scale must be a power of two from 2**-15 to 1"
     elif "addend" in numbers.inner and "bias" not in layer._weight_specs():
         fault = "it has an addend's quantization, but no bias"
     else:
         return
-    raise ValueError(f"{layer.name}: this cannot be an int8 layer, as {fault}")
+    raise ValueError(f"{layer.name}: this cannot be an {numbers.element.name} layer, as {fault}")
 
 
 def dequantized(layers: Sequence[Layer]) -> list[Layer]:

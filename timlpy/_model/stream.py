@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
+from timlpy._layers.integers import Quantized
 from timlpy._numbers.formats import stored_value
 from timlpy.layers import Concat, Conv, Input, Layer, Pad, Pooling, Reshape, Slice, Transpose, _Past
 
@@ -347,8 +348,9 @@ class _Stream:
             (each._quantized.inputs[0] if each._quantized else None) == pad.quantization for each in readers
         ):
             return flow._replace(border=border)
-        if (numbers := pad.quantization) and border.value:
-            steps = stored_value(border.value, numbers) - numbers.zero_point
+        if pad._quantized and border.value:
+            numbers = pad._quantized.output
+            steps = stored_value(border.value, numbers, pad._quantized.element) - numbers.zero_point
             border = border._replace(value=steps * numbers.scale)
         return self._renamed(pad, flow)._replace(border=border)
 
@@ -405,8 +407,8 @@ class _Stream:
 
 def _as_input_of(owner: Layer, layer: Layer, place: int = 0) -> Layer:
     """Gives a layer that only moves values the quantization in which `owner` takes them."""
-    if numbers := owner._quantized and owner._quantized.inputs[place]:
-        layer._quantize({"output": numbers, "inputs": [numbers]})
+    if owner._quantized and (numbers := owner._quantized.inputs[place]):
+        layer._quantize(Quantized(numbers, (numbers,), element=owner._quantized.element).described())
     return layer
 
 

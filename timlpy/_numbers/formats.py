@@ -66,9 +66,11 @@ class Format(NamedTuple):
 FLOAT32 = Format("float32", 32)
 FLOAT16 = Format("float16", 16)
 BFLOAT16 = Format("bfloat16", 16)
+INT4 = Format("int4", 4, -8, 7)
 INT8 = Format("int8", 8, -128, 127)
 INT16 = Format("int16", 16, -(2**15), 2**15 - 1)
 INT32 = Format("int32", 32, -(2**31), 2**31 - 1)
+INT64 = Format("int64", 64, -(2**63), 2**63 - 1)
 UINT8 = Format("uint8", 8, 0, 255)
 
 
@@ -82,6 +84,17 @@ class Quantization(NamedTuple):
 # What TFLite requires of an int8 softmax or sigmoid, and of a tanh.
 SOFTMAX = Quantization(1 / 2**INT8.bits, INT8.low)
 TANH = Quantization(1 / -INT8.low, 0)
+LOG_SOFTMAX = Quantization(1 / 16, INT8.high)
+FRACTION = Quantization(1 / -INT16.low, 0)  # of all three in 16 bits, and of a recurrent layer's gates
+_FIXED = {
+    INT8: {"softmax": SOFTMAX, "sigmoid": SOFTMAX, "tanh": TANH, "log_softmax": LOG_SOFTMAX},
+    INT16: dict.fromkeys(("softmax", "sigmoid", "tanh"), FRACTION),
+}
+
+
+def fixed_output(function: str, element: Format) -> Quantization | None:
+    """The quantization that TFLite's kernel for a function gives, if it has no choice."""
+    return _FIXED[element].get(function)
 
 
 def real_range(quantization: Quantization, element: Format = INT8) -> tuple[float, float]:

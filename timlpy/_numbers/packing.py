@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,8 @@ from timlpy._runtime import PANEL as PANEL
 VALUES_AT_ONCE = 1 << 15  # 128 KiB of float32
 _MANY_INPUTS = 512
 _QUAD = 4
+# Where each of a quad's 4-bit terms lies. The first two are high nibbles, so one shift spreads all to bytes.
+_NIBBLE_OF_TERM, _TERM_OF_NIBBLE = [1, 3, 0, 2], [2, 0, 3, 1]
 
 
 class Packing(NamedTuple):
@@ -145,9 +147,10 @@ class QuadPacking(NamedTuple):
 
     def unpack(self, storage: NDArray[Any], start: int = 0, stop: int | None = None) -> NDArray[Any]:
         stop = self.shape[0] if stop is None else stop
-        runs = self.element.unpack(self._by_row(storage)[self._places(start, stop)]).reshape(
-            stop - start, self.taps // self.run_taps, -1
-        )
+        quads = self.element.unpack(self._by_row(storage)[self._places(start, stop)])
+        if self.element.is_packed:
+            quads = quads[..., _NIBBLE_OF_TERM]
+        runs = quads.reshape(stop - start, self.taps // self.run_taps, -1)
         terms = runs[:, :, : self.run_taps * self.inner].reshape(stop - start, self.taps, self.inner)
         return np.ascontiguousarray(terms.transpose(0, 2, 1)).reshape(stop - start, *self.shape[1:])
 
@@ -157,8 +160,10 @@ class QuadPacking(NamedTuple):
         runs[:, :, :terms] = (
             values.reshape(count, self.inner, self.taps).transpose(0, 2, 1).reshape(count, -1, terms)
         )
-        quads = self.element.pack(runs.reshape(count, self.quads, _QUAD))
-        self._by_row(storage)[self._places(start, start + count)] = quads
+        quads = runs.reshape(count, self.quads, _QUAD)
+        if self.element.is_packed:
+            quads = quads[..., _TERM_OF_NIBBLE]
+        self._by_row(storage)[self._places(start, start + count)] = self.element.pack(quads)
 
     def _by_row(self, storage: NDArray[Any]) -> NDArray[Any]:
         width = self.element.nbytes(_QUAD) // storage.itemsize
@@ -168,6 +173,89 @@ class QuadPacking(NamedTuple):
     def _places(self, start: int, stop: int) -> tuple[NDArray[np.intp], ...]:
         group, row = np.divmod(np.arange(start, stop), self.shape[0] // self.groups)
         return group, *np.divmod(row, PANEL)
+
+
+class Part(NamedTuple):
+    """Some `rows` of a weight, and some `taps` along each axis of its kernel, stored from value `start` on.
+
+    Without taps along some axis, it is a kernel of one tap that stays zero.
+    """
+
+    rows: range
+    taps: tuple[range, ...]
+    packing: Packing | QuadPacking
+    start: int = 0
+
+    @classmethod
+    def whole(cls, packing: Packing | QuadPacking) -> Part:
+        return cls(range(packing.shape[0]), tuple(map(range, packing.shape[2:])), packing)
+
+    def within(self, storage: NDArray[Any]) -> NDArray[Any]:
+        element = self.packing.element
+        return storage[element.nbytes(self.start) : element.nbytes(self.start + self.packing.size)]
+
+
+class PartedPacking(NamedTuple):
+    """Integer weights whose `parts` are multiplied at different times, so that each is packed by itself."""
+
+    shape: tuple[int, ...]
+    parts: tuple[Part, ...]
+    kind: str = "parts"
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], parts: Iterable[Part]) -> PartedPacking:
+        """Lays the parts one after another."""
+        placed, start = [], 0
+        for part in parts:
+            placed.append(part._replace(start=start))
+            start += -(-part.packing.size // (2 * _QUAD)) * 2 * _QUAD
+        return cls(shape, tuple(placed))
+
+    @property
+    def size(self) -> int:
+        return self.parts[-1].start + self.parts[-1].packing.size
+
+    def pieces(self) -> Iterator[tuple[int, int]]:
+        return Packing.plain(*self.shape).pieces()
+
+    def unpack(self, storage: NDArray[Any], start: int = 0, stop: int | None = None) -> NDArray[Any]:
+        stop = self.shape[0] if stop is None else stop
+        values = np.empty((stop - start, *self.shape[1:]), storage.dtype)
+        for part, own, places in self._among(start, stop):
+            values[places] = part.packing.unpack(part.within(storage), own.start, own.stop)
+        return values
+
+    def pack(self, values: NDArray[Any], storage: NDArray[Any], start: int = 0) -> None:
+        for part, own, places in self._among(start, start + len(values)):
+            part.packing.pack(values[places], part.within(storage), own.start)
+
+    def _among(self, start: int, stop: int) -> Iterator[tuple[Part, range, tuple[slice, ...]]]:
+        """Each part that has some of these rows: which of its own they are, and their place among these."""
+        for part in self.parts:
+            first, last = max(start, part.rows.start), min(stop, part.rows.stop)
+            if first < last and all(part.taps):
+                taps = (
+                    slice(each.start, each.stop if each.stop >= 0 else None, each.step) for each in part.taps
+                )
+                places = slice(first - start, last - start), slice(None), *taps
+                yield part, range(first - part.rows.start, last - part.rows.start), places
+
+
+def phase_taps(kernel: int, stride: int, dilation: int, phase: int) -> range:
+    """The taps of a transposed convolution that reach the outputs at `phase` past a multiple of the stride.
+
+    They are in the order of the inputs that they read.
+    """
+    taps = range(kernel - 1, -1, -1)
+    step = stride // math.gcd(stride, dilation)
+    first = next((index for index, tap in enumerate(taps[:step]) if tap * dilation % stride == phase), kernel)
+    return taps[first::step] or range(0)
+
+
+def swap_channels(weights: NDArray[Any], groups: int) -> NDArray[Any]:
+    """A ConvTranspose's weights in the shape of a Conv's, (outputs, inputs / groups, *kernel); or back."""
+    by_group = weights.reshape(groups, -1, *weights.shape[1:]).swapaxes(1, 2)
+    return by_group.reshape(-1, *by_group.shape[2:])
 
 
 def by_taps(weights: NDArray[Any]) -> NDArray[Any]:

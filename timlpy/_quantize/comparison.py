@@ -119,7 +119,9 @@ def _figures(small: Any, original: Any, layers: Sequence[Layer], samples: Sample
     """Runs both networks on one sample at a time, or if stateful on one batch, and keeps only sums."""
     batch = small.max_batch_size if states_of([*small.layers, *original.layers]) else 1
     nets = [net.share(max_batch_size=batch) for net in (small, original)]
-    useful = useful_ranges(small.layers, {layer.name for layer in small.layers if layer.quantization})
+    useful = useful_ranges(
+        small.layers, {layer.name for layer in small.layers if layer.precision[1] == "int8"}
+    )
     sums = {layer.name: _Sums(layer, useful.get(layer.name)) for layer in layers}
     runs = [net._predictor.every(list(sums)) for net in nets]
     states = states_of([*nets[0].layers, *nets[1].layers])

@@ -8,9 +8,9 @@ from typing import Any
 from timlpy._layers.integers import Quantized
 from timlpy._layers.weights import Parameter
 from timlpy._model.connect import connect
-from timlpy._numbers.formats import rounded
+from timlpy._numbers.formats import Format, rounded
 from timlpy._quantize.calibration import Key, Range
-from timlpy._quantize.groups import Groups
+from timlpy._quantize.groups import MEDIUM, Groups
 from timlpy._quantize.parts import maker_of
 from timlpy._quantize.scales import Scales
 from timlpy._quantize.trials import Build, lend
@@ -22,8 +22,14 @@ class Converter:
     """A layer's integer weights serve each network that it makes, until that layer's numbers change."""
 
     def __init__(
-        self, groups: Groups, ranges: Mapping[Key, Range], build: Build, rounding: Rounding = rounded
+        self,
+        groups: Groups,
+        ranges: Mapping[Key, Range],
+        weights: Mapping[str, Format],
+        build: Build,
+        rounding: Rounding = rounded,
     ) -> None:
+        self._weights = weights
         self.groups, self._ranges, self._build, self._rounding = groups, ranges, build, rounding
         self._rounded: dict[str, tuple[Quantized, dict[str, Parameter]]] = {}
 
@@ -31,7 +37,7 @@ class Converter:
         """One that takes longer, and usually loses less, for the same RAM."""
         layers = self.groups.layers
         groups = Groups([_as_global(layer, layers) or layer for layer in layers.values()], self.groups.given)
-        return Converter(groups, self._ranges, self._build, balanced)
+        return Converter(groups, self._ranges, self._weights, self._build, balanced)
 
     def forget(self) -> None:
         """Frees the integer weights."""
@@ -40,7 +46,8 @@ class Converter:
     def network(self, wide: Mapping[str, str], forced: Collection[str], *, lasting: bool = False) -> Any:
         """With these groups in float, each for its reason. Unless `lasting`, it borrows their weights."""
         groups = self.groups
-        numbers = Scales(groups, self._ranges, groups.integers(wide, forced)).numbers()
+        medium = [name for name, named in groups.named.items() if named == MEDIUM]
+        numbers = Scales(groups, self._ranges, groups.elements(wide, medium, forced), self._weights).numbers()
         reasons = {layer.name: reason for name, reason in wide.items() for layer in groups.members[name]}
         twins = []
         for name, layer in groups.layers.items():

@@ -6,9 +6,10 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 
 from timlpy._model.integers import keeps_scale
+from timlpy._numbers.formats import INT8, INT16, Format
 from timlpy.layers import Layer, Pad, _Past
 
-NARROW, WIDE = FORMATS = "int8", "float32"
+NARROW, MEDIUM, WIDE = FORMATS = "int8", "int16", "float32"
 
 # In multiply-adds, for each value: a wider map, which also takes more RAM, and a conversion.
 _MAP_COST, _CONVERSION_COST = 3, 2
@@ -54,10 +55,8 @@ class Groups:
         self.own_costs = {name: sum(map(self._cost_of, members)) for name, members in self.members.items()}
 
     def can_choose(self, layer: Layer) -> bool:
-        """Whether the layer is float, and could be int8."""
-        if layer._kind == "final_state" and self.layers[layer.inputs[0]]._kind != "lstm":
-            return False
-        return not layer._quantized and layer._traits.int8
+        """Whether the layer is float, and could be an integer one."""
+        return not layer._quantized and layer._traits.integer
 
     def integers(self, wide: Collection[str], forced: Collection[str] = ()) -> set[str]:
         """The int8 layers, if these groups are wide. One that only moves floats is float, unless `forced`."""
@@ -71,11 +70,34 @@ class Groups:
                 found.add(name)
         return found
 
+    def elements(
+        self, wide: Collection[str], medium: Collection[str], forced: Collection[str] = ()
+    ) -> dict[str, Format]:
+        """The format of each of the `integers`, if the `medium` groups have 16 bits.
+
+        A group that only moves values takes the narrowest of its inputs' formats, unless it is `forced`.
+        """
+        integers, found = self.integers(wide, forced), {}
+        for name, layer in self.layers.items():
+            if layer._quantized:
+                found[name] = layer._quantized.element
+            elif name in integers:
+                group = self._group_of[name]
+                given = {found[source] for source in self.layers[group].inputs if source in found}
+                follows = group in self._movers and group not in forced and given == {INT16}
+                found[name] = INT16 if group in medium or follows else INT8
+        for name in self._may_round_early:
+            if name in found and self._group_of[name] in wide:
+                found[name] = max(
+                    (found[reader] for reader in self._readers[name]), key=lambda each: each.bits
+                )
+        return found
+
     def is_rounded(self, name: str, wide: Collection[str]) -> bool:
-        """Whether a map needs a range, if these groups are wide. An LSTM reads its first state as float."""
+        """Whether a map needs a range, if these groups are wide. A first state is read as float."""
         integers = self.integers(wide)
         readers = (self.layers[reader] for reader in self._readers[name] if reader in integers)
-        is_read = any(each._kind != "lstm" or each.inputs[0] == name for each in readers)
+        is_read = any(not each._traits.is_recurrent or each.inputs[0] == name for each in readers)
         return not self.layers[name]._quantized and (name in integers or is_read)
 
     def cost(self, wide: Collection[str]) -> int:

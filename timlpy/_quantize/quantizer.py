@@ -8,6 +8,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
+from timlpy._layers.integers import WEIGHTS
+from timlpy._numbers.formats import Format
 from timlpy._quantize.accuracy import Miss, Reference, Verdict, watched_by
 from timlpy._quantize.answers import classifiers_of, members_by_label
 from timlpy._quantize.calibration import Calibration
@@ -27,11 +29,18 @@ _TOO_COARSE = "one scale for its raw values would leave fewer than five bits"
 
 
 def quantized(
-    session: Session, x: Any, tolerance: object, maps: object, has_classes: bool, build: Build
+    session: Session,
+    x: Any,
+    tolerance: object,
+    maps: object,
+    weights: object,
+    has_classes: bool,
+    build: Build,
 ) -> Any:
     """The network that `build` makes of layers of the same names."""
     limit = None if tolerance is None else Checker("quantize").real("tolerance", tolerance, 0)
     groups, forced = _groups_of(session, maps)
+    weight_elements = _weights_of(session, weights)
     for key, parameter in session.parameters.items():
         if not is_finite(parameter.storage):
             raise ValueError(f"quantize: {key} is not finite")
@@ -45,7 +54,7 @@ def quantized(
         labelled = [members_by_label(each.labels) for each, _ in classifiers if each.labels is not None]
         kept = calibration.without_glitches([*(members for _, members in classifiers), *labelled])
         ranges = calibration.ranges(kept)
-        converter = Converter(groups, ranges, build)
+        converter = Converter(groups, ranges, weight_elements, build)
         wide = {name: _NAMED for name, named in groups.named.items() if named == WIDE}
         if limit is None:
             return converter.network(wide, forced, lasting=True)
@@ -151,7 +160,7 @@ class _Widening:
 
 
 def _groups_of(session: Session, maps: Any) -> tuple[Groups, set[str]]:
-    """The groups with the formats that `maps` gives, and those that it forces to be int8."""
+    """The groups with the formats that `maps` gives, and those that it forces to be integers."""
     check = Checker("quantize")
     if maps is None:
         return Groups(session.layers, {}), set()
@@ -168,7 +177,26 @@ def _groups_of(session: Session, maps: Any) -> tuple[Groups, set[str]]:
         if not groups.can_choose(layers[name]) and given != present:
             cause = "it is int8 already" if layers[name]._quantized else "it has no integer kernel"
             raise ValueError(f"{name}: maps asks for {given}, but {cause}")
-    return groups, {name for name, given in groups.named.items() if given == NARROW}
+    return groups, {name for name, given in groups.named.items() if given != WIDE}
+
+
+def _weights_of(session: Session, weights: Any) -> dict[str, Format]:
+    """The format of each layer's matrices that `weights` gives."""
+    layers = session.by_name
+    matrices = [
+        name for name, layer in layers.items() if layer._traits.mixes_channels and not layer._quantized
+    ]
+    if not isinstance(weights, Mapping):
+        return dict.fromkeys(matrices, WEIGHTS[Checker("quantize").choice("weights", weights, WEIGHTS)])
+    for name in weights:
+        if name not in layers:
+            raise ValueError(f"quantize: weights names {describe(name)}, but there is no such layer")
+        if name not in matrices:
+            raise ValueError(f"{name}: weights names it, but it has no float matrix or filters to round")
+    return {
+        name: WEIGHTS[Checker(name).choice("its format in weights", given, WEIGHTS)]
+        for name, given in weights.items()
+    }
 
 
 def _with_a_bar(samples: Samples) -> Iterator[Piece]:

@@ -8,12 +8,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 import numpy as np
 
 from timlpy._layers.integers import Quantized
-from timlpy._model.integers import keeps_scale
+from timlpy._model.integers import keeps_scale, required_output
 from timlpy._numbers.formats import (
     INT8,
     INT16,
-    SOFTMAX,
-    TANH,
+    INT32,
+    INT64,
     Format,
     Quantization,
     real_range,
@@ -24,22 +24,24 @@ from timlpy._quantize.groups import Groups, fills_in
 from timlpy._quantize.parts import function_of
 from timlpy.layers import Layer
 
-_FIXED = {"sigmoid": SOFTMAX, "tanh": TANH}
 # Beyond these, a function has reached its limit: exactly, or as far as its int8 output can show.
 _SATURATES = {"hard_swish": (-3, math.inf), "hard_sigmoid": (-3, 3)}
 _SATURATES_IN_INT8 = {"sigmoid": (-8, 8), "tanh": (-4, 4), "elu": (-8, math.inf)}
 _SATURATES_IN_INT8 |= dict.fromkeys(("gelu", "gelu_tanh"), (-5, math.inf))
 _SATURATES_IN_INT8 |= dict.fromkeys(("silu", "mish", "softplus"), (-12, math.inf))
 _SPARE = 2  # a cell may grow so much beyond what was seen, as in a longer sequence
+_HEADROOM = 2  # of a 16-bit map, which can spare a bit for later samples
 _COARSEST = 8  # a raw step may be worth so many of its Input's, which leaves five bits
 # TFLite Micro aborts at much finer logits, and at a sum much finer than this share of its terms.
-_FINEST_LOGIT, _FINEST_SUM = 2.0**-24, 2.0**-18
+_FINEST_LOGIT, _FINEST_SUM = 2.0**-24, {INT8: 2.0**-18, INT16: 2.0**-13}
 
 
 def covering(low: float, high: float, element: Format = INT8) -> Quantization:
     """The finest in which 0 is exact, and all of the range has an integer."""
     if high - low < 1e-30:  # a dead map: a coarse scale would make the next layer's bias coarse too
         low, high = -1, 1
+    if element == INT16:
+        return Quantization(float(np.float32(max(-low, high) / element.high)), 0)
     scale = float(np.float32((high - low) / element.steps))
     return Quantization(scale, int(element.saturate(rounded(element.low - low / scale))))
 
@@ -51,17 +53,19 @@ def wanted(groups: Groups) -> Iterator[Key]:
             continue
         if layer._kind == "lstm":
             yield from ((name, part) for part in ("steps", "cell", "hidden", "candidate"))
+        elif layer._kind == "gru":
+            yield name, "steps"
         else:
             yield name, "output"
 
 
-def useful_ranges(layers: Iterable[Layer], integers: Collection[str]) -> dict[str, tuple[float, float]]:
+def useful_ranges(layers: Iterable[Layer], in_int8: Collection[str]) -> dict[str, tuple[float, float]]:
     """For each map that is read, the limits beyond which its readers can't tell its values apart."""
     found: dict[str, tuple[float, float]] = {}
     for layer in layers:
         function = function_of(layer)
         limits = layer._traits.clamp or _SATURATES.get(function)
-        if limits is None and layer.name in integers:
+        if limits is None and layer.name in in_int8:
             limits = _SATURATES_IN_INT8.get(function)
         low, high = limits or (-math.inf, math.inf)
         for source in layer.inputs:
@@ -74,56 +78,76 @@ def is_too_coarse(layer: Layer, ranges: Mapping[Key, Range]) -> bool:
     """Whether it is an Input that loses most of its bits, as when it normalises channels of unlike sizes."""
     if layer._kind != "input" or _only_scales(layer) or _are_bytes(raw := ranges[layer.name, "raw"]):
         return False
-    step = _for_raw(raw).scale * np.abs(layer._settings.scale).max()
+    step = _for_raw(raw, INT8).scale * np.abs(layer._settings.scale).max()
     return bool(step > _COARSEST * covering(*ranges[layer.name, "output"][:2]).scale)
 
 
 class Scales:
-    """Layers whose integers must be the same share one quantization, which covers all their ranges."""
+    """Layers whose integers must be the same share one quantization, which covers all their ranges.
 
-    def __init__(self, groups: Groups, ranges: Mapping[Key, Range], integers: Collection[str]) -> None:
-        self._groups, self._ranges = groups, ranges
-        self._new = [each for name, each in groups.layers.items() if name in integers and not each._quantized]
+    `elements` has the format of each integer layer, and `weights` that of any whose matrices are not int8.
+    """
+
+    def __init__(
+        self,
+        groups: Groups,
+        ranges: Mapping[Key, Range],
+        elements: Mapping[str, Format],
+        weights: Mapping[str, Format],
+    ) -> None:
+        self._groups, self._ranges, self._elements, self._weights = groups, ranges, elements, weights
+        self._new = [each for name, each in groups.layers.items() if name in elements and not each._quantized]
         self._leaders = {name: name for name in groups.layers}
         self._fixed = {name: each.quantization for name, each in groups.layers.items() if each.quantization}
         for layer in groups.layers.values():
             if not layer._quantized:
-                self._share(layer, layer.name in integers)
-        self._chosen = self._covering(useful_ranges(groups.layers.values(), integers)) | self._fixed
+                self._share(layer, layer.name in elements)
+        in_int8 = {name for name, element in elements.items() if element == INT8}
+        self._spans = self._spans_of(useful_ranges(groups.layers.values(), in_int8))
+        self._chosen = {(name, elements[name]): each for name, each in self._fixed.items()}
         for layer in self._new:
+            element = elements[layer.name]
             if layer._kind == "input" and self._raw_serves(layer):
-                raw = _for_raw(ranges[layer.name, "raw"])
-                self._chosen[layer.name] = raw._replace(scale=raw.scale * layer._settings.scale)
+                raw = _for_raw(ranges[layer.name, "raw"], element)
+                self._chosen[layer.name, element] = raw._replace(scale=raw.scale * layer._settings.scale)
             elif layer._kind == "add":
-                self._coarsen(layer.name, _FINEST_SUM * max(self._of(name).scale for name in layer.inputs))
+                coarsest = max(self._of(name, element).scale for name in layer.inputs)
+                self._coarsen(layer.name, element, _FINEST_SUM[element] * coarsest)
             elif layer._kind == "softmax":
-                self._coarsen(layer.inputs[0], _FINEST_LOGIT)
+                self._coarsen(layer.inputs[0], element, _FINEST_LOGIT)
 
     def numbers(self) -> dict[str, Quantized]:
-        """Those of each layer that becomes int8."""
+        """Those of each layer that becomes an integer one."""
         return {layer.name: self._numbers_of(layer) for layer in self._new}
 
     def _numbers_of(self, layer: Layer) -> Quantized:
-        output = self._of(layer.name)
-        sources = [output if keeps_scale(layer) else self._of(source) for source in layer.inputs]
+        element = self._elements[layer.name]
+        output = self._of(layer.name, element)
+        sources = [output if keeps_scale(layer) else self._of(source, element) for source in layer.inputs]
         inputs: list[Quantization | None] = list(sources)
-        if layer._kind == "lstm":
+        if layer._traits.is_recurrent:
             inputs[1:] = [None] * len(sources[1:])
         elif layer._kind == "input":
-            inputs = [_for_raw(self._ranges[layer.name, "raw"])]
-        inner = dict(_inner(layer, sources, self._ranges))
-        return Quantized(output, tuple(inputs), inner, layer.name in self._groups.hosts)
+            inputs = [_for_raw(self._ranges[layer.name, "raw"], element)]
+        return Quantized(
+            output,
+            tuple(inputs),
+            dict(_inner(layer, sources, self._ranges, element)),
+            layer.name in self._groups.hosts,
+            element,
+            self._weights.get(layer.name, INT8),
+            INT64 if element == INT16 and layer._traits.mixes_channels else INT32,
+        )
 
     def _share(self, layer: Layer, is_integer: bool) -> None:
         name = layer.name
-        fixed = SOFTMAX if layer._kind == "softmax" else _FIXED.get(function_of(layer))
         if name in self._groups.fused:
             self._leaders[name] = self._groups.fused[name]
         elif layer._traits.values == "rearranged":
             self._leaders[name] = layer.inputs[0]
         elif not is_integer:
             return
-        elif fixed:
+        elif fixed := required_output(layer, self._elements[name]):
             self._fixed[name] = fixed
         elif keeps_scale(layer) and len(layer.inputs) == 1 and not fills_in(layer):
             self._leaders[name] = layer.inputs[0]
@@ -132,32 +156,39 @@ class Scales:
                 if leader not in self._fixed and self._groups.layers[leader]._kind != "input":
                     self._leaders[leader] = name
 
-    def _covering(self, useful: Mapping[str, tuple[float, float]]) -> dict[str, Quantization]:
-        spans: dict[str, tuple[float, float]] = {}
+    def _spans_of(self, useful: Mapping[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
+        """What each leader must cover."""
+        spans = {
+            name: real_range(each._quantized.output, each._quantized.element)
+            for name, each in self._groups.layers.items()
+            if each._quantized
+        }
         for (name, part), (low, high, _) in self._ranges.items():
             if part in ("output", "steps"):
-                if name in useful and part == "output":  # an LSTM reads its own output too
+                if name in useful and part == "output":  # a recurrent layer reads its own output too
                     low, high = max(low, useful[name][0]), min(high, useful[name][1])
                 least, most = spans.get(self._leader(name), (0, 0))
                 spans[self._leader(name)] = min(least, low), max(most, high)
-        return {name: covering(*span) for name, span in spans.items()}
+        return spans
 
     def _raw_serves(self, source: Layer) -> bool:
         """Whether an Input's raw integers stand for its output too. A mean of few levels needs finer ones."""
         raw = self._ranges[source.name, "raw"]
-        if _are_bytes(raw) and raw.high - raw.low <= INT8.steps // 2:
+        if self._elements[source.name] == INT8 and _are_bytes(raw) and raw.high - raw.low <= INT8.steps // 2:
             sharers = (layer for layer in self._new if self._leader(layer.name) == source.name)
             if any(layer._traits.averages for layer in sharers):
                 return False
         return _only_scales(source)
 
-    def _coarsen(self, name: str, least: float) -> None:
-        leader = self._leader(name)
-        if leader not in self._fixed and self._chosen[leader].scale < least:
-            self._chosen[leader] = self._chosen[leader]._replace(scale=float(np.float32(least)))
+    def _coarsen(self, name: str, element: Format, least: float) -> None:
+        leader, present = self._leader(name), self._of(name, element)
+        if leader not in self._fixed and present.scale < least:
+            self._chosen[leader, element] = present._replace(scale=float(np.float32(least)))
 
-    def _of(self, name: str) -> Quantization:
-        return self._chosen[self._leader(name)]
+    def _of(self, name: str, element: Format) -> Quantization:
+        """That of a map, as a layer of this format writes or reads it."""
+        leader = self._leader(name)
+        return self._chosen.get((leader, element)) or _with_room(*self._spans[leader], element)
 
     def _leader(self, name: str) -> str:
         leader = name
@@ -176,8 +207,18 @@ def _are_bytes(span: Range) -> bool:
     return span.whole and span.high - span.low <= INT8.steps
 
 
-def _for_raw(span: Range) -> Quantization:
-    """Bytes, from a camera or a sensor, lose nothing."""
+def _with_room(low: float, high: float, element: Format) -> Quantization:
+    room = _HEADROOM if element == INT16 else 1
+    return covering(room * low, room * high, element)
+
+
+def _for_raw(span: Range, element: Format) -> Quantization:
+    """Whole numbers that fit, from a camera or a sensor, lose nothing."""
+    if element == INT16:
+        reach = max(-span.low, span.high, INT8.steps / _HEADROOM)
+        if span.whole and reach <= -INT16.low:
+            return Quantization(min(2.0 ** math.ceil(math.log2(_HEADROOM * reach / INT16.high)), 1.0), 0)
+        return _with_room(span.low, span.high, element)
     if _are_bytes(span):
         is_signed = INT8.low <= span.low < 0 and span.high <= INT8.high
         return Quantization(1.0, 0 if is_signed else int(INT8.low - span.low))
@@ -185,9 +226,13 @@ def _for_raw(span: Range) -> Quantization:
 
 
 def _inner(
-    layer: Layer, sources: list[Quantization], ranges: Mapping[Key, Range]
+    layer: Layer, sources: list[Quantization], ranges: Mapping[Key, Range], element: Format
 ) -> Iterator[tuple[str, Quantization]]:
     settings = layer._settings
+    if layer._kind == "gru":  # it stays between its first state and a tanh
+        first = max(-ranges[layer.name, "steps"].low, ranges[layer.name, "steps"].high)
+        whole_bits = math.ceil(math.log2(_SPARE * first)) if len(layer.inputs) > 1 and first > 1 else 0
+        yield "cell", Quantization(2.0 ** min(whole_bits - 15, 0), 0)
     if layer._kind == "lstm":
         reach = {
             part: max(-ranges[layer.name, part].low, ranges[layer.name, part].high, 1)
@@ -198,12 +243,19 @@ def _inner(
         if settings.projection:  # centred, as LiteRT saturates at the wrong end with another zero point
             low, high, _ = ranges[layer.name, "hidden"]
             most = max(-low, high)
-            yield "hidden", covering(INT8.low / INT8.high * most, most)._replace(zero_point=0)
+            yield (
+                "hidden",
+                _with_room(element.low / element.high * most, most, element)._replace(zero_point=0),
+            )
         if settings.activation.startswith("relu"):  # its two parts may be larger than their sum
             yield "candidate", Quantization(8 * reach["candidate"] / -INT16.low, 0)
     if layer._kind in ("add", "multiply"):
-        low, high = real_range(sources[0])
+        low, high = real_range(sources[0], element)
         for count, source in enumerate(sources[1:-1], 2):
-            ends = [a + b if layer._kind == "add" else a * b for a in (low, high) for b in real_range(source)]
+            ends = [
+                a + b if layer._kind == "add" else a * b
+                for a in (low, high)
+                for b in real_range(source, element)
+            ]
             low, high = min(ends), max(ends)
-            yield f"first {count}", covering(low, high)
+            yield f"first {count}", covering(low, high, element)

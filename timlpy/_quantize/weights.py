@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._layers.integers import SCALE, per_channel_integers, safe_scales
+from timlpy._layers.integers import SCALE, STANDARDISED, per_channel_integers, safe_scales
+from timlpy._layers.weights import Parameter
 from timlpy._numbers.folding import fold_affine
-from timlpy._numbers.formats import INT16, Format, Quantization, real_range, rounded
+from timlpy._numbers.formats import INT16, INT64, Format, Quantization, real_range, rounded
+from timlpy._numbers.packing import Packing, swap_channels
 from timlpy.layers import BatchNorm, Layer
 
 Rounding = Callable[[NDArray[np.float64]], NDArray[np.float64]]  # of rows of weights, in steps
 
 _LARGEST_SUM = 2**31 - 2**16  # which leaves room for rounding
-_LARGEST_GATE = 8  # before its activation, in an int8 LSTM
+_LARGEST_GATE = 8  # before its activation, in an LSTM
+_LARGEST_GRU_GATE = 32
 
 
 def fill(twin: Layer, layer: Layer, folds: Sequence[Layer], rounding: Rounding) -> None:
@@ -30,6 +33,12 @@ def fill(twin: Layer, layer: Layer, folds: Sequence[Layer], rounding: Rounding) 
         factors, shifts = _affine(layer)
         shifts = _bounded(shifts, abs(factors) * _reach(source, numbers.element) + limit)
         _store(twin, per_channel_integers(factors, shifts, source))
+    elif layer._traits.standardises:
+        _store(twin, per_channel_integers(*_affine(layer), STANDARDISED))
+    elif layer._kind == "gru":
+        for part, read in ("ih", source), ("hh", numbers.output):
+            bias = f"bias_{part}", parameters[f"bias_{part}"].read()
+            matrix(f"weight_{part}", read, bias=bias, limit=_LARGEST_GRU_GATE)
     elif layer._traits.takes_affine:
         factors, biases = np.ones(layer.channel), parameters["bias"].read() if "bias" in parameters else 0.0
         for factor, shift in map(_affine, folds):
@@ -76,7 +85,7 @@ def _store(twin: Layer, arrays: Mapping[str, NDArray[Any]], start: int = 0) -> N
 
 
 def _affine(layer: Layer) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """A Scale's or a BatchNorm's factors and shifts."""
+    """A Scale's or a normalisation's factors and shifts."""
     values = {key: parameter.read().astype(np.float64) for key, parameter in layer._parameters.items()}
     return fold_affine(**values, eps=layer._settings.eps if isinstance(layer, BatchNorm) else 0.0)
 
@@ -107,8 +116,15 @@ def _matrix(
     The output saturates at `limit`, or before.
     """
     assert twin._quantized is not None
-    inputs, stored = twin._quantized.element, twin._quantized.weight_element
+    inputs, stored, wide = (
+        twin._quantized.element,
+        twin._parameters[key].element,
+        twin._quantized.bias_element,
+    )
     parameter = layer._parameters[key]
+    if layer._kind == "conv_transpose":
+        values = swap_channels(parameter.read(), layer._settings.groups)
+        (parameter := Parameter(parameter.label, Packing.plain(*values.shape))).write(values)
     packing, rows = parameter.packing, parameter.shape[0]
     factors, terms = np.broadcast_to(np.asarray(factors, np.float64), rows), parameter.count // rows
 
@@ -120,7 +136,7 @@ def _matrix(
         return rounding(real(start, stop) / scales[start:stop, None]).clip(-stored.high, stored.high)
 
     def shared(each: NDArray[Any]) -> NDArray[np.float32]:
-        return np.repeat(safe_scales(each, biases, source).reshape(-1, together).max(axis=1), together)
+        return np.repeat(safe_scales(each, biases, source, wide).reshape(-1, together).max(axis=1), together)
 
     reach = np.concatenate([abs(real(*piece)).max(axis=1) for piece in packing.pieces()])
     biases = _bounded(bias[1], terms * reach * _reach(source, inputs) + limit)
@@ -129,7 +145,7 @@ def _matrix(
         scales = shared(reach / levels)
         sums = rounded(biases / (source.scale * scales.astype(np.float64)))
         room = _LARGEST_SUM - abs(sums)
-        if terms * stored.high * inputs.steps <= room.min():
+        if wide == INT64 or terms * stored.high * inputs.steps <= room.min():
             break
         excess = (
             np.concatenate([_largest_sums(steps(*piece), source, inputs) for piece in packing.pieces()])
@@ -141,7 +157,7 @@ def _matrix(
         levels = np.where(fewer > 1, np.floor(fewer), fewer)  # so that the largest weight stays exact
     for start, stop in packing.pieces():
         _store(twin, {key: steps(start, stop).astype(stored.dtype)}, start)
-    _store(twin, {key + SCALE: scales, bias[0]: sums.astype(np.int32)})
+    _store(twin, {key + SCALE: scales, bias[0]: sums.astype(wide.dtype)})
 
 
 def _largest_sums(weights: NDArray[np.float64], source: Quantization, element: Format) -> NDArray[np.float64]:

@@ -44,6 +44,7 @@ class Gru(Recurrent):
         weights = {key: e.parameter(self.layer, key) for key in self.layer._parameters}
         before, after = saved.states["output"]
         self.begin(e, saved.states)
+        e.observe(self.layer, "steps", before.at(0))
 
         def multiply(by: View, to: View, part: str) -> None:
             convolve(e, Source(by), Sink(to, shift=weights[f"bias_{part}"]), weights[f"weight_{part}"])
@@ -60,6 +61,7 @@ class Gru(Recurrent):
                 sink = Sink(saved.late.running(), shift=weights["bias_hh"].shifted(self._late.start))
                 convolve(e, Source(reset), sink, outputs_of(e, self.layer, "weight_hh", self._late.start))
             e.emit_shared("gru_cell", 6 * self.outputs, output=after.running(), **cell)
+            e.observe(self.layer, "steps", after.running())
             self.end_step(e, saved.states, output)
         self.end(e, saved.states, output)
         return Source(output)
