@@ -185,6 +185,10 @@
 #define TIML_FIELDS_convert(F) TIML_FIELDS_copy(F) F(quantization, quantization)
 #define TIML_FIELDS_extremes(F) F(view, input) F(view, output)
 
+/* These round floats to whole steps, as integers would be. Each row of `steps` has one line of `scales`, for all its cols. */
+#define TIML_FIELDS_round_map(F) F(view, input) F(view, output) F(real, scale) F(int, low) F(int, high)
+#define TIML_FIELDS_round_weights(F) F(view, steps) F(view, scales) F(view, output) F(real, limit)
+
 #define TIML_FIELDS_update(F) F(view, gradient) F(int, copies) F(learner, learner) F(view, factor) /* on the gradient */
 #define TIML_FIELDS_sum_squares(F) F(view, gradient) F(int, copies) F(view, sums)
 #define TIML_FIELDS_clip(F) F(view, sums) F(int, copies) F(real, limit) F(view, factor)
@@ -201,7 +205,7 @@
     G(layer_norm) G(layer_norm_backward) G(group_norm) G(group_norm_backward) G(resample) G(warm_up) G(tick) \
     G(integer_conv) G(integer_depthwise) G(integer_scale) G(integer_combine) G(integer_pool) G(lookup) \
     G(integer_softmax) G(integer_lrn) G(integer_resample) G(integer_lstm_cell) G(convert) G(extremes) G(slide) \
-    G(tally) G(sum_squares) G(clip) G(narrow_conv) \
+    G(tally) G(sum_squares) G(clip) G(narrow_conv) G(round_map) G(round_weights) \
     G(thin_linear) G(thin_linear_backward) G(thin_linear_gradient) G(screen) G(moved_loss)
 
 /* The ops that only exported C has. A `place` is where some constants or scratch start. */

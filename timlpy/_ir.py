@@ -32,6 +32,7 @@ class Buffer:
     follows: Buffer | None = None  # it starts where that one does, and takes over its bytes
     is_room: bool = False  # in which a band's output overwrites its input
     pinned: int | None = None  # its offset in the arena, where several programs must agree on that
+    stands_for: object = None  # the Parameter whose rounded values it has, in the same packing
 
 
 class Outside(NamedTuple):

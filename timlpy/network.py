@@ -346,6 +346,7 @@ class Network:
         tolerance: float | None = 0.2,
         maps: str | Mapping[str, str] | None = None,
         weights: str | Mapping[str, str] = "int8",
+        epochs: int = 0,
     ) -> Network:
         """A new int8 network, which is checked against this one on a few hundred typical samples.
 
@@ -361,6 +362,9 @@ class Network:
             maps: "int8", "int16" or "float32", for all layers or in a dict by name. The tolerance chooses
                 the rest.
             weights: "int8" or "int4", in the same two ways.
+            epochs: Passes over `x` that train a copy with the rounding simulated: on the labels where `x`
+                has them, and otherwise to imitate this network. After labels, the tolerance compares with
+                that copy.
         """
         from timlpy._quantize.quantizer import quantized
 
@@ -371,7 +375,7 @@ class Network:
         options = source._session.options._replace(dtype="int8", seed=self.seed)
         build = partial(self._sibling, options=options, optimizer=copy.copy(self.optimizer))
         return cast(
-            Network, quantized(source._session, x, tolerance, maps, weights, bool(self._classes), build)
+            Network, quantized(source._session, x, tolerance, maps, weights, epochs, self._classes, build)
         )
 
     def compare(self, net: Network, x: _Arrays | Iterable[Any]) -> Comparison:

@@ -10,6 +10,7 @@ from timlpy._compiler.target import Target
 from timlpy._layers.weights import Parameter
 from timlpy._model.losses import Loss
 from timlpy._numbers.formats import FLOAT32, Format
+from timlpy._numbers.simulation import Simulation
 from timlpy._support.blocks import ALIGNMENT
 from timlpy._support.sizes import round_up
 from timlpy.layers import Input, Layer
@@ -39,10 +40,16 @@ class Request:
     observed: tuple[tuple[str, str], ...] = ()  # (layer, part): give each sample's extremes there
     screens: bool = True  # with int8 layers: stop at a sample that holds a NaN
     input_element: Format | None = None  # in exported C; None is each Input's own
+    simulation: Simulation | None = None  # of an integer network's rounding
 
     @property
     def alignment(self) -> int:
         return self.target.alignment
+
+    @property
+    def augments(self) -> bool:
+        """Whether training has dropout, and random crops and mirrors."""
+        return self.simulation is None or self.simulation.augments
 
     @property
     def part(self) -> int | None:

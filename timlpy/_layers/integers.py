@@ -173,14 +173,22 @@ def _matrix_packing(layer: Any, key: str, floats: Packing) -> Packing | QuadPack
     return PartedPacking.of((outputs, inputs, *shape[2:]), parts)
 
 
-def sum_scales(layer: Any, weight: str) -> NDArray[np.float64]:
-    """The real value of 1 in each output's sum, for one of a live layer's weights."""
+def summed_map(layer: Any, weight: str) -> Quantization:
+    """That of the values which one of a layer's weights multiplies."""
     quantized: Quantized = layer._quantized
     first = STANDARDISED if layer._traits.standardises else quantized.inputs[0]
-    source = {"weight_hh": quantized.output, "weight_projection": quantized.inner.get("hidden")}.get(
-        weight, first
-    )
+    inner = {
+        "weight_projection": quantized.inner.get("hidden"),
+        "weight_peephole": quantized.inner.get("cell"),
+    }
+    source = quantized.output if weight == "weight_hh" else inner.get(weight, first)
     assert source is not None
+    return source
+
+
+def sum_scales(layer: Any, weight: str) -> NDArray[np.float64]:
+    """The real value of 1 in each output's sum, for one of a live layer's weights."""
+    source = summed_map(layer, weight)
     scales: NDArray[np.float64] = source.scale * layer._parameters[weight + SCALE].read().astype(np.float64)
     return scales
 

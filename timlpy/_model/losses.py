@@ -9,6 +9,8 @@ from timlpy._model.options import Options
 from timlpy._support.checks import listed_names
 from timlpy.layers import Layer, Nonlinear, Softmax
 
+_INSIDE_THE_LOSS = {"cross_entropy": "softmax", "binary_cross_entropy": "sigmoid"}
+
 
 class Loss(NamedTuple):
     """What judges one output. `function` is a word of csrc/fields.h, which the user may have `named`."""
@@ -57,6 +59,13 @@ def losses_of(options: Options, outputs: Sequence[Layer]) -> tuple[Loss, ...]:
                     f"but the loss is {losses[-1].function!r}"
                 )
     return tuple(losses)
+
+
+def logits_of(loss: Loss) -> str:
+    """The name of the layer that a loss reads: the output, unless the loss applies that layer itself."""
+    last = loss.output
+    squash = last._settings.function if isinstance(last, Nonlinear) else last._kind
+    return last.inputs[0] if _INSIDE_THE_LOSS.get(loss.function) == squash else last.name
 
 
 def _for(output: Layer, option: Any) -> Any:

@@ -24,6 +24,10 @@ _NOISE, _FLOAT16_NOISE = 1e-5, 1e-3
 _LARGEST = 1e30  # stands for an error that is not finite
 
 
+class Unmet(ValueError):
+    """No choice of formats meets the tolerance."""
+
+
 class Miss(NamedTuple):
     """A figure over its limit, and the same in words. The rule is met up to an `excess` of 1."""
 
@@ -156,7 +160,8 @@ class Reference:
         ordinary: NDArray[np.bool_] | None = None,
         classifiers: Sequence[tuple[Classifier, Members]] = (),
     ) -> None:
-        self.watched = watched_by(session)
+        self.watched, self.tolerance = watched_by(session), tolerance
+        self._setting = session, pieces, kept, ordinary, [each for each, _ in classifiers]
         self._outputs = {piece.rows.start: each for piece, each in zip(pieces, outputs, strict=True)}
         self._answers = [_Answers(*each, pieces, outputs, kept, tolerance / 2) for each in classifiers]
         self._spreads: list[_Spread] = []
@@ -174,6 +179,12 @@ class Reference:
         with np.errstate(all="ignore"):
             for spread in self._spreads:
                 spread.learn(pieces, outputs, session.options.dtype)
+
+    def moved_to(self, outputs: Sequence[Arrays]) -> Reference:
+        """The same rules, around other values."""
+        session, pieces, kept, ordinary, classifiers = self._setting
+        members = [(each, each.members(outputs)) for each in classifiers]
+        return Reference(session, pieces, outputs, self.tolerance, kept, ordinary, members)
 
     @property
     def is_finite(self) -> bool:

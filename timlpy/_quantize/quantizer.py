@@ -6,11 +6,12 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from timlpy._layers.integers import WEIGHTS
 from timlpy._numbers.formats import Format
-from timlpy._quantize.accuracy import Miss, Reference, Verdict, watched_by
+from timlpy._quantize.accuracy import Miss, Reference, Unmet, Verdict, watched_by
 from timlpy._quantize.answers import classifiers_of, members_by_label
 from timlpy._quantize.calibration import Calibration
 from timlpy._quantize.conversion import Converter
@@ -18,6 +19,7 @@ from timlpy._quantize.groups import FORMATS, NARROW, WIDE, Groups
 from timlpy._quantize.samples import Piece, Samples
 from timlpy._quantize.scales import is_too_coarse, wanted
 from timlpy._quantize.search import cheapest
+from timlpy._quantize.training.course import Course, checked_epochs
 from timlpy._quantize.trials import Build, Trials, by_error
 from timlpy._session.session import Session
 from timlpy._support.checks import Checker, describe, is_finite
@@ -34,30 +36,37 @@ def quantized(
     tolerance: object,
     maps: object,
     weights: object,
-    has_classes: bool,
+    epochs: object,
+    classes: Sequence[str] | None,
     build: Build,
 ) -> Any:
     """The network that `build` makes of layers of the same names."""
     limit = None if tolerance is None else Checker("quantize").real("tolerance", tolerance, 0)
+    epochs = checked_epochs(epochs, session)
     groups, forced = _groups_of(session, maps)
     weight_elements = _weights_of(session, weights)
     for key, parameter in session.parameters.items():
         if not is_finite(parameter.storage):
             raise ValueError(f"quantize: {key} is not finite")
-    with closing(Samples("quantize", x, session)) as samples, session.lock, session.weights.reading():
+    samples = Samples("quantize", x, session, keeps_targets=epochs > 0)
+    with closing(samples), session.lock, session.weights.reading():
         watched = watched_by(session)
         calibration = Calibration(session, samples, _with_a_bar(samples), list(wanted(groups)), watched)
         classifiers = [
             (each, each.members(calibration.outputs))
-            for each in classifiers_of(session, samples, watched, calibration.outputs, has_classes)
+            for each in classifiers_of(session, samples, watched, calibration.outputs, bool(classes))
         ]
         labelled = [members_by_label(each.labels) for each, _ in classifiers if each.labels is not None]
         kept = calibration.without_glitches([*(members for _, members in classifiers), *labelled])
         ranges = calibration.ranges(kept)
         converter = Converter(groups, ranges, weight_elements, build)
         wide = {name: _NAMED for name, named in groups.named.items() if named == WIDE}
+        course = (
+            Course(session, samples, calibration.outputs, kept, classes, build, epochs) if epochs else None
+        )
         if limit is None:
-            return converter.network(wide, forced, lasting=True)
+            net = converter.network(wide, forced, lasting=True)
+            return (course and course.improved(net)) or net
 
         for name in calibration.constant_inputs():
             if groups.is_rounded(name, wide):
@@ -77,18 +86,27 @@ def quantized(
             if is_too_coarse(groups.layers[name], ranges):
                 wide[name] = _TOO_COARSE
         trials = Trials(session, samples.pieces, reference)
-        verdicts = {}
-        for each in _in_turn(converter):
-            net = each.network(wide, forced, lasting=True)
-            verdicts[each] = trials.judge(net)
-            if verdicts[each].passes:
-                return net
-            del net
-            each.forget()
-        converter, verdict = min(verdicts.items(), key=lambda pair: pair[1].error.excess)
-        with progress_bar("quantize: widening", unit="trial") as bar:
-            wide |= _Widening(wide, forced, converter, trials, bar).find(verdict, limit)
-        return converter.network(wide, forced, lasting=True)
+        convert = partial(_within_tolerance, converter, wide, forced, trials, limit)
+        if course:
+            return course.checked(convert, [partial(converter.network, wide, forced, lasting=True)], trials)
+        return convert()
+
+
+def _within_tolerance(
+    converter: Converter, wide: dict[str, str], forced: set[str], trials: Trials, limit: float
+) -> Any:
+    verdicts = {}
+    for each in _in_turn(converter):
+        net = each.network(wide, forced, lasting=True)
+        verdicts[each] = trials.judge(net)
+        if verdicts[each].passes:
+            return net
+        del net
+        each.forget()
+    converter, verdict = min(verdicts.items(), key=lambda pair: pair[1].error.excess)
+    with progress_bar("quantize: widening", unit="trial") as bar:
+        more = _Widening(wide, forced, converter, trials, bar).find(verdict, limit)
+    return converter.network(wide | more, forced, lasting=True)
 
 
 def _in_turn(converter: Converter) -> Iterator[Converter]:
@@ -113,7 +131,7 @@ class _Widening:
         free = [name for name in groups.members if name not in groups.named and name not in self.wide]
         best = self._judge({*self.wide, *free}, self.forced) if free else first
         if not best.passes:
-            raise ValueError(self._refusal(best, pieces, tolerance))
+            raise Unmet(self._refusal(best, pieces, tolerance))
         slight = _SLIGHT * min(1, first.error.excess / first.worst.excess)
         errors = {
             name: error.excess / math.sqrt(len(run))

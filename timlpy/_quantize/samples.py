@@ -15,6 +15,8 @@ from timlpy._layers.weights import RecurrentState
 from timlpy._session.finite import first_not_finite
 from timlpy._session.samples import Arrays, Inputs
 from timlpy._session.session import Session
+from timlpy._support.checks import Checker
+from timlpy._support.labels import named_labels, names_of
 from timlpy._support.mapped import RESIDENT_BYTES, Spool, gathered
 from timlpy.layers import Layer
 
@@ -61,7 +63,7 @@ class Samples:
     that the last one left wherever `predict` could: where the two are of one size, which fits.
     """
 
-    def __init__(self, caller: str, x: Any, session: Session) -> None:
+    def __init__(self, caller: str, x: Any, session: Session, *, keeps_targets: bool = False) -> None:
         inputs, batch_size = Inputs(session.inputs), session.options.max_batch_size
         shapes = [layer._raw_shape for layer in session.inputs] + [each._shape for each in session.outputs]
         enough = max(_PIECE_VALUES // sum(map(math.prod, shapes)), min(session.threads, batch_size))
@@ -70,6 +72,7 @@ class Samples:
         self._labels: list[dict[str | None, NDArray[Any]]] = []
         self._waiting: list[tuple[Arrays, bool]] = []
         self.pieces: list[Piece] = []
+        self.targets: list[tuple[Any, int]] = []  # each batch's y, or None, and its size
         self.count = last = 0
         batches = _batches(x, inputs)
         is_lasting = isinstance(batches, list) or isinstance(x, (list, tuple))
@@ -78,6 +81,8 @@ class Samples:
             size, most = len(arrays[0]), batch_size if self._is_stateful else enough
             require_finite(caller, inputs.names, arrays, range(self.count, self.count + size))
             self._labels.append(_labels_of(labels, size))
+            if keeps_targets:
+                self.targets.append((labels if is_lasting else self._kept(labels), size))
             for start in range(0, size, most):
                 part = tuple(array[start : start + most] for array in arrays)
                 self._waiting.append(
@@ -107,6 +112,11 @@ class Samples:
     def keep(self, array: NDArray[Any]) -> NDArray[Any]:
         """A copy that takes next to no memory. Read it with `gathered`."""
         return self._spool.copy(array, array.dtype)
+
+    def _kept(self, y: Any) -> Any:
+        if isinstance(y, Mapping):
+            return {name: self._kept(each) for name, each in y.items()}
+        return None if y is None else named_labels(self.keep(Checker("quantize").array("y", y)), names_of(y))
 
     def close(self) -> None:
         self._spool.close()

@@ -28,15 +28,15 @@ class Trials:
     """Whoever uses it holds the locks of the float network's `session`."""
 
     def __init__(self, session: Session, pieces: Sequence[Piece], reference: Reference) -> None:
-        self._session, self.pieces, self._reference = session, pieces, reference
+        self._session, self.pieces, self.reference = session, pieces, reference
 
     def judge(self, net: Any, pieces: Sequence[Piece] | None = None, *, hasty: bool = False) -> Verdict:
         """On these pieces, or on all."""
-        watched = tuple(net[layer.name] for layer in self._reference.watched)
+        watched = tuple(net[layer.name] for layer in self.reference.watched)
         engine = self._session.engine().beside(self._plan(net._session, watched))
         results: Any = run(net._session, engine, pieces or self.pieces, [layer._shape for layer in watched])
         with closing(results):
-            return self._reference.judge(results, hasty=hasty)
+            return self.reference.judge(results, hasty=hasty)
 
     def telling(self, whole: Verdict) -> Sequence[Piece]:
         """Enough pieces to find the cause of an error: half where it was largest, and half from all over."""

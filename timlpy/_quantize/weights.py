@@ -18,7 +18,7 @@ from timlpy.layers import BatchNorm, Layer
 
 Rounding = Callable[[NDArray[np.float64]], NDArray[np.float64]]  # of rows of weights, in steps
 
-_LARGEST_SUM = 2**31 - 2**16  # which leaves room for rounding
+LARGEST_SUM = 2**31 - 2**16  # which leaves room for rounding
 _LARGEST_GATE = 8  # before its activation, in an LSTM
 _LARGEST_GRU_GATE = 32
 
@@ -144,12 +144,11 @@ def _matrix(
     while True:
         scales = shared(reach / levels)
         sums = rounded(biases / (source.scale * scales.astype(np.float64)))
-        room = _LARGEST_SUM - abs(sums)
+        room = LARGEST_SUM - abs(sums)
         if wide == INT64 or terms * stored.high * inputs.steps <= room.min():
             break
         excess = (
-            np.concatenate([_largest_sums(steps(*piece), source, inputs) for piece in packing.pieces()])
-            / room
+            np.concatenate([largest_sums(steps(*piece), source, inputs) for piece in packing.pieces()]) / room
         )
         if excess.max() <= 1:
             break
@@ -160,7 +159,7 @@ def _matrix(
     _store(twin, {key + SCALE: scales, bias[0]: sums.astype(wide.dtype)})
 
 
-def _largest_sums(weights: NDArray[np.float64], source: Quantization, element: Format) -> NDArray[np.float64]:
+def largest_sums(weights: NDArray[np.float64], source: Quantization, element: Format) -> NDArray[np.float64]:
     """How far from zero any input can take each row's sum."""
     above, below = np.maximum(weights, 0).sum(axis=1), np.maximum(-weights, 0).sum(axis=1)
     up, down = element.high - source.zero_point, source.zero_point - element.low

@@ -27,6 +27,7 @@ from timlpy._model.optimizers import Optimizer
 from timlpy._model.options import Options
 from timlpy._model.state import Moments, ParkedMoments, Progress
 from timlpy._model.stored import stored_blocks
+from timlpy._numbers.simulation import Simulation
 from timlpy._runtime import thread_limit
 from timlpy._support.locks import NetworkLock
 from timlpy._support.mapped import Spool
@@ -52,6 +53,7 @@ class Session:
         self.every_loss = losses_of(options, self.outputs)
         self.losses = tuple(loss for loss in self.every_loss if loss.weight)
         self.optimizer = optimizer
+        self.simulation: Simulation | None = None  # an engine keeps the one that it was made with
         self.progress = Progress(options.seed)
         self.threads = options.threads or default_threads()
         self.lock = NetworkLock()
@@ -110,6 +112,7 @@ class Session:
             slots=self.optimizer._slots if training else 0,
             winograd=options.winograd,
             budget=options.memory_budget,
+            simulation=self.simulation,
         )
         if training:
             changes = {

@@ -20,7 +20,7 @@ class ArrayPorts(Ports):
         return self.integer_input(layer, None)
 
     def integer_input(self, layer: Input, quantization: Quantization | None) -> list[Node]:
-        read = Read(layer, self.training, any_order=self.reads_any_order)
+        read = Read(layer, self.training and self.request.augments, any_order=self.reads_any_order)
         read.quantization = quantization
         return [read]
 

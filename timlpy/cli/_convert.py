@@ -47,6 +47,8 @@ def _check_options(arguments: Namespace) -> None:
         raise ValueError(f"{TABLE_OPTIONS} go with --quantize DATA")
     if arguments.quantize is None and ("tolerance" in arguments or arguments.maps):
         raise ValueError("--tolerance and --maps go with --quantize DATA")
+    if arguments.quantize is None and arguments.epochs:
+        raise ValueError("--epochs goes with --quantize DATA; to train a float model, use 'timlpy train'")
     if suffix(arguments.model) == ".prototxt" and is_untrained(arguments) and not _is_for_training(arguments):
         raise ValueError(
             f"{arguments.model} holds no weights, so {arguments.output} would predict from random ones; "

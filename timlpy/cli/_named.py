@@ -45,8 +45,10 @@ def goes_by_name(name: str, arguments: Namespace, net: tl.Network, *, labels: bo
     return True
 
 
-def read_named(name: str, net: tl.Network, part: str, *, labels: bool = True) -> Named:
-    """Of a file with both parts, `part` ("train" or "test")."""
+def read_named(
+    name: str, net: tl.Network, part: str, *, labels: bool = True, optional: bool = False
+) -> Named:
+    """Of a file with both parts, `part` ("train" or "test"). If labels are `optional`, any may be absent."""
     path, shapes = Path(name).expanduser(), input_shapes(net)
     outputs = trained_outputs(net) if labels else []
     with open(path, "rb") as file:
@@ -55,6 +57,8 @@ def read_named(name: str, net: tl.Network, part: str, *, labels: bool = True) ->
         parts = {each: _find_keys(keys, net, outputs, each) for each in _FORMS}
         order = ("", "train", "test") if part == "train" else ("test", "", "train")
         found = max((parts[each] for each in order), key=len)
+        if optional:
+            outputs = [end for end in outputs if end in found]
         if len(keys) == len(shapes) == 1 and not outputs:
             found = {net.inputs[0]: keys[0]}
         if missing := [end for end in (*shapes, *outputs) if end not in found]:

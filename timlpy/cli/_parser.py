@@ -122,6 +122,12 @@ def build_parser() -> argparse.ArgumentParser:
         **_by_name(partial(_one_of, _MAP_FORMATS), "FORMAT"),
         help="int8 or float32, for all maps or for the layer NAME's (default: as the tolerance needs)",
     )
+    sub.add_argument(
+        "--epochs",
+        metavar="N",
+        type=_count,
+        help="train for N passes over DATA with the rounding simulated, on its labels if it has any",
+    )
     _add_dtype(sub)
     _add_winograd(sub)
     _add_c_file(sub, "NAME.c comes with NAME.h. The default target is portable.")

@@ -6,7 +6,7 @@ import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +16,10 @@ from timlpy._memory.report import widening_notes
 from timlpy._quantize.calibration import Glitches
 from timlpy._quantize.samples import require_finite
 from timlpy._support.checks import listed_names
+from timlpy._support.labels import named_labels
+from timlpy._support.sizes import squeezed
 from timlpy._support.text import printable
-from timlpy.datasets._images import find_images, read_image
+from timlpy.datasets._images import composed, find_images, read_image
 from timlpy.datasets._samples import Samples
 
 from ._data import open_data
@@ -30,9 +32,20 @@ _CALIBRATED, _OF_EACH_CLASS, _COMPARED = 500, 10, 100  # samples
 _MOST_CLASSES = 200  # beyond which the labels are probably measurements
 
 
+class _Data(NamedTuple):
+    """`read` gives samples by number. `labels` tell classes apart, and `y` is what the model can learn."""
+
+    size: int
+    read: Callable[[Any], Any]
+    labels: NDArray[np.intp] | None
+    y: Any
+
+
 def quantized(net: tl.Network, arguments: Namespace) -> tl.Network:
-    count, read, labels = _samples(arguments.quantize, arguments, net)
-    order = _chosen(count, labels)
+    count, read, labels, y = _samples(arguments.quantize, arguments, net)
+    order = np.random.default_rng(0).permutation(count)  # as data is often sorted
+    if not arguments.epochs:
+        order, y = _chosen(order, labels), labels
 
     def batches(most: int) -> Iterator[Any]:
         rows, size = order[:most], net.max_batch_size
@@ -40,17 +53,22 @@ def quantized(net: tl.Network, arguments: Namespace) -> tl.Network:
             batch = rows[start : start + size]
             x = read(batch)
             require_finite("quantize", net.inputs, net._predictor.inputs.check(x), batch)
-            yield x, None if labels is None else labels[batch]
+            if isinstance(y, dict):
+                yield x, {name: values[batch] for name, values in y.items()}
+            else:
+                yield x, None if y is None else y[batch]
 
     options = {key: value for key, value in vars(arguments).items() if key in ("tolerance", "maps")}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        small = net.quantize(batches(len(order)), **options)
+        small = net.quantize(batches(len(order)), epochs=arguments.epochs or 0, **options)
     for warning in (each.message for each in caught):
         if isinstance(warning, Glitches):  # the user knows the samples by their places in DATA
             warning = Glitches(sorted(order[warning.args[0]].tolist()), warning.args[1])
         warnings.warn(warning, stacklevel=1)
     print(f"calibrated on {len(order):,} of {count:,} sample{'s' * (count != 1)}")
+    if arguments.epochs:
+        print("trained to imitate the float model" if y is None else "trained on the labels")
     comparison = small.compare(net, batches(_COMPARED))
     for layer in comparison.layers:
         if layer["name"] in net.outputs:
@@ -65,10 +83,9 @@ def quantized(net: tl.Network, arguments: Namespace) -> tl.Network:
     return small
 
 
-def _chosen(count: int, labels: NDArray[np.intp] | None) -> NDArray[np.intp]:
-    """Some samples at random, as data is often sorted; and more of each class that those would miss."""
-    order = np.random.default_rng(0).permutation(count)
-    is_chosen = np.arange(count) < _CALIBRATED
+def _chosen(order: NDArray[np.intp], labels: NDArray[np.intp] | None) -> NDArray[np.intp]:
+    """The first samples, and more of each class that those would miss."""
+    is_chosen = np.arange(len(order)) < _CALIBRATED
     if labels is not None and labels.max() < _MOST_CLASSES:
         for label in range(labels.max() + 1):
             is_chosen[np.flatnonzero(labels[order] == label)[:_OF_EACH_CLASS]] = True
@@ -83,17 +100,31 @@ def _numbered(labels: Any) -> NDArray[np.intp] | None:
     return np.unique(values, return_inverse=True)[1]
 
 
-def _samples(
-    name: str, arguments: Namespace, net: tl.Network
-) -> tuple[int, Callable[[Any], Any], NDArray[np.intp] | None]:
-    """How many the training part of DATA has, what reads some by number, and their classes, if any."""
+def _folder_labels(paths: list[tuple[str, ...]], net: tl.Network) -> NDArray[Any] | None:
+    """Folders that are not the model's classes only keep its images tidy."""
+    if any(len(parts) == 1 for parts in paths):
+        return None
+    classes, labels = np.unique([composed(parts[0]) for parts in paths], return_inverse=True)
+    fits = set(classes) <= set(net.classes) if net.classes else _tells_apart(net, len(classes))
+    return named_labels(labels, classes.tolist()) if fits else None
+
+
+def _tells_apart(net: tl.Network, classes: int) -> bool:
+    return len(net.outputs) == 1 and classes > 1 and squeezed(net[net.outputs[0]]._shape) == [classes]
+
+
+def _samples(name: str, arguments: Namespace, net: tl.Network) -> _Data:
+    """The training part of DATA."""
     path = Path(name).expanduser()
     if path.exists() and goes_by_name(name, arguments, net, labels=False):
-        arrays = read_named(name, net, "train", labels=False).x
-        return (
+        arrays, named, classes, _ = read_named(
+            name, net, "train", labels=bool(arguments.epochs), optional=True
+        )
+        return _Data(
             len(arrays[net.inputs[0]]),
             lambda rows: {key: values[rows] for key, values in arrays.items()},
             None,
+            {key: named_labels(values, classes) for key, values in named.items()} or None,
         )
     if path.is_dir() and not is_for_a_table(arguments):
         files, (planes, arrange) = find_images(path), image_axes(input_shape(net), name)
@@ -105,7 +136,8 @@ def _samples(
             return arrange(np.stack([read_image(files[row], planes, bgr) for row in rows]))
 
         folders = _numbered([str(Path(file).parent) for file in files])
-        return len(files), read, folders if folders is not None and folders.any() else None
+        y = _folder_labels([Path(file).relative_to(path).parts for file in files], net)
+        return _Data(len(files), read, folders if folders is not None and folders.any() else None, y)
     if path.exists() and not path.is_dir():
         data = read_file(name, arguments, net, "train", labels=False)
     else:
@@ -113,4 +145,6 @@ def _samples(
         assert isinstance(standard, Samples)
         data = standard
     x = shaped(data.x, input_shape(net), name, arguments.window)
-    return len(x), lambda rows: x[rows], _numbered(data.y)
+    is_labelled = data.y is not None and (path.exists() or _tells_apart(net, len(np.unique(data.y))))
+    y = named_labels(np.asarray(data.y), data.classes) if is_labelled else None
+    return _Data(len(x), lambda rows: x[rows], _numbered(data.y), y)

@@ -36,7 +36,8 @@ class Tiled(Convolutions):
         return parts if parts and blocking.winograd(_problem(e, parts[-1])) else [job]
 
     def for_floats(self, e: Builder, job: Convolution, weights: View) -> Choice:
-        if isinstance(owner := weights.buffer.owner, Parameter) and owner.packing.is_thin:
+        owner = weights.buffer.owner or weights.buffer.stands_for
+        if isinstance(owner, Parameter) and owner.packing.is_thin:
             kind = "thin_linear_backward" if job.backward else "thin_linear"
             return kind, _thin_shards(e, job), {"input": job.source, "output": job.sink}
         return _for_panels(e, job, weights)

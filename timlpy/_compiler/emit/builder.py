@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 from timlpy._compiler.emit.zones import gather_scratch, spaced
 from timlpy._compiler.request import Request
 from timlpy._ir import Buffer, Loop, Op, Outside, Program, Rows, View
+from timlpy._numbers.simulation import Steps
 from timlpy._numbers.tables import Table
 from timlpy._runtime import SANITIZED
 from timlpy._support.sizes import round_up
@@ -104,6 +105,24 @@ class Builder:
         return View(buffer, 1, 1, floats, stride, 0, 0)
 
     def parameter(self, layer: Layer, key: str) -> View:
+        """As kernels read it. Outside a loop it is rounded anew for each reader, so that no copy is held."""
+        stored, simulation = self.stored_parameter(layer, key), self.request.simulation
+        if not simulation or not (steps := simulation.weights.get(stored.buffer.name)):
+            return stored
+        if self.in_a_loop:
+            return self.once((stored.buffer.name, "rounded"), lambda: self._rounded(stored, steps))
+        return self._rounded(stored, steps)
+
+    def _rounded(self, stored: View, steps: Steps) -> View:
+        own = stored.buffer
+        output = stored._replace(
+            buffer=Buffer(f"{own.name} rounded", own.nbytes, "scratch", stands_for=own.owner)
+        )
+        views = {"steps": View.dense(own, steps.shape), "scales": self.table(steps.scales, "scales")}
+        self.emit("round_weights", self.shards_for(stored.size, 1), output=output, limit=steps.limit, **views)
+        return output
+
+    def stored_parameter(self, layer: Layer, key: str) -> View:
         owner = layer._parameters[key]
         stored = self.request.stored(owner)
         buffer = Buffer(f"{layer.name}.{key}", stored.nbytes, owner=owner, element=stored.element)

@@ -60,7 +60,7 @@ class Learning:
         self._statistics: list[tuple[Layer, str, View]] = []
 
     def learner(self, e: Builder, layer: Layer, key: str) -> Learner:
-        values, parameter = e.parameter(layer, key), e.request.stored(layer._parameters[key])
+        values, parameter = e.stored_parameter(layer, key), e.request.stored(layer._parameters[key])
         name, compact = values.buffer.name, e.request.compact
         nbytes, element = moments_bytes(parameter, self._slots, compact), BFLOAT16 if compact else FLOAT32
         buffer = Buffer(f"{name} moments", nbytes, owner=Outside("moments", name), element=element)
@@ -70,7 +70,8 @@ class Learning:
             for slot in (0, 1)
         )
         decays = e.request.decay == "all" or len(parameter.shape) > 1
-        return Learner(values, mean, square, name, layer.lr_scale, decays)
+        rate = e.request.simulation.rates[name] if e.request.simulation else layer.lr_scale
+        return Learner(values, mean, square, name, rate, decays)
 
     def gradient(self, e: Builder, layer: Layer, key: str, copies: int = 1) -> View:
         """Zeroed sums for a parameter, `copies` for each strand. A second call gives the same ones."""

@@ -13,11 +13,9 @@ from timlpy._compiler.lower.nodes.moves import Permute, reshaped
 from timlpy._compiler.lower.ports import Ports
 from timlpy._compiler.lower.registry import INTEGER_LOWERINGS, LOWERINGS, Context
 from timlpy._compiler.request import Request
-from timlpy._model.losses import Loss
+from timlpy._model.losses import logits_of
 from timlpy._numbers.formats import Format, Quantization
-from timlpy.layers import Layer, Nonlinear
-
-_INSIDE_THE_LOSS = {"cross_entropy": "softmax", "binary_cross_entropy": "sigmoid"}
+from timlpy.layers import Layer
 
 
 class Graph:
@@ -28,8 +26,11 @@ class Graph:
         self.ports: Ports = request.target.ports(request, training)
         layers = {layer.name: layer for layer in request.layers}
         outputs = [] if training else [layer.name for layer in request.outputs]
-        logits = [_logits_of(loss) for loss in request.losses if self.ports.has_targets]
-        self.movements = [movement_of(request.layers, loss.output) for loss in request.losses if training]
+        logits = [logits_of(loss) for loss in request.losses if self.ports.has_targets]
+        self.movements = [
+            movement_of(request.layers, loss.output) if training and request.augments else None
+            for loss in request.losses
+        ]
         readers = Counter([*outputs, *logits, *(name for name, _ in request.observed)])
         for layer in reversed(request.layers):
             if readers[layer.name]:
@@ -96,10 +97,3 @@ class Graph:
             self._versions[key] = node = converted(reader, source, quantization)
             self._order[node] = None
         return self._versions[key]
-
-
-def _logits_of(loss: Loss) -> str:
-    """The name of the layer that a loss reads: the output, unless the loss applies that layer itself."""
-    last = loss.output
-    squash = last._settings.function if isinstance(last, Nonlinear) else last._kind
-    return last.inputs[0] if _INSIDE_THE_LOSS.get(loss.function) == squash else last.name

@@ -117,6 +117,8 @@ def make_plan(request: Request) -> Plan:
     """Allocates no tensor. Raises MemoryBudgetError where nothing fits."""
     graphs = [Graph(request, training) for training in (True, False) if request.training or not training]
     tables = tuple(dict.fromkeys(table for graph in graphs for node in graph.nodes for table in node.tables))
+    if request.simulation:
+        tables += tuple(dict.fromkeys(steps.scales for steps in request.simulation.weights.values()))
     held = (*_network_blocks(request), *_engine_blocks(request, tables))
     room = None if request.budget is None else request.budget - sum(block.nbytes for block in held)
     chosen: dict[str, Chosen] = {}

@@ -8,6 +8,7 @@ from timlpy._compiler.emit.elementwise import combine, flattened, spread
 from timlpy._compiler.lower.node import POINTWISE, Emitter, Node
 from timlpy._compiler.lower.nodes.moves import Permute
 from timlpy._compiler.lower.nodes.product import Product
+from timlpy._compiler.lower.nodes.rounding import Rounded
 from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import UNCLAMPED, Source, View
 from timlpy.layers import Add, Clip, Dropout, Layer, Maximum, Multiply, Nonlinear, Softmax
@@ -85,7 +86,11 @@ def _activation(context: Context[Nonlinear]) -> Node:
 
 @lowers(Clip)
 def _clip(context: Context[Clip]) -> Node:
-    return clamped(context) or Clamp(context.layer, context.source, context.layer._traits.clamp or UNCLAMPED)
+    layer, simulation = context.layer, context.request.simulation
+    limits = layer._traits.clamp or UNCLAMPED
+    if simulation and layer.name in simulation.maps:
+        return Rounded(layer, context.source, simulation.maps[layer.name], limits)
+    return clamped(context) or Clamp(layer, context.source, limits)
 
 
 class Mask(Node):
@@ -109,7 +114,8 @@ class Mask(Node):
 
 @lowers(Dropout)
 def _dropout(context: Context[Dropout]) -> Node:
-    if context.training and context.layer._settings.probability and not context.layer._quantized:
+    drops = context.training and context.request.augments
+    if drops and context.layer._settings.probability and not context.layer._quantized:
         return Mask(context.layer, context.source, context.index)
     return Permute(context.layer, context.source, context.source.shape)
 

@@ -1,0 +1,1 @@
+"""`quantize(epochs=...)`: trains the integers of a converted network, and keeps all its scales."""
