@@ -12,10 +12,10 @@ typedef int64_t timl_flag;
 typedef double timl_real;
 #endif
 
-/* A plan's buffers hold the first six. The caller's arrays may also hold any of the others. */
+/* A plan's buffers hold the first six, and weights may be INT4. The caller's arrays may hold any but that. */
 #define TIML_VALUES_element(V) \
     V(FLOAT32) V(FLOAT16) V(BFLOAT16) V(INT8) V(INT16) V(INT32) \
-    V(UINT8) V(UINT16) V(UINT32) V(INT64) V(UINT64) V(FLOAT64) V(LONG_DOUBLE)
+    V(UINT8) V(UINT16) V(UINT32) V(INT64) V(UINT64) V(FLOAT64) V(LONG_DOUBLE) V(INT4)
 #define TIML_VALUES_function(V) \
     V(RELU) V(RELU6) V(LEAKY_RELU) V(PRELU) V(ELU) V(SIGMOID) V(TANH) V(SILU) V(HARD_SIGMOID) V(HARD_SWISH) \
     V(GELU) V(GELU_TANH) V(MISH) V(SOFTPLUS) V(EXP) V(LOG) V(SQRT) V(ABS) V(RECIPROCAL) V(POWER)

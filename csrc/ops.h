@@ -165,21 +165,33 @@
 #define TIML_INTEGER_CONVOLUTION(F) \
     TIML_RESCALING(F) F(view, weights) F(window, window) F(int, groups) F(int, input_zero) \
     F(blocking, blocking) F(view, staged) F(view, tables) F(view, packed)
-#define TIML_FIELDS_integer_conv(F) TIML_INTEGER_CONVOLUTION(F) F(int, run_taps) F(view, partial)
-#define TIML_FIELDS_integer_depthwise(F) TIML_INTEGER_CONVOLUTION(F)
+#define TIML_FIELDS_integer_conv(F) TIML_INTEGER_CONVOLUTION(F) F(int, run_taps) F(view, partial) F(flag, long_sums)
+#define TIML_FIELDS_integer_depthwise(F) TIML_INTEGER_CONVOLUTION(F) F(view, unpacked)
+#define TIML_FIELDS_int16_depthwise(F) TIML_RESCALING(F) F(view, weights) F(window, window) F(view, unpacked) F(flag, long_sums)
+#define TIML_FIELDS_integer_rescale(F) TIML_RESCALING(F) F(int, input_zero) F(flag, bends) F(int, slope) F(view, slopes)
+/* Its eps is `eps` << `eps_shift`. */
+#define TIML_FIELDS_integer_layer_norm(F) TIML_RESCALING(F) F(int, eps) F(int, eps_shift)
+#define TIML_FIELDS_integer_group_norm(F) TIML_FIELDS_integer_layer_norm(F) TIML_GROUPED(F)
 #define TIML_FIELDS_integer_scale(F) TIML_RESCALING(F) F(view, biases) /* int32, one a value of a sample */
 #define TIML_FIELDS_integer_combine(F) \
     TIML_RESCALING(F) F(view, other) F(operation, operation) F(int, input_zero) F(int, other_zero)
-#define TIML_FIELDS_integer_pool(F) TIML_RESCALING(F) F(window, window) F(flag, mean) F(flag, count_padding) F(int, input_zero)
+#define TIML_FIELDS_integer_pool(F) TIML_RESCALING(F) F(window, window) F(flag, mean) F(flag, count_padding) F(int, input_zero) F(int, dropped_bits)
 #define TIML_TABULATED(F) F(view, input) F(view, output) F(view, table)
 #define TIML_FIELDS_lookup(F) TIML_TABULATED(F) F(flag, by_channel)
+#define TIML_FIELDS_interpolate(F) TIML_TABULATED(F) F(view, points)
+#define TIML_FIELDS_integer_squash(F) TIML_TABULATED(F) F(function, function) F(int, multiplier) F(int, shift)
 #define TIML_FIELDS_integer_softmax(F) TIML_TABULATED(F)
+#define TIML_FIELDS_int16_softmax(F) TIML_TABULATED(F) F(view, scalers)
+#define TIML_FIELDS_integer_log_softmax(F) TIML_TABULATED(F) F(view, scalers) F(int, output_zero) F(int, farthest) F(int, dropped_bits)
 #define TIML_FIELDS_integer_lrn(F) \
     TIML_TABULATED(F) F(int, row_radius) F(int, col_radius) F(int, channel_radius) F(int, input_zero) F(int, output_zero)
 #define TIML_FIELDS_integer_resample(F) TIML_FIELDS_resample(F) F(int, fraction_bits)
 #define TIML_FIELDS_integer_lstm_cell(F) \
     TIML_TABULATED(F) F(view, recurrent) F(view, cell) F(view, scalers) F(view, peephole) F(view, peephole_scalers) \
     F(flag, cifg) F(function, function) F(int, clip) F(int, cell_shift) F(int, output_zero) F(int, candidate_high) F(int, cell_high)
+#define TIML_FIELDS_integer_gru_cell(F) \
+    TIML_TABULATED(F) F(view, recurrent) F(view, cell) F(view, scalers) F(flag, reset_after) F(flag, only_resets) \
+    F(int, cell_shift) F(int, output_zero)
 
 /* A copy to or from integers. Where one side is float, `quantization` is the other's. */
 #define TIML_FIELDS_convert(F) TIML_FIELDS_copy(F) F(quantization, quantization)
@@ -205,6 +217,8 @@
     G(layer_norm) G(layer_norm_backward) G(group_norm) G(group_norm_backward) G(resample) G(warm_up) G(tick) \
     G(integer_conv) G(integer_depthwise) G(integer_scale) G(integer_combine) G(integer_pool) G(lookup) \
     G(integer_softmax) G(integer_lrn) G(integer_resample) G(integer_lstm_cell) G(convert) G(extremes) G(slide) \
+    G(int16_depthwise) G(integer_rescale) G(integer_layer_norm) G(integer_group_norm) G(interpolate) G(integer_squash) \
+    G(int16_softmax) G(integer_log_softmax) G(integer_gru_cell) \
     G(tally) G(sum_squares) G(clip) G(narrow_conv) G(round_map) G(round_weights) \
     G(thin_linear) G(thin_linear_backward) G(thin_linear_gradient) G(screen) G(moved_loss)
 
@@ -226,7 +240,7 @@
 
 #define TIML_DIRECT_INTEGER(F) \
     F(view, input) F(view, output) F(place, weights) F(place, biases) F(place, multipliers) F(place, shifts) F(window, window) \
-    F(short, input_zero) F(short, output_zero) F(short, low) F(short, high) F(flag, same_factors)
+    F(short, input_zero) F(short, output_zero) F(short, low) F(short, high) F(short, same_factors) F(short, nibbles) F(short, long_sums)
 #define TIML_FIELDS_direct_integer_conv(F) \
     TIML_DIRECT_INTEGER(F) F(place, im2col) F(place, widened) /* scratch; each may be absent */ \
     F(int, groups) F(int, pixels) /* that `im2col` holds */

@@ -1,13 +1,13 @@
-/* The index of the first largest value along an axis, of floats, halves or int8. */
-#include "kernel.h"
+/* The index of the first largest value along an axis, of floats, halves or integers. */
+#include "integer/integer.h"
 
-static float index_among_bytes(const int8_t *x, dim count, dim step)
+INLINE float index_among_integers(bool int16, const void *x, dim first, dim count, dim step)
 {
     dim best = 0;
-    int8_t largest = x[0];
+    int32_t largest = integer_at(int16, x, first);
     for (dim i = 1; i < count; i++)
-        if (x[i * step] > largest) {
-            largest = x[i * step];
+        if (integer_at(int16, x, first + i * step) > largest) {
+            largest = integer_at(int16, x, first + i * step);
             best = i;
         }
     return (float)best;
@@ -35,8 +35,9 @@ KERNEL(arg_max)
         const dim from = offset_in(&in, s.sample, s.row, s.col);
         float *indices = pixel(&out, s.sample, s.row, s.col).data;
         for (dim c = s.begin; c < s.end; c++)
-            indices[c] = op->input.element == TIML_INT8
-                             ? index_among_bytes((const int8_t *)in.values.data + from + c, op->count, op->step)
-                             : index_among_floats(advance(in.values, from + c), op->count, op->step);
+            indices[c] =
+                op->input.element == TIML_INT8 || is_int16(&op->input)
+                    ? IN_ITS_WIDTH(&op->input, index_among_integers, in.values.data, from + c, op->count, op->step)
+                    : index_among_floats(advance(in.values, from + c), op->count, op->step);
     }
 }

@@ -28,7 +28,7 @@ typedef struct {
     void *const *bases;         /* the caller's arrays, the arena, the weights and the optimiser's state */
     const timl_format *formats; /* by base, for the arrays that the caller lends to be read */
     const int64_t *order;       /* which samples of those arrays to take; NULL for the first ones */
-    bool quantized;             /* the samples are int8 values already */
+    bool quantized;             /* the samples are integers already */
 
     uint64_t seed, step;
     timl_int first_sample; /* of this rank, in the global batch */

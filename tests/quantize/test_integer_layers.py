@@ -1,4 +1,4 @@
-"""Each layer case in int8, bit for bit against the integer reference, on every instruction set."""
+"""Each layer case in each integer format, against the reference, bit for bit, on every instruction set."""
 
 import dataclasses
 import zlib
@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from helpers.compare import assert_same_bits
 from helpers.draws import normal, randomised
-from helpers.integer_checks import assert_gives, checked_outputs, is_all_int8, outputs_of
+from helpers.integer_checks import FORMATS, assert_gives, checked_outputs, is_all_int8, outputs_of
 from helpers.integer_reference import assert_maps_are_right, every_map
 from helpers.integer_reference.arithmetic import dequantize, quantize
 from helpers.layer_cases import ALL_CASES
 from helpers.layer_cases.table import ACTIVATIONS, FURTHER_ACTIVATIONS
-from helpers.paths import on_path
+from helpers.paths import on_path, smallest_budget
 
 import timlpy as tl
 
@@ -31,11 +31,15 @@ def check_on_every_isa(small, x, turn=0):
 
 
 @pytest.mark.parametrize("name", ALL_CASES)
-def test_a_layer_case(name):
+@pytest.mark.parametrize("maps", ["int8", "int16"])
+def test_a_layer_case(name, maps):
+    """Half of the cases have 4-bit weights with 8-bit maps, and the others with 16-bit ones."""
     case = dataclasses.replace(ALL_CASES[name], probe=False)
     x = case.spread * normal(np.random.default_rng(0), case.batch, *case.shape)
-    small = randomised(case.all_layers(), max_batch_size=case.batch, threads=1).quantize(x, tolerance=None)
-    check_on_every_isa(small, 1.2 * x, zlib.crc32(name.encode()))
+    net, turn = randomised(case.all_layers(), max_batch_size=case.batch, threads=1), zlib.crc32(name.encode())
+    check_on_every_isa(net.quantize(x, tolerance=None, maps=maps), 1.2 * x, turn)
+    if turn % 2 == (maps == "int8") and any(layer._traits.mixes_channels for layer in net.layers):
+        check_on_every_isa(net.quantize(x, tolerance=None, maps=maps, weights="int4"), 1.2 * x, turn)
 
 
 MEAN_IMAGE = np.random.default_rng(0).uniform(80, 160, (3, 9, 11))
@@ -60,19 +64,20 @@ def in_other_strides(x):
 
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize("name", INPUTS)
-def test_an_input_reads_any_type_and_strides(name, channels_last, isa):
+@pytest.mark.parametrize("maps", ["int8", "int16"])
+def test_an_input_reads_any_type_and_strides(name, channels_last, maps, isa):
     x = np.random.default_rng(1).integers(0, 256, (5, 3, 9, 11), np.uint8)
     layers = [tl.Input((3, 9, 11), name="x", **INPUTS[name]), *[tl.Transpose((0, 3, 1, 2))] * channels_last]
     small = randomised([*layers, tl.Conv(4, 2, name="y")], max_batch_size=3, threads=2).quantize(
-        x, tolerance=None
+        x, tolerance=None, maps=maps
     )
     expected = checked_outputs(small, x)
     for dtype in "u1", "i4", "f2", "f4", "f8", ">f4":
         for samples in in_other_strides(x.astype(dtype)):
             assert_gives(small, samples, expected)
-    for integers in in_other_strides((x - 128.0).astype(np.int8)):
+    for integers in in_other_strides(quantize(x, small["x"].raw_quantization, 16).astype(maps)):
         y = small.predict(integers, quantized=True)
-        assert y.dtype == np.int8
+        assert y.dtype == maps
         assert np.array_equal(dequantize(y.astype(int), small["y"].quantization), expected["y"])
 
 
@@ -86,11 +91,14 @@ def test_samples_round_away_from_zero_and_saturate(isa):
 @pytest.mark.parametrize(
     "layer", [tl.Linear(17), tl.Conv(17, 3), tl.Conv(130, 3, groups=130)], ids=["linear", "conv", "depthwise"]
 )
-def test_the_largest_products_do_not_saturate(layer, sign):
+@pytest.mark.parametrize("formats", FORMATS)
+def test_the_largest_products_do_not_saturate(layer, sign, formats):
     net = tl.Network([tl.Input((130, 4, 4)), layer])
     net.load_state_dict({key: np.full_like(value, sign) for key, value in net.state_dict().items()})
     x = np.multiply.outer([255, 0, 254, 128], np.ones((130, 4, 4)))
-    check_on_every_isa(net.quantize(x, tolerance=None), x)
+    check_on_every_isa(
+        net.quantize(x, tolerance=None, **FORMATS[formats]), x * [[[[200]]], [[[1]]], [[[1]]], [[[-300]]]]
+    )
 
 
 EVERY_INT8 = np.arange(-128, 128) * np.array([[1], [0.5], [0.03]])
@@ -103,10 +111,76 @@ def test_every_input_of_a_table(scale):
     check_on_every_isa(net.quantize(EVERY_INT8[:1], tolerance=None), EVERY_INT8)
 
 
+@pytest.mark.parametrize("reach", [0.1, 6, 300])
+def test_every_input_of_a_16_bit_function(reach):
+    ends = [tl.Nonlinear(name, inputs="x") for name in (*ACTIVATIONS, *FURTHER_ACTIVATIONS) if name != "exp"]
+    ends += [tl.Nonlinear("abs", inputs="x", name="size"), tl.Clip(reach / 1e4, name="positive")]
+    ends += [tl.Nonlinear(name, inputs="positive") for name in ("log", "sqrt", "reciprocal")]
+    x = np.arange(-(2**15), 2**15).reshape(1, -1, 4)
+    net = randomised([tl.Input(x.shape[1:], scale=reach / 2**15, name="x"), *ends], max_batch_size=1)
+    small = net.quantize(x, tolerance=None, maps="int16")
+    assert small["x"].raw_quantization == (1, 0)
+    checked_outputs(small, x)
+
+
 @pytest.mark.parametrize("scale", [0.001, 0.05, 1, 100])
-def test_near_and_far_logits(scale):
-    net = tl.Network([tl.Input(256, scale=scale), tl.Softmax()])
-    check_on_every_isa(net.quantize(EVERY_INT8[:1], tolerance=None), EVERY_INT8)
+@pytest.mark.parametrize("maps", ["int8", "int16"])
+@pytest.mark.parametrize("log", [False, True])
+def test_near_and_far_logits(scale, maps, log):
+    net = tl.Network([tl.Input(256, scale=scale), tl.Softmax(log=log)])
+    check_on_every_isa(net.quantize(EVERY_INT8[:1], tolerance=None, maps=maps), EVERY_INT8)
+
+
+@pytest.mark.parametrize("kernel", ["global", (300, 280)])
+def test_a_16_bit_mean_of_very_many_values_does_not_wrap(kernel):
+    x = np.stack([np.full((2, 300, 280), value) for value in (2**15 - 1, -(2**15), 12345)])
+    net = tl.Network([tl.Input(x.shape[1:]), tl.Pooling(kernel, method="mean")], max_batch_size=1)
+    assert np.allclose(
+        net.quantize(x, tolerance=None, maps="int16").predict(x), net.predict(x), rtol=0, atol=4
+    )
+
+
+NEAR_FLOAT = {
+    "gru": ((9, 5), [tl.GRU(7, sequence=True)]),
+    "early reset": ((9, 5), [tl.GRU(19, reset_after=False, reverse=True)]),
+    "lstm": ((9, 5), [tl.LSTM(7, projection=4, peephole=True)]),
+    "layer_norm": ((9, 20), [tl.LayerNorm()]),
+    "group_norm": ((6, 5, 7), [tl.GroupNorm(3), tl.Nonlinear("relu")]),
+    "conv_transpose": ((4, 5, 6), [tl.ConvTranspose(6, 3, stride=2, padding=1, groups=2), tl.BatchNorm()]),
+    "softmax": ((9, 20), [tl.Softmax()]),
+    "log_softmax": ((9, 20), [tl.Softmax(log=True)]),
+    "squashes": ((9, 20), [tl.Nonlinear("tanh"), tl.Nonlinear("sigmoid")]),
+    "norm": ((6, 5, 7), [tl.Norm(3, alpha=1)]),
+}
+
+
+@pytest.mark.parametrize(("maps", "limit"), [("int8", 0.06), ("int16", 0.002)])
+@pytest.mark.parametrize("name", NEAR_FLOAT)
+def test_the_arithmetic_is_near_that_of_floats_with_the_same_weights(name, maps, limit):
+    shape, layers = NEAR_FLOAT[name]
+    x = normal(np.random.default_rng(0), 8, *shape)
+    small = randomised([tl.Input(shape), *layers]).quantize(x, tolerance=None, maps=maps)
+    expected = small.copy(dtype="float32").predict(x)
+    assert is_all_int8(small)
+    assert np.sqrt(np.mean((small.predict(x) - expected) ** 2)) < limit * expected.std()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_conv_transpose_whole_and_in_bands(seed):
+    rng = np.random.default_rng(seed)
+    kernel, stride, dilation = (tuple(rng.integers(1, most, 2).tolist()) for most in (6, 5, 4))
+    groups, inputs, outputs = [(1, 3, 5), (2, 4, 18), (4, 4, 4), (3, 3, 6)][seed % 4]
+    padding = [int(rng.integers(dilation[side % 2] * (kernel[side % 2] - 1) // 2 + 1)) for side in range(4)]
+    padding[0] += int(rng.integers(8))
+    extra = tuple(int(rng.integers(max(pair))) for pair in zip(stride, dilation, strict=True))
+    settings = {"stride": stride, "dilation": dilation, "padding": padding, "output_padding": extra}
+    layers = [tl.Input((2, 24, 1 + seed % 5)), tl.Conv(inputs, 1)]
+    layers += [tl.ConvTranspose(outputs, kernel, groups=groups, **settings), tl.Conv(1, 1)]
+    x = normal(rng, 2, *layers[0].input_params.shape)
+    formats = list(FORMATS.values())[seed // 4 % 4]
+    small = randomised(layers, max_batch_size=1, threads=1).quantize(x, tolerance=None, **formats)
+    expected = check_on_every_isa(small, x, seed)
+    assert_gives(small.copy(memory_budget=smallest_budget(small.copy, training=False)), x, expected)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Seeded random int8 networks give the integer reference's bits, however they are run."""
+"""Random networks, in every mix of formats, give the integer reference's bits, however they are run."""
 
 import functools
 import pickle
@@ -16,6 +16,7 @@ from helpers.integer_checks import (
     integer_draw,
     is_all_int8,
     outputs_of,
+    random_formats,
 )
 from helpers.integer_reference import KINDS, every_map
 from helpers.network_checks import described
@@ -56,10 +57,15 @@ def test_other_budgets_and_batch_sizes(seed, threads):
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])
-def test_a_pickle_a_share_and_an_inner_layer(seed, threads):
+def test_a_file_a_pickle_a_share_and_an_inner_layer(seed, threads, tmp_path):
     case, small, x = integer_draw(seed)
     with described(case):
-        for net in pickle.loads(pickle.dumps(small)), small.share(threads=threads):
+        small.save(tmp_path / "small.timl")
+        for net in (
+            tl.load(tmp_path / "small.timl"),
+            pickle.loads(pickle.dumps(small)),
+            small.share(threads=threads),
+        ):
             assert net.dtype == "int8"
             assert_gives(net, x, expected_outputs(seed))
         net.reset_state()
@@ -83,9 +89,8 @@ def test_a_stream_gives_the_whole_sequences_bits(seed, threads):
     while not (small and is_all_int8(small)):
         layers, stride = random_causal_layers(rng)
         x = normal(rng, 3, stride * 42, 5)
-        small = randomised(
-            [tl.Input(x.shape[1:], name="x"), *layers], max_batch_size=3, threads=threads
-        ).quantize(x, tolerance=None)
+        net = randomised([tl.Input(x.shape[1:], name="x"), *layers], max_batch_size=3, threads=threads)
+        small = net.quantize(x, tolerance=None, **random_formats(net, seed))
     steps, whole = stride * int(rng.choice([2, 3, 7])), small.predict(x)
     stream = small.stream(steps)
     joined = np.concatenate(fed(stream, x, steps), 1)[:, stream.delay :]

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, Protocol
 
 from timlpy._ir import POINT, Sink, Source, View, Window
 from timlpy._layers.weights import Parameter
+from timlpy._numbers.formats import INT64
+from timlpy._numbers.packing import Part
 from timlpy._numbers.tables import Table
 from timlpy._runtime import Isa
 
@@ -47,13 +49,22 @@ class Convolution(NamedTuple):
 
 
 class IntegerWeights(NamedTuple):
-    """One of a layer's weights, with the table that requantises its sums."""
+    """A part of one of a layer's weights, with the table that requantises its sums.
+
+    `factors` is that table without its biases, which the parts that make the same outputs share.
+    """
 
     layer: Any
     key: str
+    part: Part
     input_zero: int
     scalers: Table
+    factors: Table
     has_one_output_scale: bool
+
+    @property
+    def has_long_sums(self) -> bool:
+        return bool(self.layer._quantized.bias_element == INT64)
 
 
 Choice = tuple[str, int, dict[str, Any]]  # an op's kind, shards and arguments

@@ -13,6 +13,9 @@ from timlpy._runtime import ENUMS
 from timlpy._support.checks import Checker
 from timlpy._support.limits import MAX_DIMENSION
 
+_STANDARDISING = Traits(
+    "pixel", "computed", "image", "pointwise", integer=True, takes_clamp=True, standardises=True
+)
 _AFFINE = Traits("channel", "computed", "image", "pointwise", integer=True, takes_clamp=True, is_affine=True)
 
 
@@ -150,7 +153,7 @@ class LayerNorm(Layer, kind="layer_norm"):
 
     __slots__ = ()
     _settings: _Settings
-    _traits = Traits("pixel", "computed", "image", "pointwise", integer=True, standardises=True)
+    _traits = _STANDARDISING
     _weight_specs = _factor_and_shift
     layer_norm_params = params_property()
 
@@ -170,7 +173,7 @@ class GroupNorm(Layer, kind="group_norm"):
 
     __slots__ = ()
     _settings: _Settings
-    _traits = Traits("wider", "computed", "image", "never", integer=True, standardises=True)
+    _traits = _STANDARDISING._replace(reach="wider", stream="never")
     _weight_specs = _factor_and_shift
     group_norm_params = params_property()
 

@@ -40,6 +40,11 @@ def rounding_shift(x: Any, bits: Any) -> Any:
     return (x + (np.left_shift(np.int64(1), bits) >> 1) - ((x < 0) & (np.asarray(bits) > 0))) >> bits
 
 
+def long_multipliers(multiplier: Any) -> Any:
+    """As the rounding of a 64-bit sum takes them: only their 15 highest bits count."""
+    return np.minimum((multiplier + 2**15) >> 16, 2**15 - 1) << 16
+
+
 def requantize(x: Any, factor: Any) -> Any:
     """x * factor, rounded as the kernels do, for the tables of functions."""
     multiplier, shift = multipliers(factor)

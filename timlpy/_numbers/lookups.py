@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from timlpy._numbers.formats import (
     SOFTMAX,
     TANH,
     UINT8,
+    Format,
     Quantization,
     rounded,
     stored_value,
@@ -56,13 +57,52 @@ def requantizing(source: Quantization, target: Quantization) -> Table:
     return Table(TABLE_BYTES, _encoded, (_requantized, source, target), INT8)
 
 
-def bytes_table(target: Quantization) -> Table:
+def bytes_table(target: Quantization, element: Format) -> Table:
     """Quantises unsigned bytes, which the kernel takes for int8 values."""
-    return Table(TABLE_BYTES, _encoded, (_of_bytes, target), INT8)
+    return Table(element.nbytes(len(_INT8)), _of_bytes, (target, element), element)
 
 
-def _of_bytes(target: Quantization) -> NDArray[Any]:
-    return np.array([stored_value(byte, target) for byte in _INT8.astype(UINT8.dtype).tolist()])
+def _of_bytes(target: Quantization, element: Format) -> bytes:
+    values = [stored_value(byte, target, element) for byte in _INT8.astype(UINT8.dtype).tolist()]
+    return element.saturate(values).tobytes()
+
+
+class Bend(NamedTuple):
+    """A function that is x times a factor `above` zero, and else x * slope times the factor `below`."""
+
+    above: float
+    below: float
+    slope: Any = 1  # or an integer for each channel
+
+
+@np.errstate(all="ignore")
+def bend_of(
+    function: str,
+    source: Quantization,
+    target: Quantization,
+    *,
+    alpha: Any = None,
+    clamp: tuple[float, float] | None = None,
+    slopes: tuple[NDArray[Any], Quantization] | None = None,
+) -> Bend | None:
+    """None for any other function. TFLite Micro works out some factors in float32, and others in float64."""
+    before, after = np.float32(source.scale), np.float32(target.scale)
+    if clamp:
+        factor = float(before / after) if clamp == (0, math.inf) else source.scale / target.scale
+        return Bend(factor, factor)
+    if slopes:
+        integers, (scale, zero_point) = slopes
+        return Bend(source.scale / target.scale, source.scale * scale / target.scale, integers - zero_point)
+    if function == "leaky_relu":
+        return Bend(float(before / after), float(before * np.float32(alpha) / after), 1 if alpha > 0 else -1)
+    return Bend(float(before / after), float(before / after), -1) if function == "abs" else None
+
+
+@np.errstate(all="ignore")
+def real_steps(function: str, alpha: Any, steps: Any, source: Quantization, target: Quantization) -> Any:
+    """As between a DEQUANTIZE and a QUANTIZE, without their zero points."""
+    real = _REAL[function]((np.float32(source.scale) * steps.astype(np.float32)).astype(np.float64), alpha)
+    return rounded(np.nan_to_num(real.astype(np.float32) / np.float32(target.scale)))
 
 
 def function_values(
@@ -77,22 +117,12 @@ def function_values(
     """The output for each int8, before it is cut to that range. A PReLU has a row for each slope."""
     steps = _INT8 - source.zero_point
     with np.errstate(all="ignore"):
-        # TFLite Micro works out some factors in float32, and others in float64.
         before, after = np.float32(source.scale), np.float32(target.scale)
-        if clamp:
-            factor = before / after if clamp == (0, math.inf) else source.scale / target.scale
-            low, high = (stored_value(limit, target) - target.zero_point for limit in clamp)
-            values = requantize(steps, factor).clip(low, high)
-        elif slopes:
-            integers, (scale, zero_point) = slopes
-            below = requantize(np.outer(integers - zero_point, steps), source.scale * scale / target.scale)
-            values = np.where(steps >= 0, requantize(steps, source.scale / target.scale), below)
-        elif function == "leaky_relu":
-            slope = before * np.float32(alpha) / after
-            below = requantize(steps if slope > 0 else -steps, slope)
-            values = np.where(steps >= 0, requantize(steps, before / after), below)
-        elif function == "abs":
-            values = requantize(abs(steps), before / after)
+        if bend := bend_of(function, source, target, alpha=alpha, clamp=clamp, slopes=slopes):
+            below = requantize(np.multiply.outer(bend.slope, steps), bend.below)
+            values = np.where(steps >= 0, requantize(steps, bend.above), below)
+            if clamp:
+                values = values.clip(*(stored_value(limit, target) - target.zero_point for limit in clamp))
         elif function == "hard_swish" and before < 128 * after:
             values = _hard_swish(steps, before, after)
         elif (function, target) in (("sigmoid", SOFTMAX), ("tanh", TANH)):
@@ -102,9 +132,8 @@ def function_values(
             values = rounded(
                 np.where(x < 0, np.exp(x, dtype=np.float64).astype(np.float32) - 1, x) * (1 / after)
             )
-        else:  # as between a DEQUANTIZE and a QUANTIZE
-            real = _REAL[function]((before * steps.astype(np.float32)).astype(np.float64), alpha)
-            values = rounded(np.nan_to_num(real.astype(np.float32) / after))
+        else:
+            values = real_steps(function, alpha, steps, source, target)
     return np.asarray(values + target.zero_point)
 
 
@@ -176,15 +205,21 @@ def softmax_table(source: Quantization) -> Table:
     return Table(INT32.nbytes(len(_INT8)), _exponentials, (source.scale,))
 
 
+def distance_factor(scale: float) -> tuple[float, int]:
+    """What gives a distance 26 fraction bits, and the farthest one that counts."""
+    factor = min(scale * 2**26, INT32.high)
+    return factor, (31 << 26) >> max(int(multipliers(factor)[1]), 0)
+
+
 def _exponentials(scale: float) -> bytes:
-    factor, distances = min(scale * 2**26, INT32.high), np.arange(len(_INT8))
-    reached = distances <= (31 << 26) >> max(int(multipliers(factor)[1]), 0)
+    (factor, farthest), distances = distance_factor(scale), np.arange(len(_INT8))
+    reached = distances <= farthest
     values: NDArray[Any] = exp_of_negative(requantize(-distances * reached, factor), 5) * reached
     return values.astype(np.int32).tobytes()
 
 
 def sigmoid_table() -> Table:
-    """For an LSTM's gates."""
+    """For a recurrent layer's gates, and a sigmoid or a tanh of 16-bit values."""
     return Table(4 * 257, _sigmoids, ())
 
 
@@ -196,10 +231,16 @@ def _sigmoids() -> bytes:
 
 
 def norm_table(
-    source: Quantization, target: Quantization, terms: int, alpha: float, beta: float, k: float
+    source: Quantization,
+    target: Quantization,
+    element: Format,
+    terms: int,
+    alpha: float,
+    beta: float,
+    k: float,
 ) -> Table:
     """The factor on an LRN's input, by the sum of squares in its window of so many terms."""
-    points = 32 * max((terms * INT8.steps**2).bit_length() - 4, 2) + 1
+    points = 32 * max((terms * element.steps**2).bit_length() - 4, 2) + 1
     return Table(4 * points, _norm_factors, (points, source.scale, target.scale, alpha, beta, k))
 
 

@@ -194,6 +194,10 @@ class Part(NamedTuple):
         element = self.packing.element
         return storage[element.nbytes(self.start) : element.nbytes(self.start + self.packing.size)]
 
+    def read(self, storage: NDArray[Any], start: int = 0, stop: int | None = None) -> NDArray[Any]:
+        """Some of its own rows, from the whole weight's storage."""
+        return self.packing.unpack(self.within(storage), start, stop)
+
 
 class PartedPacking(NamedTuple):
     """Integer weights whose `parts` are multiplied at different times, so that each is packed by itself."""
@@ -222,7 +226,7 @@ class PartedPacking(NamedTuple):
         stop = self.shape[0] if stop is None else stop
         values = np.empty((stop - start, *self.shape[1:]), storage.dtype)
         for part, own, places in self._among(start, stop):
-            values[places] = part.packing.unpack(part.within(storage), own.start, own.stop)
+            values[places] = part.read(storage, own.start, own.stop)
         return values
 
     def pack(self, values: NDArray[Any], storage: NDArray[Any], start: int = 0) -> None:
@@ -258,18 +262,29 @@ def swap_channels(weights: NDArray[Any], groups: int) -> NDArray[Any]:
     return by_group.reshape(-1, *by_group.shape[2:])
 
 
-def by_taps(weights: NDArray[Any]) -> NDArray[Any]:
-    """A microcontroller's depthwise weights, from PyTorch's order to [tap][output]."""
-    return weights.reshape(len(weights), -1).T
+def by_taps(weights: NDArray[Any], nibbles: bool) -> NDArray[Any]:
+    """A microcontroller's depthwise weights, from PyTorch's order to [tap][output].
+
+    As `nibbles`, the outputs come in eights, of which the first four share bytes with the others.
+    """
+    taps = weights.reshape(len(weights), -1).T
+    if not nibbles:
+        return taps
+    return np.pad(taps, ((0, 0), (0, -len(weights) % 8))).reshape(len(taps), -1, 2, 4).swapaxes(2, 3)
 
 
-def in_blocks(weights: NDArray[Any], groups: int, outputs: int, terms: int) -> NDArray[Any]:
+def in_blocks(
+    weights: NDArray[Any], nibbles: bool, groups: int, outputs: int, terms: tuple[int, ...]
+) -> NDArray[Any]:
     """Its other weights as [group][block of outputs][block of terms][outputs][terms], padded with zeros.
 
-    An output's terms are in the order (tap, input).
+    An output's terms are in the order (tap, input), and `terms` has their order within a block. As `nibbles`,
+    each even output shares bytes with the next.
     """
     rows = (
         weights.reshape(*weights.shape[:2], -1).transpose(0, 2, 1).reshape(groups, len(weights) // groups, -1)
     )
-    rows = np.pad(rows, ((0, 0), (0, -rows.shape[1] % outputs), (0, -rows.shape[2] % terms)))
-    return rows.reshape(groups, -1, outputs, rows.shape[2] // terms, terms).transpose(0, 1, 3, 2, 4)
+    rows = np.pad(rows, ((0, 0), (0, -rows.shape[1] % outputs), (0, -rows.shape[2] % len(terms))))
+    sharing = 2 if nibbles else 1
+    blocks = rows.reshape(groups, -1, outputs // sharing, sharing, rows.shape[2] // len(terms), len(terms))
+    return blocks[..., terms].transpose(0, 1, 4, 2, 5, 3)

@@ -138,7 +138,8 @@ class Predictor:
         for layer, array in zip(self._session.inputs, arrays, strict=True):
             if layer._quantized and array.dtype != layer._quantized.element.dtype:
                 raise TypeError(
-                    f"{layer.name}: with quantized=True, expected int8 samples, found {array.dtype}"
+                    f"{layer.name}: with quantized=True, expected {layer._quantized.element.name} samples, "
+                    f"found {array.dtype}"
                 )
         if not self._session.has_integers and self._session.options.dtype != "int8":
             raise ValueError("predict: quantized=True is for an int8 network; make one with net.quantize(x)")

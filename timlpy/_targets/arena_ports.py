@@ -11,7 +11,7 @@ import numpy as np
 from timlpy._compiler.emit.routes import in_c_order, stored_shape, to_c_order
 from timlpy._compiler.lower.node import Emitter, Node
 from timlpy._compiler.lower.nodes.inputs import Given, Prepare, moves_pixels
-from timlpy._compiler.lower.nodes.integer_pointwise import Lookup
+from timlpy._compiler.lower.nodes.integer_functions import looked_up
 from timlpy._compiler.lower.nodes.moves import Permute
 from timlpy._compiler.lower.ports import Ports, label_weighting
 from timlpy._compiler.request import Request
@@ -89,7 +89,9 @@ class ArenaPorts(Ports):
         assert layer._quantized is not None and layer._quantized.inputs[0] is not None
         nodes = [self._given(layer)]
         if nodes[0].element == UINT8:
-            nodes.append(Lookup(layer, nodes[0], bytes_table(layer._quantized.inputs[0])))
+            nodes.append(
+                looked_up(layer, nodes[0], bytes_table(layer._quantized.inputs[0], _element_of(layer)))
+            )
         nodes[-1].quantization = quantization
         if moves_pixels(layer):
             nodes.append(Prepare(layer, nodes[-1], self.training))

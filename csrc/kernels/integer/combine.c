@@ -1,20 +1,20 @@
-/* int8 sums, products and maxima. The output may be an input. */
+/* Integer sums, products and maxima. The output may be an input. */
 #include "integer.h"
 
 #include "add_in_bulk.h"
 
-INLINE ivec int8_operand(const int8_t *pixel, bool one_channel, dim channel, dim n)
+INLINE ivec integer_operand(bool int16, const void *pixel, bool one_channel, dim channel, dim n)
 {
-    return one_channel ? ivec_splat(*pixel) : ivec_load_int8(pixel + channel, n);
+    return one_channel ? ivec_splat(integer_at(int16, pixel, 0)) : load_integers(int16, pixel, channel, n);
 }
 
 /* With a and b less their zero points, and the three factors of `scalers`:
- *   ADD       clamp(requantize_2(requantize_0(a << 20) + requantize_1(b << 20)))
+ *   ADD       clamp(requantize_2(requantize_0(a << 20) + requantize_1(b << 20))), or in 16 bits with 15 for 20
  *   MULTIPLY  clamp(requantize_2(a * b))
  *   MAXIMUM   clamp(max(a, b)), where all three maps have one scale */
-KERNEL(integer_combine)
+INLINE void combine_integers(bool int16, const timl_integer_combine_op *op, const timl_frame *frame)
 {
-    enum { HEADROOM = 1 << 20 };
+    const int32_t headroom = int16 ? 1 << 15 : 1 << 20;
     const map in = map_of(&op->input, frame), other = map_of(&op->other, frame), out = map_of(&op->output, frame);
     const scalers table = scalers_of(&op->scalers, frame);
     const fixed_point of_input = factor_at(table, 0), of_other = factor_at(table, 1), of_result = factor_at(table, 2);
@@ -23,21 +23,24 @@ KERNEL(integer_combine)
     const bool narrow_input = !op->input.channel_stride, narrow_other = !op->other.channel_stride;
     const dim operation = op->operation;
     for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out)) {
-        const int8_t *first = bytes_of(&in, &s), *second = bytes_of(&other, &s);
-        int8_t *y = bytes_of(&out, &s);
+        const int8_t *first = integers_of(int16, &in, &s), *second = integers_of(int16, &other, &s);
+        int8_t *y = integers_of(int16, &out, &s);
         dim c = s.begin;
-        if (operation == TIML_ADD && !narrow_input && !narrow_other)
+        if (!int16 && operation == TIML_ADD && !narrow_input && !narrow_other)
             c += add_in_bulk(op, table, first + c, second + c, y + c, s.end - c);
         for (; c < s.end; c += VEC_LANES) {
             const dim n = s.end - c;
-            const ivec a = int8_operand(first, narrow_input, c, n) - input_zero,
-                       b = int8_operand(second, narrow_other, c, n) - other_zero;
+            const ivec a = integer_operand(int16, first, narrow_input, c, n) - input_zero,
+                       b = integer_operand(int16, second, narrow_other, c, n) - other_zero;
             const ivec result =
                 operation == TIML_ADD
-                    ? requantize(requantize(a * HEADROOM, &of_input) + requantize(b * HEADROOM, &of_other), &of_result)
-                : operation == TIML_MULTIPLY ? requantize(a * b, &of_result)
-                                             : ivec_max(a, b);
-            ivec_store_int8(y + c, clamp(result, &l), n);
+                    ? requantize(requantize(a * headroom, &of_input) + requantize(b * headroom, &of_other), &of_result)
+                : operation == TIML_MULTIPLY
+                    ? (int16 ? requantize_saturating(a * b, &of_result) : requantize(a * b, &of_result))
+                    : ivec_max(a, b);
+            store_integers(int16, y, c, clamp(result, &l), n);
         }
     }
 }
+
+KERNEL(integer_combine) { IN_ITS_WIDTH(&op->output, combine_integers, op, frame); }

@@ -6,23 +6,26 @@ INLINE bool is_integer(const timl_view *view) { return view->element == TIML_INT
 INLINE ivec read_integers(const timl_view *view, const void *start, dim at, dim n)
 {
     const dim step = view->channel_stride;
-    if (view->element == TIML_INT16) return ivec_load_int16((const int16_t *)start + at, n);
-    if (step == 1) return ivec_load_int8((const int8_t *)start + at, n);
-    int8_t lanes[VEC_LANES] = {0};
-    for (dim lane = 0; lane < min(n, VEC_LANES); lane++) lanes[lane] = ((const int8_t *)start)[at + lane * step];
-    return ivec_load_int8(lanes, VEC_LANES);
+    const bool int16 = view->element == TIML_INT16;
+    if (VEC_LANES == 1 || step == 1) return load_integers(int16, start, at, n);
+    int32_t lanes[VEC_LANES] = {0};
+    for (dim lane = 0; lane < min(n, VEC_LANES); lane++) lanes[lane] = integer_at(int16, start, at + lane * step);
+    return ivec_load(lanes);
 }
 
-static void copy_bytes(const int8_t *from, dim from_step, int8_t *to, dim to_step, dim count)
+static void copy_integers(bool int16, const void *from, dim from_step, void *to, dim to_step, dim count)
 {
     keep_this_call();
     if (from_step == 1 && to_step == 1)
-        memcpy(to, from, (size_t)count);
+        memcpy(to, from, (size_t)count << int16);
+    else if (int16)
+        for (dim i = 0; i < count; i++) set_integer(true, to, i * to_step, integer_at(true, from, i * from_step));
     else
-        for (dim i = 0; i < count; i++) to[i * to_step] = from[i * from_step];
+        for (dim i = 0; i < count; i++) set_integer(false, to, i * to_step, integer_at(false, from, i * from_step));
 }
 
-/* An absent input stands for `value`. Only int8 maps, and the floats made from them, may have gaps between channels. */
+/* An absent input stands for `value`. Only integer maps, and the floats made from them, may have gaps between channels.
+ */
 KERNEL(convert)
 {
     const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
@@ -34,9 +37,10 @@ KERNEL(convert)
         const dim from = offset_in(&in, s.sample, s.row, s.col) + s.begin * from_step;
         const dim to = offset_in(&out, s.sample, s.row, s.col) + s.begin * to_step, count = s.end - s.begin;
         if (from_integers && is_integer(&op->output)) {
-            assert(op->input.element == TIML_INT8 && !wide);
-            copy_bytes((const int8_t *)in.values.data + from, from_step, (int8_t *)out.values.data + to, to_step,
-                       count);
+            const dim size = is_int16(&op->output) ? 2 : 1;
+            assert(op->input.element == op->output.element);
+            copy_integers(size == 2, (const char *)in.values.data + from * size, from_step,
+                          (char *)out.values.data + to * size, to_step, count);
             continue;
         }
         for (dim c = 0; c < count; c += VEC_LANES) {

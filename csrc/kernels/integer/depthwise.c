@@ -5,7 +5,7 @@
  *
  * Each staged word holds a value, and above it those of the taps over it in the window's column, as far as they fit.
  * One dot product then takes up to four taps: a 3x3 window is three products. */
-#include "integer.h"
+#include "nibbles.h"
 
 #include "kernels/conv/sweep.h"
 
@@ -192,7 +192,7 @@ KERNEL(integer_depthwise)
         .op = op, .in = map_of(&op->input, frame), .out = map_of(&op->output, frame), .pitch = most->pitch};
     t.sweep = within_band(sweep_of(&op->window, &t.out, false, 0), frame);
     t.scalers = scalers_of(&op->scalers, frame);
-    t.stored = address(&op->weights, frame);
+    t.stored = as_bytes(&op->weights, scratch(&op->unpacked, frame), frame);
     t.weight_pitch = round_up(t.pitch, VEC_LANES);
     t.staged = scratch(&op->staged, frame);
     t.weights = scratch(&op->packed, frame);

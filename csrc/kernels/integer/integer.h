@@ -61,6 +61,13 @@ INLINE ivec requantize(ivec x, const fixed_point *f)
     return ivec_add(high, f->half + (high >> 31 & f->rounds)) >> f->right;
 }
 
+/* The same for a factor that may be large: a result far beyond any output's limits stays there. */
+INLINE ivec requantize_saturating(ivec x, const fixed_point *f)
+{
+    const ivec far = ivec_splat(INT32_MAX - UINT16_MAX) >> f->left;
+    return requantize(ivec_clamp(x, -far, far), f);
+}
+
 /* What ends an op: the output's zero point and its limits. */
 typedef struct {
     ivec zero, low, high;
@@ -69,6 +76,11 @@ typedef struct {
 INLINE limits limits_of(dim zero, dim low, dim high)
 {
     return (limits){ivec_splat((int32_t)zero), ivec_splat((int32_t)low), ivec_splat((int32_t)high)};
+}
+
+INLINE limits widest_limits(bool int16, dim zero)
+{
+    return int16 ? limits_of(zero, INT16_MIN, INT16_MAX) : limits_of(zero, INT8_MIN, INT8_MAX);
 }
 
 INLINE ivec clamp(ivec x, const limits *l) { return ivec_clamp(ivec_add(x, l->zero), l->low, l->high); }
@@ -179,6 +191,49 @@ INLINE void ivec_store_int16(int16_t *p, ivec v, dim n)
         for (dim lane = 0; lane < VEC_LANES; lane++) p[lane] = (int16_t)lanes[lane];
     else
         for (dim lane = 0; lane < n; lane++) p[lane] = (int16_t)lanes[lane];
+}
+
+/* An exported file has no code for a format that its layers lack. */
+INLINE bool is_int16(const timl_view *view) { return TIML_HAS_INT16 && view->element == TIML_INT16; }
+INLINE bool is_int4(const timl_view *weights) { return TIML_HAS_INT4 && weights->element == TIML_INT4; }
+
+/* Calls a kernel's body with a constant that says whether the view has 16 bits. */
+#define IN_ITS_WIDTH(view, body, ...) (is_int16(view) ? body(true, __VA_ARGS__) : body(false, __VA_ARGS__))
+
+INLINE void *integers_at(bool int16, const map *m, dim sample, dim row, dim col)
+{
+    return (char *)m->values.data + offset_in(m, sample, row, col) * (int16 ? 2 : 1);
+}
+
+INLINE void *integers_of(bool int16, const map *m, const span *s)
+{
+    return integers_at(int16, m, s->sample, s->row, s->col);
+}
+
+INLINE int32_t integer_at(bool int16, const void *p, dim at)
+{
+    return int16 ? ((const int16_t *)p)[at] : ((const int8_t *)p)[at];
+}
+
+INLINE void set_integer(bool int16, void *p, dim at, int32_t value)
+{
+    if (int16)
+        ((int16_t *)p)[at] = (int16_t)value;
+    else
+        ((int8_t *)p)[at] = (int8_t)value;
+}
+
+INLINE ivec load_integers(bool int16, const void *p, dim at, dim n)
+{
+    return int16 ? ivec_load_int16((const int16_t *)p + at, n) : ivec_load_int8((const int8_t *)p + at, n);
+}
+
+INLINE void store_integers(bool int16, void *p, dim at, ivec v, dim n)
+{
+    if (int16)
+        ivec_store_int16((int16_t *)p + at, v, n);
+    else
+        ivec_store_int8((int8_t *)p + at, v, n);
 }
 
 /* round(x / scale) + zero_point, within [-most - 1, most]. Halves round away from zero, and NaN is the zero point. */

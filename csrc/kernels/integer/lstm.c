@@ -1,4 +1,4 @@
-/* One step of an int8 LSTM, after its products. `input` and `recurrent` hold the int16 parts of the gates i, f, g, o
+/* One step of an integer LSTM, after its products. `input` and `recurrent` hold the int16 parts of the gates i, f, g, o
  * (no i with CIFG), with 12 fraction bits; the gates' values have 15. The int16 `cell` is updated in place:
  *
  *   cell = clip(requantize_0(f * cell) + requantize_1(i * activation(g)))
@@ -6,37 +6,9 @@
  *
  * With ReLU, g and its activation have a scale of their own, and end at `candidate_high`; the cell's ends at
  * `cell_high`. */
-#include "integer.h"
+#include "sigmoid.h"
 
 INLINE ivec as_int16(ivec x) { return ivec_clamp(x, ivec_splat(INT16_MIN), ivec_splat(INT16_MAX)); }
-
-/* table[i] = 65536 * sigmoid(i / 24), between which `place`, with `bits` fraction bits, lies. The result has as many
- * more. */
-INLINE ivec along_sigmoid(const int32_t *table, ivec place, int bits)
-{
-    enum { LAST = 255 };
-    const ivec index = ivec_min(place >> bits, ivec_splat(LAST));
-    int32_t indices[VEC_LANES], lower[VEC_LANES], upper[VEC_LANES];
-    ivec_store(indices, index);
-    for (int lane = 0; lane < VEC_LANES; lane++) {
-        lower[lane] = table[indices[lane]];
-        upper[lane] = table[indices[lane] + 1];
-    }
-    return (ivec_load(lower) << bits) + (place & ivec_splat((1 << bits) - 1)) * (ivec_load(upper) - ivec_load(lower));
-}
-
-/* These two take three times their argument, with 12 fraction bits. */
-static ivec sigmoid_of(const int32_t *table, ivec x)
-{
-    const ivec upper = ivec_min(along_sigmoid(table, ivec_max(x, -x), 9), ivec_splat(INT16_MAX << 10));
-    return (ivec_select(x < 0, (1 << 25) - 1 - upper, upper) + (1 << 9)) >> 10;
-}
-
-static ivec tanh_of(const int32_t *table, ivec x)
-{
-    const ivec size = along_sigmoid(table, ivec_max(x, -x), 8) - (1 << 23);
-    return (ivec_select(x < 0, -size - 1, size) + (1 << 7)) >> 8;
-}
 
 /* `x` is to be shifted left by `shift` to have 12 fraction bits. */
 INLINE ivec activated(const timl_integer_lstm_cell_op *op, const int32_t *table, ivec x, dim shift, dim high)
@@ -79,7 +51,8 @@ KERNEL(integer_lstm_cell)
     const scalers products = scalers_of(&op->scalers, frame);
     const fixed_point of_kept = factor_at(products, 0), of_fresh = factor_at(products, 1),
                       of_output = factor_at(products, 2);
-    const limits l = limits_of(op->output_zero, INT8_MIN, INT8_MAX);
+    const bool int16 = is_int16(&op->output);
+    const limits l = widest_limits(int16, op->output_zero);
     const ivec clip = ivec_splat((int32_t)op->clip);
     const dim forget = op->cifg ? 0 : 1;
     assert(op->cell_shift > -16 && op->cell_shift < 14 && op->table.channels >= 257);
@@ -100,7 +73,7 @@ KERNEL(integer_lstm_cell)
                        o = gate_value(&g, table, forget + 2, forget + 1, c, cell);
             ivec_store_int16(stored + c, cell, g.n);
             const ivec output = requantize(o * activated(op, table, cell, op->cell_shift, op->cell_high), &of_output);
-            ivec_store_int8(bytes_at(&out, s.sample, 0, 0) + c, clamp(output, &l), g.n);
+            store_integers(int16, integers_at(int16, &out, s.sample, 0, 0), c, clamp(output, &l), g.n);
         }
     }
 }

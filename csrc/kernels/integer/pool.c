@@ -1,24 +1,27 @@
-/* int8 pooling. */
+/* Integer pooling. */
 #include "integer.h"
 
 /* Halves round away from zero. Up to 2^23, the float quotient's whole part is exact. */
-INLINE ivec divided(ivec sum, dim count)
+INLINE ivec divided(bool int16, ivec sum, dim count)
 {
     const ivec negative = sum < 0, size = ivec_select(negative, -sum, sum) + (int32_t)(count / 2);
-    const ivec quotient =
-        VEC_LANES == 1 || count > 1 << 15 ? size / (int32_t)count : ivec_from(vec_from(size) / (float)count);
+    const ivec quotient = VEC_LANES == 1 || count > (int16 ? 1 << 7 : 1 << 15)
+                              ? size / (int32_t)count
+                              : ivec_from(vec_from(size) / (float)count);
     return ivec_select(negative, -quotient, quotient);
 }
 
-/* The maximum, or the rounded mean of the int8 values, in which counted padding is the zero point.
- * With `scalers`, a mean is clamp(requantize(bias + sum)) instead. */
-KERNEL(integer_pool)
+/* The maximum, or the rounded mean of the values, in which counted padding is the zero point.
+ * With `scalers`, a mean is clamp(requantize(bias + sum)) instead. Each value of a very large mean first loses
+ * `dropped_bits`, so that the sum fits. */
+INLINE void pool_integers(bool int16, const timl_integer_pool_op *op, const timl_frame *frame)
 {
     const timl_window w = op->window;
     const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
     const scalers table = scalers_of(&op->scalers, frame);
     const limits l = limits_of(op->output_zero, op->low, op->high);
     const bool mean = op->mean;
+    const int dropped = int16 ? (int)op->dropped_bits : 0;
     for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out)) {
         const dim top = s.row * w.row_stride - w.top, left = s.col * w.col_stride - w.left;
         const range rows = within(top, w.rows, in.rows), cols = within(left, w.cols, in.cols);
@@ -26,19 +29,22 @@ KERNEL(integer_pool)
         const dim counted =
             op->count_padding ? min(w.rows, in.rows + w.bottom - top) * min(w.cols, in.cols + w.right - left) : inside;
         for (dim c = s.begin; c < s.end; c += VEC_LANES) {
-            ivec result = ivec_splat(mean ? (int32_t)((counted - inside) * op->input_zero) : INT8_MIN);
+            ivec result = ivec_splat(mean ? (int32_t)((counted - inside) * op->input_zero) : INT16_MIN);
             for (dim row = rows.begin; row < rows.end; row++)
                 for (dim col = cols.begin; col < cols.end; col++) {
-                    const ivec x = ivec_load_int8(bytes_at(&in, s.sample, row, col) + c, s.end - c);
-                    result = mean ? ivec_add(result, x) : ivec_max(result, x);
+                    const ivec x = load_integers(int16, integers_at(int16, &in, s.sample, row, col), c, s.end - c);
+                    result =
+                        mean ? ivec_add(result, (x + ivec_splat(1 << dropped >> 1)) >> dropped) : ivec_max(result, x);
                 }
             if (table.first) {
                 const fixed_point f = factor_at(table, 0);
                 result = requantize(ivec_add(result, ivec_splat(*scaler_row(table, BIAS_ROW, 0))), &f);
             } else if (mean) {
-                result = divided(result, counted);
+                result = divided(int16, result, counted) * ivec_splat(1 << dropped);
             }
-            ivec_store_int8(bytes_at(&out, s.sample, s.row, s.col) + c, clamp(result, &l), s.end - c);
+            store_integers(int16, integers_of(int16, &out, &s), c, clamp(result, &l), s.end - c);
         }
     }
 }
+
+KERNEL(integer_pool) { IN_ITS_WIDTH(&op->output, pool_integers, op, frame); }

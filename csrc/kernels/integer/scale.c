@@ -1,8 +1,9 @@
-/* An int8 scale and shift for each channel. The output may be the input. */
-#include "integer.h"
+/* An integer scale and shift for each channel. The output may be the input. */
+#include "long_sums.h"
 
-/* y[c] = clamp(requantize(bias[c] + weight[c] * x[c])). With `biases`, each pixel has its own. */
-KERNEL(integer_scale)
+/* y[c] = clamp(requantize(bias[c] + weight[c] * x[c])). With `biases`, each pixel has its own.
+ * In 16 bits it rounds as a convolution does. */
+INLINE void scale_integers(bool int16, const timl_integer_scale_op *op, const timl_frame *frame)
 {
     const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
     const scalers table = scalers_of(&op->scalers, frame);
@@ -13,9 +14,14 @@ KERNEL(integer_scale)
         for (dim c = s.begin; c < s.end; c += VEC_LANES) {
             const int32_t *bias = biases + s.row * op->biases.row_stride + s.col * op->biases.col_stride + c;
             const fixed_point f = factors_at(table, c);
-            const ivec weighted_input =
-                ivec_load_int8(bytes_of(&in, &s) + c, s.end - c) * ivec_load(scaler_row(table, WEIGHT_ROW, c));
+            const ivec x = load_integers(int16, integers_of(int16, &in, &s), c, s.end - c);
+            const ivec weighted_input = (ivec)((uvec)x * (uvec)ivec_load(scaler_row(table, WEIGHT_ROW, c)));
             const ivec sum = ivec_add(ivec_load(bias), weighted_input);
-            ivec_store_int8(bytes_of(&out, &s) + c, clamp(requantize(sum, &f), &l), s.end - c);
+            int64_t totals[VEC_LANES] = {0};
+            add_to_totals(totals, sum);
+            const ivec y = int16 ? requantize_totals(totals, table, c, true) : requantize(sum, &f);
+            store_integers(int16, integers_of(int16, &out, &s), c, clamp(y, &l), s.end - c);
         }
 }
+
+KERNEL(integer_scale) { IN_ITS_WIDTH(&op->output, scale_integers, op, frame); }

@@ -14,7 +14,7 @@ static void replace_integers(const timl_warm_up_op *op, char *start, dim at, con
     keep_this_call();
     for (dim c = 0; c < op->output.channels; c++)
         if (op->output.element == TIML_INT16)
-            ((int16_t *)(void *)start)[at + c] = (int16_t)op->value;
+            ((int16_t *)(void *)start)[at + c] = model ? ((int16_t *)(void *)start)[*model + c] : (int16_t)op->value;
         else
             ((int8_t *)start)[at + c] = model ? ((int8_t *)start)[*model + c] : (int8_t)op->value;
 }

@@ -1,5 +1,5 @@
 /* Reads the caller's array where it lies, in any format: pad, crop, mirror, then (x - mean) * scale.
- * An int8 output is the quantised raw value. */
+ * An integer output is the quantised raw value. */
 #include "kernels/integer/integer.h"
 #include "kernels/training/random.h"
 #include "lent.h"
@@ -23,7 +23,8 @@ static constant constant_of(const timl_view *view, const timl_frame *frame, cons
 typedef struct {
     values output;
     dim start;                              /* in the output */
-    const timl_quantization *quantization; /* NULL unless that is int8 */
+    const timl_quantization *quantization; /* NULL unless that has integers */
+    bool int16;
     dim cols, channels;
     const char *raw; /* the raw row */
     const timl_format *format;
@@ -42,7 +43,11 @@ static void copy_stretch(const stretch_of_row *s)
     const dim col_step = s->direction * s->format->col_stride, channel_step = s->format->channel_stride;
     const int8_t *from = (const int8_t *)s->raw + s->col * s->format->col_stride;
     int8_t *to = (int8_t *)s->output.data + s->start;
-    if (s->channels == 3 && col_step == 1)
+    if (s->int16)
+        for (dim col = 0; col < s->cols; col++)
+            for (dim c = 0; c < s->channels; c++)
+                memcpy((int16_t *)s->output.data + s->start + col * s->channels + c, from + col * col_step + c * channel_step, sizeof(int16_t));
+    else if (s->channels == 3 && col_step == 1)
         gather_bytes(from, 1, channel_step, s->cols, 3, to);
     else
         gather_bytes(from, col_step, channel_step, s->cols, s->channels, to);
@@ -102,7 +107,7 @@ static void convert_stretch(const stretch_of_row *s, const constant *mean, const
             if (along_cols) transpose(planes, cols, to, channels, channels, cols);
             if (s->quantization)
                 EACH_VECTOR(0, cols * channels)
-                    ivec_store_int8((int8_t *)s->output.data + start + c, quantized(vec_load_n(piece + c, n), s->quantization, INT8_MAX), n);
+                    store_integers(s->int16, s->output.data, start + c, quantized(vec_load_n(piece + c, n), s->quantization, s->int16 ? INT16_MAX : INT8_MAX), n);
             else if (s->output.half)
                 EACH_VECTOR(0, cols * channels) store(s->output, start + c, vec_load_n(piece + c, n), n);
         }
@@ -113,7 +118,7 @@ static void convert_border(stretch_of_row s, dim first_col, dim cols, const cons
 {
     static const float zero = 0;
     static const timl_format everywhere = {.element = TIML_FLOAT32, .element_size = sizeof zero};
-    s = (stretch_of_row){s.output, s.start + first_col * s.channels, s.quantization, cols, s.channels, (const char *)&zero, &everywhere, 0, 0, 1};
+    s = (stretch_of_row){s.output, s.start + first_col * s.channels, s.quantization, s.int16, cols, s.channels, (const char *)&zero, &everywhere, 0, 0, 1};
     if (cols > 0) convert_stretch(&s, mean->row_stride ? &(constant){&zero, 0, 0, 0} : mean, scale);
 }
 
@@ -123,7 +128,7 @@ INLINE bool keeps_its_pixels(const timl_input_op *op, const map *out)
            !(op->border.top || op->border.left || op->border.bottom || op->border.right);
 }
 
-/* A sample that lies just as its int8 map does needs one pass, with no pieces. */
+/* A sample that lies just as its integer map does needs one pass, with no pieces. */
 static bool quantize_in_order(const timl_input_op *op, const timl_frame *frame, const lent *array, const map *out)
 {
     const timl_format *f = &array->format;
@@ -131,13 +136,16 @@ static bool quantize_in_order(const timl_input_op *op, const timl_frame *frame, 
     const bool is_dense = (out->channels == 1 || f->channel_stride == size) && (out->cols == 1 || f->col_stride == size * out->channels) &&
                           (out->rows == 1 || f->row_stride == size * out->channels * out->cols);
     const bool are_floats = f->element == TIML_FLOAT32 && !f->swapped && ((uintptr_t)array->data | (uintptr_t)f->sample_stride) % sizeof(float) == 0;
-    if (!is_dense || !keeps_its_pixels(op, out) || frame->end_row || !(frame->run->quantized ? f->element == TIML_INT8 : are_floats)) return false;
+    if (!is_dense || !keeps_its_pixels(op, out) || frame->end_row || !(frame->run->quantized ? f->element == op->output.element : are_floats)) return false;
     const range part = shard_of(count, frame);
+    const bool int16 = is_int16(&op->output);
     for (dim sample = 0; sample < frame->samples; sample++) {
         const void *from = lent_pixel(array, frame, sample, 0, 0);
-        int8_t *to = bytes_at(out, sample, 0, 0);
+        int8_t *to = integers_at(int16, out, sample, 0, 0);
         if (frame->run->quantized)
-            memcpy(to + part.begin, (const int8_t *)from + part.begin, (size_t)length(part));
+            memcpy(to + part.begin * size, (const int8_t *)from + part.begin * size, (size_t)(length(part) * size));
+        else if (int16)
+            EACH_VECTOR(part.begin, part.end) store_integers(true, to, c, quantized(vec_load_n((const float *)from + c, n), &op->quantization, INT16_MAX), n);
         else
             EACH_VECTOR(part.begin, part.end) ivec_store_int8(to + c, quantized(vec_load_n((const float *)from + c, n), &op->quantization, INT8_MAX), n);
     }
@@ -154,7 +162,8 @@ KERNEL(input)
         array.format.channel_stride = given.col_stride;
     }
     const map out = map_of(&op->output, frame);
-    const timl_quantization *quantization = op->output.element == TIML_INT8 ? &op->quantization : NULL;
+    const bool int16 = is_int16(&op->output);
+    const timl_quantization *quantization = int16 || op->output.element == TIML_INT8 ? &op->quantization : NULL;
     if (quantization && quantize_in_order(op, frame, &array, &out)) return;
     const float mean_number = (float)op->mean, scale_number = (float)op->scale;
     const constant mean = constant_of(&op->means, frame, &mean_number), scale = constant_of(&op->scales, frame, &scale_number);
@@ -177,14 +186,14 @@ KERNEL(input)
         const dim row = top + index % out.rows;
         const range raw_cols = {max(left, 0), min(left + out.cols, op->raw.cols)};
         const stretch_of_row whole = {.output = out.values, .start = offset_in(&out, sample, index % out.rows, 0),
-                                      .quantization = quantization, .channels = out.channels};
+                                      .quantization = quantization, .int16 = int16, .channels = out.channels};
         if (row < 0 || row >= op->raw.rows || length(raw_cols) <= 0) {
             convert_border(whole, 0, out.cols, &mean, &scale);
             continue;
         }
         const dim before = mirrored ? left + out.cols - raw_cols.end : raw_cols.begin - left, end = before + length(raw_cols);
         const stretch_of_row inside = {out.values, whole.start + before * out.channels,
-                                       quantization, count * length(raw_cols), out.channels,
+                                       quantization, int16, count * length(raw_cols), out.channels,
                                        lent_pixel(&array, frame, sample, row, 0), &array.format,
                                        row, mirrored ? raw_cols.end - 1 : raw_cols.begin, mirrored ? -1 : 1};
         convert_border(whole, 0, before, &mean, &scale);

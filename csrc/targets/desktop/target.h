@@ -6,6 +6,9 @@
 #include <assert.h>
 #include <math.h>
 
+#define TIML_HAS_INT16 1
+#define TIML_HAS_INT4 1
+
 /* Before the prototype of a function that several kernels' files call. */
 #define SHARED
 

@@ -1,4 +1,4 @@
-/* The sums of int8 products, by the DSP instructions, which multiply two pairs of 16-bit halves. */
+/* The sums of integer products, by the DSP instructions, which multiply two pairs of 16-bit halves. */
 #pragma once
 
 #include "targets/microcontroller/products.h"
@@ -92,37 +92,54 @@ INLINE void prepare_two(const product_job *job, const int8_t *lines)
     }
 }
 
-/* Two pixels by two outputs at a time. The second pixel's sums are RUN_CHANNELS later. */
-NOINLINE void sum_two(const product_job *job, const int8_t *lines, const int8_t *weights, dim count, uint32_t *sums)
+#define HIGH_NIBBLES UINT32_C(0xf0f0f0f0)
+
+/* The next four weights of two outputs, `step` bytes of int8 before those that follow. A nibble becomes the top of its
+ * byte, so sums of nibbles are 16 times too large. */
+#define TAKE_WEIGHTS(nibbles, w0, w1, from, step) \
+    do { \
+        if (nibbles) { \
+            (w1) = word_from(from); \
+            (from) += (step) / 2; \
+            (w0) = (w1) << 4 & HIGH_NIBBLES; \
+            (w1) &= HIGH_NIBBLES; \
+        } else { \
+            LDRD(w0, w1, from, step); \
+        } \
+    } while (0)
+
+ALWAYS_INLINE uint32_t true_sum(bool nibbles, uint32_t sum) { return nibbles ? (uint32_t)((int32_t)sum >> 4) : sum; }
+
+/* Two pixels by two outputs. The second pixel's sums are `apart` later. Int8 terms come from `prepare_two`.
+ * 16-bit ones are in order at `x` and `y`, so the middle two of each four weights have changed places. */
+ALWAYS_INLINE void sum_square(bool int16, bool nibbles, const int8_t *x, const int8_t *y, const int8_t *w, dim terms,
+                              uint32_t *sums, dim apart)
 {
-    keep_this_call();
-    const int8_t *start = job->widened, *end = start + 4 * job->terms;
-    (void)lines;
-    for (dim c = 0; c < count; c += 2, sums += 2) {
-        const int8_t *x = start, *w = weights + (c & ~3) * job->terms + (c & 3) * BLOCK_TERMS;
-        uint32_t first0 = 0, first1 = 0, second0 = 0, second1 = 0, w0, w1, a, b, by;
-        do {
-            LDRD(w0, w1, w, 16);
-            LDRD(a, b, x, 8);
-            by = sxtb16(w0);
+    const int8_t *end = x + terms * (int16 ? 2 : 4);
+    uint32_t first0 = 0, first1 = 0, second0 = 0, second1 = 0, w0, w1, a, b, by;
+    do {
+        TAKE_WEIGHTS(nibbles, w0, w1, w, 16);
+        UNROLL for (int odd = 0; odd < 2; odd++) {
+            if (int16) {
+                a = word_from(x);
+                b = word_from(y);
+                x += 4;
+                y += 4;
+            } else {
+                LDRD(a, b, x, 8);
+            }
+            by = odd ? sxtb16_ror8(w0) : sxtb16(w0);
             first0 = smlad(first0, a, by);
             second0 = smlad(second0, b, by);
-            by = sxtb16(w1);
+            by = odd ? sxtb16_ror8(w1) : sxtb16(w1);
             first1 = smlad(first1, a, by);
             second1 = smlad(second1, b, by);
-            LDRD(a, b, x, 8);
-            by = sxtb16_ror8(w0);
-            first0 = smlad(first0, a, by);
-            second0 = smlad(second0, b, by);
-            by = sxtb16_ror8(w1);
-            first1 = smlad(first1, a, by);
-            second1 = smlad(second1, b, by);
-        } while (x != end);
-        sums[0] = first0;
-        sums[1] = first1;
-        sums[RUN_CHANNELS] = second0;
-        sums[RUN_CHANNELS + 1] = second1;
-    }
+        }
+    } while (x != end);
+    sums[0] = true_sum(nibbles, first0);
+    sums[1] = true_sum(nibbles, first1);
+    sums[apart] = true_sum(nibbles, second0);
+    sums[apart + 1] = true_sum(nibbles, second1);
 }
 
 INLINE uint32_t plus_four_products(uint32_t sum, uint32_t even, uint32_t odd, uint32_t weights)
@@ -130,34 +147,71 @@ INLINE uint32_t plus_four_products(uint32_t sum, uint32_t even, uint32_t odd, ui
     return smlad(smlad(sum, even, sxtb16(weights)), odd, sxtb16_ror8(weights));
 }
 
-NOINLINE void sum_one(const int8_t *line, dim terms, const int8_t *weights, dim count, uint32_t *sums)
+/* One pixel by a block of outputs. */
+ALWAYS_INLINE void sum_block(bool int16, bool nibbles, const int8_t *x, const int8_t *w, dim terms, uint32_t *sums)
 {
-    keep_this_call();
-    for (const int8_t *end = line + terms; count > 0; count -= BLOCK_OUTPUTS, sums += BLOCK_OUTPUTS) {
-        uint32_t sum0 = 0, sum1 = 0, sum2 = 0, sum3 = 0, w0, w1;
-        for (const int8_t *x = line; x != end; x += 4) {
-            const uint32_t word = word_from(x), even = sxtb16(word), odd = sxtb16_ror8(word);
-            LDRD(w0, w1, weights, 8);
-            sum0 = plus_four_products(sum0, even, odd, w0);
-            sum1 = plus_four_products(sum1, even, odd, w1);
-            LDRD(w0, w1, weights, 8);
-            sum2 = plus_four_products(sum2, even, odd, w0);
-            sum3 = plus_four_products(sum3, even, odd, w1);
-        }
-        sums[0] = sum0;
-        sums[1] = sum1;
-        sums[2] = sum2;
-        sums[3] = sum3;
+    const dim size = int16 ? 2 : 1;
+    uint32_t sum0 = 0, sum1 = 0, sum2 = 0, sum3 = 0, w0, w1;
+    for (const int8_t *end = x + terms * size; x != end; x += 4 * size) {
+        const uint32_t word = word_from(x);
+        const uint32_t even = int16 ? word : sxtb16(word), odd = int16 ? word_from(x + 4) : sxtb16_ror8(word);
+        TAKE_WEIGHTS(nibbles, w0, w1, w, 8);
+        sum0 = plus_four_products(sum0, even, odd, w0);
+        sum1 = plus_four_products(sum1, even, odd, w1);
+        TAKE_WEIGHTS(nibbles, w0, w1, w, 8);
+        sum2 = plus_four_products(sum2, even, odd, w0);
+        sum3 = plus_four_products(sum3, even, odd, w1);
+    }
+    sums[0] = true_sum(nibbles, sum0);
+    sums[1] = true_sum(nibbles, sum1);
+    sums[2] = true_sum(nibbles, sum2);
+    sums[3] = true_sum(nibbles, sum3);
+}
+
+ALWAYS_INLINE void sum_two_pixels(bool nibbles, const product_job *job, const int8_t *lines, const int8_t *weights,
+                                  dim count, uint32_t *sums)
+{
+    const int8_t *x = job->widened;
+    const dim terms = job->terms;
+    (void)lines;
+    for (dim c = 0; c < count; c += 2) {
+        const int8_t *w = weights + (((c & ~3) * terms + (c & 3) * BLOCK_TERMS) >> nibbles);
+        sum_square(false, nibbles, x, NULL, w, terms, sums + c, RUN_CHANNELS);
     }
 }
 
-INLINE void sum_four(const depthwise_job *job, const int8_t *x, const int8_t *weights, uint32_t *sums)
+ALWAYS_INLINE void sum_one_pixel(bool nibbles, const int8_t *line, dim terms, const int8_t *weights, dim count,
+                                 uint32_t *sums)
 {
+    for (dim c = 0; c < count; c += BLOCK_OUTPUTS)
+        sum_block(false, nibbles, line, weights + (c * terms >> nibbles), terms, sums + c);
+}
+
+ALWAYS_INLINE void sum_two_int16(bool nibbles, const int8_t *a, const int8_t *b, const int8_t *weights, dim terms,
+                                 int32_t *sums)
+{
+    for (dim c = 0; c < BLOCK_OUTPUTS; c += 2)
+        sum_square(true, nibbles, a, b, weights + (c * BLOCK_TERMS >> nibbles), terms, (uint32_t *)sums + c,
+                   BLOCK_OUTPUTS);
+}
+
+ALWAYS_INLINE void sum_one_int16(bool nibbles, const int8_t *line, const int8_t *weights, dim terms, int32_t *sums)
+{
+    sum_block(true, nibbles, line, weights, terms, (uint32_t *)sums);
+}
+
+INLINE void sum_four(bool nibbles, const depthwise_job *job, const int8_t *x, const int8_t *weights, dim first,
+                     uint32_t *sums)
+{
+    const int shift = first & 4 ? 0 : 4;
+    x += first;
+    weights += weight_offset(nibbles, first);
     const uint32_t minus_zero = (uint16_t)-job->input_zero * UINT32_C(0x10001);
     uint32_t sum0 = 0, sum1 = 0, sum2 = 0, sum3 = 0, input, weight;
     for (const int8_t *tap = (const int8_t *)job->taps; tap != (const int8_t *)job->end;) {
         LDRD(input, weight, tap, sizeof(tap_offsets));
-        const uint32_t terms = word_from(x + input), w = word_from(weights + weight);
+        const uint32_t terms = word_from(x + input), stored = word_from(weights + weight);
+        const uint32_t w = nibbles ? stored << shift & HIGH_NIBBLES : stored;
         const uint32_t even = sxtab16(minus_zero, terms), by_even = sxtb16(w);
         sum0 = smlabb(sum0, even, by_even);
         sum2 = smlatt(sum2, even, by_even);
@@ -165,8 +219,8 @@ INLINE void sum_four(const depthwise_job *job, const int8_t *x, const int8_t *we
         sum1 = smlabb(sum1, odd, by_odd);
         sum3 = smlatt(sum3, odd, by_odd);
     }
-    sums[0] = sum0;
-    sums[1] = sum1;
-    sums[2] = sum2;
-    sums[3] = sum3;
+    sums[first] = true_sum(nibbles, sum0);
+    sums[first + 1] = true_sum(nibbles, sum1);
+    sums[first + 2] = true_sum(nibbles, sum2);
+    sums[first + 3] = true_sum(nibbles, sum3);
 }

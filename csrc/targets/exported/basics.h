@@ -9,6 +9,12 @@
 #include <stddef.h>
 #include <string.h>
 
+/* An exported file says first which of these formats its layers have. */
+#ifndef TIML_HAS_INT16
+#define TIML_HAS_INT16 1
+#define TIML_HAS_INT4 1
+#endif
+
 /* All kernels are in one file, and none of their names leaves it. */
 #define SHARED static MAYBE_UNUSED
 

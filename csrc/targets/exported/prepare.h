@@ -37,6 +37,10 @@ INLINE void prepare_sample(const timl_prepare_op *op, const timl_frame *frame, d
                         (int8_t)(inside ? ((const int8_t *)x)[from + c] : op->padding);
                     continue;
                 }
+                if (TIML_HAS_INT16 && op->output.element == TIML_INT16) {
+                    ((int16_t *)out.values.data)[to + c] = inside ? ((const int16_t *)x)[from + c] : 0;
+                    continue;
+                }
                 const float value = !inside                      ? 0
                                     : raw->element == TIML_UINT8 ? (float)((const uint8_t *)x)[from + c]
                                                                  : ((const float *)x)[from + c];

@@ -1,4 +1,4 @@
-/* The int8 blocks for Helium. */
+/* The integer blocks for Helium. */
 #pragma once
 
 #include "lanes.h"
@@ -22,27 +22,56 @@ INLINE int8x16_t take_bytes(const int8_t **from)
     return bytes;
 }
 
+/* A nibble becomes the top of its byte, so sums of nibbles are 16 times too large. */
+ALWAYS_INLINE void sum_pixels(bool nibbles, const product_job *job, const int8_t *weights, const int8_t *line,
+                              dim count, int32_t *sums)
+{
+    const dim blocks = job->terms / BLOCK_TERMS, step = job->line_step;
+    const int8x16_t high = vdupq_n_s8(-16);
+    for (; count > 0; count--, line += step, sums += BLOCK_OUTPUTS) {
+        const int8_t *x = line, *w = weights;
+        int32_t totals[BLOCK_OUTPUTS] = {0};
+        dim left = blocks;
+        do {
+            const int8x16_t terms = take_bytes(&x);
+            UNROLL for (int o = 0; o < BLOCK_OUTPUTS; o += 2) {
+                const int8x16_t bytes = take_bytes(&w);
+                totals[o] = vmladavaq_s8(totals[o], terms, nibbles ? vshlq_n_s8(bytes, 4) : bytes);
+                totals[o + 1] = vmladavaq_s8(totals[o + 1], terms, nibbles ? vandq_s8(bytes, high) : take_bytes(&w));
+            }
+        } while (--left);
+        UNROLL for (int o = 0; o < BLOCK_OUTPUTS; o++) sums[o] = nibbles ? totals[o] >> 4 : totals[o];
+    }
+}
+
 /* sums[pixel][output], for four outputs. It is apart so that its loops have all the registers. */
 NOINLINE void sum_block(const product_job *job, const int8_t *weights, const int8_t *line, dim count, int32_t *sums)
 {
     keep_this_call();
-    const dim blocks = job->terms / BLOCK_TERMS, step = job->line_step;
-    for (; count > 0; count--, line += step, sums += BLOCK_OUTPUTS) {
-        const int8_t *x = line, *w = weights;
-        int32_t sum0 = 0, sum1 = 0, sum2 = 0, sum3 = 0;
-        dim left = blocks;
-        do {
-            const int8x16_t terms = take_bytes(&x);
-            sum0 = vmladavaq_s8(sum0, terms, take_bytes(&w));
-            sum1 = vmladavaq_s8(sum1, terms, take_bytes(&w));
-            sum2 = vmladavaq_s8(sum2, terms, take_bytes(&w));
-            sum3 = vmladavaq_s8(sum3, terms, take_bytes(&w));
-        } while (--left);
-        sums[0] = sum0;
-        sums[1] = sum1;
-        sums[2] = sum2;
-        sums[3] = sum3;
-    }
+    WITH_ITS_WEIGHTS(job, sum_pixels, job, weights, line, count, sums);
+}
+
+ALWAYS_INLINE void sum_one_int16(bool nibbles, const int16_t *x, const int8_t *w, dim terms, int32_t *sums)
+{
+    int32_t totals[BLOCK_OUTPUTS] = {0};
+    for (const int16_t *end = x + terms; x != end; x += BLOCK_TERMS, w += BLOCK_OUTPUTS * BLOCK_TERMS >> nibbles)
+        UNROLL for (int first = 0; first < BLOCK_TERMS; first += 8) {
+            const int16x8_t eight = vldrhq_s16(x + first);
+            UNROLL for (int o = 0; o < BLOCK_OUTPUTS; o++) {
+                int16x8_t by = vldrbq_s16(w + (o >> nibbles) * BLOCK_TERMS + first);
+                if (nibbles) by = o % 2 ? vshrq_n_s16(by, 4) : vshrq_n_s16(vshlq_n_s16(by, 12), 12);
+                totals[o] = vmladavaq_s16(totals[o], eight, by);
+            }
+        }
+    UNROLL for (int o = 0; o < BLOCK_OUTPUTS; o++) sums[o] = totals[o];
+}
+
+NOINLINE void sum_int16(const product_job *job, const int8_t *line, dim pixels, const int8_t *weights, dim terms,
+                        int32_t *sums)
+{
+    keep_this_call();
+    for (; pixels > 0; pixels--, line += job->line_step, sums += BLOCK_OUTPUTS)
+        WITH_ITS_WEIGHTS(job, sum_one_int16, (const int16_t *)(const void *)line, weights, terms, sums);
 }
 
 NOINLINE void gemm(const product_job *job, const int8_t *lines, dim count, int8_t *output)
@@ -54,7 +83,7 @@ NOINLINE void gemm(const product_job *job, const int8_t *lines, dim count, int8_
     for (dim first = 0; first < count; first += HELD_PIXELS)
         for (dim c = 0; c < job->outputs; c += BLOCK_OUTPUTS) {
             const dim pixels = min(count - first, HELD_PIXELS), n = job->outputs - c;
-            sum_block(job, job->weights + c * job->terms, lines + first * job->line_step, pixels, sums);
+            sum_block(job, weights_from(job, c), lines + first * job->line_step, pixels, sums);
             if (job->wide) {
                 requantize_to_int16(r, c, min(n, BLOCK_OUTPUTS), (const uint32_t *)sums, output);
                 continue;
@@ -70,15 +99,23 @@ NOINLINE void gemm(const product_job *job, const int8_t *lines, dim count, int8_
         }
 }
 
-NOINLINE void sum_taps(const depthwise_job *given, const int8_t *x, const int8_t *weights, dim count, uint32_t *sums)
+/* Eight channels' weights, from a word of nibbles. */
+INLINE int16x8_t eight_nibbles(const int8_t *word)
 {
-    keep_this_call();
+    const uint16x8_t lanes = vidupq_n_u16(0, 1);
+    const int16x8_t shifts = vsubq_s16(vdupq_n_s16(12), vreinterpretq_s16_u16(vandq_u16(lanes, vdupq_n_u16(4))));
+    return vshrq_n_s16(vshlq_s16(vldrbq_gather_offset_s16(word, vandq_u16(lanes, vdupq_n_u16(3))), shifts), 12);
+}
+
+ALWAYS_INLINE void sum_taps_of(bool nibbles, const depthwise_job *given, const int8_t *x, const int8_t *weights,
+                               dim count, uint32_t *sums)
+{
     const depthwise_job job = *given;
-    for (; count >= 8; count -= 8, x += 8, weights += 8, sums += 8) {
+    for (; count >= 8; count -= 8, x += 8, weights += 8 >> nibbles, sums += 8) {
         int32x4_t even = vdupq_n_s32(0), odd = even;
         for (const tap_offsets *tap = job.taps; tap != job.end; tap++) {
             const int16x8_t terms = vsubq_n_s16(vldrbq_s16(x + tap->input), (int16_t)job.input_zero);
-            const int16x8_t by = vldrbq_s16(weights + tap->weight);
+            const int16x8_t by = nibbles ? eight_nibbles(weights + tap->weight) : vldrbq_s16(weights + tap->weight);
             even = vaddq_s32(even, vmullbq_int_s16(terms, by));
             odd = vaddq_s32(odd, vmulltq_int_s16(terms, by));
         }
@@ -86,7 +123,13 @@ NOINLINE void sum_taps(const depthwise_job *given, const int8_t *x, const int8_t
         vstrwq_scatter_shifted_offset_s32((int32_t *)sums, places, even);
         vstrwq_scatter_shifted_offset_s32((int32_t *)sums + 1, places, odd);
     }
-    for (; count > 0; count--) sum_channels(&job, x++, weights++, 1, sums++);
+    for (dim c = 0; c < count; c++) sum_channels(false, nibbles, &job, x, weights, c, 1, sums);
+}
+
+NOINLINE void sum_taps(const depthwise_job *job, const int8_t *x, const int8_t *weights, dim count, uint32_t *sums)
+{
+    keep_this_call();
+    WITH_ITS_WEIGHTS(job, sum_taps_of, job, x, weights, count, sums);
 }
 
 NOINLINE void requantize_run(const requantization *given, dim first, dim count, const uint32_t *sums, int8_t *y)

@@ -1,7 +1,7 @@
 /* Float convolution for microcontrollers, with no scratch. A Linear layer is a 1x1 one.
  *
  * The weight of output o, tap t and a group's input i is at o * output_step + t * tap_step + i. */
-#include "windows.h"
+#include "kernels/windows/inside.h"
 
 enum { OUTPUTS_AT_ONCE = 4 };
 

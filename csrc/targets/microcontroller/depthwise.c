@@ -1,5 +1,5 @@
 /* Float convolution in which each output has one input of its own, with no scratch. */
-#include "windows.h"
+#include "kernels/windows/inside.h"
 
 KERNEL(direct_depthwise)
 {

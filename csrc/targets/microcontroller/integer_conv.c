@@ -1,11 +1,11 @@
-/* int8 convolution for microcontrollers, which a Linear layer and an LSTM's products are too:
+/* Integer convolution for microcontrollers, which a Linear layer and a recurrent one's products are too:
  *
  *   y[pixel][o] = clamp(requantize(bias[o] + sum over terms k of x[pixel][k] * weights[o][k]))
  *
  * A window's terms are gathered into a line, a few pixels at a time. A 1x1 kernel may read its pixels where they lie.
  * The input's zero point is in the bias, and is the padding. */
 #include "bytes.h"
-#include "int8.h"
+#include "int16.h"
 
 /* In one comparison. */
 INLINE bool is_within(dim index, dim size) { return (uint32_t)index < (uint32_t)size; }
@@ -17,13 +17,13 @@ NOINLINE void im2col(const timl_direct_integer_conv_op *op, const int8_t *from, 
     keep_this_call();
     const timl_view *in = &op->input;
     const timl_window *w = &op->window;
-    const dim left = col * w->col_stride - w->left;
+    const dim size = is_int16(in) ? 2 : 1, left = col * w->col_stride - w->left;
     const bool is_one_run = w->col_dilation == 1 && in->col_stride == inputs && left >= 0 && left + w->cols <= in->cols;
-    const dim runs = is_one_run ? 1 : w->cols, count = is_one_run ? w->cols * inputs : inputs;
+    const dim runs = is_one_run ? 1 : w->cols, count = (is_one_run ? w->cols * inputs : inputs) * size;
     for (dim i = 0, y = row * w->row_stride - w->top; i < w->rows; i++, y += w->row_dilation)
         for (dim j = 0, x = left; j < runs; j++, x += w->col_dilation, line += count)
             if (is_within(y, in->rows) && is_within(x, in->cols))
-                move_bytes(line, from + (y * in->row_stride + x * in->col_stride), count);
+                move_bytes(line, from + (y * in->row_stride + x * in->col_stride) * size, count);
             else
                 fill_bytes(line, op->input_zero, count);
 }
@@ -34,38 +34,44 @@ KERNEL(direct_integer_conv)
     const dim inputs = in->channels / op->groups, outputs = out->channels / op->groups;
     const dim terms = round_up(op->window.rows * op->window.cols * inputs, BLOCK_TERMS);
     const dim size = out->element == TIML_INT16 ? 2 : 1, padded = round_up(outputs, BLOCK_OUTPUTS);
+    const dim term_size = is_int16(in) ? 2 : 1;
     int8_t *lines = start_of(op->im2col, frame);
     assert(lines || terms == inputs);
     product_job job = {start_of(op->weights, frame),
                        terms,
                        outputs,
-                       lines ? terms : in->col_stride * op->window.col_stride,
+                       (lines ? terms : in->col_stride * op->window.col_stride) * term_size,
                        out->col_stride * size,
-                       size == 2,
+                       size > term_size,
+                       op->nibbles,
                        {start_of(op->biases, frame), start_of(op->multipliers, frame), start_of(op->shifts, frame),
                         !op->same_factors, op->output_zero, op->low, op->high},
                        start_of(op->widened, frame)};
     /* A run of pixels goes on into the next row if that lies in step. */
     const bool in_step = out->row_stride == out->cols * out->col_stride &&
-                         (lines || in->row_stride * op->window.row_stride == out->cols * job.line_step);
+                         (lines || in->row_stride * op->window.row_stride * term_size == out->cols * job.line_step);
     const range rows = band_of(out->rows, frame);
     for (dim group = 0; group < op->groups; group++) {
         for (dim sample = 0; sample < frame->samples; sample++) {
-            const int8_t *x = (const int8_t *)address(in, frame) + sample * in->sample_stride + group * inputs;
+            const int8_t *x =
+                (const int8_t *)address(in, frame) + (sample * in->sample_stride + group * inputs) * term_size;
             int8_t *y = (int8_t *)address(out, frame) + (sample * out->sample_stride + group * outputs) * size;
             for (dim first = rows.begin * out->cols, count; first < rows.end * out->cols; first += count) {
                 const dim row = first / out->cols, col = first % out->cols;
                 count = job.wide ? 1 : (in_step ? rows.end : row + 1) * out->cols - first;
                 if (lines) count = min(count, op->pixels);
                 for (dim i = first; lines && i < first + count; i++)
-                    im2col(op, x, inputs, i / out->cols, i % out->cols, lines + (i - first) * terms);
-                const dim corner = row * op->window.row_stride * in->row_stride + col * job.line_step;
-                gemm(&job, lines ? lines : x + corner, count,
-                     y + (row * out->row_stride + col * out->col_stride) * size);
+                    im2col(op, x, inputs, i / out->cols, i % out->cols, lines + (i - first) * job.line_step);
+                const dim corner = row * op->window.row_stride * in->row_stride * term_size + col * job.line_step;
+                int8_t *to = y + (row * out->row_stride + col * out->col_stride) * size;
+                if (is_int16(in))
+                    gemm_int16(&job, lines ? lines : x + corner, count, to, op->long_sums);
+                else
+                    gemm(&job, lines ? lines : x + corner, count, to);
             }
         }
-        job.weights += padded * terms;
-        job.requantization.biases += padded;
+        job.weights = weights_from(&job, padded);
+        job.requantization.biases += padded * term_size;
         job.requantization.multipliers += padded * job.requantization.step;
         job.requantization.shifts += padded * job.requantization.step;
     }

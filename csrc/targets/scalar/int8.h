@@ -21,6 +21,28 @@ NOINLINE void requantize_run(const requantization *r, dim first, dim count, cons
     for (to = y; (low > INT8_MIN || high < INT8_MAX) && to != end; to++) *to = (int8_t)ivec_clamp(*to, low, high);
 }
 
+NOINLINE void sum_two(const product_job *job, const int8_t *lines, const int8_t *weights, dim count, uint32_t *sums)
+{
+    keep_this_call();
+    WITH_ITS_WEIGHTS(job, sum_two_pixels, job, lines, weights, count, sums);
+}
+
+NOINLINE void sum_one(const product_job *job, const int8_t *line, const int8_t *weights, dim count, uint32_t *sums)
+{
+    keep_this_call();
+    WITH_ITS_WEIGHTS(job, sum_one_pixel, line, job->terms, weights, count, sums);
+}
+
+NOINLINE void sum_int16(const product_job *job, const int8_t *line, dim pixels, const int8_t *weights, dim terms,
+                        int32_t *sums)
+{
+    keep_this_call();
+    if (pixels == 2)
+        WITH_ITS_WEIGHTS(job, sum_two_int16, line, line + job->line_step, weights, terms, sums);
+    else
+        WITH_ITS_WEIGHTS(job, sum_one_int16, line, weights, terms, sums);
+}
+
 NOINLINE void gemm(const product_job *job, const int8_t *lines, dim count, int8_t *output)
 {
     const requantization *r = &job->requantization;
@@ -32,10 +54,10 @@ NOINLINE void gemm(const product_job *job, const int8_t *lines, dim count, int8_
         for (dim c = 0; c < job->outputs; c += RUN_CHANNELS) {
             const dim run = min(job->outputs - c, RUN_CHANNELS);
             if (i + 1 < count) {
-                sum_two(job, line, job->weights + c * job->terms, run, sums);
+                sum_two(job, line, weights_from(job, c), run, sums);
                 requantize_run(r, c, run, sums + RUN_CHANNELS, y + job->output_step + c);
             } else {
-                sum_one(line, job->terms, job->weights + c * job->terms, run, sums);
+                sum_one(job, line, weights_from(job, c), run, sums);
             }
             if (job->wide)
                 requantize_to_int16(r, c, run, sums, y);
@@ -45,10 +67,17 @@ NOINLINE void gemm(const product_job *job, const int8_t *lines, dim count, int8_
     }
 }
 
+INLINE void sum_taps_of(bool nibbles, const depthwise_job *job, const int8_t *x, const int8_t *weights, dim count,
+                        uint32_t *sums)
+{
+    dim c = 0;
+    for (; c + 4 <= count; c += 4) sum_four(nibbles, job, x, weights, c, sums);
+    for (; c < count; c++) sum_channels(false, nibbles, job, x, weights, c, 1, sums);
+}
+
 NOINLINE void sum_taps(const depthwise_job *given, const int8_t *x, const int8_t *weights, dim count, uint32_t *sums)
 {
     keep_this_call();
     const depthwise_job job = *given;
-    for (; count >= 4; count -= 4, x += 4, weights += 4, sums += 4) sum_four(&job, x, weights, sums);
-    for (; count > 0; count--) sum_channels(&job, x++, weights++, 1, sums++);
+    WITH_ITS_WEIGHTS(&job, sum_taps_of, &job, x, weights, count, sums);
 }

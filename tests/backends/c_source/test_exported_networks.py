@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 from helpers.compare import assert_close, assert_small, tensor_errors, update_errors
+from helpers.draws import normal, randomised
 from helpers.exported import Program
+from helpers.integer_checks import FORMATS, random_formats
 from helpers.network_checks import UPDATE_TOLERANCE, described, inference_draw, noisy_draw
 from helpers.random_networks import each_array, seeds
 from helpers.reference import by_name
@@ -54,9 +56,9 @@ def predictions(program, net, x):
 def check_integers(small, x, program):
     rng = np.random.default_rng(0)
     raw = {name: array[: small.max_batch_size] for name, array in by_name(x, small.inputs).items()}
-    raw |= {
-        name: rng.integers(-128, 128, raw[name].shape, np.int8) for name in raw if small[name].quantization
-    }
+    for name in (name for name in raw if small[name].quantization):
+        kind = np.iinfo(small[name].precision[1])
+        raw[name] = rng.integers(kind.min, kind.max + 1, raw[name].shape, kind.dtype)
     expected = by_name(small.predict(raw, quantized=True), small.outputs)
     for name, actual in predictions(program, small, raw).items():
         assert actual.dtype == expected[name].dtype
@@ -85,6 +87,43 @@ def test_int8_inference(seed, target, machine, tmp_path):
         check_integers(small, x, exported(small, tmp_path, machine, seed, target=target))
 
 
+@builds(8)
+@pytest.mark.parametrize("turn", [2, 3, 5])
+def test_16_bit_maps_and_4_bit_weights(seed, target, machine, turn, tmp_path):
+    case, x, _ = inference_draw(seed + 10 * turn, "float32", bool(seed % 4))
+    with described(case):
+        net = case.build()
+        small = net.quantize(x, tolerance=None, **random_formats(net, 7 * seed + turn))
+        check_integers(small, x, exported(small, tmp_path, machine, seed, target=target))
+
+
+@pytest.mark.parametrize(("target", "machine"), [("portable", "sanitized"), *BUILDS])
+@pytest.mark.parametrize("formats", FORMATS)
+def test_every_integer_product(target, machine, formats, tmp_path):
+    """Long sums, ragged blocks, each kind of group, and the layers that are made of several products."""
+    layers = [
+        tl.Input((3, 20, 15), padding=1, mean=[1, 2, 3]),
+        tl.Conv(35, 3, stride=2),
+        tl.Conv(35, 3, groups=35, padding=1),
+        tl.Nonlinear("hard_swish"),
+        tl.Conv(10, 3, padding=1),
+        tl.GroupNorm(2),
+        tl.ConvTranspose(6, (3, 2), stride=(2, 3), groups=2, padding=(1, 0)),
+        tl.Conv(6, 17, groups=6, padding=1),
+        tl.Conv(12, 1, groups=6),
+        tl.Reshape((4, -1)),
+        tl.LayerNorm(),
+        tl.GRU(9, sequence=True, reset_after=False),
+        tl.LSTM(5, sequence=True),
+        tl.GRU(6),
+        tl.Linear(7),
+        tl.Softmax(log=True),
+    ]
+    x = normal(np.random.default_rng(0), 2, 3, 20, 15)
+    small = randomised(layers, max_batch_size=2).quantize(x, tolerance=None, **FORMATS[formats])
+    check_integers(small, x, exported(small, tmp_path, machine, len(formats), target=target))
+
+
 @builds(6)
 def test_any_mix_of_int8_and_float_layers(seed, target, machine, tmp_path):
     case, x, _ = inference_draw(seed + 20, "float32", bool(seed % 2))
@@ -99,7 +138,7 @@ def test_any_mix_of_int8_and_float_layers(seed, target, machine, tmp_path):
 def test_bands(seed, target, machine, tmp_path):
     net, x = tall_network(seed)
     if seed % 3:
-        small = net.quantize(x, tolerance=None)
+        small = net.quantize(x, tolerance=None, **random_formats(net, seed))
         check_integers(small, x, exported(small, tmp_path, machine, 1, target=target))
         return
     expected = by_name(net.predict(x), net.outputs)

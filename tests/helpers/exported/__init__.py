@@ -15,7 +15,9 @@ from examples.device import board
 HERE = Path(__file__).parent
 WARNINGS = ["-std=c11", "-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Werror"]
 SANITIZERS = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-TYPES = {"float": np.float32, "int8_t": np.int8, "uint8_t": np.uint8, "int32_t": np.int32}
+TYPES = {"float": np.float32} | {
+    f"{name}_t": np.dtype(name).type for name in ("int8", "uint8", "int16", "int32")
+}
 INPUT, TARGET, RUN, OUTPUT, TRAIN, RESET, INIT, LEARNED, RESTORE, STACK = range(10)
 
 

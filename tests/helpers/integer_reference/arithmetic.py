@@ -55,6 +55,13 @@ def rescale(x, factor):
     return apply(x, *split(factor))
 
 
+def rescale_long(x, factor):
+    """That of a 64-bit sum, which takes 15 bits of the multiplier and rounds once."""
+    multiplier, exponent = split(factor)
+    divisor = 2 ** np.maximum(15 - exponent, 1)
+    return (x * np.minimum((multiplier + 2**15) // 2**16, 2**15 - 1) + divisor // 2) // divisor
+
+
 def _fixed(value, fraction_bits=31):
     return round(value * 2**fraction_bits)
 
@@ -101,12 +108,14 @@ def _between_sigmoids(size, bits, beyond):
 
 def _tripled(x, fraction_bits):
     """3 * x with 12 fraction bits."""
+    if fraction_bits is None:
+        return x
     spare = fraction_bits - 12
     return 3 * x * 2**-spare if spare <= 0 else (3 * x + 2 ** (spare - 1)) // 2**spare
 
 
 def sigmoid(x, fraction_bits=12):
-    """Of an int16, with 15 fraction bits."""
+    """Of an int16, with 15 fraction bits. Without `fraction_bits`, x is `_tripled` already."""
     x = _tripled(x, fraction_bits)
     y = _between_sigmoids(np.abs(x), 9, 0x7FFF * 2**10)
     return np.where(x >= 0, y + 2**9, 2**25 - y + 2**9 - 1) // 2**10

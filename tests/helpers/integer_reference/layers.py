@@ -1,11 +1,13 @@
-"""Each function gives an int8 layer's integers from those of its inputs, before they are cut to 8 bits."""
+"""Each function gives a layer's integers from those of its inputs, before they are cut to its format."""
 
 import dataclasses
 import functools
 import math
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, special
+
+from timlpy._numbers.curves import softmax_curves
 
 from .. import reference
 from ..reference.layers import Windows, as_images, from_images
@@ -21,8 +23,11 @@ from .arithmetic import (
     reciprocal,
     rescale,
     saturate,
+    sigmoid,
     split,
+    tanh,
 )
+from .gru import gru
 from .lstm import lstm
 
 
@@ -49,7 +54,10 @@ def requantize(q, source, target):
 
 
 def _from_sums(call, sums, scales):
-    return rescale(sums, call.inputs[0][0] * scales.astype(np.float64) / call.output[0]) + call.output[1]
+    return (
+        call.rescale_sums(sums, call.inputs[0][0] * scales.astype(np.float64) / call.output[0])
+        + call.output[1]
+    )
 
 
 @on_images
@@ -67,6 +75,9 @@ def input_(call, x):
 @on_images
 def conv(call, x):
     weights = {key: call.weights[key] for key in ("weight", "bias") if key in call.weights}
+    if call.layer._kind == "conv_transpose":  # it stores its weights as a Conv does
+        by_group = np.split(weights["weight"], call.arguments["groups"])
+        weights["weight"] = np.concatenate([each.swapaxes(0, 1) for each in by_group])
     sums = in_float64(call, x - call.inputs[0][1], weights=weights).astype(np.int64)
     return _from_sums(call, sums, per_channel(call.weights["weight_scale"]))
 
@@ -94,22 +105,22 @@ def _joining(pair):
         (joined, *others), numbers = lined_up(xs), call.inputs[0]
         for count, (x, source) in enumerate(zip(others, call.inputs[1:], strict=True), 2):
             target = call.inner.get(f"first {count}", call.output)
-            steps = pair(joined - numbers[1], x - source[1], numbers[0], source[0], target[0])
-            joined, numbers = saturate(steps + target[1]), target
+            steps = pair(joined - numbers[1], x - source[1], numbers[0], source[0], target[0], call.bits)
+            joined, numbers = saturate(steps + target[1], call.bits), target
         return joined
 
     return join
 
 
 @_joining
-def add(a, b, a_scale, b_scale, target):
-    common = 2 * max(a_scale, b_scale)
-    total = rescale(a * 2**20, a_scale / common) + rescale(b * 2**20, b_scale / common)
-    return rescale(total, common / (2**20 * target))
+def add(a, b, a_scale, b_scale, target, bits):
+    common, room = 2 * max(a_scale, b_scale), 2**20 if bits == 8 else 2**15
+    total = rescale(a * room, a_scale / common) + rescale(b * room, b_scale / common)
+    return rescale(total, common / (room * target))
 
 
 @_joining
-def multiply(a, b, a_scale, b_scale, target):
+def multiply(a, b, a_scale, b_scale, target, _):
     return rescale(a * b, a_scale * b_scale / target)
 
 
@@ -135,7 +146,7 @@ def _ratio(call, factor=1):
 
 def clip(call, x, low=None, high=None):
     low, high = call.arguments.get("low", low), call.arguments.get("high", high)
-    ends = quantize([-np.inf if low is None else low, np.inf if high is None else high], call.output)
+    ends = call.quantize([-np.inf if low is None else low, np.inf if high is None else high])
     ratio = _ratio(call) if (low, high) == (0, None) else call.inputs[0][0] / call.output[0]
     return np.clip(rescale(x - call.inputs[0][1], ratio) + call.output[1], *ends)
 
@@ -155,14 +166,47 @@ def nonlinear(call, x):
         unit = float(np.abs(slopes).max() / np.float32(127))
         below = rescale(steps * quantize(slopes, (unit, 0)), source[0] * unit / target[0])
         return np.where(steps < 0, below + target[1], requantize(x, source, target))
+    if function == "abs":
+        return rescale(abs(steps), _ratio(call)) + target[1]
+    if call.bits == 16 and function in ("sigmoid", "tanh") and source[0] * 3 * 2**12 <= 2**15:
+        bits = min(max(math.floor(math.log2(32767 / (source[0] * 3 * 2**12))), 0), 31)
+        tripled = (x * int(source[0] * 3 * 2**12 * 2**bits) + 2**bits // 2) // 2**bits
+        return (tanh if function == "tanh" else sigmoid)(tripled, None)
     call.is_table = True
     with np.errstate(all="ignore"):
         real = np.nan_to_num(in_float64(call, dequantize(x, source)), posinf=1e30, neginf=-1e30)
-    return quantize(real.clip(-1e30, 1e30), target)
+    return call.quantize(real.clip(-1e30, 1e30))
+
+
+def _along_curve(curve, places):
+    """The tables' own values are held to the functions elsewhere, and to TFLite Micro's."""
+    points = np.frombuffer(softmax_curves().contents(), np.int16).reshape(2, -1).astype(np.int64)
+    index, rest = np.divmod(places, 128)
+    below, above = (points[curve, index + step] for step in (0, 1))
+    return below + ((above - below) * rest + 64) // 128
+
+
+def _int16_softmax(call, x):
+    below = rescale(x - x.max(1, keepdims=True), call.inputs[0][0] / (10 / 65535))
+    powers = _along_curve(0, np.maximum(below + 65535, 0))
+    total = powers.sum(1, keepdims=True)
+    bits = np.frexp(total)[1].astype(np.int64) - 1
+    share = _along_curve(1, np.minimum(divide(total * 2**16, 2**bits) - 2**16, 65535))
+    return divide(powers * share, 2**bits)
 
 
 @on_images
 def softmax(call, x):
+    if call.arguments["log"]:
+        call.is_table = True
+        logits = x * call.inputs[0][0]
+        real = special.log_softmax(logits, axis=1)
+        # As in TFLite Micro, an int8 that is far below the largest counts for nothing.
+        farthest = 31 * 2**26 // 2 ** max(int(split(min(call.inputs[0][0] * 2**26, 2**31 - 1))[1]), 0)
+        is_lost = (x.max(1, keepdims=True) - x > farthest) & (call.bits == 8)
+        return call.quantize(np.where(is_lost, -np.inf, real))
+    if call.bits == 16:
+        return _int16_softmax(call, x)
     multiplier, exponent = split(min(call.inputs[0][0] * 2**26, 2**31 - 1))
     below = x.max(1, keepdims=True) - x
     counts = below <= 31 * 2**26 // 2 ** max(exponent, 0)
@@ -194,6 +238,34 @@ def norm(call, x):
     return divide((x - source[1]) * between, 2**20) + target[1]
 
 
+def _standardised(values, bits, eps):
+    """One group's integers, with 14 fraction bits. Python's own integers hold any sum."""
+    one, count = 2 ** (23 - bits), values.size
+    total = int(values.sum())
+    whole = int(math.copysign(abs(total) // count, total))
+    fraction = int(math.copysign(abs(total - whole * count) * one // count, total))
+    variance = max(int(((values - whole) ** 2).sum()) * one**2 // count - fraction**2, 0) + eps
+    root_bits = (variance.bit_length() + 1) // 2
+    multiplier = 2**47 // (2 * math.isqrt(variance * 2**32 // 4**root_bits) + 1)
+    return apply((values - whole) * one - fraction, multiplier, np.int64(15 - root_bits)).clip(
+        -(2**23), 2**23
+    )
+
+
+@on_images
+def normalize(call, x):
+    eps = round(min(max(call.arguments["eps"] * 4 ** (23 - call.bits) / call.inputs[0][0] ** 2, 1), 2**60))
+    eps -= eps % 2 ** max(eps.bit_length() - 30, 0)
+    if groups := call.arguments.get("groups"):
+        z = np.apply_along_axis(_standardised, 2, x.reshape(len(x), groups, -1), call.bits, eps).reshape(
+            x.shape
+        )
+    else:
+        z = np.apply_along_axis(_standardised, 1, x, call.bits, eps)
+    weight, bias, scales = (per_channel(call.weights[key]) for key in ("weight", "bias", "weight_scale"))
+    return rescale(z * weight + bias, 2**-14 * scales.astype(np.float64) / call.output[0]) + call.output[1]
+
+
 def _linear_taps(options, axis, inputs):
     """`resize_matrix` in 1024ths. In the modes that TFLite has, the step is what is rounded."""
     real = resize_matrix(options | {"coordinates": options["coordinates"] or "half_pixel"}, axis, inputs)
@@ -222,7 +294,7 @@ def resize(call, batch):
 
 
 def pad(call, x):
-    return in_float64(call, x, value=quantize(call.arguments["value"], call.output)).astype(np.int64)
+    return in_float64(call, x, value=call.quantize(call.arguments["value"])).astype(np.int64)
 
 
 def moved(call, *xs):
@@ -230,12 +302,13 @@ def moved(call, *xs):
 
 
 def final_state(call, _):
-    return quantize(call.sources[0].final["output"], call.output)
+    return call.quantize(call.sources[0].final["output"])
 
 
 KINDS = {
     **dict.fromkeys(("reshape", "transpose", "slice", "concat", "maximum", "dropout"), moved),
-    **{"add": add, "multiply": multiply, "batch_norm": scale},
+    **{"add": add, "multiply": multiply, "batch_norm": scale, "conv_transpose": conv},
+    **dict.fromkeys(("layer_norm", "group_norm"), normalize),
     **{
         function.__name__.rstrip("_"): function
         for function in (
@@ -251,6 +324,7 @@ KINDS = {
             resize,
             pad,
             lstm,
+            gru,
             final_state,
         )
     },

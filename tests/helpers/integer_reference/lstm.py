@@ -1,4 +1,4 @@
-"""The int8 LSTM. Gates are int16, with 12 fraction bits before their activation and 15 after."""
+"""The integer LSTM. Gates are int16, with 12 fraction bits before their activation and 15 after."""
 
 import math
 
@@ -7,11 +7,11 @@ import numpy as np
 from .arithmetic import dequantize, quantize, rescale, saturate, sigmoid, tanh
 
 
-def _product(call, key, x, source, targets, bias=0):
+def product(call, key, x, source, targets, bias=0):
     """`targets` has a scale for each equal part of the rows."""
     weights = call.weights[key]
     factors = source[0] * call.weights[f"{key}_scale"].astype(np.float64)
-    return rescale(
+    return call.rescale_sums(
         (x - source[1]) @ weights.T + bias, factors / np.repeat(targets, len(weights) // len(targets))
     )
 
@@ -22,8 +22,8 @@ def _step(call, x, h, c):
     cell, hidden = inner["cell"], inner.get("hidden", call.output)
     squash = {"tanh": tanh, "sigmoid": sigmoid}.get(options["activation"])
     scales = [inner["candidate"][0] if gate == "g" and not squash else 2**-12 for gate in gates]
-    sums = saturate(_product(call, "weight_ih", x, call.inputs[0], scales, weights["bias"]), 16)
-    sums = saturate(sums + saturate(_product(call, "weight_hh", h, call.output, scales), 16), 16)
+    sums = saturate(product(call, "weight_ih", x, call.inputs[0], scales, weights["bias"]), 16)
+    sums = saturate(sums + saturate(product(call, "weight_hh", h, call.output, scales), 16), 16)
     sums = dict(zip(gates, np.split(sums, len(gates), axis=1), strict=True))
 
     def gate(name, c):
@@ -52,11 +52,11 @@ def _step(call, x, h, c):
         c = np.clip(c, -limit, limit)
     c = saturate(c, 16)
     shown, shown_scale = activated(c, cell[0])
-    h = saturate(rescale(gate("o", c) * shown, 2**-15 * shown_scale / hidden[0]) + hidden[1])
+    h = saturate(rescale(gate("o", c) * shown, 2**-15 * shown_scale / hidden[0]) + hidden[1], call.bits)
     if options["projection"]:
-        h = _product(call, "weight_projection", h, hidden, [call.output[0]], weights["bias_projection"])
+        h = product(call, "weight_projection", h, hidden, [call.output[0]], weights["bias_projection"])
         limit = options["projection_clip"] or np.inf
-        h = np.clip(h + call.output[1], quantize(-limit, call.output), quantize(limit, call.output))
+        h = np.clip(h + call.output[1], *call.quantize([-limit, limit]))
     return h, c
 
 
@@ -64,7 +64,7 @@ def lstm(call, x, h=None, c=None):
     """The first state is in real values."""
     options, cell = call.arguments, call.inner["cell"]
     width = options["projection"] or options["channel"]
-    h = quantize(np.zeros((len(x), width)) if h is None else h, call.output)
+    h = call.quantize(np.zeros((len(x), width)) if h is None else h)
     c = quantize(np.zeros((len(x), options["channel"])) if c is None else c, cell, 16)
     outputs = np.empty((*x.shape[:2], width), np.int64)
     for t in range(x.shape[1])[:: -1 if options["reverse"] else 1]:

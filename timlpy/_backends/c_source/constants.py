@@ -25,7 +25,7 @@ def constants_text(export: Export) -> Iterator[str]:
         return
     yield "\ntypedef struct {\n"
     for owner, spot in export.flash.items():
-        member = f"{export.members[owner]}[{spot.buffer.element.count_in(spot.nbytes)}]"
+        member = f"{export.members[owner]}[{spot.nbytes // spot.buffer.element.dtype.itemsize}]"
         yield f"    _Alignas({request.alignment}) {TYPES[spot.buffer.element.name]} {member};\n"
     yield "} flash;\n\n"
     yield f'_Static_assert(sizeof(flash) == {export.read_only}, "the forecast of flash");\n'
@@ -39,12 +39,12 @@ def constants_text(export: Export) -> Iterator[str]:
 
 def _values(owner: object, request: Request) -> NDArray[Any]:
     if isinstance(owner, Table):
-        return np.frombuffer(owner.contents(), owner.element.name)
+        return np.frombuffer(owner.contents(), owner.element.dtype)
     if isinstance(owner, Outside):
         return np.array(request.losses[int(owner.key)].class_weight, np.float32)
     assert isinstance(owner, Parameter)
     packing = request.stored(owner).packing
-    values = np.zeros(packing.size, owner.element.name)
+    values = np.zeros(owner.element.nbytes(packing.size), np.uint8).view(owner.element.dtype)
     for start, stop in packing.pieces():
         packing.pack(owner.packing.unpack(owner.storage, start, stop), values, start)
     return values

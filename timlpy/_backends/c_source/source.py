@@ -12,7 +12,7 @@ from timlpy._backends.c_source.names import Names
 from timlpy._backends.c_source.plan import Export
 from timlpy._backends.c_source.text import folded, real
 from timlpy._ir import Rule
-from timlpy._numbers.formats import FLOAT32
+from timlpy._numbers.formats import FLOAT32, INT4, INT16
 
 _OPENING = """{origin}
  *
@@ -116,9 +116,18 @@ def source_text(export: Export, header: Header, rule: Rule | None, seed: int) ->
         public += _TRAINING.format(name=stem.lower(), NAME=stem.upper(), targets=targets)
     names = Names(stem, kernels)
     yield folded(_OPENING.format(origin=header.origin, stem=stem, NAME=stem.upper(), header_hash=header.hash))
-    yield names.opening + kernels
+    yield names.opening + _formats(export) + kernels
     yield from constants_text(export)
     yield folded(layers + names.closing + public) + target.closing
+
+
+def _formats(export: Export) -> str:
+    """The kernels' code for any other format is left out as it compiles."""
+    numbers = [layer._quantized for layer in export.plan.request.layers if layer._quantized]
+    used = {element for each in numbers for element in (each.element, each.weight_element)}
+    return "\n" + "".join(
+        f"#define TIML_HAS_{each.name.upper()} {int(each in used)}\n" for each in (INT16, INT4)
+    )
 
 
 def _inference(export: Export, calls: Calls, stem: str) -> str:

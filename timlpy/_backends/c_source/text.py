@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from timlpy._support.text import printable
 
-TYPES = {"float32": "float", "int8": "int8_t", "uint8": "uint8_t", "int16": "int16_t", "int32": "int32_t"}
+TYPES = {"float32": "float", "int4": "int8_t"}
+TYPES |= {name: f"{name}_t" for name in ("int8", "uint8", "int16", "int32", "int64")}
 COLUMNS = 120
 _LONGEST_NAME = 40
 _LINES_AT_ONCE = 1024
@@ -67,7 +68,7 @@ def real(value: float) -> str:
 
 def array_lines(values: NDArray[Any]) -> Iterator[str]:
     """An initialiser's numbers, some lines at a time."""
-    width = {1: 16, 4: 6}[values.itemsize]
+    width = {1: 16, 2: 12, 4: 6, 8: 4}[values.itemsize]
     for start in range(0, len(values), width * _LINES_AT_ONCE):
         piece = values[start : start + width * _LINES_AT_ONCE]
         if values.dtype.kind != "f":

@@ -25,6 +25,7 @@ from timlpy._memory.plan import lay_out
 from timlpy._model.state import Moments
 from timlpy._model.stored import stored_blocks
 from timlpy._model.tally import Tally, row_of
+from timlpy._numbers.formats import INT8
 from timlpy._runtime import SANITIZED, Read, Replayer, Score, Written
 from timlpy._support.blocks import Block, LazyBlock, aligned, require_memory
 
@@ -87,7 +88,7 @@ class CpuEngine:
         elif self._gives_only_integers:
             arrays = *inputs, *self._no_outputs, *outputs
         else:
-            arrays = *inputs, *(y if y.itemsize == size else None for size in (4, 1) for y in outputs)
+            arrays = *inputs, *(y if y.dtype.kind == kind else None for kind in "fi" for y in outputs)
         in_place = bool(self._readable_inputs) and all(
             _is_dense(inputs[index]) for index in self._readable_inputs
         )
@@ -192,7 +193,8 @@ class CpuEngine:
             if request.observed:
                 yield Outside("extremes"), Written(8 * len(request.observed))
             for index, layer in enumerate(request.outputs):
-                yield Outside("integers", index), Written(math.prod(layer._shape))
+                element = layer._quantized.element if layer._quantized else INT8
+                yield Outside("integers", index), Written(element.nbytes(math.prod(layer._shape)))
             return
         for index, loss in enumerate(request.losses):
             targets = _read(loss.output._shape)

@@ -246,12 +246,13 @@ def narrow(p: Problem) -> Blocking | None:
 
 
 @lru_cache(maxsize=1024)
-def integer(p: Problem) -> Blocking:
+def integer(p: Problem, is_int16: bool) -> Blocking:
+    """The sums of 16-bit terms would not fit the scratch between blocks, so those are staged whole."""
     terms = _INTEGER_TERMS // (8 if p.lean else 1)
     least = 24 if p.lean else _INTEGER_PIXELS
     depth, width = p.inputs, 0
     block = _INTEGER_INPUTS // (4 if p.lean else 1)
-    if p.window.taps == 1 and p.inputs > 4 * block and (p.lean or math.prod(p.extent) > 1):
+    if p.window.taps == 1 and p.inputs > 4 * block and (p.lean or math.prod(p.extent) > 1) and not is_int16:
         depth = block
         width = min(round_up(p.outputs, p.isa.tile_width), _INTEGER_OUTPUTS // (4 if p.lean else 1))
     pixels = min(max(terms * math.prod(p.extent) // (p.reach(*p.extent) * depth), least), 512)

@@ -1,10 +1,11 @@
-"""The convolutions of microcontrollers, in csrc/targets/: their ops, and their int8 weights in flash."""
+"""The convolutions of microcontrollers, in csrc/targets/: their ops, and their integer weights in flash."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +16,15 @@ from timlpy._ir import View
 from timlpy._layers.integers import SCALE
 from timlpy._layers.known import read_rows
 from timlpy._layers.weights import Parameter
-from timlpy._numbers.formats import INT8, INT32, Format
+from timlpy._numbers.fixed_point import long_multipliers
+from timlpy._numbers.formats import INT8, INT16, INT32, INT64, Format
 from timlpy._numbers.packing import by_taps, in_blocks
 from timlpy._numbers.tables import Table
 from timlpy._support.sizes import ceil_div, round_up
 
 _GATHERED_BYTES, _LEAN_GATHERED_BYTES = 1024, 256
-_BIASES, _MULTIPLIERS, _SHIFTS = 0, 2, 3  # rows of a table of scalers
+_SAFE_INT16_TERMS, _MOST_NIBBLE_TERMS = 256, 2**17  # whose sum fits 32 bits; nibbles count 16 times
+_EVEN_TERMS_FIRST = 0, 2, 1, 3  # so that widening a word's even bytes gives two neighbours
 
 _Order = Callable[..., NDArray[Any]]
 
@@ -30,9 +33,9 @@ _Order = Callable[..., NDArray[Any]]
 class Direct(Convolutions):
     """They read their maps where they lie, and need almost no scratch."""
 
-    block: Callable[[], tuple[int, int]]  # the outputs and the terms of a block of int8 weights
+    block: Callable[[], tuple[int, int]]  # the outputs and the terms of a block of integer weights
     most_pixels: int  # to gather at once
-    widens: bool = False  # it copies its terms to 16 bits
+    widens: bool = False  # it multiplies pairs of 16-bit values, and copies int8 terms to such
     panel = 1
     is_tiled = False
 
@@ -48,36 +51,36 @@ class Direct(Convolutions):
     def for_integers(self, e: Builder, job: Convolution, weights: IntegerWeights) -> Choice:
         x, y, window = job.source.map, job.sink.map, job.window
         block_outputs, block_terms = self.block()
-        parameter, same_factors = weights.layer._parameters[weights.key], _has_one_factor(weights)
-        arguments = {"input": x, "output": y, "window": window, "same_factors": same_factors}
-        groups = 1 if _is_one_to_one(job) else job.groups
+        nibbles, is_int16 = weights.part.packing.element.is_packed, x.element == INT16
+        by_channel = _is_one_to_one(job) and not (is_int16 and window.taps > _SAFE_INT16_TERMS)
+        groups = 1 if by_channel else job.groups
         padded = round_up(y.channels // groups, block_outputs)
+        arguments = {"input": x, "output": y, "window": window, "nibbles": nibbles}
         # With a multiplier, a depthwise layer is convolved by groups, whose biases must hold the zero point.
         unfolded = weights.input_zero if job.depthwise and groups > 1 else 0
-        for name, row, element in (
-            ("biases", _BIASES, INT32),
-            ("multipliers", _MULTIPLIERS, INT32),
-            ("shifts", _SHIFTS, INT8),
-        ):
-            count = block_outputs if same_factors and row != _BIASES else groups * padded
-            settings = weights.scalers, parameter, row, groups, padded, count, unfolded, element
-            arguments[name] = e.table(Table(element.nbytes(count), _scaler_row, settings, element), name)
-        if _is_one_to_one(job):
-            arguments["weights"] = _in_flash(e, parameter, parameter.count, by_taps)
+        arguments |= _requantization(e, weights, _Padding(groups, padded), block_outputs, unfolded)
+        if by_channel:
+            count = window.taps * round_up(y.channels, 8 if nibbles else 1)
+            arguments["weights"] = _in_flash(e, weights, count, by_taps)
             arguments["taps"] = e.scratch("taps", 2 * window.taps, 1)
             return "direct_integer_depthwise", 1, arguments
 
         exact = window.taps * x.channels // groups
         terms = round_up(exact, block_terms)
-        stored = _in_flash(
-            e, parameter, groups * padded * terms, in_blocks, groups, block_outputs, block_terms
-        )
-        pixels = min(max((_LEAN_GATHERED_BYTES if e.lean else _GATHERED_BYTES) // terms, 2), self.most_pixels)
-        pixels = min(pixels, y.rows * y.cols) if y.element == INT8 else 1
+        if nibbles and not is_int16 and exact >= _MOST_NIBBLE_TERMS:
+            raise ValueError(
+                f"{weights.layer.name}: on a microcontroller, an output takes fewer than "
+                f"{_MOST_NIBBLE_TERMS:,} 4-bit weights, not {exact:,}; give this layer int8 weights"
+            )
+        order = _EVEN_TERMS_FIRST if self.widens and is_int16 else tuple(range(block_terms))
+        stored = _in_flash(e, weights, groups * padded * terms, in_blocks, groups, block_outputs, order)
+        line = x.element.nbytes(terms)
+        pixels = min(max((_LEAN_GATHERED_BYTES if e.lean else _GATHERED_BYTES) // line, 2), self.most_pixels)
+        pixels = min(pixels, y.rows * y.cols) if y.element == x.element else 1
         arguments.update(weights=stored, groups=groups, pixels=pixels)
         if window.taps > 1 or window.padded or terms > exact:
-            arguments["im2col"] = e.scratch("lines", ceil_div(pixels * terms, 4), 1)
-        if self.widens and pixels > 1:
+            arguments["im2col"] = e.scratch("lines", ceil_div(pixels * line, 4), 1)
+        if self.widens and pixels > 1 and not is_int16:
             arguments["widened"] = e.scratch("widened", terms, 1)
         return "direct_integer_conv", 1, arguments
 
@@ -93,39 +96,71 @@ def _geometry(job: Convolution) -> dict[str, Any]:
     return {"window": job.window, "groups": job.groups, "output_step": output_step, "tap_step": tap_step}
 
 
-def _has_one_factor(weights: IntegerWeights) -> bool:
+class _Padding(NamedTuple):
+    """Each of the `groups` has room for so many `outputs`."""
+
+    groups: int
+    outputs: int
+
+    def of(self, values: NDArray[Any]) -> NDArray[Any]:
+        by_group = values.reshape(self.groups, -1)
+        return np.pad(by_group, ((0, 0), (0, self.outputs - by_group.shape[1])), mode="edge").ravel()
+
+
+def _requantization(
+    e: Builder, weights: IntegerWeights, padding: _Padding, block_outputs: int, unfolded: int
+) -> dict[str, Any]:
+    """An op's biases and factors. Where all outputs have one factor, it is stored for one block."""
     scales = np.concatenate(list(read_rows(weights.layer._parameters[weights.key + SCALE])))
-    return bool(weights.has_one_output_scale and np.ptp(scales) == 0)
+    same_factors, long_sums = (
+        bool(weights.has_one_output_scale and np.ptp(scales) == 0),
+        weights.has_long_sums,
+    )
+    element = INT64 if weights.layer._quantized.element == INT16 else INT32
+    biases = Table(
+        element.nbytes(math.prod(padding)), _biases, (weights, padding, unfolded, element), element
+    )
+    arguments = {"same_factors": same_factors, "long_sums": long_sums, "biases": e.table(biases, "biases")}
+    count = block_outputs if same_factors else math.prod(padding)
+    for name, element in ("multipliers", INT32), ("shifts", INT8):
+        settings = weights.factors, len(weights.part.rows), padding, count, long_sums, name
+        arguments[name] = e.table(Table(element.nbytes(count), _factors, settings, element), name)
+    return arguments
 
 
-def _in_flash(e: Builder, weights: Parameter, count: int, order: _Order, *sizes: int) -> View:
+def _rows_of(scalers: Table, outputs: int) -> NDArray[np.int64]:
+    return np.frombuffer(scalers.contents(), np.int32).reshape(4, -1)[:, :outputs].astype(np.int64)
+
+
+def _biases(weights: IntegerWeights, padding: _Padding, zero: int, element: Format) -> bytes:
+    values, high, *_ = _rows_of(weights.scalers, len(weights.part.rows))
+    if element == INT64:
+        values = high << 32 | values % 2**32
+    if zero:
+        values -= zero * _read(weights).reshape(len(values), -1).sum(axis=1, dtype=np.int64)
+    return padding.of(values).astype(element.dtype).tobytes()
+
+
+def _factors(table: Table, outputs: int, padding: _Padding, count: int, long_sums: bool, name: str) -> bytes:
+    *_, multipliers, shifts = _rows_of(table, outputs)
+    if long_sums:
+        multipliers = long_multipliers(multipliers)
+    else:  # the kernels take no multiplier below 2^30, so the least factor stands for 0
+        multipliers, shifts = np.where(multipliers, [multipliers, shifts], [[2**30], [-31]])
+    values = multipliers.astype(np.int32) if name == "multipliers" else shifts.astype(np.int8)
+    return padding.of(values)[:count].tobytes()
+
+
+def _read(weights: IntegerWeights) -> NDArray[Any]:
+    return weights.part.read(weights.layer._parameters[weights.key].storage)
+
+
+def _in_flash(e: Builder, weights: IntegerWeights, count: int, order: _Order, *sizes: object) -> View:
     """The weights in a kernel's own order, in which they are `count` values."""
-    element = weights.element
+    element = weights.part.packing.element
     return e.table(Table(element.nbytes(count), _packed, (weights, order, sizes), element), "weights")
 
 
-def _packed(weights: Parameter, order: _Order, sizes: tuple[int, ...]) -> bytes:
-    return weights.element.pack(order(weights.read(), *sizes).ravel()).tobytes()
-
-
-def _scaler_row(
-    scalers: Table,
-    weights: Parameter,
-    row: int,
-    groups: int,
-    padded: int,
-    count: int,
-    zero: int,
-    element: Format,
-) -> bytes:
-    rows = np.frombuffer(scalers.contents(), np.int32).reshape(4, -1)[:, : weights.shape[0]].astype(np.int64)
-    # The kernels take no multiplier below 2^30, so the least factor stands for 0.
-    rows[[_MULTIPLIERS, _SHIFTS]] = np.where(
-        rows[_MULTIPLIERS], rows[[_MULTIPLIERS, _SHIFTS]], [[2**30], [-31]]
-    )
-    values = rows[row]
-    if row == _BIASES and zero:
-        values -= zero * weights.read().reshape(len(values), -1).sum(axis=1, dtype=np.int64)
-    by_group = values.reshape(groups, -1)
-    whole = np.pad(by_group, ((0, 0), (0, padded - by_group.shape[1])), mode="edge")
-    return bytes(whole.ravel()[:count].astype(element.name).tobytes())
+def _packed(weights: IntegerWeights, order: _Order, sizes: tuple[object, ...]) -> bytes:
+    element = weights.part.packing.element
+    return element.pack(order(_read(weights), element.is_packed, *sizes).ravel()).tobytes()

@@ -6,6 +6,7 @@ The scratch sizes here restate what the kernels in csrc/kernels address; the san
 from __future__ import annotations
 
 import itertools
+from typing import Any
 
 from timlpy._compiler.conv import blocking
 from timlpy._compiler.conv.blocking import Problem
@@ -13,8 +14,8 @@ from timlpy._compiler.emit.builder import Builder
 from timlpy._compiler.target import Choice, Convolution, Convolutions, IntegerWeights
 from timlpy._ir import Blocking, Sink, View, Window
 from timlpy._layers.weights import Parameter
-from timlpy._numbers.formats import FLOAT32
-from timlpy._numbers.packing import PANEL
+from timlpy._numbers.formats import FLOAT32, INT16
+from timlpy._numbers.packing import PANEL, Packing, QuadPacking
 from timlpy._runtime import FEW_PIXELS, MOST_TILE_ROWS, NARROW_PIXELS, SEGMENT, SPARSE_WIDTH
 from timlpy._support.sizes import ceil_div, round_up
 
@@ -52,11 +53,12 @@ class Tiled(Convolutions):
         return _for_gradient(e, job, weights.nbytes)
 
     def for_integers(self, e: Builder, job: Convolution, weights: IntegerWeights) -> Choice:
-        packing = weights.layer._parameters[weights.key].packing
-        kind, shards, arguments = _for_integers(e, job, packing.quads if packing.kind == "quads" else 0)
-        arguments.update(weights=e.parameter(weights.layer, weights.key), scalers=e.table(weights.scalers))
-        if packing.kind == "quads":
-            arguments["run_taps"] = packing.run_taps
+        packing = weights.part.packing
+        kind, shards, arguments = _for_integers(e, _simplified(job), packing)
+        stored = e.parameter(weights.layer, weights.key).shifted(weights.part.start, channels=packing.size)
+        arguments.update(weights=stored, scalers=e.table(weights.scalers))
+        if job.source.map.element == INT16:
+            arguments["long_sums"] = weights.has_long_sums
         return kind, shards, arguments
 
 
@@ -202,34 +204,38 @@ def _depthwise(e: Builder, job: Convolution, p: Problem, weights: View) -> Choic
     return "depthwise", p.shards, job.arguments() | {"blocking": b} | _scratch(e, p.shards, sizes)
 
 
-def _for_integers(e: Builder, job: Convolution, quads: int) -> Choice:
-    """An int8 convolution with so many fours of terms for each output; 0 if it is depthwise."""
-    job = _simplified(job)
-    p = _problem(e, job)
-    b = blocking.integer(p) if quads else blocking.integer_depthwise(p)
+def _for_integers(e: Builder, job: Convolution, packing: Packing | QuadPacking) -> Choice:
+    p, x, nibbles = _problem(e, job), job.source.map, packing.element.is_packed
+    arguments: dict[str, Any] = dict(input=x, output=job.sink.map, window=p.window)
+    sizes = {"unpacked": ceil_div(packing.size + 1, 4) * nibbles}
+    if isinstance(packing, Packing) and x.element == INT16:
+        return "int16_depthwise", p.shards, arguments | _scratch(e, p.shards, sizes)
+    b = (
+        blocking.integer_depthwise(p)
+        if isinstance(packing, Packing)
+        else blocking.integer(p, x.element == INT16)
+    )
     w, pixels = p.window, b.samples * b.rows * b.cols
     rows = (b.rows - 1) * w.row_stride + (w.rows - 1) * w.row_dilation + 1
     cols = (b.cols - 1) * w.col_stride + (w.cols - 1) * w.col_dilation + 1
     terms = b.samples * rows * cols * b.pitch
-    sizes = {
-        "staged": terms + PANEL,
-        "tables": 2 * (2 * pixels + w.taps),
-        "packed": (w.taps + 1) * round_up(b.pitch, PANEL),
-    }
-    if quads:  # terms take two bytes at most, and are then multiplied by widened weights
-        widens = p.isa.widens_bytes and pixels > FEW_PIXELS
-        sizes = {
-            "tables": 2 * (2 * (pixels + MOST_TILE_ROWS) + w.taps),
-            "staged": ceil_div(terms, 2 if p.isa.widens_bytes else 4) + PANEL,
-            "packed": 2 * (b.depth // 4 if b.width else quads) * p.strip * widens,
-            "partial": (pixels + MOST_TILE_ROWS) * b.width,
+    arguments.update(groups=job.groups, blocking=b)
+    if isinstance(packing, Packing):
+        sizes |= {
+            "staged": terms + PANEL,
+            "tables": 2 * (2 * pixels + w.taps),
+            "packed": (w.taps + 1) * round_up(b.pitch, PANEL),
         }
-    arguments = dict(input=job.source.map, output=job.sink.map, window=w, groups=job.groups, blocking=b)
-    return (
-        "integer_conv" if quads else "integer_depthwise",
-        p.shards,
-        arguments | _scratch(e, p.shards, sizes),
-    )
+        return "integer_depthwise", p.shards, arguments | _scratch(e, p.shards, sizes)
+    # For many int8 pixels, weights are first widened, or else turned from nibbles into bytes.
+    copies = 0 if x.element == INT16 or pixels <= FEW_PIXELS else 2 if p.isa.widens_bytes else int(nibbles)
+    sizes = {
+        "tables": 2 * (2 * (pixels + MOST_TILE_ROWS) + w.taps),
+        "staged": ceil_div(terms, 2 if p.isa.widens_bytes or x.element == INT16 else 4) + PANEL,
+        "packed": copies * (b.depth // 4 if b.width else packing.quads) * p.strip,
+        "partial": (pixels + MOST_TILE_ROWS) * b.width,
+    }
+    return "integer_conv", p.shards, arguments | {"run_taps": packing.run_taps} | _scratch(e, p.shards, sizes)
 
 
 def owners_of(e: Builder, job: Convolution) -> int:

@@ -8,7 +8,7 @@ from functools import partial
 
 from timlpy._compiler.lower.moving_targets import movement_of
 from timlpy._compiler.lower.node import ConcatSlot, Node
-from timlpy._compiler.lower.nodes.integer_pointwise import converted
+from timlpy._compiler.lower.nodes.integer_functions import converted
 from timlpy._compiler.lower.nodes.moves import Permute, reshaped
 from timlpy._compiler.lower.ports import Ports
 from timlpy._compiler.lower.registry import INTEGER_LOWERINGS, LOWERINGS, Context

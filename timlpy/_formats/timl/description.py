@@ -24,7 +24,7 @@ from timlpy._model.schedules import SCHEDULES, StepDecay, missing_schedule
 from timlpy._support.archives import Archive
 from timlpy.errors import FormatError
 
-FORMAT, VERSION = "timl", 2  # a file with no int8 layer is still version 1
+FORMAT, VERSION = "timl", 3  # the latest; a file has the oldest that can hold it
 MEMBER = "network.json"
 _LAYERS = {name: getattr(layers, name) for name in CLASSES}
 _OPTIMIZERS = {name: getattr(optimizers, name) for name in ("SGD", "Adam", "AdamW")}
@@ -36,6 +36,11 @@ _MAX_COUNTER = 2**62
 def member_name(layer: str, key: str, folder: str = "") -> str:
     """Where an array lies in the archive. Quoting keeps a layer's name from ever being a path."""
     return f"{folder}{quote(layer, safe='', errors='surrogatepass')}.{key}.npy"
+
+
+def packed_shape(parameter: Any) -> tuple[int, int]:
+    """That of the bytes which hold 4-bit weights. Each row starts a byte."""
+    return parameter.shape[0], parameter.element.nbytes(parameter.count // parameter.shape[0])
 
 
 def _type_name(value: object, classes: dict[str, Any]) -> str:
@@ -78,7 +83,7 @@ def encode(net: Any, entries: list[dict[str, Any]]) -> bytes:
         settings["lr"] = _describe_schedule(settings["lr"])
     description = {
         "format": FORMAT,
-        "version": VERSION if any(entry.keys() & {"quantized", "widened"} for entry in entries) else 1,
+        "version": max(map(_version_for, entries)),
         "layers": entries,
         "options": {key: value for key, value in net._options().items() if key in _OPTIONS},
         "optimizer": {"type": _type_name(net.optimizer, _OPTIMIZERS), "arguments": settings},
@@ -99,6 +104,16 @@ def encode(net: Any, entries: list[dict[str, Any]]) -> bytes:
             f"the limit for a .timl file is {limits.MAX_DESCRIPTION_BYTES:,}"
         )
     return text
+
+
+def _version_for(entry: dict[str, Any]) -> int:
+    """Version 2 brought int8, and 3 the other formats and some more integer layers."""
+    if "quantized" not in entry:
+        return 2 if "widened" in entry else 1
+    is_later = entry["type"] in ("GRU", "ConvTranspose", "LayerNorm", "GroupNorm") or entry["arguments"].get(
+        "log"
+    )
+    return 3 if is_later or entry["quantized"].keys() & {"maps", "weights"} else 2
 
 
 def _describe_schedule(lr: Any) -> dict[str, Any] | None:
@@ -190,7 +205,7 @@ class Description:
         if not 1 <= _field(root, "version", int) <= VERSION:
             raise FormatError(
                 f"{archive.label}: found version {plain(root['version'])} of the .timl format, expected "
-                f"1 or {VERSION}" + ("; upgrade timlpy to read it" if root["version"] > VERSION else "")
+                f"1 to {VERSION}" + ("; upgrade timlpy to read it" if root["version"] > VERSION else "")
             )
 
         entries = _field(root, "layers", list)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._formats.messages import blamed_on, plain
-from timlpy._formats.timl.description import MEMBER, Description, member_name, read_whole
+from timlpy._formats.timl.description import MEMBER, Description, member_name, packed_shape, read_whole
 from timlpy._formats.weights import exceeds_budget
 from timlpy._layers.integers import SCALE
 from timlpy._layers.known import KnownValues
@@ -84,11 +84,16 @@ def _check_presence(archive: Archive, parameters: _Parameters, described: Descri
 def _member(archive: Archive, name: str, parameter: Any) -> Iterator[ArrayReader]:
     with archive.array(name) as array:
         in_order = not array.fortran_order or len(array.shape) == 1
-        types = ("float32", "float16") if parameter._dtype.kind == "f" else (parameter.element.name,)
-        if array.shape != parameter.shape or array.dtype.name not in types or not in_order:
+        types: tuple[str, ...] = (
+            ("float32", "float16") if parameter._dtype.kind == "f" else (parameter.element.name,)
+        )
+        shape = parameter.shape
+        if parameter.element.is_packed:
+            shape, types = packed_shape(parameter), ("uint8",)
+        if array.shape != shape or array.dtype.name not in types or not in_order:
             raise FormatError(
                 f"{array.label}: found {array.dtype} of shape {array.shape}; "
-                f"expected {' or '.join(types)} of shape {parameter.shape}, in C order"
+                f"expected {' or '.join(types)} of shape {shape}, in C order"
             )
         yield array
 
@@ -104,6 +109,9 @@ def _check_scales(archive: Archive, name: str, parameter: Any) -> None:
 
 def _spooled(archive: Archive, name: str, parameter: Any, spool: Spool) -> NDArray[Any]:
     def pieces() -> Iterator[NDArray[Any]]:
+        if parameter.element.is_packed:
+            yield from (piece for _, piece in _rows(archive, name, parameter))
+            return
         with _member(archive, name, parameter) as array:
             for start in range(0, parameter.count, PIECE_VALUES):
                 yield array.read(min(PIECE_VALUES, parameter.count - start))
@@ -113,15 +121,22 @@ def _spooled(archive: Archive, name: str, parameter: Any, spool: Spool) -> NDArr
     ).reshape(parameter.shape)
 
 
-def _read_parameter(archive: Archive, name: str, parameter: Any) -> None:
-    parameter.recipe = None  # drawing random weights first would be wasted
+def _rows(archive: Archive, name: str, parameter: Any) -> Iterator[tuple[int, NDArray[Any]]]:
+    """A few at a time, with the number of the first."""
     with _member(archive, name, parameter) as array:
         for start, stop in parameter.packing.pieces():
-            shape = (stop - start, *parameter.shape[1:])
-            piece = array.read(math.prod(shape)).reshape(shape)
-            if 8 * piece.itemsize > parameter.element.bits:
-                parameter._check_range(piece)
-            parameter.packing.pack(piece, parameter.storage, start)
+            rows = array.read((stop - start) * math.prod(array.shape[1:])).reshape(stop - start, -1)
+            if parameter.element.is_packed:
+                rows = parameter.element.unpack(rows.view(np.int8))[:, : math.prod(parameter.shape[1:])]
+            yield start, rows.reshape(stop - start, *parameter.shape[1:])
+
+
+def _read_parameter(archive: Archive, name: str, parameter: Any) -> None:
+    parameter.recipe = None  # drawing random weights first would be wasted
+    for start, rows in _rows(archive, name, parameter):
+        if rows.itemsize > parameter._dtype.itemsize:
+            parameter._check_range(rows)
+        parameter.packing.pack(rows, parameter.storage, start)
 
 
 def _read_moments(

@@ -5,14 +5,14 @@ from __future__ import annotations
 import io
 import math
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._formats.timl import description
-from timlpy._formats.timl.description import member_name
+from timlpy._formats.timl.description import member_name, packed_shape
 from timlpy._layers.known import read_rows
 from timlpy._support.archives import MAX_DIRECTORY_BYTES
 from timlpy._support.mapped import in_pieces
@@ -47,6 +47,11 @@ def _state_of(layer: Any) -> dict[str, NDArray[np.float32]]:
 
 
 def _write_parameter(archive: zipfile.ZipFile, net: Any, layer: str, key: str, parameter: Any) -> None:
+    if parameter.element.is_packed:
+        _write_array(
+            archive, member_name(layer, key), packed_shape(parameter), _packed_rows(parameter), "|u1"
+        )
+        return
     dtype = parameter._dtype.newbyteorder("<").str
     _write_array(archive, member_name(layer, key), parameter.shape, read_rows(parameter), dtype)
     if net._progress.best and (best := net._progress.best.weights.get(f"{layer}.{key}")) is not None:
@@ -55,6 +60,12 @@ def _write_parameter(archive: zipfile.ZipFile, net: Any, layer: str, key: str, p
     for slot in range(0 if moments is None else net.optimizer._slots):
         pieces = moments.pieces(slot)
         _write_array(archive, member_name(layer, key, f"optimizer/{slot}/"), parameter.shape, pieces)
+
+
+def _packed_rows(parameter: Any) -> Iterator[NDArray[np.uint8]]:
+    for start, stop in parameter.packing.pieces():
+        rows = np.concatenate(list(read_rows(parameter, start, stop)), axis=None).reshape(stop - start, -1)
+        yield parameter.element.pack(np.pad(rows, ((0, 0), (0, rows.shape[1] % 2)))).view(np.uint8)
 
 
 def _member(name: str) -> zipfile.ZipInfo:

@@ -1,4 +1,4 @@
-"""int8 nodes that keep pixels apart, and the conversions between floats and integers."""
+"""Integer nodes that scale or join maps, and what all integer nodes share."""
 
 from __future__ import annotations
 
@@ -6,22 +6,25 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from timlpy._compiler.emit.elementwise import flattened, spread
+from timlpy._compiler.emit.elementwise import spread
 from timlpy._compiler.lower.node import POINTWISE, Emitter, Node
 from timlpy._compiler.lower.nodes.moves import Permute
-from timlpy._compiler.lower.nodes.pointwise import clamped
 from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import Source, View
-from timlpy._layers.integers import SCALE, mean_image_biases, preprocessing_by_channel, slope_integers
-from timlpy._numbers import lookups
+from timlpy._layers.integers import (
+    SCALE,
+    STANDARDISED,
+    mean_image_biases,
+    preprocessing_by_channel,
+)
 from timlpy._numbers.fixed_point import Scalers, factors_table, multipliers, scalers_table
-from timlpy._numbers.formats import INT8, Format, Quantization, stored_value
+from timlpy._numbers.formats import INT8, INT16, Format, Quantization, stored_value
 from timlpy._numbers.packing import PANEL
 from timlpy._numbers.tables import Table
 from timlpy._support.sizes import round_up
-from timlpy.layers import Add, BatchNorm, Clip, Input, Layer, Maximum, Multiply, Nonlinear, Scale, Softmax
+from timlpy.layers import Add, BatchNorm, Input, Layer, Maximum, Multiply, Scale
 
-_HEADROOM = 1 << 20  # of a sum, as in csrc/kernels/integer/combine.c
+_HEADROOM = {INT8: 1 << 20, INT16: 1 << 15}  # of a sum, as in csrc/kernels/integer/combine.c
 
 
 def quantization_of(node: Node) -> Quantization:
@@ -36,70 +39,6 @@ def limits(node: Node, clamp: tuple[float, float] | None = None) -> dict[str, in
     return {"output_zero": output.zero_point, "low": low, "high": high}
 
 
-class Convert(Node):
-    """From floats to int8, or back."""
-
-    reach = POINTWISE
-
-    def forward(self, e: Emitter) -> Source:
-        maps = flattened(input=e.values(self.inputs[0]), output=(output := e.output_map(self)))
-        e.copy(2 * self.size, input=maps["input"], output=maps["output"])
-        return Source(output)
-
-
-class Lookup(Node):
-    reach, works_in_place = POINTWISE, True
-
-    def __init__(self, layer: Layer, source: Node, table: Table) -> None:
-        super().__init__(layer, [source], shape=source.shape)
-        self.tables = (table,)
-
-    def forward(self, e: Emitter) -> Source:
-        x = e.values(self.inputs[0])
-        y = e.output_map(self)
-        by_channel = self.tables[0].nbytes > lookups.TABLE_BYTES
-        maps = {"input": x, "output": y} if by_channel else flattened(input=x, output=y)
-        e.emit_shared(
-            "lookup", 3 * self.size, (y, x), table=e.table(self.tables[0]), by_channel=by_channel, **maps
-        )
-        return Source(y)
-
-
-def converted(reader: Layer, source: Node, quantization: Quantization | None) -> Node:
-    """A node with the values of `source`, in another quantization or as floats."""
-    if source.needs_gradient:
-        raise ValueError(
-            f"{reader.name}: no gradient passes an int8 layer; freeze {source.name} and the layers before it"
-        )
-    node: Node = Convert(reader, [source], shape=source.shape)
-    if source.quantization and quantization:
-        node = Lookup(reader, source, lookups.requantizing(source.quantization, quantization))
-    node.quantization = quantization
-    return node
-
-
-@lowers(Nonlinear, Clip, integer=True)
-def _function(context: Context[Layer]) -> Node:
-    fused = clamped(context) if context.source.quantization == context.layer.quantization else None
-    tables = context.layer.channel if context.layer._parameters else 1  # a PReLU has one for each channel
-    table = Table(tables * lookups.TABLE_BYTES, _function_bytes, (context.layer,), INT8)
-    return fused or Lookup(context.layer, context.source, table)
-
-
-def _function_bytes(layer: Layer) -> bytes:
-    assert layer._quantized is not None and layer._quantized.inputs[0] is not None
-    function, alpha = layer._settings if isinstance(layer, Nonlinear) else ("clip", None)
-    values = lookups.function_values(
-        function,
-        layer._quantized.inputs[0],
-        layer._quantized.output,
-        alpha=alpha,
-        clamp=layer._traits.clamp,
-        slopes=slope_integers(layer, layer._parameters["weight"].read()) if layer._parameters else None,
-    )
-    return INT8.saturate(values).tobytes()
-
-
 class IntegerScale(Node):
     """A factor and a shift for each channel."""
 
@@ -108,7 +47,7 @@ class IntegerScale(Node):
 
     def __init__(self, layer: Layer, source: Node) -> None:
         super().__init__(layer, [source])
-        self.tables = (scalers_table(layer.channel, _per_channel, layer),)
+        self.tables = (scalers_table(layer.channel, per_channel_scalers, layer),)
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.values(self.inputs[0]), e.output_map(self)
@@ -138,9 +77,10 @@ class IntegerMeanImage(Node):
         return Source(y)
 
 
-def _per_channel(layer: Layer) -> Scalers:
+def per_channel_scalers(layer: Layer) -> Scalers:
     assert layer._quantized is not None and layer._quantized.inputs[0] is not None
-    source, output = layer._quantized.inputs[0], layer._quantized.output
+    source = STANDARDISED if layer._traits.standardises else layer._quantized.inputs[0]
+    output = layer._quantized.output
     stored = (isinstance(layer, Input) and preprocessing_by_channel(layer)) or {
         key: each.read() for key, each in layer._parameters.items()
     }
@@ -153,7 +93,7 @@ def _per_channel(layer: Layer) -> Scalers:
 
 
 def _along_a_row(layer: Layer) -> Scalers:
-    weights, factors, shifts = (np.tile(each, layer.col) for each in _per_channel(layer)[1:])
+    weights, factors, shifts = (np.tile(each, layer.col) for each in per_channel_scalers(layer)[1:])
     return 0, weights, factors, shifts
 
 
@@ -193,7 +133,9 @@ class IntegerCombine(Node):
         first, second = (each.scale for each in self._operands)
         common = 2 * max(first, second)
         last = (
-            common / (_HEADROOM * output.scale) if self._operation == "add" else first * second / output.scale
+            common / (_HEADROOM[self.integers] * output.scale)
+            if self._operation == "add"
+            else first * second / output.scale
         )
         self.tables = (factors_table(first / common, second / common, last),)
         if len(inputs) == 1:
@@ -255,23 +197,3 @@ def _join(context: Context[Layer]) -> Node:
         )
         joined = context.append(IntegerCombine(context.layer, [joined, node], output))
     return joined
-
-
-class IntegerSoftmax(Node):
-    reach, works_in_place = POINTWISE, True
-
-    def __init__(self, layer: Layer, source: Node) -> None:
-        super().__init__(layer, [source])
-        self.tables = (lookups.softmax_table(quantization_of(source)),)
-
-    def forward(self, e: Emitter) -> Source:
-        x, y = e.values(self.inputs[0]), e.output_map(self)
-        e.emit_shared(
-            "integer_softmax", 8 * self.size, (y, x), input=x, output=y, table=e.table(self.tables[0])
-        )
-        return Source(y)
-
-
-@lowers(Softmax, integer=True)
-def _softmax(context: Context[Softmax]) -> Node:
-    return IntegerSoftmax(context.layer, context.source)

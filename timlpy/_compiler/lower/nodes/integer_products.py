@@ -1,54 +1,72 @@
-"""int8 Conv, Linear and LSTM."""
+"""Integer Conv, ConvTranspose and Linear, and the products of recurrent layers."""
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
 from timlpy._compiler.lower.node import Emitter, Node, Reach
 from timlpy._compiler.lower.nodes.integer_pointwise import limits, quantization_of
-from timlpy._compiler.lower.nodes.product import features_of, padded_window
-from timlpy._compiler.lower.nodes.recurrent import Recurrent, State, Track
+from timlpy._compiler.lower.nodes.product import features_of, padded_window, window_of
 from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._compiler.target import Convolution, IntegerWeights
-from timlpy._ir import POINT, Sink, Source, View, Window
+from timlpy._ir import POINT, Rows, Sink, Source, View, Window
 from timlpy._layers.integers import SCALE
-from timlpy._numbers import lookups
-from timlpy._numbers.fixed_point import Scalers, factors_table, multipliers, scalers_table
-from timlpy._numbers.formats import INT16, Format, Quantization, stored_value
-from timlpy._numbers.packing import QuadPacking
-from timlpy.layers import LSTM, Conv, Layer, Linear
+from timlpy._numbers.fixed_point import Scalers, multipliers, scalers_table
+from timlpy._numbers.formats import INT16, Quantization
+from timlpy._numbers.packing import Part, PartedPacking, QuadPacking, phase_taps
+from timlpy._support.sizes import ceil_div
+from timlpy.layers import Conv, ConvTranspose, Layer, Linear
 
-_GATE = Quantization(2.0**-12, 0)  # before its activation
-_FRACTION = 2.0**-15  # the scale of a sigmoid or a tanh
+
+def _factors(
+    layer: Layer, weight: str, rows: range, source: Quantization, outputs: tuple[float, ...]
+) -> Scalers:
+    """`outputs` has a scale for each equal part of the output channels."""
+    scales = layer._parameters[weight + SCALE].read()
+    products = source.scale * scales.astype(np.float64)
+    return (
+        0,
+        0,
+        *multipliers((products / np.repeat(outputs, len(scales) // len(outputs)))[rows.start : rows.stop]),
+    )
 
 
 def _scalers(
-    layer: Layer, weight: str, bias: str | None, source: Quantization, outputs: tuple[float, ...]
+    layer: Layer, weight: str, bias: str | None, part: Part, source: Quantization, outputs: tuple[float, ...]
 ) -> Scalers:
-    """`outputs` has a scale for each equal part of the output channels."""
-    parameter, scales = layer._parameters[weight], layer._parameters[weight + SCALE].read()
-    biases = layer._parameters[bias].read().astype(np.int64) if bias in layer._parameters and bias else 0
-    products = source.scale * scales.astype(np.float64)
-    factors = multipliers(products / np.repeat(outputs, len(scales) // len(outputs)))
-    if not isinstance(parameter.packing, QuadPacking):  # the depthwise kernel takes the zero point off itself
+    assert layer._quantized is not None
+    factors, biases = _factors(layer, weight, part.rows, source, outputs)[2:], np.zeros(1, np.int64)
+    if bias and bias in layer._parameters:
+        biases = layer._parameters[bias].read().astype(np.int64)[part.rows.start : part.rows.stop]
+    if layer._quantized.element == INT16:
+        return biases, biases >> 32, *factors
+    if not isinstance(part.packing, QuadPacking):  # the depthwise kernel takes the zero point off itself
         return biases, 0, *factors
-    pieces = (parameter.packing.unpack(parameter.storage, *rows) for rows in parameter.packing.pieces())
+    pieces = (part.read(layer._parameters[weight].storage, *rows) for rows in part.packing.pieces())
     sums = np.concatenate([piece.reshape(len(piece), -1).sum(axis=1, dtype=np.int64) for piece in pieces])
     return biases - source.zero_point * sums, sums, *factors
 
 
-def _weights(
-    layer: Layer, key: str, bias: str | None, source: Quantization, *outputs: float
+def parts_of(layer: Layer, key: str) -> tuple[Part, ...]:
+    packing = layer._parameters[key].packing
+    return packing.parts if isinstance(packing, PartedPacking) else (Part.whole(packing),)
+
+
+def integer_weights(
+    layer: Layer, key: str, bias: str | None, source: Quantization, *outputs: float, part: Part | None = None
 ) -> IntegerWeights:
-    scalers = scalers_table(layer._parameters[key].shape[0], _scalers, layer, key, bias, source, outputs)
-    return IntegerWeights(layer, key, source.zero_point, scalers, len(set(outputs)) == 1)
+    part = part or parts_of(layer, key)[0]
+    scalers = scalers_table(len(part.rows), _scalers, layer, key, bias, part, source, outputs)
+    factors = scalers_table(len(part.rows), _factors, layer, key, part.rows, source, outputs)
+    return IntegerWeights(layer, key, part, source.zero_point, scalers, factors, len(set(outputs)) == 1)
 
 
-def _convolve(
+def convolve_integers(
     e: Emitter,
     weights: IntegerWeights,
     x: View,
@@ -59,7 +77,8 @@ def _convolve(
 ) -> None:
     job = Convolution(Source(x), Sink(y), window, groups)
     kind, shards, arguments = e.request.target.convolutions.for_integers(e, job, weights)
-    e.emit(kind, shards, input_zero=weights.input_zero, **arguments, **ending).flops = job.flops
+    zero = {"input_zero": weights.input_zero} if weights.input_zero else {}
+    e.emit(kind, shards, **zero, **arguments, **ending).flops = job.flops
 
 
 class IntegerProduct(Node):
@@ -69,7 +88,7 @@ class IntegerProduct(Node):
         super().__init__(layer, [source])
         self._window, self._groups = window, groups
         self.reach = Reach.of(window)
-        self._weights = _weights(
+        self._weights = integer_weights(
             layer, "weight", "bias", quantization_of(source), quantization_of(self).scale
         )
         self.tables = (self._weights.scalers,)
@@ -78,7 +97,7 @@ class IntegerProduct(Node):
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.source(self.inputs[0]).map, e.output_map(self)
-        _convolve(e, self._weights, x, y, limits(self), self._window, self._groups)
+        convolve_integers(e, self._weights, x, y, limits(self), self._window, self._groups)
         return Source(y)
 
 
@@ -92,99 +111,86 @@ def _linear(context: Context[Linear]) -> Node:
     return IntegerProduct(context.layer, features_of(context))
 
 
-class _Saved(NamedTuple):
-    states: dict[str, State]
+class _Phase(NamedTuple):
+    """Along one axis of a ConvTranspose: some outputs that are a stride apart, as a plain convolution.
+
+    It takes these `taps` over these `inputs`, with padding `before` and `after` them.
+    """
+
+    outputs: range
+    taps: range
+    dilation: int
+    inputs: range
+    before: int
+    after: int
 
 
-class IntegerLstm(Recurrent):
-    """csrc/kernels/integer/lstm.c has the equations."""
+def _phases(inputs: int, outputs: int, kernel: int, stride: int, dilation: int, cut: int) -> list[_Phase]:
+    phases, spacing = [], dilation // math.gcd(stride, dilation)
+    for first in range(min(stride, outputs)):
+        own, taps = (
+            range(first, outputs, stride),
+            phase_taps(kernel, stride, dilation, (first + cut) % stride),
+        )
+        # Without taps, it multiplies by zero, and any input within the node's reach will do.
+        start = (first + cut - taps[0] * dilation) // stride if taps else (stride - 1 + cut) // stride
+        stop = start + len(own) + max(len(taps) - 1, 0) * spacing
+        if start >= inputs or stop <= 0:  # it sees only padding
+            start, stop = start - stop, 1
+        read = range(max(start, 0), min(stop, inputs))
+        phases.append(_Phase(own, taps, spacing, read, read.start - start, stop - read.stop))
+    return phases
 
-    settings: LSTM._Settings
 
-    def __init__(self, layer: LSTM, inputs: Sequence[Node]) -> None:
-        settings, quantized = layer._settings, layer._quantized
-        assert quantized is not None
-        gates = 3 if settings.cifg else 4
-        super().__init__(layer, inputs, False, gates * settings.channel)
-        self._cell, self._hidden = quantized.inner["cell"], quantized.inner.get("hidden", quantized.output)
-        squashes, cell = settings.activation in ("tanh", "sigmoid"), self._cell.scale
-        candidate = _GATE if squashes else quantized.inner["candidate"]
-        scales = *[_GATE.scale] * (gates - 2), candidate.scale, _GATE.scale
-        self._weights = [
-            _weights(layer, "weight_ih", "bias", quantization_of(inputs[0]), *scales),
-            _weights(layer, "weight_hh", None, quantized.output, *scales),
-        ]
-        if settings.projection:
-            self._weights.append(
-                _weights(layer, "weight_projection", "bias_projection", self._hidden, quantized.output.scale)
-            )
-        fresh, shown = (_FRACTION, _FRACTION) if squashes else (candidate.scale, cell)
-        factors = factors_table(_FRACTION, _FRACTION * fresh / cell, _FRACTION * shown / self._hidden.scale)
-        self._tables = {"table": lookups.sigmoid_table(), "scalers": factors}
-        if settings.peephole:
-            self._tables["peephole_scalers"] = scalers_table(gates - 1, _peepholes, layer, cell)
-        self.tables = (*self._tables.values(), *(each.scalers for each in self._weights))
-        high = 6 if settings.activation == "relu6" else math.inf
-        self._arguments = {
-            "cifg": settings.cifg,
-            "function": settings.activation,
-            "clip": int(min(settings.cell_clip / cell, INT16.high)) if settings.cell_clip else INT16.high + 1,
-            "cell_shift": round(math.log2(cell / _GATE.scale)),
-            "candidate_high": stored_value(high, candidate, INT16),
-            "cell_high": stored_value(high, self._cell, INT16),
-            "output_zero": self._hidden.zero_point,
+class IntegerTransposedProduct(Node):
+    """A convolution for each phase of the stride, which writes its outputs among the others'."""
+
+    takes_clamp = True
+
+    def __init__(self, layer: ConvTranspose, source: Node) -> None:
+        super().__init__(layer, [source])
+        w = window_of(layer)
+        top = (((w.rows - 1) * w.row_dilation) - w.top) // w.row_stride
+        self.reach = Reach(
+            Fraction(1, w.row_stride), top, top + (w.row_stride - 1 + w.top) // w.row_stride + 1
+        )
+        self.weight_count = layer._parameters["weight"].count
+        self.flops = 2 * self.weight_count * source.shape[0] * source.shape[1]
+        ends = quantization_of(source), quantization_of(self).scale
+        self._weights = {
+            part.taps: integer_weights(layer, "weight", "bias", *ends, part=part)
+            for part in parts_of(layer, "weight")
         }
+        self.tables = tuple(each.scalers for each in self._weights.values())
+        self._down = _phases(source.shape[0], self.shape[0], w.rows, w.row_stride, w.row_dilation, w.top)
+        self._across = _phases(source.shape[1], self.shape[1], w.cols, w.col_stride, w.col_dilation, w.left)
 
     def forward(self, e: Emitter) -> Source:
-        x, output, hoisted = self.track_of(e.values(self.inputs[0])), e.output_map(self), self.hoists(e)
-        result = self._vector("outputs", self.outputs, self.integers, quantization_of(self))
-        cell = self._vector("cells", self.parts["cell"], INT16, self._cell)
-        hidden = (
-            self._vector("hidden", self.parts["cell"], self.integers, self._hidden)
-            if self._weights[2:]
-            else result
-        )
-        gates = self._vector("gates", self.gates, INT16, _GATE, self.steps if hoisted else 1)
-        recurrent = self._vector("recurrent gates", self.gates, INT16, _GATE)
-        states = {"output": State(result, result), "cell": State(cell, cell)}
-        e.saved_for_backward[self], wide = _Saved(states), {"low": INT16.low, "high": INT16.high}
-        self.begin(e, states)
-        if hoisted:
-            _convolve(e, self._weights[0], x.view, gates.view, wide)
-        with e.time_loop(self.steps):
-            if not hoisted:
-                _convolve(e, self._weights[0], x.running(), gates.view, wide)
-            _convolve(e, self._weights[1], result.view, recurrent.view, wide)
-            maps = {
-                "input": gates.running(),
-                "recurrent": recurrent.view,
-                "cell": cell.view,
-                "output": hidden.view,
-            }
-            tables = {name: e.table(table) for name, table in self._tables.items()}
-            peephole = e.optional_parameter(self.layer, "weight_peephole")
-            e.emit_shared(
-                "integer_lstm_cell", 8 * self.gates, peephole=peephole, **maps, **tables, **self._arguments
-            )
-            for projection in self._weights[2:]:
-                limit = self.settings.projection_clip or math.inf
-                _convolve(e, projection, hidden.view, result.view, limits(self, (-limit, limit)))
-            self.end_step(e, states, output)
-        self.end(e, states, output)
-        return Source(output)
-
-    def _vector(
-        self, name: str, width: int, element: Format, quantization: Quantization, steps: int = 1
-    ) -> Track:
-        view = View.per_sample(f"{self.name} {name}", (1, steps, width), element, quantization=quantization)
-        return Track(view, self.settings.reverse)
+        x, y, band = e.source(self.inputs[0]).map, e.output_map(self), e.rows
+        axes = len(self.layer._shape) - 1
+        for down, across in itertools.product(self._down, self._across):
+            has_taps = bool(down.taps and across.taps)
+            weights = self._weights[((down.taps, across.taps) if has_taps else (range(0),) * 2)[:axes]]
+            kernel = (len(down.taps), len(across.taps)) if has_taps else (1, 1)
+            # Padding keeps a kernel of one zero from taking its input for one of its output's shape.
+            sides = down.before, across.before, down.after, across.after or int(not has_taps)
+            window = Window(*kernel, 1, 1, down.dilation, across.dilation, *sides)
+            if band:
+                stride = down.outputs.step
+                first = ceil_div(band.first - down.outputs.start, stride)
+                e.rows = Rows(first, band.count // stride, len(down.outputs))
+            read, written = _grid(x, down.inputs, across.inputs), _grid(y, down.outputs, across.outputs)
+            convolve_integers(e, weights, read, written, limits(self), window, self.layer._settings.groups)
+        e.rows = band
+        return Source(y)
 
 
-def _peepholes(layer: Layer, cell_scale: float) -> Scalers:
-    scales = layer._parameters["weight_peephole" + SCALE].read().astype(np.float64)
-    return 0, 0, *multipliers(scales * cell_scale / _GATE.scale)
+def _grid(view: View, rows: range, cols: range) -> View:
+    return view.part(
+        (rows.start, cols.start, 0), (len(rows), len(cols), view.channels), (rows.step, cols.step, 1)
+    )
 
 
-@lowers(LSTM, integer=True)
-def _lstm(context: Context[LSTM]) -> Node:
-    return IntegerLstm(context.layer, context.inputs)
+@lowers(ConvTranspose, integer=True)
+def _conv_transpose(context: Context[ConvTranspose]) -> Node:
+    return IntegerTransposedProduct(context.layer, context.source)

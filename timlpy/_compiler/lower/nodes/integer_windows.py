@@ -1,4 +1,4 @@
-"""int8 Pooling and Norm."""
+"""Integer Pooling and Norm."""
 
 from __future__ import annotations
 
@@ -26,15 +26,21 @@ class IntegerPool(Node):
         super().__init__(layer, [source])
         self._window, settings = window_of(layer), layer._settings
         self.reach = Reach.of(self._window)
-        self._settings = {"mean": settings.method == "mean", "count_padding": settings.count_padding}
+        self._settings: dict[str, int] = {
+            "mean": settings.method == "mean",
+            "count_padding": settings.count_padding,
+        }
         if self._settings["mean"] and self._window.taps > _MOST_TAPS:
             raise ValueError(
-                f"{layer.name}: an int8 mean takes at most {_MOST_TAPS:,} values, not {self._window.taps:,}"
+                f"{layer.name}: an integer mean takes up to {_MOST_TAPS:,} values, not {self._window.taps:,}"
             )
+        sum_bits = self._window.taps.bit_length() + self.integers.bits
+        dropped = sum_bits - 31 if self._settings["mean"] and sum_bits > 32 else 0
+        self._settings["dropped_bits"] = dropped
         if not keeps_scale(layer):
-            self.tables = (
-                scalers_table(1, _of_mean, quantization_of(source), quantization_of(self), self._window.taps),
-            )
+            scale, zero_point = quantization_of(source)
+            summed = Quantization(scale * 2**dropped, zero_point)
+            self.tables = (scalers_table(1, _of_mean, summed, quantization_of(self), self._window.taps),)
 
     def forward(self, e: Emitter) -> Source:
         x = e.source(self.inputs[0]).map
@@ -70,9 +76,8 @@ class IntegerLrn(Lrn):
     def __init__(self, layer: Norm, source: Node) -> None:
         super().__init__(layer, source)
         self._terms = math.prod(2 * radius + 1 for radius in self._radii.values())
-        self.tables = (
-            lookups.norm_table(quantization_of(source), quantization_of(self), self._terms, **self._curve),
-        )
+        before, after = quantization_of(source), quantization_of(self)
+        self.tables = (lookups.norm_table(before, after, self.integers, self._terms, **self._curve),)
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.values(self.inputs[0]), e.output_map(self)

@@ -45,13 +45,18 @@ class Normalize(Node):
     def _emit(self, e: Emitter, direction: str, in_place: tuple[View, ...], **arguments: Any) -> None:
         shards = e.shards_for(3 * self.size)
         if self._groups:
-            # A block is whole groups, and fills a cache line of each pixel.
-            group = self.shape[2] // self._groups
-            block = min(round_up(PANEL, group), self.shape[2])
-            shards = min(shards, e.samples * ceil_div(self.shape[2], block))
-            sums = e.scratch("sums", (2 if direction else 3) * block, shards)
-            arguments.update(group_channels=group, block_channels=block, sums=sums)
+            shards, blocks = shared_groups(e, self.layer, shards)
+            sums = e.scratch("sums", (2 if direction else 3) * blocks["block_channels"], shards)
+            arguments.update(blocks, sums=sums)
         e.emit(self.layer._kind + direction, shards, in_place, **arguments)
+
+
+def shared_groups(e: Emitter, layer: Layer, most_shards: int) -> tuple[int, dict[str, int]]:
+    """A GroupNorm's shards, and the blocks that they take: whole groups that fill a cache line of a pixel."""
+    group = layer.channel // layer._settings.groups
+    block = min(round_up(PANEL, group), layer.channel)
+    shards = min(most_shards, e.samples * ceil_div(layer.channel, block))
+    return shards, {"group_channels": group, "block_channels": block}
 
 
 @lowers(LayerNorm, GroupNorm)

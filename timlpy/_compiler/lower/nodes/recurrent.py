@@ -107,10 +107,13 @@ class Recurrent(Node):
             result = states["output"].after.running()
             e.copy(self.outputs, input=result, output=self.track_of(output).running())
 
-    def end(self, e: Emitter, states: dict[str, State], output: View) -> None:
+    def end(
+        self, e: Emitter, states: dict[str, State], output: View, kept: dict[str, State] | None = None
+    ) -> None:
+        """A stateful layer stores its `states`, or the finer ones that it has `kept`."""
         if not self.settings.sequence:
             e.copy(self.outputs, input=states["output"].after.at(-1), output=output)
-        for part, state in states.items():
+        for part, state in (kept or states).items():
             if (stored := self._stored(e, part)) and not e.request.inspecting:
                 e.copy(stored.channels, input=state.after.at(-1), output=stored)
 
