@@ -1,0 +1,48 @@
+"""The processors that programs are built for and counted on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from benchmarks.cycles.timings import Instruction, on_cortex_m0plus, on_cortex_m4
+from examples.device import board
+
+
+class Flash(NamedTuple):
+    """Each 8 bytes that are not in the cache for code, or in that for data, take the wait states."""
+
+    wait_states: int = 0
+    code_cache: int = 0
+    data_cache: int = 0
+
+
+class Core(NamedTuple):
+    """Without `cycles`, only instructions are counted. With a `board`, it runs under QEMU and not Unicorn."""
+
+    target: str  # the one that suits it
+    triplet: str
+    flags: tuple[str, ...]
+    cycles: Callable[[Sequence[Instruction]], int] | None = None
+    branch_cycles: int = 0  # what a taken branch adds
+    flash: Flash = Flash()
+    board: board.Board | None = None
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triplet == _ARM
+
+
+def _cortex(cpu: str, floats: str) -> tuple[str, ...]:
+    return "-mthumb", f"-mcpu={cpu}", f"-mfloat-abi={floats}"
+
+
+_ARM = "arm-none-eabi"
+_M4 = Core("cortex-m4", _ARM, _cortex("cortex-m4", "hard"), on_cortex_m4, 2)
+CORES = {
+    "stm32l4": _M4._replace(flash=Flash(5, 1024, 256)),
+    "cortex-m4": _M4,
+    "cortex-m0plus": Core("portable", _ARM, _cortex("cortex-m0plus", "soft"), on_cortex_m0plus, 1),
+    "cortex-m55": Core("cortex-m55", _ARM, _cortex("cortex-m55", "hard"), board=board.M55),
+    "rv32imc": Core("portable", "riscv64-unknown-elf", ("-march=rv32imc", "-mabi=ilp32")),
+}
