@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from timlpy._compiler.conv.direct_floats import DirectFloats, is_one_to_one
 from timlpy._compiler.emit.builder import Builder
-from timlpy._compiler.target import Choice, Convolution, Convolutions, IntegerWeights
+from timlpy._compiler.target import Choice, Convolution, IntegerWeights
 from timlpy._ir import View
 from timlpy._layers.integers import SCALE
 from timlpy._layers.known import read_rows
-from timlpy._layers.weights import Parameter
 from timlpy._numbers.fixed_point import long_multipliers
 from timlpy._numbers.formats import INT8, INT16, INT32, INT64, Format
 from timlpy._numbers.packing import by_taps, in_blocks
@@ -30,29 +30,18 @@ _Order = Callable[..., NDArray[Any]]
 
 
 @dataclass
-class Direct(Convolutions):
+class Direct(DirectFloats):
     """They read their maps where they lie, and need almost no scratch."""
 
     block: Callable[[], tuple[int, int]]  # the outputs and the terms of a block of integer weights
     most_pixels: int  # to gather at once
     widens: bool = False  # it multiplies pairs of 16-bit values, and copies int8 terms to such
-    panel = 1
-    is_tiled = False
-
-    def for_floats(self, e: Builder, job: Convolution, weights: View) -> Choice:
-        arguments = {"input": job.source, "output": job.sink, **_geometry(job)}
-        if job.backward:
-            return "direct_conv_backward", 1, arguments
-        return "direct_depthwise" if _is_one_to_one(job) else "direct_conv", 1, arguments
-
-    def for_gradient(self, e: Builder, job: Convolution, weights: Parameter) -> Choice:
-        return "direct_conv_gradient", 1, {"input": job.source, "gradient": job.sink.map, **_geometry(job)}
 
     def for_integers(self, e: Builder, job: Convolution, weights: IntegerWeights) -> Choice:
         x, y, window = job.source.map, job.sink.map, job.window
         block_outputs, block_terms = self.block()
         nibbles, is_int16 = weights.part.packing.element.is_packed, x.element == INT16
-        by_channel = _is_one_to_one(job) and not (is_int16 and window.taps > _SAFE_INT16_TERMS)
+        by_channel = is_one_to_one(job) and not (is_int16 and window.taps > _SAFE_INT16_TERMS)
         groups = 1 if by_channel else job.groups
         padded = round_up(y.channels // groups, block_outputs)
         arguments = {"input": x, "output": y, "window": window, "nibbles": nibbles}
@@ -83,28 +72,6 @@ class Direct(Convolutions):
         if self.widens and pixels > 1 and not is_int16:
             arguments["widened"] = e.scratch("widened", terms, 1)
         return "direct_integer_conv", 1, arguments
-
-
-def _is_one_to_one(job: Convolution) -> bool:
-    return job.depthwise and job.source.map.channels == job.sink.map.channels
-
-
-def _geometry(job: Convolution) -> dict[str, Any]:
-    x, y = (job.sink.map, job.source.map) if job.backward else (job.source.map, job.sink.map)
-    inputs = x.channels // job.groups
-    output_step, tap_step = (1, y.channels) if job.depthwise else (job.window.taps * inputs, inputs)
-    return {"window": job.window, "groups": job.groups, "output_step": output_step, "tap_step": tap_step}
-
-
-class _Padding(NamedTuple):
-    """Each of the `groups` has room for so many `outputs`."""
-
-    groups: int
-    outputs: int
-
-    def of(self, values: NDArray[Any]) -> NDArray[Any]:
-        by_group = values.reshape(self.groups, -1)
-        return np.pad(by_group, ((0, 0), (0, self.outputs - by_group.shape[1])), mode="edge").ravel()
 
 
 def _requantization(
