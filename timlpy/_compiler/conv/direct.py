@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,6 +72,17 @@ class Direct(DirectFloats):
         if self.widens and pixels > 1 and not is_int16:
             arguments["widened"] = e.scratch("widened", terms, 1)
         return "direct_integer_conv", 1, arguments
+
+
+class _Padding(NamedTuple):
+    """Each of the `groups` has room for so many `outputs`."""
+
+    groups: int
+    outputs: int
+
+    def of(self, values: NDArray[Any]) -> NDArray[Any]:
+        by_group = values.reshape(self.groups, -1)
+        return np.pad(by_group, ((0, 0), (0, self.outputs - by_group.shape[1])), mode="edge").ravel()
 
 
 def _requantization(

@@ -35,14 +35,3 @@ def _geometry(job: Convolution) -> dict[str, Any]:
     inputs = x.channels // job.groups
     output_step, tap_step = (1, y.channels) if job.depthwise else (job.window.taps * inputs, inputs)
     return {"window": job.window, "groups": job.groups, "output_step": output_step, "tap_step": tap_step}
-
-
-class _Padding(NamedTuple):
-    """Each of the `groups` has room for so many `outputs`."""
-
-    groups: int
-    outputs: int
-
-    def of(self, values: NDArray[Any]) -> NDArray[Any]:
-        by_group = values.reshape(self.groups, -1)
-        return np.pad(by_group, ((0, 0), (0, self.outputs - by_group.shape[1])), mode="edge").ravel()
