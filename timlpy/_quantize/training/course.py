@@ -28,6 +28,7 @@ from timlpy.layers import Input, Layer
 
 _BATCH = 32
 _RATES = 0.01, 0.001  # at that batch; the second is for where the first does harm
+_SHORT = 400  # steps; a longer run gets as far at a lower rate, and ends nearer its best
 _SETTLING = 0.1  # the last share of the steps
 _ONE_HELD_OUT_IN, _MOST_HELD_OUT = 10, 2000
 
@@ -107,7 +108,7 @@ class Course:
         if not student.learns:
             return None
         try:
-            self._teach(student, rate * math.sqrt(self._options.max_batch_size / _BATCH))
+            self._teach(student, rate)
         except FloatingPointError:  # the samples are finite, so it has diverged
             return None
         trained = self._build(list(start.layers))
@@ -145,6 +146,7 @@ class Course:
         """Weights near a tie flip to the end, so the last steps leave them, and fit the biases to them."""
         size = self._options.max_batch_size
         total = self._epochs * math.ceil(len(self._taught) / size)
+        rate *= math.sqrt(size / _BATCH * min(1, _SHORT / total))
         settling = int(_SETTLING * total)
         batches = self._batches()
         with progress_bar("quantize: training", unit="batch", total=total) as bar:

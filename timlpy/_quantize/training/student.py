@@ -25,6 +25,8 @@ from timlpy._training.trainer import Trainer
 from timlpy.layers import Dropout, Input, Layer
 
 _USUAL_INPUT = 1 / 16  # of its range
+# Imitation only undoes the rounding, so its rate counts a weight as at most 4 steps, and a float as a tenth.
+_IMITATING_STEPS, _IMITATING_FLOATS = 4, 0.1
 _EPS = 1e-17  # Adam's steps must not depend on the size of the gradients
 
 
@@ -60,13 +62,15 @@ class Student:
             if own.trainable and own._parameters
         ]
         self._maps, self._augments = twin.scales, all(goal.has_labels for goal in goals)
+        self._imitates = not any(goal.has_labels for goal in goals)
         self._steps: dict[str, Steps] = {}
         self._sizes: dict[str, float] = {}  # of each parameter's values, which its rate follows
         for own, layer in self._pairs:
             if layer._quantized:
                 self._count_steps(own, layer)
             else:
-                self._sizes |= {each.label: _rms(each) for each in own._parameters.values()}
+                share = _IMITATING_FLOATS if self._imitates else 1
+                self._sizes |= {each.label: share * _rms(each) for each in own._parameters.values()}
 
     @property
     def learns(self) -> bool:
@@ -102,7 +106,8 @@ class Student:
             if layer._kind == "conv_transpose":
                 scales = _turned(layer, np.broadcast_to(scales, stored.shape[:2]))
             self._steps[parameter.label] = Steps.of(parameter.packing, scales, stored.element.high)
-            self._sizes[parameter.label] = size = max(_rms(parameter), 1)
+            size = min(max(_rms(parameter), 1), _IMITATING_STEPS if self._imitates else math.inf)
+            self._sizes[parameter.label] = size
             if bias:
                 (sums := own._parameters[bias]).write(layer._parameters[bias].read())
                 self._steps[sums.label] = Steps.of(sums.packing, sum_scales(layer, weight)[:, None], math.inf)
