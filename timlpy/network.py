@@ -506,7 +506,8 @@ class Network:
         NAME.c comes with NAME.h, and takes the other options:
 
         Args:
-            target: "portable", "cortex-m4", "cortex-m55", "neon" or "avx2".
+            target: "portable"; a Cortex-M, such as "cortex-m0plus", "cortex-m4" or "cortex-m55"; "rv32imc",
+                "esp32", "neon" or "avx2".
             ram: The most that the arena may take, as bytes or text. The plan is then the fastest that
                 fits, and otherwise the leanest that costs little time.
             training: Whether the file also holds the backward pass and the optimiser.

@@ -42,7 +42,7 @@ _M4 = Core("cortex-m4", _ARM, _cortex("cortex-m4", "hard"), on_cortex_m4, 2)
 CORES = {
     "stm32l4": _M4._replace(flash=Flash(5, 1024, 256)),
     "cortex-m4": _M4,
-    "cortex-m0plus": Core("portable", _ARM, _cortex("cortex-m0plus", "soft"), on_cortex_m0plus, 1),
+    "cortex-m0plus": Core("cortex-m0plus", _ARM, _cortex("cortex-m0plus", "soft"), on_cortex_m0plus, 1),
     "cortex-m55": Core("cortex-m55", _ARM, _cortex("cortex-m55", "hard"), board=board.M55),
-    "rv32imc": Core("portable", "riscv64-unknown-elf", ("-march=rv32imc", "-mabi=ilp32")),
+    "rv32imc": Core("rv32imc", "riscv64-unknown-elf", ("-march=rv32imc", "-mabi=ilp32")),
 }

@@ -23,7 +23,7 @@ class Board(NamedTuple):
 
     @property
     def compiler(self) -> list[str]:
-        floats = "soft" if self.cpu in ("cortex-m0", "cortex-m3") else "hard"
+        floats = "soft" if self.cpu in ("cortex-m0", "cortex-m0plus", "cortex-m3") else "hard"
         memory = {"__flash": 0, "__flash_size": self.flash, "__ram": self.ram, "__ram_size": "2M"}
         return [
             *("arm-none-eabi-gcc", "-O2", "-mthumb", f"-mcpu={self.cpu}", f"-mfloat-abi={floats}"),

@@ -96,6 +96,14 @@ class Costs(NamedTuple):
     byte: float
 
 
+class Processor(NamedTuple):
+    """A kind of small processor: how the preprocessor knows it, and the target that suits it."""
+
+    condition: str
+    name: str
+    target: str
+
+
 @dataclass(frozen=True, eq=False)
 class Target:
     """A kind of processor to plan for. The defaults are those of exported C."""
@@ -111,5 +119,6 @@ class Target:
     folds_constants: bool = True  # weights that no step changes are folded when planning, and not by an op
     keeps_integer_state: bool = True  # a stream's past is in its map's format, and not in floats
     predicts_in_stretches: bool = False  # a long sequence is cut up, though each stretch has ops of its own
+    unsuited: tuple[Processor, ...] = ()  # a build for one of these stops, and names the right target
     closing: str = ""  # the end of an exported file, which undoes what its target.h began
     options: tuple[str, ...] = ("ram", "input_dtype")  # by which its users limit or save memory

@@ -1,5 +1,6 @@
 """Exported C for any processor, with no vectors."""
 
+from dataclasses import replace
 from functools import partial
 
 from timlpy._compiler.conv.direct import Direct
@@ -14,3 +15,5 @@ PORTABLE = Target(
     Costs(200, 0.2, 1),
     ("targets/portable", "targets/scalar", *MICROCONTROLLER),
 )
+RV32IMC = replace(PORTABLE, name="rv32imc")
+ESP32 = replace(PORTABLE, name="esp32")

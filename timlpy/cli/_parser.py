@@ -244,7 +244,7 @@ def _add_device(group: Any) -> None:
 
 def _add_c_file(parser: argparse.ArgumentParser, description: str) -> None:
     add = parser.add_argument_group("a C file", description).add_argument
-    add("--target", choices=TARGETS, help="the processor")
+    add("--target", choices=TARGETS, metavar="NAME", help="the processor: %(choices)s")
     add("--ram", metavar="SIZE", type=_size, help="the most that the arena may take, as in 48KiB")
     add("--input-dtype", choices=("uint8",), help="take raw bytes (default: each input's own type)")
 

@@ -4,5 +4,5 @@
 #include "targets/exported/basics.h"
 
 #if defined(__ARM_BIG_ENDIAN) || (defined(__BYTE_ORDER__) && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__)
-#error "this file was written for target cortex-m4, which is little-endian; use portable"
+#error "this file was written for a Cortex-M that is little-endian; use portable"
 #endif

@@ -8,5 +8,5 @@
 #if defined(__ARM_FEATURE_MVE)
 #include <arm_mve.h>
 #else
-#error "this file was written for target cortex-m55: compile it with -mcpu=cortex-m55 -mfloat-abi=hard, or the like"
+#error "this file was written for Helium: compile it with -mcpu=cortex-m55 -mfloat-abi=hard, or the like"
 #endif

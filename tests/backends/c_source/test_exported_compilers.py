@@ -81,9 +81,45 @@ def test_a_compiler_without_gnus_extensions_meets_none(target, tmp_path):
         check([*MACHINES["plain"].compiler, *WARNINGS, "-fsyntax-only", name], tmp_path)
 
 
-@pytest.mark.parametrize("machine", ["arm state", "m0"])
-def test_cortex_m4s_file_runs_on_other_arm_processors(machine, tmp_path):
-    assert_same_integers(integers(), Program(integers(), tmp_path, machine, target="cortex-m4"))
+@pytest.mark.parametrize(
+    ("target", "machine"),
+    [("cortex-m4", "arm state"), ("cortex-m33", "quick"), ("cortex-m0", "m4"), ("esp32", "rv32")],
+)
+def test_a_file_runs_on_other_processors_that_suit_it(target, machine, tmp_path):
+    assert_same_integers(integers(), Program(integers(), tmp_path, machine, target=target))
+
+
+def compiler_for(cpu):
+    if cpu == "rv32imc":
+        return MACHINES["rv32"].require().compiler
+    return [MACHINES["m4"].require().compiler[0], "--specs=picolibc.specs", f"-mcpu={cpu}"]
+
+
+@pytest.mark.parametrize("target", ["cortex-m0", "cortex-m7", "cortex-m23", "cortex-m33", "cortex-m85"])
+def test_a_target_builds_for_its_own_core(target, tmp_path):
+    integers().save(tmp_path / "net.c", target=target)
+    # GCC 12.2 does not know the M85, which has the M55's instructions.
+    compiler = MACHINES["m55"].require().compiler if target == "cortex-m85" else compiler_for(target)
+    check([*compiler, *WARNINGS, "-O1", "-c", "net.c"], tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("target", "cpu", "right"),
+    [
+        ("cortex-m4", "cortex-m0plus", "cortex-m0plus"),
+        ("cortex-m4", "cortex-m3", "cortex-m3"),
+        ("cortex-m4", "rv32imc", "rv32imc"),
+        ("cortex-m4", "arm7tdmi", "portable"),
+        ("cortex-m7", "cortex-m23", "cortex-m23"),
+        ("cortex-m33", "cortex-m33+nodsp", "cortex-m3"),
+        ("cortex-m3", "cortex-m0", "cortex-m0plus"),
+        ("cortex-m85", "cortex-m7", "cortex-m4"),
+    ],
+)
+def test_a_build_for_a_lesser_processor_names_its_target(target, cpu, right, tmp_path):
+    integers().save(tmp_path / "net.c", target=target)
+    with pytest.raises(AssertionError, match=f'is for {target}, but .* with the target {right}"'):
+        check([*compiler_for(cpu), "-E", "-Wfatal-errors", "net.c", "-o", "net.i"], tmp_path)
 
 
 def test_cortex_m4s_file_refuses_a_big_endian_processor(tmp_path):

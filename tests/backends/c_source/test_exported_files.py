@@ -277,7 +277,7 @@ def test_mlperf_tiny_fits_its_ram(name, shared_data):
         ("Time.c", {}, ValueError, "would hide the C library's"),
         ("sem.c", {}, ValueError, "has its own sem_init"),
         ("absent/net.c", {}, FileNotFoundError, "no folder"),
-        ("net.c", {"target": "cortex-m0"}, ValueError, "portable"),
+        ("net.c", {"target": "cortex-m9"}, ValueError, "portable"),
         ("net.c", {"ram": 100}, tl.MemoryBudgetError, r"portable needs at least .* but ram is 100 B"),
         ("net.c", {"ram": "much"}, ValueError, "ram"),
         ("net.c", {"input_dtype": "int16"}, ValueError, "uint8"),

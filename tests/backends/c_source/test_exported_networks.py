@@ -15,8 +15,9 @@ import timlpy as tl
 
 MOST_STACK = 1024
 # The DSP target also compiles as plain C, so its layout is sanitized too.
-BUILDS = [("portable", "m3"), ("cortex-m4", "m4"), ("cortex-m55", "m55"), ("cortex-m4", "sanitized")]
+BUILDS = [("cortex-m3", "m3"), ("cortex-m4", "m4"), ("cortex-m55", "m55"), ("cortex-m4", "sanitized")]
 BUILDS += [("portable", "clang"), ("neon", "aarch64"), ("avx2", "host")]
+BUILDS += [("cortex-m0plus", "m0"), ("rv32imc", "rv32")]
 
 
 def builds(count):

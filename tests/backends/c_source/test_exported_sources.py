@@ -17,8 +17,14 @@ from timlpy._backends.c_source.kernels import FIELDS, FOLDERS, files, files_of, 
 CSRC = Path(__file__).parents[3] / "csrc"
 CLANG_FOR_ARM = ["clang", "--target=aarch64-linux-gnu"]
 MACHINE_OF = {"portable": "host", "cortex-m4": "m4", "cortex-m55": "m55", "neon": "aarch64", "avx2": "host"}
+MACHINE_OF |= {"cortex-m0plus": "m0", "cortex-m3": "m3", "rv32imc": "rv32"}
+DISTINCT = list({FOLDERS[target]: target for target in reversed(MACHINE_OF)}.values())  # in their files
 # Clang is told where its attribute for AVX2 ends.
 CLOSING = {"avx2": "#if defined(__clang__)\n#pragma clang attribute pop\n#endif\n"}
+
+
+def test_every_targets_files_are_checked():
+    assert {FOLDERS[target] for target in DISTINCT} == set(FOLDERS.values())
 
 
 def compilers(target):
@@ -36,7 +42,7 @@ def sources(target):
     return [path for path in paths if not re.match("simd/(integer/)?(avx|neon|generic|x86)", path)]
 
 
-@pytest.mark.parametrize("target", FOLDERS)
+@pytest.mark.parametrize("target", DISTINCT)
 def test_each_file_compiles_alone(target, tmp_path):
     includes = [f"-I{CSRC / folder}" for folder in ("", *FOLDERS[target])]
     strict = ["-std=c11", "-fsyntax-only", "-Werror=implicit", "-x", "c"]
@@ -45,7 +51,7 @@ def test_each_file_compiles_alone(target, tmp_path):
     )
 
 
-@pytest.mark.parametrize("target", FOLDERS)
+@pytest.mark.parametrize("target", DISTINCT)
 def test_all_files_join_silently_in_either_order(target, tmp_path):
     roots = [path for path in sources(target) if path.endswith(".c") or path.startswith("targets/")]
     for name, paths in ("forward.c", roots), ("backward.c", roots[::-1]):
@@ -56,7 +62,7 @@ def test_all_files_join_silently_in_either_order(target, tmp_path):
         check([*compiler, *WARNINGS, "-c", "forward.c", "backward.c"], tmp_path)
 
 
-@pytest.mark.parametrize("target", FOLDERS)
+@pytest.mark.parametrize("target", DISTINCT)
 def test_no_hook_or_kernel_hides_another(target):
     own = [
         posixpath.relpath(path, folder)
@@ -70,7 +76,7 @@ def test_no_hook_or_kernel_hides_another(target):
     assert set(ops) <= set(FIELDS)
 
 
-@pytest.mark.parametrize("target", FOLDERS)
+@pytest.mark.parametrize("target", DISTINCT)
 def test_an_export_has_whole_files_and_sets_no_optimisation(target, tmp_path):
     many_kinds().save(tmp_path / "net.c", target=target, training=True)
     code = (tmp_path / "net.c").read_text()
@@ -82,7 +88,7 @@ def test_an_export_has_whole_files_and_sets_no_optimisation(target, tmp_path):
             assert part in code, path
 
 
-@pytest.mark.parametrize("target", FOLDERS)
+@pytest.mark.parametrize("target", DISTINCT)
 @pytest.mark.parametrize("build", [many_kinds, integers])
 def test_a_file_that_only_predicts_has_nothing_of_training(build, target, tmp_path):
     build().save(tmp_path / "net.c", target=target)

@@ -32,7 +32,15 @@ class Machine(NamedTuple):
         return self
 
 
-_M0 = board.M3._replace(cpu="cortex-m0")  # the M3 runs an M0's instructions
+_M0 = board.M3._replace(cpu="cortex-m0plus")  # the M3 runs an M0+'s instructions
+_RV32_MEMORY = {"__flash": 0x80000000, "__flash_size": "4M", "__ram": 0x80400000, "__ram_size": "32M"}
+_RV32 = [
+    *("riscv64-unknown-elf-gcc", "-O2", "-march=rv32imc", "-mabi=ilp32", "-DCOUNTER"),
+    *("--specs=picolibc.specs", "--oslib=semihost", "--crt0=semihost"),
+    *(f"-Wl,--defsym={name}={value}" for name, value in _RV32_MEMORY.items()),
+    "-Tpicolibc.ld",
+]
+_VIRT = "qemu-system-riscv32 -M virt -bios none -nographic -nic none -monitor none -serial none -semihosting"
 _WEIGHTS_IN_DDR = ["-fdata-sections", "-T", HERE / "weights_in_ddr.ld"]
 
 MACHINES = {
@@ -49,6 +57,7 @@ MACHINES = {
     "finite": Machine(["clang", "-O2", "-ffinite-math-only"]),
     "arm state": Machine(["arm-linux-gnueabihf-gcc", "-O2", "-marm", "-static"], ["qemu-arm"]),
     "m0": Machine(_M0.compiler, _M0.emulator),
+    "rv32": Machine(_RV32, [*_VIRT.split(), "-kernel"]),
     "m3": Machine(board.M3.compiler, board.M3.emulator),
     "m4": Machine(board.M4.compiler, board.M4.emulator),
     "m55": Machine(board.M55.compiler, board.M55.emulator),

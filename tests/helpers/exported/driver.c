@@ -21,12 +21,18 @@ static void give(const void *from, size_t size)
     if ((size_t)write(results, from, size) != size) exit(3);
 }
 
+#ifdef __riscv
+#define READ_SP "mv %0, sp"
+#else
+#define READ_SP "mov %0, sp"
+#endif
+
 #ifdef COUNTER
 /* Paints the stack below this function's frame, and afterwards looks how much of the paint is gone. */
 #define MEASURED(call) \
     do { \
         volatile uint32_t *top, *word; \
-        __asm__ volatile("mov %0, sp" : "=r"(top)); \
+        __asm__ volatile(READ_SP : "=r"(top)); \
         for (word = top - 1024; word < top; word++) *word = 0xdeadbeef; \
         call; \
         for (word = top - 1024; word < top && *word == 0xdeadbeef;) word++; \

@@ -13,6 +13,7 @@ from timlpy._backends.c_source.plan import Export
 from timlpy._backends.c_source.text import folded, real
 from timlpy._ir import Rule
 from timlpy._numbers.formats import FLOAT32, INT4, INT16
+from timlpy._targets.mismatches import refusal_lines
 
 _OPENING = """{origin}
  *
@@ -116,6 +117,7 @@ def source_text(export: Export, header: Header, rule: Rule | None, seed: int) ->
         public += _TRAINING.format(name=stem.lower(), NAME=stem.upper(), targets=targets)
     names = Names(stem, kernels)
     yield folded(_OPENING.format(origin=header.origin, stem=stem, NAME=stem.upper(), header_hash=header.hash))
+    yield refusal_lines(target)
     yield names.opening + _formats(export) + kernels
     yield from constants_text(export)
     yield folded(layers + names.closing + public) + target.closing
