@@ -17,7 +17,7 @@ from timlpy._formats.timl import pickle_arguments
 from timlpy._inspect.forecast import forecast, forecast_export, parameter_count
 from timlpy._model.connect import connect
 from timlpy._model.integers import dequantized
-from timlpy._model.options import Options, check_classes, check_optimizer
+from timlpy._model.options import Options, check_classes, check_optimizer, dtype_name
 from timlpy._model.stream import streamed
 from timlpy._session.predictor import Predictor
 from timlpy._session.samples import Inputs
@@ -371,12 +371,14 @@ class Network:
         if self.dtype == "int8":
             raise ValueError("quantize: this network is int8 already")
         require_same_colours(self._table, x)
+        session, build = self._for_quantizing()
+        return cast(Network, quantized(session, x, tolerance, maps, weights, epochs, self._classes, build))
+
+    def _for_quantizing(self) -> tuple[Session, Callable[..., Network]]:
+        """A session on the CPU, and what makes an int8 network of some layers."""
         source = self if self.device == "cpu" else self.share(device="cpu")
         options = source._session.options._replace(dtype="int8", seed=self.seed)
-        build = partial(self._sibling, options=options, optimizer=copy.copy(self.optimizer))
-        return cast(
-            Network, quantized(source._session, x, tolerance, maps, weights, epochs, self._classes, build)
-        )
+        return source._session, partial(self._sibling, options=options, optimizer=copy.copy(self.optimizer))
 
     def compare(self, net: Network, x: _Arrays | Iterable[Any]) -> Comparison:
         """Each layer's error against its namesake in the float `net`, and the layer most at fault."""
@@ -399,6 +401,7 @@ class Network:
         target: str | None = None,
         ram: int | str | None = None,
         input_dtype: str | None = None,
+        dtype: str | None = None,
     ) -> MemoryReport:
         """Forecast the memory of inference or of training, without allocating it.
 
@@ -408,16 +411,26 @@ class Network:
 
         With `target`, it forecasts the C file that `save` writes with the same options: `working` is its
         arena, and `read_only` its flash. `memory_budget` then plays no part.
+
+        `dtype="int8"` forecasts a float network as if all of it were quantised, which needs no samples.
         """
+        net = self
+        if (
+            dtype is not None
+            and Checker("memory").choice("dtype", dtype_name(dtype), ("int8",)) != self.dtype
+        ):
+            from timlpy._quantize.quantizer import uncalibrated
+
+            net = uncalibrated(*self._for_quantizing())
         if target is not None:
             if (measure, isa, threads, ranks) != (False, None, None, 1):
                 raise ValueError(
                     "memory: target= forecasts a C file, so isa=, threads=, ranks= and measure= don't apply"
                 )
-            return forecast_export(self, target, ram, training, input_dtype)
+            return forecast_export(net, target, ram, training, input_dtype)
         if ram is not None or input_dtype is not None:
             raise ValueError("memory: ram= and input_dtype= go with a target=, such as 'portable'")
-        return forecast(self, training=training, measure=measure, isa=isa, threads=threads, ranks=ranks)
+        return forecast(net, training=training, measure=measure, isa=isa, threads=threads, ranks=ranks)
 
     @property
     def allocated(self) -> int:

@@ -98,3 +98,9 @@ def test_a_file_that_trains(run, net):
 def test_a_refusal_writes_nothing(line, complaint, run, net):
     assert complaint in run(line, status=1).err
     assert [path.name for path in Path().iterdir()] == ["float.timl"]
+
+
+def test_memory_forecasts_a_float_model_as_int8(run, net):
+    report = json.loads(run("memory float.timl --target rv32imc --dtype int8 --json").out)
+    assert report == net.memory(target="rv32imc", dtype="int8").to_dict()
+    assert report["read_only"] < net.memory(target="rv32imc").read_only

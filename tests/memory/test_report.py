@@ -81,6 +81,43 @@ def test_a_c_file_has_its_ram_by_layer_and_its_least_ram():
     assert net.memory(target="cortex-m4", ram=report.minimum).working == report.minimum
 
 
+def test_multiply_adds_by_layer():
+    layers = [
+        tl.Input((4, 9, 8), mean=np.ones((4, 9, 8))),
+        tl.Conv(6, 3, stride=2, padding=1, groups=2),
+        tl.BatchNorm(),
+        tl.ConvTranspose(3, 2, stride=2),
+        tl.Reshape((10, 24)),
+        tl.Conv(5, 3),
+        tl.LSTM(7, sequence=True),
+        tl.Linear(4),
+        tl.GRU(3),
+        tl.Linear(2),
+    ]
+    images = [0, 5 * 4 * 6 * 9 * 2, 0, 5 * 4 * 6 * 3 * 4, 0]
+    sequences = [8 * 5 * 3 * 24, 8 * 4 * 7 * (5 + 7), 8 * 7 * 4, 8 * 3 * 3 * (4 + 3), 3 * 2]
+    net = tl.Network(layers, loss="mse")
+    for options in {}, {"training": True}, {"target": "cortex-m4", "dtype": "int8"}:
+        report = net.memory(**options)
+        assert [row["macs"] for row in report.layers] == images + sequences
+        assert report.macs == report.to_dict()["macs"] == sum(images + sequences)
+    assert f"Multiply-adds a sample: {report.macs:,}" in str(report)
+
+
+@pytest.mark.parametrize("name", ["lenet", "row_lstm", "mobilenet_v1"])
+def test_a_float_network_is_forecast_as_it_would_be_quantised(name):
+    net = getattr(timlpy.models, name)(seed=0, **({"input_shape": (3, 32, 32)} if "mobile" in name else {}))
+    x = np.random.default_rng(0).random((4, *net.layers[0]._raw_shape), np.float32)
+    small = net.quantize(x, tolerance=None)
+    for options in {}, {"target": "cortex-m4"}, {"target": "cortex-m0plus", "input_dtype": "uint8"}:
+        forecast, real = net.memory(dtype="int8", **options), small.memory(dtype=np.int8, **options)
+        assert forecast.working == real.working
+        assert forecast.read_only == real.read_only < net.memory(**options).read_only / 2
+    assert net.dtype == "float32"
+    with pytest.raises(ValueError, match="dtype"):
+        net.memory(dtype="int4")
+
+
 def most_alive(report):
     times = range(max(each.last for each in report.placements) + 1)
     return max(sum(each.size for each in report.placements if each.first <= t <= each.last) for t in times)

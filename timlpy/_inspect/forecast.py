@@ -10,6 +10,7 @@ from timlpy._backends.cpu.processor import available_isas
 from timlpy._compiler import Plan
 from timlpy._compiler.plan.outline import Outline, Planner
 from timlpy._memory.report import MemoryReport
+from timlpy._model.counts import multiply_adds
 from timlpy._model.options import check_size
 from timlpy._runtime import ISAS, MOST_THREADS
 from timlpy._session.session import Session
@@ -114,6 +115,7 @@ def _row(layer: Layer) -> dict[str, Any]:
         "name": layer.name,
         "shape": layer._shape,
         "parameter_count": parameter_count(layer),
+        "macs": multiply_adds(layer),
         "forward_memory": layer.forward_memory,
         "backward_memory": layer.backward_memory,
         "params_memory": layer.params_memory,

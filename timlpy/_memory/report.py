@@ -30,11 +30,12 @@ class MemoryReport:
         parameters, gradients, optimizer_state, activations, scratch: The parts of `planned` at its peak.
         read_only, working: The weights and tables that never change, and the rest of `planned`.
             For a C file's `target`, they are its flash and its arena.
+        macs: The multiply-adds of predicting one sample, by the direct algorithms.
         measured: The growth of peak resident memory for real steps in a fresh process, or None.
         float_layers: In an int8 network, the layers that run in float between conversions.
         widened: Those of them that `quantize` could have made int8, each as its name and the reason.
-        layers: A dict a layer: name, shape, parameter_count, forward_memory, backward_memory, params_memory,
-            and planned, the bytes that are alive at that layer's peak.
+        layers: A dict a layer: name, shape, parameter_count, macs, forward_memory, backward_memory,
+            params_memory, and planned, the bytes that are alive at that layer's peak.
     """
 
     layers: list[dict[str, Any]]
@@ -87,6 +88,11 @@ class MemoryReport:
         """The rest of `planned`, which must be RAM."""
         return self.planned - self.read_only
 
+    @property
+    def macs(self) -> int | None:
+        """The multiply-adds of one sample. A report that 0.1.0 pickled has None."""
+        return sum(layer["macs"] for layer in self.layers) if "macs" in self.layers[0] else None
+
     def to_dict(self) -> dict[str, Any]:
         """The report as JSON-ready data."""
         return {
@@ -99,6 +105,7 @@ class MemoryReport:
             "minimum": self.minimum,
             "read_only": self.read_only,
             "working": self.working,
+            "macs": self.macs,
             "target": self.target,
             "measured": self.measured,
             "budget": self.budget,
@@ -204,6 +211,8 @@ class MemoryReport:
 
     def _notes(self) -> list[str]:
         notes = list(self._ports)
+        if self.target and self.macs:
+            notes.append(f"Multiply-adds a sample: {self.macs:,}")
         if self.budget is not None:
             notes.append(f"Budget: {format_size(self.budget)}")
         if self.float_layers:

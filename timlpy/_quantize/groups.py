@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 
+from timlpy._model.counts import multiply_adds
 from timlpy._model.integers import keeps_scale
 from timlpy._numbers.formats import INT8, INT16, Format
 from timlpy.layers import Layer, Pad, _Past
@@ -114,7 +115,7 @@ class Groups:
 
     def _cost_of(self, layer: Layer) -> int:
         values = 0 if layer.name in self.fused else math.prod(layer._shape)
-        return multiply_adds(layer, self.layers) + _MAP_COST * values
+        return multiply_adds(layer) + _MAP_COST * values
 
     def _place(self, layer: Layer, named: str | None) -> None:
         source = self.layers[layer.inputs[0]] if len(layer.inputs) == 1 else None
@@ -153,10 +154,3 @@ def only_moves(layer: Layer) -> bool:
     """Whether each of its values is one of its only input's, or zero."""
     adds_values = layer._traits.averages or fills_in(layer)
     return keeps_scale(layer) and len(layer.inputs) == 1 and not adds_values
-
-
-def multiply_adds(layer: Layer, layers: Mapping[str, Layer]) -> int:
-    """Roughly, for one sample."""
-    weights = sum(parameter.count for parameter in layer._parameters.values() if len(parameter.shape) > 1)
-    steps = layers[layer.inputs[0]].row if layer._traits.is_recurrent else layer.row * layer.col
-    return weights * steps

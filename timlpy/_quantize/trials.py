@@ -11,8 +11,8 @@ from typing import Any
 
 from timlpy._compiler import Plan
 from timlpy._layers.weights import Parameter
+from timlpy._model.counts import multiply_adds
 from timlpy._quantize.accuracy import Miss, Reference, Verdict
-from timlpy._quantize.groups import multiply_adds
 from timlpy._quantize.samples import Piece, run
 from timlpy._session.session import Session
 from timlpy.layers import Layer
@@ -41,7 +41,7 @@ class Trials:
     def telling(self, whole: Verdict) -> Sequence[Piece]:
         """Enough pieces to find the cause of an error: half where it was largest, and half from all over."""
         layers = self._session.by_name
-        work = sum(multiply_adds(layer, layers) + math.prod(layer._shape) for layer in layers.values())
+        work = sum(multiply_adds(layer) + math.prod(layer._shape) for layer in layers.values())
         half = math.ceil(max(_SPOT_WORK / work, _FEWEST_SPOT_SAMPLES) / 2 / self.pieces[0].size)
         if 2 * half >= len(self.pieces) or any(piece.goes_on for piece in self.pieces):
             return self.pieces

@@ -15,6 +15,8 @@ from ._model import c_options, input_shapes, open_model, trained_outputs
 def memory(arguments: Namespace) -> None:
     check_figure_path(arguments.plot)
     options = _forecast_options(arguments)
+    if arguments.dtype == "int8":  # the model opens as it is
+        options["dtype"], arguments.dtype = "int8", None
     report = open_model(arguments).memory(**options)
     if arguments.plot:
         save_figure(report.plot(), arguments.plot)

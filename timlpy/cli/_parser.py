@@ -237,9 +237,14 @@ def _add_dtype(group: Any) -> None:
     group.add_argument("--dtype", choices=("float32", "float16"), help="float16 storage is for inference")
 
 
-def _add_device(group: Any) -> None:
+def _add_device(group: Any, add_dtype: Callable[[Any], None] = _add_dtype) -> None:
     group.add_argument("--device", help="cpu (the default), or for inference opencl, opencl:N or gles")
-    _add_dtype(group)
+    add_dtype(group)
+
+
+def _add_forecast_dtype(group: Any) -> None:
+    text = "float16 storage is for inference; int8 forecasts a float model as if it were quantised"
+    group.add_argument("--dtype", choices=("float32", "float16", "int8"), help=text)
 
 
 def _add_c_file(parser: argparse.ArgumentParser, description: str) -> None:
@@ -271,7 +276,7 @@ def _add_memory(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print JSON, not tables")
     add("--plot", metavar="FILE", help="chart the memory over time in a .png, .svg or .pdf file")
     _add_c_file(parser, "With --target, it forecasts the RAM and flash of the file that convert writes.")
-    _add_device(_add_running(parser))
+    _add_device(_add_running(parser), _add_forecast_dtype)
 
 
 def _add_data(parser: argparse.ArgumentParser) -> None:
