@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -130,17 +131,21 @@ class Course:
     def _student(self, layers: Sequence[Layer]) -> Student:
         """A compact one, if only that fits the budget."""
         fixed = {layer.name for layer in self._session.layers if layer._quantized}
-        for compact in self._options.compact, True:
+        least = sys.maxsize
+        for compact in dict.fromkeys((self._options.compact, True)):
             student = Student(layers, fixed, self._goals, self._options._replace(compact=compact))
             try:
                 student.begin(0, 1)
                 if student.learns:
                     student.trainer.session.training_engine()
                 return student
-            except MemoryBudgetError:
-                if compact:
-                    raise
-        raise AssertionError
+            except MemoryBudgetError as error:  # whose advice is for the network's own training
+                least = min(least, error.minimum)
+        raise MemoryBudgetError(
+            f"quantize: training for epochs needs at least {least:,} bytes, but memory_budget is "
+            f"{self._options.memory_budget:,}; quantize a copy with a larger budget, or leave epochs out",
+            least,
+        )
 
     def _teach(self, student: Student, rate: float) -> None:
         """Weights near a tie flip to the end, so the last steps leave them, and fit the biases to them."""
