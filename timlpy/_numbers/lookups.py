@@ -85,17 +85,16 @@ def bend_of(
     clamp: tuple[float, float] | None = None,
     slopes: tuple[NDArray[Any], Quantization] | None = None,
 ) -> Bend | None:
-    """None for any other function. TFLite Micro works out some factors in float32, and others in float64."""
-    before, after = np.float32(source.scale), np.float32(target.scale)
+    """None for any other function."""
+    factor = source.scale / target.scale
     if clamp:
-        factor = float(before / after) if clamp == (0, math.inf) else source.scale / target.scale
         return Bend(factor, factor)
     if slopes:
         integers, (scale, zero_point) = slopes
-        return Bend(source.scale / target.scale, source.scale * scale / target.scale, integers - zero_point)
+        return Bend(factor, source.scale * scale / target.scale, integers - zero_point)
     if function == "leaky_relu":
-        return Bend(float(before / after), float(before * np.float32(alpha) / after), 1 if alpha > 0 else -1)
-    return Bend(float(before / after), float(before / after), -1) if function == "abs" else None
+        return Bend(factor, source.scale * float(np.float32(alpha)) / target.scale, 1 if alpha > 0 else -1)
+    return Bend(factor, factor, -1) if function == "abs" else None
 
 
 @np.errstate(all="ignore")

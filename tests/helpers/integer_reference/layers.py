@@ -140,15 +140,14 @@ def pooling(call, x):
 
 
 def _ratio(call, factor=1):
-    """From the input's steps to the output's, in float32."""
-    return float(np.float32(call.inputs[0][0]) * np.float32(factor) / np.float32(call.output[0]))
+    """From the input's steps to the output's."""
+    return call.inputs[0][0] * float(np.float32(factor)) / call.output[0]
 
 
 def clip(call, x, low=None, high=None):
     low, high = call.arguments.get("low", low), call.arguments.get("high", high)
     ends = call.quantize([-np.inf if low is None else low, np.inf if high is None else high])
-    ratio = _ratio(call) if (low, high) == (0, None) else call.inputs[0][0] / call.output[0]
-    return np.clip(rescale(x - call.inputs[0][1], ratio) + call.output[1], *ends)
+    return np.clip(rescale(x - call.inputs[0][1], _ratio(call)) + call.output[1], *ends)
 
 
 @on_images
