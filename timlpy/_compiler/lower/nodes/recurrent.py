@@ -8,6 +8,7 @@ from typing import NamedTuple
 from timlpy._compiler.emit.convolution import convolve
 from timlpy._compiler.lower.node import Emitter, Node
 from timlpy._compiler.lower.nodes.extents import Past
+from timlpy._compiler.lower.nodes.integer_functions import converted
 from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import Buffer, Sink, Source, View
 from timlpy._support.sizes import ceil_div
@@ -167,5 +168,11 @@ class Final(Node):
 
 @lowers(FinalState)
 def _final_state(context: Context[FinalState]) -> Node:
-    assert isinstance(context.source, Recurrent)
-    return Final(context.layer, context.source)
+    layer, source = context.layer, context.source
+    assert isinstance(source, Recurrent)
+    node = Final(layer, source)
+    is_alike = (node.quantization, node.integers) == (source.quantization, source.integers)
+    if is_alike or not (node.quantization and source.quantization):
+        return node
+    node.quantization, node.integers = source.quantization, source.integers  # a copy can't change integers
+    return converted(layer, context.append(node), layer.quantization)
