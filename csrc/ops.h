@@ -172,7 +172,8 @@
 /* Its eps is `eps` << `eps_shift`. */
 #define TIML_FIELDS_integer_layer_norm(F) TIML_RESCALING(F) F(int, eps) F(int, eps_shift)
 #define TIML_FIELDS_integer_group_norm(F) TIML_FIELDS_integer_layer_norm(F) TIML_GROUPED(F)
-#define TIML_FIELDS_integer_scale(F) TIML_RESCALING(F) F(view, biases) /* int32, one a value of a sample */
+#define TIML_FIELDS_integer_scale(F) \
+    TIML_RESCALING(F) F(view, biases) /* int32, one a value of a sample */ F(flag, as_multiply)
 #define TIML_FIELDS_integer_combine(F) \
     TIML_RESCALING(F) F(view, other) F(operation, operation) F(int, input_zero) F(int, other_zero)
 #define TIML_FIELDS_integer_pool(F) TIML_RESCALING(F) F(window, window) F(flag, mean) F(flag, count_padding) F(int, input_zero) F(int, dropped_bits)

@@ -44,8 +44,8 @@ class Quantized(NamedTuple):
     An Input's one input is the raw sample. A `folded` layer has become part of the one before.
     `inner` may have: the int16 "cell" of an LSTM, or that in which a GRU keeps its output; an LSTM's "hidden"
     output before a projection, and with a ReLU its int16 "candidate"; the "addend" that a Scale's bias is, to
-    be added as an Add would; a PReLU's "slope"; and for a join of more than two inputs, the result of the
-    "first 2", the "first 3" and so on.
+    be added as an Add would; the "factor" that a 16-bit Scale's weight is, to round as a Multiply would; a
+    PReLU's "slope"; and for a join of more than two inputs, the result of the "first 2", "first 3" and so on.
     """
 
     output: Quantization

@@ -2,12 +2,13 @@
 #include "long_sums.h"
 
 /* y[c] = clamp(requantize(bias[c] + weight[c] * x[c])). With `biases`, each pixel has its own.
- * In 16 bits it rounds as a convolution does. */
+ * In 16 bits it rounds as a convolution does, unless it is to round `as_multiply`. */
 INLINE void scale_integers(bool int16, const timl_integer_scale_op *op, const timl_frame *frame)
 {
     const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
     const scalers table = scalers_of(&op->scalers, frame);
     const limits l = limits_of(op->output_zero, op->low, op->high);
+    const bool rounds_once = int16 && !op->as_multiply;
     const int32_t *biases = address(&op->biases, frame);
     if (!biases) biases = scaler_row(table, BIAS_ROW, 0);
     for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out))
@@ -19,7 +20,7 @@ INLINE void scale_integers(bool int16, const timl_integer_scale_op *op, const ti
             const ivec sum = ivec_add(ivec_load(bias), weighted_input);
             int64_t totals[VEC_LANES] = {0};
             add_to_totals(totals, sum);
-            const ivec y = int16 ? requantize_totals(totals, table, c, true) : requantize(sum, &f);
+            const ivec y = rounds_once ? requantize_totals(totals, table, c, true) : requantize(sum, &f);
             store_integers(int16, integers_of(int16, &out, &s), c, clamp(y, &l), s.end - c);
         }
 }

@@ -53,9 +53,10 @@ def _call_of(layer):
     if numbers := layer._quantized:
         call.output, call.inputs, call.inner = numbers.output, numbers.inputs, numbers.inner
         call.bits = bits_of(layer)
-        # A layer that has no matrix rounds as a 1x1 convolution would.
+        # A layer that has no matrix rounds as a 1x1 convolution would, unless it is a product with a factor.
+        as_convolution = call.bits == 16 and "factor" not in numbers.inner
         call.has_long_sums = (
-            numbers.bias_element.bits == 64 if layer._traits.mixes_channels else call.bits == 16
+            numbers.bias_element.bits == 64 if layer._traits.mixes_channels else as_convolution
         )
     return call
 

@@ -48,10 +48,11 @@ class IntegerScale(Node):
     def __init__(self, layer: Layer, source: Node) -> None:
         super().__init__(layer, [source])
         self.tables = (scalers_table(layer.channel, per_channel_scalers, layer),)
+        self._as_multiply = bool(layer._quantized and "factor" in layer._quantized.inner)
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.values(self.inputs[0]), e.output_map(self)
-        arguments = {"scalers": e.table(self.tables[0]), **limits(self)}
+        arguments = {"scalers": e.table(self.tables[0]), "as_multiply": self._as_multiply, **limits(self)}
         e.emit_shared("integer_scale", 3 * self.size, (y, x), input=x, output=y, **arguments)
         return Source(y)
 
