@@ -1,5 +1,6 @@
 """Saving a network as .tflite, and what its file should then give."""
 
+import re
 import warnings
 
 import numpy as np
@@ -8,7 +9,6 @@ import pytest
 import timlpy as tl
 
 from .draws import normal
-from .tflite_runtimes import open_litert
 
 tflite = pytest.importorskip("tflite")
 
@@ -46,18 +46,26 @@ def results(net, path, x, **options):
     return in_file_layout(net, path, x, by_name(net.outputs, net.predict(x, **options)))
 
 
+def shapes_of_ends(path):
+    """Those of the inputs and of the outputs, by name."""
+    graph = tflite.Model.GetRootAs(path.read_bytes()).Subgraphs(0)
+    return [
+        {each.Name().decode(): tuple(each.ShapeAsNumpy()) for each in map(graph.Tensors, indices.tolist())}
+        for indices in (graph.InputsAsNumpy(), graph.OutputsAsNumpy())
+    ]
+
+
 def in_file_layout(net, path, x, y):
-    interpreter = open_litert(path)
     ends = []
-    for arrays, details in ((x, interpreter.get_input_details()), (y, interpreter.get_output_details())):
+    for arrays, shapes in zip((x, y), shapes_of_ends(path), strict=True):
         ends.append(
             [
                 each.transpose(0, 2, 3, 1) if is_image(net, net[name]) else each
                 for name, each in arrays.items()
             ]
         )
-        assert [each["name"] for each in details] == list(arrays)
-        assert [tuple(each["shape"]) for each in details] == [(1, *each.shape[1:]) for each in ends[-1]]
+        assert list(shapes) == list(arrays)
+        assert list(shapes.values()) == [(1, *each.shape[1:]) for each in ends[-1]]
     return ends
 
 
@@ -66,8 +74,10 @@ def saved(net, folder):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         net.save(folder / "net.tflite")
-    messages = [str(each.message) for each in caught if "CMSIS-NN" not in str(each.message)]
-    assert all("TFLite Micro lacks" in each or "no int8 operator" in each for each in messages)
+    messages = [
+        str(each.message) for each in caught if not re.search("CMSIS-NN|LiteRT lacks", str(each.message))
+    ]
+    assert all("TFLite Micro lacks" in each or "no integer operator" in each for each in messages)
     return folder / "net.tflite", not messages
 
 
@@ -76,7 +86,7 @@ def imported(path, x, *, reset=True, **options):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*(in float between|no output needs)")
         back = tl.load(path, threads=1)
-    given = dict(zip((each["name"] for each in open_litert(path).get_input_details()), x, strict=True))
+    given = dict(zip(shapes_of_ends(path)[0], x, strict=True))
     x = {name: given[name] for name in back.inputs}
     y = by_name(back.outputs, back.predict(x, **options)) if reset else call_by_call(back, x, **options)
     return list(y.values())
@@ -102,3 +112,18 @@ def operators(path):
     graph = model.Subgraphs(0)
     codes = [model.OperatorCodes(graph.Operators(at).OpcodeIndex()) for at in range(graph.OperatorsLength())]
     return " ".join(tflite.opcode2name(code.BuiltinCode()) for code in codes)
+
+
+def tensor_types(path):
+    """By the tensors' names."""
+    graph = tflite.Model.GetRootAs(path.read_bytes()).Subgraphs(0)
+    names = {code: name for name, code in vars(tflite.TensorType).items()}
+    return {
+        each.Name().decode(): names[each.Type()] for each in map(graph.Tensors, range(graph.TensorsLength()))
+    }
+
+
+def formats(net):
+    """Those of the maps and the weights of each layer that multiplies by a matrix."""
+    products = (layer._quantized for layer in net.layers if layer._traits.mixes_channels)
+    return [(each.element.name, each.weight_element.name) for each in products]

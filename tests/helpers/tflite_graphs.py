@@ -21,11 +21,14 @@ class Index(int):
 class Graph:
     """`g.CONV_2D(x, weights, bias, shape=..., strideH=1)` adds an operator. Arrays become constants.
 
-    With `integer`, maps get random scales, and weights are int8.
+    With `integer`, maps get random scales, and weights are int8. The maps are too, unless it is "int16".
     """
 
     def __init__(self, *shape, integer=False, seed=0, **first):
         self.rng, self.integer = np.random.default_rng(seed), integer
+        self.maps = integer if isinstance(integer, str) else "int8" if integer else "float32"
+        self.biases = "int64" if integer == "int16" else "int32"
+        self.weight_bits = 8
         self.model, self.graph = schema.ModelT(), schema.SubGraphT()
         self.model.version, self.model.subgraphs = 3, [self.graph]
         self.model.buffers, self.model.operatorCodes = [schema.BufferT()], []
@@ -37,11 +40,13 @@ class Graph:
 
     def tensor(self, shape, dtype=None, numbers=None, name=None, axis=0, **fields):
         """`numbers` are scales and zero points."""
-        tensor, dtype = schema.TensorT(), dtype or ("int8" if self.integer else "float32")
+        tensor, dtype = schema.TensorT(), dtype or self.maps
         tensor.shape, tensor.type = list(shape), getattr(schema.TensorType, str(dtype).upper())
         tensor.name = name or f"t{len(self.graph.tensors)}"
         if dtype == "int8" and numbers is None:
             numbers = self.rng.uniform(0.02, 0.06), self.rng.integers(-40, 40)
+        if dtype == self.maps == "int16" and numbers is None:
+            numbers = self.rng.uniform(0.02, 0.06) / 256, 0
         if numbers:
             tensor.quantization = stored = schema.QuantizationParametersT()
             stored.scale, stored.quantizedDimension = np.float32(numbers[0]).ravel(), axis
@@ -66,10 +71,19 @@ class Graph:
         shape, buffer = values.shape if shape is None else shape, len(self.model.buffers) - 1
         return self.tensor(shape, dtype or values.dtype.name, buffer=buffer, **fields)
 
+    def integers(self, *shape):
+        """Any that a map may hold."""
+        return self.rng.integers(np.iinfo(self.maps).min, np.iinfo(self.maps).max + 1, shape, self.maps)
+
+    def nibbles(self, values, **fields):
+        """An INT4 constant."""
+        halves = np.append(values.ravel(), [0] * (values.size % 2)).astype(np.uint8) & 15
+        return self.constant(halves[::2] | halves[1::2] << 4, values.shape, "int4", **fields)
+
     def values(self, *shape, numbers=None):
         """A constant like a map."""
         if self.integer:
-            return self.constant(self.rng.integers(-128, 128, shape, np.int8), numbers=numbers)
+            return self.constant(self.integers(*shape), numbers=numbers)
         return self.constant(self.rng.standard_normal(shape, np.float32))
 
     def weights(self, x, *shape, axis=0, by_row=True):
@@ -78,8 +92,15 @@ class Graph:
         if not self.integer:
             return self.constant(np.float32(self.rng.normal(0, spread, shape))), self.values(count)
         scales = np.float32(self.rng.uniform(0.5, 1, count if by_row else 1) * spread / 100)
-        weights = self.constant(self.rng.integers(-127, 128, shape, np.int8), numbers=(scales, 0), axis=axis)
-        bias = self.rng.integers(-2000, 2000, count, np.int32)
+        if self.weight_bits == 4:
+            scales *= 16
+            weights = self.nibbles(self.rng.integers(-8, 8, shape), numbers=(scales, 0), axis=axis)
+        else:
+            weights = self.constant(
+                self.rng.integers(-127, 128, shape, np.int8), numbers=(scales, 0), axis=axis
+            )
+        most = 2000 * (256 if self.maps == "int16" else 1)
+        bias = self.rng.integers(-most, most, count, self.biases)
         return weights, self.constant(bias, numbers=(scales * self.numbers(x)[0], 0))
 
     def op(

@@ -53,5 +53,5 @@ def run_micro(path, x, outputs=1, *, reset=True):
 
 
 def steps_apart(ours, theirs):
-    assert ours.shape == theirs.shape and ours.dtype == theirs.dtype == np.int8
+    assert ours.shape == theirs.shape and ours.dtype == theirs.dtype and ours.dtype.kind == "i"
     return int(abs(ours.astype(int) - theirs).max())

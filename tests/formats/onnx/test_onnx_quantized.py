@@ -109,7 +109,29 @@ def test_every_layer_is_int8_and_within_a_step(make, style, tmp_path):
 def test_float_layers_run_between_integer_ones(style, tmp_path):
     path, x = quantized(mixed, tmp_path, **STYLES[style])
     kept = floats(assert_agrees(path, x, tmp_path, tmp_path / "model.onnx"))
-    assert "ConvTranspose" in kept and "Conv" not in kept
+    assert ("ConvTranspose" in kept) == (style == "operators")  # which leaves its weights float
+    assert kept and "Conv" not in kept
+
+
+@pytest.mark.parametrize("weights", ["QInt8", "QInt4"])
+@pytest.mark.parametrize("make", [residual, branches, sequence])
+def test_symmetric_16_bit_maps_stay_so(make, weights, tmp_path):
+    options = {"ActivationSymmetric": True, "WeightSymmetric": True, "UseQDQContribOps": False}
+    types = {"activation_type": quantization.QuantType.QInt16, "weight_type": quantization.QuantType[weights]}
+    path, x = quantized(make, tmp_path, per_channel=True, extra_options=options, **types)
+    # The factor of a 64-bit sum has 15 bits, which at the ends of the range is worth one more step.
+    assert max(steps.max() for steps in steps_apart(path, x, tmp_path).values()) <= 2
+    net = tl.load(path, threads=1)
+    assert floats(net) == [] and {layer._quantized.element.name for layer in net.layers} == {"int16"}
+    assert weights[1:].lower() in {layer._quantized.weight_element.name for layer in net.layers}
+
+
+@pytest.mark.parametrize("kind", ["QInt16", "QUInt16"])
+@pytest.mark.parametrize("make", [residual, branches])
+def test_16_bit_maps_with_zero_points_run_in_float(make, kind, tmp_path):
+    path, x = quantized(make, tmp_path, activation_type=quantization.QuantType[kind])
+    (expected,), net = run(path, x).values(), tl.load(path, threads=1)
+    assert "Conv" in floats(net) and abs(net.predict(x) - expected).max() < 1e-3 * abs(expected).max()
 
 
 @pytest.mark.parametrize("form", [QDQ, OPERATORS])
@@ -161,6 +183,66 @@ def saved(g, folder):
 def filters(g, *shape, zero=0, dtype=np.int8):
     """With their scale and zero point."""
     return (g.rng.integers(-64, 64, shape) + zero).astype(dtype), 0.01, dtype(zero)
+
+
+def nibbles(g, values, kind="INT4", raw=True):
+    """The name of a new 4-bit constant."""
+    halves = np.append(values.ravel(), [0] * (values.size % 2)).astype(np.uint8) & 15
+    packed, name = halves[::2] | halves[1::2] << 4, f"nibbles{len(g.initializers)}"
+    data = {"raw_data": packed.tobytes()} if raw else {"int32_data": packed.tolist()}
+    code = onnx.TensorProto.DataType.Value(kind)
+    g.initializers.append(onnx.TensorProto(name=name, dims=values.shape, data_type=code, **data))
+    return name
+
+
+@pytest.mark.parametrize("raw", [True, False])
+@pytest.mark.parametrize(
+    ("kind", "zero", "stored"), [("INT4", 0, "int4"), ("UINT4", 8, "int4"), ("UINT4", 3, "int8")]
+)
+def test_4_bit_weights_stay_so_where_they_fit(kind, zero, stored, raw, tmp_path):
+    g, code = Graph("n", 7, opset=21), (0.0311, np.int8(0))
+    integers = np.arange(35).reshape(7, 5) % 16 - 8 * (kind == "INT4")
+    weights = g.DequantizeLinear(
+        nibbles(g, integers, kind, raw), 0.0213, nibbles(g, np.array(zero), kind, raw)
+    )
+    y = g.MatMul(g.DequantizeLinear(g.QuantizeLinear("x", *code), *code), weights)
+    g.QuantizeLinear(y, *code)
+    apart = steps_apart(path := g.save(tmp_path), normal(g.rng, 20, 7), tmp_path)
+    (linear,) = (layer for layer in tl.load(path).layers if isinstance(layer, tl.Linear))
+    assert (
+        max(steps.max() for steps in apart.values()) <= 1 and linear._quantized.weight_element.name == stored
+    )
+
+
+def test_float_weights_are_cut_to_4_bits_where_the_file_rounds_them_so(tmp_path):
+    g = Graph("n", 7, opset=21)
+    code = 0.02, nibbles(g, np.array(0))
+    g.MatMul("x", g.DequantizeLinear(g.QuantizeLinear(g.weights(7, 5), *code), *code))
+    assert assert_imports(g.save(tmp_path)).dtype == "float32"
+
+
+@pytest.mark.parametrize("groups", [1, 2, 4])
+@pytest.mark.parametrize("scales", [0.01, [0.011, 0.02, 0.007]], ids=["by tensor", "by channel"])
+def test_a_transposed_convolution_has_integers(groups, scales, tmp_path):
+    g, code = Graph("n", 4, 5, 6), (0.0311, np.int8(3))
+    weights = g.DequantizeLinear(filters(g, 4, 3, 3, 2)[0], scales, axis=1)
+    x = g.DequantizeLinear(g.QuantizeLinear("x", *code), *code)
+    y = g.ConvTranspose(x, weights, g.weights(3 * groups), strides=[2, 3], pads=[1, 0, 0, 1], group=groups)
+    g.QuantizeLinear(y, *code)
+    apart = steps_apart(path := g.save(tmp_path), normal(g.rng, 3, 4, 5, 6), tmp_path)
+    assert max(steps.max() for steps in apart.values()) <= 1 and floats(tl.load(path)) == []
+
+
+@pytest.mark.parametrize(
+    ("scale", "kept"), [(1 / 16, []), (0.04, []), (0.02, ["Softmax"]), (0.1, ["Softmax"])]
+)
+def test_a_log_softmax_has_integers_where_sixteenths_down_to_minus_16_will_do(scale, kept, tmp_path):
+    g, code = Graph("n", 10), (0.1, np.int8(3))
+    g.QuantizeLinear(
+        g.LogSoftmax(g.DequantizeLinear(g.QuantizeLinear("x", *code), *code)), scale, np.int8(127)
+    )
+    apart = steps_apart(path := g.save(tmp_path), 4 * normal(g.rng, 200, 10), tmp_path)
+    assert max(steps.max() for steps in apart.values()) <= 1 and floats(tl.load(path)) == kept
 
 
 def pad_pool_conv(g, code):
@@ -320,7 +402,9 @@ def test_dynamic_quantisation_is_refused_by_name(tmp_path):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda g: g.QuantizeLinear("x", 0.1, np.int16(0)), "QuantizeLinear: maps of int16"),
+        (lambda g: g.QuantizeLinear("x", 0.1, np.int32(0)), "QuantizeLinear: maps of int32"),
+        (lambda g: g.QuantizeLinear("x", 0.1, nibbles(g, np.array(0))), "QuantizeLinear: maps of int4"),
+        (lambda g: g.QuantizeLinear("x", 0.1, np.int16(5)), "output: int16 with the zero point 5"),
         (lambda g: g.QuantizeLinear("x", [0.1, 0.2]), "QuantizeLinear: a map with 2 scales"),
         (lambda g: g.QuantizeLinear("x", 0.0), "QuantizeLinear: a scale of 0"),
         (lambda g: g.QuantizeLinear("x", np.nan), "QuantizeLinear: a scale of nan"),

@@ -88,7 +88,7 @@ FAULTS = {
     "up to 8 sizes": lambda: changed(sound(), 0, shape=[1] * 9),
     "does not fit": lambda: changed(sound(), 0, shape=[1, 5]),
     "type STRING": lambda: changed(sound(), 0, type=5),
-    "a map of type INT16": lambda: sound(dtype="int16", numbers=(0.1, 0)),
+    "the zero point 5, for INT16": lambda: sound(dtype="int16", numbers=(0.1, 5)),
     "a map of type INT32": lambda: sound(dtype="int32"),
     "the scale nan": lambda: sound(integer=True, numbers=(np.nan, 0)),
     "the zero point 300": lambda: sound(integer=True, numbers=(1, 300)),

@@ -105,7 +105,7 @@ def test_transposed_convolutions(kernel, stride, padding, size, integer, tmp_pat
     g = Graph(1, 4, 4, 3, integer=integer)
     (weights, bias), shape = g.weights(g.x, 5, kernel, kernel, 3), [1, size, size, 5]
     g.TRANSPOSE_CONV(shape, weights, g.x, bias, shape=shape, padding=padding, strideH=stride, strideW=stride)
-    check(g, tmp_path)
+    assert "ConvTranspose" in kinds(check(g, tmp_path))
 
 
 def test_mediapipes_transposed_convolution_is_the_builtin_one(tmp_path):
@@ -231,6 +231,13 @@ def test_tables_have_every_value_of_tflite_micro(kind, tmp_path):
     )
 
 
+@pytest.mark.parametrize("kind", ["RELU", "ABS", "LEAKY_RELU"])
+def test_a_ratio_of_scales_that_float32_would_round_to_other_integers(kind, tmp_path):
+    g = Graph(1, 256, integer=True, numbers=(0.028103229, 0))
+    g.op(kind, g.x, numbers=(0.035984028, 0))
+    check(g, tmp_path, x=[np.arange(-128, 128, dtype=np.int8)[np.newaxis]])
+
+
 def test_float_functions(tmp_path):
     g = Graph(1, 5, 6, 4)
     x, positive = g.x, g.ADD(g.ABS(g.x), [0.5])
@@ -295,10 +302,17 @@ def test_reductions(kind, axes, integer, tmp_path):
     check(g, tmp_path, *outputs)
 
 
-@pytest.mark.parametrize("kind", ["SUM", "LOG_SOFTMAX", "SQUARED_DIFFERENCE", "L2_NORMALIZATION"])
+@pytest.mark.parametrize("classes", [2, 10, 300])
+def test_log_softmax_has_the_bits_of_tflite_micro(classes, tmp_path):
+    g = Graph(1, 20, classes, integer=True)
+    others = [g.input((1, 20, classes), numbers=(scale, 9)) for scale in np.geomspace(0.002, 1.5, 12)]
+    check(g, tmp_path, *(g.LOG_SOFTMAX(x, numbers=(1 / 16, 127)) for x in (g.x, *others)))
+
+
+@pytest.mark.parametrize("kind", ["SUM", "SQUARED_DIFFERENCE", "L2_NORMALIZATION"])
 def test_an_integer_operator_with_no_kernel_of_ours_runs_in_float(kind, tmp_path):
     g = Graph(1, 3, 6, integer=True)
-    numbers = {"LOG_SOFTMAX": (1 / 16, 127), "L2_NORMALIZATION": (1 / 128, 0)}.get(kind, (0.1, -20))
+    numbers = {"L2_NORMALIZATION": (1 / 128, 0)}.get(kind, (0.1, -20))
     others = {"SUM": [[1]], "SQUARED_DIFFERENCE": [g.values(6)]}.get(kind, [])
     g.op(kind, g.x, *others, numbers=numbers, shape=(1, 6) if kind == "SUM" else None)
     with pytest.warns(UserWarning, match=f"{kind} will run in float"):

@@ -64,7 +64,7 @@ def test_a_hard_swish_whose_shifts_would_pass_16_bits(tmp_path):
     g = Graph(1, 256, integer=True, numbers=(1e-8, 0))
     g.HARD_SWISH(g.x, numbers=(1e-8, 0), name="it")
     net, path = tl.load(g.save(tmp_path)), tmp_path / "ours.tflite"
-    with pytest.warns(UserWarning, match="no int8 operator for it"):
+    with pytest.warns(UserWarning, match="no integer operator for it"):
         net.save(path)
     assert steps_apart(net.predict(EVERY[None], quantized=True), *run_micro(path, EVERY[None])) <= 1
 
@@ -138,6 +138,6 @@ def test_a_softmax_over_many_classes_of_like_odds(tmp_path):
     assert operators(tmp_path / "ours.tflite") == "SOFTMAX"
     for g, x in map(softmax, (512, 3000)):
         net = tl.load(g.save(tmp_path))
-        with pytest.warns(UserWarning, match="no int8 operator for it"):
+        with pytest.warns(UserWarning, match="no integer operator for it"):
             net.save(tmp_path / "ours.tflite")
         assert steps_apart(net.predict(x, quantized=True), *run_micro(tmp_path / "ours.tflite", x)) <= 1

@@ -13,11 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy import layers
+from timlpy._formats.importing.quantized_types import (
+    QuantizedType,
+    layer_numbers,
+    output_type,
+)
 from timlpy._formats.messages import blamed_on, plain
 from timlpy._formats.weights import give_arrays
 from timlpy._layers.integers import Quantized
 from timlpy._layers.origins import Origins
-from timlpy._numbers.formats import Quantization, stored_value
 from timlpy._support.mapped import in_pieces, is_uniform
 
 Shape = tuple[int, ...]
@@ -51,14 +55,14 @@ class Step:
         return self.shape[0 if len(self.shape) == 3 else -1]
 
     @property
-    def quantization(self) -> Quantization | None:
-        return self.quantized.output if self.quantized else None
+    def quantization(self) -> QuantizedType | None:
+        return output_type(self.quantized)
 
     def as_its_inputs(self) -> Step:
-        """This step, which only moves values: int8 if its inputs are so, and all alike."""
+        """This step, which only moves values: an integer one if its inputs are so, and all alike."""
         numbers = self.inputs[0].quantization
         if numbers and all(source.quantization == numbers for source in self.inputs):
-            self.quantized = Quantized(numbers, (numbers,) * len(self.inputs))
+            self.quantized = layer_numbers(numbers, (numbers,) * len(self.inputs))
         return self
 
     def then(self, kind: str, **settings: Any) -> Step:
@@ -120,7 +124,7 @@ class Step:
         )
         step = self._moved("Pad", shape, padding=padding, mode=mode, value=value, axis=axis)
         if numbers := step.quantization:
-            nearest = numbers.scale * (stored_value(value, numbers) - numbers.zero_point)
+            nearest = numbers.scale * (numbers.stored(value) - numbers.zero_point)
             step.quantized = step.quantized if math.isclose(nearest, value, rel_tol=1e-6) else None
         return step.padded(rest, mode, value)
 

@@ -28,6 +28,7 @@ from timlpy._formats.onnx.patterns.converted_nodes import ConvertedNodes
 from timlpy._formats.onnx.patterns.idioms import aligned, recognise
 from timlpy._formats.onnx.quantized.quantized_tensors import (
     QuantizedTensor,
+    QuantParams,
     input_params,
     on_integers,
     rounded_to,
@@ -45,7 +46,18 @@ _ADVICE = {
     "NonMaxSuppression": "unsupported op, which belongs to box decoding",
     "TopK": "unsupported op, which belongs to box decoding or ranking",
 }
-_IS_UINT8 = "is uint8; here it has real values, or with quantized=True the file's integers less 128"
+
+
+def _notices_of(end: str, params: QuantParams) -> list[str]:
+    """For an input or an output, which must have integers that a layer can hold."""
+    if not params.is_held:
+        raise Unsupported(
+            f"{params.dtype} with the zero point {params.zero_point}; expected floats, or symmetric integers"
+        )
+    if params.dtype.kind != "u":
+        return []
+    integers = f"the file's integers less {-params.signed.element.low}"
+    return [f"{end} is {params.dtype}; here it has real values, or with quantized=True {integers}"]
 
 
 class OnnxConversion(Conversion[str, Operator]):
@@ -73,8 +85,7 @@ class OnnxConversion(Conversion[str, Operator]):
     def _add_input(self, name: str, dtype: np.dtype[Any], x: TensorView) -> None:
         if params := input_params(self._storage, self._constants, name, dtype):
             self.values[name] = rounded_to(x, params)
-            if dtype == np.uint8:
-                self.notices.append(f"input {name!r} {_IS_UINT8}")
+            self.notices += _notices_of(f"input {name!r}", params)
             return
         self.values[name] = x
         self.raw.add(name)
@@ -181,8 +192,7 @@ class OnnxConversion(Conversion[str, Operator]):
 
     def output(self, y: Value, name: str, notices: list[str]) -> Step:
         if isinstance(y, QuantizedTensor):
-            if y.params.dtype == np.uint8:
-                notices.append(f"output {name!r} {_IS_UINT8}")
+            notices += _notices_of(f"output {name!r}", y.params)
             y = y.source
         return super().output(y, name, notices)
 

@@ -13,6 +13,9 @@ from timlpy._formats.importing.conversion import MALFORMED, Conversion, Lost, Op
 from timlpy._formats.importing.ends import input_view, sample_sizes
 from timlpy._formats.importing.graph import Shape, Step
 from timlpy._formats.importing.nodes import Converter
+from timlpy._formats.importing.quantized_types import (
+    layer_numbers,
+)
 from timlpy._formats.importing.tensors.reductions import are_indices_within
 from timlpy._formats.importing.tensors.scaling import clip
 from timlpy._formats.importing.tensors.views import TensorView, Value
@@ -23,7 +26,6 @@ from timlpy._formats.tflite.file.blocks import other_quantization
 from timlpy._formats.tflite.file.model import DTYPES, Model, Operator, Tensor
 from timlpy._formats.tflite.integers import relabelled, requantized
 from timlpy._formats.tflite.nodes import CONVERTERS, FOLDERS, TfliteNode
-from timlpy._layers.integers import Quantized
 from timlpy.errors import FormatError
 
 _MEASURING = ("SHAPE", "RANK", "ZEROS_LIKE")
@@ -82,7 +84,7 @@ class TfliteConversion(Conversion[int, Operator]):
         sizes = sample_sizes(own, shown, sample, is_open="?" in shown)
         x = input_view(name, sizes, axis, batch, self.notices)
         if numbers := tensor.quantization:
-            x.step.quantized = Quantized(numbers, (numbers,))
+            x.step.quantized = layer_numbers(numbers, (numbers,))
         return x
 
     def _as_stored(self, tensor: Tensor, given: Array) -> Array:
@@ -165,12 +167,12 @@ class TfliteConversion(Conversion[int, Operator]):
         step = Step("Input", (), (math.prod(tensor.shape),))
         with contextlib.suppress(Unsupported):  # which its readers will report
             if numbers := tensor.quantization:
-                step.quantized = Quantized(numbers, (numbers,))
+                step.quantized = layer_numbers(numbers, (numbers,))
         return TensorView.over(step, tensor.shape, range(len(tensor.shape)), None)
 
 
 def _check_types(node: TfliteNode, converter: Converter) -> None:
-    """Maps are floats or quantized bytes. Plain integers, an input's or indices, may be moved and cast."""
+    """Maps are floats, or quantized to 8 or 16 bits. Plain integers may be moved and cast."""
     maps = node.maps
     if not maps or node.kind in _MEASURING:
         return
@@ -183,7 +185,7 @@ def _check_types(node: TfliteNode, converter: Converter) -> None:
         may_be_plain = node.kind in _MOVING or (node.kind == "CAST" and tensor is maps[0])
         may_be_plain |= gives_indices and tensor is node.output
         if not (tensor.is_float or tensor.quantization or (may_be_plain and not len(tensor.scales))):
-            raise Unsupported(f"a map of type {tensor.type}; expected floats, or 8 bits with one scale")
+            raise Unsupported(f"a map of type {tensor.type}; expected floats, or 8 or 16 bits with one scale")
 
 
 def _activated(node: TfliteNode, y: TensorView) -> TensorView:

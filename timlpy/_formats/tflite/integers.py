@@ -1,23 +1,28 @@
-"""Steps that change what an int8 map's integers stand for, and a file's integer weights."""
+"""Steps that change what a map's integers stand for, and a file's integer weights."""
 
 from __future__ import annotations
 
 import numpy as np
+import tflite
 
 from timlpy._formats.importing.allowance import Array, Unsupported
 from timlpy._formats.importing.graph import Step
+from timlpy._formats.importing.quantized_types import (
+    QuantizedType,
+    layer_numbers,
+)
 from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.tflite.nodes import TfliteNode
-from timlpy._layers.integers import SCALE, Quantized
-from timlpy._numbers.formats import Quantization
+from timlpy._layers.integers import BIASES, SCALE, Quantized
+from timlpy._numbers.formats import INT16, INT32, INT64, Format
 
 
-def requantized(x: TensorView, numbers: Quantization) -> TensorView:
+def requantized(x: TensorView, numbers: QuantizedType) -> TensorView:
     """The nearest values in this quantization. The step moves nothing: it only asks for its input so."""
     if x.step.quantization == numbers:
         return x
     step = x.step.then("Reshape", shape=x.step.shape)
-    step.quantized = Quantized(numbers, (numbers,))
+    step.quantized = layer_numbers(numbers, (numbers,))
     return x.of(step)
 
 
@@ -33,24 +38,28 @@ def integer_scale(
     return step
 
 
-def relabelled(x: TensorView, numbers: Quantization) -> TensorView:
+def multiplied(
+    x: TensorView, weights: Array | int, scale: float, output: QuantizedType, shift: int = 0
+) -> TensorView:
+    """As by a MUL, whose rounding in 16 bits is not that of a convolution."""
+    inner = {"factor": QuantizedType(scale, 0, INT16)} if output.element == INT16 else {}
+    numbers = layer_numbers(output, [x.step.quantization], inner)
+    return x.of(integer_scale(x.step, weights, scale, shift, numbers))
+
+
+def relabelled(x: TensorView, numbers: QuantizedType) -> TensorView:
     """The same integers, which now stand for other values."""
     before = x.step.quantization
-    if before is None or before == numbers:
+    if before is None or before == numbers or before.element != numbers.element:
         return x
     shift = before.zero_point - numbers.zero_point
-    return x.of(integer_scale(x.step, 1, numbers.scale / before.scale, shift, Quantized(numbers, (before,))))
-
-
-def mirrored(numbers: Quantization) -> Quantization:
-    """That in which -1 - q stands for the negative of q."""
-    return numbers._replace(zero_point=-1 - numbers.zero_point)
+    return multiplied(x, 1, numbers.scale / before.scale, numbers, shift)
 
 
 def negated(x: TensorView) -> TensorView:
     before = x.step.quantization
     assert before is not None
-    return x.of(integer_scale(x.step, -1, 1, 0, Quantized(mirrored(before), (before,))))
+    return multiplied(x, -1, 1, before.mirrored)
 
 
 def row_scales(node: TfliteNode, index: int, axis: int = 0) -> Array | None:
@@ -74,10 +83,21 @@ def row_scales(node: TfliteNode, index: int, axis: int = 0) -> Array | None:
 
 def integer_bias(node: TfliteNode, index: int, count: int) -> Array:
     bias = node.constant(index)
-    if bias.dtype != np.int32 or bias.size != count:
-        raise Unsupported(f"a bias of {bias.size} {bias.dtype} for int8 weights; expected {count} int32")
+    expected = ["int32", "int64"] if node.element == INT16 else ["int32"]
+    if bias.dtype.name not in expected or bias.size != count:
+        raise Unsupported(
+            f"a bias of {bias.size} {bias.dtype} for int8 weights; expected {count} {' or '.join(expected)}"
+        )
     node.file.spend(bias.shape)
     return bias.reshape(count)
+
+
+def bias_element(node: TfliteNode, bias: Array | None) -> Format:
+    """That of a product's sums too. Without a bias, 16-bit maps have 64-bit sums unless an option says so."""
+    if bias is not None:
+        return BIASES[bias.dtype.name]
+    is_wide = node.element == INT16 and node.option("QuantizedBiasType") != tflite.TensorType.INT32
+    return INT64 if is_wide else INT32
 
 
 def product_weights(node: TfliteNode, bias: int, axis: int = 0) -> dict[str, Array]:
@@ -99,4 +119,9 @@ def product_weights(node: TfliteNode, bias: int, axis: int = 0) -> dict[str, Arr
 
 def with_weights(node: TfliteNode, y: TensorView, weights: dict[str, Array]) -> TensorView:
     y.step.weights, y.step.settings["bias"] = weights, "bias" in weights
-    return node.computed(y) if "weight" + SCALE in weights else y
+    if "weight" + SCALE in weights and (numbers := node.computed(y).step.quantized):
+        y.step.quantized = numbers._replace(
+            weight_element=node.file.weight_element(node.operator.inputs[1]),
+            bias_element=bias_element(node, weights.get("bias")),
+        )
+    return y

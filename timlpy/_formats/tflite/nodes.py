@@ -11,10 +11,13 @@ import numpy as np
 
 from timlpy._formats.importing.allowance import Array, Unsupported
 from timlpy._formats.importing.nodes import Converters, FileNode, few_integers
+from timlpy._formats.importing.quantized_types import (
+    QuantizedType,
+    layer_numbers,
+)
 from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.tflite.file.model import Model, Operator, Tensor
-from timlpy._layers.integers import Quantized
-from timlpy._numbers.formats import INT8, Quantization
+from timlpy._numbers.formats import INT8, Format
 
 # With float maps, these take their integer weights as signed, and without zero points.
 _HYBRID = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
@@ -46,8 +49,14 @@ class TfliteNode(FileNode[Model]):
 
     @functools.cached_property
     def is_integer(self) -> bool:
-        """Whether it takes 8-bit maps, and gives one."""
-        return all(tensor.quantization for tensor in (*self.maps, self.output))
+        """Whether it takes integer maps of one format, and gives one of that too."""
+        types = [tensor.quantization for tensor in (*self.maps, self.output)]
+        return all(types) and len({each.element for each in types if each}) == 1
+
+    @property
+    def element(self) -> Format | None:
+        """The format of its maps, if it is an integer node."""
+        return self.output.quantization.element if self.is_integer and self.output.quantization else None
 
     def option(self, field: str) -> Any:
         return self.operator.option(field)
@@ -80,19 +89,19 @@ class TfliteNode(FileNode[Model]):
         numbers = tensor.spread(zero_points), tensor.spread(tensor.scales)
         return self.file.by_pieces(_real, np.float32, values, *numbers)
 
-    def int8(self, index: int) -> tuple[Array, Quantization] | None:
-        """A constant with one scale and zero point, if this is an integer node and has such."""
+    def stored(self, index: int, element: Format | None) -> tuple[Array, QuantizedType] | None:
+        """A constant with one scale and zero point, if it has this format and the node is an integer one."""
         values, numbers = self.constant(index), self.described(index).quantization
-        if not (numbers and self.is_integer):
+        if not (numbers and numbers.element == element and self.is_integer):
             return None
         self.file.spend(values.shape)
         return values.astype(np.int32) + (INT8.low if values.dtype == np.uint8 else 0), numbers
 
-    def computed(self, y: TensorView, **inner: Quantization) -> TensorView:
-        """Make a new step an int8 one, if this is an integer node. It takes its inputs as they are."""
+    def computed(self, y: TensorView, **inner: QuantizedType) -> TensorView:
+        """Make a new step an integer one, if this is an integer node. It takes its inputs as they are."""
         inputs = tuple(source.quantization for source in y.step.inputs)
         if self.is_integer and all(inputs) and (output := self.output.quantization):
-            y.step.quantized = Quantized(output, inputs, inner)
+            y.step.quantized = layer_numbers(output, inputs, inner)
         return y
 
     def kept(self, y: TensorView) -> TensorView:

@@ -72,7 +72,7 @@ def _ring(graph: _Graph, start: _Graph | None, name: str) -> dict[int, float]:
         return {}
     model.spend(first.shape, 1)
     value, numbers = float(first.flat[0]), joined.quantization
-    if first.dtype == np.int8 and numbers:
+    if first.dtype.kind == "i" and numbers:
         value = numbers.scale * (value - numbers.zero_point)
     return {written[-1]: value} if (first == first.flat[0]).all() else {}
 

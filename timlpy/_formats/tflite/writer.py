@@ -6,7 +6,7 @@ import itertools
 import json
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
 import numpy as np
@@ -14,6 +14,10 @@ import numpy as np
 from timlpy._formats.exporting import metadata_of
 from timlpy._formats.importing.allowance import Unsupported
 from timlpy._formats.importing.graph import Shape
+from timlpy._formats.importing.quantized_types import (
+    QuantizedType,
+    input_types,
+)
 from timlpy._formats.messages import listed, plain
 from timlpy._formats.tflite import ops  # noqa: F401 (fills the table)
 from timlpy._formats.tflite.export.builder import Builder, Operator, Tensor, tensors_of
@@ -21,7 +25,6 @@ from timlpy._formats.tflite.export.context import WRITERS, LayerContext, Map, ch
 from timlpy._formats.tflite.export.encoding import encode
 from timlpy._formats.tflite.export.rescaling import check_factors, saturated
 from timlpy._formats.tflite.file import schema
-from timlpy._numbers.formats import Quantization
 from timlpy.errors import FormatError
 
 _MOVES = ("reshape", "transpose")
@@ -43,22 +46,27 @@ def write(net: Any, file: IO[bytes]) -> None:
         except Unsupported as error:
             raise FormatError(f"can't save this network as TFLite ({error}); save it as .timl") from None
     if lacking := graph.tfl.beyond_micro:
-        needs = (f"{what} ({listed(map(plain, names), most=3)})" for what, names in lacking.items())
-        warnings.warn(f"LiteRT runs this file, but TFLite Micro lacks {listed(needs)}", stacklevel=4)
+        warnings.warn(f"LiteRT runs this file, but TFLite Micro lacks {_needs(lacking)}", stacklevel=4)
+    if lacking := graph.tfl.beyond_litert:
+        warnings.warn(f"TFLite Micro runs this file, but LiteRT lacks {_needs(lacking)}", stacklevel=4)
     if names := [name for name in graph.tfl.stateful if net[name].quantization]:
         warnings.warn(
-            "with CMSIS-NN's kernels, TFLite Micro may restart a stateful int8 LSTM "
+            "with CMSIS-NN's kernels, TFLite Micro may restart a stateful integer LSTM "
             f"({listed(map(plain, names), most=3)}) from zeros at each call; "
             "for a Cortex-M, save a .c file, which keeps the state",
             stacklevel=4,
         )
-    if names := graph.tfl.in_float:
+    if names := list(dict.fromkeys(graph.tfl.inexact)):
         warnings.warn(
-            f"TFLite has no int8 operator for {listed(map(plain, names), most=3)}; "
-            "the file computes that in float, "
+            f"TFLite Micro has no integer operator for {listed(map(plain, names), most=3)}; "
+            "the file computes that in float or with wider sums, "
             "so its results may differ from this network's by rounding",
             stacklevel=4,
         )
+
+
+def _needs(lacking: Mapping[str, Sequence[str]]) -> str:
+    return listed(f"{what} ({listed(map(plain, names), most=3)})" for what, names in lacking.items())
 
 
 class _Graph:
@@ -66,7 +74,7 @@ class _Graph:
         self.tfl = Builder()
         self.inputs: list[Tensor] = []
         self._maps: dict[str, Map] = {}
-        self._saturated: dict[tuple[Tensor, Quantization], Tensor] = {}
+        self._saturated: dict[tuple[Tensor, QuantizedType], Tensor] = {}
         self._ends: set[Tensor] = set()
         problems, by_name, readers = [], {layer.name: layer for layer in layers}, defaultdict(list)
         for layer in layers:
@@ -79,11 +87,13 @@ class _Graph:
             ctx = LayerContext(self.tfl, layer, [by_name[name] for name in layer.inputs], own, maps)
             try:
                 y = WRITERS[layer._kind](self.tfl, ctx)
+                if isinstance(y, Tensor):
+                    y = self._converted(y, ctx.numbers)
                 for operator in self.tfl.operators[first:]:
                     check_factors(operator)
             except Unsupported as error:
                 problems.append(f"{plain(layer.name)}: {error}")
-                y = Tensor.map("", (1, *layer._shape), layer.quantization)
+                y = Tensor.map("", (1, *layer._shape), ctx.numbers)
             self._maps[layer.name] = y = (
                 y if isinstance(y, Map) else Map(y, layer._shape, channels_last(len(layer._shape)))
             )
@@ -91,6 +101,9 @@ class _Graph:
                 self.tfl.shared.update((y.tensor, y.tensor.unshaped()))
             if y.tensor not in self._ends and layer._kind not in (*_MOVES, "input"):
                 y.tensor.name = layer.name
+        if self.tfl.beyond_micro and self.tfl.beyond_litert:
+            problems.append(f"TFLite Micro lacks {_needs(self.tfl.beyond_micro)}")
+            problems.append(f"LiteRT lacks {_needs(self.tfl.beyond_litert)}")
         if problems:
             raise Unsupported(listed(problems, "; "))
 
@@ -101,7 +114,7 @@ class _Graph:
         moves_pixels = layer._shape != shape or any(layer.input_params.padding)
         is_plain = not moves_pixels and np.ndim(settings.mean) == np.ndim(settings.scale) == 0
         order = _order(shape, is_image=not (only_moved and is_plain) or shape[0] == 1)
-        numbers = layer._quantized.inputs[0] if layer._quantized else None
+        numbers = input_types(layer._quantized)[0] if layer._quantized else None
         self.inputs.append(Tensor.map(layer.name, (1, *(shape[axis] for axis in order)), numbers))
         self._ends.add(self.inputs[-1])
         return Map(self.inputs[-1], shape, order)
@@ -110,13 +123,13 @@ class _Graph:
         maps = [self._maps[name] for name in layer.inputs]
         if layer._traits.values == "indices":  # it reads any format
             return maps
-        wanted = layer._quantized.inputs if layer._quantized else [None] * len(maps)
+        wanted = input_types(layer._quantized) if layer._quantized else [None] * len(maps)
         return [
             x._replace(tensor=self._converted(x.tensor, numbers))
             for x, numbers in zip(maps, wanted, strict=True)
         ]
 
-    def _converted(self, x: Tensor, numbers: Quantization | None) -> Tensor:
+    def _converted(self, x: Tensor, numbers: QuantizedType | None) -> Tensor:
         if numbers and not x.quantization and x.unshaped().producer:  # computed floats may be of any size
             if (x, numbers) not in self._saturated:
                 self._saturated[x, numbers] = saturated(self.tfl, x, numbers)

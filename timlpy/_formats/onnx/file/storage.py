@@ -14,7 +14,8 @@ from google.protobuf.message import DecodeError
 
 from timlpy._formats.importing.allowance import MAX_RANK, Allowance, Array, Unsupported
 from timlpy._formats.onnx.file.wire import Skeleton, count_varints, low_halves
-from timlpy._support.mapped import MappedFile, Spool
+from timlpy._numbers.formats import INT4, Format
+from timlpy._support.mapped import MappedFile, Spool, in_pieces
 from timlpy.errors import FormatError
 
 _FLOATS = ("FLOAT", "DOUBLE", "FLOAT16")
@@ -25,6 +26,18 @@ DTYPES: dict[int, np.dtype[Any]] = {
 }
 _BFLOAT16 = onnx.TensorProto.BFLOAT16
 DTYPES[_BFLOAT16] = np.dtype(np.float32)  # NumPy has no such type, so it is widened as it is read
+# So are these, which only constants may have. Their dtypes remember the range.
+_NIBBLES: dict[int, np.dtype[Any]] = {
+    onnx.TensorProto.INT4: np.dtype(np.int8, metadata={"element": INT4}),
+    onnx.TensorProto.UINT4: np.dtype(np.uint8, metadata={"element": Format("uint4", 4, 0, 15)}),
+}
+
+
+def element_of(dtype: np.dtype[Any]) -> Format:
+    """The format that the file has for integers of this type."""
+    limits = np.iinfo(dtype)
+    whole = Format(dtype.name, limits.bits, limits.min, limits.max)
+    return dtype.metadata["element"] if dtype.metadata else whole
 
 
 def dtype_of(code: int) -> np.dtype[Any]:
@@ -51,7 +64,8 @@ class Storage(Allowance):
         self._files: dict[tuple[int, int], MappedFile] = {}
 
     def tensor(self, tensor: onnx.TensorProto) -> Array:
-        dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
+        dtype = _NIBBLES[tensor.data_type] if tensor.data_type in _NIBBLES else dtype_of(tensor.data_type)
+        shape = tuple(tensor.dims)
         what = f"tensor {tensor.name!r}"
         if len(shape) > MAX_RANK or any(size < 0 for size in shape):
             raise FormatError(
@@ -61,6 +75,14 @@ class Storage(Allowance):
         if count == 0:
             self.spend(shape)
             return np.zeros(shape, dtype)
+        if tensor.data_type in _NIBBLES:
+            self.spend(shape, 1)
+            packed = self._values(tensor, np.dtype(np.int8), INT4.nbytes(count), what)
+            mask = np.int8(-1 if dtype.kind == "i" else 15)
+            values = self.spool.keep(
+                lambda: (INT4.unpack(piece) & mask for piece in in_pieces(packed)), 2 * len(packed), np.int8
+            )
+            return values[:count].view(dtype).reshape(shape)
         is_bfloat16 = tensor.data_type == _BFLOAT16
         values = self._values(tensor, np.dtype(np.uint16) if is_bfloat16 else dtype, count, what)
         if is_bfloat16:

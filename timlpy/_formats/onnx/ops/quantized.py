@@ -10,7 +10,7 @@ import onnx
 
 from timlpy._formats.importing.allowance import Array, Unsupported
 from timlpy._formats.importing.tensors.views import TensorView, Value, axis_of
-from timlpy._formats.onnx.file.storage import dtype_of
+from timlpy._formats.onnx.file.storage import dtype_of, element_of
 from timlpy._formats.onnx.nodes import CONVERTERS, FLAG, FOLDERS, OnnxNode, converts
 from timlpy._formats.onnx.ops.windows import CONV, WINDOW
 from timlpy._formats.onnx.quantized.quantized_tensors import (
@@ -55,7 +55,7 @@ def _real(node: OnnxNode, index: int, axis: int = 1) -> Array | TensorView:
         numbers = node.floats(index + 1), _zero_points(node, index + 1, x.dtype)
         return real_constant(node.file, x, *(_along(node, each, x.shape, axis) for each in numbers))
     if not isinstance(x, QuantizedTensor):
-        raise Unsupported(f"input {index} is not quantised; expected int8 or uint8")
+        raise Unsupported(f"input {index} is not quantised; expected integers of 8 or 16 bits")
     params = _params(node, index + 1, x.params.dtype)
     if params.dtype != x.params.dtype:
         raise Unsupported(f"a zero point of {params.dtype} for a tensor of {x.params.dtype}")
@@ -68,15 +68,16 @@ def _integers(node: OnnxNode, y: Array | TensorView, at: int, dtype: np.dtype[An
         y.step.name = y.step.name or node.proto.output[0]
         return rounded_to(y, _params(node, at, dtype))
     zeros, axis = _zero_points(node, at, dtype), node.attributes.get("axis", 1)
-    limits = np.iinfo(zeros.dtype)
+    limits = element_of(zeros.dtype)
     numbers = [_along(node, each, y.shape, axis) for each in (node.floats(at), zeros)]
     node.file.spend(y.shape, zeros.itemsize)
-    return node.file.by_pieces(
-        lambda x, scale, zero: (np.rint(x / scale) + zero).clip(limits.min, limits.max),
+    integers = node.file.by_pieces(
+        lambda x, scale, zero: (np.rint(x / scale) + zero).clip(limits.low, limits.high),
         zeros.dtype,
         y,
         *numbers,
     )
+    return integers.view(zeros.dtype)
 
 
 _LINEAR = {"axis": int, "block_size": lambda size: isinstance(size, int) and size >= 0, "output_dtype": int}

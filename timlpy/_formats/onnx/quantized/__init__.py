@@ -1,1 +1,1 @@
-"""Importing a statically quantised model as int8 layers."""
+"""Importing a statically quantised model as integer layers."""

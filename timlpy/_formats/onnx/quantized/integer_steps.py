@@ -1,4 +1,4 @@
-"""From float steps with roundings between them to int8 steps, wherever those give the same values."""
+"""From float steps with roundings between them to integer steps, wherever those give the same values."""
 
 from __future__ import annotations
 
@@ -7,16 +7,32 @@ import math
 import numpy as np
 
 from timlpy._formats.importing.graph import Step, count_readers
-from timlpy._formats.onnx.quantized.integer_weights import integer_weights, window_as_conv
+from timlpy._formats.importing.quantized_types import (
+    QuantizedType,
+    input_types,
+    layer_numbers,
+)
+from timlpy._formats.onnx.quantized.integer_weights import (
+    PRODUCTS,
+    integer_weights,
+    sum_element,
+    window_as_conv,
+)
 from timlpy._formats.onnx.quantized.quantized_tensors import ROUND
 from timlpy._layers.integers import Quantized
 from timlpy._layers.origins import Origins
-from timlpy._numbers.formats import INT8, SOFTMAX, Quantization
+from timlpy._numbers.formats import (
+    INT8,
+    INT32,
+    LOG_SOFTMAX,
+    SOFTMAX,
+    real_range,
+)
 from timlpy._support.mapped import Spool
 
 _MOVES = ("Reshape", "Transpose", "Slice", "Pad", "Dropout", "Concat", "Maximum")
 _TAKE_A_RELU = ("Conv", "ConvTranspose", "Linear", "Scale", "BatchNorm", "Add")
-_PLACES = 512  # between two pixels, at which an int8 Resize can start exactly
+_PLACES = 512  # between two pixels, at which an integer Resize can start exactly
 _PLAIN = ("Add", "Multiply", "Nonlinear", "Clip", "Norm")  # their weights, if any, stay as they are
 
 
@@ -55,9 +71,9 @@ def _picks(step: Step) -> bool:
     return step.kind in _MOVES or (step.kind == "Resize" and step.settings.get("method") == "nearest")
 
 
-def _roundings_ahead(steps: list[Step]) -> dict[Step, Quantization | None]:
+def _roundings_ahead(steps: list[Step]) -> dict[Step, QuantizedType | None]:
     """For each step, the rounding that all its readers come to first, so that it may round so itself."""
-    wanted: dict[Step, Quantization | None] = {}
+    wanted: dict[Step, QuantizedType | None] = {}
     for step in reversed(steps):
         commutes = _picks(step) or step.kind == "Clip" or step.is_function("relu", "relu6")
         asked = step.settings["numbers"] if step.kind == ROUND else wanted.get(step) if commutes else None
@@ -66,8 +82,8 @@ def _roundings_ahead(steps: list[Step]) -> dict[Step, Quantization | None]:
     return wanted
 
 
-def _numbers(step: Step, wanted: Quantization | None, spool: Spool) -> Quantized | None:
-    """The step's numbers if it can be int8, in which case its weights become integers."""
+def _numbers(step: Step, wanted: QuantizedType | None, spool: Spool) -> Quantized | None:
+    """The step's numbers if it can be an integer one, in which case its weights become integers."""
     held = [numbers for source in step.inputs if (numbers := source.quantization)]
     are_integers = len(held) == len(step.inputs)
     if step.kind == ROUND:
@@ -77,14 +93,25 @@ def _numbers(step: Step, wanted: Quantization | None, spool: Spool) -> Quantized
     if _picks(step) or (step.is_function("relu") and not wanted):
         is_exact = are_integers and len(set(held)) == 1 and not step.settings.get("value")
         numbers = held[0] if is_exact else wanted if held else None
-        return numbers and Quantized(numbers, (numbers,) * len(step.inputs))
+        return numbers and layer_numbers(numbers, (numbers,) * len(step.inputs))
     if not are_integers:
         return None
     output = wanted or (_rescaled(step, held[0]) if step.kind == "Scale" else None)
-    if output and step.kind == "Softmax":
-        is_fine_enough = not step.settings["log"] and output.scale >= SOFTMAX.scale
-        return Quantized(SOFTMAX, (held[0],)) if is_fine_enough else None
-    return Quantized(output, tuple(held)) if output and _computes(step, held[0], output, spool) else None
+    if not output or any(each.element != output.element for each in held):
+        return None
+    if step.kind == "Softmax":
+        own = held[0].after("log_softmax" if step.settings["log"] else "softmax") or output
+        return layer_numbers(own, held) if _is_fine_enough(own, output) else None
+    return _computed(step, held, output, spool)
+
+
+def _is_fine_enough(own: QuantizedType, wanted: QuantizedType) -> bool:
+    """Whether a Softmax, in its kernel's `own` quantization, is within a step of the file's results."""
+    if own.pair != LOG_SOFTMAX:
+        return wanted.scale >= own.scale
+    return (
+        2 * wanted.scale > own.scale and real_range(wanted.pair)[0] > real_range(own.pair)[0] - wanted.scale
+    )
 
 
 def _rounding(step: Step) -> Quantized:
@@ -93,54 +120,60 @@ def _rounding(step: Step) -> Quantized:
     while source.kind in ("Reshape", "Transpose", ROUND):
         source = source.inputs[0]
     is_close = numbers.zero_point == INT8.low and math.isclose(numbers.scale, 1 / INT8.steps, rel_tol=1e-6)
-    if source.kind == "Softmax" and is_close and step.inputs[0].quantization == SOFTMAX:
-        numbers = SOFTMAX
-    return Quantized(numbers, (numbers,))
+    if source.kind == "Softmax" and is_close and step.inputs[0].quantization == QuantizedType(*SOFTMAX):
+        numbers = QuantizedType(*SOFTMAX)
+    return layer_numbers(numbers, (numbers,))
 
 
-def _input(step: Step, output: Quantization) -> Quantized | None:
-    """An int8 Input rounds before its mean and scale, which is the same only for one positive factor."""
+def _input(step: Step, output: QuantizedType) -> Quantized | None:
+    """An integer Input rounds before its mean and scale, which is the same only for one positive factor."""
     factor = step.settings.get("scale", 1.0)
     if step.settings.keys() - {"shape", "scale"} or np.ndim(factor) or factor <= 0:
         return None
-    return Quantized(output, (output._replace(scale=float(np.float32(output.scale / factor))),))
+    return layer_numbers(output, (output._replace(scale=float(np.float32(output.scale / factor))),))
 
 
-def _rescaled(step: Step, source: Quantization) -> Quantization | None:
+def _rescaled(step: Step, source: QuantizedType) -> QuantizedType | None:
     """The quantization that holds a Scale's results exactly, if it is one factor, as inside a Sub."""
     factors = step.weights["weight"]
     factor = float(factors[0])
     if np.any(step.weights.get("bias", 0)) or (factors != factor).any() or not 1e-9 < abs(factor) < 1e9:
         return None
-    zero_point = source.zero_point if factor > 0 else -1 - source.zero_point
-    return Quantization(float(np.float32(source.scale * abs(factor))), zero_point)
+    return (source if factor > 0 else source.mirrored)._replace(
+        scale=float(np.float32(source.scale * abs(factor)))
+    )
 
 
-def _computes(step: Step, source: Quantization, output: Quantization, spool: Spool) -> bool:
-    """Whether an integer kernel can do the step. If so, this gives it the weights that it needs."""
+def _computed(step: Step, held: list[QuantizedType], output: QuantizedType, spool: Spool) -> Quantized | None:
+    """The step's numbers, if an integer kernel can do it. If so, this gives it the weights that it needs."""
+    source, element = held[0], INT8
     if step.kind == "Pooling":
-        return step.settings["kernel"] == "global" or source == output or window_as_conv(step)
-    if step.kind == "Resize":
-        return source == output and _has_exact_places(step)
-    weights = integer_weights(step, source, output, spool)
-    step.weights = weights or step.weights
-    return bool(weights) or step.kind in _PLAIN
+        computes = step.settings["kernel"] == "global" or source == output or window_as_conv(step)
+    elif step.kind == "Resize":
+        computes = source == output and _has_exact_places(step)
+    else:
+        weights, element = integer_weights(step, source, output, spool)
+        step.weights = weights or step.weights
+        computes = bool(weights) or step.kind in _PLAIN
+    sums = sum_element(source) if step.kind in PRODUCTS else INT32
+    return layer_numbers(output, held, {}, element, sums) if computes else None
 
 
 def _has_exact_places(resize: Step) -> bool:
-    """An int8 linear Resize rounds its stride, as TFLite Micro does, and the error grows along the map."""
+    """An integer linear Resize rounds its stride, as TFLite Micro does, and the error grows along the map."""
     ends = int(resize.settings["coordinates"] == "align_corners")
     sizes = zip(resize.inputs[0].shape, resize.shape, strict=True)
     return all(new == ends or _PLACES * (old - ends) % (new - ends) == 0 for old, new in sizes)
 
 
 def _without_roundings(steps: list[Step], ends: list[Step]) -> list[Step]:
-    """A rounding goes if its source or its readers do it. Any other becomes an idle int8 Reshape."""
+    """A rounding goes if its source or its readers do it. Any other becomes an idle integer Reshape."""
     gone, last = dict[Step, Step](), set(ends)
-    taken: dict[Step, set[Quantization | None]] = {step: set() for step in steps}
+    taken: dict[Step, set[QuantizedType | None]] = {step: set() for step in steps}
     for step in steps:
+        types = input_types(step.quantized) if step.quantized and step.kind != ROUND else None
         for index, source in enumerate(step.inputs):
-            taken[source].add(step.quantized.inputs[index] if step.quantized and step.kind != ROUND else None)
+            taken[source].add(types[index] if types else None)
     for step in steps:
         step.inputs = tuple(gone.get(source, source) for source in step.inputs)
         if step.kind == ROUND:

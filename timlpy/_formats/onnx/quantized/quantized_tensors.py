@@ -12,15 +12,18 @@ import onnx
 
 from timlpy._formats.importing.allowance import Allowance, Array, Unsupported
 from timlpy._formats.importing.nodes import Converter
+from timlpy._formats.importing.quantized_types import (
+    QuantizedType,
+)
 from timlpy._formats.importing.tensors.scaling import affine, clip
 from timlpy._formats.importing.tensors.views import Pending, TensorView, Value
-from timlpy._formats.onnx.file.storage import Storage, dtype_of
+from timlpy._formats.onnx.file.storage import Storage, dtype_of, element_of
 from timlpy._formats.onnx.nodes import OnnxNode
-from timlpy._numbers.formats import INT8, Quantization
+from timlpy._numbers.formats import INT8, INT16, real_range
 
 ROUND = "Round"  # the kind of a step that integer_steps.py replaces
-BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
 
+_MAPS = {"int8": INT8, "uint8": INT8, "int16": INT16, "uint16": INT16}
 _SMALLEST_SCALE, _LARGEST_SCALE = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 _ON_INTEGERS = {  # ops whose results are among their operands, or between them; and which inputs those are
     **dict.fromkeys(("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"), slice(1)),
@@ -39,9 +42,16 @@ class QuantParams(NamedTuple):
     dtype: np.dtype[Any]
 
     @property
-    def signed(self) -> Quantization:
-        """The same real values as int8."""
-        return Quantization(self.scale, self.zero_point + (INT8.low if self.dtype == np.uint8 else 0))
+    def signed(self) -> QuantizedType:
+        """The same real values as signed integers."""
+        element = _MAPS[self.dtype.name]
+        shift = element.low if self.dtype.kind == "u" else 0
+        return QuantizedType(self.scale, self.zero_point + shift, element)
+
+    @property
+    def is_held(self) -> bool:
+        """Whether a layer can have these integers. Our 16-bit maps have no zero point."""
+        return self.signed.element == INT8 or not self.signed.zero_point
 
 
 @dataclasses.dataclass
@@ -59,18 +69,21 @@ class QuantizedTensor(Pending):
 
 
 class Dequantized(np.ndarray[Any, Any]):
-    """Real weights that remember their `scales`, as do their views."""
+    """Real weights that remember their `scales` and whether they had 4 bits, as do their views."""
 
     scales: Array | None
+    has_4_bits: bool
 
     def __array_finalize__(self, origin: Any) -> None:
         self.scales = getattr(origin, "scales", None)
+        self.has_4_bits = getattr(origin, "has_4_bits", False)
 
 
 def checked_params(scales: Array, zeros: Array) -> QuantParams:
     """That of a map."""
-    if zeros.dtype not in BYTES:
-        raise Unsupported(f"maps of {zeros.dtype}; expected int8 or uint8")
+    name = element_of(zeros.dtype).name if zeros.dtype.kind in "iu" else zeros.dtype.name
+    if name not in _MAPS:
+        raise Unsupported(f"maps of {name}; expected integers of 8 or 16 bits")
     if scales.size != 1 or zeros.size != 1:
         raise Unsupported(f"a map with {max(scales.size, zeros.size)} scales; only weights may have several")
     if not _SMALLEST_SCALE <= scales.item() <= _LARGEST_SCALE:
@@ -84,6 +97,9 @@ def _takes_integers(op: str) -> bool:
 
 
 def rounded_to(x: TensorView, params: QuantParams) -> QuantizedTensor:
+    """Values that no layer can round so are only cut to the range."""
+    if not params.is_held:
+        return QuantizedTensor(clip(x, *real_range(params.signed.pair, INT16)), params)
     return QuantizedTensor(x.of(x.step.then(ROUND, numbers=params.signed)), params)
 
 
@@ -104,6 +120,7 @@ def real_constant(allowance: Allowance, integers: Array, scales: Array, zeros: A
     allowance.spend(integers.shape)
     values = allowance.by_pieces(_real, np.float32, integers, scales, zeros).view(Dequantized)
     values.scales = scales.reshape(-1)
+    values.has_4_bits = integers.dtype.kind in "iu" and element_of(integers.dtype).is_packed
     return values
 
 

@@ -13,13 +13,19 @@ from numpy.typing import ArrayLike
 
 from timlpy._formats.importing.allowance import Array
 from timlpy._formats.importing.graph import Shape
+from timlpy._formats.importing.quantized_types import (
+    QuantizedType,
+)
 from timlpy._formats.tflite.file import schema
-from timlpy._numbers.formats import Quantization, stored_value
+from timlpy._layers.integers import BIASES, MAPS
+from timlpy._numbers.formats import INT4, INT16
 from timlpy._support.checks import FLOAT32_MAX
 
 RESOURCE = np.dtype(object)  # the type of a variable's handle
 _FUSING = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "SUB", "MUL")
 _BROADCASTING = ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM")
+_ELEMENTS = MAPS | BIASES
+_NOT_IN_16_BITS = ("GATHER", "MIRROR_PAD")  # in TFLite Micro
 _MOST_JOINED = 10  # by one CONCATENATION of TFLite Micro's
 
 
@@ -36,22 +42,36 @@ class Tensor:
     pieces: Iterable[Array] | None = None
     is_variable: bool = False
     producer: Operator | None = None
+    has_4_bits: bool = False  # its int8 values fit
+    is_packed: bool = False  # and the file has two in a byte
 
     @staticmethod
-    def map(name: str, shape: Sequence[int], numbers: Quantization | None) -> Tensor:
+    def map(name: str, shape: Sequence[int], numbers: QuantizedType | None) -> Tensor:
         if numbers is None:
             return Tensor(name, tuple(shape), np.dtype(np.float32))
-        return Tensor(name, tuple(shape), np.dtype(np.int8), [numbers.scale], numbers.zero_point)
+        return Tensor(name, tuple(shape), numbers.element.dtype, [numbers.scale], numbers.zero_point)
 
     @property
-    def quantization(self) -> Quantization | None:
-        return (
-            Quantization(float(np.ravel(self.scales)[0]), self.zero_point) if np.size(self.scales) else None
-        )
+    def quantization(self) -> QuantizedType | None:
+        if not np.size(self.scales):
+            return None
+        return QuantizedType(float(np.ravel(self.scales)[0]), self.zero_point, _ELEMENTS[self.dtype.name])
+
+    @property
+    def is_16_bit(self) -> bool:
+        return self.dtype == INT16.dtype
+
+    @property
+    def type(self) -> str:
+        """The schema's name for it."""
+        if self.is_packed:
+            return "INT4"
+        return "RESOURCE" if self.dtype == RESOURCE else self.dtype.name.upper()
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        count = math.prod(self.shape)
+        return INT4.nbytes(count) if self.is_packed else count * self.dtype.itemsize
 
     def unshaped(self) -> Tensor:
         source = self.producer.inputs[0] if self.producer and self.producer.kind == "RESHAPE" else None
@@ -84,7 +104,8 @@ class Builder:
         self.start_up: list[Operator] = []  # these run once, and give variables their first values
         self.shared: set[Tensor] = set()  # more than one layer reads these, so they must stay as they are
         self.beyond_micro: dict[str, list[str]] = {}  # what TFLite Micro lacks, and the layers that need it
-        self.in_float: list[str] = []  # int8 layers written between conversions, which round otherwise
+        self.beyond_litert: dict[str, list[str]] = {}
+        self.inexact: list[str] = []  # integer layers that the file rounds in another way
         self.stateful: list[str] = []  # the LSTMs that keep their state
         self.last_cells: dict[str, Tensor] = {}  # of the LSTMs that are spelled out
         self._made: dict[object, Tensor] = {}
@@ -92,16 +113,24 @@ class Builder:
     def micro_lacks(self, feature: str) -> None:
         self.beyond_micro.setdefault(feature, []).append(self.scope)
 
+    def litert_lacks(self, feature: str) -> None:
+        self.beyond_litert.setdefault(feature, []).append(self.scope)
+
     def op(
         self,
         kind: str,
         x: Tensor,
         *others: Tensor | float | None,
         shape: Sequence[int] | None = None,
-        numbers: Quantization | None = None,
+        numbers: QuantizedType | None = None,
         **options: Any,
     ) -> Tensor:
         """An operator's output, which by default has the shape and the quantization of `x`."""
+        if x.is_16_bit and kind in _NOT_IN_16_BITS:  # floats hold the values exactly
+            moved = self.op(kind, self.converted(x, None), *others, shape=shape, **options)
+            return self.converted(moved, x.quantization)
+        if x.is_16_bit and kind == "ADD":
+            options["PotScaleInt16"] = False  # or else scales that are powers of two get another kernel
         inputs = [x, *(self.like(x, each) if isinstance(each, (int, float)) else each for each in others)]
         if shape is None:
             shapes = [each.shape for each in inputs if each]
@@ -112,7 +141,7 @@ class Builder:
         self.operators.append(y.producer)
         return y
 
-    def constant(self, key: str, values: ArrayLike, numbers: Quantization | None = None) -> Tensor:
+    def constant(self, key: str, values: ArrayLike, numbers: QuantizedType | None = None) -> Tensor:
         """Floats, or with `numbers` the integers themselves."""
         tensor = Tensor.map(f"{self.scope}.{key}", np.shape(values), numbers)
         tensor.pieces = [np.asarray(values, tensor.dtype)]
@@ -122,7 +151,7 @@ class Builder:
         """One real value, stored as those of `x` are."""
         numbers = x.quantization
         return self.constant(
-            "value", [stored_value(value, numbers) if numbers else max(value, -FLOAT32_MAX)], numbers
+            "value", [numbers.stored(value) if numbers else max(value, -FLOAT32_MAX)], numbers
         )
 
     def integers(self, key: str, values: ArrayLike) -> Tensor:
@@ -130,7 +159,7 @@ class Builder:
         tensor = Tensor(f"{self.scope}.{key}", array.shape, array.dtype, pieces=[array])
         return self._made.setdefault((self.scope, array.shape, array.tobytes()), tensor)
 
-    def converted(self, x: Tensor, numbers: Quantization | None) -> Tensor:
+    def converted(self, x: Tensor, numbers: QuantizedType | None) -> Tensor:
         """The nearest values in this quantization, or floats."""
         if x.quantization != numbers and (x, numbers) not in self._made:
             self._made[x, numbers] = self.op("QUANTIZE" if numbers else "DEQUANTIZE", x, numbers=numbers)

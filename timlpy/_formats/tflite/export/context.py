@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +11,15 @@ import numpy as np
 from timlpy._formats.exporting import Writers
 from timlpy._formats.importing.allowance import Array
 from timlpy._formats.importing.graph import Shape
+from timlpy._formats.importing.quantized_types import (
+    QuantizedType,
+    output_type,
+    type_in,
+)
 from timlpy._formats.tflite.export.builder import Builder, Tensor
-from timlpy._layers.integers import SCALE
+from timlpy._layers.integers import SCALE, real_values
 from timlpy._layers.known import read_rows
-from timlpy._numbers.formats import Quantization
+from timlpy._numbers.formats import INT4, INT16, INT32, INT64, Format
 
 
 def channels_last(rank: int) -> Shape:
@@ -51,6 +56,15 @@ class LayerContext:
     sources: list[Any]  # the layers that it reads
     readers: list[Any]
     maps: list[Map]
+    is_dequantized: bool = False  # an integer layer shows as the float one that it stands for
+
+    def dequantized(self) -> LayerContext:
+        """For a layer that has no integer operator. The graph quantizes what its writer gives."""
+        if not self.numbers:
+            return self
+        self.tfl.inexact.append(self.tfl.scope)
+        maps = [x._replace(tensor=self.tfl.converted(x.tensor, None)) for x in self.maps]
+        return replace(self, maps=maps, is_dequantized=True)
 
     @property
     def settings(self) -> Any:
@@ -61,10 +75,14 @@ class LayerContext:
         return self.maps[0].shape
 
     @property
-    def numbers(self) -> Quantization | None:
+    def numbers(self) -> QuantizedType | None:
         """Those of the output."""
-        numbers: Quantization | None = self.layer.quantization
-        return numbers
+        return None if self.is_dequantized else output_type(self.layer._quantized)
+
+    def inner(self, name: str) -> QuantizedType | None:
+        """Those of a map inside the layer, if it has that."""
+        numbers = self.layer._quantized
+        return type_in(numbers, numbers.inner[name]) if numbers and name in numbers.inner else None
 
     def input(self, index: int = 0) -> Tensor:
         """With its channels last."""
@@ -81,6 +99,8 @@ class LayerContext:
 
     def read(self, key: str, start: int = 0, stop: int | None = None) -> Array:
         """These rows of a parameter, or all. One that waits on disk gets no memory in the network for it."""
+        if self.is_dequantized:
+            return real_values(self.layer, key)[start:stop]
         parameter = self.layer._parameters[key]
         values = np.concatenate([piece.ravel() for piece in read_rows(parameter, start, stop)])
         return values.reshape(-1, *parameter.shape[1:])
@@ -104,6 +124,7 @@ class LayerContext:
         if tensor.dtype == np.float16:
             self.tfl.micro_lacks("float16 weights")
             return self.tfl.op("DEQUANTIZE", tensor)
+        tensor.has_4_bits = self.layer._parameters[key].element == INT4
         if key + SCALE in self.layer._parameters:
             scales = self.read(key + SCALE)[rows]
             tensor.scales = scales[:1] if (scales == scales[0]).all() else scales
@@ -111,24 +132,40 @@ class LayerContext:
 
     def matrix(self, key: str, start: int, stop: int) -> Tensor:
         """Some rows of a parameter, as they are."""
+        if self.is_dequantized:
+            return self.tfl.constant(key, self.read(key, start, stop))
         parameter = self.layer._parameters[key]
         return self.weights(
             key, (stop - start, *parameter.shape[1:]), read_rows(parameter, start, stop), slice(start, stop)
         )
 
     def bias(
-        self, key: str, pieces: Iterable[Array], count: int, source: Quantization | None, weights: Tensor
+        self,
+        key: str,
+        pieces: Iterable[Array],
+        count: int,
+        source: QuantizedType | None,
+        weights: Tensor,
+        element: Format | None = None,
     ) -> Tensor:
-        """One that joins the sums of these weights with a map."""
-        tensor = Tensor(
-            f"{self.layer.name}.{key}", (count,), np.dtype(np.int32 if source else np.float32), pieces=pieces
-        )
+        """One that joins the sums of these weights with a map. By default it has the layer's format."""
+        tensor = Tensor(f"{self.layer.name}.{key}", (count,), np.dtype(np.float32), pieces=pieces)
         if source:
+            tensor.dtype = (element or self.layer._quantized.bias_element).dtype
             tensor.scales = np.float32(source.scale) * np.asarray(weights.scales, np.float32)
         return tensor
 
+    def widest_bias(self) -> Format:
+        """For an operator of TFLite Micro's that takes the bias of 16-bit maps for int64, whatever it is."""
+        if not (self.numbers and self.numbers.element == INT16):
+            return INT32
+        if self.layer._quantized.bias_element != INT64:
+            self.tfl.inexact.append(self.tfl.scope)
+        return INT64
 
-# Adds a layer's operators, or raises Unsupported. A tensor that it gives has its channels last, in any shape.
+
+# Adds a layer's operators, or raises Unsupported. A tensor that it gives has its channels last, in any shape,
+# and may be a float one for an integer layer.
 Writer = Callable[[Builder, LayerContext], Tensor | Map]
 
 WRITERS = Writers[Writer]()

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
 import flatbuffers
 import numpy as np
 import tflite
 
-from timlpy._formats.importing.allowance import Unsupported
-from timlpy._formats.tflite.export.builder import RESOURCE, Operator, Tensor, tensors_of
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.tflite.export.builder import Operator, Tensor, tensors_of
 from timlpy._formats.tflite.export.versions import version_of
 from timlpy._formats.tflite.file import schema
+from timlpy._numbers.formats import INT4
 
 _ALIGNMENT = 16  # of a buffer, as the schema asks
 _MOST_BYTES = 2**31 - 1
@@ -62,9 +63,7 @@ class _Tables(flatbuffers.Builder):  # type: ignore[misc]
                 ZeroPoint=np.full(count, tensor.zero_point, np.int64),
                 QuantizedDimension=tensor.axis,
             )
-        kind = getattr(
-            tflite.TensorType, "RESOURCE" if tensor.dtype == RESOURCE else tensor.dtype.name.upper()
-        )
+        kind = getattr(tflite.TensorType, tensor.type)
         return self.table("Tensor", **fields, Type=kind, IsVariable=tensor.is_variable, HasRank=True)
 
     def operator(self, operator: Operator, code: int, indices: Mapping[Tensor | None, int]) -> int:
@@ -103,6 +102,8 @@ def encode(
     tensors, own = tensors_of(operators, inputs), tensors_of(start_up)
     indices: dict[Tensor | None, int] = {None: -1}
     indices.update((tensor, index) for graph in (tensors, own) for index, tensor in enumerate(graph))
+    if unpacked := [str(indices[each]) for each in tensors if each.has_4_bits and not each.is_packed]:
+        metadata = {**metadata, schema.UNPACKED: " ".join(unpacked).encode()}
     entries = [
         Tensor(name, (len(text),), np.dtype(np.uint8), pieces=[np.frombuffer(text, np.uint8)])
         for name, text in metadata.items()
@@ -163,6 +164,19 @@ def _write(file: IO[bytes], head: bytearray, fields: Mapping[Tensor, int]) -> No
     file.write(head)
     for tensor, gap in zip(fields, gaps, strict=True):
         file.write(bytes(gap) + struct.pack("<I", tensor.nbytes))
-        for piece in tensor.pieces or ():
+        pieces = tensor.pieces or ()
+        for piece in _packed(pieces) if tensor.is_packed else pieces:
             file.write(np.ascontiguousarray(piece, tensor.dtype.newbyteorder("<")).data)
     file.write(bytes(_ALIGNMENT))  # XNNPACK may read a little past a tensor's end
+
+
+def _packed(pieces: Iterable[Array]) -> Iterator[Array]:
+    """Two values in a byte. A piece may end in the middle of one."""
+    left = np.zeros(0, np.int8)
+    for piece in pieces:
+        values = np.concatenate([left, piece.ravel()])
+        whole, left = np.split(values, [len(values) - len(values) % 2])
+        if len(whole):
+            yield INT4.pack(whole)
+    if len(left):
+        yield INT4.pack(np.append(left, 0))

@@ -1,4 +1,4 @@
-"""Keeps the factors of int8 operators within what the runtimes can compute."""
+"""Keeps the factors of integer operators within what the runtimes can compute."""
 
 from __future__ import annotations
 
@@ -7,24 +7,37 @@ from collections.abc import Iterable
 import numpy as np
 
 from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.quantized_types import (
+    QuantizedType,
+)
 from timlpy._formats.tflite.export.builder import Builder, Operator, Tensor
-from timlpy._numbers.formats import INT8, Quantization
+from timlpy._numbers.formats import INT8, INT16
 
 _LONGEST_STEP = INT8.steps  # from a zero point
 _SATURATING = 255.5  # with this factor any sum but 0 saturates, and XNNPACK refuses 256
-_ADD_HEADROOM = 2**20
+_ADD_HEADROOM = {INT8: 2**20, INT16: 2**15}
+_LARGEST_WIDE_FACTOR = 2**14  # on a 64-bit sum, which must still be shifted to the right
 _LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+# Our tables saturate, where these would wrap at 32 bits.
+_WRAPPING = ("QUANTIZE", "RELU", "LEAKY_RELU", "PRELU", "ABS", "ELU")
 _FACTOR_LIMITS = {
-    # Our tables saturate, where these would wrap at 32 bits.
-    **dict.fromkeys(("QUANTIZE", "RELU", "LEAKY_RELU", "PRELU", "ABS", "ELU"), 2**22),
-    # These would shift by more bits than a word has.
-    **dict.fromkeys(("MUL", "MEAN", "LOGISTIC", "TANH", _LSTM), 2**29),
+    INT8: {
+        **dict.fromkeys(_WRAPPING, 2**22),
+        # These would shift by more bits than a word has.
+        **dict.fromkeys(("MUL", "MEAN", "LOGISTIC", "TANH", _LSTM), 2**29),
+    },
+    INT16: {
+        **dict.fromkeys(_WRAPPING, 2**15),
+        **dict.fromkeys(("LOGISTIC", "TANH"), 2**17),
+        **dict.fromkeys(("MUL", "MEAN"), 2**29),
+        _LSTM: _LARGEST_WIDE_FACTOR,
+    },
 }
 
 
-def saturated(tfl: Builder, x: Tensor, numbers: Quantization) -> Tensor:
+def saturated(tfl: Builder, x: Tensor, numbers: QuantizedType) -> Tensor:
     """Floats that QUANTIZE can take. It wraps at 32 bits, as for log(0) or a huge value before a ReLU."""
-    limit = (_LONGEST_STEP + 1) * numbers.scale
+    limit = (numbers.element.steps + 1) * numbers.scale
     return tfl.op("MINIMUM", tfl.op("MAXIMUM", x, -limit), limit)
 
 
@@ -32,7 +45,7 @@ def relabel(tfl: Builder, x: Tensor, scale: float) -> Tensor:
     """The same integers, with another scale."""
     before = x.quantization
     assert before is not None
-    one = tfl.constant("scale", [1], Quantization(scale / before.scale, 0))
+    one = tfl.constant("scale", [1], QuantizedType(scale / before.scale, 0, before.element))
     return tfl.op("MUL", x, one, numbers=before._replace(scale=scale))
 
 
@@ -41,20 +54,27 @@ def for_squashing(tfl: Builder, x: Tensor) -> Tensor:
     return relabel(tfl, x, 2.0**-25) if x.quantization and x.quantization.scale <= 2.0**-26 else x
 
 
-def write_add(tfl: Builder, a: Tensor, b: Tensor, numbers: Quantization | None) -> Tensor:
-    """An int8 ADD aborts unless its last factor is below 1. A larger one gets an operator of its own."""
+def write_add(tfl: Builder, a: Tensor, b: Tensor, numbers: QuantizedType | None) -> Tensor:
+    """An integer ADD aborts unless its last factor is below 1. A larger one gets an operator of its own."""
     if not (numbers and a.quantization and b.quantization):
         return tfl.op("ADD", a, b)
-    unit = 2 * max(a.quantization.scale, b.quantization.scale) / _ADD_HEADROOM
+    unit = 2 * max(a.quantization.scale, b.quantization.scale) / _ADD_HEADROOM[numbers.element]
     if unit < numbers.scale:
         return tfl.op("ADD", a, b, numbers=numbers)
     whole = tfl.op("ADD", a, b, numbers=numbers._replace(scale=float(np.float32(unit * (1 + 2**-20)))))
-    return tfl.converted(relabel(tfl, whole, min(unit, numbers.scale * 256)), numbers)
+    return tfl.converted(relabel(tfl, whole, min(unit, numbers.scale * 2**numbers.element.bits)), numbers)
 
 
-def safe_weight_scales(scales: Array, rows: Iterable[Array], biases: Array, ratio: float) -> Array:
-    """Scales that runtimes take, with the same results. `ratio` is the input's scale over the output's."""
+def safe_weight_scales(
+    scales: Array, rows: Iterable[Array], biases: Array, source: QuantizedType, target: QuantizedType
+) -> Array:
+    """Scales that runtimes take, with the same results."""
+    ratio = source.scale / target.scale
     factors = ratio * scales.astype(np.float64)
+    if source.element == INT16:
+        if factors.max() >= _LARGEST_WIDE_FACTOR:
+            raise _overflow(factors.max())
+        return scales
     is_large = factors > _SATURATING
     if not is_large.any():
         return scales
@@ -69,7 +89,7 @@ def check_factors(operator: Operator) -> None:
     """Refuses an operator whose factor is too large."""
     maps = [tensor.quantization for tensor in operator.inputs if tensor and tensor.quantization]
     output = operator.output and operator.output.quantization
-    if not (maps and output and operator.kind in _FACTOR_LIMITS):
+    if not (maps and output and operator.kind in _FACTOR_LIMITS[maps[0].element]):
         return
     factor = maps[0].scale / output.scale
     if operator.kind == "MUL":
@@ -80,7 +100,7 @@ def check_factors(operator: Operator) -> None:
         factor = maps[0].scale * max(weights.scale for weights in maps[1:5]) * 2**12
     elif operator.kind == "LEAKY_RELU":
         factor *= max(abs(operator.options["Alpha"]), 1)
-    if factor >= _FACTOR_LIMITS[operator.kind]:
+    if factor >= _FACTOR_LIMITS[maps[0].element][operator.kind]:
         raise _overflow(factor)
 
 

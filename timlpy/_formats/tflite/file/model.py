@@ -12,12 +12,16 @@ import tflite
 
 from timlpy._formats.importing.allowance import MAX_RANK, Allowance, Array, Unsupported
 from timlpy._formats.importing.graph import Shape
+from timlpy._formats.importing.quantized_types import (
+    QuantizedType,
+    fits,
+)
 from timlpy._formats.limits import MAX_DESCRIPTION_BYTES
 from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.file.blocks import other_quantization, real_blocks
 from timlpy._formats.tflite.file.sparse import densified
 from timlpy._formats.tflite.file.tables import Tables, checked, int32_in, root, text, vector
-from timlpy._numbers.formats import INT8, Quantization, rounded
+from timlpy._numbers.formats import INT4, INT8, INT16, Format, rounded
 from timlpy._support.mapped import MappedFile, Spool, in_pieces
 from timlpy.errors import FormatError
 
@@ -27,6 +31,7 @@ _MOST_ENTRIES = 100  # of metadata, or of signatures, that are searched
 _READS_A_RELEASE = 16  # each one makes some pages around it resident
 _TYPES = ("FLOAT16", "FLOAT32", "FLOAT64", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT32", "BOOL")
 DTYPES = {name: np.dtype(name.lower()).newbyteorder("<") for name in _TYPES}
+_ELEMENTS = {"INT8": INT8, "UINT8": INT8, "INT16": INT16}
 _BUILTIN_CODE, _EXTERNAL_BUFFER = 3, 10  # the slots of those fields, in an OperatorCode and a Tensor
 _NO_NUMBERS = np.zeros(0, np.int32)
 _SMALLEST_SCALE = float(np.finfo(np.float32).tiny)
@@ -50,18 +55,19 @@ class Tensor:
         return self.type.startswith("FLOAT")
 
     @functools.cached_property
-    def quantization(self) -> Quantization | None:
-        """That of an 8-bit tensor with one scale. A uint8 is an int8 with 128 added."""
-        if self.type not in ("INT8", "UINT8") or len(self.scales) != 1:
+    def quantization(self) -> QuantizedType | None:
+        """That of a tensor of 8 or 16 bits with one scale. A uint8 is an int8 with 128 added."""
+        if self.type not in _ELEMENTS or len(self.scales) != 1:
             return None
         scale, zero_point = float(self.scales[0]), int(self.zero_points[0])
         if self.type == "UINT8":
             zero_point += INT8.low
-        if not (_SMALLEST_SCALE <= scale < math.inf and INT8.low <= zero_point <= INT8.high):
+        is_held = zero_point == 0 if self.type == "INT16" else INT8.low <= zero_point <= INT8.high
+        if not (_SMALLEST_SCALE <= scale < math.inf and is_held):
             raise Unsupported(
                 f"the scale {scale:g} with the zero point {self.zero_points[0]}, for {self.type}"
             )
-        return Quantization(scale, zero_point)
+        return QuantizedType(scale, zero_point, _ELEMENTS[self.type])
 
     def stored(self, values: Array) -> Array:
         """Real values as this tensor stores them."""
@@ -174,6 +180,18 @@ class Model(Allowance):
         """The tensors that operators give."""
         return {index for operator in self.operators for index in operator.outputs}
 
+    @functools.cached_property
+    def _unpacked(self) -> set[str]:
+        return set(self.metadata(schema.UNPACKED).decode(errors="replace").split())
+
+    def weight_element(self, index: int) -> Format:
+        """The format for a tensor of integer weights."""
+        if self.tensor(index).type == "INT4":
+            return INT4
+        values = self.constant(index) if str(index) in self._unpacked else None
+        # Another program may have changed the tensors, and kept the metadata.
+        return INT4 if values is not None and fits(values, INT4) else INT8
+
     def is_variable(self, index: int) -> bool:
         return bool(self._tables[index].IsVariable())
 
@@ -214,7 +232,9 @@ class Model(Allowance):
             )
         if tensor.type == "INT4":
             self.spend(tensor.shape, 1)
-            raw = self.spool.keep(lambda: map(_nibbles, in_pieces(raw[:needed])), 2 * needed, np.int8)
+            raw = self.spool.keep(
+                lambda: map(INT4.unpack, in_pieces(raw[:needed].view(np.int8))), 2 * needed, np.int8
+            )
         return raw[: count * dtype.itemsize].view(dtype).reshape(tensor.shape)
 
     def _buffer(self, index: int) -> Array:
@@ -267,8 +287,3 @@ def _described(table: Any, name: str) -> Tensor:
             scales = scales[:0]
     is_open = tuple([size < 0 for size in signature])
     return Tensor(name, kind, sizes, is_open, scales, zero_points, axis, details)
-
-
-def _nibbles(packed: Array) -> Array:
-    """Two signed values from each byte, the low half first."""
-    return np.stack([packed << 4, packed], axis=1).view(np.int8) >> 4

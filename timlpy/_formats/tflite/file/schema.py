@@ -9,6 +9,7 @@ import tflite
 IDENTIFIER, VERSION = b"TFL3", 3
 OURS = "timlpy."  # starts the names of the metadata that we write
 STATEFUL = OURS + "stateful"  # metadata which says that LSTMs keep their state on purpose
+UNPACKED = OURS + "int4"  # metadata with the indices of the INT8 tensors that hold 4-bit weights
 SIGNATURE = "serving_default"
 BLOCKWISE = 2
 DETAILS = {1: "CustomQuantization", BLOCKWISE: "BlockwiseQuantization", 3: "MultiAxisQuantization"}

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.quantized_types import (
+    QuantizedType,
+    layer_numbers,
+)
 from timlpy._formats.importing.tensors.scaling import affine, clip, prelu
 from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.tflite.export.builder import Builder, Tensor
@@ -16,8 +21,8 @@ from timlpy._formats.tflite.export.rescaling import for_squashing, saturated
 from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.integers import relabelled
 from timlpy._formats.tflite.nodes import TfliteNode, converts
-from timlpy._layers.integers import Quantized, slope_integers
-from timlpy._numbers.formats import INT8, SOFTMAX, Quantization, stored_value
+from timlpy._layers.integers import slope_integers
+from timlpy._numbers.formats import INT8, INT16
 
 _PLAIN = {op: op.lower() for op in ("TANH", "HARD_SWISH", "ELU", "EXP", "LOG", "SQRT", "ABS")}
 _PLAIN["LOGISTIC"] = "sigmoid"
@@ -56,7 +61,7 @@ def _clamp(node: TfliteNode) -> TensorView:
 @converts("PRELU")
 def _prelu(node: TfliteNode) -> TensorView:
     y = prelu(node.file, node.operand(), node.floats(1))
-    stored = node.int8(1)
+    stored = node.stored(1, INT8)
     return node.computed(y, slope=stored[1]) if stored else y
 
 
@@ -64,13 +69,14 @@ def _prelu(node: TfliteNode) -> TensorView:
 def _softmax(node: TfliteNode) -> TensorView:
     x, is_log = node.view(), node.kind == "LOG_SOFTMAX"
     x, beta = x.by_channel([x.ndim - 1]), 1 if is_log else node.option("Beta")
-    numbers = x.step.quantization if node.is_integer and not is_log and beta > 0 else None
+    numbers = x.step.quantization if node.is_integer and beta > 0 else None
+    output = numbers and (numbers.after(node.kind.lower()) or node.output.quantization)
     if numbers:
         x = relabelled(x, numbers := numbers._replace(scale=float(np.float32(numbers.scale * beta))))
     elif beta != 1:
         x = affine(node.file, x, beta)
     step = x.step.then("Softmax", log=is_log)
-    step.quantized = Quantized(SOFTMAX, (numbers,)) if numbers else None
+    step.quantized = output and layer_numbers(output, [numbers])
     return x.of(step)
 
 
@@ -81,14 +87,14 @@ def _convert(node: TfliteNode) -> TensorView:
     if node.kind == "CAST" and (numbers or x.step.quantized) and not node.described(0).is_float:
         raise Unsupported("a cast of quantized integers; expected DEQUANTIZE")
     if numbers and node.has_the_input and not x.step.quantized:
-        x.step.quantized = Quantized(numbers, (numbers,))
+        x.step.quantized = layer_numbers(numbers, (numbers,))
     return x
 
 
 def write_clamp(
-    tfl: Builder, x: Tensor, low: float, high: float, numbers: Quantization | None = None
+    tfl: Builder, x: Tensor, low: float, high: float, numbers: QuantizedType | None = None
 ) -> Tensor:
-    """An int8 RELU may change the scale. The other operators of TFLite Micro may not."""
+    """An integer RELU may change the scale. The other operators of TFLite Micro may not."""
     if x.quantization == numbers and tfl.fuses(x, (low, high)):
         return x
     if (low, high) == _CLAMPS["RELU"]:
@@ -96,9 +102,9 @@ def write_clamp(
     x = tfl.converted(x, numbers)
     if (low, high) == _CLAMPS["RELU6"] and not numbers:
         return tfl.op("RELU6", x)
-    if low > -math.inf and not (numbers and stored_value(low, numbers) == INT8.low):
+    if low > -math.inf and not (numbers and numbers.stored(low) == numbers.element.low):
         x = tfl.op("MAXIMUM", x, low)
-    if high < math.inf and not (numbers and stored_value(high, numbers) == INT8.high):
+    if high < math.inf and not (numbers and numbers.stored(high) == numbers.element.high):
         x = tfl.op("MINIMUM", x, high)
     return x
 
@@ -154,27 +160,28 @@ _SPELLED: dict[str, Callable[[Builder, Tensor, float], Tensor]] = {
     "power": write_power,
 }
 _UNBOUNDED = ("exp", "log", "reciprocal", "power")
-_MOST_CLASSES = 511  # TFLite Micro's int8 SOFTMAX aborts where its exponentials add up to more
+# TFLite Micro's sum of the exponentials overflows with more, and in int8 it aborts.
+_MOST_CLASSES = {("SOFTMAX", INT8): 511, ("LOG_SOFTMAX", INT8): 4095, ("SOFTMAX", INT16): 2**16}
 
 
-def _shifts_fit(source: Quantization, target: Quantization) -> bool:
+def _shifts_fit(source: QuantizedType, target: QuantizedType) -> bool:
     """Those of an int8 HARD_SWISH, which works in 16 bits."""
     return source.scale >= 2**-8 * target.scale and 2**-21 <= source.scale < 2**21
 
 
-def _has_integer_op(function: str, alpha: float, source: Quantization, target: Quantization) -> bool:
+def _has_integer_op(function: str, alpha: float, source: QuantizedType, target: QuantizedType) -> bool:
     """Whether the runtimes have the function for these numbers."""
-    return {
-        "sigmoid": target == SOFTMAX,
-        "tanh": target == (1 / 128, 0),
-        "elu": alpha == 1,
-        "hard_swish": source.scale < 128 * target.scale and _shifts_fit(source, target),
-        "abs": True,
-    }.get(function, False)
+    if function in ("sigmoid", "tanh"):
+        return target == source.after(function)
+    if function == "abs" or source.element == INT16:
+        return function == "abs"
+    if function == "hard_swish":
+        return source.scale < 128 * target.scale and _shifts_fit(source, target)
+    return function == "elu" and alpha == 1
 
 
 def write_function(
-    tfl: Builder, x: Tensor, function: str, alpha: float, numbers: Quantization | None
+    tfl: Builder, x: Tensor, function: str, alpha: float, numbers: QuantizedType | None
 ) -> Tensor:
     if function in ("relu", "relu6"):
         return write_clamp(tfl, x, *_CLAMPS[function.upper()], numbers)
@@ -182,9 +189,14 @@ def write_function(
         return tfl.op("LEAKY_RELU", x, numbers=numbers, Alpha=alpha)
     if numbers and x.quantization and not _has_integer_op(function, alpha, x.quantization, numbers):
         y = write_function(tfl, tfl.converted(x, None), function, alpha, None)
-        if function == "hard_swish" and not _shifts_fit(x.quantization, numbers):
-            tfl.in_float.append(tfl.scope)
-        if function in _UNBOUNDED or INT8.steps * x.quantization.scale + 1 >= 2**30 * numbers.scale:
+        if numbers.element == INT16 or (
+            function == "hard_swish" and not _shifts_fit(x.quantization, numbers)
+        ):
+            tfl.inexact.append(tfl.scope)
+        if (
+            function in _UNBOUNDED
+            or numbers.element.steps * x.quantization.scale + 1 >= 2**30 * numbers.scale
+        ):
             y = saturated(tfl, y, numbers)
         return tfl.converted(y, numbers)
     if function in ("sigmoid", "tanh"):
@@ -200,7 +212,10 @@ def _write_nonlinear(tfl: Builder, ctx: LayerContext) -> Tensor | Map:
     if function != "prelu":
         return x._replace(tensor=write_function(tfl, x.tensor, function, ctx.settings.alpha, ctx.numbers))
     slopes: Array = ctx.read("weight")
-    slopes, numbers = slope_integers(ctx.layer, slopes) if ctx.numbers else (slopes, None)
+    numbers = None
+    if ctx.numbers:
+        slopes, pair = slope_integers(ctx.layer, slopes)
+        numbers = QuantizedType(*pair, INT8)
     return tfl.op(
         "PRELU", ctx.image(), tfl.constant("weight", slopes.reshape(1, 1, -1), numbers), numbers=ctx.numbers
     )
@@ -208,13 +223,13 @@ def _write_nonlinear(tfl: Builder, ctx: LayerContext) -> Tensor | Map:
 
 @writes("softmax")
 def _write_softmax(tfl: Builder, ctx: LayerContext) -> Tensor:
-    x = ctx.input()
-    if ctx.settings.log:
-        return tfl.op("LOG_SOFTMAX", x)
-    if ctx.numbers and x.shape[-1] > _MOST_CLASSES:
-        tfl.in_float.append(tfl.scope)
-        return tfl.converted(tfl.op("SOFTMAX", tfl.converted(x, None), Beta=1.0), ctx.numbers)
-    return tfl.op("SOFTMAX", for_squashing(tfl, x), numbers=ctx.numbers, Beta=1.0)
+    x, kind = ctx.input(), "LOG_SOFTMAX" if ctx.settings.log else "SOFTMAX"
+    options: dict[str, Any] = {} if ctx.settings.log else {"Beta": 1.0}
+    if ctx.numbers and x.shape[-1] > _MOST_CLASSES.get((kind, ctx.numbers.element), 0):
+        tfl.inexact.append(tfl.scope)
+        y = tfl.op(kind, tfl.converted(x, None), **options)
+        return tfl.converted(saturated(tfl, y, ctx.numbers) if ctx.settings.log else y, ctx.numbers)
+    return tfl.op(kind, for_squashing(tfl, x), numbers=ctx.numbers, **options)
 
 
 @writes("dropout")

@@ -8,6 +8,10 @@ import math
 import numpy as np
 
 from timlpy._formats.importing.allowance import Array
+from timlpy._formats.importing.quantized_types import (
+    QuantizedType,
+    layer_numbers,
+)
 from timlpy._formats.importing.tensors.arithmetic import (
     between,
     broadcast,
@@ -21,34 +25,32 @@ from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.tflite.export.builder import Builder, Tensor
 from timlpy._formats.tflite.export.context import LayerContext, writes
 from timlpy._formats.tflite.export.rescaling import write_add
-from timlpy._formats.tflite.integers import integer_scale, mirrored, negated
+from timlpy._formats.tflite.integers import integer_scale, multiplied, negated, requantized
 from timlpy._formats.tflite.nodes import TfliteNode, converts
-from timlpy._layers.integers import Quantized
-from timlpy._numbers.formats import Quantization
+from timlpy._numbers.formats import INT16
 
 _ON_INTEGERS = ("ADD", "SUB", "MUL")
 
 
 def _with_integers(
-    node: TfliteNode, x: TensorView, side: int, values: Array, numbers: Quantization
+    node: TfliteNode, x: TensorView, side: int, values: Array, numbers: QuantizedType
 ) -> TensorView:
     if node.kind == "SUB" and side:
-        values, numbers = -1 - values, mirrored(numbers)
+        values = np.minimum(numbers.mirrored.zero_point - (values - numbers.zero_point), numbers.element.high)
+        numbers = numbers.mirrored
     elif node.kind == "SUB":
         x = negated(x)
     x, (values,) = per_channel(node.file, x, values)
     output, inputs = node.output.quantization, (x.step.quantization,)
     assert output is not None
     if node.kind == "MUL":
-        return x.of(
-            integer_scale(x.step, values - numbers.zero_point, numbers.scale, 0, Quantized(output, inputs))
-        )
-    return x.of(integer_scale(x.step, 1, 1, values, Quantized(output, inputs, {"addend": numbers})))
+        return multiplied(x, values - numbers.zero_point, numbers.scale, output)
+    return x.of(integer_scale(x.step, 1, 1, values, layer_numbers(output, inputs, {"addend": numbers})))
 
 
 def _with_constant(node: TfliteNode, op: str, side: int) -> TensorView:
     x = broadcast(node.file, node.operand(1 - side), node.constant(side))
-    if node.kind in _ON_INTEGERS and (stored := node.int8(side)):
+    if node.kind in _ON_INTEGERS and (stored := node.stored(side, node.element)):
         return _with_integers(node, x, side, *stored)
     return with_constant(node.file, op, x, node.floats(side).astype(np.float32), side)
 
@@ -92,8 +94,13 @@ def _extreme(node: TfliteNode) -> TensorView:
             return node.kept(clip(x, bound, math.inf) if is_max else clip(x, -math.inf, bound))
         return extreme(model, [x, affine(model, clip(x, 0, 0), shift=bounds)], is_max=is_max)
     other = node.operand(side)
-    if is_max or not (node.is_integer and x.step.quantization == other.step.quantization):
-        return node.kept(extreme(model, [x, other], is_max=is_max))
+    if is_max:
+        return node.kept(extreme(model, [x, other], is_max=True))
+    numbers = x.step.quantization
+    if not (numbers and node.is_integer and numbers == other.step.quantization):
+        return extreme(model, [x, other], is_max=False)
+    if numbers.element == INT16:  # -32768 has no negative, and floats hold every value exactly
+        return requantized(extreme(model, [x, other], is_max=False), numbers)
     return negated(node.kept(extreme(model, [negated(x), negated(other)], is_max=True)))
 
 
@@ -111,8 +118,8 @@ def _write_elementwise(tfl: Builder, ctx: LayerContext) -> Tensor:
     terms = [
         tfl.reshape(x, (1,) * (rank - len(x.shape)) + x.shape) for x in map(ctx.input, range(len(ctx.maps)))
     ]
-    y, inner = terms[0], ctx.layer._quantized.inner if ctx.numbers else {}
+    y = terms[0]
     for count, term in enumerate(terms[1:], 2):
-        numbers = inner.get(f"first {count}", ctx.numbers) if count < len(terms) else ctx.numbers
+        numbers = (count < len(terms) and ctx.inner(f"first {count}")) or ctx.numbers
         y = write_add(tfl, y, term, numbers) if op == "ADD" else tfl.op(op, y, term, numbers=numbers)
     return y

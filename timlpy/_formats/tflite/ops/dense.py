@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import tflite
 
 from timlpy._formats.importing.allowance import Array, Unsupported
 from timlpy._formats.importing.graph import Step
@@ -85,11 +86,17 @@ def write_product(
 
     weights = ctx.weights("weight", shape, arrange(rows()), axis=3 if kind == "DEPTHWISE_CONV_2D" else 0)
     if ctx.numbers and x.quantization:
-        ratio = x.quantization.scale / ctx.numbers.scale
-        scales = safe_weight_scales(ctx.read("weight_scale"), rows(), next(biases()), ratio)
-        is_one = kind == "FULLY_CONNECTED" and (scales == scales[0]).all()
+        scales = safe_weight_scales(
+            ctx.read("weight_scale"), rows(), next(biases()), x.quantization, ctx.numbers
+        )
+        is_one = kind == "FULLY_CONNECTED" and bool((scales == scales[0]).all())
         weights.scales = scales[:1] if is_one else scales
-    bias = ctx.bias("bias", biases(), ctx.layer.channel, x.quantization, weights)
+        # TFLite Micro unpacks weights only for int8 maps, and those of a matrix only if they have one scale.
+        weights.is_packed = weights.has_4_bits and not x.is_16_bit and (is_one or kind != "FULLY_CONNECTED")
+    element = ctx.widest_bias() if kind == "DEPTHWISE_CONV_2D" else None
+    bias = ctx.bias("bias", biases(), ctx.layer.channel, x.quantization, weights, element)
+    if x.is_16_bit and bias.type == "INT32":
+        options = options | {"QuantizedBiasType": tflite.TensorType.INT32}
     y = ctx.tfl.op(kind, x, weights, bias, numbers=ctx.numbers, **options)
     if not (weights.producer or ctx.numbers):  # or else folding would round them again
         ctx.tfl.operators[-1].folded = folded

@@ -47,6 +47,8 @@ def _arg_max(node: TfliteNode) -> TensorView:
 @writes("arg_max")
 def _write_arg_max(tfl: Builder, ctx: LayerContext) -> Tensor:
     x, axis = ctx.input(), ctx.axis(ctx.settings.axis)
+    if x.is_16_bit:  # which no runtime's ARG_MAX reads
+        x = tfl.converted(x, None)
     int32, float32 = tflite.TensorType.INT32, tflite.TensorType.FLOAT32
     indices = tfl.op(
         "ARG_MAX", x, tfl.integers("axis", [axis]), shape=without(x.shape, [axis]), OutputType=int32
@@ -73,7 +75,7 @@ def _lrn(node: TfliteNode) -> TensorView:
 def _write_norm(tfl: Builder, ctx: LayerContext) -> Tensor:
     """TFLite's is for floats only."""
     x, settings = tfl.converted(ctx.image(), None), ctx.settings
-    tfl.in_float += [tfl.scope] if ctx.numbers else []
+    tfl.inexact += [tfl.scope] if ctx.numbers else []
     size, alpha, beta, k = settings.size, settings.alpha, settings.beta, settings.k
     if settings.region == "cross_map":
         tfl.micro_lacks("LOCAL_RESPONSE_NORMALIZATION")
@@ -92,6 +94,7 @@ def _write_norm(tfl: Builder, ctx: LayerContext) -> Tensor:
 
 @writes("layer_norm", "group_norm")
 def _write_standardising(tfl: Builder, ctx: LayerContext) -> Tensor:
+    ctx = ctx.dequantized()
     whole = ctx.image()
     if ctx.layer._kind == "layer_norm":
         x, axes = whole, [3]

@@ -9,13 +9,17 @@ import numpy as np
 
 from timlpy._formats.importing.allowance import Unsupported
 from timlpy._formats.importing.graph import Step
+from timlpy._formats.importing.quantized_types import (
+    QuantizedType,
+    layer_numbers,
+)
 from timlpy._formats.importing.tensors.moves import concatenate
 from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.tflite.file import schema
-from timlpy._formats.tflite.integers import integer_bias, relabelled, row_scales
+from timlpy._formats.tflite.integers import bias_element, integer_bias, relabelled, row_scales
 from timlpy._formats.tflite.nodes import Operand, TfliteNode, converts
-from timlpy._layers.integers import SCALE, Quantized
-from timlpy._numbers.formats import Quantization
+from timlpy._layers.integers import SCALE
+from timlpy._numbers.formats import INT4, INT8, INT16
 
 # The inputs that make up each parameter.
 INPUTS = {
@@ -93,12 +97,14 @@ class _Direction(NamedTuple):
         return step
 
     def _give_integers(self, step: Step, shapes: dict[str, tuple[int, ...]]) -> bool:
-        """Make the step an int8 one, if its tensors allow that."""
+        """Make the step an integer one, if its tensors allow that."""
         node, weights = self.node, {}
         cell = node.described(self.state + 1)
         output = node.described(self.state).quantization or node.output.quantization
         has_integer_cell = cell.type == "INT16" and len(cell.scales) == 1
-        if not (node.is_integer and output and has_integer_cell and step.settings["activation"] == "tanh"):
+        if not (output and output.element == node.element):
+            return False
+        if not has_integer_cell or step.settings["activation"] != "tanh":
             return False
         for key, shape in shapes.items():
             if key.startswith("bias"):
@@ -119,14 +125,18 @@ class _Direction(NamedTuple):
             if len(scales) < len(parts):
                 return False
             weights[key], weights[key + SCALE] = node.file.joined(parts), np.concatenate(scales)
-        inner = {"cell": Quantization(2.0 ** round(math.log2(cell.scales[0])), 0)}
+        inner = {"cell": QuantizedType(2.0 ** round(math.log2(cell.scales[0])), 0, INT16)}
         if step.settings["projection"]:
             intermediates = node.file.indices(node.operator.table.IntermediatesAsNumpy())
             hidden = node.file.tensor(intermediates[HIDDEN]).quantization
-            if hidden is None:
+            if hidden is None or hidden.element != output.element:
                 return False
             inner["hidden"] = hidden
-        step.weights, step.quantized = weights, Quantized(output, (step.inputs[0].quantization,), inner)
+        matrices = [key for key, shape in shapes.items() if len(shape) == 2]
+        tensors = [node.operator.inputs[index] for key in matrices for index in self.parts(key)]
+        element = INT4 if set(map(node.file.weight_element, tensors)) == {INT4} else INT8
+        sources, sums = [step.inputs[0].quantization], bias_element(node, weights["bias"])
+        step.weights, step.quantized = weights, layer_numbers(output, sources, inner, element, sums)
         return True
 
 

@@ -28,9 +28,9 @@ def _gates(ctx: LayerContext, x: Tensor) -> dict[int, Tensor]:
                 tensor.shape = tensor.shape[1:]
                 tensor.dtype = np.dtype(np.int16) if ctx.numbers else tensor.dtype
             elif ctx.numbers and key in _WEIGHTS_OF:
-                source = x.quantization if key == "bias" else ctx.layer._quantized.inner["hidden"]
+                source = x.quantization if key == "bias" else ctx.inner("hidden")
                 weights = inputs[INPUTS[_WEIGHTS_OF[key]][gate - len(places)]]
-                inputs[place] = ctx.bias(key, tensor.pieces or (), rows, source, weights)
+                inputs[place] = ctx.bias(key, tensor.pieces or (), rows, source, weights, ctx.widest_bias())
             if np.size(tensor.scales) > 1:
                 raise Unsupported("TFLite's LSTM has one scale for each gate")
     return inputs
@@ -72,13 +72,15 @@ def _write_lstm(tfl: Builder, ctx: LayerContext) -> Tensor:
     }
     if faults := " and ".join(fault for fault, is_found in lacking.items() if is_found):
         if numbers:
-            raise Unsupported(f"TFLite's int8 LSTM has {faults}")
+            raise Unsupported(f"TFLite's {numbers.element.name} LSTM has {faults}")
         return unrolled_lstm(tfl, ctx, f"TFLite's LSTM has {faults}")
     for key in ("peephole", "cifg", "projection"):
         if getattr(settings, key):
             tfl.micro_lacks(f"an LSTM's {key}")
     if activation != "TANH":
         tfl.micro_lacks(f"an LSTM's activation {settings.activation!r}")
+    if x.is_16_bit:
+        tfl.litert_lacks("a 16-bit LSTM")
     if settings.stateful:
         tfl.stateful.append(tfl.scope)
     steps, outputs = ctx.shape[0], ctx.layer.channel
@@ -95,7 +97,7 @@ def _write_lstm(tfl: Builder, ctx: LayerContext) -> Tensor:
         ProjClip=settings.projection_clip or 0,
     )
     if numbers:
-        hidden = numbers.inner.get("hidden", numbers.output)
+        hidden = ctx.inner("hidden") or ctx.numbers
         tfl.operators[-1].intermediates = [
             Tensor.map(f"{tfl.scope}.inner", (0,), hidden if place == HIDDEN else None)
             for place in range(HIDDEN + 1)

@@ -77,6 +77,9 @@ def _is_alike(ours: Resized, flags: _Flags) -> bool:
 @writes("resize")
 def _write_resize(tfl: Builder, ctx: LayerContext) -> Tensor:
     x, settings, ours = ctx.image(), ctx.settings, samplings(ctx.layer, ctx.shape)
+    if x.is_16_bit and settings.method == "linear":  # which TFLite Micro lacks
+        ctx = ctx.dequantized()
+        x = ctx.image()
     for flags in _LINEAR:
         if all(_is_alike(each, flags) for each in ours):
             op = "RESIZE_BILINEAR" if settings.method == "linear" else "RESIZE_NEAREST_NEIGHBOR"
@@ -84,7 +87,7 @@ def _write_resize(tfl: Builder, ctx: LayerContext) -> Tensor:
             options: dict[str, Any] = {"AlignCorners": flags[0], "HalfPixelCenters": flags[1]}
             return tfl.op(op, x, tfl.integers("size", size), shape=(1, *size, x.shape[3]), **options)
     if ctx.numbers and settings.method == "linear":
-        tfl.in_float.append(tfl.scope)
+        tfl.inexact.append(tfl.scope)
         x = tfl.converted(x, None)
     for axis, sampling in enumerate(ours, 1):
         indices, weights = sampling.taps()

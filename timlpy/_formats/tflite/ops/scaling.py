@@ -8,13 +8,16 @@ from collections.abc import Mapping
 import numpy as np
 
 from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.quantized_types import (
+    QuantizedType,
+)
 from timlpy._formats.tflite.export.builder import Builder, Tensor
 from timlpy._formats.tflite.export.context import LayerContext, Map, writes
 from timlpy._formats.tflite.export.rescaling import relabel, safe_weight_scales, write_add
 from timlpy._formats.tflite.ops.windows import VALID
 from timlpy._layers.integers import SCALE, preprocessing_of
 from timlpy._numbers.folding import fold_affine
-from timlpy._numbers.formats import INT8, Quantization
+from timlpy._numbers.formats import INT8, INT16, INT32, INT64
 
 
 def write_affine(tfl: Builder, x: Tensor, factors: Array, shifts: Array) -> Tensor:
@@ -30,21 +33,30 @@ def _integer_affine(ctx: LayerContext, x: Tensor, stored: Mapping[str, Array]) -
     lowest = min(weights.min(), 0)
     highest = max(weights.max(), 0)
     pixels = math.prod(x.shape) // len(weights)
-    if not biases.any() and (scales == scales[0]).all() and highest - lowest <= INT8.steps:
-        zero_point = int(np.clip(0, INT8.low - lowest, INT8.high - highest))
-        factors = tfl.constant("weight", weights + zero_point, Quantization(float(scales[0]), zero_point))
+    source = x.quantization
+    assert source is not None and ctx.numbers is not None
+    element = ctx.numbers.element
+    rounds_as_mul = element == INT8 or ctx.inner("factor")
+    if (
+        rounds_as_mul
+        and not biases.any()
+        and (scales == scales[0]).all()
+        and highest - lowest <= element.steps
+    ):
+        zero_point = int(np.clip(0, element.low - lowest, element.high - highest))
+        numbers = QuantizedType(float(scales[0]), zero_point, element)
+        factors = tfl.constant("weight", weights + zero_point, numbers)
         x = tfl.reshape(x, (1, pixels, len(weights)))
         return tfl.op("MUL", x, factors, numbers=ctx.numbers)
     if max(-lowest, highest) > INT8.high:
         raise Unsupported("its integer factors need more than 8 bits")
     if (len(x.shape), x.shape[-1]) != (4, len(weights)):
         x = tfl.reshape(x, (1, 1, pixels, len(weights)))
-    assert x.quantization is not None and ctx.numbers is not None
-    scales = safe_weight_scales(scales, [weights], biases, x.quantization.scale / ctx.numbers.scale)
+    scales = safe_weight_scales(scales, [weights], biases, source, ctx.numbers)
     taps = Tensor(
         f"{tfl.scope}.weight", (1, 1, 1, len(weights)), np.dtype(np.int8), scales, axis=3, pieces=[weights]
     )
-    bias = ctx.bias("bias", [biases], len(weights), x.quantization, taps)
+    bias = ctx.bias("bias", [biases], len(weights), source, taps, INT64 if element == INT16 else INT32)
     options = {"Padding": VALID, "StrideH": 1, "StrideW": 1, "DepthMultiplier": 1}
     return tfl.op("DEPTHWISE_CONV_2D", x, taps, bias, numbers=ctx.numbers, **options)
 
@@ -55,9 +67,8 @@ def _write_scale(tfl: Builder, ctx: LayerContext) -> Tensor | Map:
     stored = {key: ctx.read(key) for key in ctx.layer._parameters}
     if numbers and numbers.folded:
         return source
-    if numbers and "addend" in numbers.inner:
-        addend = tfl.constant("bias", stored["bias"], numbers.inner["addend"])
-        return write_add(tfl, ctx.input(), addend, ctx.numbers)
+    if addend := ctx.inner("addend"):
+        return write_add(tfl, ctx.input(), tfl.constant("bias", stored["bias"], addend), ctx.numbers)
     if numbers:
         return _integer_affine(ctx, ctx.input(), stored)
     real = {key: values.astype(np.float64) for key, values in stored.items()}

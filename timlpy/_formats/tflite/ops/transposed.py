@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Iterator, Sequence
 
@@ -9,17 +10,17 @@ import numpy as np
 
 from timlpy._formats.importing.allowance import Array, Unsupported
 from timlpy._formats.importing.graph import Step
-from timlpy._formats.importing.tensors.padding import Padded
-from timlpy._formats.importing.tensors.selection import select
 from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.importing.tensors.windows import Extent
 from timlpy._formats.tflite.export.builder import Builder, Tensor
 from timlpy._formats.tflite.export.context import LayerContext, writes
+from timlpy._formats.tflite.export.rescaling import safe_weight_scales
 from timlpy._formats.tflite.file.tables import vector
 from timlpy._formats.tflite.integers import product_weights, with_weights
 from timlpy._formats.tflite.nodes import TfliteNode, as_image, converts
-from timlpy._formats.tflite.ops.windows import SAME, VALID, convolved, same_padded, windows_of
+from timlpy._formats.tflite.ops.windows import SAME, VALID, same_padded, windows_of
 from timlpy._layers.integers import SCALE
+from timlpy._numbers.packing import swap_channels
 
 
 def _spread(
@@ -45,37 +46,13 @@ def _spread(
                 f"an output of {list(area)}, which its kernels don't reach from an input of shape {x}"
             )
     x = as_image(x)
-    if "weight" + SCALE in weights:
-        return _as_convolution(node, x, weights, extents)
     settings = {"channel": len(weight), "kernel": weight.shape[1:3], "stride": tuple(strides)}
     settings["padding"] = (*(each.before for each in extents), *(max(each.after, 0) for each in extents))
     settings["output_padding"] = tuple(max(-each.after, 0) for each in extents)
     step = Step("ConvTranspose", (x.step,), (len(weight), *area), settings)
     y = TensorView.over(step, (1, *area, len(weight)), (0, 3, 1, 2), x.batch)
-    return with_weights(node, y, weights | {"weight": weight.transpose(3, 0, 1, 2)})
-
-
-def _as_convolution(
-    node: TfliteNode, x: TensorView, weights: dict[str, Array], extents: Sequence[Extent]
-) -> TensorView:
-    """ConvTranspose has no integer kernel. A flipped Conv, with zeros between pixels, has the same sums."""
-    windows = []
-    for axis, extent in enumerate(extents, 1):
-        shape, size = x.shape, x.shape[axis] * extent.stride
-        if extent.stride > 1:
-            pads = [(0, extent.stride - 1 if each == axis + 1 else 0) for each in range(5)]
-            x = Padded(x.reshape((*shape[: axis + 1], 1, *shape[axis + 1 :])), pads, "constant", 0).force(
-                node.file
-            )
-            x = x.reshape((*shape[:axis], size, *shape[axis + 1 :]))
-        after = max(extent.size + extent.before - size, 0)
-        windows.append(Extent(size, extent.kernel, 1, 1, extent.kernel - 1 - extent.before, after))
-    y = convolved(
-        node, x, windows, weights | {"weight": weights["weight"][:, ::-1, ::-1].transpose(0, 3, 1, 2)}
-    )
-    for axis, extent in enumerate(extents, 1):
-        y = select(node.file, y, axis, range(extent.size))
-    return y
+    order = (0, 3, 1, 2) if "weight" + SCALE in weights else (3, 0, 1, 2)
+    return with_weights(node, y, weights | {"weight": weight.transpose(order)})
 
 
 @converts("TRANSPOSE_CONV")
@@ -109,31 +86,39 @@ def _write_conv_transpose(tfl: Builder, ctx: LayerContext) -> Tensor:
     area = (*ctx.layer._shape[1:],) if len(ctx.shape) == 3 else (ctx.layer._shape[0], 1)
 
     def kernels() -> Iterator[Array]:
-        weight = ctx.read("weight").reshape(groups, -1, channel // groups, rows.kernel, cols.kernel)
-        for group, outputs in enumerate(weight.transpose(0, 2, 3, 4, 1)):
-            for taps in outputs:
-                kernel = np.zeros((rows.span, cols.span, groups, taps.shape[2]), np.float32)
-                kernel[:: rows.dilation, :: cols.dilation, group] = taps
-                yield kernel
+        weight = ctx.read("weight") if ctx.numbers else swap_channels(ctx.read("weight"), groups)
+        for output, taps in enumerate(weight.reshape(channel, -1, rows.kernel, cols.kernel)):
+            kernel = np.zeros((rows.span, cols.span, groups, len(taps)), weight.dtype)
+            kernel[:: rows.dilation, :: cols.dilation, output * groups // channel] = np.moveaxis(taps, 0, -1)
+            yield kernel
 
     twins = [same_padded(each._replace(size=size)) for each, size in zip(extents, area, strict=True)]
     is_same = all(
         (twin.before, twin.count()) == (each.before, each.size)
         for twin, each in zip(twins, extents, strict=True)
     )
-    made = area if is_same else [(each.size - 1) * each.stride + each.span for each in extents]
+    made = area
+    if (
+        not is_same
+    ):  # pixels that no kernel reaches have the bias too, so the input gets zeros that reach them
+        needed = [
+            max(math.ceil((each.before + size - each.span) / each.stride) + 1, each.size)
+            for each, size in zip(extents, area, strict=True)
+        ]
+        x = tfl.pad(x, {axis: (0, size - x.shape[axis]) for axis, size in enumerate(needed, 1)})
+        made = tuple((size - 1) * each.stride + each.span for each, size in zip(extents, needed, strict=True))
     shape = (1, *made, channel)
     weights = ctx.weights("weight", (channel, rows.span, cols.span, x.shape[3]), kernels())
+    biases = ctx.read("bias") if ctx.settings.bias else np.zeros(channel)
+    if ctx.numbers and x.quantization:
+        integers = (values for _, values in ctx.rows("weight"))
+        weights.scales = safe_weight_scales(
+            ctx.read("weight" + SCALE), integers, biases, x.quantization, ctx.numbers
+        )
+    bias = ctx.bias("bias", [biases], channel, x.quantization, weights, ctx.widest_bias())
     options = {"Padding": SAME if is_same else VALID, "StrideH": rows.stride, "StrideW": cols.stride}
-    extra = [
-        0 if is_same else max(each.before + size - whole, 0)
-        for each, size, whole in zip(extents, area, made, strict=True)
-    ]
-    bias = tfl.constant("bias", ctx.read("bias") if ctx.settings.bias else np.zeros(channel))
-    inputs = weights, x, tfl.constant("zeros", np.zeros(channel)) if any(extra) else bias
-    y = tfl.op("TRANSPOSE_CONV", tfl.integers("shape", shape), *inputs, shape=shape, **options)
-    if any(extra):  # pixels that no kernel reaches have the bias too
-        y = tfl.op("ADD", tfl.pad(y, {axis: (0, each) for axis, each in enumerate(extra, 1)}), bias)
+    inputs = tfl.integers("shape", shape), weights, x, bias
+    y = tfl.op("TRANSPOSE_CONV", *inputs, shape=shape, numbers=ctx.numbers, **options)
     if is_same:
         return y
     kept = [range(each.before, each.before + size) for each, size in zip(extents, area, strict=True)]

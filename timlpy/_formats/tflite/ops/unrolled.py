@@ -1,4 +1,4 @@
-"""Float recurrent layers for which TFLite has no operator, spelled out a step at a time."""
+"""Recurrent layers for which TFLite has no operator, spelled out in float a step at a time."""
 
 from __future__ import annotations
 
@@ -48,6 +48,7 @@ def _result(ctx: LayerContext, outputs: dict[int, Tensor]) -> Tensor:
 
 @writes("gru")
 def _write_gru(tfl: Builder, ctx: LayerContext) -> Tensor:
+    ctx = ctx.dequantized()
     steps, width = _steps(ctx, "TFLite has no GRU"), ctx.layer.channel
     spans = (0, 2 * width), (2 * width, 3 * width)  # the two gates, and the new value
     hoisted = [
