@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from timlpy._compiler.target import Target
@@ -41,6 +41,7 @@ class Request:
     screens: bool = True  # with int8 layers: stop at a sample that holds a NaN
     input_element: Format | None = None  # in exported C; None is each Input's own
     simulation: Simulation | None = None  # of an integer network's rounding
+    whole: Request | None = None  # the one that this was made from, by leaving dead channels out
 
     @property
     def alignment(self) -> int:
@@ -55,6 +56,33 @@ class Request:
     def part(self) -> int | None:
         """The samples that a training step takes at a time, if `micro_batch` divides it."""
         return self.micro_batch if self.training and (self.micro_batch or self.batch) < self.batch else None
+
+    @property
+    def unnarrowed(self) -> Request:
+        """With the network's own layers."""
+        return self.whole or self
+
+    def over(self, layers: tuple[Layer, ...]) -> Request:
+        """The same of other layers, which have the same names."""
+        named = {layer.name: layer for layer in layers}
+        return replace(
+            self,
+            layers=layers,
+            outputs=tuple(named[layer.name] for layer in self.outputs),
+            losses=tuple(loss._replace(output=named[loss.output.name]) for loss in self.losses),
+            whole=None,
+        )
+
+    @cached_property
+    def narrower(self) -> dict[Layer, Layer]:
+        """For each of the network's layers that has a narrower one here, that one."""
+        pairs = zip(self.unnarrowed.layers, self.layers, strict=True)
+        return {whole: layer for whole, layer in pairs if whole is not layer}
+
+    @property
+    def copies(self) -> list[Parameter]:
+        """The weights of the narrower layers."""
+        return [each for layer in self.narrower.values() for each in layer._parameters.values()]
 
     def stored(self, parameter: Parameter) -> Parameter:
         """One that has the packing and the size in which the plan holds this parameter."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -45,7 +46,7 @@ def forecast(
         if training:
             net._trainer.require_training()
             net._trainer.check_size(net.max_batch_size, whole=False)
-        measured = measuring.measure(net, training=training, isa=backend.name, threads=threads)
+        measured = measuring.measure(net, plan.request, isa=backend.name)
     changed = sum(parameter.nbytes for parameter in plan.request.changed if not session.layers[0]._shared)
     return _report(
         net,
@@ -85,6 +86,9 @@ def _report(net: Any, plan: Plan, planner: Planner, **fields: Any) -> MemoryRepo
     request, peaks = plan.request, plan.layer_peaks
     rows = [_row(layer) | {"planned": peaks[layer.name]} for layer in net.layers]
     fields |= plan.parts
+    # A C file has only the narrower layers. On the desktop, a tight budget leaves those out.
+    outline = Outline(request if "target" in fields else request.unnarrowed, planner)
+    fits = plan.planned if request.whole else math.inf
     return MemoryReport(
         layers=rows,
         training=request.training,
@@ -100,7 +104,12 @@ def _report(net: Any, plan: Plan, planner: Planner, **fields: Any) -> MemoryRepo
             layer.name for layer in net.layers if net.dtype == "int8" and not layer._quantized
         ),
         widened=tuple((layer.name, layer._widened) for layer in net.layers if layer._widened),
-        _minimum=Outline(request, planner).least_budget,
+        _dead=sum(
+            whole.channel - layer.channel
+            for whole, layer in request.narrower.items()
+            if layer._traits.mixes_channels
+        ),
+        _minimum=lambda: int(min(outline.least_budget(), fits)),
         **fields,
     )
 

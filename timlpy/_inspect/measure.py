@@ -9,6 +9,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from timlpy._compiler import Request
+from timlpy.layers import Layer
+
 ANSWER = b"\ntimlpy's answer:"  # start-up hooks may print before it
 
 _LEARNING_RATE = 1e-9  # the real one may be a function that can't travel, and it changes no size
@@ -16,7 +19,7 @@ _LEARNING_RATE = 1e-9  # the real one may be a function that can't travel, and i
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from timlpy._inspect.twin import serve; serve()"
 
 
-def measure(net: Any, *, training: bool, isa: str, threads: int) -> int:
+def measure(net: Any, request: Request, *, isa: str) -> int:
     """The growth of peak resident memory for real steps of a network like `net`, in a fresh process.
 
     It is counted from after imports, planning and making the batch. `net` itself allocates nothing.
@@ -30,7 +33,7 @@ def measure(net: Any, *, training: bool, isa: str, threads: int) -> int:
         search_path.insert(0, home)
     child = subprocess.run(
         [sys.executable, "-c", _PROGRAM, *search_path],
-        input=pickle.dumps((_describe(net, threads), training)),
+        input=pickle.dumps((_describe(net, request), request.training)),
         capture_output=True,
         env={**os.environ, "TIMLPY_ISA": isa},
         check=False,
@@ -45,18 +48,20 @@ def measure(net: Any, *, training: bool, isa: str, threads: int) -> int:
     return growth
 
 
-def _describe(net: Any, threads: int) -> dict[str, Any]:
+def _describe(net: Any, request: Request) -> dict[str, Any]:
     """Everything that decides the network's sizes. No weight is among it."""
     optimizer = type(net.optimizer)(**{**net.optimizer._arguments(), "lr": _LEARNING_RATE})
-    layers = []
-    for layer in net.layers:
-        links = {"inputs": list(layer.inputs)} if layer.inputs else {}
-        layers.append((type(layer), {**layer._arguments(), "name": layer.name, **links}))
     return {
         "network": next(kind for kind in type(net).__mro__ if kind.__module__ == "timlpy.network"),
-        "layers": layers,
-        "quantized": [layer._quantized and layer._quantized.described() for layer in net.layers],
+        "layers": [_outline(layer) for layer in net.layers],
+        "narrower": {layer.name: _outline(layer) for layer in request.narrower.values()},
         "trainable": [layer.trainable for layer in net.layers],
-        "options": {**net._options(), "optimizer": optimizer, "threads": threads},
+        "options": {**net._options(), "optimizer": optimizer, "threads": request.threads},
         "shared": net.layers[0]._shared,
     }
+
+
+def _outline(layer: Layer) -> tuple[type, dict[str, Any], dict[str, Any] | None]:
+    links = {"inputs": list(layer.inputs)} if layer.inputs else {}
+    numbers = layer._quantized.described() if layer._quantized else None
+    return type(layer), {**layer._arguments(), "name": layer.name, **links}, numbers

@@ -34,15 +34,13 @@ def serve() -> None:
 def _rebuild(
     network: type,
     layers: list[Any],
-    quantized: list[Any],
+    narrower: dict[str, Any],
     trainable: list[bool],
     options: dict[str, Any],
     shared: bool,
 ) -> Any:
-    made = [kind(**arguments) for kind, arguments in layers]
-    for layer, numbers in zip(made, quantized, strict=True):
-        layer._quantize(numbers)
-    if options["dtype"] == "int8" and not any(quantized):  # every map was widened
+    made = [_layer(*each) for each in layers]
+    if options["dtype"] == "int8" and not any(each._quantized for each in made):  # every map was widened
         options["dtype"] = "float32"
     net = network(made, **options)
     if shared:
@@ -53,7 +51,16 @@ def _rebuild(
                 _ = stored.block.block
     for layer, flag in zip(net.layers, trainable, strict=True):
         layer.trainable = flag
+    # Its own weights are not the real ones, so they cannot tell which channels are dead.
+    narrow = network([_layer(*narrower.get(each[1]["name"], each)) for each in layers], **options)
+    net._session.narrowed.settle([narrow[name] for name in narrower])
     return net
+
+
+def _layer(kind: type, arguments: dict[str, Any], numbers: dict[str, Any] | None) -> Any:
+    layer = kind(**arguments)
+    layer._quantize(numbers)
+    return layer
 
 
 def _run_steps(net: Any, training: bool) -> int:

@@ -57,6 +57,7 @@ class MemoryReport:
     widened: tuple[tuple[str, str], ...] = ()
     target: str | None = None
     _changing: int = 0  # of the parameters
+    _dead: int = 0  # the filters that the plan leaves out
     _ports: tuple[str, ...] = ()  # a line on each input, output and target of a C file
     _minimum: InitVar[int | Callable[[], int] | None] = None  # no field, so that == and asdict leave it alone
 
@@ -218,6 +219,8 @@ class MemoryReport:
         if self.float_layers:
             notes.append(printable(f"In float32, between conversions: {', '.join(self.float_layers)}"))
         notes += widening_notes(self.widened)
+        if self._dead:
+            notes.append(f"Left out: {self._dead:,} dead channel{'s' * (self._dead > 1)}")
         if self.trades:
             notes += [f"Traded: {printable(trade)}" for trade in self.trades]
         elif self.budget is not None:

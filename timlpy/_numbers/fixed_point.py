@@ -52,6 +52,13 @@ def requantize(x: Any, factor: Any) -> Any:
     return rounding_shift(doubling_high_mul(grown, multiplier), np.maximum(-shift, 0))
 
 
+def requantize_long(x: Any, factor: Any) -> Any:
+    """The same for a 64-bit sum, which is rounded once."""
+    multiplier, shift = multipliers(factor)
+    halves = np.asarray(x, np.int64) * (long_multipliers(multiplier) >> 16) >> np.maximum(14 - shift, 0)
+    return (halves >> 1) + (halves & 1)
+
+
 def scalers_table(channels: int, make: Callable[..., Scalers], *arguments: object) -> Table:
     """The table of `make(*arguments)`, which runs only when an engine asks for it."""
     return Table(4 * 4 * (channels + PANEL), _encoded, (channels, make, arguments))

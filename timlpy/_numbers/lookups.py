@@ -33,7 +33,7 @@ def _sigmoid(x: Any) -> Any:
 
 
 # Where TFLite Micro has no integer function, the table holds the real one, rounded.
-_REAL: dict[str, Callable[[Any, float], Any]] = {
+REAL_FUNCTIONS: dict[str, Callable[[Any, float], Any]] = {
     "elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
     "sigmoid": lambda x, _: _sigmoid(x),
     "tanh": lambda x, _: np.tanh(x),
@@ -100,7 +100,9 @@ def bend_of(
 @np.errstate(all="ignore")
 def real_steps(function: str, alpha: Any, steps: Any, source: Quantization, target: Quantization) -> Any:
     """As between a DEQUANTIZE and a QUANTIZE, without their zero points."""
-    real = _REAL[function]((np.float32(source.scale) * steps.astype(np.float32)).astype(np.float64), alpha)
+    real = REAL_FUNCTIONS[function](
+        (np.float32(source.scale) * steps.astype(np.float32)).astype(np.float64), alpha
+    )
     return rounded(np.nan_to_num(real.astype(np.float32) / np.float32(target.scale)))
 
 

@@ -11,6 +11,7 @@ from timlpy._backends.c_source.raw_bytes import check_takes_bytes
 from timlpy._backends.c_source.source import source_text
 from timlpy._compiler import Request
 from timlpy._compiler.emit.learning import learned_parameters
+from timlpy._compiler.narrow.narrowing import narrowed
 from timlpy._model.options import check_size, dtype_name
 from timlpy._numbers.formats import UINT8
 from timlpy._session.session import Session
@@ -24,7 +25,7 @@ def export_of(
     check = Checker(caller)
     name, trains = check.choice("target", target, TARGETS), check.flag("training", training)
     request = request_for(session, caller, name, trains, input_dtype)
-    return plan_export(request, None if ram is None else check_size(caller, "ram", ram))
+    return plan_export(narrowed(request), None if ram is None else check_size(caller, "ram", ram))
 
 
 def request_for(

@@ -11,6 +11,7 @@ from timlpy._backends import backend_for
 from timlpy._backends.cpu.processor import default_threads
 from timlpy._backends.protocol import Backend, Engine, TrainingEngine
 from timlpy._compiler import Plan, Request
+from timlpy._compiler.narrow.narrowing import with_layers
 from timlpy._ir import Rule, ops_of
 from timlpy._model.connect import float_element
 from timlpy._model.imported import (
@@ -27,8 +28,10 @@ from timlpy._model.optimizers import Optimizer
 from timlpy._model.options import Options
 from timlpy._model.state import Moments, ParkedMoments, Progress
 from timlpy._model.stored import stored_blocks
+from timlpy._numbers.formats import FLOAT32
 from timlpy._numbers.simulation import Simulation
 from timlpy._runtime import thread_limit
+from timlpy._session.narrowed import Narrowed
 from timlpy._support.locks import NetworkLock
 from timlpy._support.mapped import Spool
 from timlpy.errors import MemoryBudgetError
@@ -66,6 +69,7 @@ class Session:
                 f"{name}: this layer is int8, which {self.backend.name} does not run; use device='cpu'"
             )
 
+        self.narrowed = Narrowed(self.weights)
         self._schedule_start = 0  # the step at which the optimiser's `lr` had this version:
         self._lr_version = optimizer._lr_version
         self._tied = tied_weights(layers)
@@ -125,7 +129,18 @@ class Session:
 
     def plan(self, request: Request) -> Plan:
         """The plan for a request, with the layers frozen as they are now."""
+        if self._is_plain(request) and (layers := self.narrowed.of(request)):
+            plan = self._plans(self.backend, with_layers(replace(request, budget=None), layers), ())
+            if request.budget is None or plan.planned <= request.budget:
+                return plan
         return self._plans(self.backend, request, self.rates() if request.training else ())
+
+    def _is_plain(self, request: Request) -> bool:
+        """Whether it asks the CPU for the network's outputs and nothing else."""
+        if self.options.device != "cpu" or request.element != FLOAT32:
+            return False
+        kept = {key: getattr(request, key) for key in ("target", "threads", "budget", "inspecting")}
+        return request == self.request(**kept)
 
     def nearest_plan(self, request: Request) -> Plan:
         """One within the request's budget, or else the smallest."""
@@ -220,8 +235,13 @@ class Session:
                 self._start_training(self._exchange, keeps_state=True)
             if self._trains is None:
                 self._exchange = None
+        if self._trains is None and self.narrowed.is_outdated():
+            self._engine = None
+            self._plans.cache_clear()
         if self._engine is None:
-            self._engine = self.backend.engine(self.plan(self.request()), {})
+            plan = self.plan(self.request())
+            self._engine = self.backend.engine(plan, {})
+            self.narrowed.settle(list(plan.request.narrower.values()))
         return self._engine
 
     def training_engine(self, *, exchange: bool = False) -> TrainingEngine:
@@ -247,6 +267,9 @@ class Session:
         trains, progress, slots = (exchange, self.rates()), self.progress, self.optimizer._slots
         plan = self.plan(self.request(training=True, exchange=exchange))
         self._drop_engine()
+        if self.narrowed.layers:
+            self._plans.cache_clear()
+        self.narrowed.settle([])
         keys = plan.learned if slots else ()
         learned = set(keys)
         idle = {key: each for key, each in progress.moments.items() if keeps_state and key not in learned}

@@ -104,7 +104,7 @@ def header_of(export: Export, stem: str, data: Metadata) -> Header:
     origin = _ORIGIN.format(
         target=request.target.name,
         version=_version(),
-        model=fingerprint(request.layers).hex(),
+        model=fingerprint(request.unnarrowed.layers).hex(),
     )
     body = "\n".join(_declarations(export, stem, data))
     header_hash = f"0x{hashlib.sha256((origin + body).encode()).hexdigest()[:8]}u"

@@ -65,7 +65,7 @@ class Learned:
     @cached_property
     def head(self) -> tuple[int, ...]:
         """Its first four words."""
-        model = fingerprint(self.request.layers, set(self.request.changed), self.request.slots)
+        model = fingerprint(self.request.unnarrowed.layers, set(self.request.changed), self.request.slots)
         return *struct.unpack("<2I", model[:8]), self.layout | HAS_CHECKSUM, self.nbytes
 
 

@@ -41,7 +41,8 @@ class CpuEngine:
     ) -> None:
         self._isa, self._plan, self._moments, self._poison = isa, plan, moments, poisons()
         request = plan.request
-        owned = [*(each.block for each in stored_blocks(request.layers, with_shared=True)), *moments.values()]
+        network = stored_blocks(request.unnarrowed.layers, with_shared=True)
+        owned = [*(each.block for each in network), *moments.values()]
         missing = plan.arena_bytes + sum(block.nbytes - block.allocated for block in owned)
         missing -= plan.transient_bytes if arena else 0
         mode = "training" if request.training else "inference"
@@ -50,6 +51,7 @@ class CpuEngine:
             _ = block.block
 
         self._blocks: dict[object, Block] = {ARENA: arena or Block(plan.transient_bytes)}
+        self._blocks.update({each: each.block for each in request.copies})
         for table in plan.tables:
             stored = self._blocks[table] = Block(aligned(table.nbytes))
             start = 0

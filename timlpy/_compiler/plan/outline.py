@@ -10,7 +10,7 @@ from timlpy._compiler.request import Request
 from timlpy._model.connect import connect
 from timlpy._numbers.formats import FLOAT16
 from timlpy.errors import MemoryBudgetError
-from timlpy.layers import Input, Layer
+from timlpy.layers import Input
 
 Planner = Callable[[Request, int], object]  # plans within a budget, or raises MemoryBudgetError
 
@@ -23,7 +23,7 @@ class Outline:
         # An Input has no weights, and its copy would copy a mean image.
         self._layers = [each if isinstance(each, Input) else each._detached_copy() for each in request.layers]
         self._shared, self._layers_batch = request.layers[0]._shared, request.layers[0].max_batch_size
-        self.request = _over(request, tuple(self._layers))
+        self.request = request.over(tuple(self._layers))
 
     def least_budget(self, *, frozen: Collection[str] = (), **changes: Any) -> int:
         """With these fields of the request changed, and these layers frozen as well."""
@@ -39,17 +39,7 @@ class Outline:
         for layer in layers:
             layer.trainable = layer.trainable and layer.name not in frozen
         try:
-            self._planner(_over(request, layers), 1)
+            self._planner(request.over(layers), 1)
         except MemoryBudgetError as error:
             return error.minimum
         return 1
-
-
-def _over(request: Request, layers: tuple[Layer, ...]) -> Request:
-    named = {layer.name: layer for layer in layers}
-    return replace(
-        request,
-        layers=layers,
-        outputs=tuple(named[layer.name] for layer in request.outputs),
-        losses=tuple(loss._replace(output=named[loss.output.name]) for loss in request.losses),
-    )

@@ -241,7 +241,7 @@ def _is_smaller(choice: Chosen, other: Chosen) -> bool:
 
 
 def _network_blocks(request: Request) -> Iterator[Held]:
-    for name, kind, block in stored_blocks(request.layers, with_shared=False):
+    for name, kind, block in stored_blocks(request.unnarrowed.layers, with_shared=False):
         yield Held(name, kind, block.nbytes)
     for key, parameter in learned_parameters(request).items() if request.slots else ():
         nbytes = moments_bytes(parameter, request.slots, request.compact)
@@ -249,6 +249,7 @@ def _network_blocks(request: Request) -> Iterator[Held]:
 
 
 def _engine_blocks(request: Request, tables: tuple[Table, ...]) -> Iterator[Held]:
+    yield from (Held(f"{each.label}, narrowed", "parameters", each.nbytes) for each in request.copies)
     yield from (Held("tables", "parameters", aligned(table.nbytes)) for table in tables)
     for loss in request.losses:
         if loss.class_weight:

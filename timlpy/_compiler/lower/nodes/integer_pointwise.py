@@ -24,7 +24,7 @@ from timlpy._numbers.tables import Table
 from timlpy._support.sizes import round_up
 from timlpy.layers import Add, BatchNorm, Input, Layer, Maximum, Multiply, Scale
 
-_HEADROOM = {INT8: 1 << 20, INT16: 1 << 15}  # of a sum, as in csrc/kernels/integer/combine.c
+HEADROOM = {INT8: 1 << 20, INT16: 1 << 15}  # of a sum, as in csrc/kernels/integer/combine.c
 
 
 def quantization_of(node: Node) -> Quantization:
@@ -134,7 +134,7 @@ class IntegerCombine(Node):
         first, second = (each.scale for each in self._operands)
         common = 2 * max(first, second)
         last = (
-            common / (_HEADROOM[self.integers] * output.scale)
+            common / (HEADROOM[self.integers] * output.scale)
             if self._operation == "add"
             else first * second / output.scale
         )
