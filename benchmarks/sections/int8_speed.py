@@ -12,6 +12,7 @@ import numpy as np
 
 import timlpy as tl
 from benchmarks import outside_file
+from benchmarks.device_models import MLPERF_FILES
 from benchmarks.sections import (
     Goal,
     Measurements,
@@ -23,10 +24,9 @@ from benchmarks.sections import (
     milliseconds,
     ratio,
 )
-from benchmarks.sections.microcontroller import MODELS
 from benchmarks.timing import alternate, take_turn
 
-_FILES = {case: model.file for case, model in MODELS.items() if case != "streaming"}
+_FILES = {case: file for case, file in MLPERF_FILES.items() if case != "streaming"}
 _FILES["mobilenet_v2"] = "mobilenet_v2_quantized_1x3x224x224"
 
 

@@ -1,114 +1,152 @@
-"""MLPerf Tiny's int8 models as exported C on two emulated boards: RAM, flash and instructions."""
+"""MLPerf Tiny's int8 models as exported C: estimated cycles beside the best published, RAM and flash."""
 
 from __future__ import annotations
 
-import subprocess
-import tempfile
-from collections.abc import Sequence
-from pathlib import Path
-from statistics import geometric_mean
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-import timlpy as tl
-from benchmarks import ROOT, outside_file
+from benchmarks.device_models import MLPERF_TINY, Case
 from benchmarks.sections import Goal, Measurements, Row, Rows, Section, Settings, figure, highest, markdown
-from examples.device import board
+from benchmarks.sections.device_baseline import BASELINE, CORES
 
-_BOARDS = {"M4": board.M4, "M55": board.M55}
+_IN_CYCLES = "M4", "M0+"
 
 
 class _Model(NamedTuple):
-    """Our limits, and the stated figures of others. TFLite Micro's instructions are millions, by board."""
+    """Cycles and instructions are millions. TFLite Micro's RAM and `flash` limit the fast plan."""
 
-    file: str
-    ram: int
+    aims: dict[str, float]
+    published: dict[str, float]
     flash: int
     least_known_ram: int
     micro_ram: int
     micro_flash: int
-    micro_millions: tuple[float, float]
-
-    def micro_instructions(self, name: str) -> float:
-        return self.micro_millions[list(_BOARDS).index(name)]
+    micro_m55: float
 
 
-MODELS = {
-    "resnet8": _Model("pretrainedResnet_quant", 28_000, 105_000, 49_123, 54_996, 153_064, (31.20, 4.91)),
-    "ds_cnn": _Model("kws_ref_model", 10_000, 50_000, 16_000, 22_820, 110_840, (7.66, 1.81)),
-    "visual_wake_words": _Model("vww_96_int8", 36_000, 265_000, 55_296, 100_708, 390_192, (24.08, 6.56)),
-    "autoencoder": _Model("ad01_int8", 768, 285_000, 768, 2_580, 309_480, (0.583, 0.309)),
-    "streaming": _Model("str_ww_ref_model", 5_000, 75_000, 6_656, 16_596, 128_824, (2.23, 0.408)),
+def _on(m4: float, m0plus: float) -> dict[str, float]:
+    return {"M4": m4, "M0+": m0plus}
+
+
+_MODELS = {
+    "resnet8": _Model(_on(16.0, 50), _on(19.82, 97.4), 150_000, 49_123, 54_996, 153_064, 4.91),
+    "ds_cnn": _Model(_on(4.4, 13), _on(5.18, 30.4), 60_000, 16_000, 22_820, 110_840, 1.81),
+    "visual_wake_words": _Model(_on(7.5, 24), _on(10.67, 90.5), 80_000, 55_296, 100_708, 390_192, 6.56),
+    "autoencoder": _Model(_on(0.485, 1.3), _on(0.486, 2.62), 290_000, 768, 2_580, 309_480, 0.309),
+    "streaming": _Model(_on(1.4, 3.8), {}, 80_000, 6_656, 16_596, 128_824, 0.408),
 }
 
 
-def _on_board(net: tl.Network, chosen: board.Board, folder: Path) -> Row:
-    net.save(folder / "model.c", target=chosen.cpu)
-    ticks, *outputs = map(int, chosen.run(folder, [ROOT / "benchmarks" / "firmware.c", "model.c"]).split())
-    shape = net.layers[0]._raw_shape
-    x = (np.arange(np.prod(shape), dtype=np.uint32) * np.uint32(2654435761) >> 24).astype(np.int8)
-    if outputs != net.predict(x.reshape(1, *shape), quantized=True).view(np.uint8).ravel().tolist():
-        raise RuntimeError(f"the {chosen.cpu}'s outputs are not Python's")
-    sizes = subprocess.check_output(["arm-none-eabi-size", folder / "firmware.elf"], text=True)
-    code, data = map(int, sizes.splitlines()[1].split()[:2])
-    ram = net.memory(target=chosen.cpu).working
-    return {"ram": ram, "flash": code + data, "instructions": chosen.instructions(ticks)}
+def _counted(case: Case, core: str, **limits: Any) -> Row:
+    """`cost` is the slowest real sample's. `most` also covers noise, and an input that is all at one end."""
+    from benchmarks.cycles import estimate, random_samples
+
+    (noise,) = random_samples(case.net).values()
+    x = np.concatenate([case.x, noise, np.full_like(noise, 127), np.full_like(noise, -128)])
+    result = estimate(case.net, x, core=CORES[core], **limits)
+    sizes = {"ram": result.ram, "flash": result.flash, "stack": result.stack}
+    return {"cost": max(result.samples[: len(case.x)]), "most": result.cost, **sizes}
 
 
 def _measure(cases: Sequence[str], settings: Settings) -> Measurements:
-    for case in cases:
-        net = tl.load(outside_file("tflite", f"{MODELS[case].file}.tflite"))
-        with tempfile.TemporaryDirectory() as folder:
-            yield case, {name: _on_board(net, each, Path(folder)) for name, each in _BOARDS.items()}
+    for name in cases:
+        case, model = MLPERF_TINY[name](), _MODELS[name]
+        limits = {"ram": model.micro_ram}
+        default = {core: _counted(case, core) for core in CORES}
+        yield (
+            name,
+            {"default": default, "fast": {core: _counted(case, core, **limits) for core in _IN_CYCLES}},
+        )
 
 
-def _share(case: str, row: Row, name: str) -> float:
-    return float(row[name]["instructions"] / 1e6 / MODELS[case].micro_instructions(name))
+def _millions(run: Row) -> str:
+    cost, most = figure(run["cost"] / 1e6), figure(run["most"] / 1e6)
+    return f"{cost} (at most {most})" if run["most"] > 1.02 * run["cost"] else cost
+
+
+def _share(ours: Row, millions: float | None) -> str:
+    if millions is None:
+        return ""
+    share = ours["cost"] / 1e6 / millions
+    return f"{share:.2f}" if share <= 1 else f"**{share:.2f} (loss)**"
 
 
 def _render(rows: Rows) -> str:
-    models = [MODELS[case] for case in rows]
+    models = [_MODELS[name] for name in rows]
 
-    def ours(what: str) -> list[list[str]]:
-        label = {"ram": "RAM", "flash": "flash"}[what]
-        return [
-            [f"**{label}, {name}**", *(f"{row[name][what]:,}" for row in rows.values())] for name in _BOARDS
+    def runs(plan: str, core: str) -> list[Row]:
+        return [row[plan][core] for row in rows.values()]
+
+    def sizes(label: str, values: Iterable[int]) -> list[str]:
+        return [label, *(f"{value:,}" for value in values)]
+
+    speed, memory = [], []
+    for core in _IN_CYCLES:
+        published = [model.published.get(core) for model in models]
+        speed += [
+            [f"**{core}, million cycles**, fast plan", *map(_millions, runs("fast", core))],
+            ["default plan", *map(_millions, runs("default", core))],
+            ["the best published", *(figure(each) if each else "" for each in published)],
+            ["the fast plan over that", *map(_share, runs("fast", core), published)],
         ]
-
-    lines = [
-        *ours("ram"),
-        ["the least RAM of any other tool", *(f"{model.least_known_ram:,}" for model in models)],
-        ["TFLite Micro's RAM", *(f"{model.micro_ram:,}" for model in models)],
-        *ours("flash"),
-        ["TFLite Micro's flash", *(f"{model.micro_flash:,}" for model in models)],
+    micro = [model.micro_m55 for model in models]
+    speed += [
+        ["**M55, million instructions**", *map(_millions, runs("default", "M55"))],
+        ["TFLite Micro's with CMSIS-NN", *map(figure, micro)],
+        ["ours over theirs", *map(_share, runs("default", "M55"), micro)],
+        ["**rv32imc, million instructions**", *map(_millions, runs("default", "rv32imc"))],
     ]
-    for name in _BOARDS:
-        lines += [
-            [
-                f"**million instructions, {name}**",
-                *(figure(row[name]["instructions"] / 1e6) for row in rows.values()),
-            ],
-            ["TFLite Micro's", *(figure(model.micro_instructions(name)) for model in models)],
-            ["ours over theirs", *(f"{_share(case, row, name):.2f}" for case, row in rows.items())],
-        ]
-    return markdown(["", *rows], lines)
+    for key, label in ("ram", "RAM"), ("flash", "flash"):
+        memory.append(
+            sizes(f"**{label} on the M4**, default plan", (run[key] for run in runs("default", "M4")))
+        )
+        memory.append(sizes("fast plan", (run[key] for run in runs("fast", "M4"))))
+        if key == "ram":
+            memory.append(sizes("the least of any other tool", (model.least_known_ram for model in models)))
+        memory.append(sizes("TFLite Micro's", (getattr(model, f"micro_{key}") for model in models)))
+    return f"{markdown(['', *rows], speed)}\n\n{markdown(['bytes', *rows], memory)}"
 
 
 def _goals(rows: Rows) -> list[Goal]:
-    goals = []
-    for what, label in ("ram", "RAM"), ("flash", "flash"):
-        shares = {
-            case: max(each[what] for each in row.values()) / getattr(MODELS[case], what)
-            for case, row in rows.items()
+    def worst(text: str, plan: str, cores: Iterable[str], of: Callable[..., float], bound: float) -> Goal:
+        values = {
+            f"{name}, {core}": of(rows[name][plan][core], name, core) for name in rows for core in cores
         }
-        goals.append(highest(f"exported {label} over its limit", shares, 1))
-    for name, bound in ("M4", 0.85), ("M55", 1):
-        mean = geometric_mean(_share(case, row, name) for case, row in rows.items())
-        goals.append(
-            Goal(f"instructions on the {name} over TFLite Micro's (geometric mean)", mean, bound, False)
-        )
-    return goals
+        return highest(text, values, bound)
+
+    def over_aim(run: Row, name: str, core: str) -> float:
+        return run["cost"] / 1e6 / _MODELS[name].aims[core]
+
+    def over_flash_limit(run: Row, name: str, core: str) -> float:
+        return run["flash"] / _MODELS[name].flash
+
+    def ram_growth(run: Row, name: str, core: str) -> float:
+        return run["ram"] / BASELINE[name][core].ram
+
+    def flash_growth(run: Row, name: str, core: str) -> float:
+        return run["flash"] - BASELINE[name][core].flash
+
+    def over_micro(run: Row, name: str, core: str) -> float:
+        return run["cost"] / 1e6 / _MODELS[name].micro_m55
+
+    def over_baseline(run: Row, name: str, core: str) -> float:
+        return run["cost"] / BASELINE[name][core].cost
+
+    return [
+        *(worst("the fast plan's cycles over their aim", "fast", [core], over_aim, 1) for core in _IN_CYCLES),
+        worst("the fast plan's flash over its limit", "fast", _IN_CYCLES, over_flash_limit, 1),
+        *(
+            worst("the default plan's cycles over that aim", "default", [core], over_aim, 1.25)
+            for core in _IN_CYCLES
+        ),
+        worst("its RAM over the baseline's", "default", CORES, ram_growth, 1.05),
+        worst("its bytes of flash beyond the baseline's", "default", CORES, flash_growth, 8000),
+        worst("its instructions over CMSIS-NN's", "default", ["M55"], over_micro, 0.7),
+        worst("its instructions over the baseline's", "default", ["rv32imc"], over_baseline, 0.6),
+        worst("its bytes of stack", "default", CORES, lambda run, *_: run["stack"], 1024),
+    ]
 
 
-MICROCONTROLLER = Section("microcontroller", list(MODELS), _measure, _render, _goals)
+MICROCONTROLLER = Section("microcontroller", list(_MODELS), _measure, _render, _goals)

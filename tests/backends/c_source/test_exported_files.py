@@ -10,7 +10,6 @@ from helpers.draws import normal
 from helpers.exported import MACHINES, WARNINGS, Program, check
 
 import timlpy as tl
-from benchmarks.sections.microcontroller import MODELS
 
 RNG = np.random.default_rng(0)
 
@@ -259,12 +258,21 @@ def test_a_frozen_base_overwrites_its_one_sample_in_training():
     assert refusal.value.minimum < base.memory(target="portable").working + 256
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_mlperf_tiny_fits_its_ram(name, shared_data):
+@pytest.mark.parametrize(
+    ("name", "ram"),
+    [
+        ("pretrainedResnet_quant", 28_000),
+        ("kws_ref_model", 10_000),
+        ("vww_96_int8", 36_000),
+        ("ad01_int8", 768),
+        ("str_ww_ref_model", 5_000),
+    ],
+)
+def test_mlperf_tiny_fits_its_ram(name, ram, shared_data):
     pytest.importorskip("tflite")
-    net = tl.load(shared_data / "tflite" / f"{MODELS[name].file}.tflite")
+    net = tl.load(shared_data / "tflite" / f"{name}.tflite")
     for target in ("portable", "cortex-m4", "cortex-m55"):
-        assert net.memory(target=target).working <= MODELS[name].ram
+        assert net.memory(target=target).working <= ram
 
 
 @pytest.mark.parametrize(
