@@ -10,6 +10,7 @@ from helpers.integer_checks import random_formats
 from helpers.random_networks import seeds
 
 import timlpy as tl
+from timlpy._compiler.narrow.liveness import Liveness
 from timlpy._compiler.narrow.narrowing import narrowed
 
 
@@ -58,6 +59,32 @@ def test_integer_networks_keep_every_bit(seed):
     np.testing.assert_array_equal(small.predict(x), whole(net).predict(x))
     assert small.allocated == small.memory().planned
     assert small._session.narrowed.layers
+
+
+def assert_intervals_hold(net, x):
+    names = [layer.name for layer in net.layers if layer.quantization]
+    maps = Liveness(net.layers, net.outputs, ()).maps
+    for name, real in zip(names, net._predictor.every(names)((x,)), strict=True):
+        (scale, zero_point), (low, high, _) = net[name].quantization, maps[name].intervals
+        stored = np.moveaxis(np.round(real / scale) + zero_point, 1 + maps[name].axis, -1)
+        assert ((low <= stored) & (stored <= high)).all(), name
+
+
+@pytest.mark.parametrize("seed", seeds(21))
+def test_every_integer_lies_in_its_interval(seed):
+    assert_intervals_hold(*integer_network(seed))
+
+
+@pytest.mark.parametrize("inner", [{}, {"factor": [1.0, 0]}])
+def test_intervals_round_as_either_kind_of_16_bit_scale(inner):
+    rng, scale = np.random.default_rng(0), tl.Scale()
+    first, numbers = tl.Input(200), {"output": [1.0, 0], "inputs": [[1.0, 0]], "maps": "int16"}
+    first._quantize(numbers)
+    scale._quantize(numbers | {"inner": inner})
+    scale._assign("weight", np.zeros(200, np.int32))
+    scale._assign("bias", rng.integers(-(10**6), 10**6, 200))
+    scale._assign("weight_scale", rng.uniform(0.01, 0.03, 200))
+    assert_intervals_hold(tl.Network([first, scale], dtype="int8"), np.zeros((1, 200), np.float32))
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])

@@ -115,7 +115,8 @@ def of_affine(layer: Layer, x: Intervals, is_hidden: bool) -> Intervals:
     ends = np.sort(x.steps * factors + shifts, axis=0)
     if quantized and abs(ends).max() >= 2.0**31:  # in any format, its sums have 32 bits
         return Numbers.made_by(layer).anything(layer.channel)
-    return _ended(layer, ends, is_long=x.numbers.element == INT16)
+    rounds_once = quantized is not None and quantized.element == INT16 and "factor" not in quantized.inner
+    return _ended(layer, ends, is_long=rounds_once)
 
 
 def _largest(magnitudes: Floats, is_hidden: bool) -> Floats:
