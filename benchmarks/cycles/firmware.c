@@ -28,11 +28,11 @@ void give(void)
 }
 
 #ifdef TARGET_BYTES
-void work(void) { loss = model_train(arena, SAMPLES, LEARNING_RATE); }
+__attribute__((noinline)) void work(void) { loss = model_train(arena, SAMPLES, LEARNING_RATE); }
 
 void take(void) { memcpy(taken, &loss, sizeof loss); }
 #else
-void work(void) { model_run(arena); }
+__attribute__((noinline)) void work(void) { model_run(arena); }
 
 void take(void)
 {

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 from benchmarks.cycles.cores import Core
 from benchmarks.cycles.emulator import MEMORY_BYTES, RAM, Block, Emulator
+from benchmarks.cycles.qemu_log import logged_blocks
+from examples.device.board import Board
 
 _HERE = Path(__file__).parent
 _STEPS = "start", "give", "work", "take"
@@ -24,9 +26,9 @@ class Run(NamedTuple):
     instructions: int
     stack: int
     cycles: int | None = None
+    blocks: Sequence[Block] = ()
     functions: Mapping[str, int] = {}
     layers: Mapping[str, int] = {}
-    blocks: Sequence[Block] = ()
 
 
 def _output(command: Sequence[str | Path], folder: Path) -> str:
@@ -60,51 +62,56 @@ def link(folder: Path, core: Core, macros: Mapping[str, object]) -> None:
     _output([*command, "-I.", _HERE / "firmware.c", "model.o", "-lm", "-o", "firmware.elf"], folder)
 
 
-def runs(folder: Path, core: Core, samples: Sequence[bytes]) -> Iterator[Run]:
+def runs(folder: Path, core: Core, samples: Sequence[bytes], profile: bool) -> Iterator[Run]:
     """The model keeps its state from one sample to the next."""
-    return _under_qemu(folder, core, samples) if core.board else _under_unicorn(folder, core, samples)
+    heading = r"^/\* (.*) \*/\nstatic void (\w+)\(.*(?:arena|turn|frame)\)$"
+    notes = {name: note for note, name in re.findall(heading, (folder / "model.c").read_text(), re.M)}
+    callers = {"model_run", "model_train", "train_step", *notes}
+    if core.board:
+        found = _under_qemu(folder, core.board, samples, callers if profile else None)
+    else:
+        found = _under_unicorn(folder, core, samples, callers)
+    return (_with_profiles(run, notes, folder, core) if profile else run for run in found)
 
 
-def _under_qemu(folder: Path, core: Core, samples: Sequence[bytes]) -> Iterator[Run]:
-    assert core.board
+def _under_qemu(
+    folder: Path, board: Board, samples: Sequence[bytes], callers: Collection[str] | None
+) -> Iterator[Run]:
     (folder / "given").write_bytes(b"".join(samples))
-    _output([*core.board.emulator, "firmware.elf"], folder)
+    _output([*board.emulator, "firmware.elf"], folder)
     results = (folder / "taken").read_bytes()
-    for ticks, stack, taken in struct.iter_unpack(f"<II{len(results) // len(samples) - 8}s", results):
-        yield Run(taken, core.board.instructions(ticks), stack)
+    records = struct.iter_unpack(f"<II{len(results) // len(samples) - 8}s", results)
+    logged = logged_blocks(folder, board, callers) if callers else [[]] * len(samples)
+    for (ticks, stack, taken), blocks in zip(records, logged, strict=True):
+        yield Run(taken, board.instructions(ticks), stack, None, blocks)
 
 
-def _under_unicorn(folder: Path, core: Core, samples: Sequence[bytes]) -> Iterator[Run]:
+def _under_unicorn(
+    folder: Path, core: Core, samples: Sequence[bytes], callers: Collection[str]
+) -> Iterator[Run]:
     emulator = Emulator(folder / "firmware.elf", core)
-    source = (folder / "model.c").read_text()
-    notes = {
-        name: note
-        for note, name in re.findall(
-            r"^/\* (.*) \*/\nstatic void (\w+)\(.*(?:arena|turn|frame)\)$", source, re.M
-        )
-    }
     emulator.call("start")
     for sample in samples:
         emulator.variable("given").data[:] = sample
         emulator.call("give")
-        blocks = list(emulator.count("work", {"model_run", "model_train", "train_step", *notes}))
+        blocks = list(emulator.count("work", callers))
         stack = emulator.stack
         emulator.call("take")
-        owners = _layers_at({block.site for block in blocks}, notes, folder, core)
-        functions, layers = Counter[str](), dict.fromkeys([*notes.values(), "between the layers"], 0)
-        for block in blocks:
-            cost = block.cycles if core.cycles else block.instructions
-            functions[block.function] += cost
-            layers[owners.get(block.site, "between the layers")] += cost
-        yield Run(
-            emulator.variable("taken").tobytes(),
-            sum(block.instructions for block in blocks),
-            stack,
-            functions.total() if core.cycles else None,
-            dict(functions.most_common()),
-            {name: cost for name, cost in layers.items() if cost},
-            blocks,
-        )
+        instructions = sum(block.instructions for block in blocks)
+        cycles = sum(block.cycles for block in blocks) if core.cycles else None
+        yield Run(emulator.variable("taken").tobytes(), instructions, stack, cycles, blocks)
+
+
+def _with_profiles(run: Run, notes: Mapping[str, str], folder: Path, core: Core) -> Run:
+    """`notes` has the comment on each layer's function."""
+    owners = _layers_at({block.site for block in run.blocks}, notes, folder, core)
+    functions, layers = Counter[str](), dict.fromkeys([*notes.values(), "between the layers"], 0)
+    for block in run.blocks:
+        cost = block.cycles if core.cycles else block.instructions
+        functions[block.function] += cost
+        layers[owners.get(block.site, "between the layers")] += cost
+    used = {name: cost for name, cost in layers.items() if cost}
+    return run._replace(functions=dict(functions.most_common()), layers=used)
 
 
 def _layers_at(sites: Collection[int], notes: Mapping[str, str], folder: Path, core: Core) -> dict[int, str]:

@@ -24,7 +24,7 @@ Arrays = NDArray[Any] | Mapping[str, NDArray[Any]]
 class Estimate(NamedTuple):
     """The slowest sample's figures. `flash` is the model's whole object file, and `ram` its arena.
 
-    The profiles are in cycles, or in instructions where `cycles` is None. Under QEMU they are empty.
+    The profiles are in cycles, or in instructions where `cycles` is None.
     """
 
     cycles: int | None
@@ -65,6 +65,7 @@ def estimate(
     level: str = "2",
     folder: Path | None = None,
     check: bool = True,
+    profile: bool = True,
     **options: Any,
 ) -> Estimate:
     """Builds the network's C file, and runs it on each sample of `x` in turn; with `y`, makes one update.
@@ -73,6 +74,7 @@ def estimate(
         x: Real values, or integers of the input's own type. By default it is one of `random_samples`.
         folder: Where model.c and firmware.elf stay, to be looked at.
         check: Whether results that are not Python's raise a RuntimeError.
+        profile: Whether to tell the functions and the layers apart, which is slow under QEMU.
         options: Those of `save`. `target` is by default the one that suits the core.
     """
     chosen = CORES[core]
@@ -103,7 +105,7 @@ def estimate(
             macros |= {"SAMPLES": size, "LEARNING_RATE": "0.01f"}
         flash = firmware.compile_model(folder, chosen, compiler, level)
         firmware.link(folder, chosen, macros)
-        runs = list(firmware.runs(folder, chosen, samples))
+        runs = list(firmware.runs(folder, chosen, samples, profile))
     if check:
         real = {name: port.real(batch) for name, port, batch in zip(net.inputs, inputs, given, strict=False)}
         if y is None:

@@ -18,7 +18,7 @@ _BUILT_FOR = "M4", "M0+"
 def _cost(case: Case, core: str, **options: Any) -> int:
     from benchmarks.cycles import estimate
 
-    return estimate(*case, core=CORES[core], **options).cost
+    return estimate(*case, core=CORES[core], profile=False, **options).cost
 
 
 def _measure_others(cases: Sequence[str], settings: Settings) -> Measurements:

@@ -45,7 +45,7 @@ def _counted(case: Case, core: str, **limits: Any) -> Row:
 
     (noise,) = random_samples(case.net).values()
     x = np.concatenate([case.x, noise, np.full_like(noise, 127), np.full_like(noise, -128)])
-    result = estimate(case.net, x, core=CORES[core], **limits)
+    result = estimate(case.net, x, core=CORES[core], profile=False, **limits)
     sizes = {"ram": result.ram, "flash": result.flash, "stack": result.stack}
     return {"cost": max(result.samples[: len(case.x)]), "most": result.cost, **sizes}
 

@@ -71,9 +71,11 @@ def test_qemu_counts_the_same_instructions(monkeypatch):
     assert result.ram == net.memory(target="cortex-m4").working
     assert result.flash > net.memory(target="cortex-m4").read_only
     # The M55's board runs an M4's program too.
-    monkeypatch.setitem(CORES, "stm32l4", CORES["stm32l4"]._replace(board=board.M55))
+    monkeypatch.setitem(CORES, "stm32l4", CORES["stm32l4"]._replace(board=board.M55, cycles=None))
     emulated = estimate(net)
     assert emulated.instructions == pytest.approx(result.instructions, abs=10)
+    assert sum(emulated.layers.values()) == result.instructions
+    assert list(emulated.layers) == list(result.layers)
     assert emulated.stack == pytest.approx(result.stack, abs=16)
 
 
