@@ -419,7 +419,7 @@ class Network:
             dtype is not None
             and Checker("memory").choice("dtype", dtype_name(dtype), ("int8",)) != self.dtype
         ):
-            from timlpy._quantize.quantizer import uncalibrated
+            from timlpy._quantize.uncalibrated import uncalibrated
 
             net = uncalibrated(*self._for_quantizing())
         if target is not None:

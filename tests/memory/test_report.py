@@ -104,9 +104,9 @@ def test_multiply_adds_by_layer():
     assert f"Multiply-adds a sample: {report.macs:,}" in str(report)
 
 
-@pytest.mark.parametrize("name", ["lenet", "row_lstm", "mobilenet_v1"])
+@pytest.mark.parametrize("name", ["lenet", "row_lstm", "cifar10_quick"])
 def test_a_float_network_is_forecast_as_it_would_be_quantised(name):
-    net = getattr(timlpy.models, name)(seed=0, **({"input_shape": (3, 32, 32)} if "mobile" in name else {}))
+    net = getattr(timlpy.models, name)(seed=0)
     x = np.random.default_rng(0).random((4, *net.layers[0]._raw_shape), np.float32)
     small = net.quantize(x, tolerance=None)
     for options in {}, {"target": "cortex-m4"}, {"target": "cortex-m0plus", "input_dtype": "uint8"}:

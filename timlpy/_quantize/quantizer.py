@@ -13,7 +13,7 @@ from timlpy._layers.integers import WEIGHTS
 from timlpy._numbers.formats import Format
 from timlpy._quantize.accuracy import Miss, Reference, Unmet, Verdict, watched_by
 from timlpy._quantize.answers import classifiers_of, members_by_label
-from timlpy._quantize.calibration import Calibration, Range
+from timlpy._quantize.calibration import Calibration
 from timlpy._quantize.conversion import Converter
 from timlpy._quantize.groups import FORMATS, NARROW, WIDE, Groups
 from timlpy._quantize.samples import Piece, Samples
@@ -26,7 +26,6 @@ from timlpy._support.checks import Checker, describe, is_finite
 from timlpy._support.progress import progress_bar
 
 _SLIGHT = 0.3  # of the error that would pass: such a run of groups is not looked into
-_ANY_RANGE = Range(-8, 8)
 _NAMED = "maps names it"
 _TOO_COARSE = "one scale for its raw values would leave fewer than five bits"
 
@@ -91,15 +90,6 @@ def quantized(
         if course:
             return course.checked(convert, [partial(converter.network, wide, forced, lasting=True)], trials)
         return convert()
-
-
-def uncalibrated(session: Session, build: Build) -> Any:
-    """An int8 network of the same layers, for forecasts alone: every map has the same made-up range."""
-    groups = Groups(session.layers, {})
-    keys = [*wanted(groups), *((layer.name, "raw") for layer in session.inputs)]
-    with session.lock, session.weights.reading():
-        converter = Converter(groups, dict.fromkeys(keys, _ANY_RANGE), {}, build)
-        return converter.network({}, set(), lasting=True)
 
 
 def _within_tolerance(
