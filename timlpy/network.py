@@ -346,12 +346,13 @@ class Network:
         tolerance: float | None = 0.2,
         maps: str | Mapping[str, str] | None = None,
         weights: str | Mapping[str, str] = "int8",
+        flash: int | str | None = None,
         epochs: int = 0,
     ) -> Network:
         """A new int8 network, which is checked against this one on a few hundred typical samples.
 
-        Where int8 is too coarse, the fewest maps that will do stay float32, and `memory()` says which and
-        why. So does a layer with no integer kernel.
+        Where int8 is too coarse, the fewest maps that will do get 16 bits, or failing that stay float32.
+        `memory()` says which and why.
 
         Args:
             x: Arrays, an (x, y) pair, or a stream of either. Stateful layers start from zero, and go on from
@@ -362,6 +363,8 @@ class Network:
             maps: "int8", "int16" or "float32", for all layers or in a dict by name. The tolerance chooses
                 the rest.
             weights: "int8" or "int4", in the same two ways.
+            flash: The most that `memory(target="portable").read_only` may be: bytes, or text as in "64 KiB".
+                The layers that suffer least get 4-bit weights until it fits, or MemoryBudgetError is raised.
             epochs: Passes over `x` that train a copy with the rounding simulated: on the labels where `x`
                 has them, and otherwise to imitate this network. After labels, the tolerance compares with
                 that copy.
@@ -372,7 +375,18 @@ class Network:
             raise ValueError("quantize: this network is int8 already")
         require_same_colours(self._table, x)
         session, build = self._for_quantizing()
-        return cast(Network, quantized(session, x, tolerance, maps, weights, epochs, self._classes, build))
+        small = quantized(
+            session,
+            x,
+            tolerance=tolerance,
+            maps=maps,
+            weights=weights,
+            flash=flash,
+            epochs=epochs,
+            classes=self._classes,
+            build=build,
+        )
+        return cast(Network, small)
 
     def _for_quantizing(self) -> tuple[Session, Callable[..., Network]]:
         """A session on the CPU, and what makes an int8 network of some layers."""

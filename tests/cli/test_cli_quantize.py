@@ -26,11 +26,7 @@ def test_a_standard_set_calibrates_and_the_error_is_printed(run):
         tl.Input((1, 8, 8), scale=1 / 16), tl.Conv(4, 3), tl.Linear(10), tl.Softmax(log=True, name="y")
     )
     out = run("convert float.timl small.timl --quantize digits").out
-    assert (
-        "calibrated on 500 of" in out
-        and "comes from linear1" in out
-        and re.search("still in float: .?y", out)
-    )
+    assert "calibrated on 500 of" in out and "comes from y" in out and "still in float" not in out
     x = tl.datasets.digits()[0][0]
     error = np.linalg.norm(tl.load("small.timl").predict(x) - net.predict(x)) / np.linalg.norm(net.predict(x))
     printed = float(re.search(r"y differs from the float model's by (.*)%", out)[1]) / 100
@@ -45,14 +41,21 @@ def test_it_says_what_it_widened_and_takes_the_options(run):
 
     def converted(options):
         out = run(f"convert float.timl small.timl --quantize x.npy {options}").out
-        return out, tl.load("small.timl").memory().float_layers
+        return out, tuple(dict(tl.load("small.timl").memory().widened))
 
-    out, floats = converted("")
-    assert "Widened to float32: y (in int8, channel 1 of y is off by" in out and floats == ("y",)
-    assert "Widened to float32: y (in int8" in run("memory small.timl").out
+    out, widened = converted("")
+    assert "Widened to int16: y (in int8, channel 1 of y is off by" in out and widened == ("y",)
+    assert "Widened to int16: y (in int8" in run("memory small.timl").out
     assert converted("--tolerance none")[1] == ()
     assert converted("--tolerance 0.001")[1] == ("input1", "linear1", "y")
     assert converted("--maps input1=float32")[1] == ("input1", "y")
+    assert converted("--maps int16")[1] == ("input1", "linear1", "y")
+    assert "with 4-bit weights: 'linear1', 'y'\n" in converted("--weights int4 --tolerance none")[0]
+    assert "with 4-bit weights: 'y'\n" in converted("--weights y=int4 --flash 4KiB --tolerance none")[0]
+    assert "flash is 10 bytes" in run("convert float.timl no.timl --quantize x.npy --flash 10", status=1).err
+    assert (
+        "or int8 or int4" in run("convert float.timl no.timl --quantize x.npy --weights int3", status=2).err
+    )
     assert (
         "y: maps keeps it int8"
         in run("convert float.timl no.timl --quantize x.npy --maps int8", status=1).err

@@ -37,3 +37,7 @@ def assert_within(small, net, x, tolerance=0.2, most_lost=0.5):
 
 def floats(small):
     return [layer.name for layer in small.layers if not layer.quantization]
+
+
+def widened(small):
+    return [layer.name for layer in small.layers if layer.precision[1] != "int8"]

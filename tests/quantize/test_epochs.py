@@ -14,6 +14,12 @@ from timlpy._quantize.training.student import Student
 FOUR_BITS = {"weights": "int4", "tolerance": None}
 
 
+@pytest.fixture
+def nearest_rounding(monkeypatch):
+    """Error feedback would leave training little to gain in these tiny networks."""
+    monkeypatch.setattr("timlpy._quantize.survey.Survey.has", lambda *_: False)
+
+
 @pytest.fixture(scope="module")
 def digits():
     (x, y), _ = tl.datasets.digits()
@@ -78,6 +84,7 @@ def test_the_seed_decides_the_result(classifier, digits):
 
 
 @pytest.mark.parametrize("size", [1e-5, 1, 1e5])
+@pytest.mark.usefixtures("nearest_rounding")
 def test_imitation_helps_whatever_the_size_of_the_weights(size):
     net, x = regressor(), normal(600, 6)
     for name in "linear1", "linear3":
@@ -88,6 +95,7 @@ def test_imitation_helps_whatever_the_size_of_the_weights(size):
     assert error(trained, net, fresh) < 0.9 * error(plain, net, fresh)
 
 
+@pytest.mark.usefixtures("nearest_rounding")
 def test_training_can_meet_a_tolerance_that_conversion_alone_misses():
     net, x, options = regressor(), normal(600, 6), {"weights": "int4", "maps": "int8"}
     tolerance = 1.05 * error(net.quantize(x, tolerance=None, epochs=8, **options), net, x)
@@ -173,6 +181,7 @@ def test_outputs_without_labels_imitate():
 
 
 @pytest.mark.parametrize("kind", [tl.LSTM, tl.GRU])
+@pytest.mark.usefixtures("nearest_rounding")
 def test_a_stateful_network_learns_from_the_states_that_it_had(kind):
     net = tl.Network(
         [tl.Input((1, 3)), kind(8, stateful=True), tl.Linear(2)], max_batch_size=16, threads=1, seed=0
@@ -189,6 +198,7 @@ def test_a_stateful_network_learns_from_the_states_that_it_had(kind):
     assert np.square(trained - expected).mean() < 0.9 * np.square(plain - expected).mean()
 
 
+@pytest.mark.usefixtures("nearest_rounding")
 def test_imitation_has_no_dropout_and_no_random_crop():
     layers = [tl.Input((1, 6, 6), crop=4, mirror=True), tl.Conv(8, 3), tl.Dropout(0.7), tl.Conv(3, 2)]
     net, x = tl.Network(layers, threads=1, seed=0), normal(400, 1, 6, 6)

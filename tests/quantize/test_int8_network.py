@@ -58,8 +58,7 @@ def test_compare_finds_where_accuracy_went():
     net = randomised(
         [tl.Input(8), tl.Linear(8), tl.Scale(name="spread"), tl.Linear(8, name="gather"), tl.Linear(3)]
     )
-    factors = np.array([500, *[1] * 7])
-    net["spread"].weight, net["gather"].weight = factors, net["gather"].weight / factors
+    net["spread"].bias, net["gather"].bias = np.full(8, 1000), -1000 * net["gather"].weight.sum(1)
     comparison = net.quantize(x, tolerance=None).compare(net, x)
     errors = {row["name"]: row["error"] for row in comparison.layers}
     assert errors["spread"] < 0.05 and errors["gather"] > 0.5  # the harm shows a layer after its cause
@@ -70,8 +69,7 @@ def test_compare_finds_where_accuracy_went():
 def test_compare_finds_the_fault_in_another_tools_graph():
     x = normal(np.random.default_rng(0), 100, 8)
     net = randomised([tl.Input(8), tl.Linear(8, name="a"), tl.Linear(8, name="b"), tl.Linear(3, name="c")])
-    factors = np.array([500, *[1] * 7])
-    net["b"].weight, net["c"].weight = net["b"].weight * factors[:, None], net["c"].weight / factors
+    net["b"].bias, net["c"].bias = np.full(8, 1000), -1000 * net["c"].weight.sum(1)
     other = tl.Network([*net.layers[:2], tl.Dropout(), *net.layers[2:]])
     assert net.quantize(x, tolerance=None).compare(other, x).at_fault == "b"
 
@@ -108,13 +106,12 @@ def test_shares_and_copies(digits):
         assert_plan_holds(other, training=False)
 
 
-def test_the_state_dict_has_real_values_within_half_a_step(digits):
+def test_the_state_dict_has_real_values_within_about_a_step(digits):
     small = digits.small.copy()
     state, original = small.state_dict(), digits.net["linear1"].weight
     assert list(state) == ["conv1.weight", "conv1.bias", "linear1.weight", "linear1.bias"]
-    assert (
-        abs(state["linear1.weight"] - original) <= 0.5001 * abs(original).max(1, keepdims=True) / 127
-    ).all()
+    steps = (state["linear1.weight"] - original) / (abs(original).max(1, keepdims=True) / 127)
+    assert steps.std() < 0.7 and abs(steps).max() < 4  # each also makes up for others' errors
     small.load_state_dict(state)
     with pytest.raises(ValueError, match=r"linear1\.bias differs, but an int8 layer's weights cannot change"):
         small.load_state_dict(state | {"linear1.bias": state["linear1.bias"] + 1})

@@ -265,7 +265,7 @@ def test_it_stays_within_the_budget_and_the_new_weights():
     growth, ours, theirs, budget = json.loads(output_of(script))
     assert ours <= budget == 56 * MIB
     assert 11 * MIB < theirs < 13 * MIB
-    assert growth < ours + theirs + 5 * MIB
+    assert growth < budget + theirs + MIB
 
 
 @pytest.mark.parametrize("name", ["mobilenet_v1", "resnet18"])

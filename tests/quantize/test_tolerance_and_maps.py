@@ -14,7 +14,7 @@ from helpers.paths import assert_plan_holds, smallest_budget
 from helpers.processes import output_of
 from helpers.random_networks import random_network, seeds
 from helpers.streams import fed
-from helpers.tolerance import assert_within, figures, floats
+from helpers.tolerance import assert_within, figures, floats, widened
 
 import timlpy as tl
 
@@ -27,11 +27,11 @@ def network(**options):
 
 
 def with_a_bad_map(**options):
-    """conv2 has one channel that dwarfs the others."""
+    """conv2 has an offset that dwarfs its changes, and conv3 takes it off again."""
     layers = [tl.Input((12, 3)), tl.Conv(8, 3), tl.Nonlinear("relu"), tl.Conv(8, 1), tl.Conv(8, 1)]
-    net, factors = randomised([*layers, tl.Nonlinear("relu"), tl.Linear(4)], **options), np.r_[500, [1] * 7]
-    net["conv2"].weight = net["conv2"].weight * factors[:, None, None]
-    net["conv3"].weight = net["conv3"].weight / factors[:, None]
+    net = randomised([*layers, tl.Nonlinear("relu"), tl.Linear(4)], **options)
+    net["conv2"].bias = np.full(8, 300)
+    net["conv3"].bias = -300 * net["conv3"].weight.sum((1, 2))
     return net
 
 
@@ -40,16 +40,16 @@ def test_a_tighter_tolerance_widens_more_and_is_met():
     for tolerance in 0.2, 0.02, 1e-4:
         small = net.quantize(X, tolerance=tolerance)
         assert_within(small, net, X, tolerance)
-        counts.append(len(floats(small)))
+        counts.append(len(widened(small)))
     assert counts[0] == 0 < counts[1] < counts[2] == len(net.layers)
 
 
 def test_only_a_bad_map_and_its_reader_are_widened():
     net = with_a_bad_map()
     small = net.quantize(X)
-    assert floats(small) == ["conv2", "conv3", "nonlinear2"]
-    assert [name for name, _ in small.memory().widened] == floats(small)
-    assert floats(net.quantize(X, tolerance=None)) == []
+    assert widened(small) == ["conv2", "conv3", "nonlinear2"] and floats(small) == []
+    assert [name for name, _ in small.memory().widened] == widened(small)
+    assert widened(net.quantize(X, tolerance=None)) == []
     for name in "conv2", "conv3":
         assert figures(net.quantize(X, maps={name: "float32"}, tolerance=None), net, X)["whole"] > 0.2
 
@@ -61,20 +61,19 @@ def test_the_fault_is_found_among_many_layers_and_samples():
     for index in range(1, 41):
         net[f"linear{index}"].weight = np.eye(200)
         net[f"linear{index}"].bias = np.zeros(200)
-    factors = np.r_[1000, [1] * 199]
-    net["linear27"].weight, net["linear28"].weight = np.diag(factors), np.diag(1 / factors)
-    assert floats(net.quantize(x)) == ["linear27", "nonlinear27", "linear28", "nonlinear28"]
+    net["linear27"].bias, net["linear28"].bias = np.full(200, 1000), np.full(200, -1000)
+    assert widened(net.quantize(x)) == ["linear27", "nonlinear27", "linear28", "nonlinear28"]
 
 
 def test_named_maps_stay_and_the_tolerance_chooses_the_rest():
     small = with_a_bad_map().quantize(X, maps={"input1": "float32", "linear1": "int8"})
-    assert floats(small) == ["input1", "conv2", "conv3", "nonlinear2"]
+    assert widened(small) == ["input1", "conv2", "conv3", "nonlinear2"]
     assert small.memory().to_dict()["widened"]["input1"] == "maps names it"
     assert [small[name].precision for name in ("input1", "conv1", "nonlinear1", "conv2")] == [
         (None, "float32"),
         ("int8", "int8"),
         (None, "int8"),
-        ("float32", "float32"),
+        ("int8", "int16"),
     ]
     assert network(dtype="float16")["conv1"].precision == ("float16", "float16")
 
@@ -82,7 +81,7 @@ def test_named_maps_stay_and_the_tolerance_chooses_the_rest():
 def test_names_can_part_layers_that_would_be_fused():
     net = network()
     small = net.quantize(X, maps={"conv1": "int8", "batch_norm1": "float32", "nonlinear1": "int8"})
-    assert floats(small) == ["batch_norm1"]
+    assert widened(small) == ["batch_norm1"]
     assert_within(small, net, X, 0.05)
 
 
@@ -108,7 +107,6 @@ def test_a_tolerance_that_nothing_meets_names_the_layer_and_the_figure():
         ({"maps": ["lstm1"]}, (TypeError, ValueError), "maps must be"),
         ({"maps": {"lstm9": "int8"}}, ValueError, "'lstm9', but there is no such layer"),
         ({"maps": {"lstm1": "float64"}}, ValueError, "lstm1: its format in maps"),
-        ({"maps": {"gru1": "int8"}}, ValueError, "gru1: maps asks for int8, but it has no integer kernel"),
         ({"maps": {"lstm1": "float32", "last": "int8"}}, ValueError, "last: maps must give it the format of"),
     ],
 )
@@ -129,8 +127,8 @@ def test_an_input_that_never_changes_is_named(value):
     net, x = randomised(layers), {"x": X, "h": np.full((len(X), 5), value)}
     with pytest.raises(ValueError, match="h: it is the same in every sample"):
         net.quantize(x)
-    assert floats(net.quantize(x, tolerance=None)) == []
-    assert floats(net.quantize(x, maps={"h": "float32"})) == ["h"]
+    assert widened(net.quantize(x, tolerance=None)) == []
+    assert widened(net.quantize(x, maps={"h": "float32"})) == ["h"]
 
 
 def test_an_output_that_is_not_finite_in_float_is_named():
@@ -204,7 +202,7 @@ def test_a_budget_changes_no_choice():
         return with_a_bad_map().copy(threads=1, **options)
 
     small = budgeted(memory_budget=smallest_budget(budgeted, training=False)).quantize(X)
-    assert floats(small) == floats(budgeted().quantize(X))
+    assert widened(small) == widened(budgeted().quantize(X))
 
 
 def test_the_search_holds_neither_a_stream_nor_its_outputs_in_memory():
@@ -221,7 +219,7 @@ def test_the_search_holds_neither_a_stream_nor_its_outputs_in_memory():
 
         quantized(1)
         peak = PeakGrowth()
-        widened = quantized(100).memory().float_layers  # 50 MiB of samples, and as much of outputs
+        widened = list(dict(quantized(100).memory().widened))  # 50 MiB of samples, and as much of outputs
         print(json.dumps([peak.read(), widened]))
     """
     growth, widened = json.loads(output_of(script))

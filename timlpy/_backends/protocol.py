@@ -46,7 +46,7 @@ class Engine(Protocol):
     allocated: int  # the bytes that it holds itself
 
     def predict(self, inputs: Tensors, outputs: Tensors, threads: int, *, quantized: bool = False) -> None:
-        """Fills `outputs`, for at most the plan's batch; for a request that observes, one array of extremes.
+        """Fills `outputs`, for at most the plan's batch; for a request that observes, an array of statistics.
 
         With `quantized`, the arrays of int8 layers hold the integers themselves.
         """

@@ -5,8 +5,10 @@ from __future__ import annotations
 import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from timlpy._compiler.target import Target
+from timlpy._ir import Window
 from timlpy._layers.weights import Parameter
 from timlpy._model.losses import Loss
 from timlpy._numbers.formats import FLOAT32, Format
@@ -14,6 +16,25 @@ from timlpy._numbers.simulation import Simulation
 from timlpy._support.blocks import ALIGNMENT
 from timlpy._support.sizes import round_up
 from timlpy.layers import Input, Layer
+
+
+class Probe(NamedTuple):
+    """A part of the row of floats that a run fills for each sample. The row starts with the sample's seed.
+
+    Without a `window`, it has the extremes of each channel of a layer's map. With one, it has what that
+    covers at `patches` of its `places`.
+    """
+
+    layer: str
+    start: int
+    size: int
+    window: Window | None = None
+    places: tuple[int, int] = (1, 1)  # rows and cols
+    patches: int = 1
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.size
 
 
 @dataclass(frozen=True)
@@ -38,6 +59,8 @@ class Request:
     budget: int | None = None
     inspecting: bool = False  # never store a stateful layer's state
     observed: tuple[tuple[str, str], ...] = ()  # (layer, part): give each sample's extremes there
+    probes: tuple[Probe, ...] = ()  # in place of those
+    keeps_gains: bool = False  # give equalised maps as they are stored
     screens: bool = True  # with int8 layers: stop at a sample that holds a NaN
     input_element: Format | None = None  # in exported C; None is each Input's own
     simulation: Simulation | None = None  # of an integer network's rounding
@@ -51,6 +74,11 @@ class Request:
     def augments(self) -> bool:
         """Whether training has dropout, and random crops and mirrors."""
         return self.simulation is None or self.simulation.augments
+
+    @property
+    def statistics(self) -> int:
+        """The floats that it observes or probes for each sample."""
+        return self.probes[-1].stop if self.probes else 2 * len(self.observed)
 
     @property
     def part(self) -> int | None:

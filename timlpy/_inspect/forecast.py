@@ -104,6 +104,8 @@ def _report(net: Any, plan: Plan, planner: Planner, **fields: Any) -> MemoryRepo
             layer.name for layer in net.layers if net.dtype == "int8" and not layer._quantized
         ),
         widened=tuple((layer.name, layer._widened) for layer in net.layers if layer._widened),
+        _in_int16=tuple(layer.name for layer in net.layers if layer.precision[1] == "int16"),
+        _in_int4=tuple(layer.name for layer in net.layers if layer.precision[0] == "int4"),
         _dead=sum(
             whole.channel - layer.channel
             for whole, layer in request.narrower.items()

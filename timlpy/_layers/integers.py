@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from timlpy._layers.weights import WeightSpec
 from timlpy._numbers.formats import FLOAT32, INT4, INT8, INT16, INT32, INT64, Format, Quantization, rounded
+from timlpy._numbers.gains import factors_of, on_columns
 from timlpy._numbers.packing import Packing, Part, PartedPacking, QuadPacking, phase_taps, swap_channels
 from timlpy._support.checks import Checker
 
@@ -46,6 +47,9 @@ class Quantized(NamedTuple):
     output before a projection, and with a ReLU its int16 "candidate"; the "addend" that a Scale's bias is, to
     be added as an Add would; the "factor" that a 16-bit Scale's weight is, to round as a Multiply would; a
     PReLU's "slope"; and for a join of more than two inputs, the result of the "first 2", "first 3" and so on.
+
+    An equalised map holds its values times its `gains`; see `_numbers/gains.py`. The stored weights include
+    those, and undo the `input_gains`.
     """
 
     output: Quantization
@@ -55,13 +59,19 @@ class Quantized(NamedTuple):
     element: Format = INT8  # of its inputs and its output
     weight_element: Format = INT8  # of its matrices
     bias_element: Format = INT32  # of their sums too, which decides how those are rounded
+    gains: bytes = b""
+    input_gains: tuple[bytes, ...] = ()  # for each input, if any has some
 
     def described(self) -> dict[str, Any]:
         """As plain data. It leaves out the usual formats."""
         inner = {name: list(each) for name, each in self.inner.items()}
         inputs = [each and list(each) for each in self.inputs]
         formats = {"maps": self.element, "weights": self.weight_element, "biases": self.bias_element}
-        unusual = {key: each.name for key, each in formats.items() if each not in (INT8, INT32)}
+        unusual: dict[str, Any] = {
+            key: each.name for key, each in formats.items() if each not in (INT8, INT32)
+        }
+        if self.gains or self.input_gains:
+            unusual["gains"] = [each.hex() for each in (self.gains, *self.input_gains)]
         return {
             "output": list(self.output),
             "inputs": inputs,
@@ -80,6 +90,7 @@ class Quantized(NamedTuple):
         maps: Any = "int8",
         weights: Any = "int8",
         biases: Any = "int32",
+        gains: Any = ("",),
     ) -> Quantized:
         """From plain data, which may be a file's."""
         check = Checker(owner)
@@ -92,6 +103,7 @@ class Quantized(NamedTuple):
             scale = float(np.float32(check.real("a scale", given[0], float(np.finfo(np.float32).tiny))))
             return Quantization(scale, check.integer("a zero point", given[1], *ends))
 
+        own_gains, *input_gains = map(bytes.fromhex, gains)
         return cls(
             pair(output),
             tuple(None if each is None else pair(each) for each in inputs),
@@ -105,7 +117,19 @@ class Quantized(NamedTuple):
             BIASES[
                 check.choice("the format of its biases", biases, ["int32"] if element == INT8 else BIASES)
             ],
+            own_gains,
+            tuple(input_gains),
         )
+
+
+def gains_of(layer: Any) -> bytes:
+    """Those of any layer's map."""
+    return layer._quantized.gains if layer._quantized else b""
+
+
+def gains_read_by(layer: Any, place: int = 0) -> bytes:
+    """Those that any layer expects of one of its inputs."""
+    return layer._quantized.input_gains[place] if layer._quantized and layer._quantized.input_gains else b""
 
 
 def integer_specs(layer: Any, specs: dict[str, WeightSpec]) -> dict[str, WeightSpec]:
@@ -194,12 +218,18 @@ def sum_scales(layer: Any, weight: str) -> NDArray[np.float64]:
 
 
 @np.errstate(over="ignore", invalid="ignore")  # a file's scales can stand for more than a float32 holds
-def real_values(layer: Any, key: str) -> NDArray[np.float32]:
+def real_values(layer: Any, key: str, *, keeps_gains: bool = False) -> NDArray[np.float32]:
     """A float32 copy of what one of a live layer's parameters stands for."""
     parameters = layer._parameters
     values: NDArray[Any] = parameters[key].read()
     if key + SCALE in parameters:
         values = values * parameters[key + SCALE].read().reshape(-1, *[1] * (values.ndim - 1))
+        if not keeps_gains and (gains_of(layer) or gains_read_by(layer)):
+            groups = len(values) if values.ndim == 1 else getattr(layer._settings, "groups", 1)
+            rows = values.reshape(groups, len(values) // groups, -1)
+            rows *= on_columns(gains_read_by(layer), groups, rows.shape[2])[:, None]
+            rows /= factors_of(gains_of(layer), len(values)).reshape(groups, -1, 1)
+            values = rows.reshape(values.shape)
         if layer._kind == "conv_transpose":
             values = swap_channels(values, layer._settings.groups)
     elif layer._quantized and key in WEIGHT_OF:
@@ -207,6 +237,8 @@ def real_values(layer: Any, key: str) -> NDArray[np.float32]:
             values = (values - addend.zero_point) * addend.scale
         else:
             values = values * sum_scales(layer, next(name for name in WEIGHT_OF[key] if name in parameters))
+        if not keeps_gains:
+            values = values / factors_of(gains_of(layer), len(values))
     return values.astype(np.float32, copy=False)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import InitVar, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +33,7 @@ class MemoryReport:
         macs: The multiply-adds of predicting one sample, by the direct algorithms.
         measured: The growth of peak resident memory for real steps in a fresh process, or None.
         float_layers: In an int8 network, the layers that run in float between conversions.
-        widened: Those of them that `quantize` could have made int8, each as its name and the reason.
+        widened: The layers that `quantize` gave 16 bits or left float, each as its name and the reason.
         layers: A dict a layer: name, shape, parameter_count, macs, forward_memory, backward_memory,
             params_memory, and planned, the bytes that are alive at that layer's peak.
     """
@@ -56,6 +56,8 @@ class MemoryReport:
     float_layers: tuple[str, ...] = ()
     widened: tuple[tuple[str, str], ...] = ()
     target: str | None = None
+    _in_int16: tuple[str, ...] = ()  # the layers with such maps
+    _in_int4: tuple[str, ...] = ()  # and with such weights
     _changing: int = 0  # of the parameters
     _dead: int = 0  # the filters that the plan leaves out
     _ports: tuple[str, ...] = ()  # a line on each input, output and target of a C file
@@ -218,7 +220,11 @@ class MemoryReport:
             notes.append(f"Budget: {format_size(self.budget)}")
         if self.float_layers:
             notes.append(printable(f"In float32, between conversions: {', '.join(self.float_layers)}"))
-        notes += widening_notes(self.widened)
+        if self._in_int16:
+            notes.append(printable(f"With 16-bit maps: {', '.join(self._in_int16)}"))
+        if self._in_int4:
+            notes.append(printable(f"With 4-bit weights: {', '.join(self._in_int4)}"))
+        notes += widening_notes(self.widened, self._in_int16)
         if self._dead:
             notes.append(f"Left out: {self._dead:,} dead channel{'s' * (self._dead > 1)}")
         if self.trades:
@@ -228,11 +234,14 @@ class MemoryReport:
         return notes
 
 
-def widening_notes(widened: Sequence[tuple[str, str]]) -> list[str]:
-    """A line for each run of layers that have one reason to be float."""
-    runs = itertools.groupby(widened, key=lambda each: each[1])
+def widening_notes(widened: Sequence[tuple[str, str]], in_int16: Collection[str]) -> list[str]:
+    """A line for each run of layers that have one format for one reason."""
+    runs = itertools.groupby(
+        widened, key=lambda each: ("int16" if each[0] in in_int16 else "float32", each[1])
+    )
     return [
-        printable(f"Widened to float32: {', '.join(name for name, _ in run)} ({why})") for why, run in runs
+        printable(f"Widened to {form}: {', '.join(name for name, _ in run)} ({why})")
+        for (form, why), run in runs
     ]
 
 

@@ -58,6 +58,8 @@ def check_numbers(layer: Layer) -> None:
         fault = "its cell's scale must be a power of two from 2**-27 to 2"
     elif layer._kind == "gru" and math.log2(numbers.inner["cell"].scale) not in range(-15, 1):
         fault = "its cell's scale must be a power of two from 2**-15 to 1"
+    elif not _gains_fit(layer):
+        fault = "its gains do not fit its channels"
     elif "addend" in numbers.inner and "bias" not in layer._weight_specs():
         fault = "it has an addend's quantization, but no bias"
     else:
@@ -65,11 +67,26 @@ def check_numbers(layer: Layer) -> None:
     raise ValueError(f"{layer.name}: this cannot be an {numbers.element.name} layer, as {fault}")
 
 
-def dequantized(layers: Sequence[Layer]) -> list[Layer]:
+def _gains_fit(layer: Layer) -> bool:
+    numbers, traits = layer._quantized, layer._traits
+    assert numbers is not None
+    if not numbers.gains and not numbers.input_gains:
+        return True
+    if traits.is_recurrent or traits.standardises or layer._kind in ("input", "final_state"):
+        return False
+    shapes = [layer._shape, *(layer._source_shapes if numbers.input_gains else ())]
+    given = [numbers.gains, *numbers.input_gains]
+    return len(given) == len(shapes) and all(
+        len(gains) in (0, shape[0 if len(shape) == 3 else -1])
+        for gains, shape in zip(given, shapes, strict=True)
+    )
+
+
+def dequantized(layers: Sequence[Layer], *, keeps_gains: bool = False) -> list[Layer]:
     """Live layers as float ones, with their weights' real values. A folded one is frozen, as the identity."""
     floats = []
     for layer in layers:
-        if layer._widened and not layer.trainable:  # `quantize` froze it
+        if layer._widened and not layer.trainable and not layer._quantized:  # `quantize` froze it
             layer = copy.copy(layer)
             layer.trainable = True
         if not layer._quantized:
@@ -77,9 +94,10 @@ def dequantized(layers: Sequence[Layer]) -> list[Layer]:
             continue
         twin = layer._detached_copy()
         twin._quantize(None)
+        twin._widened = None
         twin.trainable = not layer._quantized.folded and layer._kind != "batch_norm"
         for key in public_keys(layer):
-            twin._assign(key, real_values(layer, key))
+            twin._assign(key, real_values(layer, key, keeps_gains=keeps_gains))
         if layer._kind == "batch_norm":
             twin._assign("running_var", np.full(layer.channel, 1 - layer._settings.eps))
         floats.append(twin)

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from timlpy._layers.integers import Quantized
+from timlpy._layers.integers import Quantized, gains_read_by
 from timlpy._numbers.formats import stored_value
 from timlpy.layers import Concat, Conv, Input, Layer, Pad, Pooling, Reshape, Slice, Transpose, _Past
 
@@ -408,7 +408,10 @@ class _Stream:
 def _as_input_of(owner: Layer, layer: Layer, place: int = 0) -> Layer:
     """Gives a layer that only moves values the quantization in which `owner` takes them."""
     if owner._quantized and (numbers := owner._quantized.inputs[place]):
-        layer._quantize(Quantized(numbers, (numbers,), element=owner._quantized.element).described())
+        moving = Quantized(numbers, (numbers,), element=owner._quantized.element)
+        if gains := gains_read_by(owner, place):
+            moving = moving._replace(gains=gains, input_gains=(gains,))
+        layer._quantize(moving.described())
     return layer
 
 

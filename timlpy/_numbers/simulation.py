@@ -15,24 +15,24 @@ from timlpy._numbers.tables import Table
 
 
 class Steps(NamedTuple):
-    """A float parameter that counts steps. Kernels get them rounded, within `limit`, and times a scale.
+    """A float parameter that counts steps. Kernels get them rounded, within `limits`, and times a scale.
 
     Its storage has the `shape` (blocks, lines, values), and `scales` has one line for each block.
     """
 
     shape: tuple[int, int, int]
     scales: Table
-    limit: float
+    limits: tuple[float, float]
 
     @classmethod
-    def of(cls, packing: Packing, scales: NDArray[Any], limit: float) -> Steps:
+    def of(cls, packing: Packing, scales: NDArray[Any], limits: tuple[float, float]) -> Steps:
         """`scales` has the weights' first two axes, of which the second may be 1."""
         line = packing._replace(shape=scales.shape, taps=1, inner=scales.shape[1])
         stored = np.zeros(line.size, np.float32)
         line.pack(scales, stored)
         values = line.inner * line.lanes
         shape = line.size // values, packing.size // line.size, values
-        return cls(shape, Table(stored.nbytes, bytes, (stored.tobytes(),), FLOAT32), limit)
+        return cls(shape, Table(stored.nbytes, bytes, (stored.tobytes(),), FLOAT32), limits)
 
 
 @dataclass(frozen=True, eq=False)

@@ -128,8 +128,9 @@ class _Answers:
         changed = self._classifier.changed(ours, theirs) & self._counted[piece.rows, None]
         return self._tally(self._classifier.answers(theirs)[changed])
 
-    def miss(self, lost: Any) -> Miss:
-        name, share = self._classifier.layer.name, lost.sum() / self._totals.sum()
+    def miss(self, lost: Any, part: float) -> Miss:
+        """Of so large a `part` of the samples."""
+        name, share = self._classifier.layer.name, lost.sum() / self._totals.sum() / part
         misses = [Miss(_over(share, self._limit), name, f"{percent(share)} of the answers of {name} change")]
         shares = lost / np.maximum(self._totals, 1) * self._is_large
         if shares[worst := int(shares.argmax())] >= 0.5:
@@ -192,11 +193,17 @@ class Reference:
 
     @np.errstate(all="ignore")
     def judge(
-        self, results: Iterable[tuple[Piece, Sequence[NDArray[np.float32]]]], *, hasty: bool = False
+        self,
+        pieces: Sequence[Piece],
+        results: Iterable[tuple[Piece, Sequence[NDArray[np.float32]]]],
+        *,
+        hasty: bool = False,
     ) -> Verdict:
-        """Of the pieces that ran. If `hasty`, they are all of them, and it stops once they can't pass."""
+        """Of these pieces, from their results. If `hasty`, it stops once they can't pass."""
         sums: list[Any] = [0] * len(self._spreads)
-        counts, totals = [0] * len(self._spreads), [spread.total for spread in self._spreads]
+        counts = [0] * len(self._spreads)
+        totals = [sum(map(spread.count, pieces)) for spread in self._spreads]
+        part = max(totals[0], 1) / self._spreads[0].total
         lost: list[Any] = [0] * len(self._answers)
         by_piece = []
         for piece, ours in results:
@@ -212,13 +219,15 @@ class Reference:
             by_piece.append(own)
             for index, answers in enumerate(self._answers):
                 lost[index] = lost[index] + answers.lost(piece, ours[answers.place], theirs[answers.place])
-            if hasty and not self._verdict(sums, totals, lost, []).passes:
+            if hasty and not self._verdict(sums, totals, lost, part, []).passes:
                 break
-        return self._verdict(sums, counts, lost, by_piece)
+        return self._verdict(sums, counts, lost, part, by_piece)
 
-    def _verdict(self, sums: list[Any], counts: list[int], lost: list[Any], by_piece: list[float]) -> Verdict:
+    def _verdict(
+        self, sums: list[Any], counts: list[int], lost: list[Any], part: float, by_piece: list[float]
+    ) -> Verdict:
         error = max(spread.miss(*each) for spread, *each in zip(self._spreads, sums, counts, strict=True))
-        changes = [answers.miss(each) for answers, each in zip(self._answers, lost, strict=True)]
+        changes = [answers.miss(each, part) for answers, each in zip(self._answers, lost, strict=True)]
         return Verdict(max([error, *changes]), error, by_piece)
 
 

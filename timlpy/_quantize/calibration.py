@@ -117,6 +117,10 @@ class Calibration:
         spoilt = np.argwhere((np.isinf(self._reach) & kept[:, None]).T)
         return (self._keys[spoilt[0, 0]][0], int(spoilt[0, 1])) if len(spoilt) else None
 
+    def medians(self, kept: NDArray[np.bool_]) -> dict[Key, NDArray[np.float32]]:
+        """How far a usual sample goes below zero, and above it."""
+        return dict(zip(self._keys, np.median(abs(np.nan_to_num(self._ends[kept])), axis=0), strict=True))
+
     def ranges(self, kept: NDArray[np.bool_]) -> dict[Key, Range]:
         """Each covers the kept samples on which it is finite."""
         finite = np.isfinite(self._reach[kept])

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from timlpy._layers.integers import gains_of
+from timlpy._numbers.gains import factors_of
 from timlpy._quantize.accuracy import varies
 from timlpy._quantize.fault import at_fault
 from timlpy._quantize.parts import channels_of
@@ -26,12 +28,12 @@ class Comparison:
     """Each layer's error against a float network, as `Network.compare` measured it. Print it for a table.
 
     Attributes:
-        layers: A dict a layer: `name`; `quantization`, or None where it is float; `error`, the root mean
-            square of the difference as a share of the float output's; `clipped`, the share of float
+        layers: A dict a layer: `name`; `precision`; `quantization`, or None where it is float; `error`, the
+            root mean square of the difference as a share of the float output's; `clipped`, the share of float
             values beyond its range; `worst_channel`; and `channel_error`, that channel's error over its own
             standard deviation. The figures are None for a layer that only makes sense with the next, such
             as a Conv that has taken over a BatchNorm, and the last two where no channel varies.
-        at_fault: The layer that moves the outputs most when it alone is int8, or None.
+        at_fault: The layer that moves the outputs most when it alone rounds, or None.
     """
 
     samples: int
@@ -46,13 +48,20 @@ class Comparison:
         return "\n\n".join(filter(None, [title, table(header, map(_row_of, self.layers)), notes]))
 
 
+def _format_of(layer: dict[str, Any]) -> str:
+    weights, own = layer.get("precision", (None, "int8"))  # an old pickle has none
+    if not layer["quantization"]:
+        return "float"
+    return f"{own}, int4 weights" if weights == "int4" else str(own)
+
+
 def _row_of(layer: dict[str, Any]) -> list[object]:
     numbers = layer["quantization"]
-    row: list[object] = [layer["name"], "int8" if numbers else "float", "-", "-", "-", "-", "-", "-"]
+    row: list[Any] = [layer["name"], _format_of(layer), "-", "-", "-", "-", "-", "-"]
     if numbers:
         row[2:4] = f"{numbers[0]:.3g}", numbers[1]
     if layer["error"] is None:
-        row[1] = "with the next"
+        row[1] = row[1].replace(row[1].partition(",")[0], "with the next")
     else:
         row[4:6] = f"{layer['error']:.2%}", f"{layer['clipped']:.2%}"
     if layer.get("worst_channel") is not None:
@@ -63,13 +72,17 @@ def _row_of(layer: dict[str, Any]) -> list[object]:
 class _Sums:
     """One layer's, for each channel. The float values count from the first ones' mean, which keeps digits."""
 
-    def __init__(self, layer: Layer, useful: tuple[float, float] | None) -> None:
+    def __init__(self, layer: Layer, namesake: Layer, useful: tuple[float, float] | None) -> None:
         self._layer, self._channels, self._useful = layer, channels_of(layer), useful
+        self._gains = [
+            self._channels.spread(factors_of(gains_of(each), layer.channel)) for each in (layer, namesake)
+        ]
         self._origin: Any = None
         self._values = self._squares = self._errors = np.zeros(layer.channel)
         self._clipped, self._samples = 0.0, 0
 
-    def add(self, ours: NDArray[np.float32], theirs: NDArray[np.float32]) -> None:
+    def add(self, ours: NDArray[Any], theirs: NDArray[Any]) -> None:
+        ours, theirs = ours / self._gains[0], theirs / self._gains[1]
         if self._useful:
             ours, theirs = ours.clip(*self._useful), theirs.clip(*self._useful)
         values, means = theirs.astype(np.float64), self._channels.means
@@ -79,7 +92,7 @@ class _Sums:
         values -= self._origin
         self._values = self._values + means(values).sum(axis=0)
         self._squares = self._squares + means(np.square(values)).sum(axis=0)
-        self._clipped += len(theirs) * _clipped(theirs, self._layer)
+        self._clipped += len(theirs) * _clipped(theirs * self._gains[0], self._layer)
         self._samples += len(theirs)
 
     def figures(self, dtype: str) -> dict[str, Any]:
@@ -108,7 +121,9 @@ def compare(small: Any, original: Any, x: Any) -> Comparison:
         fault = at_fault(small, original, samples)
     unknown = dict.fromkeys(("error", "clipped", "worst_channel", "channel_error"))
     rows = [
-        {"name": each.name, "quantization": each.quantization, **unknown, **figures.get(each.name, {})}
+        {"name": each.name, "precision": each.precision, "quantization": each.quantization}
+        | unknown
+        | figures.get(each.name, {})
         for each in shown
     ]
     return Comparison(samples.count, rows, fault.layer, fault.notes)
@@ -122,7 +137,7 @@ def _figures(small: Any, original: Any, layers: Sequence[Layer], samples: Sample
     useful = useful_ranges(
         small.layers, {layer.name for layer in small.layers if layer.precision[1] == "int8"}
     )
-    sums = {layer.name: _Sums(layer, useful.get(layer.name)) for layer in layers}
+    sums = {layer.name: _Sums(layer, original[layer.name], useful.get(layer.name)) for layer in layers}
     runs = [net._predictor.every(list(sums)) for net in nets]
     states = states_of([*nets[0].layers, *nets[1].layers])
     for piece in samples.pieces:
@@ -148,7 +163,7 @@ def _check_pair(small: Any, original: Any, shown: list[Layer]) -> None:
         raise ValueError(f"compare: {faults[0]} has another shape in the two networks")
 
 
-def _clipped(values: NDArray[np.float32], layer: Layer) -> float:
+def _clipped(values: NDArray[np.float64], layer: Layer) -> float:
     """The share beyond the layer's range, which here reaches a step higher, to a probability of 1."""
     if not layer._quantized:
         return 0.0

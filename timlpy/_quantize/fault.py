@@ -63,7 +63,8 @@ def at_fault(small: Any, original: Any, samples: Samples) -> Fault:
     joins = (each for each in suspects if _shares_its_scale(small[each], members, small))
     name = next(joins, name)
     notes = [] if whole.passes else [f"The default tolerance is missed: {whole.worst.words}."]
-    notes.append(f"The layer most at fault is {name}: when it alone is int8, {suspects[name].words}.")
+    rounded = small[name].precision[1]
+    notes.append(f"The layer most at fault is {name}: when it alone is {rounded}, {suspects[name].words}.")
     return Fault(name, tuple(notes))
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
 
 from timlpy._model.counts import multiply_adds
 from timlpy._model.integers import keeps_scale
@@ -14,6 +16,27 @@ NARROW, MEDIUM, WIDE = FORMATS = "int8", "int16", "float32"
 
 # In multiply-adds, for each value: a wider map, which also takes more RAM, and a conversion.
 _MAP_COST, _CONVERSION_COST = 3, 2
+_FACTORS = {INT8: 0, INT16: 1, None: 4}  # on a group's own cost, by its format
+
+
+class Choice(NamedTuple):
+    """The formats of a network, where they are not int8.
+
+    Attributes:
+        in_float: The groups that stay float, each with the reason.
+        in_int16: The same for 16-bit maps, unless they stay float.
+        weights: The layers whose matrices have a format that was asked for. None of them may become float.
+        forced: The groups that keep their format even if they only move wider values.
+    """
+
+    in_float: Mapping[str, str] = MappingProxyType({})
+    in_int16: Mapping[str, str] = MappingProxyType({})
+    weights: Mapping[str, Format] = MappingProxyType({})
+    forced: Collection[str] = ()
+
+    def alone(self, run: Collection[str], groups: Groups) -> Choice:
+        """One in which only these groups round."""
+        return self._replace(in_float=dict.fromkeys(groups.members.keys() - set(run), ""), forced=run)
 
 
 class Groups:
@@ -31,7 +54,6 @@ class Groups:
 
     def __init__(self, layers: Sequence[Layer], named: Mapping[str, str]) -> None:
         self.layers = {layer.name: layer for layer in layers}
-        self.given = named
         self.members: dict[str, list[Layer]] = {}
         self.named: dict[str, str] = {}
         self.folds: dict[str, list[Layer]] = {}
@@ -59,8 +81,8 @@ class Groups:
         """Whether the layer is float, and could be an integer one."""
         return not layer._quantized and layer._traits.integer
 
-    def integers(self, wide: Collection[str], forced: Collection[str] = ()) -> set[str]:
-        """The int8 layers, if these groups are wide. One that only moves floats is float, unless `forced`."""
+    def _integers(self, wide: Collection[str], forced: Collection[str]) -> set[str]:
+        """The integer layers, if these groups are float. So is a mere mover of floats, unless `forced`."""
         found = {name for name, layer in self.layers.items() if layer._quantized}
         for name, members in self.members.items():
             follows = name in self._movers and name not in forced
@@ -71,14 +93,10 @@ class Groups:
                 found.add(name)
         return found
 
-    def elements(
-        self, wide: Collection[str], medium: Collection[str], forced: Collection[str] = ()
-    ) -> dict[str, Format]:
-        """The format of each of the `integers`, if the `medium` groups have 16 bits.
-
-        A group that only moves values takes the narrowest of its inputs' formats, unless it is `forced`.
-        """
-        integers, found = self.integers(wide, forced), {}
+    def elements(self, choice: Choice) -> dict[str, Format]:
+        """The format of each integer layer. A group that only moves values takes its inputs' narrowest."""
+        wide, medium, _, forced = choice
+        integers, found = self._integers(wide, forced), {}
         for name, layer in self.layers.items():
             if layer._quantized:
                 found[name] = layer._quantized.element
@@ -94,24 +112,28 @@ class Groups:
                 )
         return found
 
-    def is_rounded(self, name: str, wide: Collection[str]) -> bool:
-        """Whether a map needs a range, if these groups are wide. A first state is read as float."""
-        integers = self.integers(wide)
+    def is_only_joined(self, name: str) -> bool:
+        """Whether a map is read, and by nothing but Concats."""
+        return {self.layers[reader]._kind for reader in self._readers[name]} == {"concat"}
+
+    def is_rounded(self, name: str, choice: Choice) -> bool:
+        """Whether a map needs a range. A first state is read as float."""
+        integers = self._integers(choice.in_float, ())
         readers = (self.layers[reader] for reader in self._readers[name] if reader in integers)
         is_read = any(not each._traits.is_recurrent or each.inputs[0] == name for each in readers)
         return not self.layers[name]._quantized and (name in integers or is_read)
 
-    def cost(self, wide: Collection[str]) -> int:
-        """What these groups add to the work of a run when they are wide, with all conversions."""
-        integers = self.integers(wide)
+    def cost(self, choice: Choice) -> int:
+        """What the wider groups add to the work of a run, with all conversions."""
+        elements = self.elements(choice)
         converted = {
             source
             for name, layer in self.layers.items()
             for source in layer.inputs
-            if (source in integers) != (name in integers)
+            if elements.get(source) != elements.get(name)
         }
-        floats = sum(cost for name, cost in self.own_costs.items() if name not in integers)
-        return floats + _CONVERSION_COST * sum(math.prod(self.layers[name]._shape) for name in converted)
+        wider = sum(_FACTORS[elements.get(name)] * cost for name, cost in self.own_costs.items())
+        return wider + _CONVERSION_COST * sum(math.prod(self.layers[name]._shape) for name in converted)
 
     def _cost_of(self, layer: Layer) -> int:
         values = 0 if layer.name in self.fused else math.prod(layer._shape)

@@ -30,8 +30,7 @@ _SATURATES_IN_INT8 = {"sigmoid": (-8, 8), "tanh": (-4, 4), "elu": (-8, math.inf)
 _SATURATES_IN_INT8 |= dict.fromkeys(("gelu", "gelu_tanh"), (-5, math.inf))
 _SATURATES_IN_INT8 |= dict.fromkeys(("silu", "mish", "softplus"), (-12, math.inf))
 _SPARE = 2  # a cell may grow so much beyond what was seen, as in a longer sequence
-_HEADROOM = 2  # of a 16-bit map, which can spare a bit for later samples
-_COARSEST = 8  # a raw step may be worth so many of its Input's, which leaves five bits
+_HEADROOM, _MAP_HEADROOM = 2, 1.5  # of whole raw numbers and of maps in 16 bits, for later samples
 # TFLite Micro aborts at much finer logits, and at a sum much finer than this share of its terms.
 _FINEST_LOGIT, _FINEST_SUM = 2.0**-24, {INT8: 2.0**-18, INT16: 2.0**-13}
 
@@ -74,24 +73,18 @@ def useful_ranges(layers: Iterable[Layer], in_int8: Collection[str]) -> dict[str
     return found
 
 
-def is_too_coarse(layer: Layer, ranges: Mapping[Key, Range]) -> bool:
-    """Whether it is an Input that loses most of its bits, as when it normalises channels of unlike sizes."""
-    if layer._kind != "input" or _only_scales(layer) or _are_bytes(raw := ranges[layer.name, "raw"]):
-        return False
-    step = _for_raw(raw, INT8).scale * np.abs(layer._settings.scale).max()
-    return bool(step > _COARSEST * covering(*ranges[layer.name, "output"][:2]).scale)
-
-
 class Scales:
     """Layers whose integers must be the same share one quantization, which covers all their ranges.
 
     `elements` has the format of each integer layer, and `weights` that of any whose matrices are not int8.
+    In 8 bits, the `clipped` ranges take the place of the others.
     """
 
     def __init__(
         self,
         groups: Groups,
         ranges: Mapping[Key, Range],
+        clipped: Mapping[Key, Range],
         elements: Mapping[str, Format],
         weights: Mapping[str, Format],
     ) -> None:
@@ -103,7 +96,11 @@ class Scales:
             if not layer._quantized:
                 self._share(layer, layer.name in elements)
         in_int8 = {name for name, element in elements.items() if element == INT8}
-        self._spans = self._spans_of(useful_ranges(groups.layers.values(), in_int8))
+        useful = useful_ranges(groups.layers.values(), in_int8)
+        self._spans = {
+            INT8: self._spans_of({**ranges, **clipped}, useful),
+            INT16: self._spans_of(ranges, useful),
+        }
         self._chosen = {(name, elements[name]): each for name, each in self._fixed.items()}
         for layer in self._new:
             element = elements[layer.name]
@@ -156,14 +153,16 @@ class Scales:
                 if leader not in self._fixed and self._groups.layers[leader]._kind != "input":
                     self._leaders[leader] = name
 
-    def _spans_of(self, useful: Mapping[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
+    def _spans_of(
+        self, ranges: Mapping[Key, Range], useful: Mapping[str, tuple[float, float]]
+    ) -> dict[str, tuple[float, float]]:
         """What each leader must cover."""
         spans = {
             name: real_range(each._quantized.output, each._quantized.element)
             for name, each in self._groups.layers.items()
             if each._quantized
         }
-        for (name, part), (low, high, _) in self._ranges.items():
+        for (name, part), (low, high, _) in ranges.items():
             if part in ("output", "steps"):
                 if name in useful and part == "output":  # a recurrent layer reads its own output too
                     low, high = max(low, useful[name][0]), min(high, useful[name][1])
@@ -188,7 +187,7 @@ class Scales:
     def _of(self, name: str, element: Format) -> Quantization:
         """That of a map, as a layer of this format writes or reads it."""
         leader = self._leader(name)
-        return self._chosen.get((leader, element)) or _with_room(*self._spans[leader], element)
+        return self._chosen.get((leader, element)) or _with_room(*self._spans[element][leader], element)
 
     def _leader(self, name: str) -> str:
         leader = name
@@ -208,7 +207,7 @@ def _are_bytes(span: Range) -> bool:
 
 
 def _with_room(low: float, high: float, element: Format) -> Quantization:
-    room = _HEADROOM if element == INT16 else 1
+    room = _MAP_HEADROOM if element == INT16 else 1
     return covering(room * low, room * high, element)
 
 

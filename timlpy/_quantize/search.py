@@ -11,15 +11,22 @@ Check = Callable[[Collection[str]], Verdict]
 Cost = Callable[[Collection[str]], int]
 
 _MOST_TRIALS = 120  # to narrow groups again
-_IN_A_RUN = "converting to int8 and back would cost more than it saves"
+_IN_A_RUN = "converting to {} and back would cost more than it saves"
 _ADDS_UP = "its rounding is among the largest errors"
 
 
 def cheapest(
-    errors: Mapping[str, float], own_costs: Mapping[str, int], check: Check, cost: Cost
+    errors: Mapping[str, float],
+    own_costs: Mapping[str, int],
+    *,
+    check: Check,
+    confirm: Check,
+    cost: Cost,
+    narrower: str,
 ) -> dict[str, str]:
-    """The groups to widen, each with the reason. `check` fails with none of them wide, and passes with all.
+    """The groups to widen, each with the reason. The others keep the `narrower` format.
 
+    `confirm` fails with none of them wide, and passes with all. `check` is a quick guess at its verdict.
     `errors` has what each group does when it alone rounds. Their squares roughly add up.
     """
 
@@ -31,7 +38,11 @@ def cheapest(
     between = {group for group in errors if group not in wide and cost({*wide, group}) < cost(wide)}
     if between and check(wide | between).passes:
         wide |= between
-    return _narrowed(sorted(filter(wide.__contains__, errors), key=harm), check, cost)
+    found = _narrowed(sorted(filter(wide.__contains__, errors), key=harm), check, cost, narrower)
+    if not confirm(found).passes:
+        rest = [group for group in orders[0] if group not in found]
+        found |= dict.fromkeys(_shortest_start(rest, lambda more: confirm({*found, *more})), _ADDS_UP)
+    return found
 
 
 def _shortest_start(order: Sequence[str], check: Check) -> Sequence[str]:
@@ -43,18 +54,18 @@ def _shortest_start(order: Sequence[str], check: Check) -> Sequence[str]:
     return order[: passing - spare]
 
 
-def _narrowed(order: Sequence[str], check: Check, cost: Cost) -> dict[str, str]:
+def _narrowed(order: Sequence[str], check: Check, cost: Cost, narrower: str) -> dict[str, str]:
     """Takes back, in this order, each wide group that is not needed."""
     wide, waiting = dict.fromkeys(order, _ADDS_UP), list(order)
     for _ in range(_MOST_TRIALS):
         present = cost(wide)
         group = next((each for each in waiting if cost(wide.keys() - {each}) < present), None)
         if group is None:
-            return wide | dict.fromkeys(waiting, _IN_A_RUN)
+            return wide | dict.fromkeys(waiting, _IN_A_RUN.format(narrower))
         waiting.remove(group)
         verdict = check(wide.keys() - {group})
         if verdict.passes:
             del wide[group]
         else:
-            wide[group] = f"in int8, {verdict.worst.words}"
+            wide[group] = f"in {narrower}, {verdict.worst.words}"
     return wide

@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from timlpy._compiler import Plan
+from timlpy._backends.protocol import Engine
 from timlpy._layers.weights import Parameter
 from timlpy._model.counts import multiply_adds
 from timlpy._quantize.accuracy import Miss, Reference, Verdict
@@ -19,8 +19,10 @@ from timlpy.layers import Layer
 
 Build = Callable[[list[Layer]], Any]  # makes a Network
 
-# A trial that only looks for the cause takes as many samples as this many multiply-adds allow, or this many.
-_SPOT_WORK, _FEWEST_SPOT_SAMPLES = 10**9, 4
+# The multiply-adds of a trial, and the fewest samples that it takes all the same: of one that only looks
+# for the cause of an error, and of one that weighs a choice.
+_SPOT, _ENOUGH = (10**9, 4), (2 * 10**10, 16)
+_MAP_WORK, _JUDGED_WORK = 20, 500  # as long as so many multiply-adds, for each value of a map or an output
 _PARTS, _MOST_TRIALS = 4, 160
 
 
@@ -33,30 +35,52 @@ class Trials:
     def judge(self, net: Any, pieces: Sequence[Piece] | None = None, *, hasty: bool = False) -> Verdict:
         """On these pieces, or on all."""
         watched = tuple(net[layer.name] for layer in self.reference.watched)
-        engine = self._session.engine().beside(self._plan(net._session, watched))
-        results: Any = run(net._session, engine, pieces or self.pieces, [layer._shape for layer in watched])
+        engine = engine_beside(self._session, net._session, outputs=watched)
+        pieces = pieces or self.pieces
+        results: Any = run(net._session, engine, pieces, [layer._shape for layer in watched])
         with closing(results):
-            return self.reference.judge(results, hasty=hasty)
+            return self.reference.judge(pieces, results, hasty=hasty)
 
-    def telling(self, whole: Verdict) -> Sequence[Piece]:
-        """Enough pieces to find the cause of an error: half where it was largest, and half from all over."""
-        layers = self._session.by_name
-        work = sum(multiply_adds(layer) + math.prod(layer._shape) for layer in layers.values())
-        half = math.ceil(max(_SPOT_WORK / work, _FEWEST_SPOT_SAMPLES) / 2 / self.pieces[0].size)
-        if 2 * half >= len(self.pieces) or any(piece.goes_on for piece in self.pieces):
-            return self.pieces
+    def telling(self, whole: Verdict | None = None) -> Sequence[Piece]:
+        """Enough pieces to find the cause of an error: from all over, and half where it was largest."""
+        count = self._affordable(*_SPOT)
+        if whole is None or count == len(self.pieces):
+            return [self.pieces[index] for index in self._spaced(count)]
+        half = math.ceil(count / 2)
         worst = heapq.nlargest(half, range(len(self.pieces)), key=whole.by_piece.__getitem__)
-        spaced = (index * len(self.pieces) // half for index in range(half))
-        return [self.pieces[index] for index in sorted({*worst, *spaced})]
+        return [self.pieces[index] for index in sorted({*worst, *self._spaced(half)})]
 
-    def _plan(self, other: Session, outputs: tuple[Layer, ...]) -> Plan:
-        """Under a budget, one that fits the float network's arena, or comes as near as it can."""
-        request = other.request(outputs=outputs, losses=(), budget=None)
-        plan = other.plan(request)
-        if self._session.options.memory_budget is None:
-            return plan
-        over = plan.transient_bytes - self._session.plan(self._session.request()).transient_bytes
-        return plan if over <= 0 else other.nearest_plan(replace(request, budget=plan.planned - over))
+    def enough(self, whole: Verdict) -> Sequence[Piece]:
+        """Enough pieces to guess at a verdict. Their errors were like those of all, largest first."""
+        count = self._affordable(*_ENOUGH)
+        if self._are_in_sequence():
+            return self.pieces
+        order = sorted(range(len(self.pieces)), key=whole.by_piece.__getitem__, reverse=True)
+        return [self.pieces[order[index]] for index in self._spaced(count)]
+
+    def _affordable(self, most_work: int, fewest_samples: int) -> int:
+        layers = self._session.by_name
+        work = sum(multiply_adds(layer) + _MAP_WORK * math.prod(layer._shape) for layer in layers.values())
+        work += _JUDGED_WORK * sum(math.prod(layer._shape) for layer in self.reference.watched)
+        count = math.ceil(max(most_work / work, fewest_samples) / self.pieces[0].size)
+        return len(self.pieces) if self._are_in_sequence() else min(count, len(self.pieces))
+
+    def _are_in_sequence(self) -> bool:
+        return any(piece.goes_on for piece in self.pieces)
+
+    def _spaced(self, count: int) -> list[int]:
+        return [(2 * index + 1) * len(self.pieces) // (2 * count) for index in range(count)]
+
+
+def engine_beside(session: Session, other: Session, **changes: Any) -> Engine:
+    """One for the `other`, in the session's arena. Under a budget, it fits there, or as nearly as can be."""
+    request = other.request(losses=(), budget=None, **changes)
+    plan = other.plan(request)
+    if session.options.memory_budget is not None:
+        over = plan.transient_bytes - session.plan(session.request()).transient_bytes
+        if over > 0:
+            plan = other.nearest_plan(replace(request, budget=plan.planned - over))
+    return session.engine().beside(plan)
 
 
 def lend(layer: Layer, parameters: Mapping[str, Parameter], *, copies: bool = False) -> None:

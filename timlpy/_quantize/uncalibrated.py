@@ -7,6 +7,8 @@ from typing import Any
 from timlpy._quantize.calibration import Key, Range
 from timlpy._quantize.conversion import Converter
 from timlpy._quantize.groups import Groups
+from timlpy._quantize.options import named
+from timlpy._quantize.refinement import Refinement
 from timlpy._quantize.scales import wanted
 from timlpy._quantize.trials import Build
 from timlpy._session.session import Session
@@ -15,10 +17,10 @@ _REACH = 8
 
 
 def uncalibrated(session: Session, build: Build) -> Any:
-    groups = Groups(session.layers, {})
+    groups, choice, _ = named(session.by_name, None, "int8")
     ranges = {(layer.name, "raw"): Range(-_REACH, _REACH) for layer in session.inputs} | _ranges(groups)
     with session.lock, session.weights.reading():
-        return Converter(groups, ranges, {}, build).network({}, set(), lasting=True)
+        return Converter(groups, ranges, Refinement({}, {}, {}), build).finished(choice)
 
 
 def _ranges(groups: Groups) -> dict[Key, Range]:

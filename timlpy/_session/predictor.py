@@ -83,10 +83,10 @@ class Predictor:
         return output
 
     def every(self, names: Sequence[str]) -> Callable[[Arrays], list[NDArray[Any]]]:
-        """A function that gives all of these layers' outputs. It is for a network that nothing else calls."""
+        """A function that gives these layers' maps, with any gains. Nothing else may call the network."""
         session = self._session
         layers = tuple(session.by_name[name] for name in names)
-        request = session.request(outputs=layers, losses=(), screens=False)
+        request = session.request(outputs=layers, losses=(), screens=False, keeps_gains=True)
         engine = session.backend.engine(session.plan(request), {})
 
         def run(arrays: Arrays) -> list[NDArray[Any]]:

@@ -45,8 +45,9 @@ def _check_options(arguments: Namespace) -> None:
             raise ValueError("--target, --ram, --training and --input-dtype go with a .c file")
     if arguments.quantize is None and is_for_a_table(arguments):
         raise ValueError(f"{TABLE_OPTIONS} go with --quantize DATA")
-    if arguments.quantize is None and ("tolerance" in arguments or arguments.maps):
-        raise ValueError("--tolerance and --maps go with --quantize DATA")
+    formats = arguments.maps or arguments.weight_formats or arguments.flash is not None
+    if arguments.quantize is None and ("tolerance" in arguments or formats):
+        raise ValueError("--tolerance, --maps, --flash and a format in --weights go with --quantize DATA")
     if arguments.quantize is None and arguments.epochs:
         raise ValueError("--epochs goes with --quantize DATA; to train a float model, use 'timlpy train'")
     if suffix(arguments.model) == ".prototxt" and is_untrained(arguments) and not _is_for_training(arguments):

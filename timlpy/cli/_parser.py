@@ -23,7 +23,7 @@ from ._data import STANDARD_SETS
 from ._model import MODELS, OPTIMIZERS
 from ._recipe import SCHEDULES
 
-_MAP_FORMATS = ("int8", "float32")
+_MAP_FORMATS, _WEIGHT_FORMATS = ("int8", "int16", "float32"), ("int8", "int4")
 
 
 class UsageError(Exception):
@@ -51,6 +51,20 @@ class _ByName(argparse.Action):
         if held is not None and isinstance(held, dict) != isinstance(value, dict):
             raise argparse.ArgumentError(self, "found it both with and without NAME=; expected one form")
         setattr(namespace, self.dest, (held or {}) | value if isinstance(value, dict) else value)
+
+
+class _Weights(argparse.Action):
+    """A file of weights, or a format such as int4, which no such file's name is like."""
+
+    def __call__(self, parser: Any, namespace: Any, text: Any, option: str | None = None) -> None:
+        name, _, value = text.rpartition("=")
+        if not re.fullmatch(r"(int|float)\d+", value):
+            namespace.weights = text
+        elif value not in _WEIGHT_FORMATS or "quantize" not in namespace:
+            raise argparse.ArgumentError(self, "expected a file, or int8 or int4 with convert --quantize")
+        else:
+            formats = _ByName(self.option_strings, "weight_formats")
+            formats(parser, namespace, {name: value} if name else value, option)
 
 
 def _by_name(convert: Callable[[str], Any], metavar: str) -> dict[str, Any]:
@@ -120,7 +134,13 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--maps",
         **_by_name(partial(_one_of, _MAP_FORMATS), "FORMAT"),
-        help="int8 or float32, for all maps or for the layer NAME's (default: as the tolerance needs)",
+        help="int8, int16 or float32, for all maps or for the layer NAME's (default: as the tolerance needs)",
+    )
+    sub.add_argument(
+        "--flash",
+        metavar="SIZE",
+        type=_size,
+        help="give layers 4-bit weights until the constants fit, as in 48KiB; see also --weights",
     )
     sub.add_argument(
         "--epochs",
@@ -150,7 +170,13 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "the model", "With several inputs or outputs, repeat an option with NAME= for each."
     ).add_argument
-    add("--weights", metavar="FILE", help="a .safetensors file, or the .caffemodel of a .prototxt")
+    add(
+        "--weights",
+        metavar="FILE",
+        action=_Weights,
+        help="a .safetensors file, or the .caffemodel of a .prototxt; with --quantize, also [NAME=]int4",
+    )
+    parser.set_defaults(weight_formats=None)
     add("--input-shape", **_by_name(_shape, "C,R,C"), help="one sample's shape, as in 3,224,224")
     add(
         "--mean",

@@ -58,7 +58,8 @@ def quantized(net: tl.Network, arguments: Namespace) -> tl.Network:
             else:
                 yield x, None if y is None else y[batch]
 
-    options = {key: value for key, value in vars(arguments).items() if key in ("tolerance", "maps")}
+    options = {key: value for key, value in vars(arguments).items() if key in ("tolerance", "maps", "flash")}
+    options["weights"] = arguments.weight_formats or "int8"
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         small = net.quantize(batches(len(order)), epochs=arguments.epochs or 0, **options)
@@ -76,8 +77,10 @@ def quantized(net: tl.Network, arguments: Namespace) -> tl.Network:
     if comparison.at_fault:
         print(f"the largest part of the error comes from {printable(comparison.at_fault)}")
     widened = [(layer.name, layer._widened) for layer in small.layers if layer._widened]
-    for line in widening_notes(widened):
+    for line in widening_notes(widened, [each.name for each in small.layers if each.precision[1] == "int16"]):
         print(line)
+    if narrowed := [layer.name for layer in small.layers if layer.precision[0] == "int4"]:
+        print(f"with 4-bit weights: {printable(listed_names(narrowed))}")
     if floats := [layer.name for layer in small.layers if not layer.quantization and not layer._widened]:
         print(f"still in float: {printable(listed_names(floats))}")
     return small

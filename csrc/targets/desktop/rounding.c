@@ -23,20 +23,20 @@ KERNEL(round_map)
     }
 }
 
-/* The steps themselves are kept within the limit: one that had drifted far beyond it would be slow to come back. */
+/* The steps themselves are kept within the limits: one that had drifted far beyond them would be slow to come back. */
 KERNEL(round_weights)
 {
     float *steps = address(&op->steps, frame), *output = address(&op->output, frame);
     const float *all_scales = address(&op->scales, frame);
     const dim cols = op->steps.cols, channels = op->steps.channels;
-    const vec limit = vec_splat((float)op->limit);
+    const vec low = vec_splat((float)op->low), high = vec_splat((float)op->high);
     const range lines = shard_of(op->steps.rows * cols, frame);
     for (dim line = lines.begin; line < lines.end; line++) {
         const float *scales = all_scales + line / cols * channels;
         const dim first = line * channels;
         EACH_VECTOR(0, channels)
         {
-            const vec kept = vec_clamp(vec_load_n(steps + first + c, n), -limit, limit);
+            const vec kept = vec_clamp(vec_load_n(steps + first + c, n), low, high);
             vec_store_n(steps + first + c, kept, n);
             vec_store_n(output + first + c, whole(kept) * vec_load_n(scales + c, n), n);
         }

@@ -192,8 +192,8 @@ class CpuEngine:
         if job == "predict":
             for index, layer in enumerate(request.outputs):
                 yield Outside("output", index), Written(4 * math.prod(layer._shape))
-            if request.observed:
-                yield Outside("extremes"), Written(8 * len(request.observed))
+            if request.statistics:
+                yield Outside("statistics"), Written(4 * request.statistics)
             for index, layer in enumerate(request.outputs):
                 element = layer._quantized.element if layer._quantized else INT8
                 yield Outside("integers", index), Written(element.nbytes(math.prod(layer._shape)))

@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar, cast
 
 from timlpy._compiler.emit.zones import gather_scratch, spaced
-from timlpy._compiler.request import Request
+from timlpy._compiler.request import Probe, Request
 from timlpy._ir import Buffer, Loop, Op, Outside, Program, Rows, View
 from timlpy._numbers.simulation import Steps
 from timlpy._numbers.tables import Table
@@ -78,9 +78,22 @@ class Builder:
     def observe(self, layer: Layer, part: str, view: View) -> None:
         """Records the extremes of a float map, if the request asks for them."""
         if (index := self._observed.get((layer.name, part))) is not None:
-            ends = View.per_sample("extremes", (1, len(self._observed), 2), owner=Outside("extremes"))
-            shards = min(self.shards_for(view.size), self.samples)
-            self.emit("extremes", shards, input=view, output=ends.shifted(2 * index))
+            self._gather("extremes", view, 2 * index)
+
+    def probe(self, probe: Probe, view: View) -> None:
+        if probe.window is None:
+            self._gather("channel_extremes", view, probe.start)
+            return
+        rows, cols = probe.places
+        places = {"window": probe.window, "rows": rows, "cols": cols, "count": probe.patches}
+        self._gather("patches", view, probe.start, seed=self._statistics(), **places)
+
+    def _gather(self, kind: str, view: View, start: int, **arguments: Any) -> None:
+        shards = min(self.shards_for(view.size), self.samples)
+        self.emit(kind, shards, input=view, output=self._statistics().shifted(start), **arguments)
+
+    def _statistics(self) -> View:
+        return View.per_sample("statistics", (1, 1, self.request.statistics), owner=Outside("statistics"))
 
     def zeroed(self, view: View) -> View:
         nbytes = view.buffer.nbytes
@@ -119,7 +132,10 @@ class Builder:
             buffer=Buffer(f"{own.name} rounded", own.nbytes, "scratch", stands_for=own.owner)
         )
         views = {"steps": View.dense(own, steps.shape), "scales": self.table(steps.scales, "scales")}
-        self.emit("round_weights", self.shards_for(stored.size, 1), output=output, limit=steps.limit, **views)
+        low, high = steps.limits
+        self.emit(
+            "round_weights", self.shards_for(stored.size, 1), output=output, low=low, high=high, **views
+        )
         return output
 
     def stored_parameter(self, layer: Layer, key: str) -> View:

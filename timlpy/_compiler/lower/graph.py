@@ -8,11 +8,13 @@ from functools import partial
 
 from timlpy._compiler.lower.moving_targets import movement_of
 from timlpy._compiler.lower.node import ConcatSlot, Node
+from timlpy._compiler.lower.nodes.gains import Regain
 from timlpy._compiler.lower.nodes.integer_functions import converted
 from timlpy._compiler.lower.nodes.moves import Permute, reshaped
 from timlpy._compiler.lower.ports import Ports
 from timlpy._compiler.lower.registry import INTEGER_LOWERINGS, LOWERINGS, Context
-from timlpy._compiler.request import Request
+from timlpy._compiler.request import Probe, Request
+from timlpy._layers.integers import gains_of, gains_read_by
 from timlpy._model.losses import logits_of
 from timlpy._numbers.formats import Format, Quantization
 from timlpy.layers import Layer
@@ -32,6 +34,7 @@ class Graph:
             for loss in request.losses
         ]
         readers = Counter([*outputs, *logits, *(name for name, _ in request.observed)])
+        readers.update(probe.layer for probe in request.probes)
         for layer in reversed(request.layers):
             if readers[layer.name]:
                 readers.update(layer.inputs)
@@ -53,13 +56,23 @@ class Graph:
                 for name in layer.inputs:
                     if readers[name] == 1 and layers[name]._kind == "input":
                         node_of[name] = self._converted_first(layer, node_of[name])
-                inputs = self._inputs_of(layer, [node_of[name] for name in layer.inputs])
+                sources = [
+                    self._with_gains(layers[name], node_of[name], gains_read_by(layer, place))
+                    for place, name in enumerate(layer.inputs)
+                ]
+                inputs = self._inputs_of(layer, sources)
                 shapes = [layers[name]._shape for name in layer.inputs]
                 unshared = [readers[name] == 1 for name in layer.inputs]
                 lowering = (layer._quantized and INTEGER_LOWERINGS.get(layer._kind)) or LOWERINGS[layer._kind]
                 node = lowering(new_context(layer, index, training, inputs, shapes, unshared))
                 node_of[layer.name], self._order[node] = node, None
         self.node_of = node_of
+        plain = {name: self._with_gains(layers[name], node_of[name], b"") for name in logits}
+        for name in () if request.keeps_gains else outputs:
+            if gains_of(layer := layers[name]):
+                node_of[name] = self._as(
+                    layer, self._with_gains(layer, node_of[name], b""), layer.quantization
+                )
         self.outputs = [(node_of[name], layers[name]._shape) for name in outputs]
         for index, name in enumerate(outputs):
             # The way to C order often undoes the last layer's, as at the end of a channels-last model.
@@ -68,9 +81,21 @@ class Graph:
                 last = new_context(layers[name], 0, training, [node], [shape], [is_unshared])
                 flat = (math.prod(shape),)
                 self.outputs[index] = reshaped(last, flat), flat
-        self.logits = [self._as(layers[name], node_of[name], None) for name in logits]
+        self.logits = [self._as(layers[name], plain[name], None) for name in logits]
         self.observed = {node_of[name]: layers[name] for name, part in request.observed if part == "output"}
+        self.probes: dict[Node, list[Probe]] = {}
+        for probe in request.probes:
+            layer = layers[probe.layer]
+            real = self._as(layer, self._with_gains(layer, node_of[layer.name], b""), None)
+            self.probes.setdefault(real, []).append(probe)
         self.nodes = list(self._order)
+
+    def _with_gains(self, layer: Layer, node: Node, wanted: bytes) -> Node:
+        """A layer's map with the gains that its reader expects. Where those differ, it becomes float."""
+        if gains_of(layer) == wanted or node.needs_gradient:  # no integer layer can read the latter
+            return node
+        self._order[changed := Regain(layer, self._as(layer, node, None), wanted)] = None
+        return changed
 
     def _converted_first(self, reader: Layer, sample: Node) -> Node:
         """Converts a channels-last sample before it is turned, so that a Transpose can undo the turn."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,7 @@ from timlpy._compiler.narrow.liveness import Liveness, is_depthwise
 from timlpy._compiler.narrow.sums import Mask, Sums, biases_of, is_swapped
 from timlpy._compiler.narrow.values import NotFiniteError, values_of
 from timlpy._compiler.request import Request
-from timlpy._layers.integers import slope_integers
+from timlpy._layers.integers import gains_of, gains_read_by, slope_integers
 from timlpy._layers.weights import Parameter
 from timlpy._numbers.formats import FLOAT32
 from timlpy._numbers.packing import Packing, swap_channels
@@ -38,7 +39,7 @@ def with_layers(request: Request, layers: Sequence[Layer]) -> Request:
 
 def narrowed_layers(request: Request) -> list[Layer]:
     """A new layer for each that loses some channels of its inputs or its output."""
-    if request.simulation:
+    if request.simulation or _changes_gains(request):
         return []
     try:
         with np.errstate(all="ignore"):
@@ -51,6 +52,16 @@ def narrowed_layers(request: Request) -> list[Layer]:
             named[layer.name] = _narrower(layer, [named[name] for name in layer.inputs], liveness)
             changed.append(named[layer.name])
     return changed
+
+
+def _changes_gains(request: Request) -> bool:
+    """Whether some equalised map is not read as it is stored, which the known values don't follow."""
+    gains = {layer.name: gains_of(layer) for layer in request.layers}
+    return any(map(gains_of, request.outputs)) or any(
+        gains[name] != gains_read_by(layer, place)
+        for layer in request.layers
+        for place, name in enumerate(layer.inputs)
+    )
 
 
 def _fixed(request: Request) -> set[str]:
@@ -87,11 +98,21 @@ def _narrower(layer: Layer, sources: list[Layer], liveness: Liveness) -> Layer:
         # By default, the largest slope decides how all are rounded.
         slope = slope_integers(layer, values_of(layer._parameters["weight"]))[1]
         twin._quantized = twin._quantized._replace(inner={"slope": slope})
+    if numbers := twin._quantized:
+        read = zip(numbers.input_gains, layer.inputs, strict=False)
+        twin._quantized = numbers._replace(
+            gains=_kept(numbers.gains, outputs),
+            input_gains=tuple(_kept(gains, liveness.kept[name]) for gains, name in read),
+        )
     twin._connect(layer.name, sources, layer.max_batch_size, FLOAT32.nbytes(1), layer._shared, layer._lock)
     for key, spec in twin._stored_specs().items():
         label, recipe, element = f"{layer.name}.{key}", partial(_write, pieces[key]), spec.element or FLOAT32
         twin._parameters[key] = Parameter(label, spec.packing, recipe, learned=spec.learned, element=element)
     return twin
+
+
+def _kept(gains: bytes, kept: Mask) -> bytes:
+    return bytes(itertools.compress(gains, kept))
 
 
 def _write(pieces: _Pieces, packing: Packing, storage: NDArray[Any]) -> None:

@@ -123,6 +123,8 @@ def _run(e: Emitter, node: Node, graph: Graph, scores: list[View]) -> None:
     e.forward(node)
     if node in graph.observed:
         e.observe(graph.observed[node], "output", e.values(node))
+    for probe in graph.probes.get(node, ()):
+        e.probe(probe, e.values(node))
     for index, logits in enumerate(graph.logits):
         if node is logits:
             _loss(e, graph, index, scores[index])

@@ -17,6 +17,7 @@ from timlpy._formats.importing.graph import Shape
 from timlpy._formats.importing.quantized_types import (
     QuantizedType,
     input_types,
+    output_type,
 )
 from timlpy._formats.messages import listed, plain
 from timlpy._formats.tflite import ops  # noqa: F401 (fills the table)
@@ -25,6 +26,8 @@ from timlpy._formats.tflite.export.context import WRITERS, LayerContext, Map, ch
 from timlpy._formats.tflite.export.encoding import encode
 from timlpy._formats.tflite.export.rescaling import check_factors, saturated
 from timlpy._formats.tflite.file import schema
+from timlpy._layers.integers import gains_of, gains_read_by
+from timlpy._numbers.gains import ratios
 from timlpy.errors import FormatError
 
 _MOVES = ("reshape", "transpose")
@@ -76,6 +79,7 @@ class _Graph:
         self._maps: dict[str, Map] = {}
         self._saturated: dict[tuple[Tensor, QuantizedType], Tensor] = {}
         self._ends: set[Tensor] = set()
+        self._gains = {layer.name: gains_of(layer) for layer in layers}
         problems, by_name, readers = [], {layer.name: layer for layer in layers}, defaultdict(list)
         for layer in layers:
             for name in layer.inputs:
@@ -120,7 +124,9 @@ class _Graph:
         return Map(self.inputs[-1], shape, order)
 
     def _taken_by(self, layer: Any) -> list[Map]:
-        maps = [self._maps[name] for name in layer.inputs]
+        maps = [
+            self._with_gains(name, gains_read_by(layer, place)) for place, name in enumerate(layer.inputs)
+        ]
         if layer._traits.values == "indices":  # it reads any format
             return maps
         wanted = input_types(layer._quantized) if layer._quantized else [None] * len(maps)
@@ -128,6 +134,16 @@ class _Graph:
             x._replace(tensor=self._converted(x.tensor, numbers))
             for x, numbers in zip(maps, wanted, strict=True)
         ]
+
+    def _with_gains(self, name: str, wanted: bytes) -> Map:
+        """A layer's map with the gains that its reader expects. Where those differ, it becomes float."""
+        x = self._maps[name]
+        if self._gains[name] == wanted:
+            return x
+        order = channels_last(len(x.shape))
+        floats = self._converted(x.laid(self.tfl, order), None)
+        factors = self.tfl.constant("gains", ratios(self._gains[name], wanted))
+        return Map(self.tfl.op("MUL", floats, factors), x.shape, order)
 
     def _converted(self, x: Tensor, numbers: QuantizedType | None) -> Tensor:
         if numbers and not x.quantization and x.unshaped().producer:  # computed floats may be of any size
@@ -138,7 +154,11 @@ class _Graph:
 
     def output(self, layer: Any) -> Tensor:
         self.tfl.scope = layer.name
-        y = self._maps[layer.name].laid(self.tfl, _order(layer._shape, is_image=layer._kind not in _MOVES))
+        y = self._with_gains(layer.name, b"").laid(
+            self.tfl, _order(layer._shape, is_image=layer._kind not in _MOVES)
+        )
+        if gains_of(layer):
+            y = self._converted(y, output_type(layer._quantized))
         if y in self._ends:  # each needs a tensor of its own
             y = self.tfl.op("RESHAPE", y, self.tfl.integers("shape", y.shape))
         y.name = layer.name

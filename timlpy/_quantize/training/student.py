@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from timlpy._ir import UNCLAMPED
 from timlpy._layers.integers import SCALE, WEIGHT_OF, public_keys, sum_scales, summed_map
 from timlpy._layers.weights import Parameter
 from timlpy._model.optimizers import Adam
@@ -17,6 +18,7 @@ from timlpy._model.schedules import Cosine
 from timlpy._numbers.formats import INT64, rounded
 from timlpy._numbers.packing import swap_channels
 from timlpy._numbers.simulation import Simulation, Steps
+from timlpy._quantize.matrices import limits_of, sums_by_sign
 from timlpy._quantize.training.lesson import Goal, options_for
 from timlpy._quantize.training.twin import FloatTwin, float_session
 from timlpy._quantize.weights import LARGEST_SUM, largest_sums
@@ -105,12 +107,14 @@ class Student:
             parameter.write(_turned(layer, stored.read()))
             if layer._kind == "conv_transpose":
                 scales = _turned(layer, np.broadcast_to(scales, stored.shape[:2]))
-            self._steps[parameter.label] = Steps.of(parameter.packing, scales, stored.element.high)
+            self._steps[parameter.label] = Steps.of(parameter.packing, scales, limits_of(stored.element))
             size = min(max(_rms(parameter), 1), _IMITATING_STEPS if self._imitates else math.inf)
             self._sizes[parameter.label] = size
             if bias:
                 (sums := own._parameters[bias]).write(layer._parameters[bias].read())
-                self._steps[sums.label] = Steps.of(sums.packing, sum_scales(layer, weight)[:, None], math.inf)
+                self._steps[sums.label] = Steps.of(
+                    sums.packing, sum_scales(layer, weight)[:, None], UNCLAMPED
+                )
                 usual = _USUAL_INPUT * layer._quantized.element.steps
                 self._sizes[sums.label] = size * usual * math.sqrt(stored.count / stored.shape[0])
 
@@ -148,12 +152,14 @@ def _store_steps(own: Layer, layer: Layer, weight: str, bias: str | None) -> Non
     """A row stays as it was if some input could now make its sum wrap."""
     numbers, stored = layer._quantized, layer._parameters[weight]
     assert numbers is not None
-    learned, limit = _turned(layer, own._parameters[weight].read()), stored.element.high
+    learned, limits = _turned(layer, own._parameters[weight].read()), limits_of(stored.element)
     sums = rounded(own._parameters[bias].read()) if bias else np.zeros(len(learned))
     steps, is_safe = stored.read(), np.ones(len(learned), bool)
     for start, stop in stored.packing.pieces():
-        piece, rows = rounded(learned[start:stop]).clip(-limit, limit), slice(start, stop)
-        reach = largest_sums(piece.reshape(len(piece), -1), summed_map(layer, weight), numbers.element)
+        piece, rows = rounded(learned[start:stop]).clip(*limits), slice(start, stop)
+        reach = largest_sums(
+            sums_by_sign(piece.reshape(len(piece), -1)), summed_map(layer, weight), numbers.element
+        )
         is_safe[rows] = reach + abs(sums[rows]) <= (
             math.inf if numbers.bias_element == INT64 else LARGEST_SUM
         )

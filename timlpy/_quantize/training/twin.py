@@ -6,17 +6,21 @@ import copy
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from timlpy._layers.integers import gains_of, gains_read_by
 from timlpy._model.connect import connect
 from timlpy._model.integers import dequantized
 from timlpy._model.optimizers import Adam
 from timlpy._model.options import Options
 from timlpy._numbers.formats import Format, Quantization, real_range
+from timlpy._numbers.gains import ratios
 from timlpy._session.session import Session
-from timlpy.layers import Clip, Layer
+from timlpy.layers import Clip, Layer, Scale
 
 
 class FloatTwin:
     """Its `layers` are descriptions, with the real values of the weights. A folded layer is left out.
+
+    Equalised maps keep their gains, as those decide how they round.
 
     Attributes:
         names: For each of the integer network's layers, the one here that gives its values.
@@ -27,6 +31,7 @@ class FloatTwin:
         self.layers: list[Layer] = []
         self.names: dict[str, str] = {}
         self.scales: dict[str, float] = {}
+        self._gains = {layer.name: gains_of(layer) for layer in layers}
         self._taken = {layer.name for layer in layers}
         self._clips: dict[tuple[str, Quantization, Format], str] = {}
         readers = defaultdict(list)
@@ -44,7 +49,7 @@ class FloatTwin:
         return name
 
     def _add(self, layer: Layer, fused: set[str]) -> None:
-        numbers, sources = layer._quantized, [self.names[name] for name in layer.inputs]
+        numbers, sources = layer._quantized, [self._as_read(layer, at) for at in range(len(layer.inputs))]
         follows_a_fused_one = not fused.isdisjoint(layer.inputs)
         if layer._kind == "final_state":  # it reads no map, but the layer itself
             sources = list(layer.inputs)
@@ -54,7 +59,7 @@ class FloatTwin:
         if numbers and numbers.folded:
             name = sources[0]
         else:
-            name, twin = layer.name, copy.copy(dequantized([layer])[0])
+            name, twin = layer.name, copy.copy(dequantized([layer], keeps_gains=True)[0])
             twin.inputs = sources or None
             self.layers.append(twin)
         if numbers and layer.name not in fused:
@@ -63,6 +68,16 @@ class FloatTwin:
                 self._clips[name, numbers.output, numbers.element] = name
             name = self._rounded(name, numbers.output, numbers.element)
         self.names[layer.name] = name
+
+    def _as_read(self, reader: Layer, place: int) -> str:
+        """One of a layer's inputs, with the gains that it expects."""
+        source, wanted = reader.inputs[place], gains_read_by(reader, place)
+        if self._gains[source] == wanted:
+            return self.names[source]
+        scale = Scale(bias=False, name=self.new_name(f"{source} regained"), inputs=self.names[source])
+        scale.weight = ratios(self._gains[source], wanted)
+        self.layers.append(scale)
+        return scale.name
 
     def _rounded(self, source: str, quantization: Quantization, element: Format) -> str:
         if (source, quantization, element) not in self._clips:

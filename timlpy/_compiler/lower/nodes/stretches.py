@@ -25,7 +25,7 @@ def is_long(node: Node) -> bool:
 def in_stretches(e: Emitter, node: Node) -> Node:
     """What to predict with: the node itself, unless it is too long to multiply all of its inputs at once."""
     request = e.request
-    if not isinstance(node, Recurrent) or not request.target.predicts_in_stretches or request.observed:
+    if not isinstance(node, Recurrent) or not request.target.predicts_in_stretches or request.statistics:
         return node
     count = node.hoisted_stretches(e)
     is_usual = not (node.layer._quantized or isinstance(node.inputs[0], Past))
