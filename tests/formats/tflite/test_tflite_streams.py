@@ -10,16 +10,18 @@ from helpers.tflite_runtimes import open_litert, run_micro
 import timlpy as tl
 
 pytest.importorskip("tflite")
-both = pytest.mark.parametrize("integer", [False, True], ids=["float", "int8"])
+both = pytest.mark.parametrize("integer", [False, "int8", "int16"], ids=["float", "int8", "int16"])
 
 
 def call_by_call(net, x):
-    return np.concatenate([net.predict(each[None], quantized=x.dtype == np.int8) for each in x])
+    return np.concatenate([net.predict(each[None], quantized=x.dtype.kind == "i") for each in x])
 
 
 def draw(integer, *shape):
     rng = np.random.default_rng(1)
-    return rng.integers(-128, 128, shape, np.int8) if integer else normal(rng, *shape)
+    if not integer:
+        return normal(rng, *shape)
+    return rng.integers(np.iinfo(integer).min, np.iinfo(integer).max + 1, shape, integer)
 
 
 @both
@@ -28,7 +30,9 @@ def test_an_exported_stream_goes_on_from_call_to_call(steps, integer, tmp_path):
     layers = [tl.Input((24, 3)), tl.Pad((2, 0), value=0.5), tl.Conv(4, 3), tl.Nonlinear("relu", name="fork")]
     layers += [tl.Pad((4, 0)), tl.Conv(4, 3, dilation=2, name="wide"), tl.Add(["fork", "wide"])]
     net = randomised([*layers, tl.Pooling(4, stride=2), tl.Conv(2, 2)])
-    stream = (net.quantize(draw(False, 20, 24, 3)) if integer else net).stream(steps)
+    stream = (net.quantize(draw(False, 20, 24, 3), maps=integer, tolerance=None) if integer else net).stream(
+        steps
+    )
     stream.save(path := tmp_path / "stream.tflite")
     x = draw(integer, 8, steps, 3)
     expected = call_by_call(stream, x)
