@@ -168,7 +168,8 @@
 #define TIML_FIELDS_integer_conv(F) TIML_INTEGER_CONVOLUTION(F) F(int, run_taps) F(view, partial) F(flag, long_sums)
 #define TIML_FIELDS_integer_depthwise(F) TIML_INTEGER_CONVOLUTION(F) F(view, unpacked)
 #define TIML_FIELDS_int16_depthwise(F) TIML_RESCALING(F) F(view, weights) F(window, window) F(view, unpacked) F(flag, long_sums)
-#define TIML_FIELDS_integer_rescale(F) TIML_RESCALING(F) F(int, input_zero) F(flag, bends) F(int, slope) F(view, slopes)
+#define TIML_FIELDS_integer_rescale(F) \
+    TIML_RESCALING(F) F(int, input_zero) F(flag, bends) F(flag, negates) F(int, slope) F(view, slopes)
 /* Its eps is `eps` << `eps_shift`. */
 #define TIML_FIELDS_integer_layer_norm(F) TIML_RESCALING(F) F(int, eps) F(int, eps_shift)
 #define TIML_FIELDS_integer_group_norm(F) TIML_FIELDS_integer_layer_norm(F) TIML_GROUPED(F)

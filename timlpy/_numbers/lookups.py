@@ -71,7 +71,7 @@ class Bend(NamedTuple):
     """A function that is x times a factor `above` zero, and else x * slope times the factor `below`."""
 
     above: float
-    below: float
+    below: float  # its sign is applied after the rounding
     slope: Any = 1  # or an integer for each channel
 
 
@@ -93,7 +93,7 @@ def bend_of(
         integers, (scale, zero_point) = slopes
         return Bend(factor, source.scale * scale / target.scale, integers - zero_point)
     if function == "leaky_relu":
-        return Bend(factor, source.scale * float(np.float32(alpha)) / target.scale, 1 if alpha > 0 else -1)
+        return Bend(factor, source.scale * float(np.float32(alpha)) / target.scale)
     return Bend(factor, factor, -1) if function == "abs" else None
 
 
@@ -121,6 +121,7 @@ def function_values(
         before, after = np.float32(source.scale), np.float32(target.scale)
         if bend := bend_of(function, source, target, alpha=alpha, clamp=clamp, slopes=slopes):
             below = requantize(np.multiply.outer(bend.slope, steps), bend.below)
+            below = -below if bend.below < 0 else below
             values = np.where(steps >= 0, requantize(steps, bend.above), below)
             if clamp:
                 values = values.clip(*(stored_value(limit, target) - target.zero_point for limit in clamp))

@@ -3,7 +3,8 @@
 #include "integer.h"
 
 /* With x less its zero point, and the two factors of `scalers`: y = clamp(requantize_0(x)).
- * If it `bends`, then below zero y = clamp(requantize_1(x * slope)), with a slope for each channel or one for all. */
+ * If it `bends`, then below zero y = clamp(requantize_1(x * slope)), with a slope for each channel or one for all.
+ * If it `negates`, the result of requantize_1 changes sign. */
 KERNEL(integer_rescale)
 {
     const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
@@ -12,7 +13,7 @@ KERNEL(integer_rescale)
     const limits l = limits_of(op->output_zero, op->low, op->high);
     const int32_t *slopes = address(&op->slopes, frame), zero = (int32_t)op->input_zero;
     const bool from_int16 = op->input.element == TIML_INT16, to_int16 = op->output.element == TIML_INT16;
-    const bool bends = op->bends;
+    const bool bends = op->bends, negates = op->negates;
     for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out)) {
         const void *from = integers_of(from_int16, &in, &s);
         void *to = integers_of(to_int16, &out, &s);
@@ -22,7 +23,8 @@ KERNEL(integer_rescale)
             ivec y = requantize_saturating(x, &above);
             if (bends) {
                 const ivec slope = slopes ? ivec_load(slopes + c) : ivec_splat((int32_t)op->slope);
-                y = ivec_select(x < 0, requantize_saturating(x * slope, &below), y);
+                const ivec bent = requantize_saturating(x * slope, &below);
+                y = ivec_select(x < 0, negates ? -bent : bent, y);
             }
             store_integers(to_int16, to, c, clamp(y, &l), n);
         }

@@ -128,6 +128,12 @@ def test_functions_have_every_value_of_tflite_micro(kind, tmp_path):
     check(g, tmp_path, *outputs, x=[EVERY] * len(outputs))
 
 
+@pytest.mark.parametrize("maps", ["int8", "int16"])
+def test_the_ties_of_a_leaky_relu_whose_slope_is_negative(maps, tmp_path):
+    g = Graph(1, 200, integer=maps)
+    check(g, tmp_path, *(g.LEAKY_RELU(g.x, alpha=alpha, like=g.x) for alpha in (-0.5, -0.375, -1.5)))
+
+
 def test_conversions_between_8_and_16_bits(tmp_path):
     g = graph(*EVERY.shape[1:])
     narrow = [g.QUANTIZE(g.x, dtype="int8") for _ in range(6)]

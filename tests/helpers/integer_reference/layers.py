@@ -158,7 +158,7 @@ def nonlinear(call, x):
         return clip(call, x, 0, 6 if function == "relu6" else None)
     if function == "leaky_relu":
         slope = _ratio(call, call.arguments["alpha"])
-        below = rescale(steps * int(np.sign(slope)), abs(slope))
+        below = rescale(steps, abs(slope)) * int(np.sign(slope))
         return np.where(steps < 0, below, rescale(steps, _ratio(call))) + target[1]
     if function == "prelu":  # its slopes become int8 too
         slopes = per_channel(call.weights["weight"])

@@ -74,7 +74,7 @@ def _rescaled(
         slopes = bend.slope.astype(np.int32).tobytes()
         arguments |= {"bends": True, "slopes": Table(len(slopes) + INT32.nbytes(PANEL), bytes, (slopes,))}
     elif (bend.below, bend.slope) != (bend.above, 1):
-        arguments |= {"bends": True, "slope": bend.slope}
+        arguments |= {"bends": True, "negates": bend.below < 0, "slope": bend.slope}
     zero = quantization_of(source).zero_point
     node = Mapped(layer, source, "integer_rescale", 3, by_channel, input_zero=zero, **arguments)
     node.quantization = output
