@@ -29,7 +29,8 @@ def assert_close(ours, theirs):
 
 def integer_network(seed):
     net, x = network_with_dead_channels(seed)
-    return net.quantize(x, tolerance=None, **random_formats(net, seed)), 3 * x
+    typical = np.random.default_rng(seed).normal(size=(64, *x.shape[1:]))  # enough to equalise maps
+    return net.quantize(typical, tolerance=None, **random_formats(net, seed)), 3 * x
 
 
 def half_dead(**options):
@@ -59,6 +60,15 @@ def test_integer_networks_keep_every_bit(seed):
     np.testing.assert_array_equal(small.predict(x), whole(net).predict(x))
     assert small.allocated == small.memory().planned
     assert small._session.narrowed.layers
+
+
+def test_a_new_head_reads_the_true_values_of_an_equalised_map():
+    net, x = half_dead()
+    net["first"].weight = net["first"].weight * np.r_[np.ones(31), 100][:, None, None, None]
+    base = net.quantize(np.random.default_rng(1).normal(size=(64, 3, 12, 12)), tolerance=None)
+    assert base["map"]._quantized.gains
+    joined = tl.Network([*base.layers[:3], tl.Conv(4, 3)], seed=0)
+    assert_close(narrow(joined).predict(x), whole(joined).predict(x))
 
 
 def assert_intervals_hold(net, x):
