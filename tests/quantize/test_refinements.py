@@ -83,6 +83,16 @@ def test_equalised_layers_mix_with_float_ones(cut, tmp_path):
     assert spread_error(theirs, net.predict(X)) < 0.05
 
 
+def test_an_equalised_vector_shows_its_true_values_in_every_sample():
+    net = randomised([tl.Input(3), tl.Linear(16, name="a"), tl.Linear(6, name="z")], threads=1)
+    net["a"].weight, net["a"].bias = net["a"].weight * SIZES[:, None], net["a"].bias * SIZES
+    net["z"].weight = net["z"].weight / SIZES
+    small, x = net.quantize(X[:, 0]), X[:8, 0]
+    assert small["a"]._quantized.gains
+    alone = [small.predict(sample[None], layer="a") for sample in x]
+    assert np.array_equal(small.predict(x, layer="a"), np.concatenate(alone))
+
+
 def test_gains_survive_files_and_streams(tmp_path):
     small = lopsided([tl.Nonlinear("relu"), tl.Pooling(2, stride=1)]).quantize(X)
     assert small["a"]._quantized.gains

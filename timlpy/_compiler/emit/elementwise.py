@@ -25,8 +25,8 @@ def combine(
 ) -> View:
     """output = clamp(the sum, product or maximum of the two), or of `first` alone."""
     sources, target = [first] if second is None else [first, second], output
-    # The output must not take the bytes of a map that is also read at other places.
-    partly_read = {source.map.buffer for source in sources if not source.map.is_whole}
+    # The output must not take the bytes of a map that is also read at other places, or for other samples.
+    partly_read = {s.map.buffer for s in sources if not (s.map.is_whole and s.map.sample_stride)}
     spent = [s.map for s in sources if s.map.shape == output.shape and s.map.buffer not in partly_read]
     if output.is_whole and len(spent) == len(sources) and all(source.scale is None for source in sources):
         sources, target = [source._replace(map=source.map.flat()) for source in sources], output.flat()
