@@ -164,6 +164,27 @@ def test_errors_cancel_on_inputs_that_are_alike(layer, weights, levels):
     assert ours < 0.5 * nearest
 
 
+@pytest.mark.parametrize(("kernel", "stride"), [(2, 2), (4, 2), (3, 1)])
+def test_errors_cancel_in_a_conv_transpose(kernel, stride, monkeypatch):
+    rng = np.random.default_rng(0)
+    x = 1 + np.einsum("nchw,cd->ndhw", normal(rng, 200, 4, 8, 8), normal(rng, 4, 16))
+    net = randomised([tl.Input((16, 8, 8)), tl.ConvTranspose(8, kernel, stride=stride)])
+    ours = net.quantize(x, weights="int4", tolerance=None)
+    monkeypatch.setattr("timlpy._quantize.survey.Survey.has", lambda *_: False)
+    nearest = net.quantize(x, weights="int4", tolerance=None)
+    assert spread_error(ours.predict(x), net.predict(x)) < 0.5 * spread_error(
+        nearest.predict(x), net.predict(x)
+    )
+
+
+def test_dead_channels_leave_an_equalised_network():
+    net = lopsided()
+    net["z"].weight = net["z"].weight * (np.arange(16) % 2 == 0)[:, None]
+    small = net.quantize(X)
+    assert small["a"]._quantized.gains and "dead channels" in str(small.memory(target="portable"))
+    assert np.array_equal(small.predict(X[:4]), checked_outputs(small, X[:4])["z"])
+
+
 def test_a_later_layer_makes_up_for_4_bit_weights_before_it():
     x = normal(np.random.default_rng(0), 500, 8)
     net = randomised([tl.Input(8), tl.Linear(16), tl.Linear(4)])

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -130,6 +130,16 @@ def gains_of(layer: Any) -> bytes:
 def gains_read_by(layer: Any, place: int = 0) -> bytes:
     """Those that any layer expects of one of its inputs."""
     return layer._quantized.input_gains[place] if layer._quantized and layer._quantized.input_gains else b""
+
+
+def changes_gains(layers: Sequence[Any], outputs: Iterable[Any]) -> bool:
+    """Whether some map of these live layers is wanted with other gains than it has."""
+    gains = {layer.name: gains_of(layer) for layer in layers}
+    return any(map(gains_of, outputs)) or any(
+        gains[name] != gains_read_by(layer, place)
+        for layer in layers
+        for place, name in enumerate(layer.inputs)
+    )
 
 
 def integer_specs(layer: Any, specs: dict[str, WeightSpec]) -> dict[str, WeightSpec]:

@@ -96,9 +96,15 @@ class Survey:
         return (np.maximum(squares / count - np.square(sums / count), 0), high - low) if count else None
 
     def _read(self, key: Key, arrays: Sequence[NDArray[np.float32]]) -> Iterator[NDArray[np.float32]]:
+        layer, count = self._session.by_name[key[0]], 0
         for stored in arrays:
             probe = self._probes[key]
-            yield gathered(stored).reshape(len(stored) * probe.patches, -1, self._channels[probe.layer])
+            patches = gathered(stored).reshape(len(stored) * probe.patches, -1, self._channels[probe.layer])
+            if layer._kind == "conv_transpose" and key[1] == "weight":
+                yield from _at_one_tap(patches, layer, count)
+            else:
+                yield patches
+            count += len(patches)
 
     def _take(self, rows: NDArray[np.float32], numbers: NDArray[np.intp], counted: NDArray[np.bool_]) -> None:
         counted = counted & np.isfinite(rows.min(axis=1)) & np.isfinite(rows.max(axis=1))
@@ -131,6 +137,15 @@ class Survey:
                         rows[new, 0], numbers[new], filled = _seeds(batch), own[part][taken], new.stop
                         engine.predict(batch, [rows[new]], session.threads_now())
         yield rows[:filled], numbers[:filled]
+
+
+def _at_one_tap(pixels: NDArray[np.float32], layer: Any, first: int) -> Iterator[NDArray[np.float32]]:
+    """A ConvTranspose's taps meet different pixels. These take turns, scaled so that the means are right."""
+    taps, phases = map(math.prod, layer._window[:2])
+    for turns in np.array_split(np.arange(len(pixels)), min(taps, len(pixels))):
+        patches = np.zeros((len(turns), taps, pixels.shape[2]), np.float32)
+        patches[np.arange(len(turns)), (first + turns) % taps] = pixels[turns, 0] * (taps / phases)
+        yield patches
 
 
 def _seeds(batch: Sequence[NDArray[Any]]) -> NDArray[np.uint64]:
@@ -189,6 +204,8 @@ def _read_by(layer: Layer, by_name: Mapping[str, Layer]) -> dict[str, tuple[Laye
         return {
             "weight": (source, Window(source.row, source.col) if len(source._shape) == 3 else POINT, places)
         }
+    if layer._kind == "conv_transpose":
+        return {"weight": (source, POINT, (source.row, source.col))}
     if layer._traits.is_recurrent:
         return {"weight_ih": (source, POINT, (source.row, source.col)), "weight_hh": (layer, POINT, places)}
     return {}

@@ -15,7 +15,7 @@ from timlpy._compiler.narrow.liveness import Liveness, is_depthwise
 from timlpy._compiler.narrow.sums import Mask, Sums, biases_of, is_swapped
 from timlpy._compiler.narrow.values import NotFiniteError, values_of
 from timlpy._compiler.request import Request
-from timlpy._layers.integers import gains_of, gains_read_by, slope_integers
+from timlpy._layers.integers import changes_gains, slope_integers
 from timlpy._layers.weights import Parameter
 from timlpy._numbers.formats import FLOAT32
 from timlpy._numbers.packing import Packing, swap_channels
@@ -39,7 +39,7 @@ def with_layers(request: Request, layers: Sequence[Layer]) -> Request:
 
 def narrowed_layers(request: Request) -> list[Layer]:
     """A new layer for each that loses some channels of its inputs or its output."""
-    if request.simulation or _changes_gains(request):
+    if request.simulation or changes_gains(request.layers, request.outputs):
         return []
     try:
         with np.errstate(all="ignore"):
@@ -52,16 +52,6 @@ def narrowed_layers(request: Request) -> list[Layer]:
             named[layer.name] = _narrower(layer, [named[name] for name in layer.inputs], liveness)
             changed.append(named[layer.name])
     return changed
-
-
-def _changes_gains(request: Request) -> bool:
-    """Whether some equalised map is not read as it is stored, which the known values don't follow."""
-    gains = {layer.name: gains_of(layer) for layer in request.layers}
-    return any(map(gains_of, request.outputs)) or any(
-        gains[name] != gains_read_by(layer, place)
-        for layer in request.layers
-        for place, name in enumerate(layer.inputs)
-    )
 
 
 def _fixed(request: Request) -> set[str]:

@@ -15,6 +15,7 @@ import numpy as np
 from timlpy import layers
 from timlpy._formats import limits
 from timlpy._formats.messages import plain
+from timlpy._layers.integers import changes_gains
 from timlpy._layers.layer import CLASSES
 from timlpy._layers.origins import Origins
 from timlpy._model import optimizers
@@ -68,6 +69,8 @@ def describe_layer(layer: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         entry["untrained"] = untrained
     if layer._quantized:
         entry["quantized"] = layer._quantized.described()
+        if "gains" in entry["quantized"]:  # apart, as a reader of version 2 can do without them
+            entry["gains"] = entry["quantized"].pop("gains")
     if layer._widened:
         entry["widened"] = layer._widened
     return entry | ({"arrays": list(arrays)} if arrays else {}), arrays
@@ -83,7 +86,9 @@ def encode(net: Any, entries: list[dict[str, Any]]) -> bytes:
         settings["lr"] = _describe_schedule(settings["lr"])
     description = {
         "format": FORMAT,
-        "version": max(map(_version_for, entries)),
+        "version": 3
+        if changes_gains(net.layers, map(net.__getitem__, net.outputs))
+        else max(map(_version_for, entries)),
         "layers": entries,
         "options": {key: value for key, value in net._options().items() if key in _OPTIONS},
         "optimizer": {"type": _type_name(net.optimizer, _OPTIMIZERS), "arguments": settings},
@@ -249,7 +254,8 @@ def _layer(entry: Any, archive: Archive) -> Any:
     if "origins" in entry:
         layer._origins = Origins.described(_field(entry, "origins", dict))
     if "quantized" in entry:
-        layer._quantize(_field(entry, "quantized", dict))
+        gains = {"gains": _field(entry, "gains", list)} if "gains" in entry else {}
+        layer._quantize(_field(entry, "quantized", dict) | gains)
     if "widened" in entry:
         layer._widened = _field(entry, "widened", str)
     return layer
