@@ -135,6 +135,17 @@ def test_any_mix_of_int8_and_float_layers(seed, target, machine, tmp_path):
         check_integers(small, x, exported(small, tmp_path, machine, seed, target=target))
 
 
+@pytest.mark.parametrize("maps", [None, {"z": "float32"}, {"a": "float32"}], ids=str)
+def test_equalised_channels(maps, tmp_path):
+    layers = [tl.Input(5), tl.Linear(16, name="a"), tl.Linear(3, name="z")]
+    net, x = tl.Network(layers, seed=0), np.random.default_rng(0).normal(size=(40, 5)).astype(np.float32)
+    sizes = np.r_[100, [1] * 15]
+    net["a"].weight, net["z"].weight = net["a"].weight * sizes[:, None], net["z"].weight / sizes
+    small = net.quantize(x, tolerance=None, maps=maps)
+    assert abs(small.predict(x) - net.predict(x)).max() < 0.05
+    check_integers(small, x[:3], exported(small, tmp_path, "host", 0, target="portable"))
+
+
 @builds(4)
 def test_bands(seed, target, machine, tmp_path):
     net, x = tall_network(seed)

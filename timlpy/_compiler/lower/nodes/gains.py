@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from timlpy._compiler.emit.elementwise import combine
+from timlpy._compiler.emit.elementwise import spread
 from timlpy._compiler.lower.node import POINTWISE, Emitter, Node
-from timlpy._ir import Source
+from timlpy._ir import UNCLAMPED, Source
 from timlpy._layers.integers import gains_of
 from timlpy._numbers.formats import FLOAT32
 from timlpy._numbers.gains import ratios
@@ -27,8 +27,13 @@ class Regain(Node):
 
     def forward(self, e: Emitter) -> Source:
         factors = e.table(self.tables[0], "gains")._replace(channels=self.shape[2], sample_stride=0)
-        x = e.values(self.inputs[0])
-        return Source(combine(e, Source(x), Source(factors), e.output_map(self), operation="multiply"))
+        x, y = e.values(self.inputs[0]), e.output_map(self)
+        operands = {"input": Source(x), "other": Source(spread(factors, self.shape))}
+        low, high = UNCLAMPED
+        e.emit_shared(
+            "combine", self.size, (y, x), output=y, operation="multiply", low=low, high=high, **operands
+        )
+        return Source(y)
 
 
 def _ratios(present: bytes, wanted: bytes) -> bytes:
