@@ -241,7 +241,11 @@
 #define TIML_FIELDS_direct_conv(F) F(source, input) F(sink, output) F(place, weights) TIML_DIRECT(F)
 #define TIML_FIELDS_direct_depthwise(F) TIML_FIELDS_direct_conv(F)
 #define TIML_FIELDS_direct_conv_backward(F) TIML_FIELDS_direct_conv(F)
+#define TIML_FIELDS_direct_depthwise_backward(F) TIML_FIELDS_direct_conv(F)
 #define TIML_FIELDS_direct_conv_gradient(F) F(source, input) F(view, gradient) F(place, sums) TIML_DIRECT(F)
+#define TIML_FIELDS_direct_depthwise_gradient(F) TIML_FIELDS_direct_conv_gradient(F)
+#define TIML_FIELDS_direct_matvec(F) \
+    F(view, input) F(view, output) F(view, addend) F(place, weights) F(real, low) F(real, high)
 
 #define TIML_DIRECT_INTEGER(F) \
     F(view, input) F(view, output) F(place, weights) F(place, biases) F(place, multipliers) F(place, shifts) F(window, window) \
@@ -253,6 +257,7 @@
 
 #define TIML_EXPORTED_OPS(G) \
     G(prepare) G(augment) G(loss_scale) G(direct_conv) G(direct_depthwise) G(direct_conv_backward) G(direct_conv_gradient) \
+    G(direct_depthwise_backward) G(direct_depthwise_gradient) G(direct_matvec) \
     G(direct_integer_conv) G(direct_integer_depthwise)
 
 #define TIML_OP_STRUCT(name) typedef struct { TIML_FIELDS_##name(TIML_MEMBER) } timl_##name##_op;

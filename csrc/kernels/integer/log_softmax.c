@@ -9,7 +9,7 @@ INLINE int32_t signed_shift(int32_t x, int bits) { return x < 0 ? -rounded_shift
 static int32_t logarithm(uint64_t sum)
 {
     enum { LOG_2 = 1488522236, S = 1805811301, ROOT_HALF = 1518500250, QUARTER = 1 << 23 };
-    enum { CUBE = 117049297, SQUARE = 127690142, INNER = 1057819769, LINEAR = 638450708 };
+    enum { CUBE = 117049297, SQUARE = 127690142, INNER = 1057819769, SLOPE = 638450708 };
     const int spare_bits = (int)max(33 - leading_zeros(sum), 0);
     const int32_t z = (int32_t)(sum >> spare_bits);
     const int to_half = leading_zeros((uint64_t)z) - 33;
@@ -19,7 +19,7 @@ static int32_t logarithm(uint64_t sum)
     const int32_t quarters = 4 * (SUM_WHOLE_BITS + spare_bits) - (int32_t)min(4 * to_half + 3, 4 * to_root + 1);
     const int32_t mean = (int32_t)(((int64_t)r + S + 1) / 2), q = 2 * (r - S), square = high_product(q, q);
     const int32_t above = high_product(q, r) + high_product(high_product(q, square), CUBE);
-    const int32_t below = high_product(mean, INNER + q + high_product(SQUARE, square)) + high_product(LINEAR, q);
+    const int32_t below = high_product(mean, INNER + q + high_product(SQUARE, square)) + high_product(SLOPE, q);
     const int32_t rest = high_product(signed_shift(above, 6), reciprocal_of_one_plus(below));
     return saturated(2 * ((int64_t)high_product(quarters * QUARTER, LOG_2) + rest));
 }

@@ -3,6 +3,9 @@
 #include "kernels/pointwise/activation.h"
 #include "lstm.h"
 
+/* The usual function stays inline, even where `activate` does not. */
+ALWAYS_INLINE vec squash_floats(dim function, vec x) { return __builtin_expect(function == TIML_TANH, 1) ? vec_tanh(x) : activate(function, x, vec_zero()); }
+
 /* Two passes keep each chain of dependent exponentials short, so that the processor overlaps them. */
 INLINE void step_forward(const timl_lstm_cell_op *op, const timl_frame *frame, dim function)
 {
@@ -12,7 +15,7 @@ INLINE void step_forward(const timl_lstm_cell_op *op, const timl_frame *frame, d
     const float *peephole = address(&op->peephole, frame);
     const bool cifg = op->cifg;
     const gate_order o = order_of(cells.channels, cifg);
-    const vec clip = vec_splat((float)op->clip), none = vec_zero();
+    const vec clip = vec_splat((float)op->clip);
     for (span s = first_span(&cells, frame); s.left > 0; next_span(&s, &cells)) {
         float *gates = at(&gate_map, &s).data, *cell = at(&cells, &s).data, *output = at(&out, &s).data;
         const float *before = at(&previous, &s).data;
@@ -23,7 +26,7 @@ INLINE void step_forward(const timl_lstm_cell_op *op, const timl_frame *frame, d
                 vec_store_n(gates + gate + c, vec_sigmoid(x), n);
             }
         EACH_VECTOR(s.begin, s.end) {
-            const vec g = activate(function, vec_load_n(gates + o.candidate + c, n), none);
+            const vec g = squash_floats(function, vec_load_n(gates + o.candidate + c, n));
             const vec f = vec_load_n(gates + o.forget + c, n), i = cifg ? 1.0f - f : vec_load_n(gates + o.input + c, n);
             vec_store_n(gates + o.candidate + c, g, n);
             vec_store_n(cell + c, vec_clamp(f * vec_load_n(before + c, n) + i * g, -clip, clip), n);
@@ -34,14 +37,14 @@ INLINE void step_forward(const timl_lstm_cell_op *op, const timl_frame *frame, d
             if (peephole) x += vec_load_n(peephole + o.output_peephole + c, n) * state;
             const vec gate = vec_sigmoid(x);
             vec_store_n(gates + o.output + c, gate, n);
-            vec_store_n(output + c, gate * activate(function, state, none), n);
+            vec_store_n(output + c, gate * squash_floats(function, state), n);
         }
     }
 }
 
 KERNEL(lstm_cell)
 {
-    if (op->function == TIML_TANH)
+    if (VEC_LANES > 1 && op->function == TIML_TANH)
         step_forward(op, frame, TIML_TANH);
     else
         step_forward(op, frame, op->function);

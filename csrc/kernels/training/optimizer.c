@@ -4,7 +4,8 @@
 INLINE vec summed(const float *gradient, dim copies, dim stride, dim n)
 {
     vec sum = vec_load_n(gradient, n);
-    for (dim copy = 1; copy < copies; copy++) sum += vec_load_n(gradient + copy * stride, n);
+    assert(VEC_LANES > 1 || copies == 1);
+    for (dim copy = 1; VEC_LANES > 1 && copy < copies; copy++) sum += vec_load_n(gradient + copy * stride, n);
     return sum;
 }
 

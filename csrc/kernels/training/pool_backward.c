@@ -1,4 +1,5 @@
 /* Backward through max and mean pooling. */
+#include "clear.h"
 #include "kernels/windows/pool.h"
 
 /* Winners are padded to whole vectors a pixel, so they need no partial loads. */
@@ -47,7 +48,7 @@ KERNEL(pool_backward)
     const range lines = shard_of(frame->samples * out.rows, frame);
     for (dim index = lines.begin; index < lines.end; index++) {
         const dim sample = index / out.rows, row = index % out.rows;
-        memset(pixel(&out, sample, row, 0).data, 0, sizeof(float) * (size_t)(out.cols * out.channels));
+        clear_floats(pixel(&out, sample, row, 0).data, out.cols * out.channels);
         const dim last = min((row + w->top) / w->row_stride, gradient.rows - 1);
         for (dim window = ceil_div(max(row + w->top - w->rows + 1, 0), w->row_stride); window <= last; window++)
             if (op->mean)

@@ -20,9 +20,10 @@ typedef struct {
     source in;
     map out, winners;
     vec low, high;
+    bool is_clamped;
 } pooling;
 
-INLINE vec pooled(method how, vec so_far, vec x) { return how == MEAN ? so_far + x : vec_nan_where(x != x, vec_max(x, so_far)); }
+ALWAYS_INLINE vec pooled(method how, vec so_far, vec x) { return how == MEAN ? so_far + x : vec_nan_where(x != x, vec_max(x, so_far)); }
 
 /* A constant number of `pixels` in a row, `spacing` apart, whose windows have the same extents. Only a lone one may be large. */
 INLINE void pool_pixels(const pooling *t, method how, bool plain, int pixels, dim spacing, const span *s, extent rows, extent cols)
@@ -59,6 +60,36 @@ INLINE void pool_pixels(const pooling *t, method how, bool plain, int pixels, di
                 store_winners(&t->winners, w->rows * w->cols > SMALL_WINDOW, offset_in(&t->winners, s->sample, s->row, s->col + i * spacing) + c, winner[i]);
         }
     }
+}
+
+/* The mean or the maximum of one small window of plain floats, for as many of the span's channels as fill TOGETHER
+ * vectors at a time. Returns the first that is left. */
+NOINLINE dim pool_many_channels(const pooling *t, bool mean, const span *s, extent rows, extent cols)
+{
+    keep_this_call();
+    const map *in = &t->in.map;
+    const float *corner = pixel(in, s->sample, rows.inside.begin, cols.inside.begin).data;
+    float *to = at(&t->out, s).data;
+    const dim height = length(rows.inside), width = length(cols.inside), step = in->col_stride;
+    const dim end = s->end - (s->end - s->begin) % (TOGETHER * VEC_LANES);
+    const float share = mean ? 1.0f / (float)(rows.counted * cols.counted) : 1;
+    for (dim c = s->begin; c < end; c += TOGETHER * VEC_LANES) {
+        vec result[TOGETHER];
+        UNROLL for (int i = 0; i < TOGETHER; i++) result[i] = vec_splat(mean ? 0 : -INFINITY);
+        for (dim row = 0; row < height; row++) {
+            const float *x = corner + row * in->row_stride + c;
+            if (mean) {
+                ROLLED for (dim left = width; left > 0; left--, x += step)
+                    UNROLL for (int i = 0; i < TOGETHER; i++) result[i] = pooled(MEAN, result[i], vec_load(x + i * VEC_LANES));
+            } else {
+                ROLLED for (dim left = width; left > 0; left--, x += step)
+                    UNROLL for (int i = 0; i < TOGETHER; i++) result[i] = pooled(MAX, result[i], vec_load(x + i * VEC_LANES));
+            }
+        }
+        UNROLL for (int i = 0; i < TOGETHER; i++) vec_store(to + c + i * VEC_LANES, mean ? result[i] * share : result[i]);
+    }
+    if (t->is_clamped) EACH_VECTOR(s->begin, end) vec_store(to + c, vec_clamp(vec_load(to + c), t->low, t->high));
+    return end;
 }
 
 /* At least TOGETHER windows of three cols that overlap, a constant `stride` apart. They share the cols that they pool. */
@@ -115,7 +146,7 @@ INLINE void pool(const timl_pool_op *op, const timl_frame *frame, method how, bo
 {
     keep_this_call();
     pooling t = {op->window, source_of(&op->input, frame), map_of(&op->output, frame), map_of(&op->winners, frame),
-                 vec_splat((float)op->low), vec_splat((float)op->high)};
+                 vec_splat((float)op->low), vec_splat((float)op->high), !isinf(op->low) || !isinf(op->high)};
     if (plain) t.in.map.values.half = t.out.values.half = false;
     const timl_window *w = &t.window;
     const bool count_padding = op->count_padding;
@@ -143,7 +174,9 @@ INLINE void pool(const timl_pool_op *op, const timl_frame *frame, method how, bo
         } else {
             span rest = s;
             if (VEC_LANES > 1 && plain && how == MEAN && w->cols > TOGETHER) rest.begin = mean_of_many_channels(&t, &s, rows, cols);
-            pool_pixels(&t, how, plain, 1, 1, &rest, rows, cols);
+            if (VEC_LANES == 1 && plain && how != MAX_NOTED && t.out.channels >= TOGETHER && w->rows * w->cols <= SMALL_WINDOW)
+                rest.begin = pool_many_channels(&t, how == MEAN, &s, rows, cols);
+            if (rest.begin < rest.end) pool_pixels(&t, how, plain, 1, 1, &rest, rows, cols);
         }
     }
 }

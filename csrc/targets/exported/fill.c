@@ -1,4 +1,8 @@
 /* Clears a gradient. */
-#include "kernels/kernel.h"
+#include "kernels/training/clear.h"
 
-KERNEL(fill) { memset(address(&op->output, frame), (int)op->value, (size_t)op->bytes); }
+KERNEL(fill)
+{
+    assert(op->value == 0 && op->bytes % sizeof(float) == 0);
+    clear_floats(address(&op->output, frame), op->bytes / (dim)sizeof(float));
+}

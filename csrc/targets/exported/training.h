@@ -1,6 +1,9 @@
 /* How a file that trains calls its kernels. */
 #pragma once
 
+/* The settings and losses of a step are on the stack, which leaves less of it to the kernels. */
+#define SHORT_OF_STACK
+
 #include "entry.h"
 #include "learned.h"
 #include "run.h"

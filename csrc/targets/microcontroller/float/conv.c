@@ -1,0 +1,34 @@
+/* Float convolution for microcontrollers, with no scratch. A Linear layer is a 1x1 one. */
+#include "tiles.h"
+#include "weight_rows.h"
+
+/* Adds `terms` products that lie side by side, for each of `count` outputs. */
+ALWAYS_INLINE void add_run_of_dots(float_tile *t, const float *const *x, const float *weights, dim terms, dim count)
+{
+    for (dim o = 0; o < count; o += 4) {
+        const float *rows[4];
+        t = read_again(t);
+        find_four_rows(rows, weights + o * t->output_step, t->output_step, count - o);
+        add_tile_of_dots(t->sums + o, x, t->pixels, rows, terms);
+    }
+}
+
+NOINLINE void add_dots(float_tile *t, dim group, dim first, dim count)
+{
+    keep_this_call();
+    const bool taps_adjoin = t->pending.plain && t->x_across == t->inputs && t->weights_across == t->inputs;
+    const dim runs = taps_adjoin ? 1 : t->across.taps, terms = taps_adjoin ? t->across.taps * t->inputs : t->inputs;
+    const float *weights = t->weights + (group * t->outputs + first) * t->output_step;
+    for (dim i = 0; i < t->down.taps; i++)
+        for (dim j = 0; j < runs; j++)
+            for (dim done = 0, taken; done < terms; done += taken) {
+                const float *x[FLOAT_ROWS];
+                t = read_again(t);
+                taken = t->pending.plain ? terms : min(terms - done, STAGED_TERMS);
+                find_terms(t, i * t->x_down + j * t->x_across, group * t->inputs + done, taken, x);
+                add_run_of_dots(t, x, weights + i * t->weights_down + j * t->weights_across + done, taken, count);
+            }
+}
+
+/* y[pixel][o] = sum over taps t and inputs i of x[pixel + t][i] * weight(o, t, i) */
+KERNEL(direct_conv) { convolve_in_tiles(FLOAT_CONV_OF(op, frame, op->groups), frame, next_stretch, add_dots); }

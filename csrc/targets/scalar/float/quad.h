@@ -1,0 +1,4 @@
+/* These targets have no vectors. */
+#pragma once
+
+#include "float/plain_quad.h"
