@@ -205,6 +205,7 @@
 /* These round floats to whole steps, as integers would be. Each row of `steps` has one line of `scales`, for all its cols. */
 #define TIML_FIELDS_round_map(F) F(view, input) F(view, output) F(real, scale) F(int, low) F(int, high)
 #define TIML_FIELDS_round_weights(F) F(view, steps) F(view, scales) F(view, output) F(real, low) F(real, high)
+#define TIML_FIELDS_dampen(F) F(view, steps) F(real, pull) /* times the learning rate */
 
 #define TIML_FIELDS_update(F) F(view, gradient) F(int, copies) F(learner, learner) F(view, factor) /* on the gradient */
 #define TIML_FIELDS_sum_squares(F) F(view, gradient) F(int, copies) F(view, sums)
@@ -224,7 +225,7 @@
     G(integer_softmax) G(integer_lrn) G(integer_resample) G(integer_lstm_cell) G(convert) G(extremes) G(slide) \
     G(int16_depthwise) G(integer_rescale) G(integer_layer_norm) G(integer_group_norm) G(interpolate) G(integer_squash) \
     G(int16_softmax) G(integer_log_softmax) G(integer_gru_cell) \
-    G(channel_extremes) G(patches) G(tally) G(sum_squares) G(clip) G(narrow_conv) G(round_map) G(round_weights) \
+    G(channel_extremes) G(patches) G(tally) G(sum_squares) G(clip) G(narrow_conv) G(round_map) G(round_weights) G(dampen) \
     G(thin_linear) G(thin_linear_backward) G(thin_linear_gradient) G(screen) G(moved_loss)
 
 /* The ops that only exported C has. A `place` is where some constants or scratch start. */

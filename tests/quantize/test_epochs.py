@@ -269,3 +269,19 @@ def test_a_terminal_shows_the_progress(monkeypatch):
     monkeypatch.setattr(sys, "stderr", screen)
     regressor().quantize(normal(64, 6), epochs=2)
     assert "quantize: training: 100%" in screen.getvalue()
+
+
+def test_maps_are_widened_where_the_trained_network_needs_that():
+    net, x = tl.Network([tl.Input(6), tl.Linear(2)], threads=1, seed=0), normal(640, 6)
+    y = net.predict(x) * np.float32([1, 0.003])
+    assert net.quantize(x)["linear1"].precision[1] == "int8"
+    trained = net.quantize((x, y), epochs=40, tolerance=0.05)
+    assert trained["linear1"].precision[1] == "int16"
+    assert trained.evaluate(x, y).loss < net.evaluate(x, y).loss / 10
+
+
+def test_the_trained_network_fits_the_flash(classifier, digits):
+    flash = classifier.quantize(digits).memory(target="portable").read_only - 500
+    plain, trained = (classifier.quantize(digits, flash=flash, epochs=epochs) for epochs in (0, 2))
+    assert trained.memory(target="portable").read_only <= flash
+    assert trained.evaluate(*digits).loss < plain.evaluate(*digits).loss

@@ -34,13 +34,13 @@ def test_the_rounding_and_its_gradient_are_those_of_pytorch(isa, weights, maps):
     layers = [
         tl.Input((3, 7, 7)),
         tl.Conv(19, 3),
-        tl.Nonlinear("relu"),
+        tl.Clip(-0.01),  # a sum of integers may be just 0, where a ReLU's gradient would be a toss-up
         tl.Conv(19, 3, groups=19),
         tl.Linear(5),
     ]
     net = tl.Network(layers, max_batch_size=8, threads=2, seed=0, winograd=False)
     small = net.quantize(x / 2, weights=weights, maps=maps, tolerance=None)  # so that some values clip
-    student, limit, leaves = student_of(small), 2 ** (int(weights[3:]) - 1) - 1, {}
+    student, limits, leaves = student_of(small), {"int8": (-127, 127), "int4": (-8, 7)}[weights], {}
     ours = student.trainer.session.parameters
 
     def rounded(values, name):
@@ -50,17 +50,17 @@ def test_the_rounding_and_its_gradient_are_those_of_pytorch(isa, weights, maps):
     def parameters(name):
         scales = small[name]._parameters["weight_scale"].read()
         steps = ours[f"{name}.weight"].read()
-        steps = (steps + rng.uniform(-1.4, 1.4, steps.shape)).clip(-limit, limit).astype(np.float32)
+        steps = (steps + rng.uniform(-1.4, 1.4, steps.shape)).clip(*limits).astype(np.float32)
         ours[f"{name}.weight"].write(steps)
         sums = ours[f"{name}.bias"].read() * scales * small[name]._quantized.inputs[0].scale
         weight = torch.tensor((steps.T * scales).T, requires_grad=True)
         leaves[f"{name}.weight"], leaves[f"{name}.bias"] = weight, torch.tensor(sums, requires_grad=True)
         zeros = torch.zeros(len(scales), dtype=torch.int32)
-        whole = torch.fake_quantize_per_channel_affine(weight, torch.tensor(scales), zeros, 0, -limit, limit)
+        whole = torch.fake_quantize_per_channel_affine(weight, torch.tensor(scales), zeros, 0, *limits)
         return whole, leaves[f"{name}.bias"]
 
-    hidden = functional.conv2d(rounded(torch.tensor(x), "input1"), *parameters("conv1")).relu()
-    hidden = functional.conv2d(rounded(hidden, "nonlinear1"), *parameters("conv2"), groups=19)
+    hidden = functional.conv2d(rounded(torch.tensor(x), "input1"), *parameters("conv1")).clamp(min=-0.01)
+    hidden = functional.conv2d(rounded(hidden, "clip1"), *parameters("conv2"), groups=19)
     output = rounded(
         functional.linear(rounded(hidden, "conv2").flatten(1), *parameters("linear1")), "linear1"
     )
@@ -84,9 +84,9 @@ def test_steps_stay_within_their_limit():
     steps = student.trainer.session.parameters["linear1.weight"]
     steps.write(np.tile([-30, 7.6, 2.5, -0.4], (3, 1)))
     predictions(student, x)
-    np.testing.assert_array_equal(steps.read()[0], np.float32([-7, 7, 2.5, -0.4]))
+    np.testing.assert_array_equal(steps.read()[0], np.float32([-8, 7, 2.5, -0.4]))
     student.hand_over(small.layers)
-    np.testing.assert_array_equal(small["linear1"]._parameters["weight"].read()[0], [-7, 7, 3, 0])
+    np.testing.assert_array_equal(small["linear1"]._parameters["weight"].read()[0], [-8, 7, 3, 0])
 
 
 NETWORKS = {
@@ -151,3 +151,12 @@ def test_it_starts_as_the_integer_network_and_hands_back_what_it_learns(name):
     assert distance(learned, -wanted) < distance(before, -wanted) - 0.1
     assert distance(learned, trained.predict(x)) < 0.03
     assert [layer._quantized for layer in trained.layers] == [layer._quantized for layer in small.layers]
+
+
+def test_a_step_draws_weights_toward_their_nearest_integers(isa):
+    x = np.random.default_rng(0).normal(size=(8, 4)).astype(np.float32)
+    student = student_of(tl.Network([tl.Input(4), tl.Linear(3)], seed=0).quantize(x, tolerance=None))
+    steps, before = student.trainer.session.parameters["linear1.weight"], np.tile([-3.4, 6.7, 2, 0.2], (3, 1))
+    steps.write(before)
+    student.trainer.step(Batch((0 * x,), (x[:, :3],), slice(0, 8), 8))  # zeros give the weights no gradient
+    np.testing.assert_allclose(steps.read(), before - 0.3 * 0.01 * 4 * (before - before.round()), rtol=1e-6)

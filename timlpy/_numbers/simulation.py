@@ -44,9 +44,11 @@ class Simulation:
         weights: The parameters that count steps.
         rates: A factor on the learning rate of each parameter that learns.
         augments: Whether training has dropout, and random crops and mirrors.
+        pull: How much of its distance from a whole step a weight loses, for each step of its learning rate.
     """
 
     maps: Mapping[str, float]
     weights: Mapping[str, Steps]
     rates: Mapping[str, float]
     augments: bool = True
+    pull: float = 0

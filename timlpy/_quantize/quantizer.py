@@ -27,6 +27,8 @@ from timlpy._support.checks import Checker, is_finite
 from timlpy._support.progress import progress_bar
 from timlpy.errors import MemoryBudgetError
 
+_AFTER_TRAINING = "in int8, the trained network missed the tolerance"
+
 
 def quantized(
     session: Session,
@@ -65,7 +67,9 @@ def quantized(
             smallest = with_4_bits(choice, free_weights)
             converter = Converter(groups, ranges, refiner.suited_to(smallest.weights), build)
         course = (
-            Course(session, samples, calibration.outputs, kept, classes, build, epochs) if epochs else None
+            Course(session, samples, calibration.outputs, kept, classes, build, epochs, most_flash)
+            if epochs
+            else None
         )
         if limit is None and most_flash is None:
             net = converter.finished(choice)
@@ -96,7 +100,11 @@ def quantized(
         fitting = None if most_flash is None else Flash(most_flash, free_weights, converter, trials)
         convert = partial(_converted, converter, choice, trials, fitting)
         if course and limit is not None:
-            return _within_budget(course.checked(partial(convert, limit), [partial(convert, None)], trials))
+            free = dict.fromkeys(groups.members.keys() - groups.named.keys(), _AFTER_TRAINING)
+            wider = choice._replace(in_int16={**choice.in_int16, **free})
+            in_int16 = partial(_converted, converter, wider, trials, fitting, None)
+            net = course.checked(partial(convert, limit), partial(convert, None), in_int16, trials)
+            return _within_budget(net)
         net = convert(limit)
         return _within_budget((course and course.improved(net)) or net)
 

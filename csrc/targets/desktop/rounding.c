@@ -42,3 +42,16 @@ KERNEL(round_weights)
         }
     }
 }
+
+/* Draws each weight toward its nearest step, so that it leaves that only for a gradient that lasts. */
+KERNEL(dampen)
+{
+    float *steps = address(&op->steps, frame);
+    const float share = fminf((float)(frame->run->lr * op->pull), 1);
+    const range own = shard_of(op->steps.channels, frame);
+    EACH_VECTOR(own.begin, own.end)
+    {
+        const vec x = vec_load_n(steps + c, n);
+        vec_store_n(steps + c, x - share * (x - whole(x)), n);
+    }
+}

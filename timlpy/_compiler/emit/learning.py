@@ -159,6 +159,18 @@ class Learning:
             **totals,
         )
 
+    def dampen(self, e: Builder) -> None:
+        """Without this, noise takes simulated weights to a tie, and they end on either side of it."""
+        simulation = e.request.simulation
+        if not simulation or not simulation.pull:
+            return
+        for layer in e.request.judged:
+            for key, parameter in layer._parameters.items():
+                if parameter.label in simulation.weights and len(parameter.shape) > 1:
+                    e.layer_name, steps = layer.name, e.stored_parameter(layer, key)
+                    pull = simulation.pull * simulation.rates[parameter.label]
+                    e.emit("dampen", e.shards_for(steps.size, 1), steps=steps, pull=pull)
+
     def settle(self, e: Builder, *, is_last: bool = False) -> None:
         """Applies all that has been gathered, or in an exchange leaves it there. Clipping waits for all."""
         if e.request.clip_norm and not (self._exchange or is_last):

@@ -52,6 +52,7 @@ def training(request: Request, graph: Graph, strategy: Strategy) -> Program:
 def _training(request: Request, graph: Graph, strategy: Strategy) -> Emitter:
     e = _emitter(request, graph, strategy)
     scores = _new_scores(graph)
+    e.learning.dampen(e)
     sliced, whole = graph.nodes[: strategy.split], graph.nodes[strategy.split :]
     if strategy.stretched:
         e.replacements = {node: Stretches(node) for node in graph.nodes if is_long(node)}

@@ -6,13 +6,14 @@ import itertools
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._quantize.accuracy import Unmet, Verdict, watched_by
+from timlpy._quantize.flash import flash_of
 from timlpy._quantize.samples import Piece, Samples, restored, run, states_of
 from timlpy._quantize.training.lesson import Rows, goals_of, options_for
 from timlpy._quantize.training.student import Student
@@ -26,6 +27,8 @@ from timlpy._training.data import Batch
 from timlpy._training.trainer import Sums, Trainer
 from timlpy.errors import MemoryBudgetError
 from timlpy.layers import Input, Layer
+
+Convert = Callable[[], Any]  # makes an integer Network
 
 _BATCH = 32
 _RATES = 0.01, 0.001  # at that batch; the second is for where the first does harm
@@ -59,11 +62,13 @@ class Course:
         classes: Sequence[str] | None,
         build: Build,
         epochs: int,
+        flash: int | None,
     ) -> None:
         self._session, self._samples, self._pieces = session, samples, samples.pieces
-        self._build, self._epochs = build, epochs
+        self._build, self._epochs, self._flash = build, epochs, flash
         floats = dict(zip(watched_by(session), map(Rows, zip(*outputs, strict=True)), strict=True))
         self._goals = goals_of(session, samples, classes, floats, kept)
+        self._has_labels = any(goal.has_labels for goal in self._goals)
         options = session.options
         batch = min(options.max_batch_size, _BATCH)
         self._options = options._replace(max_batch_size=batch, seed=session.progress.seed)
@@ -72,37 +77,45 @@ class Course:
         order = np.random.default_rng(self._options.seed).permutation(np.flatnonzero(kept))
         self._held_out, self._taught = np.split(order, [min(len(order) // _ONE_HELD_OUT_IN, _MOST_HELD_OUT)])
 
-    def checked(
-        self, convert: Callable[[], Any], last_resorts: Iterable[Callable[[], Any]], trials: Trials
-    ) -> Any:
-        """One that meets the tolerance. Where `convert` finds none, another may once it is trained."""
+    def checked(self, convert: Convert, narrowest: Convert, in_int16: Convert, trials: Trials) -> Any:
+        """A network that meets the tolerance.
+
+        Where `convert` finds none, the `narrowest` may once it is trained; and else the one `in_int16`.
+        """
         try:
-            start = convert()
+            untrained = first = convert()
         except Unmet as error:
-            refusal, verdicts = str(error), []
-        else:
-            trained = self.improved(start)
-            return trained if trained and self._verdict(trained, trials).passes else start
-        for trained in filter(None, (self.improved(make()) for make in last_resorts)):
-            verdicts.append(self._verdict(trained, trials))
-            if verdicts[-1].passes:
-                return trained
-        if not verdicts:
-            raise Unmet(f"{refusal}. Training did not help")
-        miss = min(verdict.worst for verdict in verdicts)
-        raise Unmet(
-            f"{miss.layer}: nothing meets the tolerance of {trials.reference.tolerance:g}: after training, "
-            f"{miss.words}. Train for more epochs, allow wider formats, or raise the tolerance"
-        )
+            untrained, first, refusal = None, narrowest(), f"{error}. Training did not help"
+        for start in _and_wider(first, in_int16):
+            if trained := self.improved(start):
+                verdict = self._verdict(trained, trials)
+                if verdict.passes:
+                    return trained
+                refusal = (
+                    f"{verdict.worst.layer}: nothing meets the tolerance of {trials.reference.tolerance:g}: "
+                    f"after training, {verdict.worst.words}. Train for more epochs, allow wider formats, or "
+                    "raise the tolerance"
+                )
+            if untrained and not (
+                trained and self._has_labels
+            ):  # only what labels taught is worth wider maps
+                break
+        if not untrained:
+            raise Unmet(refusal)
+        return untrained
 
     def improved(self, start: Any) -> Any:
         """A trained copy of an integer network, if its loss is lower, on the held-out samples too."""
         before = self._losses(start)
         for rate in _RATES:
             trained = self._trained(start, rate)
-            if trained and all(map(operator.le, self._losses(trained), before)):
+            if trained and all(map(operator.le, self._losses(trained), before)) and self._fits(trained):
                 return trained
         return None
+
+    def _fits(self, trained: Any) -> bool:
+        """Exported C leaves out dead channels, which training may bring to life."""
+        return self._flash is None or flash_of(trained) <= self._flash
 
     def _trained(self, start: Any, rate: float) -> Any:
         student = self._student(start.layers)
@@ -118,7 +131,7 @@ class Course:
 
     def _verdict(self, trained: Any, trials: Trials) -> Verdict:
         """Labels lead away from the float network, so it then faces itself with unrounded maps."""
-        if any(goal.has_labels for goal in self._goals):
+        if self._has_labels:
             twin = FloatTwin(trained.layers)
             session = float_session(twin.layers, options_for(self._session.options, {}))
             names = [twin.names[layer.name] for layer in trials.reference.watched]
@@ -191,6 +204,19 @@ class Course:
                     x = tuple(each[rows - piece.rows.start] for each in values)
                     sums[place] += judge.score([self._batch(x, rows)])
         return [judge.evaluation([Sums(*each) for each in totals]).loss for totals in sums]
+
+
+def _and_wider(first: Any, in_int16: Convert) -> Iterator[Any]:
+    yield first
+    try:
+        wider = in_int16()
+    except MemoryBudgetError:  # its constants overflow the flash
+        return
+    if any(
+        ours.precision[1] == "int8" != theirs.precision[1]
+        for ours, theirs in zip(first.layers, wider.layers, strict=True)
+    ):
+        yield wider
 
 
 def _values(

@@ -29,6 +29,7 @@ from timlpy.layers import Dropout, Input, Layer
 _USUAL_INPUT = 1 / 16  # of its range
 # Imitation only undoes the rounding, so its rate counts a weight as at most 4 steps, and a float as a tenth.
 _IMITATING_STEPS, _IMITATING_FLOATS = 4, 0.1
+_PULL = 0.3  # it would slow what labels teach
 _EPS = 1e-17  # Adam's steps must not depend on the size of the gradients
 
 
@@ -85,7 +86,8 @@ class Student:
             for label, size in self._sizes.items()
         }
         self._session.set_optimizer(Adam(Cosine(rate, steps, warmup=steps // 20), eps=_EPS))
-        self._session.simulation = Simulation(self._maps, self._steps, rates, self._augments)
+        pull = _PULL if self._imitates else 0
+        self._session.simulation = Simulation(self._maps, self._steps, rates, self._augments, pull)
 
     def hand_over(self, layers: Sequence[Layer]) -> None:
         """Gives what it has learned to a copy of the layers that it started as."""
