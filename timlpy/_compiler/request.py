@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 from timlpy._compiler.target import Target
 from timlpy._ir import Window
@@ -16,6 +17,8 @@ from timlpy._numbers.simulation import Simulation
 from timlpy._support.blocks import ALIGNMENT
 from timlpy._support.sizes import round_up
 from timlpy.layers import Input, Layer
+
+_T = TypeVar("_T")
 
 
 class Probe(NamedTuple):
@@ -65,6 +68,16 @@ class Request:
     input_element: Format | None = None  # in exported C; None is each Input's own
     simulation: Simulation | None = None  # of an integer network's rounding
     whole: Request | None = None  # the one that this was made from, by leaving dead channels out
+
+    def remembered(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        """Runs `make` once for all the programs that are tried for this request."""
+        if key not in self._remembered:
+            self._remembered[key] = make()
+        return cast(_T, self._remembered[key])
+
+    @cached_property
+    def _remembered(self) -> dict[Hashable, object]:
+        return {}
 
     @property
     def alignment(self) -> int:

@@ -80,6 +80,10 @@ class Convolutions(Protocol):
         """The job as one op or several."""
         return [job]
 
+    def overwrites(self, window: Window, is_depthwise: bool, pixels: int) -> bool:
+        """Whether such an integer convolution may write over an input that has its output's shape."""
+        return False
+
     def for_floats(self, e: Any, job: Convolution, weights: View) -> Choice: ...
 
     def for_gradient(self, e: Any, job: Convolution, weights: Parameter) -> Choice:

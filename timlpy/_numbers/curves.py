@@ -37,12 +37,7 @@ def function_tables(
     counts = length >> spacings
     segments = 16 * (np.cumsum(counts) - counts) + spacings
     taken = [each[: length : 1 << bits] for each, bits in zip(by_segment, spacings, strict=True)]
-    return _table(segments, INT32), _table(np.concatenate([*taken, exact[-1:]]), INT16)
-
-
-def _table(values: NDArray[Any], element: Any) -> Table:
-    contents = values.astype(element.dtype).tobytes()
-    return Table(len(contents), bytes, (contents,), element)
+    return Table.of(segments, INT32), Table.of(np.concatenate([*taken, exact[-1:]]), INT16)
 
 
 def squash_factor(function: str, scale: float) -> tuple[int, int] | None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from timlpy._numbers.formats import INT32, Format
 
@@ -18,6 +20,12 @@ class Table(NamedTuple):
     make: Callable[..., bytes | Iterator[bytes]]
     arguments: tuple[object, ...]
     element: Format = INT32
+
+    @classmethod
+    def of(cls, values: NDArray[Any], element: Format) -> Table:
+        """A small one that is made already. An integer that does not fit wraps."""
+        contents = values.astype(element.dtype).tobytes()
+        return cls(len(contents), bytes, (contents,), element)
 
     def contents(self) -> bytes:
         return b"".join(self.pieces()).ljust(self.nbytes, b"\0")

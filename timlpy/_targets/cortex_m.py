@@ -4,6 +4,8 @@ from dataclasses import replace
 from functools import partial
 
 from timlpy._compiler.conv.direct import Direct
+from timlpy._compiler.conv.scalar import Scalar
+from timlpy._compiler.conv.scalar_weights import Tiles
 from timlpy._compiler.target import Costs, Target
 from timlpy._targets.arena_ports import ArenaPorts
 from timlpy._targets.mismatches import WITHOUT_DSP, WITHOUT_HELIUM, WITHOUT_THUMB2
@@ -14,7 +16,7 @@ CORTEX_M0PLUS = replace(PORTABLE, name="cortex-m0plus")
 CORTEX_M3 = replace(PORTABLE, name="cortex-m3", unsuited=WITHOUT_THUMB2)
 CORTEX_M4 = Target(
     "cortex-m4",
-    Direct(partial(block_in, "targets/dsp/dot.h"), most_pixels=2, widens=True),
+    Scalar(Tiles(pairs=True, waits_for_flash=True)),
     ArenaPorts,
     Costs(400, 0.4, 2),
     ("targets/dsp", "targets/scalar", *MICROCONTROLLER),

@@ -1,16 +1,16 @@
 """Exported C for any processor, with no vectors."""
 
 from dataclasses import replace
-from functools import partial
 
-from timlpy._compiler.conv.direct import Direct
+from timlpy._compiler.conv.scalar import Scalar
+from timlpy._compiler.conv.scalar_weights import Tiles
 from timlpy._compiler.target import Costs, Target
 from timlpy._targets.arena_ports import ArenaPorts
-from timlpy._targets.sources import MICROCONTROLLER, block_in
+from timlpy._targets.sources import MICROCONTROLLER
 
 PORTABLE = Target(
     "portable",
-    Direct(partial(block_in, "targets/portable/dot.h"), most_pixels=2),
+    Scalar(Tiles(pairs=False, waits_for_flash=False)),
     ArenaPorts,
     Costs(200, 0.2, 1),
     ("targets/portable", "targets/scalar", *MICROCONTROLLER),

@@ -10,6 +10,8 @@ INLINE void move_bytes(int8_t *to, const int8_t *from, dim count)
     if (count) vstrbq_p_s8(to, vldrbq_z_s8(from, rest), rest);
 }
 
+INLINE void move_few_bytes(int8_t *to, const int8_t *from, dim count) { move_bytes(to, from, count); }
+
 INLINE void fill_bytes(int8_t *to, int32_t value, dim count)
 {
     const int8x16_t repeated = vdupq_n_s8((int8_t)value);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lanes.h"
-#include "targets/microcontroller/products.h"
+#include "products.h"
 
 /* The planner reads this line, to pack the weights. */
 enum { BLOCK_OUTPUTS = 4, BLOCK_TERMS = 16 };

@@ -17,7 +17,7 @@ from timlpy._compiler import Plan, Request
 from timlpy._compiler.lower.graph import Graph
 from timlpy._compiler.plan import schedule, strategy
 from timlpy._compiler.plan.refusal import refusal
-from timlpy._compiler.plan.search import Held, choose, choose_cheaply
+from timlpy._compiler.plan.search import Held, choose, choose_cheaply, enriched
 from timlpy._ir import Buffer, Op, Outside, Step, View
 from timlpy._layers.weights import RecurrentState
 from timlpy._support.sizes import format_size, round_up
@@ -97,6 +97,8 @@ def plan_export(request: Request, ram: int | None) -> Export:
             if ram is None
             else choose(request, graph, options, ram - start)
         )
+        limit = int(1.04 * chosen[name].layout.size) if ram is None else ram - start
+        chosen[name] = enriched(request, graph, chosen[name], limit)
 
     read = (buffer for choice in chosen.values() for buffer in _owned(choice.layout.steps))
     constants = (

@@ -24,7 +24,6 @@ from timlpy._support.sizes import ceil_div, round_up
 
 _GATHERED_BYTES, _LEAN_GATHERED_BYTES = 1024, 256
 _SAFE_INT16_TERMS, _MOST_NIBBLE_TERMS = 256, 2**17  # whose sum fits 32 bits; nibbles count 16 times
-_EVEN_TERMS_FIRST = 0, 2, 1, 3  # so that widening a word's even bytes gives two neighbours
 
 _Order = Callable[..., NDArray[Any]]
 
@@ -35,7 +34,6 @@ class Direct(DirectFloats):
 
     block: Callable[[], tuple[int, int]]  # the outputs and the terms of a block of integer weights
     most_pixels: int  # to gather at once
-    widens: bool = False  # it multiplies pairs of 16-bit values, and copies int8 terms to such
 
     def for_integers(self, e: Builder, job: Convolution, weights: IntegerWeights) -> Choice:
         x, y, window = job.source.map, job.sink.map, job.window
@@ -61,7 +59,7 @@ class Direct(DirectFloats):
                 f"{weights.layer.name}: on a microcontroller, an output takes fewer than "
                 f"{_MOST_NIBBLE_TERMS:,} 4-bit weights, not {exact:,}; give this layer int8 weights"
             )
-        order = _EVEN_TERMS_FIRST if self.widens and is_int16 else tuple(range(block_terms))
+        order = tuple(range(block_terms))
         stored = _in_flash(e, weights, groups * padded * terms, in_blocks, groups, block_outputs, order)
         line = x.element.nbytes(terms)
         pixels = min(max((_LEAN_GATHERED_BYTES if e.lean else _GATHERED_BYTES) // line, 2), self.most_pixels)
@@ -69,8 +67,6 @@ class Direct(DirectFloats):
         arguments.update(weights=stored, groups=groups, pixels=pixels)
         if window.taps > 1 or window.padded or terms > exact:
             arguments["im2col"] = e.scratch("lines", ceil_div(pixels * line, 4), 1)
-        if self.widens and pixels > 1 and not is_int16:
-            arguments["widened"] = e.scratch("widened", terms, 1)
         return "direct_integer_conv", 1, arguments
 
 

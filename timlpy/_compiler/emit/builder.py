@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar, cast
 
@@ -29,6 +29,7 @@ class Builder:
         self.samples, self.threads, self.strands = samples, threads, 1
         self.layer_name, self.phase = "", "forward"
         self.rows: Rows | None = None  # in a band, those that the next ops make
+        self.spare: Mapping[str, int] = {}  # the bytes that each layer's ops may take beyond their least
         self._all_threads = threads
         self._observed = {key: index for index, key in enumerate(request.observed)}
         self._program: Program = []
@@ -109,6 +110,9 @@ class Builder:
 
     # Buffers
 
+    def spare_bytes(self) -> int:
+        return self.spare.get(self.layer_name, 0)
+
     def new_vector(self, layer: Layer, name: str, copies: int = 1) -> View:
         return self.scratch(name, layer.channel, copies, private=False)
 
@@ -181,7 +185,7 @@ class Builder:
         with self.time_loop(count):
             yield
             if not SANITIZED:
-                gather_scratch(self._steps, least_shards=1)
+                gather_scratch(self._steps, 1, self.request.alignment)
 
     @contextmanager
     def on_one_thread(self) -> Iterator[None]:

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from timlpy._ir import Buffer, Loop, Op, Program, View
-from timlpy._support.blocks import aligned
+from timlpy._support.blocks import ALIGNMENT
+from timlpy._support.sizes import round_up
 
 
 def spaced(nbytes: int, copies: int) -> int:
@@ -17,7 +18,7 @@ def spaced(nbytes: int, copies: int) -> int:
     return nbytes + min(max(nbytes, 128), 4096) * (copies > 1)
 
 
-def gather_scratch(program: Program, least_shards: int = 2) -> Program:
+def gather_scratch(program: Program, least_shards: int = 2, alignment: int = ALIGNMENT) -> Program:
     """Moves the private scratch of ops that run on several threads into one buffer, a zone for each."""
     zones, zone_bytes, shards = Buffer("scratch of each thread", 0, "scratch"), 0, 0
     moves: list[tuple[Op, str, int]] = []
@@ -26,7 +27,7 @@ def gather_scratch(program: Program, least_shards: int = 2) -> Program:
         for name, view in op.arguments.items():
             if type(view) is View and view.buffer.private:
                 moves.append((op, name, offset))
-                offset += aligned(4 * view.channels)
+                offset += round_up(4 * view.channels, alignment)
         zone_bytes, shards = max(zone_bytes, spaced(offset, op.shards)), max(shards, op.shards * bool(offset))
     zones.nbytes = zone_bytes * shards
     for op, name, offset in moves:

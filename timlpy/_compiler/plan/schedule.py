@@ -95,6 +95,7 @@ def _emitter(request: Request, graph: Graph, strategy: Strategy) -> Emitter:
     e = Emitter(
         request, strategy.samples, strategy.threads, concat_slots, training=graph.training, lean=strategy.lean
     )
+    e.spare = dict(strategy.spare)
     graph.ports.open(e)
     return e
 

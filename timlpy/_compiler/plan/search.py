@@ -6,13 +6,14 @@ import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from timlpy._compiler.emit.learning import Exchange, learned_parameters
 from timlpy._compiler.lower.graph import Graph
 from timlpy._compiler.plan import schedule, strategy
 from timlpy._compiler.plan.refusal import refusal
+from timlpy._compiler.plan.spare import with_spare
 from timlpy._compiler.plan.strategy import Strategy
 from timlpy._compiler.request import Request
 from timlpy._ir import Program
@@ -39,6 +40,7 @@ class Held(NamedTuple):
 class Chosen(NamedTuple):
     layout: Layout
     trades: tuple[str, ...]
+    option: Strategy
 
 
 @dataclass(frozen=True)
@@ -230,10 +232,17 @@ def choose_cheaply(request: Request, graph: Graph, options: Iterator[Strategy]) 
     return min([smallest, *map(attempt, banded[-_WAYS_FOR_THE_LEAST:])], key=lambda each: each.layout.size)
 
 
+def enriched(request: Request, graph: Graph, chosen: Chosen, limit: int) -> Chosen:
+    """With more scratch, in an arena of up to `limit` bytes."""
+    attempt = cache(partial(_attempt, request, graph, chosen.option))
+    option = with_spare(chosen.option, limit, lambda each: attempt(each).layout, request.alignment)
+    return attempt(option)._replace(trades=chosen.trades)
+
+
 def _attempt(request: Request, graph: Graph, first: Strategy, option: Strategy) -> Chosen:
     program = (schedule.training if graph.training else schedule.inference)(request, graph, option)
     layout = lay_out(program, option.samples, alignment=request.alignment, guard=request.target.guard)
-    return Chosen(layout, tuple(option.trades(first)))
+    return Chosen(layout, tuple(option.trades(first)), option)
 
 
 def _is_smaller(choice: Chosen, other: Chosen) -> bool:

@@ -40,6 +40,7 @@ class Strategy(NamedTuple):
     bands: tuple[Band, ...] = ()
     in_parts: bool = False  # the slices are those of `micro_batch`, and each has its own batch statistics
     stretched: bool = False  # backward computes a long sequence's steps again
+    spare: tuple[tuple[str, int], ...] = ()  # the bytes that these layers' scratch may grow by
 
     @property
     def recomputes(self) -> bool:

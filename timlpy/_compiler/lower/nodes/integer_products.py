@@ -74,18 +74,24 @@ def convolve_integers(
     ending: dict[str, int],
     window: Window = POINT,
     groups: int = 1,
+    in_place: bool = False,
 ) -> None:
     job = Convolution(Source(x), Sink(y), window, groups)
     kind, shards, arguments = e.request.target.convolutions.for_integers(e, job, weights)
     zero = {"input_zero": weights.input_zero} if weights.input_zero else {}
-    e.emit(kind, shards, **zero, **arguments, **ending).flops = job.flops
+    e.emit(kind, shards, (y, x) if in_place else (), **zero, **arguments, **ending).flops = job.flops
 
 
 class IntegerProduct(Node):
     takes_clamp = True
 
-    def __init__(self, layer: Layer, source: Node, window: Window = POINT, groups: int = 1) -> None:
-        super().__init__(layer, [source])
+    def __init__(
+        self, context: Context[Layer], source: Node, window: Window = POINT, groups: int = 1
+    ) -> None:
+        super().__init__(layer := context.layer, [source])
+        self.works_in_place = source.shape == self.shape and context.request.target.convolutions.overwrites(
+            window, groups > 1 and groups == layer.channel, self.shape[0] * self.shape[1]
+        )
         self._window, self._groups = window, groups
         self.reach = Reach.of(window)
         self._weights = integer_weights(
@@ -97,18 +103,20 @@ class IntegerProduct(Node):
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.source(self.inputs[0]).map, e.output_map(self)
-        convolve_integers(e, self._weights, x, y, limits(self), self._window, self._groups)
+        convolve_integers(
+            e, self._weights, x, y, limits(self), self._window, self._groups, self.works_in_place
+        )
         return Source(y)
 
 
 @lowers(Conv, integer=True)
 def _conv(context: Context[Conv]) -> Node:
-    return IntegerProduct(context.layer, *padded_window(context), context.layer._settings.groups)
+    return IntegerProduct(context, *padded_window(context), context.layer._settings.groups)
 
 
 @lowers(Linear, integer=True)
 def _linear(context: Context[Linear]) -> Node:
-    return IntegerProduct(context.layer, features_of(context))
+    return IntegerProduct(context, features_of(context))
 
 
 class _Phase(NamedTuple):

@@ -4,29 +4,8 @@
  *
  * A window's terms are gathered into a line, a few pixels at a time. A 1x1 kernel may read its pixels where they lie.
  * The input's zero point is in the bias, and is the padding. */
-#include "bytes.h"
+#include "im2col.h"
 #include "int16.h"
-
-/* In one comparison. */
-INLINE bool is_within(dim index, dim size) { return (uint32_t)index < (uint32_t)size; }
-
-/* `from` is the first of the group's channels, at the map's first pixel. */
-NOINLINE void im2col(const timl_direct_integer_conv_op *op, const int8_t *from, dim inputs, dim row, dim col,
-                     int8_t *line)
-{
-    keep_this_call();
-    const timl_view *in = &op->input;
-    const timl_window *w = &op->window;
-    const dim size = is_int16(in) ? 2 : 1, left = col * w->col_stride - w->left;
-    const bool is_one_run = w->col_dilation == 1 && in->col_stride == inputs && left >= 0 && left + w->cols <= in->cols;
-    const dim runs = is_one_run ? 1 : w->cols, count = (is_one_run ? w->cols * inputs : inputs) * size;
-    for (dim i = 0, y = row * w->row_stride - w->top; i < w->rows; i++, y += w->row_dilation)
-        for (dim j = 0, x = left; j < runs; j++, x += w->col_dilation, line += count)
-            if (is_within(y, in->rows) && is_within(x, in->cols))
-                move_bytes(line, from + (y * in->row_stride + x * in->col_stride) * size, count);
-            else
-                fill_bytes(line, op->input_zero, count);
-}
 
 KERNEL(direct_integer_conv)
 {
@@ -61,7 +40,8 @@ KERNEL(direct_integer_conv)
                 count = job.wide ? 1 : (in_step ? rows.end : row + 1) * out->cols - first;
                 if (lines) count = min(count, op->pixels);
                 for (dim i = first; lines && i < first + count; i++)
-                    im2col(op, x, inputs, i / out->cols, i % out->cols, lines + (i - first) * job.line_step);
+                    im2col(in, &op->window, op->input_zero, x, inputs, i / out->cols, i % out->cols,
+                           lines + (i - first) * job.line_step);
                 const dim corner = row * op->window.row_stride * in->row_stride * term_size + col * job.line_step;
                 int8_t *to = y + (row * out->row_stride + col * out->col_stride) * size;
                 if (is_int16(in))

@@ -1,0 +1,113 @@
+/* The DSP instructions' tile for one pixel: eight outputs.
+ *
+ * Each two terms have a word for each two outputs, with a half for each term. Int8 terms come in the order 0, 2, 1, 3.
+ * A half's low byte is the even output's weight plus 128, and its high byte the odd one's weight. With int8 terms, the
+ * word as it is loaded gives 256 * odd + even, which saves unpacking its odd bytes. */
+#pragma once
+
+#include "digits.h"
+#include "outputs.h"
+
+enum { VECTOR_OUTPUTS = 8 };
+
+INLINE uint32_t offset_of(bool nibbles, dim output) { return nibbles ? 8 : output % 2 ? 0 : 128; }
+
+/* Whose sums fit 32 bits, though they count 256 times, or with 16-bit terms 16 times. */
+INLINE dim most_terms(bool int16) { return int16 ? SAFE_TERMS : 496; }
+
+INLINE int64_t sum_of_terms(bool int16, const int8_t *x, dim terms)
+{
+    int64_t sum = 0;
+    uint32_t bytes = 0;
+    for (const int8_t *end = x + (terms << int16); x != end; x += 4)
+        if (int16)
+            sum += (int32_t)smlad(0, word_from(x), 0x10001);
+        else
+            bytes = plus_bytes(bytes, word_from(x) ^ 0x80808080);
+    return int16 ? sum : (int32_t)(bytes - 128 * (uint32_t)terms);
+}
+
+#if HAS_ASSEMBLY
+/* clang-format off */
+
+/* r0 walks the terms and r1 the weights, 16 terms at a turn, of which the first turn skips some. The sums are r6 to r12
+ * and lr. Four terms take so many bytes of each, and of code. */
+#define VECTOR_TILE(name, term_bytes, weight_bytes, TWO_TERMS, finish) \
+    ASSEMBLY void name(MAYBE_UNUSED const int8_t *x, MAYBE_UNUSED const int8_t *weights, MAYBE_UNUSED dim terms, \
+                       MAYBE_UNUSED uint32_t *sums) \
+    { \
+        __asm__ volatile( \
+            "push {r3-r11, lr}\n" \
+            "lsrs r2, #2\n movs r4, #" weight_bytes "\n mla r5, r2, r4, r1\n push {r4, r5}\n" \
+            "negs r2, r2\n and r2, r2, #3\n mls r1, r2, r4, r1\n movs r4, #" term_bytes "\n mls r0, r2, r4, r0\n" \
+            "adr r3, 2f\n adr r4, 3f\n subs r4, r4, r3\n muls r4, r2\n add r3, r3, r4, lsr #2\n orr r3, r3, #1\n" \
+            ".irp sum, r6, r7, r8, r9, r10, r11, r12, lr\n mov \\sum, #0\n .endr\n" \
+            "bx r3\n" \
+            ".balign 4\n 2:\n" \
+            ".irp four, 0, 1, 2, 3\n" \
+            TWO_TERMS("\\four * " term_bytes, "\\four * " weight_bytes, "0") \
+            TWO_TERMS("\\four * " term_bytes, "\\four * " weight_bytes " + " weight_bytes " / 2", "1") \
+            ".endr\n" \
+            "3: adds r0, #4 * " term_bytes "\n adds r1, #4 * " weight_bytes "\n ldr r2, [sp, #4]\n cmp r1, r2\n bne 2b\n" \
+            finish \
+            "ldr r0, [sp, #8]\n" \
+            "ldm r0, {r2-r5}\n add r2, r6\n add r3, r7\n add r4, r8\n add r5, r9\n stm r0!, {r2-r5}\n" \
+            "ldm r0, {r2-r5}\n add r2, r10\n add r3, r11\n add r4, r12\n add r5, lr\n stm r0!, {r2-r5}\n" \
+            "add sp, #12\n pop {r4-r11, pc}\n"); \
+    }
+
+#define WIDEN_TERMS(odd) ".if " odd "\n sxtb16 r2, r2, ror #8\n .else\n sxtb16 r2, r2\n .endif\n"
+#define WITH_BOTH(w, even, odd) "smlad " odd ", r2, " w ", " odd "\n uxtb16 " w ", " w "\n smlad " even ", r2, " w ", " even "\n"
+#define APART(w, even, odd) \
+    "uxtb16 r5, " w "\n smlad " even ", r2, r5, " even "\n sxtb16 r5, " w ", ror #8\n smlad " odd ", r2, r5, " odd "\n"
+/* The second two outputs' digits are the high ones, and count 16 times. */
+#define TWO_DIGITS(w, low, high) \
+    "and r5, " w ", #0x000f000f\n smlad " low ", r2, r5, " low "\n and r5, " w ", #0x00f000f0\n smlad " high ", r2, r5, " high "\n"
+#define DIGITS \
+    TWO_DIGITS("r3", "r6", "r8") "lsrs r3, #8\n" TWO_DIGITS("r3", "r7", "r9") \
+    TWO_DIGITS("r4", "r10", "r12") "lsrs r4, #8\n" TWO_DIGITS("r4", "r11", "lr")
+#define LOAD(x, w) "ldr.n r2, [r0, #" x "]\n ldr.n r3, [r1, #" w "]\n ldr.n r4, [r1, #" w " + 4]\n"
+
+#define INT8_BY_BYTES(x, w, odd) \
+    LOAD(x, w) "ldr.n r5, [r1, #" w " + 8]\n" WIDEN_TERMS(odd) \
+    WITH_BOTH("r3", "r6", "r7") WITH_BOTH("r4", "r8", "r9") WITH_BOTH("r5", "r10", "r11") \
+    "ldr.n r3, [r1, #" w " + 12]\n" WITH_BOTH("r3", "r12", "lr")
+#define INT16_BY_BYTES(x, w, odd) \
+    LOAD(x " + 4 * " odd, w) APART("r3", "r6", "r7") APART("r4", "r8", "r9") \
+    "ldr.n r3, [r1, #" w " + 8]\n ldr.n r4, [r1, #" w " + 12]\n" APART("r3", "r10", "r11") APART("r4", "r12", "lr")
+#define INT8_BY_DIGITS(x, w, odd) LOAD(x, w) WIDEN_TERMS(odd) DIGITS
+#define INT16_BY_DIGITS(x, w, odd) LOAD(x " + 4 * " odd, w) DIGITS
+
+#define ODD_SUM(even, odd) "sub " odd ", " odd ", " even "\n asr " odd ", " odd ", #8\n"
+#define ODD_SUMS ODD_SUM("r6", "r7") ODD_SUM("r8", "r9") ODD_SUM("r10", "r11") ODD_SUM("r12", "lr")
+#define HIGH_SUMS ".irp sum, r8, r9, r12, lr\n asr \\sum, \\sum, #4\n .endr\n"
+
+VECTOR_TILE(int8_by_bytes, "4", "32", INT8_BY_BYTES, ODD_SUMS)
+VECTOR_TILE(int16_by_bytes, "8", "32", INT16_BY_BYTES, "")
+VECTOR_TILE(int8_by_digits, "4", "16", INT8_BY_DIGITS, HIGH_SUMS)
+VECTOR_TILE(int16_by_digits, "8", "16", INT16_BY_DIGITS, HIGH_SUMS)
+/* clang-format on */
+#endif
+
+/* Adds the products of some terms, a multiple of four, to a block's sums. */
+ALWAYS_INLINE void add_products(bool int16, bool nibbles, const int8_t *x, const int8_t *weights, dim terms,
+                                uint32_t *sums)
+{
+#if HAS_ASSEMBLY
+    (int16     ? nibbles ? int16_by_digits : int16_by_bytes
+     : nibbles ? int8_by_digits
+               : int8_by_bytes)(x, weights, terms, sums);
+#else
+    for (dim pair = 0; pair < terms / 2; pair++) {
+        const uint32_t word = word_from(x + (int16 ? 4 * pair : pair / 2 * 4));
+        const uint32_t two = int16 ? word : pair % 2 ? sxtb16_ror8(word) : sxtb16(word);
+        for (dim i = 0; i < VECTOR_OUTPUTS / 2; i++) {
+            const dim index = pair * VECTOR_OUTPUTS / 2 + i;
+            const uint32_t stored = aligned_word(weights + 4 * (index >> nibbles));
+            const uint32_t both = nibbles ? stored >> index % 2 * 4 & LOW_DIGITS : stored;
+            sums[2 * i] = smlad(sums[2 * i], two, both & 0x00ff00ff);
+            sums[2 * i + 1] = smlad(sums[2 * i + 1], two, sxtb16_ror8(both));
+        }
+    }
+#endif
+}

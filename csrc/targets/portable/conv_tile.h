@@ -1,0 +1,185 @@
+/* Any processor's tile, in which one multiplication serves two pixels.
+ *
+ * A staged word is one pixel's term plus 65,536 times the other's. A step has two weights for each output. With int8
+ * terms in a regular layer, each pixel's part of a step's two products fits 16 bits, so the tile keeps the sum of the
+ * whole words, and that of their high parts. */
+#pragma once
+
+#include "conv_job.h"
+
+enum { TILE_PIXELS = 4, STAGED_TERMS = 1, BORROWS = 0 };
+
+ALWAYS_INLINE void stage_term(uint32_t *to, bool second, int32_t x)
+{
+    *to = second ? *to + ((uint32_t)x << 16) : (uint32_t)x;
+}
+
+ALWAYS_INLINE void stage_run(bool int16, bool second, uint32_t *to, const int8_t *from, dim count)
+{
+    const dim size = int16 ? 2 : 1;
+    uint32_t *const end = to + count;
+    for (; count % 4; count--, to++, from += size) stage_term(to, second, integer_at(int16, from, 0));
+    for (; to != end; to += 4, from += 4 * size)
+        UNROLL for (int i = 0; i < 4; i++) stage_term(to + i, second, integer_at(int16, from, i));
+}
+
+NOINLINE void stage_terms(bool int16, uint32_t *line, dim second, const int8_t *from, dim count)
+{
+    keep_this_call();
+    if (TIML_HAS_INT16 && int16)
+        stage_run(true, second, line, from, count);
+    else if (second)
+        stage_run(false, true, line, from, count);
+    else
+        stage_run(false, false, line, from, count);
+}
+
+INLINE void stage_padding(uint32_t *line, dim second, int32_t zero, dim count)
+{
+    for (dim i = 0; i < count; i++) stage_term(line + i, second, zero);
+}
+
+/* sums[pixel][output] over some steps, with no bias. */
+NOINLINE void sum_line(bool borrows, const uint32_t *line, const int8_t *weights, dim steps,
+                       uint32_t sums[2][BLOCK_OUTPUTS])
+{
+    keep_this_call();
+    (void)borrows;
+    uint32_t first[BLOCK_OUTPUTS] = {0}, second[BLOCK_OUTPUTS] = {0};
+    for (const uint32_t *end = line + 2 * steps; line != end; line += 2, weights += STEP_BYTES)
+        UNROLL for (int term = 0; term < 2; term++) {
+            const int32_t a = (int16_t)line[term], b = (int32_t)(line[term] - (uint32_t)a) >> 16;
+            UNROLL for (int o = 0; o < BLOCK_OUTPUTS; o++) {
+                first[o] += (uint32_t)(a * weights[2 * o + term]);
+                second[o] += (uint32_t)(b * weights[2 * o + term]);
+            }
+        }
+    UNROLL for (int o = 0; o < BLOCK_OUTPUTS; o++) {
+        sums[0][o] = first[o];
+        sums[1][o] = second[o];
+    }
+}
+
+INLINE bool has_a_tile(bool int16) { return !int16; }
+INLINE dim steps_to_skip(bool int16, dim steps) { return (void)int16, -steps & 7; }
+
+#if HAS_ASSEMBLY
+/* One output, for all the staged pixels. The assembly copies it to its stack. */
+typedef struct {
+    const int8_t *weights; /* less the steps that are skipped */
+    dim line_bytes;
+    const uint32_t *lines_end;
+    int32_t bias, low_multiplier, high_multiplier, shift, zero;
+    const uint32_t *lines;
+    const int8_t *weights_end;
+    int8_t *output;
+    dim skipped;
+} output_job;
+
+/* clang-format off */
+
+/* r2 and r3 are the weights, and `line` walks two pixels' terms. */
+#define STEP_OF_TWO(line, whole, high) \
+    "ldm " line "!, {r4, r5}\n muls r4, r2\n muls r5, r3\n adds r4, r5\n" \
+    "add " whole ", r4\n asrs r4, #16\n adcs " high ", r4\n"
+
+#define STORE_PIXEL(sum, line) \
+    TIMES_FRACTION(sum) "ldr r5, [sp, #24]\n mov " sum ", r10\n" SHIFT_AND_SATURATE("r5", sum) \
+    "ldm " line "!, {r5}\n add r5, lr\n strb r4, [r5]\n"
+
+/* The low part is what the high one leaves of the whole. */
+#define STORE_TWO(line, whole, high) \
+    "lsls r4, " high ", #16\n negs r4, r4\n add r4, " whole "\n mov " whole ", " high "\n movs " high ", r4\n" \
+    STORE_PIXEL(high, line) "mov " high ", " whole "\n" STORE_PIXEL(high, line)
+
+/* r0 and r1 walk two lines, whose sums are in r8 and r6, and r9 and r7. r10 walks the weights, up to r11. */
+ASSEMBLY void one_output(MAYBE_UNUSED const output_job *job)
+{
+    __asm__ volatile(
+        SAVE_REGISTERS
+        "sub sp, #32\n mov r1, sp\n"
+        "ldm r0!, {r4-r7}\n stm r1!, {r4-r7}\n ldm r0!, {r4-r7}\n stm r1!, {r4-r7}\n"
+        "ldm r0, {r0-r3}\n mov r11, r1\n mov lr, r2\n"
+        "movs r4, #38\n muls r3, r4\n adr r4, 2f\n adds r4, r3\n mov r12, r4\n"
+        "1: ldr r4, [sp, #4]\n adds r1, r0, r4\n"
+        "ldr r6, [sp, #12]\n movs r7, r6\n lsls r4, r6, #16\n adds r4, r6\n mov r8, r4\n mov r9, r4\n"
+        "ldr r4, [sp, #0]\n mov r10, r4\n mov pc, r12\n"
+        ".balign 4\n 2:\n"
+        ".irp at, 0, 8, 16, 24, 32, 40, 48, 56\n"
+        "mov r4, r10\n movs r5, #\\at\n ldrsh r3, [r4, r5]\n sxtb r2, r3\n asrs r3, #8\n"
+        STEP_OF_TWO("r0", "r8", "r6") STEP_OF_TWO("r1", "r9", "r7")
+        ".endr\n"
+        "movs r4, #64\n add r10, r4\n cmp r10, r11\n beq 3f\n b 2b\n"
+        "3: ldr r2, [sp, #16]\n ldr r3, [sp, #20]\n ldr r4, [sp, #28]\n mov r10, r4\n"
+        STORE_TWO("r0", "r8", "r6") STORE_TWO("r1", "r9", "r7")
+        "movs r0, r1\n ldr r4, [sp, #8]\n cmp r0, r4\n beq 4f\n b 1b\n"
+        "4: add sp, #32\n"
+        RESTORE_AND_RETURN);
+}
+
+/* clang-format on */
+ALWAYS_INLINE void multiply_block(bool int16, const block_job *job)
+{
+    (void)int16;
+    output_job one;
+    one.line_bytes = (job->steps + 1) * 8;
+    one.lines = job->lines;
+    one.lines_end = job->lines_end;
+    one.zero = (job->rounding >> 1) + 128;
+    one.skipped = job->skipped;
+    for (dim o = 0; o < BLOCK_OUTPUTS; o++) {
+        one.weights = job->weights + 2 * o - job->skipped * STEP_BYTES;
+        one.weights_end = job->weights + 2 * o + job->steps * STEP_BYTES;
+        one.bias = job->biases[o];
+        one.low_multiplier = job->multipliers[o] & 0xffff;
+        one.high_multiplier = job->multipliers[o] >> 16;
+        one.shift = -job->shifts[o];
+        one.output = job->output + o;
+        one_output(&one);
+    }
+}
+#else
+/* So many outputs at once as leave their sums in registers. */
+#if defined(__arm__) || defined(__XTENSA__) || defined(__i386__)
+enum { TILE_OUTPUTS = 1 };
+#else
+enum { TILE_OUTPUTS = BLOCK_OUTPUTS };
+#endif
+
+ALWAYS_INLINE void store_two(const block_job *job, dim o, uint32_t whole, uint32_t high, const uint32_t *offsets)
+{
+    const uint32_t bias = (uint32_t)job->biases[o], sums[2] = {whole - (high << 16) + bias, high + bias};
+    const int32_t multiplier = job->multipliers[o], shift = job->shifts[o], rounding = job->rounding;
+    int8_t *const y = job->output + o;
+    UNROLL for (int i = 0; i < 2; i++)
+        y[(int32_t)offsets[i]] =
+            (int8_t)half_as_int8(doubled_output(false, (int32_t)sums[i], multiplier, shift, rounding));
+}
+
+NOINLINE void multiply_block(bool int16, const block_job *job)
+{
+    keep_this_call();
+    (void)int16;
+    const dim terms = 2 * job->steps;
+    for (const uint32_t *line = job->lines; line != job->lines_end; line += 2 * (terms + 2))
+        for (dim first = 0; first < BLOCK_OUTPUTS; first += TILE_OUTPUTS) {
+            const uint32_t *x[2] = {line, line + terms + 2};
+            const int8_t *w = job->weights + 2 * first, *const end = w + job->steps * STEP_BYTES;
+            uint32_t whole[TILE_OUTPUTS][2] = {{0}}, high[TILE_OUTPUTS][2] = {{0}};
+            do {
+                UNROLL for (int o = 0; o < TILE_OUTPUTS; o++)
+                    UNROLL for (int i = 0; i < 2; i++) {
+                        const int32_t even = w[2 * o], odd = w[2 * o + 1];
+                        const uint32_t both = x[i][0] * (uint32_t)even + x[i][1] * (uint32_t)odd;
+                        whole[o][i] += both;
+                        high[o][i] += (uint32_t)((int32_t)(both + 0x8000) >> 16);
+                    }
+                x[0] += 2;
+                x[1] += 2;
+                w += STEP_BYTES;
+            } while (w != end);
+            UNROLL for (int o = 0; o < TILE_OUTPUTS; o++)
+                UNROLL for (int i = 0; i < 2; i++) store_two(job, first + o, whole[o][i], high[o][i], x[i]);
+        }
+}
+#endif

@@ -1,0 +1,103 @@
+/* Integer convolution a pixel at a time, which suits a Linear layer or a recurrent one's step. It reads each weight
+ * once, so it takes eight outputs at a time, and its terms as they are.
+ *
+ * Weights are stored with an offset that makes them unsigned, so each sum then loses that times the sum of the terms.
+ * The input's zero point is in the bias, and is the padding. An int8 input may have an int16 output. */
+#include "im2col.h"
+#include "matvec_tile.h"
+
+enum { RUN_OUTPUTS = 4 * VECTOR_OUTPUTS }; /* whose sums wait on the stack */
+
+typedef struct {
+    const int8_t *x;
+    dim terms;
+    int64_t sum; /* of the terms */
+    bool int16, nibbles;
+} vector_job;
+
+/* The sums of one block of outputs, over some terms from `first` on. */
+ALWAYS_INLINE void add_part(const vector_job *job, const int8_t *weights, dim first, dim count, uint32_t *sums)
+{
+    const bool int16 = TIML_HAS_INT16 && job->int16, nibbles = TIML_HAS_INT4 && job->nibbles;
+    add_products(int16, nibbles, job->x + (first << int16), weights + (first * VECTOR_OUTPUTS >> nibbles), count, sums);
+}
+
+/* For sums that fit 32 bits. */
+NOINLINE void multiply_vector(const vector_job *job, const requantization *r, const int8_t *weights, dim outputs,
+                              int8_t *y)
+{
+    const bool int16 = TIML_HAS_INT16 && job->int16, nibbles = TIML_HAS_INT4 && job->nibbles;
+    const dim terms = job->terms, most = most_terms(int16);
+    const uint32_t even = (0 - (uint32_t)job->sum) * offset_of(nibbles, 0),
+                   odd = (0 - (uint32_t)job->sum) * offset_of(nibbles, 1);
+    for (dim first = 0; first < outputs; first += RUN_OUTPUTS) {
+        uint32_t sums[RUN_OUTPUTS];
+        const dim count = min(outputs - first, RUN_OUTPUTS);
+        for (uint32_t *block = sums; block < sums + count; block += VECTOR_OUTPUTS) {
+            UNROLL for (int o = 0; o < VECTOR_OUTPUTS; o++) block[o] = o % 2 ? odd : even;
+            for (dim done = 0; done < terms; done += most) add_part(job, weights, done, min(terms - done, most), block);
+            weights += terms * VECTOR_OUTPUTS >> nibbles;
+        }
+        store_outputs(r, first, count, sums, y + (first << r->int16_outputs));
+    }
+    if (has_limits(r)) apply_limits(r, y, outputs);
+}
+
+/* For those of 16-bit terms that may not. */
+NOINLINE void multiply_long_vector(const vector_job *job, const requantization *r, const int8_t *weights, dim outputs,
+                                   int8_t *y)
+{
+    const bool nibbles = TIML_HAS_INT4 && job->nibbles;
+    for (dim first = 0; first < outputs; first += VECTOR_OUTPUTS, weights += job->terms * VECTOR_OUTPUTS >> nibbles) {
+        int64_t totals[VECTOR_OUTPUTS];
+        for (dim o = 0; o < VECTOR_OUTPUTS; o++) totals[o] = -job->sum * offset_of(nibbles, o);
+        for (dim done = 0; done < job->terms; done += SAFE_TERMS) {
+            uint32_t sums[VECTOR_OUTPUTS] = {0};
+            add_part(job, weights, done, min(job->terms - done, SAFE_TERMS), sums);
+            for (dim o = 0; o < VECTOR_OUTPUTS; o++) totals[o] += (int32_t)sums[o];
+        }
+        for (dim o = first; o < min(first + VECTOR_OUTPUTS, outputs); o++)
+            set_integer(true, y, o, output_of(r, o, totals[o - first]));
+    }
+}
+
+KERNEL(scalar_matvec)
+{
+    const timl_view *in = &op->input, *out = &op->output;
+    const timl_window *w = &op->window;
+    const bool int16 = is_int16(in), is_grouped = op->groups > 1; /* some processors can't divide */
+    const dim inputs = is_grouped ? in->channels / op->groups : in->channels;
+    const dim outputs = is_grouped ? out->channels / op->groups : out->channels,
+              padded = round_up(outputs, VECTOR_OUTPUTS);
+    const range rows = band_of(out->rows, frame);
+    const int8_t *weights = start_of(op->weights, frame);
+    int8_t *gathered = start_of(op->gathered, frame);
+    requantization r = REQUANTIZATION_OF(op, frame);
+    vector_job job = {gathered, 2 * op->steps, 0, int16, op->nibbles};
+    for (dim group = 0; group < op->groups; group++) {
+        for (dim sample = 0; sample < frame->samples; sample++)
+            for (dim row = rows.begin; row < rows.end; row++)
+                for (dim col = 0; col < out->cols; col++) {
+                    const int8_t *x =
+                        (const int8_t *)address(in, frame) + ((sample * in->sample_stride + group * inputs) << int16);
+                    const dim to =
+                        sample * out->sample_stride + row * out->row_stride + col * out->col_stride + group * outputs;
+                    int8_t *y = (int8_t *)address(out, frame) + (to << r.int16_outputs);
+                    if (gathered) {
+                        put_word(gathered + (job.terms << int16) - 4, 0); /* the sum takes in the terms that only pad */
+                        if (int16) put_word(gathered + 2 * job.terms - 8, 0);
+                        im2col(in, w, op->input_zero, x, inputs, row, col, gathered);
+                    } else {
+                        job.x = x + ((row * w->row_stride * in->row_stride + col * w->col_stride * in->col_stride)
+                                     << int16);
+                    }
+                    job.sum = sum_of_terms(int16, job.x, job.terms);
+                    if (int16 && !r.regular)
+                        multiply_long_vector(&job, &r, weights, outputs, y);
+                    else
+                        multiply_vector(&job, &r, weights, outputs, y);
+                }
+        weights += padded * job.terms >> (TIML_HAS_INT4 && op->nibbles);
+        pass_outputs(&r, padded);
+    }
+}

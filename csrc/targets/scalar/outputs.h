@@ -1,0 +1,95 @@
+/* From sums to outputs, for processors that have no vectors.
+ *
+ * Nearly every layer is `regular`: its sums fit 30 bits, or 32 for 16-bit terms, and its factors are small. Only such
+ * layers take the fast tiles. With 16-bit terms, the others have 64-bit biases. */
+#pragma once
+
+#include "instructions.h"
+#include "kernels/integer/long_sums.h"
+
+enum { BLOCK_OUTPUTS = 4 };
+
+/* With `step` 0, every block of outputs has the same factors. */
+typedef struct {
+    const int32_t *biases, *multipliers;
+    const int8_t *shifts;
+    dim step;
+    int32_t zero, low, high;
+    bool regular, int16_terms, long_sums, int16_outputs;
+} requantization;
+
+#define REQUANTIZATION_OF(op, frame) \
+    ((requantization){start_of((op)->biases, frame), start_of((op)->multipliers, frame), start_of((op)->shifts, frame), \
+                      !(op)->same_factors, (op)->output_zero, (op)->low, (op)->high, (op)->regular, \
+                      is_int16(&(op)->input), TIML_HAS_INT16 && (op)->long_sums, (op)->output.element == TIML_INT16})
+
+/* Twice an output before its limits, and perhaps 1 more. `rounding` is twice the zero point, plus 1. */
+ALWAYS_INLINE int32_t doubled_output(bool long_sums, int32_t sum, int32_t multiplier, int32_t shift, int32_t rounding)
+{
+    if (long_sums) return (times_short_fraction(sum, multiplier) >> (-2 - shift)) + 1;
+    const int32_t high = times_fraction(sum, multiplier);
+    return ((high + (high >> 31)) >> ~shift) + rounding;
+}
+
+/* Whether the limits do more than saturating does. */
+INLINE bool has_limits(const requantization *r)
+{
+    return r->int16_outputs ? r->low > INT16_MIN || r->high < INT16_MAX : r->low > INT8_MIN || r->high < INT8_MAX;
+}
+
+NOINLINE void apply_limits(const requantization *r, void *y, dim count)
+{
+    keep_this_call();
+    const bool int16 = r->int16_outputs;
+    const int32_t low = r->low, high = r->high;
+    for (dim c = 0; c < count; c++) set_integer(int16, y, c, ivec_clamp(integer_at(int16, y, c), low, high));
+}
+
+/* The output of any layer, from its sum without the bias. `index` is its place in the tables. */
+NOINLINE int32_t output_of(const requantization *r, dim index, int64_t sum)
+{
+    const int32_t multiplier = r->multipliers[index * r->step], shift = r->shifts[index * r->step];
+    const bool has_long_biases = TIML_HAS_INT16 && r->int16_terms && !r->regular;
+    const int64_t bias = has_long_biases ? ((const int64_t *)(const void *)r->biases)[index] : r->biases[index];
+    const int64_t total = (int64_t)((uint64_t)sum + (uint64_t)bias);
+    const fixed_point f = factor_from(multiplier, shift);
+    const int32_t y =
+        TIML_HAS_INT16 && r->long_sums ? requantize_long(total, multiplier, shift) : requantize((int32_t)total, &f);
+    return ivec_clamp(ivec_add(y, r->zero), r->low, r->high);
+}
+
+/* Those of a regular layer, which are saturated but may still need their limits. */
+ALWAYS_INLINE void store_regular(bool long_sums, bool int16, const requantization *r, dim index, dim count,
+                                 const uint32_t *sums, void *y)
+{
+    const dim step = r->step;
+    const int32_t *bias = r->biases + index, *multiplier = r->multipliers + index * step, rounding = 2 * r->zero + 1;
+    const int8_t *shift = r->shifts + index * step;
+    for (dim c = 0; c < count; c++, multiplier += step, shift += step) {
+        const int32_t x =
+            doubled_output(long_sums, (int32_t)(sums[c] + (uint32_t)bias[c]), *multiplier, *shift, rounding);
+        set_integer(int16, y, c, int16 ? ivec_clamp(x >> 1, INT16_MIN, INT16_MAX) : half_as_int8(x));
+    }
+}
+
+/* `count` outputs from sums that fit 32 bits. */
+NOINLINE void store_outputs(const requantization *r, dim index, dim count, const uint32_t *sums, void *y)
+{
+    keep_this_call();
+    if (!r->regular)
+        for (dim c = 0; c < count; c++) set_integer(r->int16_outputs, y, c, output_of(r, index + c, (int32_t)sums[c]));
+    else if (!r->int16_outputs)
+        store_regular(false, false, r, index, count, sums, y);
+    else if (TIML_HAS_INT16 && r->long_sums)
+        store_regular(true, true, r, index, count, sums, y);
+    else
+        store_regular(false, true, r, index, count, sums, y);
+}
+
+/* Moves on by so many entries of the tables. */
+INLINE void pass_outputs(requantization *r, dim count)
+{
+    r->biases += TIML_HAS_INT16 && r->int16_terms && !r->regular ? 2 * count : count;
+    r->multipliers += count * r->step;
+    r->shifts += count * r->step;
+}

@@ -1,0 +1,155 @@
+"""A layer's integers in flash, as the tiles of csrc/targets/dsp/ and portable/ take them."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlpy._compiler.emit.builder import Builder
+from timlpy._compiler.target import IntegerWeights
+from timlpy._numbers.fixed_point import long_multipliers
+from timlpy._numbers.formats import INT8, INT16, INT32, INT64, Format
+from timlpy._numbers.tables import Table
+from timlpy._support.sizes import round_up
+
+BLOCK_OUTPUTS, VECTOR_OUTPUTS = 4, 8
+_DIGIT_OFFSET, _BYTE_OFFSET = 8, 128
+_LARGEST_REGULAR_SUM = {INT8: 2**30 - 2**16, INT16: 2**31 - 1}
+_LARGEST_BORROWING_SUM = 2**23 - 1
+
+
+class Tiles(NamedTuple):
+    """A family of tiles. `pairs` ones multiply two terms at once, and the others two pixels."""
+
+    pairs: bool
+    waits_for_flash: bool
+
+    @property
+    def pixels(self) -> int:
+        return 2 if self.pairs else 4
+
+    @property
+    def staged_terms(self) -> int:
+        """A run of terms is staged so many at a time."""
+        return 4 if self.pairs else 1
+
+
+class Stored(NamedTuple):
+    """Weights for the op of a `kind`: "conv", "matvec" or "depthwise". Each output's `terms` are padded."""
+
+    kind: str
+    tiles: Tiles
+    weights: IntegerWeights
+    groups: int
+    terms: int
+
+    @property
+    def element(self) -> Format:
+        """That of the terms."""
+        return self.weights.layer._quantized.element  # type: ignore[no-any-return]
+
+    @property
+    def block(self) -> int:
+        return VECTOR_OUTPUTS if self.kind == "matvec" else BLOCK_OUTPUTS
+
+    @property
+    def outputs(self) -> NDArray[np.intp]:
+        """The output that each place in the tables is for. A convolution's last block may overlap."""
+        count = len(self.weights.part.rows) // self.groups
+        places = np.arange(round_up(count, self.block))
+        if self.kind == "conv" and count > self.block:
+            places[-self.block :] = np.arange(count - self.block, count)
+        firsts = np.arange(self.groups)[:, None] * count
+        return np.ravel(firsts + places.clip(max=count - 1))
+
+    def rows(self) -> NDArray[np.int8]:
+        """Each output's weights, in the order (tap, input)."""
+        values = self.weights.part.read(self.weights.layer._parameters[self.weights.key].storage)
+        rows = values.reshape(*values.shape[:2], -1).transpose(0, 2, 1).reshape(len(values), -1)
+        return np.pad(rows, ((0, 0), (0, self.terms - rows.shape[1])))
+
+
+class _Numbers(NamedTuple):
+    biases: NDArray[np.int64]
+    multipliers: NDArray[np.int64]
+    shifts: NDArray[np.int64]
+    is_regular: bool
+
+
+def in_flash(e: Builder, stored: Stored) -> dict[str, Any]:
+    """An op's constants, and what it must know of them."""
+    numbers = e.request.remembered(stored, functools.partial(_numbers_of, stored))
+    same_factors = bool(np.ptp(numbers.multipliers) == np.ptp(numbers.shifts) == 0)
+    factors = slice(BLOCK_OUTPUTS if same_factors else None)
+    bias_element = INT64 if stored.element == INT16 and not numbers.is_regular else INT32
+    nbytes = stored.weights.part.packing.element.nbytes(len(numbers.biases) * stored.terms)
+    return {
+        "regular": numbers.is_regular,
+        "same_factors": same_factors,
+        "long_sums": stored.weights.has_long_sums,
+        "biases": e.table(Table.of(numbers.biases, bias_element), "biases"),
+        "multipliers": e.table(Table.of(numbers.multipliers[factors], INT32), "multipliers"),
+        "shifts": e.table(Table.of(numbers.shifts[factors], INT8), "shifts"),
+        "weights": e.table(Table(nbytes, _weight_bytes, (stored, numbers.is_regular), INT8), "weights"),
+    }
+
+
+def _numbers_of(stored: Stored) -> _Numbers:
+    weights, rows, is_int16 = stored.weights, stored.rows(), stored.element == INT16
+    table = (
+        np.frombuffer(weights.scalers.contents(), np.int32).reshape(4, -1)[:, : len(rows)].astype(np.int64)
+    )
+    biases, high, multipliers, shifts = table
+    sums, sizes = rows.sum(axis=1, dtype=np.int64), np.abs(rows, dtype=np.int16).sum(axis=1, dtype=np.int64)
+    if is_int16:
+        biases = high << 32 | biases % 2**32
+    elif stored.kind == "depthwise":
+        biases -= weights.input_zero * sums
+    # A factor of 0 gets a shift that the tiles take, and one of them needs a multiplier of at least 2^30.
+    shifts = np.where(multipliers, shifts, -31)
+    multipliers = long_multipliers(multipliers) if weights.has_long_sums else np.maximum(multipliers, 2**30)
+    reach = -stored.element.low * sizes
+    is_regular = (abs(biases) + reach).max() <= _LARGEST_REGULAR_SUM[
+        stored.element
+    ] and shifts.max() < -is_int16
+    if is_int16:
+        is_regular &= weights.has_long_sums
+    elif stored.kind == "conv" and stored.tiles.pairs:
+        odd = rows[stored.outputs].reshape(-1, 2, stored.terms)
+        is_regular &= (
+            reach.max() <= _LARGEST_BORROWING_SUM and not ((odd[:, 1] == INT8.low) & (odd[:, 0] < 0)).any()
+        )
+    elif stored.kind == "conv":
+        is_regular &= not (rows.reshape(len(rows), -1, 2) == INT8.low).all(axis=2).any()
+    elif not stored.tiles.pairs:  # these tiles take unsigned terms
+        biases -= _BYTE_OFFSET * sums
+    if stored.kind == "conv" and len(rows) // stored.groups < BLOCK_OUTPUTS:
+        is_regular = False
+    return _Numbers(
+        biases[stored.outputs], multipliers[stored.outputs], shifts[stored.outputs], bool(is_regular)
+    )
+
+
+def _weight_bytes(stored: Stored, is_regular: bool) -> bytes:
+    """The tiles' headers describe each order."""
+    kind, pairs, nibbles = stored.kind, stored.tiles.pairs, stored.weights.part.packing.element.is_packed
+    rows = stored.rows()[stored.outputs].astype(np.int16)
+    if pairs and kind != "depthwise" and stored.element == INT8:
+        rows = rows.reshape(len(rows), -1, 4)[:, :, [0, 2, 1, 3]]
+    # As (block, pair of outputs, output, step, term).
+    blocks = rows.reshape(-1, stored.block // 2, 2, stored.terms // 2, 2)
+    if nibbles:
+        blocks = blocks + _DIGIT_OFFSET
+    elif kind == "matvec":
+        blocks[:, :, : 1 if pairs else 2] += _BYTE_OFFSET
+    elif kind == "conv" and pairs and is_regular and stored.element == INT8:
+        blocks[:, :, 1] -= blocks[:, :, 0] < 0
+    if pairs or kind == "depthwise":
+        ordered = blocks.transpose(0, 3, 1, 4, 2)
+    else:
+        ordered = blocks.transpose(0, 3, 1, 2, 4) if kind == "conv" else blocks.transpose(0, 3, 4, 1, 2)
+    words = ordered.reshape(-1, 2, 4)
+    return (words[:, 0] + 16 * words[:, 1] if nibbles else words).astype(np.uint8).tobytes()
