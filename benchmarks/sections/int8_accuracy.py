@@ -55,14 +55,20 @@ _RUNS = {
 }
 
 
+def trained(case: str, settings: Settings) -> tuple[tl.Network, Any, Any]:
+    """A network, and its training and test sets."""
+    run = _RUNS[case]
+    net = run.network(
+        scale=1 / 255, max_batch_size=64, seed=0, optimizer=run.optimizer, threads=settings.threads
+    )
+    train, test = ((x.reshape(-1, *run.sample), y) for x, y in timlpy.datasets.fashion_mnist())
+    net.fit(*train, epochs=run.epochs, progress=False)
+    return net, train, test
+
+
 def _measure_accuracy(cases: Sequence[str], settings: Settings) -> Measurements:
-    sets = timlpy.datasets.fashion_mnist()
     for case in cases:
-        run = _RUNS[case]
-        options = {"optimizer": run.optimizer, "threads": settings.threads}
-        net = run.network(scale=1 / 255, max_batch_size=64, seed=0, **options)
-        train, test = ((x.reshape(-1, *run.sample), y) for x, y in sets)
-        net.fit(*train, epochs=run.epochs, progress=False)
+        net, train, test = trained(case, settings)
         clean = train[0][:_CALIBRATION]
         spoilt = clean.astype(np.float32)
         spoilt[:_OUTLIERS] *= _OUTLYING
