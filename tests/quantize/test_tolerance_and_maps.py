@@ -65,6 +65,23 @@ def test_the_fault_is_found_among_many_layers_and_samples():
     assert widened(net.quantize(x)) == ["linear27", "nonlinear27", "linear28", "nonlinear28"]
 
 
+def test_16_bit_maps_give_up_their_headroom_before_any_stays_float():
+    x = np.random.default_rng(0).uniform(-1, 1, (300, 4))
+    net = tl.Network([tl.Input(4), tl.Linear(4)])
+    net["linear1"].weight, net["linear1"].bias = np.diag([20_000, 1, 1, 1]), np.zeros(4)
+    assert figures(net.quantize(x, maps="int16", tolerance=None), net, x)["channel"] > 0.2
+    small = net.quantize(x)
+    assert floats(small) == [] and widened(small) == ["linear1"]
+    assert_within(small, net, x)
+
+
+def test_a_search_on_few_of_the_samples_still_meets_the_tolerance_on_all(monkeypatch):
+    monkeypatch.setattr("timlpy._quantize.trials.Trials.enough", lambda trials, _: trials.pieces[:1])
+    x, net = normal(np.random.default_rng(0), 3000, 12, 3), network()
+    x[:1000] = 0  # on which any choice passes
+    assert_within(net.quantize(x, tolerance=0.02), net, x, 0.02)
+
+
 def test_named_maps_stay_and_the_tolerance_chooses_the_rest():
     small = with_a_bad_map().quantize(X, maps={"input1": "float32", "linear1": "int8"})
     assert widened(small) == ["input1", "conv2", "conv3", "nonlinear2"]
@@ -197,11 +214,15 @@ def test_a_random_network_meets_the_tolerance(seed):
         assert_within(net.quantize(x, tolerance=0.03), net, x, 0.03)
 
 
-def test_a_budget_changes_no_choice():
+def test_a_budget_changes_no_choice_and_the_result_has_one_that_it_fits():
     def budgeted(**options):
         return with_a_bad_map().copy(threads=1, **options)
 
-    small = budgeted(memory_budget=smallest_budget(budgeted, training=False)).quantize(X)
+    with pytest.warns(UserWarning, match="the result needs .* bytes, so that is its memory_budget"):
+        small = budgeted(memory_budget=smallest_budget(budgeted, training=False)).quantize(X)
+    assert_within(small, budgeted(), X)
+    assert small.allocated <= small.memory_budget
+    assert budgeted(memory_budget=1 << 20).quantize(X).memory_budget == 1 << 20
     assert widened(small) == widened(budgeted().quantize(X))
 
 

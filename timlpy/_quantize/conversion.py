@@ -66,7 +66,12 @@ class Converter:
     def _network(self, choice: Choice, *, lasting: bool) -> Any:
         groups, weights = self.groups, self._mended.get(_with_4_bits(choice), self._plain)
         numbers = Scales(
-            groups, self._ranges, self._refinement.clipped, groups.elements(choice), choice.weights
+            groups,
+            self._ranges,
+            self._refinement.clipped,
+            groups.elements(choice),
+            choice.weights,
+            is_tight=choice.is_tight,
         ).numbers()
         reasons = {
             layer.name: reason

@@ -27,12 +27,14 @@ class Choice(NamedTuple):
         in_int16: The same for 16-bit maps, unless they stay float.
         weights: The layers whose matrices have a format that was asked for. None of them may become float.
         forced: The groups that keep their format even if they only move wider values.
+        is_tight: Whether 16-bit maps give up their headroom, and take the ranges of 8-bit ones.
     """
 
     in_float: Mapping[str, str] = MappingProxyType({})
     in_int16: Mapping[str, str] = MappingProxyType({})
     weights: Mapping[str, Format] = MappingProxyType({})
     forced: Collection[str] = ()
+    is_tight: bool = False
 
     def alone(self, run: Collection[str], groups: Groups) -> Choice:
         """One in which only these groups round."""
@@ -95,7 +97,7 @@ class Groups:
 
     def elements(self, choice: Choice) -> dict[str, Format]:
         """The format of each integer layer. A group that only moves values takes its inputs' narrowest."""
-        wide, medium, _, forced = choice
+        wide, medium, forced = choice.in_float, choice.in_int16, choice.forced
         integers, found = self._integers(wide, forced), {}
         for name, layer in self.layers.items():
             if layer._quantized:

@@ -77,7 +77,7 @@ class Scales:
     """Layers whose integers must be the same share one quantization, which covers all their ranges.
 
     `elements` has the format of each integer layer, and `weights` that of any whose matrices are not int8.
-    In 8 bits, the `clipped` ranges take the place of the others.
+    The `clipped` ranges take the place of the others in 8 bits, and if it `is_tight` in 16 too.
     """
 
     def __init__(
@@ -87,6 +87,8 @@ class Scales:
         clipped: Mapping[Key, Range],
         elements: Mapping[str, Format],
         weights: Mapping[str, Format],
+        *,
+        is_tight: bool,
     ) -> None:
         self._groups, self._ranges, self._elements, self._weights = groups, ranges, elements, weights
         self._new = [each for name, each in groups.layers.items() if name in elements and not each._quantized]
@@ -97,10 +99,12 @@ class Scales:
                 self._share(layer, layer.name in elements)
         in_int8 = {name for name, element in elements.items() if element == INT8}
         useful = useful_ranges(groups.layers.values(), in_int8)
-        self._spans = {
-            INT8: self._spans_of({**ranges, **clipped}, useful),
-            INT16: self._spans_of(ranges, useful),
+        narrow = self._spans_of({**ranges, **clipped}, useful)
+        roomy = {
+            name: (_MAP_HEADROOM * low, _MAP_HEADROOM * high)
+            for name, (low, high) in self._spans_of(ranges, useful).items()
         }
+        self._spans = {INT8: narrow, INT16: narrow if is_tight else roomy}
         self._chosen = {(name, elements[name]): each for name, each in self._fixed.items()}
         for layer in self._new:
             element = elements[layer.name]
@@ -187,7 +191,7 @@ class Scales:
     def _of(self, name: str, element: Format) -> Quantization:
         """That of a map, as a layer of this format writes or reads it."""
         leader = self._leader(name)
-        return self._chosen.get((leader, element)) or _with_room(*self._spans[element][leader], element)
+        return self._chosen.get((leader, element)) or covering(*self._spans[element][leader], element)
 
     def _leader(self, name: str) -> str:
         leader = name

@@ -10,7 +10,7 @@ from timlpy._quantize.accuracy import Verdict
 Check = Callable[[Collection[str]], Verdict]
 Cost = Callable[[Collection[str]], int]
 
-_MOST_TRIALS = 120  # to narrow groups again
+_MOST_TRIALS, _MOST_FAILURES = 120, 8  # to narrow groups again; the latter in a row
 _IN_A_RUN = "converting to {} and back would cost more than it saves"
 _ADDS_UP = "its rounding is among the largest errors"
 
@@ -55,8 +55,9 @@ def _shortest_start(order: Sequence[str], check: Check) -> Sequence[str]:
 
 
 def _narrowed(order: Sequence[str], check: Check, cost: Cost, narrower: str) -> dict[str, str]:
-    """Takes back, in this order, each wide group that is not needed."""
+    """Takes back, in this order, each wide group that is not needed. Later ones are more likely needed."""
     wide, waiting = dict.fromkeys(order, _ADDS_UP), list(order)
+    failures = 0
     for _ in range(_MOST_TRIALS):
         present = cost(wide)
         group = next((each for each in waiting if cost(wide.keys() - {each}) < present), None)
@@ -66,6 +67,9 @@ def _narrowed(order: Sequence[str], check: Check, cost: Cost, narrower: str) -> 
         verdict = check(wide.keys() - {group})
         if verdict.passes:
             del wide[group]
+            failures = 0
         else:
             wide[group] = f"in {narrower}, {verdict.worst.words}"
+            if (failures := failures + 1) == _MOST_FAILURES:
+                break
     return wide

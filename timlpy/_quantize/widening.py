@@ -32,6 +32,10 @@ class Widening:
         free = [name for name in groups.members if name not in groups.named]
         in_int16 = _with(choice, "in_int16", dict.fromkeys(free, _ON_TRIAL))
         verdict = self._judge(in_int16) if free else first
+        if not verdict.passes and (tight := self._judge(in_int16._replace(is_tight=True))).passes:
+            choice, verdict = choice._replace(is_tight=True), tight
+            if (first := self._judge(choice)).passes:
+                return choice
         if not verdict.passes:
             may_float = [name for name in free if name not in choice.weights]
             in_float = _with(in_int16, "in_float", dict.fromkeys(may_float, _ON_TRIAL))
@@ -104,4 +108,5 @@ class Widening:
 
 
 def _with(choice: Choice, field: str, more: Mapping[str, str]) -> Choice:
-    return choice._replace(**{field: {**getattr(choice, field), **more}})
+    changes: dict[str, Any] = {field: {**getattr(choice, field), **more}}
+    return choice._replace(**changes)
