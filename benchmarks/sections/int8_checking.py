@@ -27,9 +27,9 @@ def _measure(cases: Sequence[str], settings: Settings) -> Measurements:
         for name, tolerance in ("plain", None), ("checked", 0.2):
             times: list[float] = []
             while len(times) < settings.rounds and sum(times) < 10:
-                start = time.perf_counter()
+                start = time.process_time()
                 small = net.quantize(x, tolerance=tolerance)
-                times.append(time.perf_counter() - start)
+                times.append(time.process_time() - start)
             row[name] = {
                 "seconds": float(np.median(times)),
                 "agreement": float(np.mean(small.predict(fresh).argmax(1) == answers)),
