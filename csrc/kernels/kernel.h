@@ -43,12 +43,12 @@ INLINE float *copy_of(const timl_view *view, const timl_frame *frame, dim copy)
 
 INLINE void *scratch(const timl_view *view, const timl_frame *frame) { return copy_of(view, frame, frame->shard); }
 
-INLINE vec load_or(const float *p, dim at, dim n, float otherwise)
+ALWAYS_INLINE vec load_or(const float *p, dim at, dim n, float otherwise)
 {
     return p ? vec_load_n(p + at, n) : vec_splat(otherwise);
 }
 
-INLINE void accumulate(float *p, vec x, dim n) { vec_store_n(p, vec_load_n(p, n) + x, n); }
+ALWAYS_INLINE void accumulate(float *p, vec x, dim n) { vec_store_n(p, vec_load_n(p, n) + x, n); }
 
 typedef struct {
     values values;
@@ -56,17 +56,17 @@ typedef struct {
     dim sample_stride, row_stride, col_stride;
 } map;
 
-INLINE map map_of(const timl_view *v, const timl_frame *frame)
+ALWAYS_INLINE map map_of(const timl_view *v, const timl_frame *frame)
 {
     return (map){values_of(v, frame), v->rows, v->cols, v->channels, v->sample_stride, v->row_stride, v->col_stride};
 }
 
-INLINE dim offset_in(const map *m, dim sample, dim row, dim col)
+ALWAYS_INLINE dim offset_in(const map *m, dim sample, dim row, dim col)
 {
     return sample * m->sample_stride + row * m->row_stride + col * m->col_stride;
 }
 
-INLINE values pixel(const map *m, dim sample, dim row, dim col) { return advance(m->values, offset_in(m, sample, row, col)); }
+ALWAYS_INLINE values pixel(const map *m, dim sample, dim row, dim col) { return advance(m->values, offset_in(m, sample, row, col)); }
 
 typedef struct {
     map map;
@@ -209,7 +209,7 @@ INLINE void pass_over(span *s, const map *m, dim pixels)
     s->left -= (pixels - 1) * m->channels;
 }
 
-INLINE values at(const map *m, const span *s) { return pixel(m, s->sample, s->row, s->col); }
+ALWAYS_INLINE values at(const map *m, const span *s) { return pixel(m, s->sample, s->row, s->col); }
 
 /* For maps that may be absent. */
 INLINE values at_or_none(const map *m, const span *s) { return m->values.data ? present(at(m, s)) : m->values; }

@@ -1,10 +1,6 @@
 /* One step of an LSTM, after the matrix products. `gates` holds i, f, g, o (no i with CIFG): first their
  * inputs, then their values. Peepholes are i, f, o likewise. */
-#include "kernels/pointwise/activation.h"
 #include "lstm.h"
-
-/* The usual function stays inline, even where `activate` does not. */
-ALWAYS_INLINE vec squash_floats(dim function, vec x) { return __builtin_expect(function == TIML_TANH, 1) ? vec_tanh(x) : activate(function, x, vec_zero()); }
 
 /* Two passes keep each chain of dependent exponentials short, so that the processor overlaps them. */
 INLINE void step_forward(const timl_lstm_cell_op *op, const timl_frame *frame, dim function)

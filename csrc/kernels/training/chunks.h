@@ -21,7 +21,7 @@ INLINE chunk chunk_at(const map *m, dim first, dim end)
 }
 
 /* Also fetches the same place in the next chunk: hardware does not foresee this order. */
-INLINE vec read_chunk(const chunk *k, dim index, dim channel, dim n)
+ALWAYS_INLINE vec read_chunk(const chunk *k, dim index, dim channel, dim n)
 {
     const float *p = k->data + index * k->step + channel;
     __builtin_prefetch((const void *)((uintptr_t)p + sizeof(float) * CHUNK_PIXELS * (uintptr_t)k->step), 0, 2);

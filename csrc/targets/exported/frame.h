@@ -55,7 +55,7 @@ INLINE char *base_of(int base, const timl_frame *frame)
 }
 
 /* NULL for an absent view. */
-INLINE void *address(const timl_view *view, const timl_frame *frame)
+ALWAYS_INLINE void *address(const timl_view *view, const timl_frame *frame)
 {
     if (view->base == TIML_ABSENT) return NULL;
     const timl_int offset = view->offset + frame->first_sample * view->slice_step + frame->time * view->time_step;

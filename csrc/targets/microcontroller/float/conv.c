@@ -5,6 +5,13 @@
 /* Adds `terms` products that lie side by side, for each of `count` outputs. */
 ALWAYS_INLINE void add_run_of_dots(float_tile *t, const float *const *x, const float *weights, dim terms, dim count)
 {
+    /* Without an FPU, products cost too much to fill a last block with spare ones. */
+    for (; FLOAT_ROWS == 1 && count % 4; count--) {
+        const float *w = weights + (count - 1) * t->output_step;
+        float sum = t->sums[count - 1];
+        for (dim k = 0; k < terms; k++) sum += x[0][k] * w[k];
+        t->sums[count - 1] = sum;
+    }
     for (dim o = 0; o < count; o += 4) {
         const float *rows[4];
         t = read_again(t);
@@ -24,7 +31,7 @@ NOINLINE void add_dots(float_tile *t, dim group, dim first, dim count)
             for (dim done = 0, taken; done < terms; done += taken) {
                 const float *x[FLOAT_ROWS];
                 t = read_again(t);
-                taken = t->pending.plain ? terms : min(terms - done, STAGED_TERMS);
+                taken = t->pending.plain ? terms : min(terms - done, STAGED_FLOATS);
                 find_terms(t, i * t->x_down + j * t->x_across, group * t->inputs + done, taken, x);
                 add_run_of_dots(t, x, weights + i * t->weights_down + j * t->weights_across + done, taken, count);
             }

@@ -6,7 +6,7 @@
 NOINLINE void add_turned_products(float_tile *t, dim group, dim first, dim count)
 {
     keep_this_call();
-    const dim most = t->pending.plain ? t->inputs : STAGED_TERMS;
+    const dim most = t->pending.plain ? t->inputs : STAGED_FLOATS;
     outer_products o;
     o.sums = t->sums;
     o.pitch = SUMS_PITCH;

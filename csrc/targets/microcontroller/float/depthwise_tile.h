@@ -36,9 +36,9 @@ NOINLINE void add_staged_taps(float_tile *t, dim first, dim count)
     keep_this_call();
     for (dim i = 0; i < t->down.taps; i++)
         for (dim j = 0; j < t->across.taps; j++)
-            for (dim done = 0; done < count; done += STAGED_TERMS) {
+            for (dim done = 0; done < count; done += STAGED_FLOATS) {
                 t = read_again(t);
-                const dim taken = min(count - done, STAGED_TERMS);
+                const dim taken = min(count - done, STAGED_FLOATS);
                 const float *x[FLOAT_ROWS],
                     *w = t->weights + i * t->weights_down + j * t->weights_across + first + done;
                 find_terms(t, i * t->x_down + j * t->x_across, first + done, taken, x);

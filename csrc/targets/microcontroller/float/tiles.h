@@ -7,7 +7,7 @@
 #include "stretches.h"
 
 /* If the input has anything pending, a pixel has only 8 sums, and the rest of their room holds its staged terms. */
-enum { STAGED_TERMS = SUMS_PITCH - 8 };
+enum { STAGED_FLOATS = SUMS_PITCH - 8 };
 
 typedef struct {
     float sums[FLOAT_ROWS * SUMS_PITCH];
@@ -68,7 +68,7 @@ ALWAYS_INLINE void make_pixels(float_tile *t, dim groups, tile_summer *add_terms
 {
     for (dim group = 0; group < groups; group++)
         for (dim first = 0, count; first < t->outputs; first += count) {
-            count = min(t->outputs - first, t->pending.plain ? SUMS_PITCH : SUMS_PITCH - STAGED_TERMS);
+            count = min(t->outputs - first, t->pending.plain ? SUMS_PITCH : SUMS_PITCH - STAGED_FLOATS);
             clear_sums(t, count);
             if (t->down.taps && t->across.taps) add_terms(t, group, first, count);
             finish_tile(t, group * t->outputs + first, count);
@@ -135,6 +135,8 @@ NOINLINE bool take_pixels(float_tile *t, const conv_shape *shape, const timl_fra
         t->sample++;
     }
     t->pixels = pixels;
+    /* Spare rows repeat the first, so that each has an address. */
+    for (dim p = pixels; pixels && p < FLOAT_ROWS; p++) t->x[p] = t->x[0];
     return pixels;
 }
 
@@ -159,17 +161,14 @@ ALWAYS_INLINE void convolve_in_tiles(const float_conv *job, const timl_frame *fr
 ALWAYS_INLINE float_tile *read_again(float_tile *t) { return (float_tile *)unforeseen((uintptr_t)t); }
 
 /* Points x at the terms that lie `offset` past each pixel's first tap, from `channel` on. If anything is pending, those
- * are copies, of `count` terms, which must be at most STAGED_TERMS. */
+ * are copies, of `count` terms, which must be at most STAGED_FLOATS. */
 ALWAYS_INLINE void find_terms(float_tile *t, dim offset, dim channel, dim count, const float **x)
 {
-    if (__builtin_expect(t->pending.plain, 1)) {
-        UNROLL for (int p = 0; p < FLOAT_ROWS; p++)
-            if (p < t->pixels) x[p] = t->x[p] + offset + channel;
-        return;
-    }
+    UNROLL for (int p = 0; p < FLOAT_ROWS; p++) x[p] = t->x[p] + offset + channel;
+    if (__builtin_expect(t->pending.plain, 1)) return;
     ROLLED for (dim p = 0; p < t->pixels; p++) {
-        float *staged = t->sums + (p + 1) * SUMS_PITCH - STAGED_TERMS;
-        stage_floats(&t->pending, channel, t->x[p] + offset + channel, staged, count);
+        float *staged = t->sums + (p + 1) * SUMS_PITCH - STAGED_FLOATS;
+        stage_floats(&t->pending, channel, x[p], staged, count);
         x[p] = staged;
     }
 }
