@@ -18,6 +18,7 @@ from timlpy._inspect.forecast import forecast, forecast_export, parameter_count
 from timlpy._model.connect import connect
 from timlpy._model.integers import dequantized
 from timlpy._model.options import Options, check_classes, check_optimizer, dtype_name
+from timlpy._model.sliding import sliding
 from timlpy._model.stream import streamed
 from timlpy._session.predictor import Predictor
 from timlpy._session.samples import Inputs
@@ -494,13 +495,22 @@ class Network:
         """
         return self._derive("share", input_shape, options)
 
-    def stream(self, steps: int = 1) -> Network:
+    def stream(self, steps: int = 1, *, window: bool = False) -> Network:
         """A network over the same weights that takes `steps` of a sequence or a spectrogram at a time.
 
         It keeps what it needs of the past, so after the first `delay` its outputs equal the whole
         sequence's. `steps` is a multiple of the total stride. A layer that looks ahead is refused.
+
+        With `window`, any network and any `steps` will do. Each call then gives what this network gives for
+        the latest window of its input's length, and `delay` counts the calls before the first whole one.
         """
-        layers, delay = streamed(self.layers, Checker("stream").integer("steps", steps))
+        check = Checker("stream")
+        steps, window = check.integer("steps", steps), check.flag("window", window)
+        if any(layer._kind == "past" for layer in self.layers):
+            raise ValueError(
+                "stream: this network is a stream already; call stream() on the one that it was made from"
+            )
+        layers, delay = (sliding if window else streamed)(self.layers, steps)
         other = self._sibling(
             layers,
             self._session.options._replace(seed=self.seed),
@@ -513,7 +523,10 @@ class Network:
 
     @property
     def delay(self) -> int | dict[str, int]:
-        """How many of a stream's first outputs are warm-up; a dict by name if there are several outputs."""
+        """How many of a stream's first outputs are warm-up; a dict by name if there are several outputs.
+
+        For a sliding window it counts calls.
+        """
         delays = {name: self._delay.get(name, 0) for name in self.outputs}
         return delays if len(delays) > 1 else delays[self.outputs[0]]
 

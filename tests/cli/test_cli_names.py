@@ -168,6 +168,19 @@ def test_a_converted_stream_goes_on_from_row_to_row_of_each_file(run):
         assert_allclose(found[2:], net.predict(x)[0], atol=1e-6)
 
 
+def test_a_sliding_window_answers_for_the_latest_rows(run):
+    net = tl.Network(
+        [tl.Input((8, 2)), tl.Conv(3, 3, padding="same"), tl.Pooling("global", name="out")], seed=0
+    )
+    net.save("whole.timl")
+    x = RNG.random((1, 12, 2), np.float32)
+    np.save("chunks.npy", x.reshape(3, 4, 2))
+    assert "--sliding" in run("convert whole.timl live.timl --stream 4", status=1).err
+    assert "goes with --stream" in run("convert whole.timl live.timl --sliding", status=1).err
+    assert "first 1 outputs of out" in run("convert whole.timl live.timl --stream 4 --sliding").out
+    assert_allclose(predicted(run, "live.timl chunks.npy")["out"][-1], net.predict(x[:, 4:])[0], atol=1e-6)
+
+
 def test_a_stateful_model_carries_its_state_in_predict_and_in_onnx(run):
     pytest.importorskip("onnx")
     runtime = pytest.importorskip("onnxruntime")

@@ -86,3 +86,42 @@ def random_strided_layers(rng):
         ][rng.integers(4)]
         total *= stride
     return layers, total
+
+
+def windows_of(x, length, steps, axis=1):
+    """The latest `length` steps after each call that has seen so many."""
+    ends = (end for end in range(steps, x.shape[axis] + 1, steps) if end >= length)
+    return [x.take(range(end - length, end), axis) for end in ends]
+
+
+def _random_acausal_block(rng, name, source):
+    """Layers from `source` to `name` that may look ahead."""
+    return [
+        [tl.Conv(5, 3, padding="same"), tl.BatchNorm(), tl.Nonlinear("relu", name=name)],
+        [tl.Conv(5, 3, padding="same", name=f"{name}a"), tl.Add([f"{name}a", source], name=name)],
+        [tl.Conv(2, 1, name=f"{name}a"), tl.Concat([f"{name}a", source]), tl.Linear(5, name=name)],
+        [tl.Pooling("global", method="mean", name=f"{name}a"), tl.Multiply([f"{name}a", source], name=name)],
+        [tl.Pooling(3, stride=2, ceil=True, name=name)],
+        [tl.Pad((1, 2), mode="reflect"), tl.Slice(2, -3, name=name)],
+        [tl.GRU(5, sequence=True, reverse=True, name=name)],
+        [tl.GroupNorm(1, name=name)],
+    ][rng.integers(8)]
+
+
+def random_classifier(rng):
+    """A network from a sequence to three scores, and the stride of its causal layers."""
+    layers, total = random_causal_layers(rng)
+    source = layers[-1].name
+    for index in range(rng.integers(3)):
+        layers += _random_acausal_block(rng, f"late{index}", source)
+        source = f"late{index}"
+    head = [
+        [tl.Pooling("global", method="mean"), tl.Reshape(-1)],
+        [tl.Pooling("global")],
+        [tl.Reshape(-1)],
+        [tl.LSTM(4)],
+        [tl.Slice(-1, None)],
+        [tl.Slice(1, 3), tl.Reshape(-1)],
+    ][rng.integers(6)]
+    first = tl.Input((total * 42 + int(rng.integers(4)), 5), name="x")
+    return tl.Network([first, *layers, *head, tl.Linear(3)], seed=0, max_batch_size=2, threads=1), total

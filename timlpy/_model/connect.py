@@ -93,7 +93,8 @@ def connect(
     for index, (layer, name) in enumerate(zip(copies, names, strict=True)):
         inputs = () if name in inputs_at else layer._given_inputs or names[index - 1 : index]
         sources = [_find_source(name, source, earlier, names) for source in inputs]
-        layer._connect(name, sources, max_batch_size, element.nbytes(1), share, lock)
+        is_shared = share and originals[index]._is_live
+        layer._connect(name, sources, max_batch_size, element.nbytes(1), is_shared, lock)
         earlier[name] = layer
         if layer._quantized:
             check_numbers(layer)
@@ -241,11 +242,10 @@ def _give_constants(layer: Layer, original: Layer, share: bool) -> None:
     assert isinstance(layer, Input) and isinstance(original, Input)
     if layer._quantized:  # its plan has them as a table
         return
-    if share:
-        layer._constants.update(original._constants)
-        return
     for key, values in layer._arguments().items():
-        if isinstance(values, np.ndarray):
+        if isinstance(values, np.ndarray) and share:
+            layer._constants[key] = original._constants[key]
+        elif isinstance(values, np.ndarray):
             if values.ndim > 1:
                 values = values.transpose(1, 2, 0) if values.ndim == 3 else values[:, np.newaxis]
             packing = Packing.plain(*values.shape)

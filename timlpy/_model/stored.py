@@ -19,9 +19,8 @@ class Stored(NamedTuple):
 
 def stored_blocks(layers: Sequence[Layer], *, with_shared: bool) -> Iterator[Stored]:
     """Weights, constants and state. Shared weights count in their owner's figures alone."""
-    counts_weights = with_shared or not layers[0]._shared
     for layer in layers:
-        if counts_weights:
+        if with_shared or not layer._shared:
             constants = layer._constants if isinstance(layer, Input) else {}
             for key, parameter in (layer._parameters | constants).items():
                 yield Stored(f"{layer.name}.{key}", "parameters", parameter)

@@ -11,12 +11,21 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from timlpy._layers.integers import Quantized, gains_read_by
+from timlpy._model.rewriting import (
+    NewLayers,
+    all_but_last,
+    is_channels,
+    is_rows,
+    moving_input,
+    replaced,
+    turned,
+)
+from timlpy._model.time_axis import POSSIBLE_AXES
 from timlpy._numbers.formats import stored_value
-from timlpy.layers import Concat, Conv, Input, Layer, Pad, Pooling, Reshape, Slice, Transpose, _Past
+from timlpy.layers import Concat, Conv, Input, Layer, Pad, Pooling, Reshape, Slice, _Past
 
 _MOST_TRIES = 256  # of the ways to pick each input's time axis
-_POSSIBLE_AXES: dict[int, tuple[int | None, ...]] = {1: (None, 0), 2: (0, 1), 3: (1, 0, 2)}  # by rank
+_POSSIBLE_AXES = {**POSSIBLE_AXES, 1: (None, 0)}  # a vector may be given again in each call
 
 
 class Border(NamedTuple):
@@ -47,11 +56,11 @@ class Flow(NamedTuple):
 
     @property
     def runs_along_rows(self) -> bool:
-        return len(self.shape) > 1 and self.axis == len(self.shape) - 2
+        return is_rows(self.axis, len(self.shape))
 
     @property
     def runs_along_channels(self) -> bool:
-        return self.axis == (0 if len(self.shape) == 3 else len(self.shape) - 1)
+        return is_channels(self.axis, len(self.shape))
 
 
 class _Refusal(ValueError):
@@ -68,10 +77,6 @@ def streamed(layers: Sequence[Layer], steps: int) -> tuple[list[Layer], dict[str
     Time runs along rows if it can. Else it is another axis of the input, which the network must point to.
     """
     inputs = [layer for layer in layers if isinstance(layer, Input)]
-    if any(isinstance(layer, _Past) for layer in layers):
-        raise ValueError(
-            "stream: this network is a stream already; call stream() on the one that it was made from"
-        )
     if all(len(layer._shape) == 1 for layer in layers):
         raise ValueError(f"stream: expected a sequence or an image, but {inputs[0].name} takes a vector")
     choices = itertools.product(*(_POSSIBLE_AXES[len(layer._shape)] for layer in inputs))
@@ -81,19 +86,19 @@ def streamed(layers: Sequence[Layer], steps: int) -> tuple[list[Layer], dict[str
             return _Stream(layers, steps, dict(zip(inputs, axes, strict=True))).result()
         except _Refusal as refusal:
             refusals.append(refusal)
-    raise ValueError(str(max(refusals, key=lambda refusal: refusal.progress)))
+    best = max(refusals, key=lambda refusal: refusal.progress)
+    raise ValueError(f"{best}. With window=True (--sliding), it can answer for the latest window instead")
 
 
 class _Stream:
     def __init__(self, layers: Sequence[Layer], steps: int, axes: dict[Input, int | None]) -> None:
         self._originals, self._steps, self._axes = layers, steps, axes
-        self._layers: list[Layer] = []
         self._flows: dict[str, Flow] = {}
         self._readers: dict[str, list[Layer]] = {layer.name: [] for layer in layers}
         for layer in layers:
             for name in layer.inputs:
                 self._readers[name].append(layer)
-        self._names = set(self._readers)
+        self._new = NewLayers(self._readers)
         self._whole = next(layer._shape[axis] for layer, axis in axes.items() if axis is not None)
         self._pads_the_start = False
 
@@ -110,7 +115,7 @@ class _Stream:
             raise ValueError(
                 f"stream: steps must be a multiple of the total stride, {total}, not {self._steps}"
             )
-        return self._layers, {name: flow.delay for name, flow in outputs.items()}
+        return self._new.layers, {name: flow.delay for name, flow in outputs.items()}
 
     def _points_to_time(self) -> bool:
         """Whether the axis ends up along rows, or is padded as only time is."""
@@ -134,7 +139,7 @@ class _Stream:
         ranks = [getattr(each, "ndim", 0) for each in (settings.mean, settings.scale)]
         if layer._raw_shape != shape or max(ranks) > (axis != channels):
             self._refuse(layer, "its crop, padding, mean or scale depends on the place in the whole sequence")
-        name = self._keep(layer, shape=_with(shape, axis, self._steps), crop=None, padding=0, mirror=False)
+        name = self._keep(layer, shape=replaced(shape, axis, self._steps), crop=None, padding=0, mirror=False)
         return Flow(name, shape, axis, sound=shape[axis])
 
     def _timeless(self, layer: Layer, *flows: Flow) -> Flow:
@@ -177,7 +182,7 @@ class _Stream:
         culprit = (
             flow.culprit or f"{layer.name}: can't stream, as it looks ahead: it reads past the sequence's end"
         )
-        name = self._keep(layer, source, padding=_with(_with(layer._window[3], side, 0), side + 2, 0))
+        name = self._keep(layer, source, padding=replaced(replaced(layer._window[3], side, 0), side + 2, 0))
         lead = flow.lead + (top + stride - span) * flow.stride
         return source._replace(name=name, lead=lead, sound=sound, culprit=culprit if sound < length else "")
 
@@ -230,7 +235,7 @@ class _Stream:
         if before and settings.mode == "reflect":
             self._refuse(layer, "it looks ahead: a reflection at the start repeats later steps")
         if len(flow.shape) == 3 and settings.axis is None:
-            (top, bottom), (left, right) = _with(layer._sides, axis, (0, 0))[1:]
+            (top, bottom), (left, right) = replaced(layer._sides, axis, (0, 0))[1:]
             others = Pad((top, left, bottom, right), mode=settings.mode, value=settings.value)
             flow = self._add(layer, "sides", others, flow) if top or left or bottom or right else flow
         if after and not flow.culprit:
@@ -275,12 +280,12 @@ class _Stream:
             self._never(layer)
         axis = min(axes, key=lambda axis: axis != len(shape) - 2)
         return flow._replace(
-            name=self._keep(layer, flow, shape=_with(shape, axis, self._chunk(flow))), axis=axis
+            name=self._keep(layer, flow, shape=replaced(shape, axis, self._chunk(flow))), axis=axis
         )
 
     def _transpose(self, layer: Layer, flow: Flow) -> Flow:
         assert flow.axis is not None
-        return flow._replace(name=self._keep(layer, flow), axis=_turned(layer, flow.axis))
+        return flow._replace(name=self._keep(layer, flow), axis=turned(layer, flow.axis))
 
     # What the rules share
 
@@ -316,19 +321,11 @@ class _Stream:
         return self._add(layer, "delayed", _all_but_last(rows, flow), earlier, place)
 
     def _add_past(self, layer: Layer, past: Layer, flow: Flow, place: int = 0) -> Flow:
-        """A `_Past` keeps rows, so another axis is turned there and back."""
-        if flow.runs_along_rows:
-            return self._add(layer, "past", past, flow, place)
         assert flow.axis is not None
-        turns: list[Layer]
-        if (rank := len(flow.shape)) == 1:
-            turns = [Reshape((-1, 1)), Reshape(-1)]
-        else:
-            order = _with(_with(tuple(range(rank + 1)), rank - 1, flow.axis + 1), flow.axis + 1, rank - 1)
-            turns = [Transpose(order), Transpose(order)]
-        for role, each in ("turned", turns[0]), ("past", past), ("back", turns[1]):
-            flow = self._add(layer, role, each, flow, place)
-        return flow
+        numbers, rank = moving_input(layer, place), len(flow.shape)
+        return flow._replace(
+            name=self._new.add_past(layer.name, past, flow.name, numbers, rank=rank, axis=flow.axis)
+        )
 
     def _summed_up(self, layer: Layer, flow: Flow) -> Flow:
         """After each call, it is what the whole sequence so far would give."""
@@ -361,7 +358,7 @@ class _Stream:
             if isinstance(reader, (Conv, Pooling)):
                 own = reader._window[3][axis == 2]
                 return not own or (isinstance(reader, Conv) and border[1:] == Border()[1:])
-            return reader._kind == "transpose" and self._is_history(reader, border, _turned(reader, axis))
+            return reader._kind == "transpose" and self._is_history(reader, border, turned(reader, axis))
 
         return bool(self._readers[layer.name]) and all(map(takes_it, self._readers[layer.name]))
 
@@ -369,22 +366,19 @@ class _Stream:
         return max(self._steps // flow.stride, 1)
 
     def _keep(self, layer: Layer, *flows: Flow, **changes: Any) -> str:
-        twin = layer._detached_copy(**changes)
-        twin.inputs = tuple(flow.name for flow in flows)
-        self._layers.append(twin)
-        return layer.name
+        return self._new.keep(layer, [flow.name for flow in flows], **changes)
 
     def _renamed(self, layer: Layer, flow: Flow) -> Flow:
         """The same values under the layer's name."""
-        self._layers.append(_as_input_of(layer, Slice(None, None, name=layer.name, inputs=flow.name)))
+        same, numbers = Slice(None, None, name=layer.name, inputs=flow.name), moving_input(layer)
+        same._quantize(numbers.described() if numbers else None)
+        self._new.layers.append(same)
         return flow._replace(name=layer.name)
 
     def _add(self, owner: Layer, role: str, layer: Layer, flow: Flow, place: int = 0) -> Flow:
-        names = (f"{owner.name}.{role}{number or ''}" for number in itertools.count())
-        layer.name, layer.inputs = next(name for name in names if name not in self._names), (flow.name,)
-        self._names.add(layer.name)
-        self._layers.append(_as_input_of(owner, layer, place))
-        return flow._replace(name=layer.name)
+        return flow._replace(
+            name=self._new.add(f"{owner.name}.{role}", layer, flow.name, moving_input(owner, place))
+        )
 
     def _require_sound(self, flow: Flow) -> None:
         if flow.sound < flow.length:
@@ -405,24 +399,6 @@ class _Stream:
         raise _Refusal(f"{layer.name}: can't stream, as {why}", len(self._flows))
 
 
-def _as_input_of(owner: Layer, layer: Layer, place: int = 0) -> Layer:
-    """Gives a layer that only moves values the quantization in which `owner` takes them."""
-    if owner._quantized and (numbers := owner._quantized.inputs[place]):
-        moving = Quantized(numbers, (numbers,), element=owner._quantized.element)
-        if gains := gains_read_by(owner, place):
-            moving = moving._replace(gains=gains, input_gains=(gains,))
-        layer._quantize(moving.described())
-    return layer
-
-
-def _turned(transpose: Layer, axis: int) -> int:
-    return int(transpose._settings.axes.index(axis + 1)) - 1
-
-
 def _all_but_last(steps: int, flow: Flow) -> Slice:
     assert flow.axis is not None
-    return Slice(None, -steps, axis=flow.axis + 1)
-
-
-def _with(sizes: tuple[Any, ...], axis: int, size: Any) -> tuple[Any, ...]:
-    return (*sizes[:axis], size, *sizes[axis + 1 :])
+    return all_but_last(steps, flow.axis)

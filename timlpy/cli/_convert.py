@@ -22,7 +22,7 @@ def convert(arguments: Namespace) -> None:
     if arguments.quantize is not None:
         net = quantized(net, arguments)
     if arguments.stream:
-        net = net.stream(arguments.stream)
+        net = net.stream(arguments.stream, window=arguments.sliding)
     if suffix(arguments.output) == ".c":
         _save_as_c(net, arguments)
     else:
@@ -43,6 +43,8 @@ def _check_options(arguments: Namespace) -> None:
         check_destination(arguments.output)
         if arguments.target or arguments.ram is not None or arguments.training or arguments.input_dtype:
             raise ValueError("--target, --ram, --training and --input-dtype go with a .c file")
+    if arguments.sliding and not arguments.stream:
+        raise ValueError("--sliding goes with --stream STEPS")
     if arguments.quantize is None and is_for_a_table(arguments):
         raise ValueError(f"{TABLE_OPTIONS} go with --quantize DATA")
     formats = arguments.maps or arguments.weight_formats or arguments.flash is not None

@@ -119,6 +119,9 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("output", metavar="OUTPUT", help="the .timl, .onnx, .tflite or .c file to write")
     sub.add_argument("--stream", metavar="STEPS", type=_count, help="save a stream of STEPS steps a call")
     sub.add_argument(
+        "--sliding", action="store_true", help="with --stream, answer for the latest window after each call"
+    )
+    sub.add_argument(
         "--state",
         action=argparse.BooleanOptionalAction,
         help="in ONNX, whether a state becomes further inputs and outputs; by default it does",
