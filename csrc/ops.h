@@ -233,6 +233,7 @@
     F(view, raw) F(view, output) F(view, means) F(view, scales) /* each may be absent, for the number below */ \
     F(real, mean) F(real, scale) F(window, border) /* only its padding */ F(int, padding) /* the value of an int8 border */
 #define TIML_FIELDS_augment(F) TIML_FIELDS_prepare(F) F(flag, random_crop) F(flag, random_mirror)
+#define TIML_FIELDS_quantize_int16(F) F(view, input) F(view, output) F(int, output_zero) F(int, largest) F(int, reciprocal) F(int, shift) F(int, mantissa) F(int, unit)
 #define TIML_FIELDS_loss_scale(F) \
     F(view, labels) F(view, class_weight) F(int, index) F(int, classes) F(int, choices) /* the terms of one sample's loss */ \
     F(real, weight) F(flag, ignores) F(int, ignored)
@@ -245,8 +246,7 @@
 #define TIML_FIELDS_direct_depthwise_backward(F) TIML_FIELDS_direct_conv(F)
 #define TIML_FIELDS_direct_conv_gradient(F) F(source, input) F(view, gradient) F(place, sums) TIML_DIRECT(F)
 #define TIML_FIELDS_direct_depthwise_gradient(F) TIML_FIELDS_direct_conv_gradient(F)
-#define TIML_FIELDS_direct_matvec(F) \
-    F(view, input) F(view, output) F(view, addend) F(place, weights) F(real, low) F(real, high)
+#define TIML_FIELDS_direct_matvec(F) F(view, input) F(view, output) F(view, addend) F(place, weights) F(real, low) F(real, high)
 
 #define TIML_DIRECT_INTEGER(F) \
     F(view, input) F(view, output) F(place, weights) F(place, biases) F(place, multipliers) F(place, shifts) F(window, window) \
@@ -263,7 +263,7 @@
 
 #define TIML_EXPORTED_OPS(G) \
     G(prepare) G(augment) G(loss_scale) G(direct_conv) G(direct_depthwise) G(direct_conv_backward) G(direct_conv_gradient) \
-    G(direct_depthwise_backward) G(direct_depthwise_gradient) G(direct_matvec) \
+    G(direct_depthwise_backward) G(direct_depthwise_gradient) G(direct_matvec) G(quantize_int16) \
     G(direct_integer_conv) G(direct_integer_depthwise) G(scalar_conv) G(scalar_matvec) G(scalar_depthwise)
 
 #define TIML_OP_STRUCT(name) typedef struct { TIML_FIELDS_##name(TIML_MEMBER) } timl_##name##_op;

@@ -551,7 +551,7 @@ class Network:
             ram: The most that the arena may take, as bytes or text. The plan is then the fastest that
                 fits, and otherwise the leanest that costs little time.
             training: Whether the file also holds the backward pass and the optimiser.
-            input_dtype: "uint8" takes raw bytes, in place of each Input's own type.
+            input_dtype: "uint8", "int16" or "float32" takes raw values, in place of each Input's own type.
         """
         state = None if state is None else Checker("save").flag("state", state)
         if _formats.suffix(path) != ".c":
@@ -567,9 +567,7 @@ class Network:
         stem = c_files.stem_of(path)
         with self._exclusive():
             export = exporting.export_of(self._session, "save", target, ram, training, input_dtype)
-            c_files.write(
-                path, *exporting.files_of(self._session, export, stem, exporting.header_metadata(self))
-            )
+            c_files.write(path, *exporting.files_of(self, export, stem))
 
     def load_learned(self, data: bytes) -> None:
         """Take the weights, running statistics and optimiser state that an exported file has learned.

@@ -16,7 +16,6 @@ from timlpy._numbers.formats import (
     INT32,
     SOFTMAX,
     TANH,
-    UINT8,
     Format,
     Quantization,
     rounded,
@@ -55,16 +54,6 @@ REAL_FUNCTIONS: dict[str, Callable[[Any, float], Any]] = {
 
 def requantizing(source: Quantization, target: Quantization) -> Table:
     return Table(TABLE_BYTES, _encoded, (_requantized, source, target), INT8)
-
-
-def bytes_table(target: Quantization, element: Format) -> Table:
-    """Quantises unsigned bytes, which the kernel takes for int8 values."""
-    return Table(element.nbytes(len(_INT8)), _of_bytes, (target, element), element)
-
-
-def _of_bytes(target: Quantization, element: Format) -> bytes:
-    values = [stored_value(byte, target, element) for byte in _INT8.astype(UINT8.dtype).tolist()]
-    return element.saturate(values).tobytes()
 
 
 class Bend(NamedTuple):

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
+
+from numpy.typing import NDArray
 
 from timlpy._backends.c_source.header import Metadata, header_of
 from timlpy._backends.c_source.plan import Export, plan_export
-from timlpy._backends.c_source.raw_bytes import check_takes_bytes
+from timlpy._backends.c_source.raw_values import check_takes
 from timlpy._backends.c_source.source import source_text
 from timlpy._compiler import Request
 from timlpy._compiler.emit.learning import learned_parameters
 from timlpy._compiler.narrow.narrowing import narrowed
 from timlpy._model.options import check_size, dtype_name
-from timlpy._numbers.formats import UINT8
+from timlpy._numbers.formats import FLOAT32, INT16, UINT8
 from timlpy._session.session import Session
 from timlpy._support.checks import Checker
 from timlpy._targets import TARGETS
+
+INPUT_ELEMENTS = {element.name: element for element in (UINT8, INT16, FLOAT32)}
 
 
 def export_of(
@@ -35,8 +40,11 @@ def request_for(
         raise ValueError(f"{caller}: exported C is float32 or int8, not float16; use copy(dtype='float32')")
     if training and session.options.compact:
         raise ValueError(f"{caller}: exported C trains in float32, without compact; use copy(compact=False)")
+    element = None
     if input_dtype is not None:
-        Checker(caller).choice("input_dtype", dtype_name(input_dtype), ("uint8",))
+        element = INPUT_ELEMENTS[
+            Checker(caller).choice("input_dtype", dtype_name(input_dtype), INPUT_ELEMENTS)
+        ]
     request = session.request(
         training=training,
         batch=session.options.max_batch_size if training else 1,
@@ -44,7 +52,7 @@ def request_for(
         threads=1,
         budget=None,
         target=TARGETS[name],
-        input_element=None if input_dtype is None else UINT8,
+        input_element=element,
     )
     if training and not learned_parameters(request):
         raise ValueError(f"{caller}: training=True needs a layer with weights that is not frozen")
@@ -60,15 +68,22 @@ def header_metadata(net: Any) -> Metadata:
     return Metadata(net._classes, net._delay, bool(net._table and net._table.get("bgr")))
 
 
-def files_of(session: Session, export: Export, stem: str, data: Metadata) -> tuple[str, Iterator[str]]:
+def files_of(net: Any, export: Export, stem: str) -> tuple[str, Iterator[str]]:
     """The header, and the pieces of the source."""
-    request = export.plan.request
+    session, request, data = net._session, export.plan.request, header_metadata(net)
     session.require_weights()
     if request.training:
         session.require_fit_to_learn()
-    if request.input_element:
+    if element := request.input_element:
         for layer in request.inputs:
-            check_takes_bytes(layer, request.layers)
+            check_takes(element, layer, request.layers, f"input_dtype={element.name!r}")
     rule = session.optimizer._rule_with(0) if request.training else None
     header = header_of(export, stem, data)
-    return header.text, source_text(export, header, rule, session.progress.key)
+    return header.text, source_text(export, header, data, partial(_outputs, net), rule, session.progress.key)
+
+
+def _outputs(net: Any, runs: Iterable[list[NDArray[Any]]]) -> Iterator[list[NDArray[Any]]]:
+    """By a network over the same weights, so that this one keeps its state and its plan."""
+    twin = net.share(device="cpu", threads=1, max_batch_size=1, micro_batch=None, memory_budget=None)
+    for inputs in runs:
+        yield twin._predictor.predict(dict(zip(twin.inputs, inputs, strict=True)))

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from timlpy._compiler.emit.routes import in_c_order, stored_shape, to_c_order
 from timlpy._compiler.lower.node import Emitter, Node
-from timlpy._compiler.lower.nodes.inputs import Given, Prepare, moves_pixels
-from timlpy._compiler.lower.nodes.integer_functions import looked_up
+from timlpy._compiler.lower.nodes.inputs import Given, Prepare, QuantizeSample, moves_pixels
+from timlpy._compiler.lower.nodes.integer_functions import Mapped, looked_up
 from timlpy._compiler.lower.nodes.moves import Permute
 from timlpy._compiler.lower.ports import Ports, label_weighting
 from timlpy._compiler.request import Request
 from timlpy._ir import Shape, View
-from timlpy._numbers.formats import FLOAT32, INT32, UINT8, Format, Quantization
-from timlpy._numbers.lookups import bytes_table
+from timlpy._layers.integers import gains_read_by
+from timlpy._numbers.formats import FLOAT32, INT16, INT32, UINT8, Format, Quantization
+from timlpy._numbers.raw_samples import bytes_table, int16_division
 from timlpy._support.sizes import round_up
 from timlpy.layers import Input, Layer
+
+_MOST_TABLES = 4  # for an input's bytes, with one for each channel
 
 
 class Port(NamedTuple):
@@ -40,6 +44,16 @@ class Port(NamedTuple):
         if len(self.shape) == 3 and not self.is_image:
             return self.shape[0], self.shape[1], self.shape[2]
         return stored_shape(self.shape)
+
+    def flattened(self, sample: NDArray[Any]) -> NDArray[Any]:
+        """Python's sample, in the order of memory."""
+        return (np.moveaxis(sample, 0, -1) if self.is_image else sample).ravel()
+
+    def shaped(self, values: NDArray[Any]) -> NDArray[Any]:
+        """The reverse."""
+        if self.is_image:
+            return np.moveaxis(values.reshape(self.in_memory), -1, 0)
+        return values.reshape(self.shape)
 
 
 class ArenaPorts(Ports):
@@ -81,17 +95,22 @@ class ArenaPorts(Ports):
     def float_input(self, layer: Input) -> list[Node]:
         nodes, settings = [self._given(layer)], layer._settings
         is_plain = not layer._constants and not settings.mean and settings.scale == 1
-        if nodes[0].element == UINT8 or moves_pixels(layer) or not is_plain:
+        if nodes[0].element == UINT8 and (lookup := self._straight_to_integers(layer, nodes[0])):
+            nodes.append(lookup)
+        elif nodes[0].element != FLOAT32 or moves_pixels(layer) or not is_plain:
             nodes.append(Prepare(layer, nodes[-1], self.training))
         return self._as_stored(layer, nodes)
 
     def integer_input(self, layer: Input, quantization: Quantization | None) -> list[Node]:
         assert layer._quantized is not None and layer._quantized.inputs[0] is not None
-        nodes = [self._given(layer)]
-        if nodes[0].element == UINT8:
-            nodes.append(
-                looked_up(layer, nodes[0], bytes_table(layer._quantized.inputs[0], _element_of(layer)))
-            )
+        given, raw, element = self._given(layer), layer._quantized.inputs[0], _element_of(layer)
+        nodes = [given]
+        if given.element == UINT8:
+            nodes.append(looked_up(layer, given, bytes_table(raw, element)))
+        elif given.element == FLOAT32:
+            nodes.append(QuantizeSample(layer, given, raw))
+        elif self.request.input_element == INT16 and (element, raw) != (INT16, (1, 0)):
+            nodes.append(Mapped(layer, given, "quantize_int16", 8, False, **int16_division(raw, element)))
         nodes[-1].quantization = quantization
         if moves_pixels(layer):
             nodes.append(Prepare(layer, nodes[-1], self.training))
@@ -135,6 +154,26 @@ class ArenaPorts(Ports):
         port = self.inputs[index]
         node = Given(layer, index, port.in_memory, port.element)
         node.quantization = port.quantization
+        return node
+
+    def _straight_to_integers(self, layer: Input, given: Node) -> Node | None:
+        """One lookup for a float Input's mean and scale, if only layers of the same integers read it."""
+        wanted = {
+            (reader._quantized.inputs[place], reader._quantized.element)
+            if reader._quantized and not gains_read_by(reader, place)
+            else (None, FLOAT32)
+            for reader in self.request.layers
+            for place, name in enumerate(reader.inputs)
+            if name == layer.name
+        }
+        mean, scale = layer._settings.mean, layer._settings.scale
+        if len(wanted) != 1 or moves_pixels(layer) or np.ndim(mean) > 1:
+            return None
+        quantization, element = wanted.pop()
+        if not quantization or max(np.size(mean), np.size(scale)) > _MOST_TABLES:
+            return None
+        node = looked_up(layer, given, bytes_table(quantization, element, 0 if mean is None else mean, scale))
+        node.quantization, node.integers = quantization, element
         return node
 
     def _as_stored(self, layer: Input, nodes: list[Node]) -> list[Node]:

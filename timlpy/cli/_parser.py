@@ -280,7 +280,8 @@ def _add_c_file(parser: argparse.ArgumentParser, description: str) -> None:
     add = parser.add_argument_group("a C file", description).add_argument
     add("--target", choices=TARGETS, metavar="NAME", help="the processor: %(choices)s")
     add("--ram", metavar="SIZE", type=_size, help="the most that the arena may take, as in 48KiB")
-    add("--input-dtype", choices=("uint8",), help="take raw bytes (default: each input's own type)")
+    text = "take raw values of this type (default: each input's own type)"
+    add("--input-dtype", choices=("uint8", "int16", "float32"), help=text)
 
 
 def _add_device_training(parser: argparse.ArgumentParser) -> None:

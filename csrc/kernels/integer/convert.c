@@ -1,5 +1,6 @@
 /* Copies between floats and integers, in any strides. */
 #include "integer.h"
+#include "kernels/converts_floats.h"
 
 INLINE bool is_integer(const timl_view *view) { return view->element == TIML_INT8 || view->element == TIML_INT16; }
 
@@ -24,8 +25,8 @@ static void copy_integers(bool int16, const void *from, dim from_step, void *to,
         for (dim i = 0; i < count; i++) set_integer(false, to, i * to_step, integer_at(false, from, i * from_step));
 }
 
-/* An absent input stands for `value`. Only integer maps, and the floats made from them, may have gaps between channels.
- */
+/* An absent input stands for the zero point. Only integer maps, and the floats made from them, may have gaps between
+ * channels. */
 KERNEL(convert)
 {
     const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
@@ -43,7 +44,13 @@ KERNEL(convert)
                           (char *)out.values.data + to * size, to_step, count);
             continue;
         }
-        for (dim c = 0; c < count; c += VEC_LANES) {
+        if (!in.values.data) {
+            assert(is_integer(&op->output) && (count == 1 || to_step == 1));
+            for (dim c = 0; c < count; c += VEC_LANES)
+                store_integers(wide, out.values.data, to + c, ivec_splat((int32_t)q.zero_point), count - c);
+            continue;
+        }
+        for (dim c = 0; TIML_CONVERTS_FLOATS && c < count; c += VEC_LANES) {
             const dim n = count - c;
             if (from_integers) {
                 const ivec steps =
@@ -54,8 +61,8 @@ KERNEL(convert)
                     store(out.values, to + (c + lane) * to_step, vec_splat(vec_lane(x, lane)), 1);
                 continue;
             }
-            assert(is_integer(&op->output) && (count == 1 || (to_step == 1 && (!in.values.data || from_step == 1))));
-            const vec x = in.values.data ? load(in.values, from + c, n) : vec_splat((float)op->value);
+            assert(is_integer(&op->output) && (count == 1 || (to_step == 1 && from_step == 1)));
+            const vec x = load(in.values, from + c, n);
             if (wide)
                 ivec_store_int16((int16_t *)out.values.data + to + c, quantized(x, &q, INT16_MAX), n);
             else

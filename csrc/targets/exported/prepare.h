@@ -1,6 +1,7 @@
 /* The Input's own work: pad, crop and mirror, and then for floats (x - mean) * scale. */
 #pragma once
 
+#include "kernels/converts_floats.h"
 #include "kernels/kernel.h"
 
 /* How many more rows and cols the padded image has than its crop. */
@@ -41,8 +42,10 @@ INLINE void prepare_sample(const timl_prepare_op *op, const timl_frame *frame, d
                     ((int16_t *)out.values.data)[to + c] = inside ? ((const int16_t *)x)[from + c] : 0;
                     continue;
                 }
+                if (!TIML_CONVERTS_FLOATS) continue;
                 const float value = !inside                      ? 0
                                     : raw->element == TIML_UINT8 ? (float)((const uint8_t *)x)[from + c]
+                                    : raw->element == TIML_INT16 ? (float)((const int16_t *)x)[from + c]
                                                                  : ((const float *)x)[from + c];
                 /* A mean image has a border of zeros too. */
                 const float mean = !means ? op->mean : inside || !by_pixel->row_stride ? means[mean_at + c] : 0;

@@ -288,7 +288,7 @@ def test_mlperf_tiny_fits_its_ram(name, ram, shared_data):
         ("net.c", {"target": "cortex-m9"}, ValueError, "portable"),
         ("net.c", {"ram": 100}, tl.MemoryBudgetError, r"portable needs at least .* but ram is 100 B"),
         ("net.c", {"ram": "much"}, ValueError, "ram"),
-        ("net.c", {"input_dtype": "int16"}, ValueError, "uint8"),
+        ("net.c", {"input_dtype": "int32"}, ValueError, "uint8"),
         ("net.c", {"training": "yes"}, TypeError, "training"),
         ("net.c", {"state": True}, ValueError, "state=True"),
         ("net.timl", {"ram": 10**6}, ValueError, r"go with a \.c file"),

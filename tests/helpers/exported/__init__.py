@@ -19,6 +19,7 @@ TYPES = {"float": np.float32} | {
     f"{name}_t": np.dtype(name).type for name in ("int8", "uint8", "int16", "int32")
 }
 INPUT, TARGET, RUN, OUTPUT, TRAIN, RESET, INIT, LEARNED, RESTORE, STACK = range(10)
+VALUES, BEST, CLASS_NAME, SELFTEST, ROW = range(10, 15)
 
 
 class Machine(NamedTuple):
@@ -153,6 +154,29 @@ class Program:
         count = len(next(iter(x.values())) if isinstance(x, dict) else x)
         self._send(TRAIN, count if samples is None else samples, np.float32(lr).tobytes())
         return self._expect(np.float32)
+
+    def values(self, output, count):
+        """From the index -1 to `count`, which are both outside."""
+        self._send(VALUES, output, size=count)
+        self._readers.append(lambda file: np.frombuffer(file.read(4 * (count + 2)), np.float32))
+        return self
+
+    def best(self, output=0):
+        self._send(BEST, output)
+        return self._expect(np.int32)
+
+    def class_name(self, index):
+        def read(file):
+            size = int.from_bytes(file.read(4), "little", signed=True)
+            return None if size < 0 else file.read(size).decode()
+
+        self._send(CLASS_NAME, index)
+        self._readers.append(read)
+        return self
+
+    def selftest(self):
+        self._send(SELFTEST)
+        return self._expect(np.int32).init()
 
     def reset(self):
         self._send(RESET)

@@ -6,7 +6,23 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { INPUT, TARGET, RUN, OUTPUT, TRAIN, RESET, INIT, LEARNED, RESTORE, STACK };
+enum {
+    INPUT,
+    TARGET,
+    RUN,
+    OUTPUT,
+    TRAIN,
+    RESET,
+    INIT,
+    LEARNED,
+    RESTORE,
+    STACK,
+    VALUES,
+    BEST,
+    CLASS_NAME,
+    SELFTEST,
+    ROW
+};
 
 static int calls, results;
 static int32_t deepest;
@@ -50,12 +66,18 @@ static char *new_arena(void)
     return memset(block, 0xff, MODEL_ARENA_BYTES);
 }
 
+static void give_number(int32_t number) { give(&number, sizeof number); }
+
 int main(void)
 {
     char *arena = new_arena();
     int32_t call[3];
     calls = open("calls", O_RDONLY);
     results = open("results", O_WRONLY | O_CREAT | O_TRUNC, 0600);
+#ifndef COUNTER /* on a board it would be slow */
+    if (model_selftest(arena)) return 5;
+    memset(arena, 0xff, MODEL_ARENA_BYTES);
+#endif
     MEASURED(model_init(arena));
     while (read(calls, call, sizeof call) == sizeof call) {
         const int number = (int)call[1];
@@ -66,6 +88,19 @@ int main(void)
         if (call[0] == RESET) model_reset(arena);
         if (call[0] == INIT) model_init(arena);
         if (call[0] == STACK) give(&deepest, sizeof deepest);
+        if (call[0] == BEST) give_number(model_best(arena, number));
+        if (call[0] == SELFTEST) give_number(model_selftest(arena));
+        for (int index = -1; call[0] == VALUES && index <= call[2]; index++) {
+            const float value = model_value(arena, number, index);
+            give(&value, sizeof value);
+        }
+#ifdef MODEL_CLASS_COUNT
+        if (call[0] == CLASS_NAME) {
+            const char *name = model_class_name(number);
+            give_number(name ? (int32_t)strlen(name) : -1);
+            if (name) give(name, strlen(name));
+        }
+#endif
 #ifdef MODEL_LEARNED_BYTES
         if (call[0] == TARGET) take(model_target(arena, number), size);
         if (call[0] == LEARNED) give(model_learned(arena), MODEL_LEARNED_BYTES);

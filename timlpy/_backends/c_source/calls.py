@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from timlpy._backends.c_source.arguments import Arguments
 from timlpy._backends.c_source.plan import MARKS, Export
-from timlpy._backends.c_source.text import short_name
+from timlpy._backends.c_source.text import short_name, string_literal
 from timlpy._ir import Loop, Op, Step, ops_of
 from timlpy._support.checks import format_shape
 from timlpy.layers import Layer
@@ -24,8 +24,10 @@ class Calls:
     In a file that only predicts, they are given the `arena`. In one that trains, they are given a `frame`.
     """
 
-    def __init__(self, export: Export, program: str) -> None:
+    def __init__(self, export: Export, program: str, stem: str) -> None:
         request = export.plan.request
+        self._hook = f"{stem.upper()}_AFTER_LAYER"
+        self._places = {layer.name: index for index, layer in enumerate(request.layers)}
         self._program, self._has_frame = program, request.training
         self._arguments = Arguments(export, program)
         self._shapes = {layer.name: layer._shape for layer in request.layers}
@@ -91,6 +93,8 @@ class Calls:
             f"\n{note}\nstatic void {name}({parameters})\n{{\n{_indented([*constants, *statements])}}}\n"
         )
         yield f"{name}({given}); {note}"
+        if self._program == "run":
+            yield f"{self._hook}({self._places[ops[0].layer]}, {string_literal(ops[0].layer)});"
         if ops[-1].kind == "total":
             yield f"loss += losses[{ops[-1].arguments['index']}].sum;"
             yield "if (run.stopped) return loss;"

@@ -19,7 +19,7 @@ from timlpy._layers.weights import Parameter
 from timlpy._numbers.tables import Table
 
 
-def constants_text(export: Export) -> Iterator[str]:
+def constants_text(export: Export, stem: str) -> Iterator[str]:
     request = export.plan.request
     if not export.flash:
         return
@@ -29,12 +29,19 @@ def constants_text(export: Export) -> Iterator[str]:
         yield f"    _Alignas({request.alignment}) {TYPES[spot.buffer.element.name]} {member};\n"
     yield "} flash;\n\n"
     yield f'_Static_assert(sizeof(flash) == {export.read_only}, "the forecast of flash");\n'
-    yield "\nstatic const flash constants = {\n"
+    yield f"\n{stem.upper()}_WEIGHTS_ATTRIBUTE static const flash constants = {{\n"
     for owner, name in export.members.items():
         yield f"    .{name} = {{\n"
         yield from array_lines(_values(owner, request))
         yield "    },\n"
     yield "};\n"
+
+
+def constant_bytes(export: Export) -> Iterator[NDArray[np.uint8]]:
+    """Those of each member of the struct."""
+    for owner, spot in export.flash.items():
+        data = _values(owner, export.plan.request).view(np.uint8)
+        yield np.pad(data, (0, spot.nbytes - len(data)))
 
 
 def _values(owner: object, request: Request) -> NDArray[Any]:

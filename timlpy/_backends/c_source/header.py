@@ -63,6 +63,21 @@ void {name}_run(void *arena);
 
 /* Read an output before filling an input again. NULL if there is no such output. */
 const void *{name}_output(void *arena, int index);
+
+/* One of an output's values, as a real number. NaN if there is no such value. */
+float {name}_value(const void *arena, int output, int index);
+
+/* The index of an output's largest value. -1 if there is no such output. */
+int {name}_best(const void *arena, int output);
+
+/* 0 if this build computes what Python did; 1 if its constants differ, and 2 if its outputs do.
+ * It predicts a few times, and overwrites the whole arena, so call {name}_init after it. */
+int {name}_selftest(void *arena);
+"""
+
+_CLASS_NAME = """
+/* In UTF-8. NULL if there is no such class. */
+const char *{name}_class_name(int index);
 """
 
 _TRAINING = """
@@ -140,10 +155,16 @@ def _declarations(export: Export, stem: str, data: Metadata) -> Iterator[str]:
         for index, name in enumerate(data.classes):
             yield f" * {index:3}  " + "\n *      ".join(re.findall(".{1,100}", harmless(name)))
         yield " */"
+        yield f"#define {upper}_CLASS_COUNT {len(data.classes)}"
     yield from _arena_map(export)
     yield _ARENA.format(name=stem.lower(), NAME=upper)
     yield '#ifdef __cplusplus\nextern "C" {\n#endif'
-    yield (_INFERENCE + _TRAINING * request.training).format(name=stem.lower(), NAME=upper)
+    functions = _INFERENCE
+    if data.classes:
+        functions += _CLASS_NAME
+    if request.training:
+        functions += _TRAINING
+    yield functions.format(name=stem.lower(), NAME=upper)
     yield "#ifdef __cplusplus\n}\n#endif\n\n#endif\n"
 
 

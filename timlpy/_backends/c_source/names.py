@@ -7,7 +7,9 @@ import re
 _COMMENT = re.compile(r"/\*.*?\*/", re.S)
 _CAPITALS = re.compile(r"(?!TIML_)[A-Z][A-Z0-9_]*|min|max|clamp")
 _STANDARD = re.compile(r"GCC|NULL|NAN|INFINITY|U?INT\d*_(?:MIN|MAX|C)|SIZE_MAX|FLT_\w+")
-_PUBLIC = ("arena", "init", "reset", "input", "output", "run", "target", "train", "learned", "restore")
+_PUBLIC = (
+    "arena init reset input output run value best class_name selftest put_row target train learned restore"
+)
 
 
 class Names:
@@ -19,7 +21,7 @@ class Names:
         self.opening = "\n/* A project's headers may have macros of these names. */\n"
         self.opening += "".join(f"#undef {name}\n" for name in ours)
         self.closing = ""
-        for name in (f"{stem.lower()}_{word}" for word in _PUBLIC):
+        for name in (f"{stem.lower()}_{word}" for word in _PUBLIC.split()):
             if name in words:
                 self.opening += f"#define {name} {name}_ /* {stem}.h has this name too */\n"
                 self.closing += f"#undef {name}\n"

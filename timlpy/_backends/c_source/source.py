@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from timlpy._backends.c_source.answers import answers_text
 from timlpy._backends.c_source.calls import Calls
 from timlpy._backends.c_source.constants import constants_text
-from timlpy._backends.c_source.header import Header
+from timlpy._backends.c_source.header import Header, Metadata
 from timlpy._backends.c_source.kernels import joined, kernel_file
 from timlpy._backends.c_source.names import Names
 from timlpy._backends.c_source.plan import Export
+from timlpy._backends.c_source.selftest import Reference, selftest_text
 from timlpy._backends.c_source.text import folded, real
-from timlpy._ir import Rule
+from timlpy._ir import Rule, View, ops_of
 from timlpy._numbers.formats import FLOAT32, INT4, INT16
 from timlpy._targets.mismatches import refusal_lines
 
@@ -23,6 +25,13 @@ _OPENING = """{origin}
 
 #if {NAME}_TIMLPY_H + 0 != {header_hash}
 #error "{stem}.h is from another export than this file; save or copy both again"
+#endif
+
+#ifndef {NAME}_WEIGHTS_ATTRIBUTE
+#define {NAME}_WEIGHTS_ATTRIBUTE
+#endif
+#ifndef {NAME}_AFTER_LAYER
+#define {NAME}_AFTER_LAYER(index, name) ((void)0)
 #endif
 """
 
@@ -99,18 +108,22 @@ _LONE_SAMPLE = "    if ((samples - 1) % {} == 0) return not_a_number(); /* a Bat
 _FINITE = "    if (!are_finite((char *)arena + {}, samples * {})) return not_a_number();\n"
 
 
-def source_text(export: Export, header: Header, rule: Rule | None, seed: int) -> Iterator[str]:
+def source_text(
+    export: Export, header: Header, data: Metadata, reference: Reference, rule: Rule | None, seed: int
+) -> Iterator[str]:
     """In pieces. `rule` and `seed` are for training."""
     target = export.plan.request.target
-    calls = {program: Calls(export, program) for program in export.plan.layouts}
+    calls = {program: Calls(export, program, header.stem) for program in export.plan.layouts}
     stem, flash = header.stem, _flash(export)
     kinds = dict.fromkeys(kind for each in calls.values() for kind in each.kinds)
-    paths = [f"targets/exported/{'training' if rule else 'predicting'}.h"]
+    parts = ["training" if rule else "predicting", "answers", "selftest"]
+    paths = [f"targets/exported/{part}.h" for part in parts]
     kernels = joined([*paths, *(kernel_file(kind, target.name) for kind in kinds)], target.name)
     entries = (f"TRAINING_ENTRY({kind})" if rule else f"PREDICTING_ENTRY({kind}, {flash})" for kind in kinds)
     layers = "\n".join(["", *entries, ""])
     layers += "".join(each.functions for each in calls.values())
-    public = _inference(export, calls["run"], stem)
+    public = _inference(export, calls["run"], stem) + answers_text(export, stem, data.classes)
+    public += selftest_text(export, stem, max(data.delays.values(), default=0), reference)
     if rule:
         layers += _HEAD.format(*export.learned.head) + _step(export, calls["train"], rule, seed, stem)
         targets = _by_index(calls["train"].offsets["given"][len(export.ports.inputs) :])
@@ -119,7 +132,7 @@ def source_text(export: Export, header: Header, rule: Rule | None, seed: int) ->
     yield folded(_OPENING.format(origin=header.origin, stem=stem, NAME=stem.upper(), header_hash=header.hash))
     yield refusal_lines(target)
     yield names.opening + _formats(export) + kernels
-    yield from constants_text(export)
+    yield from constants_text(export, stem)
     yield folded(layers + names.closing + public) + target.closing
 
 
@@ -127,9 +140,15 @@ def _formats(export: Export) -> str:
     """The kernels' code for any other format is left out as it compiles."""
     numbers = [layer._quantized for layer in export.plan.request.layers if layer._quantized]
     used = {element for each in numbers for element in (each.element, each.weight_element)}
-    return "\n" + "".join(
-        f"#define TIML_HAS_{each.name.upper()} {int(each in used)}\n" for each in (INT16, INT4)
+    flags = {f"HAS_{each.name.upper()}": each in used for each in (INT16, INT4)}
+    ops = (op for layout in export.plan.layouts.values() for step in layout.steps for op in ops_of(step))
+    flags["CONVERTS_FLOATS"] = any(
+        isinstance(view, View) and view.element == FLOAT32
+        for op in ops
+        if op.kind in ("convert", "prepare", "augment")
+        for view in op.arguments.values()
     )
+    return "\n" + "".join(f"#define TIML_{name} {int(is_set)}\n" for name, is_set in flags.items())
 
 
 def _inference(export: Export, calls: Calls, stem: str) -> str:

@@ -30,6 +30,14 @@ def short_name(name: str) -> str:
     return text if len(text) <= _LONGEST_NAME else f"{text[:13]}...{text[16 - _LONGEST_NAME :]}"
 
 
+def string_literal(text: str) -> str:
+    """UTF-8, in ASCII that means the same to every C and C++ compiler. A long one takes several lines."""
+    data = text.encode(errors="backslashreplace")
+    escaped = re.sub(rb'[^ -~]|["\\?]', lambda found: b"\\%03o" % ord(found[0]), data).decode()
+    lines = re.findall(r".{1,60}(?<!\\)(?<!\\.)(?<!\\..)", escaped)  # none ends inside an escape
+    return "\n        ".join(f'"{line}"' for line in lines or [""])
+
+
 def folded(code: str) -> str:
     """With long lines broken at spaces, as far outside all brackets as they can be."""
     lines, is_continued = [], False

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 from timlpy._compiler.emit.zones import gather_scratch, spaced
 from timlpy._compiler.request import Probe, Request
 from timlpy._ir import Buffer, Loop, Op, Outside, Program, Rows, View
+from timlpy._numbers.formats import stored_value
 from timlpy._numbers.simulation import Steps
 from timlpy._numbers.tables import Table
 from timlpy._runtime import SANITIZED
@@ -70,9 +71,10 @@ class Builder:
     def copy(self, work: int, *, output: View, input: View | None = None, value: float = 0) -> None:
         """Copies a map, or else `value`, and converts it to the output's type."""
         if quantization := output.buffer.quantization or (input and input.buffer.quantization):
-            self.emit_shared(
-                "convert", work, input=input, output=output, value=value, quantization=quantization
-            )
+            if input is None:
+                stored = stored_value(value, quantization, output.element)
+                quantization = quantization._replace(zero_point=stored)
+            self.emit_shared("convert", work, input=input, output=output, quantization=quantization)
         else:
             self.emit_shared("copy", work, input=input, output=output, value=value)
 

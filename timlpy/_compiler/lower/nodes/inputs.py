@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from timlpy._compiler.emit.elementwise import flattened
 from timlpy._compiler.emit.routes import Route, stored_shape, to_c_order
 from timlpy._compiler.lower.node import POINTWISE, Emitter, Node, Reach
 from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import POINT, Buffer, Outside, Shape, Source, View
-from timlpy._numbers.formats import FLOAT32, Format
+from timlpy._numbers.formats import FLOAT32, Format, Quantization
 from timlpy.layers import Input
 
 
@@ -93,6 +94,21 @@ class Given(Node):
         view = e.given[self._index]
         view.buffer.quantization = self.quantization
         return Source(view)
+
+
+class QuantizeSample(Node):
+    """Floats as an integer Input's raw integers. Its own `quantization` may include the Input's scale."""
+
+    reach = POINTWISE
+
+    def __init__(self, layer: Input, source: Node, raw: Quantization) -> None:
+        super().__init__(layer, [source], shape=source.shape)
+        self._raw = raw
+
+    def forward(self, e: Emitter) -> Source:
+        maps = flattened(input=e.values(self.inputs[0]), output=(output := e.new_map(self)))
+        e.emit("convert", quantization=self._raw, **maps)
+        return Source(output)
 
 
 class Prepare(Node):
