@@ -251,20 +251,23 @@
 #define TIML_DIRECT_INTEGER(F) \
     F(view, input) F(view, output) F(place, weights) F(place, biases) F(place, multipliers) F(place, shifts) F(window, window) \
     F(short, input_zero) F(short, output_zero) F(short, low) F(short, high) F(short, same_factors) F(short, nibbles) F(short, long_sums) F(short, regular)
-#define TIML_FIELDS_direct_integer_conv(F) \
-    TIML_DIRECT_INTEGER(F) F(place, im2col) F(place, widened) /* scratch; each may be absent */ \
-    F(int, groups) F(int, pixels) /* that `im2col` holds */
-#define TIML_FIELDS_direct_integer_depthwise(F) TIML_DIRECT_INTEGER(F) F(place, taps) /* scratch */
 /* Each output has twice `steps` terms, with their padding. The places are scratch, and each but `staged` may be absent. */
 #define TIML_FIELDS_scalar_matvec(F) TIML_DIRECT_INTEGER(F) F(int, groups) F(int, steps) F(place, gathered)
 #define TIML_FIELDS_scalar_conv(F) TIML_FIELDS_scalar_matvec(F) F(place, staged) F(place, block) F(int, pixels) /* at a time */
 #define TIML_FIELDS_scalar_depthwise(F) \
     TIML_DIRECT_INTEGER(F) F(place, staged) F(place, block) F(place, taps) F(place, prepared) F(int, rows) /* at a time */
 
+#define TIML_FIELDS_helium_depthwise(F) \
+    F(view, input) F(view, output) F(place, weights) F(place, factors) F(window, window) \
+    F(short, input_zero) F(short, output_zero) F(short, low) F(short, high) F(short, nibbles) F(short, long_sums) F(short, regular)
+#define TIML_FIELDS_helium_conv(F) \
+    TIML_FIELDS_helium_depthwise(F) F(short, same_factors) F(int, groups) F(int, blocks) /* at a time */ \
+    F(place, lines) /* scratch, or absent */ F(int, pixels) /* that it holds */
+
 #define TIML_EXPORTED_OPS(G) \
     G(prepare) G(augment) G(loss_scale) G(direct_conv) G(direct_depthwise) G(direct_conv_backward) G(direct_conv_gradient) \
     G(direct_depthwise_backward) G(direct_depthwise_gradient) G(direct_matvec) G(quantize_int16) \
-    G(direct_integer_conv) G(direct_integer_depthwise) G(scalar_conv) G(scalar_matvec) G(scalar_depthwise)
+    G(helium_conv) G(helium_depthwise) G(scalar_conv) G(scalar_matvec) G(scalar_depthwise)
 
 #define TIML_OP_STRUCT(name) typedef struct { TIML_FIELDS_##name(TIML_MEMBER) } timl_##name##_op;
 #ifdef TIML_EXPORTED /* it has a narrower view */

@@ -260,31 +260,3 @@ def swap_channels(weights: NDArray[Any], groups: int) -> NDArray[Any]:
     """A ConvTranspose's weights in the shape of a Conv's, (outputs, inputs / groups, *kernel); or back."""
     by_group = weights.reshape(groups, -1, *weights.shape[1:]).swapaxes(1, 2)
     return by_group.reshape(-1, *by_group.shape[2:])
-
-
-def by_taps(weights: NDArray[Any], nibbles: bool) -> NDArray[Any]:
-    """A microcontroller's depthwise weights, from PyTorch's order to [tap][output].
-
-    As `nibbles`, the outputs come in eights, of which the first four share bytes with the others.
-    """
-    taps = weights.reshape(len(weights), -1).T
-    if not nibbles:
-        return taps
-    return np.pad(taps, ((0, 0), (0, -len(weights) % 8))).reshape(len(taps), -1, 2, 4).swapaxes(2, 3)
-
-
-def in_blocks(
-    weights: NDArray[Any], nibbles: bool, groups: int, outputs: int, terms: tuple[int, ...]
-) -> NDArray[Any]:
-    """Its other weights as [group][block of outputs][block of terms][outputs][terms], padded with zeros.
-
-    An output's terms are in the order (tap, input), and `terms` has their order within a block. As `nibbles`,
-    each even output shares bytes with the next.
-    """
-    rows = (
-        weights.reshape(*weights.shape[:2], -1).transpose(0, 2, 1).reshape(groups, len(weights) // groups, -1)
-    )
-    rows = np.pad(rows, ((0, 0), (0, -rows.shape[1] % outputs), (0, -rows.shape[2] % len(terms))))
-    sharing = 2 if nibbles else 1
-    blocks = rows.reshape(groups, -1, outputs // sharing, sharing, rows.shape[2] // len(terms), len(terms))
-    return blocks[..., terms].transpose(0, 1, 4, 2, 5, 3)

@@ -1,16 +1,15 @@
 """Exported C for Arm's microcontrollers: plain, with the DSP extension, and with Helium."""
 
 from dataclasses import replace
-from functools import partial
 
-from timlpy._compiler.conv.direct import Direct
+from timlpy._compiler.conv.helium import Helium
 from timlpy._compiler.conv.scalar import Scalar
 from timlpy._compiler.conv.scalar_weights import Tiles
 from timlpy._compiler.target import Costs, Target
 from timlpy._targets.arena_ports import ArenaPorts
 from timlpy._targets.mismatches import WITHOUT_DSP, WITHOUT_HELIUM, WITHOUT_THUMB2
 from timlpy._targets.portable import PORTABLE
-from timlpy._targets.sources import MICROCONTROLLER, block_in
+from timlpy._targets.sources import MICROCONTROLLER
 
 CORTEX_M0PLUS = replace(PORTABLE, name="cortex-m0plus")
 CORTEX_M3 = replace(PORTABLE, name="cortex-m3", unsuited=WITHOUT_THUMB2)
@@ -24,7 +23,7 @@ CORTEX_M4 = Target(
 )
 CORTEX_M55 = Target(
     "cortex-m55",
-    Direct(partial(block_in, "targets/helium/int8.h"), most_pixels=8),
+    Helium(),
     ArenaPorts,
     Costs(1500, 0.5, 2),
     ("targets/helium", *MICROCONTROLLER),
