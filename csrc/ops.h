@@ -195,6 +195,11 @@
     TIML_TABULATED(F) F(view, recurrent) F(view, cell) F(view, scalers) F(flag, reset_after) F(flag, only_resets) \
     F(int, cell_shift) F(int, output_zero)
 
+/* From 16-bit counts to 16-bit features. `words` and `halves` are its tables, and `points` is scratch. */
+#define TIML_FIELDS_micro_frontend(F) \
+    F(view, input) F(view, output) F(view, state) F(view, points) F(view, words) F(view, halves) \
+    F(int, hop) F(int, warm_up) F(flag, restarts) F(flag, peak_wraps)
+
 /* A copy to or from integers. Where one side is float, `quantization` is the other's. */
 #define TIML_FIELDS_convert(F) TIML_FIELDS_copy(F) F(quantization, quantization)
 #define TIML_FIELDS_extremes(F) F(view, input) F(view, output)
@@ -224,7 +229,7 @@
     G(integer_conv) G(integer_depthwise) G(integer_scale) G(integer_combine) G(integer_pool) G(lookup) \
     G(integer_softmax) G(integer_lrn) G(integer_resample) G(integer_lstm_cell) G(convert) G(extremes) G(slide) \
     G(int16_depthwise) G(integer_rescale) G(integer_layer_norm) G(integer_group_norm) G(interpolate) G(integer_squash) \
-    G(int16_softmax) G(integer_log_softmax) G(integer_gru_cell) \
+    G(int16_softmax) G(integer_log_softmax) G(integer_gru_cell) G(micro_frontend) \
     G(channel_extremes) G(patches) G(tally) G(sum_squares) G(clip) G(narrow_conv) G(round_map) G(round_weights) G(dampen) \
     G(thin_linear) G(thin_linear_backward) G(thin_linear_gradient) G(screen) G(moved_loss)
 

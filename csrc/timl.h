@@ -71,11 +71,13 @@ TIML_PARAMS_GROUPS(TIML_GROUP_STRUCT)
 #define TIML_PARAMS_maximum(F)
 #define TIML_PARAMS_past(F) F(int, steps) F(int, warm_up) F(border, mode) F(real, value)
 #define TIML_PARAMS_arg_max(F) F(int, axis) /* as a concat's */
+#define TIML_PARAMS_micro_frontend(F) F(int, hop) F(flag, stateful) F(int, warm_up)
 
 #define TIML_LAYERS(L) \
     L(input) L(conv) L(pooling) L(nonlinear) L(norm) L(linear) L(dropout) L(softmax) L(batch_norm) L(scale) \
     L(lstm) L(add) L(multiply) L(concat) L(reshape) L(transpose) L(conv_transpose) L(resize) L(slice) L(pad) \
-    L(gru) L(final_state) L(layer_norm) L(group_norm) L(clip) L(maximum) L(past) L(arg_max)
+    L(gru) L(final_state) L(layer_norm) L(group_norm) L(clip) L(maximum) L(past) L(arg_max) \
+    L(micro_frontend)
 
 /* The last member is there because C has no empty struct. */
 #define TIML_PARAMS_STRUCT(name) typedef struct { TIML_PARAMS_##name(TIML_MEMBER) timl_int unused; } timl_##name##_params;

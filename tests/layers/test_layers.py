@@ -44,6 +44,8 @@ def every_kind():
         tl.GRU(4, sequence=True, reverse=True, reset_after=False, inputs=["reshape1", "lstm1"]),
         tl.FinalState(),
         tl.ArgMax(axis=3, inputs="maximum1"),
+        tl.Reshape(-1, inputs="resize1"),
+        tl.MicroFrontend(hop=100, warm_up=1),
     ]
 
 

@@ -40,6 +40,7 @@ REQUIRED = {
     tl.LayerNorm: [],
     tl.GroupNorm: [2],
     tl.Clip: [],
+    tl.MicroFrontend: [],
     tl.Maximum: [["input1"] * 2],
 }
 each_class = pytest.mark.parametrize("cls", REQUIRED)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 StreamRule = Literal[
     "input", "pointwise", "window", "recurrent", "final_state", "join", "pad", "slice",
-    "reduction", "reshape", "transpose", "never"
+    "reduction", "reshape", "transpose", "micro_frontend", "never"
 ]  # fmt: skip
 
 

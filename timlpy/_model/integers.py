@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from timlpy._layers.integers import public_keys, real_values
-from timlpy._numbers.formats import INT8, Format, Quantization, fixed_output
+from timlpy._numbers.formats import INT8, INT16, Format, Quantization, fixed_output
+from timlpy._numbers.micro_frontend import COUNTS, FEATURES
 from timlpy.layers import Layer
 
 
@@ -19,7 +20,9 @@ def keeps_scale(layer: Layer) -> bool:
 
 
 def required_output(layer: Layer, element: Format) -> Quantization | None:
-    """The quantization in which TFLite's kernel for a Softmax, a sigmoid or a tanh leaves its results."""
+    """The quantization in which TFLite's kernel for a Softmax, a sigmoid or the like leaves its results."""
+    if layer._kind == "micro_frontend":
+        return FEATURES
     if layer._kind == "softmax":
         return fixed_output("log_softmax" if layer._settings.log else "softmax", element)
     return fixed_output(layer._settings.function, element) if layer._kind == "nonlinear" else None
@@ -50,6 +53,8 @@ def check_numbers(layer: Layer) -> None:
     elif layer._kind == "softmax" and required and required != numbers.output:
         scale, zero_point = required
         fault = f"its output must have the scale 1/{1 / scale:g} and the zero point {zero_point}"
+    elif layer._kind == "micro_frontend" and not _is_as_defined(layer):
+        fault = "it takes 16-bit counts, and gives 16-bit integers of the scale 1/25.6"
     elif numbers.weight_element != INT8 and not layer._traits.mixes_channels:
         fault = f"it has no matrix to keep as {numbers.weight_element.name}"
     elif missing := needed - numbers.inner.keys():
@@ -65,6 +70,13 @@ def check_numbers(layer: Layer) -> None:
     else:
         return
     raise ValueError(f"{layer.name}: this cannot be an {numbers.element.name} layer, as {fault}")
+
+
+def _is_as_defined(frontend: Layer) -> bool:
+    numbers = frontend._quantized
+    assert numbers is not None
+    has_gains = numbers.gains or any(numbers.input_gains)
+    return (numbers.element, numbers.inputs[0], numbers.output) == (INT16, COUNTS, FEATURES) and not has_gains
 
 
 def _gains_fit(layer: Layer) -> bool:

@@ -22,6 +22,7 @@ from timlpy._model.rewriting import (
 )
 from timlpy._model.time_axis import POSSIBLE_AXES
 from timlpy._numbers.formats import stored_value
+from timlpy._numbers.micro_frontend import FRAME
 from timlpy.layers import Concat, Conv, Input, Layer, Pad, Pooling, Reshape, Slice, _Past
 
 _MOST_TRIES = 256  # of the ways to pick each input's time axis
@@ -185,6 +186,16 @@ class _Stream:
         name = self._keep(layer, source, padding=replaced(replaced(layer._window[3], side, 0), side + 2, 0))
         lead = flow.lead + (top + stride - span) * flow.stride
         return source._replace(name=name, lead=lead, sound=sound, culprit=culprit if sound < length else "")
+
+    def _micro_frontend(self, layer: Layer, flow: Flow) -> Flow:
+        if flow.axis != 0:
+            self._require_off_channels(layer, flow)
+        hop, length = layer._settings.hop, layer.row
+        source = self._with_past(layer, flow, Border(), FRAME, hop)
+        name = self._keep(layer, source, stateful=True, warm_up=layer._settings.warm_up + source.delay)
+        sound = min(max((flow.sound - FRAME) // hop + 1, 0), length)
+        lead = flow.lead + (hop - FRAME) * flow.stride
+        return source._replace(name=name, lead=lead, sound=sound, culprit=flow.culprit * (sound < length))
 
     def _recurrent(self, layer: Layer, flow: Flow, *first_states: Flow) -> Flow:
         settings = layer._settings

@@ -51,6 +51,7 @@ class Groups:
         named: The format of each group for which `named` gave one.
         folds: A Conv or Linear, and the layers that become part of it.
         hosts: Each of those layers, and its Conv or Linear.
+        before_features: The front ends, and the layers whose samples they read. Those never have 8 bits.
         fused: Each layer that has no map of its own, and the next one, which has.
     """
 
@@ -69,6 +70,7 @@ class Groups:
         for layer in layers:
             if self.can_choose(layer):
                 self._place(layer, named.get(layer.name))
+        self.before_features = self._before_features(layers)
         self._movers = {name for name in self.members if keeps_scale(self.layers[name])}
         # Where its readers round anyway, a wide group's last moves are cheaper after that than before.
         self._may_round_early = [
@@ -82,6 +84,14 @@ class Groups:
     def can_choose(self, layer: Layer) -> bool:
         """Whether the layer is float, and could be an integer one."""
         return not layer._quantized and layer._traits.integer
+
+    @staticmethod
+    def _before_features(layers: Sequence[Layer]) -> set[str]:
+        found = {layer.name for layer in layers if layer._kind == "micro_frontend"}
+        for layer in reversed(layers):
+            if layer.name in found:
+                found.update(layer.inputs)
+        return found
 
     def _integers(self, wide: Collection[str], forced: Collection[str]) -> set[str]:
         """The integer layers, if these groups are float. So is a mere mover of floats, unless `forced`."""
@@ -106,7 +116,7 @@ class Groups:
                 group = self._group_of[name]
                 given = {found[source] for source in self.layers[group].inputs if source in found}
                 follows = group in self._movers and group not in forced and given == {INT16}
-                found[name] = INT16 if group in medium or follows else INT8
+                found[name] = INT16 if group in medium or follows or group in self.before_features else INT8
         for name in self._may_round_early:
             if name in found and self._group_of[name] in wide:
                 found[name] = max(

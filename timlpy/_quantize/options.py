@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from timlpy._layers.integers import WEIGHTS
 from timlpy._model.connect import connect
-from timlpy._quantize.groups import FORMATS, MEDIUM, WIDE, Choice, Groups
+from timlpy._quantize.groups import FORMATS, MEDIUM, NARROW, WIDE, Choice, Groups
 from timlpy._quantize.parts import maker_of
 from timlpy._support.checks import Checker, describe
 from timlpy.layers import Input, Layer, Pooling
@@ -34,6 +34,8 @@ def named(layers: Mapping[str, Layer], maps: Any, weights: Any) -> Named:
             if layers[name]._quantized:
                 cause = f"it is {layers[name].precision[1]} already"
             raise ValueError(f"{name}: maps asks for {given}, but {cause}")
+        if given == NARROW and name in groups.before_features and groups.can_choose(layers[name]):
+            raise ValueError(f"{name}: maps asks for {given}, but a front end and its samples have 16 bits")
     in_float, in_int16 = (
         {name: _NAMED for name, given in groups.named.items() if given == each} for each in (WIDE, MEDIUM)
     )

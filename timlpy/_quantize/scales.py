@@ -19,6 +19,7 @@ from timlpy._numbers.formats import (
     real_range,
     rounded,
 )
+from timlpy._numbers.micro_frontend import COUNTS
 from timlpy._quantize.calibration import Key, Range
 from timlpy._quantize.groups import Groups, fills_in
 from timlpy._quantize.parts import function_of
@@ -116,6 +117,10 @@ class Scales:
                 self._coarsen(layer.name, element, _FINEST_SUM[element] * coarsest)
             elif layer._kind == "softmax":
                 self._coarsen(layer.inputs[0], element, _FINEST_LOGIT)
+        # However quiet the samples are, a later sound may fill the 16 bits.
+        counted = {self._leader(each.inputs[0]) for each in self._new if each._kind == "micro_frontend"}
+        self._counts = counted - self._fixed.keys()
+        self._chosen |= {(name, INT16): COUNTS for name in self._counts}
 
     def numbers(self) -> dict[str, Quantized]:
         """Those of each layer that becomes an integer one."""
@@ -128,6 +133,10 @@ class Scales:
         inputs: list[Quantization | None] = list(sources)
         if layer._traits.is_recurrent:
             inputs[1:] = [None] * len(sources[1:])
+        elif layer._kind == "micro_frontend":
+            inputs = [COUNTS]
+        elif layer._kind == "input" and layer.name in self._counts and _only_scales(layer):
+            inputs = [Quantization(1 / layer._settings.scale, 0)]
         elif layer._kind == "input":
             inputs = [_for_raw(self._ranges[layer.name, "raw"], element)]
         return Quantized(

@@ -6,6 +6,7 @@ from timlpy._kinds.extents import ArgMax, Pad, Resize, Slice
 from timlpy._kinds.extents import _Past as _Past
 from timlpy._kinds.input import Input
 from timlpy._kinds.joins import Add, Concat, Maximum, Multiply
+from timlpy._kinds.micro_frontend import MicroFrontend
 from timlpy._kinds.normalization import BatchNorm, GroupNorm, LayerNorm, Norm, Scale
 from timlpy._kinds.recurrent import GRU, LSTM, FinalState
 from timlpy._kinds.shapes import Reshape, Transpose
@@ -15,6 +16,7 @@ from timlpy._layers.params import _Params as _Params
 
 __all__ = [
     "GRU", "LSTM", "Add", "ArgMax", "BatchNorm", "Clip", "Concat", "Conv", "ConvTranspose", "Dropout",
-    "FinalState", "GroupNorm", "Input", "Layer", "LayerNorm", "Linear", "Maximum", "Multiply", "Nonlinear",
-    "Norm", "Pad", "Pooling", "Reshape", "Resize", "Scale", "Slice", "Softmax", "Transpose",
+    "FinalState", "GroupNorm", "Input", "Layer", "LayerNorm", "Linear", "Maximum", "MicroFrontend",
+    "Multiply", "Nonlinear", "Norm", "Pad", "Pooling", "Reshape", "Resize", "Scale", "Slice", "Softmax",
+    "Transpose",
 ]  # fmt: skip

@@ -14,6 +14,7 @@ from timlpy._compiler.lower.nodes import (  # noqa: F401
     integer_recurrent,
     integer_windows,
     lstm,
+    micro_frontend,
     moves,
     normalize,
     per_channel,
