@@ -256,11 +256,14 @@
 #define TIML_DIRECT_INTEGER(F) \
     F(view, input) F(view, output) F(place, weights) F(place, biases) F(place, multipliers) F(place, shifts) F(window, window) \
     F(short, input_zero) F(short, output_zero) F(short, low) F(short, high) F(short, same_factors) F(short, nibbles) F(short, long_sums) F(short, regular)
-/* Each output has twice `steps` terms, with their padding. The places are scratch, and each but `staged` may be absent. */
+/* Each output has twice `steps` terms, with their padding. The places are scratch, and may be absent. */
 #define TIML_FIELDS_scalar_matvec(F) TIML_DIRECT_INTEGER(F) F(int, groups) F(int, steps) F(place, gathered)
-#define TIML_FIELDS_scalar_conv(F) TIML_FIELDS_scalar_matvec(F) F(place, staged) F(place, block) F(int, pixels) /* at a time */
+#define TIML_FIELDS_scalar_conv(F) \
+    TIML_FIELDS_scalar_matvec(F) F(place, staged) F(place, block) F(short, pixels) /* at a time */ F(short, turned)
 #define TIML_FIELDS_scalar_depthwise(F) \
-    TIML_DIRECT_INTEGER(F) F(place, staged) F(place, block) F(place, taps) F(place, prepared) F(int, rows) /* at a time */
+    TIML_DIRECT_INTEGER(F) F(place, staged) F(place, unpacked) F(place, taps) F(place, prepared) F(int, rows) /* at a time */ \
+    F(short, turned) F(short, block) /* of channels */ F(int, block_weights) /* with their padding */
+#define TIML_FIELDS_sparse_matvec(F) TIML_DIRECT_INTEGER(F) F(place, listed)
 
 #define TIML_FIELDS_helium_depthwise(F) \
     F(view, input) F(view, output) F(place, weights) F(place, factors) F(window, window) \
@@ -272,7 +275,7 @@
 #define TIML_EXPORTED_OPS(G) \
     G(prepare) G(augment) G(loss_scale) G(direct_conv) G(direct_depthwise) G(direct_conv_backward) G(direct_conv_gradient) \
     G(direct_depthwise_backward) G(direct_depthwise_gradient) G(direct_matvec) G(quantize_int16) \
-    G(helium_conv) G(helium_depthwise) G(scalar_conv) G(scalar_matvec) G(scalar_depthwise)
+    G(helium_conv) G(helium_depthwise) G(scalar_conv) G(scalar_matvec) G(scalar_depthwise) G(sparse_matvec)
 
 #define TIML_OP_STRUCT(name) typedef struct { TIML_FIELDS_##name(TIML_MEMBER) } timl_##name##_op;
 #ifdef TIML_EXPORTED /* it has a narrower view */

@@ -21,15 +21,20 @@ INLINE void combine_integers(bool int16, const timl_integer_combine_op *op, cons
     const limits l = limits_of(op->output_zero, op->low, op->high);
     const int32_t input_zero = (int32_t)op->input_zero, other_zero = (int32_t)op->other_zero;
     const bool narrow_input = !op->input.channel_stride, narrow_other = !op->other.channel_stride;
+    const bool pixels_adjoin = !narrow_input && !narrow_other && op->input.col_stride == out.channels &&
+                               op->other.col_stride == out.channels && op->output.col_stride == out.channels;
     const dim operation = op->operation;
     for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out)) {
         const int8_t *first = integers_of(int16, &in, &s), *second = integers_of(int16, &other, &s);
         int8_t *y = integers_of(int16, &out, &s);
+        /* Pixels that adjoin are one run. */
+        const dim pixels = pixels_adjoin ? pixels_ahead(&s, &out) : 1, end = s.end + (pixels - 1) * out.channels;
+        pass_over(&s, &out, pixels);
         dim c = s.begin;
         if (!int16 && operation == TIML_ADD && !narrow_input && !narrow_other)
-            c += add_in_bulk(op, table, first + c, second + c, y + c, s.end - c);
-        for (; c < s.end; c += VEC_LANES) {
-            const dim n = s.end - c;
+            c += add_in_bulk(op, table, first + c, second + c, y + c, end - c);
+        for (; c < end; c += VEC_LANES) {
+            const dim n = end - c;
             const ivec a = integer_operand(int16, first, narrow_input, c, n) - input_zero,
                        b = integer_operand(int16, second, narrow_other, c, n) - other_zero;
             const ivec result =

@@ -1,7 +1,6 @@
 /* The DSP instructions' tile: two pixels by four outputs.
  *
- * A step has a word for each pixel, with two terms as its halves, and a word for each two outputs, with a half for each
- * term. Int8 terms come in the order 0, 2, 1, 3, as widening a word leaves them.
+ * A step has a word of terms for each pixel, and a word of weights for each two outputs, with a half for each term.
  *
  * In a regular layer with int8 terms, the weights borrow: a half is 256 times the odd output's weight plus the even
  * one's. The word as it is loaded then gives 256 * odd + even, which saves unpacking its odd bytes. */
@@ -9,34 +8,9 @@
 
 #include "bytes.h"
 #include "conv_job.h"
+#include "conv_lines.h"
 
-enum { TILE_PIXELS = 2, STAGED_TERMS = 4, BORROWS = 1 };
-
-ALWAYS_INLINE void stage_four(bool int16, uint32_t *to, uint32_t first, uint32_t second)
-{
-    to[0] = int16 ? first : sxtb16(first);
-    to[2] = int16 ? second : sxtb16_ror8(first);
-}
-
-ALWAYS_INLINE void stage_terms(bool int16, uint32_t *line, dim second, const int8_t *from, dim count)
-{
-    const int step = int16 ? 8 : 4;
-    uint32_t *to = line + second, *const end = to + count;
-    for (; to != end && (end - to) % 16; to += 4, from += step)
-        stage_four(int16, to, word_from(from), int16 ? word_from(from + 4) : 0);
-    for (; to != end; to += 16, from += 4 * step) {
-        uint32_t words[4], others[4];
-        UNROLL for (int i = 0; i < 4; i++) words[i] = word_from(from + i * step);
-        UNROLL for (int i = 0; i < 4; i++) others[i] = int16 ? word_from(from + i * step + 4) : 0;
-        UNROLL for (int i = 0; i < 4; i++) stage_four(int16, to + 4 * i, words[i], others[i]);
-    }
-}
-
-ALWAYS_INLINE void stage_padding(uint32_t *line, dim second, int32_t zero, dim count)
-{
-    const uint32_t both = low_halves((uint32_t)zero, (uint32_t)zero);
-    for (uint32_t *to = line + second, *end = to + count; to != end; to += 4) to[0] = to[2] = both;
-}
+enum { TILE_PIXELS = 2, BORROWS = 1 };
 
 /* sums[pixel][output] over some steps, with no bias. */
 NOINLINE void sum_line(bool borrows, const uint32_t *line, const int8_t *weights, dim steps,
@@ -63,97 +37,144 @@ NOINLINE void sum_line(bool borrows, const uint32_t *line, const int8_t *weights
 
 INLINE bool has_a_tile(bool int16) { return (void)int16, HAS_ASSEMBLY; }
 
-/* The loops are unrolled as far as leaves room for their callers in 1 KiB of cache. */
-INLINE dim steps_to_skip(bool int16, dim steps) { return int16 ? -steps & 7 : 11 - (steps - 1) % 12; }
-
 #if HAS_ASSEMBLY
 /* clang-format off */
 
-/* The stack then has the biases at 0, the multipliers at 16, and from 32 on: the weights' start and end, the lines' end,
- * the four shifts to the right less 1, the output, the rounding, the bytes that are skipped, and where the loop starts. */
-#define OPEN_TILE(step_bytes, adjust) \
+/* After a tile's first step, a loop takes `turn` steps at a time, of which its first turn skips from one to all. A turn
+ * is as long as lets all this code stay in 1 KiB of cache, and each of its steps has `step_code` bytes, or the first 4 more.
+ *
+ * The stack has a block's numbers, and above them the job, in which some members give way to others: */
+#define BIASES "0"
+#define MULTIPLIERS "16"
+#define SHIFTS "32"        /* to the right, less 1 */
+#define FIRST_WEIGHTS "36" /* those of the first step */
+#define LOOP_WEIGHTS "44"  /* r1 in the first turn, and in the last */
+#define JOB "52"
+#define OUTPUT JOB " + 16"
+#define LINES JOB " + 36"  /* r0 before the first line, and after the last */
+#define ROUNDING JOB " + 44"
+#define IS_SIGNED JOB " + 48"
+#define SKIPPED JOB " + 52" /* in bytes of weights */
+#define LINE_STEP JOB " + 56"
+#define ENTRY JOB " + 60"
+
+#define OPEN_JOB(turn, step_code) \
     "push {r4-r11, lr}\n" \
-    "ldm r0, {r0-r9}\n" \
-    "add r1, r0, r1, lsl #3\n" \
-    "sub r0, r0, r9, lsl #3\n" \
-    "adr r10, 2f\n mov r11, #" step_bytes "\n mla r10, r9, r11, r10\n orr r10, r10, #1\n" \
-    "lsl r9, r9, #3\n" \
-    "ldr r6, [r6]\n mvn r6, r6\n" \
-    "push {r0, r1, r3, r6-r10}\n" \
-    "mov r0, r2\n" \
-    "ldm r4, {r1-r4}\n ldm r5, {r5-r8}\n" adjust \
-    "push {r1-r8}\n"
+    "ldr r1, [r0, #28]\n subs r1, #1\n movs r2, #" turn "\n udiv r3, r1, r2\n mla r3, r3, r2, r2\n subs r1, r3, r1\n" \
+    "adr r3, 3f\n movs r2, #" step_code "\n mla r3, r1, r2, r3\n adds r3, #4 + 1\n" \
+    "lsls r1, #3\n rsb r2, r1, #8 * " turn " + 16\n push {r1-r3}\n" \
+    "ldm r0, {r0-r12}\n lsls r7, #3\n sub r9, #8 * " turn " + 8\n sub r10, #8 * " turn " + 8\n push {r0-r12}\n"
+
+/* Reading flash takes long, so the weights at r0, of r7 bytes, may be copied to the room at r8. */
+#define COPY_WEIGHTS \
+    "cmp r8, #0\n beq 6f\n mov r1, r8\n add lr, r0, r7\n lsls r2, r7, #28\n" \
+    "itt mi\n ldmmi r0!, {r2, r3}\n stmmi r1!, {r2, r3}\n itt cs\n ldmcs r0!, {r2-r5}\n stmcs r1!, {r2-r5}\n" \
+    "5: ldm r0!, {r2-r5, r9-r12}\n stm r1!, {r2-r5, r9-r12}\n cmp r0, lr\n bne 5b\n" \
+    "mov r0, r8\n 6:\n"
+
+/* It moves the job on to the next block. `adjust` changes the multipliers in r2 to r5, and the shifts in r6. */
+#define OPEN_BLOCK(turn, adjust) \
+    "1: ldr r0, [sp]\n ldr r7, [sp, #28]\n ldr r8, [sp, #32]\n adds r1, r0, r7\n str r1, [sp]\n" \
+    COPY_WEIGHTS \
+    "ldr r1, [sp, #" SKIPPED " - " JOB "]\n ldr r8, [r0]\n ldr r9, [r0, #4]\n" \
+    "adds r0, #8\n sub r10, r0, r1\n add r7, r0\n sub r11, r7, #8 * " turn " + 8\n" \
+    "ldr r0, [sp, #4]\n ldr r1, [sp, #8]\n ldr r7, [sp, #12]\n ldr r12, [sp, #24]\n" \
+    "ldm r1, {r2-r5}\n ldr r6, [r7]\n mvns r6, r6\n" adjust \
+    "add r1, r1, r12, lsl #2\n add r7, r12\n str r1, [sp, #8]\n str r7, [sp, #12]\n push {r2-r6, r8-r11}\n" \
+    "ldm r0!, {r2-r5}\n str r0, [sp, #" JOB " - 12]\n push {r2-r5}\n" \
+    "ldr r0, [sp, #" LINES "]\n"
 
 /* r0 walks the lines and r1 the weights. The first pixel's sums are r6 to r9, and the second's r10 to r12 and lr. */
-#define START_PIXELS(odd_biases) \
-    "1: ldr r6, [sp, #0]\n ldr r8, [sp, #8]\n ldr r3, [sp, #56]\n ldr r1, [sp, #32]\n ldr r2, [sp, #60]\n" odd_biases \
-    "mov r10, r6\n mov r11, r7\n mov r12, r8\n mov lr, r9\n" \
-    "subs r0, r0, r3\n bx r2\n"
+#define FIRST_STEP(turn, LOAD_BIASES, PRODUCTS) \
+    "2: ldr r2, [r0, #8 * " turn " + 8]\n ldr r3, [r0, #8 * " turn " + 12]\n ldr r9, [sp, #" LINE_STEP "]\n" \
+    "ldr r1, [sp, #" LOOP_WEIGHTS "]\n ldr r4, [sp, #" FIRST_WEIGHTS "]\n" LOAD_BIASES "add r0, r9\n" PRODUCTS \
+    "ldr pc, [sp, #" ENTRY "]\n"
 
-#define END_STEPS(bytes) "adds r0, #" bytes "\n adds r1, #" bytes "\n ldr r2, [sp, #36]\n cmp r1, r2\n bne 2b\n"
+#define END_TURN "ldr r2, [sp, #" LOOP_WEIGHTS " + 4]\n cmp r1, r2\n bne 3b\n"
 
-/* r4 and r5 point at the two pixels' outputs, and r3 is the rounding. */
-#define FIND_OUTPUTS \
-    "ldr r4, [r0]\n ldr r5, [r0, #4]\n ldr r1, [sp, #48]\n ldr r3, [sp, #52]\n" \
-    "adds r4, r4, r1\n adds r5, r5, r1\n"
+#define EACH_SUM(DO, a, b, c, d) \
+    DO("r6", a) DO("r10", a) DO("r7", b) DO("r11", b) DO("r8", c) DO("r12", c) DO("r9", d) DO("lr", d)
+#define SHIFT(sum, bits) "asr " sum ", " sum ", " bits "\n add " sum ", r5\n"
+#define STORE_PIXEL(STORE, pixel, a, b, c, d) STORE(a, pixel, "0") STORE(b, pixel, "1") STORE(c, pixel, "2") STORE(d, pixel, "3")
 
-#define STORE_INT8(sum, pixel, o) \
-    "smmlar " sum ", " sum ", r1, " sum "\n add " sum ", " sum ", " sum ", asr #31\n" \
-    "asr " sum ", " sum ", r2\n add " sum ", r3\n ssat " sum ", #8, " sum ", asr #1\n" \
-    "strb " sum ", [" pixel ", #" o "]\n"
+#define CLOSE_TILE(turn, STORE, size) \
+    "ldrb r1, [sp, #" SHIFTS "]\n ldrb r2, [sp, #" SHIFTS " + 1]\n ldrb r3, [sp, #" SHIFTS " + 2]\n ldrb r4, [sp, #" SHIFTS " + 3]\n" \
+    "ldr r5, [sp, #" ROUNDING "]\n" EACH_SUM(SHIFT, "r1", "r2", "r3", "r4") \
+    "ldr r4, [r0, #8 * " turn "]\n ldr r5, [r0, #8 * " turn " + 4]\n ldr r1, [sp, #" OUTPUT "]\n ldr r2, [sp, #" LINES " + 4]\n" \
+    "add r4, r1\n add r5, r1\n" \
+    STORE_PIXEL(STORE, "r4", "r6", "r7", "r8", "r9") STORE_PIXEL(STORE, "r5", "r10", "r11", "r12", "lr") \
+    "cmp r0, r2\n bne 2b\n" \
+    "add sp, #" JOB "\n ldr r2, [sp, #20]\n cmp r1, r2\n beq 7f\n" \
+    "adds r1, #4 * " size "\n cmp r1, r2\n it hi\n movhi r1, r2\n str r1, [sp, #16]\n b 1b\n" \
+    "7: add sp, #64\n pop {r4-r11, pc}\n"
 
-#define STORE_INT16(sum, pixel, o) \
-    "smmul " sum ", " sum ", r1\n asr " sum ", " sum ", r2\n add " sum ", r3\n ssat " sum ", #16, " sum ", asr #1\n" \
-    "strh " sum ", [" pixel ", #2 * " o "]\n"
+/* The weights are r4 and r5. In the first step, each sum starts from another register. */
+#define INT8_PRODUCTS(r6, r7, r8, r9, r10, r11, r12, lr) \
+    "smlad r7, r2, r4, " r7 "\n smlad r11, r3, r4, " r11 "\n sxtb16 r4, r4\n smlad r6, r2, r4, " r6 "\n smlad r10, r3, r4, " r10 "\n" \
+    "smlad r9, r2, r5, " r9 "\n smlad lr, r3, r5, " lr "\n sxtb16 r5, r5\n smlad r8, r2, r5, " r8 "\n smlad r12, r3, r5, " r12 "\n"
+#define INT8_STEP INT8_PRODUCTS("r6", "r7", "r8", "r9", "r10", "r11", "r12", "lr")
+#define TIMES_FRACTION(sum, multiplier) "smmlar " sum ", " sum ", " multiplier ", " sum "\n"
+#define LESS_IF_NEGATIVE(sum, unused) "add " sum ", " sum ", " sum ", asr #31\n"
+#define STORE_INT8(sum, pixel, o) "ssat " sum ", #8, " sum ", asr #1\n strb " sum ", [" pixel ", #" o "]\n"
 
-#define STORE_BOTH(STORE, o, first, second) \
-    "ldr r1, [sp, #16 + 4 * " o "]\n ldrb r2, [sp, #44 + " o "]\n" STORE(first, "r4", o) STORE(second, "r5", o)
-
-#define CLOSE_TILE(STORE) \
-    FIND_OUTPUTS \
-    STORE_BOTH(STORE, "0", "r6", "r10") STORE_BOTH(STORE, "1", "r7", "r11") \
-    STORE_BOTH(STORE, "2", "r8", "r12") STORE_BOTH(STORE, "3", "r9", "lr") \
-    "ldr r1, [sp, #40]\n adds r0, #8\n cmp r0, r1\n bne 1b\n" \
-    "add sp, #64\n pop {r4-r11, pc}\n"
-
-ASSEMBLY void int8_tile(MAYBE_UNUSED const block_job *job)
+ASSEMBLY void int8_blocks(MAYBE_UNUSED const blocks_job *job)
 {
     __asm__ volatile(
-        OPEN_TILE("48", "lsls r5, #1\n lsls r6, #1\n lsls r7, #1\n lsl r8, r8, #1\n")
-        START_PIXELS("mov r7, r6\n mov r9, r8\n")
-        ".balign 4\n 2:\n"
-        ".irp at, 0, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 88\n"
-        "ldr.n r2, [r0, #\\at]\n ldr.n r3, [r0, #\\at + 4]\n ldr.n r4, [r1, #\\at]\n ldr.n r5, [r1, #\\at + 4]\n"
-        "smlad r7, r2, r4, r7\n smlad r11, r3, r4, r11\n sxtb16 r4, r4\n smlad r6, r2, r4, r6\n smlad r10, r3, r4, r10\n"
-        "smlad r9, r2, r5, r9\n smlad lr, r3, r5, lr\n sxtb16 r5, r5\n smlad r8, r2, r5, r8\n smlad r12, r3, r5, r12\n"
+        OPEN_JOB("10", "48")
+        OPEN_BLOCK("10", "lsls r2, #1\n lsls r3, #1\n lsls r4, #1\n lsls r5, #1\n")
+        FIRST_STEP("10", "ldr r5, [sp, #" FIRST_WEIGHTS " + 4]\n ldr r10, [sp, #" BIASES "]\n ldr r12, [sp, #" BIASES " + 8]\n",
+                   INT8_PRODUCTS("r10", "r10", "r12", "r12", "r10", "r10", "r12", "r12"))
+        ".balign 4\n"
+        "3: ldr r2, [r0, #80]!\n ldr r4, [r1, #80]!\n ldr.n r3, [r0, #4]\n ldr.n r5, [r1, #4]\n" INT8_STEP
+        ".irp at, 8, 16, 24, 32, 40, 48, 56, 64, 72\n"
+        "ldr.n r2, [r0, #\\at]\n ldr.n r3, [r0, #\\at + 4]\n ldr.n r4, [r1, #\\at]\n ldr.n r5, [r1, #\\at + 4]\n" INT8_STEP
         ".endr\n"
-        END_STEPS("96")
-        "sub r7, r7, r6\n sub r11, r11, r10\n sub r9, r9, r8\n sub lr, lr, r12\n"
-        "ldr r2, [sp, #4]\n ldr r3, [sp, #12]\n"
-        "add r7, r2, r7, asr #8\n add r11, r2, r11, asr #8\n add r9, r3, r9, asr #8\n add lr, r3, lr, asr #8\n"
-        CLOSE_TILE(STORE_INT8));
+        END_TURN
+        "subs r7, r6\n sub r11, r10\n sub r9, r8\n sub lr, r12\n"
+        "ldr r1, [sp, #" BIASES " + 4]\n ldr r5, [sp, #" BIASES " + 12]\n"
+        "ldr r2, [sp, #" MULTIPLIERS "]\n ldr r3, [sp, #" MULTIPLIERS " + 4]\n ldr r4, [sp, #" MULTIPLIERS " + 8]\n"
+        "add r7, r1, r7, asr #8\n add r11, r1, r11, asr #8\n add r9, r5, r9, asr #8\n add lr, r5, lr, asr #8\n"
+        "ldr r5, [sp, #" MULTIPLIERS " + 12]\n ldr r1, [sp, #" IS_SIGNED "]\n"
+        EACH_SUM(TIMES_FRACTION, "r2", "r3", "r4", "r5")
+        "cmp r1, #0\n bne 8f\n 4:\n"
+        CLOSE_TILE("10", STORE_INT8, "1")
+        "8:\n" EACH_SUM(LESS_IF_NEGATIVE, "", "", "", "") "b 4b\n");
 }
 
-ASSEMBLY void int16_tile(MAYBE_UNUSED const block_job *job)
+/* The first word of weights is r4, and `next` loads the second. */
+#define INT16_PRODUCTS(next, r6, r7, r8, r9) \
+    "sxtb16 r5, r4\n smlad r6, r2, r5, " r6 "\n smlad r10, r3, r5, r10\n" \
+    "sxtb16 r5, r4, ror #8\n smlad r7, r2, r5, " r7 "\n smlad r11, r3, r5, r11\n" next \
+    "sxtb16 r5, r4\n smlad r8, r2, r5, " r8 "\n smlad r12, r3, r5, r12\n" \
+    "sxtb16 r5, r4, ror #8\n smlad r9, r2, r5, " r9 "\n smlad lr, r3, r5, lr\n"
+#define INT16_STEP(at) INT16_PRODUCTS("ldr.n r4, [r1, #" at " + 4]\n", "r6", "r7", "r8", "r9")
+#define TIMES_SHORT_FRACTION(sum, multiplier) "smmul " sum ", " sum ", " multiplier "\n"
+#define NOT_NEGATIVE(sum, unused) "bic " sum ", " sum ", " sum ", asr #31\n"
+#define STORE_INT16(sum, pixel, o) "ssat " sum ", #16, " sum ", asr #1\n strh " sum ", [" pixel ", #2 * " o "]\n"
+
+ASSEMBLY void int16_blocks(MAYBE_UNUSED const blocks_job *job)
 {
     __asm__ volatile(
-        OPEN_TILE("56", "ldr r9, [sp, #12]\n sub r9, r9, #0x01010101\n str r9, [sp, #12]\n")
-        START_PIXELS("ldr r7, [sp, #4]\n ldr r9, [sp, #12]\n")
-        ".balign 4\n 2:\n"
-        ".irp at, 0, 8, 16, 24, 32, 40, 48, 56\n"
-        "ldr.n r2, [r0, #\\at]\n ldr.n r3, [r0, #\\at + 4]\n ldr.n r4, [r1, #\\at]\n"
-        "sxtb16 r5, r4\n smlad r6, r2, r5, r6\n smlad r10, r3, r5, r10\n"
-        "sxtb16 r5, r4, ror #8\n smlad r7, r2, r5, r7\n smlad r11, r3, r5, r11\n"
-        "ldr.n r4, [r1, #\\at + 4]\n"
-        "sxtb16 r5, r4\n smlad r8, r2, r5, r8\n smlad r12, r3, r5, r12\n"
-        "sxtb16 r5, r4, ror #8\n smlad r9, r2, r5, r9\n smlad lr, r3, r5, lr\n"
+        OPEN_JOB("8", "56")
+        OPEN_BLOCK("8", "sub r6, r6, #0x01010101\n")
+        FIRST_STEP("8", "ldr r10, [sp, #" BIASES "]\n ldr r11, [sp, #" BIASES " + 4]\n"
+                        "ldr r12, [sp, #" BIASES " + 8]\n ldr lr, [sp, #" BIASES " + 12]\n",
+                   INT16_PRODUCTS("ldr r4, [sp, #" FIRST_WEIGHTS " + 4]\n", "r10", "r11", "r12", "lr"))
+        ".balign 4\n"
+        "3: ldr r2, [r0, #64]!\n ldr r4, [r1, #64]!\n ldr.n r3, [r0, #4]\n" INT16_STEP("0")
+        ".irp at, 8, 16, 24, 32, 40, 48, 56\n"
+        "ldr.n r2, [r0, #\\at]\n ldr.n r3, [r0, #\\at + 4]\n ldr.n r4, [r1, #\\at]\n" INT16_STEP("\\at")
         ".endr\n"
-        END_STEPS("64")
-        CLOSE_TILE(STORE_INT16));
+        END_TURN
+        "ldr r2, [sp, #" MULTIPLIERS "]\n ldr r3, [sp, #" MULTIPLIERS " + 4]\n ldr r4, [sp, #" MULTIPLIERS " + 8]\n"
+        "ldr r5, [sp, #" MULTIPLIERS " + 12]\n ldr r1, [sp, #" IS_SIGNED "]\n"
+        EACH_SUM(TIMES_SHORT_FRACTION, "r2", "r3", "r4", "r5")
+        "cbnz r1, 4f\n" EACH_SUM(NOT_NEGATIVE, "", "", "", "") "4:\n"
+        CLOSE_TILE("8", STORE_INT16, "2"));
 }
 
 /* clang-format on */
-ALWAYS_INLINE void multiply_block(bool int16, const block_job *job) { int16 ? int16_tile(job) : int8_tile(job); }
+ALWAYS_INLINE void multiply_blocks(bool int16, const blocks_job *job) { int16 ? int16_blocks(job) : int8_blocks(job); }
 #else
-INLINE void multiply_block(bool int16, const block_job *job) { (void)int16, (void)job; }
+INLINE void multiply_blocks(bool int16, const blocks_job *job) { (void)int16, (void)job; }
 #endif

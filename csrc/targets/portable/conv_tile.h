@@ -7,37 +7,23 @@
 
 #include "conv_job.h"
 
-enum { TILE_PIXELS = 4, STAGED_TERMS = 1, BORROWS = 0 };
+enum { TILE_PIXELS = 4, RUN_TERMS = 1, BORROWS = 0 };
 
-ALWAYS_INLINE void stage_term(uint32_t *to, bool second, int32_t x)
+ALWAYS_INLINE uint32_t staged_term(bool int16, const int8_t *first, const int8_t *second, dim at)
 {
-    *to = second ? *to + ((uint32_t)x << 16) : (uint32_t)x;
+    return (uint32_t)integer_at(int16, first, at) + ((uint32_t)integer_at(int16, second, at) << 16);
 }
 
-ALWAYS_INLINE void stage_run(bool int16, bool second, uint32_t *to, const int8_t *from, dim count)
+/* Returns the end of what it wrote. */
+ALWAYS_INLINE uint32_t *stage_run(bool int16, uint32_t *to, const int8_t *first, const int8_t *second, dim count)
 {
-    const dim size = int16 ? 2 : 1;
-    uint32_t *const end = to + count;
-    for (; count % 4; count--, to++, from += size) stage_term(to, second, integer_at(int16, from, 0));
-    for (; to != end; to += 4, from += 4 * size)
-        UNROLL for (int i = 0; i < 4; i++) stage_term(to + i, second, integer_at(int16, from, i));
+    for (const uint32_t *end = to + (count & ~3); to != end; to += 4, first += 4 << int16, second += 4 << int16)
+        UNROLL for (int i = 0; i < 4; i++) to[i] = staged_term(int16, first, second, i);
+    for (dim i = 0; i < (count & 3); i++) *to++ = staged_term(int16, first, second, i);
+    return to;
 }
 
-NOINLINE void stage_terms(bool int16, uint32_t *line, dim second, const int8_t *from, dim count)
-{
-    keep_this_call();
-    if (TIML_HAS_INT16 && int16)
-        stage_run(true, second, line, from, count);
-    else if (second)
-        stage_run(false, true, line, from, count);
-    else
-        stage_run(false, false, line, from, count);
-}
-
-INLINE void stage_padding(uint32_t *line, dim second, int32_t zero, dim count)
-{
-    for (dim i = 0; i < count; i++) stage_term(line + i, second, zero);
-}
+INLINE bool stage_pairs_in_assembly(bool int16, const pairs_job *job) { return (void)int16, (void)job, false; }
 
 /* sums[pixel][output] over some steps, with no bias. */
 NOINLINE void sum_line(bool borrows, const uint32_t *line, const int8_t *weights, dim steps,
@@ -61,7 +47,6 @@ NOINLINE void sum_line(bool borrows, const uint32_t *line, const int8_t *weights
 }
 
 INLINE bool has_a_tile(bool int16) { return !int16; }
-INLINE dim steps_to_skip(bool int16, dim steps) { return (void)int16, -steps & 7; }
 
 #if HAS_ASSEMBLY
 /* One output, for all the staged pixels. The assembly copies it to its stack. */
@@ -118,23 +103,23 @@ ASSEMBLY void one_output(MAYBE_UNUSED const output_job *job)
 }
 
 /* clang-format on */
-ALWAYS_INLINE void multiply_block(bool int16, const block_job *job)
+/* The block whose biases start at `place` in their table, its factors at `factor`, and its outputs at `y`. */
+ALWAYS_INLINE void multiply_block(const blocks_job *job, const int8_t *weights, dim place, dim factor, int8_t *y)
 {
-    (void)int16;
     output_job one;
     one.line_bytes = (job->steps + 1) * 8;
     one.lines = job->lines;
     one.lines_end = job->lines_end;
     one.zero = (job->rounding >> 1) + 128;
-    one.skipped = job->skipped;
+    one.skipped = -job->steps & 7;
     for (dim o = 0; o < BLOCK_OUTPUTS; o++) {
-        one.weights = job->weights + 2 * o - job->skipped * STEP_BYTES;
-        one.weights_end = job->weights + 2 * o + job->steps * STEP_BYTES;
-        one.bias = job->biases[o];
-        one.low_multiplier = job->multipliers[o] & 0xffff;
-        one.high_multiplier = job->multipliers[o] >> 16;
-        one.shift = -job->shifts[o];
-        one.output = job->output + o;
+        one.weights = weights + 2 * o - one.skipped * STEP_BYTES;
+        one.weights_end = weights + 2 * o + job->steps * STEP_BYTES;
+        one.bias = job->biases[place + o];
+        one.low_multiplier = job->multipliers[factor + o] & 0xffff;
+        one.high_multiplier = job->multipliers[factor + o] >> 16;
+        one.shift = -job->shifts[factor + o];
+        one.output = y + o;
         one_output(&one);
     }
 }
@@ -146,25 +131,24 @@ enum { TILE_OUTPUTS = 1 };
 enum { TILE_OUTPUTS = BLOCK_OUTPUTS };
 #endif
 
-ALWAYS_INLINE void store_two(const block_job *job, dim o, uint32_t whole, uint32_t high, const uint32_t *offsets)
+ALWAYS_INLINE void store_two(const blocks_job *job, dim place, dim factor, uint32_t whole, uint32_t high,
+                             const uint32_t *offsets, int8_t *y)
 {
-    const uint32_t bias = (uint32_t)job->biases[o], sums[2] = {whole - (high << 16) + bias, high + bias};
-    const int32_t multiplier = job->multipliers[o], shift = job->shifts[o], rounding = job->rounding;
-    int8_t *const y = job->output + o;
+    const uint32_t bias = (uint32_t)job->biases[place], sums[2] = {whole - (high << 16) + bias, high + bias};
+    const int32_t multiplier = job->multipliers[factor], shift = job->shifts[factor], rounding = job->rounding;
     UNROLL for (int i = 0; i < 2; i++)
         y[(int32_t)offsets[i]] =
             (int8_t)half_as_int8(doubled_output(false, (int32_t)sums[i], multiplier, shift, rounding));
 }
 
-NOINLINE void multiply_block(bool int16, const block_job *job)
+NOINLINE void multiply_block(const blocks_job *job, const int8_t *weights, dim place, dim factor, int8_t *y)
 {
     keep_this_call();
-    (void)int16;
     const dim terms = 2 * job->steps;
     for (const uint32_t *line = job->lines; line != job->lines_end; line += 2 * (terms + 2))
         for (dim first = 0; first < BLOCK_OUTPUTS; first += TILE_OUTPUTS) {
             const uint32_t *x[2] = {line, line + terms + 2};
-            const int8_t *w = job->weights + 2 * first, *const end = w + job->steps * STEP_BYTES;
+            const int8_t *w = weights + 2 * first, *const end = w + job->steps * STEP_BYTES;
             uint32_t whole[TILE_OUTPUTS][2] = {{0}}, high[TILE_OUTPUTS][2] = {{0}};
             do {
                 UNROLL for (int o = 0; o < TILE_OUTPUTS; o++)
@@ -179,7 +163,20 @@ NOINLINE void multiply_block(bool int16, const block_job *job)
                 w += STEP_BYTES;
             } while (w != end);
             UNROLL for (int o = 0; o < TILE_OUTPUTS; o++)
-                UNROLL for (int i = 0; i < 2; i++) store_two(job, first + o, whole[o][i], high[o][i], x[i]);
+                UNROLL for (int i = 0; i < 2; i++)
+                    store_two(job, place + first + o, factor + first + o, whole[o][i], high[o][i], x[i], y + first + o);
         }
 }
 #endif
+
+NOINLINE void multiply_blocks(bool int16, const blocks_job *job)
+{
+    keep_this_call();
+    (void)int16;
+    const dim last = (dim)(job->last_output - job->output);
+    const int8_t *weights = job->weights;
+    for (dim c = 0, factor = 0; c < last + BLOCK_OUTPUTS; c += BLOCK_OUTPUTS, factor += job->factor_step) {
+        multiply_block(job, weights, c, factor, job->output + min(c, last));
+        weights += job->steps * STEP_BYTES;
+    }
+}

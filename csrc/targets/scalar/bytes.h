@@ -34,6 +34,24 @@ ALWAYS_INLINE void put_word(int8_t *p, uint32_t word)
     memcpy(HAS_UNALIGNED_WORDS ? p : (int8_t *)ALIGNED(p), &word, sizeof word);
 }
 
+/* A word, or with `size` 2 half of one. */
+ALWAYS_INLINE uint32_t take_piece(int size, const int8_t *p)
+{
+    if (size == 4) return take_word(p);
+    uint16_t piece;
+    memcpy(&piece, p, sizeof piece);
+    return piece;
+}
+
+/* At a multiple of its size. Halves are volatile, or compilers would spend longer on joining them. */
+ALWAYS_INLINE void put_piece(int size, int8_t *p, uint32_t piece)
+{
+    if (size == 4)
+        put_word(p, piece);
+    else
+        *(volatile uint16_t *)(void *)p = (uint16_t)piece;
+}
+
 ALWAYS_INLINE void move_few_bytes(int8_t *to, const int8_t *from, dim count)
 {
     if (takes_words((uintptr_t)to | (uintptr_t)from))

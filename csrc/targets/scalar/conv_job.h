@@ -8,14 +8,31 @@
 
 enum { STEP_BYTES = 2 * BLOCK_OUTPUTS };
 
-/* One block of outputs, for all the staged pixels. Assembly reads the first ten members. */
+/* Some pairs of pixels that follow each other in a row, to be staged from so many runs of terms each. */
+typedef struct {
+    uint32_t *line;
+    const int8_t *first, *second;
+    dim pairs;
+    uint32_t offset; /* the first pixel's, in the output */
+    dim terms;       /* of a run */
+    dim runs;
+    uint32_t offset_step;
+    dim run_extra,
+        pair_extra; /* bytes from the end of a run to the next, and from the run after the last to the next pair */
+    dim padding;    /* words between a line's runs and its offsets */
+} pairs_job;
+
+/* Blocks of outputs, for all the staged pixels. The first five members are those of the first block. */
 typedef struct {
     const int8_t *weights;
-    dim steps;
-    const uint32_t *lines, *lines_end;
     const int32_t *biases, *multipliers;
     const int8_t *shifts;
-    int8_t *output;   /* the block's first channel, at the map's first pixel */
-    int32_t rounding; /* twice the zero point, plus 1 */
-    dim skipped;      /* the steps that the first turn of an unrolled loop leaves out */
-} block_job;
+    int8_t *output;      /* the block's first channel, at the map's first pixel */
+    int8_t *last_output; /* the last block's */
+    dim factor_step;     /* from block to block */
+    dim steps;
+    uint32_t *room; /* for a copy of a block's weights, or NULL */
+    const uint32_t *lines, *lines_end;
+    int32_t rounding;  /* twice the zero point, plus 1 */
+    int32_t is_signed; /* 0 if the limits make every negative sum the zero point */
+} blocks_job;

@@ -1,7 +1,7 @@
 /* What a depthwise convolution hands to its tiles.
  *
- * Four channels of the input are staged as a plane with its padding. A block's weights are [two taps][8]: a word for
- * each two channels, with a half for each tap. */
+ * A block of four channels, or of two, is staged as a plane with its padding. For each two taps, its weights have a
+ * word for each two channels, with a half for each tap. */
 #pragma once
 
 #include "outputs.h"
@@ -23,7 +23,30 @@ typedef struct {
     dim tap_count;
 } plane_job;
 
-INLINE int32_t depthwise_weight(const int8_t *weights, dim tap, dim channel)
+INLINE int32_t depthwise_weight(dim block, const int8_t *weights, dim tap, dim channel)
 {
-    return weights[tap / 2 * 8 + channel / 2 * 4 + tap % 2 * 2 + channel % 2];
+    return weights[tap / 2 * 2 * block + channel / 2 * 4 + tap % 2 * 2 + channel % 2];
+}
+
+/* 3x3 windows of a regular layer's bytes. It takes a channel at a time, so that its weights can stay in registers. */
+ALWAYS_INLINE void three_by_three_plainly(dim block, bool is_unsigned, const plane_job *job, dim count)
+{
+    const dim pitch = job->pitch, x_step = job->x_step, y_step = job->y_step;
+    for (dim c = 0; c < count; c++) {
+        const int32_t bias = job->biases[c], multiplier = job->multipliers[c], shift = job->shifts[c],
+                      rounding = job->rounding;
+        const int8_t *x = job->x + c;
+        int8_t *y = job->y + c;
+        int32_t weights[9];
+        UNROLL for (int tap = 0; tap < 9; tap++) weights[tap] = depthwise_weight(block, job->weights, tap, c);
+        for (dim row = 0; row < job->rows; row++, x += job->x_extra, y += job->y_extra)
+            for (const int8_t *end = x + job->row_bytes; x != end; x += x_step, y += y_step) {
+                int32_t sum = bias;
+                UNROLL for (int tap = 0; tap < 9; tap++) {
+                    const int8_t term = x[tap / 3 * pitch + tap % 3 * block];
+                    sum += (is_unsigned ? (uint8_t)term : term) * weights[tap];
+                }
+                *y = (int8_t)half_as_int8(doubled_output(false, sum, multiplier, shift, rounding));
+            }
+    }
 }

@@ -6,16 +6,26 @@ from dataclasses import dataclass
 from typing import Any
 
 from timlpy._compiler.conv.direct_floats import DirectFloats
-from timlpy._compiler.conv.scalar_weights import BLOCK_OUTPUTS, Stored, Tiles, in_flash
+from timlpy._compiler.conv.scalar_weights import (
+    BLOCK_OUTPUTS,
+    VECTOR_OUTPUTS,
+    Stored,
+    Tiles,
+    in_flash,
+    is_regular,
+)
 from timlpy._compiler.emit.builder import Builder
 from timlpy._compiler.target import Choice, Convolution, IntegerWeights
 from timlpy._ir import POINT, Window
-from timlpy._numbers.formats import INT16
+from timlpy._numbers.formats import INT8
 from timlpy._support.sizes import ceil_div, round_up
 
-_MOST_PIXELS = 64  # to stage at once; more gain nothing
+_MOST_PIXELS = 256  # to stage at once; more gain little
 _PIXELS_FOR_A_COPY, _PIXELS_FOR_NIBBLES = 6, 8  # that pay for copying weights from flash, and for unpacking
-_MOST_PLANE_ROWS = 32
+_CACHED_BYTES = 256  # of flash, which need no copy
+_MOST_PLANE_ROWS = 64
+_LISTED_TERMS = range(32, 8192)  # fewer do not pay for the list, and its offsets have 16 bits
+_LISTED_BYTES = 6  # for each term
 
 
 @dataclass
@@ -30,30 +40,48 @@ class Scalar(DirectFloats):
         return window == POINT and 2 * pixels > self.tiles.pixels
 
     def for_integers(self, e: Builder, job: Convolution, weights: IntegerWeights) -> Choice:
-        x, y = job.source.map, job.sink.map
-        arguments: dict[str, Any] = {"input": x, "output": y, "window": job.window}
-        arguments["nibbles"] = weights.part.packing.element.is_packed
+        x, y, w = job.source.map, job.sink.map, job.window
+        arguments: dict[str, Any] = {"input": x, "output": y, "window": w}
+        rows = min(e.rows.count, y.rows) if e.rows else y.rows
+        stored = Stored("conv", self.tiles, weights, (w.rows, w.cols), x.channels // job.groups, job.groups)
         if job.depthwise:
-            return "scalar_depthwise", 1, arguments | self._depthwise(e, job, weights)
-        pixels = min(e.rows.count, y.rows) * y.cols if e.rows else y.rows * y.cols
-        arguments["groups"] = job.groups
-        if 2 * pixels <= self.tiles.pixels or y.element != x.element:
-            return "scalar_matvec", 1, arguments | self._matvec(e, job, weights)
-        return "scalar_conv", 1, arguments | self._conv(e, job, weights, pixels)
+            stored = stored._replace(kind="depthwise", groups=1, turned=rows > y.cols)
+            return "scalar_depthwise", 1, arguments | self._depthwise(e, job, stored, rows)
+        if 2 * rows * y.cols > self.tiles.pixels and y.element == x.element:
+            return "scalar_conv", 1, arguments | self._conv(e, job, stored, rows * y.cols)
+        stored = stored._replace(kind="matvec", block=VECTOR_OUTPUTS)
+        sparse, nbytes = stored._replace(kind="sparse"), _LISTED_BYTES * stored.terms
+        if nbytes <= e.spare_bytes() and self._skips_zeros(job, stored) and is_regular(e, sparse):
+            arguments["listed"] = e.scratch("list", nbytes // 4, 1)
+            return "sparse_matvec", 1, arguments | in_flash(e, sparse)
+        return "scalar_matvec", 1, arguments | _matvec(e, job, stored)
 
-    def _conv(self, e: Builder, job: Convolution, weights: IntegerWeights, pixels: int) -> dict[str, Any]:
-        x, tiles, nibbles = job.source.map, self.tiles, weights.part.packing.element.is_packed
-        inputs = x.channels // job.groups
-        terms = round_up(job.window.taps * inputs, max(tiles.staged_terms, 2))
-        arguments = in_flash(e, Stored("conv", tiles, weights, job.groups, terms)) | {"steps": terms // 2}
-        room = e.spare_bytes()
-        if inputs % tiles.staged_terms:
-            arguments["gathered"] = e.scratch("gathered", x.element.nbytes(terms) // 4, 1)
+    def _skips_zeros(self, job: Convolution, stored: Stored) -> bool:
+        x, y = job.source.map, job.sink.map
+        is_linear = job.window == POINT and job.groups == 1 and x.rows * x.cols == 1
+        has_bytes = x.element == y.element == INT8 and not stored.is_packed
+        has_zeros = job.sparse and stored.weights.input_zero == INT8.low
+        is_large = x.channels in _LISTED_TERMS and y.channels >= _LISTED_TERMS.start
+        return self.tiles.pairs and is_linear and has_bytes and has_zeros and is_large
+
+    def _conv(self, e: Builder, job: Convolution, stored: Stored, pixels: int) -> dict[str, Any]:
+        x, y, w, tiles = job.source.map, job.sink.map, job.window, self.tiles
+        rows_adjoin = w.rows == 1 or w.row_dilation * x.row_stride == stored.inputs
+        turned = y.cols == w.cols == 1 and (rows_adjoin or stored.inputs < 4)
+        taps_adjoin = rows_adjoin if turned else w.cols == 1 or w.col_dilation * x.col_stride == stored.inputs
+        stored = stored._replace(turned=turned)
+        terms, nibbles, room = stored.terms, stored.is_packed, e.spare_bytes()
+        arguments = in_flash(e, stored) | {"steps": terms // 2, "groups": job.groups, "turned": turned}
+        if w.padded or not taps_adjoin:
+            run_words = ceil_div(x.element.nbytes(stored.run_terms), 4)
+            arguments["gathered"] = e.scratch("gathered", 2 * run_words, 1)
+
         tile_bytes, block_bytes = 2 * (terms + 2) * tiles.pixels, BLOCK_OUTPUTS * terms
         least = _PIXELS_FOR_NIBBLES if nibbles and not e.lean else 1
         most = min(pixels, _MOST_PIXELS)
         beside_a_block = min(tiles.pixels * (1 + (room - block_bytes * (not nibbles)) // tile_bytes), most)
-        if nibbles or (tiles.waits_for_flash and beside_a_block >= _PIXELS_FOR_A_COPY):
+        waits = tiles.waits_for_flash and block_bytes > _CACHED_BYTES
+        if nibbles or (waits and beside_a_block >= _PIXELS_FOR_A_COPY):
             arguments["block"], count = e.scratch("weights", block_bytes // 4, 1), beside_a_block
         else:
             count = tiles.pixels * (1 + room // tile_bytes)
@@ -61,38 +89,43 @@ class Scalar(DirectFloats):
         count = round_up(ceil_div(pixels, ceil_div(pixels, count)), tiles.pixels)
         return arguments | {"pixels": count, "staged": e.scratch("lines", count // 2 * (terms + 2), 1)}
 
-    def _matvec(self, e: Builder, job: Convolution, weights: IntegerWeights) -> dict[str, Any]:
-        x, w = job.source.map, job.window
-        inputs = x.channels // job.groups
-        terms = round_up(w.taps * inputs, 4)
-        arguments = in_flash(e, Stored("matvec", self.tiles, weights, job.groups, terms)) | {
-            "steps": terms // 2
-        }
-        is_a_row = w.cols == 1 or (w.col_dilation == 1 and x.col_stride == inputs)
-        is_one_run = is_a_row and (w.rows == 1 or (w.row_dilation == 1 and x.row_stride == w.cols * inputs))
-        if w.padded or terms > w.taps * inputs or not is_one_run:
-            arguments["gathered"] = e.scratch("gathered", x.element.nbytes(terms) // 4, 1)
-        return arguments
-
-    def _depthwise(self, e: Builder, job: Convolution, weights: IntegerWeights) -> dict[str, Any]:
-        y, w = job.sink.map, job.window
-        taps, words = round_up(w.taps, 2), 2 if y.element == INT16 else 1
-        arguments = in_flash(e, Stored("depthwise", self.tiles, weights, 1, taps))
-        down = (
-            min(e.rows.count, y.rows) if e.rows else y.rows,
-            w.row_stride,
-            (w.rows - 1) * w.row_dilation + 1,
-        )
+    def _depthwise(self, e: Builder, job: Convolution, stored: Stored, rows: int) -> dict[str, Any]:
+        x, y, w = job.source.map, job.sink.map, job.window
+        down = rows, w.row_stride, (w.rows - 1) * w.row_dilation + 1
         across = y.cols, w.col_stride, (w.cols - 1) * w.col_dilation + 1
-        if y.cols == w.cols == 1:  # a sequence is taken as one row
+        if stored.turned:
             down, across = across, down
-        (outputs, stride, span), pitch = down, words * ((across[0] - 1) * across[1] + across[2])
-        rows = min(1 + e.spare_bytes() // (4 * pitch * stride), outputs, _MOST_PLANE_ROWS)
-        rows = ceil_div(outputs, ceil_div(outputs, rows))
-        arguments["rows"], arguments["taps"] = rows, e.scratch("taps", w.taps + 1, 1)
-        arguments["staged"] = e.scratch("plane", pitch * ((rows - 1) * stride + span), 1)
-        if weights.part.packing.element.is_packed:
-            arguments["block"] = e.scratch("weights", taps, 1)
+        (outputs, stride, span), (cols, col_stride, col_span) = down, across
+        is_3x3 = w.taps == 9 and span == col_span == 3 and col_stride <= 2
+        if self.tiles.pairs and is_3x3 and x.element == INT8 and is_regular(e, stored):
+            stored, cols = stored._replace(block=2), round_up(cols, 2)
+        arguments = in_flash(e, stored) | {"turned": stored.turned, "block": stored.block, "rows": outputs}
+        arguments["block_weights"] = stored.block * stored.terms
+        arguments["taps"] = e.scratch("taps", w.taps + 1, 1)
+        if stored.is_packed:
+            arguments["unpacked"] = e.scratch("weights", stored.block * stored.terms // 4, 1)
         if not self.tiles.pairs:
             arguments["prepared"] = e.scratch("prepared", 4 * BLOCK_OUTPUTS + (BLOCK_OUTPUTS + 1) * w.taps, 1)
-        return arguments
+        has_whole_blocks = stored.block == BLOCK_OUTPUTS and x.channels == round_up(y.channels, BLOCK_OUTPUTS)
+        if self.tiles.pairs and has_whole_blocks and not w.padded:
+            return arguments
+
+        pitch = ceil_div(x.element.nbytes(stored.block) * ((cols - 1) * col_stride + col_span), 4)
+        count = min(1 + e.spare_bytes() // (4 * pitch * stride), outputs, _MOST_PLANE_ROWS)
+        count = ceil_div(outputs, ceil_div(outputs, count))
+        return arguments | {
+            "rows": count,
+            "staged": e.scratch("plane", pitch * ((count - 1) * stride + span), 1),
+        }
+
+
+def _matvec(e: Builder, job: Convolution, stored: Stored) -> dict[str, Any]:
+    x, w = job.source.map, job.window
+    arguments = in_flash(e, stored) | {"steps": stored.terms // 2, "groups": job.groups}
+    is_a_row = w.cols == 1 or (w.col_dilation == 1 and x.col_stride == stored.inputs)
+    is_one_run = is_a_row and (
+        w.rows == 1 or (w.row_dilation == 1 and x.row_stride == w.cols * stored.inputs)
+    )
+    if w.padded or stored.terms > stored.run_terms or not is_one_run:
+        arguments["gathered"] = e.scratch("gathered", x.element.nbytes(stored.terms) // 4, 1)
+    return arguments

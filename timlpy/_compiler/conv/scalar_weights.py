@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,20 +32,21 @@ class Tiles(NamedTuple):
     def pixels(self) -> int:
         return 2 if self.pairs else 4
 
-    @property
-    def staged_terms(self) -> int:
-        """A run of terms is staged so many at a time."""
-        return 4 if self.pairs else 1
-
 
 class Stored(NamedTuple):
-    """Weights for the op of a `kind`: "conv", "matvec" or "depthwise". Each output's `terms` are padded."""
+    """Weights for the op of a `kind`: "conv", "matvec", "sparse" or "depthwise".
+
+    `kernel` is the window's rows and cols, which the op takes the other way round if it is `turned`.
+    """
 
     kind: str
     tiles: Tiles
     weights: IntegerWeights
-    groups: int
-    terms: int
+    kernel: tuple[int, int]
+    inputs: int  # of a tap
+    groups: int = 1
+    turned: bool = False
+    block: int = BLOCK_OUTPUTS
 
     @property
     def element(self) -> Format:
@@ -52,8 +54,30 @@ class Stored(NamedTuple):
         return self.weights.layer._quantized.element  # type: ignore[no-any-return]
 
     @property
-    def block(self) -> int:
-        return VECTOR_OUTPUTS if self.kind == "matvec" else BLOCK_OUTPUTS
+    def is_packed(self) -> bool:
+        return self.weights.part.packing.element.is_packed
+
+    @property
+    def runs(self) -> int:
+        """An output's terms are in so many runs, each with its own padding."""
+        return self.kernel[self.turned] if self.kind == "conv" else 1
+
+    @property
+    def run_terms(self) -> int:
+        return math.prod(self.kernel) * self.inputs // self.runs
+
+    @property
+    def padded_run(self) -> int:
+        if self.kind == "conv":
+            return round_up(self.run_terms, 2 if self.tiles.pairs else 1)
+        if self.kind == "depthwise":  # 4-bit weights are unpacked eight at a time
+            return round_up(self.run_terms, 8 // self.block if self.is_packed else 2)
+        return round_up(self.run_terms, 4 if self.kind == "matvec" else 1)
+
+    @property
+    def terms(self) -> int:
+        """Of an output, with all padding."""
+        return round_up(self.runs * self.padded_run, 1 if self.kind == "sparse" else 2)
 
     @property
     def outputs(self) -> NDArray[np.intp]:
@@ -66,9 +90,18 @@ class Stored(NamedTuple):
         return np.ravel(firsts + places.clip(max=count - 1))
 
     def rows(self) -> NDArray[np.int8]:
-        """Each output's weights, in the order (tap, input)."""
+        """Each output's weights, in the order of its terms."""
         values = self.weights.part.read(self.weights.layer._parameters[self.weights.key].storage)
-        rows = values.reshape(*values.shape[:2], -1).transpose(0, 2, 1).reshape(len(values), -1)
+        values = values.reshape(len(values), self.inputs, *self.kernel)
+        taps = values.transpose((0, 3, 2, 1) if self.turned else (0, 2, 3, 1))
+        runs = taps.reshape(len(values), self.runs, -1)
+        runs = np.pad(runs, ((0, 0), (0, 0), (0, self.padded_run - self.run_terms)))
+        if self.tiles.pairs and self.element == INT8 and self.kind in ("conv", "matvec"):
+            widened = self.run_terms // 4 * 4 if self.kind == "conv" else self.padded_run
+            order = np.arange(self.padded_run)
+            order[:widened] = order[:widened].reshape(-1, 4)[:, [0, 2, 1, 3]].ravel()
+            runs = runs[:, :, order]
+        rows = runs.reshape(len(values), -1)
         return np.pad(rows, ((0, 0), (0, self.terms - rows.shape[1])))
 
 
@@ -79,14 +112,20 @@ class _Numbers(NamedTuple):
     is_regular: bool
 
 
+def is_regular(e: Builder, stored: Stored) -> bool:
+    """Whether the fast tiles take the layer."""
+    return _numbers(e, stored).is_regular
+
+
 def in_flash(e: Builder, stored: Stored) -> dict[str, Any]:
     """An op's constants, and what it must know of them."""
-    numbers = e.request.remembered(stored, functools.partial(_numbers_of, stored))
+    numbers = _numbers(e, stored)
     same_factors = bool(np.ptp(numbers.multipliers) == np.ptp(numbers.shifts) == 0)
     factors = slice(BLOCK_OUTPUTS if same_factors else None)
     bias_element = INT64 if stored.element == INT16 and not numbers.is_regular else INT32
     nbytes = stored.weights.part.packing.element.nbytes(len(numbers.biases) * stored.terms)
     return {
+        "nibbles": stored.is_packed,
         "regular": numbers.is_regular,
         "same_factors": same_factors,
         "long_sums": stored.weights.has_long_sums,
@@ -95,6 +134,10 @@ def in_flash(e: Builder, stored: Stored) -> dict[str, Any]:
         "shifts": e.table(Table.of(numbers.shifts[factors], INT8), "shifts"),
         "weights": e.table(Table(nbytes, _weight_bytes, (stored, numbers.is_regular), INT8), "weights"),
     }
+
+
+def _numbers(e: Builder, stored: Stored) -> _Numbers:
+    return e.request.remembered(stored, functools.partial(_numbers_of, stored))
 
 
 def _numbers_of(stored: Stored) -> _Numbers:
@@ -124,8 +167,10 @@ def _numbers_of(stored: Stored) -> _Numbers:
         )
     elif stored.kind == "conv":
         is_regular &= not (rows.reshape(len(rows), -1, 2) == INT8.low).all(axis=2).any()
-    elif not stored.tiles.pairs:  # these tiles take unsigned terms
+    elif stored.kind == "sparse" or not stored.tiles.pairs:  # these tiles take unsigned terms
         biases -= _BYTE_OFFSET * sums
+    if stored.kind == "sparse":
+        is_regular &= 2 * reach.max() <= _LARGEST_BORROWING_SUM
     if stored.kind == "conv" and len(rows) // stored.groups < BLOCK_OUTPUTS:
         is_regular = False
     return _Numbers(
@@ -135,10 +180,11 @@ def _numbers_of(stored: Stored) -> _Numbers:
 
 def _weight_bytes(stored: Stored, is_regular: bool) -> bytes:
     """The tiles' headers describe each order."""
-    kind, pairs, nibbles = stored.kind, stored.tiles.pairs, stored.weights.part.packing.element.is_packed
+    kind, pairs, nibbles = stored.kind, stored.tiles.pairs, stored.is_packed
     rows = stored.rows()[stored.outputs].astype(np.int16)
-    if pairs and kind != "depthwise" and stored.element == INT8:
-        rows = rows.reshape(len(rows), -1, 4)[:, :, [0, 2, 1, 3]]
+    if kind == "sparse":
+        rows[::2] += _BYTE_OFFSET
+        return rows.reshape(-1, stored.block, stored.terms).transpose(0, 2, 1).astype(np.uint8).tobytes()
     # As (block, pair of outputs, output, step, term).
     blocks = rows.reshape(-1, stored.block // 2, 2, stored.terms // 2, 2)
     if nibbles:
@@ -151,5 +197,7 @@ def _weight_bytes(stored: Stored, is_regular: bool) -> bytes:
         ordered = blocks.transpose(0, 3, 1, 4, 2)
     else:
         ordered = blocks.transpose(0, 3, 1, 2, 4) if kind == "conv" else blocks.transpose(0, 3, 4, 1, 2)
-    words = ordered.reshape(-1, 2, 4)
-    return (words[:, 0] + 16 * words[:, 1] if nibbles else words).astype(np.uint8).tobytes()
+    if nibbles:
+        words = ordered.reshape(-1, 2, 4)
+        ordered = words[:, 0] + 16 * words[:, 1]
+    return ordered.astype(np.uint8).tobytes()

@@ -19,7 +19,7 @@ def with_spare(
     free: dict[str, int] = {}
     for op, live in lay_out(option).live_bytes_by_op():
         spare = limit - live + _unused_scratch(op, alignment) - 2 * alignment
-        if any(buffer.kind == "scratch" for buffer in op.buffers()):
+        if op.flops:
             free[op.layer] = max(min(free.get(op.layer, spare), spare), 0)
     for share in _SHARES if any(free.values()) else ():
         richer = option._replace(spare=tuple((name, int(share * nbytes)) for name, nbytes in free.items()))

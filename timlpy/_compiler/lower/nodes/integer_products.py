@@ -74,9 +74,11 @@ def convolve_integers(
     ending: dict[str, int],
     window: Window = POINT,
     groups: int = 1,
+    *,
     in_place: bool = False,
+    sparse: bool = False,
 ) -> None:
-    job = Convolution(Source(x), Sink(y), window, groups)
+    job = Convolution(Source(x), Sink(y), window, groups, sparse=sparse)
     kind, shards, arguments = e.request.target.convolutions.for_integers(e, job, weights)
     zero = {"input_zero": weights.input_zero} if weights.input_zero else {}
     e.emit(kind, shards, (y, x) if in_place else (), **zero, **arguments, **ending).flops = job.flops
@@ -103,9 +105,8 @@ class IntegerProduct(Node):
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.source(self.inputs[0]).map, e.output_map(self)
-        convolve_integers(
-            e, self._weights, x, y, limits(self), self._window, self._groups, self.works_in_place
-        )
+        hints = {"in_place": self.works_in_place, "sparse": self.inputs[0].sparse}
+        convolve_integers(e, self._weights, x, y, limits(self), self._window, self._groups, **hints)
         return Source(y)
 
 
