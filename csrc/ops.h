@@ -239,6 +239,7 @@
     F(real, mean) F(real, scale) F(window, border) /* only its padding */ F(int, padding) /* the value of an int8 border */
 #define TIML_FIELDS_augment(F) TIML_FIELDS_prepare(F) F(flag, random_crop) F(flag, random_mirror)
 #define TIML_FIELDS_quantize_int16(F) F(view, input) F(view, output) F(int, output_zero) F(int, largest) F(int, reciprocal) F(int, shift) F(int, mantissa) F(int, unit)
+#define TIML_FIELDS_integer_warm_up(F) F(view, output) F(view, clock) F(int, rows) F(int, until) F(border, mode) F(int, value)
 #define TIML_FIELDS_loss_scale(F) \
     F(view, labels) F(view, class_weight) F(int, index) F(int, classes) F(int, choices) /* the terms of one sample's loss */ \
     F(real, weight) F(flag, ignores) F(int, ignored)
@@ -274,7 +275,7 @@
 
 #define TIML_EXPORTED_OPS(G) \
     G(prepare) G(augment) G(loss_scale) G(direct_conv) G(direct_depthwise) G(direct_conv_backward) G(direct_conv_gradient) \
-    G(direct_depthwise_backward) G(direct_depthwise_gradient) G(direct_matvec) G(quantize_int16) \
+    G(direct_depthwise_backward) G(direct_depthwise_gradient) G(direct_matvec) G(quantize_int16) G(integer_warm_up) \
     G(helium_conv) G(helium_depthwise) G(scalar_conv) G(scalar_matvec) G(scalar_depthwise) G(sparse_matvec)
 
 #define TIML_OP_STRUCT(name) typedef struct { TIML_FIELDS_##name(TIML_MEMBER) } timl_##name##_op;

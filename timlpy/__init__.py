@@ -14,7 +14,7 @@ from timlpy._support import moved as _moved
 from timlpy._training.history import History
 from timlpy.errors import FormatError, MemoryBudgetError
 from timlpy.layers import *  # noqa: F403
-from timlpy.network import Network, load
+from timlpy.network import Network, chain, load
 
 if TYPE_CHECKING:
     from timlpy import datasets
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "SGD", "Adam", "AdamW", "Cosine", "FormatError", "History", "MemoryBudgetError", "MemoryReport",
-    "Network", "StepDecay", "cpu_info", "datasets", "gles_device", "load", "models", "opencl_devices",
+    "Network", "StepDecay", "chain", "cpu_info", "datasets", "gles_device", "load", "models",
+    "opencl_devices",
 ]  # fmt: skip
 __all__ += layers.__all__
 __all__.remove("Layer")

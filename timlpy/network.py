@@ -15,7 +15,9 @@ from timlpy import _formats
 from timlpy._formats import loading
 from timlpy._formats.timl import pickle_arguments
 from timlpy._inspect.forecast import forecast, forecast_export, parameter_count
+from timlpy._model.chain import Chain, Link
 from timlpy._model.connect import connect
+from timlpy._model.imported import require_weights
 from timlpy._model.integers import dequantized
 from timlpy._model.options import Options, check_classes, check_optimizer, dtype_name
 from timlpy._model.sliding import sliding
@@ -43,7 +45,7 @@ if TYPE_CHECKING:
     from timlpy._training.history import History
     from timlpy.layers import Layer
 
-__all__ = ["Network", "load"]
+__all__ = ["Network", "chain", "load"]
 
 _Arrays = Union["ArrayLike", Mapping[str, "ArrayLike"]]  # a dict by name for several inputs or outputs
 _Shapes = Sequence[int] | Mapping[str, Sequence[int]]
@@ -111,6 +113,7 @@ class Network:
         self._trainer = Trainer(self._session, inputs)
         self._classes: list[str] | None = None
         self._delay: dict[str, int] = {}  # of a stream's outputs
+        self._delay_axes: dict[str, int | None] = {}  # whose steps those count; None for calls
         self._table: dict[str, Any] | None = None  # how `timlpy train` read its data
 
     # Layers and options
@@ -510,7 +513,7 @@ class Network:
             raise ValueError(
                 "stream: this network is a stream already; call stream() on the one that it was made from"
             )
-        layers, delay = (sliding if window else streamed)(self.layers, steps)
+        layers, delays, axes = (sliding if window else streamed)(self.layers, steps)
         other = self._sibling(
             layers,
             self._session.options._replace(seed=self.seed),
@@ -518,14 +521,14 @@ class Network:
             share=True,
             donors=self.layers,
         )
-        other._delay = delay
+        other._delay, other._delay_axes = delays, axes
         return other
 
     @property
     def delay(self) -> int | dict[str, int]:
         """How many of a stream's first outputs are warm-up; a dict by name if there are several outputs.
 
-        For a sliding window it counts calls.
+        For a sliding window or a chain it counts calls.
         """
         delays = {name: self._delay.get(name, 0) for name in self.outputs}
         return delays if len(delays) > 1 else delays[self.outputs[0]]
@@ -630,13 +633,34 @@ class Network:
     ) -> Network:
         other = Network.__new__(Network)
         other._assemble(layers, options, optimizer, **origin)
-        other._classes, other._table, other._delay = self._classes, self._table, self._delay
+        other._classes, other._table = self._classes, self._table
+        other._delay, other._delay_axes = self._delay, self._delay_axes
         return other
 
     def _no_such_layer(self, name: str) -> str:
         names = list(self._session.by_name)
         shown = names if len(names) <= 40 else [*names[:20], "...", *names[-20:]]
         return f"there is no layer {describe(name)}; the layers are {', '.join(shown)}"
+
+
+def chain(first: Network, second: Network, *others: Network) -> Network:
+    """One network of several, with copies of their weights, and the last one's classes and options.
+
+    Each one's output, reshaped if need be, is the next one's raw input. Between int8 networks it stays in
+    integers. A later stream starts with the earlier one's first real output, and `delay` counts calls.
+    """
+    nets = first, second, *others
+    for number, net in enumerate(nets, 1):
+        if not isinstance(net, Network):
+            raise TypeError(Checker("chain").message(f"argument {number}", "a Network", net))
+        require_weights(net.layers)
+    joined, last = Chain([Link(net.layers, net._delay, net._delay_axes) for net in nets]), nets[-1]
+    options = joined.options([net._session.options._replace(seed=net.seed) for net in nets])
+    whole = last._sibling(joined.layers, options, copy.copy(last.optimizer))
+    whole._table = first._table
+    whole._delay = joined.delays if any(net._delay for net in nets) else {}
+    whole._delay_axes = dict.fromkeys(whole._delay)
+    return whole
 
 
 def load(

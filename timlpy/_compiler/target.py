@@ -121,7 +121,7 @@ class Target:
     alignment: int = 8
     guard: int = 0  # the bytes between buffers
     folds_constants: bool = True  # weights that no step changes are folded when planning, and not by an op
-    keeps_integer_state: bool = True  # a stream's past is in its map's format, and not in floats
+    keeps_integer_state: bool = True  # a stream's past is laid out as its map, and not as Python's floats
     predicts_in_stretches: bool = False  # a long sequence is cut up, though each stretch has ops of its own
     unsuited: tuple[Processor, ...] = ()  # a build for one of these stops, and names the right target
     closing: str = ""  # the end of an exported file, which undoes what its target.h began

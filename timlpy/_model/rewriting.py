@@ -4,10 +4,18 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from timlpy._layers.integers import Quantized, gains_of, gains_read_by
 from timlpy.layers import Layer, Reshape, Slice, Transpose
+
+
+class Streamed(NamedTuple):
+    """A stream's layers, under the names of those whose weights they need, and each output's delay."""
+
+    layers: list[Layer]
+    delays: dict[str, int]
+    axes: dict[str, int | None]  # whose steps each delay counts; None for calls
 
 
 class NewLayers:

@@ -15,7 +15,15 @@ import numpy as np
 
 from timlpy._layers.integers import Quantized
 from timlpy._model.preprocessing import add_preprocessing
-from timlpy._model.rewriting import NewLayers, is_channels, is_rows, moving_input, moving_output, replaced
+from timlpy._model.rewriting import (
+    NewLayers,
+    Streamed,
+    is_channels,
+    is_rows,
+    moving_input,
+    moving_output,
+    replaced,
+)
 from timlpy._model.time_axis import timed_maps
 from timlpy._numbers.formats import FLOAT32
 from timlpy.layers import Conv, Input, Layer, Pad, Pooling, Reshape, Slice, _Past
@@ -36,8 +44,7 @@ class _Steps(NamedTuple):
         )
 
 
-def sliding(layers: Sequence[Layer], steps: int) -> tuple[list[Layer], dict[str, int]]:
-    """The stream's layers, under the names of those whose weights they need, and each output's delay."""
+def sliding(layers: Sequence[Layer], steps: int) -> Streamed:
     for layer in layers:
         if not layer.inputs and not any(layer.name in each.inputs for each in layers):
             raise ValueError(f"{layer.name}: can't slide, as no layer reads it")
@@ -47,7 +54,7 @@ def sliding(layers: Sequence[Layer], steps: int) -> tuple[list[Layer], dict[str,
                 "make it with stateful=False, or stream without window=True"
             )
     window = _Window(layers, steps)
-    return window.layers(), window.delays
+    return Streamed(window.layers(), window.delays, dict.fromkeys(window.delays))
 
 
 class _Window:

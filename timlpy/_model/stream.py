@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from timlpy._model.rewriting import (
     NewLayers,
+    Streamed,
     all_but_last,
     is_channels,
     is_rows,
@@ -72,11 +73,8 @@ class _Refusal(ValueError):
         self.progress = progress
 
 
-def streamed(layers: Sequence[Layer], steps: int) -> tuple[list[Layer], dict[str, int]]:
-    """The stream's layers, under the names of those whose weights they need, and each output's delay.
-
-    Time runs along rows if it can. Else it is another axis of the input, which the network must point to.
-    """
+def streamed(layers: Sequence[Layer], steps: int) -> Streamed:
+    """Time runs along rows if it can. Else it is another axis of the input, to which the network points."""
     inputs = [layer for layer in layers if isinstance(layer, Input)]
     if all(len(layer._shape) == 1 for layer in layers):
         raise ValueError(f"stream: expected a sequence or an image, but {inputs[0].name} takes a vector")
@@ -103,7 +101,7 @@ class _Stream:
         self._whole = next(layer._shape[axis] for layer, axis in axes.items() if axis is not None)
         self._pads_the_start = False
 
-    def result(self) -> tuple[list[Layer], dict[str, int]]:
+    def result(self) -> Streamed:
         for layer in self._originals:
             flow = self._rule(layer)(layer, *(self._flows[name] for name in layer.inputs))
             self._flows[layer.name] = flow._replace(shape=layer._shape)
@@ -116,7 +114,8 @@ class _Stream:
             raise ValueError(
                 f"stream: steps must be a multiple of the total stride, {total}, not {self._steps}"
             )
-        return self._new.layers, {name: flow.delay for name, flow in outputs.items()}
+        delays = {name: flow.delay for name, flow in outputs.items()}
+        return Streamed(self._new.layers, delays, {name: flow.axis for name, flow in outputs.items()})
 
     def _points_to_time(self) -> bool:
         """Whether the axis ends up along rows, or is padded as only time is."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._compiler.emit.routes import in_c_order, stored_shape, to_c_order
+from timlpy._compiler.emit.routes import copy, in_c_order, stored_shape, to_c_order
 from timlpy._compiler.lower.node import Emitter, Node
 from timlpy._compiler.lower.nodes.inputs import Given, Prepare, QuantizeSample, moves_pixels
 from timlpy._compiler.lower.nodes.integer_functions import Mapped, looked_up
@@ -147,7 +147,7 @@ class ArenaPorts(Ports):
         return {"labels" if view.element == INT32 else "targets": view}
 
     def close(self, e: Emitter, outputs: Sequence[Node]) -> None:
-        e.emit("taken", **{str(index): e.dense(node) for index, node in enumerate(outputs)})
+        e.emit("taken", **{str(index): _in_the_arena(e, node) for index, node in enumerate(outputs)})
 
     def _given(self, layer: Input) -> Node:
         index = self.request.inputs.index(layer)
@@ -182,6 +182,15 @@ class ArenaPorts(Ports):
         if len(shape) < 3 or self.inputs[self.request.inputs.index(layer)].is_image:
             return nodes
         return [*nodes, Permute(layer, nodes[-1], stored_shape(shape), to_c_order(shape).back())]
+
+
+def _in_the_arena(e: Emitter, node: Node) -> View:
+    """An output's map. A stream's state is copied, as the caller may write over an output."""
+    view = e.dense(node)
+    if not node.base.is_state or view.buffer.owner is None:
+        return view
+    copy(e, view, output := e.new_map(node))
+    return output
 
 
 def _target_view(port: Port, offset: int | None) -> View:

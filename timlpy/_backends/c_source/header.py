@@ -169,7 +169,8 @@ def _declarations(export: Export, stem: str, data: Metadata) -> Iterator[str]:
 
 
 def _delay(delays: Sequence[int], upper: str) -> Iterator[str]:
-    yield "\n/* So many of a stream's first output steps, after init or reset, are warm-up. Discard them. */"
+    yield "\n/* So many of a stream's first output steps, after init or reset, are warm-up. Discard them."
+    yield " * For a sliding window or a chain, it counts runs. */"
     if len(set(delays)) > 1:
         yield f"/* That is the most. Each output's own is, in order: {', '.join(map(str, delays))}. */"
     yield f"#define {upper}_DELAY {max(delays)}"

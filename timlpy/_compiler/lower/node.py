@@ -43,6 +43,7 @@ class Node:
     reach: Reach | None = None  # if it can be in a band
     works_in_place = False
     is_given = False  # its map is there from the start
+    is_state = False  # its map lasts from call to call, so nothing may overwrite it
     is_part = False  # its map is a view with strides of its own
 
     def __init__(

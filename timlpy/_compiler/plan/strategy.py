@@ -142,6 +142,7 @@ def with_bands(request: Request, graph: Graph, leanest: Strategy) -> list[tuple[
         for node in nodes
         if node.is_given and (samples > 1 or (request.training and len(request.inputs) > 1))
     }
+    fixed |= {node for node in nodes if node.is_state}
     results = graph.ports.resident([node for node, _ in graph.outputs])
     ways = ways_to_band(Liveness(request, nodes, handed_on | results, fixed), count, request.target.costs)
     return [(leanest._replace(slice=1, strands=1, bands=way.bands), way) for way in ways]

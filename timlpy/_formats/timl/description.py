@@ -99,6 +99,7 @@ def encode(net: Any, entries: list[dict[str, Any]]) -> bytes:
         "classes": net.classes,
         **({"table": net._table} if net._table else {}),
         **({"delay": net._delay} if net._delay else {}),
+        **({"delay_axes": net._delay_axes} if net._delay_axes else {}),
     }
     if best := net._progress.best:
         description["best"] = {"loss": best.loss if best.weights else None, "wait": best.wait}
@@ -235,6 +236,8 @@ class Description:
         self.table = checked_table(_field(root, "table", dict)) if "table" in root else None
         delay = _field(root, "delay", dict) if "delay" in root else {}
         self.delay = {name: _counter(delay, name) for name in delay}
+        axes = _field(root, "delay_axes", dict) if "delay_axes" in root else {}
+        self.delay_axes = {name: _field(axes, name, int, type(None)) for name in axes}
         self.untrained = {
             entry["name"]: _field(entry, "untrained", list) for entry in entries if "untrained" in entry
         }

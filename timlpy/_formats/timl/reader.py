@@ -49,7 +49,10 @@ def read(
     with blamed_on(label):
         _check_presence(archive, parameters, described)
         net.classes, net._table = described.classes, described.table
-        net._delay = described.delay
+        net._delay, net._delay_axes = described.delay, described.delay_axes
+        for name, axis in net._delay_axes.items():
+            if name not in net.outputs or axis not in (None, *range(len(net[name]._shape))):
+                raise ValueError("found 'delay_axes' that do not fit the network's outputs")
     net._progress.step, net._progress.epoch = described.step, described.epoch
     net._session.schedule_start = described.schedule_start if keep_optimizer else described.step
     with contextlib.closing(Spool()) as spool:

@@ -17,6 +17,7 @@ from timlpy._compiler.lower.nodes import (  # noqa: F401
     micro_frontend,
     moves,
     normalize,
+    past,
     per_channel,
     pointwise,
     product,

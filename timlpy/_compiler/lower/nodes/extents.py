@@ -1,18 +1,17 @@
-"""Nodes that lengthen or shorten a map's axes: Resize, Pad, ArgMax, and the past of a stream."""
+"""Nodes that lengthen or shorten a map's axes: Resize, Pad and ArgMax."""
 
 from __future__ import annotations
 
-import math
 from fractions import Fraction
 
 from timlpy._compiler.emit.routes import STORED_AXES, copy, stored_order
 from timlpy._compiler.emit.taps import FRACTION_BITS, Bordered, FixedPoint, Sampling, span_of, table_of
 from timlpy._compiler.lower.node import POINTWISE, Emitter, Node, Reach
 from timlpy._compiler.lower.registry import Context, lowers
-from timlpy._ir import Outside, Shape, Source, View
+from timlpy._ir import Shape, Source, View
 from timlpy._layers.resampling import Resized
-from timlpy._numbers.formats import FLOAT32, Format, stored_value
-from timlpy.layers import ArgMax, Layer, Pad, Resize, _Past
+from timlpy._numbers.formats import FLOAT32, Format
+from timlpy.layers import ArgMax, Layer, Pad, Resize
 
 
 class Resample(Node):
@@ -111,78 +110,6 @@ def _pad(context: Context[Pad]) -> Node:
         return Resample(layer, source, rows, cols)
     pixels = rows.inputs * cols.inputs
     return Resample(layer, source, Bordered(pixels, pixels, 0, mode), channels, by_channel=True)
-
-
-class Past(Node):
-    """The rows that a stream kept from earlier calls, and then the new ones. It never trains."""
-
-    def __init__(self, layer: _Past, source: Node) -> None:
-        super().__init__(layer, [source])
-        settings = layer._settings
-        self._kept = _with(self.shape, 0, settings.steps)
-        self._until = settings.steps + settings.warm_up
-        self._mode = settings.mode
-        self._value = -math.inf if settings.value is None else settings.value
-        # A state starts as zeros, which is all that a convolution's padding asks for.
-        self._warms_up = settings.warm_up > 0 or (self._mode, self._value) != ("constant", 0)
-
-    def forward(self, e: Emitter) -> Source:
-        new, output, stores = e.values(self.inputs[0]), e.new_map(self), not e.request.inspecting
-        assert self.layer._state is not None
-        state = View.per_sample(
-            f"{self.name} state", (1, 1, self.layer._state.width), owner=self.layer._state
-        )
-        rows = View.dense(state.buffer, self._kept)._replace(sample_stride=state.size)
-        clock = state.shifted(state.size - 1, channels=1)
-        if self.quantization and e.request.target.keeps_integer_state:
-            owners = (Outside("state", f"{self.name} {part}") for part in ("rows", "clock"))
-            rows = View.per_sample(
-                f"{self.name} state",
-                self._kept,
-                self.integers,
-                owner=next(owners),
-                quantization=self.quantization,
-            )
-            clock = View.per_sample(f"{self.name} clock", (1, 1, 1), owner=next(owners))
-        if rows.size:
-            e.copy(rows.size, input=rows, output=output.part((0, 0, 0), self._kept))
-        copy(e, new, output.part((rows.rows, 0, 0), new.shape))
-        if self._warms_up:
-            e.emit("copy", input=clock, output=(start := View.per_sample(f"{self.name} clock", (1, 1, 1))))
-            e.saved_for_backward[self] = start
-            e.emit(
-                "warm_up",
-                output=output,
-                clock=start,
-                until=self._until,
-                mode=self._mode,
-                value=_as_stored(self._value, output),
-            )
-            if stores:
-                e.emit("tick", clock=start, output=clock, rows=new.rows, until=self._until)
-        if rows.size and stores:
-            e.copy(rows.size, input=output.part((new.rows, 0, 0), self._kept), output=rows)
-        return Source(output)
-
-    def hold_at_zero(self, e: Emitter, vector: View) -> None:
-        """Within a time loop over this node's rows, clears a recurrent layer's state during the warm-up."""
-        if self._warms_up:
-            e.emit(
-                "warm_up",
-                output=vector,
-                clock=e.saved_for_backward[self],
-                until=self._until,
-                value=_as_stored(0, vector),
-            )
-
-
-def _as_stored(value: float, view: View) -> float:
-    return stored_value(value, view.buffer.quantization, view.element) if view.buffer.quantization else value
-
-
-@lowers(_Past)
-def _past(context: Context[_Past]) -> Node:
-    return Past(context.layer, context.source)
 
 
 class IndexOfLargest(Node):

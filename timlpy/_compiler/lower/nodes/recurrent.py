@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from timlpy._compiler.emit.convolution import convolve
 from timlpy._compiler.lower.node import Emitter, Node
-from timlpy._compiler.lower.nodes.extents import Past
 from timlpy._compiler.lower.nodes.integer_functions import converted
+from timlpy._compiler.lower.nodes.past import Past
 from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import Buffer, Sink, Source, View
 from timlpy._support.sizes import ceil_div

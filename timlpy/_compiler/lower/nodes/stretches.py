@@ -10,7 +10,7 @@ import itertools
 import math
 
 from timlpy._compiler.lower.node import Emitter, Node
-from timlpy._compiler.lower.nodes.extents import Past
+from timlpy._compiler.lower.nodes.past import Past
 from timlpy._compiler.lower.nodes.recurrent import Recurrent
 from timlpy._ir import Source, View
 
