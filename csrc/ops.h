@@ -199,6 +199,16 @@
 #define TIML_FIELDS_micro_frontend(F) \
     F(view, input) F(view, output) F(view, state) F(view, points) F(view, words) F(view, halves) \
     F(int, hop) F(int, warm_up) F(flag, restarts) F(flag, peak_wraps)
+/* Frame r is `length` rows of the input from first + r * hop on. With `bands` the features are logarithms of filtered
+ * bins, and with `coefficients` the cosine transform of those. _numbers/spectra.py explains the tables. */
+#define TIML_SPECTRUM(F) \
+    F(view, input) F(view, output) F(int, length) F(int, hop) F(int, first) F(int, fft) F(int, bands) F(int, coefficients) \
+    F(view, window) F(view, twiddles) F(view, runs) F(view, filters) F(view, cosines) F(view, work) /* scratch */
+#define TIML_FIELDS_spectrum(F) TIML_SPECTRUM(F) F(real, preemphasis) F(real, power) F(real, floor)
+/* kernels/sound/integer_spectrum.c explains its numbers. */
+#define TIML_FIELDS_integer_spectrum(F) \
+    TIML_SPECTRUM(F) F(int, preemphasis) F(int, power) F(int, floor) F(int, sample_bits) F(int, gain) \
+    F(int, multiplier) F(int, left) F(int, output_zero) F(int, low) F(int, high)
 
 /* A copy to or from integers. Where one side is float, `quantization` is the other's. */
 #define TIML_FIELDS_convert(F) TIML_FIELDS_copy(F) F(quantization, quantization)
@@ -231,6 +241,7 @@
     G(int16_depthwise) G(integer_rescale) G(integer_layer_norm) G(integer_group_norm) G(interpolate) G(integer_squash) \
     G(int16_softmax) G(integer_log_softmax) G(integer_gru_cell) G(micro_frontend) \
     G(channel_extremes) G(patches) G(tally) G(sum_squares) G(clip) G(narrow_conv) G(round_map) G(round_weights) G(dampen) \
+    G(spectrum) G(integer_spectrum) \
     G(thin_linear) G(thin_linear_backward) G(thin_linear_gradient) G(screen) G(moved_loss)
 
 /* The ops that only exported C has. A `place` is where some constants or scratch start. */

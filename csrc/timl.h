@@ -72,12 +72,16 @@ TIML_PARAMS_GROUPS(TIML_GROUP_STRUCT)
 #define TIML_PARAMS_past(F) F(int, steps) F(int, warm_up) F(border, mode) F(real, value)
 #define TIML_PARAMS_arg_max(F) F(int, axis) /* as a concat's */
 #define TIML_PARAMS_micro_frontend(F) F(int, hop) F(flag, stateful) F(int, warm_up)
+/* A front end gives so many `features` for each frame of each channel. */
+#define TIML_PARAMS_spectrogram(F) F(int, frame) F(int, hop) F(int, features)
+#define TIML_PARAMS_mel_spectrogram(F) TIML_PARAMS_spectrogram(F)
+#define TIML_PARAMS_mfcc(F) TIML_PARAMS_spectrogram(F)
 
 #define TIML_LAYERS(L) \
     L(input) L(conv) L(pooling) L(nonlinear) L(norm) L(linear) L(dropout) L(softmax) L(batch_norm) L(scale) \
     L(lstm) L(add) L(multiply) L(concat) L(reshape) L(transpose) L(conv_transpose) L(resize) L(slice) L(pad) \
     L(gru) L(final_state) L(layer_norm) L(group_norm) L(clip) L(maximum) L(past) L(arg_max) \
-    L(micro_frontend)
+    L(micro_frontend) L(spectrogram) L(mel_spectrogram) L(mfcc)
 
 /* The last member is there because C has no empty struct. */
 #define TIML_PARAMS_STRUCT(name) typedef struct { TIML_PARAMS_##name(TIML_MEMBER) timl_int unused; } timl_##name##_params;

@@ -46,6 +46,9 @@ def every_kind():
         tl.ArgMax(axis=3, inputs="maximum1"),
         tl.Reshape(-1, inputs="resize1"),
         tl.MicroFrontend(hop=100, warm_up=1),
+        tl.Spectrogram(7, 2, fft=16, window="hamming", power=1, preemphasis=0.5, inputs="reshape1"),
+        tl.MelSpectrogram(3, 4, 1, rate=100, low=5, high=40, floor=0.5, window=[1, 2, 2, 1]),
+        tl.MFCC(2, 4, 3, bands=3, rate=50, power=1.5),
     ]
 
 

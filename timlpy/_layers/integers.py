@@ -56,7 +56,7 @@ class Quantized(NamedTuple):
     inputs: tuple[Quantization | None, ...]
     inner: Mapping[str, Quantization] = MappingProxyType({})
     folded: bool = False
-    element: Format = INT8  # of its inputs and its output
+    element: Format = INT8  # of its output, and but for a front end of its inputs
     weight_element: Format = INT8  # of its matrices
     bias_element: Format = INT32  # of their sums too, which decides how those are rounded
     gains: bytes = b""
@@ -120,6 +120,11 @@ class Quantized(NamedTuple):
             own_gains,
             tuple(input_gains),
         )
+
+
+def element_read_by(layer: Any) -> Format:
+    """The format of an integer layer's inputs."""
+    return INT16 if layer._traits.is_front_end else layer._quantized.element
 
 
 def gains_of(layer: Any) -> bytes:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 StreamRule = Literal[
     "input", "pointwise", "window", "recurrent", "final_state", "join", "pad", "slice",
-    "reduction", "reshape", "transpose", "micro_frontend", "never"
+    "reduction", "reshape", "transpose", "frames", "micro_frontend", "never"
 ]  # fmt: skip
 
 
@@ -32,6 +32,7 @@ class Traits(NamedTuple):
         averages: Whether it makes values between its input's, though it keeps their quantization.
         mixes_channels: Whether each output channel is made of many input channels, by a matrix.
         draws_images: Whether it can make a picture from a map that shows none, as a decoder does.
+        is_front_end: Whether it takes a signal, which in integers has 16 bits whatever its own map has.
     """
 
     reach: Literal["value", "channel", "pixel", "wider"]
@@ -48,6 +49,7 @@ class Traits(NamedTuple):
     averages: bool = False
     mixes_channels: bool = False
     draws_images: bool = False
+    is_front_end: bool = False
 
     @property
     def keeps_scale(self) -> bool:

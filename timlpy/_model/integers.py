@@ -63,6 +63,8 @@ def check_numbers(layer: Layer) -> None:
         fault = "its cell's scale must be a power of two from 2**-27 to 2"
     elif layer._kind == "gru" and math.log2(numbers.inner["cell"].scale) not in range(-15, 1):
         fault = "its cell's scale must be a power of two from 2**-15 to 1"
+    elif layer._traits.is_front_end and any(each and each.zero_point for each in integers):
+        fault = "its samples must have the zero point 0"
     elif not _gains_fit(layer):
         fault = "its gains do not fit its channels"
     elif "addend" in numbers.inner and "bias" not in layer._weight_specs():
@@ -84,7 +86,9 @@ def _gains_fit(layer: Layer) -> bool:
     assert numbers is not None
     if not numbers.gains and not numbers.input_gains:
         return True
-    if traits.is_recurrent or traits.standardises or layer._kind in ("input", "final_state"):
+    if traits.is_recurrent or traits.standardises or traits.is_front_end:
+        return False
+    if layer._kind in ("input", "final_state"):
         return False
     shapes = [layer._shape, *(layer._source_shapes if numbers.input_gains else ())]
     given = [numbers.gains, *numbers.input_gains]

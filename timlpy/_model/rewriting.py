@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from timlpy._layers.integers import Quantized, gains_of, gains_read_by
+from timlpy._layers.integers import Quantized, element_read_by, gains_of, gains_read_by
 from timlpy.layers import Layer, Reshape, Slice, Transpose
 
 
@@ -66,7 +66,7 @@ def moving_input(layer: Layer, place: int = 0) -> Quantized | None:
     """The numbers of a layer that only moves values, in the quantization in which `layer` takes them."""
     if not layer._quantized or not (numbers := layer._quantized.inputs[place]):
         return None
-    moving = Quantized(numbers, (numbers,), element=layer._quantized.element)
+    moving = Quantized(numbers, (numbers,), element=element_read_by(layer))
     return _with_gains(moving, gains_read_by(layer, place))
 
 

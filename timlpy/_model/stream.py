@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
+from timlpy._kinds.sound import FrontEnd
 from timlpy._model.rewriting import (
     NewLayers,
     Streamed,
@@ -177,14 +178,16 @@ class _Stream:
             else Border(value=None if pooling and pooling.method == "max" else 0)
         )
         span = (kernel - 1) * dilation + 1
-        source = self._with_past(layer, flow, border._replace(rows=border.rows + top), span, stride)
-        sound = min(max((flow.sound + top - span) // stride + 1, 0), length)
-        culprit = (
-            flow.culprit or f"{layer.name}: can't stream, as it looks ahead: it reads past the sequence's end"
-        )
+        source = self._under_windows(layer, flow._replace(border=border), top, span, stride, length)
         name = self._keep(layer, source, padding=replaced(replaced(layer._window[3], side, 0), side + 2, 0))
-        lead = flow.lead + (top + stride - span) * flow.stride
-        return source._replace(name=name, lead=lead, sound=sound, culprit=culprit if sound < length else "")
+        return source._replace(name=name)
+
+    def _frames(self, layer: FrontEnd, flow: Flow) -> Flow:
+        if len(flow.shape) > 1:
+            self._require_off_channels(layer, flow)
+        top, span, hop = layer._looks_back, layer._fields["frame"] + layer._looks_back, layer._fields["hop"]
+        source = self._under_windows(layer, flow, top, span, hop, layer.row)
+        return source._replace(name=self._keep(layer, source, **layer._without_look_back()), axis=0)
 
     def _micro_frontend(self, layer: Layer, flow: Flow) -> Flow:
         if flow.axis != 0:
@@ -298,6 +301,16 @@ class _Stream:
         return flow._replace(name=self._keep(layer, flow), axis=turned(layer, flow.axis))
 
     # What the rules share
+
+    def _under_windows(self, layer: Layer, flow: Flow, top: int, span: int, stride: int, length: int) -> Flow:
+        """The flow of `length` windows with `top` rows of padding, but under the name of what they read."""
+        source = self._with_past(layer, flow, flow.border._replace(rows=flow.border.rows + top), span, stride)
+        sound = min(max((flow.sound + top - span) // stride + 1, 0), length)
+        culprit = (
+            flow.culprit or f"{layer.name}: can't stream, as it looks ahead: it reads past the sequence's end"
+        )
+        lead = flow.lead + (top + stride - span) * flow.stride
+        return source._replace(lead=lead, sound=sound, culprit=culprit if sound < length else "")
 
     def _with_past(self, layer: Layer, flow: Flow, border: Border, span: int, stride: int) -> Flow:
         """The rows under a call's windows, with the stride and the delay of those windows' outputs.

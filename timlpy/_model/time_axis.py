@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
+from timlpy._kinds.sound import FrontEnd
 from timlpy._model.rewriting import is_channels, is_rows, turned
 from timlpy.layers import Concat, Conv, Input, Layer, Pad, Pooling, Slice
 
@@ -60,6 +61,8 @@ def _evident_axis(layers: Sequence[Layer], source: Input) -> int | None:
             own = timed[layer.inputs[0]].axis
             if layer._traits.stream in ("window", "recurrent"):
                 is_along_rows |= _runs_along(layer, own)
+            elif isinstance(layer, FrontEnd):
+                is_along_rows |= own == 0
             before, after = _padding(layer, own)
             pads_the_start |= before > 0
             pads_the_end |= after > 0
@@ -127,6 +130,9 @@ def _through(layer: Layer, axis: int) -> Timed | None:
         if params.axis != axis + 1:
             return Timed(axis)
         return Timed(axis, params.step, params.start, slides=params.step > 0)
+    if isinstance(layer, FrontEnd):
+        frame, hop, back = layer._fields["frame"], layer._fields["hop"], layer._looks_back
+        return Timed(0, hop, -back, back + frame) if axis == 0 else None
     if len(layer._shape) != rank or (traits.mixes_channels and is_channels(axis, rank)):
         return None
     if traits.stream == "window" and not is_channels(axis, rank):

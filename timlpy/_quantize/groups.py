@@ -51,7 +51,7 @@ class Groups:
         named: The format of each group for which `named` gave one.
         folds: A Conv or Linear, and the layers that become part of it.
         hosts: Each of those layers, and its Conv or Linear.
-        before_features: The front ends, and the layers whose samples they read. Those never have 8 bits.
+        before_features: Each MicroFrontend, and the layers that lead to any front end. None has 8 bits.
         fused: Each layer that has no map of its own, and the next one, which has.
     """
 
@@ -78,6 +78,7 @@ class Groups:
             for layer in reversed(layers)
             if self._group_of.get(layer.name, layer.name) != layer.name and layer.name not in named
             if layer._traits.values in ("rearranged", "extended") and self._readers[layer.name]
+            if layer.name not in self.before_features
         ]
         self.own_costs = {name: sum(map(self._cost_of, members)) for name, members in self.members.items()}
 
@@ -89,7 +90,7 @@ class Groups:
     def _before_features(layers: Sequence[Layer]) -> set[str]:
         found = {layer.name for layer in layers if layer._kind == "micro_frontend"}
         for layer in reversed(layers):
-            if layer.name in found:
+            if layer.name in found or layer._traits.is_front_end:
                 found.update(layer.inputs)
         return found
 

@@ -110,7 +110,7 @@ class Scales:
         for layer in self._new:
             element = elements[layer.name]
             if layer._kind == "input" and self._raw_serves(layer):
-                raw = _for_raw(ranges[layer.name, "raw"], element)
+                raw = self._raw_of(layer)
                 self._chosen[layer.name, element] = raw._replace(scale=raw.scale * layer._settings.scale)
             elif layer._kind == "add":
                 coarsest = max(self._of(name, element).scale for name in layer.inputs)
@@ -129,7 +129,8 @@ class Scales:
     def _numbers_of(self, layer: Layer) -> Quantized:
         element = self._elements[layer.name]
         output = self._of(layer.name, element)
-        sources = [output if keeps_scale(layer) else self._of(source, element) for source in layer.inputs]
+        taken = INT16 if layer._traits.is_front_end else element
+        sources = [output if keeps_scale(layer) else self._of(source, taken) for source in layer.inputs]
         inputs: list[Quantization | None] = list(sources)
         if layer._traits.is_recurrent:
             inputs[1:] = [None] * len(sources[1:])
@@ -138,7 +139,7 @@ class Scales:
         elif layer._kind == "input" and layer.name in self._counts and _only_scales(layer):
             inputs = [Quantization(1 / layer._settings.scale, 0)]
         elif layer._kind == "input":
-            inputs = [_for_raw(self._ranges[layer.name, "raw"], element)]
+            inputs = [self._raw_of(layer)]
         return Quantized(
             output,
             tuple(inputs),
@@ -148,6 +149,12 @@ class Scales:
             self._weights.get(layer.name, INT8),
             INT64 if element == INT16 and layer._traits.mixes_channels else INT32,
         )
+
+    def _raw_of(self, source: Layer) -> Quantization:
+        span, element = self._ranges[source.name, "raw"], self._elements[source.name]
+        if source.name in self._groups.before_features and (step := _step_of_counts(span)):
+            return Quantization(step, 0)
+        return _for_raw(span, element)
 
     def _share(self, layer: Layer, is_integer: bool) -> None:
         name = layer.name
@@ -222,6 +229,13 @@ def _are_bytes(span: Range) -> bool:
 def _with_room(low: float, high: float, element: Format) -> Quantization:
     room = _MAP_HEADROOM if element == INT16 else 1
     return covering(room * low, room * high, element)
+
+
+def _step_of_counts(span: Range) -> float | None:
+    """That of a signal of 16-bit counts, as they are or as fractions of 1. Later ones may be far louder."""
+    step = 1.0 if span.whole else 1 / -INT16.low
+    ends = span.low / step, span.high / step
+    return step if all(end % 1 == 0 and INT16.low <= end <= INT16.high for end in ends) else None
 
 
 def _for_raw(span: Range, element: Format) -> Quantization:

@@ -10,13 +10,14 @@ from timlpy._kinds.micro_frontend import MicroFrontend
 from timlpy._kinds.normalization import BatchNorm, GroupNorm, LayerNorm, Norm, Scale
 from timlpy._kinds.recurrent import GRU, LSTM, FinalState
 from timlpy._kinds.shapes import Reshape, Transpose
+from timlpy._kinds.sound import MFCC, MelSpectrogram, Spectrogram
 from timlpy._kinds.windows import Conv, ConvTranspose, Pooling
 from timlpy._layers.layer import Layer
 from timlpy._layers.params import _Params as _Params
 
 __all__ = [
-    "GRU", "LSTM", "Add", "ArgMax", "BatchNorm", "Clip", "Concat", "Conv", "ConvTranspose", "Dropout",
-    "FinalState", "GroupNorm", "Input", "Layer", "LayerNorm", "Linear", "Maximum", "MicroFrontend",
-    "Multiply", "Nonlinear", "Norm", "Pad", "Pooling", "Reshape", "Resize", "Scale", "Slice", "Softmax",
-    "Transpose",
+    "GRU", "LSTM", "MFCC", "Add", "ArgMax", "BatchNorm", "Clip", "Concat", "Conv", "ConvTranspose", "Dropout",
+    "FinalState", "GroupNorm", "Input", "Layer", "LayerNorm", "Linear", "Maximum", "MelSpectrogram",
+    "MicroFrontend", "Multiply", "Nonlinear", "Norm", "Pad", "Pooling", "Reshape", "Resize", "Scale", "Slice",
+    "Softmax", "Spectrogram", "Transpose",
 ]  # fmt: skip

@@ -60,6 +60,7 @@ ALWAYS_INLINE vec vec_min(vec a, vec b) { return a < b ? a : b; }
 
 ALWAYS_INLINE vec vec_clamp(vec x, vec low, vec high) { return vec_min(high, vec_max(low, x)); }
 ALWAYS_INLINE vec vec_permute(vec v, ivec lanes) { return (void)lanes, v; }
+ALWAYS_INLINE void vec_transpose(vec rows[1]) { (void)rows; }
 ALWAYS_INLINE float vec_sum(vec v) { return v; }
 ALWAYS_INLINE float vec_largest(vec v, dim n) { return (void)n, v; }
 ALWAYS_INLINE vec vec_abs(vec x) { return fabsf(x); }

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from . import layers, moves, recurrent
+from . import layers, moves, recurrent, sound
 from .layers import Call, channel_axis
 
-KINDS = layers.KINDS | moves.KINDS | recurrent.KINDS
+KINDS = layers.KINDS | moves.KINDS | recurrent.KINDS | sound.KINDS
 
 # Nearer to a kink than this share of a map's largest value, rounding may pick the other side's gradient.
 SAFE_MARGIN = 5e-6

@@ -14,7 +14,7 @@ from timlpy._compiler.lower.nodes.moves import Permute, reshaped
 from timlpy._compiler.lower.ports import Ports
 from timlpy._compiler.lower.registry import INTEGER_LOWERINGS, LOWERINGS, Context
 from timlpy._compiler.request import Probe, Request
-from timlpy._layers.integers import gains_of, gains_read_by
+from timlpy._layers.integers import element_read_by, gains_of, gains_read_by
 from timlpy._model.losses import logits_of
 from timlpy._numbers.formats import Format, Quantization
 from timlpy.layers import Layer
@@ -114,7 +114,7 @@ class Graph:
 
     def _as(self, reader: Layer, source: Node, quantization: Quantization | None) -> Node:
         """The node that has a map as floats, or as these integers."""
-        element = reader._quantized.element if reader._quantized else None
+        element = element_read_by(reader) if reader._quantized else None
         if source.quantization == quantization and (not quantization or source.integers == element):
             return source
         key = source, quantization, element if quantization else None

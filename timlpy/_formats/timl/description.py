@@ -31,6 +31,7 @@ _LAYERS = {name: getattr(layers, name) for name in CLASSES}
 _OPTIMIZERS = {name: getattr(optimizers, name) for name in ("SGD", "Adam", "AdamW")}
 _SCHEDULES = {**SCHEDULES, "StepDecay": StepDecay._stored}
 _OPTIONS = set(Options._fields)
+_ARRAY_ARGUMENTS = {"Input": 2, "Spectrogram": 1, "MelSpectrogram": 2, "MFCC": 2}  # the most of each
 _MAX_COUNTER = 2**62
 
 
@@ -247,8 +248,11 @@ class Description:
 def _layer(entry: Any, archive: Archive) -> Any:
     name, arguments = _field(entry, "name", str), _field(entry, "arguments", dict)
     arrays = _field(entry, "arrays", list) if "arrays" in entry else []
-    if len(arrays) > (2 if entry.get("type") == "Input" else 0):
-        raise ValueError(f"found arrays for {plain(name)}, expected only the Input's mean and scale")
+    if len(arrays) > _ARRAY_ARGUMENTS.get(_field(entry, "type", str), 0):
+        raise ValueError(
+            f"found arrays for {plain(name)}, expected only the Input's mean and scale, "
+            "or a front end's window and filters"
+        )
     arguments |= {key: read_whole(archive, member_name(name, key, "arguments/")) for key in arrays}
     layer = _construct(entry, _LAYERS)(**arguments, name=name, inputs=_field(entry, "inputs", list) or None)
     layer.trainable = _field(entry, "trainable", bool)

@@ -21,5 +21,6 @@ from timlpy._compiler.lower.nodes import (  # noqa: F401
     per_channel,
     pointwise,
     product,
+    sound,
     windows,
 )

@@ -13,7 +13,7 @@ from timlpy._compiler.lower.nodes.integer_pointwise import limits, quantization_
 from timlpy._compiler.lower.nodes.pointwise import clamped
 from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import Source
-from timlpy._layers.integers import slope_integers
+from timlpy._layers.integers import element_read_by, slope_integers
 from timlpy._numbers import curves, lookups
 from timlpy._numbers.fixed_point import factors_table, fraction_table
 from timlpy._numbers.formats import FRACTION, INT8, INT16, INT32, Quantization
@@ -77,7 +77,7 @@ def _rescaled(
         arguments |= {"bends": True, "negates": bend.below < 0, "slope": bend.slope}
     zero = quantization_of(source).zero_point
     node = Mapped(layer, source, "integer_rescale", 3, by_channel, input_zero=zero, **arguments)
-    node.quantization = output
+    node.quantization, node.integers = output, element_read_by(layer)
     node.arguments |= limits(node, clamp)
     return node
 
@@ -89,6 +89,8 @@ def converted(reader: Layer, source: Node, quantization: Quantization | None) ->
             f"{reader.name}: no gradient passes an int8 layer; freeze {source.name} and the layers before it"
         )
     node: Node = Convert(reader, [source], shape=source.shape)
+    if reader._quantized:
+        node.integers = element_read_by(reader)
     if source.quantization and quantization:
         factor = source.quantization.scale / quantization.scale
         if source.integers == node.integers == INT8:

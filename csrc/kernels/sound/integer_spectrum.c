@@ -1,0 +1,164 @@
+/* The front ends in integers: from 16-bit samples to a map of 8 or 16 bits, with no float.
+ *
+ * Each frame is shifted left until its largest sample has `sample_bits`, so a quiet one is as precise as a loud one.
+ * A frame's gain is the logarithm of what turns its sums into real values, or for a spectrogram into the output's
+ * steps. The op's `gain` is that of a frame with no shift. It, the `power` and the logarithm of the `floor` have
+ * LOG_BITS of fraction. A band or a coefficient becomes steps by a shift to the `left` and the high product with
+ * `multiplier`. */
+#include "fft.h"
+#include "frames.h"
+#include "logarithms.h"
+
+enum { ENERGY_BITS = 60 }; /* the most of the sum of a frame's squared magnitudes */
+
+/* No sample's magnitude is above 2 to this power. */
+ALWAYS_INLINE int bits_of_peak(const excerpt *x)
+{
+    const int16_t *samples = x->samples;
+    int32_t bits = 1;
+    for (dim i = x->emphasises && x->has_earlier ? -1 : 0; i < x->length; i++)
+        bits |= samples[i * x->stride] ^ samples[i * x->stride] >> 15;
+    return 32 - zeros_before((uint32_t)bits);
+}
+
+/* Lets the two real bins be read as any other: the first gets an imaginary part, and the last is both of its parts. */
+ALWAYS_INLINE void complete_real_bins(int32_t *spectrum, dim size)
+{
+    spectrum[size] = 0;
+    spectrum[size / 2] = 2 * upper_product(spectrum[size / 2], root_half(true).whole);
+}
+
+ALWAYS_INLINE uint64_t energy_of(const int32_t *spectrum, dim size, dim k)
+{
+    return (uint64_t)(long_product(spectrum[k], spectrum[k]) + long_product(spectrum[size - k], spectrum[size - k]));
+}
+
+/* Of the logarithm of an energy. */
+ALWAYS_INLINE int32_t times_half_power(int32_t logarithm, int32_t power)
+{
+    return upper_product(logarithm * 8, power * 256);
+}
+
+/* Makes each bin's energy its magnitude to the power, and returns what that adds to the frame's gain. */
+INLINE int32_t raise_bins(int32_t *spectrum, dim size, int32_t power)
+{
+    const int32_t top = (ENERGY_BITS - 31 + zeros_before((uint32_t)size)) * (LOG_ONE / 2), none = -LOG_ONE;
+    int32_t largest = 0;
+    for (dim k = 0; k <= size / 2; k++) {
+        const uint64_t energy = energy_of(spectrum, size, k);
+        spectrum[size - k] = 0;
+        spectrum[k] = energy ? times_half_power(fixed_log2(energy), power) : none;
+        if (spectrum[k] > largest) largest = spectrum[k];
+    }
+    for (dim k = 0; k <= size / 2; k++)
+        spectrum[k] = spectrum[k] == none ? 0 : (int32_t)fixed_exp2((spectrum[k] - largest) / 2 + top);
+    complete_real_bins(spectrum, size);
+    return largest - 2 * top;
+}
+
+ALWAYS_INLINE void put_steps(const timl_integer_spectrum_op *op, void *out, dim index, int32_t steps)
+{
+    const dim stored = min(max(steps + op->output_zero, op->low), op->high);
+    if (op->output.element == TIML_INT16)
+        ((int16_t *)out)[index] = (int16_t)stored;
+    else
+        ((int8_t *)out)[index] = (int8_t)stored;
+}
+
+ALWAYS_INLINE void write_bins(const timl_integer_spectrum_op *op, const int32_t *spectrum, int32_t gain, void *out)
+{
+    for (dim k = 0; k <= op->fft / 2; k++) {
+        const uint64_t energy = energy_of(spectrum, op->fft, k);
+        int32_t steps = 0;
+        if (energy) {
+            int32_t logarithm = fixed_log2(energy);
+            if (op->power != 2 * LOG_ONE) logarithm = times_half_power(logarithm, (int32_t)op->power);
+            steps = (int32_t)fixed_exp2((int32_t)min(logarithm + gain, 16 * LOG_ONE));
+        }
+        put_steps(op, out, k, steps);
+    }
+}
+
+ALWAYS_INLINE int32_t steps_of(const timl_integer_spectrum_op *op, int32_t logarithm)
+{
+    const dim far = (1 << 30) >> op->left;
+    if (op->left) logarithm = (int32_t)(min(max(logarithm, -far), far) * (1 << op->left));
+    return upper_product(logarithm, (int32_t)op->multiplier);
+}
+
+/* Writes the bands, or if there are coefficients to make, keeps their logarithms. */
+ALWAYS_INLINE void write_bands(const timl_integer_spectrum_op *op, const timl_frame *frame, const int32_t *spectrum,
+                               int32_t gain, int32_t *logarithms, void *out)
+{
+    /* Where the floor is beyond any sum, all are shifted right. */
+    const int32_t excess = (int32_t)max(((op->floor - gain) >> LOG_BITS) - ENERGY_BITS, 0);
+    gain += excess * LOG_ONE;
+    const uint64_t least = fixed_exp2((int32_t)op->floor - gain);
+    const uint16_t *run = address(&op->runs, frame);
+    const int32_t *weights = address(&op->filters, frame);
+    for (dim band = 0; band < op->bands; band++, run += 2) {
+        const int32_t *re = spectrum + run[0], *im = spectrum + op->fft - run[0], *end = weights + run[1];
+        int64_t sum = 0;
+        do {
+            UNROLL for (int i = 0; i < BINS_AT_ONCE; i++) {
+                sum += long_product(upper_product(re[i], weights[i]), re[i]);
+                sum += long_product(upper_product(im[-i], weights[i]), im[-i]);
+            }
+            re += BINS_AT_ONCE;
+            im -= BINS_AT_ONCE;
+            weights += BINS_AT_ONCE;
+        } while (weights < end);
+        if (excess) sum >>= min(excess, 63);
+        const int32_t logarithm = sum ? fixed_log2((uint64_t)sum + least) + gain : (int32_t)op->floor;
+        if (op->coefficients)
+            logarithms[band] = logarithm;
+        else
+            put_steps(op, out, band, steps_of(op, logarithm));
+    }
+}
+
+ALWAYS_INLINE void write_coefficients(const timl_integer_spectrum_op *op, const timl_frame *frame,
+                                      const int32_t *logarithms, void *out)
+{
+    const int32_t *cosines = address(&op->cosines, frame);
+    for (dim k = 0; k < op->coefficients; k++) {
+        int32_t sum = 0;
+        for (dim band = 0, i = k; band < op->bands; band++, i = next_cosine(i, k, op->bands))
+            sum = plus_product(sum, logarithms[band], cosines[i]);
+        put_steps(op, out, k, steps_of(op, sum));
+    }
+}
+
+/* Its scratch has words for fft + 1 numbers and, if there are coefficients, for the bands. */
+KERNEL(integer_spectrum)
+{
+    keep_this_call();
+    const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
+    int32_t *spectrum = scratch(&op->work, frame), *logarithms = spectrum + op->fft + 1;
+    const range share = shard_of_rows(out.rows, in.channels, frame);
+    for (dim index = share.begin; index < share.end; index++) {
+        const frame_place place = place_of_frame(&in, &out, op->first, op->hop, index);
+        excerpt x = {(const int16_t *)in.values.data + place.from,
+                     address(&op->window, frame),
+                     in.row_stride,
+                     op->length,
+                     op->preemphasis != 0,
+                     place.row > 0,
+                     as_whole((int32_t)op->preemphasis),
+                     0};
+        const int shift = (int)op->sample_bits - bits_of_peak(&x);
+        x.scale = 1 << shift;
+        real_fft(true, &x, op->fft, address(&op->twiddles, frame), spectrum);
+        complete_real_bins(spectrum, op->fft);
+
+        int32_t gain = (int32_t)(op->gain - shift * op->power);
+        void *features = (char *)out.values.data + place.to * (op->output.element == TIML_INT16 ? 2 : 1);
+        if (!op->bands) {
+            write_bins(op, spectrum, gain, features);
+            continue;
+        }
+        if (op->power != 2 * LOG_ONE) gain += raise_bins(spectrum, op->fft, (int32_t)op->power);
+        write_bands(op, frame, spectrum, gain, logarithms, features);
+        write_coefficients(op, frame, logarithms, features);
+    }
+}

@@ -1,0 +1,148 @@
+"""The front ends that take an FFT, in floats and in integers."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from timlpy._compiler.lower.node import Emitter, Node, Reach
+from timlpy._compiler.lower.nodes.integer_pointwise import limits, quantization_of
+from timlpy._compiler.lower.nodes.moves import reshaped
+from timlpy._compiler.lower.registry import Context, lowers
+from timlpy._ir import Source
+from timlpy._kinds.sound import FrontEnd, Spectral
+from timlpy._numbers import spectra
+from timlpy._numbers.formats import FLOAT32, INT16, INT32
+from timlpy._numbers.tables import Table
+from timlpy.layers import MFCC, MelSpectrogram, Spectrogram
+
+_LOG_ONE = 1 << 20  # as in logarithms.h
+_SPECTRUM_BITS = 29  # no bin is above 2 to this power
+
+
+def signal_of(context: Context[FrontEnd]) -> Node:
+    """A front end's input, with a row for each sample."""
+    if context.source.needs_gradient:
+        raise ValueError(
+            f"{context.layer.name}: no gradient passes a {context.layer._builtin.__name__}; "
+            f"freeze {context.source.name} and the layers before it"
+        )
+    shape = context.shapes[0]
+    return reshaped(context, (*shape, 1)) if len(shape) == 1 else context.source
+
+
+class Spectrum(Node):
+    layer: Spectral
+    _kind = "spectrum"
+
+    def __init__(self, layer: Spectral, source: Node) -> None:
+        super().__init__(layer, [source])
+        settings, bands = layer._settings, layer._bands
+        first = layer._skipped
+        self.reach = Reach(settings.hop, layer._looks_back, layer._looks_back + settings.frame)
+        self._frames = layer.row * source.shape[2]
+        self.flops = 3 * self._frames * settings.fft * settings.fft.bit_length()
+        self._sizes = {
+            "length": settings.frame - first,
+            "hop": settings.hop,
+            "first": first,
+            "fft": settings.fft,
+            "bands": bands,
+            "coefficients": layer._coefficients,
+        }
+        factors = {"window": layer._window_values()[first:], "twiddles": spectra.twiddles(settings.fft)}
+        self._tables = {}
+        if bands:
+            runs, factors["filters"] = spectra.SparseFilters.of(layer._filter_columns())
+            self._tables["runs"] = Table.of(runs, INT16)
+        if layer._coefficients:
+            factors["cosines"] = math.sqrt(2 / bands) * spectra.cosines(bands)
+        self._numbers = self._encode({name: values for name, values in factors.items() if values.size})
+        self.tables = tuple(self._tables.values())
+
+    def _encode(self, factors: dict[str, spectra.Floats]) -> dict[str, Any]:
+        """Adds the tables of these, and returns the op's other numbers."""
+        self._tables |= {name: Table.of(values, FLOAT32) for name, values in factors.items()}
+        settings = self.layer._settings
+        floor = settings.floor if self.layer._bands else 0.0
+        return {"preemphasis": settings.preemphasis, "power": settings.power, "floor": floor}
+
+    def _scratch_words(self, lanes: int) -> int:
+        sizes = self._sizes
+        staged = sizes["length"] + lanes if lanes > 1 else 0
+        return lanes * (sizes["fft"] + 1 + sizes["bands"] + sizes["coefficients"] + staged)
+
+    def forward(self, e: Emitter) -> Source:
+        x, y = e.values(self.inputs[0]), e.output_map(self)
+        if not self.layer._bands:
+            e.maps.discard(y.buffer)  # its values soon pass what a half holds
+        lanes = e.request.target.isa.lanes if e.request.target.isa else 1
+        shards = min(e.shards_for(self.flops // 8), self._frames * e.samples)
+        e.emit(
+            self._kind,
+            shards,
+            input=x,
+            output=y,
+            work=e.scratch("spectrum", self._scratch_words(lanes), shards),
+            **{name: e.table(table, name) for name, table in self._tables.items()},
+            **self._sizes,
+            **self._numbers,
+        )
+        return Source(y)
+
+
+class IntegerSpectrum(Spectrum):
+    """csrc/kernels/sound/integer_spectrum.c explains its numbers."""
+
+    _kind = "integer_spectrum"
+
+    def _encode(self, factors: dict[str, spectra.Floats]) -> dict[str, Any]:
+        settings, bands = self.layer._settings, self.layer._bands
+        # What 2**31 stands for in each table. The cosines' keeps a sum within its largest term.
+        units = {name: float(abs(values).max()) or 1.0 for name, values in factors.items()} | {"twiddles": 1}
+        if self.layer._coefficients:
+            units["cosines"] *= bands
+        self._tables |= {
+            name: Table.of(_fraction(each / units[name]), INT32) for name, each in factors.items()
+        }
+
+        doublings = settings.fft.bit_length() - 1
+        halvings = 1 + doublings // 2  # by the window and by each pass
+        step = quantization_of(self.inputs[0]).scale * units["window"] * 2**halvings
+        gain, scale = settings.power * math.log2(step), quantization_of(self).scale
+        numbers = {
+            "preemphasis": int(_fraction(settings.preemphasis)),
+            "power": _logarithm(settings.power),
+            "sample_bits": _SPECTRUM_BITS - doublings + halvings - bool(settings.preemphasis),
+            **limits(self),
+        }
+        if not bands:
+            return numbers | {"gain": _logarithm(gain - math.log2(scale))}
+        factor = math.log(2) / (_LOG_ONE * scale) * (2 * units["cosines"] if self.layer._coefficients else 1)
+        left = min(max(math.ceil(math.log2(2 * factor)), 0), 30)
+        return numbers | {
+            "gain": _logarithm(gain + math.log2(2 * units["filters"])),
+            "floor": _logarithm(math.log2(settings.floor)),
+            "multiplier": int(_fraction(2 * factor / 2**left)),
+            "left": left,
+        }
+
+    def _scratch_words(self, lanes: int) -> int:
+        return self._sizes["fft"] + 1 + (self._sizes["bands"] if self._sizes["coefficients"] else 0)
+
+
+def _fraction(values: Any) -> Any:
+    return np.clip(np.rint(values * 2.0**31), -INT32.high, INT32.high)
+
+
+def _logarithm(value: float) -> int:
+    """Far beyond any float, it stops short of overflowing a kernel's sums."""
+    return round(min(max(value, -700), 700) * _LOG_ONE)
+
+
+@lowers(Spectrogram, MelSpectrogram, MFCC)
+def _spectrum(context: Context[Spectral]) -> Node:
+    node = IntegerSpectrum if context.layer._quantized else Spectrum
+    return node(context.layer, signal_of(context))
