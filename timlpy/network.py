@@ -29,7 +29,7 @@ from timlpy._session.state_dict import load_state_dict, state_dict
 from timlpy._support.checks import Checker, describe, format_shape
 from timlpy._support.text import printable
 from timlpy._training.classes import ClassNames
-from timlpy._training.data import Data, require_same_colours
+from timlpy._training.data import Data, require_same_reading
 from timlpy._training.evaluation import Evaluation
 from timlpy._training.fit import Fit, make_processes
 from timlpy._training.trainer import Trainer
@@ -264,13 +264,13 @@ class Network:
             validation: An (x, y) pair, or a re-iterable of batches, to evaluate after each epoch.
             patience: Stop after this many epochs in a row with no better validation loss. However the
                 run ends, short of an error, the network and `checkpoint` then have the best weights.
-            shuffle: Whether each epoch takes arrays, or an ImageFolder, in a new order.
+            shuffle: Whether each epoch takes arrays, or a folder's files, in a new order.
             callback: Called as `callback(net, history)` after each epoch. Returning True stops the run.
             checkpoint: A path to save to after each epoch.
             comm: An mpi4py communicator. Every rank passes the same data, and takes its share of each batch.
             progress: Whether to show a progress bar when on a terminal.
         """
-        require_same_colours(self._table, x, validation)
+        require_same_reading(self, x, validation)
         with self._session.lock, make_processes(self._trainer, comm) as processes:
             return Fit(
                 processes,
@@ -328,7 +328,7 @@ class Network:
         """
         trainer = self._trainer
         self._session.require_a_loss("evaluate")
-        require_same_colours(self._table, x)
+        require_same_reading(self, x)
         functions = [loss.function for loss in self._session.losses]
         if (top := Checker("evaluate").integer("top", top)) > 1 and "cross_entropy" not in functions:
             raise ValueError(f"evaluate: top={top} needs the loss 'cross_entropy', not {functions[0]!r}")
@@ -377,7 +377,7 @@ class Network:
 
         if self.dtype == "int8":
             raise ValueError("quantize: this network is int8 already")
-        require_same_colours(self._table, x)
+        require_same_reading(self, x)
         session, build = self._for_quantizing()
         small = quantized(
             session,

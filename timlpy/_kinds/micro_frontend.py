@@ -8,7 +8,7 @@ from timlpy._layers.layer import Layer, Names, params_property
 from timlpy._layers.traits import Traits
 from timlpy._layers.weights import RecurrentState
 from timlpy._numbers.formats import INT16
-from timlpy._numbers.micro_frontend import BANDS, FRAME, STATE
+from timlpy._numbers.micro_frontend import BANDS, FRAME, RATE, STATE
 
 
 class MicroFrontend(Layer, kind="micro_frontend"):
@@ -24,6 +24,10 @@ class MicroFrontend(Layer, kind="micro_frontend"):
         hop: int
         stateful: bool
         warm_up: int
+
+        @property
+        def rate(self) -> int:
+            return RATE
 
     __slots__ = ()
     _settings: _Settings

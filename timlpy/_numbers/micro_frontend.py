@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from timlpy._numbers.formats import INT16, INT32, Quantization
 from timlpy._numbers.tables import Table
 
-FRAME, BANDS, POINTS = 480, 40, 256
+RATE, FRAME, BANDS, POINTS = 16000, 480, 40, 256
 STATE = 2 * BANDS + 1  # 16-bit values for each channel
 COUNTS, FEATURES = Quantization(1.0, 0), Quantization(1 / 25.6, 0)
 
-_RATE, _LOWEST, _HIGHEST = 16000, 125, 7500  # hertz
+_LOWEST, _HIGHEST = 125, 7500  # hertz
 _BINS = np.arange(5, 241)  # those between the two
 _ONE = 4096  # in the window and the filters
 
@@ -52,7 +52,7 @@ def _twiddles(turns: NDArray[Any]) -> NDArray[np.int64]:
 def _filters(*, rounds_down: bool) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
     """Each bin's weights in the two bands around it, and the number of bins from each centre to the next."""
     low, high = np.log1p(np.array([_LOWEST, _HIGHEST]) / 700)
-    places = (np.log1p(_BINS * _RATE / (2 * POINTS) / 700) - low) / (high - low) * (BANDS + 1)
+    places = (np.log1p(_BINS * RATE / (2 * POINTS) / 700) - low) / (high - low) * (BANDS + 1)
     stretches = np.minimum(places.astype(np.intp), BANDS)
     rising = _ONE * np.minimum(places - stretches, 1)
     offset = 0.5 if rounds_down else 0

@@ -102,15 +102,15 @@ class Data:
         except TypeError:
             return None
 
-    def batches(self, size: int, shuffle: tuple[int, int] | None = None) -> Iterator[Batch]:
-        """One pass. Arrays are cut into `size`; `shuffle` is the seed and the epoch that decide the order."""
+    def batches(self, size: int, key: tuple[int, int] | None = None, shuffle: bool = True) -> Iterator[Batch]:
+        """One pass. Arrays are cut into `size`. In training, `key` is the seed and the epoch of all draws."""
         if self.whole is None:
-            yield from self._with_a_loss(self._streamed(shuffle))
-        elif shuffle is None:
+            yield from self._with_a_loss(self._streamed(key, shuffle))
+        elif key is None or not shuffle:
             yield from self.whole.cut(size)
         else:
             order = np.arange(self.whole.size, dtype=np.min_scalar_type(self.whole.size))
-            np.random.default_rng(shuffle).shuffle(order)
+            np.random.default_rng(key).shuffle(order)
             yield from self.whole._replace(rows=order).cut(size)
 
     def match_names(self) -> None:
@@ -133,10 +133,10 @@ class Data:
         if waiting:
             raise next(iter(waiting.values())).nothing_to_judge(self._what)
 
-    def _streamed(self, shuffle: tuple[int, int] | None) -> Iterator[Batch]:
+    def _streamed(self, key: tuple[int, int] | None, shuffle: bool) -> Iterator[Batch]:
         source, is_empty = self._source, True
-        if shuffle is not None and self._is_folder:
-            source = source._batches(*shuffle, True)
+        if key is not None and self._is_folder:
+            source = source._batches(*key, shuffle, trains=True)
         for pair in source:
             is_empty = False
             yield self._checked(pair)
@@ -157,9 +157,25 @@ class Data:
         return self._names.for_scoring(y, self._what)
 
 
-def require_same_colours(kept: Mapping[str, Any] | None, *sources: Any) -> None:
-    """Refuses an ImageFolder whose order of colours is not the one `kept` in the model."""
-    bgr = (kept or {}).get("bgr")
+def sample_rate(net: Any) -> int | None:
+    """That of the sound that a network takes, as its front end has it, or as it was trained."""
+    samples = set(net.inputs)
+    for layer in net.layers:
+        if layer.inputs and layer.inputs[0] in samples:
+            if rate := getattr(layer._settings, "rate", None):
+                return round(float(rate))
+            if layer._kind in ("past", "reshape"):
+                samples.add(layer.name)
+    kept: int | None = (net._table or {}).get("rate")
+    return kept
+
+
+def require_same_reading(net: Any, *sources: Any) -> None:
+    """Refuses a folder whose order of colours, or whose rate, is not the one that the network takes."""
+    for folder in (source for source in sources if hasattr(source, "_rate") and hasattr(source, "_batches")):
+        if (rate := sample_rate(net)) not in (None, folder._rate):
+            raise ValueError(f"this network takes sound at {rate} Hz; give the AudioFolder rate={rate}")
+    bgr = (net._table or {}).get("bgr")
     folders = [source for source in sources if hasattr(source, "_bgr") and source._shape[0] == 3]
     if bgr is not None and any(folder._bgr != bgr for folder in folders):
         raise ValueError(

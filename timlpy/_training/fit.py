@@ -126,8 +126,7 @@ class Fit:
         fewest = trainer.fewest_samples()
         total = all_hits = judged = answered = 0.0
         samples = left_out = 0
-        order = (progress.seed, progress.epoch) if self._shuffle else None
-        for batch in self._data.batches(self._batch_size, order):
+        for batch in self._data.batches(self._batch_size, (progress.seed, progress.epoch), self._shuffle):
             if left_out:  # it was not the last batch after all
                 trainer.check_size(left_out)
             if samples and batch.size < fewest:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import timlpy as tl
-from timlpy.datasets import ImageFolder
+from timlpy.datasets._folder import ClassFolder
 from timlpy.datasets._samples import Samples
 
 from ._data import Data
@@ -33,7 +33,7 @@ class _Statistics(NamedTuple):
 
 def normalized(net: tl.Network, data: Data, name: str) -> tl.Network:
     """The network with Inputs that give each channel of this data a mean of 0 and a deviation of 1."""
-    if isinstance(data, ImageFolder):
+    if isinstance(data, ClassFolder):
         changes = {net.inputs[0]: _normalizing(net, net.inputs[0], (x for x, _ in data), name)}
     else:
         changes = {
@@ -73,7 +73,7 @@ def _normalizing(net: tl.Network, key: str, pieces: Iterable[NDArray[Any]], name
 
 def evened(net: tl.Network, data: Data, name: str, *, is_scaled: bool) -> tl.Network:
     """The network, `normalized` if it could not learn otherwise. `is_scaled` says that the user chose how."""
-    if isinstance(data, ImageFolder):
+    if isinstance(data, ClassFolder):
         return net
     columns = data.columns if isinstance(data, Samples) else None
     complaints = (_unevenness(net, key, x, label, columns) for key, x, label in _arrays(net, data, name))

@@ -12,17 +12,20 @@ from numpy.typing import NDArray
 
 import timlpy as tl
 from timlpy import datasets
-from timlpy.datasets import ImageFolder
+from timlpy._support.labels import named_labels, renumbered
+from timlpy.datasets._classes import spelled_as
+from timlpy.datasets._folder import ClassFolder
 from timlpy.datasets._samples import Samples
 
 from ._model import input_shape, loss_of, trained_outputs
 from ._named import Named, goes_by_name, read_named
 from ._photos import ArrangedFolder, reads_bgr
+from ._sounds import SoundFolder, sounds_in
 from ._tables import TABLE_OPTIONS, is_for_a_table, read_file, shaped
 
 STANDARD_SETS = ("digits", "mnist", "fashion-mnist", "cifar10")
 
-Data = Samples | Named | ImageFolder
+Data = Samples | Named | ClassFolder
 
 
 def open_data(name: str, arguments: Namespace, net: tl.Network, part: str) -> tuple[Data, Data | None]:
@@ -37,16 +40,29 @@ def open_data(name: str, arguments: Namespace, net: tl.Network, part: str) -> tu
         if data.y is None:
             raise ValueError(f"{name}: found samples but no labels")
         return data, None
+    is_sound = bool(sounds_in(path, net))
     if is_for_a_table(arguments):
-        raise ValueError(f"{name}: holds images, but {TABLE_OPTIONS} are for tables")
+        held = "sounds" if is_sound else "images"
+        raise ValueError(f"{name}: holds {held}, but {TABLE_OPTIONS} are for tables")
     if path.is_dir():
-        folder = ArrangedFolder(path, input_shape(net), net.max_batch_size, reads_bgr(arguments, net, name))
+        folder = SoundFolder(path, arguments, net) if is_sound else _image_folder(name, arguments, net)
         if arguments.class_names is not None:
-            folder.number_as(arguments.class_names)
+            _number_as(folder, arguments.class_names)
         return folder, None
     step = -1 if arguments.bgr else 1
     train, test = (Samples(x[:, ::step], y) for x, y in getattr(datasets, name.replace("-", "_"))())
     return (train, test) if part == "train" else (test, None)
+
+
+def _image_folder(name: str, arguments: Namespace, net: tl.Network) -> ClassFolder:
+    path = Path(name).expanduser()
+    return ArrangedFolder(path, input_shape(net), net.max_batch_size, reads_bgr(arguments, net, name))
+
+
+def _number_as(folder: ClassFolder, classes: list[str]) -> None:
+    """Makes the labels index these names, which must include the folders'."""
+    labels = named_labels(folder._labels, spelled_as(folder.classes, classes, folder._root))
+    folder._labels, folder.classes = np.asarray(renumbered(labels, classes)), classes
 
 
 def fitted(data: Data, name: str, arguments: Namespace, net: tl.Network) -> Data:
@@ -58,13 +74,13 @@ def fitted(data: Data, name: str, arguments: Namespace, net: tl.Network) -> Data
 
 def own_test_part(data: Data, arguments: Namespace, net: tl.Network) -> Data | None:
     """The `x_test` and `y_test` of DATA. Nobody asked for them, so a fault in them does not stop training."""
-    if isinstance(data, ImageFolder) or not data.has_test_part:
+    if isinstance(data, ClassFolder) or not data.has_test_part:
         return None
     try:
         test = fitted(open_data(arguments.data, arguments, net, "test")[0], arguments.data, arguments, net)
         if data.classes and (unknown := sorted(set(test.classes or ()) - set(data.classes))):
             raise ValueError(f"it has the classes {unknown[:8]}, which the training part lacks")
-        assert not isinstance(test, ImageFolder)
+        assert not isinstance(test, ClassFolder)
         for output in trained_outputs(net):
             test_y, train_y = (each.y[output] if isinstance(each, Named) else each.y for each in (test, data))
             _check_alike(test_y, train_y, net, output)
@@ -84,7 +100,7 @@ def _check_alike(test: Any, train: Any, net: tl.Network, output: str) -> None:
 
 
 def hold_out(data: Data, share: float) -> tuple[Data, Data]:
-    if isinstance(data, ImageFolder):
+    if isinstance(data, ClassFolder):
         return data.split(1 - share)
     if sample_count(data) < 2:
         raise ValueError("--holdout needs at least two samples")
@@ -103,6 +119,6 @@ def _rows(data: Samples | Named, rows: NDArray[Any]) -> Data:
 
 
 def sample_count(data: Data) -> int:
-    if isinstance(data, ImageFolder):
+    if isinstance(data, ClassFolder):
         return len(data._files)
     return len(next(iter(data.x.values())) if isinstance(data, Named) else data.x)

@@ -9,7 +9,7 @@ from typing import Any
 
 from timlpy._support.text import printable
 from timlpy._training.evaluation import Evaluation
-from timlpy.datasets import ImageFolder
+from timlpy.datasets._folder import ClassFolder
 from timlpy.network import Network
 
 from ._data import fitted, open_data, sample_count
@@ -22,7 +22,7 @@ def evaluate(arguments: Namespace) -> None:
     net = open_trained_model(arguments)
     data = fitted(open_data(arguments.data, arguments, net, "test")[0], arguments.data, arguments, net)
     net.reset_state()
-    result = net.evaluate(*((data,) if isinstance(data, ImageFolder) else data[:2]), top=arguments.top)
+    result = net.evaluate(*((data,) if isinstance(data, ClassFolder) else data[:2]), top=arguments.top)
     _print(result, sample_count(data), net, arguments)
     if arguments.plot:
         save_figure(result.plot(), arguments.plot)

@@ -191,6 +191,8 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
         **_by_name(_numbers, "SCALE"),
         help="then multiply by this: a number such as 1/255, or one a channel",
     )
+    add("--rate", metavar="HZ", type=_count, help="the samples a second of the sound it takes; it keeps this")
+    add("--seconds", metavar="S", type=_number, help="the length of that sound; it keeps this too")
     add("--outputs", metavar="A,B", type=_names, action="extend", help="cut the model at these tensors")
     add(
         "--constants",
@@ -363,6 +365,9 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     _add_losses(parser.add_argument_group("the loss"))
     add("--pad", metavar="N", type=_count, help="train on random crops of images with a border of N zeros")
     add("--mirror", action="store_true", help="mirror half of the training images")
+    add("--shift", metavar="S", type=_number, help="move each training sound by up to S seconds")
+    add("--gain", metavar="DB", type=_number, help="make it louder or quieter by up to DB decibels")
+    add("--noise", metavar="FOLDER", help="add a quiet piece of one of these sounds to it")
     add("--seed", type=int, help="makes a run repeatable")
     add(
         "--normalize",
@@ -388,7 +393,10 @@ def _add_evaluate(parser: argparse.ArgumentParser) -> None:
 def _add_predict(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
-        "inputs", metavar="INPUT", nargs="+", help="images, folders of them, or IDX, NumPy, .mat or CSV files"
+        "inputs",
+        metavar="INPUT",
+        nargs="+",
+        help="images, sounds, folders of them, or IDX, NumPy, .mat or CSV files",
     )
     add("--top", metavar="K", type=_count, default=1, help="show the K likeliest classes (default: 1)")
     add("--labels", metavar="FILE", help="the classes' names, one a line (default: those in the model)")

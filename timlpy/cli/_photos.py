@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,7 @@ from numpy.typing import NDArray
 
 import timlpy as tl
 from timlpy._formats import suffix
-from timlpy._support.labels import named_labels, renumbered
-from timlpy.datasets._classes import spelled_as
-from timlpy.datasets._folder import Batch, ImageFolder
+from timlpy.datasets._folder import ImageFolder
 
 from ._model import input_shape
 
@@ -50,10 +48,6 @@ class ArrangedFolder(ImageFolder):
         planes, self._arrange = image_axes(shape, path)
         super().__init__(path, planes, batch_size=batch_size, bgr=bgr)
 
-    def number_as(self, classes: list[str]) -> None:
-        """Makes the labels index these names, which must include the folders'."""
-        labels = named_labels(self._labels, spelled_as(self.classes, classes, self._root))
-        self._labels, self.classes = np.asarray(renumbered(labels, classes)), classes
-
-    def _batches(self, seed: int, epoch: int, shuffle: bool) -> Iterator[Batch]:
-        return ((self._arrange(x), y) for x, y in super()._batches(seed, epoch, shuffle))
+    def _read(self, file: str, rng: np.random.Generator | None) -> NDArray[Any]:
+        sample: NDArray[Any] = self._arrange(super()._read(file, rng)[None])[0]
+        return sample

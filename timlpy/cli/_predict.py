@@ -18,11 +18,13 @@ from timlpy._formats import suffix
 from timlpy._formats.atomic import replacing
 from timlpy._support.text import printable
 from timlpy.datasets._images import find_images, is_image, read_image
+from timlpy.datasets._sounds import is_sound
 
 from ._figures import check_folder
 from ._model import input_shape, loss_of, open_trained_model, report_saved
 from ._named import goes_by_name, read_named
 from ._photos import image_axes, reads_bgr
+from ._sounds import is_a_stream, sound_batches, sounds_in
 from ._tables import read_file, shaped
 
 _VALUES_SHOWN = 8
@@ -70,13 +72,19 @@ def _read_labels(path: str, count: int) -> list[str]:
 def _predictions(arguments: Namespace, net: tl.Network) -> Iterator[tuple[list[str], Outputs]]:
     """The samples' names and outputs, in the order given."""
     goes_on = arguments.stateful or _needs_its_state(net)
-    for name in arguments.inputs:
+    for name in _inputs(arguments, net):
         net.reset_state()
         for names, x in _batches(name, arguments, net, 1 if goes_on else net.max_batch_size):
             if not goes_on:  # each sample is a sequence of its own, wherever the batches are cut
                 net.reset_state()
             result = net.predict(x)
             yield names, result if isinstance(result, dict) else {net.outputs[0]: result}
+
+
+def _inputs(arguments: Namespace, net: tl.Network) -> Iterator[str]:
+    """For a stream, each recording in a folder is an INPUT of its own."""
+    for name in arguments.inputs:
+        yield from (is_a_stream(net) and sounds_in(Path(name).expanduser(), net)) or [name]
 
 
 def _needs_its_state(net: tl.Network) -> bool:
@@ -92,6 +100,9 @@ def _batches(name: str, arguments: Namespace, net: tl.Network, size: int) -> Ite
     path, window = Path(name).expanduser(), None
     if goes_by_name(name, arguments, net, labels=False):
         arrays = read_named(name, net, "test", labels=False).x
+    elif sounds := sounds_in(path, net) or ([str(path)] if is_sound(name) else []):
+        yield from sound_batches(sounds, arguments, net, size)
+        return
     elif path.is_dir() or is_image(name):
         files = find_images(path) if path.is_dir() else [str(path)]
         if not files:

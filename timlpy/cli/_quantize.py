@@ -19,13 +19,15 @@ from timlpy._support.checks import listed_names
 from timlpy._support.labels import named_labels
 from timlpy._support.sizes import squeezed
 from timlpy._support.text import printable
-from timlpy.datasets._images import composed, find_images, read_image
+from timlpy.datasets._files import composed
+from timlpy.datasets._images import find_images, read_image
 from timlpy.datasets._samples import Samples
 
 from ._data import open_data
 from ._model import input_shape
 from ._named import goes_by_name, read_named
 from ._photos import image_axes, reads_bgr
+from ._sounds import clip_reader, sounds_in
 from ._tables import is_for_a_table, read_file, shaped
 
 _CALIBRATED, _OF_EACH_CLASS, _COMPARED = 500, 10, 100  # samples
@@ -104,7 +106,7 @@ def _numbered(labels: Any) -> NDArray[np.intp] | None:
 
 
 def _folder_labels(paths: list[tuple[str, ...]], net: tl.Network) -> NDArray[Any] | None:
-    """Folders that are not the model's classes only keep its images tidy."""
+    """Folders that are not the model's classes only keep its files tidy."""
     if any(len(parts) == 1 for parts in paths):
         return None
     classes, labels = np.unique([composed(parts[0]) for parts in paths], return_inverse=True)
@@ -114,6 +116,11 @@ def _folder_labels(paths: list[tuple[str, ...]], net: tl.Network) -> NDArray[Any
 
 def _tells_apart(net: tl.Network, classes: int) -> bool:
     return len(net.outputs) == 1 and classes > 1 and squeezed(net[net.outputs[0]]._shape) == [classes]
+
+
+def _image_reader(name: str, arguments: Namespace, net: tl.Network) -> Callable[[list[str]], NDArray[Any]]:
+    (planes, arrange), bgr = image_axes(input_shape(net), name), reads_bgr(arguments, net, name)
+    return lambda files: arrange(np.stack([read_image(file, planes, bgr) for file in files]))
 
 
 def _samples(name: str, arguments: Namespace, net: tl.Network) -> _Data:
@@ -130,13 +137,13 @@ def _samples(name: str, arguments: Namespace, net: tl.Network) -> _Data:
             {key: named_labels(values, classes) for key, values in named.items()} or None,
         )
     if path.is_dir() and not is_for_a_table(arguments):
-        files, (planes, arrange) = find_images(path), image_axes(input_shape(net), name)
-        if not files:
+        files = sounds_in(path, net)
+        read_files = clip_reader(name, arguments, net) if files else _image_reader(name, arguments, net)
+        if not (files := files or find_images(path)):
             raise ValueError(f"{name}: found no images in this folder")
-        bgr = reads_bgr(arguments, net, name)
 
         def read(rows: Any) -> Any:
-            return arrange(np.stack([read_image(files[row], planes, bgr) for row in rows]))
+            return read_files([files[row] for row in rows])
 
         folders = _numbered([str(Path(file).parent) for file in files])
         y = _folder_labels([Path(file).relative_to(path).parts for file in files], net)

@@ -8,8 +8,9 @@ from typing import Any
 
 import timlpy as tl
 from timlpy._formats import check_destination, suffix
+from timlpy._training.data import sample_rate
 from timlpy._training.history import History
-from timlpy.datasets import ImageFolder
+from timlpy.datasets._folder import ClassFolder
 from timlpy.datasets._samples import Samples
 
 from ._channels import evened, normalized
@@ -18,6 +19,7 @@ from ._figures import check_figure_path, save_figure
 from ._model import is_built_in, open_model, report_saved
 from ._named import Named
 from ._recipe import augmented, check_schedule, scale_rates, set_rate
+from ._sounds import SoundFolder, check_changes
 from ._tables import remember_columns
 
 
@@ -44,7 +46,7 @@ def train(arguments: Namespace) -> None:
     checkpoint = output if output and suffix(output) == ".timl" else None
     held_out: Any = validation[:2] if isinstance(validation, tuple) else validation
     history = net.fit(
-        *((data,) if isinstance(data, ImageFolder) else data[:2]),
+        *((data,) if isinstance(data, ClassFolder) else data[:2]),
         epochs=arguments.epochs,
         validation=held_out,
         patience=arguments.patience,
@@ -69,11 +71,14 @@ def _prepare(arguments: Namespace) -> tuple[tl.Network, Data, Data | None]:
         raise ValueError("--normalize finds the mean and the scale itself; leave out --mean and --scale")
     net = open_model(arguments)
     data, validation = open_data(name, arguments, net, "train")
+    check_changes(arguments, data)
     if is_built_in(arguments) and not isinstance(data, Named):
         net = open_model(Namespace(**vars(arguments) | _suited(data, arguments)))
     data = fitted(data, name, arguments, net)
     if isinstance(data, Samples):
         remember_columns(net, data)
+    elif isinstance(data, SoundFolder):
+        data.remember(net)
 
     if arguments.validation:
         validation = open_data(arguments.validation, arguments, net, "test")[0]
@@ -85,16 +90,19 @@ def _prepare(arguments: Namespace) -> tuple[tl.Network, Data, Data | None]:
     else:
         validation = own_test_part(data, arguments, net)
 
-    if arguments.normalize:
+    if isinstance(data, SoundFolder) or sample_rate(net):  # a signal's samples are not channels
+        if arguments.normalize:
+            raise ValueError("--normalize is not for sound, which the model takes as 16-bit counts")
+    elif arguments.normalize:
         net = normalized(net, data, name)
     elif arguments.normalize is None:
         net = evened(net, data, name, is_scaled=is_scaled)
     return net, data, validation
 
 
-def _suited(data: Samples | ImageFolder, arguments: Namespace) -> dict[str, Any]:
+def _suited(data: Samples | ClassFolder, arguments: Namespace) -> dict[str, Any]:
     """The classes, the scale and the input that a built-in model needs for this data."""
-    if isinstance(data, ImageFolder):
+    if isinstance(data, ClassFolder):
         classes = len(data.classes)
     elif data.y is not None and data.y.ndim == 1 and data.y.dtype.kind == "i":
         labels = data.y if arguments.ignore_label is None else data.y[data.y != arguments.ignore_label]
@@ -105,7 +113,10 @@ def _suited(data: Samples | ImageFolder, arguments: Namespace) -> dict[str, Any]
         raise ValueError(f"{arguments.data}: {arguments.model} needs class labels, as integers or names")
     if classes < 2:
         raise ValueError(f"{arguments.data}: found one class, expected at least two")
-    largest = 255 if isinstance(data, ImageFolder) else max(float(data.x.max()), -float(data.x.min()))
+    if isinstance(data, ClassFolder):
+        largest: float = 32768 if isinstance(data, SoundFolder) else 255
+    else:
+        largest = max(float(data.x.max()), -float(data.x.min()))
     scale = 1 / largest if arguments.scale is None and largest > 1 else arguments.scale
     shape = arguments.input_shape
     if shape is None and arguments.window and arguments.model == "row_lstm" and isinstance(data, tuple):

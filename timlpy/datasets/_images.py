@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 import os
 import struct
-import unicodedata
 import warnings
 from pathlib import Path
 from typing import IO, Any
@@ -17,6 +16,7 @@ from timlpy._support.archives import damage_reported
 from timlpy._support.extras import require
 from timlpy.errors import FormatError
 
+from ._files import find_files
 from ._limits import MAX_IMAGE_PIXELS
 
 # HEIF needs a Pillow plugin. Without one such a photo is named as unreadable, not passed over as stray.
@@ -42,42 +42,14 @@ _TURNS = {
     7: "TRANSVERSE",
     8: "ROTATE_90",
 }
-_SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 
 
 def is_image(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
 
 
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in _SYSTEM_FOLDERS
-
-
-def composed(name: str) -> str:
-    """One spelling of accents: macOS stores them decomposed."""
-    return unicodedata.normalize("NFC", name)
-
-
 def find_images(folder: Path) -> list[str]:
-    """The paths of the images in a folder and below it, in the same order on every system."""
-    found: list[str] = []
-
-    def visit(place: str, above: frozenset[str]) -> None:
-        real = os.path.realpath(place)
-        if real in above:  # a link back up the tree
-            return
-        with os.scandir(place) as scan:
-            entries = sorted(scan, key=lambda entry: composed(entry.name))
-        for entry in entries:
-            if is_hidden(entry.name):
-                continue
-            if entry.is_dir():
-                visit(entry.path, above | {real})
-            elif is_image(entry.name):
-                found.append(entry.path)
-
-    visit(str(folder), frozenset({os.path.realpath(folder / "..")}))
-    return found
+    return find_files(folder, is_image)
 
 
 def check_shape(shape: Any) -> tuple[int, int, int]:

@@ -176,7 +176,7 @@ def _construct(entry: Any, classes: dict[str, Any]) -> Callable[..., Any]:
 
 
 def checked_table(entry: dict[str, Any]) -> dict[str, Any]:
-    """How `timlpy train` read its data: a CSV file's names, the window, and the order of the colours."""
+    """How `timlpy train` read its data: a CSV file's names, the window, the colours, a sound's rate."""
     table: dict[str, Any] = {}
     if "columns" in entry or "label" in entry:
         columns = _field(entry, "columns", list)
@@ -185,6 +185,10 @@ def checked_table(entry: dict[str, Any]) -> dict[str, Any]:
         table = {"columns": columns, "label": _field(entry, "label", str, type(None))}
     if "window" in entry:
         table["window"] = _counter(entry, "window")
+    if "rate" in entry:
+        table["rate"] = _counter(entry, "rate")
+    if "seconds" in entry:
+        table["seconds"] = _field(entry, "seconds", float)
     if "bgr" in entry:
         table["bgr"] = _field(entry, "bgr", bool)
     return table

@@ -1,0 +1,106 @@
+"""Find sound files, and decode one into 16-bit counts."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlpy._support.extras import require
+from timlpy.errors import FormatError
+
+from ._files import find_files
+from ._limits import MAX_SOUND_RATE
+
+# libsndfile reads no AAC. Such a recording is named as unreadable, not passed over as stray.
+_SUFFIXES = (
+    ".wav",
+    ".wave",
+    ".flac",
+    ".ogg",
+    ".oga",
+    ".opus",
+    ".mp3",
+    ".aif",
+    ".aiff",
+    ".au",
+    ".m4a",
+    ".aac",
+)
+_FULL_SCALE = 32768
+_FILTER_REACH = 10  # of SciPy's resampling, to each side, in samples at the lower rate
+_BLOCK_FRAMES = 1 << 16
+
+
+def is_sound(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def find_sounds(folder: Path) -> list[str]:
+    return find_files(folder, is_sound)
+
+
+def as_counts(values: NDArray[Any]) -> NDArray[np.int16]:
+    return np.asarray(np.rint(values).clip(-_FULL_SCALE, _FULL_SCALE - 1), np.int16)
+
+
+def centred(sound: NDArray[np.int16], length: int, delay: int = 0) -> NDArray[np.int16]:
+    """The sound cut, or padded with silence, around its centre; and then `delay` samples later."""
+    start = math.trunc((len(sound) - length) / 2) - delay
+    part = sound[max(start, 0) : max(start + length, 0)]
+    clip = np.zeros(length, np.int16)
+    clip[max(-start, 0) :][: len(part)] = part
+    return clip
+
+
+def read_sound(path: str, rate: int, most: int | None = None) -> NDArray[np.int16]:
+    """A file in mono at this rate. Of a long one, only the `most` samples around the centre are decoded."""
+    soundfile = require("soundfile", "audio")
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise FormatError(f"{path}: is not a regular file, expected a sound")
+    with open(path, "rb") as file:
+        try:
+            with soundfile.SoundFile(file.fileno(), closefd=False) as sound:
+                return _decoded(sound, path, rate, most)
+        except soundfile.LibsndfileError as error:
+            raise FormatError(
+                f"{path}: is damaged, or is none of WAV, FLAC, Ogg, MP3, AIFF and AU ({error.error_string})"
+            ) from error
+
+
+def _decoded(sound: Any, path: str, rate: int, most: int | None) -> NDArray[np.int16]:
+    if sound.samplerate > MAX_SOUND_RATE:
+        raise FormatError(
+            f"{path}: its rate of {sound.samplerate:,} Hz is over the limit of {MAX_SOUND_RATE:,}"
+        )
+    common = math.gcd(rate, sound.samplerate)
+    up, down = rate // common, sound.samplerate // common
+    total = -(-sound.frames * up // down)
+    count = total if most is None else min(total, most)
+    start = (total - count) // 2
+
+    # The part starts at a sample that both rates have, so it is resampled just as in the whole file.
+    reach = _FILTER_REACH * -(-down // up) + 1
+    periods = max(start * down // up - reach, 0) // down
+    sound.seek(periods * down)
+    values = _mono(sound, (start + count) * down // up + reach - periods * down)
+    if not len(values):
+        raise FormatError(f"{path}: holds no samples")
+    if not np.isfinite(values).all():
+        raise FormatError(f"{path}: holds samples that are not finite")
+    if up != down:
+        values = require("scipy.signal", "audio").resample_poly(values, up, down)
+    return as_counts(_FULL_SCALE * values[start - periods * up :][:count])
+
+
+def _mono(sound: Any, frames: int) -> NDArray[np.float64]:
+    """In blocks, as a damaged header may claim any length."""
+    blocks = [np.empty(0)]
+    while frames > 0 and len(block := sound.read(min(frames, _BLOCK_FRAMES), always_2d=True)):
+        blocks.append(block.mean(axis=1))
+        frames -= len(block)
+    return np.concatenate(blocks)
