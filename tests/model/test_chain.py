@@ -1,13 +1,14 @@
 """A chain gives what its networks give, one after the other."""
 
 import pickle
+import wave
 
 import numpy as np
 import pytest
 from helpers.compare import assert_close
 from helpers.paths import assert_plan_holds
 from helpers.random_networks import seeds
-from helpers.streams import fed, random_causal_layers
+from helpers.streams import fed, random_causal_layers, windows_of
 
 import timlpy as tl
 
@@ -153,3 +154,49 @@ def test_a_chain_of_plain_networks_slides_as_one():
     live = tl.chain(*nets).stream(4, window=True)
     assert (live["a"].row, live["b"].row) == (4, 4)
     np.testing.assert_array_equal(fed(live, x, 4)[-1], in_turn(nets, x[:, 8:]))
+
+
+def sound_of(shared_data, *words):
+    data = b""
+    for word in words:
+        with wave.open(str(shared_data / "speech" / f"{word}_1000ms.wav")) as clip:
+            data += clip.readframes(16000)
+    return np.frombuffer(data, np.int16)[None]
+
+
+def in_float(net):
+    return [layer.name for layer in net.layers if layer.quantization is None]
+
+
+def test_micro_speech_hears_the_latest_second(shared_data):
+    nets = (
+        network(16000, tl.MicroFrontend()),
+        tl.load(shared_data / "tflite" / "micro_speech_quantized.tflite"),
+    )
+    x, live = sound_of(shared_data, "yes", "no"), tl.chain(*nets).stream(3200, window=True)
+    answers = fed(live, x, 3200)[live.delay :]
+    assert (answers[0].argmax(), answers[-1].argmax(), in_float(live)) == (2, 3, [])
+    np.testing.assert_array_equal(answers, [in_turn(nets, window) for window in windows_of(x, 16000, 3200)])
+
+    live = tl.chain(nets[0].stream(3200), nets[1].stream(400, window=True))
+    features = nets[0].share(input_shape=(32000,)).predict(x).reshape(1, -1)
+    expected = [nets[1].predict(window) for window in windows_of(features, 1960, 400)]
+    np.testing.assert_array_equal(fed(live, x, 3200)[live.delay :], expected)
+
+
+def test_a_wake_word_model_starts_with_the_first_real_frame(shared_data):
+    front, x = network(48000, tl.MicroFrontend(hop=160)), sound_of(shared_data, "yes", "noise", "no")
+    model = tl.load(
+        shared_data / "speech" / "hey_jarvis.tflite", outputs=["model/dense/MatMul;model/dense/BiasAdd"]
+    )
+    live, expected = tl.chain(front.stream(480), model), fed(model, front.predict(x)[:, :297], 3)
+    assert (live.delay, in_float(live)) == (1, []) and len(np.unique(expected)) > 10
+    np.testing.assert_array_equal(fed(live, x, 480)[1:], expected)
+
+
+def test_a_later_micro_frontend_waits_for_the_first_real_sample():
+    nets = network((4004, 1), tl.Slice(4, None)), network(4000, tl.MicroFrontend(hop=160))
+    x, live = 3000 * normal(1, 4160, 1), tl.chain(nets[0].stream(320), nets[1].stream(320))
+    np.testing.assert_array_equal(
+        np.concatenate(fed(live, x, 320)[live.delay :], 1), in_turn(nets, x[:, :4004])[:, :22]
+    )

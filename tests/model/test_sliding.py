@@ -92,6 +92,34 @@ def test_a_window_has_the_narrowest_format_that_its_readers_take():
     assert stream["a.past"].precision == (None, "int8")
 
 
+@pytest.mark.parametrize(
+    ("front", "frames"),
+    [
+        (tl.Spectrogram(64, 16), 5),
+        (tl.MelSpectrogram(12, 60, 20, rate=8000, preemphasis=0.9), 4),
+        (tl.MFCC(6, 64, 40, bands=12, rate=8000), 2),
+        (tl.Spectrogram(64, 16, window="hamming", preemphasis=0.9), 59),
+        (tl.Spectrogram(64, 24), 40),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("shape", [(1000,), (1000, 2)])
+def test_a_front_end_makes_each_frame_once_where_that_is_exact(front, frames, shape):
+    front.name = "front"
+    net = network(shape, front, tl.Conv(4, 3, padding="same"), tl.Pooling("global"), tl.Linear(3))
+    for each in net, quantized(net):
+        assert assert_slides(each, 80)["front"].row == frames
+
+
+def test_a_spoken_digit_model_fits_10_kib():
+    body = [tl.MelSpectrogram(24, 256, 160, rate=8000)]
+    for stride in 1, 2, 1:
+        body += [tl.Conv(48, 5, stride=stride), tl.BatchNorm(), tl.Nonlinear("relu")]
+    net = network(8000, *body, tl.Pooling("global", method="mean"), tl.Linear(10), tl.Softmax())
+    live = assert_slides(quantized(net), 800)
+    assert live.memory(target="cortex-m4").working < 8 * 1024  # the stack takes the rest
+
+
 TURN = tl.Transpose((0, 2, 1))
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from timlpy._layers.integers import SCALE, Quantized
+from timlpy._model.exact_integers import in_integers
 from timlpy._model.options import Options
 from timlpy._model.preprocessing import add_preprocessing, add_scale
 from timlpy._model.rewriting import NewLayers, all_but_last, moving_input, moving_output
@@ -47,6 +48,8 @@ class Chain:
     """
 
     def __init__(self, links: Sequence[Link]) -> None:
+        if any(layer._quantized for link in links for layer in link.layers):
+            links = [link._replace(layers=in_integers(link.layers)) for link in links]
         self._new = NewLayers(layer.name for link in links for layer in link.layers)
         self._used: set[str] = set()
         self._shares_names = sum(any(layer._origins for layer in link.layers) for link in links) > 1

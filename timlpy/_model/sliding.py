@@ -30,6 +30,8 @@ from timlpy.layers import Conv, Input, Layer, Pad, Pooling, Reshape, Slice, _Pas
 
 _MOST_EXTRA_WORK = 0.25  # for a smaller window, as a share of the convolutions that must be repeated anyway
 
+_WORK_OF_A_BUTTERFLY = 6
+
 
 class _Steps(NamedTuple):
     """Of a sliding layer's whole map, those `made` in each call, and those `read` by each reader."""
@@ -252,7 +254,11 @@ def _bits(numbers: Quantized | None) -> int:
 
 
 def _work(layer: Layer) -> int:
-    """The multiply-adds of its whole map."""
+    """The multiply-adds of its whole map, or for a front end as many as take about as long."""
+    if layer._traits.is_front_end:
+        signals = layer._input_shape[1] if len(layer._input_shape) > 1 else 1
+        frame: int = layer._fields["frame"]
+        return _WORK_OF_A_BUTTERFLY * frame * frame.bit_length() // 2 * signals * layer.row
     if not layer._traits.mixes_channels:
         return 0
     matrices = (each for each in layer._parameters.values() if len(each.shape) > 1)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from timlpy._kinds.sound import FrontEnd
 from timlpy._model.rewriting import is_channels, is_rows, turned
-from timlpy.layers import Concat, Conv, Input, Layer, Pad, Pooling, Slice
+from timlpy.layers import Concat, Conv, Input, Layer, MicroFrontend, Pad, Pooling, Slice
 
 POSSIBLE_AXES = {1: (0,), 2: (0, 1), 3: (1, 0, 2)}  # by rank, the likeliest first
 
@@ -61,7 +61,7 @@ def _evident_axis(layers: Sequence[Layer], source: Input) -> int | None:
             own = timed[layer.inputs[0]].axis
             if layer._traits.stream in ("window", "recurrent"):
                 is_along_rows |= _runs_along(layer, own)
-            elif isinstance(layer, FrontEnd):
+            elif isinstance(layer, (FrontEnd, MicroFrontend)):
                 is_along_rows |= own == 0
             before, after = _padding(layer, own)
             pads_the_start |= before > 0
@@ -130,6 +130,8 @@ def _through(layer: Layer, axis: int) -> Timed | None:
         if params.axis != axis + 1:
             return Timed(axis)
         return Timed(axis, params.step, params.start, slides=params.step > 0)
+    if isinstance(layer, MicroFrontend):  # its estimate of the noise starts with the window
+        return Timed(0, slides=False) if axis == 0 else None
     if isinstance(layer, FrontEnd):
         frame, hop, back = layer._fields["frame"], layer._fields["hop"], layer._looks_back
         return Timed(0, hop, -back, back + frame) if axis == 0 else None

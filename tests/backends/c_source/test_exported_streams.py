@@ -1,15 +1,17 @@
 """Sliding windows and chains of streams in exported C."""
 
+import re
+
 import numpy as np
 import pytest
 from helpers.compare import assert_close
-from helpers.exported import Program
+from helpers.exported import MACHINES, Program, check
 from helpers.random_networks import seeds
 from helpers.streams import random_causal_layers, random_classifier
 
 import timlpy as tl
 
-MACHINES = {"portable": "sanitized", "avx2": "quick", "cortex-m4": "m4", "cortex-m55": "m55"}
+TARGETS = {"portable": "sanitized", "avx2": "quick", "cortex-m4": "m4", "cortex-m55": "m55"}
 
 
 def assert_exports(stream, folder, target="portable", machine="quick", **options):
@@ -33,8 +35,8 @@ def int8(net, **options):
 def test_a_sliding_window_gives_what_python_gives(seed, tmp_path):
     net, stride = random_classifier(np.random.default_rng(seed))
     stream = (int8(net) if seed % 3 else net).stream(4 * stride, window=True)
-    target = list(MACHINES)[seed % 4]
-    assert_exports(stream, tmp_path, target, MACHINES[target])
+    target = list(TARGETS)[seed % 4]
+    assert_exports(stream, tmp_path, target, TARGETS[target])
 
 
 @pytest.mark.parametrize("seed", seeds(3))
@@ -54,6 +56,17 @@ def test_a_long_window_is_held_once_and_outlives_the_leanest_plan(tmp_path):
         stream.memory(target="portable", ram=1)
     assert refusal.value.minimum < 1.5 * 400 * 16
     assert_exports(stream, tmp_path, ram=refusal.value.minimum)
+
+
+def test_a_front_end_before_an_int8_stream_uses_no_float(tmp_path):
+    front = tl.Network([tl.Input(1600), tl.MicroFrontend(hop=160)])
+    model = tl.Network([tl.Input((8, 40)), tl.Pad((2, 0)), tl.Conv(4, 3), tl.Linear(2)], seed=0)
+    small = model.quantize(np.random.default_rng(0).uniform(0, 26, (4, 8, 40)), tolerance=None)
+    assert_exports(tl.chain(front.stream(480), small.stream(3)), tmp_path, "cortex-m0plus", "m0")
+    only_the_run = ["-ffunction-sections", "-nostartfiles", "-Wl,--gc-sections,-e,model_run"]
+    check([*MACHINES["m0"].compiler, *only_the_run, "model.c", "-o", "run.elf"], tmp_path)
+    symbols = check(["arm-none-eabi-nm", "run.elf"], tmp_path)
+    assert "model_run" in symbols and not re.search(r"__aeabi_([fd]|u?[il]2[fd])", symbols)
 
 
 def test_the_window_itself_may_be_the_output(tmp_path):
