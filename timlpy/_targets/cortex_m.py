@@ -7,6 +7,7 @@ from timlpy._compiler.conv.scalar import Scalar
 from timlpy._compiler.conv.scalar_weights import Tiles
 from timlpy._compiler.target import Costs, Target
 from timlpy._targets.arena_ports import ArenaPorts
+from timlpy._targets.costs.cycles import M4
 from timlpy._targets.mismatches import WITHOUT_DSP, WITHOUT_HELIUM, WITHOUT_THUMB2
 from timlpy._targets.portable import PORTABLE
 from timlpy._targets.sources import MICROCONTROLLER
@@ -20,6 +21,7 @@ CORTEX_M4 = Target(
     Costs(400, 0.4, 2),
     ("targets/dsp", "targets/scalar", *MICROCONTROLLER),
     unsuited=WITHOUT_DSP,
+    cycles_of=M4.cycles_of,
 )
 CORTEX_M55 = Target(
     "cortex-m55",

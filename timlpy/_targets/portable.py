@@ -6,6 +6,7 @@ from timlpy._compiler.conv.scalar import Scalar
 from timlpy._compiler.conv.scalar_weights import Tiles
 from timlpy._compiler.target import Costs, Target
 from timlpy._targets.arena_ports import ArenaPorts
+from timlpy._targets.costs.cycles import M0PLUS
 from timlpy._targets.sources import MICROCONTROLLER
 
 PORTABLE = Target(
@@ -14,6 +15,7 @@ PORTABLE = Target(
     ArenaPorts,
     Costs(200, 0.2, 1),
     ("targets/portable", "targets/scalar", *MICROCONTROLLER),
+    cycles_of=M0PLUS.cycles_of,
 )
 RV32IMC = replace(PORTABLE, name="rv32imc")
 ESP32 = replace(PORTABLE, name="esp32")
