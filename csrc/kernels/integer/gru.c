@@ -7,6 +7,8 @@
  * Without `reset_after`, h_n is the product of r * cell, and is not scaled again. */
 #include "sigmoid.h"
 
+#include "bulk.h"
+
 /* Of the sum of two parts. */
 INLINE ivec gate_at(const int32_t *table, const int16_t *input, const int16_t *recurrent, dim at, dim n)
 {
@@ -29,7 +31,8 @@ KERNEL(integer_gru_cell)
     for (span s = first_span(&cells, frame); s.left > 0; next_span(&s, &cells)) {
         const int16_t *x = integers_of(true, &inputs, &s), *h = integers_of(true, &recurrents, &s);
         int16_t *stored = integers_of(true, &cells, &s);
-        EACH_VECTOR(s.begin, s.end)
+        const dim begin = s.begin ? s.begin : gru_in_bulk(op, frame, s.sample, s.end);
+        EACH_VECTOR(begin, s.end)
         {
             ivec cell = ivec_load_int16(stored + c, n);
             if (op->only_resets) {

@@ -1,6 +1,8 @@
 /* Any function of one int8 value. An int8 output may be the input. */
 #include "integer.h"
 
+#include "bulk.h"
+
 /* y = table[x + 128]; `by_channel`, each channel has its own 256. */
 INLINE void look_up(bool int16, const timl_lookup_op *op, const timl_frame *frame)
 {
@@ -10,7 +12,9 @@ INLINE void look_up(bool int16, const timl_lookup_op *op, const timl_frame *fram
     for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out)) {
         const int8_t *x = bytes_of(&in, &s);
         void *y = integers_of(int16, &out, &s);
-        for (dim c = s.begin; c < s.end; c++) set_integer(int16, y, c, integer_at(int16, table, 128 + c * step + x[c]));
+        dim c = s.begin;
+        if (!int16 && !step) c += look_up_in_bulk(table, x + c, (int8_t *)y + c, s.end - c);
+        for (; c < s.end; c++) set_integer(int16, y, c, integer_at(int16, table, 128 + c * step + x[c]));
     }
 }
 

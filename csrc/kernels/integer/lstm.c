@@ -8,6 +8,8 @@
  * `cell_high`. */
 #include "sigmoid.h"
 
+#include "bulk.h"
+
 INLINE ivec as_int16(ivec x) { return ivec_clamp(x, ivec_splat(INT16_MIN), ivec_splat(INT16_MAX)); }
 
 /* `x` is to be shifted left by `shift` to have 12 fraction bits. */
@@ -63,7 +65,8 @@ KERNEL(integer_lstm_cell)
         g.input = (const int16_t *)address(&op->input, frame) + s.sample * op->input.sample_stride;
         g.recurrent = (const int16_t *)address(&op->recurrent, frame) + s.sample * op->recurrent.sample_stride;
         int16_t *stored = (int16_t *)cells.values.data + s.sample * cells.sample_stride;
-        for (dim c = s.begin; c < s.end; c += VEC_LANES) {
+        const dim begin = s.begin ? s.begin : lstm_in_bulk(op, frame, s.sample, s.end);
+        for (dim c = begin; c < s.end; c += VEC_LANES) {
             g.n = s.end - c;
             const ivec before = ivec_load_int16(stored + c, g.n), f = gate_value(&g, table, forget, forget, c, before);
             const ivec i = op->cifg ? INT16_MAX - f : gate_value(&g, table, 0, 0, c, before);

@@ -1,5 +1,7 @@
 /* Integer pooling. */
-#include "integer.h"
+#include "window_values.h"
+
+#include "bulk.h"
 
 /* Halves round away from zero. Up to 2^23, the float quotient's whole part is exact. */
 INLINE ivec divided(bool int16, ivec sum, dim count)
@@ -28,7 +30,17 @@ INLINE void pool_integers(bool int16, const timl_integer_pool_op *op, const timl
         const dim inside = length(rows) * length(cols);
         const dim counted =
             op->count_padding ? min(w.rows, in.rows + w.bottom - top) * min(w.cols, in.cols + w.right - left) : inside;
-        for (dim c = s.begin; c < s.end; c += VEC_LANES) {
+        dim c = s.begin;
+        if (!c && length(rows) > 0 && length(cols) > 0) {
+            const window_values under = {integers_at(int16, &in, s.sample, rows.begin, cols.begin),
+                                         length(rows),
+                                         length(cols),
+                                         in.row_stride,
+                                         in.col_stride,
+                                         counted};
+            c = pool_in_bulk(int16, op, table, &under, integers_of(int16, &out, &s), s.end);
+        }
+        for (; c < s.end; c += VEC_LANES) {
             ivec result = ivec_splat(mean ? (int32_t)((counted - inside) * op->input_zero) : INT16_MIN);
             for (dim row = rows.begin; row < rows.end; row++)
                 for (dim col = cols.begin; col < cols.end; col++) {

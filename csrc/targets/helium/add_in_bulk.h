@@ -3,24 +3,49 @@
 
 #include "lanes.h"
 
-INLINE factors factors_in_all_lanes(scalers table, dim index)
-{
-    return factors_from(vdupq_n_s32(*scaler_row(table, MULTIPLIER_ROW, index)),
-                        vdupq_n_s32(*scaler_row(table, SHIFT_ROW, index)));
-}
+ALWAYS_INLINE bool is_a_half(one_factor f) { return f.multiplier == 1 << 30 && f.shift == 0; }
 
-/* Adds whole vectors from the start of two runs, and says how many values those were. */
-INLINE dim add_in_bulk(const timl_integer_combine_op *op, scalers table, const int8_t *a, const int8_t *b, int8_t *y,
-                       dim count)
+/* Adds whole vectors from the start of two runs, and says how many values those were. The input with the larger scale
+ * has a factor of exactly a half, which needs no rounding. */
+NOINLINE dim add_in_bulk(const timl_integer_combine_op *op, scalers table, const int8_t *a, const int8_t *b, int8_t *y,
+                         dim count)
 {
-    const factors of_a = factors_in_all_lanes(table, 0), of_b = factors_in_all_lanes(table, 1);
-    const factors of_sum = factors_in_all_lanes(table, 2);
-    const int32x4_t low = vdupq_n_s32(op->low), high = vdupq_n_s32(op->high);
-    const int32_t a_zero = op->input_zero, b_zero = op->other_zero, zero = op->output_zero;
-    for (dim left = count / 4; left > 0; left--, a += 4, b += 4, y += 4) {
-        const int32x4_t first = requantize_lanes(vshlq_n_s32(vsubq_n_s32(vldrbq_s32(a), a_zero), 20), &of_a);
-        const int32x4_t second = requantize_lanes(vshlq_n_s32(vsubq_n_s32(vldrbq_s32(b), b_zero), 20), &of_b);
-        vstrbq_s32(y, clamp_lanes(requantize_lanes(vaddq_s32(first, second), &of_sum), zero, low, high));
-    }
+    const bool other_is_larger = is_a_half(factor_of(table, 1));
+    const int8_t *larger = other_is_larger ? b : a, *smaller = other_is_larger ? a : b;
+    const int32_t larger_zero = other_is_larger ? op->other_zero : op->input_zero;
+    const int32_t smaller_zero = other_is_larger ? op->input_zero : op->other_zero;
+    const one_factor f = factor_of(table, !other_is_larger), of_sum = factor_of(table, 2);
+    if (count < 4 || of_sum.shift >= 0) return 0;
+    /* The loop always shifts right, so a factor with no shift, a half or 0, is halved and takes twice the value. */
+    const int32_t headroom = f.shift ? 1 << 20 : 1 << 21;
+    /* clang-format off */
+    __asm__ volatile(
+        "dls lr, %[vectors]\n"
+        "1: vldrb.s32 q0, [%[smaller]], #4\n"
+        "vmlas.s32 q0, %q[headroom], %[smaller_start]\n"
+        "vldrb.s32 q1, [%[larger]], #4\n"
+        "vqrdmulh.s32 q0, q0, %[multiplier]\n"
+        "vsub.i32 q1, q1, %q[larger_zero]\n"
+        "vshr.s32 q2, q0, #31\n"
+        "vadd.i32 q0, q0, q2\n"
+        "vshl.i32 q1, q1, #19\n"
+        "vrshl.s32 q0, %[shift]\n"
+        "vadd.i32 q0, q0, q1\n"
+        "vqrdmulh.s32 q0, q0, %[sum_multiplier]\n"
+        "vshr.s32 q2, q0, #31\n"
+        "vadd.i32 q0, q0, q2\n"
+        "vrshl.s32 q0, %[sum_shift]\n"
+        "vadd.i32 q0, q0, %q[zero]\n"
+        "vmax.s32 q0, q0, %q[low]\n"
+        "vmin.s32 q0, q0, %q[high]\n"
+        "vstrb.32 q0, [%[y]], #4\n"
+        "le lr, 1b\n"
+        : [smaller] "+&l"(smaller), [larger] "+&l"(larger), [y] "+&l"(y)
+        : [vectors] "r"(count / 4), [smaller_start] "r"(-smaller_zero * headroom), [multiplier] "r"(f.multiplier),
+          [shift] "r"(min(f.shift, -1)), [sum_multiplier] "r"(of_sum.multiplier), [sum_shift] "r"(of_sum.shift),
+          [headroom] "w"(vdupq_n_s32(headroom)), [larger_zero] "w"(vdupq_n_s32(larger_zero)),
+          [zero] "w"(vdupq_n_s32(op->output_zero)), [low] "w"(vdupq_n_s32(op->low)), [high] "w"(vdupq_n_s32(op->high))
+        : "lr", "q0", "q1", "q2", "memory");
+    /* clang-format on */
     return count / 4 * 4;
 }

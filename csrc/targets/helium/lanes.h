@@ -1,27 +1,40 @@
-/* Requantises four values at a time. */
+/* Requantises four values at a time by one factor. */
 #pragma once
 
 #include "kernels/integer/integer.h"
 
-/* Four multipliers, their shifts to the left, and those to the right as negative numbers. */
+/* The shift is positive to the left. */
 typedef struct {
-    int32x4_t multiplier, left, right;
-} factors;
+    int32_t multiplier, shift;
+} one_factor;
 
-INLINE factors factors_from(int32x4_t multiplier, int32x4_t shift)
+ALWAYS_INLINE one_factor factor_of(scalers table, dim index)
 {
-    const int32x4_t right = vminq_s32(shift, vdupq_n_s32(0));
-    return (factors){multiplier, vsubq_s32(shift, right), right};
+    return (one_factor){*scaler_row(table, MULTIPLIER_ROW, index), *scaler_row(table, SHIFT_ROW, index)};
 }
 
-/* The shift rounds halves up, so a negative value that will be shifted first loses 1. */
-INLINE int32x4_t requantize_lanes(int32x4_t x, const factors *f)
+/* For a factor below a half. The shift rounds halves up, so a negative value first loses 1. */
+ALWAYS_INLINE int32x4_t shrink_lanes(int32x4_t x, one_factor f)
 {
-    const int32x4_t high = vqrdmulhq_s32(vshlq_s32(x, f->left), f->multiplier);
-    return vrshlq_s32(vaddq_s32(high, vshrq_n_s32(vandq_s32(high, f->right), 31)), f->right);
+    const int32x4_t high = vqrdmulhq_n_s32(x, f.multiplier);
+    return vrshlq_n_s32(vaddq_s32(high, vshrq_n_s32(high, 31)), f.shift);
 }
 
-INLINE int32x4_t clamp_lanes(int32x4_t x, int32_t zero, int32x4_t low, int32x4_t high)
+ALWAYS_INLINE int32x4_t requantize_lanes(int32x4_t x, one_factor f)
 {
-    return vminq_s32(vmaxq_s32(vaddq_n_s32(x, zero), low), high);
+    if (f.shift < 0) return shrink_lanes(x, f);
+    return vqrdmulhq_n_s32(vshlq_r_s32(x, f.shift), f.multiplier);
+}
+
+ALWAYS_INLINE int32x4_t clamp_lanes(int32x4_t x, int32_t low, int32_t high)
+{
+    return vminq_s32(vmaxq_s32(x, vdupq_n_s32(low)), vdupq_n_s32(high));
+}
+
+ALWAYS_INLINE void store_lanes(bool int16, void *y, dim at, int32x4_t x)
+{
+    if (int16)
+        vstrhq_s32((int16_t *)y + at, x);
+    else
+        vstrbq_s32((int8_t *)y + at, x);
 }
