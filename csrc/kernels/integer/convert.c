@@ -1,5 +1,7 @@
 /* Copies between floats and integers, in any strides. */
 #include "integer.h"
+
+#include "bytes.h"
 #include "kernels/converts_floats.h"
 
 INLINE bool is_integer(const timl_view *view) { return view->element == TIML_INT8 || view->element == TIML_INT16; }
@@ -18,7 +20,7 @@ static void copy_integers(bool int16, const void *from, dim from_step, void *to,
 {
     keep_this_call();
     if (from_step == 1 && to_step == 1)
-        memcpy(to, from, (size_t)count << int16);
+        move_bytes(to, from, count << int16);
     else if (int16)
         for (dim i = 0; i < count; i++) set_integer(true, to, i * to_step, integer_at(true, from, i * from_step));
     else

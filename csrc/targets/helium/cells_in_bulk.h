@@ -26,7 +26,8 @@ ALWAYS_INLINE int32x4_t tanh_lanes(const int32_t *table, int32x4_t x)
     return vrshrq_n_s32(veorq_s32(size, vshrq_n_s32(x, 31)), 8);
 }
 
-ALWAYS_INLINE int32x4_t int16_lanes(int32x4_t x) { return vmovlbq_s16(vqmovnbq_s32(vreinterpretq_s16_s32(x), x)); }
+/* Saturates. Clang 14 takes the same by `vqmovnb` and `vmovlb` for 0. */
+ALWAYS_INLINE int32x4_t int16_lanes(int32x4_t x) { return vshrq_n_s32(vqshlq_n_s32(x, 16), 16); }
 
 ALWAYS_INLINE int16_t *int16s_of(const timl_view *view, const timl_frame *frame, dim sample)
 {
