@@ -1,4 +1,4 @@
-"""Helium's assembly and intrinsics give Python's bits under each compiler, in every variant that they have."""
+"""Each variant of Helium's assembly and intrinsics gives Python's bits, under each compiler."""
 
 import functools
 
