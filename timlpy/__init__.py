@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from timlpy import layers, models
 from timlpy._backends.cpu.processor import cpu_info
 from timlpy._memory.report import MemoryReport
+from timlpy._model.camera import Camera
 from timlpy._model.optimizers import SGD, Adam, AdamW
 from timlpy._model.schedules import Cosine, StepDecay
 from timlpy._support import moved as _moved
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from timlpy._backends.gpu.opencl import opencl_devices
 
 __all__ = [
-    "SGD", "Adam", "AdamW", "Cosine", "FormatError", "History", "MemoryBudgetError", "MemoryReport",
+    "SGD", "Adam", "AdamW", "Camera", "Cosine", "FormatError", "History", "MemoryBudgetError", "MemoryReport",
     "Network", "StepDecay", "chain", "cpu_info", "datasets", "gles_device", "load", "models",
     "opencl_devices",
 ]  # fmt: skip
@@ -45,7 +46,7 @@ _MODULES = {
     "named_labels": "_support.labels",
     "Evaluation": "_training.evaluation",
 }
-for _each in SGD, Adam, AdamW, Cosine, History, MemoryReport, StepDecay, cpu_info:
+for _each in SGD, Adam, AdamW, Camera, Cosine, History, MemoryReport, StepDecay, cpu_info:
     _each.__module__ = __name__
 _moved.keep_loadable()
 

@@ -15,6 +15,7 @@ from timlpy import _formats
 from timlpy._formats import loading
 from timlpy._formats.timl import pickle_arguments
 from timlpy._inspect.forecast import forecast, forecast_export, parameter_count
+from timlpy._model.camera import Camera
 from timlpy._model.chain import Chain, Link
 from timlpy._model.connect import connect
 from timlpy._model.imported import require_weights
@@ -419,6 +420,7 @@ class Network:
         target: str | None = None,
         ram: int | str | None = None,
         input_dtype: str | None = None,
+        camera: Camera | None = None,
         dtype: str | None = None,
     ) -> MemoryReport:
         """Forecast the memory of inference or of training, without allocating it.
@@ -445,9 +447,9 @@ class Network:
                 raise ValueError(
                     "memory: target= forecasts a C file, so isa=, threads=, ranks= and measure= don't apply"
                 )
-            return forecast_export(net, target, ram, training, input_dtype)
-        if ram is not None or input_dtype is not None:
-            raise ValueError("memory: ram= and input_dtype= go with a target=, such as 'portable'")
+            return forecast_export(net, target, ram, training, input_dtype, camera)
+        if ram is not None or input_dtype is not None or camera is not None:
+            raise ValueError("memory: ram=, input_dtype= and camera= go with a target=, such as 'portable'")
         return forecast(net, training=training, measure=measure, isa=isa, threads=threads, ranks=ranks)
 
     @property
@@ -542,11 +544,12 @@ class Network:
         ram: int | str | None = None,
         training: bool = False,
         input_dtype: str | None = None,
+        camera: Camera | None = None,
     ) -> None:
         """Write a .timl file, from which training can go on bit for bit; an .onnx or .tflite file; or C.
 
         What stateful layers keep becomes further inputs and outputs of an .onnx file, unless `state=False`.
-        NAME.c comes with NAME.h, and takes the other options:
+        NAME.c comes with NAME.h, and NAME.zip has both as a library. They take the other options:
 
         Args:
             target: "portable"; a Cortex-M, such as "cortex-m0plus", "cortex-m4" or "cortex-m55"; "rv32imc",
@@ -555,22 +558,30 @@ class Network:
                 fits, and otherwise the leanest that costs little time.
             training: Whether the file also holds the backward pass and the optimiser.
             input_dtype: "uint8", "int16" or "float32" takes raw values, in place of each Input's own type.
+            camera: A Camera, whose rows the file resizes into its input.
         """
         state = None if state is None else Checker("save").flag("state", state)
-        if _formats.suffix(path) != ".c":
-            if (target, ram, training, input_dtype) != ("portable", None, False, None):
-                raise ValueError(f"{path}: target=, ram=, training= and input_dtype= go with a .c file")
+        if _formats.suffix(path) not in _formats.C_SUFFIXES:
+            if (target, ram, training, input_dtype, camera) != ("portable", None, False, None, None):
+                raise ValueError(
+                    f"{path}: target=, ram=, training=, input_dtype= and camera= go with a .c file or a .zip"
+                )
             _formats.save(self, path, state=state)
             return
-        from timlpy._formats import c_files
+        from timlpy._formats import c_files, c_library
         from timlpy._session import exporting
 
         if state:
             raise ValueError(f"{path}: state=True goes with an .onnx file; C keeps the state in its arena")
-        stem = c_files.stem_of(path)
+        is_library = _formats.suffix(path) == ".zip"
+        stem = (c_library if is_library else c_files).stem_of(path)
         with self._exclusive():
-            export = exporting.export_of(self._session, "save", target, ram, training, input_dtype)
-            c_files.write(path, *exporting.files_of(self, export, stem))
+            export = exporting.export_of(self._session, "save", target, ram, training, input_dtype, camera)
+            files = exporting.files_of(self, export, stem)
+            if is_library:
+                c_library.write(path, *files, c_library.Interface(**exporting.interface_of(self, export)))
+            else:
+                c_files.write(path, *files)
 
     def load_learned(self, data: bytes) -> None:
         """Take the weights, running statistics and optimiser state that an exported file has learned.

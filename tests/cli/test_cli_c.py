@@ -104,3 +104,27 @@ def test_memory_forecasts_a_float_model_as_int8(run, net):
     report = json.loads(run("memory float.timl --target rv32imc --dtype int8 --json").out)
     assert report == net.memory(target="rv32imc", dtype="int8").to_dict()
     assert report["read_only"] < net.memory(target="rv32imc").read_only
+
+
+def test_a_library_behind_a_camera(run, net):
+    out = run("convert float.timl net.zip --camera 48,20,yuyv,stretch").out
+    camera = tl.Camera(48, 20, "yuyv", fit="stretch")
+    Path("python").mkdir()
+    net.save("python/net.zip", camera=camera)
+    assert Path("net.zip").read_bytes() == Path("python/net.zip").read_bytes()
+    assert "saved net.zip (" in out and "48 rows of 20 yuyv pixels, stretched" in out
+    report = json.loads(run("memory float.timl --json --target portable --camera 48,20,yuyv,stretch").out)
+    assert report == net.memory(target="portable", camera=camera).to_dict()
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("convert float.timl net.c --camera 240,320", "expected ROWS,COLS,FORMAT"),
+        ("convert float.timl net.c --camera 240,320,jpeg", "rgb565"),
+        ("convert float.timl net.onnx --camera 240,320,gray", "go with a .c file"),
+        ("memory float.timl --camera 240,320,gray", "go with a --target"),
+    ],
+)
+def test_a_wrong_camera_is_explained(command, message, run, net):
+    assert message in run(command, status=1 if "go with" in message else 2).err

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar, cast
 from timlpy._compiler.target import Target
 from timlpy._ir import Window
 from timlpy._layers.weights import Parameter
+from timlpy._model.camera import Camera
 from timlpy._model.losses import Loss
 from timlpy._numbers.formats import FLOAT32, Format
 from timlpy._numbers.simulation import Simulation
@@ -66,6 +67,7 @@ class Request:
     keeps_gains: bool = False  # give equalised maps as they are stored
     screens: bool = True  # with int8 layers: stop at a sample that holds a NaN
     input_element: Format | None = None  # in exported C; None is each Input's own
+    camera: Camera | None = None  # whose rows exported C makes its input of
     simulation: Simulation | None = None  # of an integer network's rounding
     whole: Request | None = None  # the one that this was made from, by leaving dead channels out
 

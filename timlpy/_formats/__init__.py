@@ -7,6 +7,7 @@ import os
 from typing import Any
 
 _WRITERS = {f".{name}": f"timlpy._formats.{name}" for name in ("timl", "onnx", "tflite")}
+C_SUFFIXES = (".c", ".zip")
 
 
 def suffix(path: str | os.PathLike[str]) -> str:
@@ -21,7 +22,7 @@ def check_destination(path: str | os.PathLike[str]) -> None:
     if suffix(path) not in _WRITERS:
         raise ValueError(
             f"{path}: can't tell which format to save; expected a name ending in .timl, .onnx or .tflite, "
-            "or for `save` and `timlpy convert` .c"
+            "or for `save` and `timlpy convert` .c or .zip"
         )
     check_place(path)
 

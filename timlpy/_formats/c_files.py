@@ -30,6 +30,14 @@ _SIGNATURE = b"/* A network that timlpy wrote"
 
 def stem_of(path: str | os.PathLike[str]) -> str:
     """The name that the functions and macros begin with. It refuses files that could not be written."""
+    stem = identifier_of(path)
+    check_place(path)
+    check_place(header_of(path))
+    return stem
+
+
+def identifier_of(path: str | os.PathLike[str]) -> str:
+    """The file's name without its suffix, if C allows that."""
     stem = os.path.splitext(os.path.basename(path))[0]
     if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", stem) or stem in _KEYWORDS.split():
         raise ValueError(
@@ -40,8 +48,6 @@ def stem_of(path: str | os.PathLike[str]) -> str:
         raise ValueError(f"{path}: {stem}.h would hide the C library's own; choose another name")
     if stem.lower() in _SYSTEM_PREFIXES:
         raise ValueError(f"{path}: the C library has its own {stem.lower()}_init; choose another name")
-    check_place(path)
-    check_place(header_of(path))
     return stem
 
 
@@ -50,10 +56,14 @@ def check_replaceable(path: str | os.PathLike[str]) -> None:
     for each in path, header_of(path):
         with contextlib.suppress(FileNotFoundError), open(each, "rb") as file:
             if file.read(len(_SIGNATURE)) not in (_SIGNATURE, b""):
-                raise FileExistsError(
-                    f"{each}: timlpy did not write this file, so it won't replace it; "
-                    "choose another name, or delete the file"
-                )
+                raise not_ours(each)
+
+
+def not_ours(path: str | os.PathLike[str]) -> FileExistsError:
+    return FileExistsError(
+        f"{path}: timlpy did not write this file, so it won't replace it; "
+        "choose another name, or delete the file"
+    )
 
 
 def write(path: str | os.PathLike[str], header: str, source: Iterable[str]) -> None:

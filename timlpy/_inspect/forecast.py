@@ -60,7 +60,7 @@ def forecast(
 
 
 def forecast_export(
-    net: Any, target: object, ram: Any, training: object, input_dtype: object
+    net: Any, target: object, ram: Any, training: object, input_dtype: object, camera: object
 ) -> MemoryReport:
     """The same for a C file."""
     from timlpy._backends.c_source.header import port_lines
@@ -68,7 +68,7 @@ def forecast_export(
     from timlpy._session.exporting import export_of, header_metadata
 
     with net._exclusive():
-        export = export_of(net._session, "memory", target, ram, training, input_dtype)
+        export = export_of(net._session, "memory", target, ram, training, input_dtype, camera)
     return _report(
         net,
         export.plan,

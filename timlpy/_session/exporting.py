@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,24 +13,34 @@ from timlpy._backends.c_source.header import Metadata, header_of
 from timlpy._backends.c_source.plan import Export, plan_export
 from timlpy._backends.c_source.raw_values import check_takes
 from timlpy._backends.c_source.source import source_text
+from timlpy._backends.c_source.text import TYPES
 from timlpy._compiler import Request
 from timlpy._compiler.emit.learning import learned_parameters
 from timlpy._compiler.narrow.narrowing import narrowed
+from timlpy._model.camera import Camera
 from timlpy._model.options import check_size, dtype_name
 from timlpy._numbers.formats import FLOAT32, INT16, UINT8
 from timlpy._session.session import Session
-from timlpy._support.checks import Checker
+from timlpy._support.checks import Checker, listed_names
 from timlpy._targets import TARGETS
 
-INPUT_ELEMENTS = {element.name: element for element in (UINT8, INT16, FLOAT32)}
+_RAW = {element.name: element for element in (UINT8, INT16, FLOAT32)}
 
 
 def export_of(
-    session: Session, caller: str, target: object, ram: object, training: object, input_dtype: object
+    session: Session,
+    caller: str,
+    target: object,
+    ram: object,
+    training: object,
+    input_dtype: object,
+    camera: object,
 ) -> Export:
     check = Checker(caller)
     name, trains = check.choice("target", target, TARGETS), check.flag("training", training)
     request = request_for(session, caller, name, trains, input_dtype)
+    if camera is not None:
+        request = _with_camera(request, check, camera)
     return plan_export(narrowed(request), None if ram is None else check_size(caller, "ram", ram))
 
 
@@ -42,9 +53,7 @@ def request_for(
         raise ValueError(f"{caller}: exported C trains in float32, without compact; use copy(compact=False)")
     element = None
     if input_dtype is not None:
-        element = INPUT_ELEMENTS[
-            Checker(caller).choice("input_dtype", dtype_name(input_dtype), INPUT_ELEMENTS)
-        ]
+        element = _RAW[Checker(caller).choice("input_dtype", dtype_name(input_dtype), _RAW)]
     request = session.request(
         training=training,
         batch=session.options.max_batch_size if training else 1,
@@ -64,6 +73,19 @@ def request_for(
     return request
 
 
+def _with_camera(request: Request, check: Checker, camera: object) -> Request:
+    if not isinstance(camera, Camera):
+        raise TypeError(check.message("camera", "a tl.Camera", camera))
+    if request.input_element not in (None, UINT8):
+        raise ValueError(f"{check.owner}: a camera gives bytes, so leave input_dtype out")
+    if len(request.inputs) > 1:
+        names = listed_names([layer.name for layer in request.inputs])
+        raise ValueError(f"{check.owner}: a camera goes with a network of one input, but this has {names}")
+    if request.batch > 1:
+        raise ValueError(f"{check.owner}: a camera fills one sample, so to train use copy(max_batch_size=1)")
+    return replace(request, camera=camera, input_element=UINT8)
+
+
 def header_metadata(net: Any) -> Metadata:
     return Metadata(net._classes, net._delay, bool(net._table and net._table.get("bgr")))
 
@@ -75,11 +97,22 @@ def files_of(net: Any, export: Export, stem: str) -> tuple[str, Iterator[str]]:
     if request.training:
         session.require_fit_to_learn()
     if element := request.input_element:
+        option = "the camera" if request.camera else f"input_dtype={element.name!r}"
         for layer in request.inputs:
-            check_takes(element, layer, request.layers, f"input_dtype={element.name!r}")
+            check_takes(element, layer, request.layers, option)
     rule = session.optimizer._rule_with(0) if request.training else None
     header = header_of(export, stem, data)
     return header.text, source_text(export, header, data, partial(_outputs, net), rule, session.progress.key)
+
+
+def interface_of(net: Any, export: Export) -> dict[str, Any]:
+    """What a library's examples must know."""
+    return {
+        "input_types": [TYPES[port.element.name] for port in export.ports.inputs],
+        "has_camera": export.plan.request.camera is not None,
+        "output_size": export.ports.outputs[0].size,
+        "class_count": len(net._classes or ()),
+    }
 
 
 def _outputs(net: Any, runs: Iterable[list[NDArray[Any]]]) -> Iterator[list[NDArray[Any]]]:

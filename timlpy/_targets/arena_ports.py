@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._compiler.emit.routes import copy, in_c_order, stored_shape, to_c_order
+from timlpy._compiler.emit.routes import c_strides, copy, in_c_order, stored_shape, stored_strides, to_c_order
 from timlpy._compiler.lower.node import Emitter, Node
 from timlpy._compiler.lower.nodes.inputs import Given, Prepare, QuantizeSample, moves_pixels
 from timlpy._compiler.lower.nodes.integer_functions import Mapped, looked_up
@@ -18,8 +18,10 @@ from timlpy._compiler.lower.ports import Ports, label_weighting
 from timlpy._compiler.request import Request
 from timlpy._ir import Shape, View
 from timlpy._layers.integers import gains_read_by
+from timlpy._model.camera import CHANNELS
 from timlpy._numbers.formats import FLOAT32, INT16, INT32, UINT8, Format, Quantization
 from timlpy._numbers.raw_samples import bytes_table, int16_division
+from timlpy._support.checks import format_shape
 from timlpy._support.sizes import round_up
 from timlpy.layers import Input, Layer
 
@@ -56,6 +58,13 @@ class Port(NamedTuple):
         return values.reshape(self.shape)
 
 
+class Picture(NamedTuple):
+    """An input that a camera fills. Both are by (channel, row, col), wherever its own axes have those."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
 class ArenaPorts(Ports):
     """With training, inputs and targets are pinned, as both programs must find them in the same place."""
 
@@ -80,6 +89,7 @@ class ArenaPorts(Ports):
             else Port(loss.output, loss.output._shape, loss.output.name in images, FLOAT32)
             for loss in request.losses
         ]
+        self.picture = _picture(self.inputs[0], request.layers) if request.camera else None
         self._offsets: list[int | None] = []  # of the targets, and then of the inputs
         end = 0
         for port in (*self.targets, *self.inputs):
@@ -123,12 +133,16 @@ class ArenaPorts(Ports):
         return set(outputs)
 
     def open(self, e: Emitter) -> None:
-        """The ops "given" and "taken" do nothing but keep the caller's tensors alive."""
+        """The ops "given", "camera" and "taken" do nothing but keep the caller's tensors alive."""
         offsets = self._offsets[len(self.targets) :]
         e.given = [_pinned(port, port.in_memory, at) for port, at in zip(self.inputs, offsets, strict=True)]
         if self.training:
             e.given += map(_target_view, self.targets, self._offsets)
         e.emit("given", **{str(index): view for index, view in enumerate(e.given)})
+        if self.picture:  # its sums are done with before any layer runs, so they seldom add to the arena
+            channels, _, cols = self.picture.shape
+            sums = View.per_sample("sums of the camera's rows", (1, cols, channels), INT32, kind="scratch")
+            e.emit("camera", sums=sums)
         for index, view in enumerate(e.given[len(self.inputs) :]):
             loss = self.request.losses[index]
             e.layer_name = loss.output.name
@@ -209,6 +223,23 @@ def _pinned(port: Port, shape: Shape, offset: int | None, suffix: str = " sample
 def _input(layer: Input, is_image: bool, element: Format | None) -> Port:
     raw = layer._quantized.inputs[0] if layer._quantized and not element else None
     return Port(layer, layer._raw_shape, is_image, element or _element_of(layer), raw)
+
+
+def _picture(port: Port, layers: Sequence[Layer]) -> Picture:
+    shape = port.shape
+    strides = stored_strides(shape) if port.is_image else c_strides(shape)
+    if len(shape) == 2:
+        return Picture((1, *shape), (0, *strides))
+    if len(shape) == 3:
+        is_turned = any(each._kind == "transpose" and port.layer.name in each.inputs for each in layers)
+        if shape[2] in CHANNELS and (is_turned or shape[0] not in CHANNELS):
+            return Picture((shape[2], *shape[:2]), (strides[2], *strides[:2]))
+        if shape[0] in CHANNELS:
+            return Picture(shape, strides)
+    raise ValueError(
+        f"{port.layer.name}: a camera gives an image of 1 or 3 channels, "
+        f"but this input takes {format_shape(shape)}"
+    )
 
 
 def _element_of(layer: Layer) -> Format:

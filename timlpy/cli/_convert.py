@@ -6,10 +6,10 @@ import warnings
 from argparse import Namespace
 
 import timlpy as tl
-from timlpy._formats import c_files, check_destination, suffix
+from timlpy._formats import C_SUFFIXES, c_files, c_library, check_destination, suffix
 from timlpy._support.text import printable
 
-from ._model import c_options, is_untrained, open_model, report_saved
+from ._model import c_options, has_c_options, is_untrained, open_model, report_saved
 from ._quantize import quantized
 from ._tables import TABLE_OPTIONS, is_for_a_table
 
@@ -23,7 +23,7 @@ def convert(arguments: Namespace) -> None:
         net = quantized(net, arguments)
     if arguments.stream:
         net = net.stream(arguments.stream, window=arguments.sliding)
-    if suffix(arguments.output) == ".c":
+    if suffix(arguments.output) in C_SUFFIXES:
         _save_as_c(net, arguments)
     else:
         net.save(arguments.output, state=arguments.state)
@@ -36,13 +36,16 @@ def convert(arguments: Namespace) -> None:
 
 def _check_options(arguments: Namespace) -> None:
     """Before the model is read and calibrated, which may take long."""
-    if suffix(arguments.output) == ".c":
-        c_files.stem_of(arguments.output)
-        c_files.check_replaceable(arguments.output)
+    if suffix(arguments.output) in C_SUFFIXES:
+        writer = c_files if suffix(arguments.output) == ".c" else c_library
+        writer.stem_of(arguments.output)
+        writer.check_replaceable(arguments.output)
     else:
         check_destination(arguments.output)
-        if arguments.target or arguments.ram is not None or arguments.training or arguments.input_dtype:
-            raise ValueError("--target, --ram, --training and --input-dtype go with a .c file")
+        if arguments.target or arguments.training or has_c_options(arguments):
+            raise ValueError(
+                "--target, --ram, --training, --input-dtype and --camera go with a .c file or a .zip"
+            )
     if arguments.sliding and not arguments.stream:
         raise ValueError("--sliding goes with --stream STEPS")
     if arguments.quantize is None and is_for_a_table(arguments):
@@ -69,7 +72,10 @@ def _save_as_c(net: tl.Network, arguments: Namespace) -> None:
     options = c_options(arguments)
     net.save(arguments.output, state=arguments.state, **options)
     report = net.memory(**options)
-    print(f"saved {printable(arguments.output)} and {printable(c_files.header_of(arguments.output))}")
+    if suffix(arguments.output) == ".c":
+        print(f"saved {printable(arguments.output)} and {printable(c_files.header_of(arguments.output))}")
+    else:
+        report_saved(arguments.output)
     print(
         f"{options['target']}: {report.working:,} bytes of RAM, "
         f"and {report.read_only:,} bytes of flash besides the code"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ._figures import check_figure_path, save_figure
-from ._model import c_options, input_shapes, open_model, trained_outputs
+from ._model import c_options, has_c_options, input_shapes, open_model, trained_outputs
 
 
 def memory(arguments: Namespace) -> None:
@@ -25,8 +25,8 @@ def memory(arguments: Namespace) -> None:
 
 def _forecast_options(arguments: Namespace) -> dict[str, Any]:
     if not arguments.target:
-        if arguments.ram is not None or arguments.input_dtype:
-            raise ValueError("--ram and --input-dtype go with a --target, such as portable")
+        if has_c_options(arguments):
+            raise ValueError("--ram, --input-dtype and --camera go with a --target, such as portable")
         return {name: getattr(arguments, name) for name in ("training", "measure", "isa", "ranks")}
     if arguments.budget is not None:
         raise ValueError("--target forecasts a C file, whose limit is --ram and not --budget")

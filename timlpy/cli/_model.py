@@ -20,6 +20,7 @@ from timlpy.layers import Layer
 
 from ._safetensors import classes_in, load_tensors, read_tensors
 
+_C_OPTIONS = ("ram", "input_dtype", "camera")  # which need a target
 MODELS = ("lenet", "cifar10_quick", "alexnet", "mobilenet_v1", "resnet18", "row_lstm")
 OPTIMIZERS: dict[str, Callable[[], Any]] = {
     "sgd": lambda: tl.SGD(0.01, momentum=0.9),
@@ -177,8 +178,12 @@ def loss_of(net: tl.Network, output: str) -> str:
 
 def c_options(arguments: Namespace) -> dict[str, Any]:
     """What `save` and `memory` take for a C file."""
-    options = {name: getattr(arguments, name) for name in ("ram", "training", "input_dtype")}
+    options = {name: getattr(arguments, name) for name in ("training", *_C_OPTIONS)}
     return options | {"target": arguments.target or "portable"}
+
+
+def has_c_options(arguments: Namespace) -> bool:
+    return any(getattr(arguments, name) is not None for name in _C_OPTIONS)
 
 
 def report_saved(path: str) -> None:

@@ -116,7 +116,7 @@ def build_parser() -> argparse.ArgumentParser:
         "save a model as .timl, .onnx, .tflite or C",
         "net.prototxt net.onnx --weights net.caffemodel",
     )
-    sub.add_argument("output", metavar="OUTPUT", help="the .timl, .onnx, .tflite or .c file to write")
+    sub.add_argument("output", metavar="OUTPUT", help="the .timl, .onnx, .tflite, .c or .zip file to write")
     sub.add_argument("--stream", metavar="STEPS", type=_count, help="save a stream of STEPS steps a call")
     sub.add_argument(
         "--sliding", action="store_true", help="with --stream, answer for the latest window after each call"
@@ -284,6 +284,10 @@ def _add_c_file(parser: argparse.ArgumentParser, description: str) -> None:
     add("--ram", metavar="SIZE", type=_size, help="the most that the arena may take, as in 48KiB")
     text = "take raw values of this type (default: each input's own type)"
     add("--input-dtype", choices=("uint8", "int16", "float32"), help=text)
+    text = (
+        "take a camera's rows, as in 240,320,rgb565; add ',stretch' for the whole frame, and not its centre"
+    )
+    add("--camera", metavar="ROWS,COLS,FORMAT", type=_camera, help=text)
 
 
 def _add_device_training(parser: argparse.ArgumentParser) -> None:
@@ -497,6 +501,15 @@ def _shape(text: str) -> tuple[int, ...]:
             f"found {text!r}, expected one sample's sizes without the batch, as in 3,224,224"
         )
     return tuple(map(int, re.findall(r"\d+", text)))
+
+
+def _camera(text: str) -> tl.Camera:
+    if not (found := re.fullmatch(r"(\d+)[,x](\d+),(\w+)(?:,(\w+))?", text.replace(" ", ""))):
+        raise argparse.ArgumentTypeError(f"found {text!r}, expected ROWS,COLS,FORMAT, as in 240,320,rgb565")
+    try:
+        return tl.Camera(int(found[1]), int(found[2]), found[3], fit=found[4] or "crop")
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _size(text: str) -> int:

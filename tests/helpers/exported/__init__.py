@@ -19,7 +19,7 @@ TYPES = {"float": np.float32} | {
     f"{name}_t": np.dtype(name).type for name in ("int8", "uint8", "int16", "int32")
 }
 INPUT, TARGET, RUN, OUTPUT, TRAIN, RESET, INIT, LEARNED, RESTORE, STACK = range(10)
-VALUES, BEST, CLASS_NAME, SELFTEST, ROW = range(10, 15)
+VALUES, BEST, CLASS_NAME, SELFTEST, ROW, PICTURE = range(10, 16)
 
 
 class Machine(NamedTuple):
@@ -136,22 +136,38 @@ class Program:
         for row in range(len(next(iter(x.values())) if isinstance(x, dict) else x)):
             one = slice(row, row + 1)
             self._fill(INPUT, "Input", {key: x[key][one] for key in x} if isinstance(x, dict) else x[one])
-            self._send(RUN)
-            outputs = self.tensors["Output"]
-            sizes = [int(np.prod(each.shape)) * np.dtype(each.dtype).itemsize for each in outputs]
-            for index, size in enumerate(sizes):
-                self._send(OUTPUT, index, size=size)
-            self._readers.append(
-                lambda file, sizes=sizes, outputs=outputs: [
-                    each.unpacked(file.read(size)) for each, size in zip(outputs, sizes, strict=True)
-                ]
-            )
+            self.run()
+        return self
+
+    def run(self):
+        self._send(RUN)
+        outputs = self.tensors["Output"]
+        sizes = [int(np.prod(each.shape)) * np.dtype(each.dtype).itemsize for each in outputs]
+        for index, size in enumerate(sizes):
+            self._send(OUTPUT, index, size=size)
+        self._readers.append(
+            lambda file: [each.unpacked(file.read(size)) for each, size in zip(outputs, sizes, strict=True)]
+        )
+        return self
+
+    def put_rows(self, frame, first=0):
+        for index, row in enumerate(frame, first):
+            self._send(ROW, index, row.tobytes())
+        return self
+
+    def picture(self):
+        """The input that the camera's rows have made."""
+        (tensor,) = self.tensors["Input"]
+        self._send(PICTURE)
+        self._readers.append(lambda file: tensor.unpacked(file.read(int(np.prod(tensor.shape)))))
         return self
 
     def train(self, x, y, lr, samples=None):
-        self._fill(INPUT, "Input", x)
+        """Without `x`, the inputs are filled already."""
+        if x is not None:
+            self._fill(INPUT, "Input", x)
         self._fill(TARGET, "Target", y)
-        count = len(next(iter(x.values())) if isinstance(x, dict) else x)
+        count = len(next(iter(y.values())) if isinstance(y, dict) else y)
         self._send(TRAIN, count if samples is None else samples, np.float32(lr).tobytes())
         return self._expect(np.float32)
 

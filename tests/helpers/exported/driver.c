@@ -21,7 +21,8 @@ enum {
     BEST,
     CLASS_NAME,
     SELFTEST,
-    ROW
+    ROW,
+    PICTURE
 };
 
 static int calls, results;
@@ -94,6 +95,15 @@ int main(void)
             const float value = model_value(arena, number, index);
             give(&value, sizeof value);
         }
+#ifdef MODEL_CAMERA_ROWS
+        if (call[0] == ROW) {
+            char *pixels = malloc(MODEL_CAMERA_ROW_BYTES + 1); /* at an odd address */
+            take(pixels + 1, MODEL_CAMERA_ROW_BYTES);
+            MEASURED(model_put_row(arena, number, pixels + 1));
+            free(pixels);
+        }
+        if (call[0] == PICTURE) give(model_input(arena, 0), MODEL_INPUT0_COUNT);
+#endif
 #ifdef MODEL_CLASS_COUNT
         if (call[0] == CLASS_NAME) {
             const char *name = model_class_name(number);

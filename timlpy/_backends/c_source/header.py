@@ -11,6 +11,7 @@ from typing import NamedTuple
 from timlpy._backends.c_source.fingerprint import fingerprint
 from timlpy._backends.c_source.plan import Export
 from timlpy._backends.c_source.text import TYPES, folded, harmless, real, short_name
+from timlpy._model.camera import Camera
 from timlpy._support.checks import format_shape
 from timlpy._targets.arena_ports import Port
 
@@ -78,6 +79,12 @@ int {name}_selftest(void *arena);
 _CLASS_NAME = """
 /* In UTF-8. NULL if there is no such class. */
 const char *{name}_class_name(int index);
+"""
+
+_PUT_ROW = """
+/* Takes one of the camera's rows, of {NAME}_CAMERA_ROW_BYTES at any address. Give each row in order, from 0,
+ * before each run. That fills the input, and overwrites the outputs. */
+void {name}_put_row(void *arena, int row, const void *pixels);
 """
 
 _TRAINING = """
@@ -148,7 +155,11 @@ def _declarations(export: Export, stem: str, data: Metadata) -> Iterator[str]:
         yield "\n/* A count is one sample's. The inputs and the targets have room for a whole batch. */"
     for role, index, port in ports.numbered():
         yield from _described(port, role, index, upper)
-    if data.is_bgr:
+    if camera := request.camera:
+        yield f"\n/* {_camera_line(camera)}. */"
+        sizes = {"ROWS": camera.rows, "COLS": camera.cols, "ROW_BYTES": camera._row_bytes}
+        yield from (f"#define {upper}_CAMERA_{key} {value}" for key, value in sizes.items())
+    elif data.is_bgr:
         yield f"\n/* {_BGR}. */"
     if data.classes:
         yield "\n/* The classes:"
@@ -162,6 +173,8 @@ def _declarations(export: Export, stem: str, data: Metadata) -> Iterator[str]:
     functions = _INFERENCE
     if data.classes:
         functions += _CLASS_NAME
+    if request.camera:
+        functions += _PUT_ROW
     if request.training:
         functions += _TRAINING
     yield functions.format(name=stem.lower(), NAME=upper)
@@ -205,8 +218,15 @@ def port_lines(export: Export, data: Metadata) -> Iterator[str]:
             scale, zero_point = port.quantization
             line += f"; q stands for {scale:.6g} * (q {'+' if zero_point < 0 else '-'} {abs(zero_point)})"
         yield line
-    if data.is_bgr:
+    if camera := export.plan.request.camera:
+        yield _camera_line(camera)
+    elif data.is_bgr:
         yield _BGR
+
+
+def _camera_line(camera: Camera) -> str:
+    fitted = "cropped at the centre" if camera.fit == "crop" else "stretched"
+    return f"The input comes from {camera.rows} rows of {camera.cols} {camera.format} pixels, {fitted}"
 
 
 def _arena_map(export: Export) -> Iterator[str]:

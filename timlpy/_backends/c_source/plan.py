@@ -23,7 +23,7 @@ from timlpy._layers.weights import RecurrentState
 from timlpy._support.sizes import format_size, round_up
 from timlpy._targets.arena_ports import ArenaPorts
 
-MARKS = ("given", "taken")  # the ops that only say where the ports are
+MARKS = ("given", "camera", "taken")  # the ops that only say where the ports are
 _MOST_BYTES = 2**30  # some offsets have 30 bits
 
 

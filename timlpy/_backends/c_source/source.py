@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from timlpy._backends.c_source.answers import answers_text
 from timlpy._backends.c_source.calls import Calls
+from timlpy._backends.c_source.camera import put_row_text
 from timlpy._backends.c_source.constants import constants_text
 from timlpy._backends.c_source.header import Header, Metadata
 from timlpy._backends.c_source.kernels import joined, kernel_file
@@ -117,6 +118,8 @@ def source_text(
     stem, flash = header.stem, _flash(export)
     kinds = dict.fromkeys(kind for each in calls.values() for kind in each.kinds)
     parts = ["training" if rule else "predicting", "answers", "selftest"]
+    if export.ports.picture:
+        parts.append("camera")
     paths = [f"targets/exported/{part}.h" for part in parts]
     kernels = joined([*paths, *(kernel_file(kind, target.name) for kind in kinds)], target.name)
     entries = (f"TRAINING_ENTRY({kind})" if rule else f"PREDICTING_ENTRY({kind}, {flash})" for kind in kinds)
@@ -124,6 +127,8 @@ def source_text(
     layers += "".join(each.functions for each in calls.values())
     public = _inference(export, calls["run"], stem) + answers_text(export, stem, data.classes)
     public += selftest_text(export, stem, max(data.delays.values(), default=0), reference)
+    if export.ports.picture:
+        public += put_row_text(export, stem, data.is_bgr)
     if rule:
         layers += _HEAD.format(*export.learned.head) + _step(export, calls["train"], rule, seed, stem)
         targets = _by_index(calls["train"].offsets["given"][len(export.ports.inputs) :])
