@@ -77,6 +77,19 @@ def test_a_new_head_learns_on_the_device(shared_data):
     assert_learned_on_the_board(python(EXAMPLES / "device" / "new_head.py", base))
 
 
+@needs_the_board
+def test_a_camera_tells_a_person_from_none(shared_data):
+    for package in "tflite", "PIL":
+        pytest.importorskip(package)
+    model, none, person = (
+        shared_data / "tflite" / name for name in ("person_detect.tflite", "no_person.bmp", "person.bmp")
+    )
+    out = python(EXAMPLES / "device" / "person_camera.py", model, none, "--signed", person)
+    assert "\nno_person.bmp: no person (" in out and "\nperson.bmp: person (" in out
+    assert "bit for bit, for 2 of 2" in out
+    assert figure(out, "RAM: # bytes") <= tl.load(model).memory(target="cortex-m4").working + 4096
+
+
 def test_will_it_fit(shared_data):
     pytest.importorskip("google.protobuf")
     command = EXAMPLES / "will_it_fit.py", shared_data / "caffe" / "bvlc_alexnet_deploy.prototxt"

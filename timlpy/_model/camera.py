@@ -35,7 +35,10 @@ class Axis(NamedTuple):
         edges = self.first * self.from_size + self.to_size * np.arange(self.pixels + 1)
         cut = np.maximum(edges - 1, 0) // self.from_size  # the frame's pixel that each edge lies in, or ends
         beyond = (cut + 1) * self.from_size - edges
-        return np.diff(self.from_size * values.cumsum(axis=-1)[..., cut] - beyond * values[..., cut])
+        before: NDArray[np.int64] = (
+            self.from_size * values.cumsum(axis=-1)[..., cut] - beyond * values[..., cut]
+        )
+        return np.diff(before)
 
 
 @dataclass(frozen=True)

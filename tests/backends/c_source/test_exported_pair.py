@@ -124,13 +124,15 @@ def test_the_arenas_type_has_its_size_and_alignment(compiler, suffix, target, tm
     check(["./main"], tmp_path)
 
 
+@pytest.mark.parametrize("page", ["c.md", "camera.md"])
 @pytest.mark.parametrize("compiler", ["cc", "c++"])
-def test_the_manuals_firmware_compiles(compiler, tmp_path, pytestconfig):
+def test_the_manuals_firmware_compiles(compiler, page, tmp_path, pytestconfig):
     net = tl.Network([tl.Input((1, 8, 8)), tl.Linear(10)]).quantize(
         np.arange(64).reshape(1, 1, 8, 8), tolerance=None
     )
     net.save(tmp_path / "digits.c", input_dtype="uint8")
-    manual = (pytestconfig.rootpath / "docs" / "c.md").read_text()
+    net.save(tmp_path / "person.c", camera=tl.Camera(240, 320, "rgb565"))
+    manual = (pytestconfig.rootpath / "docs" / page).read_text()
     (tmp_path / "main.c").write_text(re.search(r"```c\n(.*?)```", manual, re.S)[1])
     check([compiler, "-c", *WARNINGS[1:], "main.c"], tmp_path)
 
