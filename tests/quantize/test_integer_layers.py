@@ -123,6 +123,19 @@ def test_every_input_of_a_16_bit_function(reach):
     checked_outputs(small, x)
 
 
+@pytest.mark.parametrize("function", ["hard_swish", "silu", "softplus", "exp"])
+def test_a_16_bit_table_lies_on_neither_side_of_its_curve(function):
+    """Chords alone lie a quarter of a step above these. One table has too few points to show that well."""
+    x, biases = np.arange(-(2**15), 2**15).reshape(1, -1), []
+    for reach in np.linspace(1.1, 2.9, 6):
+        net = tl.Network([tl.Input(x.size, scale=reach / 2**15), tl.Nonlinear(function)], max_batch_size=1)
+        small = net.quantize(x, tolerance=None, maps="int16")
+        y = small.predict(x)
+        biases.append(np.mean(y - net.predict(x)) / small.layers[1].quantization[0])
+        assert (y[x == 0] == 0) == (function in ("hard_swish", "silu"))
+    assert abs(np.mean(biases)) < 0.1
+
+
 @pytest.mark.parametrize("scale", [0.001, 0.05, 1, 100])
 @pytest.mark.parametrize("maps", ["int8", "int16"])
 @pytest.mark.parametrize("log", [False, True])

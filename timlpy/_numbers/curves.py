@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._numbers.formats import INT16, INT32, Quantization, rounded
-from timlpy._numbers.lookups import real_steps
+from timlpy._numbers.lookups import unrounded_steps
 from timlpy._numbers.tables import Table
 
 _SEGMENT_BITS = 10  # as in csrc/kernels/integer/interpolate.c
@@ -25,7 +25,8 @@ def function_tables(
     """The segments and their points. Each segment has the fewest that keep it within a step."""
     length = 1 << _SEGMENT_BITS
     inputs = np.arange(INT16.low, INT16.high + 2)
-    exact = INT16.saturate(real_steps(function, alpha, inputs, source, target)).astype(np.int32)
+    real = unrounded_steps(function, alpha, inputs, source, target).clip(INT16.low, INT16.high)
+    exact = rounded(real).astype(np.int32)
     by_segment = np.lib.stride_tricks.sliding_window_view(exact, length + 1)[::length]
     spacings = np.zeros(len(by_segment), np.int32)  # their logarithms
     waiting = np.arange(len(by_segment))
@@ -36,8 +37,26 @@ def function_tables(
         spacings[waiting[is_near]], waiting = bits, waiting[~is_near]
     counts = length >> spacings
     segments = 16 * (np.cumsum(counts) - counts) + spacings
-    taken = [each[: length : 1 << bits] for each, bits in zip(by_segment, spacings, strict=True)]
-    return Table.of(segments, INT32), Table.of(np.concatenate([*taken, exact[-1:]]), INT16)
+    places = np.cumsum([0, *np.repeat(1 << spacings, counts)])
+    return Table.of(segments, INT32), Table.of(_centred(places, real, exact), INT16)
+
+
+def _centred(places: NDArray[Any], real: NDArray[Any], exact: NDArray[np.int32]) -> NDArray[Any]:
+    """The points at these places, moved so that the lines between them lie on neither side of the curve.
+
+    Zero stays exact, and so does a straight stretch. Each line stays within a step of the `exact` values.
+    """
+    everywhere, starts = np.arange(len(real) - 1), places[:-1]
+    sags = np.add.reduceat(np.interp(everywhere, places, real[places]) - real[:-1], starts) / np.diff(places)
+    shifts = np.median([np.r_[0, sags], np.r_[sags, 0], np.zeros(len(places))], axis=0)
+    shifts[places == -INT16.low] = 0
+    points = INT16.saturate(np.where(shifts, rounded(real[places] - shifts), exact[places]))
+    while True:
+        lines = np.floor(np.interp(everywhere, places, points) + 0.5)
+        is_far = np.maximum.reduceat(abs(lines - exact[:-1]), starts) > 1
+        if not is_far.any():
+            return points
+        points = np.where(np.r_[False, is_far] | np.r_[is_far, False], exact[places], points)
 
 
 def squash_factor(function: str, scale: float) -> tuple[int, int] | None:

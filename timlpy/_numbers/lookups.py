@@ -86,13 +86,17 @@ def bend_of(
     return Bend(factor, factor, -1) if function == "abs" else None
 
 
-@np.errstate(all="ignore")
 def real_steps(function: str, alpha: Any, steps: Any, source: Quantization, target: Quantization) -> Any:
     """As between a DEQUANTIZE and a QUANTIZE, without their zero points."""
+    return rounded(unrounded_steps(function, alpha, steps, source, target))
+
+
+@np.errstate(all="ignore")
+def unrounded_steps(function: str, alpha: Any, steps: Any, source: Quantization, target: Quantization) -> Any:
     real = REAL_FUNCTIONS[function](
         (np.float32(source.scale) * steps.astype(np.float32)).astype(np.float64), alpha
     )
-    return rounded(np.nan_to_num(real.astype(np.float32) / np.float32(target.scale)))
+    return np.nan_to_num(real.astype(np.float32) / np.float32(target.scale))
 
 
 def function_values(
