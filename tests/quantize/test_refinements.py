@@ -11,6 +11,7 @@ from helpers.streams import fed
 from helpers.tolerance import spread_error
 
 import timlpy as tl
+from timlpy._layers.integers import changes_gains
 
 X = normal(np.random.default_rng(0), 100, 12, 3)
 SIZES = np.r_[100, np.geomspace(1, 0.3, 15)]
@@ -81,6 +82,28 @@ def test_equalised_layers_mix_with_float_ones(cut, tmp_path):
     mixed.save(tmp_path / "mixed.tflite")
     theirs = tl.load(tmp_path / "mixed.tflite").predict(X)
     assert spread_error(theirs, net.predict(X)) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("between", "is_undone"),
+    [
+        ([], False),
+        ([tl.Pooling(2)], False),
+        ([tl.Pooling("global", method="mean")], False),
+        ([tl.Nonlinear("relu6")], True),
+        ([tl.Nonlinear("tanh")], True),
+    ],
+    ids=str,
+)
+def test_a_new_head_is_quantised_with_the_gains_of_its_base(between, is_undone):
+    base = lopsided().quantize(X).layers[:3]
+    net = tl.Network([*base, *between, tl.Linear(6, name="z")], seed=0)
+    net["z"].weight = net["z"].weight / (1 if is_undone else SIZES)
+    small = net.quantize(X, tolerance=None)
+    assert changes_gains(small.layers, [small["z"]]) == is_undone
+    if is_undone:
+        small = net.quantize(X)
+    assert spread_error(small.predict(X), net.predict(X)) < (0.2 if is_undone else 0.05)
 
 
 def test_an_equalised_vector_shows_its_true_values_in_every_sample():

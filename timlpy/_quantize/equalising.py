@@ -6,12 +6,14 @@ the layers between them only move, add, average or clamp its values. A channel s
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from timlpy._layers.integers import gains_of
 from timlpy._numbers.formats import INT8, Format
 from timlpy._numbers.gains import factors_of, stored_gains
 from timlpy._quantize.calibration import Range
@@ -43,13 +45,13 @@ def equalised(
     gains = np.full(channels.count, np.inf)
     for name in maps:
         layer = groups.layers[name]
-        is_clamped = any(0 < abs(limit) < math.inf for limit in layer._traits.clamp or ())
+        is_clamped = _is_clamped(layer)
         if is_clamped or not (
             only_moves(layer) or groups.is_only_joined(name)
         ):  # those share another's scale
             room = _room_of(survey.peaks(name), 0 if is_clamped else _LEAST_SIDE)
             np.minimum.at(gains, channels.ids[name], room)
-    for ids in channels.fixed:
+    for ids in *channels.fixed, *channels.given:
         gains[ids] = 1
     channels.level(gains)
     most = gains.copy()
@@ -62,6 +64,8 @@ def equalised(
         if np.log(gains[ids]).mean() < math.log(_WORTH_WHILE):
             gains[ids] = 1
     channels.level(gains)
+    for ids, factors in channels.inherited():
+        gains[ids] = factors
     return {name: stored for name, ids in channels.ids.items() if (stored := stored_gains(gains[ids]))}
 
 
@@ -70,6 +74,11 @@ def stretched(whole: Range, peaks: NDArray[np.float32], gains: bytes) -> Range:
     factors = factors_of(gains, peaks.shape[2])
     below, above = _HEADROOM * (peaks[0] * factors)[:, factors > 1].max(axis=1)
     return Range(min(whole.low, -float(below)), max(whole.high, float(above)))
+
+
+def _is_clamped(layer: Layer) -> bool:
+    """Whether it has a limit other than zero."""
+    return any(0 < abs(limit) < math.inf for limit in layer._traits.clamp or ())
 
 
 def _room_of(peaks: NDArray[np.float32], least_side: float) -> NDArray[np.float64]:
@@ -106,6 +115,7 @@ class _Channels:
         ids: Those of each layer's map.
         made: Those of each layer that can apply any gains.
         fixed: Those that can have none.
+        given: Those of each layer that was equalised before, as in the base of a new head.
     """
 
     def __init__(self, groups: Groups) -> None:
@@ -113,7 +123,10 @@ class _Channels:
         self.ids: dict[str, Ids] = {}
         self.made: list[Ids] = []
         self.fixed: list[Ids] = []
+        self.given: list[Ids] = []
+        self._given_gains: list[bytes] = []
         self._tied: list[tuple[Ids, Ids]] = []
+        self._clamped: list[Ids] = []
         for name, layer in groups.layers.items():
             sources = [self.ids[source] for source in layer.inputs]
             can_choose = groups.can_choose(layer)
@@ -123,6 +136,12 @@ class _Channels:
                 self.ids[name] = self._new(layer, self.made)
             elif can_choose and (ids := self._passed_on(layer, sources, groups)) is not None:
                 self.ids[name] = ids
+                if _is_clamped(layer):
+                    self._clamped.append(ids)
+            elif gains_of(layer):
+                self.fixed += sources
+                self.ids[name] = self._new(layer, self.given)
+                self._given_gains.append(gains_of(layer))
             else:
                 self.fixed += sources
                 self.ids[name] = self._new(layer, self.fixed)
@@ -135,6 +154,15 @@ class _Channels:
             for first, second in *self._tied, *reversed(self._tied):
                 np.minimum.at(gains, first, gains[second])
                 np.minimum.at(gains, second, gains[first])
+
+    def inherited(self) -> Iterator[tuple[Ids, NDArray[np.float64]]]:
+        """The given gains that all their readers can take, so that no float op has to undo them."""
+        is_bound = np.zeros(self.count, bool)
+        for ids in itertools.chain(self.fixed, self._clamped, *self._tied):
+            is_bound[ids] = True
+        for ids, gains in zip(self.given, self._given_gains, strict=True):
+            if not is_bound[ids].any():
+                yield ids, factors_of(gains, len(ids))
 
     def _new(self, layer: Layer, kept_in: list[Ids]) -> Ids:
         self.count += layer.channel
