@@ -21,7 +21,7 @@ Build = Callable[[list[Layer]], Any]  # makes a Network
 
 # The multiply-adds of a trial, and the fewest samples that it takes all the same: of one that only looks
 # for the cause of an error, and of one that weighs a choice.
-_SPOT, _ENOUGH = (10**9, 4), (2 * 10**10, 16)
+_SPOT, _ENOUGH = (10**9, 4), (10**10, 16)
 _MAP_WORK, _JUDGED_WORK = 20, 500  # as long as so many multiply-adds, for each value of a map or an output
 _PARTS, _MOST_TRIALS = 4, 160
 
