@@ -1,4 +1,4 @@
-"""Version 2 of .timl, which holds int8 layers.
+"""Versions 2 and 3 of .timl, which hold integer layers.
 
 version_2.timl is never saved again. version_2.npz has samples, and the integers that it gives for them.
 """
@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers.compare import assert_close
+from helpers.draws import normal, randomised
 from helpers.integer_checks import checked_outputs, integer_draw
 from helpers.random_networks import seeds
 from helpers.refusals import refusal
@@ -57,6 +58,52 @@ def test_only_a_network_with_int8_layers_needs_version_2(tmp_path):
         assert members_of(tmp_path / "again.timl")[0]["version"] == version
 
 
+@pytest.mark.parametrize(
+    ("layer", "options", "version"),
+    [
+        (tl.Conv(4, 3), {}, 2),
+        (tl.Conv(4, 3), {"maps": {"z": "float32"}}, 2),
+        (tl.GRU(4), {"maps": {"z": "float32"}}, 2),
+        (tl.Softmax(), {}, 2),
+        (tl.Conv(4, 3), {"maps": {"z": "int16"}}, 3),
+        (tl.Conv(4, 3), {"weights": "int4"}, 3),
+        (tl.GRU(4), {}, 3),
+        (tl.ConvTranspose(4, 2), {}, 3),
+        (tl.LayerNorm(), {}, 3),
+        (tl.GroupNorm(2), {}, 3),
+        (tl.Softmax(log=True), {}, 3),
+    ],
+    ids=str,
+)
+def test_only_a_later_format_or_layer_needs_version_3(layer, options, version, tmp_path):
+    layer.name = "z"
+    x = normal(np.random.default_rng(0), 8, 5, 4)
+    small = randomised([tl.Input((5, 4)), layer]).quantize(x, tolerance=None, **options)
+    small.save(tmp_path / "small.timl")
+    assert members_of(tmp_path / "small.timl")[0]["version"] == version
+    assert np.array_equal(tl.load(tmp_path / "small.timl").predict(x), small.predict(x))
+
+
+def test_gains_need_version_3_only_where_a_reader_must_undo_them(tmp_path):
+    net = randomised([tl.Input(3), tl.Linear(16, name="a"), tl.Linear(6, name="z")])
+    sizes = np.r_[100, [1] * 15]
+    net["a"].weight, net["z"].weight = net["a"].weight * sizes[:, None], net["z"].weight / sizes
+    small = net.quantize(normal(np.random.default_rng(0), 40, 3))
+    for each, version in (small, 2), (tl.Network(small.layers[:2]), 3):
+        each.save(tmp_path / "small.timl")
+        description = members_of(tmp_path / "small.timl")[0]
+        assert description["layers"][1]["gains"] and description["version"] == version
+
+
+def test_4_bit_weights_lie_two_to_a_byte(tmp_path):
+    net = tl.Network([tl.Input(5), tl.Linear(2, name="z")])
+    net["z"].weight = [[7, -1, 2, 0, -7], [1, 7, -2, 3, 4]]
+    small = net.quantize(np.zeros((1, 5)), tolerance=None, weights="int4")
+    small.save(tmp_path / "small.timl")
+    stored = np.load(tmp_path / "small.timl")["z.weight"]
+    assert stored.dtype == np.uint8 and stored.tolist() == [[0xF7, 0x02, 0x09], [0x71, 0x3E, 0x04]]
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_it_loads_as_a_float_network(dtype, recorded):
     net, x = tl.load(SAVED, dtype=dtype), recorded["x"] + 128.0
@@ -78,6 +125,15 @@ def test_weights_past_the_budget_wait_on_disk(recorded):
         ("conv1", {"output": [0, 0]}, "conv1: a scale must be"),
         ("conv1", {"output": [1e39, 0]}, "conv1: a scale must be"),
         ("conv1", {"output": [1, 128]}, "conv1: a zero point must be"),
+        ("conv1", {"maps": "int4"}, "conv1: the format of its maps must be .* not 'int4'"),
+        ("conv1", {"weights": "int2"}, "conv1: the format of its weights must be .* not 'int2'"),
+        ("conv1", {"biases": "int64"}, "conv1: the format of its biases must be 'int32'"),
+        ("conv1", {"weights": "int4"}, "conv1.weight.npy': found int8 .* expected uint8"),
+        ("pooling1", {"weights": "int4"}, "pooling1: .* no matrix to keep as int4"),
+        ("conv1", {"gains": []}, "conv1: its gains must be"),
+        ("conv1", {"gains": [3]}, "conv1: its gains must be"),
+        ("conv1", {"gains": ["zz"]}, "conv1: its gains must be"),
+        ("conv1", {"gains": ["08"]}, "conv1: .* its gains do not fit its channels"),
         ("conv1", {"inputs": []}, "conv1: .* the quantization of 0 inputs"),
         ("conv1", {"folded": True}, "conv1: this cannot be an int8 layer"),
         ("pooling1", {"output": [1, 0]}, "pooling1: .* must have one quantization"),

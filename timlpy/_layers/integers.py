@@ -103,7 +103,10 @@ class Quantized(NamedTuple):
             scale = float(np.float32(check.real("a scale", given[0], float(np.finfo(np.float32).tiny))))
             return Quantization(scale, check.integer("a zero point", given[1], *ends))
 
-        own_gains, *input_gains = map(bytes.fromhex, gains)
+        try:
+            own_gains, *input_gains = map(bytes.fromhex, gains)
+        except (TypeError, ValueError):
+            raise ValueError(check.message("its gains", "one or more texts in hexadecimal", gains)) from None
         return cls(
             pair(output),
             tuple(None if each is None else pair(each) for each in inputs),

@@ -54,7 +54,7 @@ def npy(array):
 @pytest.mark.parametrize(
     ("keys", "value", "match"),
     [
-        (["version"], 3, "version 3.*upgrade timlpy"),
+        (["version"], 4, "version 4.*upgrade timlpy"),
         (["format"], "other", "format 'other'"),
         (["step"], -1, "-1 for 'step'"),
         (["options", "max_batch_size"], "many", "max_batch_size"),
