@@ -1,5 +1,7 @@
 """Random networks as C, in an arena of exactly the forecast's size, against float64 and Python's own bits."""
 
+import re
+
 import numpy as np
 import pytest
 from helpers.compare import assert_close, assert_small, tensor_errors, update_errors
@@ -101,6 +103,30 @@ def test_equalised_channels(maps, tmp_path):
     small = net.quantize(x, tolerance=None, maps=maps)
     assert abs(small.predict(x) - net.predict(x)).max() < 0.05
     check_integers(small, x[:3], exported(small, tmp_path, "host", 0, target="portable"))
+
+
+RESCALING_BUILDS = [("portable", "sanitized"), ("cortex-m4", "m4"), ("cortex-m55", "m55")]
+
+
+@pytest.mark.parametrize(("target", "machine"), RESCALING_BUILDS)
+def test_a_negative_16_bit_slope(target, machine, tmp_path):
+    net = tl.Network([tl.Input((30, 7)), tl.Nonlinear("leaky_relu", alpha=-0.5)], max_batch_size=2)
+    x = normal(np.random.default_rng(0), 2, 30, 7)
+    small = net.quantize(x, maps="int16")
+    check_integers(small, x, exported(small, tmp_path, machine, 0, target=target))
+    assert re.search(r"\.negates = (1|true)", (tmp_path / "model.c").read_text())
+
+
+@pytest.mark.parametrize(("target", "machine"), RESCALING_BUILDS)
+def test_a_16_bit_product_with_a_constant(target, machine, tmp_path):
+    pytest.importorskip("tflite")
+    from helpers.tflite_graphs import Graph
+
+    g = Graph(1, 30, 7, integer="int16")
+    g.op("MUL", g.x, g.values(7), shape=(1, 30, 7), numbers=(7e-4, 0))
+    small = tl.load(g.save(tmp_path))
+    check_integers(small, np.zeros((2, 30, 7)), exported(small, tmp_path, machine, 0, target=target))
+    assert re.search(r"\.as_multiply = (1|true)", (tmp_path / "model.c").read_text())
 
 
 @builds(4)
