@@ -141,7 +141,7 @@ def test_a_stream_is_made_of_the_int8_model(run):
         ("small.timl --quantize nothing.csv", "neither a file"),
         ("small.timl --quantize empty", "no images"),
         ("small.timl --quantize empty --window 5", "are for tables"),
-        ("small.onnx --quantize digits", "ONNX is written only in float"),
+        ("small.onnx --quantize digits", "ONNX is written only in float, so --quantize goes with"),
     ],
 )
 def test_a_mistake_is_named_and_saves_nothing(run, options, message):

@@ -99,8 +99,8 @@ class Widening:
         for (name, *_), _ in by_error(bound, lambda run: self._alone(widest, run, pieces)):
             if widest.weights.get(name) == INT4:
                 return (
-                    f"{name}: its weights have 4 bits, so {figure}. Let them have 8, train with epochs, or "
-                    "raise the tolerance"
+                    f"{name}: its weights have 4 bits, so {figure}. Let them have 8, by weights or a larger "
+                    "flash; or raise epochs or the tolerance"
                 )
             cause = f"maps keeps it {groups.named[name]}" if name in groups.named else "weights keeps it int8"
             return f"{name}: {cause}, so {figure}. Let it be widened, or raise the tolerance"

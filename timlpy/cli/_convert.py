@@ -60,6 +60,8 @@ def _check_options(arguments: Namespace) -> None:
             f"{arguments.model} holds no weights, so {arguments.output} would predict from random ones; "
             "give --weights, or convert it to a .timl file to train"
         )
+    if arguments.quantize is not None and suffix(arguments.output) == ".onnx":
+        raise ValueError("ONNX is written only in float, so --quantize goes with a .timl, .tflite or .c file")
     if arguments.quantize is not None and arguments.training:
         raise ValueError("--quantize leaves --training nothing to train, as int8 layers are frozen")
 
