@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from timlpy._backends.c_source.header import Metadata, header_of
 from timlpy._backends.c_source.plan import Export, plan_export
 from timlpy._backends.c_source.raw_values import check_takes
+from timlpy._backends.c_source.selftest import Batches
 from timlpy._backends.c_source.source import source_text
 from timlpy._backends.c_source.text import TYPES
 from timlpy._compiler import Request
@@ -102,7 +102,7 @@ def files_of(net: Any, export: Export, stem: str) -> tuple[str, Iterator[str]]:
             check_takes(element, layer, request.layers, option)
     rule = session.optimizer._rule_with(0) if request.training else None
     header = header_of(export, stem, data)
-    return header.text, source_text(export, header, data, partial(_outputs, net), rule, session.progress.key)
+    return header.text, source_text(export, header, data, _Reference(net), rule, session.progress.key)
 
 
 def interface_of(net: Any, export: Export) -> dict[str, Any]:
@@ -115,8 +115,20 @@ def interface_of(net: Any, export: Export) -> dict[str, Any]:
     }
 
 
-def _outputs(net: Any, runs: Iterable[list[NDArray[Any]]]) -> Iterator[list[NDArray[Any]]]:
-    """By a network over the same weights, so that this one keeps its state and its plan."""
-    twin = net.share(device="cpu", threads=1, max_batch_size=1, micro_batch=None, memory_budget=None)
-    for inputs in runs:
-        yield twin._predictor.predict(dict(zip(twin.inputs, inputs, strict=True)))
+class _Reference:
+    """Other networks do the self-test's work, so that this one keeps its weights, its state and its plan."""
+
+    def __init__(self, net: Any) -> None:
+        self._net = net
+        self._options = {"device": "cpu", "threads": 1, "micro_batch": None, "memory_budget": None}
+
+    def outputs(self, runs: Iterable[Batches]) -> Iterator[list[NDArray[Any]]]:
+        return map(self._net.share(max_batch_size=1, **self._options)._predictor.predict, runs)
+
+    def losses(self, x: Batches, y: Batches, lr: float) -> tuple[float, float] | None:
+        twin = self._net.copy(max_batch_size=len(next(iter(x.values()))), **self._options)
+        twin.optimizer.lr = lr
+        try:
+            return twin.train_step(x, y), twin.train_step(x, y)
+        except FloatingPointError:
+            return None

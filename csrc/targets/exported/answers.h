@@ -5,7 +5,7 @@
 
 #if defined(__SOFTFP__) || defined(__riscv_float_abi_soft)
 /* scale * steps, rounded as a float product is. A file of integer layers thus links no float routine. */
-INLINE float real_value(float scale, int32_t steps)
+INLINE float real_of(float scale, int32_t steps)
 {
     if (!steps) return 0;
     float_bits number = {.real = scale};
@@ -21,10 +21,10 @@ INLINE float real_value(float scale, int32_t steps)
     return number.real;
 }
 #else
-INLINE float real_value(float scale, int32_t steps) { return scale * (float)steps; }
+INLINE float real_of(float scale, int32_t steps) { return scale * (float)steps; }
 #endif
 
-INLINE float no_value(void) { return (volatile float_bits){.bits = 0x7fc00000}.real; }
+INLINE float missing_real(void) { return (volatile float_bits){.bits = 0x7fc00000}.real; }
 
 /* Each gives the first of the largest. */
 #define DEFINE_BEST(name, type) \

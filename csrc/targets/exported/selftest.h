@@ -1,4 +1,4 @@
-/* The parts of NAME_selftest. timlpy/_backends/c_source/selftest.py does the same in Python. */
+/* The parts of NAME_selftest. timlpy/_backends/c_source/selftest.py and noise.py do the same in Python. */
 #pragma once
 
 #include "kernels/kernel.h"
@@ -32,7 +32,4 @@ typedef struct {
     float low, high;
 } test_probe;
 
-INLINE bool passes_probe(const test_probe *probe, float value)
-{
-    return !IS_NAN(value) && value >= probe->low && value <= probe->high;
-}
+INLINE bool lies_within(float x, float low, float high) { return !IS_NAN(x) && x >= low && x <= high; }

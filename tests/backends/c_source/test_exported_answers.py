@@ -110,6 +110,17 @@ def test_the_selftest_passes_and_can_fail(build, options, tmp_path):
     assert selftest_after(without_the_first_layer, tmp_path) == 2
 
 
+@pytest.mark.parametrize("optimizer", [tl.SGD(0.1), tl.Adam(tl.Cosine(0.1, steps=9, warmup=3))])
+def test_the_selftest_notices_a_wrong_update(optimizer, tmp_path):
+    layers = [tl.Input(6), tl.Linear(4), tl.Nonlinear("tanh"), tl.Linear(3), tl.Softmax()]
+    net = tl.Network(layers, seed=0, optimizer=optimizer, ignore_label=0, micro_batch=3)
+    before = net.state_dict(), repr(net.optimizer)
+    net.save(tmp_path / "model.c", training=True)
+    np.testing.assert_equal((net.state_dict(), repr(net.optimizer)), before)
+    assert selftest_after(lambda source: source + "\n", tmp_path) == 0
+    assert selftest_after(lambda source: source.replace(".lr = lr,", ".lr = lr / 2,"), tmp_path) == 2
+
+
 @pytest.mark.parametrize(("machine", "target"), [("m0", "cortex-m0plus"), ("fast m4", "cortex-m4")])
 def test_the_selftest_passes_on_a_board(machine, target, tmp_path):
     net = two_outputs({"scores": "float32"})

@@ -119,7 +119,7 @@ def test_each_layer_has_a_function_named_after_its_kind(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("stem", ["requantize", "is_one", "timl"])
+@pytest.mark.parametrize("stem", ["is_one", "timl"])
 def test_a_files_name_may_begin_one_of_the_kernels_names(stem, tmp_path):
     integers().save(tmp_path / f"{stem}.c")
     assert f"#define {stem}_run " in (tmp_path / f"{stem}.c").read_text()

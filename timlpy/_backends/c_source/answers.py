@@ -11,7 +11,7 @@ from timlpy._targets.arena_ports import Port
 _READERS = """
 float {name}_value(const void *arena, int output, int index)
 {{
-{values}    return no_value();
+{values}    return missing_real();
 }}
 
 int {name}_best(const void *arena, int output)
@@ -38,7 +38,7 @@ def answers_text(export: Export, stem: str, classes: Sequence[str] | None) -> st
         pointer = f"(const {TYPES[port.element.name]} *)(const void *)((const char *)arena + {offset})"
         value = f"({pointer})[index]"
         if port.quantization:
-            value = f"real_value({macro}_SCALE, {value} - {macro}_ZERO_POINT)"
+            value = f"real_of({macro}_SCALE, {value} - {macro}_ZERO_POINT)"
         values += f"    if (output == {index} && index >= 0 && index < {macro}_COUNT)\n"
         values += f"        return {value};\n"
         best = f"best_{port.element.name}({pointer}, {macro}_COUNT)"

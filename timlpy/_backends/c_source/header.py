@@ -72,7 +72,7 @@ float {name}_value(const void *arena, int output, int index);
 int {name}_best(const void *arena, int output);
 
 /* 0 if this build computes what Python did; 1 if its constants differ, and 2 if its outputs do.
- * It predicts a few times, and overwrites the whole arena, so call {name}_init after it. */
+ * It runs the network a few times, and overwrites the whole arena, so call {name}_init after it. */
 int {name}_selftest(void *arena);
 """
 

@@ -1,33 +1,32 @@
 """NAME_selftest: it sums the constants, predicts from made-up samples, and compares with Python's outputs.
 
-The samples come from a formula, so they take no flash. csrc/targets/exported/selftest.h is its other half.
+A file that trains also makes two updates. csrc/targets/exported/selftest.h is its other half.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._backends.c_source.constants import constant_bytes
+from timlpy._backends.c_source.noise import Noise, powers
 from timlpy._backends.c_source.plan import Export
-from timlpy._backends.c_source.raw_values import expected_range
 from timlpy._backends.c_source.text import TYPES, real
+from timlpy._model.losses import Loss
 from timlpy._numbers.formats import FLOAT32
 from timlpy._targets.arena_ports import Port
 from timlpy.layers import Input, Layer
 
-# From a fresh state, it takes each run's inputs, and gives each run's outputs. Each has one sample.
-Reference = Callable[[Iterable[list[NDArray[Any]]]], Iterable[Sequence[NDArray[Any]]]]
-
-_SHIFTS = (0, 2, 4)  # by the runs that are left; these runs are checked, and earlier ones warm a stream up
+_RUNS = 3  # are checked; earlier ones warm a stream up
 _PROBES = 3  # for each output and run
-_FLOAT_BITS = 12
 # An output's tolerance, over its largest value. Where floats become integers, a rounding can move a step.
 _EXACT, _CLOSE, _LOOSE = 0, 1e-3, 0.1
+_MOST_SAMPLES, _LR = 4, 0.01  # of an update
 
 _FUNCTION = """
 int {name}_selftest(void *arena)
@@ -37,43 +36,52 @@ int {name}_selftest(void *arena)
     for (int left = {first}; left >= 0; left--) {{
 {inputs}        {name}_run(arena);
 {checks}    }}
-    return {result};
+{updates}    return {result};
 }}
 """
 _CONSTANTS = """\
     if (sum_of_constants((const volatile unsigned char *)&constants, sizeof constants) != {:#x}u)
         return SELFTEST_WRONG_CONSTANTS;
 """
-_FILL = """        {type} *input{index} = {name}_input(arena, {index});
-        for (dim i = 0; i < {count}; i++)
-            input{index}[i] = ({type})test_number(&state, left, {low}, {bits}, {centre}){factor};
-"""
 _HASH = """        const {type} *output{index} = {name}_output(arena, {index});
         for (dim i = 0; left < {checked} && i < {count}; i++) hash = hash_with(hash, output{index}[i]);
 """
 _PROBE = """        for (const test_probe *p = probes; p < probes + {count}; p++)
-            if (p->left == left && !passes_probe(p, {name}_value(arena, p->output, p->index)))
+            if (p->left == left && !lies_within({name}_value(arena, p->output, p->index), p->low, p->high))
                 return SELFTEST_WRONG_OUTPUTS;
 """
+_UPDATES = """\
+    float losses[2];
+    for (int step = 0; step < 2; step++) {{
+        state = 0;
+{fills}        losses[step] = {name}_train(arena, {samples}, {lr});
+    }}
+    if (!lies_within(losses[0], {first}) || !lies_within(losses[1] - losses[0], {change}))
+        return SELFTEST_WRONG_OUTPUTS;
+"""
+_TARGET = (
+    "        for (dim i = 0; i < {count}; i++) (({type} *){name}_target(arena, {index}))[i] = {value};\n"
+)
+
+Batches = dict[str, NDArray[Any]]
 
 
-class _Draw(NamedTuple):
-    """The arguments of an input's `test_number`. A float is that number times `step`."""
+class Reference(Protocol):
+    """What the network does in Python, from the exported weights and a fresh state."""
 
-    low: int
-    bits: int
-    centre: int
-    step: float = 1
+    def outputs(self, runs: Iterable[Batches]) -> Iterable[Sequence[NDArray[Any]]]: ...
+
+    def losses(self, x: Batches, y: Batches, lr: float) -> tuple[float, float] | None:
+        """Of two updates on the same batch; None if either is not finite."""
 
 
 def selftest_text(export: Export, stem: str, delay: int, reference: Reference) -> str:
     ports, layers, name = export.ports, export.plan.request.layers, stem.lower()
-    first = delay + len(_SHIFTS) - 1
+    first = delay + _RUNS - 1
     for is_positive in False, True:  # a logarithm or a root takes nothing else
-        draws = [_draw_for(port, layers, is_positive) for port in ports.inputs]
-        runs = [
-            each for run, each in enumerate(reference(_samples(ports.inputs, draws, first))) if run >= delay
-        ]
+        noise = Noise(ports.inputs, layers, is_positive)
+        results = reference.outputs(map(noise.batches, range(first, -1, -1)))
+        runs = list(itertools.islice(results, delay, None))
         if all(np.isfinite(output).all() for outputs in runs for output in outputs):
             break
     tolerances, hashed, probes, checks = _tolerances(layers), [], list[str](), ""
@@ -81,7 +89,7 @@ def selftest_text(export: Export, stem: str, delay: int, reference: Reference) -
         values = np.stack([port.flattened(outputs[index][0]) for outputs in runs])
         if port.quantization and tolerances[port.layer.name] == _EXACT:
             hashed.append(np.rint(values / port.quantization.scale) + port.quantization.zero_point)
-            fields = {"type": TYPES[port.element.name], "count": port.size, "checked": len(_SHIFTS)}
+            fields = {"type": TYPES[port.element.name], "count": port.size, "checked": _RUNS}
             checks += _HASH.format(name=name, index=index, **fields)
         else:
             probes += _probes(port, index, values, max(tolerances[port.layer.name], _CLOSE))
@@ -96,58 +104,41 @@ def selftest_text(export: Export, stem: str, delay: int, reference: Reference) -
         constants=_CONSTANTS.format(_sum_of_constants(export)) if export.flash else "",
         hash=", hash = 0" if hashed else "",
         first=first,
-        inputs="".join(_fill(name, index, port, draws[index]) for index, port in enumerate(ports.inputs)),
+        inputs="".join(noise.statements(name, "left")),
+        updates=_updates(export, name, Noise(ports.inputs, layers, is_positive), reference),
         checks=checks,
         result=result,
     )
 
 
-def _draw_for(port: Port, layers: Sequence[Layer], is_positive: bool) -> _Draw:
-    """Numbers that fill the range which the network expects."""
-    layer, element = port.layer, port.element
-    assert isinstance(layer, Input)
-    if port.quantization:
-        return _Draw(element.low, element.bits, port.quantization.zero_point)
-    mean = float(np.mean(0 if layer._settings.mean is None else layer._settings.mean))
-    reach = 2 / (float(np.max(np.abs(layer._settings.scale))) or 1)
-    if element != FLOAT32:
-        reach = max(reach, 128)
-    low, high = expected_range(layer, layers) or (mean - reach, mean + reach)
-    if is_positive:
-        low, mean = mean + (high - mean) / 8, (mean + high) / 2
-    if element == FLOAT32:
-        step = 2.0 ** math.ceil(math.log2(max((high - low) / 2**_FLOAT_BITS, abs(low) / 2**23, 2**-100)))
-        start, bits = round(low / step), _FLOAT_BITS
-    else:
-        step, bits = 1, min(math.ceil(math.log2(max(high - low, 2))), element.bits)
-        start = min(max(round(low), element.low), element.high + 1 - 2**bits)
-    return _Draw(start, bits, min(max(round(mean / step), start), start + 2**bits - 1), step)
+def _updates(export: Export, name: str, noise: Noise, reference: Reference) -> str:
+    """The second loss shows what the backward pass and the optimiser did."""
+    request = export.plan.request
+    if not request.training:
+        return ""
+    samples, y = min(request.part or request.batch, _MOST_SAMPLES), {}
+    fills = list(noise.statements(name, "0", samples))
+    for index, (loss, port) in enumerate(zip(request.losses, export.ports.targets, strict=True)):
+        value = 1 if port.element == FLOAT32 else _counted_class(loss)
+        y[loss.output.name] = np.full((samples, *port.shape), value, port.element.dtype)
+        fields = {"type": TYPES[port.element.name], "count": samples * port.size}
+        fills.append(_TARGET.format(name=name, index=index, value=value, **fields))
+    if not (losses := reference.losses(noise.batches(0, samples), y, _LR)):
+        return ""
+    margin = max(_tolerances(request.layers).values()) * abs(losses[0]) + 1e-5
+    change = losses[1] - losses[0]
+    bounds = {"first": _around(losses[0], margin), "change": _around(change, (abs(change) + margin) / 10)}
+    return _UPDATES.format(name=name, fills="".join(fills), samples=samples, lr=real(_LR), **bounds)
 
 
-def _samples(ports: Sequence[Port], draws: Sequence[_Draw], first: int) -> Iterator[list[NDArray[Any]]]:
-    """Each run's, as real values."""
-    state = np.zeros(1, np.uint32)
-    for left in range(first, -1, -1):
-        samples, shift = [], _SHIFTS[left if left < len(_SHIFTS) else 1]
-        for port, (low, bits, centre, step) in zip(ports, draws, strict=True):
-            powers = _powers(1664525, port.size + 1)
-            state = state[-1:] * powers[1:] + 1013904223 * powers[:-1].cumsum(dtype=np.uint32)
-            numbers = centre + ((low + (state >> (32 - bits)).astype(np.int64) - centre) >> shift)
-            scale, zero_point = port.quantization or (step, 0)
-            samples.append(port.shaped(((numbers - zero_point) * scale).astype(np.float32))[None])
-        yield samples
-
-
-def _powers(base: int, count: int) -> NDArray[np.uint32]:
-    """From the 0th on. They wrap, as C's do."""
-    factors = np.full(count, base, np.uint32)
-    factors[0] = 1
-    return factors.cumprod(dtype=np.uint32)
+def _counted_class(loss: Loss) -> int:
+    weights = loss.class_weight or [1] * loss.output.channel
+    return next((label for label, weight in enumerate(weights) if weight and label != loss.ignored), 0)
 
 
 def _hash_of(integers: NDArray[Any]) -> int:
     words = integers.ravel().astype(np.int32).view(np.uint32)
-    return int((words[::-1] * _powers(65599, words.size)).sum(dtype=np.uint32))
+    return int((words[::-1] * powers(65599, words.size)).sum(dtype=np.uint32))
 
 
 def _sum_of_constants(export: Export) -> int:
@@ -181,11 +172,9 @@ def _probes(port: Port, output: int, runs: NDArray[Any], tolerance: float) -> It
         order = np.argsort(-abs(values), kind="stable")
         order = order[np.isfinite(values[order])]
         for index in order[:: math.ceil(len(order) / _PROBES) or 1]:
-            low, high = (real(float(f"{values[index] + side * margin:.5g}")) for side in (-1, 1))
-            yield f"        {{{left}, {output}, {index}, {low}, {high}}},\n"
+            yield f"        {{{left}, {output}, {index}, {_around(values[index], margin)}}},\n"
 
 
-def _fill(name: str, index: int, port: Port, draw: _Draw) -> str:
-    fields = {"type": TYPES[port.element.name], "count": port.size, **draw._asdict()}
-    factor = f" * {real(draw.step)}" if port.element == FLOAT32 else ""
-    return _FILL.format(name=name, index=index, factor=factor, **fields)
+def _around(value: float, margin: float) -> str:
+    """In few digits, so that the machine which saves the file seldom shows."""
+    return ", ".join(real(float(f"{value + side * margin:.5g}")) for side in (-1, 1))
