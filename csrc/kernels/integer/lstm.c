@@ -58,9 +58,10 @@ KERNEL(integer_lstm_cell)
     const ivec clip = ivec_splat((int32_t)op->clip);
     const dim forget = op->cifg ? 0 : 1;
     assert(op->cell_shift > -16 && op->cell_shift < 14 && op->table.channels >= 257);
-    gate_parts g = {.peephole = address(&op->peephole, frame),
-                    .peephole_scalers = scalers_of(&op->peephole_scalers, frame),
-                    .units = cells.channels};
+    gate_parts g; /* an initialiser would call memset */
+    g.peephole = address(&op->peephole, frame);
+    g.peephole_scalers = scalers_of(&op->peephole_scalers, frame);
+    g.units = cells.channels;
     for (span s = first_span(&cells, frame); s.left > 0; next_span(&s, &cells)) {
         g.input = (const int16_t *)address(&op->input, frame) + s.sample * op->input.sample_stride;
         g.recurrent = (const int16_t *)address(&op->recurrent, frame) + s.sample * op->recurrent.sample_stride;
