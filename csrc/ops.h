@@ -269,9 +269,10 @@
     F(view, input) F(view, output) F(place, weights) F(place, biases) F(place, multipliers) F(place, shifts) F(window, window) \
     F(short, input_zero) F(short, output_zero) F(short, low) F(short, high) F(short, same_factors) F(short, nibbles) F(short, long_sums) F(short, regular)
 /* Each output has twice `steps` terms, with their padding. The places are scratch, and may be absent. */
-#define TIML_FIELDS_scalar_matvec(F) TIML_DIRECT_INTEGER(F) F(int, groups) F(int, steps) F(place, gathered)
+#define TIML_SCALAR_PRODUCT(F) TIML_DIRECT_INTEGER(F) F(int, groups) F(int, steps) F(place, gathered)
+#define TIML_FIELDS_scalar_matvec(F) TIML_SCALAR_PRODUCT(F) F(int, rest) /* the outputs that are in no block */
 #define TIML_FIELDS_scalar_conv(F) \
-    TIML_FIELDS_scalar_matvec(F) F(place, staged) F(place, block) F(short, pixels) /* at a time */ F(short, turned)
+    TIML_SCALAR_PRODUCT(F) F(place, staged) F(place, block) F(short, pixels) /* at a time */ F(short, turned)
 #define TIML_FIELDS_scalar_depthwise(F) \
     TIML_DIRECT_INTEGER(F) F(place, staged) F(place, unpacked) F(place, taps) F(place, prepared) F(int, rows) /* at a time */ \
     F(short, turned) F(short, block) /* of channels */ F(int, block_weights) /* with their padding */

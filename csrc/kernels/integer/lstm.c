@@ -35,14 +35,16 @@ INLINE ivec gate_sum(const gate_parts *g, dim gate, dim c)
     return as_int16(ivec_load_int16(g->input + at, g->n) + ivec_load_int16(g->recurrent + at, g->n));
 }
 
-static ivec gate_value(const gate_parts *g, const int32_t *table, dim gate, dim peephole_row, dim c, ivec cell)
+NOINLINE ivec peeped(const gate_parts *g, dim row, dim c, ivec cell)
+{
+    const fixed_point f = factor_at(g->peephole_scalers, row);
+    return as_int16(requantize(ivec_load_int8(g->peephole + row * g->units + c, g->n) * cell, &f));
+}
+
+ALWAYS_INLINE ivec gate_value(const gate_parts *g, const int32_t *table, dim gate, dim peephole_row, dim c, ivec cell)
 {
     ivec sum = gate_sum(g, gate, c);
-    if (g->peephole) {
-        const fixed_point f = factor_at(g->peephole_scalers, peephole_row);
-        sum = as_int16(
-            sum + as_int16(requantize(ivec_load_int8(g->peephole + peephole_row * g->units + c, g->n) * cell, &f)));
-    }
+    if (g->peephole) sum = as_int16(sum + peeped(g, peephole_row, c, cell));
     return sigmoid_of(table, 3 * sum);
 }
 

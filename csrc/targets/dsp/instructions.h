@@ -46,6 +46,12 @@ ALWAYS_INLINE int32_t half_as_int8(int32_t x)
     return x;
 }
 
+ALWAYS_INLINE int32_t half_as_int16(int32_t x)
+{
+    __asm__("ssat %0, #16, %1, asr #1" : "=r"(x) : "r"(x));
+    return x;
+}
+
 /* The sum of a word's unsigned bytes. */
 ALWAYS_INLINE uint32_t plus_bytes(uint32_t sum, uint32_t word)
 {
@@ -60,6 +66,7 @@ INLINE uint32_t sxtb16_ror8(uint32_t a) { return sxtb16(a >> 8); }
 INLINE int32_t times_short_fraction(int32_t x, int32_t multiplier) { return (int32_t)((int64_t)x * multiplier >> 32); }
 INLINE int32_t times_fraction(int32_t x, int32_t multiplier) { return ivec_high_product(x, multiplier); }
 INLINE int32_t half_as_int8(int32_t x) { return ivec_clamp(x >> 1, INT8_MIN, INT8_MAX); }
+INLINE int32_t half_as_int16(int32_t x) { return ivec_clamp(x >> 1, INT16_MIN, INT16_MAX); }
 
 INLINE uint32_t smlad(uint32_t sum, uint32_t a, uint32_t b)
 {

@@ -6,9 +6,8 @@
 #pragma once
 
 #include "digits.h"
-#include "outputs.h"
-
-enum { VECTOR_OUTPUTS = 8 };
+#include "matvec_job.h"
+#include "output_runs.h"
 
 INLINE uint32_t offset_of(bool nibbles, dim output) { return nibbles ? 8 : output % 2 ? 0 : 128; }
 
@@ -31,29 +30,28 @@ INLINE int64_t sum_of_terms(bool int16, const int8_t *x, dim terms)
 /* clang-format off */
 
 /* r0 walks the terms and r1 the weights, 16 terms at a turn, of which the first turn skips some. The sums are r6 to r12
- * and lr. Four terms take so many bytes of each, and of code. */
-#define VECTOR_TILE(name, term_bytes, weight_bytes, TWO_TERMS, finish) \
-    ASSEMBLY void name(MAYBE_UNUSED const int8_t *x, MAYBE_UNUSED const int8_t *weights, MAYBE_UNUSED dim terms, \
-                       MAYBE_UNUSED uint32_t *sums) \
+ * and lr. Four terms take so many bytes of each. The stack has r0 before the first turn and after the last, the way from
+ * one block's weights to the next's, where the first turn starts, and then the part from its `start` on. */
+#define VECTOR_TILE(name, term_bytes, weight_bytes, TWO_TERMS, begin, finish) \
+    ASSEMBLY void name(MAYBE_UNUSED const vector_part *part) \
     { \
         __asm__ volatile( \
-            "push {r3-r11, lr}\n" \
-            "lsrs r2, #2\n movs r4, #" weight_bytes "\n mla r5, r2, r4, r1\n push {r4, r5}\n" \
-            "negs r2, r2\n and r2, r2, #3\n mls r1, r2, r4, r1\n movs r4, #" term_bytes "\n mls r0, r2, r4, r0\n" \
-            "adr r3, 2f\n adr r4, 3f\n subs r4, r4, r3\n muls r4, r2\n add r3, r3, r4, lsr #2\n orr r3, r3, #1\n" \
-            ".irp sum, r6, r7, r8, r9, r10, r11, r12, lr\n mov \\sum, #0\n .endr\n" \
-            "bx r3\n" \
+            "push {r4-r11, lr}\n ldm r0, {r0-r6}\n push {r4-r6}\n" \
+            "lsrs r2, #2\n negs r4, r2\n and r4, r4, #3\n add r2, r4\n" \
+            "movs r6, #" weight_bytes "\n mls r1, r4, r6, r1\n mls r5, r2, r6, r3\n" \
+            "movs r6, #" term_bytes "\n mls r0, r4, r6, r0\n mla r2, r2, r6, r0\n" \
+            "adr r6, 2f\n adr r3, 3f\n subs r3, r3, r6\n muls r3, r4\n add r6, r6, r3, lsr #2\n adds r6, #1\n" \
+            "push {r0, r2, r5, r6}\n" \
+            "1: ldr r0, [sp]\n ldr r3, [sp, #12]\n ldr r6, [sp, #16]\n" begin "bx r3\n" \
             ".balign 4\n 2:\n" \
             ".irp four, 0, 1, 2, 3\n" \
             TWO_TERMS("\\four * " term_bytes, "\\four * " weight_bytes, "0") \
             TWO_TERMS("\\four * " term_bytes, "\\four * " weight_bytes " + " weight_bytes " / 2", "1") \
             ".endr\n" \
-            "3: adds r0, #4 * " term_bytes "\n adds r1, #4 * " weight_bytes "\n ldr r2, [sp, #4]\n cmp r1, r2\n bne 2b\n" \
-            finish \
-            "ldr r0, [sp, #8]\n" \
-            "ldm r0, {r2-r5}\n add r2, r6\n add r3, r7\n add r4, r8\n add r5, r9\n stm r0!, {r2-r5}\n" \
-            "ldm r0, {r2-r5}\n add r2, r10\n add r3, r11\n add r4, r12\n add r5, lr\n stm r0!, {r2-r5}\n" \
-            "add sp, #12\n pop {r4-r11, pc}\n"); \
+            "3: adds r0, #4 * " term_bytes "\n adds r1, #4 * " weight_bytes "\n ldr r2, [sp, #4]\n cmp r0, r2\n bne 2b\n" \
+            "ldr r0, [sp, #20]\n ldr r2, [sp, #24]\n ldr r3, [sp, #8]\n ldr r4, [sp, #16]\n" finish \
+            "stm r0!, {r6-r12, lr}\n str r0, [sp, #20]\n add r1, r3\n cmp r0, r2\n blo 1b\n" \
+            "add sp, #28\n pop {r4-r11, pc}\n"); \
     }
 
 #define WIDEN_TERMS(odd) ".if " odd "\n sxtb16 r2, r2, ror #8\n .else\n sxtb16 r2, r2\n .endif\n"
@@ -80,34 +78,59 @@ INLINE int64_t sum_of_terms(bool int16, const int8_t *x, dim terms)
 
 #define ODD_SUM(even, odd) "sub " odd ", " odd ", " even "\n asr " odd ", " odd ", #8\n"
 #define ODD_SUMS ODD_SUM("r6", "r7") ODD_SUM("r8", "r9") ODD_SUM("r10", "r11") ODD_SUM("r12", "lr")
-#define HIGH_SUMS ".irp sum, r8, r9, r12, lr\n asr \\sum, \\sum, #4\n .endr\n"
+#define HIGH_SUMS ".irp sum, r8, r9, r12, lr\n add \\sum, r4, \\sum, asr #4\n .endr\n"
+#define SET_SUMS(sums, value) ".irp sum, " sums "\n mov \\sum, " value "\n .endr\n"
+#define START_ALL SET_SUMS("r7, r8, r9, r10, r11, r12, lr", "r6")
+#define START_EVEN SET_SUMS("r8, r10, r12", "r6") SET_SUMS("r7, r9, r11, lr", "#0")
+#define START_LOW SET_SUMS("r7, r10, r11", "r6") SET_SUMS("r8, r9, r12, lr", "#0")
 
-VECTOR_TILE(int8_by_bytes, "4", "32", INT8_BY_BYTES, ODD_SUMS)
-VECTOR_TILE(int16_by_bytes, "8", "32", INT16_BY_BYTES, "")
-VECTOR_TILE(int8_by_digits, "4", "16", INT8_BY_DIGITS, HIGH_SUMS)
-VECTOR_TILE(int16_by_digits, "8", "16", INT16_BY_DIGITS, HIGH_SUMS)
+VECTOR_TILE(int8_by_bytes, "4", "32", INT8_BY_BYTES, START_ALL, ODD_SUMS)
+VECTOR_TILE(int16_by_bytes, "8", "32", INT16_BY_BYTES, START_EVEN, "")
+VECTOR_TILE(int8_by_digits, "4", "16", INT8_BY_DIGITS, START_LOW, HIGH_SUMS)
+VECTOR_TILE(int16_by_digits, "8", "16", INT16_BY_DIGITS, START_LOW, HIGH_SUMS)
 /* clang-format on */
-#endif
-
-/* Adds the products of some terms, a multiple of four, to a block's sums. */
-ALWAYS_INLINE void add_products(bool int16, bool nibbles, const int8_t *x, const int8_t *weights, dim terms,
-                                uint32_t *sums)
+ALWAYS_INLINE void sum_blocks(bool int16, bool nibbles, const vector_part *part)
 {
-#if HAS_ASSEMBLY
-    (int16     ? nibbles ? int16_by_digits : int16_by_bytes
-     : nibbles ? int8_by_digits
-               : int8_by_bytes)(x, weights, terms, sums);
+    if (int16)
+        (nibbles ? int16_by_digits : int16_by_bytes)(part);
+    else
+        (nibbles ? int8_by_digits : int8_by_bytes)(part);
+}
 #else
-    for (dim pair = 0; pair < terms / 2; pair++) {
-        const uint32_t word = word_from(x + (int16 ? 4 * pair : pair / 2 * 4));
-        const uint32_t two = int16 ? word : pair % 2 ? sxtb16_ror8(word) : sxtb16(word);
-        for (dim i = 0; i < VECTOR_OUTPUTS / 2; i++) {
-            const dim index = pair * VECTOR_OUTPUTS / 2 + i;
-            const uint32_t stored = aligned_word(weights + 4 * (index >> nibbles));
-            const uint32_t both = nibbles ? stored >> index % 2 * 4 & LOW_DIGITS : stored;
-            sums[2 * i] = smlad(sums[2 * i], two, both & 0x00ff00ff);
-            sums[2 * i + 1] = smlad(sums[2 * i + 1], two, sxtb16_ror8(both));
+NOINLINE void sum_blocks(bool int16, bool nibbles, const vector_part *part)
+{
+    keep_this_call();
+    const int8_t *weights = part->weights;
+    for (uint32_t *sums = part->sums; sums < part->sums_end; sums += VECTOR_OUTPUTS, weights += part->block_bytes) {
+        for (dim o = 0; o < VECTOR_OUTPUTS; o++) sums[o] = offset_of(nibbles, o) ? part->start : 0;
+        for (dim pair = 0; pair < part->terms / 2; pair++) {
+            const uint32_t word = word_from(part->x + (int16 ? 4 * pair : pair / 2 * 4));
+            const uint32_t two = int16 ? word : pair % 2 ? sxtb16_ror8(word) : sxtb16(word);
+            for (dim i = 0; i < VECTOR_OUTPUTS / 2; i++) {
+                const dim index = pair * VECTOR_OUTPUTS / 2 + i;
+                const uint32_t stored = aligned_word(weights + 4 * (index >> nibbles));
+                const uint32_t both = nibbles ? stored >> index % 2 * 4 & LOW_DIGITS : stored;
+                sums[2 * i] = smlad(sums[2 * i], two, both & 0x00ff00ff);
+                sums[2 * i + 1] = smlad(sums[2 * i + 1], two, sxtb16_ror8(both));
+            }
         }
     }
+}
 #endif
+
+ALWAYS_INLINE uint32_t plus_four_products(bool int16, uint32_t sum, const int8_t *x, const int8_t *weights)
+{
+    const uint32_t by = aligned_word(weights), first = word_from(x), second = int16 ? word_from(x + 4) : first;
+    sum = smlad(sum, int16 ? low_halves(first, second) : sxtb16(first), sxtb16(by));
+    return smlad(sum, int16 ? high_halves(first, second) : sxtb16_ror8(first), sxtb16_ror8(by));
+}
+
+/* One output's sum, from a plain row of weights. */
+ALWAYS_INLINE uint32_t dot(bool int16, const int8_t *x, const int8_t *weights, dim terms)
+{
+    const int8_t *const end = weights + terms;
+    uint32_t sum = terms % 8 ? plus_four_products(int16, 0, x + ((terms - 4) << int16), end - 4) : 0;
+    for (; end - weights >= 8; weights += 8, x += 8 << int16)
+        UNROLL for (int i = 0; i < 8; i += 4) sum = plus_four_products(int16, sum, x + (i << int16), weights + i);
+    return sum;
 }

@@ -4,7 +4,7 @@
  * eight outputs has two words for each term. In each half, the low byte is an even output's weight plus 128, and the
  * high byte the next one's weight. The layer is regular, so a sum fits 32 bits even where it counts 256 times. */
 #include "bytes.h"
-#include "outputs.h"
+#include "output_runs.h"
 
 enum { LISTED_OUTPUTS = 8, PAIRS_A_TURN = 2 };
 enum { LISTED_RUN = 4 * LISTED_OUTPUTS }; /* whose sums wait on the stack */
@@ -110,7 +110,7 @@ KERNEL(sparse_matvec)
             job.weights = (const int8_t *)start_of(op->weights, frame) + first * terms;
             job.sums_end = sums + count;
             sum_listed(&job);
-            store_outputs(&r, first, count, sums, y + first);
+            store_run(&r, first, count, sums, y + first);
         }
         if (has_limits(&r)) apply_limits(&r, y, outputs);
     }

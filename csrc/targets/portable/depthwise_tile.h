@@ -67,10 +67,10 @@ WINDOW_TILE(rows_of_three, NEXT_TAP("4") NEXT_TAP("8"))
 /* clang-format on */
 
 /* Writes to `room` all that a pixel needs, in the order in which it does. */
-NOINLINE void convolve_plane(const plane_job *job, dim count, void *room)
+NOINLINE void convolve_plane(const plane_job *job, dim count, void *room, bool is_first)
 {
     keep_this_call();
-    (void)count;
+    (void)count, (void)is_first;
     const bool by_threes = job->tap_count == 9 && job->taps[2] == 2 * BLOCK_OUTPUTS;
     int32_t *to = room;
     UNROLL for (int c = 0; c < BLOCK_OUTPUTS; c++) *to++ = job->biases[c];
@@ -96,10 +96,10 @@ INLINE bool has_a_plane_tile(const timl_scalar_depthwise_op *op, dim count)
            w->row_dilation * w->col_dilation == 1;
 }
 
-NOINLINE void convolve_plane(const plane_job *job, dim count, void *room)
+NOINLINE void convolve_plane(const plane_job *job, dim count, void *room, bool is_first)
 {
     keep_this_call();
-    (void)room;
+    (void)room, (void)is_first;
     three_by_three_plainly(BLOCK_OUTPUTS, true, job, count);
 }
 #endif

@@ -13,6 +13,7 @@ ALWAYS_INLINE int32_t times_short_fraction(int32_t x, int32_t multiplier)
 }
 
 ALWAYS_INLINE int32_t half_as_int8(int32_t x) { return ivec_clamp(x >> 1, INT8_MIN, INT8_MAX); }
+ALWAYS_INLINE int32_t half_as_int16(int32_t x) { return ivec_clamp(x >> 1, INT16_MIN, INT16_MAX); }
 
 /* Compilers do badly with the eight full registers of a Cortex-M0, M0+ or M23, so there each tile is a whole function
  * in assembly. */

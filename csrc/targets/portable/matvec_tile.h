@@ -5,9 +5,12 @@
 #pragma once
 
 #include "digits.h"
-#include "outputs.h"
+#include "matvec_job.h"
 
-enum { VECTOR_OUTPUTS = 8 };
+ALWAYS_INLINE void store_run(const requantization *r, dim index, dim count, const uint32_t *sums, int8_t *y)
+{
+    store_outputs(r, index, count, sums, y);
+}
 
 INLINE uint32_t offset_of(bool nibbles, dim output) { return (void)output, nibbles ? 8 : 128; }
 
@@ -78,9 +81,9 @@ ALWAYS_INLINE void add_products_of(bool int16, bool nibbles, const int8_t *x, co
 }
 
 /* Adds the products of some terms, a multiple of four, to a block's sums. */
-NOINLINE void add_products(bool int16, bool nibbles, const int8_t *x, const int8_t *weights, dim terms, uint32_t *sums)
+ALWAYS_INLINE void add_products(bool int16, bool nibbles, const int8_t *x, const int8_t *weights, dim terms,
+                                uint32_t *sums)
 {
-    keep_this_call();
     const uint8_t *bytes = (const uint8_t *)weights;
     if (TIML_HAS_INT16 && int16)
         add_products_of(true, TIML_HAS_INT4 && nibbles, x, bytes, terms, sums);
@@ -92,4 +95,23 @@ NOINLINE void add_products(bool int16, bool nibbles, const int8_t *x, const int8
 #else
         add_products_of(false, false, x, bytes, terms, sums);
 #endif
+}
+
+NOINLINE void sum_blocks(bool int16, bool nibbles, const vector_part *part)
+{
+    keep_this_call();
+    const int8_t *weights = part->weights;
+    for (uint32_t *sums = part->sums; sums < part->sums_end; sums += VECTOR_OUTPUTS, weights += part->block_bytes) {
+        UNROLL for (int o = 0; o < VECTOR_OUTPUTS; o++) sums[o] = part->start;
+        add_products(int16, nibbles, part->x, weights, part->terms, sums);
+    }
+}
+
+/* One output's sum, from a plain row of weights. */
+ALWAYS_INLINE uint32_t dot(bool int16, const int8_t *x, const int8_t *weights, dim terms)
+{
+    uint32_t sum = 0;
+    for (const int8_t *end = weights + terms; weights != end; weights += 4, x += 4 << int16)
+        UNROLL for (int i = 0; i < 4; i++) sum += (uint32_t)(term_at(int16, x, i) * weights[i]);
+    return sum;
 }

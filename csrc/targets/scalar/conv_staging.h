@@ -68,30 +68,53 @@ ALWAYS_INLINE void stage_pairs(const stager *s)
     if (!stage_pairs_in_assembly(TIML_HAS_INT16 && s->int16, &s->job)) stage_pairs_plainly(s->int16, &s->job);
 }
 
-/* One run of a window, which is gathered in `room` if need be. */
-NOINLINE const int8_t *run_of(const stager *s, dim row, dim col, dim run, int8_t *room)
+/* The runs of one window, from the top. Those that need padding are gathered in `room`, where that padding stays. */
+typedef struct {
+    int8_t *room;
+    dim top, offset; /* the input's row, and the bytes from the input's start to the first tap that lies in that row */
+    dim before, inside; /* taps */
+    bool is_inner;
+    enum { UNFILLED, ALL_PADDING, GATHERED } holds;
+} window_runs;
+
+NOINLINE void open_runs(const stager *s, position p, int8_t *room, window_runs *w)
 {
     keep_this_call();
-    const window_axis *down = &s->down, *across = &s->across;
-    const dim top = row * down->stride - down->padding + run * down->dilation, bytes = s->tap_bytes;
-    dim left = col * across->stride - across->padding;
-    if (!is_within(top, down->size)) {
-        fill_bytes(room, s->zero, across->taps * bytes);
-        return room;
-    }
-    const int8_t *x = s->x + top * down->in_step;
-    if (col >= s->inner.begin && col < s->inner.end) return x + left * across->in_step;
-    int8_t *to = room;
-    for (dim taps = across->taps, count; taps > 0; taps -= count, left += count * across->dilation) {
-        const bool is_inside = is_within(left, across->size);
-        count = is_inside && s->taps_adjoin && across->dilation == 1 ? min(taps, across->size - left) : 1;
-        if (is_inside)
-            move_bytes(to, x + left * across->in_step, count * bytes);
-        else
-            fill_bytes(to, s->zero, bytes);
-        to += count * bytes;
-    }
-    return room;
+    const window_axis *across = &s->across;
+    dim left = p.col * across->stride - across->padding, before = 0, inside = across->taps;
+    for (; left < 0 && inside > 0; left += across->dilation, inside--) before++;
+    while (inside > 0 && left + (inside - 1) * across->dilation >= across->size) inside--;
+    w->room = room;
+    w->top = p.row * s->down.stride - s->down.padding;
+    w->offset = w->top * s->down.in_step + left * across->in_step;
+    w->before = before;
+    w->inside = inside;
+    w->is_inner = s->taps_adjoin && inside == across->taps;
+    w->holds = UNFILLED;
+}
+
+NOINLINE const int8_t *gathered_run(const stager *s, window_runs *w, bool is_inside)
+{
+    keep_this_call();
+    const dim bytes = s->tap_bytes;
+    if (w->holds == UNFILLED || (w->holds == GATHERED && !is_inside))
+        fill_bytes(w->room, s->zero, s->across.taps * bytes);
+    w->holds = is_inside ? GATHERED : ALL_PADDING;
+    if (!is_inside) return w->room;
+    int8_t *to = w->room + w->before * bytes;
+    const dim moves = s->taps_adjoin ? 1 : w->inside, count = s->taps_adjoin ? w->inside * bytes : bytes;
+    for (dim i = 0; i < moves; i++, to += bytes)
+        move_few_bytes(to, s->x + w->offset + i * s->across.dilation * s->across.in_step, count);
+    return w->room;
+}
+
+ALWAYS_INLINE const int8_t *next_run(const stager *s, window_runs *w)
+{
+    const bool is_inside = is_within(w->top, s->down.size);
+    const int8_t *run = is_inside && w->is_inner ? s->x + w->offset : gathered_run(s, w, is_inside);
+    w->top += s->down.dilation;
+    w->offset += s->down.dilation * s->down.in_step;
+    return run;
 }
 
 INLINE position after(const stager *s, position p, dim pixels)
@@ -105,17 +128,21 @@ INLINE uint32_t output_offset(const stager *s, position p)
 }
 
 /* Any two pixels, a run at a time. Each run overwrites the offsets that the one before left. */
-INLINE void stage_pair(stager *s, uint32_t *line, position p, position q)
+NOINLINE void stage_pair(stager *s, uint32_t *line, position p, position q)
 {
+    keep_this_call();
     pairs_job *job = &s->job;
     int8_t *const second_room = s->gathered ? s->gathered + round_up(s->across.taps * s->tap_bytes, 4) : NULL;
+    window_runs first, second;
+    open_runs(s, p, s->gathered, &first);
+    open_runs(s, q, second_room, &second);
     job->pairs = job->runs = 1;
     job->offset = output_offset(s, p);
     job->offset_step = output_offset(s, q) - job->offset;
     for (dim run = 0; run < s->down.taps; run++, line += round_up(job->terms, RUN_TERMS)) {
         job->line = line;
-        job->first = run_of(s, p.row, p.col, run, s->gathered);
-        job->second = run_of(s, q.row, q.col, run, second_room);
+        job->first = next_run(s, &first);
+        job->second = next_run(s, &second);
         stage_pairs(s);
     }
 }

@@ -6,7 +6,7 @@
 
 #include "outputs.h"
 
-/* One block of channels, for some rows of outputs. Steps are in bytes. Assembly reads all but the last two members. */
+/* One block of channels, for some rows of outputs. Steps are in bytes. Assembly reads the members up to `rows`. */
 typedef struct {
     const int8_t *weights;
     const int32_t *biases, *multipliers;
@@ -19,8 +19,8 @@ typedef struct {
     int32_t rounding;     /* twice the zero point, plus 1 */
     dim row_bytes;        /* cols * x_step */
     dim rows;
-    const dim *taps; /* each one's offset from a window's corner; an odd count has a last one whose weights are 0 */
-    dim tap_count;
+    const dim *taps;     /* each one's offset from a window's corner; an odd count has a last one whose weights are 0 */
+    dim tap_count, cols; /* of a window */
 } plane_job;
 
 INLINE int32_t depthwise_weight(dim block, const int8_t *weights, dim tap, dim channel)

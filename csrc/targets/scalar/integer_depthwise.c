@@ -39,6 +39,7 @@ NOINLINE void convolve_windows_slowly(const plane_job *job, const requantization
 
 ALWAYS_INLINE void convolve_windows_of(bool int16, const plane_job *job, const requantization *r)
 {
+    const int32_t relu = relu_of(r);
     const int8_t *x = job->x;
     int8_t *y = job->y;
     for (dim row = job->rows; row > 0; row--, x += job->x_extra, y += job->y_extra)
@@ -49,7 +50,7 @@ ALWAYS_INLINE void convolve_windows_of(bool int16, const plane_job *job, const r
             UNROLL for (int c = 0; c < BLOCK_OUTPUTS; c++)
                 doubled[c] = doubled_output(int16, (int32_t)(sums[c] + (uint32_t)job->biases[c]), job->multipliers[c],
                                             job->shifts[c], job->rounding);
-            UNROLL for (int c = 0; c < BLOCK_OUTPUTS; c++) store_halved(int16, r, y, c, doubled[c]);
+            UNROLL for (int c = 0; c < BLOCK_OUTPUTS; c++) store_halved(int16, relu, y, c, doubled[c]);
         }
 }
 
@@ -84,7 +85,7 @@ NOINLINE void convolve_blocks(const timl_scalar_depthwise_op *op, const timl_fra
             job->x = plane_of(from, c, count, row, job->rows);
             job->y = y + row * down->out_step + (c << int16);
             if (has_a_plane_tile(op, count))
-                convolve_plane(job, count, start_of(op->prepared, frame));
+                convolve_plane(job, count, start_of(op->prepared, frame), c == 0 && row == down->first);
             else if (r->regular && count == BLOCK_OUTPUTS)
                 convolve_windows(job, r);
             else
@@ -123,6 +124,7 @@ KERNEL(scalar_depthwise)
         for (dim j = 0; j < across->taps; j++)
             *taps++ = i * down->dilation * job.pitch + j * across->dilation * from.pixel_step;
     *taps = 0;
+    job.cols = across->taps;
 
     for (dim sample = 0; sample < frame->samples; sample++) {
         int8_t *y = (int8_t *)address(out, frame) + (sample * out->sample_stride << int16);

@@ -2,7 +2,9 @@
  * once, so it takes eight outputs at a time, and its terms as they are.
  *
  * Weights are stored with an offset that makes them unsigned, so each sum then loses that times the sum of the terms.
- * The input's zero point is in the bias, and is the padding. An int8 input may have an int16 output. */
+ * The input's zero point is in the bias, and is the padding. An int8 input may have an int16 output.
+ *
+ * Where padding the last block would waste much flash, its outputs are the `rest`, whose weights are plain rows. */
 #include "im2col.h"
 #include "matvec_tile.h"
 
@@ -10,16 +12,36 @@ enum { RUN_OUTPUTS = 4 * VECTOR_OUTPUTS }; /* whose sums wait on the stack */
 
 typedef struct {
     const int8_t *x;
-    dim terms;
+    dim terms, rest;
     int64_t sum; /* of the terms */
     bool int16, nibbles;
 } vector_job;
 
-/* The sums of one block of outputs, over some terms from `first` on. */
-ALWAYS_INLINE void add_part(const vector_job *job, const int8_t *weights, dim first, dim count, uint32_t *sums)
+/* Sums the terms from `first` on, for the blocks of `part`. */
+ALWAYS_INLINE void sum_part(const vector_job *job, const int8_t *weights, dim first, dim most, vector_part *part)
 {
     const bool int16 = TIML_HAS_INT16 && job->int16, nibbles = TIML_HAS_INT4 && job->nibbles;
-    add_products(int16, nibbles, job->x + (first << int16), weights + (first * VECTOR_OUTPUTS >> nibbles), count, sums);
+    part->x = job->x + (first << int16);
+    part->weights = weights + (first * VECTOR_OUTPUTS >> nibbles);
+    part->terms = min(job->terms - first, most);
+    part->block_bytes = job->terms * VECTOR_OUTPUTS >> nibbles;
+    sum_blocks(int16, nibbles, part);
+}
+
+/* Adds the terms that the tile could not take at once. */
+NOINLINE void add_later_parts(const vector_job *job, const int8_t *weights, dim count, uint32_t *sums)
+{
+    keep_this_call();
+    const dim most = most_terms(TIML_HAS_INT16 && job->int16);
+    uint32_t more[RUN_OUTPUTS];
+    vector_part part;
+    part.start = 0;
+    part.sums = more;
+    part.sums_end = more + count;
+    for (dim done = most; done < job->terms; done += most) {
+        sum_part(job, weights, done, most, &part);
+        for (dim o = 0; o < count; o++) sums[o] += more[o];
+    }
 }
 
 /* For sums that fit 32 bits. */
@@ -27,18 +49,22 @@ NOINLINE void multiply_vector(const vector_job *job, const requantization *r, co
                               int8_t *y)
 {
     const bool int16 = TIML_HAS_INT16 && job->int16, nibbles = TIML_HAS_INT4 && job->nibbles;
-    const dim terms = job->terms, most = most_terms(int16);
-    const uint32_t even = (0 - (uint32_t)job->sum) * offset_of(nibbles, 0),
-                   odd = (0 - (uint32_t)job->sum) * offset_of(nibbles, 1);
-    for (dim first = 0; first < outputs; first += RUN_OUTPUTS) {
-        uint32_t sums[RUN_OUTPUTS];
-        const dim count = min(outputs - first, RUN_OUTPUTS);
-        for (uint32_t *block = sums; block < sums + count; block += VECTOR_OUTPUTS) {
-            UNROLL for (int o = 0; o < VECTOR_OUTPUTS; o++) block[o] = o % 2 ? odd : even;
-            for (dim done = 0; done < terms; done += most) add_part(job, weights, done, min(terms - done, most), block);
-            weights += terms * VECTOR_OUTPUTS >> nibbles;
-        }
-        store_outputs(r, first, count, sums, y + (first << r->int16_outputs));
+    const dim terms = job->terms, most = most_terms(int16), in_blocks = outputs - job->rest;
+    uint32_t sums[RUN_OUTPUTS];
+    vector_part part;
+    part.start = (0 - (uint32_t)job->sum) * offset_of(nibbles, 0);
+    part.sums = sums;
+    for (dim first = 0; first < in_blocks; first += RUN_OUTPUTS) {
+        const dim count = min(in_blocks - first, RUN_OUTPUTS);
+        const int8_t *own = weights + (first * terms >> nibbles);
+        part.sums_end = sums + count;
+        sum_part(job, own, 0, most, &part);
+        if (terms > most) add_later_parts(job, own, count, sums);
+        store_run(r, first, count, sums, y + (first << r->int16_outputs));
+    }
+    if (job->rest) {
+        for (dim o = 0; o < job->rest; o++) sums[o] = dot(int16, job->x, weights + (in_blocks + o) * terms, terms);
+        store_outputs(r, in_blocks, job->rest, sums, y + (in_blocks << r->int16_outputs));
     }
     if (has_limits(r)) apply_limits(r, y, outputs);
 }
@@ -48,12 +74,16 @@ NOINLINE void multiply_long_vector(const vector_job *job, const requantization *
                                    int8_t *y)
 {
     const bool nibbles = TIML_HAS_INT4 && job->nibbles;
+    uint32_t sums[VECTOR_OUTPUTS];
+    vector_part part;
+    part.start = 0;
+    part.sums = sums;
+    part.sums_end = sums + VECTOR_OUTPUTS;
     for (dim first = 0; first < outputs; first += VECTOR_OUTPUTS, weights += job->terms * VECTOR_OUTPUTS >> nibbles) {
         int64_t totals[VECTOR_OUTPUTS];
         for (dim o = 0; o < VECTOR_OUTPUTS; o++) totals[o] = -job->sum * offset_of(nibbles, o);
         for (dim done = 0; done < job->terms; done += SAFE_TERMS) {
-            uint32_t sums[VECTOR_OUTPUTS] = {0};
-            add_part(job, weights, done, min(job->terms - done, SAFE_TERMS), sums);
+            sum_part(job, weights, done, SAFE_TERMS, &part);
             for (dim o = 0; o < VECTOR_OUTPUTS; o++) totals[o] += (int32_t)sums[o];
         }
         for (dim o = first; o < min(first + VECTOR_OUTPUTS, outputs); o++)
@@ -73,7 +103,7 @@ KERNEL(scalar_matvec)
     const int8_t *weights = start_of(op->weights, frame);
     int8_t *gathered = start_of(op->gathered, frame);
     requantization r = REQUANTIZATION_OF(op, frame);
-    vector_job job = {gathered, 2 * op->steps, 0, int16, op->nibbles};
+    vector_job job = {gathered, 2 * op->steps, op->rest, 0, int16, op->nibbles};
     for (dim group = 0; group < op->groups; group++) {
         for (dim sample = 0; sample < frame->samples; sample++)
             for (dim row = rows.begin; row < rows.end; row++)
@@ -97,7 +127,7 @@ KERNEL(scalar_matvec)
                     else
                         multiply_vector(&job, &r, weights, outputs, y);
                 }
-        weights += padded * job.terms >> (TIML_HAS_INT4 && op->nibbles);
+        weights += (op->rest ? outputs : padded) * job.terms >> (TIML_HAS_INT4 && op->nibbles);
         pass_outputs(&r, padded);
     }
 }

@@ -59,22 +59,24 @@ NOINLINE int32_t output_of(const requantization *r, dim index, int64_t sum)
     return ivec_clamp(ivec_add(y, r->zero), r->low, r->high);
 }
 
-/* An output of a regular layer, which may still need its limits. */
-ALWAYS_INLINE void store_halved(bool int16, const requantization *r, void *y, dim at, int32_t doubled)
+/* An output of a regular layer, which may still need its limits. `relu` is all ones or 0. */
+ALWAYS_INLINE void store_halved(bool int16, int32_t relu, void *y, dim at, int32_t doubled)
 {
-    set_integer(int16, y, at, int16 ? ivec_clamp(doubled >> 1, r->low, INT16_MAX) : half_as_int8(doubled));
+    set_integer(int16, y, at, int16 ? half_as_int16(doubled & ~(doubled >> 31 & relu)) : half_as_int8(doubled));
 }
 
-ALWAYS_INLINE void store_regular(bool long_sums, bool int16, const requantization *r, dim step, dim index, dim count,
-                                 const uint32_t *sums, void *y)
+INLINE int32_t relu_of(const requantization *r) { return r->low == 0 ? -1 : 0; }
+
+ALWAYS_INLINE void store_regular(bool long_sums, bool int16, const requantization *r, dim index, dim count,
+                                 const uint32_t *sums, int8_t *y)
 {
-    const int32_t *bias = r->biases + index, *multipliers = r->multipliers + index * step, rounding = 2 * r->zero + 1;
-    const int8_t *shifts = r->shifts + index * step;
-    const int32_t first_multiplier = *multipliers, first_shift = *shifts;
-    for (dim c = 0; c < count; c++) {
-        const int32_t multiplier = step ? multipliers[c] : first_multiplier, shift = step ? shifts[c] : first_shift;
-        const int32_t sum = (int32_t)(sums[c] + (uint32_t)bias[c]);
-        store_halved(int16, r, y, c, doubled_output(long_sums, sum, multiplier, shift, rounding));
+    const dim step = r->step;
+    const int32_t *bias = r->biases + index, *multiplier = r->multipliers + index * step;
+    const int8_t *shift = r->shifts + index * step;
+    const int32_t rounding = 2 * r->zero + 1, relu = relu_of(r);
+    for (const uint32_t *end = sums + count; sums != end; y += 1 << int16, multiplier += step, shift += step) {
+        const int32_t sum = (int32_t)(*sums++ + (uint32_t)*bias++);
+        store_halved(int16, relu, y, 0, doubled_output(long_sums, sum, *multiplier, *shift, rounding));
     }
 }
 
@@ -84,14 +86,12 @@ NOINLINE void store_outputs(const requantization *r, dim index, dim count, const
     keep_this_call();
     if (!r->regular)
         for (dim c = 0; c < count; c++) set_integer(r->int16_outputs, y, c, output_of(r, index + c, (int32_t)sums[c]));
-    else if (!r->int16_outputs && r->step)
-        store_regular(false, false, r, 1, index, count, sums, y);
     else if (!r->int16_outputs)
-        store_regular(false, false, r, 0, index, count, sums, y);
+        store_regular(false, false, r, index, count, sums, y);
     else if (TIML_HAS_INT16 && r->long_sums)
-        store_regular(true, true, r, r->step, index, count, sums, y);
+        store_regular(true, true, r, index, count, sums, y);
     else
-        store_regular(false, true, r, r->step, index, count, sums, y);
+        store_regular(false, true, r, index, count, sums, y);
 }
 
 /* Moves on by so many entries of the tables. */

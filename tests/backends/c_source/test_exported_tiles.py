@@ -14,11 +14,11 @@ BUILDS += [("cortex-m55", "m55")]
 
 
 def random_conv(rng, inputs, axes, is_depthwise):
-    """With the options of a window that fits seven pixels."""
+    """With the options of a window that fits nine pixels."""
     if is_depthwise and rng.random() < 0.5:
         kernel, dilation = (3,) * axes, (1,) * axes
     else:
-        kernel, dilation = rng.choice([1, 1, 2, 3, 3, 4], axes), rng.choice([1, 1, 1, 2], axes)
+        kernel, dilation = rng.choice([1, 1, 2, 3, 3, 4, 5], axes), rng.choice([1, 1, 1, 2], axes)
     groups = inputs if is_depthwise else rng.choice([1, 1, 1, 2 - inputs % 2])
     channels = groups * rng.choice([1, 1, 1, 2] if is_depthwise else [1, 4, 5, 8, 11])
     sizes = {"stride": rng.choice([1, 1, 1, 2, 2, 3], axes), "dilation": dilation}
@@ -30,7 +30,7 @@ def random_conv(rng, inputs, axes, is_depthwise):
 def branches(seed):
     """Each has a layer that sets its channels, a convolution that may overwrite that, and an activation."""
     rng, axes = np.random.default_rng(seed), 1 + bool(seed % 3)
-    shape = (3, *rng.integers(7, 13, 2)) if axes == 2 else (rng.integers(7, 30), 3)
+    shape = (3, *rng.integers(9, 13, 2)) if axes == 2 else (rng.integers(9, 30), 3)
     layers = [tl.Input(tuple(map(int, shape)), name="x")]
     for index in range(16):
         channels = int(rng.choice([1, 2, 3, 4, 7, 8, 12, 22]))
@@ -60,6 +60,19 @@ def test_large_sums_and_factors(target, machine, maps, tmp_path):
     for name in "steep", "steep_depthwise":
         net[name].weight = 1e4 * net[name].weight
     small = net.quantize(x, tolerance=None, maps=maps)
+    check_integers(small, x, exported(small, tmp_path, machine, 0, target=target))
+
+
+@pytest.mark.parametrize("formats", FORMATS)
+@pytest.mark.parametrize(("target", "machine"), BUILDS[:3])
+def test_long_linear_layers_and_maxima(target, machine, formats, tmp_path):
+    """Sums in several parts, last blocks of every size, and pooling by words."""
+    layers = [tl.Input((7, 19, 19)), tl.Conv(14, 1), tl.Pooling(3, stride=2, padding=1, name="pooled")]
+    for outputs in 2, 12, 13, 41:
+        layers += [tl.Linear(outputs, inputs="pooled")] + [tl.Nonlinear("relu")] * (outputs == 13)
+    layers += [tl.Conv(8, 1, inputs="pooled"), tl.Pooling(2), tl.Conv(20, 5, groups=2)]
+    x = normal(np.random.default_rng(0), 4, 7, 19, 19)
+    small = randomised(layers).quantize(x, tolerance=None, **FORMATS[formats])
     check_integers(small, x, exported(small, tmp_path, machine, 0, target=target))
 
 

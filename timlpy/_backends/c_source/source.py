@@ -146,7 +146,9 @@ def _formats(export: Export) -> str:
     numbers = [layer._quantized for layer in export.plan.request.layers if layer._quantized]
     used = {element for each in numbers for element in (each.element, each.weight_element)}
     flags = {f"HAS_{each.name.upper()}": each in used for each in (INT16, INT4)}
-    ops = (op for layout in export.plan.layouts.values() for step in layout.steps for op in ops_of(step))
+    ops = [op for layout in export.plan.layouts.values() for step in layout.steps for op in ops_of(step)]
+    if blocks := {op.arguments["block"] for op in ops if op.kind == "scalar_depthwise"}:
+        flags["HAS_PLANES_OF_TWO"] = 2 in blocks
     flags["CONVERTS_FLOATS"] = any(
         isinstance(view, View) and view.element == FLOAT32
         for op in ops

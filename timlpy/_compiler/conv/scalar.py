@@ -24,6 +24,8 @@ _MOST_PIXELS = 256  # to stage at once; more gain little
 _PIXELS_FOR_A_COPY, _PIXELS_FOR_NIBBLES = 6, 8  # that pay for copying weights from flash, and for unpacking
 _CACHED_BYTES = 256  # of flash, which need no copy
 _MOST_PLANE_ROWS = 64
+_TERMS_FOR_PLAIN_ROWS = 64
+_WORD_BYTES, _WORDS_A_TURN = 20, 3  # of a window over a plane of two channels
 _LISTED_TERMS = range(32, 8192)  # fewer do not pay for the list, and its offsets have 16 bits
 _LISTED_BYTES = 6  # for each term
 
@@ -71,7 +73,11 @@ class Scalar(DirectFloats):
         taps_adjoin = rows_adjoin if turned else w.cols == 1 or w.col_dilation * x.col_stride == stored.inputs
         stored = stored._replace(turned=turned)
         terms, nibbles, room = stored.terms, stored.is_packed, e.spare_bytes()
-        arguments = in_flash(e, stored) | {"steps": terms // 2, "groups": job.groups, "turned": turned}
+        arguments = in_flash(e, stored) | {
+            "steps": terms // 2,
+            "groups": job.groups,
+            "turned": turned,
+        }
         if w.padded or not taps_adjoin:
             run_words = ceil_div(x.element.nbytes(stored.run_terms), 4)
             arguments["gathered"] = e.scratch("gathered", 2 * run_words, 1)
@@ -96,16 +102,24 @@ class Scalar(DirectFloats):
         if stored.turned:
             down, across = across, down
         (outputs, stride, span), (cols, col_stride, col_span) = down, across
-        is_3x3 = w.taps == 9 and span == col_span == 3 and col_stride <= 2
-        if self.tiles.pairs and is_3x3 and x.element == INT8 and is_regular(e, stored):
+        taps_adjoin = col_span == (w.rows if stored.turned else w.cols)
+        suits_pairs = taps_adjoin and col_stride <= 2 and min(w.rows, w.cols) > 1
+        if self.tiles.pairs and suits_pairs and x.element == INT8 and is_regular(e, stored):
             stored, cols = stored._replace(block=2), round_up(cols, 2)
-        arguments = in_flash(e, stored) | {"turned": stored.turned, "block": stored.block, "rows": outputs}
+        arguments = in_flash(e, stored) | {
+            "turned": stored.turned,
+            "block": stored.block,
+            "rows": outputs,
+        }
         arguments["block_weights"] = stored.block * stored.terms
         arguments["taps"] = e.scratch("taps", w.taps + 1, 1)
         if stored.is_packed:
             arguments["unpacked"] = e.scratch("weights", stored.block * stored.terms // 4, 1)
         if not self.tiles.pairs:
             arguments["prepared"] = e.scratch("prepared", 4 * BLOCK_OUTPUTS + (BLOCK_OUTPUTS + 1) * w.taps, 1)
+        elif stored.block == 2 and not (w.taps == 9 and span == col_span == 3):
+            words = round_up(w.taps // col_span * ceil_div(col_stride + col_span, 2), _WORDS_A_TURN)
+            arguments["prepared"] = e.scratch("prepared", words * _WORD_BYTES // 4, 1)
         has_whole_blocks = stored.block == BLOCK_OUTPUTS and x.channels == round_up(y.channels, BLOCK_OUTPUTS)
         if self.tiles.pairs and has_whole_blocks and not w.padded:
             return arguments
@@ -121,7 +135,12 @@ class Scalar(DirectFloats):
 
 def _matvec(e: Builder, job: Convolution, stored: Stored) -> dict[str, Any]:
     x, w = job.source.map, job.window
-    arguments = in_flash(e, stored) | {"steps": stored.terms // 2, "groups": job.groups}
+    rest = job.sink.map.channels // job.groups % VECTOR_OUTPUTS
+    is_wasteful = 0 < rest <= VECTOR_OUTPUTS // 2 and stored.terms >= _TERMS_FOR_PLAIN_ROWS
+    if is_wasteful and not stored.is_packed and (x.element == INT8 or is_regular(e, stored)):
+        stored = stored._replace(rest=rest)
+    arguments = in_flash(e, stored)
+    arguments |= {"steps": stored.terms // 2, "groups": job.groups, "rest": stored.rest}
     is_a_row = w.cols == 1 or (w.col_dilation == 1 and x.col_stride == stored.inputs)
     is_one_run = is_a_row and (
         w.rows == 1 or (w.row_dilation == 1 and x.row_stride == w.cols * stored.inputs)

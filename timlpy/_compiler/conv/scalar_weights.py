@@ -18,6 +18,7 @@ from timlpy._support.sizes import round_up
 
 BLOCK_OUTPUTS, VECTOR_OUTPUTS = 4, 8
 _DIGIT_OFFSET, _BYTE_OFFSET = 8, 128
+_WIDENED_ORDER = [0, 2, 1, 3]  # of the bytes of a word
 _LARGEST_REGULAR_SUM = {INT8: 2**30 - 2**16, INT16: 2**31 - 1}
 _LARGEST_BORROWING_SUM = 2**23 - 1
 
@@ -47,6 +48,7 @@ class Stored(NamedTuple):
     groups: int = 1
     turned: bool = False
     block: int = BLOCK_OUTPUTS
+    rest: int = 0  # the last outputs of each group, whose weights are plain rows
 
     @property
     def element(self) -> Format:
@@ -99,7 +101,7 @@ class Stored(NamedTuple):
         if self.tiles.pairs and self.element == INT8 and self.kind in ("conv", "matvec"):
             widened = self.run_terms // 4 * 4 if self.kind == "conv" else self.padded_run
             order = np.arange(self.padded_run)
-            order[:widened] = order[:widened].reshape(-1, 4)[:, [0, 2, 1, 3]].ravel()
+            order[:widened] = order[:widened].reshape(-1, 4)[:, _WIDENED_ORDER].ravel()
             runs = runs[:, :, order]
         rows = runs.reshape(len(values), -1)
         return np.pad(rows, ((0, 0), (0, self.terms - rows.shape[1])))
@@ -123,7 +125,8 @@ def in_flash(e: Builder, stored: Stored) -> dict[str, Any]:
     same_factors = bool(np.ptp(numbers.multipliers) == np.ptp(numbers.shifts) == 0)
     factors = slice(BLOCK_OUTPUTS if same_factors else None)
     bias_element = INT64 if stored.element == INT16 and not numbers.is_regular else INT32
-    nbytes = stored.weights.part.packing.element.nbytes(len(numbers.biases) * stored.terms)
+    rows = len(stored.weights.part.rows) if stored.rest else len(numbers.biases)
+    nbytes = stored.weights.part.packing.element.nbytes(rows * stored.terms)
     return {
         "nibbles": stored.is_packed,
         "regular": numbers.is_regular,
@@ -200,4 +203,13 @@ def _weight_bytes(stored: Stored, is_regular: bool) -> bytes:
     if nibbles:
         words = ordered.reshape(-1, 2, 4)
         ordered = words[:, 0] + 16 * words[:, 1]
-    return ordered.astype(np.uint8).tobytes()
+    return (_with_plain_rest(stored, ordered) if stored.rest else ordered).astype(np.uint8).tobytes()
+
+
+def _with_plain_rest(stored: Stored, blocks: NDArray[Any]) -> NDArray[Any]:
+    """Rows take the place of each group's last block."""
+    rows = stored.rows().reshape(stored.groups, -1, stored.terms // 4, 4)[:, -stored.rest :]
+    if stored.tiles.pairs and stored.element == INT8:
+        rows = rows[..., _WIDENED_ORDER]  # which undoes itself
+    whole = blocks.reshape(stored.groups, -1)[:, : -stored.block * stored.terms]
+    return np.hstack([whole, rows.reshape(stored.groups, -1)])
