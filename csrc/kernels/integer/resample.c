@@ -15,7 +15,7 @@ INLINE void resample_integers(bool int16, const timl_integer_resample_op *op, co
             ivec sum = ivec_splat(0), low = sum;
             for (const weighted_tap *row = rows.first; row < rows.first + rows.count; row++)
                 for (const weighted_tap *col = cols.first; col < cols.first + cols.count; col++) {
-                    const int32_t weight = (int32_t)(row->weight * col->weight);
+                    const int32_t weight = row->whole_weight * col->whole_weight;
                     const void *pixel = integers_at(int16, &in, s.sample, row->index, col->index);
                     const ivec x = load_integers(int16, pixel, c, s.end - c);
                     sum += weight * (x >> split);

@@ -5,7 +5,10 @@
 
 typedef struct {
     int32_t index;
-    float weight;
+    union {
+        float weight;
+        int32_t whole_weight; /* for a map of integers */
+    };
 } weighted_tap;
 
 typedef struct {

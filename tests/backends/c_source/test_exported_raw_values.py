@@ -90,7 +90,15 @@ def test_bytes_pass_a_float_input_to_integer_layers_by_a_table(maps, settings, t
 
 @pytest.mark.parametrize("dtype", [None, "uint8", "int16", "float32"])
 def test_only_a_float_input_links_float_routines_to_integer_layers(dtype, tmp_path):
-    layers = [tl.Conv(4, 3), tl.Pad(1), tl.Pooling(2), tl.Reshape((4, 16)), tl.Linear(3), tl.Softmax()]
+    layers = [
+        tl.Conv(4, 3),
+        tl.Pad(1),
+        tl.Resize(scale=2),
+        tl.Pooling(4),
+        tl.Reshape((4, 16)),
+        tl.Linear(3),
+        tl.Softmax(),
+    ]
     net = tl.Network([tl.Input((2, 9, 9), crop=8, mean=[1, 2], scale=1 / 64), *layers], seed=0)
     net.classes = list("abc")
     small = net.quantize(np.random.default_rng(0).uniform(0, 300, (4, 2, 9, 9)), tolerance=None)

@@ -79,13 +79,15 @@ def span_of(sampling: Sampling) -> tuple[int, int]:
     return -int(distances.min()), int(distances.max() - distances.min()) + 1
 
 
-def table_of(sampling: Sampling, *, transposed: bool = False) -> Table:
-    """Nothing is worked out until an engine asks for the contents."""
+def table_of(sampling: Sampling, *, transposed: bool = False, whole: bool = False) -> Table:
+    """Nothing is worked out until an engine asks for the contents. `whole` weights are stored as integers."""
     starts = (sampling.inputs if transposed else sampling.outputs) + 1
-    return Table(4 * (starts + 2 * sampling.most_taps * sampling.outputs), _encoded, (sampling, transposed))
+    return Table(
+        4 * (starts + 2 * sampling.most_taps * sampling.outputs), _encoded, (sampling, transposed, whole)
+    )
 
 
-def _encoded(sampling: Sampling, transposed: bool) -> bytes:
+def _encoded(sampling: Sampling, transposed: bool, whole: bool) -> bytes:
     indices, weights = sampling.taps()
     used = weights != 0  # a NaN must not come through a tap that weighs nothing
     writers, readers, count = used.nonzero()[0], indices[used], sampling.outputs
@@ -93,7 +95,6 @@ def _encoded(sampling: Sampling, transposed: bool) -> bytes:
         writers, readers, count = readers, writers, sampling.inputs
     order = np.argsort(writers, kind="stable")
     starts = np.searchsorted(writers[order], np.arange(count + 1))
-    taps = np.stack(
-        [readers[order].astype(np.int32), weights[used][order].astype(np.float32).view(np.int32)], axis=1
-    )
+    words = weights[used][order].astype(np.int32 if whole else np.float32).view(np.int32)
+    taps = np.stack([readers[order].astype(np.int32), words], axis=1)
     return starts.astype(np.int32).tobytes() + taps.tobytes()

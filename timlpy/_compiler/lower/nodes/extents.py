@@ -26,7 +26,11 @@ class Resample(Node):
         if not by_channel and rows.outputs % rows.inputs == 0:
             self.reach = Reach(Fraction(rows.inputs, rows.outputs), *span_of(rows))
         directions = (False, True) if self.needs_gradient else (False,)
-        self.tables = tuple(table_of(axis, transposed=back) for back in directions for axis in (rows, cols))
+        self.tables = tuple(
+            table_of(axis, transposed=back, whole=bool(self.quantization))
+            for back in directions
+            for axis in (rows, cols)
+        )
 
     def forward(self, e: Emitter) -> Source:
         # In a Concat, its pixels might not be evenly spaced.
