@@ -90,6 +90,14 @@ def test_a_camera_tells_a_person_from_none(shared_data):
     assert figure(out, "RAM: # bytes") <= tl.load(model).memory(target="cortex-m4").working + 4096
 
 
+@needs_the_board
+def test_the_board_scores_vibration_as_python_does():
+    out = python(EXAMPLES / "device" / "vibration.py")
+    assert out.count(": 0 of 50 healthy windows, and 50 of 50 that rattle") == 2
+    in_floats, in_integers = map(float, re.findall(r"Python's score: (\S+)", out))
+    assert in_floats < 1e-4 and in_integers == 0
+
+
 def test_will_it_fit(shared_data):
     pytest.importorskip("google.protobuf")
     command = EXAMPLES / "will_it_fit.py", shared_data / "caffe" / "bvlc_alexnet_deploy.prototxt"
