@@ -60,7 +60,7 @@ def test_each_output_is_the_next_raw_input(preprocessing, formats):
     assert ("f" in formats) == any(layer.quantization is None for layer in whole.layers)
 
 
-@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize(
     ("given", "taken"), [("int8", "int8"), ("int8", "int16"), ("int16", "int8"), ("int16", "int16")]
 )
