@@ -1,7 +1,7 @@
-"""Six well-known networks, untrained. Each ends in Softmax.
+"""Six well-known networks for images and one for sound, untrained. Each ends in Softmax.
 
-Every function takes the number of `classes`, the `mean` and `scale` of its Input, an `input_shape` in
-place of the usual one, and any Network option.
+Every function takes the number of `classes`, and any Network option. Those for images also take the `mean`
+and `scale` of their Input, and an `input_shape` in place of the usual one.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from timlpy._model.optimizers import AdamW
 from timlpy._support.checks import Checker
 from timlpy.layers import (
     LSTM,
@@ -19,9 +20,11 @@ from timlpy.layers import (
     Input,
     Layer,
     Linear,
+    MelSpectrogram,
     Nonlinear,
     Norm,
     Pooling,
+    Reshape,
     Softmax,
 )
 from timlpy.network import Network
@@ -29,7 +32,7 @@ from timlpy.network import Network
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-__all__ = ["alexnet", "cifar10_quick", "lenet", "mobilenet_v1", "resnet18", "row_lstm"]
+__all__ = ["alexnet", "cifar10_quick", "keyword_spotter", "lenet", "mobilenet_v1", "resnet18", "row_lstm"]
 
 
 def lenet(
@@ -134,6 +137,32 @@ def row_lstm(
 ) -> Network:
     """An LSTM of 128 cells that reads a 28x28 image as 28 steps: 81,674 trainable values."""
     return _classifier(_input(input_shape, (28, 28), mean, scale), [LSTM(128)], classes, options)
+
+
+def keyword_spotter(classes: int, *, rate: int = 16000, seconds: float = 1, **options: Any) -> Network:
+    """Tells short words apart, from `seconds` of 16-bit counts: about 21,000 trainable values.
+
+    Four convolutions run along 32 mel bands, without padding. Their strides make eight frames one step, and
+    that is a tenth of a second if 80 divides `rate`. So a sliding stream of such steps repeats no work.
+    Unless the options say otherwise, it trains by AdamW, with smoothed labels.
+    """
+    check = Checker("keyword_spotter")
+    rate = check.integer("rate", rate, 1000, 768_000)
+    samples = round(check.real("seconds", seconds, 0.1) * rate)
+    frame, hop = round(0.032 * rate), round(rate / 80)
+    # The floor lies near a microphone's own noise, so that int8 spends no steps on what is quieter.
+    bands = MelSpectrogram(32, frame, hop, rate=rate, low=60, high=min(rate / 2, 8000), floor=1e-3)
+    body: list[Layer] = [bands, BatchNorm()]
+    steps = 1 + (samples - frame) // hop
+    for channel, widest, stride in (32, 4, 2), (40, 4, 2), (40, 4, 2), (40, 3, 1):
+        kernel = min(widest, steps)  # less only under half a second
+        body += [Conv(channel, kernel, stride=stride, bias=False), BatchNorm(), _relu()]
+        steps = 1 + (steps - kernel) // stride
+    body += [Pooling("global"), Reshape(-1), Dropout(0.1)]
+    suited: dict[str, Any] = {"optimizer": AdamW(0.003, weight_decay=0.05)}
+    if options.get("loss") in (None, "cross_entropy"):
+        suited["label_smoothing"] = 0.1
+    return _classifier(Input(samples, scale=1 / 1024), body, classes, suited | options)
 
 
 def _classifier(

@@ -54,6 +54,7 @@ class Board(NamedTuple):
 
 
 M3 = Board("cortex-m3", "mps2-an385", "4M", 0x20000000, 0x40028018, 25)
+M0_PLUS = M3._replace(cpu="cortex-m0plus")  # the M3 runs an M0+'s instructions
 M4 = Board("cortex-m4", "mps2-an386", "4M", 0x20000000, 0x40028018, 25)
 M55 = Board("cortex-m55", "mps3-an547", "512K", 0x21000000, 0x49302018, 20)
 

@@ -46,6 +46,14 @@ def test_a_model_keeps_the_rate(shape, option, suffix, run, tones):
     assert_allclose(next(iter(np.load("out.npz").values())), expected, rtol=1e-5)
 
 
+def test_the_keyword_spotter_is_built_for_the_rate_the_length_and_the_classes(run, tones):
+    run("train keyword_spotter tones --rate 4000 --seconds 0.2 --epochs 40 --seed 0 -o a.timl")
+    net = tl.load("a.timl")
+    assert (net.layers[0].input_params.shape, net.layers[-1].channel) == ((800,), 2)
+    assert json.loads(run("evaluate a.timl tones --json").out)["accuracy"] == 1
+    assert "takes --rate and --seconds" in run("memory keyword_spotter --scale 2", status=1).err
+
+
 def test_a_stream_hears_each_whole_recording(run, tones):
     net = tl.Network([tl.Input(3200), tl.MicroFrontend()])
     net.stream(640).save("live.timl")

@@ -1,8 +1,9 @@
-"""The six ready-made models."""
+"""The ready-made models."""
 
 import numpy as np
 import pytest
 
+import timlpy as tl
 from timlpy import models
 
 PUBLISHED = {
@@ -15,7 +16,7 @@ PUBLISHED = {
 }
 
 
-@pytest.mark.parametrize("name", models.__all__)
+@pytest.mark.parametrize("name", PUBLISHED)
 def test_shapes_and_trainable_values(name):
     net = getattr(models, name)()
     gradient_bytes = sum(layer.backward_memory - layer.forward_memory for layer in net.layers[1:])
@@ -24,7 +25,7 @@ def test_shapes_and_trainable_values(name):
     assert net.allocated == 0
 
 
-@pytest.mark.parametrize("name", models.__all__)
+@pytest.mark.parametrize("name", PUBLISHED)
 def test_classes_preprocessing_and_options_are_passed_on(name):
     first, *_, last = getattr(models, name)(classes=7, mean=3, scale=0.5, max_batch_size=5).layers
     assert (first.input_params.mean, first.input_params.scale) == (3, 0.5)
@@ -63,3 +64,23 @@ def test_small_models_give_probabilities(name):
     probabilities = getattr(models, name)(seed=0).predict(x)
     assert probabilities.shape == (2, 10)
     np.testing.assert_allclose(probabilities.sum(axis=1), 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("rate", "seconds"), [(8000, 1), (16000, 1.5), (44100, 1), (16000, 0.1), (16000, 0.3)]
+)
+def test_the_keyword_spotter_takes_any_rate_and_length(rate, seconds):
+    net = models.keyword_spotter(3, rate=rate, seconds=seconds, max_batch_size=2)
+    assert net.predict(np.zeros((2, round(rate * seconds)), np.int16)).shape == (2, 3)
+
+
+def test_the_keyword_spotter_slides_without_repeating_work():
+    live = models.keyword_spotter(3).stream(1600, window=True)
+    made = [layer.row for layer in live.layers if layer._kind in ("mel_spectrogram", "conv")]
+    assert made == [8, 4, 2, 1, 1]
+
+
+def test_options_replace_the_keyword_spotters_own():
+    assert models.keyword_spotter(3).label_smoothing == 0.1
+    net = models.keyword_spotter(3, optimizer=tl.SGD(0.5), loss="mse")
+    assert (net.optimizer.lr, net.label_smoothing) == (0.5, 0)

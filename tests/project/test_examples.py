@@ -10,8 +10,11 @@ import numpy as np
 import pytest
 from helpers.compare import assert_same_bits
 from helpers.data_files import write_colour_folder
+from helpers.speech import wake_word_features
+from helpers.tflite_runtimes import open_micro
 
 import timlpy as tl
+from benchmarks.cycles.measuring import estimate
 from examples.device import board
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
@@ -96,6 +99,47 @@ def test_the_board_scores_vibration_as_python_does():
     assert out.count(": 0 of 50 healthy windows, and 50 of 50 that rattle") == 2
     in_floats, in_integers = map(float, re.findall(r"Python's score: (\S+)", out))
     assert in_floats < 1e-4 and in_integers == 0
+
+
+@needs_the_board
+def test_spoken_digits(shared_data, tmp_path):
+    digits = shared_data / "speech" / "digits"
+    out = python(EXAMPLES / "device" / "spoken_digits.py", digits, "--epochs", 30, "--folder", tmp_path)
+    assert figure(out, "Cortex-M4: #% right") >= 97 and figure(out, "among # answers") == 2991
+
+    words = tl.datasets.AudioFolder(digits / "train", rate=8000, seconds=1)
+    clips, _ = next(iter(words))
+    live = tl.load(tmp_path / "words.timl").quantize(words).stream(800, window=True)
+    cost = estimate(live, clips[0].reshape(10, 800), profile=False, input_dtype="int16")
+    assert cost.ram == figure(out, "# bytes of RAM")
+    assert cost.ram + cost.stack <= 10 * 1024 and cost.flash <= 48 * 1024 and 10 * cost.cycles <= 6e6
+
+
+@needs_the_board
+def test_micro_speech_tells_yes_from_no(shared_data, tmp_path):
+    model = shared_data / "tflite" / "micro_speech_quantized.tflite"
+    sounds = [shared_data / "speech" / f"{word}_1000ms.wav" for word in ("yes", "no")]
+    out = python(EXAMPLES / "device" / "wake_words.py", "micro_speech", model, *sounds, "--folder", tmp_path)
+    assert figure(out, r"yes_1000ms.wav: yes \(#\)") > 0.9 and figure(out, r"no_1000ms.wav: no \(#\)") > 0.9
+
+
+@needs_the_board
+def test_the_wake_word_has_the_scores_of_tflite_micro(shared_data, tmp_path):
+    """The recording is synthetic: `flite -voice slt -t "hey jarvis"`."""
+    model, spoken = shared_data / "speech" / "hey_jarvis.tflite", Path(__file__).with_name("hey_jarvis.flac")
+    sounds = shared_data / "speech" / "yes_1000ms.wav", spoken
+    out = python(EXAMPLES / "device" / "wake_words.py", "wake_word", model, *sounds, "--folder", tmp_path)
+    assert figure(out, "yes_1000ms.wav: .* is #") < 0.1 and figure(out, "hey_jarvis.flac: .* is #") > 0.9
+
+    heard = np.fromfile(tmp_path / "sound", np.int16)
+    features = wake_word_features(heard[: len(heard) // 480 * 480])[:-1].reshape(-1, 1, 3, 40)
+    interpreter = open_micro(model)
+    numbers, expected = interpreter.get_input_details(0)["quantization_parameters"], []
+    for frames in np.round(features / numbers["scales"]) + numbers["zero_points"]:
+        interpreter.set_input(frames.clip(-128, 127).astype(np.int8), 0)
+        interpreter.invoke()
+        expected.append(interpreter.get_output(0).item() - 128)  # its output is unsigned
+    assert np.loadtxt(tmp_path / "console").tolist() == expected and len(set(expected)) > 5
 
 
 def test_will_it_fit(shared_data):

@@ -192,12 +192,9 @@ class _Stream:
     def _micro_frontend(self, layer: Layer, flow: Flow) -> Flow:
         if flow.axis != 0:
             self._require_off_channels(layer, flow)
-        hop, length = layer._settings.hop, layer.row
-        source = self._with_past(layer, flow, Border(), FRAME, hop)
-        name = self._keep(layer, source, stateful=True, warm_up=layer._settings.warm_up + source.delay)
-        sound = min(max((flow.sound - FRAME) // hop + 1, 0), length)
-        lead = flow.lead + (hop - FRAME) * flow.stride
-        return source._replace(name=name, lead=lead, sound=sound, culprit=flow.culprit * (sound < length))
+        source = self._under_windows(layer, flow, 0, FRAME, layer._settings.hop, layer.row)
+        warm_up = layer._settings.warm_up + source.delay
+        return source._replace(name=self._keep(layer, source, stateful=True, warm_up=warm_up))
 
     def _recurrent(self, layer: Layer, flow: Flow, *first_states: Flow) -> Flow:
         settings = layer._settings

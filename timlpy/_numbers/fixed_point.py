@@ -76,14 +76,5 @@ def factors_table(*factors: float) -> Table:
     return scalers_table(len(factors), _of_factors, *factors)
 
 
-def fraction_table(factor: float) -> Table:
-    """Two channels with a factor below 1 and no shift, so that a product is rounded only once."""
-    return scalers_table(2, _of_fraction, factor)
-
-
-def _of_fraction(factor: float) -> Scalers:
-    return 0, 0, round(factor * 2**31), 0
-
-
 def _of_factors(*factors: float) -> Scalers:
     return 0, 0, *multipliers(factors)

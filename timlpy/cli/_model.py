@@ -21,7 +21,8 @@ from timlpy.layers import Layer
 from ._safetensors import classes_in, load_tensors, read_tensors
 
 _C_OPTIONS = ("ram", "input_dtype", "camera")  # which need a target
-MODELS = ("lenet", "cifar10_quick", "alexnet", "mobilenet_v1", "resnet18", "row_lstm")
+KEYWORD_SPOTTER = "keyword_spotter"
+MODELS = ("lenet", "cifar10_quick", "alexnet", "mobilenet_v1", "resnet18", "row_lstm", KEYWORD_SPOTTER)
 OPTIMIZERS: dict[str, Callable[[], Any]] = {
     "sgd": lambda: tl.SGD(0.01, momentum=0.9),
     "adam": lambda: tl.Adam(0.001),
@@ -30,6 +31,7 @@ OPTIMIZERS: dict[str, Callable[[], Any]] = {
 
 _KEYWORDS = {"batch": "max_batch_size", "budget": "memory_budget"}  # other options have the network's names
 _OPTIMIZER_SETTINGS = ("momentum", "nesterov", "weight_decay", "decay", "clip_norm")
+_SOUND_OPTIONS = ("rate", "seconds")
 _FILE_OPTIONS = ("outputs", "constants", "phase", "stateful")
 
 Changes = Mapping[str, Mapping[str, Any]]  # new arguments for Input layers, by their names
@@ -119,7 +121,13 @@ def _opened(arguments: Namespace) -> tl.Network:
             raise ValueError(f"--{stray[0]} is for a model in a file, not for {arguments.model}")
         if any(isinstance(given.get(name), dict) for name in ("input_shape", "mean", "scale")):
             raise ValueError(f"{arguments.model} has one input; give its settings without NAME=")
-        settings = {name: given[name] for name in ("classes", "input_shape") if name in given}
+        settings: dict[str, Any] = {name: given[name] for name in ("classes", "input_shape") if name in given}
+        if arguments.model == KEYWORD_SPOTTER:
+            if "input_shape" in given or preprocessing:
+                raise ValueError(f"{KEYWORD_SPOTTER} takes --rate and --seconds, not a shape, mean or scale")
+            settings = (
+                {"classes": 10} | settings | {key: given[key] for key in _SOUND_OPTIONS if key in given}
+            )
         net: tl.Network = getattr(models, arguments.model)(**settings, **preprocessing, **options)
         return net
     if not os.path.exists(arguments.model):

@@ -16,7 +16,7 @@ from timlpy.datasets._samples import Samples
 from ._channels import evened, normalized
 from ._data import Data, fitted, hold_out, open_data, own_test_part, sample_count
 from ._figures import check_figure_path, save_figure
-from ._model import is_built_in, open_model, report_saved
+from ._model import KEYWORD_SPOTTER, is_built_in, open_model, report_saved
 from ._named import Named
 from ._recipe import augmented, check_schedule, scale_rates, set_rate
 from ._sounds import SoundFolder, check_changes
@@ -113,6 +113,8 @@ def _suited(data: Samples | ClassFolder, arguments: Namespace) -> dict[str, Any]
         raise ValueError(f"{arguments.data}: {arguments.model} needs class labels, as integers or names")
     if classes < 2:
         raise ValueError(f"{arguments.data}: found one class, expected at least two")
+    if arguments.model == KEYWORD_SPOTTER:
+        return {"classes": classes}
     if isinstance(data, ClassFolder):
         largest: float = 32768 if isinstance(data, SoundFolder) else 255
     else:

@@ -33,7 +33,6 @@ class Machine(NamedTuple):
         return self
 
 
-_M0 = board.M3._replace(cpu="cortex-m0plus")  # the M3 runs an M0+'s instructions
 _RV32_MEMORY = {"__flash": 0x80000000, "__flash_size": "4M", "__ram": 0x80400000, "__ram_size": "32M"}
 _RV32 = [
     *("riscv64-unknown-elf-gcc", "-O2", "-march=rv32imc", "-mabi=ilp32", "-DCOUNTER"),
@@ -57,7 +56,7 @@ MACHINES = {
     "fast aarch64": Machine(["aarch64-linux-gnu-gcc", "-Ofast", "-static"], ["qemu-aarch64"]),
     "finite": Machine(["clang", "-O2", "-ffinite-math-only"]),
     "arm state": Machine(["arm-linux-gnueabihf-gcc", "-O2", "-marm", "-static"], ["qemu-arm"]),
-    "m0": Machine(_M0.compiler, _M0.emulator),
+    "m0": Machine(board.M0_PLUS.compiler, board.M0_PLUS.emulator),
     "rv32": Machine(_RV32, [*_VIRT.split(), "-kernel"]),
     "m3": Machine(board.M3.compiler, board.M3.emulator),
     "m4": Machine(board.M4.compiler, board.M4.emulator),

@@ -58,10 +58,6 @@ class Node:
         self.needs_gradient: bool = learns or any(node.needs_gradient for node in inputs)
         self.quantization = layer.quantization  # of its map, whose format is then `integers`
         self.integers = layer._quantized.element if layer._quantized else INT8
-        # Whether other integers are made of its own with one rounding, as they would be of floats.
-        self.stands_for_floats: bool = (
-            any(node.stands_for_floats for node in inputs) and layer._traits.keeps_scale
-        )
         self.clamp = UNCLAMPED
         self._base: Node | None = None  # never itself: a cycle would keep a dropped network's weights
         self.flops = 4 * self.size  # forward, for each sample; moving a value costs as much as several

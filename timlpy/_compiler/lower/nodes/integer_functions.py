@@ -15,7 +15,7 @@ from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import Source
 from timlpy._layers.integers import element_read_by, slope_integers
 from timlpy._numbers import curves, lookups
-from timlpy._numbers.fixed_point import factors_table, fraction_table
+from timlpy._numbers.fixed_point import factors_table
 from timlpy._numbers.formats import FRACTION, INT8, INT16, INT32, Quantization
 from timlpy._numbers.packing import PANEL
 from timlpy._numbers.tables import Table
@@ -67,7 +67,7 @@ def looked_up(layer: Layer, source: Node, table: Table) -> Node:
 
 def _rescaled(
     layer: Layer, source: Node, output: Quantization, bend: lookups.Bend, clamp: Any = None
-) -> Mapped:
+) -> Node:
     arguments: dict[str, Any] = {"scalers": factors_table(bend.above, bend.below)}
     by_channel = np.ndim(bend.slope) > 0
     if by_channel:
@@ -96,10 +96,7 @@ def converted(reader: Layer, source: Node, quantization: Quantization | None) ->
         if source.integers == node.integers == INT8:
             node = looked_up(reader, source, lookups.requantizing(source.quantization, quantization))
         else:
-            node = rescaled = _rescaled(reader, source, quantization, lookups.Bend(factor, factor))
-            if source.stands_for_floats and factor < 1 / 2:  # a larger one has no second rounding
-                rescaled.arguments["scalers"] = fraction_table(factor)
-                rescaled.tables = (rescaled.arguments["scalers"],)
+            node = _rescaled(reader, source, quantization, lookups.Bend(factor, factor))
     node.quantization = quantization
     return node
 

@@ -20,7 +20,6 @@ class Features(Node):
     def __init__(self, layer: MicroFrontend, source: Node) -> None:
         super().__init__(layer, [source])
         self.quantization, self.integers = FEATURES, INT16
-        self.stands_for_floats = True
         self._channels = layer.channel // BANDS
         self._is_vector = source.shape[0] == 1
         self._as_micro_speech = layer._settings.hop == _HOP_OF_MICRO_SPEECH
