@@ -137,7 +137,8 @@ def test_a_projects_macros_do_not_clash_and_lines_are_short(target, machine, tmp
     integers().save(tmp_path / "small.c", target=target)
     sources = "".join((tmp_path / name).read_text() for name in ("floats.c", "small.c"))
     assert max(map(len, sources.splitlines())) <= 160
-    ours = re.findall(r"#define (?!TIML_)([A-Z_]+)\b", sources) + re.findall(r"#undef ([A-Z_]+)\n", sources)
+    ours = re.findall(r"#define (?!TIML_|FLOATS_|SMALL_)([A-Z_]+)\b", sources)  # a build may set a file's own
+    ours += re.findall(r"#undef ([A-Z_]+)\n", sources)
     names = {"FLASH", "ARENA", "MIN", "MAX", "min", "max", "clamp", *ours}
     (tmp_path / "vendor.h").write_text("".join(f"#define {name} ((struct port *)0x4000)\n" for name in names))
     compiler = MACHINES[machine].require().compiler
