@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import namedtuple
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,10 +14,6 @@ from timlpy._support.checks import Checker
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
-
-_MOST_BANDS = 1024
-_POWERS = 0.01, 4
-_LEAST_FLOOR = 1e-37
 
 
 class FrontEnd(Layer):
@@ -68,7 +63,7 @@ class _Framing(NamedTuple):
             raise ValueError(check.message("fft", "a power of two", fft))
         elif fft < frame - int(not isinstance(window, str) and window[0] == 0):  # which a stream puts there
             raise ValueError(check.message("fft", f"at least the frame, {frame}", fft))
-        power = check.real("power", self.power, *_POWERS)
+        power = check.real("power", self.power, *spectra.POWERS)
         preemphasis = check.real("preemphasis", self.preemphasis, 0, 1)
         return _Framing(frame, check.integer("hop", self.hop), fft, window, power, preemphasis)
 
@@ -87,8 +82,8 @@ class _Bank(NamedTuple):
     filters: Any  # None or an array
 
     def checked(self, check: Checker, fft: int) -> _Bank:
-        bands = check.integer("bands", self.bands, high=_MOST_BANDS)
-        floor = check.real("floor", self.floor, _LEAST_FLOOR)
+        bands = check.integer("bands", self.bands, high=spectra.MOST_BANDS)
+        floor = check.real("floor", self.floor, spectra.LEAST_FLOOR)
         filters = None if self.filters is None else check.finite_array("filters", self.filters)
         if filters is not None and filters.shape != (expected := (fft // 2 + 1, bands)):
             raise ValueError(f"{check.owner}: filters must have shape {expected}, not {filters.shape}")
@@ -189,7 +184,19 @@ class MelSpectrogram(Spectral, kind="mel_spectrogram"):
     `high=None` is half the rate.
     """
 
-    _Settings: Any = namedtuple("_Settings", [*_Framing._fields, *_Bank._fields])
+    class _Settings(NamedTuple):
+        frame: int
+        hop: int
+        fft: int | None
+        window: Any
+        power: float
+        preemphasis: float
+        bands: int
+        rate: Any
+        low: float
+        high: float | None
+        floor: float
+        filters: Any
 
     __slots__ = ()
     mel_spectrogram_params = params_property()
@@ -224,7 +231,20 @@ class MFCC(Spectral, kind="mfcc"):
     They are scaled as by `tf.signal.mfccs_from_log_mel_spectrograms`.
     """
 
-    _Settings: Any = namedtuple("_Settings", ["coefficients", *_Framing._fields, *_Bank._fields])
+    class _Settings(NamedTuple):
+        coefficients: int
+        frame: int
+        hop: int
+        fft: int | None
+        window: Any
+        power: float
+        preemphasis: float
+        bands: int
+        rate: Any
+        low: float
+        high: float | None
+        floor: float
+        filters: Any
 
     __slots__ = ()
     mfcc_params = params_property()

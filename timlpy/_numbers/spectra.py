@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -13,7 +14,9 @@ Floats = NDArray[np.float64]
 
 WINDOWS = {"hann": 0.5, "hamming": 0.54}  # each one's mean
 LEAST_FFT, MOST_FFT = 4, 65536
-BINS_AT_ONCE = 4  # as in frames.h
+MOST_BANDS = 1024
+POWERS = 0.01, 4  # the least and the most
+LEAST_FLOOR = 1e-37
 
 
 def window_of(window: str | NDArray[Any], frame: int) -> Floats:
@@ -24,7 +27,7 @@ def window_of(window: str | NDArray[Any], frame: int) -> Floats:
     if not period:
         return np.ones(1)
     values = WINDOWS[window] - (1 - WINDOWS[window]) * np.cos(2 * np.pi / period * np.arange(frame))
-    return values.astype(np.float32).astype(np.float64)  # as the same given as an array
+    return np.array(values.astype(np.float32), np.float64)  # as the same given as an array
 
 
 def mel_filters(bands: int, fft: int, rate: float, low: float, high: float) -> Iterator[Floats]:
@@ -38,7 +41,7 @@ def mel_filters(bands: int, fft: int, rate: float, low: float, high: float) -> I
 def cosine_transform(bands: int, coefficients: int) -> Floats:
     """The matrix of `mfccs_from_log_mel_spectrograms`."""
     angles = np.pi / bands * np.outer(np.arange(bands) + 0.5, np.arange(coefficients))
-    return math.sqrt(2 / bands) * np.cos(angles)
+    return np.array(math.sqrt(2 / bands) * np.cos(angles))
 
 
 def cosines(bands: int) -> Floats:
@@ -53,7 +56,11 @@ def twiddles(fft: int) -> Floats:
 
 
 class SparseFilters(NamedTuple):
-    """Each band's first bin and its count of bins, and the weights of all those in turn."""
+    """A run of bins for each band, as its first bin and its count, and two weights for each of those in turn.
+
+    The first weight is the band's own. The second is that of the next band, whose own run has the rest of it.
+    So overlapping triangles visit each bin once.
+    """
 
     runs: NDArray[np.int64]
     weights: Floats
@@ -61,12 +68,13 @@ class SparseFilters(NamedTuple):
     @classmethod
     def of(cls, columns: Iterable[Floats]) -> SparseFilters:
         runs, weights = [], []
-        for column in columns:
-            used = np.flatnonzero(column)
-            first, last = (int(used[0]), int(used[-1])) if len(used) else (0, 0)
-            count = ((last - first) // BINS_AT_ONCE + 1) * BINS_AT_ONCE
-            first = max(min(first, len(column) - count), 0)
-            runs.append((first, count))
-            weights.append(np.zeros(count))
-            weights[-1][: len(column) - first] = column[first : first + count]
+        later = iter(columns)
+        own = next(later).copy()
+        for column in itertools.chain(later, [np.zeros_like(own)]):
+            used = np.flatnonzero(own)
+            run = slice(used[0], used[-1] + 1) if len(used) else slice(0, 0)
+            runs.append((run.start, run.stop - run.start))
+            weights.append(np.stack([own[run], column[run]], axis=1))
+            own = column.copy()
+            own[run] = 0
         return cls(np.array(runs, np.int64), np.concatenate(weights))

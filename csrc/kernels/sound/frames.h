@@ -3,7 +3,10 @@
 
 #include "kernels/kernel.h"
 
-enum { BINS_AT_ONCE = 4 }; /* a filter's run of bins is a multiple of this */
+/* A run of bins ends its own band, and begins the next one. In integers, its band's sum is then shifted `right`. */
+typedef struct {
+    uint16_t first, count, right;
+} bin_run;
 
 /* Where one channel's frame starts in the input, and its features in the output. */
 typedef struct {

@@ -11,21 +11,31 @@
 
 enum { ENERGY_BITS = 60 }; /* the most of the sum of a frame's squared magnitudes */
 
-/* No sample's magnitude is above 2 to this power. */
+/* No sample's magnitude is above 2 to this power. It is the place of the highest bit that differs from the one below.
+ */
 ALWAYS_INLINE int bits_of_peak(const excerpt *x)
 {
-    const int16_t *samples = x->samples;
-    int32_t bits = 1;
-    for (dim i = x->emphasises && x->has_earlier ? -1 : 0; i < x->length; i++)
-        bits |= samples[i * x->stride] ^ samples[i * x->stride] >> 15;
-    return 32 - zeros_before((uint32_t)bits);
-}
-
-/* Lets the two real bins be read as any other: the first gets an imaginary part, and the last is both of its parts. */
-ALWAYS_INLINE void complete_real_bins(int32_t *spectrum, dim size)
-{
-    spectrum[size] = 0;
-    spectrum[size / 2] = 2 * upper_product(spectrum[size / 2], root_half(true).whole);
+    enum { WORDS = 8 };
+    const uint16_t *samples = x->samples;
+    const dim whole = x->length - x->length % (2 * WORDS);
+    const uint32_t earlier = x->emphasises && x->has_earlier ? samples[-x->stride] : 0;
+    uint32_t changes = 2 | (earlier ^ earlier << 1);
+    for (dim i = 0; i < whole; i += 2 * WORDS) {
+        uint32_t pairs[WORDS];
+        UNROLL for (int word = 0; word < WORDS; word++) {
+            const uint16_t *pair = samples + (i + 2 * word) * x->stride;
+            if (HAS_UPPER_PRODUCTS && x->stride == 1) /* those processors load words from any address */
+                memcpy(&pairs[word], pair, 4);
+            else
+                pairs[word] = pair[0] | (uint32_t)pair[x->stride] << 16;
+        }
+        UNROLL for (int word = 0; word < WORDS; word++) changes |= pairs[word] ^ pairs[word] << 1;
+    }
+    for (dim i = whole; i < x->length; i++) {
+        const uint32_t sample = samples[i * x->stride];
+        changes |= sample ^ sample << 1;
+    }
+    return 31 - zeros_before((changes | changes >> 16) & 0xffff);
 }
 
 ALWAYS_INLINE uint64_t energy_of(const int32_t *spectrum, dim size, dim k)
@@ -52,7 +62,7 @@ INLINE int32_t raise_bins(int32_t *spectrum, dim size, int32_t power)
     }
     for (dim k = 0; k <= size / 2; k++)
         spectrum[k] = spectrum[k] == none ? 0 : (int32_t)fixed_exp2((spectrum[k] - largest) / 2 + top);
-    complete_real_bins(spectrum, size);
+    complete_real_bins(true, spectrum, size);
     return largest - 2 * top;
 }
 
@@ -94,22 +104,22 @@ ALWAYS_INLINE void write_bands(const timl_integer_spectrum_op *op, const timl_fr
     const int32_t excess = (int32_t)max(((op->floor - gain) >> LOG_BITS) - ENERGY_BITS, 0);
     gain += excess * LOG_ONE;
     const uint64_t least = fixed_exp2((int32_t)op->floor - gain);
-    const uint16_t *run = address(&op->runs, frame);
-    const int32_t *weights = address(&op->filters, frame);
-    for (dim band = 0; band < op->bands; band++, run += 2) {
-        const int32_t *re = spectrum + run[0], *im = spectrum + op->fft - run[0], *end = weights + run[1];
-        int64_t sum = 0;
-        do {
-            UNROLL for (int i = 0; i < BINS_AT_ONCE; i++) {
-                sum += long_product(upper_product(re[i], weights[i]), re[i]);
-                sum += long_product(upper_product(im[-i], weights[i]), im[-i]);
-            }
-            re += BINS_AT_ONCE;
-            im -= BINS_AT_ONCE;
-            weights += BINS_AT_ONCE;
-        } while (weights < end);
-        if (excess) sum >>= min(excess, 63);
-        const int32_t logarithm = sum ? fixed_log2((uint64_t)sum + least) + gain : (int32_t)op->floor;
+    const bin_run *runs = address(&op->runs, frame);
+    const uint32_t *weights = address(&op->filters, frame);
+    int64_t next = 0;
+    for (dim band = 0; band < op->bands; band++) {
+        const int32_t *re = spectrum + runs[band].first, *im = spectrum + op->fft - runs[band].first;
+        int64_t sum = next;
+        next = 0;
+        for (const uint32_t *end = weights + runs[band].count; weights != end; weights++, re++, im--) {
+            sum += long_product(short_product(*re, *weights, false), *re);
+            next += long_product(short_product(*re, *weights, true), *re);
+            sum += long_product(short_product(*im, *weights, false), *im);
+            next += long_product(short_product(*im, *weights, true), *im);
+        }
+        if (__builtin_expect(excess + runs[band].right, 0)) sum >>= min(excess + runs[band].right, 63);
+        const int32_t logarithm =
+            __builtin_expect(sum != 0, 1) ? fixed_log2((uint64_t)sum + least) + gain : (int32_t)op->floor;
         if (op->coefficients)
             logarithms[band] = logarithm;
         else
@@ -138,18 +148,18 @@ KERNEL(integer_spectrum)
     const range share = shard_of_rows(out.rows, in.channels, frame);
     for (dim index = share.begin; index < share.end; index++) {
         const frame_place place = place_of_frame(&in, &out, op->first, op->hop, index);
-        excerpt x = {(const int16_t *)in.values.data + place.from,
-                     address(&op->window, frame),
-                     in.row_stride,
-                     op->length,
-                     op->preemphasis != 0,
-                     place.row > 0,
-                     as_whole((int32_t)op->preemphasis),
-                     0};
+        excerpt x = {.samples = (const int16_t *)in.values.data + place.from,
+                     .window = address(&op->window, frame),
+                     .stride = in.row_stride,
+                     .length = op->length,
+                     .emphasises = op->preemphasis != 0,
+                     .has_earlier = place.row > 0,
+                     .preemphasis = as_whole((int32_t)op->preemphasis),
+                     .scale = 1};
         const int shift = (int)op->sample_bits - bits_of_peak(&x);
         x.scale = 1 << shift;
         real_fft(true, &x, op->fft, address(&op->twiddles, frame), spectrum);
-        complete_real_bins(spectrum, op->fft);
+        complete_real_bins(true, spectrum, op->fft);
 
         int32_t gain = (int32_t)(op->gain - shift * op->power);
         void *features = (char *)out.values.data + place.to * (op->output.element == TIML_INT16 ? 2 : 1);

@@ -27,7 +27,7 @@ ALWAYS_INLINE int32_t fixed_log2(uint64_t x)
 {
     uint32_t high = (uint32_t)(x >> 32), low = (uint32_t)x;
     int32_t exponent = 63;
-    if (!high) {
+    if (__builtin_expect(!high, 0)) {
         high = low;
         low = 0;
         exponent = 31;

@@ -70,17 +70,64 @@ ALWAYS_INLINE vec unfused(vec x)
     return x;
 }
 
+/* Integers share a microcontroller's few registers with addresses. These two keep a compiler from starting on later
+ * values, or from using a pointer, so early that it must spill others. */
+ALWAYS_INLINE void finish_first(bool fixed)
+{
+    if (fixed) keep_this_call();
+}
+
+ALWAYS_INLINE void *not_before_here(bool fixed, const void *pointer)
+{
+    return (void *)(fixed ? unforeseen((uintptr_t)pointer) : (uintptr_t)pointer);
+}
+
 ALWAYS_INLINE fft_value times_factor(bool fixed, fft_value x, fft_value factor)
 {
     return fixed ? as_whole(upper_product(x.whole, factor.whole)) : as_real(unfused(x.real * factor.real));
 }
 
+ALWAYS_INLINE fft_value plus_times(bool fixed, fft_value sum, fft_value x, fft_value factor)
+{
+    if (fixed) return as_whole(plus_product(sum.whole, x.whole, factor.whole));
+    return plus(fixed, sum, times_factor(fixed, x, factor));
+}
+
+ALWAYS_INLINE fft_value minus_times(bool fixed, fft_value sum, fft_value x, fft_value factor)
+{
+    if (fixed) return as_whole(minus_product(sum.whole, x.whole, factor.whole));
+    return minus(fixed, sum, times_factor(fixed, x, factor));
+}
+
 ALWAYS_INLINE phasor rotated(bool fixed, phasor x, phasor by)
 {
-    const fft_value re = times_factor(fixed, x.re, by.re), im = times_factor(fixed, x.im, by.re);
-    if (fixed)
-        return (phasor){as_whole(minus_product(re.whole, x.im.whole, by.im.whole)),
-                        as_whole(plus_product(im.whole, x.re.whole, by.im.whole))};
-    const fft_value across = times_factor(fixed, x.im, by.im), back = times_factor(fixed, x.re, by.im);
-    return (phasor){minus(fixed, re, across), plus(fixed, im, back)};
+    return (phasor){minus_times(fixed, times_factor(fixed, x.re, by.re), x.im, by.im),
+                    plus_times(fixed, times_factor(fixed, x.im, by.re), x.re, by.im)};
+}
+
+/* a + x * factor, and a - x * factor. For integers, the second follows from the first in one instruction. */
+ALWAYS_INLINE void sum_and_gap(bool fixed, fft_value a, fft_value x, fft_value factor, fft_value *sum, fft_value *gap)
+{
+    if (fixed) {
+        *sum = plus_times(fixed, a, x, factor);
+        *gap = as_whole(2 * a.whole - sum->whole);
+        return;
+    }
+    const fft_value b = times_factor(fixed, x, factor);
+    *sum = plus(fixed, a, b);
+    *gap = minus(fixed, a, b);
+}
+
+/* The same for a rotation. */
+ALWAYS_INLINE void phasor_sum_and_gap(bool fixed, phasor a, phasor x, phasor by, phasor *sum, phasor *gap)
+{
+    if (fixed) {
+        sum->re = minus_times(fixed, plus_times(fixed, a.re, x.re, by.re), x.im, by.im);
+        sum->im = plus_times(fixed, plus_times(fixed, a.im, x.im, by.re), x.re, by.im);
+        *gap = (phasor){as_whole(2 * a.re.whole - sum->re.whole), as_whole(2 * a.im.whole - sum->im.whole)};
+        return;
+    }
+    const phasor b = rotated(fixed, x, by);
+    *sum = (phasor){plus(fixed, a.re, b.re), plus(fixed, a.im, b.im)};
+    *gap = (phasor){minus(fixed, a.re, b.re), minus(fixed, a.im, b.im)};
 }

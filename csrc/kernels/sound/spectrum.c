@@ -24,47 +24,44 @@ INLINE void stage_frames(const map *in, const frame_place places[VEC_LANES], dim
     }
 }
 
-/* Replaces the real part of each bin by its squared magnitude. */
-ALWAYS_INLINE void square_bins(float *spectrum, dim size)
+ALWAYS_INLINE vec squared_magnitude(const float *re, const float *im)
 {
-    const vec last = vec_load(spectrum + size / 2 * VEC_LANES);
-    vec_store(spectrum + size * VEC_LANES, vec_zero());
-    ROLLED for (dim first = 0; 2 * first < size; first += BINS_AT_ONCE) {
-        UNROLL for (dim k = first; k < first + BINS_AT_ONCE; k++) {
-            if (size < 2 * BINS_AT_ONCE && k >= size / 2) break;
-            const vec re = vec_load(spectrum + k * VEC_LANES), im = vec_load(spectrum + (size - k) * VEC_LANES);
-            vec_store(spectrum + k * VEC_LANES, unfused(re * re) + unfused(im * im));
-        }
-    }
-    vec_store(spectrum + size / 2 * VEC_LANES, last * last);
+    return unfused(vec_load(re) * vec_load(re)) + unfused(vec_load(im) * vec_load(im));
 }
 
-/* From squared magnitudes to magnitudes to this power. */
-ALWAYS_INLINE void raise_squares(float *bins, dim count, float power)
+/* Each bin's magnitude to the power. `bins` may be the spectrum itself. */
+ALWAYS_INLINE void raise_magnitudes(const float *spectrum, dim size, float power, float *bins)
 {
-    for (dim k = 0; k < count && power != 2; k++) {
-        const vec x = vec_load(bins + k * VEC_LANES);
+    for (dim k = 0; k <= size / 2; k++) {
+        vec x = squared_magnitude(spectrum + k * VEC_LANES, spectrum + (size - k) * VEC_LANES);
         if (power == 1)
-            vec_store(bins + k * VEC_LANES, vec_sqrt(x));
-        else
-            vec_store(bins + k * VEC_LANES, vec_select(x > 0, vec_exp(vec_log(x) * (power / 2)), x));
+            x = vec_sqrt(x);
+        else if (power != 2)
+            x = vec_select(x > 0, vec_exp(vec_log(x) * (power / 2)), x);
+        vec_store(bins + k * VEC_LANES, x);
     }
 }
 
-ALWAYS_INLINE void log_bands(const timl_spectrum_op *op, const timl_frame *frame, const float *bins, float *bands)
+/* Of the spectrum's energies, or if it is `raised`, of what is in the place of its real parts. */
+ALWAYS_INLINE void log_bands(const timl_spectrum_op *op, const timl_frame *frame, const float *spectrum, bool raised,
+                             float *bands)
 {
-    const uint16_t *run = address(&op->runs, frame);
+    const bin_run *runs = address(&op->runs, frame);
     const float *weights = address(&op->filters, frame);
-    for (dim band = 0; band < op->bands; band++, run += 2) {
-        const float *x = bins + run[0] * VEC_LANES, *end = weights + run[1];
-        vec sum = vec_splat((float)op->floor);
-        do {
-            vec terms[BINS_AT_ONCE];
-            UNROLL for (int i = 0; i < BINS_AT_ONCE; i++) terms[i] = unfused(vec_load(x + i * VEC_LANES) * weights[i]);
-            sum += (terms[0] + terms[1]) + (terms[2] + terms[3]);
-            x += BINS_AT_ONCE * VEC_LANES;
-            weights += BINS_AT_ONCE;
-        } while (weights < end);
+    vec next = vec_splat((float)op->floor);
+    for (dim band = 0; band < op->bands; band++) {
+        const float *re = spectrum + runs[band].first * VEC_LANES;
+        const float *im = spectrum + (op->fft - runs[band].first) * VEC_LANES;
+        vec sum = next;
+        next = vec_splat((float)op->floor);
+        for (const float *end = weights + 2 * runs[band].count; weights != end; weights += 2) {
+            const vec x = raised ? vec_load(re) : squared_magnitude(re, im);
+            const vec own = unfused(x * weights[0]), later = unfused(x * weights[1]);
+            sum += own;
+            next += later;
+            re += VEC_LANES;
+            im -= VEC_LANES;
+        }
         vec_store(bands + band * VEC_LANES, vec_log(sum));
     }
 }
@@ -93,39 +90,43 @@ ALWAYS_INLINE void write_features(const map *out, const frame_place places[VEC_L
     }
 }
 
-/* Its scratch has vectors for: fft + 1 numbers, the bands, the coefficients, and with several lanes the samples. */
+/* Its scratch has vectors for fft + 1 values and the bands; with several lanes, also for the coefficients and the
+ * samples. With one lane, the frame is read and its features are written where they lie. */
 KERNEL(spectrum)
 {
     keep_this_call();
     const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
     float *spectrum = scratch(&op->work, frame), *bands = spectrum + (op->fft + 1) * VEC_LANES;
     float *coefficients = bands + op->bands * VEC_LANES;
-    const float *features = op->coefficients ? coefficients : op->bands ? bands : spectrum;
     const range share = shard_of_rows(out.rows, in.channels, frame);
     for (dim first = share.begin; first < share.end; first += VEC_LANES) {
         frame_place places[VEC_LANES];
         for (int lane = 0; lane < VEC_LANES; lane++)
             places[lane] = place_of_frame(&in, &out, op->first, op->hop, min(first + lane, share.end - 1));
-        excerpt x = {advance(in.values, places[0].from).data,
-                     address(&op->window, frame),
-                     in.row_stride,
-                     op->length,
-                     op->preemphasis != 0,
-                     places[0].row > 0,
-                     as_real(vec_splat((float)op->preemphasis)),
-                     0};
+        excerpt x = {.samples = advance(in.values, places[0].from).data,
+                     .window = address(&op->window, frame),
+                     .stride = in.row_stride,
+                     .length = op->length,
+                     .emphasises = op->preemphasis != 0,
+                     .has_earlier = places[0].row > 0,
+                     .preemphasis = as_real(vec_splat((float)op->preemphasis)),
+                     .scale = 1};
+        float *features = advance(out.values, places[0].to).data;
         if (VEC_LANES > 1) {
             float *staged = coefficients + (op->coefficients + 1) * VEC_LANES;
             stage_frames(&in, places, op->length, staged);
             x.samples = staged;
             x.stride = VEC_LANES;
             x.has_earlier = true;
+            features = op->coefficients ? coefficients : op->bands ? bands : spectrum;
         }
         real_fft(false, &x, op->fft, address(&op->twiddles, frame), spectrum);
-        square_bins(spectrum, op->fft);
-        raise_squares(spectrum, op->fft / 2 + 1, (float)op->power);
-        log_bands(op, frame, spectrum, bands);
-        transform_bands(op, frame, bands, coefficients);
-        write_features(&out, places, share.end - first, features, out.channels / in.channels);
+        complete_real_bins(false, spectrum, op->fft);
+
+        const bool raises = !op->bands || op->power != 2;
+        if (raises) raise_magnitudes(spectrum, op->fft, (float)op->power, op->bands ? spectrum : features);
+        log_bands(op, frame, spectrum, raises, op->coefficients ? bands : features);
+        transform_bands(op, frame, bands, features);
+        if (VEC_LANES > 1) write_features(&out, places, share.end - first, features, out.channels / in.channels);
     }
 }

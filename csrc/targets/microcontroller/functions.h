@@ -1,5 +1,5 @@
-/* Exponentials with one lane. Each is one quotient, good to a few units in the last place, and so much shorter than
- * the C library's. That one takes the values that are very large or not finite. */
+/* Exponentials and the logarithm with one lane. Each is one quotient, good to a few units in the last place, and so
+ * much shorter than the C library's. That one takes the values that are extreme or not finite. */
 #pragma once
 
 #include "vec.h"
@@ -75,4 +75,14 @@ ALWAYS_INLINE vec vec_tanh(vec x)
     return growth / (growth + (difference + difference));
 }
 
-INLINE vec vec_log(vec x) { return logf(x); }
+/* ln m = 2 atanh((m - 1) / (m + 1)), where the mantissa m is within a factor of the root of 2 from 1. */
+INLINE vec vec_log(vec x)
+{
+    const uint32_t bits = (uint32_t)bits_of(x), least_normal = 0x00800000, root_of_half = 0x3f3504f3;
+    if (__builtin_expect(bits - least_normal >= INFINITY_BITS - least_normal, 0)) return logf(x);
+    const int32_t exponent = (int32_t)(bits - root_of_half) >> 23;
+    const float mantissa = vec_with_bits((int32_t)(bits - ((uint32_t)exponent << 23)));
+    const float s = (mantissa - 1.0f) / (mantissa + 1.0f), square = s * s;
+    const float series = ((square * 0.298717276f + 0.399775416f) * square + 0.666667763f) * square + 2.0f;
+    return (float)exponent * 0.693147181f + series * s;
+}

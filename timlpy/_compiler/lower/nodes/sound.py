@@ -44,7 +44,7 @@ class Spectrum(Node):
         self.reach = Reach(settings.hop, layer._looks_back, layer._looks_back + settings.frame)
         self._frames = layer.row * source.shape[2]
         self.flops = 3 * self._frames * settings.fft * settings.fft.bit_length()
-        self._sizes = {
+        self._sizes: dict[str, int] = {
             "length": settings.frame - first,
             "hop": settings.hop,
             "first": first,
@@ -53,12 +53,9 @@ class Spectrum(Node):
             "coefficients": layer._coefficients,
         }
         factors = {"window": layer._window_values()[first:], "twiddles": spectra.twiddles(settings.fft)}
-        self._tables = {}
-        if bands:
-            runs, factors["filters"] = spectra.SparseFilters.of(layer._filter_columns())
-            self._tables["runs"] = Table.of(runs, INT16)
         if layer._coefficients:
             factors["cosines"] = math.sqrt(2 / bands) * spectra.cosines(bands)
+        self._tables: dict[str, Table] = {}
         self._numbers = self._encode({name: values for name, values in factors.items() if values.size})
         self.tables = tuple(self._tables.values())
 
@@ -66,19 +63,28 @@ class Spectrum(Node):
         """Adds the tables of these, and returns the op's other numbers."""
         self._tables |= {name: Table.of(values, FLOAT32) for name, values in factors.items()}
         settings = self.layer._settings
-        floor = settings.floor if self.layer._bands else 0.0
-        return {"preemphasis": settings.preemphasis, "power": settings.power, "floor": floor}
+        numbers = {"preemphasis": settings.preemphasis, "power": settings.power}
+        if not self.layer._bands:
+            return numbers
+        runs, weights = spectra.SparseFilters.of(self.layer._filter_columns())
+        self._add_filters(runs, np.zeros(len(runs)), Table.of(weights, FLOAT32))
+        return numbers | {"floor": settings.floor}
+
+    def _add_filters(self, runs: Any, shifts: Any, weights: Table) -> None:
+        self._tables["runs"] = Table.of(np.column_stack([runs, shifts]).astype(np.int64), INT16)
+        self._tables["filters"] = weights._replace(nbytes=max(weights.nbytes, 4))  # C has no empty array
 
     def _scratch_words(self, lanes: int) -> int:
         sizes = self._sizes
-        staged = sizes["length"] + lanes if lanes > 1 else 0
-        return lanes * (sizes["fft"] + 1 + sizes["bands"] + sizes["coefficients"] + staged)
+        if lanes == 1:
+            return sizes["fft"] + 1 + (sizes["bands"] if sizes["coefficients"] else 0)
+        return lanes * (sizes["fft"] + 1 + sizes["bands"] + sizes["coefficients"] + sizes["length"] + lanes)
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.values(self.inputs[0]), e.output_map(self)
         if not self.layer._bands:
             e.maps.discard(y.buffer)  # its values soon pass what a half holds
-        lanes = e.request.target.isa.lanes if e.request.target.isa else 1
+        lanes = e.request.target.isa.lanes if e.request.target.isa and not self.quantization else 1
         shards = min(e.shards_for(self.flops // 8), self._frames * e.samples)
         e.emit(
             self._kind,
@@ -123,14 +129,21 @@ class IntegerSpectrum(Spectrum):
         factor = math.log(2) / (_LOG_ONE * scale) * (2 * units["cosines"] if self.layer._coefficients else 1)
         left = min(max(math.ceil(math.log2(2 * factor)), 0), 30)
         return numbers | {
-            "gain": _logarithm(gain + math.log2(2 * units["filters"])),
+            "gain": _logarithm(gain + math.log2(2 * self._encode_filters())),
             "floor": _logarithm(math.log2(settings.floor)),
             "multiplier": int(_fraction(2 * factor / 2**left)),
             "left": left,
         }
 
-    def _scratch_words(self, lanes: int) -> int:
-        return self._sizes["fft"] + 1 + (self._sizes["bands"] if self._sizes["coefficients"] else 0)
+    def _encode_filters(self) -> float:
+        """Returns the weight that 2**15 stands for. A weak band's are larger, and its sum is shifted back."""
+        peaks = np.array([column.max() for column in self.layer._filter_columns()])
+        largest = float(peaks.max()) or 1.0
+        shifts = np.log2(largest / np.where(peaks > 0, peaks, largest)) // 2 * 2
+        columns = zip(self.layer._filter_columns(), INT16.high * 2**shifts / largest, strict=True)
+        runs, weights = spectra.SparseFilters.of(np.rint(column * factor) for column, factor in columns)
+        self._add_filters(runs, shifts, Table.of(weights[:, 0] + weights[:, 1] * 2**16, INT32))
+        return largest * -INT16.low / INT16.high
 
 
 def _fraction(values: Any) -> Any:
