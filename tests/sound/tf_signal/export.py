@@ -75,6 +75,7 @@ MODELS = {
     "keras_stft": keras_magnitudes,
     "keras_mel": keras.layers.MelSpectrogram(**KERAS_MEL, power_to_db=False),
     "keras_decibels": keras.layers.MelSpectrogram(**KERAS_MEL, sequence_length=100),
+    "whole_rfft": lambda x: tf.abs(tf.signal.rfft(x, [512])),
     "phases": lambda x: tf.math.real(tf.signal.stft(x, 64, 32)),
 }
 

@@ -9,6 +9,7 @@ import onnx
 from timlpy._formats.importing.allowance import Array
 from timlpy._formats.importing.conversion import needed_for
 from timlpy._formats.importing.driver import Importer, InputShape
+from timlpy._formats.importing.front_ends import with_front_ends
 from timlpy._formats.importing.graph import Step
 from timlpy._formats.importing.simplify import simplified
 from timlpy._formats.importing.tensors.views import MixesSamples
@@ -95,7 +96,7 @@ class OnnxImporter(Importer[str, OnnxConversion]):
         return tried[placement]
 
     def finish(self, steps: list[Step], conversion: OnnxConversion) -> list[Step]:
-        sources = conversion.earlier.sources
+        steps, sources = with_front_ends(steps), conversion.earlier.sources
         find_origins(steps, sources)
         ties = find_ties(steps, sources)
         readers = {source: step for step in steps for source in step.inputs}

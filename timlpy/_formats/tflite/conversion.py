@@ -26,6 +26,7 @@ from timlpy._formats.tflite.file.blocks import other_quantization
 from timlpy._formats.tflite.file.model import DTYPES, Model, Operator, Tensor
 from timlpy._formats.tflite.integers import relabelled, requantized
 from timlpy._formats.tflite.nodes import CONVERTERS, FOLDERS, TfliteNode
+from timlpy._formats.tflite.ops.sound import as_frames, continued, framed_tensors
 from timlpy.errors import FormatError
 
 _MEASURING = ("SHAPE", "RANK", "ZEROS_LIKE")
@@ -52,6 +53,7 @@ class TfliteConversion(Conversion[int, Operator]):
         self.in_float: list[str] = []  # the integer operators that run between conversions
         self._model = model
         self._read = {index for operator in needed for index in operator.inputs}.union(outputs)
+        self._framed = framed_tensors(needed)
         self._shapes_hold = True  # whether maps have the shapes that the file gives them
 
     def start(
@@ -131,7 +133,9 @@ class TfliteConversion(Conversion[int, Operator]):
     def convert(self, converter: Converter, operator: Operator, inputs: list[Value | None]) -> list[Value]:
         node = TfliteNode(self._model, inputs, operator, self.alone_reads_an_input(operator))
         _check_types(node, converter)
-        results = converter.results(node)
+        results = (
+            [part] if (part := self._in_an_stft(node, converter)) is not None else converter.results(node)
+        )
         if len(results) != len(operator.outputs):
             raise Unsupported(f"{len(operator.outputs)} outputs; expected {len(results)}")
         for place, (index, y) in enumerate(zip(operator.outputs, results, strict=True)):
@@ -151,6 +155,11 @@ class TfliteConversion(Conversion[int, Operator]):
             y.step.name = y.step.name or tensor.name
             results[place] = y
         return results
+
+    def _in_an_stft(self, node: TfliteNode, converter: Converter) -> Value | None:
+        if node.kind == "GATHER" and node.operator.outputs[0] in self._framed:
+            return as_frames(node)
+        return continued(node, converter)
 
     def define(self, operator: Operator, results: list[Value], lost: Lost) -> None:
         if not results or not self.unfit_ends.isdisjoint(operator.inputs):
@@ -179,7 +188,7 @@ def _check_types(node: TfliteNode, converter: Converter) -> None:
     gives_indices = converter.gives_indices
     if node.kind == "CAST" and node.output.type in DTYPES:
         gives_indices = are_indices_within(node.value(0), DTYPES[node.output.type])
-    for tensor in (*maps, node.output):
+    for tensor in maps if converter.rules.get("gives_complex") else (*maps, node.output):
         if tensor.details:
             raise Unsupported(f"a map with {other_quantization(tensor.details)}")
         may_be_plain = node.kind in _MOVING or (node.kind == "CAST" and tensor is maps[0])

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from timlpy._formats.importing.allowance import Array
 from timlpy._formats.importing.conversion import needed_for
 from timlpy._formats.importing.driver import Importer, InputShape
+from timlpy._formats.importing.front_ends import with_front_ends
 from timlpy._formats.importing.graph import Step
 from timlpy._formats.importing.simplify import simplified
 from timlpy._formats.messages import listed
@@ -95,7 +96,7 @@ class TfliteImporter(Importer[int, TfliteConversion]):
                 f"{listed(conversion.in_float)} will run in float between conversions, "
                 "so the results may differ from a device's by rounding"
             )
-        return simplified(steps)
+        return simplified(with_front_ends(steps))
 
     def _runs_on(self, steps: Sequence[Step]) -> bool:
         """Whether each call goes on from the last.

@@ -6,9 +6,11 @@ import onnx
 
 from timlpy._formats.importing.tensors.moves import without
 from timlpy._formats.importing.tensors.reductions import SUMS, index_along, normalised, pooled, reduced
+from timlpy._formats.importing.tensors.spectra import Spectra
 from timlpy._formats.importing.tensors.views import TensorView, axis_of
 from timlpy._formats.onnx.export import Builder, LayerContext, writes
 from timlpy._formats.onnx.nodes import FLAG, OnnxNode, converts, integer_list
+from timlpy._formats.onnx.ops.sound import magnitudes
 
 _TINY = 1e-37  # a least norm, with a finite reciprocal, so that zeros stay zeros
 
@@ -26,6 +28,8 @@ def _global_pool(node: OnnxNode) -> TensorView:
     noop_with_empty_axes=FLAG,
 )
 def _reduce(node: OnnxNode) -> TensorView:
+    if isinstance(spectra := node.value(0), Spectra):
+        return magnitudes(node, spectra)
     x = node.view()
     axes = {axis_of(axis, x.ndim) for axis in node.integers("axes", 1, ())}
     if not axes and not node.attributes.get("noop_with_empty_axes"):

@@ -53,7 +53,8 @@ def _slice(node: TfliteNode) -> Operand:
 
 
 def _parts(node: TfliteNode, x: Operand, axis: int, sizes: list[int]) -> list[Operand]:
-    if sum(sizes) != x.shape[axis] or min(sizes) < 1:
+    least = 1 if isinstance(x, TensorView) else 0  # a part of a shape may be empty
+    if sum(sizes) != x.shape[axis] or min(sizes) < least:
         raise Unsupported(f"parts of {sizes[:20]}; expected them to add up to {x.shape[axis]}")
     return [*split(node.file, x, axis, sizes)]
 
