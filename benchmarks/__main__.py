@@ -31,6 +31,7 @@ from benchmarks.sections import (
     refusals,
     robustness,
     shards,
+    sound,
     tables,
 )
 
@@ -60,6 +61,8 @@ SECTIONS = (
     microcontroller.MICROCONTROLLER,
     device_breadth.OTHERS,
     device_breadth.COMPILERS,
+    sound.CYCLES,
+    sound.SPEED,
     ranks.RANKS,
     robustness.LONG_RUNS,
     robustness.SCALING,

@@ -41,7 +41,7 @@ def mel_filters(bands: int, fft: int, rate: float, low: float, high: float) -> I
 def cosine_transform(bands: int, coefficients: int) -> Floats:
     """The matrix of `mfccs_from_log_mel_spectrograms`."""
     angles = np.pi / bands * np.outer(np.arange(bands) + 0.5, np.arange(coefficients))
-    return np.array(math.sqrt(2 / bands) * np.cos(angles))
+    return np.array(math.sqrt(2 / bands) * np.cos(angles), np.float64)
 
 
 def cosines(bands: int) -> Floats:
