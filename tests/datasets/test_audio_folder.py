@@ -143,6 +143,7 @@ def test_a_network_trains_quantises_and_checks_the_rate(tones):
     [
         (lambda path: path.write_bytes(b"RIFF and no more"), "is damaged"),
         (lambda path: path.write_bytes(b""), "is damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:544]), "is cut short, with 500 of its 1600 bytes"),
         (lambda path: write(path, np.zeros(0)), "holds no samples"),
         (lambda path: write(path, [0, np.nan], subtype="FLOAT"), "holds samples that are not finite"),
         (lambda path: write(path, [0.0], 2**31 - 1), "its rate of 2,147,483,647 Hz"),
@@ -152,6 +153,13 @@ def test_a_broken_file_is_named(spoil, words, tones):
     spoil(tones / "low" / "3.wav")
     with pytest.raises(tl.FormatError, match=f"low/3.wav: {words}"):
         clips(AudioFolder(tones, rate=RATE, seconds=0.1))
+
+
+def test_a_recording_of_unknown_length_is_read(tones):
+    folder, path = AudioFolder(tones, rate=RATE, seconds=0.1), tones / "low" / "3.wav"
+    expected, data = clips(folder), path.read_bytes()
+    path.write_bytes(data[:40] + b"\x00\xf0\xff\x7f" + data[44:])
+    assert_array_equal(clips(AudioFolder(tones, rate=RATE, seconds=0.1)), expected)
 
 
 @pytest.mark.parametrize("wrong", [{"rate": 0}, {"seconds": 0}, {"shift": -1}, {"shift": 2}, {"gain": -1}])

@@ -154,6 +154,11 @@ def test_what_it_cannot_do_is_named(use, words):
         use()
 
 
+def test_a_nan_is_not_taken_for_silence():
+    with pytest.raises(ValueError, match="input1: sample 0 of x holds nan"):
+        frontend().predict(np.full((1, SAMPLES), np.nan))
+
+
 @pytest.mark.parametrize("suffix", ["onnx", "tflite"])
 def test_other_formats_refuse_it(suffix, tmp_path):
     with pytest.raises(ValueError, match=r"micro_frontend1: .*save only the layers after it"):

@@ -30,7 +30,8 @@ class ArrayPorts(Ports):
     def screen(self, e: Emitter) -> None:
         """An int8 layer would take a NaN for zero, and float layers before it may make one of an infinity."""
         request = self.request
-        if request.screens and not request.observed and any(layer._quantized for layer in request.layers):
+        has_integers = any(layer._quantized or layer._kind == "micro_frontend" for layer in request.layers)
+        if request.screens and not request.observed and has_integers:
             for layer in request.inputs:
                 e.layer_name, raw = layer.name, samples_of(e, layer)
                 e.emit_shared(

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from timlpy._compiler.conv.tiled import Tiled
 from timlpy._compiler.emit.builder import Builder
+from timlpy._compiler.lower.node import Emitter
 from timlpy._compiler.target import Choice, Convolution
 from timlpy._ir import View
 from timlpy._targets.array_ports import ArrayPorts
@@ -22,6 +23,9 @@ class _Unblocked(Tiled):
 
 class _Uploads(ArrayPorts):
     reads_any_order = False
+
+    def screen(self, e: Emitter) -> None:
+        """A GPU refuses every layer that would need it."""
 
 
 GPU = replace(

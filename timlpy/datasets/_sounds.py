@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ _SUFFIXES = (
 _FULL_SCALE = 32768
 _FILTER_REACH = 10  # of SciPy's resampling, to each side, in samples at the lower rate
 _BLOCK_FRAMES = 1 << 16
+_UNKNOWN_BYTES = 0x7FFF0000
 
 
 def is_sound(name: str) -> bool:
@@ -77,6 +79,10 @@ def _decoded(sound: Any, path: str, rate: int, most: int | None) -> NDArray[np.i
         raise FormatError(
             f"{path}: its rate of {sound.samplerate:,} Hz is over the limit of {MAX_SOUND_RATE:,}"
         )
+    # libsndfile only logs that a WAV file is cut short. A recorder that could not seek claims 2 GiB or more.
+    claim = re.search(r"^data : (\d+) \(should be (\d+)\)", sound.extra_info, re.MULTILINE)
+    if claim and int(claim[2]) < int(claim[1]) < _UNKNOWN_BYTES:
+        raise FormatError(f"{path}: is cut short, with {claim[2]} of its {claim[1]} bytes of samples")
     common = math.gcd(rate, sound.samplerate)
     up, down = rate // common, sound.samplerate // common
     total = -(-sound.frames * up // down)
