@@ -12,7 +12,7 @@
 INLINE uint32_t offset_of(bool nibbles, dim output) { return nibbles ? 8 : output % 2 ? 0 : 128; }
 
 /* Whose sums fit 32 bits, though they count 256 times, or with 16-bit terms 16 times. */
-INLINE dim most_terms(bool int16) { return int16 ? SAFE_TERMS : 496; }
+INLINE dim most_terms(bool int16) { return int16 ? SAFE_TERMS : 492; }
 
 INLINE int64_t sum_of_terms(bool int16, const int8_t *x, dim terms)
 {
@@ -29,7 +29,7 @@ INLINE int64_t sum_of_terms(bool int16, const int8_t *x, dim terms)
 #if HAS_ASSEMBLY
 /* clang-format off */
 
-/* r0 walks the terms and r1 the weights, 16 terms at a turn, of which the first turn skips some. The sums are r6 to r12
+/* r0 walks the terms and r1 the weights, 12 terms at a turn, of which the first turn skips some. The sums are r6 to r12
  * and lr. Four terms take so many bytes of each. The stack has r0 before the first turn and after the last, the way from
  * one block's weights to the next's, where the first turn starts, and then the part from its `start` on. */
 #define VECTOR_TILE(name, term_bytes, weight_bytes, TWO_TERMS, begin, finish) \
@@ -37,18 +37,18 @@ INLINE int64_t sum_of_terms(bool int16, const int8_t *x, dim terms)
     { \
         __asm__ volatile( \
             "push {r4-r11, lr}\n ldm r0, {r0-r6}\n push {r4-r6}\n" \
-            "lsrs r2, #2\n negs r4, r2\n and r4, r4, #3\n add r2, r4\n" \
+            "lsrs r4, r2, #2\n adds r2, r4, #2\n movs r6, #3\n udiv r2, r2, r6\n muls r2, r6\n subs r4, r2, r4\n" \
             "movs r6, #" weight_bytes "\n mls r1, r4, r6, r1\n mls r5, r2, r6, r3\n" \
             "movs r6, #" term_bytes "\n mls r0, r4, r6, r0\n mla r2, r2, r6, r0\n" \
-            "adr r6, 2f\n adr r3, 3f\n subs r3, r3, r6\n muls r3, r4\n add r6, r6, r3, lsr #2\n adds r6, #1\n" \
+            "adr r6, 2f\n adr r3, 3f\n subs r3, r3, r6\n muls r3, r4\n movs r4, #3\n udiv r3, r3, r4\n add r6, r3\n adds r6, #1\n" \
             "push {r0, r2, r5, r6}\n" \
             "1: ldr r0, [sp]\n ldr r3, [sp, #12]\n ldr r6, [sp, #16]\n" begin "bx r3\n" \
             ".balign 4\n 2:\n" \
-            ".irp four, 0, 1, 2, 3\n" \
+            ".irp four, 0, 1, 2\n" \
             TWO_TERMS("\\four * " term_bytes, "\\four * " weight_bytes, "0") \
             TWO_TERMS("\\four * " term_bytes, "\\four * " weight_bytes " + " weight_bytes " / 2", "1") \
             ".endr\n" \
-            "3: adds r0, #4 * " term_bytes "\n adds r1, #4 * " weight_bytes "\n ldr r2, [sp, #4]\n cmp r0, r2\n bne 2b\n" \
+            "3: adds r0, #3 * " term_bytes "\n adds r1, #3 * " weight_bytes "\n ldr r2, [sp, #4]\n cmp r0, r2\n bne 2b\n" \
             "ldr r0, [sp, #20]\n ldr r2, [sp, #24]\n ldr r3, [sp, #8]\n ldr r4, [sp, #16]\n" finish \
             "stm r0!, {r6-r12, lr}\n str r0, [sp, #20]\n add r1, r3\n cmp r0, r2\n blo 1b\n" \
             "add sp, #28\n pop {r4-r11, pc}\n"); \

@@ -17,8 +17,6 @@ ALWAYS_INLINE void move_bytes(int8_t *to, const int8_t *from, dim count)
     /* clang-format on */
 }
 
-ALWAYS_INLINE void move_few_bytes(int8_t *to, const int8_t *from, dim count) { move_bytes(to, from, count); }
-
 ALWAYS_INLINE void fill_bytes(int8_t *to, int32_t value, dim count)
 {
     /* clang-format off */

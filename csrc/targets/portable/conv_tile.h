@@ -128,8 +128,28 @@ ALWAYS_INLINE void multiply_block(const blocks_job *job, const int8_t *weights, 
 #if defined(__arm__) || defined(__XTENSA__) || defined(__i386__)
 enum { TILE_OUTPUTS = 1 };
 #else
-enum { TILE_OUTPUTS = BLOCK_OUTPUTS };
+enum { TILE_OUTPUTS = 2 };
 #endif
+
+/* For each output, the sums of two lines. */
+typedef struct {
+    uint32_t whole[TILE_OUTPUTS][2], high[TILE_OUTPUTS][2];
+} tile_sums;
+
+ALWAYS_INLINE void add_step(tile_sums *sums, const uint32_t *first, const uint32_t *second, const int8_t *weights)
+{
+    const uint32_t x[2][2] = {{first[0], first[1]}, {second[0], second[1]}};
+    UNROLL for (int o = 0; o < TILE_OUTPUTS; o++)
+        UNROLL for (int i = 0; i < 2; i++) {
+            const int32_t even = weights[2 * o], odd = weights[2 * o + 1];
+            const uint32_t both = x[i][0] * (uint32_t)even + x[i][1] * (uint32_t)odd;
+            sums->whole[o][i] += both;
+            sums->high[o][i] += (uint32_t)((int32_t)(both + 0x8000) >> 16);
+#if defined(__GNUC__) /* or else it would first make all the steps' products, which no registers hold */
+            __asm__ volatile("" : "+r"(sums->whole[o][i]), "+r"(sums->high[o][i]));
+#endif
+        }
+}
 
 ALWAYS_INLINE void store_two(const blocks_job *job, dim place, dim factor, uint32_t whole, uint32_t high,
                              const uint32_t *offsets, int8_t *y)
@@ -148,23 +168,14 @@ NOINLINE void multiply_block(const blocks_job *job, const int8_t *weights, dim p
     for (const uint32_t *line = job->lines; line != job->lines_end; line += 2 * (terms + 2))
         for (dim first = 0; first < BLOCK_OUTPUTS; first += TILE_OUTPUTS) {
             const uint32_t *x[2] = {line, line + terms + 2};
-            const int8_t *w = weights + 2 * first, *const end = w + job->steps * STEP_BYTES;
-            uint32_t whole[TILE_OUTPUTS][2] = {{0}}, high[TILE_OUTPUTS][2] = {{0}};
-            do {
-                UNROLL for (int o = 0; o < TILE_OUTPUTS; o++)
-                    UNROLL for (int i = 0; i < 2; i++) {
-                        const int32_t even = w[2 * o], odd = w[2 * o + 1];
-                        const uint32_t both = x[i][0] * (uint32_t)even + x[i][1] * (uint32_t)odd;
-                        whole[o][i] += both;
-                        high[o][i] += (uint32_t)((int32_t)(both + 0x8000) >> 16);
-                    }
-                x[0] += 2;
-                x[1] += 2;
-                w += STEP_BYTES;
-            } while (w != end);
+            const int8_t *w = weights + 2 * first;
+            tile_sums sums = {{{0}}, {{0}}};
+            for (const uint32_t *end = line + (terms & -8); x[0] != end; x[0] += 8, x[1] += 8, w += 4 * STEP_BYTES)
+                UNROLL for (int i = 0; i < 4; i++) add_step(&sums, x[0] + 2 * i, x[1] + 2 * i, w + i * STEP_BYTES);
+            ROLLED for (; x[0] != line + terms; x[0] += 2, x[1] += 2, w += STEP_BYTES) add_step(&sums, x[0], x[1], w);
             UNROLL for (int o = 0; o < TILE_OUTPUTS; o++)
                 UNROLL for (int i = 0; i < 2; i++)
-                    store_two(job, place + first + o, factor + first + o, whole[o][i], high[o][i], x[i], y + first + o);
+                    store_two(job, place + first + o, factor + first + o, sums.whole[o][i], sums.high[o][i], x[i], y + first + o);
         }
 }
 #endif

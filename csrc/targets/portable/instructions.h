@@ -3,8 +3,16 @@
 
 #include "kernels/integer/integer.h"
 
-/* (x * multiplier + 2^30) >> 31, for a multiplier of at least 2^30. */
-ALWAYS_INLINE int32_t times_fraction(int32_t x, int32_t multiplier) { return ivec_high_product(x, multiplier); }
+/* (x * multiplier + 2^30) >> 31, for |x| < 2^30 and a multiplier of at least 2^30. */
+ALWAYS_INLINE int32_t times_fraction(int32_t x, int32_t multiplier)
+{
+#if defined(__thumb__) && !defined(__thumb2__) /* where a long product is a call */
+    return ivec_high_product(x, multiplier);
+#else
+    const int64_t product = (int64_t)(2 * x) * multiplier;
+    return (int32_t)(product >> 32) + (int32_t)((uint32_t)product >> 31);
+#endif
+}
 
 /* (x * multiplier) >> 32, for a multiplier whose low half is 0. */
 ALWAYS_INLINE int32_t times_short_fraction(int32_t x, int32_t multiplier)

@@ -1,7 +1,7 @@
 /* Any processor's tile for one pixel: eight outputs.
  *
  * Each term has a byte for each output, which is its weight plus 128. Int8 terms get 128 added too, which the biases
- * make up for. */
+ * make up for. After a ReLU many are then 0, and are passed over. */
 #pragma once
 
 #include "digits.h"
@@ -40,8 +40,8 @@ INLINE int64_t sum_of_terms(bool int16, const int8_t *x, dim terms)
 /* The product of a term and two weights, which are 16 bits apart, joins the sum of such words and that of their high
  * halves. r2 is the term, and r5 picks a word's even bytes. */
 #define TWO_WEIGHTS(w, whole, high) "ands " w ", r5\n muls " w ", r2\n add " whole ", " w "\n lsrs " w ", #16\n add " high ", " w "\n"
-#define FOUR_WEIGHTS(whole0, high0, whole1, high1) \
-    "ldm r1!, {r3}\n lsrs r4, r3, #8\n" TWO_WEIGHTS("r3", whole0, high0) TWO_WEIGHTS("r4", whole1, high1)
+#define FOUR_WEIGHTS(at, whole0, high0, whole1, high1) \
+    "ldr r3, [r1, #" at "]\n lsrs r4, r3, #8\n" TWO_WEIGHTS("r3", whole0, high0) TWO_WEIGHTS("r4", whole1, high1)
 #define ADD_TO_SUMS(whole, high, at) \
     "mov r3, " high "\n ldr r4, [r0, #" at " + 8]\n adds r4, r3\n str r4, [r0, #" at " + 8]\n" \
     "lsls r3, #16\n ldr r4, [r0, #" at "]\n subs r4, r3\n add r4, " whole "\n str r4, [r0, #" at "]\n"
@@ -55,10 +55,10 @@ ASSEMBLY void int8_by_bytes(MAYBE_UNUSED const int8_t *x, MAYBE_UNUSED const int
         "movs r5, #255\n lsls r4, r5, #16\n adds r5, r4\n"
         "movs r6, #0\n .irp sum, r7, r8, r9, r10, r11, r12, lr\n mov \\sum, r6\n .endr\n"
         "1: .irp at, 0, 1, 2, 3\n"
-        "ldrb r2, [r0, #\\at]\n adds r2, #128\n uxtb r2, r2\n"
-        FOUR_WEIGHTS("r6", "r7", "r8", "r9") FOUR_WEIGHTS("r10", "r11", "r12", "lr")
-        ".endr\n"
-        "adds r0, #4\n ldr r2, [sp]\n cmp r0, r2\n bne 1b\n"
+        "ldrb r2, [r0, #\\at]\n subs r2, #128\n beq 2f\n uxtb r2, r2\n"
+        FOUR_WEIGHTS("8 * \\at", "r6", "r7", "r8", "r9") FOUR_WEIGHTS("8 * \\at + 4", "r10", "r11", "r12", "lr")
+        "2:\n .endr\n"
+        "adds r0, #4\n adds r1, #32\n ldr r2, [sp]\n cmp r0, r2\n bne 1b\n"
         "pop {r0}\n pop {r0}\n"
         ADD_TO_SUMS("r6", "r7", "0") ADD_TO_SUMS("r8", "r9", "4") ADD_TO_SUMS("r10", "r11", "16") ADD_TO_SUMS("r12", "lr", "20")
         RESTORE_AND_RETURN);
@@ -71,9 +71,10 @@ ALWAYS_INLINE void add_products_of(bool int16, bool nibbles, const int8_t *x, co
                                    uint32_t *sums)
 {
     uint32_t totals[VECTOR_OUTPUTS] = {0};
-    for (const int8_t *end = x + (terms << int16); x != end; x += 2 << int16)
-        UNROLL for (int i = 0; i < 2; i++, weights += VECTOR_OUTPUTS >> nibbles) {
+    for (const int8_t *end = x + (terms << int16); x != end; x += 4 << int16)
+        UNROLL for (int i = 0; i < 4; i++, weights += VECTOR_OUTPUTS >> nibbles) {
             const uint32_t term = (uint32_t)term_at(int16, x, i);
+            if (!term) continue;
             UNROLL for (int o = 0; o < VECTOR_OUTPUTS; o++)
                 totals[o] += term * (!nibbles ? weights[o] : o < 4 ? weights[o] & 15u : (uint32_t)weights[o - 4] >> 4);
         }
