@@ -112,9 +112,7 @@ def test_a_float_network_is_forecast_as_it_would_be_quantised(name):
     for options in {}, {"target": "cortex-m4"}, {"target": "cortex-m0plus", "input_dtype": "uint8"}:
         forecast, real = net.memory(dtype="int8", **options), small.memory(dtype=np.int8, **options)
         assert forecast.working == real.working
-        shared = 0.01 if options else 0  # C stores equal tables once, and real ranges decide which are equal
-        assert abs(forecast.read_only - real.read_only) <= shared * real.read_only
-        assert real.read_only < net.memory(**options).read_only / 2
+        assert forecast.read_only == real.read_only < net.memory(**options).read_only / 2
     assert net.dtype == "float32"
     with pytest.raises(ValueError, match="dtype"):
         net.memory(dtype="int4")

@@ -120,6 +120,7 @@ class Target:
     isa: Isa | None = None  # of its vectors
     alignment: int = 8
     guard: int = 0  # the bytes between buffers
+    layout_retries: int = 8  # which take time, and save a few bytes
     folds_constants: bool = True  # weights that no step changes are folded when planning, and not by an op
     keeps_integer_state: bool = True  # a stream's past is laid out as its map, and not as Python's floats
     predicts_in_stretches: bool = False  # a long sequence is cut up, though each stretch has ops of its own

@@ -64,10 +64,12 @@ class Layout:
         alignment: int,
         guard: int,
         own: set[Buffer] | None = None,
+        retries: int = 0,
     ) -> None:
         self.steps = steps
         self._alignment = alignment
         self._guard = guard
+        self._retries = retries
         self._centring = (True, False) if samples == 1 and own is None else (False,)
         lives = _lifetimes(steps, own)
         self.regions: list[Region] = []
@@ -75,7 +77,7 @@ class Layout:
             if isinstance(step, Loop) and step.sliced:
                 local = {buffer for buffer, life in lives.items() if life[0] == life[1] == index}
                 lives = {buffer: life for buffer, life in lives.items() if buffer not in local}
-                inner = Layout(step.body, step.count, alignment, guard, local)
+                inner = Layout(step.body, step.count, alignment, guard, local, retries)
                 self.regions.append(Region(0, index, index, inner=inner, strands=step.strands))
         self.regions += _merge_in_place(steps, lives, samples)
         _link_followers(self.regions)
@@ -93,6 +95,12 @@ class Layout:
             for region in self.regions
         ]
         ways = [_assign_offsets(self.regions, sizes, self._alignment, centred) for centred in self._centring]
+        early: list[int] = []
+        while len(early) < self._retries and ways[-1][0] > self.peak:
+            # The region that found no room below the others goes before them.
+            ends = list(map(operator.add, ways[-1][1], sizes))
+            early.insert(0, ends.index(max(ends)))
+            ways.append(_assign_offsets(self.regions, sizes, self._alignment, False, early))
         total, offsets = min(ways, key=lambda way: way[0])
         for region, offset in zip(self.regions, offsets, strict=True):
             region.offset = offset
@@ -154,9 +162,14 @@ class Layout:
         return list(itertools.accumulate(changes))
 
 
-def lay_out(steps: Sequence[Step], batch: int, *, alignment: int = 64, guard: int = 0) -> Layout:
-    """Lays out a program for `batch` samples, with at least `guard` spare bytes after each buffer."""
-    return Layout(steps, batch, alignment, guard)
+def lay_out(
+    steps: Sequence[Step], batch: int, *, alignment: int = 64, guard: int = 0, retries: int = 0
+) -> Layout:
+    """Lays out a program for `batch` samples, with at least `guard` spare bytes after each buffer.
+
+    Where gaps make the arena larger than its peak, up to `retries` other orders are tried.
+    """
+    return Layout(steps, batch, alignment, guard, retries=retries)
 
 
 def _lifetimes(steps: Sequence[Step], own: set[Buffer] | None) -> dict[Buffer, list[int]]:
@@ -208,15 +221,18 @@ def _link_followers(regions: list[Region]) -> None:
 
 
 def _assign_offsets(
-    regions: list[Region], sizes: list[int], alignment: int, centred: bool
+    regions: list[Region], sizes: list[int], alignment: int, centred: bool, early: Sequence[int] = ()
 ) -> tuple[int, list[int]]:
-    """Largest first, each in the lowest gap that is free for all of its life. Returns the total too.
+    """The `early` ones and then the largest, each in the lowest gap that is free for all of its life.
 
+    Returns the total too.
     If `centred`, a large region would rather share its middle with an earlier one. Threads split one sample's
     maps by rows, so each then writes where its own cache, and not another's, holds a dead map.
     """
     groups: dict[Region, list[int]] = {}
-    for i in sorted(range(len(regions)), key=lambda i: (-sizes[i], regions[i].first)):
+    for i in dict.fromkeys(
+        [*early, *sorted(range(len(regions)), key=lambda i: (-sizes[i], regions[i].first))]
+    ):
         groups.setdefault(regions[i].leader or regions[i], []).append(i)
     taken, offsets = Taken(), [0] * len(regions)
     middles: list[int] = []

@@ -22,10 +22,13 @@ class Table(NamedTuple):
     element: Format = INT32
 
     @classmethod
-    def of(cls, values: NDArray[Any], element: Format) -> Table:
-        """A small one that is made already. An integer that does not fit wraps."""
+    def of(cls, values: NDArray[Any], element: Format, source: object = None) -> Table:
+        """A small one that is made already. An integer that does not fit wraps.
+
+        Equal ones are stored once, unless their sources differ. That keeps chance out of a plan's size.
+        """
         contents = values.astype(element.dtype).tobytes()
-        return cls(len(contents), bytes, (contents,), element)
+        return cls(len(contents), _as_given, (contents, source), element)
 
     def contents(self) -> bytes:
         return b"".join(self.pieces()).ljust(self.nbytes, b"\0")
@@ -33,3 +36,7 @@ class Table(NamedTuple):
     def pieces(self) -> Iterable[bytes]:
         made = self.make(*self.arguments)
         return [made] if isinstance(made, bytes) else made
+
+
+def _as_given(contents: bytes, source: object) -> bytes:
+    return contents

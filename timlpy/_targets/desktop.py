@@ -18,6 +18,7 @@ DESKTOPS = {  # by instruction set
         isa=isa,
         alignment=ALIGNMENT,
         guard=ALIGNMENT if SANITIZED else 0,
+        layout_retries=0,
         folds_constants=False,  # a user may change any weight between calls
         keeps_integer_state=False,
         predicts_in_stretches=True,

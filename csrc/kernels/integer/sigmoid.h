@@ -19,7 +19,7 @@ INLINE ivec along_sigmoid(const int32_t *table, ivec place, int bits)
 }
 
 /* These two take three times their argument, with 12 fraction bits. */
-static MAYBE_UNUSED ivec sigmoid_of(const int32_t *table, ivec x)
+INLINE ivec sigmoid_of(const int32_t *table, ivec x)
 {
     const ivec upper = ivec_min(along_sigmoid(table, ivec_max(x, -x), 9), ivec_splat(INT16_MAX << 10));
     return (ivec_select(x < 0, (1 << 25) - 1 - upper, upper) + (1 << 9)) >> 10;

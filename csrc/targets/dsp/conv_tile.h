@@ -10,7 +10,7 @@
 #include "conv_job.h"
 #include "conv_lines.h"
 
-enum { TILE_PIXELS = 2, BORROWS = 1 };
+enum { BORROWS = 1 };
 
 /* sums[pixel][output] over some steps, with no bias. */
 NOINLINE void sum_line(bool borrows, const uint32_t *line, const int8_t *weights, dim steps,
@@ -44,19 +44,19 @@ INLINE bool has_a_tile(bool int16) { return (void)int16, HAS_ASSEMBLY; }
  * is as long as lets all this code stay in 1 KiB of cache, and each of its steps has `step_code` bytes, or the first 4 more.
  *
  * The stack has a block's numbers, and above them the job, in which some members give way to others: */
-#define BIASES "0"
-#define MULTIPLIERS "16"
-#define SHIFTS "32"        /* to the right, less 1 */
-#define FIRST_WEIGHTS "36" /* those of the first step */
-#define LOOP_WEIGHTS "44"  /* r1 in the first turn, and in the last */
-#define JOB "52"
-#define OUTPUT JOB " + 16"
-#define LINES JOB " + 36"  /* r0 before the first line, and after the last */
-#define ROUNDING JOB " + 44"
-#define IS_SIGNED JOB " + 48"
-#define SKIPPED JOB " + 52" /* in bytes of weights */
-#define LINE_STEP JOB " + 56"
-#define ENTRY JOB " + 60"
+#define AT_BIASES "0"
+#define AT_MULTIPLIERS "16"
+#define AT_SHIFTS "32"        /* to the right, less 1 */
+#define AT_FIRST_WEIGHTS "36" /* those of the first step */
+#define AT_LOOP_WEIGHTS "44"  /* r1 in the first turn, and in the last */
+#define AT_JOB "52"
+#define AT_OUTPUT AT_JOB " + 16"
+#define AT_LINES AT_JOB " + 36"  /* r0 before the first line, and after the last */
+#define AT_ROUNDING AT_JOB " + 44"
+#define AT_IS_SIGNED AT_JOB " + 48"
+#define AT_SKIPPED AT_JOB " + 52" /* in bytes of weights */
+#define AT_LINE_STEP AT_JOB " + 56"
+#define AT_ENTRY AT_JOB " + 60"
 
 #define OPEN_JOB(turn, step_code) \
     "push {r4-r11, lr}\n" \
@@ -76,35 +76,35 @@ INLINE bool has_a_tile(bool int16) { return (void)int16, HAS_ASSEMBLY; }
 #define OPEN_BLOCK(turn, adjust) \
     "1: ldr r0, [sp]\n ldr r7, [sp, #28]\n ldr r8, [sp, #32]\n adds r1, r0, r7\n str r1, [sp]\n" \
     COPY_WEIGHTS \
-    "ldr r1, [sp, #" SKIPPED " - " JOB "]\n ldr r8, [r0]\n ldr r9, [r0, #4]\n" \
+    "ldr r1, [sp, #" AT_SKIPPED " - " AT_JOB "]\n ldr r8, [r0]\n ldr r9, [r0, #4]\n" \
     "adds r0, #8\n sub r10, r0, r1\n add r7, r0\n sub r11, r7, #8 * " turn " + 8\n" \
     "ldr r0, [sp, #4]\n ldr r1, [sp, #8]\n ldr r7, [sp, #12]\n ldr r12, [sp, #24]\n" \
     "ldm r1, {r2-r5}\n ldr r6, [r7]\n mvns r6, r6\n" adjust \
     "add r1, r1, r12, lsl #2\n add r7, r12\n str r1, [sp, #8]\n str r7, [sp, #12]\n push {r2-r6, r8-r11}\n" \
-    "ldm r0!, {r2-r5}\n str r0, [sp, #" JOB " - 12]\n push {r2-r5}\n" \
-    "ldr r0, [sp, #" LINES "]\n"
+    "ldm r0!, {r2-r5}\n str r0, [sp, #" AT_JOB " - 12]\n push {r2-r5}\n" \
+    "ldr r0, [sp, #" AT_LINES "]\n"
 
 /* r0 walks the lines and r1 the weights. The first pixel's sums are r6 to r9, and the second's r10 to r12 and lr. */
 #define FIRST_STEP(turn, LOAD_BIASES, PRODUCTS) \
-    "2: ldr r2, [r0, #8 * " turn " + 8]\n ldr r3, [r0, #8 * " turn " + 12]\n ldr r9, [sp, #" LINE_STEP "]\n" \
-    "ldr r1, [sp, #" LOOP_WEIGHTS "]\n ldr r4, [sp, #" FIRST_WEIGHTS "]\n" LOAD_BIASES "add r0, r9\n" PRODUCTS \
-    "ldr pc, [sp, #" ENTRY "]\n"
+    "2: ldr r2, [r0, #8 * " turn " + 8]\n ldr r3, [r0, #8 * " turn " + 12]\n ldr r9, [sp, #" AT_LINE_STEP "]\n" \
+    "ldr r1, [sp, #" AT_LOOP_WEIGHTS "]\n ldr r4, [sp, #" AT_FIRST_WEIGHTS "]\n" LOAD_BIASES "add r0, r9\n" PRODUCTS \
+    "ldr pc, [sp, #" AT_ENTRY "]\n"
 
-#define END_TURN "ldr r2, [sp, #" LOOP_WEIGHTS " + 4]\n cmp r1, r2\n bne 3b\n"
+#define END_TURN "ldr r2, [sp, #" AT_LOOP_WEIGHTS " + 4]\n cmp r1, r2\n bne 3b\n"
 
 #define EACH_SUM(DO, a, b, c, d) \
     DO("r6", a) DO("r10", a) DO("r7", b) DO("r11", b) DO("r8", c) DO("r12", c) DO("r9", d) DO("lr", d)
-#define SHIFT(sum, bits) "asr " sum ", " sum ", " bits "\n add " sum ", r5\n"
+#define SHIFT_SUM(sum, bits) "asr " sum ", " sum ", " bits "\n add " sum ", r5\n"
 #define STORE_PIXEL(STORE, pixel, a, b, c, d) STORE(a, pixel, "0") STORE(b, pixel, "1") STORE(c, pixel, "2") STORE(d, pixel, "3")
 
 #define CLOSE_TILE(turn, STORE, size) \
-    "ldrb r1, [sp, #" SHIFTS "]\n ldrb r2, [sp, #" SHIFTS " + 1]\n ldrb r3, [sp, #" SHIFTS " + 2]\n ldrb r4, [sp, #" SHIFTS " + 3]\n" \
-    "ldr r5, [sp, #" ROUNDING "]\n" EACH_SUM(SHIFT, "r1", "r2", "r3", "r4") \
-    "ldr r4, [r0, #8 * " turn "]\n ldr r5, [r0, #8 * " turn " + 4]\n ldr r1, [sp, #" OUTPUT "]\n ldr r2, [sp, #" LINES " + 4]\n" \
+    "ldrb r1, [sp, #" AT_SHIFTS "]\n ldrb r2, [sp, #" AT_SHIFTS " + 1]\n ldrb r3, [sp, #" AT_SHIFTS " + 2]\n ldrb r4, [sp, #" AT_SHIFTS " + 3]\n" \
+    "ldr r5, [sp, #" AT_ROUNDING "]\n" EACH_SUM(SHIFT_SUM, "r1", "r2", "r3", "r4") \
+    "ldr r4, [r0, #8 * " turn "]\n ldr r5, [r0, #8 * " turn " + 4]\n ldr r1, [sp, #" AT_OUTPUT "]\n ldr r2, [sp, #" AT_LINES " + 4]\n" \
     "add r4, r1\n add r5, r1\n" \
     STORE_PIXEL(STORE, "r4", "r6", "r7", "r8", "r9") STORE_PIXEL(STORE, "r5", "r10", "r11", "r12", "lr") \
     "cmp r0, r2\n bne 2b\n" \
-    "add sp, #" JOB "\n ldr r2, [sp, #20]\n cmp r1, r2\n beq 7f\n" \
+    "add sp, #" AT_JOB "\n ldr r2, [sp, #20]\n cmp r1, r2\n beq 7f\n" \
     "adds r1, #4 * " size "\n cmp r1, r2\n it hi\n movhi r1, r2\n str r1, [sp, #16]\n b 1b\n" \
     "7: add sp, #64\n pop {r4-r11, pc}\n"
 
@@ -122,7 +122,7 @@ ASSEMBLY void int8_blocks(MAYBE_UNUSED const blocks_job *job)
     __asm__ volatile(
         OPEN_JOB("10", "48")
         OPEN_BLOCK("10", "lsls r2, #1\n lsls r3, #1\n lsls r4, #1\n lsls r5, #1\n")
-        FIRST_STEP("10", "ldr r5, [sp, #" FIRST_WEIGHTS " + 4]\n ldr r10, [sp, #" BIASES "]\n ldr r12, [sp, #" BIASES " + 8]\n",
+        FIRST_STEP("10", "ldr r5, [sp, #" AT_FIRST_WEIGHTS " + 4]\n ldr r10, [sp, #" AT_BIASES "]\n ldr r12, [sp, #" AT_BIASES " + 8]\n",
                    INT8_PRODUCTS("r10", "r10", "r12", "r12", "r10", "r10", "r12", "r12"))
         ".balign 4\n"
         "3: ldr r2, [r0, #80]!\n ldr r4, [r1, #80]!\n ldr.n r3, [r0, #4]\n ldr.n r5, [r1, #4]\n" INT8_STEP
@@ -131,10 +131,10 @@ ASSEMBLY void int8_blocks(MAYBE_UNUSED const blocks_job *job)
         ".endr\n"
         END_TURN
         "subs r7, r6\n sub r11, r10\n sub r9, r8\n sub lr, r12\n"
-        "ldr r1, [sp, #" BIASES " + 4]\n ldr r5, [sp, #" BIASES " + 12]\n"
-        "ldr r2, [sp, #" MULTIPLIERS "]\n ldr r3, [sp, #" MULTIPLIERS " + 4]\n ldr r4, [sp, #" MULTIPLIERS " + 8]\n"
+        "ldr r1, [sp, #" AT_BIASES " + 4]\n ldr r5, [sp, #" AT_BIASES " + 12]\n"
+        "ldr r2, [sp, #" AT_MULTIPLIERS "]\n ldr r3, [sp, #" AT_MULTIPLIERS " + 4]\n ldr r4, [sp, #" AT_MULTIPLIERS " + 8]\n"
         "add r7, r1, r7, asr #8\n add r11, r1, r11, asr #8\n add r9, r5, r9, asr #8\n add lr, r5, lr, asr #8\n"
-        "ldr r5, [sp, #" MULTIPLIERS " + 12]\n ldr r1, [sp, #" IS_SIGNED "]\n"
+        "ldr r5, [sp, #" AT_MULTIPLIERS " + 12]\n ldr r1, [sp, #" AT_IS_SIGNED "]\n"
         EACH_SUM(TIMES_FRACTION, "r2", "r3", "r4", "r5")
         "cmp r1, #0\n bne 8f\n 4:\n"
         CLOSE_TILE("10", STORE_INT8, "1")
@@ -157,17 +157,17 @@ ASSEMBLY void int16_blocks(MAYBE_UNUSED const blocks_job *job)
     __asm__ volatile(
         OPEN_JOB("8", "56")
         OPEN_BLOCK("8", "sub r6, r6, #0x01010101\n")
-        FIRST_STEP("8", "ldr r10, [sp, #" BIASES "]\n ldr r11, [sp, #" BIASES " + 4]\n"
-                        "ldr r12, [sp, #" BIASES " + 8]\n ldr lr, [sp, #" BIASES " + 12]\n",
-                   INT16_PRODUCTS("ldr r4, [sp, #" FIRST_WEIGHTS " + 4]\n", "r10", "r11", "r12", "lr"))
+        FIRST_STEP("8", "ldr r10, [sp, #" AT_BIASES "]\n ldr r11, [sp, #" AT_BIASES " + 4]\n"
+                        "ldr r12, [sp, #" AT_BIASES " + 8]\n ldr lr, [sp, #" AT_BIASES " + 12]\n",
+                   INT16_PRODUCTS("ldr r4, [sp, #" AT_FIRST_WEIGHTS " + 4]\n", "r10", "r11", "r12", "lr"))
         ".balign 4\n"
         "3: ldr r2, [r0, #64]!\n ldr r4, [r1, #64]!\n ldr.n r3, [r0, #4]\n" INT16_STEP("0")
         ".irp at, 8, 16, 24, 32, 40, 48, 56\n"
         "ldr.n r2, [r0, #\\at]\n ldr.n r3, [r0, #\\at + 4]\n ldr.n r4, [r1, #\\at]\n" INT16_STEP("\\at")
         ".endr\n"
         END_TURN
-        "ldr r2, [sp, #" MULTIPLIERS "]\n ldr r3, [sp, #" MULTIPLIERS " + 4]\n ldr r4, [sp, #" MULTIPLIERS " + 8]\n"
-        "ldr r5, [sp, #" MULTIPLIERS " + 12]\n ldr r1, [sp, #" IS_SIGNED "]\n"
+        "ldr r2, [sp, #" AT_MULTIPLIERS "]\n ldr r3, [sp, #" AT_MULTIPLIERS " + 4]\n ldr r4, [sp, #" AT_MULTIPLIERS " + 8]\n"
+        "ldr r5, [sp, #" AT_MULTIPLIERS " + 12]\n ldr r1, [sp, #" AT_IS_SIGNED "]\n"
         EACH_SUM(TIMES_SHORT_FRACTION, "r2", "r3", "r4", "r5")
         "cbnz r1, 4f\n" EACH_SUM(NOT_NEGATIVE, "", "", "", "") "4:\n"
         CLOSE_TILE("8", STORE_INT16, "2"));

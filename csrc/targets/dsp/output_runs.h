@@ -44,7 +44,7 @@ ALWAYS_INLINE void store_run(const requantization *r, dim index, dim count, cons
 {
     dim done = 0;
 #if HAS_ASSEMBLY
-    if (r->regular && count >= 4 && !(r->int16_outputs && relu_of(r))) {
+    if (is_regular(r) && count >= 4 && !(r->int16_outputs && relu_of(r))) {
         const dim factor = index * r->step;
         const outputs_job job = {
             sums,        r->biases + index, r->multipliers + factor, r->shifts + factor, y, 2 * r->zero + 1,

@@ -7,7 +7,7 @@
 
 #include "conv_job.h"
 
-enum { TILE_PIXELS = 4, RUN_TERMS = 1, BORROWS = 0 };
+enum { RUN_TERMS = 1, BORROWS = 0 };
 
 ALWAYS_INLINE uint32_t staged_term(bool int16, const int8_t *first, const int8_t *second, dim at)
 {
@@ -48,6 +48,12 @@ NOINLINE void sum_line(bool borrows, const uint32_t *line, const int8_t *weights
 
 INLINE bool has_a_tile(bool int16) { return !int16; }
 
+/* The tiles take two lines at a time, and then any that is left. */
+INLINE const uint32_t *end_of_twos(const blocks_job *job)
+{
+    return job->lines_end - (job->has_odd_lines ? 2 * job->steps + 2 : 0);
+}
+
 #if HAS_ASSEMBLY
 /* One output, for all the staged pixels. The assembly copies it to its stack. */
 typedef struct {
@@ -77,39 +83,44 @@ typedef struct {
     "lsls r4, " high ", #16\n negs r4, r4\n add r4, " whole "\n mov " whole ", " high "\n movs " high ", r4\n" \
     STORE_PIXEL(high, line) "mov " high ", " whole "\n" STORE_PIXEL(high, line)
 
-/* r0 and r1 walk two lines, whose sums are in r8 and r6, and r9 and r7. r10 walks the weights, up to r11. */
-ASSEMBLY void one_output(MAYBE_UNUSED const output_job *job)
-{
-    __asm__ volatile(
-        SAVE_REGISTERS
-        "sub sp, #32\n mov r1, sp\n"
-        "ldm r0!, {r4-r7}\n stm r1!, {r4-r7}\n ldm r0!, {r4-r7}\n stm r1!, {r4-r7}\n"
-        "ldm r0, {r0-r3}\n mov r11, r1\n mov lr, r2\n"
-        "movs r4, #38\n muls r3, r4\n adr r4, 2f\n adds r4, r3\n mov r12, r4\n"
-        "1: ldr r4, [sp, #4]\n adds r1, r0, r4\n"
-        "ldr r6, [sp, #12]\n movs r7, r6\n lsls r4, r6, #16\n adds r4, r6\n mov r8, r4\n mov r9, r4\n"
-        "ldr r4, [sp, #0]\n mov r10, r4\n mov pc, r12\n"
-        ".balign 4\n 2:\n"
-        ".irp at, 0, 8, 16, 24, 32, 40, 48, 56\n"
-        "mov r4, r10\n movs r5, #\\at\n ldrsh r3, [r4, r5]\n sxtb r2, r3\n asrs r3, #8\n"
-        STEP_OF_TWO("r0", "r8", "r6") STEP_OF_TWO("r1", "r9", "r7")
-        ".endr\n"
-        "movs r4, #64\n add r10, r4\n cmp r10, r11\n beq 3f\n b 2b\n"
-        "3: ldr r2, [sp, #16]\n ldr r3, [sp, #20]\n ldr r4, [sp, #28]\n mov r10, r4\n"
-        STORE_TWO("r0", "r8", "r6") STORE_TWO("r1", "r9", "r7")
-        "movs r0, r1\n ldr r4, [sp, #8]\n cmp r0, r4\n beq 4f\n b 1b\n"
-        "4: add sp, #32\n"
-        RESTORE_AND_RETURN);
-}
+/* r0 walks a line, whose sums are in r8 and r6, and r1 perhaps a second, with r9 and r7. r10 walks the weights, up to
+ * r11. A step has so many bytes of code. */
+#define OUTPUT_TILE(name, step_code, SECOND_STEP, SECOND_STORE) \
+    ASSEMBLY void name(MAYBE_UNUSED const output_job *job) \
+    { \
+        __asm__ volatile( \
+            SAVE_REGISTERS \
+            "sub sp, #32\n mov r1, sp\n" \
+            "ldm r0!, {r4-r7}\n stm r1!, {r4-r7}\n ldm r0!, {r4-r7}\n stm r1!, {r4-r7}\n" \
+            "ldm r0, {r0-r3}\n mov r11, r1\n mov lr, r2\n" \
+            "movs r4, #" step_code "\n muls r3, r4\n adr r4, 2f\n adds r4, r3\n mov r12, r4\n" \
+            "1: ldr r4, [sp, #4]\n adds r1, r0, r4\n" \
+            "ldr r6, [sp, #12]\n movs r7, r6\n lsls r4, r6, #16\n adds r4, r6\n mov r8, r4\n mov r9, r4\n" \
+            "ldr r4, [sp, #0]\n mov r10, r4\n mov pc, r12\n" \
+            ".balign 4\n 2:\n" \
+            ".irp at, 0, 8, 16, 24, 32, 40, 48, 56\n" \
+            "mov r4, r10\n movs r5, #\\at\n ldrsh r3, [r4, r5]\n sxtb r2, r3\n asrs r3, #8\n" \
+            STEP_OF_TWO("r0", "r8", "r6") SECOND_STEP \
+            ".endr\n" \
+            "movs r4, #64\n add r10, r4\n cmp r10, r11\n beq 3f\n b 2b\n" \
+            "3: ldr r2, [sp, #16]\n ldr r3, [sp, #20]\n ldr r4, [sp, #28]\n mov r10, r4\n" \
+            STORE_TWO("r0", "r8", "r6") SECOND_STORE \
+            "add sp, #32\n" \
+            RESTORE_AND_RETURN); \
+    }
+
+OUTPUT_TILE(output_of_one_line, "24", "", "")
+OUTPUT_TILE(output_of_lines, "38", STEP_OF_TWO("r1", "r9", "r7"),
+            STORE_TWO("r1", "r9", "r7") "movs r0, r1\n ldr r4, [sp, #8]\n cmp r0, r4\n beq 4f\n b 1b\n 4:\n")
 
 /* clang-format on */
 /* The block whose biases start at `place` in their table, its factors at `factor`, and its outputs at `y`. */
 ALWAYS_INLINE void multiply_block(const blocks_job *job, const int8_t *weights, dim place, dim factor, int8_t *y)
 {
+    const uint32_t *const odd_line = end_of_twos(job);
     output_job one;
     one.line_bytes = (job->steps + 1) * 8;
-    one.lines = job->lines;
-    one.lines_end = job->lines_end;
+    one.lines_end = odd_line;
     one.zero = (job->rounding >> 1) + 128;
     one.skipped = -job->steps & 7;
     for (dim o = 0; o < BLOCK_OUTPUTS; o++) {
@@ -120,7 +131,10 @@ ALWAYS_INLINE void multiply_block(const blocks_job *job, const int8_t *weights, 
         one.high_multiplier = job->multipliers[factor + o] >> 16;
         one.shift = -job->shifts[factor + o];
         one.output = y + o;
-        one_output(&one);
+        one.lines = job->lines;
+        if (odd_line != job->lines) output_of_lines(&one);
+        one.lines = odd_line;
+        if (odd_line != job->lines_end) output_of_one_line(&one);
     }
 }
 #else
@@ -136,11 +150,12 @@ typedef struct {
     uint32_t whole[TILE_OUTPUTS][2], high[TILE_OUTPUTS][2];
 } tile_sums;
 
-ALWAYS_INLINE void add_step(tile_sums *sums, const uint32_t *first, const uint32_t *second, const int8_t *weights)
+ALWAYS_INLINE void add_step(int lines, tile_sums *sums, const uint32_t *first, const uint32_t *second,
+                            const int8_t *weights)
 {
     const uint32_t x[2][2] = {{first[0], first[1]}, {second[0], second[1]}};
     UNROLL for (int o = 0; o < TILE_OUTPUTS; o++)
-        UNROLL for (int i = 0; i < 2; i++) {
+        UNROLL for (int i = 0; i < lines; i++) {
             const int32_t even = weights[2 * o], odd = weights[2 * o + 1];
             const uint32_t both = x[i][0] * (uint32_t)even + x[i][1] * (uint32_t)odd;
             sums->whole[o][i] += both;
@@ -161,22 +176,29 @@ ALWAYS_INLINE void store_two(const blocks_job *job, dim place, dim factor, uint3
             (int8_t)half_as_int8(doubled_output(false, (int32_t)sums[i], multiplier, shift, rounding));
 }
 
+ALWAYS_INLINE void multiply_lines(int lines, const blocks_job *job, const uint32_t *line, const int8_t *w, dim place,
+                                  dim factor, int8_t *y)
+{
+    const dim terms = 2 * job->steps;
+    const uint32_t *x[2] = {line, line + (lines - 1) * (terms + 2)};
+    tile_sums sums = {{{0}}, {{0}}};
+    for (const uint32_t *end = line + (terms & -8); x[0] != end; x[0] += 8, x[1] += 8, w += 4 * STEP_BYTES)
+        UNROLL for (int i = 0; i < 4; i++) add_step(lines, &sums, x[0] + 2 * i, x[1] + 2 * i, w + i * STEP_BYTES);
+    ROLLED for (; x[0] != line + terms; x[0] += 2, x[1] += 2, w += STEP_BYTES) add_step(lines, &sums, x[0], x[1], w);
+    UNROLL for (int o = 0; o < TILE_OUTPUTS; o++)
+        UNROLL for (int i = 0; i < lines; i++)
+            store_two(job, place + o, factor + o, sums.whole[o][i], sums.high[o][i], x[i], y + o);
+}
+
 NOINLINE void multiply_block(const blocks_job *job, const int8_t *weights, dim place, dim factor, int8_t *y)
 {
     keep_this_call();
-    const dim terms = 2 * job->steps;
-    for (const uint32_t *line = job->lines; line != job->lines_end; line += 2 * (terms + 2))
-        for (dim first = 0; first < BLOCK_OUTPUTS; first += TILE_OUTPUTS) {
-            const uint32_t *x[2] = {line, line + terms + 2};
-            const int8_t *w = weights + 2 * first;
-            tile_sums sums = {{{0}}, {{0}}};
-            for (const uint32_t *end = line + (terms & -8); x[0] != end; x[0] += 8, x[1] += 8, w += 4 * STEP_BYTES)
-                UNROLL for (int i = 0; i < 4; i++) add_step(&sums, x[0] + 2 * i, x[1] + 2 * i, w + i * STEP_BYTES);
-            ROLLED for (; x[0] != line + terms; x[0] += 2, x[1] += 2, w += STEP_BYTES) add_step(&sums, x[0], x[1], w);
-            UNROLL for (int o = 0; o < TILE_OUTPUTS; o++)
-                UNROLL for (int i = 0; i < 2; i++)
-                    store_two(job, place + first + o, factor + first + o, sums.whole[o][i], sums.high[o][i], x[i], y + first + o);
-        }
+    const uint32_t *const odd_line = end_of_twos(job);
+    for (dim o = 0; o < BLOCK_OUTPUTS; o += TILE_OUTPUTS) {
+        for (const uint32_t *line = job->lines; line != odd_line; line += 4 * (job->steps + 1))
+            multiply_lines(2, job, line, weights + 2 * o, place + o, factor + o, y + o);
+        if (job->has_odd_lines) multiply_lines(1, job, odd_line, weights + 2 * o, place + o, factor + o, y + o);
+    }
 }
 #endif
 

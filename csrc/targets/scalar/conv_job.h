@@ -35,4 +35,5 @@ typedef struct {
     const uint32_t *lines, *lines_end;
     int32_t rounding;  /* twice the zero point, plus 1 */
     int32_t is_signed; /* 0 if the limits make every negative sum the zero point */
+    bool has_odd_lines;
 } blocks_job;

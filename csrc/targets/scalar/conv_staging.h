@@ -147,15 +147,15 @@ NOINLINE void stage_pair(stager *s, uint32_t *line, position p, position q)
     }
 }
 
-/* Stages the next `count` pixels, and the last one again until they fill whole tiles. Returns the end of the lines. */
+/* Stages the next `count` pixels, and the last one again if it has no partner. Returns the end of the lines. */
 NOINLINE uint32_t *stage_pixels(stager *s, dim count, uint32_t *line)
 {
     keep_this_call();
     const window_axis *down = &s->down, *across = &s->across;
     const dim terms = s->line_terms;
     pairs_job *job = &s->job;
-    position p = s->next, last = p;
-    for (const dim end = count - round_up(count, TILE_PIXELS); count > end;) {
+    position p = s->next, last;
+    while (count > 0) {
         const dim top = p.row * down->stride - down->padding, pairs = min(s->inner.end - p.col, count) >> 1;
         if (pairs > 0 && p.col >= s->inner.begin && top >= 0 && top + inputs_under(down, 1) <= down->size) {
             job->line = line;
@@ -170,9 +170,8 @@ NOINLINE uint32_t *stage_pixels(stager *s, dim count, uint32_t *line)
             last = (position){p.row, p.col + 2 * pairs - 1};
             count -= 2 * pairs;
         } else {
-            const position first = count > 0 ? p : last;
-            last = count > 1 ? after(s, p, 1) : first;
-            stage_pair(s, line, first, last);
+            last = count > 1 ? after(s, p, 1) : p;
+            stage_pair(s, line, p, last);
             line += terms + 2;
             count -= 2;
         }

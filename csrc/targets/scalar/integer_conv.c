@@ -12,8 +12,8 @@
 /* For any layer. The sums of 16-bit terms are taken a few at a time, so that each part fits 32 bits. */
 NOINLINE void multiply_slowly(const blocks_job *job, const requantization *r, dim index, dim count)
 {
-    const bool int16 = TIML_HAS_INT16 && r->int16_terms, borrows = BORROWS && r->regular && !int16;
-    const dim steps = job->steps, most = int16 && !r->regular ? SAFE_TERMS / 2 : steps;
+    const bool int16 = TIML_HAS_INT16 && r->int16_terms, borrows = BORROWS && is_regular(r) && !int16;
+    const dim steps = job->steps, most = int16 && !is_regular(r) ? SAFE_TERMS / 2 : steps;
     for (const uint32_t *line = job->lines; line != job->lines_end; line += 2 * steps + 2) {
         uint32_t sums[2][BLOCK_OUTPUTS];
         int64_t totals[2][BLOCK_OUTPUTS];
@@ -45,11 +45,11 @@ NOINLINE void multiply_each_block(const blocks_job *all, const requantization *r
     for (dim c = 0; c < outputs; c += BLOCK_OUTPUTS, weights += bytes >> (TIML_HAS_INT4 && nibbles)) {
         job.weights = weights;
         if (TIML_HAS_INT4 && nibbles) {
-            unpack_nibbles(all->room, weights, bytes / 4, BORROWS && r->regular && !int16);
+            unpack_nibbles(all->room, weights, bytes / 4, BORROWS && is_regular(r) && !int16);
             job.weights = (const int8_t *)all->room;
         }
         job.output = job.last_output = all->output + (min(c, last) << int16);
-        if (r->regular && has_a_tile(int16))
+        if (is_regular(r) && has_a_tile(int16))
             multiply_blocks(int16, &job);
         else
             multiply_slowly(&job, r, c, min(outputs, BLOCK_OUTPUTS));
@@ -70,7 +70,7 @@ KERNEL(scalar_conv)
     const dim terms = 2 * op->steps;
     const range rows = band_of(out->rows, frame);
     requantization r = REQUANTIZATION_OF(op, frame);
-    const bool at_once = r.regular && has_a_tile(int16) && !nibbles, is_limited = has_limits(&r);
+    const bool at_once = is_regular(&r) && has_a_tile(int16) && !nibbles, is_limited = has_limits(&r);
 
     stager s;
     find_axes(in, out, &op->window, op->turned, rows, &s.down, &s.across);
@@ -97,7 +97,9 @@ KERNEL(scalar_conv)
             job.output = (int8_t *)address(out, frame) + ((sample * out->sample_stride + group * outputs) << int16);
             job.last_output = job.output + (max(outputs - BLOCK_OUTPUTS, 0) << int16);
             for (dim left = length(rows) * out->cols; left > 0; left -= op->pixels) {
-                job.lines_end = stage_pixels(&s, min(left, op->pixels), lines);
+                const dim count = min(left, op->pixels);
+                job.lines_end = stage_pixels(&s, count, lines);
+                job.has_odd_lines = (count + 1) & 2;
                 if (at_once)
                     multiply_blocks(int16, &job);
                 else

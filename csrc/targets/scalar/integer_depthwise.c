@@ -28,7 +28,7 @@ NOINLINE void convolve_windows_slowly(const plane_job *job, const requantization
     for (dim row = 0; row < job->rows; row++, x += job->x_extra, y += job->y_extra)
         for (const int8_t *end = x + job->row_bytes; x != end; x += job->x_step, y += job->y_step) {
             uint32_t sums[BLOCK_OUTPUTS];
-            if (int16 && !r->regular) {
+            if (int16 && !is_regular(r)) {
                 store_long_window(job, r, index, count, x, y);
                 continue;
             }
@@ -86,7 +86,7 @@ NOINLINE void convolve_blocks(const timl_scalar_depthwise_op *op, const timl_fra
             job->y = y + row * down->out_step + (c << int16);
             if (has_a_plane_tile(op, count))
                 convolve_plane(job, count, start_of(op->prepared, frame), c == 0 && row == down->first);
-            else if (r->regular && count == BLOCK_OUTPUTS)
+            else if (is_regular(r) && count == BLOCK_OUTPUTS)
                 convolve_windows(job, r);
             else
                 convolve_windows_slowly(job, r, c, count);

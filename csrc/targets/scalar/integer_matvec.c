@@ -122,7 +122,7 @@ KERNEL(scalar_matvec)
                                      << int16);
                     }
                     job.sum = sum_of_terms(int16, job.x, job.terms);
-                    if (int16 && !r.regular)
+                    if (int16 && !is_regular(&r))
                         multiply_long_vector(&job, &r, weights, outputs, y);
                     else
                         multiply_vector(&job, &r, weights, outputs, y);

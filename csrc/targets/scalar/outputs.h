@@ -7,6 +7,11 @@
 #include "instructions.h"
 #include "kernels/integer/long_sums.h"
 
+/* An exported file says first whether it has any others. */
+#ifndef TIML_HAS_IRREGULAR_LAYERS
+#define TIML_HAS_IRREGULAR_LAYERS 1
+#endif
+
 enum { BLOCK_OUTPUTS = 4 };
 
 /* With `step` 0, every block of outputs has the same factors. */
@@ -17,6 +22,8 @@ typedef struct {
     int32_t zero, low, high;
     bool regular, int16_terms, long_sums, int16_outputs;
 } requantization;
+
+ALWAYS_INLINE bool is_regular(const requantization *r) { return !TIML_HAS_IRREGULAR_LAYERS || r->regular; }
 
 #define REQUANTIZATION_OF(op, frame) \
     ((requantization){start_of((op)->biases, frame), start_of((op)->multipliers, frame), start_of((op)->shifts, frame), \
@@ -50,7 +57,7 @@ NOINLINE void apply_limits(const requantization *r, void *y, dim count)
 NOINLINE int32_t output_of(const requantization *r, dim index, int64_t sum)
 {
     const int32_t multiplier = r->multipliers[index * r->step], shift = r->shifts[index * r->step];
-    const bool has_long_biases = TIML_HAS_INT16 && r->int16_terms && !r->regular;
+    const bool has_long_biases = TIML_HAS_INT16 && r->int16_terms && !is_regular(r);
     const int64_t bias = has_long_biases ? ((const int64_t *)(const void *)r->biases)[index] : r->biases[index];
     const int64_t total = (int64_t)((uint64_t)sum + (uint64_t)bias);
     const fixed_point f = factor_from(multiplier, shift);
@@ -84,7 +91,7 @@ ALWAYS_INLINE void store_regular(bool long_sums, bool int16, const requantizatio
 NOINLINE void store_outputs(const requantization *r, dim index, dim count, const uint32_t *sums, void *y)
 {
     keep_this_call();
-    if (!r->regular)
+    if (!is_regular(r))
         for (dim c = 0; c < count; c++) set_integer(r->int16_outputs, y, c, output_of(r, index + c, (int32_t)sums[c]));
     else if (!r->int16_outputs)
         store_regular(false, false, r, index, count, sums, y);
@@ -97,7 +104,7 @@ NOINLINE void store_outputs(const requantization *r, dim index, dim count, const
 /* Moves on by so many entries of the tables. */
 INLINE void pass_outputs(requantization *r, dim count)
 {
-    r->biases += TIML_HAS_INT16 && r->int16_terms && !r->regular ? 2 * count : count;
+    r->biases += TIML_HAS_INT16 && r->int16_terms && !is_regular(r) ? 2 * count : count;
     r->multipliers += count * r->step;
     r->shifts += count * r->step;
 }

@@ -17,7 +17,8 @@ from timlpy._compiler import Plan, Request
 from timlpy._compiler.lower.graph import Graph
 from timlpy._compiler.plan import schedule, strategy
 from timlpy._compiler.plan.refusal import refusal
-from timlpy._compiler.plan.search import Held, choose, choose_cheaply, enriched
+from timlpy._compiler.plan.search import Held
+from timlpy._compiler.plan.trading import choose_for_export
 from timlpy._ir import Buffer, Op, Outside, Step, View
 from timlpy._layers.weights import RecurrentState
 from timlpy._support.sizes import format_size, round_up
@@ -84,21 +85,12 @@ class Export:
 
 
 def plan_export(request: Request, ram: int | None) -> Export:
-    """The fastest whose arena fits `ram`; or without it, the leanest that costs little time."""
+    """The fastest whose arena fits `ram`; or without it, a lean one that costs little time."""
     graphs = {"run": Graph(request, False)} | ({"train": Graph(request, True)} if request.training else {})
     learned, whole = Learned(request), schedule.inference(request, graphs["run"], strategy.Strategy(1, 1))
     state = _spots(filter(_is_state, _owned(whole)), learned.nbytes, request.alignment)
     start = learned.nbytes + sum(spot.nbytes for spot in state.values())
-    chosen = {}
-    for name, graph in graphs.items():
-        options = strategy.for_training(request, graph) if graph.training else strategy.for_one_sample(1)
-        chosen[name] = (
-            choose_cheaply(request, graph, options)
-            if ram is None
-            else choose(request, graph, options, ram - start)
-        )
-        limit = int(1.04 * chosen[name].layout.size) if ram is None else ram - start
-        chosen[name] = enriched(request, graph, chosen[name], limit)
+    chosen = {name: choose_for_export(request, graph, start, ram) for name, graph in graphs.items()}
 
     read = (buffer for choice in chosen.values() for buffer in _owned(choice.layout.steps))
     constants = (

@@ -149,6 +149,8 @@ def _formats(export: Export) -> str:
     ops = [op for layout in export.plan.layouts.values() for step in layout.steps for op in ops_of(step)]
     if blocks := {op.arguments["block"] for op in ops if op.kind == "scalar_depthwise"}:
         flags["HAS_PLANES_OF_TWO"] = 2 in blocks
+    if regular := [op.arguments["regular"] for op in ops if op.kind.startswith(("scalar_", "sparse_"))]:
+        flags["HAS_IRREGULAR_LAYERS"] = not all(regular)
     flags["CONVERTS_FLOATS"] = any(
         isinstance(view, View) and view.element == FLOAT32
         for op in ops

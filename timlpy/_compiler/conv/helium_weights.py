@@ -62,7 +62,7 @@ def conv_in_flash(e: Builder, weights: IntegerWeights, job: Convolution, at_once
     settings = weights, numbers.bias_bytes(blocks).tobytes(), job.groups, step
     return numbers.flags() | {
         "same_factors": same_factors,
-        "factors": e.table(Table.of(factors.view(np.int32).ravel(), INT32), "factors"),
+        "factors": e.table(Table.of(factors.view(np.int32).ravel(), INT32, weights), "factors"),
         "weights": e.table(Table(nbytes, _conv_weights, settings, INT8), "weights"),
     }
 
@@ -76,7 +76,7 @@ def depthwise_in_flash(e: Builder, weights: IntegerWeights) -> dict[str, Any]:
     packing = weights.part.packing
     nbytes = packing.element.nbytes(blocks.size * packing.taps)
     return numbers.flags() | {
-        "factors": e.table(Table.of(factors.view(np.int32).ravel(), INT32), "factors"),
+        "factors": e.table(Table.of(factors.view(np.int32).ravel(), INT32, weights), "factors"),
         "weights": e.table(Table(nbytes, _depthwise_weights, (weights,), INT8), "weights"),
     }
 

@@ -21,7 +21,7 @@ from timlpy._numbers.formats import INT8
 from timlpy._support.sizes import ceil_div, round_up
 
 _MOST_PIXELS = 256  # to stage at once; more gain little
-_PIXELS_FOR_A_COPY, _PIXELS_FOR_NIBBLES = 6, 8  # that pay for copying weights from flash, and for unpacking
+_PIXELS_FOR_A_COPY = 6  # that pay for copying weights from flash
 _CACHED_BYTES = 256  # of flash, which need no copy
 _MOST_PLANE_ROWS = 64
 _TERMS_FOR_PLAIN_ROWS = 64
@@ -39,7 +39,7 @@ class Scalar(DirectFloats):
     def overwrites(self, window: Window, is_depthwise: bool, pixels: int) -> bool:
         if is_depthwise:
             return window.row_stride == window.col_stride == 1
-        return window == POINT and 2 * pixels > self.tiles.pixels
+        return window == POINT and pixels > 1
 
     def for_integers(self, e: Builder, job: Convolution, weights: IntegerWeights) -> Choice:
         x, y, w = job.source.map, job.sink.map, job.window
@@ -49,7 +49,7 @@ class Scalar(DirectFloats):
         if job.depthwise:
             stored = stored._replace(kind="depthwise", groups=1, turned=rows > y.cols)
             return "scalar_depthwise", 1, arguments | self._depthwise(e, job, stored, rows)
-        if 2 * rows * y.cols > self.tiles.pixels and y.element == x.element:
+        if rows * y.cols > 1 and y.element == x.element:
             return "scalar_conv", 1, arguments | self._conv(e, job, stored, rows * y.cols)
         stored = stored._replace(kind="matvec", block=VECTOR_OUTPUTS)
         sparse, nbytes = stored._replace(kind="sparse"), _LISTED_BYTES * stored.terms
@@ -82,17 +82,17 @@ class Scalar(DirectFloats):
             run_words = ceil_div(x.element.nbytes(stored.run_terms), 4)
             arguments["gathered"] = e.scratch("gathered", 2 * run_words, 1)
 
-        tile_bytes, block_bytes = 2 * (terms + 2) * tiles.pixels, BLOCK_OUTPUTS * terms
-        least = _PIXELS_FOR_NIBBLES if nibbles and not e.lean else 1
-        most = min(pixels, _MOST_PIXELS)
-        beside_a_block = min(tiles.pixels * (1 + (room - block_bytes * (not nibbles)) // tile_bytes), most)
+        line_bytes, block_bytes, most = 4 * (terms + 2), BLOCK_OUTPUTS * terms, min(pixels, _MOST_PIXELS)
+        beside_a_block = min(2 + (room - block_bytes * (not nibbles)) // line_bytes * 2, most)
         waits = tiles.waits_for_flash and block_bytes > _CACHED_BYTES
         if nibbles or (waits and beside_a_block >= _PIXELS_FOR_A_COPY):
             arguments["block"], count = e.scratch("weights", block_bytes // 4, 1), beside_a_block
         else:
-            count = tiles.pixels * (1 + room // tile_bytes)
-        count = round_up(min(max(count, least), most), tiles.pixels)
-        count = round_up(ceil_div(pixels, ceil_div(pixels, count)), tiles.pixels)
+            count = min(2 + room // line_bytes * 2, most)
+        if tiles.pixels <= count < pixels:  # the batches are as even as whole tiles allow
+            batches = ceil_div(pixels, count // tiles.pixels * tiles.pixels)
+            count = round_up(ceil_div(pixels, batches), tiles.pixels)
+        count = round_up(count, 2)
         return arguments | {"pixels": count, "staged": e.scratch("lines", count // 2 * (terms + 2), 1)}
 
     def _depthwise(self, e: Builder, job: Convolution, stored: Stored, rows: int) -> dict[str, Any]:

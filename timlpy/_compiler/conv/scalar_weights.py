@@ -31,6 +31,7 @@ class Tiles(NamedTuple):
 
     @property
     def pixels(self) -> int:
+        """That a tile takes at its fastest. Any can take two."""
         return 2 if self.pairs else 4
 
 
@@ -132,9 +133,11 @@ def in_flash(e: Builder, stored: Stored) -> dict[str, Any]:
         "regular": numbers.is_regular,
         "same_factors": same_factors,
         "long_sums": stored.weights.has_long_sums,
-        "biases": e.table(Table.of(numbers.biases, bias_element), "biases"),
-        "multipliers": e.table(Table.of(numbers.multipliers[factors], INT32), "multipliers"),
-        "shifts": e.table(Table.of(numbers.shifts[factors], INT8), "shifts"),
+        "biases": e.table(Table.of(numbers.biases, bias_element, stored.weights), "biases"),
+        "multipliers": e.table(
+            Table.of(numbers.multipliers[factors], INT32, stored.weights.factors), "multipliers"
+        ),
+        "shifts": e.table(Table.of(numbers.shifts[factors], INT8, stored.weights.factors), "shifts"),
         "weights": e.table(Table(nbytes, _weight_bytes, (stored, numbers.is_regular), INT8), "weights"),
     }
 

@@ -6,14 +6,13 @@ import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 from timlpy._compiler.emit.learning import Exchange, learned_parameters
 from timlpy._compiler.lower.graph import Graph
 from timlpy._compiler.plan import schedule, strategy
 from timlpy._compiler.plan.refusal import refusal
-from timlpy._compiler.plan.spare import with_spare
 from timlpy._compiler.plan.strategy import Strategy
 from timlpy._compiler.request import Request
 from timlpy._ir import Program
@@ -163,7 +162,7 @@ def _programs(request: Request, graphs: list[Graph]) -> Iterator[tuple[str, Grap
 def choose(request: Request, graph: Graph, options: Iterator[Strategy], room: int | None) -> Chosen:
     """The first option that fits, or else the smallest. In a large program, only the leanest compete."""
     first = next(options)
-    attempt = partial(_attempt, request, graph, first)
+    attempt = partial(attempted, request, graph, first)
 
     def fits(choice: Chosen) -> bool:
         # Offsets take long to assign, and the peak rules most options out without them.
@@ -226,22 +225,16 @@ def choose_cheaply(request: Request, graph: Graph, options: Iterator[Strategy]) 
     """The smallest of the options that cost little time."""
     is_tiled = request.target.convolutions.is_tiled
     cheap = [each for each in options if not (each.recomputes or (each.lean and is_tiled))]
-    attempt = partial(_attempt, request, graph, cheap[0])
+    attempt = partial(attempted, request, graph, cheap[0])
     smallest, base = min(((attempt(each), each) for each in cheap), key=lambda pair: pair[0].layout.size)
     banded = [each for each, way in strategy.with_bands(request, graph, base) if way.slowdown <= _LITTLE_TIME]
     return min([smallest, *map(attempt, banded[-_WAYS_FOR_THE_LEAST:])], key=lambda each: each.layout.size)
 
 
-def enriched(request: Request, graph: Graph, chosen: Chosen, limit: int) -> Chosen:
-    """With more scratch, in an arena of up to `limit` bytes."""
-    attempt = cache(partial(_attempt, request, graph, chosen.option))
-    option = with_spare(chosen.option, limit, lambda each: attempt(each).layout, request.alignment)
-    return attempt(option)._replace(trades=chosen.trades)
-
-
-def _attempt(request: Request, graph: Graph, first: Strategy, option: Strategy) -> Chosen:
+def attempted(request: Request, graph: Graph, first: Strategy, option: Strategy) -> Chosen:
     program = (schedule.training if graph.training else schedule.inference)(request, graph, option)
-    layout = lay_out(program, option.samples, alignment=request.alignment, guard=request.target.guard)
+    guard, retries = request.target.guard, request.target.layout_retries
+    layout = lay_out(program, option.samples, alignment=request.alignment, guard=guard, retries=retries)
     return Chosen(layout, tuple(option.trades(first)), option)
 
 

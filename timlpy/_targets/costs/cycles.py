@@ -37,9 +37,9 @@ class Board(NamedTuple):
         costs = table("cycles")[self.target].get(kind, {})
         return float(sum(count * costs[name][is_alone] for name, count in counts.items() if name in costs))
 
-    def cycles_of(self, steps: Sequence[Step], samples: int = 1) -> float:
-        """For usual values, by which to compare plans."""
-        return sum(cycles for _, cycles in self.cycles_by_op(steps, samples, False, Counter()))
+    def cycles_of(self, steps: Sequence[Step], samples: int = 1, most: bool = False) -> float:
+        """By which to compare plans: for usual values, or for those that take the `most`."""
+        return sum(cycles for _, cycles in self.cycles_by_op(steps, samples, most, Counter()))
 
 
 M4, M0PLUS = Board("cortex-m4", 120), Board("cortex-m0plus", 64)
