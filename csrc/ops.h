@@ -208,7 +208,7 @@
 /* kernels/sound/integer_spectrum.c explains its numbers. */
 #define TIML_FIELDS_integer_spectrum(F) \
     TIML_SPECTRUM(F) F(int, preemphasis) F(int, power) F(int, floor) F(int, sample_bits) F(int, gain) \
-    F(int, multiplier) F(int, left) F(int, output_zero) F(int, low) F(int, high)
+    F(int, multiplier) F(int, left) F(view, by_feature) F(int, output_zero) F(int, low) F(int, high)
 
 /* A copy to or from integers. Where one side is float, `quantization` is the other's. */
 #define TIML_FIELDS_convert(F) TIML_FIELDS_copy(F) F(quantization, quantization)

@@ -9,6 +9,7 @@ import pytest
 from helpers.front_ends import CASES, assert_near_float, counts, expected, front_end
 from helpers.paths import assert_plan_holds, cpu_paths, on_path, smallest_budget
 from helpers.plans import planned_ops
+from helpers.reference.sound import features
 from helpers.streams import fed
 
 import timlpy as tl
@@ -151,3 +152,13 @@ def test_a_sliding_stream_gives_each_windows_answer(name):
         end = (call + 1) * steps
         np.testing.assert_allclose(found[call], net.predict(x[:, end - length : end]), rtol=1e-4, atol=1e-4)
     assert stream.delay < len(found)
+
+
+def test_a_part_of_a_vector_is_read_where_it_lies():
+    net = tl.Network(
+        [tl.Input(300), tl.Slice(7, 250), tl.Spectrogram(64, 50, window="hamming", preemphasis=0.9)]
+    )
+    x = counts(net, [1, 100])
+    wanted = features(net.layers[2]._arguments(), x[:, 7:250])
+    np.testing.assert_allclose(net.predict(x), wanted, rtol=1e-3)
+    assert [op.kind for op, _ in planned_ops(net)][:2] == ["input", "spectrum"]

@@ -4,11 +4,13 @@ import pickle
 
 import numpy as np
 import pytest
+from helpers.exported import Program
 from helpers.front_ends import CASES, counts, expected, front_end
 from helpers.paths import assert_plan_holds, cpu_paths, on_path
 from helpers.streams import fed
 
 import timlpy as tl
+from timlpy._quantize.training.twin import FloatTwin
 
 each_case = pytest.mark.parametrize("name", CASES)
 
@@ -104,3 +106,41 @@ def test_a_classifier_stays_in_integers_by_default(front):
     small = net.quantize(x)
     assert all(layer.quantization for layer in small.layers)
     assert (small.predict(x).argmax(1) == labels).mean() > 0.9
+
+
+def vibration(count):
+    """Three axes in g, whose spectra span 70 dB."""
+    rng, time = np.random.default_rng(0), np.arange(512)[:, None]
+    x = np.sin(time * [0.3, 0.7, 1.1] * rng.uniform(0.9, 1.1, (count, 1, 1))) * [1, 0.2, 0.05]
+    return (x + rng.normal(0, 0.01, x.shape) + [0, 0, 1]).astype(np.float32)
+
+
+def standardised(front, x):
+    net = tl.Network([tl.Input(x.shape[1:]), front, tl.Scale(), tl.Linear(4)], threads=1, seed=0)
+    features = expected(net, x)
+    net["scale1"].weight = 1 / features.std((0, 1))
+    net["scale1"].bias = -features.mean((0, 1)) / features.std((0, 1))
+    return net
+
+
+@pytest.mark.parametrize("front", [tl.Spectrogram(64, 64), tl.MFCC(9, 64, 64, bands=9, rate=800)], ids=repr)
+def test_weak_features_get_gains_that_every_path_applies(front, tmp_path):
+    x = vibration(100)
+    net = standardised(front, x)
+    small = net.quantize(x)
+    assert small.layers[1]._quantized.gains and all(layer.quantization for layer in small.layers)
+    for each in small, net.quantize(x, epochs=1):
+        assert (each.predict(x) - net.predict(x)).std() < 0.2 * net.predict(x).std()
+    np.testing.assert_array_equal(small.stream(64).predict(x[:1, :64]), small.predict(x[:1])[:, :1])
+    samples = np.round(x[:2] / small.layers[0].raw_quantization.scale).astype(np.int16)
+    found = Program(small, tmp_path, target="portable").predict(samples).results()
+    np.testing.assert_array_equal(np.array(found)[:, 0], small.predict(samples, quantized=True))
+
+
+@pytest.mark.parametrize("front", [tl.Spectrogram(64, 64), tl.MFCC(9, 64, 64, bands=9, rate=800)], ids=repr)
+def test_the_twin_that_trains_has_the_same_samples_and_gains(front):
+    x = vibration(100)
+    net = standardised(front, x)
+    small = net.quantize(x, maps={net.layers[1].name: "int8"}, tolerance=None)
+    unrounded = tl.Network(FloatTwin(small.layers).layers).predict(x)
+    assert (unrounded - net.predict(x)).std() < 0.1 * net.predict(x).std()

@@ -15,12 +15,14 @@ from timlpy._support.checks import Checker
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+_FRONT_END = Traits("wider", "computed", "flat", "frames", integer=True, is_front_end=True)
+
 
 class FrontEnd(Layer):
     """Its params struct has a `frame`, a `hop`, and the `features` of one channel."""
 
     __slots__ = ()
-    _traits = Traits("wider", "computed", "flat", "frames", integer=True, is_front_end=True)
+    _traits = _FRONT_END
 
     @property
     def _looks_back(self) -> int:
@@ -158,6 +160,7 @@ class Spectrogram(Spectral, kind="spectrogram"):
 
     __slots__ = ()
     _settings: _Framing
+    _traits = _FRONT_END._replace(applies_gains=True)
     spectrogram_params = params_property()
 
     def __init__(
@@ -247,6 +250,7 @@ class MFCC(Spectral, kind="mfcc"):
         filters: Any
 
     __slots__ = ()
+    _traits = _FRONT_END._replace(applies_gains=True)
     mfcc_params = params_property()
 
     def __init__(

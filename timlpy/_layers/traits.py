@@ -33,6 +33,7 @@ class Traits(NamedTuple):
         mixes_channels: Whether each output channel is made of many input channels, by a matrix.
         draws_images: Whether it can make a picture from a map that shows none, as a decoder does.
         is_front_end: Whether it takes a signal, which in integers has 16 bits whatever its own map has.
+        applies_gains: Whether its integer kernel can equalise its map, though it has no weights to do that.
     """
 
     reach: Literal["value", "channel", "pixel", "wider"]
@@ -50,6 +51,7 @@ class Traits(NamedTuple):
     mixes_channels: bool = False
     draws_images: bool = False
     is_front_end: bool = False
+    applies_gains: bool = False
 
     @property
     def keeps_scale(self) -> bool:

@@ -86,9 +86,9 @@ def _gains_fit(layer: Layer) -> bool:
     assert numbers is not None
     if not numbers.gains and not numbers.input_gains:
         return True
-    if traits.is_recurrent or traits.standardises or traits.is_front_end:
+    if traits.is_recurrent or traits.standardises or layer._kind in ("input", "final_state"):
         return False
-    if layer._kind in ("input", "final_state"):
+    if traits.is_front_end and (any(numbers.input_gains) or not traits.applies_gains):
         return False
     shapes = [layer._shape, *(layer._source_shapes if numbers.input_gains else ())]
     given = [numbers.gains, *numbers.input_gains]

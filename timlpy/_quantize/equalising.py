@@ -134,6 +134,9 @@ class _Channels:
                 self.ids[name] = sources[0]
             elif can_choose and (layer._traits.takes_affine or layer._traits.is_affine):
                 self.ids[name] = self._new(layer, self.made)
+            elif can_choose and layer._traits.applies_gains:
+                self.fixed += sources
+                self.ids[name] = self._new(layer, self.made)
             elif can_choose and (ids := self._passed_on(layer, sources, groups)) is not None:
                 self.ids[name] = ids
                 if _is_clamped(layer):

@@ -1,10 +1,12 @@
 /* The front ends in integers: from 16-bit samples to a map of 8 or 16 bits, with no float.
  *
  * Each frame is shifted left until its largest sample has `sample_bits`, so a quiet one is as precise as a loud one.
- * A frame's gain is the logarithm of what turns its sums into real values, or for a spectrogram into the output's
- * steps. The op's `gain` is that of a frame with no shift. It, the `power` and the logarithm of the `floor` have
- * LOG_BITS of fraction. A band or a coefficient becomes steps by a shift to the `left` and the high product with
- * `multiplier`. */
+ * A frame's gain is the logarithm of what turns its sums into real values, or a spectrogram's into the output's steps.
+ * The op's `gain` is that of a frame with no shift. It, the `power` and the logarithm of the `floor` have LOG_BITS of
+ * fraction. A band or a coefficient becomes steps by a shift to the `left` and the upper product with `multiplier`.
+ *
+ * An equalised map has a pair of words `by_feature`. For a bin, the first adds to the gain. For a coefficient, they are
+ * its own multiplier and shift. */
 #include "fft.h"
 #include "frames.h"
 #include "logarithms.h"
@@ -75,7 +77,8 @@ ALWAYS_INLINE void put_steps(const timl_integer_spectrum_op *op, void *out, dim 
         ((int8_t *)out)[index] = (int8_t)stored;
 }
 
-ALWAYS_INLINE void write_bins(const timl_integer_spectrum_op *op, const int32_t *spectrum, int32_t gain, void *out)
+ALWAYS_INLINE void write_bins(const timl_integer_spectrum_op *op, const int32_t *spectrum, int32_t gain,
+                              const int32_t *pairs, void *out)
 {
     for (dim k = 0; k <= op->fft / 2; k++) {
         const uint64_t energy = energy_of(spectrum, op->fft, k);
@@ -83,17 +86,18 @@ ALWAYS_INLINE void write_bins(const timl_integer_spectrum_op *op, const int32_t 
         if (energy) {
             int32_t logarithm = fixed_log2(energy);
             if (op->power != 2 * LOG_ONE) logarithm = times_half_power(logarithm, (int32_t)op->power);
+            if (pairs) logarithm += pairs[2 * k];
             steps = (int32_t)fixed_exp2((int32_t)min(logarithm + gain, 16 * LOG_ONE));
         }
         put_steps(op, out, k, steps);
     }
 }
 
-ALWAYS_INLINE int32_t steps_of(const timl_integer_spectrum_op *op, int32_t logarithm)
+ALWAYS_INLINE int32_t steps_of(int32_t logarithm, dim multiplier, dim left)
 {
-    const dim far = (1 << 30) >> op->left;
-    if (op->left) logarithm = (int32_t)(min(max(logarithm, -far), far) * (1 << op->left));
-    return upper_product(logarithm, (int32_t)op->multiplier);
+    const dim far = (1 << 30) >> left;
+    if (left) logarithm = (int32_t)(min(max(logarithm, -far), far) * (1 << left));
+    return upper_product(logarithm, (int32_t)multiplier);
 }
 
 /* Writes the bands, or if there are coefficients to make, keeps their logarithms. */
@@ -123,19 +127,20 @@ ALWAYS_INLINE void write_bands(const timl_integer_spectrum_op *op, const timl_fr
         if (op->coefficients)
             logarithms[band] = logarithm;
         else
-            put_steps(op, out, band, steps_of(op, logarithm));
+            put_steps(op, out, band, steps_of(logarithm, op->multiplier, op->left));
     }
 }
 
 ALWAYS_INLINE void write_coefficients(const timl_integer_spectrum_op *op, const timl_frame *frame,
-                                      const int32_t *logarithms, void *out)
+                                      const int32_t *logarithms, const int32_t *pairs, void *out)
 {
     const int32_t *cosines = address(&op->cosines, frame);
     for (dim k = 0; k < op->coefficients; k++) {
         int32_t sum = 0;
         for (dim band = 0, i = k; band < op->bands; band++, i = next_cosine(i, k, op->bands))
             sum = plus_product(sum, logarithms[band], cosines[i]);
-        put_steps(op, out, k, steps_of(op, sum));
+        const dim multiplier = pairs ? pairs[2 * k] : op->multiplier, left = pairs ? pairs[2 * k + 1] : op->left;
+        put_steps(op, out, k, steps_of(sum, multiplier, left));
     }
 }
 
@@ -163,12 +168,14 @@ KERNEL(integer_spectrum)
 
         int32_t gain = (int32_t)(op->gain - shift * op->power);
         void *features = (char *)out.values.data + place.to * (op->output.element == TIML_INT16 ? 2 : 1);
+        const int32_t *pairs = address(&op->by_feature, frame);
+        if (pairs) pairs += 2 * (index % in.channels) * (out.channels / in.channels);
         if (!op->bands) {
-            write_bins(op, spectrum, gain, features);
+            write_bins(op, spectrum, gain, pairs, features);
             continue;
         }
         if (op->power != 2 * LOG_ONE) gain += raise_bins(spectrum, op->fft, (int32_t)op->power);
         write_bands(op, frame, spectrum, gain, logarithms, features);
-        write_coefficients(op, frame, logarithms, features);
+        write_coefficients(op, frame, logarithms, pairs, features);
     }
 }

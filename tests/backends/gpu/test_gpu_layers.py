@@ -195,6 +195,11 @@ def test_an_op_without_a_launch_is_refused_by_name(gpu, monkeypatch):
         tl.Network([tl.Input((5,)), tl.Softmax(name="last")], device=gpu).memory()
 
 
+def test_a_front_end_is_refused_by_name(gpu):
+    with pytest.raises(NotImplementedError, match="mfcc1: the GPU has no kernel"):
+        tl.Network([tl.Input(99), tl.MFCC(4, 32, 16, rate=800)], device=gpu).memory()
+
+
 @each_dtype
 def test_several_inputs_and_losses(gpu, dtype):
     layers = [

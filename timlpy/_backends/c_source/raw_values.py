@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from timlpy._layers.integers import element_read_by
 from timlpy._numbers.formats import FLOAT32, INT16, UINT8, Format, Quantization, real_range
 from timlpy.layers import Input, Layer
 
@@ -67,9 +68,7 @@ def _conversions(name: str, layers: Sequence[Layer]) -> Iterator[tuple[Quantizat
         if reader._quantized:
             pairs = zip(reader.inputs, reader._quantized.inputs, strict=True)
             yield from (
-                (numbers, reader._quantized.element)
-                for source, numbers in pairs
-                if source == name and numbers
+                (numbers, element_read_by(reader)) for source, numbers in pairs if source == name and numbers
             )
         elif reader._traits.keeps_scale and len(reader.inputs) == 1:
             yield from _conversions(reader.name, layers)

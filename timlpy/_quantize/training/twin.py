@@ -6,7 +6,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from timlpy._layers.integers import gains_of, gains_read_by
+from timlpy._layers.integers import element_read_by, gains_of, gains_read_by
 from timlpy._model.connect import connect
 from timlpy._model.integers import dequantized
 from timlpy._model.optimizers import Adam
@@ -55,13 +55,16 @@ class FloatTwin:
             sources = list(layer.inputs)
         elif numbers and not follows_a_fused_one:
             wanted = zip(sources, numbers.inputs, strict=False)
-            sources = [self._rounded(name, each, numbers.element) if each else name for name, each in wanted]
+            element = element_read_by(layer)
+            sources = [self._rounded(name, each, element) if each else name for name, each in wanted]
         if numbers and numbers.folded:
             name = sources[0]
         else:
             name, twin = layer.name, copy.copy(dequantized([layer], keeps_gains=True)[0])
             twin.inputs = sources or None
             self.layers.append(twin)
+            if layer._traits.applies_gains:
+                name = self._regained(name, b"", gains_of(layer))
         if numbers and layer.name not in fused:
             traits = layer._traits
             if traits.keeps_scale and not (traits.averages or layer._kind == "final_state"):
@@ -71,11 +74,14 @@ class FloatTwin:
 
     def _as_read(self, reader: Layer, place: int) -> str:
         """One of a layer's inputs, with the gains that it expects."""
-        source, wanted = reader.inputs[place], gains_read_by(reader, place)
-        if self._gains[source] == wanted:
-            return self.names[source]
-        scale = Scale(bias=False, name=self.new_name(f"{source} regained"), inputs=self.names[source])
-        scale.weight = ratios(self._gains[source], wanted)
+        source = reader.inputs[place]
+        return self._regained(self.names[source], self._gains[source], gains_read_by(reader, place))
+
+    def _regained(self, source: str, present: bytes, wanted: bytes) -> str:
+        if present == wanted:
+            return source
+        scale = Scale(bias=False, name=self.new_name(f"{source} regained"), inputs=source)
+        scale.weight = ratios(present, wanted)
         self.layers.append(scale)
         return scale.name
 

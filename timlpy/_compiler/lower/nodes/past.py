@@ -38,12 +38,12 @@ class Past(Node):
         if self.is_state:
             e.emit("slide", input=last, output=first, bytes=output.element.nbytes(last.size))
         elif rows.size:
-            e.copy(rows.size, input=rows, output=first)
+            copy(e, rows, first)
         copy(e, new, output.part((first.rows, 0, 0), new.shape))
         if self._warms_up:
             self._warm_up(e, output, clock)
         if rows.size and not self.is_state and not e.request.inspecting:
-            e.copy(rows.size, input=last, output=rows)
+            copy(e, last, rows)
         return Source(output)
 
     def hold_at_zero(self, e: Emitter, vector: View) -> None:

@@ -13,8 +13,10 @@ from timlpy._compiler.lower.nodes.moves import reshaped
 from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import Source
 from timlpy._kinds.sound import FrontEnd, Spectral
+from timlpy._layers.integers import gains_of
 from timlpy._numbers import spectra
 from timlpy._numbers.formats import FLOAT32, INT16, INT32
+from timlpy._numbers.gains import factors_of
 from timlpy._numbers.tables import Table
 from timlpy.layers import MFCC, MelSpectrogram, Spectrogram
 
@@ -22,15 +24,17 @@ _LOG_ONE = 1 << 20  # as in logarithms.h
 _SPECTRUM_BITS = 29  # no bin is above 2 to this power
 
 
-def signal_of(context: Context[FrontEnd]) -> Node:
-    """A front end's input, with a row for each sample."""
+def _signal_of(context: Context[FrontEnd]) -> Node:
+    """A front end's input, with a row for each sample. A part of a vector stays so, to spare a copy."""
     if context.source.needs_gradient:
         raise ValueError(
             f"{context.layer.name}: no gradient passes a {context.layer._builtin.__name__}; "
             f"freeze {context.source.name} and the layers before it"
         )
     shape = context.shapes[0]
-    return reshaped(context, (*shape, 1)) if len(shape) == 1 else context.source
+    return (
+        reshaped(context, (*shape, 1)) if len(shape) == 1 and not context.source.is_part else context.source
+    )
 
 
 class Spectrum(Node):
@@ -41,8 +45,10 @@ class Spectrum(Node):
         super().__init__(layer, [source])
         settings, bands = layer._settings, layer._bands
         first = layer._skipped
-        self.reach = Reach(settings.hop, layer._looks_back, layer._looks_back + settings.frame)
-        self._frames = layer.row * source.shape[2]
+        self._reads_a_vector = len(layer._input_shape) == 1 and source.shape[0] == 1
+        if not self._reads_a_vector:
+            self.reach = Reach(settings.hop, layer._looks_back, layer._looks_back + settings.frame)
+        self._frames = self.size // layer._fields["features"]
         self.flops = 3 * self._frames * settings.fft * settings.fft.bit_length()
         self._sizes: dict[str, int] = {
             "length": settings.frame - first,
@@ -82,6 +88,8 @@ class Spectrum(Node):
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.values(self.inputs[0]), e.output_map(self)
+        if self._reads_a_vector:
+            x = x.strided((x.channels, 1, 1), (x.channel_stride, 1, 1))
         if not self.layer._bands:
             e.maps.discard(y.buffer)  # its values soon pass what a half holds
         lanes = e.request.target.isa.lanes if e.request.target.isa and not self.quantization else 1
@@ -124,16 +132,23 @@ class IntegerSpectrum(Spectrum):
             "sample_bits": _SPECTRUM_BITS - doublings + halvings - bool(settings.preemphasis),
             **limits(self),
         }
+        gains = factors_of(gains_of(self.layer), self.layer.channel)
         if not bands:
+            self._add_pairs(np.rint(np.log2(gains) * _LOG_ONE), np.zeros(len(gains)))
             return numbers | {"gain": _logarithm(gain - math.log2(scale))}
         factor = math.log(2) / (_LOG_ONE * scale) * (2 * units["cosines"] if self.layer._coefficients else 1)
-        left = min(max(math.ceil(math.log2(2 * factor)), 0), 30)
+        self._add_pairs(*_multiplier_and_shift(factor * gains))
+        multiplier, left = _multiplier_and_shift(factor)
         return numbers | {
             "gain": _logarithm(gain + math.log2(2 * self._encode_filters())),
             "floor": _logarithm(math.log2(settings.floor)),
-            "multiplier": int(_fraction(2 * factor / 2**left)),
-            "left": left,
+            "multiplier": int(multiplier),
+            "left": int(left),
         }
+
+    def _add_pairs(self, first: Any, second: Any) -> None:
+        if gains_of(self.layer):
+            self._tables["by_feature"] = Table.of(np.column_stack([first, second]), INT32)
 
     def _encode_filters(self) -> float:
         """Returns the weight that 2**15 stands for. A weak band's are larger, and its sum is shifted back."""
@@ -150,6 +165,11 @@ def _fraction(values: Any) -> Any:
     return np.clip(np.rint(values * 2.0**31), -INT32.high, INT32.high)
 
 
+def _multiplier_and_shift(factor: Any) -> tuple[Any, Any]:
+    left = np.clip(np.ceil(np.log2(2 * factor)), 0, 30)
+    return _fraction(2 * factor / 2**left), left
+
+
 def _logarithm(value: float) -> int:
     """Far beyond any float, it stops short of overflowing a kernel's sums."""
     return round(min(max(value, -700), 700) * _LOG_ONE)
@@ -158,4 +178,4 @@ def _logarithm(value: float) -> int:
 @lowers(Spectrogram, MelSpectrogram, MFCC)
 def _spectrum(context: Context[Spectral]) -> Node:
     node = IntegerSpectrum if context.layer._quantized else Spectrum
-    return node(context.layer, signal_of(context))
+    return node(context.layer, _signal_of(context))
