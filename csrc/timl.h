@@ -64,6 +64,7 @@ TIML_PARAMS_GROUPS(TIML_GROUP_STRUCT)
 #define TIML_PARAMS_slice(F) F(int, start) F(int, stop) F(int, step) F(int, axis)
 #define TIML_PARAMS_pad(F) F(int, before[3]) F(int, after[3]) /* by a sample's axes */ F(border, mode) F(real, value)
 #define TIML_PARAMS_gru(F) F(int, channel) F(flag, sequence) F(flag, reverse) F(flag, stateful) F(flag, reset_after)
+#define TIML_PARAMS_rnn(F) F(int, channel) F(flag, sequence) F(flag, reverse) F(flag, stateful)
 #define TIML_PARAMS_final_state(F) F(int, channel)
 #define TIML_PARAMS_layer_norm(F) F(real, eps)
 #define TIML_PARAMS_group_norm(F) F(int, groups) F(real, eps)
@@ -81,7 +82,7 @@ TIML_PARAMS_GROUPS(TIML_GROUP_STRUCT)
     L(input) L(conv) L(pooling) L(nonlinear) L(norm) L(linear) L(dropout) L(softmax) L(batch_norm) L(scale) \
     L(lstm) L(add) L(multiply) L(concat) L(reshape) L(transpose) L(conv_transpose) L(resize) L(slice) L(pad) \
     L(gru) L(final_state) L(layer_norm) L(group_norm) L(clip) L(maximum) L(past) L(arg_max) \
-    L(micro_frontend) L(spectrogram) L(mel_spectrogram) L(mfcc)
+    L(micro_frontend) L(spectrogram) L(mel_spectrogram) L(mfcc) L(rnn)
 
 /* The last member is there because C has no empty struct. */
 #define TIML_PARAMS_STRUCT(name) typedef struct { TIML_PARAMS_##name(TIML_MEMBER) timl_int unused; } timl_##name##_params;

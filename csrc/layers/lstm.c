@@ -1,4 +1,4 @@
-/* LSTM and GRU: gates over the input and the previous output. An LSTM has four, or three with CIFG. */
+/* LSTM, GRU and RNN: gates over the input and the previous output. An LSTM has four, or three with CIFG. */
 #include "kinds.h"
 
 /* Inputs after the first are the first state: a vector of each of these widths. */
@@ -38,23 +38,34 @@ CALCULATOR(lstm)
     return TIML_OK;
 }
 
-CALCULATOR(gru)
+/* For a layer whose state is its output, and whose gates have two biases each. */
+static timl_status calculate_gates(timl_layer *layer, const timl_shape *inputs, size_t count, int64_t units,
+                                   int64_t gates, bool sequence)
 {
-    const timl_gru_params *params = &layer->gru_params;
-    if (!is_dimension(params->channel))
+    if (!is_dimension(units))
         return TIML_BAD_SETTING;
     if (layer->input.rank != TIML_RANK_SEQUENCE)
         return TIML_BAD_RANK;
-    if (!are_first_states(inputs, count, &params->channel, 1))
+    if (!are_first_states(inputs, count, &units, 1))
         return TIML_SHAPE_MISMATCH;
-    if (!is_dimension(3 * params->channel))
+    if (!is_dimension(gates * units))
         return TIML_TOO_LARGE;
 
-    if (!params->sequence)
+    if (!sequence)
         layer->output = (timl_shape){.rank = TIML_RANK_VECTOR, .row = 1, .col = 1};
-    layer->output.channel = params->channel;
-    layer->learned_count = size_multiply(3 * params->channel, layer->input.channel + params->channel + 2);
+    layer->output.channel = units;
+    layer->learned_count = size_multiply(gates * units, layer->input.channel + units + 2);
     return TIML_OK;
+}
+
+CALCULATOR(gru)
+{
+    return calculate_gates(layer, inputs, count, layer->gru_params.channel, 3, layer->gru_params.sequence);
+}
+
+CALCULATOR(rnn)
+{
+    return calculate_gates(layer, inputs, count, layer->rnn_params.channel, 1, layer->rnn_params.sequence);
 }
 
 CALCULATOR(final_state)

@@ -103,6 +103,7 @@ SEQUENCES = {
     "last": lambda: [tl.LSTM(20), tl.Linear(3)],
     "variants": lambda: [tl.LSTM(20, cifg=True, peephole=True, projection=3, sequence=True, reverse=True)],
     "stacked": lambda: [tl.Linear(5), tl.GRU(19, sequence=True), tl.GRU(18, reset_after=False, reverse=True)],
+    "plain": lambda: [tl.RNN(19, sequence=True, reverse=True), tl.RNN(18, activation="relu")],
     "handed on": lambda: [
         tl.LSTM(20, sequence=True, name="first"),
         tl.FinalState("output", inputs="first", name="output"),

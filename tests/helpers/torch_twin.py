@@ -241,6 +241,24 @@ def _pytorch_gru(options, weights, x, h):
     return outputs, h[0]
 
 
+def _pytorch_rnn(options, weights, x, h):
+    module = torch.nn.RNN(
+        x.shape[2], options["channel"], nonlinearity=options["activation"], batch_first=True, dtype=x.dtype
+    )
+    tensors = {f"{key}_l0": tensor for key, tensor in weights.items()}
+    outputs, h = torch.func.functional_call(module, tensors, (x, h[None]))
+    return outputs, h[0]
+
+
+def _sigmoid_rnn(options, weights, x, h):
+    outputs = []
+    for step in x.unbind(1):
+        sums = step @ weights["weight_ih"].T + h @ weights["weight_hh"].T
+        h = torch.sigmoid(sums + weights["bias_ih"] + weights["bias_hh"])
+        outputs.append(h)
+    return torch.stack(outputs, 1), h
+
+
 def _gru_that_resets_first(options, weights, x, h):
     of_r, of_z, of_n = zip(weights["weight_hh"].chunk(3), weights["bias_hh"].chunk(3), strict=True)
     outputs = []
@@ -256,6 +274,8 @@ def _recurrent(layer, options, weights, x, *given):
     """The result carries the last state along, for FinalState."""
     if layer._kind == "gru":
         run, widths = _pytorch_gru if options["reset_after"] else _gru_that_resets_first, [layer.channel]
+    elif layer._kind == "rnn":
+        run, widths = _sigmoid_rnn if options["activation"] == "sigmoid" else _pytorch_rnn, [layer.channel]
     else:
         extras = any(options[name] for name in ("peephole", "cifg", "projection", "cell_clip"))
         run = _written_out_lstm if extras or options["activation"] != "tanh" else _pytorch_lstm
@@ -283,6 +303,7 @@ KINDS = {
     "scale": _scale,
     "lstm": _recurrent,
     "gru": _recurrent,
+    "rnn": _recurrent,
     "conv_transpose": _conv_transpose,
     "resize": _resize,
     "pad": _pad,

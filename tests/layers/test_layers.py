@@ -43,6 +43,7 @@ def every_kind():
         tl.Maximum(inputs=["clip1", "pad1"]),
         tl.GRU(4, sequence=True, reverse=True, reset_after=False, inputs=["reshape1", "lstm1"]),
         tl.FinalState(),
+        tl.RNN(3, activation="relu", sequence=True, reverse=True, inputs="reshape1"),
         tl.ArgMax(axis=3, inputs="maximum1"),
         tl.Reshape(-1, inputs="resize1"),
         tl.MicroFrontend(hop=100, warm_up=1),

@@ -36,6 +36,7 @@ REQUIRED = {
     tl.Slice: [0, 3],
     tl.Pad: [1],
     tl.GRU: [3],
+    tl.RNN: [3],
     tl.FinalState: [],
     tl.LayerNorm: [],
     tl.GroupNorm: [2],
@@ -163,7 +164,7 @@ def test_bad_arguments(make, error, message):
         ((3, 2, 2), [tl.ConvTranspose(4, 2, padding=2)], "cuts away all that it makes of"),
         ((3, 2, 2), [tl.GroupNorm(2)], "groups=2 does not divide the channels"),
         ((4, 3), [tl.GRU(5), tl.FinalState("cell")], "the final cell is that of an LSTM, which gru1 is not"),
-        ((4, 3), [tl.FinalState()], "an LSTM or a GRU, which input1 is not"),
+        ((4, 3), [tl.FinalState()], "an LSTM, a GRU or an RNN, which input1 is not"),
         ((4, 3), [tl.Input(4), tl.GRU(5, inputs=["input1", "input2"])], "its first output, a vector of 5"),
         (
             (4, 3),

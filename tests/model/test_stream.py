@@ -82,6 +82,7 @@ def test_time_runs_along_an_images_rows_and_through_transposes():
         tl.Conv(4, 3, stride=2),
         tl.Transpose((0, 2, 1, 3)),
         tl.Reshape((10, -1)),
+        tl.RNN(4, sequence=True),
         tl.GRU(3, sequence=True),
     ]
     assert_streams(image, (2, 20, 6), 4, delay=0, axis=2)

@@ -180,7 +180,7 @@ def test_outputs_without_labels_imitate():
         net.quantize((x, {"taught": floats["taught"], "other": floats["kept"]}), epochs=1)
 
 
-@pytest.mark.parametrize("kind", [tl.LSTM, tl.GRU])
+@pytest.mark.parametrize("kind", [tl.LSTM, tl.GRU, tl.RNN])
 @pytest.mark.usefixtures("nearest_rounding")
 def test_a_stateful_network_learns_from_the_states_that_it_had(kind):
     net = tl.Network(

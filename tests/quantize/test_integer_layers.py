@@ -155,6 +155,8 @@ def test_a_16_bit_mean_of_very_many_values_does_not_wrap(kernel):
 
 NEAR_FLOAT = {
     "gru": ((9, 5), [tl.GRU(7, sequence=True)]),
+    "rnn": ((9, 5), [tl.RNN(7, sequence=True)]),
+    "rnn with a relu": ((9, 5), [tl.RNN(19, activation="relu", reverse=True)]),
     "early reset": ((9, 5), [tl.GRU(19, reset_after=False, reverse=True)]),
     "lstm": ((9, 5), [tl.LSTM(7, projection=4, peephole=True)]),
     "layer_norm": ((9, 20), [tl.LayerNorm()]),

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._model.connect import connect
-from timlpy.layers import GRU, LSTM, Input, Layer
+from timlpy.layers import GRU, LSTM, RNN, Input, Layer
 
+_RECURRENT = (LSTM, GRU, RNN)
 _MOST_VALUES = 1 << 22  # of a layer that carries only states
 _BY_HAND = "load the file without stateful, and pass the state yourself"
 _Numbers = NDArray[np.int64]
@@ -19,7 +20,7 @@ _Numbers = NDArray[np.int64]
 
 def with_stateful(layers: Sequence[Layer], stateful: bool) -> list[Layer]:
     """A file's layers, which have no weights yet, with `stateful` set. What prevents that is a ValueError."""
-    recurrent = [layer for layer in layers if isinstance(layer, (LSTM, GRU))]
+    recurrent = [layer for layer in layers if isinstance(layer, _RECURRENT)]
     if not stateful and any(layer._kind == "past" for layer in layers):
         raise ValueError("stateful=False does not go with a stream, which must keep the past")
     if all(layer._settings.stateful == stateful for layer in recurrent):
@@ -38,7 +39,8 @@ def with_stateful(layers: Sequence[Layer], stateful: bool) -> list[Layer]:
 def _remade(layer: Layer, live: Layer, stateful: bool) -> Layer:
     settings: dict[str, Any] = {**layer._arguments(), "stateful": stateful}
     inputs = live.inputs[:1] if stateful else live.inputs
-    twin = (LSTM if isinstance(layer, LSTM) else GRU)(**settings, name=live.name, inputs=inputs)
+    assert isinstance(layer, _RECURRENT)
+    twin = type(layer)(**settings, name=live.name, inputs=inputs)
     twin.trainable, twin.lr_scale, twin._origins = layer.trainable, layer.lr_scale, layer._origins
     if numbers := layer._quantized:
         twin._quantize(numbers._replace(inputs=numbers.inputs[: len(inputs)]).described())
@@ -50,7 +52,7 @@ class _Carriers:
 
     def __init__(self, layers: Sequence[Layer]) -> None:
         self._layers = {layer.name: layer for layer in layers}
-        self._recurrent = [layer for layer in layers if isinstance(layer, (LSTM, GRU))]
+        self._recurrent = [layer for layer in layers if isinstance(layer, _RECURRENT)]
         self._next = 0
         self._lasts = {
             layer.name: {part: self._fresh((width,)) for part, width in layer._state_parts().items()}

@@ -1,8 +1,8 @@
-"""LSTM and GRU, and what reads their state."""
+"""LSTM, GRU and RNN, and what reads their state."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from timlpy._layers.layer import Layer, Names, params_property, read_only
 from timlpy._layers.traits import Traits
@@ -163,7 +163,42 @@ class LSTM(_Recurrent, kind="lstm"):
         self._write_state(pair)
 
 
-class GRU(_Recurrent, kind="gru"):
+class _OutputAsState(_Recurrent):
+    """Its state is its output alone, and each of its gates has two biases, as in PyTorch."""
+
+    __slots__ = ()
+    _traits = _RECURRENT
+    _input_counts = (1, 2)
+    _gate_count: ClassVar[int]
+
+    def _weight_specs(self) -> dict[str, WeightSpec]:
+        units = self._settings.channel
+        rows = self._gate_count * units
+        return {
+            "weight_ih": WeightSpec(Packing.panels(rows, self._input_channels), units),
+            "weight_hh": WeightSpec(Packing.panels(rows, units), units),
+            "bias_ih": WeightSpec(Packing.plain(rows), units),
+            "bias_hh": WeightSpec(Packing.plain(rows), units),
+        }
+
+    def _state_parts(self) -> dict[str, int]:
+        return {"output": self._settings.channel}
+
+    @property
+    def state(self) -> NDArray[np.float32] | None:
+        """A read-only copy of a stateful layer's output, with a row per sample; else None.
+
+        It has no rows before the first `predict` and after a reset. Assign an array, or None to reset.
+        """
+        parts = self._read_state()
+        return parts[0] if parts else None
+
+    @state.setter
+    def state(self, output: ArrayLike | None) -> None:
+        self._write_state(None if output is None else (output,))
+
+
+class GRU(_OutputAsState, kind="gru"):
     """A gated recurrent unit with `channel` outputs. It gives its last output, or with `sequence` all.
 
     `reverse` runs from the last step to the first; the outputs stay in input order.
@@ -181,8 +216,7 @@ class GRU(_Recurrent, kind="gru"):
 
     __slots__ = ()
     _settings: _Settings
-    _traits = _RECURRENT
-    _input_counts = (1, 2)
+    _gate_count = 3
     gru_params = params_property()
 
     def __init__(
@@ -206,34 +240,52 @@ class GRU(_Recurrent, kind="gru"):
         )
         self._finish(name, inputs, settings)
 
-    def _weight_specs(self) -> dict[str, WeightSpec]:
-        units = self._settings.channel
-        return {
-            "weight_ih": WeightSpec(Packing.panels(3 * units, self._input_channels), units),
-            "weight_hh": WeightSpec(Packing.panels(3 * units, units), units),
-            "bias_ih": WeightSpec(Packing.plain(3 * units), units),
-            "bias_hh": WeightSpec(Packing.plain(3 * units), units),
-        }
 
-    def _state_parts(self) -> dict[str, int]:
-        return {"output": self._settings.channel}
+class RNN(_OutputAsState, kind="rnn"):
+    """A plain recurrent layer with `channel` outputs. It gives its last output, or with `sequence` all.
 
-    @property
-    def state(self) -> NDArray[np.float32] | None:
-        """A read-only copy of a stateful layer's output, with a row per sample; else None.
+    Each output is `activation`, which is "tanh", "relu" or "sigmoid", of a linear function of the input and
+    the previous output. `reverse` runs from the last step to the first; the outputs stay in input order.
+    `stateful` carries `state` from one `predict` to the next. Otherwise a second input may give the first
+    output.
+    """
 
-        It has no rows before the first `predict` and after a reset. Assign an array, or None to reset.
-        """
-        parts = self._read_state()
-        return parts[0] if parts else None
+    class _Settings(NamedTuple):
+        channel: int
+        activation: str
+        sequence: bool
+        reverse: bool
+        stateful: bool
 
-    @state.setter
-    def state(self, output: ArrayLike | None) -> None:
-        self._write_state(None if output is None else (output,))
+    __slots__ = ()
+    _settings: _Settings
+    _gate_count = 1
+    rnn_params = params_property()
+
+    def __init__(
+        self,
+        channel: int,
+        *,
+        activation: str = "tanh",
+        sequence: bool = False,
+        reverse: bool = False,
+        stateful: bool = False,
+        name: str | None = None,
+        inputs: Names = None,
+    ) -> None:
+        check = self._begin(name)
+        settings = self._Settings(
+            check.integer("channel", channel),
+            check.choice("activation", activation, ("tanh", "relu", "sigmoid")),
+            check.flag("sequence", sequence),
+            check.flag("reverse", reverse),
+            check.flag("stateful", stateful),
+        )
+        self._finish(name, inputs, settings)
 
 
 class FinalState(Layer, kind="final_state"):
-    """The last "output" of the LSTM or GRU that it reads, or an LSTM's last "cell", as a vector."""
+    """The last "output" of the recurrent layer that it reads, or an LSTM's last "cell", as a vector."""
 
     class _Settings(NamedTuple):
         part: str
@@ -252,7 +304,7 @@ class FinalState(Layer, kind="final_state"):
     def _adapt(self, source: Layer) -> dict[str, Any]:
         part = self._settings.part
         if not isinstance(source, _Recurrent) or part not in source._state_parts():
-            expected = "an LSTM" if part == "cell" else "an LSTM or a GRU"
+            expected = "an LSTM" if part == "cell" else "an LSTM, a GRU or an RNN"
             raise ValueError(
                 f"{self._label}: the final {part} is that of {expected}, which {source.name} is not"
             )

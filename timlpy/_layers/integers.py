@@ -228,6 +228,14 @@ def summed_map(layer: Any, weight: str) -> Quantization:
     return source
 
 
+def rnn_sums(layer: Any) -> Quantization:
+    """That of an integer RNN's int16 products. Before a ReLU, each may be 8 times as large as any output."""
+    if layer._settings.activation != "relu":
+        return Quantization(2.0**-10, 0)
+    numbers: Quantized = layer._quantized
+    return Quantization(8 * numbers.output.scale * 2.0 ** (numbers.element.bits - INT16.bits), 0)
+
+
 def sum_scales(layer: Any, weight: str) -> NDArray[np.float64]:
     """The real value of 1 in each output's sum, for one of a live layer's weights."""
     source = summed_map(layer, weight)

@@ -34,7 +34,7 @@ def check_numbers(layer: Layer) -> None:
     assert numbers is not None
     is_recurrent, required = layer._traits.is_recurrent, required_output(layer, numbers.element)
     integers = numbers.inputs[:1] if is_recurrent else numbers.inputs
-    needed = {"cell"} if is_recurrent else set()
+    needed = {"cell"} if layer._kind in ("lstm", "gru") else set()
     if layer._kind == "lstm":
         needed |= {"hidden"} if settings.projection else set()
         needed |= {"candidate"} if settings.activation.startswith("relu") else set()

@@ -53,7 +53,7 @@ def wanted(groups: Groups) -> Iterator[Key]:
             continue
         if layer._kind == "lstm":
             yield from ((name, part) for part in ("steps", "cell", "hidden", "candidate"))
-        elif layer._kind == "gru":
+        elif layer._traits.is_recurrent:
             yield name, "steps"
         else:
             yield name, "output"

@@ -14,6 +14,7 @@ from timlpy._layers.integers import (
     STANDARDISED,
     gains_read_by,
     per_channel_integers,
+    rnn_sums,
     safe_scales,
 )
 from timlpy._layers.weights import Parameter
@@ -62,10 +63,11 @@ class Weights:
             _store(twin, per_channel_integers(factors, shifts, source))
         elif layer._traits.standardises:
             _store(twin, per_channel_integers(*_affine(layer), STANDARDISED))
-        elif layer._kind == "gru":
+        elif layer._kind in ("gru", "rnn"):
+            gate = _LARGEST_GRU_GATE if layer._kind == "gru" else -INT16.low * rnn_sums(twin).scale
             for part, read in ("ih", source), ("hh", numbers.output):
                 bias = f"bias_{part}", parameters[f"bias_{part}"].read()
-                matrix(f"weight_{part}", read, bias=bias, limit=_LARGEST_GRU_GATE)
+                matrix(f"weight_{part}", read, bias=bias, limit=gate)
         elif layer._traits.takes_affine:
             factors, biases = (
                 np.ones(layer.channel),

@@ -80,7 +80,8 @@ def require_a_module(layers: Sequence[Layer], caller: str) -> None:
             raise ValueError(f"{caller}: {layer.name} is int8; take the weights of copy(dtype='float32')")
         settings = layer._arguments() if layer._traits.is_recurrent else {}
         for key, only in _RECURRENT_SETTINGS.items():
-            if settings.get(key, only) != only:
+            is_relu_rnn = (layer._kind, settings.get(key)) == ("rnn", "relu")
+            if settings.get(key, only) != only and not is_relu_rnn:
                 raise ValueError(
                     f"{caller}: {layer.name} has {key}={settings[key]!r}, which PyTorch's "
                     f"{layer._kind.upper()} does not; use the default style"

@@ -8,7 +8,7 @@ from timlpy._kinds.input import Input
 from timlpy._kinds.joins import Add, Concat, Maximum, Multiply
 from timlpy._kinds.micro_frontend import MicroFrontend
 from timlpy._kinds.normalization import BatchNorm, GroupNorm, LayerNorm, Norm, Scale
-from timlpy._kinds.recurrent import GRU, LSTM, FinalState
+from timlpy._kinds.recurrent import GRU, LSTM, RNN, FinalState
 from timlpy._kinds.shapes import Reshape, Transpose
 from timlpy._kinds.sound import MFCC, MelSpectrogram, Spectrogram
 from timlpy._kinds.windows import Conv, ConvTranspose, Pooling
@@ -16,8 +16,8 @@ from timlpy._layers.layer import Layer
 from timlpy._layers.params import _Params as _Params
 
 __all__ = [
-    "GRU", "LSTM", "MFCC", "Add", "ArgMax", "BatchNorm", "Clip", "Concat", "Conv", "ConvTranspose", "Dropout",
-    "FinalState", "GroupNorm", "Input", "Layer", "LayerNorm", "Linear", "Maximum", "MelSpectrogram",
-    "MicroFrontend", "Multiply", "Nonlinear", "Norm", "Pad", "Pooling", "Reshape", "Resize", "Scale", "Slice",
-    "Softmax", "Spectrogram", "Transpose",
+    "GRU", "LSTM", "MFCC", "RNN", "Add", "ArgMax", "BatchNorm", "Clip", "Concat", "Conv", "ConvTranspose",
+    "Dropout", "FinalState", "GroupNorm", "Input", "Layer", "LayerNorm", "Linear", "Maximum",
+    "MelSpectrogram", "MicroFrontend", "Multiply", "Nonlinear", "Norm", "Pad", "Pooling", "Reshape", "Resize",
+    "Scale", "Slice", "Softmax", "Spectrogram", "Transpose",
 ]  # fmt: skip

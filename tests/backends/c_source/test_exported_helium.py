@@ -35,6 +35,7 @@ def others():
         yield tl.Pooling("global", method=method, inputs="x")
     yield tl.Reshape((6, -1), inputs="x", name="steps")
     yield tl.LSTM(9, sequence=True)
+    yield tl.RNN(10, inputs="steps", sequence=True)
     yield tl.GRU(10, inputs="steps", sequence=True)
     yield tl.GRU(5, inputs="steps", sequence=True, reset_after=False)
 

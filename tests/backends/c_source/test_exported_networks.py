@@ -75,6 +75,7 @@ def test_every_integer_product(target, machine, formats, tmp_path):
         tl.LayerNorm(),
         tl.GRU(9, sequence=True, reset_after=False),
         tl.LSTM(5, sequence=True),
+        tl.RNN(7, sequence=True),
         tl.GRU(6),
         tl.Linear(7),
         tl.Softmax(log=True),

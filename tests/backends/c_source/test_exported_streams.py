@@ -43,7 +43,7 @@ def test_a_sliding_window_gives_what_python_gives(seed, tmp_path):
 def test_a_chain_of_streams_gives_what_python_gives(seed, tmp_path):
     layers, stride = random_causal_layers(np.random.default_rng(seed))
     first = tl.Network([tl.Input((48, 2)), tl.Conv(5, 8)], seed=0)
-    edge = [tl.Pad((3, 0), mode="edge"), tl.Conv(5, 4), tl.GRU(3, sequence=True)]
+    edge = [tl.Pad((3, 0), mode="edge"), tl.Conv(5, 4), tl.RNN(4, sequence=True), tl.GRU(3, sequence=True)]
     second = tl.Network([tl.Input((42 * stride, 5), name="x"), *layers, *edge], seed=0)
     second = int8(second, maps="int16" if seed % 2 else None)
     assert_exports(tl.chain(int8(first).stream(2 * stride), second.stream(2 * stride)), tmp_path)

@@ -14,7 +14,15 @@ from timlpy._formats.onnx.nodes import CONVERTERS
 
 RELEASE = tuple(map(int, onnx.__version__.split(".")[:2]))
 LEAST_RIGHT = {(1, 16): 380, (1, 24): 544}  # from these releases of onnx on
-ALWAYS_RIGHT = {"GRU", "LSTM", "Gelu", "LayerNormalization", "GroupNormalization", "InstanceNormalization"}
+ALWAYS_RIGHT = {
+    "GRU",
+    "LSTM",
+    "RNN",
+    "Gelu",
+    "LayerNormalization",
+    "GroupNormalization",
+    "InstanceNormalization",
+}
 ACROSS_SAMPLES = re.compile(r"axis0|(\d)d_axis_negative_\1")  # but for those that normalise the whole batch
 
 

@@ -1,4 +1,4 @@
-"""GRU and LSTM with their states in and out, and streams, against ONNX Runtime."""
+"""Recurrent layers with their states in and out, and streams, against ONNX Runtime."""
 
 import itertools
 
@@ -13,7 +13,7 @@ import timlpy as tl
 pytestmark = pytest.mark.filterwarnings("ignore:.*here the batch comes first")
 
 SWAP = (1, 0, 2)
-PARTS = {"GRU": ("h",), "LSTM": ("h", "c")}
+PARTS = {"RNN": ("h",), "GRU": ("h",), "LSTM": ("h", "c")}
 
 
 def with_inputs(graph, **shapes):
@@ -22,14 +22,14 @@ def with_inputs(graph, **shapes):
 
 
 def recurrent(g, op, x, *firsts, directions=1, features=3, **attributes):
-    rows = 4 * (2 + len(PARTS[op]))
+    rows = 4 * {"RNN": 1, "GRU": 3, "LSTM": 4}[op]
     weights = [g.weights(directions, *shape) for shape in ((rows, features), (rows, 4), (2 * rows,))]
     return getattr(g, op)(x, *weights, "", *firsts, hidden_size=4, outputs=1 + len(PARTS[op]), **attributes)
 
 
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
 @pytest.mark.parametrize(
-    ("op", "attributes"), [("LSTM", {}), ("GRU", {}), ("GRU", {"linear_before_reset": 1})]
+    ("op", "attributes"), [("RNN", {}), ("LSTM", {}), ("GRU", {}), ("GRU", {"linear_before_reset": 1})]
 )
 @pytest.mark.parametrize("batch", [1, "batch"])
 def test_states_in_and_out(op, attributes, direction, batch, tmp_path):
@@ -115,6 +115,7 @@ STREAMS = {
         tl.Pad((4, 0)),
         tl.Conv(4, 3, dilation=2),
         tl.GRU(4, sequence=True),
+        tl.RNN(4, activation="relu", sequence=True),
     ],
     "warm_up": lambda: [
         tl.Input((24, 3)),

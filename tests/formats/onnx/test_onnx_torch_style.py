@@ -86,6 +86,18 @@ class TwoInputs(nn.Module):
         return self.head(torch.cat([after[:, -1], steps.mean(1), last[-1]], 1))
 
 
+class Plain(nn.Module):
+    shapes = ((6, 5),)
+
+    def __init__(self):
+        super().__init__()
+        self.both = nn.RNN(5, 4, bidirectional=True, batch_first=True)
+        self.last = nn.RNN(8, 9, nonlinearity="relu", batch_first=True)
+
+    def forward(self, x):
+        return self.last(self.both(x)[0])[0][:, -1]
+
+
 class Oddities(nn.Module):
     """Weights that lie in another order here, that a layer has and the module lacks, and the reverse."""
 
@@ -133,7 +145,7 @@ def assert_agree(net, module, tensors, x):
 @pytest.mark.parametrize(
     ("kind", "exporter"),
     [
-        *((kind, SCRIPT) for kind in (UNet, MobileNetV3, TwoInputs, Oddities)),
+        *((kind, SCRIPT) for kind in (UNet, MobileNetV3, TwoInputs, Plain, Oddities)),
         (TwoInputs, SCRIPT | {"opset_version": 13}),
         *((kind, DYNAMO) for kind in (UNet, TwoInputs)),
     ],

@@ -29,6 +29,7 @@ from .arithmetic import (
 )
 from .gru import gru
 from .lstm import lstm
+from .rnn import rnn
 
 
 def on_images(function):
@@ -324,6 +325,7 @@ KINDS = {
             pad,
             lstm,
             gru,
+            rnn,
             final_state,
         )
     },

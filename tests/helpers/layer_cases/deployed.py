@@ -98,6 +98,17 @@ def _recurrent():
         case(f"gru-{name}-one-step", (1, 7), tl.GRU(9, reset_after=after))
         case(f"gru-{name}-one-sample", (9, 28), tl.GRU(128, reset_after=after), batch=1)
         case(f"gru-{name}-many-samples", (5, 7), tl.GRU(17, reset_after=after), batch=29, probe=False)
+    for activation, sequence, reverse in (
+        ("tanh", True, True),
+        ("relu", True, False),
+        ("sigmoid", False, True),
+    ):
+        case(
+            f"rnn-{activation}", (4, 5), tl.RNN(17, activation=activation, sequence=sequence, reverse=reverse)
+        )
+    case("rnn-one-step", (1, 7), tl.RNN(1))
+    case("rnn-one-sample", (9, 28), tl.RNN(128), batch=1)
+    case("rnn-many-samples", (5, 7), tl.RNN(17, sequence=True), tl.RNN(3), batch=29, probe=False)
     case("gru-over-a-mebibyte", (3, 5), tl.GRU(310), batch=2)
     case("gru-stacked", (5, 7), tl.GRU(17, sequence=True), tl.GRU(9, reverse=True), tl.Linear(3))
     flat = tl.Reshape(-1, name="flat")
@@ -109,6 +120,8 @@ def _recurrent():
         case(f"lstm-states-{name}", (4, 5), *firsts, lstm, tl.FinalState("cell", name="last"), *joined)
         gru = tl.GRU(9, reset_after=sequence == reverse, inputs=["x", "output"], **options)
         case(f"gru-states-{name}", (4, 5), *firsts[:2], gru, tl.FinalState(name="last"), *joined)
+    rnn = tl.RNN(9, sequence=True, inputs=["x", "output"])
+    case("rnn-states", (4, 5), *firsts[:2], rnn, tl.FinalState(name="last"), tl.Add(["last", "output"]))
     case("lstm-first-output-alone", (4, 5), *firsts[:2], tl.LSTM(9, inputs=["x", "output"]))
     case("lstm-one-vector-for-both", (4, 5), *firsts[:2], tl.LSTM(9, inputs=["x", "output", "output"]))
     ends = [tl.FinalState(part, name=part, inputs="encoder") for part in ("output", "cell")]

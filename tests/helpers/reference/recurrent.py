@@ -1,4 +1,4 @@
-"""The GRU, the LSTM with peepholes, CIFG, projection and clipping, and their gradients through time."""
+"""The RNN, the GRU, the LSTM with all its options, and their gradients through time."""
 
 import numpy as np
 from scipy.special import expit
@@ -81,6 +81,21 @@ def gru_step(call, x, h):
     return (1 - z) * n + z * h, backward
 
 
+def rnn_step(call, x, h):
+    weights = call.weights
+    sums = x @ weights["weight_ih"].T + weights["bias_ih"] + h @ weights["weight_hh"].T + weights["bias_hh"]
+    output, slope = activate(call, call.arguments["activation"], sums)
+
+    def backward(dh, totals):
+        d_sums = dh * slope
+        for part, read in ("ih", x), ("hh", h):
+            totals[f"weight_{part}"] += d_sums.T @ read
+            totals[f"bias_{part}"] += d_sums.sum(0)
+        return d_sums @ weights["weight_ih"], d_sums @ weights["weight_hh"]
+
+    return output, backward
+
+
 def _through_time(call, step, widths, x, given):
     """`widths` has each part of the state, the output first. Parts not `given` start at zero."""
     options = call.arguments
@@ -115,6 +130,10 @@ def gru(call, x, *given):
     return _through_time(call, gru_step, {"output": call.arguments["channel"]}, x, given)
 
 
+def rnn(call, x, *given):
+    return _through_time(call, rnn_step, {"output": call.arguments["channel"]}, x, given)
+
+
 def final_state(call, x):
     (source,), part = call.sources, call.arguments["part"]
 
@@ -125,4 +144,4 @@ def final_state(call, x):
     return source.final[part], backward
 
 
-KINDS = {"lstm": lstm, "gru": gru, "final_state": final_state}
+KINDS = {"lstm": lstm, "gru": gru, "rnn": rnn, "final_state": final_state}

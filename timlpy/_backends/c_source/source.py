@@ -145,8 +145,10 @@ def _formats(export: Export) -> str:
     """The kernels' code for any other format is left out as it compiles."""
     numbers = [layer._quantized for layer in export.plan.request.layers if layer._quantized]
     used = {element for each in numbers for element in (each.element, each.weight_element)}
-    flags = {f"HAS_{each.name.upper()}": each in used for each in (INT16, INT4)}
     ops = [op for layout in export.plan.layouts.values() for step in layout.steps for op in ops_of(step)]
+    # An int8 RNN adds in 16 bits.
+    used |= {op.arguments["output"].element for op in ops if op.kind == "integer_combine"}
+    flags = {f"HAS_{each.name.upper()}": each in used for each in (INT16, INT4)}
     if blocks := {op.arguments["block"] for op in ops if op.kind == "scalar_depthwise"}:
         flags["HAS_PLANES_OF_TWO"] = 2 in blocks
     if regular := [op.arguments["regular"] for op in ops if op.kind.startswith(("scalar_", "sparse_"))]:

@@ -117,9 +117,8 @@ def _version_for(entry: dict[str, Any]) -> int:
     """Version 2 brought int8, and 3 the other formats and some more integer layers."""
     if "quantized" not in entry:
         return 2 if "widened" in entry else 1
-    is_later = entry["type"] in ("GRU", "ConvTranspose", "LayerNorm", "GroupNorm") or entry["arguments"].get(
-        "log"
-    )
+    later_types = ("GRU", "RNN", "ConvTranspose", "LayerNorm", "GroupNorm")
+    is_later = entry["type"] in later_types or entry["arguments"].get("log")
     return 3 if is_later or entry["quantized"].keys() & {"maps", "weights"} else 2
 
 

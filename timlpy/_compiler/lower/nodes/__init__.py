@@ -21,6 +21,7 @@ from timlpy._compiler.lower.nodes import (  # noqa: F401
     per_channel,
     pointwise,
     product,
+    rnn,
     sound,
     windows,
 )

@@ -1,4 +1,4 @@
-"""Integer LSTM and GRU."""
+"""Integer LSTM, GRU and RNN."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from timlpy._compiler.lower.node import Emitter, Node
-from timlpy._compiler.lower.nodes.integer_pointwise import limits, quantization_of
+from timlpy._compiler.lower.nodes.integer_pointwise import HEADROOM, limits, quantization_of
 from timlpy._compiler.lower.nodes.integer_products import convolve_integers, integer_weights, parts_of
 from timlpy._compiler.lower.nodes.recurrent import Recurrent, State, Track
 from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import Source, View
-from timlpy._layers.integers import SCALE
-from timlpy._numbers import lookups
+from timlpy._layers.integers import SCALE, rnn_sums
+from timlpy._numbers import curves, lookups
 from timlpy._numbers.fixed_point import Scalers, factors_table, multipliers, scalers_table
 from timlpy._numbers.formats import FRACTION, INT16, Format, Quantization, stored_value
-from timlpy.layers import GRU, LSTM, Layer
+from timlpy.layers import GRU, LSTM, RNN, Layer
 
 _GATE, _GRU_GATE = Quantization(2.0**-12, 0), Quantization(2.0**-10, 0)  # before their activations
 _ANY_INT16 = {"low": INT16.low, "high": INT16.high}
@@ -192,3 +192,63 @@ class IntegerGru(_IntegerRecurrent):
 @lowers(GRU, integer=True)
 def _gru(context: Context[GRU]) -> Node:
     return IntegerGru(context.layer, context.inputs)
+
+
+class IntegerRnn(_IntegerRecurrent):
+    """The two products are rounded to int16 and added. A tanh or a sigmoid then has 15 fraction bits."""
+
+    settings: RNN._Settings
+
+    def __init__(self, layer: RNN, inputs: Sequence[Node]) -> None:
+        super().__init__(layer, inputs, False, layer.channel)
+        self._sums, output = rnn_sums(layer), quantization_of(self)
+        self._of_input, self._of_output = (
+            integer_weights(layer, f"weight_{part}", f"bias_{part}", read, self._sums.scale)
+            for part, read in (("ih", quantization_of(inputs[0])), ("hh", output))
+        )
+        self._squashes = self.settings.activation != "relu"
+        activated = FRACTION if self._squashes else self._sums
+        self._tables = {
+            "sum": factors_table(1 / 2, 1 / 2, 2 / HEADROOM[INT16]),
+            "output": factors_table(activated.scale / output.scale),
+        }
+        if self._squashes:
+            self._tables["sigmoid"] = lookups.sigmoid_table()
+        self.tables = (*self._tables.values(), self._of_input.scalers, self._of_output.scalers)
+
+    def forward(self, e: Emitter) -> Source:
+        x, output, hoisted = self.track_of(e.values(self.inputs[0])), e.output_map(self), self.hoists(e)
+        result = self._vector("outputs", self.outputs, self.integers, quantization_of(self))
+        entering = self._vector("input sums", self.outputs, INT16, self._sums, self.steps if hoisted else 1)
+        sums = self._vector("sums", self.outputs, INT16, self._sums).view
+        states = {"output": State(result, result)}
+        e.saved_for_backward[self] = _Saved(states)
+        self.begin(e, states)
+        if hoisted:
+            convolve_integers(e, self._of_input, x.view, entering.view, _ANY_INT16)
+        with e.time_loop(self.steps):
+            if not hoisted:
+                convolve_integers(e, self._of_input, x.running(), entering.view, _ANY_INT16)
+            convolve_integers(e, self._of_output, result.view, sums, _ANY_INT16)
+            self._activate(e, entering.running(), sums, result.view)
+            self.end_step(e, states, output)
+        self.end(e, states, output)
+        return Source(output)
+
+    def _activate(self, e: Emitter, entering: View, sums: View, result: View) -> None:
+        tables = {name: e.table(table) for name, table in self._tables.items()}
+        function, work, in_place = self.settings.activation, 4 * self.outputs, {"input": sums, "output": sums}
+        adding = {"other": entering, "operation": "add", "scalers": tables["sum"], **_ANY_INT16}
+        e.emit_shared("integer_combine", work, **in_place, **adding)
+        if self._squashes:
+            factor = curves.squash_factor(function, self._sums.scale)
+            assert factor is not None
+            curve = {"function": function, "multiplier": factor[0], "shift": factor[1]}
+            e.emit_shared("integer_squash", work, table=tables["sigmoid"], **in_place, **curve)
+        ending = limits(self, None if self._squashes else (0, math.inf))
+        e.emit_shared("integer_rescale", work, input=sums, output=result, scalers=tables["output"], **ending)
+
+
+@lowers(RNN, integer=True)
+def _rnn(context: Context[RNN]) -> Node:
+    return IntegerRnn(context.layer, context.inputs)

@@ -1,4 +1,4 @@
-"""What the LSTM and the GRU share: their tracks through time, their first and last states, and FinalState."""
+"""What recurrent layers share: their tracks through time, their first and last states, and FinalState."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from timlpy._compiler.lower.nodes.past import Past
 from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import Buffer, Sink, Source, View
 from timlpy._support.sizes import ceil_div
-from timlpy.layers import GRU, LSTM, FinalState
+from timlpy.layers import GRU, LSTM, RNN, FinalState
 
 _MOST_HOISTED_BYTES = 1 << 20
 
@@ -52,7 +52,7 @@ class State(NamedTuple):
 class Recurrent(Node):
     """`inputs` are the sequence and any first states. What it saves for backward has `states`, by part."""
 
-    def __init__(self, layer: LSTM | GRU, inputs: Sequence[Node], learns: bool, gates: int) -> None:
+    def __init__(self, layer: LSTM | GRU | RNN, inputs: Sequence[Node], learns: bool, gates: int) -> None:
         super().__init__(layer, inputs, learns)
         self.settings, self.parts = layer._settings, layer._state_parts()
         self.steps, self.outputs, self.gates = inputs[0].shape[0], self.shape[2], gates

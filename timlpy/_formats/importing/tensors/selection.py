@@ -15,7 +15,7 @@ from timlpy._formats.importing.graph import Step
 from timlpy._formats.importing.tensors.moves import concatenate
 from timlpy._formats.importing.tensors.views import Run, TensorView
 
-_RECURRENT = ("LSTM", "GRU")
+_RECURRENT = ("LSTM", "GRU", "RNN")
 
 
 def select(allowance: Allowance, x: TensorView, axis: int, indices: range) -> TensorView:

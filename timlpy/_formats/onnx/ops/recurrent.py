@@ -1,4 +1,4 @@
-"""The LSTM and GRU ops: one layer for each direction, with its gates in our order."""
+"""The LSTM, GRU and RNN ops: one layer for each direction, with its gates in our order."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from timlpy._support.mapped import in_pieces, is_uniform
 _REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 _ACTIVATIONS = [["sigmoid", function, function] for function in ("tanh", "relu", "sigmoid")]
 _WEIGHT, _RECURRENT, _BIAS, _LENGTHS, _FIRST_OUTPUT, _FIRST_CELL, _PEEPHOLES = range(1, 8)
-_PARTS = {"LSTM": ("output", "cell"), "GRU": ("output",)}
+_PARTS = {"LSTM": ("output", "cell"), "GRU": ("output",), "RNN": ("output",)}
 _ATTRIBUTES = {
     "activation_alpha": list,  # none of the known activations reads these two
     "activation_beta": list,
@@ -42,6 +42,7 @@ Order = tuple[tuple[int, int], ...]
 GATES_TO_ONNX = {False: ((0, 1), (3, 1), (1, 1), (2, 1)), True: ((0, -1), (2, 1), (0, 1), (1, 1))}
 GATES_FROM_ONNX = {False: ((0, 1), (2, 1), (3, 1), (1, 1)), True: ((0, -1), (3, 1), (1, 1))}
 GRU_GATES = ((1, 1), (0, 1), (2, 1))  # in either direction
+RNN_GATES = ((0, 1),)
 PEEPHOLES_TO_ONNX = {False: ((0, 1), (2, 1), (1, 1)), True: ((0, -1), (1, 1), (0, 1))}
 PEEPHOLES_FROM_ONNX = {False: ((0, 1), (2, 1), (1, 1)), True: ((0, -1), (1, 1))}
 
@@ -58,6 +59,7 @@ def _one_of(known: list[list[str]]) -> Callable[[Any], bool]:
 
 @converts("LSTM", **_ATTRIBUTES, activations=_one_of(_ACTIVATIONS), input_forget=FLAG)
 @converts("GRU", **_ATTRIBUTES, activations=_one_of([["sigmoid", "tanh"]]), linear_before_reset=FLAG)
+@converts("RNN", **_ATTRIBUTES, activations=_one_of([["tanh"], ["relu"], ["sigmoid"]]))
 def _recurrent(node: OnnxNode) -> list[Value]:
     order = (1, 0, 2) if node.attributes.get("layout") else (0, 1, 2)
     x = node.view().transpose(order)
@@ -81,7 +83,7 @@ def _layers(node: OnnxNode, source: Step, samples: int, order: tuple[int, ...]) 
     kind, reverses = node.proto.op_type, _REVERSED[node.attributes.get("direction", "forward")]
     count, (steps, features) = len(reverses), source.shape
     width = node.attributes.get("hidden_size") or node.constant(_RECURRENT).shape[-1]
-    directions = (_lstm if kind == "LSTM" else _gru)(node, count, features, width)
+    directions = {"LSTM": _lstm, "GRU": _gru, "RNN": _rnn}[kind](node, count, features, width)
     names = node.proto.input
     layers = []
     for index, (reverse, (settings, weights)) in enumerate(zip(reverses, directions, strict=True)):
@@ -174,18 +176,30 @@ def _matrices(node: OnnxNode, count: int, rows: int, features: int, width: int) 
     }
 
 
-def _gru(node: OnnxNode, count: int, features: int, width: int) -> list[_Direction]:
-    matrices = _matrices(node, count, 3 * width, features, width)
-    shape = count, 6 * width
+def _with_two_biases(
+    node: OnnxNode, count: int, features: int, width: int, order: Order
+) -> list[dict[str, Array]]:
+    """The weights of each direction."""
+    rows = len(order) * width
+    matrices, shape = _matrices(node, count, rows, features, width), (count, 2 * rows)
     biases = node.floats(_BIAS, shape) if node.has(_BIAS) else np.broadcast_to(np.float32(0), shape)
     matrices["bias_ih"], matrices["bias_hh"] = np.split(biases, 2, axis=1)
     return [
-        (
-            {"reset_after": bool(node.attributes.get("linear_before_reset"))},
-            {key: _ours(node, values[index], width, GRU_GATES) for key, values in matrices.items()},
-        )
+        {key: _ours(node, values[index], width, order) for key, values in matrices.items()}
         for index in range(count)
     ]
+
+
+def _gru(node: OnnxNode, count: int, features: int, width: int) -> list[_Direction]:
+    reset_after = bool(node.attributes.get("linear_before_reset"))
+    directions = _with_two_biases(node, count, features, width, GRU_GATES)
+    return [({"reset_after": reset_after}, weights) for weights in directions]
+
+
+def _rnn(node: OnnxNode, count: int, features: int, width: int) -> list[_Direction]:
+    activations = node.attributes.get("activations", ["tanh"] * count)
+    directions = _with_two_biases(node, count, features, width, RNN_GATES)
+    return [({"activation": activations[index].lower()}, weights) for index, weights in enumerate(directions)]
 
 
 def _lstm(node: OnnxNode, count: int, features: int, width: int) -> list[_Direction]:

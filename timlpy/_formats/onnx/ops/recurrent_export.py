@@ -1,4 +1,4 @@
-"""Writes LSTM and GRU layers, with their first and last states."""
+"""Writes LSTM, GRU and RNN layers, with their first and last states."""
 
 from __future__ import annotations
 
@@ -11,7 +11,14 @@ import numpy as np
 
 from timlpy._formats.importing.allowance import Array, Unsupported
 from timlpy._formats.onnx.export import Builder, LayerContext, writes
-from timlpy._formats.onnx.ops.recurrent import GATES_TO_ONNX, GRU_GATES, PEEPHOLES_TO_ONNX, Order, reordered
+from timlpy._formats.onnx.ops.recurrent import (
+    GATES_TO_ONNX,
+    GRU_GATES,
+    PEEPHOLES_TO_ONNX,
+    RNN_GATES,
+    Order,
+    reordered,
+)
 from timlpy._formats.onnx.ops.streams import WarmUp
 from timlpy._layers.known import read_rows
 
@@ -56,6 +63,12 @@ def _write_lstm(onx: Builder, ctx: LayerContext) -> str:
 def _write_gru(onx: Builder, ctx: LayerContext) -> str:
     weights = _weights(onx, ctx, GRU_GATES, "bias_ih", _gates(ctx, "bias_hh", GRU_GATES))
     return _write(onx, ctx, weights, linear_before_reset=int(ctx.settings.reset_after))
+
+
+@writes("rnn")
+def _write_rnn(onx: Builder, ctx: LayerContext) -> str:
+    weights = _weights(onx, ctx, RNN_GATES, "bias_ih", _gates(ctx, "bias_hh", RNN_GATES))
+    return _write(onx, ctx, weights, activations=[ctx.settings.activation.capitalize()])
 
 
 def _write(onx: Builder, ctx: LayerContext, weights: list[str], **options: Any) -> str:

@@ -21,7 +21,7 @@ def find_origins(steps: Sequence[Step], sources: Sources) -> None:
     for step in steps:
         for key, tensors in step.reads.items():
             candidates = [source for tensor in tensors for source in sources.of(tensor)]
-            if step.kind in ("LSTM", "GRU"):
+            if step.kind in ("LSTM", "GRU", "RNN"):
                 candidates = _recurrent_candidates(step, key, candidates)
             if key in step.weights and (origin := _origin(step, step.weights[key], candidates)):
                 step.origins.folded += tuple(filter(sources.is_folded, origin.names))
@@ -29,7 +29,7 @@ def find_origins(steps: Sequence[Step], sources: Sources) -> None:
                     step.origins.named[key] = Origin(origin.names) if sources.are_ours else origin
             elif not step.frozen:
                 step.origins.folded += tuple(each.name for each in candidates if sources.is_folded(each.name))
-        if step.kind in (*_NORMS, "GRU") and (first := next(iter(step.origins.named.values()), None)):
+        if step.kind in (*_NORMS, "GRU", "RNN") and (first := next(iter(step.origins.named.values()), None)):
             step.name = first.names[0].rpartition(".")[0] or step.name
 
 

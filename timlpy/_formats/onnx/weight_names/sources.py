@@ -93,7 +93,7 @@ class Sources:
         for name, value in zip(node.proto.input, node.inputs, strict=False):
             if name in self.stored and isinstance(value, np.ndarray):
                 self._add(name, value)
-        if node.proto.op_type in ("LSTM", "GRU"):
+        if node.proto.op_type in ("LSTM", "GRU", "RNN"):
             self._first_states.update(each.name for name in node.proto.input[5:7] for each in self.of(name))
 
     def follow(self, node: OnnxNode, results: list[Value]) -> None:

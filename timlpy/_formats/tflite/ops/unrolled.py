@@ -69,6 +69,19 @@ def _write_gru(tfl: Builder, ctx: LayerContext) -> Tensor:
     return _result(ctx, outputs)
 
 
+@writes("rnn")
+def _write_rnn(tfl: Builder, ctx: LayerContext) -> Tensor:
+    ctx = ctx.dequantized()
+    steps = _steps(ctx, "TFLite Micro has no RNN")
+    hoisted = _product(ctx, "weight_ih", "bias_ih")(tfl.reshape(ctx.input(), ctx.shape))
+    recurrent = _product(ctx, "weight_hh", "bias_hh")
+    state, outputs = _first(ctx, 1, ctx.layer.channel, hoisted), {}
+    for step in steps:
+        sums = tfl.op("ADD", tfl.select(hoisted, {0: range(step, step + 1)}), recurrent(state))
+        outputs[step] = state = write_function(tfl, sums, ctx.settings.activation, 0, None)
+    return _result(ctx, outputs)
+
+
 def unrolled_lstm(tfl: Builder, ctx: LayerContext, reason: str) -> Tensor:
     settings, steps = ctx.settings, _steps(ctx, reason)
     width, names = settings.channel, "fgo" if settings.cifg else "ifgo"
