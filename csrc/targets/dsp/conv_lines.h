@@ -9,21 +9,23 @@
 
 enum { RUN_TERMS = 2 };
 
+ALWAYS_INLINE uint32_t two_terms(bool int16, const int8_t *x, dim low, dim high)
+{
+    return low_halves((uint32_t)integer_at(int16, x, low), (uint32_t)integer_at(int16, x, high));
+}
+
 /* Returns the end of what it wrote. */
 ALWAYS_INLINE uint32_t *stage_run(bool int16, uint32_t *to, const int8_t *first, const int8_t *second, dim count)
 {
-    dim at = 0;
-    for (; !int16 && at + 4 <= count; at += 4) {
-        const uint32_t a = word_from(first + at), b = word_from(second + at);
-        *to++ = sxtb16(a);
-        *to++ = sxtb16(b);
-        *to++ = sxtb16_ror8(a);
-        *to++ = sxtb16_ror8(b);
-    }
-    for (; at < count; at += 2) {
-        const dim next = min(at + 1, count - 1);
-        *to++ = low_halves((uint32_t)integer_at(int16, first, at), (uint32_t)integer_at(int16, first, next));
-        *to++ = low_halves((uint32_t)integer_at(int16, second, at), (uint32_t)integer_at(int16, second, next));
+    for (; count >= 4; count -= 4, first += 4 << int16, second += 4 << int16)
+        UNROLL for (int step = 0; step < 2; step++) {
+            const dim low = int16 ? 2 * step : step, high = int16 ? low + 1 : low + 2;
+            *to++ = two_terms(int16, first, low, high);
+            *to++ = two_terms(int16, second, low, high);
+        }
+    for (dim at = 0; at < count; at += 2) {
+        *to++ = two_terms(int16, first, at, min(at + 1, count - 1));
+        *to++ = two_terms(int16, second, at, min(at + 1, count - 1));
     }
     return to;
 }
@@ -64,6 +66,8 @@ STAGE_PAIRS(stage_int16_pairs, FOUR_HALVES FOUR_HALVES, FOUR_HALVES,
 /* clang-format on */
 ALWAYS_INLINE bool stage_pairs_in_assembly(bool int16, const pairs_job *job)
 {
+    const dim steps = job->run_extra | job->pair_extra | job->terms << int16;
+    if (!takes_words((uintptr_t)job->first | (uintptr_t)job->second | (uintptr_t)steps)) return false;
     int16 ? stage_int16_pairs(job) : stage_int8_pairs(job);
     return true;
 }

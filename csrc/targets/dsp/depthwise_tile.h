@@ -5,12 +5,7 @@
 #include "depthwise_job.h"
 #include "planes_of_two.h"
 
-/* An exported file says first whether it has planes of two channels. */
-#ifndef TIML_HAS_PLANES_OF_TWO
-#define TIML_HAS_PLANES_OF_TWO 1
-#endif
-
-enum { STAGED_OFFSET = 0, HAS_PLANES_OF_TWO = TIML_HAS_PLANES_OF_TWO };
+enum { STAGED_OFFSET = 0 };
 
 /* Four channels of one pixel. */
 ALWAYS_INLINE void sum_window(bool int16, const plane_job *job, const int8_t *x, uint32_t *sums)
@@ -33,7 +28,7 @@ ALWAYS_INLINE void sum_window(bool int16, const plane_job *job, const int8_t *x,
     UNROLL for (int c = 0; c < BLOCK_OUTPUTS; c++) sums[c] = totals[c];
 }
 
-INLINE bool has_a_plane_tile(const timl_scalar_depthwise_op *op, dim count)
+INLINE bool has_a_plane_tile(const timl_scalar_depthwise_op *op, const requantization *r, dim count)
 {
-    return (void)count, HAS_PLANES_OF_TWO && op->block == 2;
+    return (void)r, (void)count, HAS_PLANES_OF_TWO && op->block == 2;
 }

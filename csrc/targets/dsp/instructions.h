@@ -80,8 +80,7 @@ INLINE uint32_t plus_bytes(uint32_t sum, uint32_t word)
 #endif
 
 /* The tiles take all 14 registers, so each is a whole function in assembly, which no compiler's flags can slow down. */
-#if defined(__ARM_FEATURE_SIMD32) && defined(__thumb2__) && defined(__ARM_FEATURE_UNALIGNED) && defined(__GNUC__) &&   \
-    !defined(__ARM_RWPI)
+#if defined(__ARM_FEATURE_SIMD32) && defined(__thumb2__) && defined(__GNUC__) && !defined(__ARM_RWPI)
 #define HAS_ASSEMBLY 1
 #define ASSEMBLY static MAYBE_UNUSED __attribute__((naked, noinline))
 #else

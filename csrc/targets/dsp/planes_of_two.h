@@ -5,7 +5,12 @@
 #include "bytes.h"
 #include "depthwise_job.h"
 
-enum { WORDS_A_TURN = 3 };
+/* An exported file says first whether it has planes of two channels. */
+#ifndef TIML_HAS_PLANES_OF_TWO
+#define TIML_HAS_PLANES_OF_TWO 1
+#endif
+
+enum { HAS_PLANES_OF_TWO = TIML_HAS_PLANES_OF_TWO, WORDS_A_TURN = 3 };
 
 /* A staged word under a pair's windows, and its two weights for each pixel and channel. */
 typedef struct {
@@ -72,7 +77,8 @@ ASSEMBLY void three_by_three(MAYBE_UNUSED const plane_job *job)
     __asm__ volatile(
         "push {r4-r11, lr}\n" OPEN_PLANE("sub r1, r12\n")
         ".irp at, 12, 6, 0\n"
-        "ldr r1, [r4, #\\at]\n ldr r3, [r4, #\\at + 2]\n"
+        "ldrh r1, [r4, #\\at]\n ldrh r2, [r4, #\\at + 2]\n ldrh r3, [r4, #\\at + 4]\n"
+        "pkhbt r1, r1, r2, lsl #16\n pkhbt r3, r2, r3, lsl #16\n"
         "sxtb16 r0, r1\n sxtb16 r1, r1, ror #8\n sxtb16 r2, r3\n sxtb16 r3, r3, ror #8\n push {r0-r3}\n"
         ".endr\n"
         "mov r0, r9\n mov r1, r12\n cmp r8, #2\n bne 4f\n"
@@ -99,17 +105,29 @@ ASSEMBLY void any_window(MAYBE_UNUSED const plane_job *job, MAYBE_UNUSED const w
 
 /* clang-format on */
 
-/* What has no tap's weight stays 0 from the first block on. */
-NOINLINE void convolve_any_window(const plane_job *job, window_word *words, bool is_first)
+INLINE uint32_t words_in_a_row(const plane_job *job) { return (uint32_t)(job->x_step / 2 + job->cols + 1) / 2; }
+
+INLINE dim words_in_all(const plane_job *job)
+{
+    return round_up(job->tap_count / job->cols * (dim)words_in_a_row(job), WORDS_A_TURN);
+}
+
+/* What has no tap's weight stays 0 for all blocks. */
+NOINLINE void open_words(const plane_job *job, window_word *words)
 {
     keep_this_call();
-    const uint32_t cols = (uint32_t)job->cols, stride = (uint32_t)job->x_step / 2, width = (stride + cols + 1) / 2;
-    const dim count = round_up(job->tap_count / job->cols * (dim)width, WORDS_A_TURN);
-    if (is_first) fill_bytes((int8_t *)words, 0, count * (dim)sizeof *words);
+    fill_bytes((int8_t *)words, 0, words_in_all(job) * (dim)sizeof *words);
+    for (dim tap = 0; tap < job->tap_count; tap += job->cols)
+        for (uint32_t i = 0; i < words_in_a_row(job); i++) words++->offset = job->taps[tap] + 4 * (dim)i;
+}
+
+NOINLINE void convolve_any_window(const plane_job *job, window_word *words)
+{
+    keep_this_call();
+    const uint32_t cols = (uint32_t)job->cols, stride = (uint32_t)job->x_step / 2, width = words_in_a_row(job);
     const int8_t *weight = job->weights;
     window_word *row = words;
     for (dim tap = 0; tap < job->tap_count; tap += job->cols, row += width) {
-        for (uint32_t i = 0; is_first && i < width; i++) row[i].offset = job->taps[tap] + 4 * (dim)i;
         for (uint32_t col = 0; col < cols; col++, weight += 2) {
             const int8_t both[2] = {weight[0], weight[1]};
             UNROLL for (int pixel = 0; pixel < 2; pixel++) {
@@ -118,7 +136,7 @@ NOINLINE void convolve_any_window(const plane_job *job, window_word *words, bool
             }
         }
     }
-    any_window(job, words, words + count);
+    any_window(job, words, words + words_in_all(job));
 }
 #endif
 
@@ -137,23 +155,30 @@ NOINLINE void convolve_channels(const plane_job *job, dim count)
             for (dim c = 0; c < count; c++) {
                 int32_t sum = job->biases[c];
                 for (dim tap = 0; tap < job->tap_count; tap++) sum += x[job->taps[tap] + c] * job->weights[2 * tap + c];
-                y[c] = (int8_t)half_as_int8(
-                    doubled_output(false, sum, job->multipliers[c], job->shifts[c], job->rounding));
+                y[c] = channel_output(true, numbers_of_channel(job, c), sum);
             }
 }
 
 /* Only windows other than 3x3 have `room`. */
-ALWAYS_INLINE void convolve_plane(const plane_job *job, dim count, void *room, bool is_first)
+ALWAYS_INLINE void open_tile(const plane_job *job, void *room)
 {
 #if HAS_ASSEMBLY
-    if (count == 2) {
+    if (HAS_PLANES_OF_TWO && room) open_words(job, room);
+#endif
+    (void)job, (void)room;
+}
+
+ALWAYS_INLINE void convolve_plane(const plane_job *job, dim count, void *room)
+{
+#if HAS_ASSEMBLY
+    if (count == 2 && (job->shifts[0] & job->shifts[1]) < 0) {
         if (room)
-            convolve_any_window(job, room, is_first);
+            convolve_any_window(job, room);
         else
             three_by_three(job);
         return;
     }
 #endif
-    (void)room, (void)is_first;
+    (void)room;
     convolve_channels(job, count);
 }

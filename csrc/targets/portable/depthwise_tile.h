@@ -21,10 +21,12 @@ ALWAYS_INLINE void sum_window(bool int16, const plane_job *job, const int8_t *x,
     UNROLL for (int c = 0; c < BLOCK_OUTPUTS; c++) sums[c] = totals[c];
 }
 
+INLINE void open_tile(const plane_job *job, void *room) { (void)job, (void)room; }
+
 #if HAS_ASSEMBLY
-INLINE bool has_a_plane_tile(const timl_scalar_depthwise_op *op, dim count)
+INLINE bool has_a_plane_tile(const timl_scalar_depthwise_op *op, const requantization *r, dim count)
 {
-    return op->regular && !is_int16(&op->input) && count == BLOCK_OUTPUTS;
+    return is_regular(r) && !is_int16(&op->input) && count == BLOCK_OUTPUTS;
 }
 
 /* clang-format off */
@@ -67,10 +69,10 @@ WINDOW_TILE(rows_of_three, NEXT_TAP("4") NEXT_TAP("8"))
 /* clang-format on */
 
 /* Writes to `room` all that a pixel needs, in the order in which it does. */
-NOINLINE void convolve_plane(const plane_job *job, dim count, void *room, bool is_first)
+NOINLINE void convolve_plane(const plane_job *job, dim count, void *room)
 {
     keep_this_call();
-    (void)count, (void)is_first;
+    (void)count;
     const bool by_threes = job->tap_count == 9 && job->taps[2] == 2 * BLOCK_OUTPUTS;
     int32_t *to = room;
     UNROLL for (int c = 0; c < BLOCK_OUTPUTS; c++) *to++ = job->biases[c];
@@ -88,18 +90,18 @@ NOINLINE void convolve_plane(const plane_job *job, dim count, void *room, bool i
     (by_threes ? rows_of_three : any_window)(job, room, taps_end);
 }
 #else
-INLINE bool has_a_plane_tile(const timl_scalar_depthwise_op *op, dim count)
+INLINE bool has_a_plane_tile(const timl_scalar_depthwise_op *op, const requantization *r, dim count)
 {
     const timl_window *w = &op->window;
     (void)count;
-    return op->regular && !is_int16(&op->input) && w->rows == 3 && w->cols == 3 &&
+    return is_regular(r) && !is_int16(&op->input) && w->rows == 3 && w->cols == 3 &&
            w->row_dilation * w->col_dilation == 1;
 }
 
-NOINLINE void convolve_plane(const plane_job *job, dim count, void *room, bool is_first)
+NOINLINE void convolve_plane(const plane_job *job, dim count, void *room)
 {
     keep_this_call();
-    (void)room, (void)is_first;
+    (void)room;
     three_by_three_plainly(BLOCK_OUTPUTS, true, job, count);
 }
 #endif

@@ -84,8 +84,8 @@ NOINLINE void convolve_blocks(const timl_scalar_depthwise_op *op, const timl_fra
             job->rows = min(down->end - row, op->rows);
             job->x = plane_of(from, c, count, row, job->rows);
             job->y = y + row * down->out_step + (c << int16);
-            if (has_a_plane_tile(op, count))
-                convolve_plane(job, count, start_of(op->prepared, frame), c == 0 && row == down->first);
+            if (has_a_plane_tile(op, r, count))
+                convolve_plane(job, count, start_of(op->prepared, frame));
             else if (is_regular(r) && count == BLOCK_OUTPUTS)
                 convolve_windows(job, r);
             else
@@ -125,6 +125,7 @@ KERNEL(scalar_depthwise)
             *taps++ = i * down->dilation * job.pitch + j * across->dilation * from.pixel_step;
     *taps = 0;
     job.cols = across->taps;
+    open_tile(&job, start_of(op->prepared, frame));
 
     for (dim sample = 0; sample < frame->samples; sample++) {
         int8_t *y = (int8_t *)address(out, frame) + (sample * out->sample_stride << int16);

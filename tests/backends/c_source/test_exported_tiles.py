@@ -52,13 +52,16 @@ def test_random_windows(seed, tmp_path):
 @pytest.mark.parametrize(("target", "machine"), BUILDS)
 def test_large_sums_and_factors(target, machine, maps, tmp_path):
     layers = [tl.Input((80, 4, 5), name="x")]
-    for name, groups in ("long", 1), ("steep", 1), ("steep_depthwise", 80):
-        layers.append(tl.Conv(80 if groups > 1 else 6, 3, padding=1, groups=groups, inputs="x", name=name))
-        layers += [tl.Nonlinear("relu6")] if name != "long" else []
+    layers.append(tl.Conv(6, 3, padding=1, name="long"))
+    steep = {"steep": (6, 3, 1), "steep_3x3": (80, 3, 80), "steep_4x4": (80, 4, 80)}
+    for name, (channels, kernel, groups) in steep.items():
+        layers.append(tl.Conv(channels, kernel, padding=1, groups=groups, inputs="x", name=name))
+        layers.append(tl.Nonlinear("relu6"))
     net, x = randomised(layers), normal(np.random.default_rng(0), 4, 80, 4, 5)
     net["long"].weight = np.sign(net["long"].weight)
-    for name in "steep", "steep_depthwise":
-        net[name].weight = 1e4 * net[name].weight
+    for name in steep:
+        weight = net[name].weight
+        net[name].weight = weight * np.resize([1, 1, 300, 1e4, 1], len(weight))[:, None, None, None]
     small = net.quantize(x, tolerance=None, maps=maps)
     check_integers(small, x, exported(small, tmp_path, machine, 0, target=target))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -104,8 +105,9 @@ class Scalar(DirectFloats):
         (outputs, stride, span), (cols, col_stride, col_span) = down, across
         taps_adjoin = col_span == (w.rows if stored.turned else w.cols)
         suits_pairs = taps_adjoin and col_stride <= 2 and min(w.rows, w.cols) > 1
-        if self.tiles.pairs and suits_pairs and x.element == INT8 and is_regular(e, stored):
-            stored, cols = stored._replace(block=2), round_up(cols, 2)
+        paired = stored._replace(block=2)
+        if self.tiles.pairs and suits_pairs and x.element == INT8 and is_regular(e, paired):
+            stored, cols = paired, round_up(cols, 2)
         arguments = in_flash(e, stored) | {
             "turned": stored.turned,
             "block": stored.block,
@@ -134,8 +136,8 @@ class Scalar(DirectFloats):
 
 
 def _matvec(e: Builder, job: Convolution, stored: Stored) -> dict[str, Any]:
-    x, w = job.source.map, job.window
-    rest = job.sink.map.channels // job.groups % VECTOR_OUTPUTS
+    x, y, w = job.source.map, job.sink.map, job.window
+    rest = y.channels // job.groups % VECTOR_OUTPUTS
     is_wasteful = 0 < rest <= VECTOR_OUTPUTS // 2 and stored.terms >= _TERMS_FOR_PLAIN_ROWS
     if is_wasteful and not stored.is_packed and (x.element == INT8 or is_regular(e, stored)):
         stored = stored._replace(rest=rest)
@@ -145,6 +147,9 @@ def _matvec(e: Builder, job: Convolution, stored: Stored) -> dict[str, Any]:
     is_one_run = is_a_row and (
         w.rows == 1 or (w.row_dilation == 1 and x.row_stride == w.cols * stored.inputs)
     )
-    if w.padded or stored.terms > stored.run_terms or not is_one_run:
+    steps = [x.sample_stride, x.row_stride * (y.rows > 1), x.col_stride * (y.cols > 1)]
+    steps.append(stored.inputs * (job.groups > 1))
+    starts_a_word = math.gcd(x.offset, x.time_step, *map(x.element.nbytes, steps)) % 4 == 0
+    if w.padded or stored.terms > stored.run_terms or not is_one_run or not starts_a_word:
         arguments["gathered"] = e.scratch("gathered", x.element.nbytes(stored.terms) // 4, 1)
     return arguments

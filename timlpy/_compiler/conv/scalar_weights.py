@@ -161,9 +161,8 @@ def _numbers_of(stored: Stored) -> _Numbers:
     shifts = np.where(multipliers, shifts, -31)
     multipliers = long_multipliers(multipliers) if weights.has_long_sums else np.maximum(multipliers, 2**30)
     reach = -stored.element.low * sizes
-    is_regular = (abs(biases) + reach).max() <= _LARGEST_REGULAR_SUM[
-        stored.element
-    ] and shifts.max() < -is_int16
+    has_small_factors = shifts.max() < -is_int16 or stored.block == 2  # planes of two take any
+    is_regular = has_small_factors and (abs(biases) + reach).max() <= _LARGEST_REGULAR_SUM[stored.element]
     if is_int16:
         is_regular &= weights.has_long_sums
     elif stored.kind == "conv" and stored.tiles.pairs:
