@@ -46,7 +46,7 @@ def cosine_transform(bands: int, coefficients: int) -> Floats:
 
 def cosines(bands: int) -> Floats:
     """One whole turn. Band b's factor in coefficient k is number (2 b + 1) k of these, counted round."""
-    return np.cos(np.pi / (2 * bands) * np.arange(4 * bands))
+    return np.array(np.cos(np.pi / (2 * bands) * np.arange(4 * bands)), np.float64)
 
 
 def twiddles(fft: int) -> Floats:
