@@ -1,4 +1,4 @@
-/* Integer convolution a pixel at a time, which suits a Linear layer or a recurrent one's step. It reads each weight
+/* Integer convolution a pixel at a time, for a Linear layer, a recurrent one's step, or the least RAM. It reads each weight
  * once, so it takes eight outputs at a time, and its terms as they are.
  *
  * Weights are stored with an offset that makes them unsigned, so each sum then loses that times the sum of the terms.

@@ -56,7 +56,8 @@ def _rivals(request: Request, graph: Graph, usual: Strategy) -> Iterator[Strateg
     """The usual strategy on whole maps, and with each way to band them."""
     yield usual
     if not graph.training:
-        yield (whole := usual._replace(bands=()))
+        yield usual._replace(bands=())
+        yield (whole := usual._replace(bands=(), lean=False))
         yield from (option for option, _ in strategy.with_bands(request, graph, whole))
 
 
@@ -68,7 +69,7 @@ def _balanced(
     cycles: Callable[[Chosen], float],
 ) -> Chosen:
     """The `rivals` come from the smallest on."""
-    best = enriched(min(rivals, key=lambda each: len(each.bands)), _ANY_ROOM)
+    best = enriched(min(rivals, key=lambda each: (len(each.bands), each.lean)), _ANY_ROOM)
     slowest, least = _MOST_SLOWDOWN * cycles(best), held + best.layout.size
     quick = [best]
     for option in rivals:
