@@ -9,6 +9,8 @@
 #include "matvec_job.h"
 #include "output_runs.h"
 
+enum { TERM_OFFSET = 0 };
+
 INLINE uint32_t offset_of(bool nibbles, dim output) { return nibbles ? 8 : output % 2 ? 0 : 128; }
 
 /* Whose sums fit 32 bits, though they count 256 times, or with 16-bit terms 16 times. */

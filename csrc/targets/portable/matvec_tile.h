@@ -7,6 +7,8 @@
 #include "digits.h"
 #include "matvec_job.h"
 
+enum { TERM_OFFSET = 128 };
+
 ALWAYS_INLINE void store_run(const requantization *r, dim index, dim count, const uint32_t *sums, int8_t *y)
 {
     store_outputs(r, index, count, sums, y);
@@ -18,7 +20,7 @@ INLINE dim most_terms(bool int16) { return (void)int16, 1 << 24; }
 
 ALWAYS_INLINE int32_t term_at(bool int16, const int8_t *x, dim at)
 {
-    return integer_at(int16, x, at) + (int16 ? 0 : 128);
+    return integer_at(int16, x, at) + (int16 ? 0 : TERM_OFFSET);
 }
 
 INLINE int64_t sum_of_terms(bool int16, const int8_t *x, dim terms)

@@ -1,5 +1,5 @@
-/* Integer convolution a pixel at a time, for a Linear layer, a recurrent one's step, or the least RAM. It reads each weight
- * once, so it takes eight outputs at a time, and its terms as they are.
+/* Integer convolution a pixel at a time, for a Linear layer, a recurrent one's step, or the least RAM. It reads each
+ * weight once, so it takes eight outputs at a time, and its terms as they are.
  *
  * Weights are stored with an offset that makes them unsigned, so each sum then loses that times the sum of the terms.
  * The input's zero point is in the bias, and is the padding. An int8 input may have an int16 output.
@@ -44,6 +44,18 @@ NOINLINE void add_later_parts(const vector_job *job, const int8_t *weights, dim 
     }
 }
 
+/* A byte has two signed weights, the first in its low half. */
+INLINE uint32_t dot_of_nibbles(bool int16, const int8_t *x, const int8_t *weights, dim terms)
+{
+    const int32_t offset = int16 ? 0 : TERM_OFFSET;
+    uint32_t sum = 0;
+    for (const int8_t *end = weights + terms / 2; weights != end; weights++, x += 2 << int16) {
+        const int32_t first = (int32_t)((uint32_t)*weights << 28) >> 28, second = *weights >> 4;
+        sum += (uint32_t)((integer_at(int16, x, 0) + offset) * first + (integer_at(int16, x, 1) + offset) * second);
+    }
+    return sum;
+}
+
 /* For sums that fit 32 bits. */
 NOINLINE void multiply_vector(const vector_job *job, const requantization *r, const int8_t *weights, dim outputs,
                               int8_t *y)
@@ -63,7 +75,10 @@ NOINLINE void multiply_vector(const vector_job *job, const requantization *r, co
         store_run(r, first, count, sums, y + (first << r->int16_outputs));
     }
     if (job->rest) {
-        for (dim o = 0; o < job->rest; o++) sums[o] = dot(int16, job->x, weights + (in_blocks + o) * terms, terms);
+        for (dim o = 0; o < job->rest; o++) {
+            const int8_t *row = weights + ((in_blocks + o) * terms >> nibbles);
+            sums[o] = nibbles ? dot_of_nibbles(int16, job->x, row, terms) : dot(int16, job->x, row, terms);
+        }
         store_outputs(r, in_blocks, job->rest, sums, y + (in_blocks << r->int16_outputs));
     }
     if (has_limits(r)) apply_limits(r, y, outputs);

@@ -107,7 +107,8 @@ def _matvec(e: Builder, job: Convolution, stored: Stored) -> dict[str, Any]:
     stored = stored._replace(kind="matvec", block=VECTOR_OUTPUTS)
     rest = y.channels // job.groups % VECTOR_OUTPUTS
     is_wasteful = 0 < rest <= VECTOR_OUTPUTS // 2 and stored.terms >= _TERMS_FOR_PLAIN_ROWS
-    if is_wasteful and not stored.is_packed and (x.element == INT8 or is_regular(e, stored)):
+    keeps_words = job.groups == 1 or not stored.is_packed
+    if is_wasteful and keeps_words and (x.element == INT8 or is_regular(e, stored)):
         stored = stored._replace(rest=rest)
     arguments = in_flash(e, stored) | {"steps": stored.terms // 2, "groups": job.groups, "rest": stored.rest}
     may_overwrite = y.rows * y.cols > 1 and (x.channels, x.element) == (y.channels, y.element)

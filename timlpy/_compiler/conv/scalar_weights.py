@@ -213,5 +213,6 @@ def _with_plain_rest(stored: Stored, blocks: NDArray[Any]) -> NDArray[Any]:
     rows = stored.rows().reshape(stored.groups, -1, stored.terms // 4, 4)[:, -stored.rest :]
     if stored.tiles.pairs and stored.element == INT8:
         rows = rows[..., _WIDENED_ORDER]  # which undoes itself
-    whole = blocks.reshape(stored.groups, -1)[:, : -stored.block * stored.terms]
-    return np.hstack([whole, rows.reshape(stored.groups, -1)])
+    element = stored.weights.part.packing.element
+    whole = blocks.reshape(stored.groups, -1)[:, : -element.nbytes(stored.block * stored.terms)]
+    return np.hstack([whole, element.pack(rows.ravel()).reshape(stored.groups, -1)])
