@@ -686,7 +686,7 @@ def load(
     stateful: bool | None = None,
     **options: Any,
 ) -> Network:
-    """Read a network from a .timl, .onnx, .tflite or Caffe .prototxt file.
+    """Read a network from a .timl, .onnx or .tflite file, a Keras .keras or .h5, or a Caffe .prototxt.
 
     With a .prototxt, `weights` is a .caffemodel, and `mean` a .binaryproto, a .npy file or one number a
     channel, or a dict of those by input; `phase` is "train" or "test". By default it is "train" where the
@@ -695,8 +695,8 @@ def load(
     inputs, it is a dict of them. `outputs` cuts another tool's model at these tensors, and `constants`
     fixes inputs of an ONNX or TFLite model, by name.
     With `stateful=True`, recurrent layers keep their state between calls, in place of any inputs and
-    outputs for it. By default a .timl file's layers are as they were saved, a .tflite file's keep it if
-    they take one step a call or are part of a stream, and others keep none.
+    outputs for it. By default the layers of a .timl or Keras file are as they were saved, a .tflite file's
+    keep it if they take one step a call or are part of a stream, and others keep none.
     `options` are those of `Network`, and override the file's; a new `optimizer` starts without state.
     A file that is damaged, unsupported or past a limit raises `FormatError`.
     """

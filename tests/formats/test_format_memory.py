@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import keras_files
 from helpers.caffe_files import blob, dense, input_layer, nested, varint, write_caffe
 from helpers.compare import assert_same_bits
 from helpers.draws import normal, randomised
@@ -26,7 +27,7 @@ SLACK = 14 * MIB  # under half of one more copy
 MEASURE = """
     import json, os, sys
     import timlpy as tl
-    import timlpy._formats.caffe, timlpy._formats.onnx, timlpy._formats.tflite
+    import timlpy._formats.caffe, timlpy._formats.keras, timlpy._formats.onnx, timlpy._formats.tflite
     from timlpy._support.resident import PeakGrowth
 
     def growth(call):
@@ -119,6 +120,19 @@ def tflite_hybrid(folder):
     return {"path": g.save(folder)}
 
 
+def keras_dense(folder):
+    layers = [keras_files.layer("Dense", "fc", units=ROWS, use_bias=False)]
+    weights = {"fc": {"kernel": matrix(COLUMNS, ROWS)}}
+    return {"path": keras_files.write_keras(folder, [COLUMNS], layers, weights)}
+
+
+def keras_compressed_gru(folder):
+    layers = [keras_files.layer("GRU", "gru", units=512, use_bias=False)]
+    features = -(-ROWS * COLUMNS // 1536) - 512
+    weights = {"gru": {"kernel": matrix(features, 1536), "recurrent_kernel": matrix(512, 1536)}}
+    return {"path": keras_files.write_h5(folder, [2, features], layers, weights, compression="lzf")}
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, pages that were read are given back late")
 @pytest.mark.parametrize(
     "write",
@@ -133,6 +147,8 @@ def tflite_hybrid(folder):
         halves,
         tflite,
         tflite_hybrid,
+        keras_dense,
+        keras_compressed_gru,
     ],
 )
 def test_resident_memory(write, tmp_path):

@@ -23,7 +23,8 @@ from timlpy.layers import Layer
 
 _Network = TypeVar("_Network")
 
-_IMPORTED = (".onnx", ".tflite")  # each has a package of its name, whose `read` is an `Importer`'s
+# By suffix, the package whose `read` is an `Importer`'s.
+_IMPORTED = {".onnx": "onnx", ".tflite": "tflite", ".keras": "keras", ".h5": "keras", ".hdf5": "keras"}
 _ADVICE = {
     ".caffemodel": "this holds only weights; load its .prototxt, and pass this file as weights=",
     ".binaryproto": "this holds only a mean image; load its .prototxt, and pass this file as mean=",
@@ -48,7 +49,9 @@ def load(
     if kind not in (".timl", ".prototxt", *_IMPORTED):
         os.stat(path)  # a missing file is the better complaint
         advice = _ADVICE.get(
-            kind, "can't tell the format; expected a name ending in .timl, .onnx, .tflite or .prototxt"
+            kind,
+            "can't tell the format; "
+            "expected a name ending in .timl, .keras, .h5, .hdf5, .onnx, .tflite or .prototxt",
         )
         raise FormatError(f"{path}: {advice}")
     if kind != ".prototxt" and (weights is not None or mean is not None):
@@ -59,11 +62,11 @@ def load(
             raise ValueError(f"{path}: phase= goes with a Caffe .prototxt; this file holds one network")
     if not isinstance(weights, (str, os.PathLike, type(None))):
         raise TypeError(f"weights must be the path of a .caffemodel, not {type(weights).__name__}")
-    if constants is not None and kind not in _IMPORTED:
+    if constants is not None and kind not in (".onnx", ".tflite"):
         raise ValueError(f"{path}: constants= goes with an ONNX or TFLite model")
     if outputs is not None and kind == ".timl":
         raise ValueError(
-            f"{path}: outputs= goes with an ONNX, TFLite or Caffe model; load this file whole, "
+            f"{path}: outputs= goes with a Keras, ONNX, TFLite or Caffe model; load this file whole, "
             "and build a Network from the layers that you want"
         )
     shape, names = _checked_shapes(input_shape), _checked_outputs(outputs)
@@ -88,8 +91,13 @@ def load(
                 file, path, build, input_shape=shape, keep_optimizer=keep_optimizer, keep_state=keep_state
             )
     elif kind in _IMPORTED:
-        net, notices = importlib.import_module(f"timlpy._formats{kind}").read(
-            path, build, input_shape=shape, outputs=names, constants=_checked_constants(constants)
+        net, notices = importlib.import_module(f"timlpy._formats.{_IMPORTED[kind]}").read(
+            path,
+            build,
+            input_shape=shape,
+            outputs=names,
+            constants=_checked_constants(constants),
+            stateful=stateful,
         )
     else:
         from timlpy._formats import caffe

@@ -166,6 +166,14 @@ class Archive:
                 raise FormatError(f"{self.label}: {name!r} has {size:,} bytes; the limit is {limit:,}")
             return read_values(stream, np.uint8, size, f"{self.label}: {name!r}").tobytes()
 
+    def copy(self, name: str, target: IO[bytes]) -> None:
+        """Write a whole member to a file, piece by piece."""
+        with self._open(name) as stream:
+            for start in range(0, self.sizes[name], PIECE_BYTES):
+                count = min(PIECE_BYTES, self.sizes[name] - start)
+                target.write(read_values(stream, np.uint8, count, f"{self.label}: {name!r}").data)
+        target.flush()
+
     @contextmanager
     def array(self, name: str, *, text: bool = False) -> Iterator[ArrayReader]:
         """A reader of the .npy member `name` (suffix included): real numbers, or with `text` strings too."""

@@ -168,7 +168,7 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model",
         metavar="MODEL",
-        help=f"a .timl, .onnx, .tflite or .prototxt file, or one of {', '.join(MODELS)}",
+        help=f"a .timl, .keras, .h5, .onnx, .tflite or .prototxt file, or one of {', '.join(MODELS)}",
     )
     add = parser.add_argument_group(
         "the model", "With several inputs or outputs, repeat an option with NAME= for each."

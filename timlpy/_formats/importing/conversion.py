@@ -80,6 +80,7 @@ class Conversion(ABC, Generic[_Key, _Operator]):
         self.unfit_ends: set[_Key] = set()  # those that have values, but that no error advises to cut at
         self.outputs: dict[str, Step] = {}
         self.notices: list[str] = []  # warnings for the user
+        self.unrolled: list[str] = []  # recurrent layers that are spelled out, and so can keep no state
         self.problems: dict[str, list[str]] = {}  # the ops or tensors that have each
         self.first_failure: type[Exception] | None = None
 

@@ -74,13 +74,14 @@ class Importer(ABC, Generic[_Key, _Conversion]):
         input_shape: InputShape,
         outputs: Sequence[str] | None,
         constants: Mapping[str, Array],
+        stateful: bool | None,
     ) -> tuple[Any, list[str]]:
         """The network that `build(layers, options)` makes of a file, and the warnings for its user."""
         checked_size(path, cls.MOST_BYTES, cls.DESCRIPTION)
         try:
             with contextlib.closing(Spool(RESIDENT_BYTES)) as spool:
                 importer = cls(path, spool)
-                steps, notices = importer._steps(input_shape, outputs, constants)
+                steps, notices = importer._steps(input_shape, outputs, constants, stateful)
                 keeps_output = not outputs or outputs[0] == next(iter(importer.outputs))
                 classes = _parsed(importer.metadata("classes"), list) if keeps_output else None
                 table = _parsed(importer.metadata("table"), dict)
@@ -95,12 +96,20 @@ class Importer(ABC, Generic[_Key, _Conversion]):
         return net, [f"{path}: {notice}" for notice in notices]
 
     def _steps(
-        self, input_shape: InputShape, wanted: Sequence[str] | None, constants: Mapping[str, Array]
+        self,
+        input_shape: InputShape,
+        wanted: Sequence[str] | None,
+        constants: Mapping[str, Array],
+        stateful: bool | None,
     ) -> tuple[list[Step], list[str]]:
         outputs = self._chosen(wanted) if wanted else self.outputs
         conversion = self.convert(outputs, input_shape, constants)
         if conversion.problems:
             raise FormatError(self._refusal(conversion, outputs))
+        if stateful and conversion.unrolled:
+            raise FormatError(
+                f"stateful=True does not go with the unrolled {self._shown(conversion.unrolled)}"
+            )
         steps = self.finish(leading_to(conversion.outputs), conversion)
         name_steps(steps, len(outputs))
         used = {step.name for step in steps if step.kind == "Input"}.union(outputs, constants)

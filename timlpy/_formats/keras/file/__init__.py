@@ -1,0 +1,1 @@
+"""What a Keras file holds: its layers, their weights, and the calls that connect them."""
