@@ -66,7 +66,7 @@ def load(
         raise ValueError(f"{path}: constants= goes with an ONNX or TFLite model")
     if outputs is not None and kind == ".timl":
         raise ValueError(
-            f"{path}: outputs= goes with a Keras, ONNX, TFLite or Caffe model; load this file whole, "
+            f"{path}: outputs= goes with an ONNX, TFLite, Keras or Caffe model; load this file whole, "
             "and build a Network from the layers that you want"
         )
     shape, names = _checked_shapes(input_shape), _checked_outputs(outputs)

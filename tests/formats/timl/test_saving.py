@@ -275,7 +275,7 @@ def test_paths_that_will_not_do(tmp_path):
         tl.load(3)
     (tmp_path / "folder.timl").mkdir()
     refusal("a folder", path=tmp_path / "folder.timl")
-    for name, match in [("a.caffemodel", "weights="), ("a.binaryproto", "mean="), ("a.h5", "can't tell")]:
+    for name, match in [("a.caffemodel", "weights="), ("a.binaryproto", "mean="), ("a.pt", "can't tell")]:
         (tmp_path / name).write_bytes(b"data")
         refusal(match, path=tmp_path / name)
 

@@ -26,7 +26,11 @@ _IGNORED = [
     "zero_output_for_mask",
     "input_length",
 ]
-_ACTIVATIONS = {"LSTM": ("tanh", "sigmoid", "relu", "relu6"), "GRU": ("tanh",), "SimpleRNN": ()}
+_ACTIVATIONS = {
+    "LSTM": ("tanh", "sigmoid", "relu", "relu6"),
+    "GRU": ("tanh",),
+    "SimpleRNN": ("tanh", "relu", "sigmoid"),
+}
 _MERGES = {"sum": "Add", "mul": "Multiply", "ave": "Average"}
 
 
@@ -72,8 +76,9 @@ def _as_layer(
         weights |= {"bias_ih": bias, "bias_hh": zeros if cell.recurrent_bias is None else cell.recurrent_bias}
         weights = {key: _reset_first(node, key, values) for key, values in weights.items()}
     else:
-        settings["activation"], weights["bias"] = cell.activation, bias
-    step = Step(cell.kind, inputs, (steps, units), settings)
+        settings["activation"] = cell.activation
+        weights |= {"bias": bias} if cell.kind == "LSTM" else {"bias_ih": bias, "bias_hh": zeros}
+    step = Step(cell.kind.removeprefix("Simple"), inputs, (steps, units), settings)
     node.give(step, weights, suffix)
     lasts = [final_state(step, part) for part in cell.parts]
     if node.flag("return_sequences") or node.flag("return_state"):
