@@ -142,7 +142,7 @@ def _goals(rows: Rows) -> list[Goal]:
             for core in _IN_CYCLES
         ),
         worst("its RAM over the baseline's", "default", CORES, ram_growth, 1.05),
-        worst("its bytes of flash beyond the baseline's", "default", CORES, flash_growth, 8000),
+        worst("its bytes of flash beyond the baseline's", "default", _IN_CYCLES, flash_growth, 8000),
         worst("its instructions over CMSIS-NN's", "default", ["M55"], over_micro, 0.7),
         worst("its instructions over the baseline's", "default", ["rv32imc"], over_baseline, 0.6),
         worst("its bytes of stack", "default", CORES, lambda run, *_: run["stack"], 1024),

@@ -95,7 +95,7 @@ def _sparse(e: Builder, job: Convolution, stored: Stored) -> dict[str, Any]:
     has_bytes = x.element == y.element == INT8 and not stored.is_packed
     has_zeros = job.sparse and stored.weights.input_zero == INT8.low
     is_large = x.channels in _LISTED_TERMS and y.channels >= _LISTED_TERMS.start
-    nbytes = _LISTED_BYTES * round_up(stored.terms, 4)
+    nbytes = _LISTED_BYTES * round_up(stored.terms, 2)
     suits = stored.tiles.pairs and is_linear and has_bytes and has_zeros and is_large
     if not (suits and nbytes <= e.spare_bytes() and is_regular(e, stored)):
         return {}
