@@ -188,3 +188,17 @@ def as_labels(net, y):
         is_one_hot = loss.function == "cross_entropy" and given.dtype.kind == "f"
         targets[loss.output.name] = given.argmax(1 if given.ndim == 4 else -1) if is_one_hot else given
     return targets
+
+
+@pytest.mark.parametrize(("machine", "dtype"), [("host", "float32"), ("clang", "int8")])
+def test_large_constants_are_strings(machine, dtype, tmp_path):
+    """One fills whole strings, and one does not."""
+    net = randomised([tl.Input(1008), tl.Linear(1024), tl.Linear(37)])
+    x = normal(np.random.default_rng(0), 2, 1008)
+    small = net.quantize(x, tolerance=None) if dtype == "int8" else net
+    program = exported(small, tmp_path, machine, 0, target="portable")
+    assert (tmp_path / "model.c").read_text().count(".text = ") == 2
+    if dtype == "int8":
+        check_integers(small, x, program)
+    else:
+        assert_close(predictions(program, net, x)[net.outputs[0]], net.predict(x))
