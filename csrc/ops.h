@@ -122,7 +122,8 @@
 #define TIML_FIELDS_loss(F) \
     F(view, input) F(view, labels) F(view, targets) F(view, class_weight) F(loss_function, function) \
     F(view, gradient) F(view, scores) F(int, index) /* among the run's losses */ \
-    F(real, smoothing) F(flag, ignores) F(int, ignored) /* a label that counts for nothing */
+    F(real, smoothing) F(flag, ignores) F(int, ignored) /* a label that counts for nothing */ \
+    F(view, sample_weight)
 /* The Input's crop has so many spare rows and cols to move in. Each pixel that it moves is `zoom` of the targets'. */
 #define TIML_FIELDS_moved_loss(F) \
     TIML_FIELDS_loss(F) F(int, spare_rows) F(int, spare_cols) F(int, row_zoom) F(int, col_zoom) F(flag, random_mirror)

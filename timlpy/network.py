@@ -50,7 +50,7 @@ __all__ = ["Network", "chain", "load"]
 
 _Arrays = Union["ArrayLike", Mapping[str, "ArrayLike"]]  # a dict by name for several inputs or outputs
 _Shapes = Sequence[int] | Mapping[str, Sequence[int]]
-_Batches = Iterable[tuple[Any, Any]]
+_Batches = Iterable[Any]  # each is (x, y) or (x, y, sample_weight); or x, where no y is needed
 
 
 class Network:
@@ -65,6 +65,7 @@ class Network:
         optimizer: An SGD, Adam or AdamW; by default `SGD(0.01, momentum=0.9)`.
         loss: "cross_entropy", "binary_cross_entropy", "mse", "mae" or "huber"; by default the first after a
             Softmax, the second after a sigmoid, and else "mse". Named, the first two also take logits.
+            Under "minimize", the output's own mean is the loss, and it takes no `y`.
         class_weight: One weight a class, as in PyTorch's cross-entropy.
         loss_weight: A factor on the loss. With several outputs, this, `loss` and `class_weight` may be
             dicts by name, and an output whose weight is 0 is left untrained.
@@ -247,19 +248,21 @@ class Network:
         *,
         epochs: int = 1,
         batch_size: int | None = None,
-        validation: tuple[_Arrays, _Arrays] | _Batches | None = None,
+        validation: _Arrays | _Batches | None = None,
         patience: int | None = None,
         shuffle: bool = True,
         callback: Callable[[Network, History], object] | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         comm: Any = None,
         progress: bool = True,
+        sample_weight: _Arrays | None = None,
     ) -> History:
         """Train on from where the network stands, and return each epoch's loss and accuracy.
 
         Args:
             x, y: Samples and their labels or targets; or `x` alone, a re-iterable of (x, y) batches.
                 Labels that were names are matched to `classes`, which they also set.
+                The loss "minimize" takes no `y`.
             epochs: The number of passes over the data.
             batch_size: By default `max_batch_size`, times the ranks of `comm`.
             validation: An (x, y) pair, or a re-iterable of batches, to evaluate after each epoch.
@@ -270,6 +273,8 @@ class Network:
             checkpoint: A path to save to after each epoch.
             comm: An mpi4py communicator. Every rank passes the same data, and takes its share of each batch.
             progress: Whether to show a progress bar when on a terminal.
+            sample_weight: A factor on each sample's loss, before the mean; or a dict of such arrays by
+                output. In `validation` and in a stream's batches, it is a third item, after x and y.
         """
         require_same_reading(self, x, validation)
         with self._session.lock, make_processes(self._trainer, comm) as processes:
@@ -277,6 +282,7 @@ class Network:
                 processes,
                 x,
                 y,
+                sample_weight=sample_weight,
                 classes=self.classes,
                 epochs=epochs,
                 batch_size=batch_size,
@@ -288,22 +294,27 @@ class Network:
                 progress=progress,
             ).run(self)
 
-    def train_step(self, x: _Arrays, y: _Arrays) -> float:
-        """Update the weights once, and return the batch's mean loss.
+    def train_step(
+        self, x: _Arrays, y: _Arrays | None = None, *, sample_weight: _Arrays | None = None
+    ) -> float:
+        """Update the weights once, and return the batch's mean loss, with each sample's times its weight.
 
         A sample or a loss that is not finite raises FloatingPointError, and changes nothing.
         """
         with self._session.lock:
             names = ClassNames(self._trainer.targets, self._classes)
-            loss = self._trainer.step(self._trainer.checked(x, names.for_training(y, "y")))[0]
+            batch = self._trainer.checked(x, names.for_training(y, "y"), sample_weight)
+            loss = self._trainer.step(batch)[0]
             names.store(self)
             return loss
 
-    def gradients(self, x: _Arrays, y: _Arrays) -> dict[str, NDArray[np.float32]]:
+    def gradients(
+        self, x: _Arrays, y: _Arrays | None = None, *, sample_weight: _Arrays | None = None
+    ) -> dict[str, NDArray[np.float32]]:
         """The gradients that `train_step` would take now, by `state_dict` key, before any clipping."""
         with self._session.lock:
             y = ClassNames(self._trainer.targets, self._classes).for_training(y, "y")
-            return self._trainer.gradients(self._trainer.checked(x, y))
+            return self._trainer.gradients(self._trainer.checked(x, y, sample_weight))
 
     # Inference
 
@@ -322,10 +333,18 @@ class Network:
         outputs = self._predictor.predict(x, quantized)
         return outputs[0] if len(outputs) == 1 else dict(zip(self.outputs, outputs, strict=True))
 
-    def evaluate(self, x: _Arrays | _Batches, y: _Arrays | None = None, *, top: int = 1) -> Evaluation:
+    def evaluate(
+        self,
+        x: _Arrays | _Batches,
+        y: _Arrays | None = None,
+        *,
+        top: int = 1,
+        sample_weight: _Arrays | None = None,
+    ) -> Evaluation:
         """The `.loss`, `.accuracy` and `.confusion` on arrays or on (x, y) batches, in inference mode.
 
         An answer is right if its label is among the `top` best. Without classes, the accuracy is None.
+        `sample_weight` is a factor on each sample's loss, and plays no part in the accuracy.
         """
         trainer = self._trainer
         self._session.require_a_loss("evaluate")
@@ -333,7 +352,8 @@ class Network:
         functions = [loss.function for loss in self._session.losses]
         if (top := Checker("evaluate").integer("top", top)) > 1 and "cross_entropy" not in functions:
             raise ValueError(f"evaluate: top={top} needs the loss 'cross_entropy', not {functions[0]!r}")
-        data = Data(trainer.inputs, trainer.targets, ClassNames(trainer.targets, self._classes), x, y)
+        names = ClassNames(trainer.targets, self._classes)
+        data = Data(trainer.inputs, trainer.targets, names, x, y, sample_weight)
         with self._session.lock:
             batches = data.batches(self.max_batch_size) if data.whole is None else [data.whole]
             return trainer.evaluate(batches, top, self.classes)
@@ -461,6 +481,7 @@ class Network:
         """Time each layer in predicting `x`, or with `y` in a training step. Nothing changes.
 
         The result prints as a table of time, GFLOP/s and the share of this machine's measured peak.
+        Where no loss takes targets, `y={}` times a training step.
         """
         from timlpy._inspect.profile import profile
 

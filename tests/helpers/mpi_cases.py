@@ -79,6 +79,22 @@ def masks(comm, folder):
     return outcome(net, net.fit(X, X[:, 0] > 0, batch_size=7, comm=comm))
 
 
+def with_its_own_loss(max_batch_size):
+    layers = [*plain().layers, tl.Softmax(log=True, inputs="linear1"), tl.Nonlinear("abs", name="own")]
+    options = {"optimizer": tl.SGD(0.05), "class_weight": {"softmax1": CLASS_WEIGHT}, "threads": 1}
+    return tl.Network(layers, loss={"own": "minimize"}, seed=0, max_batch_size=max_batch_size, **options)
+
+
+def fit_with_weights(net, comm=None):
+    weights = np.arange(len(X)) / 8
+    return net.fit(X, Y, batch_size=7, sample_weight=weights, validation=(X, Y, weights[::-1]), comm=comm)
+
+
+def weighted(comm, folder):
+    net = with_its_own_loss(3)
+    return outcome(net, fit_with_weights(net, comm))
+
+
 def dicts(comm, folder):
     net = two_ends.two_ends(batch_norm=False, max_batch_size=3)
     data = two_ends.X, two_ends.Y
@@ -157,7 +173,7 @@ def shorter_stream(comm, folder):
 
 FAULTS = [bad_labels, bad_callback, bad_schedule, bad_checkpoint, over_budget, interrupted, not_finite]
 CASES = [*FAULTS, other_network, shorter_stream, arrays, resumed, stream, batch_norm, statistics, stopped]
-CASES += [dicts, patient, recipe, masks]
+CASES += [dicts, patient, recipe, masks, weighted]
 
 
 def main():

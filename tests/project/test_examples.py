@@ -49,6 +49,13 @@ def test_demo():
     assert figure(out, "Test accuracy: #%") > 95
 
 
+def test_own_losses():
+    pytest.importorskip("sklearn")
+    out = python(EXAMPLES / "own_losses.py")
+    assert figure(out, "Focal loss: #%") > 93 and figure(out, "Distillation: #%") > 93
+    assert figure(out, "Dice loss: #%") > 88
+
+
 @needs_the_board
 def test_device_demo(tmp_path):
     out = python(EXAMPLES / "device" / "predict_digits.py", "--folder", tmp_path)

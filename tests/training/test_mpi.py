@@ -12,7 +12,7 @@ import pytest
 from helpers import processes, two_ends
 from helpers.classifier import X, Y
 from helpers.compare import assert_same_bits, assert_small, update_errors
-from helpers.mpi_cases import plain, segmenter, with_a_recipe
+from helpers.mpi_cases import fit_with_weights, plain, segmenter, with_a_recipe, with_its_own_loss
 
 import timlpy as tl
 from benchmarks.mpi import mpiexec
@@ -76,6 +76,11 @@ def test_ranks_move_labels_with_their_images_as_one_process_does(ranks):
     before, history = net.state_dict(), net.fit(X, X[:, 0] > 0)
     assert_small(update_errors(ranks["masks"][1]["weights"], net.state_dict(), before, net._progress.step))
     assert ranks["masks"][1]["history"].loss == pytest.approx(history.loss, rel=1e-5)
+
+
+def test_ranks_share_sample_weights_and_a_minimized_output(ranks):
+    net = with_its_own_loss(7)
+    assert_as_one_process(ranks["weighted"][1], net, fit_with_weights(net))
 
 
 def test_ranks_share_the_batches_of_a_stream(ranks):

@@ -24,12 +24,14 @@ class Feed(NamedTuple):
     """The caller's own arrays, one for each input and each loss, of which `size` samples are taken.
 
     Those are the first ones, or else the ones in `order`. Labels have one axis fewer than their output.
+    A loss that takes no targets has None. `weights` is empty, or has each loss's factors, or None for none.
     """
 
     inputs: Tensors
-    targets: Tensors
+    targets: Sequence[NDArray[Any] | None]
     size: int
     order: NDArray[np.int64] | None = None
+    weights: Sequence[NDArray[Any] | None] = ()
 
 
 class Timing(NamedTuple):

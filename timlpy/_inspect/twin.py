@@ -69,7 +69,7 @@ def _run_steps(net: Any, training: bool) -> int:
     batch = net._trainer.usable(net.max_batch_size) if training else net.max_batch_size
     x = {name: np.ones((batch, *net[name]._raw_shape), np.float32) for name in net.inputs}
     if training:
-        y = {loss.output.name: _targets(loss, batch) for loss in net._session.losses}
+        y = {loss.output.name: _targets(loss, batch) for loss in net._session.losses if loss.takes_targets}
         growth = PeakGrowth()
         for _ in range(_STEPS):
             with contextlib.suppress(FloatingPointError):  # untrained weights may overflow, in the same bytes

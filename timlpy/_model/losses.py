@@ -23,6 +23,11 @@ class Loss(NamedTuple):
     smoothing: float = 0
     ignored: int | None = None  # a label
 
+    @property
+    def takes_targets(self) -> bool:
+        """Under "minimize", the output is the loss itself."""
+        return self.function != "minimize"
+
 
 def losses_of(options: Options, outputs: Sequence[Layer]) -> tuple[Loss, ...]:
     """One for each output, even if it weighs nothing."""

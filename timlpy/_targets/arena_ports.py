@@ -19,6 +19,7 @@ from timlpy._compiler.request import Request
 from timlpy._ir import Shape, View
 from timlpy._layers.integers import gains_read_by
 from timlpy._model.camera import CHANNELS
+from timlpy._model.losses import Loss
 from timlpy._numbers.formats import FLOAT32, INT16, INT32, UINT8, Format, Quantization
 from timlpy._numbers.raw_samples import bytes_table, int16_division
 from timlpy._support.checks import format_shape
@@ -83,11 +84,12 @@ class ArenaPorts(Ports):
             )
             for layer in request.outputs
         ]
+        self.target_losses = [loss for loss in request.losses if loss.takes_targets]
         self.targets = [
             Port(loss.output, _label_shape(loss.output._shape), False, INT32)
             if loss.function == "cross_entropy"
             else Port(loss.output, loss.output._shape, loss.output.name in images, FLOAT32)
-            for loss in request.losses
+            for loss in self.target_losses
         ]
         self.picture = _picture(self.inputs[0], request.layers) if request.camera else None
         self._offsets: list[int | None] = []  # of the targets, and then of the inputs
@@ -143,25 +145,28 @@ class ArenaPorts(Ports):
             channels, _, cols = self.picture.shape
             sums = View.per_sample("sums of the camera's rows", (1, cols, channels), INT32, kind="scratch")
             e.emit("camera", sums=sums)
-        for index, view in enumerate(e.given[len(self.inputs) :]):
-            loss = self.request.losses[index]
+        for index, loss in enumerate(self.request.losses if self.training else ()):
+            labels = self._given_targets(e, loss) if loss.function == "cross_entropy" else None
             e.layer_name = loss.output.name
             e.emit(
                 "loss_scale",
-                labels=view if view.element == INT32 else None,
+                labels=labels,
                 index=index,
                 classes=loss.output.channel,
-                choices=view.size,
+                choices=labels.size if labels else math.prod(loss.output._shape),
                 weight=float(loss.weight),
                 **label_weighting(loss, index),
             )
 
     def targets_of(self, e: Emitter, index: int, logits: View) -> dict[str, View]:
-        view = e.given[len(self.inputs) + index]
+        view = self._given_targets(e, self.request.losses[index])
         return {"labels" if view.element == INT32 else "targets": view}
 
     def close(self, e: Emitter, outputs: Sequence[Node]) -> None:
         e.emit("taken", **{str(index): _in_the_arena(e, node) for index, node in enumerate(outputs)})
+
+    def _given_targets(self, e: Emitter, loss: Loss) -> View:
+        return e.given[len(self.inputs) + self.target_losses.index(loss)]
 
     def _given(self, layer: Input) -> Node:
         index = self.request.inputs.index(layer)

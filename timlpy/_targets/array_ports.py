@@ -42,6 +42,9 @@ class ArrayPorts(Ports):
         labels = _callers("labels", index, (logits.rows, logits.cols, 1))
         return {"labels": labels, "targets": _callers("targets", index, logits.shape)}
 
+    def sample_weight_of(self, index: int) -> View | None:
+        return _callers("sample_weight", index, (1, 1, 1))
+
     def write(self, e: Emitter, index: int, node: Node, shape: tuple[int, ...]) -> None:
         values = e.values(node)
         copy(e, values, in_c_order(_callers("output", index, node.shape), shape))

@@ -16,9 +16,9 @@ class ClassNames:
     def __init__(self, targets: Outputs, classes: Sequence[str] | None) -> None:
         self.may_grow = False  # whether a lazy stream has yet to show its names
         self._known = self._stored = tuple(classes or ())
-        self._targets = targets.each
+        self._targets = targets.needed
         # A network has one list of names, so it can serve only one output.
-        candidates = [each for each in targets.each if each.has_classes] or targets.each
+        candidates = [each for each in targets.needed if each.has_classes] or targets.needed
         self._owner = candidates[0] if len(candidates) == 1 else None
 
     def for_training(self, y: Any, what: str, *, may_replace: bool = False) -> Any:

@@ -44,6 +44,7 @@ class Fit:
         x: Any,
         y: Any,
         *,
+        sample_weight: Any,
         classes: list[str] | None,
         epochs: int,
         batch_size: int | None,
@@ -71,7 +72,7 @@ class Fit:
             _formats.check_destination(checkpoint)
 
         self._names = names = ClassNames(trainer.targets, classes)
-        self._data = Data(trainer.inputs, trainer.targets, names, x, y, trains=True)
+        self._data = Data(trainer.inputs, trainer.targets, names, x, y, sample_weight, trains=True)
         self._data.require_passes(self._epochs)
         self._validation = None
         if validation is not None:

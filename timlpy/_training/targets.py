@@ -10,11 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._model.losses import Loss
-from timlpy._session.samples import Arrays, by_name
-from timlpy._support.checks import Checker
+from timlpy._session.samples import by_name
+from timlpy._support.checks import Checker, is_finite, listed_names
 from timlpy._support.sizes import squeezed
 
 _PIECE_VALUES = 1 << 14
+
+ByLoss = tuple[NDArray[Any] | None, ...]  # an array for each loss that has one
 
 
 class Targets:
@@ -23,6 +25,7 @@ class Targets:
     def __init__(self, judged: Loss) -> None:
         output, loss, class_weight, self.weight, named, _, self._ignored = judged
         self.loss = loss
+        self.are_needed = judged.takes_targets
         self.has_classes = loss.endswith("cross_entropy")
         self.name = output.name
         self._named = named
@@ -68,16 +71,16 @@ class Targets:
             )
         return array.reshape(samples, *self._shape)
 
-    def divisor(self, y: NDArray[Any], size: int, order: NDArray[np.int64] | None) -> float:
+    def divisor(self, y: NDArray[Any] | None, size: int, order: NDArray[np.int64] | None) -> float:
         """What the summed loss of some rows of a checked `y` is divided by for its mean, as in PyTorch."""
-        if self._class_weight is None or y.ndim > len(self._shape):
+        if self._class_weight is None or y is None or y.ndim > len(self._shape):
             return self.counted(y, size, order)
         labels = map(self._heeded, self._picked(y, size, order))
         return float(sum(self._class_weight[piece.astype(np.intp)].sum() for piece in labels))
 
-    def counted(self, y: NDArray[Any], size: int, order: NDArray[np.int64] | None) -> int:
+    def counted(self, y: NDArray[Any] | None, size: int, order: NDArray[np.int64] | None) -> int:
         """How many choices those rows have, without the ignored labels."""
-        if self._ignored is None or y.ndim > len(self._shape):
+        if self._ignored is None or y is None or y.ndim > len(self._shape):
             return size * self.choices
         return sum(self._heeded(piece).size for piece in self._picked(y, size, order))
 
@@ -124,13 +127,62 @@ class Outputs:
 
     def __init__(self, losses: Sequence[Loss]) -> None:
         self.each = [Targets(loss) for loss in losses if loss.weight]
+        self.needed = [targets for targets in self.each if targets.are_needed]
         self._untrained = [loss.output.name for loss in losses if not loss.weight]
 
-    def check(self, y: object, samples: int) -> Arrays:
-        given: Sequence[object] = [y]
-        if len(self.each) > 1 or isinstance(y, Mapping):
-            given = by_name("y", y, [targets.name for targets in self.each], "output", self._untrained)
-        return tuple(targets.check(value, samples) for targets, value in zip(self.each, given, strict=True))
+    def check(self, y: object, samples: int) -> ByLoss:
+        if len(self.each) == 1 and self.needed and y is not None and not isinstance(y, Mapping):
+            return (self.each[0].check(y, samples),)
+        given = self._by_output(y)
+        return tuple(each.check(given[each.name], samples) if each.are_needed else None for each in self.each)
+
+    def check_weights(self, sample_weight: object, samples: int) -> ByLoss:
+        """One array serves every loss, and a dict those that it names."""
+        if sample_weight is None:
+            return ()
+        if not isinstance(sample_weight, Mapping):
+            return (_checked_weights("Network", sample_weight, samples),) * len(self.each)
+        names = [targets.name for targets in self.each]
+        if stray := [key for key in sample_weight if key not in names and key not in self._untrained]:
+            raise ValueError(
+                f"Network: sample_weight has {listed_names(stray)}; the outputs are {listed_names(names)}"
+            )
+        return tuple(
+            _checked_weights(name, sample_weight[name], samples) if name in sample_weight else None
+            for name in names
+        )
+
+    def _by_output(self, y: object) -> Mapping[str, object]:
+        names = [targets.name for targets in self.needed]
+        if y is None:
+            if names:
+                raise TypeError(f"Network: expected y, the labels or targets of {listed_names(names)}")
+            return {}
+        for each in self.each:
+            if not each.are_needed and (each.name in y if isinstance(y, Mapping) else not names):
+                raise ValueError(
+                    f"{each.name}: the loss 'minimize' takes no y; give its targets to an Input, as part of x"
+                )
+        if len(names) == 1 and not isinstance(y, Mapping):
+            return {names[0]: y}
+        return dict(zip(names, by_name("y", y, names, "output", self._untrained), strict=True))
+
+
+def _checked_weights(owner: str, given: object, samples: int) -> NDArray[Any]:
+    weights = Checker(owner).array("sample_weight", given)
+    if weights.shape[:1] != (samples,) or weights.size != samples:
+        raise ValueError(
+            f"{owner}: expected sample_weight of shape ({samples},), with one number a sample, "
+            f"found {weights.shape}"
+        )
+    weights = weights.reshape(samples)
+    if not is_finite(weights) or weights.min() < 0:
+        place = weights.argmax() if weights.min() >= 0 else weights.argmin()  # both find a NaN
+        raise ValueError(
+            f"{owner}: sample_weight[{place}] is {weights[place]}; "
+            "expected weights of 0 or more, which are finite in float32"
+        )
+    return weights
 
 
 def _pieces(array: NDArray[Any]) -> Iterator[NDArray[Any]]:

@@ -91,10 +91,10 @@ class Trainer:
             size -= 1
         return size
 
-    def checked(self, x: Any, y: Any) -> Batch:
+    def checked(self, x: Any, y: Any, sample_weight: Any = None) -> Batch:
         """A batch that one step can train on."""
         self.require_training()
-        batch = checked_batch(self.inputs, self.targets, x, y)
+        batch = checked_batch(self.inputs, self.targets, x, y, sample_weight)
         self.check_size(batch.size)
         self.require_finite_data(batch)
         return batch
@@ -105,7 +105,7 @@ class Trainer:
         for layer, what, array in zip(
             layers, "x" * len(batch.x) + "y" * len(batch.y), batch.x + batch.y, strict=True
         ):
-            if found := first_not_finite(array):
+            if array is not None and (found := first_not_finite(array)):
                 raise FloatingPointError(
                     f"{layer.name}: sample {first + found[0]} of {what} holds {found[1]}, which is not "
                     f"finite in float32, so step {self.session.progress.step} changed nothing; "
@@ -230,7 +230,7 @@ class Trainer:
                         more = loss, each.divisor(*rows), hits, each.counted(*rows)
                         totals[index] = Sums(*map(operator.add, totals[index], more))
             if session.options.dtype == "float16" and not all(math.isfinite(total.loss) for total in totals):
-                refuse_overflow(self._judged_names(), batch.x + batch.y)
+                refuse_overflow(self._judged_names(), [*batch.x, *(y for y in batch.y if y is not None)])
         return totals
 
     def evaluation(self, totals: Sequence[Sums]) -> Evaluation:

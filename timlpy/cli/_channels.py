@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import timlpy as tl
+from timlpy._support.checks import listed_names
 from timlpy.datasets._folder import ClassFolder
 from timlpy.datasets._samples import Samples
 
@@ -33,6 +34,10 @@ class _Statistics(NamedTuple):
 
 def normalized(net: tl.Network, data: Data, name: str) -> tl.Network:
     """The network with Inputs that give each channel of this data a mean of 0 and a deviation of 1."""
+    if _loss_inputs(net).issuperset(net.inputs):
+        raise ValueError(
+            f"--normalize would change the loss 'minimize', which reads {listed_names(net.inputs)} as it is"
+        )
     if isinstance(data, ClassFolder):
         changes = {net.inputs[0]: _normalizing(net, net.inputs[0], (x for x, _ in data), name)}
     else:
@@ -46,10 +51,22 @@ def normalized(net: tl.Network, data: Data, name: str) -> tl.Network:
 
 
 def _arrays(net: tl.Network, data: Samples | Named, name: str) -> list[tuple[str, NDArray[Any], str]]:
-    """Each input's name, its samples, and what messages call them."""
+    """Each input's name, its samples, and what messages call them; but not those that a loss reads."""
     if isinstance(data, Named):
-        return [(key, x, f"{name}, {key!r}") for key, x in data.x.items()]
-    return [(net.inputs[0], data.x, name)]
+        arrays = [(key, x, f"{name}, {key!r}") for key, x in data.x.items()]
+    else:
+        arrays = [(net.inputs[0], data.x, name)]
+    kept = _loss_inputs(net)
+    return [each for each in arrays if each[0] not in kept]
+
+
+def _loss_inputs(net: tl.Network) -> set[str]:
+    """The Inputs that reach a minimized output with no learned matrix between: its targets and weights."""
+    names = {loss.output.name for loss in net._session.losses if not loss.takes_targets}
+    for layer in reversed(net.layers):
+        if layer.name in names and not (layer.trainable and layer._traits.mixes_channels):
+            names.update(layer.inputs)
+    return names.intersection(net.inputs)
 
 
 def _normalizing(net: tl.Network, key: str, pieces: Iterable[NDArray[Any]], name: str) -> dict[str, Any]:

@@ -37,6 +37,8 @@ def open_data(name: str, arguments: Namespace, net: tl.Network, part: str) -> tu
         return read_named(name, net, part), None
     if path.exists() and not path.is_dir():
         data = read_file(name, arguments, net, part)
+        if not trained_outputs(net):
+            return data._replace(y=None), None
         if data.y is None:
             raise ValueError(f"{name}: found samples but no labels")
         return data, None
@@ -50,7 +52,10 @@ def open_data(name: str, arguments: Namespace, net: tl.Network, part: str) -> tu
             _number_as(folder, arguments.class_names)
         return folder, None
     step = -1 if arguments.bgr else 1
-    train, test = (Samples(x[:, ::step], y) for x, y in getattr(datasets, name.replace("-", "_"))())
+    train, test = (
+        Samples(x[:, ::step], y if trained_outputs(net) else None)
+        for x, y in getattr(datasets, name.replace("-", "_"))()
+    )
     return (train, test) if part == "train" else (test, None)
 
 
@@ -114,8 +119,7 @@ def _rows(data: Samples | Named, rows: NDArray[Any]) -> Data:
     if isinstance(data, Named):
         x, y = ({name: values[rows] for name, values in arrays.items()} for arrays in (data.x, data.y))
         return data._replace(x=x, y=y)
-    assert data.y is not None
-    return data._replace(x=data.x[rows], y=data.y[rows])
+    return data._replace(x=data.x[rows], y=None if data.y is None else data.y[rows])
 
 
 def sample_count(data: Data) -> int:

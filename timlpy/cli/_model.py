@@ -177,7 +177,7 @@ def input_shape(net: tl.Network) -> tuple[int, ...]:
 
 def trained_outputs(net: tl.Network) -> list[str]:
     """The outputs that need targets."""
-    return [loss.output.name for loss in net._session.every_loss if loss.weight]
+    return [loss.output.name for loss in net._session.losses if loss.takes_targets]
 
 
 def loss_of(net: tl.Network, output: str) -> str:

@@ -105,6 +105,17 @@ static score absolute_error(const prediction *p, bool huber)
     return (score){vec_sum(losses), 0};
 }
 
+/* The values themselves are the loss. */
+static score own_values(const prediction *p)
+{
+    vec losses = vec_zero();
+    EACH_VECTOR(0, p->channels) {
+        losses += load(p->x, c, n);
+        if (p->gradient) vec_store_n(p->gradient + c, vec_splat(p->scale), n);
+    }
+    return (score){vec_sum(losses), 0};
+}
+
 /* Of a pixel whose label is ignored. A logit that is not finite must still show, as backward would spread it. */
 static score no_loss(const prediction *p)
 {
@@ -121,12 +132,14 @@ KERNEL(loss)
 {
     const map in = map_of(&op->input, frame), gradient = map_of(&op->gradient, frame);
     const lent labels = lent_of(&op->labels, frame), targets = lent_of(&op->targets, frame);
-    assert(targets.data || (labels.data && op->function == TIML_CROSS_ENTROPY));
+    assert(targets.data || op->function == TIML_MINIMIZE || (labels.data && op->function == TIML_CROSS_ENTROPY));
     score *scores = address(&op->scores, frame);
     prediction p = {.channels = in.channels, .format = &targets.format, .class_weight = address(&op->class_weight, frame),
-                    .scale = (float)frame->run->losses[op->index].scale, .smoothing = (float)op->smoothing};
+                    .smoothing = (float)op->smoothing};
     const range samples = shard_of(frame->samples, frame), rows = band_of(in.rows, frame);
     for (span s = {.sample = samples.begin}; s.sample < samples.end; s.sample++) {
+        const timl_real weight = sample_weight_of(&op->sample_weight, frame, s.sample);
+        p.scale = (float)(frame->run->losses[op->index].scale * weight);
         score sum = rows.begin ? scores[s.sample] : (score){0, 0};
         for (s.row = rows.begin; s.row < rows.end; s.row++) {
             score row = {0, 0}; /* short sums keep a float's precision */
@@ -136,13 +149,14 @@ KERNEL(loss)
                 p.gradient = at_or_none(&gradient, &s).data;
                 const score one = op->function == TIML_MSE                    ? squared_error(&p)
                                   : op->function == TIML_BINARY_CROSS_ENTROPY ? binary_cross_entropy(&p)
+                                  : op->function == TIML_MINIMIZE             ? own_values(&p)
                                   : op->function != TIML_CROSS_ENTROPY        ? absolute_error(&p, op->function == TIML_HUBER)
                                   : op->ignores && labels.data && is_label(&labels, frame, &s, op->ignored) ? no_loss(&p)
                                   : cross_entropy(&p, labels.data ? label_at(&labels, frame, &s, in.channels) : 0, frame->run->top);
                 row.loss += one.loss;
                 row.hits += one.hits;
             }
-            sum.loss += row.loss;
+            sum.loss += row.loss * weight;
             sum.hits += row.hits;
         }
         scores[s.sample] = sum;

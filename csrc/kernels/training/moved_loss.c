@@ -103,6 +103,7 @@ KERNEL(moved_loss)
         if (area_of(targets)) {
             narrow_targets(&part.labels, frame, sample, targets);
             narrow_targets(&part.targets, frame, sample, targets);
+            narrow_targets(&part.sample_weight, frame, sample, all);
             KERNEL_NAME(loss)(&part, &alone);
         }
         if (!down && !right) continue;

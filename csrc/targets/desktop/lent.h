@@ -62,4 +62,11 @@ INLINE dim label_at(const lent *labels, const timl_frame *frame, const span *s, 
     return number >= 0 && number < (double)classes ? (dim)number : 0;
 }
 
+/* The factor on a sample's loss: 1 where this run has no weights. */
+INLINE timl_real sample_weight_of(const timl_view *view, const timl_frame *frame, dim sample)
+{
+    const lent weights = lent_of(view, frame);
+    return weights.data ? read_number(&weights.format, lent_pixel(&weights, frame, sample, 0, 0)) : 1;
+}
+
 INLINE bool is_finite(timl_real x) { return isfinite(x); }

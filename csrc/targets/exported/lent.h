@@ -9,7 +9,7 @@ typedef struct {
 
 /* Labels or targets, which lie in the arena. */
 typedef struct {
-    const char *data; /* NULL where the loss takes the other of the two */
+    const char *data; /* NULL where the loss does not take them */
     timl_format format;
     const timl_view *view;
 } lent;
@@ -32,6 +32,15 @@ INLINE vec read_channels(const timl_format *format, const char *pixel, dim first
     for (dim lane = 0; lane < min(count, VEC_LANES); lane++)
         memcpy(lanes + lane, pixel + (first + lane) * format->channel_stride, sizeof(float));
     return vec_load(lanes);
+}
+
+/* In exported C, all samples weigh the same. */
+INLINE timl_real sample_weight_of(const timl_view *view, const timl_frame *frame, dim sample)
+{
+    (void)view;
+    (void)frame;
+    (void)sample;
+    return 1;
 }
 
 /* A label that is no class has made the loss's scale NaN already. */

@@ -166,8 +166,9 @@ class Program:
         if x is not None:
             self._fill(INPUT, "Input", x)
         self._fill(TARGET, "Target", y)
-        count = len(next(iter(y.values())) if isinstance(y, dict) else y)
-        self._send(TRAIN, count if samples is None else samples, np.float32(lr).tobytes())
+        if samples is None:
+            samples = len(next(iter(y.values())) if isinstance(y, dict) else y)
+        self._send(TRAIN, samples, np.float32(lr).tobytes())
         return self._expect(np.float32)
 
     def values(self, output, count):

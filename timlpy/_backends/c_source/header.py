@@ -88,7 +88,7 @@ void {name}_put_row(void *arena, int row, const void *pixels);
 """
 
 _TRAINING = """
-/* Fill each loss's targets before each update. NULL if there is no such loss. */
+/* Fill every target before each update. NULL if there is no such target. */
 void *{name}_target(void *arena, int index);
 
 /* Makes one update from the first `samples` of the inputs and targets, and returns their mean loss.

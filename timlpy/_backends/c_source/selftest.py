@@ -118,7 +118,7 @@ def _updates(export: Export, name: str, noise: Noise, reference: Reference) -> s
         return ""
     samples, y = min(request.part or request.batch, _MOST_SAMPLES), {}
     fills = list(noise.statements(name, "0", samples))
-    for index, (loss, port) in enumerate(zip(request.losses, export.ports.targets, strict=True)):
+    for index, (loss, port) in enumerate(zip(export.ports.target_losses, export.ports.targets, strict=True)):
         value = 1 if port.element == FLOAT32 else _counted_class(loss)
         y[loss.output.name] = np.full((samples, *port.shape), value, port.element.dtype)
         fields = {"type": TYPES[port.element.name], "count": samples * port.size}

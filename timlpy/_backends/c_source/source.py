@@ -190,7 +190,7 @@ def _step(export: Export, calls: Calls, rule: Rule, seed: int, stem: str) -> str
     return _STEP.format(
         checks=checks,
         NAME=stem.upper(),
-        losses=len(ports.targets),
+        losses=len(request.losses),
         seed=seed,
         rule=rule.kind.upper(),
         settings=", ".join(f".{key} = {real(getattr(rule, key))}" for key in Rule._fields[2:]),
@@ -207,4 +207,4 @@ def _by_index(offsets: Sequence[int]) -> str:
         f"    if (index == {index}) return (char *)arena + {offset};\n"
         for index, offset in enumerate(offsets)
     )
-    return "".join(cases) + "    return NULL;\n"
+    return ("".join(cases) or "    (void)arena;\n    (void)index;\n") + "    return NULL;\n"

@@ -69,6 +69,7 @@ class CpuEngine:
             self.statistics_start = self._exchange.statistics_start
         self.allocated = sum(block.nbytes for block in self._blocks.values())
         self._label_ranks = [len(loss.output._shape) for loss in request.losses]
+        self._no_weights = [None] * len(request.losses)
         self._no_outputs = [None] * len(request.outputs)
         self._gives_only_integers = all(layer.quantization for layer in request.outputs)
         is_large = (
@@ -144,7 +145,8 @@ class CpuEngine:
     def _judge(self, job: str, feed: Feed, *written: NDArray[Any] | None, **settings: Any) -> list[Score]:
         arrays: list[NDArray[Any] | None] = [*feed.inputs]
         for y, rank in zip(feed.targets, self._label_ranks, strict=True):
-            arrays += (y, None) if y.ndim == rank else (None, y)
+            arrays += (y, None) if y is None or y.ndim == rank else (None, y)
+        arrays += feed.weights or self._no_weights
         arrays += written
         replayer = self._replayer(job, feed.size)
         scores = replayer.run(arrays, samples=feed.size, order=feed.order, **settings)
@@ -205,6 +207,8 @@ class CpuEngine:
                 targets._replace(axes=tuple(axis for axis in targets.axes if axis < 2)),
             )
             yield Outside("targets", index), targets
+        for index in range(len(request.losses)):
+            yield Outside("sample_weight", index), Read(1, 1, 1, ())
         for index, row in enumerate(map(row_of, request.losses)) if job == "score" else ():
             yield Outside("tally", index), Written(4 * row.width if row else 0)
 

@@ -126,7 +126,8 @@ class GpuEngine:
         samples, rows = part.stop - part.start, part if feed.order is None else feed.order[part]
         arrays, losses = self._staged(feed.inputs, rows, threads), self._plan.request.losses
         for index, (y, loss) in enumerate(zip(feed.targets, losses, strict=True)):
-            arrays[Outside("targets", index)] = staged_targets(y[rows], loss.output._shape)
+            if y is not None:
+                arrays[Outside("targets", index)] = staged_targets(y[rows], loss.output._shape)
         script = self._script(samples, arrays, top)
         for state, width in self._state_bytes.items():
             arrays[state] = np.zeros(samples * width, np.uint8)
@@ -139,7 +140,11 @@ class GpuEngine:
         for index, tally in enumerate(tallies):
             if tally:
                 _count(tally, losses[index], arrays[Outside("targets", index)], scores[index])
-        return [each[:, :2].sum(axis=0, dtype=np.float64) for each in scores]
+        sums = [each.reshape(samples, -1, 3)[..., :2].sum(axis=1, dtype=np.float64) for each in scores]
+        for each, weights in zip(sums, feed.weights, strict=False):
+            if weights is not None:
+                each[:, 0] *= weights[rows]
+        return [each.sum(axis=0) for each in sums]
 
     def _staged(self, inputs: Tensors, rows: slice | NDArray[np.int64], threads: int) -> Arrays:
         pairs = zip(self._inputs, inputs, strict=True)

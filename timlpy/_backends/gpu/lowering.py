@@ -79,9 +79,10 @@ def _adapted_op(op: Op, request: Request, largest_allocation: int) -> Iterator[O
         yield replace(op, arguments={**given, "raw": raw, "host": host})
     elif op.kind == "loss":
         logits = given["input"].as_row()
+        targets = View.per_sample("targets", (1, 1, logits.size), kind="scratch")
         own = {
             "input": logits,
-            "targets": View.per_sample("targets", (1, 1, logits.size), kind="scratch"),
+            "targets": targets if "targets" in given else None,
             "scores": View.per_sample("scores", (1, 1, 3 * logits.cols), kind="scratch"),
         }
         yield replace(op, arguments=given | own)

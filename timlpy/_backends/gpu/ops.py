@@ -117,9 +117,9 @@ def _warm_up(op: Launcher) -> list[Launch]:
     return op.each_four("warm_up", until=op["until"] - op.turn)
 
 
-@launches("loss", unneeded=("labels",))
+@launches("loss", unneeded=("labels", "sample_weight"))
 def _loss(op: Launcher) -> list[Launch]:
-    """The engine adds `top`, and gives `targets` the type that it uploads."""
+    """The engine adds `top`, and gives `targets` the type that it uploads. It applies sample weights."""
     logits = op["input"]
     top = min(op["top"], logits.channels)
     if op["function"] == "cross_entropy":
@@ -129,6 +129,7 @@ def _loss(op: Launcher) -> list[Launch]:
         "binary": function == "binary_cross_entropy",
         "mae": function == "mae",
         "huber": function == "huber",
+        "minimize": function == "minimize",
     }
     return op.each_pixel("elementwise_loss", logits, **kinds)
 

@@ -47,10 +47,11 @@ class Script:
             elif step.kind != "loss":
                 self.add_launches(step)
             elif top is not None:
-                targets = Outside("targets", given["index"])
-                self._add_transfer(step, "upload", targets, given["targets"])
-                typed = given["targets"]._replace(element=uploaded[targets])
-                self.add_launches(step, targets=typed, top=top, index=None)
+                host, targets = Outside("targets", given["index"]), given["targets"]
+                if targets is not None:
+                    self._add_transfer(step, "upload", host, targets)
+                    targets = targets._replace(element=uploaded[host])
+                self.add_launches(step, targets=targets, top=top, index=None)
                 self._add_transfer(step, "download", Outside("scores", given["index"]), given["scores"])
 
     def add_launches(self, op: Op, time: int = 0, **changes: Any) -> None:

@@ -30,7 +30,7 @@ class Graph:
         outputs = [] if training else [layer.name for layer in request.outputs]
         logits = [logits_of(loss) for loss in request.losses if self.ports.has_targets]
         self.movements = [
-            movement_of(request.layers, loss.output) if training and request.augments else None
+            movement_of(request.layers, loss) if training and request.augments else None
             for loss in request.losses
         ]
         readers = Counter([*outputs, *logits, *(name for name, _ in request.observed)])

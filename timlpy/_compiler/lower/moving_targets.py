@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
+from timlpy._model.imported import leading_to
+from timlpy._model.losses import Loss
 from timlpy.layers import Conv, ConvTranspose, Input, Layer, Pad, Pooling, Slice
 
 _ROWS, _COLS = 1, 2  # among an image's axes
@@ -31,8 +34,12 @@ class _Direction(NamedTuple):
     reordered: str = ""  # the layer that reversed them, or joined others on
 
 
-def movement_of(layers: Sequence[Layer], output: Layer) -> Movement | None:
+def movement_of(layers: Sequence[Layer], loss: Loss) -> Movement | None:
     """None where the output's targets stay as they are. Refuses targets that should move, and can't."""
+    output = loss.output
+    if not loss.takes_targets:
+        _require_moving_together(layers, output)
+        return None
     found: dict[Movement, str] = {}
     for source in layers:
         if isinstance(source, Input) and (movement := _following(layers, source, output)):
@@ -45,16 +52,61 @@ def movement_of(layers: Sequence[Layer], output: Layer) -> Movement | None:
     return next(iter(found), None)
 
 
-def _following(layers: Sequence[Layer], source: Input, output: Layer) -> Movement | None:
+class _Motion(NamedTuple):
+    """What training does at random along one axis of an Input. Equal ones get the same draws."""
+
+    spare: int = 0
+    flips: bool = False
+    size: int = 0  # of a crop that moves
+
+
+def _motion(source: Input, axis: int) -> _Motion:
     params = source.input_params
     top, left, bottom, right = params.padding
-    spares = {
-        _ROWS: top + params.row + bottom - source.row,
-        _COLS: left + params.col + right - source.col,
-    }
-    zooms, mirrors = {_ROWS: 0, _COLS: 0}, False
-    for axis, spare in spares.items():
-        flips = params.mirror and axis == _COLS and source.col > 1
+    padded = top + params.row + bottom if axis == _ROWS else left + params.col + right
+    size = source.row if axis == _ROWS else source.col
+    flips = bool(params.mirror) and axis == _COLS and size > 1
+    return _Motion(padded - size, flips, size if padded > size else 0)
+
+
+def _require_moving_together(layers: Sequence[Layer], output: Layer) -> None:
+    """A loss made of layers has its mask as an Input, which needs the image's own crop and mirror."""
+    layers = leading_to(layers, [output])
+    sources = [layer for layer in layers if isinstance(layer, Input)]
+    for source, axis in itertools.product(sources, (_ROWS, _COLS)):
+        motion = _motion(source, axis)
+        if motion == _Motion():
+            continue
+        for join, other in _joined_by_place(layers, source, axis):
+            if _motion(other, axis) != motion:
+                raise ValueError(
+                    f"{join.name}: the random {'crop' if motion.spare else 'mirror'} of {source.name} moves "
+                    f"its pixels away from those of {other.name}; give those inputs the same size, padding, "
+                    "crop and mirror, or augment them together yourself"
+                )
+
+
+def _joined_by_place(layers: Sequence[Layer], source: Input, axis: int) -> Iterator[tuple[Layer, Input]]:
+    """Each other Input that has values along an axis of `source`, after the layer where the two meet."""
+    by_name, traced = {layer.name: layer for layer in layers}, _traced(layers, source, axis)
+    for join in (layer for layer in layers if layer.name in traced):
+        for part in (by_name[name] for name in join.inputs if name not in traced):
+            shape = part._shape
+            if len(shape) != len(join._shape) or all(shape[each] == 1 for each in traced[join.name].axes):
+                continue
+            for other in leading_to(layers, [part]):
+                # A short vector that is spread over the image has no places.
+                if isinstance(other, Input) and (
+                    other.row * other.col > 1 or other.channel >= part.row * part.col
+                ):
+                    yield join, other
+
+
+def _following(layers: Sequence[Layer], source: Input, output: Layer) -> Movement | None:
+    spares, zooms, mirrors = {}, {_ROWS: 0, _COLS: 0}, False
+    for axis in _ROWS, _COLS:
+        spare, flips, _ = _motion(source, axis)
+        spares[axis] = spare
         direction = _traced(layers, source, axis).get(output.name) if spare or flips else None
         if direction is None:
             continue

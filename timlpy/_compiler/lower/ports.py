@@ -47,6 +47,10 @@ class Ports:
         """A loss's "labels" or "targets"; or both, where a run chooses."""
         raise NotImplementedError
 
+    def sample_weight_of(self, index: int) -> View | None:
+        """The factor on each sample's loss, where a run may bring one."""
+        return None
+
     def write(self, e: Emitter, index: int, node: Node, shape: tuple[int, ...]) -> None:
         """Hands an output over, as soon as it is made."""
 

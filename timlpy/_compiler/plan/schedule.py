@@ -144,7 +144,7 @@ def _loss(e: Emitter, graph: Graph, index: int, scores: View) -> None:
     node, movement = graph.logits[index], graph.movements[index] if graph.training else None
     loss, logits = e.request.losses[index], e.dense(node)
     gradient = e.new_gradient(node) if node.needs_gradient else None
-    answers = graph.ports.targets_of(e, index, logits)
+    answers = graph.ports.targets_of(e, index, logits) if loss.takes_targets else {}
     e.emit(
         "moved_loss" if movement else "loss",
         min(e.shards_for(8 * node.size + 500), e.samples),
@@ -156,6 +156,7 @@ def _loss(e: Emitter, graph: Graph, index: int, scores: View) -> None:
         scores=scores,
         index=index,
         smoothing=loss.smoothing,
+        sample_weight=graph.ports.sample_weight_of(index),
         **label_weighting(loss, index),
         **(movement._asdict() if movement else {}),
     )

@@ -79,13 +79,15 @@ def options_for(options: Options, losses: Mapping[str, Loss], idle: Iterable[str
 
 
 def _labels_by_output(session: Session, samples: Samples) -> dict[str, list[tuple[Any, int]]]:
-    """The `y` of each batch, with its size. An output whose loss weighs nothing takes none."""
-    names, found = [loss.output.name for loss in session.losses], dict[str, list[tuple[Any, int]]]()
+    """The `y` of each batch, with its size. An output that is minimized, or weighs nothing, takes none."""
+    names = [loss.output.name for loss in session.losses if loss.takes_targets]
+    found: dict[str, list[tuple[Any, int]]] = {}
     for y, size in samples.targets:
         if y is None:
             continue
         if not names:
             session.require_a_loss("training on labels")
+            continue
         if isinstance(y, Mapping):
             given = [name for name in names if name in y] or names
             arrays = by_name("y", y, given, "output", [layer.name for layer in session.outputs])

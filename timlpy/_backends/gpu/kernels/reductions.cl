@@ -189,18 +189,19 @@ kernel void cross_entropy(const extent out, const int crew_size, BOARD(board), M
     report(t, ARRAY_OF(scores), counts ? loss : 0.0f, (float)(counts && !isnan(own) && ahead < (float)(top)), best);
 }
 
-/* Binary cross-entropy, the absolute error, Huber's loss, or else the squared error. */
+/* Binary cross-entropy, the absolute error, Huber's loss, the values themselves, or else the squared error. */
 kernel void elementwise_loss(const extent out, const int crew_size, BOARD(board), MAP(input), ARRAY(targets),
-                             ARRAY(scores), const flag binary, const flag mae, const flag huber)
+                             ARRAY(scores), const flag binary, const flag mae, const flag huber, const flag minimize)
 {
     const crew t = crew_of(BOARD_OF(board), crew_size, out);
     const map logits = at_pixel(MAP_OF(input), t, out);
     float loss = 0.0f, hits = 0.0f, yes = 0.0f;
     EACH_CHANNEL(t) {
-        const float x = channel_of(logits, c), target = load(ARRAY_OF(targets), t.pixel * t.channels + c);
+        const float x = channel_of(logits, c), target = load_or(ARRAY_OF(targets), t.pixel * t.channels + c, 0.0f);
         const float error = fabs(x - target);
         if (binary) loss += limit(x, 0.0f, INFINITY) - x * target + log1p(exp(-fabs(x)));
         else if (huber) loss += error < 1.0f ? 0.5f * error * error : error - 0.5f;
+        else if (minimize) loss += x;
         else loss += mae ? error : error * error;
         hits += (float)(binary && (x > 0.0f) == (target > 0.5f));
         yes += (float)(x > 0.0f);
