@@ -98,6 +98,28 @@ def _zipped(path: Path, name: str, pieces: Iterable[bytes]) -> None:
         member.writelines(pieces)
 
 
+def _h5(path: Path, layers: int = 0, groups: int = 0) -> None:
+    """A Keras model that ends with a layer which is refused."""
+    import h5py
+
+    pooling = {"class_name": "MaxPooling2D", "config": {"pool_size": 1, "batch_input_shape": [None, 2, 2, 2]}}
+    entries = [pooling] * (layers + 1) + [{"class_name": "Lambda", "config": {}}]
+    with h5py.File(path, "w") as file:
+        file.attrs["keras_version"] = "2.2.0"
+        file.attrs["model_config"] = json.dumps({"class_name": "Sequential", "config": entries})
+        for index in range(groups):
+            file.create_group(str(index)).attrs["weight_names"] = ["kernel"]
+
+
+def _endless_h5(path: Path) -> None:
+    """The HDF5 library never gets past free space of no size in a global heap."""
+    _h5(path)
+    data = bytearray(path.read_bytes())
+    start = data.index(b"GCOL") + 16
+    data[start : start + 16] = bytes(16)
+    path.write_bytes(data)
+
+
 def _gzipped(path: Path, pieces: Iterable[bytes]) -> None:
     with gzip.open(path, "wb", 6) as file:
         file.writelines(pieces)
@@ -127,6 +149,9 @@ _FILES: dict[str, Callable[[Path], object]] = {
     "most_nodes.onnx": _longest_onnx,
     "most_fields.onnx": lambda path: path.write_bytes(b"\x08\x01" * 10_000_000),
     "most_operators.tflite": _longest_tflite,
+    "most_layers.h5": lambda path: _h5(path, layers=4_990),
+    "most_groups.h5": lambda path: _h5(path, groups=10_000),
+    "endless.h5": _endless_h5,
     "bomb.npz": lambda path: _zipped(path, "x.npy", _ZEROS),
     "bomb.idx.gz": lambda path: _gzipped(path, _ZEROS),
     "bomb.csv.gz": lambda path: _gzipped(path, [b"1,2\n" * (MIB // 4)] * 64),
@@ -142,7 +167,7 @@ def _open(path: Path) -> object:
         return tl.load(path.with_suffix(".prototxt"), weights=path)
     if path.suffix == ".png":
         return list(datasets.ImageFolder(path.parents[1], (3, 8, 8)))
-    is_model = path.suffix in (".prototxt", ".timl", ".onnx", ".tflite")
+    is_model = path.suffix in (".prototxt", ".timl", ".onnx", ".tflite", ".h5")
     return tl.load(path) if is_model else datasets.read(path)
 
 

@@ -167,10 +167,14 @@ def nested(depth):
         (functional([layer("Flatten", "a")], [[[["x", 0, 0]]]], "\x1b[2J"), "nothing gives it"),
         (sequential([3], [layer("Flatten", "f")] * 5000), "more layers than the limit"),
         (doubling(25), "than the limit"),
+        (
+            layer("Sequential", "s", layers=[{"class_name": "InputLayer", "name": "x", "config": 1}]),
+            "is damaged",
+        ),
         (nested(40), "nest deeper than the limit"),
         (sequential([3], [layer("RepeatVector", "r", n=2**30)]), "its constants come to"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_bad_graphs(model, reason, tmp_path):
     members = {"metadata.json": '{"keras_version": "2.15"}', "config.json": json.dumps(model)}
@@ -254,7 +258,7 @@ FUZZED = ["classifier_keras3", "images_keras2", "sequences_keras3", "nested_kera
 
 
 @pytest.mark.parametrize("name", FUZZED)
-def test_damaged_descriptions(name, tmp_path, monkeypatch, rounds=40):
+def test_damaged_descriptions(name, tmp_path, monkeypatch):
     rng, members, work, listings = np.random.default_rng(0), members_of(f"{name}.keras"), hdf5._work, []
 
     def work_once(*arguments):  # the weights stay the same
@@ -263,7 +267,7 @@ def test_damaged_descriptions(name, tmp_path, monkeypatch, rounds=40):
 
     monkeypatch.setattr(hdf5, "_work", work_once)
     outcomes = set()
-    for _ in range(rounds):
+    for _ in range(40):
         model = json.loads(members["config.json"])
         found = list(places(model))
         holder, key = found[rng.integers(len(found))]

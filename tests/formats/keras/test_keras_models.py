@@ -78,11 +78,12 @@ def test_the_keys_of_dicts_name_the_ends(tmp_path):
     assert (list(net.inputs), list(net.outputs)) == (["other", "x"], ["angle", "speed"])
 
 
-def test_a_model_becomes_quantised_c(tmp_path):
+def test_a_model_becomes_quantised_c_that_takes_the_same_layout(tmp_path, capsys):
     np.save(tmp_path / "x.npy", np.random.default_rng(0).random((32, 11, 10, 3)))
     files = [str(saved("classifier_keras3.keras", tmp_path)), str(tmp_path / "model.c")]
     assert not main(["convert", *files, "--quantize", str(tmp_path / "x.npy"), "--target", "cortex-m4"])
-    assert "int8_t" in (tmp_path / "model.h").read_text()
+    (line,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("Input 0"))
+    assert "int8_t, 11x10x3" in line and "where Python has" not in line
 
 
 def test_unrolled_layers_warn_and_refuse_to_keep_a_state(tmp_path):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -35,11 +35,14 @@ class KerasConversion(Conversion[str, Call]):
         self._model = model
         self.notes: dict[str, list[str]] = {}
 
-    def start(self, shapes: Mapping[str, Shape], read: set[str]) -> None:
+    def start(self, shapes: Mapping[str, Shape], needed: Sequence[Call], outputs: Iterable[str]) -> None:
+        read, images = {name for call in needed for name in call.reads}.union(outputs), _channels_last(needed)
         for name, config in self._model.graph.declared.items():
             with self.taking_input(name, name):
                 if name in read:
-                    self.values[name] = self._enter(name, config, shapes.get(name))
+                    x = self._enter(name, config, shapes.get(name))
+                    # If a Rescaling came first, exported C would take the input's rows for its channels.
+                    self.values[name] = x.by_channel([3]) if name in images and x.ndim == 4 else x
 
     def _enter(self, name: str, config: dict[str, Any], sample: Shape | None) -> TensorView:
         if config.get("ragged") or config.get("dtype") == "string":
@@ -98,6 +101,18 @@ class KerasConversion(Conversion[str, Call]):
             self.values[name] = results[place] if results else Lost.TENSOR
             if name not in self._model.graph.named:
                 self.unfit_ends.add(name)
+
+
+def _channels_last(calls: Sequence[Call]) -> set[str]:
+    """The tensors that a later layer takes for images with the channels last, their axes unmoved."""
+    images: set[str] = set()
+    for call in reversed(calls):
+        if "2D" in call.kind:
+            if call.layer.config.get("data_format") != "channels_first":
+                images.update(call.reads)
+        elif call.kind not in ("Permute", "Reshape") and not images.isdisjoint(call.outputs):
+            images.update(call.reads)
+    return images
 
 
 def _is_unset(value: Any) -> bool:

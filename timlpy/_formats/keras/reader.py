@@ -33,7 +33,7 @@ class KerasImporter(Importer[str, KerasConversion]):
         shapes = self.sample_shapes(input_shape, list(self.inputs))
         needed = needed_for(outputs.values(), self.operators)
         conversion = KerasConversion(self._model)
-        conversion.start(shapes, {name for call in needed for name in call.reads}.union(outputs.values()))
+        conversion.start(shapes, needed, outputs.values())
         conversion.run(needed)
         conversion.end_at(outputs)
         return conversion

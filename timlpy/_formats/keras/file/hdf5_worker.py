@@ -15,7 +15,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-MAX_OBJECTS = 15_000
+MAX_OBJECTS = 10_000
 MAX_TEXT_CHARACTERS = 2**23  # of all names and attributes
 MAX_GROWTH_BYTES = 2**27
 MAX_CALL_SECONDS = 1.0  # of processor time, for one object or one piece of an array

@@ -90,6 +90,8 @@ class LayerTree:
         config = entry["config"]
         if isinstance(config, list):  # a Sequential before Keras 2.2.3
             config = {"layers": config}
+        if not isinstance(config, dict):
+            raise TypeError(f"a layer's config is {config!r:.50}")
         name = str(entry.get("name") or config.get("name", ""))
         layer = KerasLayer(_kind(entry, config), name, config, entry)
         if layer.kind == "RNN":
