@@ -35,7 +35,7 @@ STANDARDISED = Quantization(2.0**-14, 0)  # what the factors of a LayerNorm or a
 MAPS, WEIGHTS, BIASES = (
     {each.name: each for each in formats} for formats in ((INT8, INT16), (INT8, INT4), (INT32, INT64))
 )
-_LARGEST_BIAS = {INT32: 2**29, INT64: 2**45}
+LARGEST_BIAS = {INT32: 2**29, INT64: 2**45}
 _MEANS_AT_ONCE = 2048
 
 
@@ -293,7 +293,7 @@ def safe_scales(
     scales: NDArray[Any], biases: Any, source: Quantization, bias_element: Format = INT32
 ) -> NDArray[np.float32]:
     """Weights' scales, raised where they are zero, or so small that a bias would fill its sum."""
-    least = np.maximum(abs(biases) / (source.scale * _LARGEST_BIAS[bias_element]), 1e-20)
+    least = np.maximum(abs(biases) / (source.scale * LARGEST_BIAS[bias_element]), 1e-20)
     return np.asarray(np.maximum(scales, least), np.float32)
 
 

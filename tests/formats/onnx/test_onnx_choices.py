@@ -26,6 +26,13 @@ FUNCTIONS = {
     "negative slope": lambda g: g.Where(g.LessOrEqual("x", 0.0), g.Div("x", -2.0), "x"),
     "softplus": lambda g: g.Where(g.Greater("x", 20.0), "x", g.Softplus("x")),
     "sharp softplus": softplus,
+    "turned round": lambda g: g.Where(g.Not(g.Less(0.0, "x")), g.Mul("x", np.full(4, 0.2)), "x"),
+    "safe division": lambda g: g.Where(g.Equal(y := g.Relu("x"), 0.0), 0.0, g.Div(g.Tanh("x"), y)),
+    "safe inverse": lambda g: g.Where(g.Less(g.Abs("x"), 5.0), 0.0, g.Div(2.0, "x")),
+    "safe share": lambda g: g.Where(
+        g.Greater(y := g.Relu(g.ReduceMean("x", axes=[1])), 0.0), g.Div("x", y), 0.0
+    ),
+    "safe divisor": lambda g: g.Div("x", g.Where(g.Equal(y := g.Relu("x"), 0.0), 3.0, y)),
     "guarded mean": guarded_mean,
     "wide condition": lambda g: g.Where(np.ones((3, 4), bool), g.ReduceMax("x", axes=[1]), "x"),
 }
@@ -36,6 +43,7 @@ NEAR_MISSES = {
     "another tensor": lambda g: g.Where(g.Greater("x", 0.0), "x", g.Mul(g.Tanh("x"), 0.1)),
     "an early switch": lambda g: softplus(g, threshold=2.0),
     "another divisor": lambda g: softplus(g, divisor=3.0),
+    "another quotient": lambda g: g.Where(g.Equal("x", 0.0), 1.0, g.Div(g.Tanh("x"), "x")),
     "a mask": lambda g: g.Where(np.arange(4) < 2, "x", 0.0),
 }
 

@@ -251,3 +251,30 @@ def test_a_deployed_model_over_many_calls(name, shared_data):
     for actual in others:
         assert_close(actual, expected)
     assert_close(ours, state if name == "dtln_1" else state.transpose(SWAP))
+
+
+def along_the_first_axis(folder, *shape):
+    """A GRU that has an axis of length 1 where its batch would be."""
+    g = Graph(*shape)
+    every, _ = recurrent(g, "GRU", g.Reshape("x", [-1, 1, 6]), features=6)
+    return g.save(folder, g.Squeeze(every, [1, 2]))
+
+
+@pytest.mark.parametrize("shape", [("batch", 6), ("batch", 1, 6), ("", 1, 2, 3)])
+def test_an_op_along_an_open_batch_takes_each_sample_alone(shape, tmp_path):
+    path, x = along_the_first_axis(tmp_path, *shape), normal(np.random.default_rng(0), 3, *shape[1:])
+    with pytest.warns(UserWarning, match="each sample is a sequence of its own"):
+        net = tl.load(path)
+    for sample, actual in zip(x, net.predict(x), strict=True):
+        assert_close(actual[None], *run(path, sample[None]).values())
+
+
+@pytest.mark.parametrize("steps", [5, "time"])
+def test_an_input_without_a_batch_is_one_sequence(steps, tmp_path):
+    path, x = along_the_first_axis(tmp_path, steps, 6), normal(np.random.default_rng(0), 3, 5, 6)
+    net = tl.load(path, input_shape=None if steps == 5 else (5, 6))
+    for sample, actual in zip(x, net.predict(x), strict=True):
+        assert_close(actual, *run(path, sample).values())
+    if steps != 5:
+        with pytest.raises(tl.FormatError, match="give it with input_shape="):
+            tl.load(path)

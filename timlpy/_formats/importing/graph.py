@@ -103,9 +103,17 @@ class Step:
 
     def sliced(self, place: int, kept: range) -> Step:
         """The step with only these indices of a sample's axis `place`."""
+        if self.reverses(place) and kept == range(self.shape[place])[::-1]:
+            return self.inputs[0]
         shape = (*self.shape[:place], len(kept), *self.shape[place + 1 :])
         stop = kept.stop if kept.stop >= 0 else None
         return self._moved("Slice", shape, start=kept.start, stop=stop, step=kept.step, axis=place + 1)
+
+    def reverses(self, place: int) -> bool:
+        """Whether it only turns a sample's axis `place` round."""
+        if self.kind != "Slice" or (self.settings["axis"], self.settings["step"]) != (place + 1, -1):
+            return False
+        return (self.shape, self.quantization) == (self.inputs[0].shape, self.inputs[0].quantization)
 
     def padded(self, sides: dict[int, tuple[int, int]], mode: str, value: float) -> Step:
         """The step with so many values before and after each of these axes of a sample."""

@@ -20,7 +20,8 @@ from timlpy._formats.onnx.file.operators import Operator, operators_of
 from timlpy._formats.onnx.file.storage import Storage, dtype_of
 from timlpy._formats.onnx.inputs import OPEN, Declared, Placement, enter
 from timlpy._formats.onnx.nodes import CONVERTERS, FOLDERS, OnnxNode, allows
-from timlpy._formats.onnx.open_batch import OpenBatch
+from timlpy._formats.onnx.open_batch import OpenBatch, ReadsBatchSize
+from timlpy._formats.onnx.ops.loops import read_from_outside, recurrent_loop
 from timlpy._formats.onnx.ops.moves import cast_type
 from timlpy._formats.onnx.ops.preprocessing import absorb
 from timlpy._formats.onnx.ops.selection import EMBEDDING
@@ -122,6 +123,8 @@ class OnnxConversion(Conversion[str, Operator]):
     def converter_of(self, kind: str, is_constant: bool) -> Converter | None:
         if kind == "If" and is_constant:
             return Converter(self._branch, {"then_branch": onnx.GraphProto, "else_branch": onnx.GraphProto})
+        if kind == "Loop":
+            return Converter(self._loop, {"body": onnx.GraphProto})
         return super().converter_of(kind, is_constant)
 
     def objections(self, converter: Converter | None, operator: Operator, inputs: Operands) -> list[str]:
@@ -184,8 +187,18 @@ class OnnxConversion(Conversion[str, Operator]):
         self.run_graph(graph, needed_for(filter(None, names), operators_of(graph)), names)
         return [self.lookup(name, "a branch of an If") for name in names]
 
+    def _loop(self, node: OnnxNode) -> list[Value]:
+        outside: dict[str, Value] = {}
+        for name in read_from_outside(node.attributes["body"]):
+            if isinstance(value := self.lookup(name, "the body of a Loop"), Lost):
+                raise Unsupported("its body reads a tensor that can't be imported")
+            outside[name] = value
+        if self._open_batch and self._open_batch.changes(outside):
+            raise ReadsBatchSize
+        return recurrent_loop(node, outside)
+
     def define(self, operator: Operator, results: list[Value], lost: Lost) -> None:
-        if operator.kind == "If":  # its branches may read any tensor
+        if operator.kind in ("If", "Loop"):  # their subgraphs may read any tensor
             lost = Lost.TENSOR
         for index, name in enumerate(operator.outputs):
             self.values[name] = results[index] if index < len(results) else lost

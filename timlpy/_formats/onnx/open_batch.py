@@ -7,6 +7,7 @@ and a constant that differs between the two may only say where the batch goes.
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -33,7 +34,11 @@ class OpenBatch:
         self._others: dict[str, Array] = {}  # the constants that differ for the second size, by name
 
     def reaches(self, node: OnnxNode) -> bool:
-        return any(name in self._others for name in node.proto.input)
+        return self.changes(node.proto.input)
+
+    def changes(self, names: Iterable[str]) -> bool:
+        """Whether any of these constants depends on the batch's size."""
+        return any(name in self._others for name in names)
 
     def follow(self, op: Converter, node: OnnxNode, results: list[Value]) -> None:
         """Note which of a converted node's results depend on the batch's size, or refuse the node."""

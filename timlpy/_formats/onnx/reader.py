@@ -18,7 +18,7 @@ from timlpy._formats.onnx.conversion import OnnxConversion
 from timlpy._formats.onnx.export import PRODUCER
 from timlpy._formats.onnx.file.operators import STANDARD_DOMAINS, Operator, operators_of
 from timlpy._formats.onnx.file.storage import Storage
-from timlpy._formats.onnx.inputs import Declared, Placement, as_declared, placements
+from timlpy._formats.onnx.inputs import OPEN, Declared, Placement, as_declared, placements
 from timlpy._formats.onnx.open_batch import SOME_BATCH
 from timlpy._formats.onnx.ops.recurrent import BatchOnTimeAxis
 from timlpy._formats.onnx.quantized.integer_steps import with_integers
@@ -89,6 +89,9 @@ class OnnxImporter(Importer[str, OnnxConversion]):
             tried[placement] = attempt(declared, placement)
             if tried[placement].first_failure not in misplaced:
                 break
+        may_lack_a_batch = tried[placement].problems and len(declared) == 1 and len(first.sizes) > 1
+        if may_lack_a_batch and (other := _without_a_batch(attempt, first, tried[candidates[0]])):
+            return other
         if tried[placement].problems and len(declared) > 1:
             placement = min(tried, key=lambda each: len(tried[each].problems))
         if tried[placement].problems and self._storage.names_batch_of_one:
@@ -110,6 +113,28 @@ class OnnxImporter(Importer[str, OnnxConversion]):
         model = self._storage.model
         text = next((entry.value for entry in model.metadata_props if entry.key == key), "")
         return text if model.producer_name == PRODUCER and len(text) <= MAX_DESCRIPTION_BYTES else ""
+
+
+def _without_a_batch(attempt: _Attempt, x: Declared, usual: OnnxConversion) -> OnnxConversion | None:
+    """A recurrent op may have a 1 in its batch's place, and run along the input's first axis.
+
+    That axis then holds a sample's steps, unless it is open and meant for a batch. Such a model is right only
+    for one sample at a time, which is one step.
+    """
+    is_whole = len(x.sample or ()) == len(x.sizes)
+    if x.sample and is_whole:
+        usual = attempt([x._replace(sample=x.sample[1:])], Placement(x.sizes[0], (0,)))
+    if usual.first_failure is not BatchOnTimeAxis:
+        return None
+    is_named_batch = "batch" in x.symbols[0].lower() or x.symbols[0] == "N"
+    if x.sizes[0] == OPEN and not is_whole and (is_named_batch or x.sample or len(x.sizes) > 3):
+        conversion = attempt([x], Placement(1, (0,)))
+        conversion.notices.append(
+            f"a recurrent op runs along the batch of input {x.name!r}; "
+            "here each sample is a sequence of its own, as in a batch of one"
+        )
+        return conversion
+    return attempt([x], Placement(1, (None,))) if is_whole or len(x.sizes) != 3 else None
 
 
 def _opset(model: onnx.ModelProto) -> int:

@@ -33,8 +33,10 @@ _MEASURING = ("SHAPE", "RANK", "ZEROS_LIKE")
 _MOVING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE")
 _DECODING = "unsupported op, which belongs to box decoding"
 _ADVICE = {
-    "WHILE": "unsupported op; convert a recurrent layer with a fixed batch size, or unrolled",
-    "READ_VARIABLE": "a variable that is no ring buffer; expected the last steps of a CONCATENATION",
+    "READ_VARIABLE": (
+        "a variable that is no ring buffer, and no recurrent loop's state that starts as zeros; expected the "
+        "last steps of a CONCATENATION, or a model whose states were reset before it was converted"
+    ),
     "custom TFLite_Detection_PostProcess": _DECODING,
     "NON_MAX_SUPPRESSION_V4": _DECODING,
     "NON_MAX_SUPPRESSION_V5": _DECODING,
@@ -51,6 +53,7 @@ class TfliteConversion(Conversion[int, Operator]):
         self.readers.update(outputs)
         self.readers.update(index for each in needed if each.kind not in _MEASURING for index in each.inputs)
         self.in_float: list[str] = []  # the integer operators that run between conversions
+        self.has_integer_loops = False
         self._model = model
         self._read = {index for operator in needed for index in operator.inputs}.union(outputs)
         self._framed = framed_tensors(needed)
@@ -150,6 +153,8 @@ class TfliteConversion(Conversion[int, Operator]):
                 if converter.rules.get("keeps_integers"):
                     y = relabelled(y, numbers)
                 y = requantized(y, numbers)
+            if node.kind == "WHILE" and y.step.quantized and not any(y is each for each in inputs):
+                self.has_integer_loops = True
             if node.has_the_input and y.step.kind == "Input" and len(results) == 1:
                 self.raw.add(index)
             y.step.name = y.step.name or tensor.name
@@ -183,7 +188,7 @@ class TfliteConversion(Conversion[int, Operator]):
 def _check_types(node: TfliteNode, converter: Converter) -> None:
     """Maps are floats, or quantized to 8 or 16 bits. Plain integers may be moved and cast."""
     maps = node.maps
-    if not maps or node.kind in _MEASURING:
+    if not maps or node.kind in _MEASURING or converter.rules.get("has_any_types"):
         return
     gives_indices = converter.gives_indices
     if node.kind == "CAST" and node.output.type in DTYPES:

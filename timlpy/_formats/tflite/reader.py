@@ -16,7 +16,7 @@ from timlpy._formats.tflite.conversion import TfliteConversion
 from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.file.model import Model, Operator, Tensor
 from timlpy._formats.tflite.file.tables import LONGEST_TEXT
-from timlpy._formats.tflite.variables import find_rings
+from timlpy._formats.tflite.variables import find_variables
 from timlpy._support.mapped import MappedFile, Spool
 from timlpy.errors import FormatError
 
@@ -35,7 +35,7 @@ class TfliteImporter(Importer[int, TfliteConversion]):
 
     def __init__(self, path: str, spool: Spool) -> None:
         self._model = model = Model(MappedFile.at(path), spool)
-        find_rings(model)
+        find_variables(model)
         self.operators: list[Operator] = model.operators
         self.inputs = self._ends(model.inputs, "Inputs")
         self.outputs = self._ends(model.outputs, "Outputs")
@@ -96,6 +96,11 @@ class TfliteImporter(Importer[int, TfliteConversion]):
                 f"{listed(conversion.in_float)} will run in float between conversions, "
                 "so the results may differ from a device's by rounding"
             )
+        if conversion.has_integer_loops:
+            conversion.notices.append(
+                "a WHILE has become a recurrent layer with the file's weights and with 16-bit gates, "
+                "so the results differ from a device's, whose gates are rounded more"
+            )
         return simplified(with_front_ends(steps))
 
     def _runs_on(self, steps: Sequence[Step]) -> bool:
@@ -103,10 +108,17 @@ class TfliteImporter(Importer[int, TfliteConversion]):
 
         Converters give every LSTM variables, even one whose user resets them before each sequence. But nobody
         resets a stream or an LSTM that takes one step a call, and a reset is for the whole model or nothing.
+        A loop has variables only if its layer was stateful.
         """
-        return bool(self._model.metadata(schema.STATEFUL)) or any(
-            step.kind == "_Past" or (step.kind == "LSTM" and step.settings["stateful"] and step.shape[0] == 1)
-            for step in steps
+        has_variables = any(each.kind == "WHILE" and -1 in each.inputs for each in self.operators)
+        return (
+            has_variables
+            or bool(self._model.metadata(schema.STATEFUL))
+            or any(
+                step.kind == "_Past"
+                or (step.kind == "LSTM" and step.settings["stateful"] and step.shape[0] == 1)
+                for step in steps
+            )
         )
 
     def metadata(self, key: str) -> bytes:

@@ -1,6 +1,8 @@
-"""Finds a streaming model's ring buffers: variables that keep the last rows of what is joined on to them."""
+"""Finds what a model's variables are: a stream's ring buffers, or the states of recurrent loops."""
 
 from __future__ import annotations
+
+import contextlib
 
 import numpy as np
 
@@ -29,6 +31,11 @@ class _Graph:
         if not handle or handle.kind != "VAR_HANDLE":
             return ""
         return f"{text(handle.options.Container())}/{text(handle.options.SharedName())}"
+
+    def unconverted(self, index: int) -> int:
+        """The tensor before a QUANTIZE or a DEQUANTIZE that gives this one, or else itself."""
+        operator = self.producers.get(index)
+        return operator.inputs[0] if operator and operator.kind in _CONVERTING and operator.inputs else index
 
     def tails(self, index: int) -> list[int]:
         """This tensor, and those of which it has the last rows."""
@@ -77,11 +84,42 @@ def _ring(graph: _Graph, start: _Graph | None, name: str) -> dict[int, float]:
     return {written[-1]: value} if (first == first.flat[0]).all() else {}
 
 
-def find_rings(model: Model) -> None:
-    """Makes a PAST of each ring's CONCATENATION. Other variables stay, to be refused."""
+def _is_state(graph: _Graph, start: _Graph | None, first: int, last: int) -> bool:
+    """Whether a loop's input is read from a variable that starts as zeros, and gets that output alone."""
+    reader = graph.producers.get(graph.unconverted(first))
+    if (
+        not reader
+        or reader.kind != "READ_VARIABLE"
+        or not reader.inputs
+        or not (name := graph.variable(reader))
+    ):
+        return False
+    if list(map(graph.unconverted, graph.assigned.get(name, ()))) != [last]:
+        return False
+    if start is None or name not in start.assigned:
+        return True
+    index = start.assigned[name][-1]
+    if (values := start.model.constant(index)) is None:
+        return False
+    graph.model.spend(values.shape, 1)
+    return bool((values == start.model.tensor(index).stored(np.zeros(()))).all())
+
+
+def find_variables(model: Model) -> None:
+    """Makes a PAST of each ring's CONCATENATION, and takes each state out of its WHILE's inputs.
+
+    Other variables stay, to be refused.
+    """
     graph, rings = _Graph(model), dict[int, float]()
     calls = [each for each in model.operators if each.kind == "CALL_ONCE"]
     start = _Graph(model.subgraph(calls[0].option("InitSubgraphIndex"))) if calls else None
+    for loop in (each for each in model.operators if each.kind == "WHILE"):
+        if -1 in loop.inputs:
+            raise FormatError("the file is damaged: a WHILE lacks an input")
+        for place, ends in enumerate(zip(loop.inputs, loop.outputs, strict=False)):
+            with contextlib.suppress(Unsupported):
+                if _is_state(graph, start, *ends):
+                    loop.inputs[place] = -1
     for name in filter(None, graph.assigned):
         try:
             rings |= _ring(graph, start, name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +12,22 @@ from timlpy._formats.importing.allowance import Allowance, Array, Unsupported
 from timlpy._formats.importing.graph import Step
 from timlpy._formats.importing.tensors.moves import Expanded
 from timlpy._formats.importing.tensors.scaling import affine
-from timlpy._formats.importing.tensors.views import MixesSamples, TensorView
+from timlpy._formats.importing.tensors.views import MixesSamples, Run, TensorView
 
 _GATED = {"sigmoid": "silu", "hard_sigmoid": "hard_swish"}  # x times the first is the second
+
+
+class Quotient(NamedTuple):
+    """What a division's step notes among what is `derived`, as a later choice may guard it."""
+
+    dividend: Array | TensorView
+    divisor: TensorView
+    axes: tuple[tuple[Run, ...], ...]  # of the result
+
+
+def _noted(y: TensorView, dividend: Array | TensorView, divisor: TensorView) -> TensorView:
+    y.step.derived[Quotient] = Quotient(dividend, divisor, y.axes)
+    return y
 
 
 def combine(allowance: Allowance, kind: str, left: TensorView, right: TensorView) -> TensorView:
@@ -94,17 +108,17 @@ def with_constant(allowance: Allowance, op: str, x: TensorView, constant: Array,
     if op == "Sub":
         return affine(allowance, x, 1.0, -constant) if side else affine(allowance, x, -1.0, constant)
     if op == "Div" and side == 0:
-        return affine(allowance, x.apply("reciprocal"), constant)
+        return _noted(affine(allowance, x.apply("reciprocal"), constant), constant, x)
     return _times(allowance, x, constant if op == "Mul" else 1 / constant)
 
 
 def between(allowance: Allowance, op: str, left: TensorView, right: TensorView) -> TensorView:
     """The same ops on two computed tensors."""
     if op == "Div":
-        right = right.apply("reciprocal")
-    elif op == "Sub":
+        return _noted(combine(allowance, "Multiply", left, right.apply("reciprocal")), left, right)
+    if op == "Sub":
         right = affine(allowance, right, -1.0)
-    return combine(allowance, "Multiply" if op in ("Mul", "Div") else "Add", left, right)
+    return combine(allowance, "Multiply" if op == "Mul" else "Add", left, right)
 
 
 def only_exponent(exponents: Array) -> float:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from timlpy._formats.importing.allowance import Allowance, Array, Unsupported
+from timlpy._formats.importing.graph import Step
 from timlpy._formats.importing.tensors.moves import concatenate, squeezed
 from timlpy._formats.importing.tensors.scaling import affine, without_repeats
 from timlpy._formats.importing.tensors.selection import select
@@ -95,3 +96,12 @@ def with_constants(allowance: Allowance, parts: Sequence[Array | TensorView], ax
             shift = np.pad(values, [(0, 0) if each in others else around for each in range(y.ndim)])
             y = affine(allowance, y, shift=shift)
     return y
+
+
+def constant_vector(sequence: Step, values: Array, *tensors: str) -> Step:
+    """Every layer reads another, so this is padding of ones, cut off again from what it pads, and scaled."""
+    one = sequence.sliced(0, range(1)).sliced(1, range(1)).reshaped((1,))
+    ones = one.padded({0: (len(values), 0)}, "constant", 1.0).sliced(0, range(len(values)))
+    step = ones.then("Scale", bias=False)
+    step.weights, step.reads, step.frozen = {"weight": values}, {"weight": tensors}, True
+    return step

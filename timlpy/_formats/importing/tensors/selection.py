@@ -44,6 +44,8 @@ def _cut(allowance: Allowance, step: Step, size: int, inner: int, kept: range) -
         return step
     source = step.unshaped()
     outer = math.prod(source.shape) // (size * inner)
+    if source.reverses(0) and source.shape == (size, inner) and len(kept) == 1:
+        return _cut(allowance, source.inputs[0], size, inner, range(size - kept.stop, size - kept.start))
     if source.kind in _RECURRENT and source.shape == (size, inner):
         last = 0 if source.settings["reverse"] else size - 1
         if kept == range(last, last + 1):

@@ -12,6 +12,7 @@ import numpy as np
 from timlpy._formats.importing.allowance import Array, Unsupported
 from timlpy._formats.importing.graph import Step
 from timlpy._formats.importing.tensors.moves import concatenate
+from timlpy._formats.importing.tensors.padding import constant_vector
 from timlpy._formats.importing.tensors.selection import final_state, select
 from timlpy._formats.importing.tensors.views import Batch, TensorView, Value
 from timlpy._formats.onnx.nodes import FLAG, OnnxNode, converts
@@ -94,7 +95,7 @@ def _layers(node: OnnxNode, source: Step, samples: int, order: tuple[int, ...]) 
         while firsts and isinstance(firsts[-1], np.ndarray) and _are_zeros(firsts[-1]):
             firsts.pop()
         inputs = [
-            first if isinstance(first, Step) else _constant_vector(source, first, names[at])
+            first if isinstance(first, Step) else constant_vector(source, first, names[at])
             for at, first in enumerate(firsts, _FIRST_OUTPUT)
         ]
         settings |= {"channel": width, "sequence": True, "reverse": reverse}
@@ -126,15 +127,6 @@ def _first_state(
     if state.shape != shape or state.sizes != (count, 1, width):
         raise BatchOnTimeAxis(f"an initial state of shape {state}; expected ({count}, batch, {width})")
     return select(node.file, state, 0, range(direction, direction + 1)).lay(range(3), (width,))
-
-
-def _constant_vector(sequence: Step, values: Array, tensor: str) -> Step:
-    """Every layer reads another, so this is padding of ones, cut off again from what it pads, and scaled."""
-    one = sequence.sliced(0, range(1)).sliced(1, range(1)).reshaped((1,))
-    ones = one.padded({0: (len(values), 0)}, "constant", 1.0).sliced(0, range(len(values)))
-    step = ones.then("Scale", bias=False)
-    step.weights, step.reads, step.frozen = {"weight": values}, {"weight": (tensor,)}, True
-    return step
 
 
 def reordered(read: Callable[[int, int], Iterable[Array]], rows: int, order: Order) -> Iterator[Array]:

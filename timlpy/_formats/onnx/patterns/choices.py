@@ -2,48 +2,38 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from timlpy._formats.importing.allowance import Allowance, Unsupported
-from timlpy._formats.importing.tensors.moves import Expanded
-from timlpy._formats.importing.tensors.views import Pending, TensorView
+from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.tensors.choices import Compared, chosen, compared, opposite
+from timlpy._formats.importing.tensors.views import TensorView
 from timlpy._formats.onnx.nodes import OnnxNode, converts
 from timlpy._formats.onnx.patterns.converted_nodes import ConvertedNodes
 
-_IS_ABOVE = {"Greater": True, "GreaterOrEqual": True, "Less": False, "LessOrEqual": False}
+_RELATIONS = {"Greater": ">", "GreaterOrEqual": ">=", "Less": "<", "LessOrEqual": "<=", "Equal": "=="}
 _SOFTPLUS_IS_STRAIGHT = 15  # from here on, it is x to within float32's rounding
-_ONLY = "is only supported where it spells ReLU, leaky ReLU or softplus"
 
 
-@dataclass
-class Compared(Pending):
-    source: TensorView
-    shape: tuple[int, ...]
-    op: str
-
-    def force(self, allowance: Allowance) -> TensorView:
-        raise Unsupported(f"its input comes from a {self.op}, which {_ONLY}")
+def _real(node: OnnxNode, index: int) -> Array | TensorView:
+    return node.floats(index) if node.is_constant(index) else node.view(index)
 
 
-@converts(*_IS_ABOVE)
+@converts(*_RELATIONS)
 def _compare(node: OnnxNode) -> Compared:
-    if _number(node, 1) is None:
-        raise Unsupported(f"a comparison of tensors; one with a number {_ONLY}")
-    return Compared(node.view(), node.value(0).shape, node.proto.op_type)
+    return compared(_RELATIONS[node.proto.op_type], _real(node, 0), _real(node, 1))
+
+
+@converts("Not")
+def _not(node: OnnxNode) -> Compared:
+    return opposite(node.value(0))
 
 
 @converts("Where")
 def _where(node: OnnxNode) -> TensorView:
-    """TensorFlow guards a division by a constant with one that always chooses the same side."""
-    if not node.is_constant(0):
-        raise Unsupported(f"a computed condition, which {_ONLY}")
-    condition = node.floats(0)
-    if condition.any() and not condition.all():
-        raise Unsupported("a mask; expected a constant condition to be the same everywhere")
-    shape = np.broadcast_shapes(*(node.value(index).shape for index in range(3)))
-    return Expanded(node.view(1 if condition.any() else 2), shape).force(node.file)
+    condition = node.floats(0) if node.is_constant(0) else node.value(0)
+    if not isinstance(condition, (Compared, np.ndarray)):
+        raise Unsupported("a computed condition; expected a comparison with a number")
+    return chosen(node.file, condition, _real(node, 1), _real(node, 2))
 
 
 def _number(node: OnnxNode, index: int) -> float | None:
@@ -65,20 +55,15 @@ def _scaled(earlier: ConvertedNodes, tensor: str) -> tuple[str, float]:
     return tensor, 1.0
 
 
-def spelled_choice(earlier: ConvertedNodes, where: OnnxNode) -> TensorView | None:
-    """`Where(x > 0, x, slope * x)`, or the softplus that PyTorch swaps for x above a threshold."""
-    names, test = where.proto.input, earlier.producers.get(where.proto.input[0])
-    if not test or test.proto.op_type not in _IS_ABOVE or where.is_constant(0):
+def spelled_softplus(earlier: ConvertedNodes, where: OnnxNode) -> TensorView | None:
+    """The softplus that PyTorch swaps for x above a threshold."""
+    names, test, node = where.proto.input, where.value(0), earlier.producers.get(where.proto.input[0])
+    if not (isinstance(test, Compared) and test.side and node):
         return None
-    x, threshold = test.proto.input[0], test.constant(1).item()
-    above, below = (1, 2) if _IS_ABOVE[test.proto.op_type] else (2, 1)
+    x, (above, below) = node.proto.input[0], (1, 2) if test.holds_above else (2, 1)
     inner, factor = _scaled(earlier, names[below])
-    if threshold == 0 and names[above] == x:
-        if where.is_constant(below) and where.constant(below).shape in ((), (1,)):
-            return None if where.constant(below).any() else test.view().apply("relu")
-        return test.view().apply("leaky_relu", alpha=factor) if inner == x else None
     curve = earlier.producers.get(inner)
-    if threshold < _SOFTPLUS_IS_STRAIGHT or not curve or curve.proto.op_type != "Softplus":
+    if test.number < _SOFTPLUS_IS_STRAIGHT or not curve or curve.proto.op_type != "Softplus":
         return None
     source, beta = (x, 1.0) if names[above] == x else _scaled(earlier, x)
     is_same = curve.proto.input[0] == x and names[above] == source and abs(beta * factor - 1) < 1e-6

@@ -9,7 +9,7 @@ import numpy as np
 from timlpy._formats.importing.graph import Step
 from timlpy._formats.importing.tensors.views import TensorView, Value
 from timlpy._formats.onnx.nodes import OnnxNode
-from timlpy._formats.onnx.patterns.choices import spelled_choice
+from timlpy._formats.onnx.patterns.choices import spelled_softplus
 from timlpy._formats.onnx.patterns.converted_nodes import ConvertedNodes
 from timlpy._formats.onnx.patterns.gelu import Unfinished, permutation, spelled_gelu
 from timlpy._formats.onnx.patterns.probes import ARITHMETIC, computed
@@ -29,7 +29,7 @@ def recognise(earlier: ConvertedNodes, node: OnnxNode) -> Value | None:
     if op in _ENDINGS and (found := spelled_gelu(earlier, node) or spelled_norm(earlier, node)):
         return found
     if op == "Where":
-        return spelled_choice(earlier, node)
+        return spelled_softplus(earlier, node)
     if op in _IDLE and isinstance(only, TensorView) and _is_state(only.step):
         # Exporters add a zero to keep an unused input in the file. It must not hide a state.
         number = node.constant(int(node.inputs[0] is only))

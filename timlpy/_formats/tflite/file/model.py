@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -113,6 +114,7 @@ class Model(Allowance):
 
     def __init__(self, data: MappedFile, spool: Spool, subgraph: int = 0) -> None:
         self._data = data
+        self._first: Model | None = None
         super().__init__(len(data), spool)
         if data[4:8] != schema.IDENTIFIER:
             raise FormatError(f"the file is not a TFLite model, which has {schema.IDENTIFIER!r} at byte 4")
@@ -141,7 +143,17 @@ class Model(Allowance):
             raise FormatError("the model has no input or no output; expected one or more of each")
 
     def subgraph(self, index: int) -> Model:
-        return Model(self._data, self.spool, index)
+        model = Model(self._data, self.spool, index)
+        model._first = self.whole
+        return model
+
+    @property
+    def whole(self) -> Model:
+        """The first subgraph, whose allowance all the others share."""
+        return self._first or self
+
+    def spend(self, shape: Sequence[int], itemsize: int = 4) -> None:
+        Allowance.spend(self.whole, shape, itemsize)
 
     def indices(self, found: Array | int, least: int = 0) -> list[int]:
         """The tensors in a vector that an accessor has found."""

@@ -19,6 +19,14 @@ _ARITHMETIC: dict[str, Callable[..., Array]] = {
     "FLOOR": np.floor,
     "FLOOR_DIV": np.floor_divide,
     "FLOOR_MOD": np.mod,
+    "EQUAL": np.equal,
+    "GREATER": np.greater,
+    "GREATER_EQUAL": np.greater_equal,
+    "LESS": np.less,
+    "LESS_EQUAL": np.less_equal,
+    "LOGICAL_AND": np.logical_and,
+    "LOGICAL_NOT": np.logical_not,
+    "NOT_EQUAL": np.not_equal,
     "MAXIMUM": np.maximum,
     "MINIMUM": np.minimum,
     "MUL": np.multiply,
@@ -59,6 +67,13 @@ def _reduce(node: TfliteNode) -> Array:
     return node.output.stored(
         _REDUCING[node.kind](_real(node, 0), tuple(node.integers(1)), keepdims=node.option("KeepDims"))
     )
+
+
+@folds("SELECT_V2")
+def _select(node: TfliteNode) -> Array:
+    operands = [_real(node, index) for index in range(3)]
+    node.file.spend(np.broadcast_shapes(*(operand.shape for operand in operands)), 16)
+    return node.output.stored(np.where(*operands))
 
 
 @folds("DENSIFY")

@@ -32,12 +32,16 @@ def _linear(node: TfliteNode, x: TensorView, weights: dict[str, Array]) -> Tenso
     return with_weights(node, TensorView.over(step, (x.sizes[0], count), (0, 1), x.batch), weights)
 
 
-@converts("FULLY_CONNECTED")
-def _fully_connected(node: TfliteNode) -> TensorView:
+def check_fully_connected(node: TfliteNode) -> None:
     if node.option("WeightsFormat") or node.constant(1).ndim != 2:
         raise Unsupported(f"weights of shape {node.constant(1).shape}; expected a matrix, not shuffled")
     if offset_of(node.operator.options, _QUANT_SPEC):
         raise Unsupported("a quant_spec; expected the quantization of its tensors alone")
+
+
+@converts("FULLY_CONNECTED")
+def _fully_connected(node: TfliteNode) -> TensorView:
+    check_fully_connected(node)
     y = _linear(node, node.view(), product_weights(node, 2))
     return y.reshape((*node.view().shape[:-1], y.shape[1])) if node.option("KeepNumDims") else y
 
