@@ -92,6 +92,19 @@ def test_it_is_refused(change, tmp_path):
         tl.load(file.save(tmp_path))
 
 
+def test_a_variable_may_start_from_halves(tmp_path):
+    file, x = File("lstm_stateful"), np.ones((1, 5, 3))
+    start = file.model.subgraphs[file.first(file.main, "CALL_ONCE").builtinOptions.initSubgraphIndex]
+    zeros, halves = file.first(start, "ASSIGN_VARIABLE").inputs[1], len(start.tensors)
+    start.tensors.append(schema.TensorT([1, 4], schema.TensorType.FLOAT16))
+    file.store(start, halves, np.zeros(4, np.float16))
+    start.tensors[zeros].buffer = 0
+    file.model.operatorCodes.append(schema.OperatorCodeT(builtinCode=schema.BuiltinOperator.DEQUANTIZE))
+    start.operators.insert(0, schema.OperatorT(len(file.model.operatorCodes) - 1, [halves], [zeros]))
+    expected = tl.load(STORED / "lstm_stateful.tflite").predict(x)
+    assert np.array_equal(tl.load(file.save(tmp_path)).predict(x), expected)
+
+
 def test_a_kept_state_can_be_turned_off():
     net, x = tl.load(STORED / "lstm_stateful.tflite", stateful=False), np.ones((1, 5, 3))
     assert np.array_equal(net.predict(x), net.predict(x))

@@ -80,7 +80,14 @@ def lstm(b, x, h, c, *, shown="Tanh"):
     return [b.Mul(getattr(b, shown)(c), b.Sigmoid(o)), c]
 
 
+def with_ones(b, x, h):
+    """As Keras 2 leaves recurrent dropout."""
+    one = onnx.numpy_helper.from_array(np.ones(1, np.float32))
+    return rnn(b, x, b.Mul(h, b.ConstantOfShape(b.Shape(h), value=one)))
+
+
 SPELLINGS = {
+    "a mask of ones": ("RNN", with_ones, {}),
     "one product for both": ("RNN", joined_rnn, {}),
     "a condition": ("RNN", rnn, {"limit": 2**62, "goes_on": lambda b: b.Less(b.Add("turn", 1), STEPS)}),
     "one product less": ("GRU", gru, {}),

@@ -19,7 +19,15 @@ def guarded_mean(g):
     return g.Where(g.Equal(count, 0.0), 0.0, g.Div(total, count))
 
 
+def sum_of_masks(g):
+    """As tf2onnx writes tf.where."""
+    above = g.Greater("x", 0.0)
+    return g.Add(g.Mul(g.Cast(above, to=1), "x"), g.Mul(g.Mul(0.3, "x"), g.Cast(g.Not(above), to=1)))
+
+
 FUNCTIONS = {
+    "sum of masks": sum_of_masks,
+    "one mask": lambda g: g.Mul("x", g.Cast(g.Greater("x", 0.0), to=1)),
     "relu": lambda g: g.Where(g.Greater("x", 0.0), "x", 0.0),
     "leaky": lambda g: g.Where(g.GreaterOrEqual("x", 0.0), "x", g.Mul(0.1, "x")),
     "steep": lambda g: g.Where(g.Less("x", 0.0), g.Mul("x", 3.0), "x"),

@@ -35,7 +35,8 @@ _DECODING = "unsupported op, which belongs to box decoding"
 _ADVICE = {
     "READ_VARIABLE": (
         "a variable that is no ring buffer, and no recurrent loop's state that starts as zeros; expected the "
-        "last steps of a CONCATENATION, or a model whose states were reset before it was converted"
+        "last steps of a CONCATENATION, or a layer that is not unrolled, and whose states were "
+        "reset before it was converted"
     ),
     "custom TFLite_Detection_PostProcess": _DECODING,
     "NON_MAX_SUPPRESSION_V4": _DECODING,

@@ -98,7 +98,7 @@ def _is_state(graph: _Graph, start: _Graph | None, first: int, last: int) -> boo
         return False
     if start is None or name not in start.assigned:
         return True
-    index = start.assigned[name][-1]
+    index = start.unconverted(start.assigned[name][-1])
     if (values := start.model.constant(index)) is None:
         return False
     graph.model.spend(values.shape, 1)

@@ -72,6 +72,7 @@ class Body(ABC, Generic[_Operator]):
     CONVERTERS: Converters
     FOLDERS: Converters
     MOVING: ClassVar[Mapping[str, slice]]  # the operands whose values each kind moves; its others say how
+    FILLING: ClassVar[Mapping[str, int]]  # the operand that gives the shape to fill with a constant
     COUNTING: Collection[str]  # the kinds that add, subtract and cast
     COMPARING: Collection[str]  # less and greater, with or without equal
     AND: str
@@ -121,6 +122,8 @@ class Body(ABC, Generic[_Operator]):
         kind, types = operator.kind, set(map(type, operands))
         if types.isdisjoint((Counted, Traced, TensorList)):
             return self._folded(operator, operands)
+        if kind in self.FILLING and self._fills(operands, self.FILLING[kind]):
+            return self._folded(operator, operands)
         if kind == self.SHAPE:
             return list(map(Counted, self._folded(operator, operands)))
         if kind in self.MOVING:
@@ -131,10 +134,17 @@ class Body(ABC, Generic[_Operator]):
             raise _no_part_of_a_cell(kind)
         return [result]
 
+    @staticmethod
+    def _fills(operands: list[Item | None], shape: int) -> bool:
+        """Whether only its shape is no constant, as with the ones that Keras leaves for dropout."""
+        return all(
+            isinstance(each, Counted if at == shape else np.ndarray) for at, each in enumerate(operands)
+        )
+
     def _folded(self, operator: _Operator, operands: list[Item | None]) -> list[Array]:
         kind = operator.kind
         converter = self.FOLDERS.get(kind)
-        if not converter and (kind == self.SHAPE or kind in self.MOVING or kind in self.COUNTING):
+        if not converter and kind in (self.SHAPE, *self.MOVING, *self.FILLING, *self.COUNTING):
             converter = self.CONVERTERS[kind]
         if not converter:
             raise _no_part_of_a_cell(kind)

@@ -52,6 +52,7 @@ class _Graph(Body[Operator]):
 
     CONVERTERS, FOLDERS = CONVERTERS, FOLDERS
     MOVING: ClassVar[dict[str, slice]] = {**dict.fromkeys(_OF_ONE_TENSOR, slice(1)), "Concat": slice(None)}
+    FILLING: ClassVar[dict[str, int]] = {"ConstantOfShape": 0, "Expand": 1}
     COUNTING = ("Add", "Sub", "Cast")
     COMPARING = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
     AND, SHAPE = "And", "Shape"

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from timlpy._formats.importing.allowance import Array, Unsupported
+from timlpy._formats.importing.allowance import Allowance, Array, Unsupported
 from timlpy._formats.importing.tensors.choices import Compared, chosen, compared, opposite
-from timlpy._formats.importing.tensors.views import TensorView
+from timlpy._formats.importing.tensors.views import Pending, TensorView, Value
 from timlpy._formats.onnx.nodes import OnnxNode, converts
 from timlpy._formats.onnx.patterns.converted_nodes import ConvertedNodes
 
@@ -34,6 +36,36 @@ def _where(node: OnnxNode) -> TensorView:
     if not isinstance(condition, (Compared, np.ndarray)):
         raise Unsupported("a computed condition; expected a comparison with a number")
     return chosen(node.file, condition, _real(node, 1), _real(node, 2))
+
+
+@dataclass
+class Masked(Pending):
+    """A tensor times a comparison that is cast to float. tf2onnx writes a choice as the sum of two."""
+
+    source: TensorView
+    shape: tuple[int, ...]
+    condition: Compared
+    values: Array | TensorView
+
+    def force(self, allowance: Allowance) -> TensorView:
+        return chosen(allowance, self.condition, self.values, np.zeros(()))
+
+
+def spelled_choice(node: OnnxNode) -> Value | None:
+    """The result of a Mul or an Add that is part of such a sum."""
+    if len(node.inputs) != 2:
+        return None
+    left, right = node.inputs
+    if node.proto.op_type == "Add" and isinstance(left, Masked) and isinstance(right, Masked):
+        is_one_choice = opposite(left.condition) == right.condition
+        return chosen(node.file, left.condition, left.values, right.values) if is_one_choice else None
+    for side, condition in enumerate(node.inputs):
+        if node.proto.op_type == "Mul" and isinstance(condition, Compared):
+            values = _real(node, 1 - side)
+            return Masked(
+                condition.source, np.broadcast_shapes(condition.shape, values.shape), condition, values
+            )
+    return None
 
 
 def _number(node: OnnxNode, index: int) -> float | None:

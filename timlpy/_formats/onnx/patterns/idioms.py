@@ -9,7 +9,7 @@ import numpy as np
 from timlpy._formats.importing.graph import Step
 from timlpy._formats.importing.tensors.views import TensorView, Value
 from timlpy._formats.onnx.nodes import OnnxNode
-from timlpy._formats.onnx.patterns.choices import spelled_softplus
+from timlpy._formats.onnx.patterns.choices import spelled_choice, spelled_softplus
 from timlpy._formats.onnx.patterns.converted_nodes import ConvertedNodes
 from timlpy._formats.onnx.patterns.gelu import Unfinished, permutation, spelled_gelu
 from timlpy._formats.onnx.patterns.probes import ARITHMETIC, computed
@@ -26,6 +26,8 @@ def recognise(earlier: ConvertedNodes, node: OnnxNode) -> Value | None:
     only = tensors[0] if len(tensors) == 1 else None
     if isinstance(only, Standardised) and (longer := only.followed_by(node, earlier)):
         return longer
+    if choice := spelled_choice(node):
+        return choice
     if op in _ENDINGS and (found := spelled_gelu(earlier, node) or spelled_norm(earlier, node)):
         return found
     if op == "Where":

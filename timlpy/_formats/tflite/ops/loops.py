@@ -37,6 +37,7 @@ class _Subgraph(Body[Operator]):
         **dict.fromkeys(("CONCATENATION", "PACK"), slice(None)),
         "SPLIT": slice(1, 2),
     }
+    FILLING: ClassVar[dict[str, int]] = {"FILL": 0, "BROADCAST_TO": 1}
     COUNTING = ("ADD", "SUB", "CAST")
     COMPARING = ("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
     AND, SHAPE = "LOGICAL_AND", "SHAPE"
