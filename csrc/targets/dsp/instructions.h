@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/integer/integer.h"
+#include "whole_function.h"
 
 #if defined(__ARM_FEATURE_SIMD32) && defined(__GNUC__)
 #define UNARY(name, text) \
@@ -79,10 +80,11 @@ INLINE uint32_t plus_bytes(uint32_t sum, uint32_t word)
 }
 #endif
 
-/* The tiles take all 14 registers, so each is a whole function in assembly, which no compiler's flags can slow down. */
-#if defined(__ARM_FEATURE_SIMD32) && defined(__thumb2__) && defined(__GNUC__) && !defined(__ARM_RWPI)
+/* The tiles take all 14 registers, so each is a whole function in assembly, which no compiler's flags can slow down.
+ * They jump into their loops, which branch target identification forbids. */
+#if defined(__ARM_FEATURE_SIMD32) && defined(__thumb2__) && defined(__GNUC__) && !defined(__ARM_RWPI) &&               \
+    !defined(__ARM_FEATURE_BTI_DEFAULT)
 #define HAS_ASSEMBLY 1
-#define ASSEMBLY static MAYBE_UNUSED __attribute__((naked, noinline))
 #else
 #define HAS_ASSEMBLY 0
 #endif

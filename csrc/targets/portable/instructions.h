@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/integer/integer.h"
+#include "whole_function.h"
 
 /* (x * multiplier + 2^30) >> 31, for |x| < 2^30 and a multiplier of at least 2^30. */
 ALWAYS_INLINE int32_t times_fraction(int32_t x, int32_t multiplier)
@@ -28,7 +29,6 @@ ALWAYS_INLINE int32_t half_as_int16(int32_t x) { return ivec_clamp(x >> 1, INT16
 #if defined(__ARM_ARCH_ISA_THUMB) && __ARM_ARCH_ISA_THUMB == 1 && defined(__thumb__) && defined(__GNUC__) &&           \
     __ARM_ARCH >= 6 && defined(__ARMEL__) && !defined(__ARM_RWPI)
 #define HAS_ASSEMBLY 1
-#define ASSEMBLY static MAYBE_UNUSED __attribute__((naked, noinline))
 #else
 #define HAS_ASSEMBLY 0
 #endif

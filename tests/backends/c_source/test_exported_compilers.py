@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers.compare import assert_close
 from helpers.draws import normal
-from helpers.exported import MACHINES, WARNINGS, Program, check
+from helpers.exported import MACHINES, WARNINGS, Machine, Program, check
 from helpers.exported.networks import integers, many_kinds
 
 import timlpy as tl
@@ -87,6 +87,22 @@ def test_a_compiler_without_gnus_extensions_meets_none(target, tmp_path):
 )
 def test_a_file_runs_on_other_processors_that_suit_it(target, machine, tmp_path):
     assert_same_integers(integers(), Program(integers(), tmp_path, machine, target=target))
+
+
+_HOOKS = """
+#define HOOK(name) __attribute__((no_instrument_function)) void name(void *a, void *b) { (void)a, (void)b; }
+HOOK(__cyg_profile_func_enter)
+HOOK(__cyg_profile_func_exit)
+"""
+
+
+@pytest.mark.parametrize(("target", "machine"), [("cortex-m4", "m4"), ("cortex-m0plus", "m0")])
+def test_profiling_calls_and_stack_guards_leave_the_assembly_alone(target, machine, tmp_path, monkeypatch):
+    (tmp_path / "hooks.c").write_text(_HOOKS)
+    compiler, runner = MACHINES[machine]
+    flags = ["-O1", "-finstrument-functions", "-fstack-protector-all", "hooks.c"]
+    monkeypatch.setitem(MACHINES, "instrumented", Machine([*compiler, *flags], runner))
+    assert_same_integers(integers(), Program(integers(), tmp_path, "instrumented", target=target))
 
 
 def compiler_for(cpu):

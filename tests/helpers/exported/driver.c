@@ -73,6 +73,9 @@ int main(void)
 {
     char *arena = new_arena();
     int32_t call[3];
+#if defined(COUNTER) && defined(__arm__) && !defined(__ARM_FEATURE_UNALIGNED)
+    *(volatile uint32_t *)0xe000ed14 |= 8; /* an unaligned access faults, as it does on a real M0+ */
+#endif
     calls = open("calls", O_RDONLY);
     results = open("results", O_WRONLY | O_CREAT | O_TRUNC, 0600);
 #ifndef COUNTER /* on a board it would be slow */
