@@ -273,7 +273,8 @@
 #define TIML_SCALAR_PRODUCT(F) TIML_DIRECT_INTEGER(F) F(int, groups) F(int, steps) F(place, gathered)
 #define TIML_FIELDS_scalar_matvec(F) TIML_SCALAR_PRODUCT(F) F(int, rest) /* the outputs that are in no block */
 #define TIML_FIELDS_scalar_conv(F) \
-    TIML_SCALAR_PRODUCT(F) F(place, staged) F(place, block) F(short, pixels) /* at a time */ F(short, turned)
+    TIML_SCALAR_PRODUCT(F) F(place, staged) F(place, block) F(short, pixels) /* at a time */ F(short, turned) \
+    F(short, general) /* the layer is regular, but does not suit the fastest tile */
 #define TIML_FIELDS_scalar_depthwise(F) \
     TIML_DIRECT_INTEGER(F) F(place, staged) F(place, unpacked) F(place, taps) F(place, prepared) F(int, rows) /* at a time */ \
     F(short, turned) F(short, block) /* of channels */ F(int, block_weights) /* with their padding */

@@ -3,7 +3,8 @@
  * A step has a word of terms for each pixel, and a word of weights for each two outputs, with a half for each term.
  *
  * In a regular layer with int8 terms, the weights borrow: a half is 256 times the odd output's weight plus the even
- * one's. The word as it is loaded then gives 256 * odd + even, which saves unpacking its odd bytes. */
+ * one's. The word as it is loaded then gives 256 * odd + even, which saves unpacking its odd bytes. Where a half or a
+ * sum would overflow, or there are fewer than four outputs, the general tile takes weights that do not borrow. */
 #pragma once
 
 #include "bytes.h"
@@ -57,9 +58,10 @@ INLINE bool has_a_tile(bool int16) { return (void)int16, HAS_ASSEMBLY; }
 #define AT_SKIPPED AT_JOB " + 52" /* in bytes of weights */
 #define AT_LINE_STEP AT_JOB " + 56"
 #define AT_ENTRY AT_JOB " + 60"
+#define AT_OUTPUTS AT_JOB " + 64" /* the general tile's second argument */
 
 #define OPEN_JOB(turn, step_code) \
-    "push {r4-r11, lr}\n" \
+    "push {r1, r4-r11, lr}\n" \
     "ldr r1, [r0, #28]\n subs r1, #1\n movs r2, #" turn "\n udiv r3, r1, r2\n mla r3, r3, r2, r2\n subs r1, r3, r1\n" \
     "adr r3, 3f\n movs r2, #" step_code "\n mla r3, r1, r2, r3\n adds r3, #4 + 1\n" \
     "lsls r1, #3\n rsb r2, r1, #8 * " turn " + 16\n push {r1-r3}\n" \
@@ -96,23 +98,29 @@ INLINE bool has_a_tile(bool int16) { return (void)int16, HAS_ASSEMBLY; }
     DO("r6", a) DO("r10", a) DO("r7", b) DO("r11", b) DO("r8", c) DO("r12", c) DO("r9", d) DO("lr", d)
 #define SHIFT_SUM(sum, bits) "asr " sum ", " sum ", " bits "\n add " sum ", r5\n"
 #define STORE_PIXEL(STORE, pixel, a, b, c, d) STORE(a, pixel, "0") STORE(b, pixel, "1") STORE(c, pixel, "2") STORE(d, pixel, "3")
+#define STORE_ALL(STORE) STORE_PIXEL(STORE, "r4", "r6", "r7", "r8", "r9") STORE_PIXEL(STORE, "r5", "r10", "r11", "r12", "lr")
+#define STORE_SOME(STORE) \
+    "ldr r3, [sp, #" AT_OUTPUTS "]\n" STORE("r6", "r4", "0") STORE("r10", "r5", "0") \
+    "cmp r3, #2\n blo 9f\n" STORE("r7", "r4", "1") STORE("r11", "r5", "1") \
+    "beq 9f\n" STORE("r8", "r4", "2") STORE("r12", "r5", "2") \
+    "cmp r3, #3\n beq 9f\n" STORE("r9", "r4", "3") STORE("lr", "r5", "3") "9:\n"
 
-#define CLOSE_TILE(turn, STORE, size) \
+#define CLOSE_TILE(turn, stores, size) \
     "ldrb r1, [sp, #" AT_SHIFTS "]\n ldrb r2, [sp, #" AT_SHIFTS " + 1]\n ldrb r3, [sp, #" AT_SHIFTS " + 2]\n ldrb r4, [sp, #" AT_SHIFTS " + 3]\n" \
     "ldr r5, [sp, #" AT_ROUNDING "]\n" EACH_SUM(SHIFT_SUM, "r1", "r2", "r3", "r4") \
     "ldr r4, [r0, #8 * " turn "]\n ldr r5, [r0, #8 * " turn " + 4]\n ldr r1, [sp, #" AT_OUTPUT "]\n ldr r2, [sp, #" AT_LINES " + 4]\n" \
-    "add r4, r1\n add r5, r1\n" \
-    STORE_PIXEL(STORE, "r4", "r6", "r7", "r8", "r9") STORE_PIXEL(STORE, "r5", "r10", "r11", "r12", "lr") \
+    "add r4, r1\n add r5, r1\n" stores \
     "cmp r0, r2\n bne 2b\n" \
     "add sp, #" AT_JOB "\n ldr r2, [sp, #20]\n cmp r1, r2\n beq 7f\n" \
     "adds r1, #4 * " size "\n cmp r1, r2\n it hi\n movhi r1, r2\n str r1, [sp, #16]\n b 1b\n" \
-    "7: add sp, #64\n pop {r4-r11, pc}\n"
+    "7: add sp, #68\n pop {r4-r11, pc}\n"
 
 /* The weights are r4 and r5. In the first step, each sum starts from another register. */
 #define INT8_PRODUCTS(r6, r7, r8, r9, r10, r11, r12, lr) \
     "smlad r7, r2, r4, " r7 "\n smlad r11, r3, r4, " r11 "\n sxtb16 r4, r4\n smlad r6, r2, r4, " r6 "\n smlad r10, r3, r4, " r10 "\n" \
     "smlad r9, r2, r5, " r9 "\n smlad lr, r3, r5, " lr "\n sxtb16 r5, r5\n smlad r8, r2, r5, " r8 "\n smlad r12, r3, r5, " r12 "\n"
 #define INT8_STEP INT8_PRODUCTS("r6", "r7", "r8", "r9", "r10", "r11", "r12", "lr")
+#define DOUBLE_MULTIPLIERS "lsls r2, #1\n lsls r3, #1\n lsls r4, #1\n lsls r5, #1\n"
 #define TIMES_FRACTION(sum, multiplier) "smmlar " sum ", " sum ", " multiplier ", " sum "\n"
 #define LESS_IF_NEGATIVE(sum, unused) "add " sum ", " sum ", " sum ", asr #31\n"
 #define STORE_INT8(sum, pixel, o) "ssat " sum ", #8, " sum ", asr #1\n strb " sum ", [" pixel ", #" o "]\n"
@@ -121,7 +129,7 @@ ASSEMBLY void int8_blocks(MAYBE_UNUSED const blocks_job *job)
 {
     __asm__ volatile(
         OPEN_JOB("10", "48")
-        OPEN_BLOCK("10", "lsls r2, #1\n lsls r3, #1\n lsls r4, #1\n lsls r5, #1\n")
+        OPEN_BLOCK("10", DOUBLE_MULTIPLIERS)
         FIRST_STEP("10", "ldr r5, [sp, #" AT_FIRST_WEIGHTS " + 4]\n ldr r10, [sp, #" AT_BIASES "]\n ldr r12, [sp, #" AT_BIASES " + 8]\n",
                    INT8_PRODUCTS("r10", "r10", "r12", "r12", "r10", "r10", "r12", "r12"))
         ".balign 4\n"
@@ -137,7 +145,7 @@ ASSEMBLY void int8_blocks(MAYBE_UNUSED const blocks_job *job)
         "ldr r5, [sp, #" AT_MULTIPLIERS " + 12]\n ldr r1, [sp, #" AT_IS_SIGNED "]\n"
         EACH_SUM(TIMES_FRACTION, "r2", "r3", "r4", "r5")
         "cmp r1, #0\n bne 8f\n 4:\n"
-        CLOSE_TILE("10", STORE_INT8, "1")
+        CLOSE_TILE("10", STORE_ALL(STORE_INT8), "1")
         "8:\n" EACH_SUM(LESS_IF_NEGATIVE, "", "", "", "") "b 4b\n");
 }
 
@@ -152,29 +160,54 @@ ASSEMBLY void int8_blocks(MAYBE_UNUSED const blocks_job *job)
 #define NOT_NEGATIVE(sum, unused) "bic " sum ", " sum ", " sum ", asr #31\n"
 #define STORE_INT16(sum, pixel, o) "ssat " sum ", #16, " sum ", asr #1\n strh " sum ", [" pixel ", #2 * " o "]\n"
 
-ASSEMBLY void int16_blocks(MAYBE_UNUSED const blocks_job *job)
+/* It unpacks all weights. `ending` takes the sums through the multipliers in r2 to r5, and r1 says if they are signed. */
+#define UNPACKING_TILE(adjust, ending, stores, size) \
+    OPEN_JOB("8", "56") \
+    OPEN_BLOCK("8", adjust) \
+    FIRST_STEP("8", "ldr r10, [sp, #" AT_BIASES "]\n ldr r11, [sp, #" AT_BIASES " + 4]\n" \
+                    "ldr r12, [sp, #" AT_BIASES " + 8]\n ldr lr, [sp, #" AT_BIASES " + 12]\n", \
+               INT16_PRODUCTS("ldr r4, [sp, #" AT_FIRST_WEIGHTS " + 4]\n", "r10", "r11", "r12", "lr")) \
+    ".balign 4\n" \
+    "3: ldr r2, [r0, #64]!\n ldr r4, [r1, #64]!\n ldr.n r3, [r0, #4]\n" INT16_STEP("0") \
+    ".irp at, 8, 16, 24, 32, 40, 48, 56\n" \
+    "ldr.n r2, [r0, #\\at]\n ldr.n r3, [r0, #\\at + 4]\n ldr.n r4, [r1, #\\at]\n" INT16_STEP("\\at") \
+    ".endr\n" \
+    END_TURN \
+    "ldr r2, [sp, #" AT_MULTIPLIERS "]\n ldr r3, [sp, #" AT_MULTIPLIERS " + 4]\n ldr r4, [sp, #" AT_MULTIPLIERS " + 8]\n" \
+    "ldr r5, [sp, #" AT_MULTIPLIERS " + 12]\n ldr r1, [sp, #" AT_IS_SIGNED "]\n" \
+    ending \
+    CLOSE_TILE("8", stores, size)
+
+#define INT16_TILE(STORES) \
+    UNPACKING_TILE("sub r6, r6, #0x01010101\n", \
+                   EACH_SUM(TIMES_SHORT_FRACTION, "r2", "r3", "r4", "r5") \
+                   "cbnz r1, 4f\n" EACH_SUM(NOT_NEGATIVE, "", "", "", "") "4:\n", \
+                   STORES(STORE_INT16), "2")
+
+ASSEMBLY void int16_blocks(MAYBE_UNUSED const blocks_job *job) { __asm__ volatile(INT16_TILE(STORE_ALL)); }
+
+ASSEMBLY void general_int16_blocks(MAYBE_UNUSED const blocks_job *job, MAYBE_UNUSED dim outputs)
+{
+    __asm__ volatile(INT16_TILE(STORE_SOME));
+}
+
+ASSEMBLY void general_int8_blocks(MAYBE_UNUSED const blocks_job *job, MAYBE_UNUSED dim outputs)
 {
     __asm__ volatile(
-        OPEN_JOB("8", "56")
-        OPEN_BLOCK("8", "sub r6, r6, #0x01010101\n")
-        FIRST_STEP("8", "ldr r10, [sp, #" AT_BIASES "]\n ldr r11, [sp, #" AT_BIASES " + 4]\n"
-                        "ldr r12, [sp, #" AT_BIASES " + 8]\n ldr lr, [sp, #" AT_BIASES " + 12]\n",
-                   INT16_PRODUCTS("ldr r4, [sp, #" AT_FIRST_WEIGHTS " + 4]\n", "r10", "r11", "r12", "lr"))
-        ".balign 4\n"
-        "3: ldr r2, [r0, #64]!\n ldr r4, [r1, #64]!\n ldr.n r3, [r0, #4]\n" INT16_STEP("0")
-        ".irp at, 8, 16, 24, 32, 40, 48, 56\n"
-        "ldr.n r2, [r0, #\\at]\n ldr.n r3, [r0, #\\at + 4]\n ldr.n r4, [r1, #\\at]\n" INT16_STEP("\\at")
-        ".endr\n"
-        END_TURN
-        "ldr r2, [sp, #" AT_MULTIPLIERS "]\n ldr r3, [sp, #" AT_MULTIPLIERS " + 4]\n ldr r4, [sp, #" AT_MULTIPLIERS " + 8]\n"
-        "ldr r5, [sp, #" AT_MULTIPLIERS " + 12]\n ldr r1, [sp, #" AT_IS_SIGNED "]\n"
-        EACH_SUM(TIMES_SHORT_FRACTION, "r2", "r3", "r4", "r5")
-        "cbnz r1, 4f\n" EACH_SUM(NOT_NEGATIVE, "", "", "", "") "4:\n"
-        CLOSE_TILE("8", STORE_INT16, "2"));
+        UNPACKING_TILE(DOUBLE_MULTIPLIERS,
+                       EACH_SUM(TIMES_FRACTION, "r2", "r3", "r4", "r5")
+                       "cbz r1, 4f\n" EACH_SUM(LESS_IF_NEGATIVE, "", "", "", "") "4:\n",
+                       STORE_SOME(STORE_INT8), "1"));
 }
 
 /* clang-format on */
-ALWAYS_INLINE void multiply_blocks(bool int16, const blocks_job *job) { int16 ? int16_blocks(job) : int8_blocks(job); }
+ALWAYS_INLINE void multiply_blocks(bool int16, const blocks_job *job)
+{
+    if (is_general(job))
+        (int16 ? general_int16_blocks : general_int8_blocks)(job, job->outputs);
+    else
+        int16 ? int16_blocks(job) : int8_blocks(job);
+}
 #else
 INLINE void multiply_blocks(bool int16, const blocks_job *job) { (void)int16, (void)job; }
 #endif

@@ -123,7 +123,7 @@ ALWAYS_INLINE void multiply_block(const blocks_job *job, const int8_t *weights, 
     one.lines_end = odd_line;
     one.zero = (job->rounding >> 1) + 128;
     one.skipped = -job->steps & 7;
-    for (dim o = 0; o < BLOCK_OUTPUTS; o++) {
+    for (dim o = 0; o < outputs_of(job); o++) {
         one.weights = weights + 2 * o - one.skipped * STEP_BYTES;
         one.weights_end = weights + 2 * o + job->steps * STEP_BYTES;
         one.bias = job->biases[place + o];
@@ -187,14 +187,15 @@ ALWAYS_INLINE void multiply_lines(int lines, const blocks_job *job, const uint32
     ROLLED for (; x[0] != line + terms; x[0] += 2, x[1] += 2, w += STEP_BYTES) add_step(lines, &sums, x[0], x[1], w);
     UNROLL for (int o = 0; o < TILE_OUTPUTS; o++)
         UNROLL for (int i = 0; i < lines; i++)
-            store_two(job, place + o, factor + o, sums.whole[o][i], sums.high[o][i], x[i], y + o);
+            if (!o || !is_general(job) || place + o < job->outputs)
+                store_two(job, place + o, factor + o, sums.whole[o][i], sums.high[o][i], x[i], y + o);
 }
 
 NOINLINE void multiply_block(const blocks_job *job, const int8_t *weights, dim place, dim factor, int8_t *y)
 {
     keep_this_call();
     const uint32_t *const odd_line = end_of_twos(job);
-    for (dim o = 0; o < BLOCK_OUTPUTS; o += TILE_OUTPUTS) {
+    for (dim o = 0; o < outputs_of(job); o += TILE_OUTPUTS) {
         for (const uint32_t *line = job->lines; line != odd_line; line += 4 * (job->steps + 1))
             multiply_lines(2, job, line, weights + 2 * o, place + o, factor + o, y + o);
         if (job->has_odd_lines) multiply_lines(1, job, odd_line, weights + 2 * o, place + o, factor + o, y + o);

@@ -6,6 +6,11 @@
 
 #include "outputs.h"
 
+/* An exported file says first whether any layer needs the general tile. */
+#ifndef TIML_HAS_GENERAL_TILE
+#define TIML_HAS_GENERAL_TILE 1
+#endif
+
 enum { STEP_BYTES = 2 * BLOCK_OUTPUTS };
 
 /* Some pairs of pixels that follow each other in a row, to be staged from so many runs of terms each. */
@@ -35,5 +40,9 @@ typedef struct {
     const uint32_t *lines, *lines_end;
     int32_t rounding;  /* twice the zero point, plus 1 */
     int32_t is_signed; /* 0 if the limits make every negative sum the zero point */
-    bool has_odd_lines;
+    bool has_odd_lines, general;
+    int8_t outputs; /* of a block; only the general tile takes fewer than four */
 } blocks_job;
+
+ALWAYS_INLINE bool is_general(const blocks_job *job) { return TIML_HAS_GENERAL_TILE && job->general; }
+ALWAYS_INLINE dim outputs_of(const blocks_job *job) { return TIML_HAS_GENERAL_TILE ? job->outputs : BLOCK_OUTPUTS; }

@@ -9,10 +9,15 @@
 #include "conv_staging.h"
 #include "digits.h"
 
+ALWAYS_INLINE bool weights_borrow(const blocks_job *job, const requantization *r)
+{
+    return BORROWS && is_regular(r) && !is_general(job) && !(TIML_HAS_INT16 && r->int16_terms);
+}
+
 /* For any layer. The sums of 16-bit terms are taken a few at a time, so that each part fits 32 bits. */
 NOINLINE void multiply_slowly(const blocks_job *job, const requantization *r, dim index, dim count)
 {
-    const bool int16 = TIML_HAS_INT16 && r->int16_terms, borrows = BORROWS && is_regular(r) && !int16;
+    const bool int16 = TIML_HAS_INT16 && r->int16_terms, borrows = weights_borrow(job, r);
     const dim steps = job->steps, most = int16 && !is_regular(r) ? SAFE_TERMS / 2 : steps;
     for (const uint32_t *line = job->lines; line != job->lines_end; line += 2 * steps + 2) {
         uint32_t sums[2][BLOCK_OUTPUTS];
@@ -45,7 +50,7 @@ NOINLINE void multiply_each_block(const blocks_job *all, const requantization *r
     for (dim c = 0; c < outputs; c += BLOCK_OUTPUTS, weights += bytes >> (TIML_HAS_INT4 && nibbles)) {
         job.weights = weights;
         if (TIML_HAS_INT4 && nibbles) {
-            unpack_nibbles(all->room, weights, bytes / 4, BORROWS && is_regular(r) && !int16);
+            unpack_nibbles(all->room, weights, bytes / 4, weights_borrow(all, r));
             job.weights = (const int8_t *)all->room;
         }
         job.output = job.last_output = all->output + (min(c, last) << int16);
@@ -87,6 +92,10 @@ KERNEL(scalar_conv)
     job.lines = lines;
     job.rounding = 2 * r.zero + 1;
     job.is_signed = r.low < r.zero;
+    if (TIML_HAS_GENERAL_TILE) {
+        job.general = op->general;
+        job.outputs = (int8_t)min(outputs, BLOCK_OUTPUTS);
+    }
     for (dim group = 0; group < op->groups; group++) {
         job.biases = r.biases;
         job.multipliers = r.multipliers;

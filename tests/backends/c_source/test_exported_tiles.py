@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from helpers.draws import normal, randomised
-from helpers.exported_checks import check_integers, exported
+from helpers.exported_checks import check_integers, exported, predictions
 from helpers.integer_checks import FORMATS
 from helpers.random_networks import seeds
 
@@ -91,3 +91,72 @@ def test_linear_layers_skip_zeros(machine, tmp_path):
     program = exported(small, tmp_path, machine, 2, target="cortex-m4")
     assert "sparse_matvec" in (tmp_path / "model.c").read_text()
     check_integers(small, x, program)
+
+
+def store(small, name, weights=None, biases=None, factors=None):
+    """Gives a layer integers and scales that `quantize` never would, as other tools' files may."""
+    layer = small[name]
+    unit = layer.quantization[0] / small[layer.inputs[0]].quantization[0]
+    scales = None if factors is None else unit * factors
+    for key, values in {"weight": weights, "bias": biases, "weight_scale": scales}.items():
+        if values is not None:
+            old = layer._parameters[key].read()
+            layer._parameters[key].write(np.broadcast_to(values, old.shape).astype(old.dtype))
+
+
+def check_saturated_inputs(small, program):
+    kind = np.iinfo(small["x"].precision[1])
+    rng, shape = np.random.default_rng(0), small["x"]._shape
+    ends = [np.full(shape, kind.min), np.full(shape, kind.max), rng.choice([kind.min, kind.max], shape)]
+    raw = np.stack([*ends, rng.integers(kind.min, kind.max, shape)]).astype(kind.dtype)
+    expected = small.predict(raw, quantized=True)
+    actual = predictions(program, small, {"x": raw})
+    assert [name for name in actual if not np.array_equal(actual[name], expected[name])] == []
+
+
+def extremes(rng, shape):
+    """Weights, biases and factors on both sides of what a regular layer may have."""
+    count = shape[0]
+    signs, tiny = rng.choice([1, -1], count), 2.0 ** -rng.uniform(22, 33, count)
+    few, small = rng.integers(-1, 2, shape) * (rng.random(shape) < 0.1), rng.integers(-9, 9, count)
+    return [
+        (rng.choice([-128, 127], shape), small, 2e-4),
+        (-128, small, 1e-4),
+        (0, np.resize([2**31 - 1, -(2**31)], count), 1e-12),
+        (None, signs * (2**30 - 2**23), tiny),
+        (None, signs * (2**30 + small), tiny),
+        (few, small, rng.choice([0.5 - 1e-7, 0.25 - 1e-7, 0.125], count)),
+        (few, small, rng.choice([0.5, 1, 3, 1e-12], count)),
+    ]
+
+
+@pytest.mark.parametrize("maps", ["int8", "int16"])
+@pytest.mark.parametrize(("target", "machine"), [*BUILDS[:2], BUILDS[-1]])
+def test_numbers_at_their_limits(target, machine, maps, tmp_path):
+    rng, layers = np.random.default_rng(0), [tl.Input((7, 4, 5), name="x")]
+    for case in range(7):
+        layers.append(tl.Conv(6, 3, padding=1, inputs="x", name=f"conv{case}"))
+        layers.append(tl.Conv(7, 3, padding=1, groups=7, inputs="x", name=f"depthwise{case}"))
+        layers.append(tl.Linear(13, inputs="x", name=f"linear{case}"))
+    small = randomised(layers, max_batch_size=4).quantize(normal(rng, 4, 7, 4, 5), tolerance=None, maps=maps)
+    for name in small.outputs:
+        store(small, name, *extremes(rng, small[name]._parameters["weight"].shape)[int(name[-1])])
+    check_saturated_inputs(small, exported(small, tmp_path, machine, 0, target=target))
+
+
+@pytest.mark.parametrize("formats", FORMATS)
+@pytest.mark.parametrize(("target", "machine"), BUILDS[:4])
+def test_few_outputs_long_sums_and_the_lowest_weight_keep_a_tile(target, machine, formats, tmp_path):
+    rng, layers = np.random.default_rng(0), [tl.Input((70, 3, 5), name="x")]
+    for outputs in 1, 2, 3:
+        layers += [tl.Conv(outputs, 3, padding=1, inputs="x")] + [tl.Nonlinear("relu")] * (outputs == 2)
+    layers += [tl.Conv(35, 2, groups=35, inputs="x"), tl.Conv(7, 1, inputs="x", name="lowest")]
+    layers += [tl.Conv(5, 3, padding=1, inputs="x", name="long")]
+    net = randomised(layers, max_batch_size=4)
+    small = net.quantize(normal(rng, 4, 70, 3, 5), tolerance=None, **FORMATS[formats])
+    if formats == "int8":
+        store(small, "lowest", rng.choice([-128, 127], (7, 70, 1, 1)) // np.resize([1, 2], (70, 1, 1)))
+        store(small, "long", np.resize([127, -127, 127], (5, 1, 1, 1)), factors=1e-5)
+    program = exported(small, tmp_path, machine, 2, target=target)
+    assert "#define TIML_HAS_IRREGULAR_LAYERS 0" in (tmp_path / "model.c").read_text()
+    check_saturated_inputs(small, program)

@@ -151,6 +151,8 @@ def _formats(export: Export) -> str:
     flags = {f"HAS_{each.name.upper()}": each in used for each in (INT16, INT4)}
     if blocks := {op.arguments["block"] for op in ops if op.kind == "scalar_depthwise"}:
         flags["HAS_PLANES_OF_TWO"] = 2 in blocks
+    if general := [op.arguments["general"] for op in ops if op.kind == "scalar_conv"]:
+        flags["HAS_GENERAL_TILE"] = any(general)
     if regular := [op.arguments["regular"] for op in ops if op.kind.startswith(("scalar_", "sparse_"))]:
         flags["HAS_IRREGULAR_LAYERS"] = not all(regular)
     flags["CONVERTS_FLOATS"] = any(

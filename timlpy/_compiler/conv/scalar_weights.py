@@ -113,6 +113,7 @@ class _Numbers(NamedTuple):
     multipliers: NDArray[np.int64]
     shifts: NDArray[np.int64]
     is_regular: bool
+    is_general: bool
 
 
 def is_regular(e: Builder, stored: Stored) -> bool:
@@ -128,7 +129,9 @@ def in_flash(e: Builder, stored: Stored) -> dict[str, Any]:
     bias_element = INT64 if stored.element == INT16 and not numbers.is_regular else INT32
     rows = len(stored.weights.part.rows) if stored.rest else len(numbers.biases)
     nbytes = stored.weights.part.packing.element.nbytes(rows * stored.terms)
-    return {
+    borrows = numbers.is_regular and not numbers.is_general and stored.element == INT8
+    tile = {"general": numbers.is_general} if stored.kind == "conv" else {}
+    return tile | {
         "nibbles": stored.is_packed,
         "regular": numbers.is_regular,
         "same_factors": same_factors,
@@ -138,7 +141,7 @@ def in_flash(e: Builder, stored: Stored) -> dict[str, Any]:
             Table.of(numbers.multipliers[factors], INT32, stored.weights.factors), "multipliers"
         ),
         "shifts": e.table(Table.of(numbers.shifts[factors], INT8, stored.weights.factors), "shifts"),
-        "weights": e.table(Table(nbytes, _weight_bytes, (stored, numbers.is_regular), INT8), "weights"),
+        "weights": e.table(Table(nbytes, _weight_bytes, (stored, borrows), INT8), "weights"),
     }
 
 
@@ -157,33 +160,32 @@ def _numbers_of(stored: Stored) -> _Numbers:
         biases = high << 32 | biases % 2**32
     elif stored.kind == "depthwise":
         biases -= weights.input_zero * sums
-    # A factor of 0 gets a shift that the tiles take, and one of them needs a multiplier of at least 2^30.
-    shifts = np.where(multipliers, shifts, -31)
-    multipliers = long_multipliers(multipliers) if weights.has_long_sums else np.maximum(multipliers, 2**30)
+    shifts = np.where(multipliers, shifts, -31)  # a factor of 0 gets one that the tiles take
     reach = -stored.element.low * sizes
     has_small_factors = shifts.max() < -is_int16 or stored.block == 2  # planes of two take any
     is_regular = has_small_factors and (abs(biases) + reach).max() <= _LARGEST_REGULAR_SUM[stored.element]
+    is_general = stored.kind == "conv" and len(rows) // stored.groups < BLOCK_OUTPUTS
     if is_int16:
         is_regular &= weights.has_long_sums
     elif stored.kind == "conv" and stored.tiles.pairs:
         odd = rows[stored.outputs].reshape(-1, 2, stored.terms)
-        is_regular &= (
-            reach.max() <= _LARGEST_BORROWING_SUM and not ((odd[:, 1] == INT8.low) & (odd[:, 0] < 0)).any()
-        )
+        is_general |= ((odd[:, 1] == INT8.low) & (odd[:, 0] < 0)).any()
+        is_general |= reach.max() > _LARGEST_BORROWING_SUM
     elif stored.kind == "conv":
         is_regular &= not (rows.reshape(len(rows), -1, 2) == INT8.low).all(axis=2).any()
     elif stored.kind == "sparse" or not stored.tiles.pairs:  # these tiles take unsigned terms
         biases -= _BYTE_OFFSET * sums
     if stored.kind == "sparse":
         is_regular &= 2 * reach.max() <= _LARGEST_BORROWING_SUM
-    if stored.kind == "conv" and len(rows) // stored.groups < BLOCK_OUTPUTS:
-        is_regular = False
-    return _Numbers(
-        biases[stored.outputs], multipliers[stored.outputs], shifts[stored.outputs], bool(is_regular)
-    )
+    if weights.has_long_sums:
+        multipliers = long_multipliers(multipliers)
+    elif is_regular:  # the tiles need at least this, and with a factor of 0 their small sums still give 0
+        multipliers = np.maximum(multipliers, 2**30)
+    order, is_general = stored.outputs, is_regular and is_general
+    return _Numbers(biases[order], multipliers[order], shifts[order], bool(is_regular), bool(is_general))
 
 
-def _weight_bytes(stored: Stored, is_regular: bool) -> bytes:
+def _weight_bytes(stored: Stored, borrows: bool) -> bytes:
     """The tiles' headers describe each order."""
     kind, pairs, nibbles = stored.kind, stored.tiles.pairs, stored.is_packed
     rows = stored.rows()[stored.outputs].astype(np.int16)
@@ -196,7 +198,7 @@ def _weight_bytes(stored: Stored, is_regular: bool) -> bytes:
         blocks = blocks + _DIGIT_OFFSET
     elif kind == "matvec":
         blocks[:, :, : 1 if pairs else 2] += _BYTE_OFFSET
-    elif kind == "conv" and pairs and is_regular and stored.element == INT8:
+    elif kind == "conv" and pairs and borrows:
         blocks[:, :, 1] -= blocks[:, :, 0] < 0
     if pairs or kind == "depthwise":
         ordered = blocks.transpose(0, 3, 1, 4, 2)
