@@ -201,6 +201,7 @@ class Window(NamedTuple):
         return bool(self.top or self.left or self.bottom or self.right)
 
 
+MARKS = ("given", "taken", "camera")  # the ops that only say where exported C's ports are
 POINT = Window()
 UNCLAMPED = (-math.inf, math.inf)
 
@@ -259,6 +260,11 @@ class Op:
     phase: str = "forward"
     flops: int = 0  # for each sample
     rows: Rows | None = None  # of its output, in a band
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it is only a mark, or moves no bytes."""
+        return self.kind in MARKS or self.arguments.get("bytes") == 0
 
     def buffers(self) -> Iterator[Buffer]:
         for argument in self.arguments.values():

@@ -439,6 +439,7 @@ class Network:
         ranks: int = 1,
         target: str | None = None,
         ram: int | str | None = None,
+        flash: int | str | None = None,
         input_dtype: str | None = None,
         camera: Camera | None = None,
         dtype: str | None = None,
@@ -450,7 +451,8 @@ class Network:
         Raises MemoryBudgetError if no plan fits `memory_budget`.
 
         With `target`, it forecasts the C file that `save` writes with the same options: `working` is its
-        arena, and `read_only` its flash. `memory_budget` then plays no part.
+        arena, `read_only` its constants, and `flash` and `cycles` are estimates for a Cortex-M.
+        `memory_budget` then plays no part.
 
         `dtype="int8"` forecasts a float network as if all of it were quantised, which needs no samples.
         """
@@ -467,9 +469,11 @@ class Network:
                 raise ValueError(
                     "memory: target= forecasts a C file, so isa=, threads=, ranks= and measure= don't apply"
                 )
-            return forecast_export(net, target, ram, training, input_dtype, camera)
-        if ram is not None or input_dtype is not None or camera is not None:
-            raise ValueError("memory: ram=, input_dtype= and camera= go with a target=, such as 'portable'")
+            return forecast_export(net, target, ram, training, input_dtype, camera, flash)
+        if (ram, flash, input_dtype, camera) != (None, None, None, None):
+            raise ValueError(
+                "memory: ram=, flash=, input_dtype= and camera= go with a target=, such as 'portable'"
+            )
         return forecast(net, training=training, measure=measure, isa=isa, threads=threads, ranks=ranks)
 
     @property
@@ -563,6 +567,7 @@ class Network:
         state: bool | None = None,
         target: str = "portable",
         ram: int | str | None = None,
+        flash: int | str | None = None,
         training: bool = False,
         input_dtype: str | None = None,
         camera: Camera | None = None,
@@ -577,15 +582,24 @@ class Network:
                 "esp32", "neon" or "avx2".
             ram: The most that the arena may take, as bytes or text. The plan is then the fastest that
                 fits, and otherwise the leanest that costs little time.
+            flash: For a Cortex-M, the most that the compiled file may take, as bytes or text.
             training: Whether the file also holds the backward pass and the optimiser.
             input_dtype: "uint8", "int16" or "float32" takes raw values, in place of each Input's own type.
             camera: A Camera, whose rows the file resizes into its input.
         """
         state = None if state is None else Checker("save").flag("state", state)
         if _formats.suffix(path) not in _formats.C_SUFFIXES:
-            if (target, ram, training, input_dtype, camera) != ("portable", None, False, None, None):
+            if (target, ram, flash, training, input_dtype, camera) != (
+                "portable",
+                None,
+                None,
+                False,
+                None,
+                None,
+            ):
                 raise ValueError(
-                    f"{path}: target=, ram=, training=, input_dtype= and camera= go with a .c file or a .zip"
+                    f"{path}: target=, ram=, flash=, training=, input_dtype= and camera= "
+                    "go with a .c file or a .zip"
                 )
             _formats.save(self, path, state=state)
             return
@@ -597,7 +611,9 @@ class Network:
         is_library = _formats.suffix(path) == ".zip"
         stem = (c_library if is_library else c_files).stem_of(path)
         with self._exclusive():
-            export = exporting.export_of(self._session, "save", target, ram, training, input_dtype, camera)
+            export = exporting.export_of(
+                self._session, "save", target, ram, training, input_dtype, camera, flash, self._classes
+            )
             files = exporting.files_of(self, export, stem)
             if is_library:
                 c_library.write(path, *files, c_library.Interface(**exporting.interface_of(self, export)))

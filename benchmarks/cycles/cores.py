@@ -46,3 +46,17 @@ CORES = {
     "cortex-m55": Core("cortex-m55", _ARM, _cortex("cortex-m55", "hard"), board=board.M55),
     "rv32imc": Core("rv32imc", "riscv64-unknown-elf", ("-march=rv32imc", "-mabi=ilp32")),
 }
+
+# What each Cortex-M target's file is compiled for. Those that the forecast has no cycles for are not run.
+FOR_TARGETS = {"cortex-m4": CORES["stm32l4"], "cortex-m0plus": CORES["cortex-m0plus"]} | {
+    f"cortex-{cpu}": Core(f"cortex-{cpu}", _ARM, _cortex(arch, floats))
+    for cpu, arch, floats in [
+        ("m0", "cortex-m0", "soft"),
+        ("m3", "cortex-m3", "soft"),
+        ("m23", "cortex-m23", "soft"),
+        ("m7", "cortex-m7", "hard"),
+        ("m33", "cortex-m33", "hard"),
+        ("m55", "cortex-m55", "hard"),
+        ("m85", "cortex-m55", "hard"),  # GCC 12 lacks it
+    ]
+}

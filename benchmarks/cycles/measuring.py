@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 import timlpy as tl
 from benchmarks.cycles import firmware
-from benchmarks.cycles.cores import CORES
+from benchmarks.cycles.cores import CORES, Core
 from benchmarks.cycles.emulator import Block
 from benchmarks.cycles.ports import Port, ports_of
 
@@ -94,18 +94,8 @@ def estimate(
             b"".join(port.packed(batch[at : at + size]) for port, batch in zip(ports, given, strict=True))
             for at in range(0, len(given[0]), size)
         ]
-        macros = {
-            "INPUT_BYTES": _sizes(inputs, size),
-            "OUTPUT_BYTES": _sizes(outputs, 1),
-            "GIVEN_BYTES": len(samples[0]),
-            "TAKEN_BYTES": sum(port.nbytes for port in outputs),
-        }
-        if y is not None:
-            macros |= {"TARGET_BYTES": _sizes(targets, size), "TAKEN_BYTES": 4}
-            macros |= {"SAMPLES": size, "LEARNING_RATE": "0.01f"}
         flash = firmware.compile_model(folder, chosen, compiler, level)
-        firmware.link(folder, chosen, macros)
-        runs = list(firmware.runs(folder, chosen, samples, profile))
+        runs = run_files(folder, chosen, samples, None if y is None else size, profile)
     if check:
         real = {name: port.real(batch) for name, port, batch in zip(net.inputs, inputs, given, strict=False)}
         if y is None:
@@ -117,6 +107,25 @@ def estimate(
     ram = int(re.findall(r"MODEL_ARENA_BYTES (\d+)", header)[0])
     profiles = slowest.functions, slowest.layers, slowest.blocks
     return Estimate(slowest.cycles, slowest.instructions, flash, ram, slowest.stack, *profiles, costs)
+
+
+def run_files(
+    folder: Path, core: Core, samples: Sequence[bytes], batch: int | None, profile: bool
+) -> list[firmware.Run]:
+    """Links the folder's model.o, and runs it on each sample. With a `batch`, a sample is one to train on."""
+    header = (folder / "model.h").read_text()
+    inputs, targets, outputs = (ports_of(header, role) for role in ("Input", "Target", "Output"))
+    macros = {
+        "INPUT_BYTES": _sizes(inputs, batch or 1),
+        "OUTPUT_BYTES": _sizes(outputs, 1),
+        "GIVEN_BYTES": len(samples[0]),
+        "TAKEN_BYTES": sum(port.nbytes for port in outputs),
+    }
+    if batch:
+        macros |= {"TARGET_BYTES": _sizes(targets, batch), "TAKEN_BYTES": 4}
+        macros |= {"SAMPLES": batch, "LEARNING_RATE": "0.01f"}
+    firmware.link(folder, core, macros)
+    return list(firmware.runs(folder, core, samples, profile))
 
 
 def _converted(arrays: Arrays, names: Sequence[str], ports: Sequence[Port]) -> list[NDArray[Any]]:

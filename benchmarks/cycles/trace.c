@@ -5,6 +5,7 @@
 
 enum { LINE_BYTES = 8, MEMORY_BYTES = 16 << 20, LINES = MEMORY_BYTES / LINE_BYTES, RAM = 0x20000000 };
 enum { RETURN_ADDRESS = MEMORY_BYTES - 16, TABLE_BITS = 18, TABLE_ROWS = 1 << TABLE_BITS };
+enum { IT_BITS = 0x0600fc00 };
 
 /* One block, under one call site. `branches` counts the visits that did not fall through from the block before. */
 typedef struct {
@@ -102,6 +103,10 @@ static void on_load(uc_engine *uc, uc_mem_type type, uint64_t start, int size, i
 {
     trace *t = context;
     t->current->misses += read_flash(t->data, start, size);
+    /* For this hook, Unicorn stores the state of an IT block, which would then apply to the next basic block too. */
+    uint32_t status;
+    uc_reg_read(uc, UC_ARM_REG_CPSR, &status);
+    if (status & IT_BITS) uc_reg_write(uc, UC_ARM_REG_CPSR, &(uint32_t){status & ~IT_BITS});
 }
 
 /* `table` has TABLE_ROWS rows of zeros. Caches of 0 bytes mean a flash with no wait states. Returns NULL, or an error.

@@ -53,7 +53,7 @@ def _counted(case: Case, core: str, **limits: Any) -> Row:
 def _measure(cases: Sequence[str], settings: Settings) -> Measurements:
     for name in cases:
         case, model = MLPERF_TINY[name](), _MODELS[name]
-        limits = {"ram": model.micro_ram}
+        limits = {"ram": model.micro_ram, "flash": model.flash}
         default = {core: _counted(case, core) for core in CORES}
         yield (
             name,

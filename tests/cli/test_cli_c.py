@@ -128,3 +128,27 @@ def test_a_library_behind_a_camera(run, net):
 )
 def test_a_wrong_camera_is_explained(command, message, run, net):
     assert message in run(command, status=1 if "go with" in message else 2).err
+
+
+def test_flash_limits_the_whole_file(run, net):
+    report = net.memory(target="cortex-m4")
+    out = run("convert float.timl net.c --target cortex-m4 --flash 1MiB").out
+    assert f"an estimated {report.flash:,} bytes of flash and " in out
+    assert "ms at 120 MHz" in run("memory float.timl --target cortex-m4 --flash 1MiB").out.splitlines()[0]
+    for command in "convert float.timl no.c", "memory float.timl":
+        assert (
+            "of flash, but flash is"
+            in run(f"{command} --target cortex-m4 --flash {report.flash // 2}", status=1).err
+        )
+        assert "Cortex-M" in run(f"{command} --target portable --flash 1MiB", status=1).err
+    assert not Path("no.c").exists()
+
+
+def test_quantize_leaves_flash_for_the_code(run):
+    tl.Network([tl.Input((200,)), tl.Linear(200), tl.Linear(3)], seed=0).save("wide.timl")
+    np.save("x.npy", np.random.default_rng(0).random((8, 200), np.float32))
+    flags = "--quantize x.npy --tolerance none --flash 44000"
+    assert "4-bit" not in run(f"convert wide.timl net.c {flags}").out
+    out = run(f"convert wide.timl net.c {flags} --target cortex-m4").out
+    assert "bytes too large" in out
+    assert "with 4-bit weights" in out

@@ -74,7 +74,7 @@ def test_a_c_file_has_its_ram_by_layer_and_its_least_ram():
     net = timlpy.models.lenet()
     report = net.memory(target="cortex-m4", ram="1 MiB")
     text = str(report)
-    assert text.splitlines()[0].endswith(f": {report.working / 2**10:.1f} KiB of RAM planned")
+    assert text.splitlines()[0].partition(": ")[2].startswith(f"{report.working / 2**10:.1f} KiB of RAM")
     assert number(words_after(text, "least RAM")[-1]) == report.minimum < report.working
     assert number(words_after(text, "input1")[2]) == 4 * 28 * 28
     assert number(words_after(text, "conv1")[2]) >= 4 * (28 * 28 + 20 * 24 * 24)

@@ -16,6 +16,7 @@ from timlpy._model.options import check_size
 from timlpy._runtime import ISAS, MOST_THREADS
 from timlpy._session.session import Session
 from timlpy._support.checks import Checker
+from timlpy._targets.costs.cycles import BOARDS
 from timlpy.layers import Layer
 
 _check = Checker("memory")
@@ -60,19 +61,26 @@ def forecast(
 
 
 def forecast_export(
-    net: Any, target: object, ram: Any, training: object, input_dtype: object, camera: object
+    net: Any, target: object, ram: Any, training: object, input_dtype: object, camera: object, flash: object
 ) -> MemoryReport:
     """The same for a C file."""
+    from timlpy._backends.c_source.costs import cycles_by_layer, flash_of, targets_with_flash
     from timlpy._backends.c_source.header import port_lines
     from timlpy._backends.c_source.plan import plan_export
     from timlpy._session.exporting import export_of, header_metadata
 
     with net._exclusive():
-        export = export_of(net._session, "memory", target, ram, training, input_dtype, camera)
+        export = export_of(
+            net._session, "memory", target, ram, training, input_dtype, camera, flash, net._classes
+        )
+    has_flash, board = target in targets_with_flash(), BOARDS.get(export.plan.request.target.name)
     return _report(
         net,
         export.plan,
         plan_export,
+        cycles_by_layer(export),
+        flash=flash_of(export, net._classes).estimate if has_flash else None,
+        _megahertz=board and board.megahertz,
         isa=target,
         target=target,
         measured=None,
@@ -82,9 +90,14 @@ def forecast_export(
     )
 
 
-def _report(net: Any, plan: Plan, planner: Planner, **fields: Any) -> MemoryReport:
+def _report(
+    net: Any, plan: Plan, planner: Planner, cycles: dict[str, int] | None = None, **fields: Any
+) -> MemoryReport:
     request, peaks = plan.request, plan.layer_peaks
-    rows = [_row(layer) | {"planned": peaks[layer.name]} for layer in net.layers]
+    rows: list[dict[str, Any]] = [
+        _row(layer) | {"planned": peaks[layer.name], "cycles": cycles and cycles[layer.name]}
+        for layer in net.layers
+    ]
     fields |= plan.parts
     # A C file has only the narrower layers. On the desktop, a tight budget leaves those out.
     outline = Outline(request if "target" in fields else request.unnarrowed, planner)

@@ -29,13 +29,15 @@ class MemoryReport:
         minimum: The least budget that has a plan. It is found when first read, printed or pickled.
         parameters, gradients, optimizer_state, activations, scratch: The parts of `planned` at its peak.
         read_only, working: The weights and tables that never change, and the rest of `planned`.
-            For a C file's `target`, they are its flash and its arena.
+            For a C file's `target`, they are its constants and its arena.
+        flash: For a Cortex-M `target`, the estimated size of the whole compiled file; otherwise None.
+        cycles: For the Cortex-M4 or M0+, the estimate for one prediction or training step; otherwise None.
         macs: The multiply-adds of predicting one sample, by the direct algorithms.
         measured: The growth of peak resident memory for real steps in a fresh process, or None.
         float_layers: In an int8 network, the layers that run in float between conversions.
         widened: The layers that `quantize` gave 16 bits or left float, each as its name and the reason.
-        layers: A dict a layer: name, shape, parameter_count, macs, forward_memory, backward_memory,
-            params_memory, and planned, the bytes that are alive at that layer's peak.
+        layers: A dict a layer: name, shape, parameter_count, macs, cycles, forward_memory,
+            backward_memory, params_memory, and planned, the bytes that are alive at that layer's peak.
     """
 
     layers: list[dict[str, Any]]
@@ -56,6 +58,8 @@ class MemoryReport:
     float_layers: tuple[str, ...] = ()
     widened: tuple[tuple[str, str], ...] = ()
     target: str | None = None
+    flash: int | None = None
+    _megahertz: int | None = None  # a usual clock, where there are cycles
     _in_int16: tuple[str, ...] = ()  # the layers with such maps
     _in_int4: tuple[str, ...] = ()  # and with such weights
     _changing: int = 0  # of the parameters
@@ -96,6 +100,11 @@ class MemoryReport:
         """The multiply-adds of one sample. A report that 0.1.0 pickled has None."""
         return sum(layer["macs"] for layer in self.layers) if "macs" in self.layers[0] else None
 
+    @property
+    def cycles(self) -> int | None:
+        """The estimate for one prediction on the target, or in training for one step on a full batch."""
+        return sum(layer["cycles"] for layer in self.layers) if self._megahertz else None
+
     def to_dict(self) -> dict[str, Any]:
         """The report as JSON-ready data."""
         return {
@@ -109,6 +118,8 @@ class MemoryReport:
             "read_only": self.read_only,
             "working": self.working,
             "macs": self.macs,
+            "cycles": self.cycles,
+            "flash": self.flash,
             "target": self.target,
             "measured": self.measured,
             "budget": self.budget,
@@ -157,9 +168,19 @@ class MemoryReport:
         return printable(f"{mode} memory at batch {self.batch} ({place})")
 
     def _headline(self) -> str:
-        if self.target:
-            return f"{self._title()}: {format_size(self.working)} of RAM planned"
-        return f"{self._title()}: {format_size(self.planned)} planned"
+        if not self.target:
+            return f"{self._title()}: {format_size(self.planned)} planned"
+        ram = f"{self._title()}: {format_size(self.working)} of RAM planned"
+        return f"{ram}, and {self._estimates(format_size)}" if self.flash else ram
+
+    def _estimates(self, size: Callable[[int], str]) -> str:
+        """The flash, and the time where that is known."""
+        assert self.flash
+        flash = f"an estimated {size(self.flash)} of flash"
+        if not (self.cycles and self._megahertz):
+            return flash
+        milliseconds = float(f"{self.cycles / self._megahertz / 1e3:.3g}")
+        return f"{flash} and {milliseconds:,g} ms at {self._megahertz} MHz"
 
     def _tables(self) -> list[_Table]:
         if self.target:
@@ -175,12 +196,19 @@ class MemoryReport:
             for layer in self.layers
         ]
         header = ["layer", "shape", *figures]
-        if "planned" in self.layers[0]:  # 0.1.0 pickled none
-            in_flash = self.read_only if self.target else 0
-            peak = max(self.layers, key=lambda layer: layer["planned"])
-            header += ["planned RAM" if self.target else "planned", ""]
-            for row, layer in zip(rows, self.layers, strict=True):
-                row += [f"{layer['planned'] - in_flash:,}", "<- peak" if layer is peak else ""]
+        if "planned" not in self.layers[0]:  # 0.1.0 pickled none
+            return header, rows
+        in_flash, cycles = self.read_only if self.target else 0, self.cycles
+        header += ["planned RAM" if self.target else "planned", *(["cycles", "share"] if cycles else []), ""]
+        marked = {"peak": max(self.layers, key=lambda layer: layer["planned"])}
+        if cycles:
+            marked["slowest"] = max(self.layers, key=lambda layer: layer["cycles"])
+        for row, layer in zip(rows, self.layers, strict=True):
+            row.append(f"{layer['planned'] - in_flash:,}")
+            if cycles:
+                row += [f"{layer['cycles']:,}", f"{layer['cycles'] / cycles:.0%}"]
+            marks = ", ".join(mark for mark, its in marked.items() if its is layer)
+            row.append(f"<- {marks}" if marks else "")
         return header, rows
 
     def _total_table(self) -> _Table:
@@ -202,6 +230,7 @@ class MemoryReport:
         totals = {
             "RAM, the arena": self.working,
             "least RAM": self.minimum,
+            "flash, estimated": self.flash,
             "flash, without code": self.read_only,
         }
         return ["on the device", "size", "bytes"], _size_rows(totals)
@@ -216,6 +245,8 @@ class MemoryReport:
         notes = list(self._ports)
         if self.target and self.macs:
             notes.append(f"Multiply-adds a sample: {self.macs:,}")
+        if self.cycles:
+            notes.append(f"Estimated cycles a {'step' if self.training else 'sample'}: {self.cycles:,}")
         if self.budget is not None:
             notes.append(f"Budget: {format_size(self.budget)}")
         if self.float_layers:

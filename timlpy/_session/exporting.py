@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
 
+from timlpy._backends.c_source.costs import targets_with_flash
+from timlpy._backends.c_source.flash_limit import plan_within
 from timlpy._backends.c_source.header import Metadata, header_of
 from timlpy._backends.c_source.plan import Export, plan_export
 from timlpy._backends.c_source.raw_values import check_takes
@@ -35,13 +37,22 @@ def export_of(
     training: object,
     input_dtype: object,
     camera: object,
+    flash: object = None,
+    classes: Sequence[str] | None = None,
 ) -> Export:
     check = Checker(caller)
     name, trains = check.choice("target", target, TARGETS), check.flag("training", training)
     request = request_for(session, caller, name, trains, input_dtype)
     if camera is not None:
         request = _with_camera(request, check, camera)
-    return plan_export(narrowed(request), None if ram is None else check_size(caller, "ram", ram))
+    most_ram = None if ram is None else check_size(caller, "ram", ram)
+    if flash is None:
+        return plan_export(narrowed(request), most_ram)
+    if name not in targets_with_flash():
+        raise ValueError(
+            f"{caller}: flash= goes with a Cortex-M target, as the size of {name}'s code is unknown"
+        )
+    return plan_within(narrowed(request), most_ram, check_size(caller, "flash", flash), classes)
 
 
 def request_for(

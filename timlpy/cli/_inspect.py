@@ -25,8 +25,10 @@ def memory(arguments: Namespace) -> None:
 
 def _forecast_options(arguments: Namespace) -> dict[str, Any]:
     if not arguments.target:
-        if has_c_options(arguments):
-            raise ValueError("--ram, --input-dtype and --camera go with a --target, such as portable")
+        if has_c_options(arguments) or arguments.flash is not None:
+            raise ValueError(
+                "--ram, --flash, --input-dtype and --camera go with a --target, such as portable"
+            )
         return {name: getattr(arguments, name) for name in ("training", "measure", "isa", "ranks")}
     if arguments.budget is not None:
         raise ValueError("--target forecasts a C file, whose limit is --ram and not --budget")
@@ -34,7 +36,7 @@ def _forecast_options(arguments: Namespace) -> dict[str, Any]:
         raise ValueError(
             "--target forecasts a C file, so --isa, --threads, --ranks, --device and --measure don't apply"
         )
-    return c_options(arguments)
+    return c_options(arguments) | {"flash": arguments.flash}
 
 
 def profile(arguments: Namespace) -> None:

@@ -143,7 +143,8 @@ def build_parser() -> argparse.ArgumentParser:
         "--flash",
         metavar="SIZE",
         type=_size,
-        help="give layers 4-bit weights until the constants fit, as in 48KiB; see also --weights",
+        help="as in 48KiB: the most that a Cortex-M's whole file may take, or with --quantize for any other "
+        "output, its constants; --quantize gives layers 4-bit weights until that fits",
     )
     sub.add_argument(
         "--epochs",
@@ -278,8 +279,9 @@ def _add_forecast_dtype(group: Any) -> None:
     group.add_argument("--dtype", choices=("float32", "float16", "int8"), help=text)
 
 
-def _add_c_file(parser: argparse.ArgumentParser, description: str) -> None:
-    add = parser.add_argument_group("a C file", description).add_argument
+def _add_c_file(parser: argparse.ArgumentParser, description: str) -> Any:
+    group = parser.add_argument_group("a C file", description)
+    add = group.add_argument
     add("--target", choices=TARGETS, metavar="NAME", help="the processor: %(choices)s")
     add("--ram", metavar="SIZE", type=_size, help="the most that the arena may take, as in 48KiB")
     text = "take raw values of this type (default: each input's own type)"
@@ -288,6 +290,7 @@ def _add_c_file(parser: argparse.ArgumentParser, description: str) -> None:
         "take a camera's rows, as in 240,320,rgb565; add ',stretch' for the whole frame, and not its centre"
     )
     add("--camera", metavar="ROWS,COLS,FORMAT", type=_camera, help=text)
+    return group
 
 
 def _add_device_training(parser: argparse.ArgumentParser) -> None:
@@ -311,7 +314,8 @@ def _add_memory(parser: argparse.ArgumentParser) -> None:
     add("--measure", action="store_true", help="also run real steps, and report what the system saw")
     add("--json", action="store_true", help="print JSON, not tables")
     add("--plot", metavar="FILE", help="chart the memory over time in a .png, .svg or .pdf file")
-    _add_c_file(parser, "With --target, it forecasts the RAM and flash of the file that convert writes.")
+    group = _add_c_file(parser, "With --target, it forecasts the file that convert writes.")
+    group.add_argument("--flash", metavar="SIZE", type=_size, help="the most that a Cortex-M's file may take")
     _add_device(_add_running(parser), _add_forecast_dtype)
 
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from timlpy._backends.c_source.arguments import Arguments
-from timlpy._backends.c_source.plan import MARKS, Export
+from timlpy._backends.c_source.plan import Export
 from timlpy._backends.c_source.text import short_name, string_literal
 from timlpy._ir import Loop, Op, Step, ops_of
 from timlpy._support.checks import format_shape
@@ -133,8 +133,7 @@ def _identifiers(layers: Sequence[Layer]) -> dict[str, str]:
 
 def _ops(steps: Sequence[Step]) -> list[Op]:
     """Those that do something."""
-    ops = (op for step in steps for op in ops_of(step))
-    return [op for op in ops if op.kind not in MARKS and op.arguments.get("bytes") != 0]
+    return [op for step in steps for op in ops_of(step) if not op.is_idle]
 
 
 def _owner(step: Step) -> object:

@@ -19,12 +19,11 @@ from timlpy._compiler.plan import schedule, strategy
 from timlpy._compiler.plan.refusal import refusal
 from timlpy._compiler.plan.search import Held
 from timlpy._compiler.plan.trading import choose_for_export
-from timlpy._ir import Buffer, Op, Outside, Step, View
+from timlpy._ir import MARKS, Buffer, Op, Outside, Step, View
 from timlpy._layers.weights import RecurrentState
 from timlpy._support.sizes import format_size, round_up
 from timlpy._targets.arena_ports import ArenaPorts
 
-MARKS = ("given", "camera", "taken")  # the ops that only say where the ports are
 _MOST_BYTES = 2**30  # some offsets have 30 bits
 
 

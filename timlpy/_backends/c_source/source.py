@@ -142,7 +142,11 @@ def source_text(
 
 
 def _formats(export: Export) -> str:
-    """The kernels' code for any other format is left out as it compiles."""
+    return "\n" + "".join(f"#define TIML_{name} {int(is_set)}\n" for name, is_set in flags_of(export).items())
+
+
+def flags_of(export: Export) -> dict[str, bool]:
+    """What the file has. The kernels' code for anything else is left out as it compiles."""
     numbers = [layer._quantized for layer in export.plan.request.layers if layer._quantized]
     used = {element for each in numbers for element in (each.element, each.weight_element)}
     ops = [op for layout in export.plan.layouts.values() for step in layout.steps for op in ops_of(step)]
@@ -161,7 +165,7 @@ def _formats(export: Export) -> str:
         if op.kind in ("convert", "prepare", "augment")
         for view in op.arguments.values()
     )
-    return "\n" + "".join(f"#define TIML_{name} {int(is_set)}\n" for name, is_set in flags.items())
+    return flags
 
 
 def _inference(export: Export, calls: Calls, stem: str) -> str:

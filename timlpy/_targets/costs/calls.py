@@ -10,7 +10,8 @@ from timlpy._ir import Buffer, Loop, Op, Rows, Sink, Source, Step, View, ops_of
 # How often a kernel does each thing that has a cost of its own.
 Counts = dict[str, float]
 
-_KEEP_ZEROS = ("copy", "pool", "dropout")
+CACHED_BYTES = 256  # of constants, on the Cortex-M4's board
+_KEEP_ZEROS = ("copy", "convert", "pool", "integer_pool", "dropout")
 _MAKE_ZEROS = ("affine_backward", "pool_backward")
 
 
@@ -25,9 +26,9 @@ class Arguments:
 
 
 class Call(NamedTuple):
-    """`is_m4` says that the core has the DSP instructions, an FPU and a slow flash, and otherwise it has none.
+    """The Cortex-M4 has the DSP instructions, an FPU and a slow flash. The Cortex-M0+ has none of those.
 
-    The buffers in `sparse` hold many zeros, as after a ReLU. With `most`, no integer is taken to be one of those.
+    The buffers in `sparse` hold many zeros, as after a ReLU. With `most`, no kernel skips any.
     """
 
     is_m4: bool
@@ -64,7 +65,7 @@ def _calls(steps: Sequence[Step], call: Call, times: int, turns: int) -> Iterato
                 yield from _calls(step.body, call._replace(samples=rest), times, turns)
         elif isinstance(step, Loop):
             yield from _calls(step.body, call, times * turns, step.count)
-        elif step.kind not in ("given", "taken") and step.arguments.get("bytes") != 0:
+        elif not step.is_idle:
             if step.rows:
                 for band, count in _bands(step.rows, turns):
                     yield step, call._replace(band=band), times * count
@@ -88,7 +89,12 @@ def _note_zeros(op: Op, sparse: set[Buffer]) -> None:
     given, output = op.arguments.get("input"), op.arguments.get("output")
     low = output.low if isinstance(output, Sink) else op.arguments.get("low")
     keeps = op.kind in _KEEP_ZEROS and not op.arguments.get("mean") and has_zeros(given, sparse)
-    if output and (low == 0 or keeps or op.kind in _MAKE_ZEROS or op.arguments.get("function") == "relu"):
+    if output and (
+        low == op.arguments.get("output_zero", 0)
+        or keeps
+        or op.kind in _MAKE_ZEROS
+        or op.arguments.get("function") == "relu"
+    ):
         sparse.add(map_of(output).buffer)
 
 

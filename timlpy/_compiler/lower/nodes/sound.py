@@ -20,7 +20,7 @@ from timlpy._numbers.gains import factors_of
 from timlpy._numbers.tables import Table
 from timlpy.layers import MFCC, MelSpectrogram, Spectrogram
 
-_LOG_ONE = 1 << 20  # as in logarithms.h
+LOG_ONE = 1 << 20  # as in logarithms.h
 _SPECTRUM_BITS = 29  # no bin is above 2 to this power
 
 
@@ -134,9 +134,9 @@ class IntegerSpectrum(Spectrum):
         }
         gains = factors_of(gains_of(self.layer), self.layer.channel)
         if not bands:
-            self._add_pairs(np.rint(np.log2(gains) * _LOG_ONE), np.zeros(len(gains)))
+            self._add_pairs(np.rint(np.log2(gains) * LOG_ONE), np.zeros(len(gains)))
             return numbers | {"gain": _logarithm(gain - math.log2(scale))}
-        factor = math.log(2) / (_LOG_ONE * scale) * (2 * units["cosines"] if self.layer._coefficients else 1)
+        factor = math.log(2) / (LOG_ONE * scale) * (2 * units["cosines"] if self.layer._coefficients else 1)
         self._add_pairs(*_multiplier_and_shift(factor * gains))
         multiplier, left = _multiplier_and_shift(factor)
         return numbers | {
@@ -172,7 +172,7 @@ def _multiplier_and_shift(factor: Any) -> tuple[Any, Any]:
 
 def _logarithm(value: float) -> int:
     """Far beyond any float, it stops short of overflowing a kernel's sums."""
-    return round(min(max(value, -700), 700) * _LOG_ONE)
+    return round(min(max(value, -700), 700) * LOG_ONE)
 
 
 @lowers(Spectrogram, MelSpectrogram, MFCC)
