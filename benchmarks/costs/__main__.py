@@ -48,8 +48,6 @@ class _File(NamedTuple):
 def _files(name: str) -> list[_File]:
     sample, files = NETWORKS[name](), []
     for family, others in _FAMILIES.items():
-        if "products" in name and family not in BOARDS:  # they would tell little of the code
-            continue
         for target in (family, *others) if name in _FOR_ALL_TARGETS else (family,):
             export = planned(sample, target)
             result = measured(sample, export)

@@ -18,7 +18,7 @@ from timlpy._targets.costs.cycles import BOARDS
 from timlpy._targets.costs.table import table
 
 OUTSIDE = "outside the kernels"  # in the tables, beside the kinds of ops
-_MOST_CODE, _MORE_BYTES = 1.25, 512
+_MOST_CODE, _MORE_BYTES = 4 / 3, 512
 _FIELD_BYTES = {"view": 44, "short": 2}  # any other that is no group has 4
 
 
