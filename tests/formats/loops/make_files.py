@@ -36,6 +36,11 @@ def with_first_states(L):
     return [layer]
 
 
+def unrolled(L):
+    options = {"stateful": True, "unroll": True, "return_sequences": True}
+    return [L.Dense(4), L.LSTM(4, **options), L.GRU(3, **options), L.SimpleRNN(2, **options)]
+
+
 def leaky(L):
     def layer(x):
         return tf.where(x > 0, x, 0.3 * x)
@@ -59,6 +64,8 @@ CASES = {
     "onnx_rnn": Case(2, "onnx", lambda L: [L.SimpleRNN(4, return_sequences=True)], None),
     "onnx_gru": Case(3, "onnx", lambda L: [L.Bidirectional(L.GRU(4))]),
     "onnx_early_reset": Case(2, "onnx", lambda L: [L.GRU(4, reset_after=False)], None),
+    "unrolled_stateful": Case(3, "float", unrolled, shape=(1, 3)),
+    "int8_unrolled": Case(2, "int8", unrolled, shape=(1, 3)),
     "leaky": Case(3, "float", leaky),
     "leaky_conv": Case(2, "float", lambda L: [L.Conv1D(4, 2), leaky(L)[1]]),
     "safe_division": Case(3, "float", safe_division),

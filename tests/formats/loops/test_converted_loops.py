@@ -34,6 +34,7 @@ LAYERS = {
     "onnx_rnn": "RNN",
     "onnx_gru": "GRU GRU Concat",
     "onnx_early_reset": "GRU",
+    "unrolled_stateful": "Reshape Linear Reshape LSTM Reshape GRU Reshape RNN Reshape",
     "leaky": "Linear Nonlinear",
     "leaky_conv": "Conv Nonlinear",
 }
@@ -41,7 +42,7 @@ LAYERS = {
 
 def load(path):
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*a WHILE has become a recurrent layer")
+        warnings.filterwarnings("ignore", ".*have become a recurrent layer")
         return tl.load(path, threads=1)
 
 
@@ -104,7 +105,14 @@ def test_another_body_is_refused(name, message):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
-    "name", ["gru_both_ways.tflite", "int8_gru.tflite", "gru_backwards.tflite", "onnx_gru.onnx"]
+    "name",
+    [
+        "gru_both_ways.tflite",
+        "int8_gru.tflite",
+        "gru_backwards.tflite",
+        "unrolled_stateful.tflite",
+        "onnx_gru.onnx",
+    ],
 )
 def test_a_damaged_file_loads_or_is_refused(name, tmp_path):
     rng, data = np.random.default_rng(0), np.fromfile(STORED / name, np.uint8)

@@ -21,6 +21,7 @@ from timlpy._formats.importing.tensors.scaling import clip
 from timlpy._formats.importing.tensors.views import TensorView, Value
 from timlpy._formats.messages import plain
 from timlpy._formats.tflite import ops  # noqa: F401 (fills the tables)
+from timlpy._formats.tflite.cells import CELL
 from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.file.blocks import other_quantization
 from timlpy._formats.tflite.file.model import DTYPES, Model, Operator, Tensor
@@ -35,7 +36,7 @@ _DECODING = "unsupported op, which belongs to box decoding"
 _ADVICE = {
     "READ_VARIABLE": (
         "a variable that is no ring buffer, and no recurrent loop's state that starts as zeros; expected the "
-        "last steps of a CONCATENATION, or a layer that is not unrolled, and whose states were "
+        "last steps of a CONCATENATION, or a layer with at most one unrolled step, whose states were "
         "reset before it was converted"
     ),
     "custom TFLite_Detection_PostProcess": _DECODING,
@@ -149,12 +150,13 @@ class TfliteConversion(Conversion[int, Operator]):
             if not node.kind.endswith("LSTM"):  # whose activation is inside it
                 y = _activated(node, y)
             if numbers := tensor.quantization:
-                if not y.step.quantization and node.kind != "QUANTIZE":
+                maker = y.step.inputs[0] if y.step.kind == "FinalState" else y.step  # a last cell is float
+                if not maker.quantization and node.kind != "QUANTIZE":
                     self.in_float.append(node.kind)
                 if converter.rules.get("keeps_integers"):
                     y = relabelled(y, numbers)
                 y = requantized(y, numbers)
-            if node.kind == "WHILE" and y.step.quantized and not any(y is each for each in inputs):
+            if node.kind in ("WHILE", CELL) and y.step.quantized and not any(y is each for each in inputs):
                 self.has_integer_loops = True
             if node.has_the_input and y.step.kind == "Input" and len(results) == 1:
                 self.raw.add(index)

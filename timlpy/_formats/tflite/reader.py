@@ -98,7 +98,7 @@ class TfliteImporter(Importer[int, TfliteConversion]):
             )
         if conversion.has_integer_loops:
             conversion.notices.append(
-                "a WHILE has become a recurrent layer with the file's weights and with 16-bit gates, "
+                "some operators have become a recurrent layer with the file's weights and with 16-bit gates, "
                 "so the results differ from a device's, whose gates are rounded more"
             )
         return simplified(with_front_ends(steps))
@@ -108,9 +108,11 @@ class TfliteImporter(Importer[int, TfliteConversion]):
 
         Converters give every LSTM variables, even one whose user resets them before each sequence. But nobody
         resets a stream or an LSTM that takes one step a call, and a reset is for the whole model or nothing.
-        A loop has variables only if its layer was stateful.
+        Any other recurrent layer has variables only if it was stateful.
         """
-        has_variables = any(each.kind == "WHILE" and -1 in each.inputs for each in self.operators)
+        has_variables = any(
+            each.states or (each.kind == "WHILE" and -1 in each.inputs) for each in self.operators
+        )
         return (
             has_variables
             or bool(self._model.metadata(schema.STATEFUL))

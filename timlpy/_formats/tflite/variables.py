@@ -1,4 +1,4 @@
-"""Finds what a model's variables are: a stream's ring buffers, or the states of recurrent loops."""
+"""Finds what a model's variables are: a stream's ring buffers, or the states of recurrent layers."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from timlpy._formats.importing.allowance import Unsupported
 from timlpy._formats.importing.conversion import MALFORMED
+from timlpy._formats.tflite.cells import gather_cells
 from timlpy._formats.tflite.file.model import Model, Operator
 from timlpy._formats.tflite.file.tables import text
 from timlpy._formats.tflite.nodes import CONVERTERS, TfliteNode
@@ -94,7 +95,8 @@ def _is_state(graph: _Graph, start: _Graph | None, first: int, last: int) -> boo
         or not (name := graph.variable(reader))
     ):
         return False
-    if list(map(graph.unconverted, graph.assigned.get(name, ()))) != [last]:
+    assigned = graph.assigned.get(name, [])
+    if len(assigned) != 1 or graph.unconverted(assigned[0]) != last:
         return False
     if start is None or name not in start.assigned:
         return True
@@ -105,14 +107,8 @@ def _is_state(graph: _Graph, start: _Graph | None, first: int, last: int) -> boo
     return bool((values == start.model.tensor(index).stored(np.zeros(()))).all())
 
 
-def find_variables(model: Model) -> None:
-    """Makes a PAST of each ring's CONCATENATION, and takes each state out of its WHILE's inputs.
-
-    Other variables stay, to be refused.
-    """
-    graph, rings = _Graph(model), dict[int, float]()
-    calls = [each for each in model.operators if each.kind == "CALL_ONCE"]
-    start = _Graph(model.subgraph(calls[0].option("InitSubgraphIndex"))) if calls else None
+def _find_states(graph: _Graph, start: _Graph | None) -> None:
+    model = graph.model
     for loop in (each for each in model.operators if each.kind == "WHILE"):
         if -1 in loop.inputs:
             raise FormatError("the file is damaged: a WHILE lacks an input")
@@ -120,6 +116,23 @@ def find_variables(model: Model) -> None:
             with contextlib.suppress(Unsupported):
                 if _is_state(graph, start, *ends):
                     loop.inputs[place] = -1
+    states = {}
+    for reader in (each for each in model.operators if each.kind == "READ_VARIABLE"):
+        with contextlib.suppress(Unsupported, LookupError):
+            last = graph.unconverted(graph.assigned[graph.variable(reader)][0])
+            if _is_state(graph, start, reader.outputs[0], last):
+                states[reader.outputs[0]] = last
+    gather_cells(model, states)
+
+
+def find_variables(model: Model) -> None:
+    """Makes a PAST of each ring's CONCATENATION, and takes each state out of its WHILE's inputs.
+
+    An unrolled layer becomes one operator. Other variables stay, to be refused.
+    """
+    graph, rings = _Graph(model), dict[int, float]()
+    calls = [each for each in model.operators if each.kind == "CALL_ONCE"]
+    start = _Graph(model.subgraph(calls[0].option("InitSubgraphIndex"))) if calls else None
     for name in filter(None, graph.assigned):
         try:
             rings |= _ring(graph, start, name)
@@ -130,3 +143,4 @@ def find_variables(model: Model) -> None:
     for each in model.operators:
         if each.kind == "CONCATENATION" and each.outputs and each.outputs[0] in rings:
             each.kind, each.inputs, each.first_value = "PAST", each.inputs[1:], rings[each.outputs[0]]
+    _find_states(graph, start)

@@ -98,6 +98,8 @@ class Operator:
     options: Any  # this and the next are checked objects of the schema's classes
     table: Any
     first_value: float = 0  # of a PAST
+    body: Sequence[Operator] = ()  # of an unrolled layer, which makes its outputs from its input and these
+    states: Sequence[int] = ()
 
     @property
     def reads(self) -> list[int]:

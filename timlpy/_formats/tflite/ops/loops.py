@@ -13,6 +13,7 @@ from timlpy._formats.importing.loops.driver import First, Loop, as_layer
 from timlpy._formats.importing.loops.trace import Matrix, NotRecurrent, Trace, Traced
 from timlpy._formats.importing.nodes import Converter
 from timlpy._formats.importing.tensors.views import Value
+from timlpy._formats.tflite.cells import CELL
 from timlpy._formats.tflite.file import schema
 from timlpy._formats.tflite.file.model import Model, Operator
 from timlpy._formats.tflite.integers import row_scales
@@ -42,8 +43,10 @@ class _Subgraph(Body[Operator]):
     COMPARING = ("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
     AND, SHAPE = "LOGICAL_AND", "SHAPE"
 
-    def __init__(self, model: Model) -> None:
-        super().__init__(model.whole, model.operators, model.inputs, model.outputs)
+    def __init__(
+        self, model: Model, operators: Sequence[Operator], inputs: Sequence[int], outputs: Sequence[int]
+    ) -> None:
+        super().__init__(model.whole, operators, inputs, outputs)
         self.model = model
         self._matrices: dict[int, Matrix] = {}
 
@@ -109,6 +112,15 @@ class _Subgraph(Body[Operator]):
         return Traced(y.numbers.reshape(*x.numbers.shape[:-1], -1)) if node.option("KeepNumDims") else y
 
 
+def _subgraph(node: TfliteNode, option: str) -> _Subgraph:
+    model = node.file.subgraph(node.option(option))
+    return _Subgraph(model, model.operators, model.inputs, model.outputs)
+
+
+def _zeros(model: Model, index: int) -> Array:
+    return np.broadcast_to(np.float32(0), model.tensor(index).shape)
+
+
 def _real(node: TfliteNode, operands: list[Item | None], index: int) -> Traced | Array:
     return node.floats(index) if node.has(index) else operand(operands[index])
 
@@ -117,8 +129,8 @@ class _While(Loop):
     """An input that is left out is a state that the file keeps in a variable; see `variables.py`."""
 
     def __init__(self, node: TfliteNode) -> None:
-        self._condition = _Subgraph(node.file.subgraph(node.option("CondSubgraphIndex")))
-        self._body = body = _Subgraph(node.file.subgraph(node.option("BodySubgraphIndex")))
+        self._condition = _subgraph(node, "CondSubgraphIndex")
+        self._body = body = _subgraph(node, "BodySubgraphIndex")
         if not len(node.inputs) == len(body.inputs) == len(body.outputs):
             raise Unsupported(f"a body of {len(body.inputs)} inputs and {len(body.outputs)} outputs")
         places = range(len(node.inputs))
@@ -128,7 +140,7 @@ class _While(Loop):
 
     def _first(self, node: TfliteNode, place: int) -> First:
         if place in self.kept:
-            return np.broadcast_to(np.float32(0), self._body.model.tensor(self._body.inputs[place]).shape)
+            return _zeros(self._body.model, self._body.inputs[place])
         if isinstance(value := node.value(place), TensorList):
             return value
         is_quantized = node.is_constant(place) and len(node.described(place).scales)
@@ -146,6 +158,29 @@ class _While(Loop):
 @converts("WHILE", has_any_types=True)
 def _while(node: TfliteNode) -> list[Value]:
     return as_layer(node.file, _While(node))
+
+
+class _OneTurn(Loop):
+    """An unrolled layer, as a loop whose variables are its states and then its input."""
+
+    def __init__(self, node: TfliteNode) -> None:
+        cell = node.operator
+        self._body = _Subgraph(
+            node.file, cell.body, [*cell.states, *cell.inputs], [*cell.outputs, *cell.inputs]
+        )
+        self.firsts = [*(_zeros(node.file, index) for index in cell.states), node.view()]
+        self.kept, self.fixed = range(len(cell.states)), [len(cell.states)]
+
+    def starts(self, trace: Trace, variables: list[Item]) -> bool:
+        return True
+
+    def turn(self, trace: Trace, variables: list[Item], index: int) -> tuple[list[Item], bool]:
+        return self._body.run(trace, variables), False
+
+
+@converts(CELL, has_any_types=True)
+def _unrolled(node: TfliteNode) -> list[Value]:
+    return as_layer(node.file, _OneTurn(node))[:-1]
 
 
 @converts(*_on_lists("Reserve"))
