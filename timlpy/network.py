@@ -176,7 +176,7 @@ class Network:
 
         With several outputs it is the last one's; if it was given as a dict, a dict with every output's.
         """
-        losses = {loss.output.name: loss.function for loss in self._session.every_loss}
+        losses = {loss.name: loss.function for loss in self._session.every_loss}
         return losses if isinstance(self._session.options.loss, dict) else losses[self.outputs[-1]]
 
     @property

@@ -27,12 +27,14 @@ def sequential(shape, layers):
     return layer("Sequential", "model", layers=[start, *layers])
 
 
-def write_h5(folder, shape, layers, weights=None, *, version="2.8.0", model=None, **storage):
+def write_h5(folder, shape, layers, weights=None, *, version="2.8.0", model=None, compiled=None, **storage):
     """`weights` has each layer's arrays by their names."""
     path = folder / "model.h5"
     with h5py.File(path, "w") as file:
         file.attrs["keras_version"] = version
         file.attrs["model_config"] = json.dumps(model or sequential(shape, layers))
+        if compiled:
+            file.attrs["training_config"] = json.dumps(compiled)
         for name, arrays in (weights or {}).items():
             group = file.create_group(f"model_weights/{name}")
             group.attrs["weight_names"] = list(arrays)
@@ -41,7 +43,9 @@ def write_h5(folder, shape, layers, weights=None, *, version="2.8.0", model=None
     return path
 
 
-def write_keras(folder, shape, layers, weights, *, groups=("layers/dense",), method=zipfile.ZIP_STORED):
+def write_keras(
+    folder, shape, layers, weights, *, groups=("layers/dense",), method=zipfile.ZIP_STORED, **entry
+):
     stored = io.BytesIO()
     with h5py.File(stored, "w") as file:
         for group, arrays in zip(groups, weights.values(), strict=True):
@@ -49,7 +53,7 @@ def write_keras(folder, shape, layers, weights, *, groups=("layers/dense",), met
                 file[f"{group}/vars/{index}"] = values
     members = {
         "metadata.json": json.dumps({"keras_version": "3.0.0"}),
-        "config.json": json.dumps(sequential(shape, layers)),
+        "config.json": json.dumps(sequential(shape, layers) | entry),
         "model.weights.h5": stored.getvalue(),
     }
     return write_zip(folder / "model.keras", members, method)

@@ -98,6 +98,7 @@ def load(
             outputs=names,
             constants=_checked_constants(constants),
             stateful=stateful,
+            chosen=[key for key, value in options.items() if key != "optimizer" or value is not None],
         )
     else:
         from timlpy._formats import caffe

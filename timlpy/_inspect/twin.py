@@ -69,7 +69,7 @@ def _run_steps(net: Any, training: bool) -> int:
     batch = net._trainer.usable(net.max_batch_size) if training else net.max_batch_size
     x = {name: np.ones((batch, *net[name]._raw_shape), np.float32) for name in net.inputs}
     if training:
-        y = {loss.output.name: _targets(loss, batch) for loss in net._session.losses if loss.takes_targets}
+        y = {loss.name: _targets(loss, batch) for loss in net._session.losses if loss.takes_targets}
         growth = PeakGrowth()
         for _ in range(_STEPS):
             with contextlib.suppress(FloatingPointError):  # untrained weights may overflow, in the same bytes
@@ -94,7 +94,7 @@ def _finish_imports(network: type) -> None:
 def _targets(loss: Loss, batch: int) -> NDArray[Any]:
     shape = loss.output._shape
     if loss.function != "cross_entropy":
-        return np.ones((batch, *shape), np.float32)
+        return np.ones((batch, *loss.shape), np.float32)
     positions = shape[1:] if len(shape) == 3 else shape[:-1]
     label = 0 if loss.class_weight is None else np.argmax(loss.class_weight)
     return np.full((batch, *positions), label, np.int64)

@@ -58,6 +58,7 @@ def watched_by(session: Session) -> list[Layer]:
         found += [output, maker := maker_of(output, layers)]
         if maker._kind == "softmax":
             found.append(layers[maker.inputs[0]])
+    found += [loss.output for loss in session.every_loss if loss.moves]
     return list(dict.fromkeys(found))
 
 

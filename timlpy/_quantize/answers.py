@@ -99,7 +99,7 @@ def classifiers_of(
     """`outputs` has the float values of the `watched` layers, for each piece of the samples."""
     layers = session.by_name
     for loss in session.every_loss:
-        output, labels = judged_for(loss.output, layers), samples.labels(loss.output.name)
+        output, labels = judged_for(loss.output, layers), samples.labels(loss.name)
         maker = maker_of(output, layers)
         is_sigmoid = function_of(maker) == "sigmoid"
         if maker._kind == "softmax":

@@ -53,7 +53,7 @@ class Session:
             f"{layer.name}.{key}": value for layer in layers for key, value in layer._parameters.items()
         }
         self.options = options
-        self.every_loss = losses_of(options, self.outputs)
+        self.every_loss = losses_of(options, self.outputs, self.by_name)
         self.losses = tuple(loss for loss in self.every_loss if loss.weight)
         self.optimizer = optimizer
         self.simulation: Simulation | None = None  # an engine keeps the one that it was made with

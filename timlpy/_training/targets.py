@@ -23,13 +23,13 @@ class Targets:
     """What a loss takes as `y`, for the output of one layer."""
 
     def __init__(self, judged: Loss) -> None:
-        output, loss, class_weight, self.weight, named, _, self._ignored = judged
+        output, loss, class_weight, self.weight, named, _, self._ignored, self._moves = judged
         self.loss = loss
         self.are_needed = judged.takes_targets
         self.has_classes = loss.endswith("cross_entropy")
-        self.name = output.name
+        self.name = judged.name
         self._named = named
-        self._shape = output._shape
+        self._shape, self._given_shape = output._shape, judged.shape
         self._channels = output.channel
         self._positions = output.row * output.col
         self._label_shape = self._shape[1:] if len(self._shape) == 3 else self._shape[:-1]
@@ -41,7 +41,7 @@ class Targets:
         self.most_names = self.classes and self.classes + (self._ignored == self.classes)
 
     def check(self, y: object, samples: int) -> NDArray[Any]:
-        """A view of `y` with a row for each sample, as labels or in the output's shape."""
+        """A view of `y` with a row for each sample, as labels or in the shape of the layer that is judged."""
         array = Checker(self.name).array("y", y)
         if self.loss == "mse" and not self._named and array.dtype.kind != "f":
             raise ValueError(
@@ -54,8 +54,8 @@ class Targets:
         if self.loss == "cross_entropy" and found == squeezed(self._label_shape):
             self._check_labels(array)
             return array.reshape(samples, *self._label_shape)
-        if found != squeezed(self._shape):
-            expected = f"targets of shape {(samples, *self._shape)}"
+        if found != squeezed(self._given_shape):
+            expected = f"targets of shape {(samples, *self._given_shape)}"
             if self.loss == "cross_entropy":
                 expected = f"labels of shape {(samples, *self._label_shape)} or one-hot {expected}"
             raise ValueError(f"{self.name}: expected {expected}, found {array.shape}")
@@ -69,7 +69,12 @@ class Targets:
                 f"{self.name}: expected targets from 0 to 1 for {self.loss}, "
                 f"found {most if least >= 0 else least}"
             )
-        return array.reshape(samples, *self._shape)
+        array = array.reshape(samples, *self._given_shape)
+        for move in reversed(self._moves):
+            if move.axes:
+                array = array.transpose(np.argsort(move.axes))
+            array = array.reshape(samples, *move.before)
+        return array
 
     def divisor(self, y: NDArray[Any] | None, size: int, order: NDArray[np.int64] | None) -> float:
         """What the summed loss of some rows of a checked `y` is divided by for its mean, as in PyTorch."""
@@ -128,7 +133,7 @@ class Outputs:
     def __init__(self, losses: Sequence[Loss]) -> None:
         self.each = [Targets(loss) for loss in losses if loss.weight]
         self.needed = [targets for targets in self.each if targets.are_needed]
-        self._untrained = [loss.output.name for loss in losses if not loss.weight]
+        self._untrained = [loss.name for loss in losses if not loss.weight]
 
     def check(self, y: object, samples: int) -> ByLoss:
         if len(self.each) == 1 and self.needed and y is not None and not isinstance(y, Mapping):

@@ -177,11 +177,11 @@ def input_shape(net: tl.Network) -> tuple[int, ...]:
 
 def trained_outputs(net: tl.Network) -> list[str]:
     """The outputs that need targets."""
-    return [loss.output.name for loss in net._session.losses if loss.takes_targets]
+    return [loss.name for loss in net._session.losses if loss.takes_targets]
 
 
 def loss_of(net: tl.Network, output: str) -> str:
-    return next(loss.function for loss in net._session.every_loss if loss.output.name == output)
+    return next(loss.function for loss in net._session.every_loss if loss.name == output)
 
 
 def c_options(arguments: Namespace) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Keras's models give Keras's results, and train on. `saved/make.py` says how the files were made."""
 
 import io
+import sys
 import warnings
 import zipfile
 
@@ -38,6 +39,7 @@ def test_results_are_those_of_keras(name, tmp_path):
             assert_near(y[key] if isinstance(y, dict) else y, expected[f"y{call}_{place}"])
 
 
+@pytest.mark.filterwarnings("ignore:.*(timlpy lacks its|predictions are the same)")
 @pytest.mark.parametrize(
     ("name", "shape"),
     [("hand_keypoints.hdf5", (42,)), ("mini_xception.hdf5", (64, 64, 1)), ("mnist_same.h5", (28, 28, 1))],
@@ -98,6 +100,38 @@ def test_noise_that_training_would_lack_is_named(tmp_path):
     with pytest.warns(UserWarning, match="'hiss': predictions are the same"):
         net = tl.load(write_h5(tmp_path, [3], [layer("GaussianNoise", "hiss", stddev=1)]))
     assert_near(net.predict(X), X)
+
+
+def test_a_regulariser_that_training_would_lack_is_named(tmp_path):
+    penalty = {"class_name": "L2", "config": {"l2": 0.01}}
+    layers = [
+        layer("Dense", name, units=3, use_bias=False, kernel_regularizer=penalty, trainable=name == "b")
+        for name in "ab"
+    ]
+    with pytest.warns(UserWarning, match="h5: 'b': .* leaves out regularisers"):
+        tl.load(write_h5(tmp_path, [3], layers, TWO_KERNELS))
+
+
+@pytest.mark.parametrize(("version", "learns"), [("2.15.0", False), ("3.5.0", True)])
+def test_only_keras_3_unfreezes_a_layer_of_a_frozen_base(version, learns, tmp_path):
+    first = layer("Dense", "a", units=3, use_bias=False, trainable=False)
+    base = layer("Sequential", "base", trainable=False, layers=[first, TWO_DENSE[1]])
+    kernels = KERNELS if learns else KERNELS[::-1]  # Keras 2 lists the unfrozen one first
+    weights = {"base": {"first": kernels[0], "second": kernels[1]}}
+    net = tl.load(write_h5(tmp_path, [3], [base, layer("Activation", "end")], weights, version=version))
+    assert_near(net.predict(X), X @ KERNELS[0] @ KERNELS[1])
+    assert [each.trainable for each in net.layers[1:]] == [False, learns]
+
+
+def test_the_second_process_imports_nothing_from_the_working_folder(tmp_path, monkeypatch):
+    path = write_h5(tmp_path, [3], TWO_DENSE, TWO_KERNELS)
+    (tmp_path / "h5py.py").write_text("raise SystemExit('the wrong h5py')")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", ["", *sys.path, None])
+    assert_near(tl.load(path.name).predict(X), X @ KERNELS[0] @ KERNELS[1])
+    monkeypatch.setattr(sys, "executable", None)
+    with pytest.raises(OSError, match="needs a Python"):
+        tl.load(path)
 
 
 def test_an_open_length_is_given(tmp_path):

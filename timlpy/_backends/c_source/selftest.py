@@ -120,7 +120,8 @@ def _updates(export: Export, name: str, noise: Noise, reference: Reference) -> s
     fills = list(noise.statements(name, "0", samples))
     for index, (loss, port) in enumerate(zip(export.ports.target_losses, export.ports.targets, strict=True)):
         value = 1 if port.element == FLOAT32 else _counted_class(loss)
-        y[loss.output.name] = np.full((samples, *port.shape), value, port.element.dtype)
+        shape = loss.shape if port.element == FLOAT32 else port.shape
+        y[loss.name] = np.full((samples, *shape), value, port.element.dtype)
         fields = {"type": TYPES[port.element.name], "count": samples * port.size}
         fills.append(_TARGET.format(name=name, index=index, value=value, **fields))
     if not (losses := reference.losses(noise.batches(0, samples), y, _LR)):

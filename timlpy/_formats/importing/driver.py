@@ -65,6 +65,10 @@ class Importer(ABC, Generic[_Key, _Conversion]):
         """An entry of `exporting.metadata_of`, if we wrote it into the file."""
         return ""
 
+    def options(self, ends: Sequence[Step], chosen: Collection[str], notices: list[str]) -> dict[str, Any]:
+        """Those for training that the file holds, for these outputs. The caller has `chosen` others."""
+        return {}
+
     @classmethod
     def read(
         cls,
@@ -75,6 +79,7 @@ class Importer(ABC, Generic[_Key, _Conversion]):
         outputs: Sequence[str] | None,
         constants: Mapping[str, Array],
         stateful: bool | None,
+        chosen: Collection[str] = (),
     ) -> tuple[Any, list[str]]:
         """The network that `build(layers, options)` makes of a file, and the warnings for its user."""
         checked_size(path, cls.MOST_BYTES, cls.DESCRIPTION)
@@ -82,13 +87,14 @@ class Importer(ABC, Generic[_Key, _Conversion]):
             with contextlib.closing(Spool(RESIDENT_BYTES)) as spool:
                 importer = cls(path, spool)
                 steps, notices = importer._steps(input_shape, outputs, constants, stateful)
+                options = importer.options(steps[-len(outputs or importer.outputs) :], chosen, notices)
                 keeps_output = not outputs or outputs[0] == next(iter(importer.outputs))
                 classes = _parsed(importer.metadata("classes"), list) if keeps_output else None
                 table = _parsed(importer.metadata("table"), dict)
         except (FormatError, Unsupported) as error:
             raise FormatError(f"{path}: {printable(str(error))}") from None
         layers = to_layers(steps, path, knows_ties=cls.FINDS_TIES)
-        net = build(layers, {"dtype": "int8"} if any(step.quantized for step in steps) else {})
+        net = build(layers, options | {"dtype": "int8"} if any(step.quantized for step in steps) else options)
         give_weights(net, steps, path)
         with blamed_on(path):
             net.classes = classes if all(isinstance(name, str) for name in classes or ()) else None

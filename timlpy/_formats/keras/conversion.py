@@ -107,7 +107,7 @@ def _channels_last(calls: Sequence[Call]) -> set[str]:
     """The tensors that a later layer takes for images with the channels last, their axes unmoved."""
     images: set[str] = set()
     for call in reversed(calls):
-        if "2D" in call.kind:
+        if "2D" in call.kind or call.kind in ("Resizing", "CenterCrop"):
             if call.layer.config.get("data_format") != "channels_first":
                 images.update(call.reads)
         elif call.kind not in ("Permute", "Reshape") and not images.isdisjoint(call.outputs):

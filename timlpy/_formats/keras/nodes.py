@@ -26,7 +26,8 @@ CONVERTERS = Converters()
 converts = CONVERTERS.register
 
 _IGNORED = ("name", "trainable", "seed", "autocast", "batch_input_shape", "input_shape", "input_dim")
-_IGNORED_ENDINGS = ("_initializer", "_regularizer", "_constraint")
+_PENALTIES = ("_regularizer", "_constraint")
+UNPENALISED = "predictions are the same, but training here leaves out regularisers and constraints"
 _FLOATS = ("float32", "float64", "float16", "bfloat16", "mixed_float16", "mixed_bfloat16", "_infer", None)
 
 
@@ -46,7 +47,9 @@ class KerasNode(FileNode[Model]):
         return KerasNode(self.file, list(inputs), self.call, layer, self.notes, self.unrolled)
 
     def note(self, warning: str) -> None:
-        self.notes.setdefault(warning, []).append(self.name)
+        names = self.notes.setdefault(warning, [])
+        if names[-1:] != [self.name]:  # both halves of a Bidirectional have its name
+            names.append(self.name)
 
     def refusal(self, key: str, expected: str) -> Unsupported:
         return Unsupported(f"{key}={plain(repr(self.layer.config.get(key)))}; expected {expected}")
@@ -140,8 +143,11 @@ class KerasNode(FileNode[Model]):
             raise Unsupported(f"the dtype {plain(name)!r}; expected floats")
         for key, value in self.layer.config.items():
             is_known = key in self.read or key in _IGNORED or key in ignored
-            if value and not (is_known or key.endswith(_IGNORED_ENDINGS)):
+            if value and not (is_known or key.endswith(("_initializer", *_PENALTIES))):
                 raise Unsupported(f"the setting {plain(key)}={plain(repr(value))}")
+        is_penalised = any(value for key, value in self.layer.config.items() if key.endswith(_PENALTIES))
+        if is_penalised and self.call.trainable:
+            self.note(UNPENALISED)
 
 
 def is_integer(value: object, least: int) -> bool:

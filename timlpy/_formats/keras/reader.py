@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from timlpy._formats.importing.allowance import Array
 from timlpy._formats.importing.conversion import needed_for
 from timlpy._formats.importing.driver import Importer, InputShape
 from timlpy._formats.importing.graph import Step
 from timlpy._formats.importing.simplify import simplified
+from timlpy._formats.keras.compiled import options_of
 from timlpy._formats.keras.conversion import KerasConversion
 from timlpy._formats.keras.file.calls import Call
 from timlpy._formats.keras.file.model import Model
@@ -47,3 +49,6 @@ class KerasImporter(Importer[str, KerasConversion]):
             if step.name in conversion.outputs and step.kind != "Input":
                 step.name += f"/{step.kind.lower()}"
         return steps
+
+    def options(self, ends: Sequence[Step], chosen: Collection[str], notices: list[str]) -> dict[str, Any]:
+        return options_of(self._model.compiled, list(self.outputs), ends, chosen, notices)

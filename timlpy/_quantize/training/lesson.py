@@ -57,8 +57,8 @@ def goals_of(
     goals, imitated = [], []
     for loss in session.every_loss:
         maker = maker_of(judged_for(loss.output, layers), layers)
-        if loss.output.name in labels:
-            goals.append(_on_labels(session, samples, loss, labels[loss.output.name], classes))
+        if loss.name in labels:
+            goals.append(_on_labels(session, samples, loss, labels[loss.name], classes))
         else:
             imitated += [maker, layers[maker.inputs[0]]] if maker._kind == "softmax" else [maker]
     for layer in dict.fromkeys(imitated):
@@ -80,7 +80,7 @@ def options_for(options: Options, losses: Mapping[str, Loss], idle: Iterable[str
 
 def _labels_by_output(session: Session, samples: Samples) -> dict[str, list[tuple[Any, int]]]:
     """The `y` of each batch, with its size. An output that is minimized, or weighs nothing, takes none."""
-    names = [loss.output.name for loss in session.losses if loss.takes_targets]
+    names = [loss.name for loss in session.losses if loss.takes_targets]
     found: dict[str, list[tuple[Any, int]]] = {}
     for y, size in samples.targets:
         if y is None:
@@ -108,7 +108,7 @@ def _on_labels(
     batches: Sequence[tuple[Any, int]],
     classes: Sequence[str] | None,
 ) -> Goal:
-    name, layers = loss.output.name, session.by_name
+    name, layers = loss.name, session.by_name
     scores = judged_for(loss.output, layers)
     if scores is not loss.output or _is_a_classifier(session, samples, loss, batches[0][0]):
         maker = maker_of(scores, layers)

@@ -20,6 +20,8 @@ import tf_keras as keras2
 FORMATS = [(keras2, "h5"), (keras2, "keras"), (keras3, "h5"), (keras3, "keras")]
 FUNCTIONS = ["linear", "relu", "relu6", "elu", "selu", "sigmoid", "hard_sigmoid", "tanh", "softplus"]
 FUNCTIONS += ["softsign", "swish", "gelu", "mish", "softmax", "log_softmax", "leaky_relu"]
+AUGMENTATIONS = ["Shear", "Perspective", "Height", "Width", "Hue", "Saturation", "ColorJitter", "Invert"]
+AUGMENTATIONS += ["ColorDegeneration", "Grayscale", "Posterization", "Sharpness", "GaussianBlur", "Erasing"]
 MODELS = []
 KEPT = Path(__file__).with_name("models.zip")
 
@@ -46,6 +48,17 @@ def classifier(k, L):
             L.Dense(3, activation="softmax", name="classes"),
         ]
     )
+
+
+@in_formats(0, 3)
+def preprocessing(k, L):
+    x = k.Input((13, 10, 3))
+    y = L.CenterCrop(10, 9)(x)
+    for name in AUGMENTATIONS:
+        if hasattr(L, f"Random{name}"):
+            y = getattr(L, f"Random{name}")(*{"Posterization": [4], "ColorJitter": []}.get(name, [0.5]))(y)
+    sizes = [(4, 6, "bilinear"), (13, 11, "bilinear"), (4, 6, "nearest"), (15, 11, "nearest")]
+    return k.Model(x, [L.Resizing(*each)(y) for each in sizes])
 
 
 @in_formats(1, 2)

@@ -173,7 +173,10 @@ class Graph:
         self._count_visit()
         name = self._fresh(layer.name, context.scope)
         options = context.options | {key: value for key, value in given.options.items() if value is not None}
-        inner = _Context(name, context.trainable and layer.trainable, options, context.is_folded)
+        trainable = context.trainable and layer.trainable
+        if layer.kind in MODELS and self._version.major > 2:  # its layers may be unfrozen one by one
+            trainable = context.trainable
+        inner = _Context(name, trainable, options, context.is_folded)
         if layer.kind in MODELS:
             tensors = [tensor for _, tensor in self._model(layer, given.operands, inner)]
         elif layer.kind == "TimeDistributed":

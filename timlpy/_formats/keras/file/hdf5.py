@@ -59,7 +59,11 @@ def _array(path: str, entry: dict[str, Any], mapped: MappedFile, offset: int) ->
 
 
 def _work(task: str, file: IO[bytes], output: int | IO[bytes]) -> bytes:
-    command = [sys.executable, "-I", _WORKER, task, *map(os.path.abspath, sys.path)]
+    if not sys.executable or getattr(sys, "frozen", False):  # a frozen program would start itself again
+        raise OSError("reading a Keras file needs a Python in sys.executable; convert it to .timl beforehand")
+    # Not the working folder, which may have changed to one that holds other people's files.
+    folders = [each for each in sys.path if isinstance(each, str) and os.path.isabs(each)]
+    command = [sys.executable, "-I", _WORKER, task, *folders]
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "HDF5_PLUGIN_PRELOAD": "::"}  # no plugins
     done = subprocess.run(command, stdin=file, stdout=output, stderr=subprocess.PIPE, env=environment)
     if done.returncode < 0:

@@ -21,7 +21,7 @@ MAX_GROWTH_BYTES = 2**27
 MAX_CALL_SECONDS = 1.0  # of processor time, for one object or one piece of an array
 PIECE_VALUES = 2**20
 
-_ATTRIBUTES = re.compile(r"model_config|keras_version|backend|weight_names\d*")
+_ATTRIBUTES = re.compile(r"model_config|training_config|keras_version|backend|weight_names\d*")
 
 
 class Refused(Exception):

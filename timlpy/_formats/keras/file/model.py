@@ -33,6 +33,7 @@ class Model(Allowance):
     def __init__(self, path: str, spool: Spool) -> None:
         super().__init__(os.path.getsize(path), spool)
         self.backend = ""
+        self.compiled: Any = None  # the arguments of `compile`
         self._given: set[tuple[int, int]] = set()
         with open(path, "rb") as file:
             start = file.read(len(_HDF5_SIGNATURE))
@@ -65,6 +66,7 @@ class Model(Allowance):
             )
         self.backend = "".join(attributes.get("backend", ()))
         tree = self._describe("".join(attributes["model_config"]), attributes["keras_version"][0])
+        self.compiled = _parsed("".join(attributes.get("training_config", ["null"])))
         bind_by_name(tree.model, file, self.version)
 
     def _read_archive(self, archive: Archive) -> None:
@@ -73,16 +75,21 @@ class Model(Allowance):
         metadata = json.loads(archive.read("metadata.json", MAX_DESCRIPTION_BYTES))
         text = archive.read("config.json", MAX_DESCRIPTION_BYTES).decode()
         tree = self._describe(text, metadata["keras_version"])
+        self.compiled = tree.model.entry.get("compile_config")
         with tempfile.TemporaryFile() as file:
             archive.copy(_WEIGHTS, file)
             bind_by_class(tree.model, Hdf5File(file, self._stored))
 
     def _describe(self, text: str, version: Any) -> LayerTree:
-        if len(text) > MAX_DESCRIPTION_BYTES:
-            raise FormatError(
-                f"its description has {len(text):,} characters; the limit is {MAX_DESCRIPTION_BYTES:,}"
-            )
         self.version = Version.of(version)
-        tree = LayerTree(json.loads(text, object_hook=plain_value))
+        tree = LayerTree(_parsed(text))
         self.graph = Graph(tree.model, self.version)
         return tree
+
+
+def _parsed(text: str) -> Any:
+    if len(text) > MAX_DESCRIPTION_BYTES:
+        raise FormatError(
+            f"its description has {len(text):,} characters; the limit is {MAX_DESCRIPTION_BYTES:,}"
+        )
+    return json.loads(text, object_hook=plain_value)

@@ -57,8 +57,8 @@ def apply(node: KerasNode, x: TensorView, function: str | KerasLayer) -> TensorV
         x = x.by_channel([1])  # so that no Reshape follows a final sigmoid, which chooses the default loss
     if function in _OURS:
         return x.apply(_OURS[function])
-    if function in ("softmax", "log_softmax", "softmax_v2"):
-        return _softmax_over(x, [x.ndim - 1], log=function == "log_softmax")
+    if function.removesuffix("_v2") in ("softmax", "log_softmax"):  # the suffix is that of tf.nn's
+        return _softmax_over(x, [x.ndim - 1], log=function.startswith("log"))
     if function == "hard_sigmoid":  # Keras 2's slope is 1 / 5, where Keras 3's and ours is 1 / 6
         return (affine(node.file, x, 1.2) if node.file.version.major == 2 else x).apply("hard_sigmoid")
     if function == "leaky_relu":

@@ -15,7 +15,6 @@ from timlpy._formats.keras.nodes import KerasNode, converts, is_integer, rank_of
 
 
 @converts("Identity")
-@converts("ActivityRegularization", ignores=["l1", "l2"])
 def _identity(node: KerasNode) -> TensorView:
     return node.view()
 
@@ -84,6 +83,30 @@ def _upsampling(node: KerasNode) -> TensorView:
     if node.choice("interpolation", ("nearest", "bilinear")) == "nearest":
         return resized(x, sizes, None, coordinates="asymmetric")
     return resized(x, sizes, None, method="linear", coordinates=_bilinear_coordinates(node))
+
+
+@converts("Resizing", ignores=["fill_mode", "fill_value"])
+def _resizing(node: KerasNode) -> TensorView:
+    x, sizes = node.view(rank=4), _height_and_width(node)
+    node.file.spend([sum(sizes.values())], 16)  # its tables
+    if node.choice("interpolation", ("bilinear", "nearest")) == "nearest":
+        return resized(x, sizes, None, coordinates="half_pixel", rounding="round_prefer_ceil")
+    return resized(x, sizes, None, method="linear", coordinates="half_pixel")
+
+
+@converts("CenterCrop")
+def _center_crop(node: KerasNode) -> TensorView:
+    x = node.view(rank=4)
+    for axis, size in _height_and_width(node).items():
+        if size > x.shape[axis]:
+            raise Unsupported(f"a crop that is larger than its input of shape {node.view()}")
+        start = (x.shape[axis] - size) // 2
+        x = select(node.file, x, axis, range(start, start + size))
+    return x
+
+
+def _height_and_width(node: KerasNode) -> dict[int, int]:
+    return dict(zip(node.area(2), (node.integer("height"), node.integer("width")), strict=True))
 
 
 def _bilinear_coordinates(node: KerasNode) -> str:

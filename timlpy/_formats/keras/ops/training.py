@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from timlpy._formats.importing.tensors.views import TensorView
-from timlpy._formats.keras.nodes import KerasNode, converts
+from timlpy._formats.keras.nodes import UNPENALISED, KerasNode, converts
 
 LEFT_OUT = "predictions are the same, but training here leaves out this noise"
-_AUGMENTATIONS = ("Flip", "Rotation", "Zoom", "Translation", "Contrast", "Brightness")
+# Not RandomCrop, which also crops or resizes when it predicts, in a way that differs between versions.
+_AUGMENTATIONS = ["Flip", "Rotation", "Zoom", "Translation", "Shear", "Perspective", "Height", "Width"]
+_AUGMENTATIONS += ["Contrast", "Brightness", "Hue", "Saturation", "ColorJitter", "ColorDegeneration"]
+_AUGMENTATIONS += ["Grayscale", "Invert", "Posterization", "Sharpness", "GaussianBlur", "Erasing"]
 
 
 @converts("Dropout", "SpatialDropout1D", "SpatialDropout2D", ignores=["data_format"])
@@ -18,6 +21,12 @@ def _dropout(node: KerasNode) -> TensorView:
     if drops_together:
         node.note("predictions are the same, but training here drops single values, and not whole channels")
     return x.of(x.step.then("Dropout", probability=rate))
+
+
+@converts("ActivityRegularization", ignores=["l1", "l2"])
+def _activity_regularization(node: KerasNode) -> TensorView:
+    node.note(UNPENALISED)
+    return node.view()
 
 
 @converts("GaussianNoise", "GaussianDropout", "AlphaDropout", *(f"Random{each}" for each in _AUGMENTATIONS))
