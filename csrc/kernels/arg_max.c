@@ -1,5 +1,23 @@
 /* The index of the first largest value along an axis, of floats, halves or integers. */
+#include "float_order.h"
 #include "integer/integer.h"
+
+#if defined(__SOFTFP__) || defined(__riscv_float_abi_soft)
+/* From its bits, so that a file of integer layers links no float routine. */
+INLINE float index_as_float(dim index)
+{
+    if (!index) return 0;
+    uint32_t bits = (uint32_t)index, exponent = 149;
+    for (; bits >> 24; bits >>= 1) exponent++;
+    for (; !(bits >> 23); bits <<= 1) exponent--;
+    bits += exponent << 23;
+    float real;
+    memcpy(&real, &bits, sizeof real);
+    return real;
+}
+#else
+INLINE float index_as_float(dim index) { return (float)index; }
+#endif
 
 INLINE float index_among_integers(bool int16, const void *x, dim first, dim count, dim step)
 {
@@ -10,22 +28,23 @@ INLINE float index_among_integers(bool int16, const void *x, dim first, dim coun
             largest = integer_at(int16, x, first + i * step);
             best = i;
         }
-    return (float)best;
+    return index_as_float(best);
 }
 
 static float index_among_floats(values x, dim count, dim step)
 {
     dim best = 0;
-    float largest = 0;
+    int32_t largest = INT32_MIN;
     for (dim i = 0; i < count; i++) {
         const float value = x.half ? vec_lane(load(x, i * step, 1), 0) : ((const float *)x.data)[i * step];
-        if (value != value) return value;
-        if (i == 0 || value > largest) {
-            largest = value;
+        const int32_t rank = float_rank(value);
+        if (rank > RANK_OF_INFINITY || rank < -RANK_OF_INFINITY) return value;
+        if (rank > largest) {
+            largest = rank;
             best = i;
         }
     }
-    return (float)best;
+    return index_as_float(best);
 }
 
 KERNEL(arg_max)

@@ -20,7 +20,14 @@ INLINE float real_of(float scale, int32_t steps)
     if (steps < 0) number.bits |= 0x80000000;
     return number.real;
 }
+
+INLINE int chosen_index(float index)
+{
+    const uint32_t bits = (float_bits){.real = index}.bits, exponent = bits >> 23;
+    return exponent < 127 || exponent > 157 ? 0 : (int)((bits << 8 | 0x80000000) >> (158 - exponent));
+}
 #else
+INLINE int chosen_index(float index) { return IS_NAN(index) ? 0 : (int)index; }
 INLINE float real_of(float scale, int32_t steps) { return scale * (float)steps; }
 #endif
 

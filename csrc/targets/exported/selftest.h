@@ -1,6 +1,7 @@
 /* The parts of NAME_selftest. timlpy/_backends/c_source/selftest.py and noise.py do the same in Python. */
 #pragma once
 
+#include "kernels/float_order.h"
 #include "kernels/kernel.h"
 
 enum { SELFTEST_PASSED, SELFTEST_WRONG_CONSTANTS, SELFTEST_WRONG_OUTPUTS };
@@ -32,4 +33,7 @@ typedef struct {
     float low, high;
 } test_probe;
 
-INLINE bool lies_within(float x, float low, float high) { return !IS_NAN(x) && x >= low && x <= high; }
+INLINE bool lies_within(float x, float low, float high)
+{
+    return float_rank(x) >= float_rank(low) && float_rank(x) <= float_rank(high);
+}

@@ -104,3 +104,13 @@ def test_only_a_float_input_links_float_routines_to_integer_layers(dtype, tmp_pa
     small = net.quantize(np.random.default_rng(0).uniform(0, 300, (4, 2, 9, 9)), tolerance=None)
     small.save(tmp_path / "model.c", target="cortex-m0plus", input_dtype=dtype)
     assert bool(float_routines(tmp_path)) == (dtype == "float32")
+
+
+def test_an_arg_max_of_integers_links_no_float_routine(tmp_path):
+    x = np.eye(300)[[0, 1, 2, 3, 128, 299]]
+    small = tl.Network([tl.Input(300), tl.ArgMax()]).quantize(x, tolerance=None)
+    program = Program(small, tmp_path, "m0")
+    for sample in x:
+        program.predict(sample[None]).best()
+    assert [np.asarray(each).item() for each in program.results()] == x.argmax(axis=1).repeat(2).tolist()
+    assert not float_routines(tmp_path)

@@ -42,7 +42,9 @@ def answers_text(export: Export, stem: str, classes: Sequence[str] | None) -> st
         values += f"    if (output == {index} && index >= 0 && index < {macro}_COUNT)\n"
         values += f"        return {value};\n"
         best = f"best_{port.element.name}({pointer}, {macro}_COUNT)"
-        bests += f"    if (output == {index}) return {f'(int)*{pointer}' if _is_an_index(port) else best};\n"
+        if _is_an_index(port):
+            best = f"chosen_index(*{pointer})"
+        bests += f"    if (output == {index}) return {best};\n"
     text = _READERS.format(name=stem.lower(), values=values, bests=bests)
     if classes:
         cases = (f"    case {index}: return {string_literal(name)};\n" for index, name in enumerate(classes))
