@@ -146,6 +146,7 @@ def test_a_network_trains_quantises_and_checks_the_rate(tones):
         (lambda path: path.write_bytes(path.read_bytes()[:544]), "is cut short, with 500 of its 1600 bytes"),
         (lambda path: write(path, np.zeros(0)), "holds no samples"),
         (lambda path: write(path, [0, np.nan], subtype="FLOAT"), "holds samples that are not finite"),
+        (lambda path: write(path, [0, -900.0], subtype="FLOAT"), "holds samples as large as 900, where"),
         (lambda path: write(path, [0.0], 2**31 - 1), "its rate of 2,147,483,647 Hz"),
     ],
 )
@@ -153,6 +154,21 @@ def test_a_broken_file_is_named(spoil, words, tones):
     spoil(tones / "low" / "3.wav")
     with pytest.raises(tl.FormatError, match=f"low/3.wav: {words}"):
         clips(AudioFolder(tones, rate=RATE, seconds=0.1))
+
+
+@pytest.mark.parametrize("suffix", ["aiff", "au", "flac"])
+def test_a_file_of_another_format_that_is_cut_short_is_named(suffix, tones):
+    write(path := tones / "low" / f"cut.{suffix}", tone(300, 2))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 3])
+    with pytest.raises(tl.FormatError, match=f"cut.{suffix}: is (cut short|damaged)"):
+        clips(AudioFolder(tones, rate=RATE, seconds=0.1))
+
+
+def test_a_file_that_cannot_seek_is_cut_around_its_centre(tmp_path):
+    write(path := tmp_path / "a" / "phone.wav", tone(310, 0.8), subtype="GSM610")
+    whole = soundfile.read(path, 10**5, dtype="int16")[0]
+    (clip,) = clips(AudioFolder(tmp_path, rate=RATE, seconds=0.1))
+    assert_array_equal(clip, whole[len(whole) // 2 - 400 :][:800])
 
 
 def test_a_recording_of_unknown_length_is_read(tones):

@@ -33,6 +33,7 @@ _SUFFIXES = (
     ".aac",
 )
 _FULL_SCALE = 32768
+_LOUDEST = 16  # times full scale; clipping would leave nothing of floats that hold counts
 _FILTER_REACH = 10  # of SciPy's resampling, to each side, in samples at the lower rate
 _BLOCK_FRAMES = 1 << 16
 _UNKNOWN_BYTES = 0x7FFF0000
@@ -79,8 +80,9 @@ def _decoded(sound: Any, path: str, rate: int, most: int | None) -> NDArray[np.i
         raise FormatError(
             f"{path}: its rate of {sound.samplerate:,} Hz is over the limit of {MAX_SOUND_RATE:,}"
         )
-    # libsndfile only logs that a WAV file is cut short. A recorder that could not seek claims 2 GiB or more.
-    claim = re.search(r"^data : (\d+) \(should be (\d+)\)", sound.extra_info, re.MULTILINE)
+    # libsndfile only logs that a WAV, AIFF or AU file is cut short.
+    # A recorder that could not seek claims 2 GiB or more.
+    claim = re.search(r"^ *(?:data|SSND|Data Size) *: (\d+) \(should be (\d+)\)", sound.extra_info, re.M)
     if claim and int(claim[2]) < int(claim[1]) < _UNKNOWN_BYTES:
         raise FormatError(f"{path}: is cut short, with {claim[2]} of its {claim[1]} bytes of samples")
     common = math.gcd(rate, sound.samplerate)
@@ -91,13 +93,16 @@ def _decoded(sound: Any, path: str, rate: int, most: int | None) -> NDArray[np.i
 
     # The part starts at a sample that both rates have, so it is resampled just as in the whole file.
     reach = _FILTER_REACH * -(-down // up) + 1
-    periods = max(start * down // up - reach, 0) // down
-    sound.seek(periods * down)
+    periods = max(start * down // up - reach, 0) // down if sound.seekable() else 0
+    if periods:
+        sound.seek(periods * down)
     values = _mono(sound, (start + count) * down // up + reach - periods * down)
     if not len(values):
         raise FormatError(f"{path}: holds no samples")
     if not np.isfinite(values).all():
         raise FormatError(f"{path}: holds samples that are not finite")
+    if (peak := abs(values).max()) > _LOUDEST:
+        raise FormatError(f"{path}: holds samples as large as {peak:.5g}, where full scale is 1; scale them")
     if up != down:
         values = require("scipy.signal", "audio").resample_poly(values, up, down)
     return as_counts(_FULL_SCALE * values[start - periods * up :][:count])
