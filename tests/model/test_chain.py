@@ -51,7 +51,7 @@ def test_each_output_is_the_next_raw_input(preprocessing, formats):
         if letter != "f":
             nets[index] = quantized(nets[index], samples, maps={"8": "int8", "6": "int16"}[letter])
     whole = tl.chain(*nets)
-    assert whole.dtype == ("float32" if formats == "ff" else "int8") and whole.delay == 0
+    assert whole.dtype == ("float32" if "f" in formats else "int8") and whole.delay == 0
     if formats[1] == "f":
         assert_close(whole.predict(x), in_turn(nets, x), 1e-5)
     else:
@@ -200,3 +200,21 @@ def test_a_later_micro_frontend_waits_for_the_first_real_sample():
     np.testing.assert_array_equal(
         np.concatenate(fed(live, x, 320)[live.delay :], 1), in_turn(nets, x[:, :4004])[:, :22]
     )
+
+
+def test_the_float_part_of_a_mixed_chain_trains_and_is_quantised():
+    x, labels = normal(64, 200), np.arange(64) % 2
+    x[:, ::2] += labels[:, None]
+    front = network(200, tl.MelSpectrogram(6, 32, 16, rate=8000))
+    head = network((11, 6), tl.Reshape(-1), tl.Linear(2), tl.Softmax())
+    head.optimizer = tl.Adam(0.01)
+
+    tuned = tl.chain(quantized(front, x), head)
+    tuned.fit(x, labels, epochs=20, progress=False)
+    assert tuned.evaluate(x, labels).accuracy > 0.9
+
+    head.load_state_dict(tuned.state_dict())
+    small_head = quantized(head, front.predict(x))
+    whole = tl.chain(front, small_head).quantize(x)
+    assert all(layer.quantization for layer in whole.layers) and whole.evaluate(x, labels).accuracy > 0.9
+    np.testing.assert_array_equal(whole["linear1"].weight, small_head["linear1"].weight)

@@ -50,6 +50,7 @@ class Chain:
     def __init__(self, links: Sequence[Link]) -> None:
         if any(layer._quantized for link in links for layer in link.layers):
             links = [link._replace(layers=in_integers(link.layers)) for link in links]
+        self._are_integer = [all(layer._quantized for layer in link.layers) for link in links]
         self._new = NewLayers(layer.name for link in links for layer in link.layers)
         self._used: set[str] = set()
         self._shares_names = sum(any(layer._origins for layer in link.layers) for link in links) > 1
@@ -74,7 +75,9 @@ class Chain:
 
     def options(self, given: Sequence[Options]) -> Options:
         """The last network's, as far as they suit all. A budget was for one network, so there is none."""
-        last, dtypes = given[-1], {each.dtype for each in given}
+        last = given[-1]
+        pairs = zip(given, self._are_integer, strict=True)
+        dtypes = {"int8" if is_integer else each.dtype for each, is_integer in pairs}
         if self._is_realigned:  # these are not the layers that the losses were chosen for
             last = last._replace(loss=None, class_weight=None, label_smoothing=0, ignore_label=None)
         by_output: dict[str, Any] = {
@@ -85,7 +88,7 @@ class Chain:
         return last._replace(
             max_batch_size=min(each.max_batch_size for each in given),
             memory_budget=None,
-            dtype="int8" if "int8" in dtypes else "float32" if "float32" in dtypes else "float16",
+            dtype=dtypes.pop() if len(dtypes) == 1 else "float32",
             device=last.device if all(each.device == last.device for each in given) else "cpu",
             winograd=all(each.winograd for each in given),
             **by_output,
