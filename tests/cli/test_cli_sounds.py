@@ -81,3 +81,21 @@ def test_what_does_not_fit_is_named(line, words, run, tones):
     Path("new.timl").rename("image.timl")
     save(1600, tl.MicroFrontend())
     assert words in run(line, status=1).err
+
+
+def test_a_sliding_stream_knows_its_rate_and_marks_its_warm_up(run, tones):
+    save(1000, tl.Pad((0, 0)), tl.MelSpectrogram(4, 128, 100, rate=8000))
+    made = run("convert new.timl live.timl --stream 300 --sliding").out
+    assert "the first 3 outputs of softmax1 are warm-up" in made
+    lines = run("predict live.timl tones/low/0.wav tones/high/0.wav").out.splitlines()
+    assert [line.endswith("(warm-up)") for line in lines] == [True, True, True, False, False] * 2
+    answers = map(json.loads, run("predict live.timl tones/low/0.wav --json").out.splitlines())
+    assert [answer.get("warm_up", False) for answer in answers] == [True, True, True, False, False]
+    assert "the first 3 outputs" in run("convert live.timl live.c").out
+
+
+def test_convert_shows_how_much_of_the_window_a_call_repeats(run):
+    save((40, 2), tl.Conv(3, 2, stride=2))  # 12 multiply-adds a step, and 120 in the Linear layer
+    for steps, count in (4, 144), (5, 360):
+        said = run(f"convert new.timl live.timl --stream {steps} --sliding").out
+        assert f"a call takes {count} multiply-adds, where the whole window takes 360" in said

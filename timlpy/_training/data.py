@@ -181,6 +181,9 @@ class Data:
         return self._names.for_scoring(y, self._what)
 
 
+_KEEP_THE_RATE = ("past", "reshape", "transpose", "slice", "pad", "scale", "clip", "batch_norm")
+
+
 def sample_rate(net: Any) -> int | None:
     """That of the sound that a network takes, as its front end has it, or as it was trained."""
     samples = set(net.inputs)
@@ -188,7 +191,7 @@ def sample_rate(net: Any) -> int | None:
         if layer.inputs and layer.inputs[0] in samples:
             if rate := getattr(layer._settings, "rate", None):
                 return round(float(rate))
-            if layer._kind in ("past", "reshape"):
+            if layer._kind in _KEEP_THE_RATE and abs(getattr(layer._settings, "step", None) or 1) == 1:
                 samples.add(layer.name)
     kept: int | None = (net._table or {}).get("rate")
     return kept

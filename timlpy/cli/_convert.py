@@ -8,6 +8,7 @@ from argparse import Namespace
 import timlpy as tl
 from timlpy._backends.c_source.costs import targets_with_flash
 from timlpy._formats import C_SUFFIXES, c_files, c_library, check_destination, suffix
+from timlpy._model.counts import multiply_adds
 from timlpy._support.text import printable
 
 from ._model import c_options, has_c_options, is_untrained, open_model, report_saved
@@ -20,16 +21,18 @@ def convert(arguments: Namespace) -> None:
     net = open_model(arguments)
     if is_untrained(arguments) and not arguments.training:
         warnings.warn(f"{arguments.model} comes without weights, so random ones are saved", stacklevel=1)
-    net = _converted(net, arguments)
+    whole, net = net, _converted(net, arguments)
     if suffix(arguments.output) in C_SUFFIXES:
         _save_as_c(net, arguments)
     else:
         net.save(arguments.output, state=arguments.state)
         report_saved(arguments.output)
-    if arguments.stream:
-        for name, delay in net._delay.items():
-            if delay:
-                print(f"the first {delay} outputs of {printable(name)} are warm-up")
+    if arguments.sliding:
+        call, window = (sum(map(multiply_adds, each.layers)) for each in (net, whole))
+        print(f"a call takes {call:,} multiply-adds, where the whole window takes {window:,}")
+    for name, delay in net._delay.items():
+        if delay:
+            print(f"the first {delay} outputs of {printable(name)} are warm-up")
 
 
 def _converted(given: tl.Network, arguments: Namespace) -> tl.Network:

@@ -45,7 +45,7 @@ def predict(arguments: Namespace) -> None:
             arguments.labels, math.prod(last._input_shape if gives_a_class else last._shape)
         )
     kept: list[Outputs] = []
-    for names, outputs in _predictions(arguments, net):
+    for names, outputs, is_warm_up in _predictions(arguments, net):
         if arguments.output:
             kept.append(outputs)
             continue
@@ -55,7 +55,7 @@ def predict(arguments: Namespace) -> None:
             top = None if scores is None else _top(scores, classes, arguments.top)
             if gives_a_class and (index := sample[last.name].item()) < len(classes):
                 top = [{"index": int(index), "class": classes[int(index)]}]
-            print(_as_json(name, sample, top) if arguments.json else _as_text(name, sample, top))
+            print((_as_json if arguments.json else _as_text)(name, sample, top, is_warm_up))
     if arguments.output:
         _save(kept, arguments.output)
 
@@ -69,16 +69,19 @@ def _read_labels(path: str, count: int) -> list[str]:
     return names
 
 
-def _predictions(arguments: Namespace, net: tl.Network) -> Iterator[tuple[list[str], Outputs]]:
-    """The samples' names and outputs, in the order given."""
+def _predictions(arguments: Namespace, net: tl.Network) -> Iterator[tuple[list[str], Outputs, bool]]:
+    """The samples' names and outputs in the order given, and whether those are wholly a stream's warm-up."""
+    counts_calls = all(axis is None for axis in net._delay_axes.values())
+    warm_up = max(net._delay.values(), default=0) if counts_calls else 0
     goes_on = arguments.stateful or _needs_its_state(net)
     for name in _inputs(arguments, net):
         net.reset_state()
-        for names, x in _batches(name, arguments, net, 1 if goes_on else net.max_batch_size):
+        batches = _batches(name, arguments, net, 1 if goes_on else net.max_batch_size)
+        for call, (names, x) in enumerate(batches):
             if not goes_on:  # each sample is a sequence of its own, wherever the batches are cut
                 net.reset_state()
             result = net.predict(x)
-            yield names, result if isinstance(result, dict) else {net.outputs[0]: result}
+            yield names, result if isinstance(result, dict) else {net.outputs[0]: result}, call < warm_up
 
 
 def _inputs(arguments: Namespace, net: tl.Network) -> Iterator[str]:
@@ -149,7 +152,7 @@ def _top(scores: NDArray[Any], classes: Sequence[str], count: int) -> list[dict[
     ]
 
 
-def _as_text(name: str, sample: Outputs, top: list[dict[str, Any]] | None) -> str:
+def _as_text(name: str, sample: Outputs, top: list[dict[str, Any]] | None, is_warm_up: bool) -> str:
     if top is not None:
         parts = [
             f"{each['class']} ({each['score']:.4f})" if "score" in each else each["class"] for each in top
@@ -161,16 +164,18 @@ def _as_text(name: str, sample: Outputs, top: list[dict[str, Any]] | None) -> st
             else f"{key} {values.shape} from {values.min():.6g} to {values.max():.6g}"
             for key, values in sample.items()
         ]
-    return printable(f"{name}: {', '.join(parts)}")
+    return printable(f"{name}: {', '.join(parts)}{' (warm-up)' if is_warm_up else ''}")
 
 
-def _as_json(name: str, sample: Outputs, top: list[dict[str, Any]] | None) -> str:
+def _as_json(name: str, sample: Outputs, top: list[dict[str, Any]] | None, is_warm_up: bool) -> str:
     def plain(values: NDArray[Any]) -> Any:
         cells = values.astype(object)
         cells[~np.isfinite(values)] = None  # JSON has no NaN
         return cells.tolist()
 
-    body = {"outputs": sample} if top is None else {"top": top}
+    body: dict[str, Any] = {"outputs": sample} if top is None else {"top": top}
+    if is_warm_up:
+        body["warm_up"] = True
     return json.dumps({"input": name, **body}, default=lambda values: plain(np.asarray(values)))
 
 
