@@ -17,9 +17,11 @@ void start(void) { model_init(arena); }
 
 void give(void)
 {
+#ifndef MODEL_CAMERA_ROWS
     const char *from = given;
     for (int i = 0; i < COUNT(input_bytes); from += input_bytes[i++])
         memcpy(model_input(arena, i), from, input_bytes[i]);
+#endif
 #ifdef TARGET_BYTES
     static const int target_bytes[] = {TARGET_BYTES};
     for (int i = 0; i < COUNT(target_bytes); from += target_bytes[i++])
@@ -32,7 +34,13 @@ __attribute__((noinline)) void work(void) { loss = model_train(arena, SAMPLES, L
 
 void take(void) { memcpy(taken, &loss, sizeof loss); }
 #else
-__attribute__((noinline)) void work(void) { model_run(arena); }
+__attribute__((noinline)) void work(void)
+{
+#ifdef MODEL_CAMERA_ROWS
+    for (int row = 0; row < MODEL_CAMERA_ROWS; row++) model_put_row(arena, row, given + row * MODEL_CAMERA_ROW_BYTES);
+#endif
+    model_run(arena);
+}
 
 void take(void)
 {

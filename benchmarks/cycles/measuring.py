@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -72,6 +73,7 @@ def estimate(
 
     Args:
         x: Real values, or integers of the input's own type. By default it is one of `random_samples`.
+            With a `camera` it is frames, whose rows count too.
         folder: Where model.c and firmware.elf stay, to be looked at.
         check: Whether results that are not Python's raise a RuntimeError.
         profile: Whether to tell the functions and the layers apart, which is slow under QEMU.
@@ -84,6 +86,10 @@ def estimate(
         net.save(folder / "model.c", **{"target": chosen.target, "training": y is not None, **options})
         header = (folder / "model.h").read_text()
         inputs, targets, outputs = (ports_of(header, role) for role in ("Input", "Target", "Output"))
+        frames = None
+        if camera := options.get("camera"):
+            frames = np.asarray(x)
+            x = _pictures(camera, frames, inputs[0])
         given = _converted(random_samples(net) if x is None else x, net.inputs, inputs)
         if y is None:
             ports, size = inputs, 1
@@ -94,6 +100,8 @@ def estimate(
             b"".join(port.packed(batch[at : at + size]) for port, batch in zip(ports, given, strict=True))
             for at in range(0, len(given[0]), size)
         ]
+        if frames is not None:
+            samples = [frame.tobytes() for frame in frames]
         flash = firmware.compile_model(folder, chosen, compiler, level)
         runs = run_files(folder, chosen, samples, None if y is None else size, profile)
     if check:
@@ -131,6 +139,12 @@ def run_files(
 def _converted(arrays: Arrays, names: Sequence[str], ports: Sequence[Port]) -> list[NDArray[Any]]:
     batches = [arrays[name] for name in names] if isinstance(arrays, Mapping) else [arrays]
     return [port.converted(np.asarray(batch)) for port, batch in zip(ports, batches, strict=True)]
+
+
+def _pictures(camera: tl.Camera, frames: NDArray[Any], port: Port) -> NDArray[Any]:
+    rows, cols, *channels = port.shape
+    pictures = camera.convert(frames, (math.prod(channels), rows, cols))
+    return pictures if port.is_image else np.moveaxis(pictures, 1, -1).reshape(-1, *port.shape)
 
 
 def _sizes(ports: Sequence[Port], samples: int) -> str:
