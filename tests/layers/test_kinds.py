@@ -17,7 +17,8 @@ from timlpy._model.stream import _Stream
 
 def live_layers():
     stream = tl.Network([tl.Input((4, 2)), tl.Conv(2, 2)]).stream()
-    return {type(layer): layer for layer in (*stream.layers, *tl.Network(every_kind()).layers)}
+    sound = tl.Network([tl.Input(480), tl.MicroFrontend()]).stream(320)
+    return {type(layer): layer for layer in (*stream.layers, *sound.layers, *tl.Network(every_kind()).layers)}
 
 
 def test_c_and_python_have_the_same_kinds():

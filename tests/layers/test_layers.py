@@ -46,7 +46,7 @@ def every_kind():
         tl.RNN(3, activation="relu", sequence=True, reverse=True, inputs="reshape1"),
         tl.ArgMax(axis=3, inputs="maximum1"),
         tl.Reshape(-1, inputs="resize1"),
-        tl.MicroFrontend(hop=100, warm_up=1),
+        tl.MicroFrontend(hop=100),
         tl.Spectrogram(7, 2, fft=16, window="hamming", power=1, preemphasis=0.5, inputs="reshape1"),
         tl.MelSpectrogram(3, 4, 1, rate=100, low=5, high=40, floor=0.5, window=[1, 2, 2, 1]),
         tl.MFCC(2, 4, 3, bands=3, rate=50, power=1.5),
@@ -92,7 +92,8 @@ def test_sizes_do_not_wrap_at_32_bits_and_nothing_is_allocated():
 
 @pytest.mark.parametrize(("dtype", "element"), [("float32", 4), ("float16", 2)])
 def test_estimates_count_the_maps_and_the_stored_arrays(dtype, element):
-    net = tl.Network(every_kind(), max_batch_size=5, dtype=dtype)
+    layers = every_kind() if dtype == "float32" else every_kind()[:-4]  # the front ends refuse float16
+    net = tl.Network(layers, max_batch_size=5, dtype=dtype)
     arrays = net.state_dict()
     for layer in net.layers[1:]:
         sizes = {key: array.size for key, array in arrays.items() if key.startswith(f"{layer.name}.")}

@@ -162,3 +162,17 @@ def test_a_part_of_a_vector_is_read_where_it_lies():
     wanted = features(net.layers[2]._arguments(), x[:, 7:250])
     np.testing.assert_allclose(net.predict(x), wanted, rtol=1e-3)
     assert [op.kind for op, _ in planned_ops(net)][:2] == ["input", "spectrum"]
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [tl.Spectrogram(64, 32), tl.MFCC(4, 64, 32, rate=8000, bands=8), tl.MicroFrontend()],
+    ids=lambda layer: layer._kind,
+)
+def test_float16_is_refused_and_never_advised(layer):
+    net = tl.Network([tl.Input(4000), layer, tl.Linear(64)])
+    with pytest.raises(ValueError, match=f"{layer._kind}1: float16 would round its 16-bit counts"):
+        net.copy(dtype="float16")
+    with pytest.raises(tl.MemoryBudgetError) as refusal:
+        net.copy(memory_budget=1000).predict(np.zeros((1, 4000)))
+    assert "float16" not in str(refusal.value)

@@ -16,13 +16,34 @@ class MicroFrontend(Layer, kind="micro_frontend"):
 
     It takes 16-bit counts, as a vector or as (samples, channels), and gives its integers over 25.6.
     At a `hop` of 320 they are those of micro_speech, and otherwise those of microWakeWord.
-    Its estimate of the noise starts anew for each sample, unless it is `stateful`. The first `warm_up`
-    frames give zeros, and do not count for that estimate. `stream` sets both.
+    Its estimate of the noise starts anew for each sample, and in a stream goes on from call to call.
     """
 
     class _Settings(NamedTuple):
         hop: int
-        stateful: bool
+
+        @property
+        def rate(self) -> int:
+            return RATE
+
+    __slots__ = ()
+    _traits = Traits("wider", "computed", "image", "micro_frontend", integer=True)
+    micro_frontend_params = params_property()
+
+    def __init__(self, *, hop: int = 320, name: str | None = None, inputs: Names = None) -> None:
+        self._finish(name, inputs, self._Settings(self._begin(name).integer("hop", hop)))
+
+    def _explain(self, fault: str) -> str:
+        if fault == "rank":
+            return f"expected a vector of samples or (samples, channels), found {self._describe_inputs()}"
+        return f"a frame has {FRAME} samples, which is more than {self._describe_inputs()} has"
+
+
+class _RunningMicroFrontend(MicroFrontend, kind="micro_frontend"):
+    """That of a stream. Its first `warm_up` frames give zeros, and do not count for the estimate."""
+
+    class _Running(NamedTuple):
+        hop: int
         warm_up: int
 
         @property
@@ -30,33 +51,13 @@ class MicroFrontend(Layer, kind="micro_frontend"):
             return RATE
 
     __slots__ = ()
-    _settings: _Settings
-    _traits = Traits("wider", "computed", "image", "micro_frontend", integer=True)
-    micro_frontend_params = params_property()
 
     def __init__(
-        self,
-        *,
-        hop: int = 320,
-        stateful: bool = False,
-        warm_up: int = 0,
-        name: str | None = None,
-        inputs: Names = None,
+        self, *, hop: int = 320, warm_up: int = 0, name: str | None = None, inputs: Names = None
     ) -> None:
         check = self._begin(name)
-        settings = self._Settings(
-            check.integer("hop", hop),
-            check.flag("stateful", stateful),
-            check.integer("warm_up", warm_up, 0, INT16.high),
-        )
-        self._finish(name, inputs, settings)
+        settings = self._Running(check.integer("hop", hop), check.integer("warm_up", warm_up, 0, INT16.high))
+        self._finish(name, inputs, settings, stateful=True)
 
-    def _explain(self, fault: str) -> str:
-        if fault == "rank":
-            return f"expected a vector of samples or (samples, channels), found {self._describe_inputs()}"
-        return f"a frame has {FRAME} samples, which is more than {self._describe_inputs()} has"
-
-    def _new_state(self) -> RecurrentState | None:
-        if not self._settings.stateful:
-            return None
+    def _new_state(self) -> RecurrentState:
         return RecurrentState(self._label, self.max_batch_size, {"noise": self.channel // BANDS * STATE})

@@ -98,6 +98,11 @@ def connect(
         earlier[name] = layer
         if layer._quantized:
             check_numbers(layer)
+        if element == FLOAT16 and not suits_float16(layer):
+            raise ValueError(
+                f"{name}: float16 would round its 16-bit counts, and that noise would cover a quiet band; "
+                "use float32, or quantize the network"
+            )
         if dtype != "int8":
             layer._widened = None
     if dtype == "int8" and not any(layer._quantized or layer._widened for layer in copies):
@@ -115,6 +120,10 @@ def connect(
     for index in inputs_at.values():
         _give_constants(copies[index], originals[index], share)
     return tuple(copies)
+
+
+def suits_float16(layer: Layer) -> bool:
+    return not (layer._traits.is_front_end or layer._kind == "micro_frontend")
 
 
 def float_element(dtype: str) -> Format:

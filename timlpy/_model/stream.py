@@ -25,7 +25,18 @@ from timlpy._model.rewriting import (
 from timlpy._model.time_axis import POSSIBLE_AXES
 from timlpy._numbers.formats import stored_value
 from timlpy._numbers.micro_frontend import FRAME
-from timlpy.layers import Concat, Conv, Input, Layer, Pad, Pooling, Reshape, Slice, _Past
+from timlpy.layers import (
+    Concat,
+    Conv,
+    Input,
+    Layer,
+    Pad,
+    Pooling,
+    Reshape,
+    Slice,
+    _Past,
+    _RunningMicroFrontend,
+)
 
 _MOST_TRIES = 256  # of the ways to pick each input's time axis
 _POSSIBLE_AXES = {**POSSIBLE_AXES, 1: (None, 0)}  # a vector may be given again in each call
@@ -193,8 +204,13 @@ class _Stream:
         if flow.axis != 0:
             self._require_off_channels(layer, flow)
         source = self._under_windows(layer, flow, 0, FRAME, layer._settings.hop, layer.row)
-        warm_up = layer._settings.warm_up + source.delay
-        return source._replace(name=self._keep(layer, source, stateful=True, warm_up=warm_up))
+        warm_up = layer._fields["warm_up"] + source.delay
+        running = _RunningMicroFrontend(
+            hop=layer._settings.hop, warm_up=warm_up, name=layer.name, inputs=source.name
+        )
+        running._quantize(layer._quantized.described() if layer._quantized else None)
+        self._new.layers.append(running)
+        return source._replace(name=layer.name)
 
     def _recurrent(self, layer: Layer, flow: Flow, *first_states: Flow) -> Flow:
         settings = layer._settings

@@ -7,6 +7,7 @@ from timlpy._kinds.extents import _Past as _Past
 from timlpy._kinds.input import Input
 from timlpy._kinds.joins import Add, Concat, Maximum, Multiply
 from timlpy._kinds.micro_frontend import MicroFrontend
+from timlpy._kinds.micro_frontend import _RunningMicroFrontend as _RunningMicroFrontend
 from timlpy._kinds.normalization import BatchNorm, GroupNorm, LayerNorm, Norm, Scale
 from timlpy._kinds.recurrent import GRU, LSTM, RNN, FinalState
 from timlpy._kinds.shapes import Reshape, Transpose

@@ -13,6 +13,7 @@ from typing import Any
 from timlpy._compiler.emit.learning import learned_parameters
 from timlpy._compiler.plan.outline import Outline, Planner
 from timlpy._compiler.request import Request
+from timlpy._model.connect import suits_float16
 from timlpy._numbers.formats import FLOAT16, FLOAT32, UINT8
 from timlpy._support.sizes import format_size
 from timlpy._support.text import printable
@@ -55,7 +56,8 @@ def _largest_part(blocks: Iterable[tuple[str, str, int]]) -> str:
 
 def _options(request: Request) -> Iterator[_Option]:
     """Those that a user could choose here, beside a smaller batch or part of one."""
-    offered, has_integers = request.target.options, any(layer._quantized for layer in request.layers)
+    offered = request.target.options
+    can_halve = all(suits_float16(layer) and not layer._quantized for layer in request.layers)
     if request.training:
         if "compact" in offered and not request.compact:
             yield _COMPACT
@@ -67,9 +69,7 @@ def _options(request: Request) -> Iterator[_Option]:
         if base:
             frozen = {layer.name for layer in request.layers} - {head}
             yield f"freezing every layer but {printable(head)}", {"frozen": frozen}
-    elif (
-        "dtype" in offered and request.element == FLOAT32 and not (request.layers[0]._shared or has_integers)
-    ):
+    elif "dtype" in offered and request.element == FLOAT32 and can_halve and not request.layers[0]._shared:
         yield 'dtype="float16"', {"element": FLOAT16}
     takes_images = all(len(each._shape) == 3 for each in request.inputs)
     if "input_dtype" in offered and not request.input_element and takes_images:

@@ -6,7 +6,7 @@ from timlpy._compiler.lower.node import POINTWISE, Emitter, Node, Reach
 from timlpy._compiler.lower.nodes.integer_functions import converted
 from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._ir import Outside, Source, View
-from timlpy._numbers.formats import FLOAT32, INT16
+from timlpy._numbers.formats import INT16
 from timlpy._numbers.micro_frontend import BANDS, COUNTS, FEATURES, FRAME, POINTS, STATE, tables
 from timlpy.layers import MicroFrontend
 
@@ -25,14 +25,14 @@ class Features(Node):
         self._as_micro_speech = layer._settings.hop == _HOP_OF_MICRO_SPEECH
         self.tables = tables(self._as_micro_speech)
         self.flops = _FLOPS_A_FRAME * layer.row * self._channels
-        if not layer._settings.stateful:  # a band reads a vector whole
+        if not layer._fields["stateful"]:  # a band reads a vector whole
             self.reach = POINTWISE if self._is_vector else Reach(layer._settings.hop, 0, FRAME)
 
     def forward(self, e: Emitter) -> Source:
-        counts, output, settings = e.dense(self.inputs[0]), e.new_map(self), self.layer._settings
+        counts, output, fields = e.dense(self.inputs[0]), e.new_map(self), self.layer._fields
         if self._is_vector:
             counts = counts._replace(rows=counts.channels, row_stride=1, channels=1)
-        carries = settings.stateful and not e.training
+        carries = fields["stateful"] and not e.training
         stored = self._stored(e) if carries else None
         state = stored if stored and stored.element == INT16 else self._halves()
         if stored and stored is not state:
@@ -47,8 +47,8 @@ class Features(Node):
             points=e.scratch("spectrum", POINTS, shards),
             words=e.table(self.tables[0], "twiddles"),
             halves=e.table(self.tables[1]),
-            hop=settings.hop,
-            warm_up=settings.warm_up,
+            hop=fields["hop"],
+            warm_up=fields["warm_up"],
             restarts=not carries,
             peak_wraps=self._as_micro_speech,
         )
@@ -75,8 +75,6 @@ def _micro_frontend(context: Context[MicroFrontend]) -> Node:
         )
     if layer._quantized:
         return Features(layer, source)
-    if context.request.element != FLOAT32:
-        raise ValueError(f"{layer.name}: float16 would round its 16-bit counts; use float32")
     counts = converted(layer, source, COUNTS)
     counts.integers = INT16
     return converted(layer, context.append(counts, Features(layer, counts)), None)
