@@ -47,7 +47,8 @@ _HASH = """        const {type} *output{index} = {name}_output(arena, {index});
         for (dim i = 0; left < {checked} && i < {count}; i++) hash = hash_with(hash, output{index}[i]);
 """
 _PROBE = """        for (const test_probe *p = probes; p < probes + {count}; p++)
-            if (p->left == left && !lies_within({name}_value(arena, p->output, p->index), p->low, p->high))
+            if (p->left == left &&
+                !lies_within({name}_value(arena, p->output, p->index), p->low, p->high))
                 return SELFTEST_WRONG_OUTPUTS;
 """
 _UPDATES = """\

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from timlpy._compiler.lower.node import Emitter, Node, Reach
 from timlpy._compiler.lower.nodes.integer_pointwise import limits, quantization_of
@@ -23,11 +25,16 @@ from timlpy._support.sizes import ceil_div
 from timlpy.layers import Conv, ConvTranspose, Layer, Linear
 
 
+def _values(layer: Layer, key: str) -> NDArray[Any]:
+    """A forecast reads these too, and must leave the network's memory as it is."""
+    return copy.copy(layer._parameters[key]).read()
+
+
 def _factors(
     layer: Layer, weight: str, rows: range, source: Quantization, outputs: tuple[float, ...]
 ) -> Scalers:
     """`outputs` has a scale for each equal part of the output channels."""
-    scales = layer._parameters[weight + SCALE].read()
+    scales = _values(layer, weight + SCALE)
     products = source.scale * scales.astype(np.float64)
     return (
         0,
@@ -42,7 +49,7 @@ def _scalers(
     assert layer._quantized is not None
     factors, biases = _factors(layer, weight, part.rows, source, outputs)[2:], np.zeros(1, np.int64)
     if bias and bias in layer._parameters:
-        biases = layer._parameters[bias].read().astype(np.int64)[part.rows.start : part.rows.stop]
+        biases = _values(layer, bias).astype(np.int64)[part.rows.start : part.rows.stop]
     if layer._quantized.element == INT16:
         return biases, biases >> 32, *factors
     if not isinstance(part.packing, QuadPacking):  # the depthwise kernel takes the zero point off itself
