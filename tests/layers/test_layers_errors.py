@@ -42,6 +42,9 @@ REQUIRED = {
     tl.GroupNorm: [2],
     tl.Clip: [],
     tl.MicroFrontend: [],
+    tl.Spectrogram: [4, 2],
+    tl.MelSpectrogram: [3, 4, 2],
+    tl.MFCC: [2, 4, 2],
     tl.Maximum: [["input1"] * 2],
 }
 each_class = pytest.mark.parametrize("cls", REQUIRED)
@@ -243,7 +246,8 @@ junk = st.one_of(
 @given(data=st.data())
 def test_junk_gives_a_named_error_or_a_sound_layer(cls, data):
     signature = inspect.signature(cls)
-    arguments = signature.bind(*REQUIRED[cls]).arguments
+    keywords = {"rate": 8000} if "rate" in signature.parameters else {}
+    arguments = signature.bind(*REQUIRED[cls], **keywords).arguments
     arguments |= data.draw(st.dictionaries(st.sampled_from(list(signature.parameters)), junk, max_size=3))
     shape = data.draw(st.lists(st.sampled_from([1, 4, 6, 2**15, BIG]), min_size=1, max_size=3))
     try:
