@@ -89,7 +89,7 @@ def estimate(
         frames = None
         if camera := options.get("camera"):
             frames = np.asarray(x)
-            x = _pictures(camera, frames, inputs[0])
+            x = _pictures(camera, frames, net.layers[0]._raw_shape)
         given = _converted(random_samples(net) if x is None else x, net.inputs, inputs)
         if y is None:
             ports, size = inputs, 1
@@ -141,10 +141,12 @@ def _converted(arrays: Arrays, names: Sequence[str], ports: Sequence[Port]) -> l
     return [port.converted(np.asarray(batch)) for port, batch in zip(ports, batches, strict=True)]
 
 
-def _pictures(camera: tl.Camera, frames: NDArray[Any], port: Port) -> NDArray[Any]:
-    rows, cols, *channels = port.shape
+def _pictures(camera: tl.Camera, frames: NDArray[Any], shape: Sequence[int]) -> NDArray[Any]:
+    if len(shape) == 3 and shape[0] in (1, 3):
+        return camera.convert(frames, shape)
+    rows, cols, *channels = shape
     pictures = camera.convert(frames, (math.prod(channels), rows, cols))
-    return pictures if port.is_image else np.moveaxis(pictures, 1, -1).reshape(-1, *port.shape)
+    return np.moveaxis(pictures, 1, -1).reshape(-1, *shape)
 
 
 def _sizes(ports: Sequence[Port], samples: int) -> str:

@@ -96,3 +96,12 @@ def test_a_training_step_costs_more_than_its_predictions():
     net = tl.Network([tl.Input((20,)), tl.Linear(3), tl.Softmax()], max_batch_size=2, seed=0)
     x = random_samples(net, 2)
     assert estimate(net, x, np.arange(2)).cycles > sum(estimate(net, x).samples)
+
+
+def test_a_cameras_rows_count_too():
+    camera = tl.Camera(24, 32, "rgb565")
+    frames = np.random.default_rng(0).integers(0, 256, (2, 24, 64), np.uint8)
+    x = camera.convert(frames, (3, 6, 6))
+    small = tl.Network([tl.Input((3, 6, 6)), tl.Linear(2)], seed=0).quantize(x, tolerance=None)
+    alone = estimate(small, x, input_dtype="uint8", profile=False)
+    assert estimate(small, frames, camera=camera, profile=False).cycles > alone.cycles + 24 * 24
