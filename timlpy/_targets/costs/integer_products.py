@@ -48,8 +48,10 @@ def _conv(op: Any, call: Call) -> Counts:
     times, pixels = call.samples * op.groups, len(call.rows(op.output)) * op.output.cols
     batches, pairs = times * ceil_div(pixels, op.pixels), times * ceil_div(pixels, 2)
     odd_lines = times * (pixels // op.pixels * (op.pixels // 2 % 2) + ceil_div(pixels % op.pixels, 2) % 2)
-    blocks = ceil_div(op.output.channels // op.groups, BLOCK_OUTPUTS)
+    blocks: float = ceil_div(op.output.channels // op.groups, BLOCK_OUTPUTS)
     has_a_tile = op.regular and (call.is_m4 or op.input.element != INT16)
+    if has_a_tile and not call.is_m4:  # it takes one output at a time, so a lone block may be short
+        blocks *= min(op.output.channels // op.groups / BLOCK_OUTPUTS, 1)
     tile = _width(op) if has_a_tile else f"{_width(op)} plain" if op.regular else f"{_width(op)} irregular"
     turn = 10 if call.is_m4 and tile == "int8" else 8
     counts: Counts = {
@@ -58,6 +60,7 @@ def _conv(op: Any, call: Call) -> Counts:
         f"{tile} tiles": pairs * blocks,
         f"{tile} steps": pairs * blocks * op.steps,
         "turns": pairs * blocks * ceil_div(op.steps - call.is_m4, turn) * has_a_tile,
+        "general steps": pairs * blocks * op.steps * bool(op.general),
         "signed tiles": pairs * blocks * (call.is_m4 and op.low < op.output_zero),
     }
     if call.is_m4:
@@ -70,10 +73,14 @@ def _conv(op: Any, call: Call) -> Counts:
         counts |= {"copied blocks": batches * blocks, "copied steps": batches * blocks * op.steps}
     elif call.is_m4:
         counts["flash lines"] = (batches if 8 * op.steps <= CACHED_BYTES else pairs) * blocks * op.steps
-    return counts | _conv_staging(op, call, batches, pairs) | _limited(op, 2 * pairs * blocks * BLOCK_OUTPUTS)
+    return (
+        counts
+        | _conv_staging(op, call, batches, pairs)
+        | _limited(op, call.pixels(op.output) * op.output.channels)
+    )
 
 
-def _refills(op: Any, batches: int, blocks: int) -> Counts:
+def _refills(op: Any, batches: int, blocks: float) -> Counts:
     """Staging and the tile evict each other's code, unless few terms leave most of the tile's loop out."""
     evicts = op.steps > _CACHED_STEPS
     return {
@@ -221,11 +228,11 @@ def _matvec(op: Any, call: Call) -> Counts:
         "plain products": vectors * rest * terms,
         "refills": vectors * (call.is_m4 and bool(op.gathered) and blocks > 0),
     }
-    if op.gathered:
-        inputs = x.channels // op.groups
-        runs = 1 if w.col_dilation == 1 and x.col_stride == inputs else w.cols
-        nbytes = x.element.nbytes(inputs)
-        counts |= moves("gathers", vectors * w.rows * runs, nbytes * w.cols // runs, call, nbytes)
+    if op.gathered:  # a window's row is one run, unless it meets the padding beside the map
+        inputs, across = x.channels // op.groups, axes_of(x, op.output, w, range(1))[1]
+        whole = len(across.inner) / op.output.cols * (w.col_dilation == 1 and x.col_stride == inputs)
+        runs, nbytes = whole + (1 - whole) * w.cols, x.element.nbytes(inputs)
+        counts |= moves("gathers", vectors * w.rows * runs, round(nbytes * w.cols / runs), call, nbytes)
     return counts | _stored(op, call, vectors, outputs)
 
 
