@@ -117,6 +117,8 @@ def contents_of(export: Export, classes: Sequence[str] | None) -> Contents:
     arguments = sum(_struct_bytes(FIELDS[op.kind]) for op in ops if op.kind not in alone)
     names = sum(round_up(len(name.encode()) + 1, 4) + 4 for name in classes or ())
     traits = [flag for flag, is_set in flags_of(export).items() if is_set]
+    if {"HAS_GENERAL_TILE", "HAS_INT16"} <= set(traits):
+        traits.append("with a general tile for int16")
     traits.append("in training" if request.training else "in prediction")
     uses = Counter(op.kind for op in ops)
     if request.camera:
