@@ -8,7 +8,7 @@
 #include "im2col.h"
 #include "matvec_tile.h"
 
-enum { RUN_OUTPUTS = 4 * VECTOR_OUTPUTS }; /* whose sums wait on the stack */
+enum { RUN_OUTPUTS = 4 * VECTOR_OUTPUTS, LATER_OUTPUTS = 2 * VECTOR_OUTPUTS }; /* whose sums wait on the stack */
 
 typedef struct {
     const int8_t *x;
@@ -33,14 +33,17 @@ NOINLINE void add_later_parts(const vector_job *job, const int8_t *weights, dim 
 {
     keep_this_call();
     const dim most = most_terms(TIML_HAS_INT16 && job->int16);
-    uint32_t more[RUN_OUTPUTS];
+    uint32_t more[LATER_OUTPUTS];
     vector_part part;
     part.start = 0;
     part.sums = more;
-    part.sums_end = more + count;
-    for (dim done = most; done < job->terms; done += most) {
-        sum_part(job, weights, done, most, &part);
-        for (dim o = 0; o < count; o++) sums[o] += more[o];
+    for (dim first = 0; first < count; first += LATER_OUTPUTS) {
+        const dim some = min(count - first, LATER_OUTPUTS);
+        part.sums_end = more + some;
+        for (dim done = most; done < job->terms; done += most) {
+            sum_part(job, weights + (first * job->terms >> (TIML_HAS_INT4 && job->nibbles)), done, most, &part);
+            for (dim o = 0; o < some; o++) sums[first + o] += more[o];
+        }
     }
 }
 

@@ -178,13 +178,15 @@ def _arg_max(op: Any, call: Call) -> Counts:
 
 
 def _lookup(op: Any, call: Call) -> Counts:
-    y, pixels = op.output, call.pixels(op.output)
-    in_fours = (y.channels & -4) * (y.element == INT8 and not op.by_channel)
+    y = op.output
+    joined = y.cols if not op.by_channel and op.input.col_stride == y.col_stride == y.channels else 1
+    pixels, width = call.pixels(y) // joined, joined * y.channels
+    in_fours = (width & -4) * (y.element == INT8 and not op.by_channel)
     return {
         "pixels": pixels,
         "values in fours": pixels * in_fours,
-        "values": pixels * (y.channels - in_fours),
-        "values from a large table": pixels * y.channels * (op.table.buffer.nbytes > CACHED_BYTES),
+        "values": pixels * (width - in_fours),
+        "values from a large table": pixels * width * (op.table.buffer.nbytes > CACHED_BYTES),
     }
 
 
