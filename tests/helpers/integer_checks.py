@@ -70,7 +70,9 @@ def integer_draw(seed, *, mixed=False):
     """
     for attempt in range(ATTEMPTS):
         options = {"random_draws": True, "side_outputs": seed % 3 < 2, "deployed": seed % 3 > 0}
-        case = random_network(f"int8 {seed} {attempt}", several_ends=seed % 3 == 2, **options)
+        case = random_network(
+            f"int8 {seed} {attempt}", several_ends=seed % 3 == 2, rnns=seed % 2 == 1, **options
+        )
         rng = np.random.default_rng(seed)
         net = case.build(threads=1)
         formats = (

@@ -20,7 +20,7 @@ CORTEX_M = [name for name in TARGETS if name.startswith("cortex-m")]
 NOT_ON_MICROCONTROLLERS = {
     *("conv", "conv_gradient", "winograd", "winograd_gradient", "depthwise", "depthwise_gradient", "matvec"),
     *("narrow_conv", "thin_linear", "thin_linear_backward", "thin_linear_gradient", "transpose_weights"),
-    *("integer_conv", "integer_depthwise", "int16_depthwise", "sum_copies"),
+    *("integer_conv", "integer_depthwise", "int16_depthwise"),
 }
 
 
@@ -62,10 +62,11 @@ def test_every_exported_op_has_a_cost(target):
     kinds = {kind for path in files_of(target) for kind in re.findall(r"\nKERNEL\((\w+)\)", files()[path])}
     kinds -= NOT_ON_MICROCONTROLLERS
     assert kinds & EXPORTED_OPS.keys()
+    assert kinds <= COUNTERS.keys() or target not in BOARDS
+    kinds.remove("sum_copies")  # it borrows the cycles of "blend", and has little code
     family, _ = table("flash")["targets"][target]
     assert kinds <= table("flash")["code"][family].keys()
     if target in BOARDS:
-        assert kinds <= COUNTERS.keys()
         assert kinds <= {kind for kind, costs in table("cycles")[target].items() if costs}
 
 

@@ -111,18 +111,26 @@ def _side_heads(graph):
 
 
 def random_network(
-    seed, *, random_draws=False, side_outputs=False, smooth=False, deployed=False, several_ends=False
+    seed,
+    *,
+    random_draws=False,
+    side_outputs=False,
+    smooth=False,
+    deployed=False,
+    several_ends=False,
+    rnns=False,
 ):
     """The network for `seed`, an int or a text.
 
     `random_draws` allows dropout, crops and mirrors, which no reference can follow in training.
     `side_outputs` allows several outputs for inference. `smooth` leaves out every kink.
     `deployed` adds the layers of detectors, segmenters and voice models to those of classifiers.
-    With it, `several_ends` allows several inputs and several trained outputs, whose arrays come in dicts.
+    With it, `several_ends` allows several inputs and several trained outputs, whose arrays come in dicts,
+    and `rnns` puts RNNs in the GRUs' places.
     """
     rng = random.Random(seed)
     graph = (DeployedGraph if deployed else Graph)(rng, random_draws, smooth)
-    graph.several_inputs = several_ends
+    graph.several_inputs, graph.has_rnns = several_ends, rnns
     graph.input()
     for _ in range(rng.randint(2, 6)):
         graph.grow()

@@ -11,7 +11,7 @@ from .graph import MOST_VALUES, Graph, channels_of
 class DeployedGraph(Graph):
     """With `several_inputs`, further Input layers give first states and the operands of joins."""
 
-    several_inputs = False
+    several_inputs = has_rnns = False
 
     @property
     def axes(self):
@@ -126,8 +126,13 @@ class DeployedGraph(Graph):
 
     def recurrent(self, sequence=None, reverse=None):
         kind, start, cells = self.pick(tl.GRU, tl.GRU, tl.LSTM), self.tip, self.some_channels()
+        if kind is tl.GRU and self.has_rnns:
+            kind = tl.RNN
         if kind is tl.GRU:
             options, widths = self.direction(sequence, reverse) | {"reset_after": self.chance(0.5)}, [cells]
+        elif kind is tl.RNN:
+            options, widths = self.direction(sequence, reverse), [cells]
+            options["activation"] = "tanh" if self.chance(0.5) else "sigmoid"
         else:
             options = self.lstm_options(sequence, reverse)
             widths = [options.get("projection") or cells, cells]

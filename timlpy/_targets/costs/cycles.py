@@ -11,6 +11,7 @@ from timlpy._targets.costs.calls import Arguments, Counts, calls_of
 from timlpy._targets.costs.table import table
 
 COUNTERS = integer_products.COUNTERS | float_products.COUNTERS | maps.COUNTERS | sound.COUNTERS
+_COSTS_LIKE = {"sum_copies": "blend"}  # in exported C, it only copies a part's statistics
 
 
 class Board(NamedTuple):
@@ -26,7 +27,7 @@ class Board(NamedTuple):
 
     def cycles(self, kind: str, counts: Counts, is_alone: bool = False) -> float:
         """The compiler specialises the kernel of an op that is alone of its kind, which changes its costs."""
-        costs = table("cycles")[self.target].get(kind, {})
+        costs = table("cycles")[self.target].get(_COSTS_LIKE.get(kind, kind), {})
         return float(sum(count * costs[name][is_alone] for name, count in counts.items() if name in costs))
 
     def cycles_by_op(

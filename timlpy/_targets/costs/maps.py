@@ -280,6 +280,7 @@ COUNTERS: dict[str, Counter] = {
     "statistics": _vector("mean"),
     "batch_norm_backward": _vector("scale"),
     "blend": _vector("running"),
+    "sum_copies": _vector("output"),
     "lstm_cell_backward": _walk("cell", *_CELL),
     "gru_cell_backward": _walk("previous"),
     "gru_gates_backward": _walk("previous"),
