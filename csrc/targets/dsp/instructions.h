@@ -81,9 +81,9 @@ INLINE uint32_t plus_bytes(uint32_t sum, uint32_t word)
 #endif
 
 /* The tiles take all 14 registers, so each is a whole function in assembly, which no compiler's flags can slow down.
- * They jump into their loops, which branch target identification forbids. */
+ * They divide, which not every Cortex-A can, and jump into their loops, which branch target identification forbids. */
 #if defined(__ARM_FEATURE_SIMD32) && defined(__thumb2__) && defined(__GNUC__) && !defined(__ARM_RWPI) &&               \
-    !defined(__ARM_FEATURE_BTI_DEFAULT)
+    defined(__ARM_FEATURE_IDIV) && !defined(__ARM_FEATURE_BTI_DEFAULT)
 #define HAS_ASSEMBLY 1
 #else
 #define HAS_ASSEMBLY 0

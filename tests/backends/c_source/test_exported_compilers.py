@@ -83,7 +83,13 @@ def test_a_compiler_without_gnus_extensions_meets_none(target, tmp_path):
 
 @pytest.mark.parametrize(
     ("target", "machine"),
-    [("cortex-m4", "arm state"), ("cortex-m33", "quick"), ("cortex-m0", "m4"), ("esp32", "rv32")],
+    [
+        ("cortex-m4", "arm state"),
+        ("cortex-m4", "armhf"),
+        ("cortex-m33", "quick"),
+        ("cortex-m0", "m4"),
+        ("esp32", "rv32"),
+    ],
 )
 def test_a_file_runs_on_other_processors_that_suit_it(target, machine, tmp_path):
     assert_same_integers(integers(), Program(integers(), tmp_path, machine, target=target))

@@ -56,6 +56,7 @@ MACHINES = {
     "fast aarch64": Machine(["aarch64-linux-gnu-gcc", "-Ofast", "-static"], ["qemu-aarch64"]),
     "finite": Machine(["clang", "-O2", "-ffinite-math-only"]),
     "arm state": Machine(["arm-linux-gnueabihf-gcc", "-O2", "-marm", "-static"], ["qemu-arm"]),
+    "armhf": Machine(["arm-linux-gnueabihf-gcc", "-O1", "-static"], ["qemu-arm"]),
     "m0": Machine(board.M0_PLUS.compiler, board.M0_PLUS.emulator),
     "rv32": Machine(_RV32, [*_VIRT.split(), "-kernel"]),
     "m3": Machine(board.M3.compiler, board.M3.emulator),
