@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import timlpy as tl
@@ -127,6 +128,13 @@ def _never_zero(d: Dice) -> Layers:
     ]
 
 
+def _irregular(d: Dice, branch: str) -> Layers:
+    """The "steep" layer gets a filter that far outgrows its output's range, so it takes no tile."""
+    start, product, *_ = PRODUCTS[branch](d)
+    product.name = f"steep{d.name()}"
+    return [start, product, tl.Nonlinear("relu6")]
+
+
 def _pooling(d: Dice) -> Layers:
     shape, size = d.image(), d.pick(2, 2, 3)
     options = {"stride": d.pick(size, 2, 1), "padding": d.pick(0, 1) or int(min(shape[1:]) < size)}
@@ -242,6 +250,7 @@ PRODUCTS: dict[str, Callable[[Dice], Layers]] = {
     "never_zero": _never_zero,
     "transposed": _transposed,
 }
+IRREGULAR = {f"steep_{name}": partial(_irregular, branch=name) for name in ("conv", "depthwise", "linear")}
 OTHERS: dict[str, Callable[[Dice], Layers]] = {
     "pooling": _pooling,
     "lstm": lambda d: _recurrent(d, True),

@@ -14,9 +14,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import timlpy as tl
-from benchmarks.costs.branches import FUNCTIONS, OTHERS, PREDICTING, PRODUCTS, TRAINING, Dice, activation
+from benchmarks.costs.branches import (
+    FUNCTIONS,
+    IRREGULAR,
+    OTHERS,
+    PREDICTING,
+    PRODUCTS,
+    TRAINING,
+    Dice,
+    activation,
+)
 
-_BRANCHES: dict[str, Any] = PRODUCTS | OTHERS | PREDICTING | TRAINING
+_BRANCHES: dict[str, Any] = PRODUCTS | IRREGULAR | OTHERS | PREDICTING | TRAINING
 _BRANCHES |= {function: partial(activation, function=function) for function in FUNCTIONS}
 _FORMATS = {
     "int8": {},
@@ -48,6 +57,10 @@ def _finished(layers: list[Any], form: str, dice: Dice, **options: Any) -> Sampl
     for layer in net.layers:
         if layer.name.startswith("lifted"):
             layer.bias = np.full(layer.channel, 8)
+        if layer.name.startswith("steep"):
+            weight = layer.weight.copy()
+            weight[-1] = 1e4 * np.resize([1, -1], weight[-1].shape)
+            layer.weight = weight
     if form == "float":
         return Sample(net, options)
     numbers = np.random.default_rng(0)
@@ -128,6 +141,8 @@ def _all_networks() -> dict[str, Callable[[], Sample]]:
     add(_side_by_side, "narrow", "int8", ["linear"], 1, input_dtype="float32")
     add(_side_by_side, "narrow", "training", ["linear"], 2, optimizer=0)
     add(_side_by_side, "skipping", "int8", ["never_zero"] * 8, 1)
+    for form in "int8", "int16":
+        add(_side_by_side, "steep", form, [*IRREGULAR, "steep_depthwise"] * 8, 1)
     for kind in "gray", "rgb888", "rgb565", "yuyv":
         add(_chain, "camera", "int8", camera=tl.Camera(60, 80, kind))
     for form in "int8", "int8", "int8", "int4", "int16", "float":

@@ -156,3 +156,19 @@ def test_flash_needs_a_cortex_m(small, tmp_path):
         small.memory(flash="1 MiB")
     with pytest.raises((TypeError, ValueError), match="flash"):
         small.memory(target="cortex-m4", flash="much")
+
+
+@pytest.mark.parametrize("target", BOARDS)
+def test_the_default_plans_ram_gives_no_slower_plan(target, small):
+    usual = small.memory(target=target)
+    assert small.memory(target=target, ram=usual.working).cycles <= usual.cycles
+
+
+@pytest.mark.parametrize("core", ["stm32l4", "cortex-m0plus"])
+def test_a_depthwise_layer_that_takes_no_tile_is_forecast_too(core, cycles):
+    conv = tl.Conv(12, 3, dilation=2, groups=12, name="steep")
+    net, x = network(lambda: [tl.Input((12, 9, 9)), conv, tl.Nonlinear("relu6")])
+    net["steep"].weight = net["steep"].weight * np.resize([1, 1, 1e4], 12)[:, None, None, None]
+    small = net.quantize(x, tolerance=None)
+    forecast = small.memory(target=cycles.CORES[core].target).cycles
+    assert forecast == pytest.approx(cycles.estimate(small, core=core).cycles, rel=0.15)

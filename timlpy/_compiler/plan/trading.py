@@ -48,7 +48,10 @@ def choose_for_export(request: Request, graph: Graph, held: int, ram: int | None
     )
     if ram is None:
         return _balanced(rivals, held, attempt, enriched, cycles)
-    fitting = (enriched(each, ram - held) for each in rivals if attempt(each).layout.size <= ram - held)
+    fitting = [enriched(each, ram - held) for each in rivals if attempt(each).layout.size <= ram - held]
+    # Scratch is handed out with a margin, which would rule the default plan out of its own arena.
+    if (default := choose_for_export(request, graph, held, None)).layout.size <= ram - held:
+        fitting.append(default)
     return min(fitting, key=cycles)
 
 
