@@ -48,11 +48,14 @@ def choose_for_export(request: Request, graph: Graph, held: int, ram: int | None
     )
     if ram is None:
         return _balanced(rivals, held, attempt, enriched, cycles)
-    fitting = [enriched(each, ram - held) for each in rivals if attempt(each).layout.size <= ram - held]
+    fitting = (enriched(each, ram - held) for each in rivals if attempt(each).layout.size <= ram - held)
+    best = min(fitting, key=cycles)
     # Scratch is handed out with a margin, which would rule the default plan out of its own arena.
-    if (default := choose_for_export(request, graph, held, None)).layout.size <= ram - held:
-        fitting.append(default)
-    return min(fitting, key=cycles)
+    default = choose_for_export(request, graph, held, None)
+    if default.layout.size > ram - held or cycles(default) >= cycles(best):
+        return best
+    # It must win on the slowest input too, or more RAM could raise the forecast.
+    return min(best, default, key=lambda each: cycles_of(each.layout.steps, each.option.samples, most=True))
 
 
 def _rivals(request: Request, graph: Graph, usual: Strategy) -> Iterator[Strategy]:
