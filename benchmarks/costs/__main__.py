@@ -72,7 +72,8 @@ def _observations(name: str, export: Export, cycles: Sequence[int]) -> Iterator[
             met_zeros = op.layer.startswith(("lstm", "gru")) or "stream" in name
         if id(op) in totals and cost and not met_zeros:
             yield op.kind, Observation(dict(totals[id(op)]), cost, op.kind in alone, f"{name} {op.layer}")
-    if len(request.inputs) < 12:  # with more, the loops around the ops outweigh what is to be measured
+    # The loops over many inputs, or over a camera's rows, would outweigh what is to be measured.
+    if len(request.inputs) < 12 and not request.camera:
         yield OUTSIDE, Observation(work_outside(export), cycles[-1] + 1, where=name)
 
 

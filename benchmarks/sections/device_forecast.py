@@ -146,7 +146,8 @@ def _real_cycles_and_flash(case: Case, options: dict[str, Any]) -> tuple[int | N
     from benchmarks.cycles import estimate, firmware, random_samples
     from benchmarks.cycles.cores import FOR_TARGETS
 
-    if core := _RUN_ON.get(options["target"]):
+    # With a camera, the estimator also counts the rows' arrival, which the forecast leaves out.
+    if "camera" not in options and (core := _RUN_ON.get(options["target"])):
         x = case.x
         if case.y is None:
             (noise,) = random_samples(case.net).values()
@@ -209,7 +210,10 @@ def _render(rows: Rows) -> str:
     cycles, flash, lines = _errors(rows, "cycles"), _errors(rows, "flash"), []
     for name, row in rows.items():
         (other,) = row.keys() & _OTHER_TARGETS
-        line = [name, *(_percent(cycles[name, target], "is_a_bound" in row[target]) for target in _RUN_ON)]
+        line = [name]
+        for target in _RUN_ON:
+            error = cycles.get((name, target))
+            line.append("" if error is None else _percent(error, "is_a_bound" in row[target]))
         line += (_percent(flash[name, target]) for target in (*_RUN_ON, "cortex-m55"))
         lines.append([*line, f"{_percent(flash[name, other])} ({other.removeprefix('cortex-').upper()})"])
     header = ["the forecast's error", "M4 cycles", "M0+ cycles", "M4 flash", "M0+ flash", "M55 flash"]
