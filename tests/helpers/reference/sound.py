@@ -1,7 +1,7 @@
 """The front ends in float64. tests/sound/ holds these to tf.signal's own results."""
 
 import numpy as np
-from scipy import fft, signal
+from scipy import fft
 
 
 def mel_matrix(bands, size, rate, low, high):
@@ -16,8 +16,9 @@ def features(arguments, x):
     """For a layer's resolved arguments, and a batch of vectors or sequences."""
     frame, hop, size, window = (arguments[key] for key in ("frame", "hop", "fft", "window"))
     if isinstance(window, str):
-        window = signal.get_window(window, frame, fftbins=frame % 2 == 0)
-    x = signal.lfilter([1, -arguments["preemphasis"]], 1, np.atleast_3d(x).astype(np.float64), axis=1)
+        window = {"hann": np.hanning, "hamming": np.hamming}[window](frame | 1)[:frame]
+    x = np.atleast_3d(x).astype(np.float64)
+    x[:, 1:] -= arguments["preemphasis"] * x[:, :-1]
     frames = np.lib.stride_tricks.sliding_window_view(x, frame, axis=1)[:, ::hop]
     y = abs(fft.rfft(frames * window, size)) ** arguments["power"]
     if "bands" in arguments:
