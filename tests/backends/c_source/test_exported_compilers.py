@@ -150,6 +150,17 @@ def test_cortex_m4s_file_refuses_a_big_endian_processor(tmp_path):
         check([*MACHINES["m4"].require().compiler, "-mbig-endian", "-fsyntax-only", "net.c"], tmp_path)
 
 
+def test_large_floats_suit_a_big_endian_processor_and_large_integers_refuse_it(tmp_path):
+    compiler = [*MACHINES["m4"].require().compiler, "-mbig-endian", "-O0", "-c", "net.c"]
+    net = tl.Network([tl.Input(1100), tl.Linear(1000)], seed=0)
+    net.save(tmp_path / "net.c")
+    check(compiler, tmp_path)
+    assert net.state_dict()["linear1.weight"][7].astype(">f4").tobytes() in (tmp_path / "net.o").read_bytes()
+    net.quantize(np.ones((1, 1100), np.float32), tolerance=None).save(tmp_path / "net.c")
+    with pytest.raises(AssertionError, match="written for a little-endian processor"):
+        check(compiler, tmp_path)
+
+
 @pytest.mark.parametrize(
     ("target", "machine"),
     [("portable", "host"), ("cortex-m4", "m4"), ("cortex-m55", "m55"), ("neon", "aarch64")],

@@ -190,14 +190,15 @@ def as_labels(net, y):
     return targets
 
 
-@pytest.mark.parametrize(("machine", "dtype"), [("host", "float32"), ("clang", "int8")])
+@pytest.mark.parametrize(("machine", "dtype"), [("host", "float32"), ("plain", "int8"), ("m4", "int8")])
 def test_large_constants_are_strings(machine, dtype, tmp_path):
-    """One fills whole strings, and one does not."""
-    net = randomised([tl.Input(1008), tl.Linear(1024), tl.Linear(37)])
-    x = normal(np.random.default_rng(0), 2, 1008)
+    """One fills whole strings, one does not, and the first biases fill less than one."""
+    net = randomised([tl.Input(1144), tl.Linear(896), tl.Linear(37)])
+    x = normal(np.random.default_rng(0), 2, 1144)
     small = net.quantize(x, tolerance=None) if dtype == "int8" else net
     program = exported(small, tmp_path, machine, 0, target="portable")
-    assert (tmp_path / "model.c").read_text().count(".text = ") == 2
+    text = (tmp_path / "model.c").read_text()
+    assert text.count(" whole[") == 2 < text.count(".text = ")
     if dtype == "int8":
         check_integers(small, x, program)
     else:

@@ -13,17 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._backends.c_source.plan import Export, Spot
-from timlpy._backends.c_source.text import STRING_BYTES, TYPES, array_lines, string_lines
+from timlpy._backends.c_source.text import STRING_WORDS, TYPES, array_lines, string_lines
 from timlpy._compiler import Request
 from timlpy._ir import Outside
 from timlpy._layers.weights import Parameter
 from timlpy._numbers.tables import Table
 
 # From so many bytes in all, large members are written as strings, which compile over ten times as fast.
-_MANY_BYTES, _LARGE_MEMBER_BYTES = 1 << 20, 4 * STRING_BYTES
+_MANY_BYTES, _LARGE_MEMBER_BYTES = 1 << 20, 1 << 10
 
 _ABOUT_STRINGS = """
-/* Large constants are strings of little-endian bytes, which fill their arrays and have no room for a 0. */
+/* Large constants are strings of 32-bit words, which fill their arrays and have no room for a 0. */
 #if defined(__clang__)
 #if __has_warning("-Wunterminated-string-initialization")
 #pragma clang diagnostic ignored "-Wunterminated-string-initialization"
@@ -47,7 +47,7 @@ def constants_text(export: Export, stem: str) -> Iterator[str]:
     large = {owner: spot for owner, spot in export.flash.items() if spot.nbytes >= least}
     if large:
         yield _ABOUT_STRINGS
-    if any(spot.buffer.element.dtype.itemsize > 1 for spot in large.values()):
+    if any(spot.buffer.element.dtype.itemsize != 4 for spot in large.values()):
         yield _ONLY_LITTLE_ENDIAN
     yield "\ntypedef struct {\n"
     for owner, spot in export.flash.items():
@@ -59,7 +59,7 @@ def constants_text(export: Export, stem: str) -> Iterator[str]:
     for owner, name in export.members.items():
         values = _values(owner, request)
         if owner in large:
-            yield from _as_strings(name, _padded(values, large[owner]))
+            yield from _as_strings(name, _padded(values, large[owner]).view(np.uint32))
         else:
             yield f"    .{name} = {{\n"
             yield from array_lines(values)
@@ -72,17 +72,20 @@ def _declaration(name: str, spot: Spot, is_large: bool) -> str:
     kind, count = TYPES[element.name], spot.nbytes // element.dtype.itemsize
     if not is_large:
         return f"{kind} {name}[{count}]"
-    strings, rest = divmod(spot.nbytes - 1, STRING_BYTES)
-    text = f"struct {{ unsigned char whole[{strings}][{STRING_BYTES}], rest[{rest + 1}]; }} text"
+    strings, rest = divmod(spot.nbytes // 4 - 1, STRING_WORDS)
+    whole = f"whole[{strings}][{STRING_WORDS}], " if strings else ""
+    text = f"struct {{ uint_least32_t {whole}rest[{rest + 1}]; }} text"
     return f"union {{\n        {kind} values[{count}];\n        {text};\n    }} {name}"
 
 
-def _as_strings(name: str, data: NDArray[np.uint8]) -> Iterator[str]:
-    whole = (len(data) - 1) // STRING_BYTES * STRING_BYTES
-    yield f"    .{name}.text = {{{{\n"
-    yield from string_lines(data[:whole])
-    yield "    },\n"
-    yield from string_lines(data[whole:])
+def _as_strings(name: str, words: NDArray[np.uint32]) -> Iterator[str]:
+    whole = (len(words) - 1) // STRING_WORDS * STRING_WORDS
+    yield f"    .{name}.text = {{\n"
+    if whole:
+        yield "    {\n"
+        yield from string_lines(words[:whole])
+        yield "    },\n"
+    yield from string_lines(words[whole:])
     yield "    },\n"
 
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlpy._support.sizes import round_up
 from timlpy._support.text import printable
 
 TYPES = {"float32": "float", "int4": "int8_t"}
@@ -18,12 +17,9 @@ TYPES |= {name: f"{name}_t" for name in ("int8", "uint8", "int16", "int32", "int
 COLUMNS = 120
 _LONGEST_NAME = 40
 _LINES_AT_ONCE = 1024
-_LINE_BYTES, _STRINGS_AT_ONCE = 28, 64
-STRING_BYTES = 144 * _LINE_BYTES  # C promises strings of 4,095
-# A digit is escaped too, or it would join the escape before it.
-_ESCAPES = np.array(
-    [re.sub(rb'(?s)[^ -~]|["\\?0-7]', b"\\\\%o" % byte, bytes([byte])) for byte in range(256)], "S4"
-)
+_STRING_COLUMNS = 11 * len(r"\x01234567")
+# C promises strings of 4,095. GCC holds each one's text three times, and these fill its pages best.
+STRING_WORDS = 4004
 
 
 def harmless(text: str) -> str:
@@ -95,17 +91,13 @@ def array_lines(values: NDArray[Any]) -> Iterator[str]:
         yield "".join(f"        {', '.join(words[at : at + width])},\n" for at in range(0, len(words), width))
 
 
-def string_lines(data: NDArray[np.uint8]) -> Iterator[str]:
-    """Strings of `STRING_BYTES` each, some at a time. The last may be shorter.
+def string_lines(words: NDArray[np.uint32]) -> Iterator[str]:
+    """Wide strings of `STRING_WORDS` each. The last may be shorter.
 
     Backslashes join each one's lines, as a compiler holds fewer tokens in less memory.
     """
-    for start in range(0, len(data), STRING_BYTES * _STRINGS_AT_ONCE):
-        piece = data[start : start + STRING_BYTES * _STRINGS_AT_ONCE]
-        escapes = np.zeros(round_up(len(piece), STRING_BYTES), "S4")
-        escapes[: len(piece)] = _ESCAPES[piece]
-        lines = np.zeros((len(escapes) // STRING_BYTES, STRING_BYTES // _LINE_BYTES, _LINE_BYTES + 2), "S4")
-        lines[:, :, 1:-1] = escapes.reshape(len(lines), -1, _LINE_BYTES)
-        lines[:, :-1, -1] = np.where(lines[:, 1:, 1] != b"", b"\\\n", b"")
-        lines[:, 0, 0], lines[:, -1, -1] = b'"', b'",\n'
-        yield lines.tobytes().replace(b"\0", b"").decode()
+    for start in range(0, len(words), STRING_WORDS):
+        digits = words[start : start + STRING_WORDS].astype(">u4").tobytes().hex("x", 4)
+        text = f"x{digits}".replace("x", "\\x")
+        lines = "\\\n".join([text[at : at + _STRING_COLUMNS] for at in range(0, len(text), _STRING_COLUMNS)])
+        yield f'U"{lines}",\n'
