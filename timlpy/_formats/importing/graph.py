@@ -22,6 +22,7 @@ from timlpy._formats.messages import blamed_on, plain
 from timlpy._formats.weights import give_arrays
 from timlpy._layers.integers import Quantized
 from timlpy._layers.origins import Origins
+from timlpy._layers.traits import Traits
 from timlpy._support.mapped import in_pieces, is_uniform
 
 Shape = tuple[int, ...]
@@ -57,6 +58,13 @@ class Step:
     @property
     def quantization(self) -> QuantizedType | None:
         return output_type(self.quantized)
+
+    @property
+    def traits(self) -> Traits:
+        """Those of its layer. Settings that it refuses raise ValueError or TypeError."""
+        inputs = ["source"] * len(self.inputs) or None
+        layer: layers.Layer = getattr(layers, self.kind)(**self.settings, inputs=inputs)
+        return layer._traits
 
     def as_its_inputs(self) -> Step:
         """This step, which only moves values: an integer one if its inputs are so, and all alike."""

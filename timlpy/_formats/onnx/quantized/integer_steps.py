@@ -21,6 +21,7 @@ from timlpy._formats.onnx.quantized.integer_weights import (
 from timlpy._formats.onnx.quantized.quantized_tensors import ROUND
 from timlpy._layers.integers import Quantized
 from timlpy._layers.origins import Origins
+from timlpy._layers.traits import Traits
 from timlpy._numbers.formats import (
     INT8,
     INT32,
@@ -30,8 +31,6 @@ from timlpy._numbers.formats import (
 )
 from timlpy._support.mapped import Spool
 
-_MOVES = ("Reshape", "Transpose", "Slice", "Pad", "Dropout", "Concat", "Maximum")
-_TAKE_A_RELU = ("Conv", "ConvTranspose", "Linear", "Scale", "BatchNorm", "Add")
 _PLACES = 512  # between two pixels, at which an integer Resize can start exactly
 _PLAIN = ("Add", "Multiply", "Nonlinear", "Clip", "Norm")  # their weights, if any, stay as they are
 
@@ -56,7 +55,8 @@ def _with_relus(steps: list[Step]) -> list[Step]:
     for step in steps:
         if step.kind == ROUND and step.settings["numbers"].zero_point == INT8.low:
             source = step.inputs[0]
-            if source.kind in _TAKE_A_RELU and readers[source] == 1:
+            traits = _traits(source)
+            if traits and traits.takes_clamp and readers[source] == 1:
                 is_relu6 = math.isclose(INT8.steps * step.settings["numbers"].scale, 6, rel_tol=1e-6)
                 step.inputs = (source.then("Nonlinear", function="relu6" if is_relu6 else "relu"),)
                 result += step.inputs
@@ -64,11 +64,18 @@ def _with_relus(steps: list[Step]) -> list[Step]:
     return result
 
 
+def _traits(step: Step) -> Traits | None:
+    """None for a rounding, and for bad settings, which are reported once the step has its name."""
+    try:
+        return None if step.kind == ROUND else step.traits
+    except (ValueError, TypeError):
+        return None
+
+
 def _picks(step: Step) -> bool:
     """Whether each result is one of its operands, or a Pad's constant."""
-    if step.kind == "Pooling":
-        return bool(step.settings.get("method", "max") == "max")
-    return step.kind in _MOVES or (step.kind == "Resize" and step.settings.get("method") == "nearest")
+    traits = _traits(step)
+    return traits is not None and traits.keeps_scale and not traits.averages
 
 
 def _roundings_ahead(steps: list[Step]) -> dict[Step, QuantizedType | None]:
