@@ -2,6 +2,7 @@
  * `count` channels just as its kernel would, and says how many those were. */
 #pragma once
 
+#include "no_cells_in_bulk.h"
 #include "window_values.h"
 
 ALWAYS_INLINE dim pool_in_bulk(bool int16, const timl_integer_pool_op *op, scalers table, const window_values *x,
@@ -13,14 +14,4 @@ ALWAYS_INLINE dim pool_in_bulk(bool int16, const timl_integer_pool_op *op, scale
 ALWAYS_INLINE dim look_up_in_bulk(const int8_t *table, const int8_t *x, int8_t *y, dim count)
 {
     return (void)table, (void)x, (void)y, (void)count, 0;
-}
-
-ALWAYS_INLINE dim lstm_in_bulk(const timl_integer_lstm_cell_op *op, const timl_frame *frame, dim sample, dim count)
-{
-    return (void)op, (void)frame, (void)sample, (void)count, 0;
-}
-
-ALWAYS_INLINE dim gru_in_bulk(const timl_integer_gru_cell_op *op, const timl_frame *frame, dim sample, dim count)
-{
-    return (void)op, (void)frame, (void)sample, (void)count, 0;
 }

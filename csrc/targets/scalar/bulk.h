@@ -1,6 +1,7 @@
 /* What kernels/integer/no_bulk.h describes, for processors that have no vectors. */
 #pragma once
 
+#include "kernels/integer/no_cells_in_bulk.h"
 #include "kernels/integer/window_values.h"
 #include "words.h"
 
@@ -40,14 +41,4 @@ ALWAYS_INLINE dim look_up_in_bulk(const int8_t *table, const int8_t *x, int8_t *
         UNROLL for (int i = 0; i < 4; i++) ((volatile uint8_t *)y)[i] = (uint8_t)four[i];
     }
     return count & -4;
-}
-
-ALWAYS_INLINE dim lstm_in_bulk(const timl_integer_lstm_cell_op *op, const timl_frame *frame, dim sample, dim count)
-{
-    return (void)op, (void)frame, (void)sample, (void)count, 0;
-}
-
-ALWAYS_INLINE dim gru_in_bulk(const timl_integer_gru_cell_op *op, const timl_frame *frame, dim sample, dim count)
-{
-    return (void)op, (void)frame, (void)sample, (void)count, 0;
 }
