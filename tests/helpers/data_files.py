@@ -24,14 +24,14 @@ def random_bytes(*shape, seed=0):
     return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
 
 
-def write_colour_folder(root, count, size=(20, 16)):
+def write_colour_folder(root, count):
     """Noisy pictures in the classes blue, green and red."""
     from PIL import Image
 
     for channel, name in enumerate(["red", "green", "blue"]):
         (root / name).mkdir(parents=True)
         for number in range(count):
-            pixels = random_bytes(*size, 3, seed=100 * channel + number) // 3
+            pixels = random_bytes(20, 16, 3, seed=100 * channel + number) // 3
             pixels[..., channel] += 150
             Image.fromarray(pixels).save(root / name / f"{number}.png")
     return root

@@ -29,9 +29,9 @@ def figures(small, net, x):
     return {rule: float(max(values)) for rule, values in found.items()}
 
 
-def assert_within(small, net, x, tolerance=0.2, most_lost=0.5):
+def assert_within(small, net, x, tolerance=0.2):
     found = figures(small, net, x)
-    assert found.pop("class lost") < most_lost, found
+    assert found.pop("class lost") < 0.5, found
     assert max(found.values()) <= tolerance * (1 + 1e-4), found
 
 

@@ -12,13 +12,13 @@ from helpers.streams import fed, random_classifier, windows_of
 import timlpy as tl
 
 
-def assert_slides(net, steps, axis=1, x=None):
+def assert_slides(net, steps, axis=1):
     """`axis` counts the batch. Returns the stream."""
     shape = list(net.layers[0].input_params.shape)
     length, stream = shape[axis - 1], net.stream(steps, window=True)
     assert stream.delay == -(-length // steps) - 1
     shape[axis - 1] = steps * (stream.delay + 4)
-    x = np.random.default_rng(1).normal(size=(2, *shape)).astype(np.float32) if x is None else x
+    x = np.random.default_rng(1).normal(size=(2, *shape)).astype(np.float32)
     answers = fed(stream, x, steps, axis)[stream.delay :]
     for answer, window in zip(answers, windows_of(x, length, steps, axis), strict=True):
         if net.dtype == "int8":

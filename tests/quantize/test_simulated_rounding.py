@@ -10,8 +10,8 @@ from timlpy._quantize.training.student import Student
 from timlpy._training.data import Batch
 
 
-def student_of(small, loss="mse", **options):
-    goals = [Goal(Loss(small.layers[-1], loss), None, False)]
+def student_of(small, **options):
+    goals = [Goal(Loss(small.layers[-1], "mse"), None, False)]
     student = Student(small.layers, (), goals, small._session.options._replace(**options))
     student.begin(0.01, 10)
     return student

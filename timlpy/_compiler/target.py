@@ -60,7 +60,6 @@ class IntegerWeights(NamedTuple):
     input_zero: int
     scalers: Table
     factors: Table
-    has_one_output_scale: bool
 
     @property
     def has_long_sums(self) -> bool:

@@ -69,7 +69,7 @@ class _Carriers:
         outputs = [name for name in self._layers if name not in read]
         fed = self._fed_back()
         for source, wanted in fed.items():
-            twins = [name for name in outputs if self._gives(name, source, wanted)]
+            twins = [name for name in outputs if self._gives(name, wanted)]
             if not twins:
                 raise ValueError(
                     f"stateful=True: the input {source!r} starts a recurrent layer, but no output gives the "
@@ -103,7 +103,7 @@ class _Carriers:
                 wanted[places] = np.where(wanted[places] == -1, last, -2)  # two layers can't both get theirs
         return fed
 
-    def _gives(self, output: str, source: str, wanted: _Numbers) -> bool:
+    def _gives(self, output: str, wanted: _Numbers) -> bool:
         numbers = self._numbers.get(output)
         if numbers is None or numbers.size != wanted.size:
             return False

@@ -70,7 +70,7 @@ def integer_weights(
     part = part or parts_of(layer, key)[0]
     scalers = scalers_table(len(part.rows), _scalers, layer, key, bias, part, source, outputs)
     factors = scalers_table(len(part.rows), _factors, layer, key, part.rows, source, outputs)
-    return IntegerWeights(layer, key, part, source.zero_point, scalers, factors, len(set(outputs)) == 1)
+    return IntegerWeights(layer, key, part, source.zero_point, scalers, factors)
 
 
 def convolve_integers(
