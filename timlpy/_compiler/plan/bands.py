@@ -12,7 +12,6 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from typing import NamedTuple
 
 from timlpy._compiler.lower.node import POINTWISE, Emitter, Node, Reach
@@ -97,45 +96,40 @@ def bands_over(liveness: Liveness, start: int, stop: int, heights: Sequence[int]
     edges, whole = _edges(liveness.nodes[start:stop], members)
     if edges is None or not (rates := _rates(members, edges)):
         return
-    first, low = dict.fromkeys(rates, -math.inf), dict.fromkeys(rates, math.inf)
-    for node in reversed(members):  # each as late as its readers allow
-        first[node] = 0 if first[node] == -math.inf else first[node]
-        for source, _, (stride, top, extent) in (edge for edge in edges if edge.reader is node):
-            first[source] = max(first[source], math.floor((int(first[node]) - 1) * stride) - top + extent)
-            low[source] = min(low[source], math.floor(int(first[node]) * stride) - top)
+    first, low = _leading_rows(edges)
+    row_bytes = {node: liveness.nbytes[node] // node.shape[0] for node in rates}
+    outside = rates.keys() - members
+    spent = [node for node in rates if node in outside and _is_spent(liveness, node, stop, edges, whole)]
+    passing = {
+        node: max(first[node] - low[node], 0) if node in low else 0
+        for node in members
+        if liveness.last_read[node] < stop
+    }
+    maps = [(node, first.get(node, 0), rates[node], node.shape[0]) for node in members]
+    on_whole_maps = liveness.held_before[start] + sum(row_bytes[node] * node.shape[0] for node in members)
     for height in heights:
-        if all(height * rates[node] >= node.shape[0] for node in members):
+        if all(height * rate >= total for _, _, rate, total in maps):
             return
-        early = max(ceil_div(int(first[node]), height * rates[node]) for node in members)
-        counts = {node: height * rate for node, rate in rates.items()}
+        early = max(ceil_div(row, height * rate) for _, row, rate, _ in maps)
         rows = {
-            node: Rows(int(first[node]) - early * counts[node], counts[node], node.shape[0])
-            for node in members
+            node: Rows(row - early * height * rate, height * rate, total) for node, row, rate, total in maps
         }
-        lows = {node: int(row) - early * counts[node] for node, row in low.items() if row < math.inf}
         turns = max(ceil_div(each.total - each.first, each.count) for each in rows.values())
-        kept = {
-            node: max(each.first - lows.get(node, each.first), 0)
-            for node, each in rows.items()
-            if liveness.last_read[node] < stop
-        }
-        kept = {node: count for node, count in kept.items() if count + counts[node] < node.shape[0]}
-        row_bytes = {node: liveness.nbytes[node] // node.shape[0] for node in rates}
-        peak = liveness.held_before[start] + sum(
-            row_bytes[node] * (kept[node] + counts[node] if node in kept else node.shape[0])
-            for node in members
+        kept = {node: count for node, count in passing.items() if count + rows[node].count < node.shape[0]}
+        peak = on_whole_maps - sum(
+            row_bytes[node] * (node.shape[0] - count - rows[node].count) for node, count in kept.items()
         )
         moved = turns * sum(count * row_bytes[node] for node, count in kept.items())
         yield Band(start, stop, turns, rows, kept, None, peak, moved)
 
         outputs = [node for node in members if node not in kept and node not in liveness.fixed]
-        spent = [node for node in lows if node not in rows and _is_spent(liveness, node, stop, edges, whole)]
         if outputs and spent:
             source, output = (max(nodes, key=liveness.nbytes.__getitem__) for nodes in (spent, outputs))
             readers = [edge.reader for edge in edges if edge.source is source]
             is_read_first = all(liveness.born[reader] < liveness.born[output] for reader in readers)
-            lowest = lows[source] + counts[source] if is_read_first else lows[source]
-            needed = Rows(lowest, counts[source], source.shape[0])
+            count = height * rates[source]
+            lowest = low[source] - early * count
+            needed = Rows(lowest + count if is_read_first else lowest, count, source.shape[0])
             lead = round_up(
                 _lead(needed, row_bytes[source], rows[output], row_bytes[output]), liveness.alignment
             )
@@ -166,20 +160,37 @@ def _edges(nodes: Sequence[Node], members: Sequence[Node]) -> tuple[list[_Edge] 
 
 def _rates(members: Sequence[Node], edges: Sequence[_Edge]) -> dict[Node, int]:
     """The fewest rows of each map that keep them all in step. Empty if they can't be."""
-    rates, count = {members[0]: Fraction(1)}, 0
+    ratios = [(source, reader, *reach.stride.as_integer_ratio()) for source, reader, reach in edges]
+    # This divides by every stride, so whole numbers will do, and those are far quicker than fractions.
+    rates, count = {members[0]: math.prod(read * made for _, _, read, made in ratios)}, 0
     while count < len(rates):
         count = len(rates)
-        for source, reader, reach in edges:
+        for source, reader, read, made in ratios:
             if source in rates and reader not in rates:
-                rates[reader] = rates[source] / reach.stride
+                rates[reader] = rates[source] * made // read
             elif reader in rates and source not in rates:
-                rates[source] = rates[reader] * reach.stride
+                rates[source] = rates[reader] * read // made
     if any(node not in rates for node in members):
         return {}
-    if any(rates[source] != rates[reader] * reach.stride for source, reader, reach in edges):
+    if any(rates[source] * made != rates[reader] * read for source, reader, read, made in ratios):
         return {}
-    common = math.lcm(*(rate.denominator for rate in rates.values()))
-    return {node: int(rate * common) for node, rate in rates.items()}
+    common = math.gcd(*rates.values())
+    return {node: rate // common for node, rate in rates.items()}
+
+
+def _leading_rows(edges: Sequence[_Edge]) -> tuple[dict[Node, int], dict[Node, int]]:
+    """At the turn that starts the last maps: each map's first new row, and the lowest that is still read.
+
+    Each is made as late as its readers allow.
+    """
+    first: dict[Node, int] = {}
+    low: dict[Node, int] = {}
+    for source, reader, (stride, top, extent) in reversed(edges):
+        row = first.setdefault(reader, 0)
+        highest, lowest = math.floor((row - 1) * stride) - top + extent, math.floor(row * stride) - top
+        first[source] = max(first.get(source, highest), highest)
+        low[source] = min(low.get(source, lowest), lowest)
+    return first, low
 
 
 def _is_spent(liveness: Liveness, node: Node, stop: int, edges: Sequence[_Edge], whole: set[Node]) -> bool:

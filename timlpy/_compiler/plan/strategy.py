@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from timlpy._compiler.conv.blocking import MOST_GRADIENT_COPIES
 from timlpy._compiler.lower.graph import Graph
@@ -24,6 +25,8 @@ _STRAND_BYTES = 1536 << 10  # what a slice should hold at most, to stay near its
 _TILE_ROWS = 6
 _FEW_WEIGHTS = 1 << 17  # twice as many copies of so small a gradient still cost little
 _SLICE_COSTS = Costs(op=100_000, weight=20, byte=4)  # slices are sized for a desktop's cache on any target
+# A search asks for a graph's ways to band several times. They differ only for one sample and for several.
+_WAYS: WeakKeyDictionary[Graph, dict[bool, list[Way]]] = WeakKeyDictionary()
 
 
 class Strategy(NamedTuple):
@@ -134,18 +137,25 @@ def with_bands(request: Request, graph: Graph, leanest: Strategy) -> list[tuple[
         leanest = leanest._replace(split=0, redo_sliced=False, cuts=tuple(shift + at for at in leanest.cuts))
     elif leanest.split < count:
         leanest = leanest._replace(split=count, cuts=())
+    known, has_several = _WAYS.setdefault(graph, {}), samples > 1
+    if has_several not in known:
+        known[has_several] = _ways(request, graph, count, has_several)
+    return [(leanest._replace(slice=1, strands=1, bands=way.bands), way) for way in known[has_several]]
+
+
+def _ways(request: Request, graph: Graph, count: int, has_several: bool) -> list[Way]:
+    nodes = graph.nodes
     # Backward reads these, and with several samples the ones that outlast a slice hold them all.
     handed_on = {node.base for node in crossing(nodes, count)}
-    fixed = set(handed_on) if samples > 1 else set()
+    fixed = set(handed_on) if has_several else set()
     fixed |= {
         node
         for node in nodes
-        if node.is_given and (samples > 1 or (request.training and len(request.inputs) > 1))
+        if node.is_given and (has_several or (request.training and len(request.inputs) > 1))
     }
     fixed |= {node for node in nodes if node.is_state}
     results = graph.ports.resident([node for node, _ in graph.outputs])
-    ways = ways_to_band(Liveness(request, nodes, handed_on | results, fixed), count, request.target.costs)
-    return [(leanest._replace(slice=1, strands=1, bands=way.bands), way) for way in ways]
+    return ways_to_band(Liveness(request, nodes, handed_on | results, fixed), count, request.target.costs)
 
 
 def _leaner(base: Strategy, nodes: Sequence[Node], training: bool) -> Iterator[Strategy]:
