@@ -39,12 +39,13 @@ class Miss(NamedTuple):
 class Verdict(NamedTuple):
     """The `worst` of all rules, and the worst `error`, which leaves out the answers, as they go in jumps.
 
-    `by_piece` has the `error` of each piece that ran.
+    `by_piece` has the `error` of each piece that ran, and `changed` how many of its answers changed.
     """
 
     worst: Miss
     error: Miss
-    by_piece: list[float]
+    by_piece: Sequence[float] = ()
+    changed: Sequence[int] = ()
 
     @property
     def passes(self) -> bool:
@@ -206,7 +207,7 @@ class Reference:
         totals = [sum(map(spread.count, pieces)) for spread in self._spreads]
         part = max(totals[0], 1) / self._spreads[0].total
         lost: list[Any] = [0] * len(self._answers)
-        by_piece = []
+        by_piece, changed = [], []
         for piece, ours in results:
             theirs = [gathered(each) for each in self._outputs[piece.rows.start]]
             squares = [
@@ -218,18 +219,19 @@ class Reference:
                 sums[index], counts[index] = sums[index] + added, counts[index] + count
                 own = max(own, spread.miss(added, count).excess)
             by_piece.append(own)
-            for index, answers in enumerate(self._answers):
-                lost[index] = lost[index] + answers.lost(piece, ours[answers.place], theirs[answers.place])
-            if hasty and not self._verdict(sums, totals, lost, part, []).passes:
+            tallies = [each.lost(piece, ours[each.place], theirs[each.place]) for each in self._answers]
+            lost = list(map(np.add, lost, tallies))
+            changed.append(sum(int(each.sum()) for each in tallies))
+            if hasty and not (sure := self._verdict(sums, totals, lost, part)).passes:
+                if sure.error.excess <= 1:  # the answers decided it, whatever the errors of so few pieces
+                    counts = totals
                 break
-        return self._verdict(sums, counts, lost, part, by_piece)
+        return self._verdict(sums, counts, lost, part)._replace(by_piece=by_piece, changed=changed)
 
-    def _verdict(
-        self, sums: list[Any], counts: list[int], lost: list[Any], part: float, by_piece: list[float]
-    ) -> Verdict:
+    def _verdict(self, sums: list[Any], counts: list[int], lost: list[Any], part: float) -> Verdict:
         error = max(spread.miss(*each) for spread, *each in zip(self._spreads, sums, counts, strict=True))
         changes = [answers.miss(each, part) for answers, each in zip(self._answers, lost, strict=True)]
-        return Verdict(max([error, *changes]), error, by_piece)
+        return Verdict(max([error, *changes]), error)
 
 
 def _over(figure: float, limit: float) -> float:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from timlpy._quantize.accuracy import Verdict
@@ -33,25 +32,34 @@ def cheapest(
     def harm(group: str) -> float:
         return errors[group] ** 2 / own_costs[group]
 
-    orders = [sorted(errors, key=key, reverse=True) for key in (errors.__getitem__, harm)]
-    wide = set(min((_shortest_start(order, check) for order in orders), key=cost))
+    by_size, by_harm = (sorted(errors, key=key, reverse=True) for key in (errors.__getitem__, harm))
+    first = _shortest_start(by_size, check, len(errors))
+    to_beat = cost(first)
+    most = next((length for length in range(len(errors), 0, -1) if cost(by_harm[:length]) < to_beat), 0)
+    wide = set(min(first, _shortest_start(by_harm, check, most), key=cost))
     between = {group for group in errors if group not in wide and cost({*wide, group}) < cost(wide)}
     if between and check(wide | between).passes:
         wide |= between
     found = _narrowed(sorted(filter(wide.__contains__, errors), key=harm), check, cost, narrower)
     if not confirm(found).passes:
-        rest = [group for group in orders[0] if group not in found]
-        found |= dict.fromkeys(_shortest_start(rest, lambda more: confirm({*found, *more})), _ADDS_UP)
+        rest = [group for group in by_size if group not in found]
+        added = _shortest_start(rest, lambda more: confirm({*found, *more}), len(rest))
+        found |= dict.fromkeys(added, _ADDS_UP)
     return found
 
 
-def _shortest_start(order: Sequence[str], check: Check) -> Sequence[str]:
-    failing, passing = 0, 1
-    while passing < len(order) and not check(order[:passing]).passes:
-        failing, passing = passing, min(2 * passing, len(order))
-    shorter = range(passing - 1, failing, -1)
-    spare = bisect.bisect_left(shorter, True, key=lambda length: not check(order[:length]).passes)
-    return order[: passing - spare]
+def _shortest_start(order: Sequence[str], check: Check, most: int) -> Sequence[str]:
+    """That passes. Once it is sure to be longer than `most`, the search ends with the whole order."""
+    failing, passing = 0, len(order)
+    while passing - failing > 1:
+        if failing >= most:
+            return order
+        length = max(2 * failing, 1) if 2 * failing < passing else (failing + passing) // 2
+        if check(order[:length]).passes:
+            passing = length
+        else:
+            failing = length
+    return order[:passing]
 
 
 def _narrowed(order: Sequence[str], check: Check, cost: Cost, narrower: str) -> dict[str, str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -31,15 +32,25 @@ class Trials:
 
     def __init__(self, session: Session, pieces: Sequence[Piece], reference: Reference) -> None:
         self._session, self.pieces, self.reference = session, pieces, reference
+        self._changed = Counter[int]()  # the answers in hasty trials, by each piece's first row
 
     def judge(self, net: Any, pieces: Sequence[Piece] | None = None, *, hasty: bool = False) -> Verdict:
-        """On these pieces, or on all."""
+        """On these pieces, or on all.
+
+        A `hasty` trial ends once it must fail. So it starts with the pieces whose answers changed in others.
+        """
         watched = tuple(net[layer.name] for layer in self.reference.watched)
         engine = engine_beside(self._session, net._session, outputs=watched)
         pieces = pieces or self.pieces
+        if hasty and not self._are_in_sequence():
+            pieces = sorted(pieces, key=lambda piece: -self._changed[piece.rows.start])
         results: Any = run(net._session, engine, pieces, [layer._shape for layer in watched])
         with closing(results):
-            return self.reference.judge(pieces, results, hasty=hasty)
+            verdict = self.reference.judge(pieces, results, hasty=hasty)
+        if hasty:
+            for piece, count in zip(pieces, verdict.changed, strict=False):
+                self._changed[piece.rows.start] += count
+        return verdict
 
     def telling(self, whole: Verdict | None = None) -> Sequence[Piece]:
         """Enough pieces to find the cause of an error: from all over, and half where it was largest."""

@@ -31,12 +31,13 @@ class Widening:
         groups = self._groups
         free = [name for name in groups.members if name not in groups.named]
         in_int16 = _with(choice, "in_int16", dict.fromkeys(free, _ON_TRIAL))
-        verdict = self._judge(in_int16) if free else first
-        if not verdict.passes and (tight := self._judge(in_int16._replace(is_tight=True))).passes:
-            choice, verdict = choice._replace(is_tight=True), tight
+        is_enough = bool(free) and self._judge(in_int16, hasty=True).passes
+        if not is_enough and self._judge(in_int16._replace(is_tight=True), hasty=True).passes:
+            choice, is_enough = choice._replace(is_tight=True), True
             if (first := self._judge(choice)).passes:
                 return choice
-        if not verdict.passes:
+        if not is_enough:
+            verdict = self._judge(in_int16) if free else first
             may_float = [name for name in free if name not in choice.weights]
             in_float = _with(in_int16, "in_float", dict.fromkeys(may_float, _ON_TRIAL))
             best = self._judge(in_float) if may_float else verdict
