@@ -31,6 +31,7 @@ class Converter:
         )
         self._plain = Weights(refinement.survey, refinement.room)
         self._mended: dict[frozenset[str], Weights] = {}  # for the networks in which these layers have 4 bits
+        self._twins: dict[object, tuple[Quantized | None, Layer]] = {}
 
     def finished(self, choice: Choice) -> Any:
         """The best network for a choice, with weights of its own."""
@@ -78,18 +79,7 @@ class Converter:
             for name, reason in {**choice.in_int16, **choice.in_float}.items()
             for layer in groups.members[name]
         }
-        twins = []
-        for name, layer in groups.layers.items():
-            twin = self._twin(layer, numbers[name]) if name in numbers else layer._detached_copy()
-            if name in reasons and not (name in numbers and numbers[name].element == INT8):
-                twin._widened = reasons[name]
-                twin.trainable = (
-                    False  # as its int8 self would be, so that a new head can train on any result
-                )
-            elif not layer._quantized:
-                twin._widened = None
-            twins.append(twin)
-        net = self._build(twins)
+        net = self._build([self._twin(name, numbers.get(name), reasons.get(name)) for name in groups.layers])
         for layer, twin in zip(groups.layers.values(), net.layers, strict=True):
             if layer.name not in numbers:
                 lend(twin, layer._parameters, copies=lasting)
@@ -97,8 +87,21 @@ class Converter:
                 weights.fill(twin, layer, groups.folds.get(layer.name, ()))
         return net
 
-    def _twin(self, layer: Layer, numbers: Quantized) -> Layer:
-        """An integer layer with no weights yet."""
+    def _twin(self, name: str, numbers: Quantized | None, reason: str | None) -> Layer:
+        """A layer with no weights yet. Networks copy it, so it serves each trial that wants the same."""
+        layer, key = self.groups.layers[name], (name, numbers and numbers.element, reason)
+        if key in self._twins and self._twins[key][0] == numbers:
+            return self._twins[key][1]
+        twin = self._in_integers(layer, numbers) if numbers else layer._detached_copy()
+        if reason is not None and not (numbers and numbers.element == INT8):
+            twin._widened = reason
+            twin.trainable = False  # as its int8 self would be, so that a new head can train on any result
+        elif not layer._quantized:
+            twin._widened = None
+        self._twins[key] = numbers, twin
+        return twin
+
+    def _in_integers(self, layer: Layer, numbers: Quantized) -> Layer:
         gains = self._refinement.gains
         given = tuple(gains.get(name, b"") for name in layer.inputs)
         numbers = numbers._replace(gains=gains.get(layer.name, b""), input_gains=given if any(given) else ())
