@@ -127,6 +127,25 @@ def test_files_are_decoded_once_as_far_as_there_is_room(room, decoded, tones, mo
     assert_array_equal(clips(pickle.loads(pickled)), first)
 
 
+@pytest.mark.parametrize("kept", [0, 1, 3])
+def test_noise_is_kept_beside_the_clips_or_decoded_by_the_piece(kept, tones, monkeypatch):
+    noise = tones.parent / "noise"
+    for name, samples, rate in ("a", 30_000, 11025), ("b", 9000, RATE), ("c", 300, RATE):
+        write(noise / f"{name}.wav", np.random.default_rng(samples).uniform(-0.5, 0.5, samples), rate)
+    expected = seen_in_fit(AudioFolder(tones, rate=RATE, seconds=0.1, noise=noise))
+    lengths, read = [], _audio_folder.read_sound
+
+    def noting(*given):
+        lengths.append(len(sound := read(*given)))
+        return sound
+
+    monkeypatch.setattr(_audio_folder, "read_sound", noting)
+    monkeypatch.setattr(_audio_folder, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(_audio_folder, "_KEPT_NOISE_BYTES", kept * 2 * 60 * RATE)
+    assert_array_equal(seen_in_fit(AudioFolder(tones, rate=RATE, seconds=0.1, noise=noise)), expected)
+    assert sum(length > 800 for length in lengths) == min(kept, 2)
+
+
 def test_a_network_trains_quantises_and_checks_the_rate(tones):
     train, held_out = AudioFolder(tones, rate=16000, seconds=0.05, batch_size=4).split(0.7)
     layers = [tl.Input(800), tl.MicroFrontend(), tl.Reshape(-1), tl.Linear(2), tl.Softmax()]

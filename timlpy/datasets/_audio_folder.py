@@ -17,7 +17,7 @@ from ._folder import ClassFolder
 from ._limits import MAX_SOUND_RATE
 from ._sounds import as_counts, centred, find_sounds, read_sound
 
-_KEPT_BYTES = 256 << 20
+_KEPT_BYTES, _KEPT_NOISE_BYTES = 256 << 20, 32 << 20
 _NOISE_SECONDS = 60  # of each file
 _NOISE_OF_ITS_OWN, _NOISE_OF_THE_CLIPS = 0.1, 0.3  # the most, as shares of those amplitudes
 _MOST_DECIBELS = 96  # the range of 16 bits
@@ -30,11 +30,11 @@ class _Decoded:
         self._sounds: dict[tuple[str, int], NDArray[np.int16]] = {}
         self._room = _KEPT_BYTES
 
-    def read(self, file: str, rate: int, most: int) -> NDArray[np.int16]:
+    def read(self, file: str, rate: int, most: int, *, must_keep: bool = False) -> NDArray[np.int16]:
         sound = self._sounds.get((file, most))
         if sound is None:
             sound = read_sound(file, rate, most)
-            if sound.nbytes <= self._room:
+            if must_keep or sound.nbytes <= self._room:
                 self._sounds[file, most] = sound
                 self._room -= sound.nbytes
         return sound
@@ -106,14 +106,33 @@ class AudioFolder(ClassFolder):
 
     def _quiet_noise(self, amplitude: float, rng: np.random.Generator) -> NDArray[np.float32]:
         """For a clip of this amplitude. A silent one sets no limit."""
-        file = self._noises[rng.integers(len(self._noises))]
-        sound = self._decoded.read(file, self._rate, max(_NOISE_SECONDS * self._rate, self._samples))
-        start = rng.integers(len(sound) - self._samples + 1 if len(sound) > self._samples else len(sound))
-        piece = sound.take(np.arange(start, start + self._samples), mode="wrap").astype(np.float32)
+        piece = self._piece_of_noise(rng).astype(np.float32)
         most = _NOISE_OF_ITS_OWN
         if amplitude and (own := _amplitude(piece)):
             most = min(most, _NOISE_OF_THE_CLIPS * amplitude / own)
         return piece * np.float32(rng.uniform(0, most))
+
+    def _piece_of_noise(self, rng: np.random.Generator) -> NDArray[np.int16]:
+        """The first files are kept whole. Of the others, only the piece is decoded."""
+        index, most = rng.integers(len(self._noises)), max(_NOISE_SECONDS * self._rate, self._samples)
+        turn = 0  # of a file that is too short, and so goes round
+
+        def part_of(length: int) -> slice:
+            nonlocal turn
+            if length > self._samples:
+                start = int(rng.integers(length - self._samples + 1))
+                return slice(start, start + self._samples)
+            turn = int(rng.integers(max(length, 1)))
+            return slice(0, length)
+
+        if index < _KEPT_NOISE_BYTES // (2 * most):
+            whole = self._decoded.read(self._noises[index], self._rate, most, must_keep=True)
+            sound = whole[part_of(len(whole))]
+        else:
+            sound = read_sound(self._noises[index], self._rate, most, part_of)
+        if turn or len(sound) < self._samples:
+            return np.resize(np.roll(sound, -turn), self._samples)
+        return sound
 
 
 def _amplitude(values: NDArray[Any]) -> float:
