@@ -87,3 +87,17 @@ class Replayer:
         first_sample: int = 0,
         rule: Rule | None = None,
     ) -> list[Score]: ...
+
+class Shortcut:
+    @property
+    def samples(self) -> int: ...
+    @property
+    def is_shared(self) -> bool: ...
+    def __init__(
+        self,
+        replayer: Replayer,
+        arrays: tuple[NDArray[Any] | None, ...],
+        outputs: Sequence[NDArray[Any]],
+        quantized: bool,
+    ) -> None: ...
+    def predict(self, x: object, quantized: bool, threads: int) -> list[NDArray[Any]] | None: ...

@@ -3,10 +3,12 @@
 
 from collections import namedtuple
 
+import numpy as np
+
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.string cimport memset
 
 
@@ -55,10 +57,16 @@ cdef extern from "runtime/runtime.h":
     const timl_table timl_enum_tables[]
     const timl_isa timl_isas[]
     bint timl_isa_runs_here(const timl_isa *isa)
-    void timl_replay(const timl_isa *isa, const int64_t *program, int64_t words, int shards, int threads, timl_run *run) nogil
     int timl_thread_limit()
     double timl_fma_peak(const timl_isa *isa, int threads) nogil
     bint timl_is_sanitized()
+
+
+cdef extern from "runtime/pace.h":
+    ctypedef struct timl_pace:
+        pass
+
+    void timl_replay_paced(timl_pace *pace, const timl_isa *isa, const int64_t *program, int64_t words, int shards, int threads, timl_run *run) nogil
 
 
 cdef extern from "simd/geometry.h":
@@ -162,6 +170,7 @@ cdef void *first_item(view, str formats, Py_ssize_t size, bint written=False) ex
     return buffer.buf
 
 
+cdef object empty = np.empty, ndarray = np.ndarray
 cdef dict FORMATS = {}  # by dtype: the element, and whether its bytes are swapped
 
 
@@ -182,14 +191,16 @@ cdef class Replayer:
     cdef Py_buffer *lent
     cdef timl_format *formats
     cdef timl_loss_sums *sums
-    cdef Py_ssize_t lent_count, batch, losses
+    cdef Py_ssize_t length, lent_count, batch, losses
     cdef int shards
+    cdef timl_pace pace
 
     def __cinit__(self, str isa, words, tuple bases, *, Py_ssize_t batch, int shards, Py_ssize_t losses):
         if not 1 <= shards <= TIML_MOST_THREADS or losses < 0:
             raise ValueError(f"cannot replay {losses} losses in {shards} shards")
         self.isa, self.words, self.bases = runnable(isa), memoryview(words), bases
         self.program = <const int64_t *>first_item(self.words, "ql", 8)
+        self.length = len(self.words)
         self.batch, self.shards, self.losses, self.seconds = batch, shards, losses, None
         self.addresses = <void **>PyMem_Calloc(len(bases) + 1, sizeof(void *))
         self.lent_count = len([base for base in bases if isinstance(base, (Read, Written))])
@@ -215,7 +226,7 @@ cdef class Replayer:
         Returns each loss's sum, times its scale, with its hits.
         """
         cdef timl_run run
-        cdef Py_ssize_t i, needed = samples, length = len(self.words)
+        cdef Py_ssize_t i, needed = samples
         if not 1 <= samples <= self.batch:
             raise ValueError(f"the plan takes 1 to {self.batch} samples, not {samples}")
         if len(arrays) != self.lent_count or len(loss_scales) != self.losses:
@@ -242,21 +253,36 @@ cdef class Replayer:
                     raise ValueError(f"there is no sample {run.order[i]}")
                 needed = max(needed, run.order[i] + 1)
         try:
-            for i in range(self.lent_count):
-                self.addresses[i] = NULL
-                if arrays[i] is None:
-                    continue
-                if type(self.bases[i]) is Written:
-                    self.borrow_to_write(i, arrays[i], samples)
-                else:
-                    self.borrow_to_read(i, arrays[i], needed)
-            with nogil:
-                timl_replay(self.isa, self.program, length, self.shards, threads, &run)
-            self.stopped = run.stopped
+            self.borrow(arrays, samples, needed)
+            self.replay(threads, &run)
         finally:
-            for i in range(self.lent_count):
-                PyBuffer_Release(&self.lent[i])
+            self.give_back()
         return [Score(self.sums[i].sum, self.sums[i].hits) for i in range(self.losses)]
+
+    cdef int replay(self, int threads, timl_run *run) except -1:
+        with nogil:
+            timl_replay_paced(&self.pace, self.isa, self.program, self.length, self.shards, threads, run)
+        self.stopped = run.stopped
+        return 0
+
+    cdef int borrow(self, arrays, Py_ssize_t written, Py_ssize_t read) except -1:
+        """So many samples must be in the arrays of each kind."""
+        cdef Py_ssize_t i
+        for i in range(self.lent_count):
+            self.addresses[i] = NULL
+            if arrays[i] is None:
+                continue
+            if type(self.bases[i]) is Written:
+                self.borrow_to_write(i, arrays[i], written)
+            else:
+                self.borrow_to_read(i, arrays[i], read)
+        return 0
+
+    cdef int give_back(self) except -1:
+        cdef Py_ssize_t i
+        for i in range(self.lent_count):
+            PyBuffer_Release(&self.lent[i])
+        return 0
 
     cdef int borrow_to_write(self, Py_ssize_t index, array, Py_ssize_t samples) except -1:
         cdef Py_ssize_t sample_bytes = (<tuple>self.bases[index])[0]
@@ -287,3 +313,77 @@ cdef class Replayer:
         self.formats[index] = timl_format(element, lent.itemsize, swapped, lent.strides[0], strides[0], strides[1], strides[2])
         self.addresses[index] = lent.buf
         return 0
+
+
+cdef class Shortcut:
+    """Repeats a prediction on any array that lies just as its input did, and so would pass the same checks.
+
+    `arrays` are those that the replayer took, with the one input first. `outputs` are among them.
+    """
+
+    cdef Replayer replayer
+    cdef readonly Py_ssize_t samples
+    cdef readonly bint is_shared  # among threads
+    cdef bint quantized, is_aligned
+    cdef object dtype
+    cdef int axes
+    cdef Py_ssize_t[4] shape, strides
+    cdef timl_format format
+    cdef list results  # each output's base, shape and type
+
+    def __cinit__(self, Replayer replayer not None, tuple arrays not None, outputs, bint quantized):
+        cdef Py_buffer *x = &replayer.lent[0]
+        cdef int axis
+        if len(arrays) != replayer.lent_count or not arrays or type(replayer.bases[0]) is not Read or replayer.losses:
+            raise ValueError("a shortcut is for a prediction from one input")
+        self.samples, self.dtype = len(arrays[0]), arrays[0].dtype
+        if not 1 <= self.samples <= replayer.batch:
+            raise ValueError(f"the plan takes 1 to {replayer.batch} samples, not {self.samples}")
+        self.results = [(base, y.shape, y.dtype) for y in outputs for base in range(len(arrays)) if arrays[base] is y]
+        try:
+            replayer.borrow(arrays, self.samples, self.samples)
+            self.format, self.axes, self.is_aligned = replayer.formats[0], x.ndim, is_aligned(x)
+            for axis in range(x.ndim):
+                self.shape[axis], self.strides[axis] = x.shape[axis], x.strides[axis]
+        finally:
+            replayer.give_back()
+        self.replayer, self.quantized, self.is_shared = replayer, quantized, replayer.shards > 1
+
+    def predict(self, x, bint quantized, int threads):
+        """The outputs, or None for any other `x`, and where a sample is refused."""
+        cdef Replayer replayer = self.replayer
+        cdef timl_run run
+        cdef Py_ssize_t base
+        cdef tuple result
+        cdef list outputs = []
+        if type(x) is not ndarray or quantized != self.quantized or x.dtype is not self.dtype:
+            return None
+        try:
+            PyObject_GetBuffer(x, &replayer.lent[0], PyBUF_STRIDES)
+            if not self.matches(&replayer.lent[0]):
+                return None
+            memset(replayer.addresses, 0, replayer.lent_count * sizeof(void *))
+            replayer.addresses[0], replayer.formats[0] = replayer.lent[0].buf, self.format
+            for result in self.results:
+                base, y = result[0], empty(result[1], result[2])
+                replayer.borrow_to_write(base, y, self.samples)
+                outputs.append(y)
+            memset(&run, 0, sizeof(run))
+            run.bases, run.formats, run.samples, run.quantized = replayer.addresses, replayer.formats, self.samples, quantized
+            replayer.replay(threads, &run)
+        finally:
+            replayer.give_back()
+        return None if run.stopped else outputs
+
+    cdef bint matches(self, const Py_buffer *x) noexcept:
+        cdef int axis
+        if x.ndim != self.axes or is_aligned(x) != self.is_aligned:
+            return False
+        for axis in range(self.axes):
+            if x.shape[axis] != self.shape[axis] or x.strides[axis] != self.strides[axis]:
+                return False
+        return True
+
+
+cdef bint is_aligned(const Py_buffer *x) noexcept:
+    return <uintptr_t>x.buf % <uintptr_t>x.itemsize == 0

@@ -14,7 +14,7 @@ from timlpy._compiler.target import Target
 from timlpy._ir import Rule
 from timlpy._model.state import Moments
 from timlpy._model.tally import Tally
-from timlpy._runtime import Score
+from timlpy._runtime import Score, Shortcut
 from timlpy._support.blocks import LazyBlock
 
 Tensors = Sequence[NDArray[Any]]  # one for each of a network's inputs, outputs or losses
@@ -52,6 +52,9 @@ class Engine(Protocol):
 
         With `quantized`, the arrays of int8 layers hold the integers themselves.
         """
+
+    def shortcut(self, x: NDArray[Any], outputs: Tensors, *, quantized: bool) -> Shortcut | None:
+        """A quicker way, if it has one, to repeat such a prediction until the weights change."""
 
     def score(
         self, feed: Feed, *, top: int, threads: int, tallies: Sequence[Tally | None] = ()

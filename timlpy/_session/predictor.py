@@ -1,4 +1,4 @@
-"""Predictions. A small network takes tens of microseconds, so the usual path does very little."""
+"""Predictions. A small network takes a few microseconds, so the usual path does very little."""
 
 from __future__ import annotations
 
@@ -32,23 +32,29 @@ class Predictor:
         self._results = {
             mode: [_result_of(layer, mode) for layer in session.outputs] for mode in (False, True)
         }
-        # A single sample of a shape and type that has passed the checks before, and what it gives.
-        self._usual: dict[tuple[object, ...], Result] = {}
         self.results = self._results[False]
         self._states = {layer.name: layer._state for layer in session.layers if layer._state is not None}
 
     def predict(self, x: Any, quantized: bool = False) -> list[NDArray[Any]]:
         """Every output. Stateful layers move on."""
         session = self._session
-        if type(x) is np.ndarray and (usual := self._usual.get((x.shape, x.dtype, quantized))):
-            output = np.empty(*usual)
-            with session.lock:
-                session.weights.acquire_read()
-                try:
-                    session.engine().predict((x,), (output,), session.threads_now(), quantized=quantized)
-                finally:
-                    session.weights.release_read()
-            return [output]
+        with session.lock:
+            session.weights.acquire_read()
+            try:
+                shortcut = session.shortcut()
+                if shortcut is not None and (not self._states or self._have_rows(shortcut.samples)):
+                    outputs = shortcut.predict(
+                        x, quantized, session.threads_now() if shortcut.is_shared else 1
+                    )
+                    if outputs is not None:
+                        return outputs
+            finally:
+                session.weights.release_read()
+        del shortcut  # it holds the memory of an engine that may now be replaced
+        return self._check_and_predict(x, quantized)
+
+    def _check_and_predict(self, x: Any, quantized: bool) -> list[NDArray[Any]]:
+        session = self._session
         arrays = self._integers(x) if quantized else self.inputs.check(x)
         with session.lock:
             session.weights.acquire_read()
@@ -58,14 +64,14 @@ class Predictor:
                 engine = session.engine()
                 run = self._run_from_state if self._states else self.run
                 outputs = run(engine, arrays, self._results[quantized], quantized)
+                if arrays[0] is x and len(x) <= self._batch and not self._is_narrow:
+                    session.keep_shortcut(engine.shortcut(x, outputs, quantized=quantized))
             finally:
                 session.weights.release_read()
         if self._is_narrow:
             for layer, output in zip(session.outputs, outputs, strict=True):
                 if not is_finite(output):
                     refuse_overflow(layer.name, arrays)
-        if len(arrays[0]) == len(arrays) == len(outputs) == 1 and not (self._states or self._is_narrow):
-            self._usual[arrays[0].shape, arrays[0].dtype, quantized] = outputs[0].shape, outputs[0].dtype
         return outputs
 
     def inspect(self, x: Any, layer: Layer, quantized: bool = False) -> NDArray[Any]:
@@ -144,6 +150,9 @@ class Predictor:
         if not self._session.has_integers and self._session.options.dtype != "int8":
             raise ValueError("predict: quantized=True is for an int8 network; make one with net.quantize(x)")
         return arrays
+
+    def _have_rows(self, count: int) -> bool:
+        return {state.rows for state in self._states.values()} == {count}
 
     def _check_rows(self, count: int) -> None:
         for name, state in self._states.items():

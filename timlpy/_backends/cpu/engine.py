@@ -26,7 +26,7 @@ from timlpy._model.state import Moments
 from timlpy._model.stored import stored_blocks
 from timlpy._model.tally import Tally, row_of
 from timlpy._numbers.formats import INT8
-from timlpy._runtime import SANITIZED, Read, Replayer, Score, Written
+from timlpy._runtime import SANITIZED, Read, Replayer, Score, Shortcut, Written
 from timlpy._support.blocks import Block, LazyBlock, aligned, require_memory
 
 _FLOAT32 = np.dtype(np.float32)
@@ -85,6 +85,22 @@ class CpuEngine:
 
     def predict(self, inputs: Tensors, outputs: Tensors, threads: int, *, quantized: bool = False) -> None:
         samples = len(inputs[0])
+        replayer, arrays = self._prediction(inputs, outputs, quantized)
+        replayer.run(arrays, samples, threads, quantized)
+        if SANITIZED:
+            self._release()
+        if replayer.stopped:
+            raise refusal_of(self._plan.request.inputs, inputs, range(samples))
+
+    def shortcut(self, x: NDArray[Any], outputs: Tensors, *, quantized: bool) -> Shortcut | None:
+        if SANITIZED or self._timed_samples is not None:
+            return None
+        return Shortcut(*self._prediction((x,), outputs, quantized), outputs, quantized)
+
+    def _prediction(
+        self, inputs: Tensors, outputs: Tensors, quantized: bool
+    ) -> tuple[Replayer, tuple[NDArray[Any] | None, ...]]:
+        """The program that suits these arrays, and what to lend it."""
         arrays: tuple[NDArray[Any] | None, ...]
         if not quantized:
             arrays = *inputs, *outputs, *self._no_outputs
@@ -95,12 +111,7 @@ class CpuEngine:
         in_place = bool(self._readable_inputs) and all(
             _is_dense(inputs[index]) for index in self._readable_inputs
         )
-        replayer = self._replayer("predict", samples, in_place)
-        replayer.run(arrays, samples, threads, quantized)
-        if SANITIZED:
-            self._release()
-        if replayer.stopped:
-            raise refusal_of(self._plan.request.inputs, inputs, range(samples))
+        return self._replayer("predict", len(inputs[0]), in_place), arrays
 
     def score(
         self, feed: Feed, *, top: int, threads: int, tallies: Sequence[Tally | None] = ()

@@ -61,6 +61,9 @@ class GpuEngine:
             for start in range(0, count, most):
                 self._predict_part(inputs, outputs, slice(start, min(start + most, count)), threads)
 
+    def shortcut(self, x: NDArray[Any], outputs: Tensors, *, quantized: bool) -> None:
+        return None
+
     def score(
         self, feed: Feed, *, top: int, threads: int, tallies: Sequence[Tally | None] = ()
     ) -> list[Score]:
