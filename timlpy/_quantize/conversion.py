@@ -61,10 +61,11 @@ class Converter:
         fine = choice._replace(in_int16=dict.fromkeys(groups.members, ""))
         self._mended = {narrow: self._plain}
         for name in reversed(able[:: -math.ceil(len(able) / _MOST_MENDED) or 1]):
-            actual = survey.again(self.network(fine)._session, name)
+            actual = survey.again(self._network(fine, lasting=False, before=name)._session, name)
             self._mended[narrow] = self._mended[narrow].mending(name, actual)
 
-    def _network(self, choice: Choice, *, lasting: bool) -> Any:
+    def _network(self, choice: Choice, *, lasting: bool, before: str | None = None) -> Any:
+        """If it will only run as far as the layer that it is `before`, the rest get no weights."""
         groups, weights = self.groups, self._mended.get(_with_4_bits(choice), self._plain)
         numbers = Scales(
             groups,
@@ -81,6 +82,8 @@ class Converter:
         }
         net = self._build([self._twin(name, numbers.get(name), reasons.get(name)) for name in groups.layers])
         for layer, twin in zip(groups.layers.values(), net.layers, strict=True):
+            if layer.name == before:
+                break
             if layer.name not in numbers:
                 lend(twin, layer._parameters, copies=lasting)
             elif twin._parameters:

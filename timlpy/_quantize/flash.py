@@ -22,6 +22,7 @@ class Flash:
 
     def __init__(self, limit: int, free: Sequence[str], converter: Converter, trials: Trials) -> None:
         self._limit, self._free, self._converter, self._trials = limit, free, converter, trials
+        self._sizes: dict[str, int] = {}  # each takes a whole plan
 
     def network(self, choice: Choice, accurate: Callable[[Choice], tuple[Choice, Any]]) -> Any:
         """One that fits. `accurate` gives a choice with the maps that the tolerance needs, and its network.
@@ -40,6 +41,7 @@ class Flash:
                     return net
                 if choice == smallest:
                     break
+                self._sizes.clear()  # finishing a network rounds its weights anew
                 more = self._fitted(widened).weights
                 choice = smallest if more == choice.weights else choice._replace(weights=more)
         raise MemoryBudgetError(
@@ -49,7 +51,9 @@ class Flash:
         )
 
     def _size_of(self, choice: Choice) -> int:
-        return flash_of(self._converter.network(choice))
+        if (key := repr(choice)) not in self._sizes:
+            self._sizes[key] = flash_of(self._converter.network(choice))
+        return self._sizes[key]
 
     def _smallest(self, choice: Choice) -> Choice:
         return with_4_bits(choice, [name for name in self._free if name not in choice.in_float])
