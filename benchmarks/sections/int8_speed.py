@@ -96,8 +96,8 @@ def _render(rows: Rows) -> str:
 def _goals(rows: Rows) -> list[Goal]:
     speeds = _speeds(rows)
     return [
-        Goal("int8 speed against LiteRT (geometric mean)", geometric_mean(speeds.values()), 1.2, True),
-        lowest("int8 speed against LiteRT (worst)", speeds, 0.85),
+        Goal("int8 speed against LiteRT (geometric mean)", geometric_mean(speeds.values()), 1.7, True),
+        lowest("int8 speed against LiteRT (worst)", speeds, 1.0),
     ]
 
 

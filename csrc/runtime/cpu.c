@@ -9,6 +9,10 @@
 #include <sys/auxv.h>
 #endif
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include "runtime/runtime.h"
 #include "runtime/sanitizer.h"
 
@@ -81,7 +85,7 @@ bool timl_isa_runs_here(const timl_isa *isa)
     return true;
 }
 
-static bool has_dot_extension;
+static bool has_dot_extension, has_avx_vnni;
 
 __attribute__((constructor)) static void look_for_dot_extension(void)
 {
@@ -90,6 +94,9 @@ __attribute__((constructor)) static void look_for_dot_extension(void)
 #if defined(__x86_64__)
     __builtin_cpu_init();
     has_dot_extension = __builtin_cpu_supports("avx512vnni");
+    enum { AVX_VNNI = 1 << 4 };
+    unsigned features, others[3];
+    has_avx_vnni = __get_cpuid_count(7, 1, &features, others, others + 1, others + 2) && (features & AVX_VNNI);
 #elif defined(__aarch64__) && defined(__linux__)
     enum { DOT_PRODUCT = 1 << 20 }; /* HWCAP_ASIMDDP */
     has_dot_extension = getauxval(AT_HWCAP) & DOT_PRODUCT;
@@ -99,5 +106,6 @@ __attribute__((constructor)) static void look_for_dot_extension(void)
 }
 
 bool timl_has_dot_extension(void) { return has_dot_extension; }
+bool timl_has_avx_vnni(void) { return has_avx_vnni; }
 
 bool timl_is_sanitized(void) { return TIML_SANITIZED; }

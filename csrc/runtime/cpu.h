@@ -11,6 +11,7 @@ void timl_restore_float_mode(uint64_t mode);
 
 /* Whether to use VNNI or Arm's dot product. TIMLPY_PLAIN_DOT=1 leaves them unused; the results are the same. */
 bool timl_has_dot_extension(void);
+bool timl_has_avx_vnni(void); /* the same instructions for AVX2 */
 
 void timl_pause(void);
 double timl_now(void);

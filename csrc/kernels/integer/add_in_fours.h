@@ -1,37 +1,60 @@
-/* `add_in_bulk` for the targets that have none of their own. */
+/* `add_in_bulk` for the targets that have vectors.
+ *
+ * The roundings before the last move a result by a tiny part of a step. So a plain weighted sum, with FRACTION_BITS,
+ * gives the same bits unless it comes near to a half. The few vectors that do are added again, rounding by rounding. */
 #pragma once
 
-#include "integer.h"
+#include "requantizer.h"
 
-/* Adds fours of vectors from the start of two runs, and says how many values those were.
- *
- * The input with the larger scale has a factor of exactly a half. The other's product, of 9 bits with 31, is made in
- * two parts. */
+/* In the weighted sum's last bits: each rounded weight is off by half of one for each of 128 steps, and the roundings
+ * that are left out come to 12, while the result's shift is at most LARGEST_ADD_SHIFT. */
+enum { FRACTION_BITS = 20, ADD_MARGIN = 160, LARGEST_ADD_SHIFT = -17, FINER_BITS = 8 };
+
+/* What one step of an input adds to the weighted sum, with FINER_BITS more. */
+INLINE int64_t weight_in_sum(const int32_t *multipliers, const int32_t *shifts, int input)
+{
+    const dim bits = 62 - 20 - FRACTION_BITS - FINER_BITS - shifts[input] - shifts[2];
+    return (int64_t)multipliers[input] * multipliers[2] >> min(bits, 63);
+}
+
+INLINE int32_t less_fine(int64_t x) { return (int32_t)((x + (1 << (FINER_BITS - 1))) >> FINER_BITS); }
+
+NOINLINE ivec add_four_exactly(const timl_integer_combine_op *op, scalers table, const int8_t *a, const int8_t *b)
+{
+    const fixed_point of_input = factor_at(table, 0), of_other = factor_at(table, 1), of_result = factor_at(table, 2);
+    ivec y[4];
+    UNROLL for (int i = 0; i < 4; i++) {
+        const ivec first = ivec_load_int8(a + i * VEC_LANES, VEC_LANES) - (int32_t)op->input_zero;
+        const ivec second = ivec_load_int8(b + i * VEC_LANES, VEC_LANES) - (int32_t)op->other_zero;
+        y[i] = requantize(requantize(first * (1 << 20), &of_input) + requantize(second * (1 << 20), &of_other),
+                          &of_result);
+    }
+    return ivec_packed(y, byte_limits_of(op->output_zero, op->low, op->high));
+}
+
+/* Adds fours of vectors from the start of two runs, and says how many values those were. */
 INLINE dim add_in_bulk(const timl_integer_combine_op *op, scalers table, const int8_t *a, const int8_t *b, int8_t *y,
                        dim count)
 {
-    enum { LOW_BITS = 11 };
     const int32_t *multipliers = scaler_row(table, MULTIPLIER_ROW, 0), *shifts = scaler_row(table, SHIFT_ROW, 0);
-    const bool other_is_larger = multipliers[1] == 1 << 30 && shifts[1] == 0;
-    const int8_t *larger = other_is_larger ? b : a, *smaller = other_is_larger ? a : b;
-    const int32_t larger_zero = (int32_t)(other_is_larger ? op->other_zero : op->input_zero);
-    const int32_t smaller_zero = (int32_t)(other_is_larger ? op->input_zero : op->other_zero);
-    const fixed_point f = factor_at(table, !other_is_larger);
-    const ivec upper = f.multiplier >> LOW_BITS, lower = f.multiplier & ((1 << LOW_BITS) - 1);
-    const requantizer r = requantizer_of(factor_at(table, 2), op->output_zero, op->low, op->high);
-    assert(multipliers[other_is_larger] == 1 << 30 && shifts[other_is_larger] == 0 && shifts[!other_is_larger] <= 0);
+    if (shifts[2] > LARGEST_ADD_SHIFT) return 0;
+    const int64_t fine_a = weight_in_sum(multipliers, shifts, 0), fine_b = weight_in_sum(multipliers, shifts, 1);
+    const int32_t of_a = less_fine(fine_a), of_b = less_fine(fine_b), whole = 1 << FRACTION_BITS;
+    const int32_t offset = whole / 2 + ADD_MARGIN - less_fine(fine_a * op->input_zero + fine_b * op->other_zero);
+    const byte_limits l = byte_limits_of(op->output_zero, op->low, op->high);
     dim c = 0;
     for (; c + 4 * VEC_LANES <= count; c += 4 * VEC_LANES) {
-        int8_t *to[4];
-        ivec sums[4];
+        ivec results[4], least_fraction = ivec_splat(whole);
         UNROLL for (int i = 0; i < 4; i++) {
-            const ivec x = ivec_load_int8(smaller + c + i * VEC_LANES, VEC_LANES) - smaller_zero;
-            const ivec high = x * upper + ((x * lower + (1 << (LOW_BITS - 1))) >> LOW_BITS);
-            sums[i] = (high + f.half + (high >> 31 & f.rounds)) >> f.right;
-            sums[i] += (ivec_load_int8(larger + c + i * VEC_LANES, VEC_LANES) - larger_zero) * (1 << 19);
-            to[i] = y + c + i * VEC_LANES;
+            const dim at = c + i * VEC_LANES;
+            const ivec sums =
+                ivec_load_int8(a + at, VEC_LANES) * of_a + ivec_load_int8(b + at, VEC_LANES) * of_b + offset;
+            results[i] = sums >> FRACTION_BITS;
+            least_fraction = ivec_min(least_fraction, sums & (whole - 1));
         }
-        store_four_requantized(to, sums, &r);
+        const bool is_near_a_half = ivec_any(least_fraction < 2 * ADD_MARGIN);
+        ivec_store(y + c, ivec_in_order(__builtin_expect(is_near_a_half, 0) ? add_four_exactly(op, table, a + c, b + c)
+                                                                            : ivec_packed(results, l)));
     }
     return c;
 }

@@ -13,7 +13,7 @@
 static void multiply_strip(const integer_strip *s, bool extended, int32_t *widened)
 {
     if (is_int16(&s->op->input))
-        multiply_int16_strip(s);
+        multiply_int16_strip(s, extended);
     else
         multiply_int8_strip(s, extended, widened);
 }
@@ -110,9 +110,10 @@ static void multiply_vector(const timl_integer_conv_op *op, const timl_frame *fr
                        false};
     stage_terms(is_int16(&op->input), address(&op->input, frame), staged, op->input.channels, term_size);
     const range strips = shard_of(ceil_div(outputs, TILE_WIDTH), frame);
-    for (s.channel = strips.begin * TILE_WIDTH; s.channel < strips.end * TILE_WIDTH; s.channel += TILE_WIDTH) {
+    const dim end = min(strips.end * TILE_WIDTH, outputs), most = is_int16(&op->input) ? TILE_WIDTH : outputs;
+    for (s.channel = strips.begin * TILE_WIDTH; s.channel < end; s.channel += most) {
         s.weights = word_of_weights(&s, weights, s.channel / TIML_PANEL * s.panel);
-        s.width = min(TILE_WIDTH, outputs - s.channel);
+        s.width = min(most, end - s.channel);
         multiply_strip(&s, extended, NULL);
     }
 }
@@ -216,7 +217,7 @@ NOINLINE void multiply_boxes(const timl_integer_conv_op *op, const timl_frame *f
 
 KERNEL(integer_conv)
 {
-    const bool extended = HAS_DOT_EXTENSION && timl_has_dot_extension();
+    const bool extended = has_dot_extension();
     const timl_view *in = &op->input, *out = &op->output;
     const bool is_a_point = op->window.rows * op->window.cols == 1 && !op->window.top && !op->window.left;
     const bool is_staged_whole = op->blocking.depth == in->channels;

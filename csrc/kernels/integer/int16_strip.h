@@ -1,17 +1,22 @@
 /* The products of a strip whose terms are 16-bit values. Its tiles sum in 32 bits while that is safe. */
 #pragma once
 
-#include "long_sums.h"
+#include "long_requantizer.h"
 #include "strip.h"
 
 enum { INT16_ROWS = VEC_LANES < 16 ? 4 : 8, INT16_VECTORS = 2 };
 
-INLINE ivec plus_four_halves(ivec sums, ivec weights, const char *terms)
+INLINE ivec plus_four_halves(bool extended, ivec sums, ivec weights, const char *terms)
 {
 #if DOT_TERMS == 2
-    UNROLL for (int pair = 0; pair < 2; pair++)
-        sums = ivec_dot(sums, ivec_pair(weights, pair), word_at(terms + pair * WORD));
+    UNROLL for (int pair = 0; pair < 2; pair++) {
+#if HAS_DOT_EXTENSION
+        if (extended) sums = ivec_dot_halves_extended(sums, ivec_pair(weights, pair), word_at(terms + pair * WORD));
+#endif
+        if (!extended) sums = ivec_dot(sums, ivec_pair(weights, pair), word_at(terms + pair * WORD));
+    }
 #else
+    (void)extended;
     int16_t halves[WORD];
     memcpy(halves, terms, sizeof halves);
     UNROLL for (int i = 0; i < WORD; i++) sums += ((ivec)((uvec)weights << (24 - 8 * i)) >> 24) * halves[i];
@@ -19,58 +24,95 @@ INLINE ivec plus_four_halves(ivec sums, ivec weights, const char *terms)
     return sums;
 }
 
-/* Adds some words of weights, times their terms, to the totals of the pixels from `first` on. */
-INLINE void int16_tile(int rows, int vectors, const integer_strip *s, dim first, dim column, range words,
-                       int64_t totals[][INT16_VECTORS][VEC_LANES])
+/* Some words of weights, times their terms, for the pixels from `first` on. It starts in the run `*run`, and leaves
+ * there the one that comes next. */
+INLINE void int16_products(int rows, int vectors, bool extended, const integer_strip *s, dim first, dim column,
+                           range words, dim *run, ivec sums[][TILE_VECTORS])
 {
-    ivec sums[INT16_ROWS][INT16_VECTORS];
     const char *terms[INT16_ROWS];
     UNROLL for (int row = 0; row < rows; row++) {
         terms[row] = s->staged + s->windows[first + row];
         UNROLL for (int v = 0; v < vectors; v++) sums[row][v] = ivec_splat(0);
     }
-    for (dim word = words.begin, run = word / s->run_words; word < words.end; run++) {
-        dim at = s->runs[run] + (word - run * s->run_words) * 2 * WORD;
-        for (const dim end = min(words.end, (run + 1) * s->run_words); word < end; word++, at += 2 * WORD)
-            UNROLL for (int v = 0; v < vectors; v++) {
-                const ivec weights = weights_at(s, word * TIML_PANEL + in_panels(column + v * VEC_LANES, s->panel));
-                UNROLL for (int row = 0; row < rows; row++)
-                    sums[row][v] = plus_four_halves(sums[row][v], weights, terms[row] + at);
-            }
-    }
-    UNROLL for (int row = 0; row < rows; row++)
-        UNROLL for (int v = 0; v < vectors; v++) add_to_totals(totals[row][v], sums[row][v]);
-}
-
-NOINLINE void multiply_int16_strip(const integer_strip *given)
-{
-    keep_this_call();
-    const integer_strip own = *given, *s = &own; /* no store can then change it */
-    const limits l = limits_of(0, s->op->low, s->op->high);
-    const dim words = s->run_count * s->run_words, rows = s->pixel_count <= FEW_PIXELS ? 1 : INT16_ROWS;
-    for (dim column = 0; column < s->width; column += INT16_VECTORS * VEC_LANES) {
-        const dim vectors = min(ceil_div(s->width - column, VEC_LANES), INT16_VECTORS), channel = s->channel + column;
-        for (dim first = 0; first < s->pixel_count; first += rows) {
-            int64_t totals[INT16_ROWS][INT16_VECTORS][VEC_LANES];
-            for (dim row = 0; row < rows; row++)
-                for (dim v = 0; v < vectors; v++) start_totals(totals[row][v], s->scalers, channel + v * VEC_LANES);
-            for (dim done = 0; done < words; done += SAFE_TERMS / WORD) {
-                const range some = within(done, SAFE_TERMS / WORD, words);
-                if (rows == 1 && vectors == 1)
-                    int16_tile(1, 1, s, first, column, some, totals);
-                else if (rows == 1)
-                    int16_tile(1, INT16_VECTORS, s, first, column, some, totals);
-                else if (vectors == 1)
-                    int16_tile(INT16_ROWS, 1, s, first, column, some, totals);
-                else
-                    int16_tile(INT16_ROWS, INT16_VECTORS, s, first, column, some, totals);
-            }
-            for (dim row = 0; row < min(rows, s->pixel_count - first); row++)
-                for (dim v = 0; v < vectors; v++) {
-                    const dim c = channel + v * VEC_LANES;
-                    const ivec y = clamp(requantize_totals(totals[row][v], s->scalers, c, s->op->long_sums), &l);
-                    ivec_store_int16((int16_t *)s->output + s->pixels[first + row] + c, y, s->channel + s->width - c);
-                }
+    for (dim word = words.begin; word < words.end; *run += word == (*run + 1) * s->run_words) {
+        dim at = s->runs[*run] + (word - *run * s->run_words) * 2 * WORD;
+        for (const dim end = min(words.end, (*run + 1) * s->run_words); word < end; word++, at += 2 * WORD) {
+            ivec weights[TILE_VECTORS];
+            UNROLL for (int v = 0; v < vectors; v++)
+                weights[v] = weights_at(s, word * TIML_PANEL + in_panels(column + v * VEC_LANES, s->panel));
+            UNROLL for (int row = 0; row < rows; row++)
+                UNROLL for (int v = 0; v < vectors; v++)
+                    sums[row][v] = plus_four_halves(extended, sums[row][v], weights[v], terms[row] + at);
         }
     }
+}
+
+/* All pixels, for some vectors of outputs from `column` on. */
+INLINE void multiply_int16_by(int rows, int vectors, bool extended, const integer_strip *given, dim column)
+{
+    const integer_strip own = *given, *s = &own; /* no store can then change it */
+    const limits l = limits_of(0, s->op->low, s->op->high);
+    const dim words = s->run_count * s->run_words, channel = s->channel + column, width = s->width - column;
+    const bool long_sums = s->op->long_sums;
+    bool is_quick = words * WORD <= SAFE_TERMS;
+    long_requantizer r[TILE_VECTORS];
+    UNROLL for (int v = 0; v < vectors; v++) {
+        r[v] = long_requantizer_of(s->scalers, channel + v * VEC_LANES, long_sums);
+        is_quick &= r[v].is_quick;
+    }
+    for (dim first = 0; first < s->pixel_count; first += rows) {
+        ivec sums[INT16_ROWS][TILE_VECTORS];
+        int64_t totals[INT16_ROWS][TILE_VECTORS][VEC_LANES];
+        for (dim row = 0; !is_quick && row < rows; row++)
+            for (dim v = 0; v < vectors; v++) start_totals(totals[row][v], s->scalers, channel + v * VEC_LANES);
+        dim done = 0, run = 0;
+        do {
+            int16_products(rows, vectors, extended, s, first, column, within(done, SAFE_TERMS / WORD, words), &run,
+                           sums);
+            if (is_quick) break;
+            UNROLL for (int row = 0; row < rows; row++)
+                UNROLL for (int v = 0; v < vectors; v++) add_to_totals(totals[row][v], sums[row][v]);
+            done += SAFE_TERMS / WORD;
+        } while (done < words);
+        int16_t *y = (int16_t *)s->output + channel;
+        if (is_quick)
+            UNROLL for (int row = 0; row < rows; row++)
+                UNROLL for (int v = 0; v < vectors; v++)
+                    store_halves(y + s->pixels[first + row] + v * VEC_LANES,
+                                 scaled_total(sums[row][v] + r[v].bias, r + v, long_sums), &l,
+                                 v + 1 < vectors ? VEC_LANES : width - v * VEC_LANES);
+        else
+            for (dim row = 0; row < rows; row++)
+                for (dim v = 0; v < vectors; v++)
+                    store_halves(y + s->pixels[first + row] + v * VEC_LANES,
+                                 requantize_any_totals(totals[row][v], r + v), &l, width - v * VEC_LANES);
+    }
+}
+
+INLINE void multiply_int16(bool extended, const integer_strip *s)
+{
+    const bool few = s->pixel_count <= FEW_PIXELS;
+    if (few && s->width > (TILE_VECTORS - 1) * VEC_LANES) {
+        multiply_int16_by(1, TILE_VECTORS, extended, s, 0);
+        return;
+    }
+    for (dim column = 0; column < s->width;) {
+        const bool is_narrow = few || s->width - column <= VEC_LANES;
+        if (few)
+            multiply_int16_by(1, 1, extended, s, column);
+        else if (is_narrow)
+            multiply_int16_by(INT16_ROWS, 1, extended, s, column);
+        else
+            multiply_int16_by(INT16_ROWS, INT16_VECTORS, extended, s, column);
+        column += is_narrow ? VEC_LANES : INT16_VECTORS * VEC_LANES;
+    }
+}
+
+NOINLINE void multiply_int16_strip(const integer_strip *s, bool extended)
+{
+    keep_this_call();
+    if (DOT_TERMS == 2 && HAS_DOT_EXTENSION && extended)
+        multiply_int16(true, s);
+    else
+        multiply_int16(false, s);
 }

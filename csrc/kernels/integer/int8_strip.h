@@ -1,6 +1,7 @@
 /* The products of a strip whose terms are int8 values. */
 #pragma once
 
+#include "requantizer.h"
 #include "strip.h"
 
 /* How the terms meet the weights. */
@@ -36,18 +37,48 @@ INLINE void tile(int rows, int vectors, dot_kind kind, const integer_strip *s, d
     }
     const dim panel = s->panel;
     const char *next = s->weights;
-    const bool nibbles = TIML_HAS_INT4 && rows == 1 && s->nibbles;
-    const dim size = nibbles ? WORD / 2 : WORD;
     for (dim run = 0; run < s->run_count; run++) {
-        dim at = kind == WIDENING ? s->runs[run] / 2 : s->runs[run];
-        for (const dim end = at + s->run_words * WORD; at < end; at += WORD, next += TIML_PANEL * size) {
+        dim at = s->runs[run];
+        for (const dim end = at + s->run_words * WORD; at < end; at += WORD, next += TIML_PANEL * WORD) {
             ivec weights[TILE_VECTORS];
-            UNROLL for (int v = 0; v < vectors; v++) {
-                const char *p = next + in_panels(v * VEC_LANES, panel) * size;
-                weights[v] = nibbles ? spread_nibbles(p) : ivec_load(p);
-            }
+            UNROLL for (int v = 0; v < vectors; v++)
+                weights[v] = ivec_load(next + in_panels(v * VEC_LANES, panel) * WORD);
             add_terms(rows, vectors, kind, sums, weights, terms, at);
         }
+    }
+}
+
+enum { PANEL_VECTORS = TIML_PANEL / VEC_LANES, WORDS_AT_ONCE = PANEL_VECTORS < 4 ? 4 : 2 };
+
+INLINE void add_panel_word(dot_kind kind, bool nibbles, ivec sums[][TILE_VECTORS], const char *word, const char *terms,
+                           dim at)
+{
+    ivec weights[TILE_VECTORS];
+    UNROLL for (int v = 0; v < PANEL_VECTORS; v++)
+        weights[v] = nibbles ? spread_nibbles(word + v * VEC_LANES * WORD / 2) : ivec_load(word + v * VEC_LANES * WORD);
+    add_terms(1, PANEL_VECTORS, kind, sums, weights, &terms, at);
+}
+
+/* Adds a panel's products with one pixel to `totals`. Weights that are read in one stream come from the second cache
+ * half as fast again as those of four panels side by side. So it is the words that are summed side by side. */
+INLINE void add_panel(dot_kind kind, bool nibbles, const integer_strip *s, const char *next, const char *terms,
+                      ivec *totals)
+{
+    const dim step = TIML_PANEL * (nibbles ? WORD / 2 : WORD);
+    ivec sums[WORDS_AT_ONCE][TILE_VECTORS];
+    UNROLL for (int i = 0; i < WORDS_AT_ONCE; i++)
+        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) sums[i][v] = i ? ivec_splat(0) : totals[v];
+    for (dim run = 0; run < s->run_count; run++) {
+        dim at = kind == WIDENING ? s->runs[run] / 2 : s->runs[run];
+        const dim end = at + s->run_words * WORD;
+        for (; at + WORDS_AT_ONCE * WORD <= end; at += WORDS_AT_ONCE * WORD, next += WORDS_AT_ONCE * step)
+            UNROLL for (int i = 0; i < WORDS_AT_ONCE; i++)
+                add_panel_word(kind, nibbles, sums + i, next + i * step, terms, at + i * WORD);
+        ROLLED for (; at < end; at += WORD, next += step) add_panel_word(kind, nibbles, sums, next, terms, at);
+    }
+    UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
+        totals[v] = sums[0][v];
+        UNROLL for (int i = 1; i < WORDS_AT_ONCE; i++) totals[v] = ivec_add(totals[v], sums[i][v]);
     }
 }
 
@@ -55,129 +86,168 @@ INLINE void tile(int rows, int vectors, dot_kind kind, const integer_strip *s, d
 NOINLINE void requantize_pixels(const integer_strip *s, const ivec *sums, dim first, dim count)
 {
     const limits l = limits_of(s->op->output_zero, s->op->low, s->op->high);
+    const bool int16 = s->op->output.element == TIML_INT16;
     const dim *pixels = s->pixels + first;
     for (dim c = 0; c < s->width; c += VEC_LANES, sums++) {
         const fixed_point f = factors_at(s->scalers, s->channel + c);
-        const dim n = s->width - c;
-        int8_t *narrow = (int8_t *)s->output + s->channel + c;
-        if (s->op->output.element == TIML_INT16)
-            for (dim i = 0; i < count; i++)
-                ivec_store_int16((int16_t *)s->output + s->channel + c + pixels[i],
-                                 clamp(requantize(sums[i * TILE_VECTORS], &f), &l), n);
-        else if (n >= VEC_LANES)
-            for (dim i = 0; i < count; i++)
-                ivec_store_int8(narrow + pixels[i], clamp(requantize(sums[i * TILE_VECTORS], &f), &l), VEC_LANES);
-        else
-            for (dim i = 0; i < count; i++)
-                ivec_store_int8(narrow + pixels[i], clamp(requantize(sums[i * TILE_VECTORS], &f), &l), n);
+        for (dim i = 0; i < count; i++)
+            store_integers(int16, s->output, pixels[i] + s->channel + c,
+                           clamp(requantize(sums[i * TILE_VECTORS], &f), &l), s->width - c);
     }
 }
 
-#if HAS_WIDE_FACTOR
-/* Whether the strip's int8 outputs all have small factors. If so, `r` gets them. */
-NOINLINE bool has_small_factors(const integer_strip *s, requantizer *r)
+NOINLINE void keep_partial_sums(const integer_strip *s, const ivec *sums, const ivec *bias, dim first, dim rows,
+                                dim vectors)
 {
-    for (dim c = 0; c < s->width; c += VEC_LANES, r++) {
-        *r = requantizer_of(factors_at(s->scalers, s->channel + c), s->op->output_zero, s->op->low, s->op->high);
-        if (r->way == ANY_FACTOR) return false;
-    }
-    return s->op->output.element == TIML_INT8;
+    keep_this_call();
+    ivec *kept = s->partial + first * TILE_VECTORS;
+    for (dim row = 0; row < rows; row++)
+        for (dim v = 0, i = row * TILE_VECTORS; v < vectors; v++, i++)
+            kept[i] = s->resumes ? (ivec)((uvec)kept[i] + (uvec)sums[i] - (uvec)bias[v]) : sums[i];
 }
 
+INLINE void scale_tile(factor_way way, int rows, int vectors, const requantizer *r, ivec sums[][TILE_VECTORS])
+{
+    UNROLL for (int v = 0; v < vectors; v++)
+        UNROLL for (int row = 0; row < rows; row++) sums[row][v] = scaled_by(way, r, v, sums[row][v]);
+}
+
+/* The bytes of one, two or four pixels make a vector. Each has a piece of it, and stores the first `n` of that. */
 INLINE void store_tile(int rows, int vectors, int8_t *output, const dim *pixels, ivec results[][TILE_VECTORS],
-                       const requantizer *r, bool adjoin)
+                       byte_limits l, dim n, bool adjoin)
 {
-    UNROLL for (int four = 0; four < rows * vectors; four += 4) {
-        int8_t *to[4];
-        ivec y[4];
-        UNROLL for (int i = 0; i < 4; i++) {
-            const int item = (int)min(four + i, rows * vectors - 1), row = item / vectors, v = item % vectors;
-            to[i] = output + pixels[row] + v * VEC_LANES;
-            y[i] = results[row][v];
-        }
-        store_four_clamped(to, y, r, adjoin);
+    const int each = vectors == 3 ? 4 : vectors, together = 4 / each;
+    UNROLL for (int row = 0; row < rows; row += together) {
+        ivec four[4];
+        UNROLL for (int i = 0; i < 4; i++) four[i] = results[min(row + i / each, rows - 1)][min(i % each, vectors - 1)];
+        const ivec bytes = ivec_in_order(ivec_packed(four, l));
+        if (adjoin)
+            ivec_store(output + pixels[row], bytes);
+        else
+            UNROLL for (int i = 0; i < together; i++)
+                if (row + i < rows) ivec_store_piece(output + pixels[row + i], bytes, each * VEC_LANES, i, n);
     }
 }
 
 /* With few terms, requantization is most of the work, so here the sums never leave their registers. */
 INLINE void requantize_tile(int rows, int vectors, const integer_strip *s, dim first, ivec sums[][TILE_VECTORS],
-                            const requantizer *r)
+                            const requantizer *r, byte_limits l)
 {
-    if (r->way == AND_NO_SIGN)
-        UNROLL for (int v = 0; v < vectors; v++)
-            UNROLL for (int row = 0; row < rows; row++) sums[row][v] = requantize_widely(sums[row][v], r + v, false);
-    else
-        UNROLL for (int v = 0; v < vectors; v++)
-            UNROLL for (int row = 0; row < rows; row++) sums[row][v] = requantize_widely(sums[row][v], r + v, true);
+    IN_ITS_WAY(r->way, scale_tile, rows, vectors, r, sums);
     int8_t *output = (int8_t *)s->output + s->channel;
-    const dim *pixels = s->pixels + first, n = s->width - (vectors - 1) * VEC_LANES;
-    if (n < VEC_LANES) {
-        UNROLL for (int row = 0; row < rows; row++)
-            UNROLL for (int v = 0; v < vectors; v++)
-                ivec_store_int8(output + pixels[row] + v * VEC_LANES, clamp(sums[row][v], &r->limits),
-                                v + 1 < vectors ? VEC_LANES : n);
-        return;
-    }
-    if (vectors == 4 || (rows * vectors % 4 == 0 && s->is_dense && first + rows <= s->pixel_count))
-        store_tile(rows, vectors, output, pixels, sums, r, true);
+    const dim *pixels = s->pixels + first;
+    if (vectors == 3 || s->width < vectors * VEC_LANES)
+        store_tile(rows, vectors, output, pixels, sums, l, min(s->width, (vectors == 3 ? 4 : vectors) * VEC_LANES - 1),
+                   false);
+    else if (vectors == 4 || (rows * vectors % 4 == 0 && s->is_dense && first + rows <= s->pixel_count))
+        store_tile(rows, vectors, output, pixels, sums, l, 0, true);
     else
-        store_tile(rows, vectors, output, pixels, sums, r, false);
+        store_tile(rows, vectors, output, pixels, sums, l, vectors * VEC_LANES, false);
 }
-#endif
+
+/* A channel's sum starts as its bias, less what the terms' offset will add. */
+INLINE ivec first_sums(const integer_strip *s, dim column)
+{
+    const dim channel = s->channel + column;
+    const ivec bias = ivec_load(scaler_row(s->scalers, BIAS_ROW, channel));
+    if (!s->byte_offset) return bias;
+    return (ivec)((uvec)bias - (uvec)ivec_load(scaler_row(s->scalers, WEIGHT_ROW, channel)) * BYTE_OFFSET);
+}
+
+/* A pixel and a panel at a time. Nothing is prepared, as each factor serves so few sums. */
+INLINE void multiply_panels(dot_kind kind, bool nibbles, const integer_strip *given)
+{
+    const integer_strip own = *given, *s = &own; /* no store can then change it */
+    const limits l = limits_of(s->op->output_zero, s->op->low, s->op->high);
+    const bool int16 = s->op->output.element == TIML_INT16;
+    for (dim column = 0; column < s->width; column += TIML_PANEL)
+        for (dim pixel = 0; pixel < s->pixel_count; pixel++) {
+            const char *weights = word_of_weights(s, s->weights, column / TIML_PANEL * s->panel);
+            ivec sums[PANEL_VECTORS],
+                *kept = s->partial ? s->partial + pixel * TILE_VECTORS + column / VEC_LANES : NULL;
+            UNROLL for (int v = 0; v < PANEL_VECTORS; v++)
+                sums[v] = kept && s->resumes ? kept[v] : first_sums(s, column + v * VEC_LANES);
+            add_panel(kind, nibbles, s, weights, s->staged + s->windows[pixel], sums);
+            UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
+                const dim c = column + v * VEC_LANES;
+                if (kept) {
+                    kept[v] = sums[v];
+                } else if (c < s->width) {
+                    const fixed_point f = factors_at(s->scalers, s->channel + c);
+                    store_integers(int16, s->output, s->pixels[pixel] + s->channel + c,
+                                   clamp(requantize(sums[v], &f), &l), s->width - c);
+                }
+            }
+        }
+}
 
 INLINE void multiply_by(int rows, int vectors, dot_kind kind, const integer_strip *given)
 {
     const integer_strip own = *given, *s = &own; /* no store can then change it */
-    ivec bias[TILE_VECTORS], held[TIML_MOST_TILE_ROWS * TILE_VECTORS];
+    ivec bias[TILE_VECTORS], multipliers[TILE_VECTORS], shifts[TILE_VECTORS], held[TIML_MOST_TILE_ROWS * TILE_VECTORS];
     UNROLL for (int v = 0; v < vectors; v++) {
         const dim channel = s->channel + v * VEC_LANES;
-        const uvec offset = (uvec)ivec_load(scaler_row(s->scalers, WEIGHT_ROW, channel)) * (uint32_t)s->byte_offset;
-        bias[v] = (ivec)((uvec)ivec_load(scaler_row(s->scalers, BIAS_ROW, channel)) - offset);
+        bias[v] = first_sums(s, v * VEC_LANES);
+        multipliers[v] = ivec_load(scaler_row(s->scalers, MULTIPLIER_ROW, channel));
+        shifts[v] = ivec_load(scaler_row(s->scalers, SHIFT_ROW, channel));
     }
-#if HAS_WIDE_FACTOR
-    requantizer r[TILE_VECTORS];
-    const bool at_once = rows > 1 && has_small_factors(given, r);
-#endif
+    const byte_limits l = byte_limits_of(s->op->output_zero, s->op->low, s->op->high);
+    const bool at_once = !s->partial && s->op->output.element == TIML_INT8;
+    requantizer r;
+    prepare_requantizer(&r, vectors, multipliers, shifts, l);
     for (dim first = 0; first < s->pixel_count; first += rows) {
         ivec sums[TIML_MOST_TILE_ROWS][TILE_VECTORS];
         tile(rows, vectors, kind, s, first, bias, sums);
-        if (__builtin_expect(s->partial != NULL, 0)) {
-            UNROLL for (int row = 0; row < rows; row++)
-                UNROLL for (int v = 0; v < vectors; v++) {
-                    ivec *sum = s->partial + (first + row) * TILE_VECTORS + v;
-                    *sum = s->resumes ? (ivec)((uvec)*sum + (uvec)sums[row][v] - (uvec)bias[v]) : sums[row][v];
-                }
+        if (__builtin_expect(at_once, 1)) {
+            requantize_tile(rows, vectors, s, first, sums, &r, l);
             continue;
         }
-#if HAS_WIDE_FACTOR
-        if (at_once) {
-            requantize_tile(rows, vectors, s, first, sums, r);
-            continue;
-        }
-#endif
         UNROLL for (int row = 0; row < rows; row++)
             UNROLL for (int v = 0; v < vectors; v++) held[row * TILE_VECTORS + v] = sums[row][v];
-        requantize_pixels(given, held, first, min(rows, s->pixel_count - first));
+        if (s->partial)
+            keep_partial_sums(given, held, bias, first, rows, vectors);
+        else
+            requantize_pixels(given, held, first, min(rows, s->pixel_count - first));
     }
 }
 
-/* A function for each width of tile; with `single`, it takes one pixel at a time. */
-#define MULTIPLIER(name, kind, single) \
-    NOINLINE void name(const integer_strip *s) \
-    { \
-        const dim vectors = ceil_div(s->width, VEC_LANES); \
-        if (vectors == 1) multiply_by(single ? 1 : TILE_ROWS(1), 1, kind, s); \
-        else if (vectors == 2) multiply_by(single ? 1 : TILE_ROWS(2), 2, kind, s); \
-        else if (TILE_VECTORS > 2 && vectors == 3) multiply_by(single ? 1 : TILE_ROWS(TILE_VECTORS), TILE_VECTORS - 1, kind, s); \
-        else if (TILE_VECTORS > 2) multiply_by(single ? 1 : TILE_ROWS(TILE_VECTORS), TILE_VECTORS, kind, s); \
-    }
+INLINE void multiply_tiles(dot_kind kind, const integer_strip *s)
+{
+    const dim vectors = ceil_div(s->width, VEC_LANES);
+    if (vectors == 1)
+        multiply_by(TILE_ROWS(1), 1, kind, s);
+    else if (vectors == 2)
+        multiply_by(TILE_ROWS(2), 2, kind, s);
+    else if (TILE_VECTORS > 2 && vectors == 3)
+        multiply_by(TILE_ROWS(TILE_VECTORS), TILE_VECTORS - 1, kind, s);
+    else if (TILE_VECTORS > 2)
+        multiply_by(TILE_ROWS(TILE_VECTORS), TILE_VECTORS, kind, s);
+}
 
-MULTIPLIER(multiply_many, PLAIN, 0)
-MULTIPLIER(multiply_few, DOT_TERMS == 2 ? WIDENING : PLAIN, 1)
-#if HAS_DOT_EXTENSION
-MULTIPLIER(multiply_many_extended, EXTENDED, 0)
-MULTIPLIER(multiply_few_extended, EXTENDED, 1)
-#endif
+NOINLINE void multiply_many(const integer_strip *s, bool extended)
+{
+    keep_this_call();
+    if (HAS_DOT_EXTENSION && extended)
+        multiply_tiles(EXTENDED, s);
+    else
+        multiply_tiles(PLAIN, s);
+}
+
+/* It takes the weights as they are stored, and any number of outputs. */
+NOINLINE void multiply_few(const integer_strip *s, bool extended)
+{
+    keep_this_call();
+    const dot_kind plain = DOT_TERMS == 2 ? WIDENING : PLAIN;
+    const bool nibbles = TIML_HAS_INT4 && s->nibbles;
+    if (HAS_DOT_EXTENSION && extended && nibbles)
+        multiply_panels(EXTENDED, true, s);
+    else if (HAS_DOT_EXTENSION && extended)
+        multiply_panels(EXTENDED, false, s);
+    else if (nibbles)
+        multiply_panels(plain, true, s);
+    else
+        multiply_panels(plain, false, s);
+}
 
 /* For many pixels, it pays to write the weights to `room` first, as the dot product takes them. */
 static void multiply_int8_strip(const integer_strip *given, bool extended, int32_t *room)
@@ -205,11 +275,5 @@ static void multiply_int8_strip(const integer_strip *given, bool extended, int32
         ready.run_words *= growth;
         s = &ready;
     }
-#if HAS_DOT_EXTENSION
-    if (extended) {
-        (few ? multiply_few_extended : multiply_many_extended)(s);
-        return;
-    }
-#endif
-    (few ? multiply_few : multiply_many)(s);
+    (few ? multiply_few : multiply_many)(s, extended);
 }

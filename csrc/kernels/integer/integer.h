@@ -85,84 +85,6 @@ INLINE limits widest_limits(bool int16, dim zero)
 
 INLINE ivec clamp(ivec x, const limits *l) { return ivec_clamp(ivec_add(x, l->zero), l->low, l->high); }
 
-/* A factor and the limits after it, for many vectors of the same channels. Nearly every factor is below a half, and
- * after a ReLU, how a negative value rounds does not matter. Each of these saves work where there are wide factors. */
-typedef struct {
-    fixed_point factor;
-    limits limits;
-#if HAS_WIDE_FACTOR
-    wide_factor wide;
-    ivec bits, low, high; /* the limits, less the zero point */
-    int32_t zero;
-    enum { ANY_FACTOR, SMALL_FACTOR, AND_NO_SIGN } way;
-    bool clamps; /* more than saturating does */
-#endif
-} requantizer;
-
-INLINE requantizer requantizer_of(fixed_point f, dim zero, dim low, dim high)
-{
-    requantizer r;
-    r.factor = f;
-    r.limits = limits_of(zero, low, high);
-#if HAS_WIDE_FACTOR
-    const ivec right = f.right | ((f.multiplier == 0) & 1);
-    r.wide = wide_factor_of(f.multiplier, right);
-    r.way = ivec_any(right == 0) ? ANY_FACTOR : low < zero ? SMALL_FACTOR : AND_NO_SIGN;
-    r.bits = right - (r.way == AND_NO_SIGN);
-    r.low = ivec_splat((int32_t)(low - zero));
-    r.high = ivec_splat((int32_t)(high - zero));
-    r.zero = (int32_t)zero;
-    r.clamps = low > INT8_MIN || high < INT8_MAX;
-#endif
-    return r;
-}
-
-#if HAS_WIDE_FACTOR
-INLINE ivec requantize_widely(ivec x, const requantizer *r, bool is_signed)
-{
-    return (is_signed ? ivec_add(ivec_wide_product(x, &r->wide, 31), x >> 31) : ivec_wide_product(x, &r->wide, 32)) >>
-           r->bits;
-}
-
-INLINE void store_four_clamped(int8_t *const to[4], const ivec x[4], const requantizer *r, bool adjoin)
-{
-    ivec y[4];
-    UNROLL for (int i = 0; i < 4; i++) y[i] = x[i];
-    if (__builtin_expect(r->clamps, 0))
-        UNROLL for (int i = 0; i < 4; i++) y[i] = ivec_clamp(y[i], r->low, r->high);
-    ivec_store_four(to, y, r->zero, adjoin);
-}
-#endif
-
-/* Stores the first n of clamp(requantize(x)). */
-INLINE void store_requantized(int8_t *p, ivec x, const requantizer *r, dim n)
-{
-#if HAS_WIDE_FACTOR
-    if (__builtin_expect(r->way != ANY_FACTOR, 1)) {
-        ivec_store_int8(p, clamp(requantize_widely(x, r, r->way == SMALL_FACTOR), &r->limits), n);
-        return;
-    }
-#endif
-    ivec_store_int8(p, clamp(requantize(x, &r->factor), &r->limits), n);
-}
-
-/* The same for four whole vectors of the same channels, which are packed together. */
-INLINE void store_four_requantized(int8_t *const to[4], const ivec x[4], const requantizer *r)
-{
-#if HAS_WIDE_FACTOR
-    ivec y[4];
-    if (__builtin_expect(r->way == AND_NO_SIGN, 1))
-        UNROLL for (int i = 0; i < 4; i++) y[i] = requantize_widely(x[i], r, false);
-    else if (r->way == SMALL_FACTOR)
-        UNROLL for (int i = 0; i < 4; i++) y[i] = requantize_widely(x[i], r, true);
-    else
-        UNROLL for (int i = 0; i < 4; i++) y[i] = requantize(x[i], &r->factor);
-    store_four_clamped(to, y, r, false);
-#else
-    UNROLL for (int i = 0; i < 4; i++) store_requantized(to[i], x[i], r, VEC_LANES);
-#endif
-}
-
 INLINE int8_t *bytes_at(const map *m, dim sample, dim row, dim col)
 {
     return (int8_t *)m->values.data + offset_in(m, sample, row, col);
@@ -173,6 +95,7 @@ INLINE int8_t *bytes_of(const map *m, const span *s) { return bytes_at(m, s->sam
 /* The part of [begin, begin + count) that lies within [0, size). */
 INLINE range within(dim begin, dim count, dim size) { return (range){max(begin, 0), min(begin + count, size)}; }
 
+#ifndef HAS_INT16_MOVES
 INLINE ivec ivec_load_int16(const int16_t *p, dim n)
 {
     int32_t lanes[VEC_LANES] = {0};
@@ -192,6 +115,7 @@ INLINE void ivec_store_int16(int16_t *p, ivec v, dim n)
     else
         for (dim lane = 0; lane < n; lane++) p[lane] = (int16_t)lanes[lane];
 }
+#endif
 
 /* An exported file has no code for a format that its layers lack. */
 INLINE bool is_int16(const timl_view *view) { return TIML_HAS_INT16 && view->element == TIML_INT16; }

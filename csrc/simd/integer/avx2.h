@@ -1,8 +1,15 @@
-/* AVX2. vpmaddubsw would take bytes, but it saturates. */
+/* AVX2, and AVX-VNNI where the processor has it. vpmaddubsw would take bytes, but it saturates. */
 #define DOT_TERMS 2
-#define BYTE_OFFSET 0
-#define HAS_WIDE_FACTOR 1
+#define BYTE_OFFSET 128
+#define HAS_FLOAT_FACTOR 0
+
+#if !defined(TIML_EXPORTED) && (__GNUC__ >= 11 || (defined(__clang__) && __clang_major__ >= 14))
+#define HAS_DOT_EXTENSION 1
+#define has_dot_extension timl_has_avx_vnni
+#else
 #define HAS_DOT_EXTENSION 0
+#define has_dot_extension() false
+#endif
 
 INLINE ivec ivec_max(ivec a, ivec b) { return (ivec)_mm256_max_epi32((__m256i)a, (__m256i)b); }
 INLINE ivec ivec_min(ivec a, ivec b) { return (ivec)_mm256_min_epi32((__m256i)a, (__m256i)b); }
@@ -10,6 +17,7 @@ INLINE ivec ivec_min(ivec a, ivec b) { return (ivec)_mm256_min_epi32((__m256i)a,
 /* For the even lanes, and for the odd ones. */
 typedef struct {
     __m256i multipliers[2], addends[2];
+    ivec bits;
 } wide_factor;
 
 INLINE ivec ivec_wide_product(ivec x, const wide_factor *f, int bits)
@@ -21,20 +29,30 @@ INLINE ivec ivec_wide_product(ivec x, const wide_factor *f, int bits)
     return (ivec)_mm256_blend_epi32(_mm256_srli_epi64(even, 31), _mm256_add_epi64(odd, odd), 0xaa);
 }
 
-INLINE wide_factor wide_factor_of(ivec m, ivec right)
+/* Both roundings join the 64-bit product. */
+INLINE wide_factor wide_factor_of(ivec m, ivec right, rounding_rule how)
 {
-    const __m256i rounding = _mm256_set1_epi64x(1 << 30), even = (__m256i)right & _mm256_set1_epi64x(UINT32_MAX),
-                  odd = _mm256_srli_epi64((__m256i)right, 32);
+    const __m256i one_half = _mm256_set1_epi64x(1 << 30), first = _mm256_set1_epi64x(how == ONCE_UP ? 0 : 1 << 30);
+    const __m256i even = (__m256i)right & _mm256_set1_epi64x(UINT32_MAX), odd = _mm256_srli_epi64((__m256i)right, 32);
     return (wide_factor){{(__m256i)m, _mm256_shuffle_epi32((__m256i)m, 0xf5)},
-                         {_mm256_add_epi64(rounding, _mm256_sllv_epi64(rounding, even)),
-                          _mm256_add_epi64(rounding, _mm256_sllv_epi64(rounding, odd))}};
+                         {_mm256_add_epi64(first, _mm256_sllv_epi64(one_half, even)),
+                          _mm256_add_epi64(first, _mm256_sllv_epi64(one_half, odd))},
+                         right - (how != TWICE)};
+}
+
+INLINE ivec ivec_scaled(ivec x, const wide_factor *f, rounding_rule how)
+{
+    if (how == TWICE) return (ivec)((uvec)ivec_wide_product(x, f, 31) + (uvec)(x >> 31)) >> f->bits;
+    return ivec_wide_product(x, f, 32) >> f->bits;
 }
 
 INLINE ivec ivec_high_product(ivec x, ivec m)
 {
-    const __m256i rounding = _mm256_set1_epi64x(1 << 30);
-    return ivec_wide_product(
-        x, &(wide_factor){{(__m256i)m, _mm256_shuffle_epi32((__m256i)m, 0xf5)}, {rounding, rounding}}, 31);
+    const __m256i one_half = _mm256_set1_epi64x(1 << 30);
+    return ivec_wide_product(x,
+                             &(wide_factor){.multipliers = {(__m256i)m, _mm256_shuffle_epi32((__m256i)m, 0xf5)},
+                                            .addends = {one_half, one_half}},
+                             31);
 }
 
 INLINE bool ivec_any(ivec mask) { return _mm256_movemask_epi8((__m256i)mask) != 0; }
@@ -59,22 +77,53 @@ INLINE void ivec_store_int8(int8_t *p, ivec v, int64_t n)
         for (; n > 0; n--, bytes >>= 8) *p++ = (int8_t)bytes;
 }
 
-INLINE void ivec_store_four(int8_t *const to[4], const ivec v[4], int32_t zero, bool adjoin)
+#define HAS_INT16_MOVES
+
+INLINE ivec ivec_load_int16(const int16_t *p, int64_t n)
 {
-    const __m256i zeros = _mm256_set1_epi16((int16_t)zero);
+    if (__builtin_expect(n >= VEC_LANES, 1)) return (ivec)_mm256_cvtepi16_epi32(_mm_loadu_si128((const __m128i *)p));
+    int32_t lanes[VEC_LANES] = {0};
+    while (n-- > 0) lanes[n] = p[n];
+    return ivec_load(lanes);
+}
+
+INLINE void ivec_store_int16(int16_t *p, ivec v, int64_t n)
+{
+    const __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
+    if (__builtin_expect(n >= VEC_LANES, 1))
+        _mm_storeu_si128((__m128i *)p, halves);
+    else
+        copy_few_bytes((int8_t *)p, (const int8_t *)&halves, 2 * (n & (VEC_LANES - 1)), 8);
+}
+
+INLINE ivec ivec_load_once(const void *p)
+{
+    ivec v = ivec_load(p);
+    __asm__("" : "+x"(v));
+    return v;
+}
+
+INLINE ivec ivec_zip(ivec a, ivec b, int size, bool upper)
+{
+    const __m256i x = (__m256i)a, y = (__m256i)b;
+    if (size == 1) return (ivec)(upper ? _mm256_unpackhi_epi8(x, y) : _mm256_unpacklo_epi8(x, y));
+    return (ivec)(upper ? _mm256_unpackhi_epi16(x, y) : _mm256_unpacklo_epi16(x, y));
+}
+
+INLINE ivec ivec_packed(const ivec v[4], byte_limits l)
+{
+    const __m256i zeros = _mm256_set1_epi16((int16_t)l.zero);
     const __m256i first = _mm256_adds_epi16(_mm256_packs_epi32((__m256i)v[0], (__m256i)v[1]), zeros);
     const __m256i second = _mm256_adds_epi16(_mm256_packs_epi32((__m256i)v[2], (__m256i)v[3]), zeros);
-    const __m256i bytes = _mm256_packs_epi16(first, second);
-    const __m128i low = _mm256_castsi256_si128(bytes), high = _mm256_extracti128_si256(bytes, 1);
-    const __m128i pairs[2] = {_mm_unpacklo_epi32(low, high), _mm_unpackhi_epi32(low, high)};
-    UNROLL for (int i = 0; i < 2; i++) {
-        if (adjoin) {
-            _mm_storeu_si128((__m128i *)to[0] + i, pairs[i]);
-            continue;
-        }
-        _mm_storel_epi64((__m128i *)to[2 * i], pairs[i]);
-        _mm_storeh_pi((__m64 *)to[2 * i + 1], _mm_castsi128_ps(pairs[i]));
-    }
+    const __m256i bytes = _mm256_max_epi8(_mm256_packs_epi16(first, second), _mm256_set1_epi8((char)l.low));
+    return (ivec)_mm256_min_epi8(bytes, _mm256_set1_epi8((char)l.high));
+}
+
+INLINE ivec ivec_widened(const int8_t *p) { return (ivec)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)p)); }
+
+INLINE void ivec_store_piece(int8_t *p, ivec v, int size, int index, int64_t n)
+{
+    store_piece_by_copy(p, v, size, index, n);
 }
 
 /* The empty statement keeps the compiler from making all of a tile's products before it adds any. */
@@ -84,6 +133,28 @@ INLINE ivec ivec_dot(ivec sums, ivec weights, ivec terms)
     __asm__("" : "+x"(sums));
     return sums;
 }
+
+#if HAS_DOT_EXTENSION
+/* In assembly, so that the compiler puts VNNI nowhere else. The unsigned bytes are the middle operand. */
+INLINE ivec ivec_dot_extended(ivec sums, ivec weights, ivec terms)
+{
+    __asm__("%{vex%} vpdpbusd %[weights], %[terms], %[sums]"
+            : [sums] "+x"(sums)
+            : [terms] "x"(terms), [weights] "x"(weights));
+    return sums;
+}
+
+INLINE ivec ivec_dot_halves_extended(ivec sums, ivec weights, ivec terms)
+{
+    __asm__("%{vex%} vpdpwssd %[weights], %[terms], %[sums]"
+            : [sums] "+x"(sums)
+            : [terms] "x"(terms), [weights] "x"(weights));
+    return sums;
+}
+#endif
+
+INLINE ivec ivec_join_halves(ivec a, ivec b, bool upper) { return ivec_zip(a, b, 2, upper); }
+INLINE ivec ivec_dot_halves(ivec sums, ivec weights, ivec terms) { return ivec_dot(sums, weights, terms); }
 
 INLINE ivec ivec_pair(ivec weights, int pair)
 {

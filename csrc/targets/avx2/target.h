@@ -14,5 +14,3 @@
 #define TIML_ISA avx2
 #define TIML_SIMD_HEADER "avx2.h"
 #define KEEP_AS_WRITTEN(x) __asm__("" : "+x"(x))
-
-ALWAYS_INLINE bool timl_has_dot_extension(void) { return false; }

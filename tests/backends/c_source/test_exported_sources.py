@@ -35,10 +35,11 @@ def compilers(target):
 
 
 def sources(target):
-    """A microcontroller has convolutions of its own."""
+    """A microcontroller has convolutions of its own, and requantises no vectors."""
     paths = sorted(files_of(target))
     if "simd" not in FOLDERS[target]:
-        paths = [path for path in paths if "---- kernels/conv/" not in joined([path], target)]
+        unused = re.compile("---- kernels/(conv/|integer/requantizer)")
+        paths = [path for path in paths if not unused.search(joined([path], target))]
     return [path for path in paths if not re.match("simd/(integer/)?(avx|neon|generic|x86)", path)]
 
 

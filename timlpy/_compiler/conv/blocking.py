@@ -32,8 +32,7 @@ _INTEGER_TERMS = 8 << 10  # of a staged box, which then stays in the first-level
 _INTEGER_PIXELS = 96  # the fewest that pay for widening the weights
 _INTEGER_INPUTS = 512  # of a block, where a kernel of one tap has over four times as many
 _INTEGER_OUTPUTS = 256  # that share the staging of such a block
-_INTEGER_DEPTHWISE_CHANNELS = 128
-_INTEGER_DEPTHWISE_INPUT = 7 << 10
+_INTEGER_DEPTHWISE_INPUT = 4 << 10
 _WINOGRAD_INPUTS = 64
 _WINOGRAD_OUTPUTS = 32
 _WINOGRAD_POSITIONS = 96 * 36  # of all the tiles in a band
@@ -264,17 +263,20 @@ def integer(p: Problem, is_int16: bool) -> Blocking:
 
 @lru_cache(maxsize=1024)
 def integer_depthwise(p: Problem) -> Blocking:
-    filters = p.groups * p.outputs
-    depth = _evened(round_up(filters, PANEL) // PANEL, _INTEGER_DEPTHWISE_CHANNELS // PANEL) * PANEL
-    depth = min(depth, filters)
-    pitch, words = depth, _INTEGER_DEPTHWISE_INPUT // (4 if p.lean else 1)
-    # Staging is half of the work, so a box is about square: its border is staged again for its neighbours.
+    """`pitch` is the most floats that a staged pixel takes: a vector, or its channels as 16-bit terms."""
+    filters, w = p.groups * p.outputs, p.window
+    pitch = min(p.isa.lanes, 1 << max(filters, 8).bit_length() - 2)
+    pixels = _INTEGER_DEPTHWISE_INPUT // (4 if p.lean else 1) // pitch
+    # A box's border is staged again for its neighbours, but long rows cost less to start and to fetch.
     samples, rows, cols = p.extent
-    cols = _evened(cols, max(math.isqrt(2 * words // pitch) // p.window.col_stride, 4))
-    line = p.reach(1, 1, cols) // p.window.rows * pitch
-    rows = _evened(rows, (words // line - p.window.rows) // p.window.row_stride + 1)
-    box = _evened(samples, words // (p.reach(1, rows, cols) * pitch)), rows, cols
-    return Blocking(*_shared_out(p, box, p.shards, ceil_div(filters, depth)), depth, pitch)
+    cols = _evened(
+        cols, max(max(math.isqrt(4 * pixels), pixels // p.reach(1, rows, 1) * w.cols) // w.col_stride, 4)
+    )
+    line = p.reach(1, 1, cols) // w.rows
+    rows = _evened(rows, (pixels // line - w.rows) // w.row_stride + 1)
+    box = _evened(samples, pixels // p.reach(1, rows, cols)), rows, cols
+    blocks = ceil_div(filters, 4 * p.isa.lanes) if filters > 4 * math.prod(p.extent) else 1
+    return Blocking(*_shared_out(p, box, p.shards, blocks), filters, pitch)
 
 
 @lru_cache(maxsize=1024)

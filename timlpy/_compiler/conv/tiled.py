@@ -222,9 +222,9 @@ def _for_integers(e: Builder, job: Convolution, packing: Packing | QuadPacking) 
     arguments.update(groups=job.groups, blocking=b)
     if isinstance(packing, Packing):
         sizes |= {
-            "staged": terms + PANEL,
-            "tables": 2 * (2 * pixels + w.taps),
-            "packed": (w.taps + 1) * round_up(b.pitch, PANEL),
+            "staged": b.samples * rows * round_up(cols, w.col_stride) * b.pitch + 2 * p.isa.lanes,
+            "tables": 2 * round_up(w.taps, 4),
+            "packed": round_up(w.taps, 4) * p.isa.lanes,
         }
         return "integer_depthwise", p.shards, arguments | _scratch(e, p.shards, sizes)
     # For many int8 pixels, weights are first widened, or else turned from nibbles into bytes.

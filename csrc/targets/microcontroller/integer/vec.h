@@ -3,8 +3,6 @@
 
 #include "targets/microcontroller/vec.h"
 
-#define HAS_WIDE_FACTOR 0
-
 INLINE ivec ivec_load(const int32_t *p) { return *p; }
 INLINE void ivec_store(int32_t *p, ivec v) { *p = v; }
 INLINE ivec ivec_load_int8(const int8_t *p, dim n) { return (void)n, *p; }
