@@ -84,8 +84,8 @@ def _render_models(rows: Rows) -> str:
 def _model_goals(rows: Rows) -> list[Goal]:
     speeds, text = _speeds(rows), "Speed of ONNX models against ONNX Runtime"
     return [
-        Goal(f"{text}, geometric mean", geometric_mean(speeds.values()), 1.7, True),
-        lowest(f"{text}, worst", speeds, 1.0),
+        Goal(f"{text}, geometric mean", geometric_mean(speeds.values()), 2.1, True),
+        lowest(f"{text}, worst", speeds, 1.3),
     ]
 
 
@@ -114,8 +114,14 @@ def _render_shapes(rows: Rows) -> str:
 
 
 def _shape_goals(rows: Rows) -> list[Goal]:
-    slowness = {case: _slowness(row, 0) for case, row in rows.items()}
-    return [highest("Time of awkward shapes over the faster peer's, worst", slowness, _SLOWEST)]
+    return [
+        highest(
+            f"Time of awkward shapes over the faster peer's, on {threads}, worst",
+            {case: _slowness(row, column) for case, row in rows.items()},
+            _SLOWEST,
+        )
+        for column, threads in enumerate(("one thread", "all threads"))
+    ]
 
 
 MODELS = Section(
