@@ -10,8 +10,8 @@ INLINE vec as_written(vec x)
     return x;
 }
 
-/* Splits e^x into `power` * (1 + the result), where `power` is a power of two. */
-INLINE vec exp_fraction(vec x, vec *power)
+/* Splits e^x into `power`, which is a power of two, times e^(the result). */
+INLINE vec exp_remainder(vec x, vec *power)
 {
     const float rounder = 0x1.8p23f; /* adding it leaves the nearest integer in the low bits */
     x = vec_clamp(x, vec_splat(-88.0f), vec_splat(88.0f));
@@ -19,7 +19,13 @@ INLINE vec exp_fraction(vec x, vec *power)
     const vec n = as_written(shifted - rounder);
     *power = (vec)(((uvec)shifted + 127) << 23);
     /* ln 2 in two parts; the first is short enough for its product to be exact. */
-    const vec r = as_written(x - n * 0.693359375f) + n * 2.12194440e-4f;
+    return as_written(x - n * 0.693359375f) + n * 2.12194440e-4f;
+}
+
+/* Splits e^x into `power` * (1 + the result). */
+INLINE vec exp_fraction(vec x, vec *power)
+{
+    const vec r = exp_remainder(x, power);
     vec series = r * (1.0f / 720) + 1.0f / 120;
     series = series * r + 1.0f / 24;
     series = series * r + 1.0f / 6;
@@ -41,7 +47,15 @@ INLINE vec vec_expm1(vec x)
     return vec_fma(power, fraction, as_written(power - 1.0f));
 }
 
-INLINE vec vec_sigmoid(vec x) { return 1.0f / (1.0f + vec_exp(-x)); }
+/* It divides in any case, so e^r is Pade's quotient of two cubics, which is shorter than a series. */
+INLINE vec vec_sigmoid(vec x)
+{
+    vec power;
+    const vec r = exp_remainder(-x, &power), square = r * r;
+    const vec even = square * 0.1f + 1.0f, odd = square * (1.0f / 120) + 0.5f;
+    const vec below = even - r * odd;
+    return below / vec_fma(power, even + r * odd, below);
+}
 
 INLINE vec vec_tanh(vec x)
 {

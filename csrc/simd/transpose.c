@@ -82,6 +82,10 @@ static void turn_squares(const float *from, dim from_step, float *to, dim to_ste
                 const float *corner = from + row * from_step + col;
                 if (down >= VEC_LANES && right >= VEC_LANES)
                     turn_square(corner, from_step, to + col * to_step + row, to_step, VEC_LANES, VEC_LANES);
+                else if (VEC_LANES > 8 && down >= VEC_LANES && right == VEC_LANES / 2)
+                    turn_square(corner, from_step, to + col * to_step + row, to_step, VEC_LANES, VEC_LANES / 2);
+                else if (VEC_LANES > 8 && down == VEC_LANES / 2 && right >= VEC_LANES)
+                    turn_square(corner, from_step, to + col * to_step + row, to_step, VEC_LANES / 2, VEC_LANES);
                 else
                     turn_square(corner, from_step, to + col * to_step + row, to_step, down, right);
             }

@@ -82,6 +82,11 @@ class Request:
         return {}
 
     @property
+    def fuses(self) -> bool:
+        """Whether a prediction's convolutions can take over activations and gates."""
+        return self.target.isa is not None and self.element == FLOAT32
+
+    @property
     def alignment(self) -> int:
         return self.target.alignment
 

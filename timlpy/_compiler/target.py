@@ -5,7 +5,7 @@ A request holds its target, so the types above a request are `Any` here: `e` is 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -17,6 +17,14 @@ from timlpy._numbers.tables import Table
 from timlpy._runtime import Isa
 
 
+class Fusion(NamedTuple):
+    """What a prediction's convolution does besides, on a target that has the library's vectors."""
+
+    activation: Mapping[str, Any] | None = None  # the `function`, `alpha` and `slopes` that follow the sink
+    gate: View | None = None  # a pixel that multiplies the input
+    planar_ends: int = 0  # how many of its input and its output may lie in planes
+
+
 class Convolution(NamedTuple):
     """The work that a target chooses a kernel for. With `backward`, the source is the output's gradient."""
 
@@ -26,6 +34,7 @@ class Convolution(NamedTuple):
     groups: int = 1
     backward: bool = False
     sparse: bool = False  # many inputs will be zero
+    fusion: Fusion | None = None
 
     @property
     def depthwise(self) -> bool:

@@ -14,6 +14,7 @@ _VALUES_AT_ONCE = 4  # are looked at in the time that moving one takes
 
 
 class ArrayPorts(Ports):
+    lends_arrays = True
     reads_any_order = True  # the op "input" can leave a channels-last image as it lies
 
     def float_input(self, layer: Input) -> list[Node]:

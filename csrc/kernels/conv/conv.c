@@ -1,6 +1,8 @@
 /* Direct convolution forward and turned round. A Linear layer is a 1x1 convolution of one pixel a sample. */
 #include "conv.h"
 
+#include "activating.h"
+
 enum { CACHED_WEIGHTS = 1 << 16 };
 
 /* Packs terms of the flattened (tap, channel) axis, which may span several taps. */
@@ -12,6 +14,14 @@ static void pack_terms(const filter_bank *bank, const sweep *s, bool transposed,
         count = min(terms.end - term, channels - channel);
         pack_weights(bank, transposed, stored_tap(s, term / channels), (range){channel, channel + count}, columns, packed, panel);
     }
+}
+
+/* A gate multiplies the input's channels, but the weights are fewer. */
+static void gate_terms(const float *gate, dim terms, dim width, float *packed)
+{
+    for (dim column = 0; column < width; column += TIML_PANEL)
+        for (dim term = 0; term < terms; term++, packed += TIML_PANEL)
+            EACH_VECTOR(0, TIML_PANEL) vec_store(packed + c, vec_load(packed + c) * gate[term]);
 }
 
 static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const source *in, const sink *out, const sweep *s,
@@ -49,7 +59,7 @@ static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const so
         const range columns = {unit % strips * TILE_WIDTH, min(outputs, (unit % strips + units.end - unit) * TILE_WIDTH)};
         p.depth = depth;
         p.a_depth = terms;
-        const bool skips = marked.marks && mark_terms(p, blocks, &marked);
+        const bool skips = marked.marks && choose_skipping(&p, blocks, &marked);
         unit += ceil_div(length(columns), TILE_WIDTH);
         for (dim column = columns.begin; column < columns.end; column += p.width) {
             sparsity unread = marked;
@@ -67,6 +77,8 @@ static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const so
                     p.b = packed;
                     p.b_panel = p.depth * TIML_PANEL;
                     pack_terms(&bank, s, op->backward, inputs, part, (range){column, column + p.width}, packed, p.b_panel);
+                    const float *gate = copy_of(&op->gate, frame, b.samples.begin);
+                    if (gate) gate_terms(gate + part.begin, p.depth, p.width, packed);
                 } else {
                     p.b = (const float *)bank.values.data + in_panels(column, bank.panel) + part.begin * TIML_PANEL;
                     p.b_panel = bank.panel;
@@ -80,6 +92,8 @@ static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const so
                 multiply_either(&p, skips, &unread);
             }
         }
+        const range made = {group * outputs + columns.begin, group * outputs + columns.end};
+        if (op->activates) activate_listed(ACTIVATION_OF(op, frame), out->map.values.data, pixels, p.rows, made);
     }
 }
 

@@ -119,6 +119,7 @@ KERNEL(depthwise)
         const stretch next = fetches ? input_of_box(&largest, most, frame->samples, unit / blocks + 1, &in.map) : (stretch){0};
         const filtering f = {
             .upcoming = part_of_stretch(next, unit % blocks, blocks),
+            .activation = ACTIVATION_OF(op, frame),
             .weights = packed ? packed : (const float *)weights.data + channels.begin,
             .planes = planes, .input_plane = op->staged.channels / planes, .weight_plane = taps * most->pitch,
             .channels = length(channels), .readable = packed ? most->pitch : length(channels),

@@ -127,6 +127,10 @@ INLINE void filter_runs(const filtering *job, int taps, int stride, dim spacing)
                 }
             }
         }
+        if (f.activation)
+            activate_pixels(f.activation, (float *)out.map.values.data + f.output_offset + row * down.output_step,
+                            across.outputs, across.output_step,
+                            (range){f.output_channel, f.output_channel + f.channels});
     }
 }
 

@@ -1,6 +1,7 @@
 /* The arithmetic of a depthwise convolution. A run of outputs along a row shares the inputs that it loads. */
 #pragma once
 
+#include "activating.h"
 #include "sweep.h"
 
 /* One axis of a box. Output i reads input first + i * stride + tap * dilation, unless that is outside 0 .. size. */
@@ -18,7 +19,8 @@ typedef struct {
     dim channels, readable; /* whole vectors may be read up to there */
     const sink *output;
     dim output_channel;
-    stretch upcoming; /* memory that will be needed next, to fetch meanwhile */
+    const activation *activation; /* after the sink, or NULL */
+    stretch upcoming;             /* memory that will be needed next, to fetch meanwhile */
 } filtering;
 
 #define filter_box FOR_ISA(timl_filter_box)

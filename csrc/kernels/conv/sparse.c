@@ -11,6 +11,8 @@ enum {
 /* Times, as measured: of a row's term whose weights serve several rows, or only that one; of starting a row's segment.
  */
 enum { TERM_COST = 16, LONE_TERM_COST = ROWS > 1 ? 20 : 19, SEGMENT_COST = 160 };
+/* Of a row's part in finding a tile's terms; of finishing a row alone, which counts where terms are quick. */
+enum { TILE_SEGMENT_COST = 80, ROW_COST = VEC_LANES > 8 ? 256 : 0 };
 
 static dim segment_length(const product *p, dim first, dim step)
 {
@@ -72,6 +74,28 @@ bool mark_terms(product p, dim blocks, sparsity *s)
     s->in_pairs = ROWS > 1 && paired * TERM_COST < alone * LONE_TERM_COST;
     const dim terms = s->in_pairs ? paired * TERM_COST : alone * LONE_TERM_COST;
     return terms + (marks - s->marks) * SEGMENT_COST < p.rows * depth * TERM_COST;
+}
+
+bool choose_skipping(product *p, dim blocks, sparsity *s)
+{
+    enum { TALL = TILE_ROWS(TILE_VECTORS), ROWS_FOR_A_LOOK = 96, MOST_LOOKS = 4 };
+    p->skips_zeros = false;
+    if (p->rows < TALL) return mark_terms(*p, blocks, s);
+    const dim looks = min(ceil_div(p->rows, ROWS_FOR_A_LOOK), MOST_LOOKS);
+    dim by_rows = looks * ROW_COST, by_tiles = 0;
+    for (dim look = 0; look < looks; look++) {
+        const float *a[TALL];
+        const dim *rows = p->a_rows + (p->rows - TALL) * (2 * look + 1) / (2 * looks);
+        UNROLL for (int m = 0; m < TALL; m++) a[m] = p->a + rows[m];
+        for (dim first = 0; first < p->depth; first += MARKED_TERMS) {
+            const dim count = min(p->depth - first, MARKED_TERMS), *offsets = p->a_depth + first;
+            by_rows += __builtin_popcountll(terms_in_use(a, 1, offsets, count)) * LONE_TERM_COST + SEGMENT_COST;
+            by_tiles += __builtin_popcountll(terms_in_use(a, TALL, offsets, count)) * TERM_COST + TILE_SEGMENT_COST;
+        }
+    }
+    const dim dense = looks * p->depth * TERM_COST;
+    p->skips_zeros = by_tiles < dense;
+    return by_rows < min(by_tiles, dense) && mark_terms(*p, blocks, s);
 }
 
 /* Rows of SPARSE_WIDTH, in whole panels. */

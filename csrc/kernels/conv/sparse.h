@@ -22,6 +22,11 @@ typedef struct {
 #define mark_terms FOR_ISA(timl_mark_terms)
 SHARED bool mark_terms(product p, dim blocks, sparsity *s);
 
+/* The same, but it first judges by a few rows. Where neighbouring rows have their zeros in the same terms, it has the
+ * tile skip those instead, and says no. */
+#define choose_skipping FOR_ISA(timl_choose_skipping)
+SHARED bool choose_skipping(product *p, dim blocks, sparsity *s);
+
 /* Fewer columns do not pay for finding each term. */
 INLINE bool fills_a_sparse_strip(dim columns) { return columns > 2 * TIML_PANEL; }
 

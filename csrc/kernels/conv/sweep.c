@@ -1,6 +1,7 @@
 #include "sweep.h"
 
 #include "tile.h"
+#include "transpose.h"
 
 /* Inputs phase, phase + stride, ... are reached only by every `step`-th tap, last tap first. */
 static axis backward_axis(axis forward, dim phase)
@@ -97,6 +98,7 @@ void stage(const source *input, const box *b, range channels, const fan *fanned,
 {
     const map *m = &input->map;
     const dim cols = length(b->cols);
+    const dim plane = m->col_stride == 1 && m->channels > 1 && m->cols > 1 ? m->sample_stride / m->channels : 0;
     const dim before = min(max(-b->cols.begin, 0), cols);
     const dim inside = max(min(b->cols.end, m->cols) - max(b->cols.begin, 0), 0);
     for (dim sample = b->samples.begin; sample < b->samples.end; sample++)
@@ -110,6 +112,8 @@ void stage(const source *input, const box *b, range channels, const fan *fanned,
             clear(staged, before * pitch);
             if (fanned)
                 stage_fanned(input, from, inside, channels, *fanned, to, pitch);
+            else if (plane)
+                transpose((const float *)from.data + channels.begin * plane, plane, to, pitch, length(channels), inside);
             else if (from.half)
                 stage_line(input, (values){from.data, true}, inside, channels, to, pitch);
             else

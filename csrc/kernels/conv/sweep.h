@@ -112,7 +112,7 @@ typedef struct {
 } fan;
 
 /* Copies a box of pixels, which may reach outside the map, `pitch` apart. `fanned` is NULL where channels stay as
- * they are. Each pixel may be written up to the next whole vector. */
+ * they are. Each pixel may be written up to the next whole vector. A plain map of floats may lie in planes. */
 #define stage FOR_ISA(timl_stage_box)
 SHARED void stage(const source *input, const box *pixels, range channels, const fan *fanned, float *staged, dim pitch);
 

@@ -99,7 +99,16 @@ INLINE uintptr_t run_tiles(const product *p, range share, uintptr_t next, uintpt
 
         const float *b = p->b;
         const dim *offset = p->a_depth, *const end = offset + p->depth;
-        if (step)
+        if (vectors > 1 && p->skips_zeros)
+            for (dim count; offset < end; offset += count, b += count * TIML_PANEL) {
+                count = min((dim)(end - offset), MARKED_TERMS);
+                for (uint64_t left = terms_in_use(a, rows, offset, count); left; left &= left - 1, next += step / TERMS_PER_FETCH) {
+                    const dim term = __builtin_ctzll(left);
+                    UNROLL for (int i = 0; i < panels; i++) __builtin_prefetch((const void *)(next + (uintptr_t)(i * p->upcoming.stride)), 0, 2);
+                    add_term(rows, vectors, sums, a, offset[term], b + term * TIML_PANEL, b_panel);
+                }
+            }
+        else if (step)
             for (const dim *const stop = offset + (p->depth & -TERMS_PER_FETCH); offset < stop; next += step) {
                 UNROLL for (int i = 0; i < panels; i++) __builtin_prefetch((const void *)(next + (uintptr_t)(i * p->upcoming.stride)), 0, 2);
                 UNROLL for (int k = 0; k < TERMS_PER_FETCH; k++, offset++, b += TIML_PANEL) add_term(rows, vectors, sums, a, *offset, b, b_panel);

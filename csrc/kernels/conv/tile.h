@@ -37,7 +37,26 @@ typedef struct {
     dim output_channel;
 
     wanted upcoming;
+    bool skips_zeros; /* a tile leaves out the terms that are zero in all its rows */
 } product;
+
+enum { MARKED_TERMS = 64 };
+
+/* A bit for each of `count` terms that is not zero in some row, or that lies apart from its neighbours. */
+INLINE uint64_t terms_in_use(const float *const a[], int rows, const dim *offsets, dim count)
+{
+    uint64_t bits = 0;
+    EACH_VECTOR(0, count) {
+        const dim lanes = min(n, VEC_LANES), offset = offsets[c];
+        ivec any = ivec_first_n(n);
+        if (offsets[c + lanes - 1] - offset == lanes - 1) {
+            any = ivec_splat(0);
+            UNROLL for (int m = 0; m < rows; m++) any |= bits_of(vec_load_n(a[m] + offset, n));
+        }
+        bits |= vec_nonzero_bits(vec_with_bits(any)) << c;
+    }
+    return bits;
+}
 
 /* One of `parts` of some memory, for a product of `width` columns to fetch. */
 INLINE wanted share_to_fetch(const void *start, dim bytes, dim part, dim parts, dim width)

@@ -16,7 +16,7 @@ INLINE vec activate(dim function, vec x, vec alpha)
     case TIML_ELU: return vec_select(x > 0, x, alpha * vec_expm1(x));
     case TIML_SIGMOID: return vec_sigmoid(x);
     case TIML_TANH: return vec_tanh(x);
-    case TIML_SILU: return x / (1.0f + vec_exp(-x));
+    case TIML_SILU: return VEC_LANES > 1 ? x * vec_sigmoid(x) : x / (1.0f + vec_exp(-x));
     case TIML_HARD_SIGMOID: return hard_sigmoid(x);
     default: return x * hard_sigmoid(x);
     }

@@ -6,6 +6,33 @@ INLINE vec operand_of(const source *s, bool one_channel, values at, dim channel,
     return one_channel ? vec_splat(vec_lane(read_source(s, at, 0, 1), 0)) : read_source(s, at, channel, n);
 }
 
+typedef struct {
+    const float *input, *other;
+    float *output;
+    dim input_step, other_step, output_step; /* between pixels */
+    dim pixels;
+    range channels;
+} pixel_pairs;
+
+INLINE void combine_pixels(pixel_pairs o, bool multiplies, vec low, vec high)
+{
+    for (; o.pixels > 0; o.pixels--, o.input += o.input_step, o.other += o.other_step, o.output += o.output_step)
+        ROLLED EACH_VECTOR(o.channels.begin, o.channels.end) {
+            const vec x = vec_load_n(o.input + c, n), y = vec_load_n(o.other + c, n);
+            vec_store_n(o.output + c, vec_clamp(multiplies ? x * y : x + y, low, high), n);
+        }
+}
+
+/* The usual case: the sum or the product of plain floats, which both have every channel. */
+static void add_or_multiply(const timl_combine_op *op, const pixel_pairs *o)
+{
+    const vec low = vec_splat((float)op->low), high = vec_splat((float)op->high);
+    if (op->operation == TIML_MULTIPLY)
+        combine_pixels(*o, true, low, high);
+    else
+        combine_pixels(*o, false, low, high);
+}
+
 /* `plain` is a constant, which says that all maps are floats with nothing to apply. */
 INLINE void combine(const timl_combine_op *op, const timl_frame *frame, bool plain)
 {
@@ -20,7 +47,10 @@ INLINE void combine(const timl_combine_op *op, const timl_frame *frame, bool pla
     for (span s = first_span_joined(&out, frame, are_runs && !narrow_input && !(narrow_other && other.map.values.data)); s.left > 0; next_span(&s, &out)) {
         values a = at(&in.map, &s), b = at_or_none(&other.map, &s), y = at(&out, &s);
         const dim pixels = pixels_ahead(&s, &out);
-        for (dim i = 0; i < pixels; i++) {
+        const bool is_usual = plain && b.data && !narrow_input && !narrow_other && operation != TIML_MAXIMUM;
+        if (is_usual)
+            add_or_multiply(op, &(pixel_pairs){a.data, b.data, y.data, in.map.col_stride, other.map.col_stride, out.col_stride, pixels, {s.begin, s.end}});
+        for (dim i = 0; i < pixels && !is_usual; i++) {
             EACH_VECTOR(s.begin, s.end) {
                 vec x = operand_of(&in, narrow_input, a, c, n);
                 if (b.data) {

@@ -2,6 +2,7 @@
  * most 256 of them. */
 #include "kernels/sums.h"
 #include "pool.h"
+#include "transpose.h"
 
 INLINE void store_winners(const map *winners, bool wide, dim at, ivec taps)
 {
@@ -189,8 +190,54 @@ INLINE void pool(const timl_pool_op *op, const timl_frame *frame, method how, bo
     X(any_mean, MEAN, false) X(any_max, MAX, false) X(any_noted_max, MAX_NOTED, false)
 EACH_POOL(DEFINE_POOL)
 
+/* Pools a run of floats into the lanes of one vector. */
+INLINE vec pooled_run(method how, const float *x, dim count)
+{
+    const vec nothing = vec_splat(how == MEAN ? 0 : -INFINITY);
+    cascade total = {0};
+    vec result = nothing;
+    for (; count >= 2 * TOGETHER * VEC_LANES; count -= 2 * TOGETHER * VEC_LANES) {
+        vec part = pooled(how, vec_load(x), vec_load(x + VEC_LANES));
+        UNROLL for (int i = 1; i < TOGETHER; i++)
+            part = pooled(how, part, pooled(how, vec_load(x + 2 * i * VEC_LANES), vec_load(x + (2 * i + 1) * VEC_LANES)));
+        if (how == MEAN)
+            add_to(&total, part);
+        else
+            result = pooled(MAX, result, part);
+        x += 2 * TOGETHER * VEC_LANES;
+    }
+    EACH_VECTOR(0, count) result = pooled(how, result, vec_select(ivec_first_n(n), vec_load_n(x + c, n), nothing));
+    return how == MEAN ? result + total_of(&total) : result;
+}
+
+/* The mean or the maximum of each whole plane of plain floats. */
+static void pool_planes(const timl_pool_op *op, const timl_frame *frame)
+{
+    const map in = map_of(&op->input.map, frame), out = map_of(&op->output, frame);
+    const dim size = in.rows * in.cols;
+    const range channels = shard_of(in.channels, frame);
+    const vec low = vec_splat((float)op->low), high = vec_splat((float)op->high);
+    for (dim sample = 0; sample < frame->samples; sample++)
+        EACH_VECTOR(channels.begin, channels.end) {
+            float turned[VEC_LANES * VEC_LANES], lanes[VEC_LANES * VEC_LANES];
+            const dim count = min(n, VEC_LANES);
+            for (dim i = 0; i < count; i++) {
+                const float *x = (const float *)pixel(&in, sample, 0, 0).data + (c + i) * size;
+                vec_store(lanes + i * VEC_LANES, op->mean ? pooled_run(MEAN, x, size) : pooled_run(MAX, x, size));
+            }
+            transpose(lanes, VEC_LANES, turned, VEC_LANES, count, VEC_LANES);
+            vec result = vec_load_n(turned, n);
+            for (dim i = 1; i < VEC_LANES; i++) result = pooled(op->mean ? MEAN : MAX, result, vec_load_n(turned + i * VEC_LANES, n));
+            store(pixel(&out, sample, 0, 0), c, vec_clamp(op->mean ? result * (1.0f / (float)size) : result, low, high), n);
+        }
+}
+
 KERNEL(pool)
 {
+    if (HAS_THREADS && op->input.map.channel_stride > 1 && op->input.map.channels > 1) {
+        pool_planes(op, frame);
+        return;
+    }
     const bool plain = source_of(&op->input, frame).plain && op->input.map.element == TIML_FLOAT32 && op->output.element == TIML_FLOAT32;
     if (op->mean)
         plain ? plain_mean(op, frame) : any_mean(op, frame);

@@ -45,12 +45,66 @@ INLINE map as_floats(map m)
     return m;
 }
 
+enum { LINE_FLOATS = 1024, FEWEST_COLS = 4 };
+
+/* Some cols of an input's row, resampled along it. The line is written up to a vector beyond them. */
+static void blend_line(const map *in, dim sample, dim row, const int32_t *col_table, dim all_cols, range cols,
+                       float *line)
+{
+    const float *x = pixel(in, sample, row, 0).data;
+    const dim channels = in->channels, step = in->col_stride;
+    for (dim col = cols.begin; col < cols.end; col++, line += channels) {
+        const tap_list taps = taps_for(col_table, all_cols, col);
+        EACH_VECTOR(0, channels)
+        {
+            vec sum = vec_zero();
+            ROLLED for (dim j = 0; j < taps.count; j++)
+                sum += taps.first[j].weight * vec_load_n(x + taps.first[j].index * step + c, n);
+            vec_store(line + c, sum);
+        }
+    }
+}
+
+/* Where rows become more, each of the input's is resampled along the cols once, for all the outputs that read it. */
+static void blend_lines(const map *in, const map *out, const int32_t *row_table, const int32_t *col_table, range rows)
+{
+    float lines[2][LINE_FLOATS + VEC_LANES];
+    const dim channels = out->channels, together = LINE_FLOATS / channels;
+    for (dim first = 0; first < out->cols; first += together) {
+        const range cols = {first, min(first + together, out->cols)};
+        const dim run = out->col_stride == channels ? length(cols) * channels : channels;
+        dim held[2] = {-1, -1};
+        for (dim index = rows.begin; index < rows.end; index++) {
+            const dim sample = index / out->rows, row = index % out->rows;
+            const tap_list taps = taps_for(row_table, out->rows, row);
+            for (dim i = 0; i < max(taps.count, 1); i++) {
+                const weighted_tap tap = i < taps.count ? taps.first[i] : (weighted_tap){0};
+                const dim needed = sample * in->rows + tap.index;
+                float *line = lines[needed % 2], *y = pixel(out, sample, row, first).data;
+                if (held[needed % 2] != needed) blend_line(in, sample, tap.index, col_table, out->cols, cols, line);
+                held[needed % 2] = needed;
+                for (dim left = length(cols) * channels; left > 0; left -= run, line += run, y += out->col_stride)
+                    EACH_VECTOR(0, run)
+                    {
+                        const vec sum = i ? vec_load_n(y + c, n) : vec_zero();
+                        vec_store_n(y + c, taps.count ? sum + tap.weight * vec_load(line + c) : sum, n);
+                    }
+            }
+        }
+    }
+}
+
 KERNEL(resample)
 {
     const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
     const map floats_in = as_floats(in), floats_out = as_floats(out);
     const int32_t *row_table = address(&op->row_taps, frame), *col_table = address(&op->col_taps, frame);
     assert(in.channels == out.channels && op->row_taps.channels > out.rows && op->col_taps.channels > out.cols);
+    const bool grows = out.rows >= 2 * in.rows && out.cols >= FEWEST_COLS && out.channels <= LINE_FLOATS / FEWEST_COLS;
+    if (HAS_THREADS && grows && !in.values.half && !out.values.half) {
+        blend_lines(&floats_in, &floats_out, row_table, col_table, shard_of_rows(out.rows, 1, frame));
+        return;
+    }
     for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out)) {
         const tap_list rows = taps_for(row_table, out.rows, s.row);
         const dim pixels = pixels_ahead(&s, &out);

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from timlpy._backends.cpu.lending import Lending
+from timlpy._backends.cpu.lending import Lending, in_planes
 from timlpy._ir import Buffer, Loop, Op, Step, View
 from timlpy._memory.plan import Layout, Place
 from timlpy._runtime import ENUMS, GROUPS, OPS
@@ -42,7 +42,7 @@ class Encoder:
         self._first_steps = first_steps
         self._skipped = skipped
         self._places: Mapping[Buffer, Place] = {}
-        self._lending = Lending({}, [])
+        self._lending = Lending({}, [], set())
 
     def add_program(self, layout: Layout, poison: bool, lending: Lending | None = None) -> None:
         self._lending = lending or self._lending
@@ -132,6 +132,8 @@ class Encoder:
 
     def _view(self, view: View) -> tuple[int, ...]:
         buffer = view.buffer
+        if buffer in self._lending.planar:
+            view = in_planes(view)
         outside = self._lending.owners.get(buffer, buffer.owner)
         owner, place = (ARENA, self._places[buffer]) if outside is None else (outside, _OUTSIDE)
         return (

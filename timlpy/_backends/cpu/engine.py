@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._backends.cpu.encoding import ARENA, Encoder
-from timlpy._backends.cpu.lending import lending_of
+from timlpy._backends.cpu.lending import SCORING, lending_of
 from timlpy._backends.cpu.screening import refusal_of
 from timlpy._backends.protocol import Feed, Tensors, Timing
 from timlpy._compiler import Plan
@@ -191,7 +191,7 @@ class CpuEngine:
             layout = self._plan.layouts["train" if job == "train" else "one" if one_sample else "many"]
         lent = {} if job == "update" else dict(self._callers_arrays(job))
         first_steps = {key: moments.first_step for key, moments in self._moments.items()}
-        encoder = Encoder(list(lent), first_steps, ("loss", "total", "tally") if job == "predict" else ())
+        encoder = Encoder(list(lent), first_steps, SCORING if job == "predict" else ())
         lending = lending_of(layout.steps, request.inputs if in_place else ()) if job == "predict" else None
         encoder.add_program(layout, self._poison, lending)
         replayer = self._bind(encoder, lent, job, 1 if one_sample else request.batch)

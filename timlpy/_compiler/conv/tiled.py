@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from timlpy._compiler.conv import blocking
+from timlpy._compiler.conv import blocking, planar
 from timlpy._compiler.conv.blocking import Problem
 from timlpy._compiler.emit.builder import Builder
 from timlpy._compiler.target import Choice, Convolution, Convolutions, IntegerWeights
@@ -157,6 +157,11 @@ def _for_panels(e: Builder, job: Convolution, weights: View) -> Choice:
     job = _along_a_row(_simplified(job))
     p = _problem(e, job)
     packs = weights.element != FLOAT32 or job.backward
+    if job.fusion and job.fusion.gate:
+        kind, shards, arguments = _register_tile(e, job, p._replace(samples=1), p.shards, packs=True)
+        return kind, shards, arguments | {"gate": job.fusion.gate}
+    if on_planes := _on_planes(e, job, p, weights):
+        return on_planes
     if job.depthwise or blocking.has_narrow_groups(p):
         return _depthwise(e, job, p, weights)
     if b := blocking.narrow(p):
@@ -185,6 +190,21 @@ def _for_panels(e: Builder, job: Convolution, weights: View) -> Choice:
     return _register_tile(
         e, job, p, p.shards, packs, skips=has_zeros and not packs and blocking.may_skip_zeros(p)
     )
+
+
+def _on_planes(e: Builder, job: Convolution, p: Problem, weights: View) -> Choice | None:
+    x = job.source.map
+    is_plain = job.source.plain and x.element == weights.element == FLOAT32 and not job.sink.addend
+    if not job.fusion or not is_plain or e.lean or e.rows:
+        return None
+    ends, found = job.fusion.planar_ends, None
+    if not job.depthwise:
+        kind, found = "planar_conv", planar.conv(p, ends)
+    elif ends == 2 and not job.backward and p.outputs == 1 and p.groups >= p.isa.lanes:
+        kind, found = "planar_depthwise", planar.depthwise(p, x.rows, x.cols)
+    if not found:
+        return None
+    return kind, p.shards, job.arguments() | {"blocking": found[0]} | _scratch(e, p.shards, found[1])
 
 
 def _depthwise(e: Builder, job: Convolution, p: Problem, weights: View) -> Choice:

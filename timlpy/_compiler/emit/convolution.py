@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from timlpy._compiler.emit.builder import Builder
-from timlpy._compiler.target import Convolution
+from timlpy._compiler.emit.elementwise import activate
+from timlpy._compiler.target import Convolution, Fusion
 from timlpy._ir import POINT, Buffer, Sink, Source, View, Window
 from timlpy._numbers.packing import PANEL
 from timlpy._support.sizes import round_up
@@ -28,16 +29,29 @@ def convolve(
     *,
     backward: bool = False,
     sparse: bool = False,
+    fusion: Fusion | None = None,
 ) -> None:
     """With `backward`, the source is the output's gradient. `sparse` says that many inputs will be zero."""
     if isinstance(weights, Transposed):
         weights, backward = weights.matrix, True
     convolutions = e.request.target.convolutions
-    for part in convolutions.parts(e, Convolution(source, sink, window, groups, backward, sparse)):
+    activation = fusion.activation if fusion else None
+    for part in convolutions.parts(e, Convolution(source, sink, window, groups, backward, sparse, fusion)):
         kind, shards, arguments = convolutions.for_floats(e, part, weights)
+        if activation and _can_activate(kind, part) and part.sink is sink:
+            arguments.update(activates=True, **activation)
+            activation = None
         output, addend = part.sink.map, part.sink.addend
         in_place = (output, addend) if addend and addend.buffer is not source.map.buffer else ()
         e.emit(kind, shards, in_place, weights=weights, **arguments).flops = part.flops
+    if activation:
+        activate(e, sink.map, sink.map, activation)
+
+
+def _can_activate(kind: str, job: Convolution) -> bool:
+    if kind == "depthwise":  # turned round, it may sum its results afterwards
+        return not job.backward
+    return kind in ("conv", "planar_conv", "planar_depthwise")
 
 
 def outputs_of(e: Builder, layer: Layer, key: str, first: int) -> View:

@@ -1,9 +1,13 @@
-"""Emits sums, products and maxima of maps."""
+"""Emits activations, and sums, products and maxima of maps."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from timlpy._compiler.emit.builder import Builder
 from timlpy._ir import UNCLAMPED, Shape, Source, View
+from timlpy.layers import Nonlinear
 
 
 def spread(view: View, shape: Shape) -> View:
@@ -65,6 +69,17 @@ def _in_long_runs(maps: list[View], *, keeps_channels: bool) -> list[View]:
         view._replace(cols=1, channels=output.cols * output.channels, channel_stride=step)
         for view, step in zip(maps, steps, strict=True)
     ]
+
+
+def activation_of(e: Builder, layer: Nonlinear) -> dict[str, Any]:
+    """The arguments that tell an op its function."""
+    slopes = e.optional_parameter(layer, "weight")
+    return {"function": layer._settings.function, "alpha": layer._settings.alpha or 0.0, "slopes": slopes}
+
+
+def activate(e: Builder, x: View, y: View, activation: Mapping[str, Any]) -> None:
+    maps = {"input": x, "output": y} if activation["slopes"] else flattened(input=x, output=y)
+    e.emit_shared("activation", 2 * y.size, () if x is y else (y, x), **maps, **activation)
 
 
 def flattened(**maps: View) -> dict[str, View]:

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from functools import partial
 
+from timlpy._compiler.lower.fusing import fused
 from timlpy._compiler.lower.moving_targets import movement_of
 from timlpy._compiler.lower.node import ConcatSlot, Node
 from timlpy._compiler.lower.nodes.gains import Regain
@@ -89,6 +90,10 @@ class Graph:
             real = self._as(layer, self._with_gains(layer, node_of[layer.name], b""), None)
             self.probes.setdefault(real, []).append(probe)
         self.nodes = list(self._order)
+        if request.fuses and not training:
+            images = [node for node, shape in self.outputs if len(shape) == 3 and self.ports.lends_arrays]
+            results = [node for node, _ in self.outputs]
+            self.nodes = fused(self.nodes, images, [*results, *self.logits, *self.observed, *self.probes])
 
     def _with_gains(self, layer: Layer, node: Node, wanted: bytes) -> Node:
         """A layer's map with the gains that its reader expects. Where those differ, it becomes float."""

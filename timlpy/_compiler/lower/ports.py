@@ -17,6 +17,7 @@ class Ports:
     """Those of one graph. Inputs, outputs and losses go by their index in the request."""
 
     has_targets = True  # so that its losses can be scored
+    lends_arrays = False  # so that ops may work in the caller's own
 
     def __init__(self, request: Request, training: bool) -> None:
         self.request, self.training = request, training

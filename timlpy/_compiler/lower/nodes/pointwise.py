@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from timlpy._compiler.emit.elementwise import combine, flattened, spread
+from timlpy._compiler.emit.elementwise import activate, activation_of, combine, flattened, spread
 from timlpy._compiler.lower.node import POINTWISE, Emitter, Node
 from timlpy._compiler.lower.nodes.moves import Permute
 from timlpy._compiler.lower.nodes.product import Product
@@ -33,7 +33,7 @@ class Activation(Node):
 
     def forward(self, e: Emitter) -> Source:
         x, y = e.values(self.inputs[0]), e.output_map(self)
-        e.emit_shared("activation", 2 * self.size, (y, x), **self._arguments(e, input=x, output=y))
+        activate(e, x, y, activation_of(e, self.layer))
         return Source(y)
 
     def backward(self, e: Emitter, gradient: View) -> None:
@@ -49,9 +49,8 @@ class Activation(Node):
             e.add_gradient(self.inputs[0], output)
 
     def _arguments(self, e: Emitter, **maps: View) -> dict[str, Any]:
-        slopes = e.optional_parameter(self.layer, "weight")
-        settings = {"function": self.function, "alpha": self.layer._settings.alpha or 0.0}
-        return {**(maps if slopes else flattened(**maps)), **settings, "slopes": slopes}
+        activation = activation_of(e, self.layer)
+        return {**(maps if activation["slopes"] else flattened(**maps)), **activation}
 
 
 class Clamp(Node):
@@ -81,7 +80,14 @@ def clamped(context: Context[Layer]) -> Node | None:
 
 @lowers(Nonlinear)
 def _activation(context: Context[Nonlinear]) -> Node:
-    return clamped(context) or Activation(context.layer, context.source, context.learns)
+    source, layer = context.source, context.layer
+    may_join = (
+        context.request.fuses and not context.training and context.unshared[0] and not layer._traits.clamp
+    )
+    if may_join and isinstance(source, Product) and source.takes_clamp and not source.clamped:
+        source.take_activation(layer)
+        return source
+    return clamped(context) or Activation(layer, source, context.learns)
 
 
 @lowers(Clip)

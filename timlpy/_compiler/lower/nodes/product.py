@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from timlpy._compiler.conv import tiled
 from timlpy._compiler.emit.convolution import convolve
+from timlpy._compiler.emit.elementwise import activation_of
 from timlpy._compiler.emit.folding import fold
 from timlpy._compiler.lower.node import Emitter, Node, Reach
 from timlpy._compiler.lower.nodes.extents import Border
 from timlpy._compiler.lower.nodes.moves import reshaped
 from timlpy._compiler.lower.registry import Context, lowers
-from timlpy._compiler.target import Convolution
+from timlpy._compiler.target import Convolution, Fusion
 from timlpy._ir import POINT, Sink, Source, View, Window
-from timlpy.layers import Conv, ConvTranspose, Layer, Linear, Pooling
+from timlpy.layers import Conv, ConvTranspose, Layer, Linear, Nonlinear, Pooling
 
 _LARGE_LINEAR_BYTES = 64 << 10
 
@@ -32,17 +33,27 @@ class Product(Node):
         self.window, self.groups = window, groups
         self.reach = None if self.is_transposed else Reach.of(window)
         self.affines: list[Layer] = []
+        self.fusion: Fusion | None = None
+        self.activation: Nonlinear | None = None
+        self.is_gated = False  # by its last input
         self.weight_count = layer._parameters["weight"].count
         self.flops = 2 * self.weight_count * self.shape[0] * self.shape[1]
 
     @property
     def is_open(self) -> bool:
         """Whether the epilogue can still take a scale or an addend."""
-        return len(self.inputs) == 1 and not self.clamped
+        return len(self.inputs) == 1 and not self.clamped and not self.activation
 
     def add(self, addend: Node) -> None:
         self.inputs.append(addend)
         self.needs_gradient |= addend.needs_gradient
+
+    def take_activation(self, layer: Nonlinear) -> None:
+        self.activation, self.takes_clamp = layer, False
+
+    def take_gate(self, source: Node, gate: Node) -> None:
+        self.inputs = [source, *self.inputs[1:], gate]
+        self.is_gated = True
 
     def saved_maps(self) -> list[Node]:
         saved = super().saved_maps()
@@ -51,7 +62,7 @@ class Product(Node):
     def forward(self, e: Emitter) -> Source:
         scale, shift = e.once(self, lambda: self._scale_and_shift(e))
         source = self.inputs[0]
-        addend = e.dense(self.inputs[1]) if len(self.inputs) > 1 else None
+        addend = e.dense(self.inputs[1]) if len(self.inputs) > 1 + self.is_gated else None
         # An addend has the output's strides.
         sink = Sink(e.new_map(self) if addend else e.output_map(self), scale, shift, addend, *self.clamp)
         weights = e.parameter(self.layer, "weight")
@@ -64,6 +75,7 @@ class Product(Node):
             self.groups,
             backward=self.is_transposed,
             sparse=source.sparse,
+            fusion=self._fusion(e),
         )
         return Source(sink.map)
 
@@ -93,6 +105,12 @@ class Product(Node):
             e.gradients[source] = sink.map
         if updates:
             self._update_at_once(e, gradient)
+
+    def _fusion(self, e: Emitter) -> Fusion | None:
+        return self.fusion and self.fusion._replace(
+            activation=activation_of(e, self.activation) if self.activation else None,
+            gate=e.values(self.inputs[-1]) if self.is_gated else None,
+        )
 
     def _scale_and_shift(self, e: Emitter) -> tuple[View | None, View | None]:
         scale, shift = None, e.optional_parameter(self.layer, "bias")

@@ -1,0 +1,47 @@
+"""Lets a prediction's convolutions take over the passes beside them, which would wait for memory."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+
+from timlpy._compiler.lower.node import Node
+from timlpy._compiler.lower.nodes.inputs import Read
+from timlpy._compiler.lower.nodes.pointwise import Combine
+from timlpy._compiler.lower.nodes.product import Product
+from timlpy._compiler.target import Fusion
+from timlpy._ir import POINT
+
+_FEWEST_GATED_OUTPUTS = 8  # fewer have kernels of their own
+
+
+def fused(nodes: Sequence[Node], images: Collection[Node], also_read: Iterable[Node]) -> list[Node]:
+    """The nodes that are left. The `images` are outputs that the caller gets in planes."""
+    readers = Counter(source for node in nodes for source in node.inputs)
+    kept, taken = set(also_read), set()
+    for node in nodes:
+        if not isinstance(node, Product):
+            continue
+        source = node.inputs[0]
+        if readers[source] == 1 and source not in kept and (operands := _map_and_gate(source, node)):
+            node.take_gate(*operands)
+            taken.add(source)
+        # One channel lies alike in planes and in pixels.
+        reads = source.shape[2] == 1 or (isinstance(source, Read) and readers[source] == 1)
+        writes = node.shape[2] == 1 or (node in images and not readers[node])
+        node.fusion = Fusion(planar_ends=reads + writes)
+    return [node for node in nodes if node not in taken]
+
+
+def _map_and_gate(source: Node, product: Product) -> tuple[Node, Node] | None:
+    """The operands of a squeeze-and-excite, if its gate is quicker to apply to the product's weights."""
+    if not isinstance(source, Combine) or source.operation != "multiply" or source.clamped:
+        return None
+    rows, cols, outputs = product.shape
+    is_pointwise = product.window == POINT and product.groups == 1 and not product.is_transposed
+    if not is_pointwise or not _FEWEST_GATED_OUTPUTS <= outputs <= rows * cols // 2:
+        return None
+    for values, gate in source.inputs, source.inputs[::-1]:
+        if values.shape == source.shape and gate.shape == (1, 1, source.shape[2]):
+            return values, gate
+    return None
