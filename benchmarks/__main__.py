@@ -43,6 +43,7 @@ from benchmarks.sections import (
 PAGES = ROOT / "docs" / "performance.md", ROOT / "benchmarks" / "README.md"
 SECTIONS = (
     peers.TRAINING,
+    peers.NEWER_LAYERS,
     peers.INFERENCE,
     peers.OTHER_NETWORKS,
     files.MODELS,

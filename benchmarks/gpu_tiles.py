@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import least_squares
 
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import SIX, UNTUNED
 from timlpy._backends import backend_for
 from timlpy._backends.gpu.convolution import launch_tiling, product_of
 from timlpy._backends.gpu.driver import Driver, Launch
@@ -34,7 +34,7 @@ EMPTY_KERNEL = 5  # microseconds that the driver reports for a launch that does 
 
 def convolutions() -> Iterator[tuple[Shape, Shape, Window, int]]:
     """Every Linear layer, and every convolution that is not depthwise: input, output, window and groups."""
-    for workload in WORKLOADS.values():
+    for workload in (SIX | UNTUNED).values():
         nodes = workload.network().nodes
         for node in nodes:
             if node.kind not in ("Conv", "Linear"):

@@ -14,7 +14,8 @@ from numpy.random import default_rng
 from numpy.typing import NDArray
 
 from benchmarks import CACHE
-from benchmarks.workloads import WORKLOADS, Graph
+from benchmarks.graph import Graph
+from benchmarks.workloads import WORKLOADS
 
 Step = Callable[[], Any]
 
@@ -37,6 +38,9 @@ class Job(NamedTuple):
     def samples(self, count: int = 1) -> NDArray[np.float32]:
         return default_rng(0).standard_normal((count, *self.graph().nodes[0].shape), np.float32)
 
-    def batch(self, count: int | None = None) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    def batch(self, count: int | None = None) -> tuple[NDArray[np.float32], NDArray[Any]]:
         count = count or WORKLOADS[self.workload].batch
-        return self.samples(count), default_rng(1).integers(self.graph().shape[0], size=count)
+        shape, random = self.graph().shape, default_rng(1)
+        if WORKLOADS[self.workload].regresses:
+            return self.samples(count), random.standard_normal((count, *shape), np.float32)
+        return self.samples(count), random.integers(shape[0], size=(count, *shape[1:]))

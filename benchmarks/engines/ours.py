@@ -15,6 +15,8 @@ from benchmarks.engines import LEARNING_RATE, MOMENTUM, Job, Step
 from benchmarks.files import FILES
 from benchmarks.workloads import SIX, WORKLOADS
 
+_GATES = {"LSTM": 4, "GRU": 3}
+
 
 def build(job: Job, **options: Any) -> tl.Network:
     options = {
@@ -30,6 +32,8 @@ def build(job: Job, **options: Any) -> tl.Network:
     for position, node in enumerate(job.graph().nodes):
         links = {"inputs": [f"layer{source}" for source in node.inputs]} if node.inputs else {}
         layers.append(getattr(tl, node.kind)(**node.arguments, name=f"layer{position}", **links))
+    if WORKLOADS[job.workload].regresses:
+        return tl.Network(layers, loss="mse", **options)
     return tl.Network([*layers, tl.Softmax()], **options)
 
 
@@ -50,6 +54,10 @@ def convert(job: Job) -> None:
     net.save(job.file(".timl"))
 
 
+def _taps(kernel: int | tuple[int, int]) -> int:
+    return kernel**2 if isinstance(kernel, int) else math.prod(kernel)
+
+
 def flops(job: Job, *, training: bool) -> int:
     """Twice the multiply-adds of one step by the direct algorithms, whatever an engine really does."""
     nodes, total = job.graph().nodes, 0
@@ -57,12 +65,15 @@ def flops(job: Job, *, training: bool) -> int:
         source, given = nodes[node.inputs[0]].shape, node.arguments
         depth = reading = 0  # of each output's dot product; of its part that reads the layer's input
         if node.kind == "Conv":
-            depth = reading = given["kernel"] ** 2 * source[0] // given.get("groups", 1)
+            depth = reading = _taps(given["kernel"]) * source[0] // given.get("groups", 1)
+        elif node.kind == "ConvTranspose":
+            depth = reading = _taps(given["kernel"]) * source[0] // _taps(given["stride"])
         elif node.kind == "Linear":
             depth = reading = math.prod(source)
-        elif node.kind == "LSTM":
-            reading = 4 * math.prod(source)
-            depth = reading + 4 * source[0] * given["channel"]
+        elif node.kind in _GATES:
+            terms = _GATES[node.kind] * (1 if given.get("sequence") else source[0])
+            reading = terms * source[1]
+            depth = reading + terms * given["channel"]
         if training:  # the network's input needs no gradient
             depth = 3 * depth - (reading if node.inputs == (0,) else 0)
         total += 2 * depth * math.prod(node.shape)

@@ -12,17 +12,27 @@ from torch import fx, nn
 
 from benchmarks.engines import LEARNING_RATE, MOMENTUM, Job, Step
 from benchmarks.files import FILES
+from benchmarks.graph import Graph, Node, Shape
 from benchmarks.modules import MODULES
-from benchmarks.workloads import Graph, Node, Shape
+from benchmarks.workloads import WORKLOADS
+
+_ACTIVATIONS = {
+    "relu": lambda: nn.ReLU(inplace=True),
+    "relu6": lambda: nn.ReLU6(inplace=True),
+    "silu": nn.SiLU,  # in place, it would first copy its input for backward
+    "sigmoid": nn.Sigmoid,
+    "gelu": nn.GELU,
+}
 
 
-class FinalOutput(nn.Module):
-    def __init__(self, features: int, channel: int) -> None:
+class Recurrent(nn.Module):
+    def __init__(self, kind: str, features: int, channel: int, sequence: bool = False) -> None:
         super().__init__()
-        self.lstm = nn.LSTM(features, channel, batch_first=True)
+        self.cells, self.sequence = getattr(nn, kind)(features, channel, batch_first=True), sequence
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.lstm(x)[0][:, -1]
+        steps = self.cells(x)[0]
+        return steps if self.sequence else steps[:, -1]
 
 
 def build(graph: Graph) -> nn.Module:
@@ -33,6 +43,8 @@ def build(graph: Graph) -> nn.Module:
         inputs = tuple(values[source] for source in node.inputs)
         if node.kind == "Add":
             values.append(code.call_function(operator.iadd, inputs))
+        elif node.kind == "Multiply":
+            values.append(code.call_function(operator.mul, inputs))
         elif node.kind == "Concat":
             values.append(code.call_function(torch.cat, (inputs, 1)))
         else:
@@ -47,8 +59,10 @@ def _module(node: Node, source: Shape) -> nn.Module:
     window = [given.get(key) for key in ("kernel", "stride", "padding")]
     match node.kind:
         case "Conv":
-            more = {key: given[key] for key in ("groups", "bias") if key in given}
+            more = {key: given[key] for key in ("groups", "bias", "dilation") if key in given}
             return nn.Conv2d(source[0], given["channel"], *window, **more)
+        case "ConvTranspose":
+            return nn.ConvTranspose2d(source[0], given["channel"], *window)
         case "Pooling" if given["kernel"] == "global":
             return nn.AdaptiveAvgPool2d(1)
         case "Pooling" if given.get("method") == "mean":
@@ -60,15 +74,21 @@ def _module(node: Node, source: Shape) -> nn.Module:
             linear = nn.Linear(math.prod(source), given["channel"])
             return nn.Sequential(nn.Flatten(), linear) if len(source) > 1 else linear
         case "Nonlinear":
-            return {"relu": nn.ReLU, "relu6": nn.ReLU6}[given["function"]](inplace=True)
+            return _ACTIVATIONS[given["function"]]()
         case "BatchNorm":
-            return nn.BatchNorm2d(source[0])
+            return (nn.BatchNorm2d if len(source) == 3 else nn.BatchNorm1d)(source[0])
+        case "GroupNorm":
+            return nn.GroupNorm(given["groups"], source[0])
+        case "LayerNorm":
+            return nn.LayerNorm(source[-1])
+        case "Resize":
+            return nn.Upsample(scale_factor=given["scale"], mode="bilinear")
         case "Norm":
             return nn.LocalResponseNorm(given["size"])
         case "Dropout":
             return nn.Dropout(given["probability"])
-        case "LSTM":
-            return FinalOutput(source[-1], given["channel"])
+        case "LSTM" | "GRU":
+            return Recurrent(node.kind, source[-1], **given)
         case "Reshape" if len(node.shape) == 1:
             return nn.Flatten()
     raise ValueError(f"no PyTorch module for {node}")
@@ -110,8 +130,10 @@ def train(job: Job, channels_last: bool = False, compiled: bool = False) -> Step
     model.to(memory_format=layout)
     optimizer = torch.optim.SGD(model.parameters(), LEARNING_RATE, MOMENTUM, fused=True)
 
-    def forward(samples: torch.Tensor, labels: torch.Tensor) -> Any:
-        return nn.functional.cross_entropy(model(samples), labels)
+    judge = nn.functional.mse_loss if WORKLOADS[job.workload].regresses else nn.functional.cross_entropy
+
+    def forward(samples: torch.Tensor, targets: torch.Tensor) -> Any:
+        return judge(model(samples), targets)
 
     if compiled:
         torch.compiler.reset()

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from statistics import geometric_mean
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 import timlpy as tl
 from benchmarks import ROOT
 from benchmarks.engines import Job, ours
+from benchmarks.newer_layers import NEWER
 from benchmarks.sections import (
     Goal,
     Measurements,
@@ -40,6 +42,7 @@ TRAINERS = {
     "channels-last": Engine("pytorch", "train", {"channels_last": True}),
     "torch.compile": Engine("pytorch", "train", {"channels_last": True, "compiled": True}),
 }
+_UNCOMPILED = {name: engine for name, engine in TRAINERS.items() if name != "torch.compile"}
 PREDICTORS = {
     US: Engine("ours", "predict", {}),
     "ONNX Runtime": Engine("onnx_runtime", "predict", {}),
@@ -81,10 +84,9 @@ def _measure_training(cases: Sequence[str], settings: Settings) -> Measurements:
             yield case, {**row, "peak": {name: workers[name].peak() for name in TRAINERS}}
 
 
-def _measure_untuned(cases: Sequence[str], settings: Settings) -> Measurements:
-    with _started(
-        TRAINERS, settings.threads
-    ) as workers:  # memory isn't compared, so the processes are reused
+def _measure_times(engines: dict[str, Engine], cases: Sequence[str], settings: Settings) -> Measurements:
+    """Memory is not compared, so the processes serve every case."""
+    with _started(engines, settings.threads) as workers:
         for case in cases:
             yield case, _race(workers, Job(case, settings.threads), settings.rounds, training=True)
 
@@ -127,15 +129,14 @@ def memory_saving(row: Row) -> float:
     return float(min(row["peak"][name] for name in _peers(row)) / max(row["peak"][US], 1))
 
 
-def _time_table(rows: Rows, *, training: bool) -> str:
-    engines = TRAINERS if training else PREDICTORS
+def _time_table(engines: dict[str, Engine], rows: Rows) -> str:
     lines = []
     for case, row in rows.items():
         rate = row["flops"] / _seconds(row) / 1e9
         lines.append(
             [
                 case,
-                WORKLOADS[case].batch if training else 1,
+                WORKLOADS[case].batch if engines is not PREDICTORS else 1,
                 *(milliseconds(_seconds(row, name)) for name in engines),
                 ratio(speedup(row)),
                 f"{figure(rate)} ({rate / row['fma_peak']:.0%})",
@@ -167,7 +168,7 @@ def _scaling(rows: Rows) -> dict[str, float]:
 
 
 def _render_training(rows: Rows) -> str:
-    tables = [_time_table(rows, training=True), _memory_table(rows, TRAINERS)]
+    tables = [_time_table(TRAINERS, rows), _memory_table(rows, TRAINERS)]
     if scaling := _scaling(rows):
         lines = [
             [
@@ -199,7 +200,7 @@ def _speed_goals(mode: str, rows: Rows, mean: float, least: float) -> list[Goal]
 
 
 def _training_goals(rows: Rows) -> list[Goal]:
-    goals = _speed_goals("Training", rows, 2.8, 2.1)
+    goals = _speed_goals("Training", rows, 3.0, 2.1)
     if small := {case: rows[case] for case in ("lenet", "cifar10_quick") if case in rows}:
         for what, gain, bound in (("speed", speedup, 1.5), ("memory saving", memory_saving, 2.0)):
             gains = {case: gain(row) for case, row in small.items()}
@@ -221,11 +222,22 @@ def _untuned_goals(rows: Rows) -> list[Goal]:
 
 
 def _render_inference(rows: Rows) -> str:
-    return _time_table(rows, training=False) + "\n\n" + _memory_table(rows, PREDICTORS)
+    return _time_table(PREDICTORS, rows) + "\n\n" + _memory_table(rows, PREDICTORS)
 
 
 TRAINING = Section("training", list(SIX), _measure_training, _render_training, _training_goals)
 INFERENCE = Section("inference", list(SIX), _measure_inference, _render_inference, _inference_goals)
 OTHER_NETWORKS = Section(
-    "untuned", list(UNTUNED), _measure_untuned, lambda rows: _time_table(rows, training=True), _untuned_goals
+    "untuned",
+    list(UNTUNED),
+    partial(_measure_times, TRAINERS),
+    partial(_time_table, TRAINERS),
+    _untuned_goals,
+)
+NEWER_LAYERS = Section(
+    "newer_layers",
+    list(NEWER),
+    partial(_measure_times, _UNCOMPILED),
+    partial(_time_table, _UNCOMPILED),
+    lambda rows: _speed_goals("The newer layers' training", rows, 3.0, 2.0),
 )

@@ -10,10 +10,12 @@ import pytest
 
 pytest.importorskip("matplotlib")
 
+import timlpy as tl
 from benchmarks import ROOT, page, results
 from benchmarks import __main__ as command
 from benchmarks.__main__ import SECTIONS
 from benchmarks.engines import Job, ours
+from benchmarks.newer_layers import NEWER
 from benchmarks.sections import peers, shards
 from benchmarks.timing import alternate
 from benchmarks.workloads import WORKLOADS
@@ -35,7 +37,8 @@ def training_row(our_seconds):
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_the_peers_run_the_network_that_we_run(name):
     job = Job(name, threads=1)
-    layers, nodes = ours.build(job).layers[:-1], job.graph().nodes
+    nodes = job.graph().nodes
+    layers = [layer for layer in ours.build(job).layers if not isinstance(layer, tl.Softmax)]
     position = {layer.name: index for index, layer in enumerate(layers)}
     for layer, node in zip(layers, nodes, strict=True):
         assert (type(layer).__name__, layer._shape) == (node.kind, node.shape)
@@ -44,15 +47,21 @@ def test_the_peers_run_the_network_that_we_run(name):
         assert asked == layer._arguments(), layer.name
 
 
-def test_the_pytorch_twin_computes_what_we_compute():
+@pytest.mark.parametrize("name", ["odd_channels", *NEWER])
+def test_the_pytorch_twin_computes_what_we_compute(name):
     torch = pytest.importorskip("torch")
     from benchmarks.engines import pytorch
 
-    job = Job("odd_channels", threads=1)
+    job = Job(name, threads=1)
+    torch.manual_seed(0)
     twin, net, x = pytorch.build(job.graph()).eval(), ours.build(job), job.samples(2)
     weights = [value for key, value in twin.state_dict().items() if "num_batches" not in key]
     net.load_state_dict(dict(zip(net.state_dict(), weights, strict=True)))
-    np.testing.assert_allclose(net.predict(x), twin(torch.from_numpy(x)).softmax(1).detach(), rtol=1e-4)
+    output = twin(torch.from_numpy(x)).detach()
+    if WORKLOADS[name].regresses:
+        np.testing.assert_allclose(net.predict(x), output, atol=1e-4 * output.abs().max().item())
+    else:
+        np.testing.assert_allclose(net.predict(x), output.softmax(1), rtol=1e-4)
 
 
 def test_flops_of_lenet():
