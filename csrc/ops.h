@@ -39,11 +39,16 @@
 #define TIML_FIELDS_learner(F) \
     F(view, values) F(view, mean) F(view, square) F(int, first_step) F(real, lr_scale) F(flag, decays)
 
+/* What an op adds up for each channel while its output is in cache, in a copy for each shard. Forward, these are the
+ * `counts`, `means` and `squares` that `statistics` merges. Backward, they are what a gated `channel_sums` would add
+ * for the source `saved`, whose map has the output's strides. */
+#define TIML_FIELDS_totals(F) F(view, counts) F(view, means) F(view, squares) F(source, saved) F(view, sums) F(view, products)
+
 /* An integer q stands for scale * (q - zero_point). */
 #define TIML_FIELDS_quantization(F) F(real, scale) F(int, zero_point)
 
 #define TIML_GROUPS(G) G(view) TIML_OTHER_GROUPS(G)
-#define TIML_OTHER_GROUPS(G) G(quantization) G(source) G(sink) G(window) G(blocking) G(learner)
+#define TIML_OTHER_GROUPS(G) G(quantization) G(source) G(sink) G(window) G(blocking) G(learner) G(totals)
 
 #define TIML_FIELDS_input(F) \
     F(view, raw) F(view, output) F(view, means) F(view, scales) F(real, mean) F(real, scale) \
@@ -65,13 +70,22 @@
     F(blocking, blocking) F(view, staged) F(view, tables) F(view, packed)
 /* With `marks`, a direct convolution skips its input's zeros wherever there are enough. */
 #define TIML_SKIPPING(F) F(view, marks) F(view, segments)
-#define TIML_FIELDS_conv(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial) F(int, by_outputs) TIML_SKIPPING(F)
+#define TIML_FIELDS_conv(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial) F(int, by_outputs) TIML_SKIPPING(F) F(totals, totals)
 #define TIML_FIELDS_conv_gradient(F) TIML_CONVOLUTION_GRADIENT(F) F(learner, learner) F(view, partial) F(int, by_outputs) TIML_SKIPPING(F)
-#define TIML_FIELDS_winograd(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial) F(view, tiles) F(view, filters) F(view, blank)
+#define TIML_WINOGRAD(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial) F(view, tiles) F(view, filters)
+/* `kept` has all the transformed filters, which `winograd_filters` made. */
+#define TIML_FIELDS_winograd(F) TIML_WINOGRAD(F) F(view, blank) F(view, kept) F(totals, totals)
+#define TIML_FIELDS_winograd_filters(F) \
+    F(view, weights) F(view, output) F(window, window) F(int, groups) F(int, inputs) F(int, outputs) F(blocking, blocking)
+#define TIML_FIELDS_winograd_scatter(F) TIML_WINOGRAD(F)
 #define TIML_FIELDS_winograd_gradient(F) TIML_CONVOLUTION_GRADIENT(F) F(view, tiles) F(view, filters)
 #define TIML_FIELDS_narrow_conv(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial)
-#define TIML_FIELDS_depthwise(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial)
+#define TIML_FIELDS_depthwise(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial) F(totals, totals)
 #define TIML_FIELDS_depthwise_gradient(F) TIML_CONVOLUTION_GRADIENT(F)
+/* Both gradients in one pass. With `result`, it applies that source's `affine_backward` as it reads the gradient. */
+#define TIML_FIELDS_depthwise_backward(F) \
+    F(view, gradient) F(source, result) F(view, slope) F(view, offset) F(source, input) F(sink, output) F(view, weights) \
+    F(view, sums) F(window, window) F(blocking, blocking) F(view, staged) F(totals, totals)
 #define TIML_FIELDS_matvec(F) F(source, input) F(sink, output) F(view, weights) F(view, staged) F(view, tables)
 #define TIML_FIELDS_thin_linear(F) F(source, input) F(sink, output) F(view, weights)
 #define TIML_FIELDS_thin_linear_backward(F) TIML_FIELDS_thin_linear(F)
@@ -87,6 +101,11 @@
 #define TIML_ACTIVATION(F) F(view, input) F(view, output) F(function, function) F(real, alpha) F(view, slopes)
 #define TIML_FIELDS_activation(F) TIML_ACTIVATION(F)
 #define TIML_FIELDS_activation_backward(F) TIML_ACTIVATION(F) F(view, gradient)
+/* The same of a source. Backward, the gradient may first be multiplied by a gate's `factor`, and joined by the
+ * gradient of the map's `mean`. Those are a pixel each. */
+#define TIML_FIELDS_scaled_activation(F) F(source, input) F(view, output) F(function, function) F(real, alpha)
+#define TIML_FIELDS_scaled_activation_backward(F) \
+    TIML_FIELDS_scaled_activation(F) F(view, gradient) F(view, factor) F(view, mean) F(totals, totals)
 
 /* The window reaches this many rows, cols and channels each way; alpha is already divided. */
 #define TIML_LRN(F) \
@@ -113,7 +132,7 @@
     F(real, eps) F(view, center) F(view, scale) F(view, shift)
 #define TIML_FIELDS_moments(F) F(view, input) F(view, means) F(view, squares)
 #define TIML_FIELDS_statistics(F) \
-    F(view, means) F(view, squares) F(int, copies) F(int, pixels) F(view, mean) F(view, variance) F(view, unbiased)
+    F(view, counts) F(view, means) F(view, squares) F(int, copies) F(int, pixels) F(view, mean) F(view, variance) F(view, unbiased)
 #define TIML_FIELDS_batch_norm_backward(F) \
     F(view, sums) F(view, products) F(int, copies) F(int, pixels) F(view, scale) F(view, variance) F(real, eps) \
     F(view, slope) F(view, offset) F(view, weight_gradient) F(view, bias_gradient)
@@ -247,7 +266,8 @@
     G(int16_depthwise) G(integer_rescale) G(integer_layer_norm) G(integer_group_norm) G(interpolate) G(integer_squash) \
     G(int16_softmax) G(integer_log_softmax) G(integer_gru_cell) G(micro_frontend) \
     G(channel_extremes) G(patches) G(tally) G(sum_squares) G(clip) G(narrow_conv) G(round_map) G(round_weights) G(dampen) \
-    G(spectrum) G(integer_spectrum) \
+    G(spectrum) G(integer_spectrum) G(winograd_filters) G(winograd_scatter) G(depthwise_backward) \
+    G(scaled_activation) G(scaled_activation_backward) \
     G(thin_linear) G(thin_linear_backward) G(thin_linear_gradient) G(screen) G(moved_loss)
 
 /* The ops that only exported C has. A `place` is where some constants or scratch start. */

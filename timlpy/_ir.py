@@ -174,6 +174,17 @@ class Sink(NamedTuple):
     high: float = math.inf
 
 
+class Totals(NamedTuple):
+    """What an op adds up for each channel of its output: the moments of a map, or the sums of a gradient."""
+
+    counts: View | None = None
+    means: View | None = None
+    squares: View | None = None
+    saved: Source | None = None
+    sums: View | None = None
+    products: View | None = None
+
+
 class Window(NamedTuple):
     rows: int = 1
     cols: int = 1
@@ -272,6 +283,9 @@ class Op:
                 yield argument.buffer
             elif type(argument) in (Source, Sink, Learner):
                 yield from (part.buffer for part in argument if type(part) is View)
+            elif type(argument) is Totals:
+                parts = *argument, *(argument.saved or ())
+                yield from (part.buffer for part in parts if type(part) is View)
 
     def __str__(self) -> str:
         names = dict.fromkeys(buffer.name for buffer in self.buffers())
@@ -319,7 +333,7 @@ def with_views(arguments: Mapping[str, Any], change: Callable[[View], View]) -> 
     """An op's arguments, with every view among them changed."""
 
     def changed(value: Any) -> Any:
-        if isinstance(value, Source | Sink):
+        if isinstance(value, Source | Sink | Totals):
             return type(value)(*map(changed, value))
         return change(value) if isinstance(value, View) else value
 

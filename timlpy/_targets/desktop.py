@@ -22,6 +22,7 @@ DESKTOPS = {  # by instruction set
         folds_constants=False,  # a user may change any weight between calls
         keeps_integer_state=False,
         predicts_in_stretches=True,
+        fuses_passes=True,
         options=("memory_budget", "compact", "dtype"),
     )
     for name, isa in ISAS.items()

@@ -2,6 +2,7 @@
 #include "conv.h"
 
 #include "activating.h"
+#include "totals.h"
 
 enum { CACHED_WEIGHTS = 1 << 16 };
 
@@ -41,6 +42,7 @@ static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const so
     p.sums_stride = marked.marks ? SPARSE_WIDTH : TILE_WIDTH;
     const range units = part_of(count_boxes(s, most, frame->samples) * op->groups * strips, frame->shard, alone ? 1 : frame->shards);
     const bool streams_weights = depth * out->map.channels > CACHED_WEIGHTS;
+    const map saved = map_of(&op->totals.saved.map, frame); /* fetching it gains more than fetching the next input */
     patch listed = {.col_tap = -1};
     for (dim unit = units.begin; unit < units.end;) {
         const dim group = unit / strips % op->groups;
@@ -55,7 +57,9 @@ static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const so
                                          op->backward ? inputs : outputs, group);
         p.a = under.data;
         p.rows = pixels_of(&b);
-        const stretch next = input_of_box(s, most, frame->samples, unit / strips / op->groups + 1, &in->map);
+        const dim index = unit / strips / op->groups;
+        const stretch next = saved.values.data ? output_of_box(s, most, frame->samples, index, &saved)
+                                               : input_of_box(s, most, frame->samples, index + 1, &in->map);
         const range columns = {unit % strips * TILE_WIDTH, min(outputs, (unit % strips + units.end - unit) * TILE_WIDTH)};
         p.depth = depth;
         p.a_depth = terms;
@@ -94,6 +98,7 @@ static void conv_sweep(const timl_conv_op *op, const timl_frame *frame, const so
         }
         const range made = {group * outputs + columns.begin, group * outputs + columns.end};
         if (op->activates) activate_listed(ACTIVATION_OF(op, frame), out->map.values.data, pixels, p.rows, made);
+        total_up(&op->totals, frame, &out->map, outputs_of(s, &b, &out->map), made);
     }
 }
 
@@ -104,6 +109,7 @@ KERNEL(conv)
     source in = source_of(&op->input, frame);
     sink out = sink_of(&op->output, frame);
     values weights = map_of(&op->weights, frame).values;
+    begin_totals(&op->totals, frame);
     if (op->by_outputs) {
         const range own = own_outputs(in.map.channels, frame);
         assert(op->backward && in.plain && out.map.cols == frame->shards && length(own) > 0);

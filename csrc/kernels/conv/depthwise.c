@@ -4,6 +4,7 @@
  * meet lane for lane, and makes a plane for each of the group's inputs. With several, the weights are in panels. */
 #include "depthwise_row.h"
 #include "sweep.h"
+#include "totals.h"
 
 enum { FEW_COLS = 4 };
 
@@ -108,6 +109,7 @@ KERNEL(depthwise)
     float *packed = scratch(&op->packed, frame);
     assert(most->depth % multiplier == 0 && most->pitch % VEC_LANES == 0 && (most->pitch || (blocks == 1 && !packed)));
 
+    begin_totals(&op->totals, frame);
     /* Phases are innermost: together they fill the same lines of the output. */
     const dim phases = phases_of(&op->window, &out.map, op->backward);
     const sweep largest = within_band(sweep_of(&op->window, &out.map, op->backward, 0), frame);
@@ -130,7 +132,10 @@ KERNEL(depthwise)
             box b = box_at(&largest, most, frame->samples, unit / blocks);
             b.rows.end = min(b.rows.end, s.row.outputs);
             b.cols.end = min(b.cols.end, s.col.outputs);
-            if (length(b.rows) > 0 && length(b.cols) > 0) convolve_box(op, frame, &in, &s, &b, f, packed ? most->pitch : filters, multiplier);
+            if (length(b.rows) <= 0 || length(b.cols) <= 0) continue;
+            convolve_box(op, frame, &in, &s, &b, f, packed ? most->pitch : filters, multiplier);
+            const dim folded = op->backward ? multiplier : 1;
+            total_up(&op->totals, frame, &out.map, outputs_of(&s, &b, &out.map), (range){channels.begin / folded, channels.end / folded});
         }
     }
 }

@@ -209,9 +209,7 @@ void list_windows(const box *b, const patch *under, dim *offsets)
 
 void list_outputs(const sweep *s, const box *b, const map *output, dim *offsets)
 {
-    const dim first = s->output_offset + b->samples.begin * output->sample_stride +
-                      b->rows.begin * s->output_row_stride + b->cols.begin * s->output_col_stride;
-    list_box(b, first, output->sample_stride, s->output_row_stride, s->output_col_stride, offsets);
+    list_box(b, outputs_of(s, b, output).first, output->sample_stride, s->output_row_stride, s->output_col_stride, offsets);
 }
 
 void list_taps(const sweep *s, const patch *under, dim channels, dim *offsets)

@@ -4,7 +4,7 @@
  * with any pending BatchNorm and ReLU applied on the way. */
 #pragma once
 
-#include "kernels/kernel.h"
+#include "kernels/pixels.h"
 
 /* Along rows or cols: output i reads input i * stride + tap * dilation - padding, for each of `taps`,
  * times the stored weight at first_weight + tap * weight_step. */
@@ -57,6 +57,14 @@ typedef struct {
 } box;
 
 INLINE dim pixels_of(const box *b) { return length(b->samples) * length(b->rows) * length(b->cols); }
+
+INLINE pixel_block outputs_of(const sweep *s, const box *b, const map *output)
+{
+    const dim first = s->output_offset + b->samples.begin * output->sample_stride +
+                      b->rows.begin * s->output_row_stride + b->cols.begin * s->output_col_stride;
+    return (pixel_block){first, {length(b->samples), length(b->rows), length(b->cols)},
+                         {output->sample_stride, s->output_row_stride, s->output_col_stride}};
+}
 
 #define count_boxes FOR_ISA(timl_count_boxes)
 SHARED dim count_boxes(const sweep *s, const timl_blocking *most, dim samples);

@@ -1,7 +1,8 @@
 /* Convolution by Winograd's method, for 3x3 and 5x5 kernels at stride 1, forward and turned round.
  *
  * A band of `blocking.rows` tiles is transformed, multiplied and transformed back while it is in cache.
- * Weights are transformed a block at a time as they are needed, so no copy of them outlives the op. */
+ * Unless their filters are kept, weights are transformed a block at a time as they are needed. */
+#include "totals.h"
 #include "winograd.h"
 
 enum { FEW_TILES = 16 };
@@ -12,22 +13,6 @@ INLINE wanted share_of_taps(const layout *l, uintptr_t weights, dim tap_stride, 
     const dim parts = l->size == 6 ? 4 : 2, tap = position / parts, bytes = sizeof(float), part = l->filter_panel / parts;
     if (tap >= taps_of(&l->sweep)) return (wanted){0};
     return (wanted){weights + (uintptr_t)(bytes * (tap * tap_stride + position % parts * part)), bytes * part, bytes * panel};
-}
-
-/* Weights of `terms` input channels, with `tap_stride` between taps and `panel` between panels. */
-INLINE void spread_filters(int size, const layout *l, const float *weights, dim tap_stride, dim panel, dim ahead, dim terms, dim width,
-                           float *filters)
-{
-    const int kernel = size - OUTPUT_SIZE + 1;
-    const dim position = l->filter_position;
-    for (dim first = 0; first < width; first += TIML_PANEL)
-        for (dim term = 0; term < terms; term++) {
-            const float *from = weights + in_panels(first, panel) + term * TIML_PANEL;
-            fetch_taps(kernel * kernel, from, tap_stride, ahead);
-            EACH_VECTOR(0, min(width - first, TIML_PANEL))
-                transform_square(SPREAD, size, kernel, true, false, from + c, kernel * tap_stride, tap_stride,
-                                 filters + in_panels(first, l->filter_panel) + term * TIML_PANEL + c, size * position, position);
-        }
 }
 
 /* One strip of a group's outputs, with all that their direct sums need. */
@@ -105,6 +90,17 @@ INLINE void gather_outputs(int size, const layout *l, const float *sums, range b
     }
 }
 
+static void total_band(const timl_totals *totals, const timl_frame *frame, const layout *l, range band, const map *out, range channels)
+{
+    for (dim tile = band.begin, count; tile < band.end; tile += count) {
+        count = min(band.end - tile, l->across - tile % l->across);
+        box b = tile_box(l, tile, count);
+        b.rows.end = min(b.rows.end, out->rows);
+        b.cols.end = min(b.cols.end, out->cols);
+        total_up(totals, frame, out, outputs_of(&l->sweep, &b, out), channels);
+    }
+}
+
 KERNEL(winograd)
 {
     const source in = source_of(&op->input, frame);
@@ -115,6 +111,8 @@ KERNEL(winograd)
     float *packed = scratch(&op->packed, frame), *filters = scratch(&op->filters, frame), *sums = scratch(&op->partial, frame);
     const values weights = map_of(&op->weights, frame).values;
     dim *blank = scratch(&op->blank, frame);
+    const float *kept = address(&op->kept, frame);
+    begin_totals(&op->totals, frame);
 
     product p = {.a_rows = l.by_tile, .a_depth = l.by_channel, .b_panel = l.filter_panel,
                  .sums_stride = TIML_PANEL, .sums_panel = l.output_panel};
@@ -135,7 +133,7 @@ KERNEL(winograd)
                     for (dim tap = 0; tap < taps; tap++)
                         pack_weights(&bank, op->backward, stored_tap(&l.sweep, tap), terms, (range){column, column + p.width},
                                      packed + tap * tap_stride, panel);
-                } else {
+                } else if (!kept) {
                     from = (const float *)bank.values.data + in_panels(column, bank.panel) + terms.begin * TIML_PANEL;
                     tap_stride = l.inputs * TIML_PANEL;
                     panel = bank.panel;
@@ -143,12 +141,13 @@ KERNEL(winograd)
                 }
                 /* With few tiles the weights are the bulk, and memory would be idle during the products. */
                 const bool streams = ahead && p.rows <= FEW_TILES;
-                SIZED(spread_filters, &l, from, tap_stride, panel, streams ? 0 : ahead, length(terms), p.width, filters);
+                const float *spread_out = kept ? kept + kept_at(&l, group * l.strips + column / l.width, block) : filters;
+                if (!kept) SIZED(spread_filters, &l, from, tap_stride, panel, streams ? 0 : ahead, length(terms), p.width, filters);
                 p.depth = length(terms);
                 p.resume = block > 0;
                 for (dim position = 0; position < l.positions; position++) {
                     p.a = l.lifted + (block * l.positions + position) * l.tile_position;
-                    p.b = filters + position * l.filter_position;
+                    p.b = spread_out + position * l.filter_position;
                     p.sums = sums + position * l.output_position;
                     p.upcoming = streams ? share_of_taps(&l, (uintptr_t)from + sizeof(float) * (uintptr_t)ahead, tap_stride, panel, position)
                                          : share_to_fetch(p.a + l.tile_position, (dim)sizeof(float) * p.rows * l.depth, 0, 1, p.width);
@@ -157,6 +156,7 @@ KERNEL(winograd)
             }
             const output_strip strip = {&in, bank, op->backward, group, column, filters};
             SIZED(gather_outputs, &l, sums, band, blank, &out, &strip, p.width);
+            total_band(&op->totals, frame, &l, band, &out.map, (range){group * l.outputs + column, group * l.outputs + column + p.width});
         }
     }
 }

@@ -25,27 +25,34 @@ typedef struct {
     const dim *by_tile, *by_channel; /* offsets within one position of the lifted inputs */
 } layout;
 
-static layout layout_of(const timl_window *window, const timl_blocking *most, bool backward, dim groups, const map *input,
-                        const map *output, dim samples, float *lifted, float *staged, dim *tables)
+/* The part of a layout that concerns the filters. */
+INLINE layout layout_of_filters(const timl_window *window, const timl_blocking *most, dim inputs, dim outputs)
 {
-    layout l = {.sweep = sweep_of(window, output, backward, 0), .size = window->rows + OUTPUT_SIZE - 1};
+    layout l = {.size = window->rows + OUTPUT_SIZE - 1, .inputs = inputs, .outputs = outputs, .width = most->width, .depth = most->depth};
     assert(window->rows == window->cols && (l.size == 6 || l.size == 8) && most->depth % VEC_LANES == 0);
     l.positions = l.size * l.size;
+    l.strips = ceil_div(l.outputs, l.width);
+    l.blocks = ceil_div(l.inputs, l.depth);
+    l.filter_panel = l.depth * TIML_PANEL;
+    l.filter_position = ceil_div(min(l.outputs, l.width), TIML_PANEL) * l.filter_panel + SKEW;
+    return l;
+}
+
+/* Where a block's filters start, if all are kept. Strips are numbered through the groups. */
+INLINE dim kept_at(const layout *l, dim strip, dim block) { return (strip * l->blocks + block) * l->positions * l->filter_position; }
+
+static MAYBE_UNUSED layout layout_of(const timl_window *window, const timl_blocking *most, bool backward, dim groups, const map *input,
+                                     const map *output, dim samples, float *lifted, float *staged, dim *tables)
+{
+    layout l = layout_of_filters(window, most, input->channels / groups, output->channels / groups);
+    l.sweep = sweep_of(window, output, backward, 0);
     l.down = ceil_div(output->rows, OUTPUT_SIZE);
     l.across = ceil_div(output->cols, OUTPUT_SIZE);
     l.tiles = samples * l.down * l.across;
     l.bands = ceil_div(l.tiles, most->rows);
-    l.inputs = input->channels / groups;
-    l.outputs = output->channels / groups;
-    l.width = most->width;
-    l.strips = ceil_div(l.outputs, l.width);
-    l.depth = most->depth;
-    l.blocks = ceil_div(l.inputs, l.depth);
     const dim panels = ceil_div(min(l.outputs, l.width), TIML_PANEL);
-    l.filter_panel = l.depth * TIML_PANEL;
     l.output_panel = most->rows * TIML_PANEL;
     l.tile_position = most->rows * l.depth + SKEW;
-    l.filter_position = panels * l.filter_panel + SKEW;
     l.output_position = panels * l.output_panel + SKEW;
     l.lifted = lifted;
     l.staged = staged;
@@ -109,6 +116,22 @@ INLINE void fetch_taps(int taps, const float *weights, dim tap_stride, dim ahead
     if (!ahead) return;
     UNROLL for (int tap = 0; tap < taps; tap++)
         __builtin_prefetch((const void *)((uintptr_t)weights + sizeof(float) * (uintptr_t)(tap * tap_stride + ahead)), 0, 2);
+}
+
+/* Weights of `terms` input channels, with `tap_stride` between taps and `panel` between panels. */
+INLINE void spread_filters(int size, const layout *l, const float *weights, dim tap_stride, dim panel, dim ahead, dim terms, dim width,
+                           float *filters)
+{
+    const int kernel = size - OUTPUT_SIZE + 1;
+    const dim position = l->filter_position;
+    for (dim first = 0; first < width; first += TIML_PANEL)
+        for (dim term = 0; term < terms; term++) {
+            const float *from = weights + in_panels(first, panel) + term * TIML_PANEL;
+            fetch_taps(kernel * kernel, from, tap_stride, ahead);
+            EACH_VECTOR(0, min(width - first, TIML_PANEL))
+                transform_square(SPREAD, size, kernel, true, false, from + c, kernel * tap_stride, tap_stride,
+                                 filters + in_panels(first, l->filter_panel) + term * TIML_PANEL + c, size * position, position);
+        }
 }
 
 /* Floats from a block of weights to the next in line. */

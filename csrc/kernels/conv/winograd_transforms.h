@@ -4,8 +4,9 @@
  *
  *   outputs         = gather(spread(weights) / norm * lift(inputs))
  *   weight gradient = gather(spread(output gradient) * lift(inputs) / norm)
+ *   input gradient  = scatter(spread(weights) / norm * spread(output gradient)), where squares overlap
  *
- * `spread` evaluates, `gather` is its transpose, and `lift` applies the Lagrange polynomials. Every size is
+ * `spread` evaluates and `lift` applies the Lagrange polynomials; `gather` and `scatter` are their transposes. Every size is
  * a constant once these are inlined, so the loops and tables fold away. */
 #pragma once
 
@@ -81,7 +82,27 @@ INLINE void gather(int size, int count, bool normed, const vec *x, vec *y)
     y[count - 1] += x[size - 1];
 }
 
-typedef enum { LIFT, SPREAD, GATHER } transform;
+/* The transpose of `monic`. */
+INLINE void add_monic(const float *coefficients, int degree, vec x, vec *y)
+{
+    y[2 * degree] += x;
+    UNROLL for (int i = 0; i < degree; i++) y[2 * i] += coefficients[i] * x;
+}
+
+INLINE void scatter(int size, const vec *x, vec *y)
+{
+    const interpolation *t = interpolation_for(size);
+    const int pairs = size / 2 - 1;
+    UNROLL for (int i = 0; i < size; i++) y[i] = -vec_zero(); /* adding to this folds away */
+    add_monic(t->all, pairs, x[0], y);
+    add_monic(t->all, pairs, x[size - 1], y + 1);
+    UNROLL for (int pair = 0; pair < pairs; pair++) {
+        add_monic(t->others[pair], pairs - 1, x[2 * pair + 1] + x[2 * pair + 2], y + 2);
+        add_monic(t->others[pair], pairs - 1, t->points[pair] * (x[2 * pair + 1] - x[2 * pair + 2]), y + 1);
+    }
+}
+
+typedef enum { LIFT, SPREAD, GATHER, SCATTER } transform;
 
 INLINE void transform_line(transform kind, int size, int count, bool normed, const vec *x, vec *y)
 {
@@ -89,8 +110,10 @@ INLINE void transform_line(transform kind, int size, int count, bool normed, con
         lift(size, x, y);
     else if (kind == SPREAD)
         spread(size, count, normed, x, y);
-    else
+    else if (kind == GATHER)
         gather(size, count, normed, x, y);
+    else
+        scatter(size, x, y);
 }
 
 /* Applies a transform down the columns, then along the rows, of a square of vectors. `count` is the smaller

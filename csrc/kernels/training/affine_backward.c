@@ -14,8 +14,8 @@ KERNEL(affine_backward)
         EACH_VECTOR(s.begin, s.end) {
             const prologue p = prologue_at(&in, c, n);
             const vec x = load_or(saved, c, n, 0);
-            vec g = vec_where(passes(&p, x), vec_load_n(dy + c, n)) * p.scale;
-            if (slope) g += vec_fma(x - p.center, vec_load_n(slope + c, n), vec_load_n(offset + c, n));
+            vec g = through_source(&p, x, vec_load_n(dy + c, n));
+            if (slope) g += through_statistics(&p, x, vec_load_n(slope + c, n), vec_load_n(offset + c, n));
             vec_store_n(dx + c, g, n);
         }
     }

@@ -1,17 +1,5 @@
 /* BatchNorm's per-channel arithmetic in training. No op here writes a map. */
-#include "chunks.h"
-
-/* A mean, and the sum of squared distances from it. Merging these never subtracts large sums. */
-typedef struct {
-    vec mean, squares;
-} moments;
-
-INLINE moments merged(moments a, dim a_count, moments b, dim b_count)
-{
-    const float share = (float)b_count / (float)(a_count + b_count);
-    const vec distance = b.mean - a.mean;
-    return (moments){a.mean + distance * share, a.squares + b.squares + distance * distance * (share * (float)a_count)};
-}
+#include "moments.h"
 
 KERNEL(moments)
 {
@@ -20,19 +8,10 @@ KERNEL(moments)
     float *means = scratch(&op->means, frame), *squares = scratch(&op->squares, frame);
     for (dim first = pixels.begin; first < pixels.end;) {
         const chunk x = chunk_at(&in, first, pixels.end);
-        const float share = 1.0f / (float)x.count;
+        const vec before = vec_splat((float)(first - pixels.begin)), count = vec_splat((float)x.count);
         EACH_VECTOR(0, in.channels) {
-            /* Distances from the chunk's first pixel are small, so one pass over them is accurate. */
-            const vec origin = read_chunk(&x, 0, c, n);
-            vec sum = vec_zero(), square = vec_zero();
-            for (dim i = 1; i < x.count; i++) {
-                const vec distance = read_chunk(&x, i, c, n) - origin;
-                sum += distance;
-                square = vec_fma(distance, distance, square);
-            }
-            moments m = {origin + sum * share, square - sum * sum * share};
-            if (first > pixels.begin)
-                m = merged((moments){vec_load_n(means + c, n), vec_load_n(squares + c, n)}, first - pixels.begin, m, x.count);
+            moments m = moments_of(&x, c, n);
+            if (first > pixels.begin) m = merged((moments){vec_load_n(means + c, n), vec_load_n(squares + c, n)}, before, m, count);
             vec_store_n(means + c, m.mean, n);
             vec_store_n(squares + c, m.squares, n);
         }
@@ -40,17 +19,22 @@ KERNEL(moments)
     }
 }
 
+/* Without `counts`, the copies have even shares of the pixels. */
 KERNEL(statistics)
 {
     const dim total = frame->samples * op->pixels;
     float *mean = address(&op->mean, frame), *variance = address(&op->variance, frame), *unbiased = address(&op->unbiased, frame);
     EACH_VECTOR(0, op->mean.channels) {
         moments all = {vec_zero(), vec_zero()};
+        vec before = vec_zero();
         for (dim copy = 0; copy < op->copies; copy++) {
-            const range part = part_of(total, copy, op->copies);
-            if (!length(part)) continue;
+            const float *counts = copy_of(&op->counts, frame, copy);
+            const dim share = length(part_of(total, copy, op->copies));
+            if (!counts && !share) continue;
+            const vec count = counts ? vec_from(bits_of(vec_load_n(counts + c, n))) : vec_splat((float)share);
             const moments m = {vec_load_n(copy_of(&op->means, frame, copy) + c, n), vec_load_n(copy_of(&op->squares, frame, copy) + c, n)};
-            all = part.begin ? merged(all, part.begin, m, length(part)) : m;
+            all = merged(all, before, m, count);
+            before += count;
         }
         const vec squares = vec_max(vec_zero(), all.squares);
         vec_store_n(mean + c, all.mean, n);

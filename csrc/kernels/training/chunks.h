@@ -20,10 +20,15 @@ INLINE chunk chunk_at(const map *m, dim first, dim end)
     return m->cols == 1 ? (chunk){data, count, m->sample_stride} : (chunk){data, min(count, m->cols - col), m->col_stride};
 }
 
-/* Also fetches the same place in the next chunk: hardware does not foresee this order. */
+/* Fetches the same place in the next chunk: hardware does not foresee this order. */
+ALWAYS_INLINE void fetch_ahead(const float *p, dim step)
+{
+    __builtin_prefetch((const void *)((uintptr_t)p + sizeof(float) * CHUNK_PIXELS * (uintptr_t)step), 0, 2);
+}
+
 ALWAYS_INLINE vec read_chunk(const chunk *k, dim index, dim channel, dim n)
 {
     const float *p = k->data + index * k->step + channel;
-    __builtin_prefetch((const void *)((uintptr_t)p + sizeof(float) * CHUNK_PIXELS * (uintptr_t)k->step), 0, 2);
+    fetch_ahead(p, k->step);
     return vec_load_n(p, n);
 }

@@ -2,23 +2,7 @@
  * adds them in order. The gradient may overwrite the input. */
 #include "kernels/pointwise/softmax.h"
 #include "loss.h"
-
-/* Times this, a value that is not finite gives NaN. Under -ffast-math, a product with a plain 0 is left out. */
-INLINE float opaque_zero(void)
-{
-    const volatile float zero = 0;
-    return zero;
-}
-
-typedef struct {
-    values x;
-    dim channels;
-    const char *target; /* this pixel, in the caller's array */
-    const timl_format *format;
-    const float *class_weight;
-    float *gradient; /* NULL when only evaluating */
-    float scale, smoothing;
-} prediction;
+#include "loss_in_bulk.h"
 
 INLINE vec target_of(const prediction *p, dim first, dim count) { return read_channels(p->format, p->target, first, count); }
 
@@ -143,7 +127,7 @@ KERNEL(loss)
         score sum = rows.begin ? scores[s.sample] : (score){0, 0};
         for (s.row = rows.begin; s.row < rows.end; s.row++) {
             score row = {0, 0}; /* short sums keep a float's precision */
-            for (s.col = 0; s.col < in.cols; s.col++) {
+            for (s.col = score_in_bulk(op, frame, &p, s, &row); s.col < in.cols; s.col++) {
                 p.x = at(&in, &s);
                 p.target = targets.data ? lent_pixel(&targets, frame, s.sample, s.row, s.col) : NULL;
                 p.gradient = at_or_none(&gradient, &s).data;

@@ -30,3 +30,6 @@ INLINE ivec passes(const prologue *p, vec x)
     const vec y = unclamped(p, x);
     return ivec_not((y <= p->low) | (y >= p->high));
 }
+
+INLINE vec through_source(const prologue *p, vec x, vec gradient) { return vec_where(passes(p, x), gradient) * p->scale; }
+INLINE vec through_statistics(const prologue *p, vec x, vec slope, vec offset) { return vec_fma(x - p->center, slope, offset); }

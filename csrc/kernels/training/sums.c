@@ -7,14 +7,22 @@
 KERNEL(pixel_sums)
 {
     const map gradient = map_of(&op->gradient, frame), other = map_of(&op->other, frame), out = map_of(&op->output, frame);
+    enum { PER_PASS = VEC_LANES > 1 ? 16 : 1 }; /* vectors of channels, which share a pass over the pixels */
     for (span s = first_span(&out, frame); s.left > 0; next_span(&s, &out))
-        EACH_VECTOR(s.begin, s.end) {
-            cascade sum = {0};
-            for (dim col = 0; col < gradient.cols; col++) {
-                const vec g = load(pixel(&gradient, s.sample, 0, col), c, n);
-                add_to(&sum, other.values.data ? g * load(pixel(&other, s.sample, 0, col), c, n) : g);
+        for (dim begin = s.begin; begin < s.end; begin += PER_PASS * VEC_LANES) {
+            const dim end = min(begin + PER_PASS * VEC_LANES, s.end), stop = (s.sample + 1) * gradient.cols;
+            cascade sums[PER_PASS] = {0};
+            for (dim first = s.sample * gradient.cols; first < stop; first += CHUNK_PIXELS) {
+                const chunk dy = chunk_at(&gradient, first, stop);
+                const chunk factors = other.values.data ? chunk_at(&other, first, stop) : (chunk){0};
+                EACH_VECTOR(begin, end) {
+                    vec sum = vec_zero();
+                    for (dim i = 0; i < dy.count; i++)
+                        sum += factors.data ? read_chunk(&dy, i, c, n) * read_chunk(&factors, i, c, n) : read_chunk(&dy, i, c, n);
+                    add_to(&sums[(c - begin) / VEC_LANES], sum);
+                }
             }
-            store(at(&out, &s), c, total_of(&sum), n);
+            EACH_VECTOR(begin, end) store(at(&out, &s), c, total_of(&sums[(c - begin) / VEC_LANES]), n);
         }
 }
 

@@ -1,24 +1,5 @@
 /* The gradient of a convolution's weights, by Winograd's method. */
-#include "kernels/conv/winograd.h"
-
-/* Reads the band's gradient in squares, with zeros where a tile overhangs the map. */
-INLINE void spread_gradient(int size, const layout *l, const map *gradient, range band, dim channel, dim width, float *to)
-{
-    const dim position = l->output_position;
-    for (dim tile = band.begin; tile < band.end; tile++, to += TIML_PANEL) {
-        const box b = tile_box(l, tile, 1);
-        const dim rows = gradient->rows - b.rows.begin, cols = gradient->cols - b.cols.begin;
-        const float *corner = (const float *)pixel(gradient, b.samples.begin, b.rows.begin, b.cols.begin).data + channel;
-        EACH_VECTOR(0, width) {
-            vec square[OUTPUT_SIZE][OUTPUT_SIZE];
-            UNROLL for (int row = 0; row < OUTPUT_SIZE; row++)
-                UNROLL for (int col = 0; col < OUTPUT_SIZE; col++)
-                    square[row][col] = row < rows && col < cols ? vec_load_n(corner + offset_in(gradient, 0, row, col) + c, n) : vec_zero();
-            transform_square(SPREAD, size, OUTPUT_SIZE, false, false, (const float *)square, OUTPUT_SIZE * VEC_LANES, VEC_LANES,
-                             to + in_panels(c, l->output_panel), size * position, position);
-        }
-    }
-}
+#include "spread_gradient.h"
 
 INLINE void gather_filters(int size, const layout *l, const float *filters, dim terms, dim width, float *sums, dim panel, dim ahead)
 {
@@ -57,7 +38,7 @@ KERNEL(winograd_gradient)
             lift_inputs(&l, &in, group, band, NULL);
             for (dim column = unit % l.strips * l.width; column < l.outputs && unit < units.end; column += l.width, unit++) {
                 p.width = min(l.width, l.outputs - column);
-                SIZED(spread_gradient, &l, &gradient, band, group * l.outputs + column, p.width, spread_out);
+                SIZED(spread_gradient, &l, &gradient, band, group * l.outputs + column, p.width, spread_out, TIML_PANEL, l.output_panel, l.output_position);
                 for (dim block = 0; block < l.blocks; block++) {
                     float *weights = (float *)bank.values.data + in_panels(column, bank.panel) + block * l.filter_panel;
                     p.rows = min(l.depth, l.inputs - block * l.depth);

@@ -23,6 +23,8 @@ _GRADIENT_PIXELS = 256
 _UPDATE_INPUTS = 192
 _DEPTHWISE_CHANNELS = 128
 _DEPTHWISE_INPUT = 32 << 10
+_BOTH_GRADIENTS_CHANNELS = 64
+_BOTH_GRADIENTS_INPUT = 16 << 10
 _MOST_PLANES = 4  # with more inputs in a group, staging each of them costs too much
 _DEPTHWISE_PIXELS = 4096
 _NARROW_PIXELS = 16  # of a sample, the fewest that pay for packing the weights
@@ -90,6 +92,13 @@ class Problem(NamedTuple):
                 own, span = outputs, span // stride
             samples *= min(own + span, own * taps)
         return samples
+
+    def reached(self, samples: int, rows: int, cols: int) -> int:
+        """The most output pixels whose windows reach a box of the input."""
+        w = self.window
+        rows = (rows - 1 + (w.rows - 1) * w.row_dilation) // w.row_stride + 1
+        cols = (cols - 1 + (w.cols - 1) * w.col_dilation) // w.col_stride + 1
+        return samples * rows * cols
 
     def count(self, box: tuple[int, int, int]) -> int:
         return math.prod(map(ceil_div, self.extent, box))
@@ -206,6 +215,21 @@ def depthwise(p: Problem, weight_bytes: int = 0) -> Blocking:
 
 
 @lru_cache(maxsize=1024)
+def both_gradients(p: Problem, weight_bytes: int) -> Blocking | None:
+    """Of a depthwise convolution, by boxes of its input. None where those are mostly border."""
+    depth = min(_evened(ceil_div(p.groups, PANEL), _BOTH_GRADIENTS_CHANNELS // PANEL) * PANEL, p.groups)
+    pitch = _pitch(round_up(depth, PANEL))
+    pixels, (samples, rows, cols) = _BOTH_GRADIENTS_INPUT // pitch, p.extent
+    cols = _evened(cols, max(2 * math.isqrt(pixels), pixels // rows))
+    rows = _evened(rows, pixels // cols)
+    box = _evened(samples, pixels // p.reached(1, rows, cols) * ((rows, cols) == p.extent[1:])), rows, cols
+    if p.reached(*box) > 4 * pixels:
+        return None
+    copies = _copies(p, weight_bytes, ceil_div(p.groups, depth))
+    return Blocking(*_shared_out(p, box, copies, 1), depth, pitch, copies)
+
+
+@lru_cache(maxsize=1024)
 def depthwise_in_place(p: Problem) -> Blocking:
     """With no staging, boxes only share out the work."""
     return Blocking(*_shared_out(p, _box(p, _DEPTHWISE_PIXELS, 0, 0), p.shards, 1), p.groups, 0)
@@ -313,3 +337,18 @@ def winograd(p: Problem, weight_bytes: int = 0) -> Blocking | None:
     pitch = _pitch(round_up(p.inputs, p.isa.lanes))
     staged = _evened(across, _WINOGRAD_STAGED // (4 * (w.rows + 3) * pitch))
     return Blocking(1, ceil_div(tiles, bands), staged, depth, pitch, copies, width)
+
+
+@lru_cache(maxsize=1024)
+def winograd_scatter(p: Problem, rows: int, cols: int) -> Blocking | None:
+    """Backward from a gradient of this extent. None unless it has far fewer tiles than the input."""
+    tiles, positions = ceil_div(rows, 4) * ceil_div(cols, 4), (p.window.rows + 3) ** 2
+    gathered = winograd(p)
+    most = _WINOGRAD_POSITIONS // positions // tiles
+    if not gathered or not most or 4 * tiles > 3 * ceil_div(p.rows, 4) * ceil_div(p.cols, 4):
+        return None
+    bands = round_up(ceil_div(p.samples, most), p.shards)
+    if bands > p.samples:
+        return None
+    samples = ceil_div(p.samples, bands)
+    return gathered._replace(samples=samples, rows=samples * tiles)

@@ -181,7 +181,10 @@ def _for_panels(e: Builder, job: Convolution, weights: View) -> Choice:
             "tables": 2 * (p.inputs + PANEL) * skips,
         }
         return "matvec", p.shards, {"input": job.source, "output": job.sink} | _scratch(e, p.shards, sizes)
-    if squares := e.request.winograd and not e.rows and blocking.winograd(p):
+    may_transform = e.request.winograd and not e.rows
+    if may_transform and job.backward and e.phase == "backward" and (scattered := _scattered(e, job, p)):
+        return scattered
+    if squares := may_transform and blocking.winograd(p):
         sizes, outputs_side = _winograd_sizes(p, squares)
         sizes.update(partial=outputs_side, packed=p.window.taps * squares.depth * squares.width * packs)
         sizes["blank"] = 2 * squares.rows
@@ -205,6 +208,19 @@ def _on_planes(e: Builder, job: Convolution, p: Problem, weights: View) -> Choic
     if not found:
         return None
     return kind, p.shards, job.arguments() | {"blocking": found[0]} | _scratch(e, p.shards, found[1])
+
+
+def _scattered(e: Builder, job: Convolution, p: Problem) -> Choice | None:
+    gradient = job.source.map
+    b = blocking.winograd_scatter(p, gradient.rows, gradient.cols)
+    if not b or not job.source.plain or gradient.element != FLOAT32:
+        return None
+    sizes, outputs_side = _winograd_sizes(p, b)
+    rows, cols = (round_up(size, 4) + p.window.rows - 1 for size in gradient.shape[:2])
+    sizes.update(
+        partial=outputs_side, packed=p.window.taps * b.depth * b.width, staged=rows * cols * p.isa.lanes
+    )
+    return "winograd_scatter", p.shards, job.arguments() | {"blocking": b} | _scratch(e, p.shards, sizes)
 
 
 def _depthwise(e: Builder, job: Convolution, p: Problem, weights: View) -> Choice:
@@ -311,6 +327,18 @@ def _for_gradient(e: Builder, job: Convolution, weight_bytes: int) -> Choice:
             sizes |= _skipping_sizes(b.depth, pixels // SEGMENT + (b.samples if b.cols > 1 else 1))
             sizes["packed"] = pixels * SPARSE_WIDTH
     return _gradient_choice(e, kind, job, p.shards - p.shards % b.copies, b, sizes)
+
+
+def for_both_gradients(e: Builder, job: Convolution, weight_bytes: int) -> Choice | None:
+    """Those of a depthwise convolution's input and weights. None where two ops are faster."""
+    x = job.source.map
+    p = _problem(e, job)._replace(rows=x.rows, cols=x.cols)
+    if not (b := blocking.both_gradients(p, weight_bytes)):
+        return None
+    shards = p.shards - p.shards % b.copies
+    staged = e.scratch("staged", p.reached(b.samples, b.rows, b.cols) * b.pitch + PANEL, shards)
+    arguments = dict(input=job.source, gradient=job.sink.map, window=job.window, blocking=b, staged=staged)
+    return "depthwise_backward", shards, arguments
 
 
 def for_update(e: Builder, job: Convolution) -> Choice:

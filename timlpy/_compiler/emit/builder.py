@@ -29,6 +29,7 @@ class Builder:
         self.request, self.lean = request, lean
         self.samples, self.threads, self.strands = samples, threads, 1
         self.layer_name, self.phase = "", "forward"
+        self.fuses = False  # whether ops may take over their neighbours' passes
         self.rows: Rows | None = None  # in a band, those that the next ops make
         self.spare: Mapping[str, int] = {}  # the bytes that each layer's ops may take beyond their least
         self._all_threads = threads
@@ -41,6 +42,11 @@ class Builder:
     @property
     def program(self) -> Program:
         return self._program
+
+    @property
+    def steps(self) -> Program:
+        """Those of the loop that is open."""
+        return self._steps
 
     def finished(self) -> Program:
         """A sanitized build keeps every buffer apart, so as to guard each."""
@@ -194,6 +200,15 @@ class Builder:
         threads, self.threads = self.threads, 1
         yield
         self.threads = threads
+
+    @contextmanager
+    def before(self, op: Op) -> Iterator[None]:
+        """What is emitted inside runs just before one of the open loop's last ops."""
+        later = [self._steps.pop()]
+        while later[-1] is not op:
+            later.append(self._steps.pop())
+        yield
+        self._steps += reversed(later)
 
     @contextmanager
     def hoisted(self) -> Iterator[None]:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+from timlpy._compiler.emit import fusing
 from timlpy._compiler.emit.builder import Builder
 from timlpy._compiler.emit.zones import spaced
 from timlpy._compiler.request import Request
 from timlpy._compiler.target import Convolution
-from timlpy._ir import POINT, Buffer, Learner, Outside, Sink, Source, View, Window
+from timlpy._ir import POINT, Buffer, Learner, Outside, Sink, Source, Totals, View, Window
 from timlpy._layers.weights import Parameter
 from timlpy._model.state import moments_bytes
 from timlpy._numbers.formats import BFLOAT16, FLOAT32
@@ -145,19 +148,12 @@ class Learning:
         gated: bool = False,
     ) -> None:
         """Sums a gradient, and its product with `source`, over all pixels, for the parameters named."""
-        copies = e.shards_for(gradient.size)
         keys = {"sums": sums, "products": products}
-        totals = {field: self.gradient(e, layer, key, copies) for field, key in keys.items() if key}
-        row = source._replace(map=source.map.as_row()) if source else None
-        e.emit(
-            "channel_sums",
-            copies,
-            gradient=gradient.as_row(),
-            input=row,
-            gated=gated,
-            copies=copies,
-            **totals,
-        )
+
+        def zeroed(copies: int) -> dict[str, View]:
+            return {field: self.gradient(e, layer, key, copies) for field, key in keys.items() if key}
+
+        channel_sums(e, gradient, zeroed, source, gated=gated)
 
     def dampen(self, e: Builder) -> None:
         """Without this, noise takes simulated weights to a tie, and they end on either side of it."""
@@ -229,6 +225,30 @@ class Learning:
             e.emit("sum_squares", shards, gradient=gradient, copies=copies, sums=sums)
         e.emit("clip", sums=sums, copies=most, limit=e.request.clip_norm, factor=factor)
         return factor
+
+
+def channel_sums(
+    e: Builder,
+    gradient: View,
+    zeroed: Callable[[int], dict[str, View]],
+    source: Source | None,
+    *,
+    gated: bool,
+) -> tuple[dict[str, View], int]:
+    """Adds to the vectors that `zeroed` makes with so many copies. Returns them, and that number."""
+    if writer := gated and fusing.totalling(e, gradient, source):
+        with e.before(writer):
+            totals = zeroed(writer.shards)
+        writer.arguments["totals"] = Totals(
+            saved=source, sums=totals.get("sums"), products=totals["products"]
+        )
+        return totals, writer.shards
+    totals = zeroed(copies := e.shards_for(gradient.size))
+    row = source._replace(map=source.map.as_row()) if source else None
+    e.emit(
+        "channel_sums", copies, gradient=gradient.as_row(), input=row, gated=gated, copies=copies, **totals
+    )
+    return totals, copies
 
 
 def _assign(e: Builder, vector: View, output: View) -> None:

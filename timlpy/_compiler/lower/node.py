@@ -132,6 +132,8 @@ class Emitter(Builder):
         super().__init__(request, samples, threads, lean=lean)
         self.training = training
         self.learning = Learning(request)
+        self.recomputes = False
+        self.freed = 0  # the values of a sample that backward has let go, which a fused op may hold instead
         self.gradients: dict[Node, View] = {}
         self.saved_for_backward: dict[Node, Any] = {}  # beside maps; a later node may read it too
         self.band_maps: dict[Node, View] = {}  # where the nodes of the open band write
@@ -153,6 +155,8 @@ class Emitter(Builder):
         if node in self.gradients:
             self.layer_name, self.phase = node.name, "backward"
             self.replacements.get(node, node).backward(self, self.gradients.pop(node))
+            if node in node.saved_maps() and not self.recomputes:
+                self.freed += node.size
 
     def forget(self, nodes: Iterable[Node]) -> None:
         for node in nodes:

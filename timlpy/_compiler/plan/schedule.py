@@ -51,6 +51,8 @@ def training(request: Request, graph: Graph, strategy: Strategy) -> Program:
 
 def _training(request: Request, graph: Graph, strategy: Strategy) -> Emitter:
     e = _emitter(request, graph, strategy)
+    e.fuses = request.target.fuses_passes and not strategy.lean and not request.compact
+    e.recomputes = strategy.recomputes
     scores = _new_scores(graph)
     e.learning.dampen(e)
     sliced, whole = graph.nodes[: strategy.split], graph.nodes[strategy.split :]

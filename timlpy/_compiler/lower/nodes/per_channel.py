@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from timlpy._compiler.emit import fusing
 from timlpy._compiler.emit.elementwise import combine
 from timlpy._compiler.emit.folding import Folded, fold
+from timlpy._compiler.emit.learning import channel_sums
 from timlpy._compiler.lower.node import POINTWISE, Emitter, Node
 from timlpy._compiler.lower.nodes.product import Product
 from timlpy._compiler.lower.registry import Context, lowers
-from timlpy._ir import Source, View
+from timlpy._ir import Source, Totals, View
 from timlpy.layers import BatchNorm, Layer, Scale
 
 
@@ -72,25 +74,29 @@ class BatchStatistics(Affine):
         return e.once(self, lambda: self._measure(e), hoists=False)
 
     def _measure(self, e: Emitter) -> tuple[Folded, View]:
-        pixels, copies = self.shape[0] * self.shape[1], e.shards_for(self.size)
-        means, squares = (e.new_vector(self.layer, name, copies) for name in ("means", "squares"))
-        e.emit("moments", copies, input=e.values(self.inputs[0]).as_row(), means=means, squares=squares)
+        pixels, x = self.shape[0] * self.shape[1], e.values(self.inputs[0])
+        writer = fusing.totalling(e, x)
+        copies = writer.shards if writer else e.shards_for(self.size)
+        parts = {name: e.new_vector(self.layer, name, copies) for name in ("means", "squares")}
+        if writer:
+            parts["counts"] = e.new_vector(self.layer, "counts", copies)
+            writer.arguments["totals"] = Totals(parts["counts"], parts["means"], parts["squares"])
+        else:
+            e.emit("moments", copies, input=x.as_row(), **parts)
         mean, unbiased = (e.learning.statistic(e, self.layer, key) for key in ("running_mean", "running_var"))
         variance = e.new_vector(self.layer, "variance")
         results = {"mean": mean, "variance": variance, "unbiased": unbiased}
-        e.emit("statistics", 1, means=means, squares=squares, copies=copies, pixels=pixels, **results)
+        e.emit("statistics", 1, copies=copies, pixels=pixels, **parts, **results)
         e.learning.keep_statistic(e, self.layer, "running_mean", mean)
         e.learning.keep_statistic(e, self.layer, "running_var", unbiased)
         return fold(e, self.layer, centered=True, mean=mean, variance=variance), variance
 
     def backward(self, e: Emitter, gradient: View) -> None:
-        source, copies = e.source(self), e.shards_for(self.size)
-        sums, products = (e.zeroed(e.new_vector(self.layer, name, copies)) for name in ("sums", "products"))
-        row = source._replace(map=source.map.as_row())
-        totals = {"sums": sums, "products": products}
-        e.emit(
-            "channel_sums", copies, gradient=gradient.as_row(), input=row, gated=1, copies=copies, **totals
-        )
+        def zeroed(copies: int) -> dict[str, View]:
+            return {name: e.zeroed(e.new_vector(self.layer, name, copies)) for name in ("sums", "products")}
+
+        source = e.source(self)
+        totals, copies = channel_sums(e, gradient, zeroed, source, gated=True)
         terms = {name: e.new_vector(self.layer, name) for name in ("slope", "offset")}
         e.emit(
             "batch_norm_backward",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from timlpy._compiler.emit import fusing
 from timlpy._compiler.emit.elementwise import activate, activation_of, combine, flattened, spread
 from timlpy._compiler.lower.node import POINTWISE, Emitter, Node
 from timlpy._compiler.lower.nodes.moves import Permute
@@ -14,6 +15,7 @@ from timlpy._ir import UNCLAMPED, Source, View
 from timlpy.layers import Add, Clip, Dropout, Layer, Maximum, Multiply, Nonlinear, Softmax
 
 _SLOPE_FROM_OUTPUT = ("relu", "relu6", "sigmoid", "tanh", "exp", "sqrt", "reciprocal")
+_FEWEST_CHANNELS = 8  # with fewer, a pass over a flat map wastes less of each vector
 
 
 class Activation(Node):
@@ -32,11 +34,18 @@ class Activation(Node):
         return [self] if self.function in _SLOPE_FROM_OUTPUT else self.inputs
 
     def forward(self, e: Emitter) -> Source:
-        x, y = e.values(self.inputs[0]), e.output_map(self)
-        activate(e, x, y, activation_of(e, self.layer))
+        y = e.output_map(self)
+        if (source := self._scaled_input(e)) and fusing.is_dense(y):
+            maps = {"input": source, "output": y.as_row()}
+            e.emit_shared("scaled_activation", 2 * self.size, (y, source.map), **maps, **self._function(e))
+            return Source(y)
+        activate(e, e.values(self.inputs[0]), y, activation_of(e, self.layer))
         return Source(y)
 
     def backward(self, e: Emitter, gradient: View) -> None:
+        if self.function not in _SLOPE_FROM_OUTPUT and (source := self._scaled_input(e)):
+            self._pass_back_scaled(e, gradient, source)
+            return
         saved = e.values(self.saved_maps()[0])
         if self.learns:
             e.learning.sum_channels(
@@ -47,6 +56,25 @@ class Activation(Node):
             arguments = self._arguments(e, input=saved, gradient=gradient, output=output)
             e.emit_shared("activation_backward", 2 * self.size, (output, gradient, saved), **arguments)
             e.add_gradient(self.inputs[0], output)
+
+    def _function(self, e: Emitter) -> dict[str, Any]:
+        return {key: value for key, value in activation_of(e, self.layer).items() if key != "slopes"}
+
+    def _scaled_input(self, e: Emitter) -> Source | None:
+        """The input as one row, if a scale is pending there that this node should apply."""
+        if not e.fuses or e.rows or self.function == "prelu" or self.shape[2] < _FEWEST_CHANNELS:
+            return None
+        source = e.source(self.inputs[0])
+        is_scaled = source.scale and (source.low, source.high) == UNCLAMPED and fusing.is_dense(source.map)
+        return source._replace(map=source.map.as_row()) if is_scaled else None
+
+    def _pass_back_scaled(self, e: Emitter, gradient: View, source: Source) -> None:
+        gradient, factor, mean = fusing.ungated(e, gradient, e.gradients.values())
+        output = e.new_gradient(self.inputs[0])
+        maps = {"input": source, "gradient": gradient.as_row(), "output": output.as_row()}
+        arguments = {"factor": factor, "mean": mean, **maps, **self._function(e)}
+        e.emit_shared("scaled_activation_backward", 2 * self.size, (output, gradient), **arguments)
+        e.add_gradient(self.inputs[0], output)
 
     def _arguments(self, e: Emitter, **maps: View) -> dict[str, Any]:
         activation = activation_of(e, self.layer)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from timlpy._compiler.conv import tiled
+from timlpy._compiler.emit import fusing
 from timlpy._compiler.emit.convolution import convolve
 from timlpy._compiler.emit.elementwise import activation_of
 from timlpy._compiler.emit.folding import fold
@@ -11,7 +12,7 @@ from timlpy._compiler.lower.nodes.extents import Border
 from timlpy._compiler.lower.nodes.moves import reshaped
 from timlpy._compiler.lower.registry import Context, lowers
 from timlpy._compiler.target import Convolution, Fusion
-from timlpy._ir import POINT, Sink, Source, View, Window
+from timlpy._ir import POINT, Op, Sink, Source, View, Window
 from timlpy.layers import Conv, ConvTranspose, Layer, Linear, Nonlinear, Pooling
 
 _LARGE_LINEAR_BYTES = 64 << 10
@@ -84,8 +85,15 @@ class Product(Node):
         source = self.inputs[0]
         if len(self.inputs) > 1:
             e.add_gradient(self.inputs[1], gradient)
+        scaling = fusing.scaling_back(e, gradient)
         if self.learns and "bias" in self.layer._parameters:
-            e.learning.sum_channels(e, self.layer, gradient, sums="bias")
+            if scaling and "slope" in scaling.arguments:  # the batch's mean takes any bias off again
+                e.learning.gradient(e, self.layer, "bias")
+            else:
+                e.learning.sum_channels(e, self.layer, gradient, sums="bias")
+                scaling = None
+        if self._pass_back_depthwise(e, gradient, scaling):
+            return
         # An update in the same pass must wait for the weights' last reader. Otherwise the input dies sooner.
         updates = self.learns and self._can_update_at_once(e)
         if self.learns and not updates:
@@ -117,6 +125,35 @@ class Product(Node):
         for layer in self.affines:
             _, scale, shift = fold(e, layer, earlier_scale=scale, earlier_shift=shift)
         return scale, shift
+
+    def _pass_back_depthwise(self, e: Emitter, gradient: View, scaling: Op | None) -> bool:
+        """Makes both gradients of a depthwise convolution in one op, if it is one and there is room."""
+        node = self.inputs[0]
+        is_depthwise = 1 < self.groups == self.shape[2] == node.shape[2] and not self.is_transposed
+        has_room = e.freed >= node.size + 2 * self.size
+        if not (e.fuses and is_depthwise and has_room and self.learns and node.needs_gradient):
+            return False
+        source, sink = e.source(node), Sink(e.new_gradient(node), addend=e.gradients.get(node))
+        if not all(map(fusing.is_dense, (source.map, gradient, sink.addend or gradient))):
+            return False
+        job = Convolution(source, Sink(gradient), self.window, self.groups)
+        if not (choice := tiled.for_both_gradients(e, job, self.layer._parameters["weight"].nbytes)):
+            return False
+        kind, shards, arguments = choice
+        if scaling and not any(each.buffer is gradient.buffer for each in e.gradients.values()):
+            fusing.take_back(e, scaling)
+            terms = {key: scaling.arguments.get(key) for key in ("gradient", "slope", "offset")}
+            arguments.update(terms, result=scaling.arguments["input"])
+        sums = e.learning.gradient(e, self.layer, "weight", arguments["blocking"].copies)
+        in_place = (
+            (sink.map, sink.addend)
+            if sink.addend and sink.addend.buffer is not arguments["gradient"].buffer
+            else ()
+        )
+        arguments.update(weights=e.parameter(self.layer, "weight"), sums=sums, output=sink)
+        e.emit(kind, shards, in_place, **arguments).flops = 2 * job.flops
+        e.gradients[node] = sink.map
+        return True
 
     def _can_update_at_once(self, e: Emitter) -> bool:
         """Whether this is a Linear layer whose gradient is better used up block by block than held."""
