@@ -99,6 +99,7 @@ class Shortcut:
         self,
         replayer: Replayer,
         arrays: tuple[NDArray[Any] | None, ...],
+        names: tuple[str, ...],
         outputs: Sequence[NDArray[Any]],
         quantized: bool,
     ) -> None: ...

@@ -317,36 +317,62 @@ cdef class Replayer:
         return 0
 
 
-cdef class Shortcut:
-    """Repeats a prediction on any array that lies just as its input did, and so would pass the same checks.
+cdef class Arrangement:
+    """How an array's values lie."""
 
-    `arrays` are those that the replayer took, with the one input first. `outputs` are among them.
+    cdef object dtype
+    cdef bint is_aligned
+    cdef int axes
+    cdef Py_ssize_t[4] shape, strides
+    cdef timl_format format
+
+    cdef void note(self, dtype, const Py_buffer *x, timl_format format) noexcept:
+        cdef int axis
+        self.dtype, self.format, self.axes, self.is_aligned = dtype, format, x.ndim, is_aligned(x)
+        for axis in range(x.ndim):
+            self.shape[axis], self.strides[axis] = x.shape[axis], x.strides[axis]
+
+    cdef bint matches(self, const Py_buffer *x) noexcept:
+        cdef int axis
+        if x.ndim != self.axes or is_aligned(x) != self.is_aligned:
+            return False
+        for axis in range(self.axes):
+            if x.shape[axis] != self.shape[axis] or x.strides[axis] != self.strides[axis]:
+                return False
+        return True
+
+
+cdef class Shortcut:
+    """Repeats a prediction on any arrays that lie just as its inputs did, and so would pass the same checks.
+
+    `arrays` are those that the replayer took, with the inputs first. `outputs` are among them. The inputs
+    come in a dict by their `names`, or if there are none as one array.
     """
 
     cdef Replayer replayer
     cdef readonly Py_ssize_t samples
     cdef readonly bint is_shared  # among threads
-    cdef bint quantized, is_aligned
-    cdef object dtype
-    cdef int axes
-    cdef Py_ssize_t[4] shape, strides
-    cdef timl_format format
+    cdef bint quantized
+    cdef tuple names
+    cdef list inputs  # each one's arrangement
     cdef list results  # each output's base, shape and type
 
-    def __cinit__(self, Replayer replayer not None, tuple arrays not None, outputs, bint quantized):
-        cdef Py_buffer *x = &replayer.lent[0]
-        cdef int axis
-        if len(arrays) != replayer.lent_count or not arrays or type(replayer.bases[0]) is not Read or replayer.losses:
-            raise ValueError("a shortcut is for a prediction from one input")
-        self.samples, self.dtype = len(arrays[0]), arrays[0].dtype
+    def __cinit__(self, Replayer replayer not None, tuple arrays not None, tuple names not None, outputs, bint quantized):
+        cdef Py_ssize_t base, count = max(len(names), 1)
+        cdef Arrangement arrangement
+        reads = [base for base in range(replayer.lent_count) if type(replayer.bases[base]) is Read]
+        if len(arrays) != replayer.lent_count or reads != list(range(count)) or replayer.losses:
+            raise ValueError("a shortcut is for a prediction from these inputs")
+        self.samples, self.names, self.inputs = len(arrays[0]), names, []
         if not 1 <= self.samples <= replayer.batch:
             raise ValueError(f"the plan takes 1 to {replayer.batch} samples, not {self.samples}")
         self.results = [(base, y.shape, y.dtype) for y in outputs for base in range(len(arrays)) if arrays[base] is y]
         try:
             replayer.borrow(arrays, self.samples, self.samples)
-            self.format, self.axes, self.is_aligned = replayer.formats[0], x.ndim, is_aligned(x)
-            for axis in range(x.ndim):
-                self.shape[axis], self.strides[axis] = x.shape[axis], x.strides[axis]
+            for base in range(count):
+                arrangement = Arrangement()
+                arrangement.note(arrays[base].dtype, &replayer.lent[base], replayer.formats[base])
+                self.inputs.append(arrangement)
         finally:
             replayer.give_back()
         self.replayer, self.quantized, self.is_shared = replayer, quantized, replayer.shards > 1
@@ -356,16 +382,21 @@ cdef class Shortcut:
         cdef Replayer replayer = self.replayer
         cdef timl_run run
         cdef Py_ssize_t base
+        cdef Arrangement arrangement
         cdef tuple result
         cdef list outputs = []
-        if type(x) is not ndarray or quantized != self.quantized or x.dtype is not self.dtype:
+        if quantized != self.quantized or (self.names and (type(x) is not dict or len(x) != len(self.names))):
             return None
         try:
-            PyObject_GetBuffer(x, &replayer.lent[0], PyBUF_STRIDES)
-            if not self.matches(&replayer.lent[0]):
-                return None
             memset(replayer.addresses, 0, replayer.lent_count * sizeof(void *))
-            replayer.addresses[0], replayer.formats[0] = replayer.lent[0].buf, self.format
+            for base in range(len(self.inputs)):
+                arrangement, array = self.inputs[base], (<dict>x).get(self.names[base]) if self.names else x
+                if type(array) is not ndarray or array.dtype is not arrangement.dtype:
+                    return None
+                PyObject_GetBuffer(array, &replayer.lent[base], PyBUF_STRIDES)
+                if not arrangement.matches(&replayer.lent[base]):
+                    return None
+                replayer.addresses[base], replayer.formats[base] = replayer.lent[base].buf, arrangement.format
             for result in self.results:
                 base, y = result[0], empty(result[1], result[2])
                 replayer.borrow_to_write(base, y, self.samples)
@@ -376,15 +407,6 @@ cdef class Shortcut:
         finally:
             replayer.give_back()
         return None if run.stopped else outputs
-
-    cdef bint matches(self, const Py_buffer *x) noexcept:
-        cdef int axis
-        if x.ndim != self.axes or is_aligned(x) != self.is_aligned:
-            return False
-        for axis in range(self.axes):
-            if x.shape[axis] != self.shape[axis] or x.strides[axis] != self.strides[axis]:
-                return False
-        return True
 
 
 cdef bint is_aligned(const Py_buffer *x) noexcept:

@@ -35,6 +35,21 @@ def test_arrays_that_differ_in_one_way_are_each_read_rightly():
         net.predict(X, quantized=True)
 
 
+def test_dicts_that_differ_in_one_way_are_each_read_rightly():
+    inputs = [tl.Input((40, 40), name=name) for name in "ab"]
+    net = tl.Network([*inputs, tl.Concat(inputs=["a", "b"]), tl.Linear(3)], max_batch_size=4, seed=0)
+    usual = {"a": X, "b": X + 1}
+    for other in {"b": X, "a": X + 1}, usual | {"b": X.transpose(0, 2, 1)}, usual | {"b": X.tolist()}:
+        net.predict(usual)
+        assert net._session.shortcut().predict(usual, False, 1)
+        np.testing.assert_array_equal(net.predict(other), net.share().predict(other))
+    faults = {"has 'c'": usual | {"c": X}, "nothing for 'b'": {"a": X, "c": X}, "must be a dict": X}
+    for message, faulty in (faults | {"found 3 samples": usual | {"b": X[:3]}}).items():
+        net.predict(usual)
+        with pytest.raises(ValueError, match=message):
+            net.predict(faulty)
+
+
 def test_each_call_has_its_own_outputs():
     net = network()
     outputs = [net.predict(x[None]) for x in X]

@@ -53,8 +53,13 @@ class Engine(Protocol):
         With `quantized`, the arrays of int8 layers hold the integers themselves.
         """
 
-    def shortcut(self, x: NDArray[Any], outputs: Tensors, *, quantized: bool) -> Shortcut | None:
-        """A quicker way, if it has one, to repeat such a prediction until the weights change."""
+    def shortcut(
+        self, inputs: Tensors, names: tuple[str, ...], outputs: Tensors, *, quantized: bool
+    ) -> Shortcut | None:
+        """A quicker way, if it has one, to repeat such a prediction until the weights change.
+
+        The caller gave a dict of these `names`, or if there are none, one array.
+        """
 
     def score(
         self, feed: Feed, *, top: int, threads: int, tallies: Sequence[Tally | None] = ()

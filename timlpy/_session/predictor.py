@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -64,8 +65,10 @@ class Predictor:
                 engine = session.engine()
                 run = self._run_from_state if self._states else self.run
                 outputs = run(engine, arrays, self._results[quantized], quantized)
-                if arrays[0] is x and len(x) <= self._batch and not self._is_narrow:
-                    session.keep_shortcut(engine.shortcut(x, outputs, quantized=quantized))
+                names = tuple(self.inputs.names) if type(x) is dict else ()
+                are_as_given = all(map(operator.is_, arrays, map(x.get, names) if names else [x]))
+                if are_as_given and len(arrays[0]) <= self._batch and not self._is_narrow:
+                    session.keep_shortcut(engine.shortcut(arrays, names, outputs, quantized=quantized))
             finally:
                 session.weights.release_read()
         if self._is_narrow:

@@ -92,10 +92,12 @@ class CpuEngine:
         if replayer.stopped:
             raise refusal_of(self._plan.request.inputs, inputs, range(samples))
 
-    def shortcut(self, x: NDArray[Any], outputs: Tensors, *, quantized: bool) -> Shortcut | None:
+    def shortcut(
+        self, inputs: Tensors, names: tuple[str, ...], outputs: Tensors, *, quantized: bool
+    ) -> Shortcut | None:
         if SANITIZED or self._timed_samples is not None:
             return None
-        return Shortcut(*self._prediction((x,), outputs, quantized), outputs, quantized)
+        return Shortcut(*self._prediction(inputs, outputs, quantized), names, outputs, quantized)
 
     def _prediction(
         self, inputs: Tensors, outputs: Tensors, quantized: bool

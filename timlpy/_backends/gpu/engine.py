@@ -61,7 +61,7 @@ class GpuEngine:
             for start in range(0, count, most):
                 self._predict_part(inputs, outputs, slice(start, min(start + most, count)), threads)
 
-    def shortcut(self, x: NDArray[Any], outputs: Tensors, *, quantized: bool) -> None:
+    def shortcut(self, inputs: Tensors, names: tuple[str, ...], outputs: Tensors, *, quantized: bool) -> None:
         return None
 
     def score(
