@@ -38,7 +38,8 @@ class Buffer:
 class Outside(NamedTuple):
     """Memory that an engine supplies: an "input", an "output" or its "integers" by its index; the "labels",
     "targets", "sample_weight" and "class_weight" of a loss by its index; "moments" by their parameter's key;
-    the "exchange"; the "statistics"; or in exported C, a "state" by its name."""
+    a weight's Winograd "filters" by its key; the "exchange"; the "statistics";
+    or in exported C, a "state" by its name."""
 
     role: str
     key: int | str = 0

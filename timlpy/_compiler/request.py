@@ -60,6 +60,7 @@ class Request:
     compact: bool = False
     exchange: bool = False  # leave the gradients for the caller, and update in a program of its own
     winograd: bool = True
+    keeps_filters: bool = True  # Winograd's, where the target can and they are small
     budget: int | None = None
     inspecting: bool = False  # never store a stateful layer's state
     observed: tuple[tuple[str, str], ...] = ()  # (layer, part): give each sample's extremes there

@@ -133,6 +133,7 @@ class Target:
     keeps_integer_state: bool = True  # a stream's past is laid out as its map, and not as Python's floats
     predicts_in_stretches: bool = False  # a long sequence is cut up, though each stretch has ops of its own
     fuses_passes: bool = False  # in training, as emit/fusing.py describes
+    keeps_filters: bool = False  # Winograd's, from one prediction to the next
     unsuited: tuple[Processor, ...] = ()  # a build for one of these stops, and names the right target
     cycles_of: Callable[..., float] | None = None  # of a layout's steps, and in training of so many samples
     closing: str = ""  # the end of an exported file, which undoes what its target.h began

@@ -23,6 +23,7 @@ DESKTOPS = {  # by instruction set
         keeps_integer_state=False,
         predicts_in_stretches=True,
         fuses_passes=True,
+        keeps_filters=True,
         options=("memory_budget", "compact", "dtype"),
     )
     for name, isa in ISAS.items()

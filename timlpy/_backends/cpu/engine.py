@@ -15,6 +15,7 @@ from timlpy._backends.cpu.lending import SCORING, lending_of
 from timlpy._backends.cpu.screening import refusal_of
 from timlpy._backends.protocol import Feed, Tensors, Timing
 from timlpy._compiler import Plan
+from timlpy._compiler.conv.kept_filters import TRANSFORM
 from timlpy._compiler.emit.learning import Exchange, learned_parameters
 from timlpy._compiler.emit.routes import STORED_AXES, stored_shape
 from timlpy._compiler.plan import schedule
@@ -29,6 +30,7 @@ from timlpy._numbers.formats import INT8
 from timlpy._runtime import SANITIZED, Read, Replayer, Score, Shortcut, Written
 from timlpy._support.blocks import Block, LazyBlock, aligned, require_memory
 
+_SKIPPED = {"predict": (*SCORING, TRANSFORM), "score": (TRANSFORM,)}
 _FLOAT32 = np.dtype(np.float32)
 _FEWEST_READ_IN_PLACE = 1024  # values in a batch; copying fewer is quicker than looking at the array
 
@@ -62,6 +64,10 @@ class CpuEngine:
             if weights := loss.class_weight:
                 stored = self._blocks[Outside("class_weight", index)] = Block(aligned(4 * len(weights)))
                 stored.array.view(np.float32)[: len(weights)] = weights
+        filters = [op.arguments["output"].buffer for op in plan.filter_ops]
+        self._blocks.update({each.owner: Block(each.nbytes) for each in filters})
+        self._weights = request.unnarrowed.layers[0]._lock if filters else None
+        self._filters_version: int | None = None  # that of the weights which the kept filters were made of
         if request.exchange:
             self._exchange, self._learned = Exchange(request), learned_parameters(request)
             self._blocks[Outside("exchange")] = Block(4 * self._exchange.floats)
@@ -173,12 +179,19 @@ class CpuEngine:
     def _replayer(self, job: str, samples: int, in_place: bool = False) -> Replayer:
         """With `in_place`, it reads the inputs that it can where they lie."""
         one_sample = samples == 1 and job != "train"  # training has one program for every batch size
+        if one_sample and self._weights and self._filters_version != self._weights.version:
+            self._renew_filters(self._weights.version)
         replayer = self._replayers.get((job, one_sample, in_place)) or self._encode(job, one_sample, in_place)
         if self._timed_samples is not None:
             if replayer not in self._timed_samples:
                 replayer.seconds = np.zeros(len(replayer.words))
             self._timed_samples[replayer] = self._timed_samples.get(replayer, 0) + samples
         return replayer
+
+    def _renew_filters(self, version: int) -> None:
+        renewal = self._replayers.get(("renew", True, False)) or self._encode("renew", True, False)
+        renewal.run((), samples=1, threads=1)
+        self._filters_version = version
 
     def _release(self) -> None:
         release = Encoder((), {})
@@ -189,11 +202,13 @@ class CpuEngine:
         request = self._plan.request
         if job == "update":
             layout = lay_out(schedule.update(request), 1)
+        elif job == "renew":
+            layout = lay_out(list(self._plan.filter_ops), 1)
         else:
             layout = self._plan.layouts["train" if job == "train" else "one" if one_sample else "many"]
-        lent = {} if job == "update" else dict(self._callers_arrays(job))
+        lent = {} if job in ("update", "renew") else dict(self._callers_arrays(job))
         first_steps = {key: moments.first_step for key, moments in self._moments.items()}
-        encoder = Encoder(list(lent), first_steps, SCORING if job == "predict" else ())
+        encoder = Encoder(list(lent), first_steps, _SKIPPED.get(job, ()))
         lending = lending_of(layout.steps, request.inputs if in_place else ()) if job == "predict" else None
         encoder.add_program(layout, self._poison, lending)
         replayer = self._bind(encoder, lent, job, 1 if one_sample else request.batch)

@@ -10,6 +10,7 @@ from typing import Any
 
 from timlpy._compiler.conv import blocking, planar
 from timlpy._compiler.conv.blocking import Problem
+from timlpy._compiler.conv.kept_filters import kept_filters
 from timlpy._compiler.emit.builder import Builder
 from timlpy._compiler.target import Choice, Convolution, Convolutions, IntegerWeights
 from timlpy._ir import Blocking, Sink, View, Window
@@ -22,6 +23,7 @@ from timlpy._support.sizes import ceil_div, round_up
 _FLOPS_FOR_A_VALUE = 24  # take about as long as moving one
 _DEPTHWISE_FLOPS_FOR_A_VALUE = 6
 _CACHED_WEIGHTS = 1 << 21  # what one core may keep near it from step to step
+_MATVEC_WEIGHTS = 1 << 15  # for each thread, the fewest that pay for its wait at each step
 _MOST_DILATION = 8
 _SKIPS_ZEROS_FROM_WEIGHTS = 1 << 16
 
@@ -180,7 +182,8 @@ def _for_panels(e: Builder, job: Convolution, weights: View) -> Choice:
             "staged": (p.inputs + PANEL) * (skips or p.must_stage),
             "tables": 2 * (p.inputs + PANEL) * skips,
         }
-        return "matvec", p.shards, {"input": job.source, "output": job.sink} | _scratch(e, p.shards, sizes)
+        shards = max(p.shards, min(e.threads, p.inputs * p.outputs // _MATVEC_WEIGHTS))
+        return "matvec", shards, {"input": job.source, "output": job.sink} | _scratch(e, shards, sizes)
     may_transform = e.request.winograd and not e.rows
     if may_transform and job.backward and e.phase == "backward" and (scattered := _scattered(e, job, p)):
         return scattered
@@ -188,7 +191,10 @@ def _for_panels(e: Builder, job: Convolution, weights: View) -> Choice:
         sizes, outputs_side = _winograd_sizes(p, squares)
         sizes.update(partial=outputs_side, packed=p.window.taps * squares.depth * squares.width * packs)
         sizes["blank"] = 2 * squares.rows
-        return "winograd", p.shards, job.arguments() | {"blocking": squares} | _scratch(e, p.shards, sizes)
+        arguments = job.arguments() | {"blocking": squares}
+        if not packs and (kept := kept_filters(e, p, squares, weights, sizes["filters"])):
+            arguments["kept"], sizes["filters"] = kept, squares.depth * PANEL
+        return "winograd", p.shards, arguments | _scratch(e, p.shards, sizes)
     has_zeros = job.sparse or _is_much_padded(job)
     return _register_tile(
         e, job, p, p.shards, packs, skips=has_zeros and not packs and blocking.may_skip_zeros(p)

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
+from timlpy._compiler.conv.kept_filters import transforms_in
 from timlpy._compiler.emit.learning import Exchange, learned_parameters
 from timlpy._compiler.lower.graph import Graph
 from timlpy._compiler.plan import schedule, strategy
 from timlpy._compiler.plan.refusal import refusal
 from timlpy._compiler.plan.strategy import Strategy
 from timlpy._compiler.request import Request
-from timlpy._ir import Program
+from timlpy._ir import Op, Program
 from timlpy._memory.plan import PARTS, Layout, Placement, lay_out
 from timlpy._model.state import moments_bytes
 from timlpy._model.stored import stored_blocks
@@ -60,7 +61,13 @@ class Plan:
     @property
     def arena_bytes(self) -> int:
         """What an engine allocates itself."""
-        return self.transient_bytes + sum(block.nbytes for block in _engine_blocks(self.request, self.tables))
+        blocks = *_engine_blocks(self.request, self.tables), *_filter_blocks(self.layouts)
+        return self.transient_bytes + sum(block.nbytes for block in blocks)
+
+    @property
+    def filter_ops(self) -> list[Op]:
+        """Those that an engine runs only when the weights have changed."""
+        return _filter_ops(self.layouts)
 
     @property
     def planned(self) -> int:
@@ -127,10 +134,11 @@ def make_plan(request: Request) -> Plan:
         chosen[name] = choose(request, graph, options, room)
         if room is not None:  # once one program does not fit, the others need only be as small as that one
             room = max(room, chosen[name].layout.size)
+    layouts = {name: choice.layout for name, choice in chosen.items()}
     plan = Plan(
         request,
-        {name: choice.layout for name, choice in chosen.items()},
-        held,
+        layouts,
+        (*held, *_filter_blocks(layouts)),
         tuple(learned_parameters(request)),
         chosen["train"].trades
         if request.training
@@ -138,6 +146,8 @@ def make_plan(request: Request) -> Plan:
         tables=tables,
     )
     if request.budget is not None and plan.planned > request.budget:
+        if plan.filter_ops:
+            return make_plan(replace(request, keeps_filters=False))
         raise refusal(request, _plan_within, request.budget, plan.planned, plan.blocks_at_peak())
     return plan
 
@@ -248,6 +258,15 @@ def _network_blocks(request: Request) -> Iterator[Held]:
     for key, parameter in learned_parameters(request).items() if request.slots else ():
         nbytes = moments_bytes(parameter, request.slots, request.compact)
         yield Held(f"{key} moments", "optimizer_state", nbytes)
+
+
+def _filter_ops(layouts: dict[str, Layout]) -> list[Op]:
+    return transforms_in(layouts["one"].steps) if "one" in layouts else []
+
+
+def _filter_blocks(layouts: dict[str, Layout]) -> Iterator[Held]:
+    for buffer in (op.arguments["output"].buffer for op in _filter_ops(layouts)):
+        yield Held(buffer.name, "parameters", buffer.nbytes)
 
 
 def _engine_blocks(request: Request, tables: tuple[Table, ...]) -> Iterator[Held]:
