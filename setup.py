@@ -44,7 +44,7 @@ COMMON_FLAGS = ["-Icsrc", "-std=c11", "-fvisibility=hidden", "-g" if DEBUG else 
 # Cython's C is mostly glue, and slow to optimise. The runtime's runs at every step, the planner's in a loop.
 CYTHON_FLAGS = {
     "timlpy._layers.c_layer": ["-O1"],
-    "timlpy._runtime": ["-Og"],
+    "timlpy._runtime": ["-O1"],
     "timlpy._memory.taken": ["-O1"],
 }
 # Checking the indentation of so long a file takes GCC as long as compiling it.

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlpy._ir import Rule
+from timlpy._support.locks import NetworkLock
 
 class Isa(NamedTuple):
     name: str
@@ -91,10 +92,6 @@ class Replayer:
     ) -> list[Score]: ...
 
 class Shortcut:
-    @property
-    def samples(self) -> int: ...
-    @property
-    def is_shared(self) -> bool: ...
     def __init__(
         self,
         replayer: Replayer,
@@ -103,4 +100,15 @@ class Shortcut:
         outputs: Sequence[NDArray[Any]],
         quantized: bool,
     ) -> None: ...
-    def predict(self, x: object, quantized: bool, threads: int) -> list[NDArray[Any]] | None: ...
+
+class Readers:
+    version: int
+    _readers: dict[int, int]
+    _writer: int | None
+    def acquire_read(self) -> None: ...
+    def release_read(self) -> None: ...
+
+class Repeater:
+    def __init__(self, lock: NetworkLock, weights: Readers) -> None: ...
+    def keep(self, shortcut: Shortcut | None, must_ask: bool = False) -> None: ...
+    def predict(self, owner: object, x: object, quantized: bool) -> list[NDArray[Any]] | None: ...

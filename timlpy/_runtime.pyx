@@ -69,6 +69,10 @@ cdef extern from "runtime/pace.h":
     void timl_replay_paced(timl_pace *pace, const timl_isa *isa, const int64_t *program, int64_t words, int shards, int threads, timl_run *run) nogil
 
 
+cdef extern from "pythread.h":
+    unsigned long PyThread_get_thread_ident()
+
+
 cdef extern from "simd/geometry.h":
     enum:
         TIML_MOST_TILE_ROWS
@@ -350,8 +354,7 @@ cdef class Shortcut:
     """
 
     cdef Replayer replayer
-    cdef readonly Py_ssize_t samples
-    cdef readonly bint is_shared  # among threads
+    cdef Py_ssize_t samples
     cdef bint quantized
     cdef tuple names
     cdef list inputs  # each one's arrangement
@@ -375,9 +378,9 @@ cdef class Shortcut:
                 self.inputs.append(arrangement)
         finally:
             replayer.give_back()
-        self.replayer, self.quantized, self.is_shared = replayer, quantized, replayer.shards > 1
+        self.replayer, self.quantized = replayer, quantized
 
-    def predict(self, x, bint quantized, int threads):
+    cdef list predict(self, x, bint quantized, int threads):
         """The outputs, or None for any other `x`, and where a sample is refused."""
         cdef Replayer replayer = self.replayer
         cdef timl_run run
@@ -411,3 +414,79 @@ cdef class Shortcut:
 
 cdef bint is_aligned(const Py_buffer *x) noexcept:
     return <uintptr_t>x.buf % <uintptr_t>x.itemsize == 0
+
+
+cdef class Readers:
+    """The readers' side of a `ReadWriteLock`, which explains it, and has the two methods that these call."""
+
+    cdef public dict _readers  # thread: depth
+    cdef public object _writer
+    cdef public int64_t version
+
+    def __cinit__(self):
+        self._readers = {}
+
+    def acquire_read(self):
+        """Waits until no other thread writes, or waits to."""
+        self.enter()
+
+    def release_read(self):
+        """Ends one `acquire_read` of this thread."""
+        self.leave()
+
+    cdef enter(self):
+        cdef object me = PyThread_get_thread_ident()
+        depth = self._readers.get(me, 0)
+        self._readers[me] = depth + 1
+        if not depth and self._writer is not None and self._writer != me:
+            self._let_writer_go_first()
+
+    cdef leave(self):
+        cdef object me = PyThread_get_thread_ident()
+        depth = self._readers[me]
+        if depth > 1:
+            self._readers[me] = depth - 1
+            return
+        del self._readers[me]
+        if self._writer is not None:
+            self._wake_writer()
+
+
+cdef class Repeater:
+    """Keeps a network's shortcut, and takes it under the network's locks for as long as the weights are unchanged.
+
+    It is in C because entering Python's functions and `with` blocks is much of a small network's time.
+    """
+
+    cdef Readers weights
+    cdef object acquire, release
+    cdef int64_t version
+    cdef Shortcut shortcut
+    cdef bint must_ask
+
+    def __cinit__(self, lock, Readers weights not None):
+        self.weights, self.acquire, self.release = weights, lock.acquire, lock.release
+
+    def keep(self, Shortcut shortcut, bint must_ask=False):
+        """With `must_ask`, it is taken only if the owner's `may_repeat(samples)` holds."""
+        self.shortcut, self.must_ask, self.version = shortcut, must_ask, self.weights.version
+
+    def predict(self, owner, x, bint quantized):
+        """The outputs, or None if the shortcut does not serve. The owner has `threads_now()`."""
+        cdef Shortcut shortcut
+        if self.shortcut is None:
+            return None
+        self.acquire()
+        try:
+            self.weights.enter()
+            try:
+                shortcut = self.shortcut
+                if shortcut is None or self.version != self.weights.version:
+                    return None
+                if self.must_ask and not owner.may_repeat(shortcut.samples):
+                    return None
+                return shortcut.predict(x, quantized, owner.threads_now() if shortcut.replayer.shards > 1 else 1)
+            finally:
+                self.weights.leave()
+        finally:
+            self.release()

@@ -330,7 +330,8 @@ class Network:
             if Checker("predict").name("layer", layer) not in self._session.by_name:
                 raise ValueError(self._no_such_layer(layer))
             return self._predictor.inspect(x, self._session.by_name[layer], quantized)
-        outputs = self._predictor.predict(x, quantized)
+        session = self._session
+        outputs = session.repeater.predict(session, x, quantized) or self._predictor.predict(x, quantized)
         return outputs[0] if len(outputs) == 1 else dict(zip(self.outputs, outputs, strict=True))
 
     def evaluate(

@@ -39,6 +39,22 @@ static void run_op(void *context, timl_int shard)
     if (!frame.run->stopped) op->replay->isa->kernels[op->step->kind](op->step + 1, &frame);
 }
 
+#define KIND(name) KIND_##name,
+enum { TIML_OPS(KIND) };
+
+/* Integer sums are the same in any order, and these kernels' scratch suits a share of any size. */
+static bool takes_any_shards(timl_int kind)
+{
+    return kind == KIND_integer_conv || kind == KIND_integer_depthwise || kind == KIND_integer_combine;
+}
+
+/* With no team there is no round, which saves a small op a tenth of its time. */
+static void run_op_alone(const replay *state, const timl_step *step, timl_frame *frame)
+{
+    frame->shards = takes_any_shards(step->kind) ? 1 : step->shards;
+    for (frame->shard = 0; frame->shard < frame->shards && !frame->run->stopped; frame->shard++) state->isa->kernels[step->kind](step + 1, frame);
+}
+
 static void run_turns(replay *state, const timl_step *step, timl_seat *seat, timl_frame frame)
 {
     for (; frame.time < loop_of(step)->count; frame.time++) walk_body(state, step, seat, frame);
@@ -112,6 +128,10 @@ static void walk(replay *state, const timl_int *at, const timl_int *end, timl_se
     double *seconds = seat->member == 0 && frame.strand == 0 ? state->run->seconds : NULL;
     for (const timl_step *step; at < end; at += step->words) {
         step = (const timl_step *)at;
+        if (step->kind >= 0 && seat->members == 1 && !seconds) {
+            run_op_alone(state, step, &frame);
+            continue;
+        }
         job work = {state, step, frame, seat->members == 1};
         const double start = seconds ? timl_now() : 0;
         if (step->kind == TIML_TIME_LOOP && step->shards == 1) {

@@ -41,7 +41,7 @@ def test_dicts_that_differ_in_one_way_are_each_read_rightly():
     usual = {"a": X, "b": X + 1}
     for other in {"b": X, "a": X + 1}, usual | {"b": X.transpose(0, 2, 1)}, usual | {"b": X.tolist()}:
         net.predict(usual)
-        assert net._session.shortcut().predict(usual, False, 1)
+        assert net._session.repeater.predict(net._session, usual, False)
         np.testing.assert_array_equal(net.predict(other), net.share().predict(other))
     faults = {"has 'c'": usual | {"c": X}, "nothing for 'b'": {"a": X, "c": X}, "must be a dict": X}
     for message, faulty in (faults | {"found 3 samples": usual | {"b": X[:3]}}).items():

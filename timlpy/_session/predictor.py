@@ -1,4 +1,4 @@
-"""Predictions. A small network takes a few microseconds, so the usual path does very little."""
+"""Predictions, with all their checks. Each leaves the session a shortcut for the next one like it."""
 
 from __future__ import annotations
 
@@ -38,23 +38,6 @@ class Predictor:
 
     def predict(self, x: Any, quantized: bool = False) -> list[NDArray[Any]]:
         """Every output. Stateful layers move on."""
-        session = self._session
-        with session.lock:
-            session.weights.acquire_read()
-            try:
-                shortcut = session.shortcut()
-                if shortcut is not None and (not self._states or self._have_rows(shortcut.samples)):
-                    outputs = shortcut.predict(
-                        x, quantized, session.threads_now() if shortcut.is_shared else 1
-                    )
-                    if outputs is not None:
-                        return outputs
-            finally:
-                session.weights.release_read()
-        del shortcut  # it holds the memory of an engine that may now be replaced
-        return self._check_and_predict(x, quantized)
-
-    def _check_and_predict(self, x: Any, quantized: bool) -> list[NDArray[Any]]:
         session = self._session
         arrays = self._integers(x) if quantized else self.inputs.check(x)
         with session.lock:
@@ -153,9 +136,6 @@ class Predictor:
         if not self._session.has_integers and self._session.options.dtype != "int8":
             raise ValueError("predict: quantized=True is for an int8 network; make one with net.quantize(x)")
         return arrays
-
-    def _have_rows(self, count: int) -> bool:
-        return {state.rows for state in self._states.values()} == {count}
 
     def _check_rows(self, count: int) -> None:
         for name, state in self._states.items():

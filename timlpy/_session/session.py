@@ -30,7 +30,7 @@ from timlpy._model.state import Moments, ParkedMoments, Progress
 from timlpy._model.stored import stored_blocks
 from timlpy._numbers.formats import FLOAT32
 from timlpy._numbers.simulation import Simulation
-from timlpy._runtime import Shortcut, thread_limit
+from timlpy._runtime import Repeater, Shortcut, thread_limit
 from timlpy._session.narrowed import Narrowed
 from timlpy._support.locks import NetworkLock
 from timlpy._support.mapped import Spool
@@ -76,8 +76,8 @@ class Session:
         self._has_weights = False  # True once no layer is untrained, which none can become again
         self._plans = functools.lru_cache(_CACHED_PLANS)(_make_plan)
         self._engine: Engine | None = None
-        self._shortcut: Shortcut | None = None  # the engine's, for weights of this version:
-        self._shortcut_version = 0
+        self.repeater = Repeater(self.lock, self.weights)  # with the engine's shortcut
+        self._states = [layer._state for layer in layers if layer._state is not None]
         self._exchange: bool | None = None  # that of the last training step; None before the first
         self._trains: tuple[object, ...] | None = None  # what the engine was made to train
         self._idle: set[str] = set()  # the keys whose optimiser state the next step drops
@@ -231,16 +231,15 @@ class Session:
         self.require_weights()
         return self._own_engine()
 
-    def shortcut(self) -> Shortcut | None:
-        """The one that was last kept, if nothing has changed that `engine` would look at."""
-        if self._shortcut_version != self.weights.version:
-            return None
-        if self._exchange is not None and self._trains != (self._exchange, self.rates()):
-            return None
-        return self._shortcut
-
     def keep_shortcut(self, shortcut: Shortcut | None) -> None:
-        self._shortcut, self._shortcut_version = shortcut, self.weights.version
+        self.repeater.keep(shortcut, self._exchange is not None or bool(self._states))
+
+    def may_repeat(self, samples: int) -> bool:
+        """Whether the engine and the states' rows are as they were when the shortcut was kept."""
+        for state in self._states:
+            if state.rows != samples:
+                return False
+        return self._exchange is None or self._trains == (self._exchange, self.rates())
 
     def _own_engine(self) -> Engine:
         if self._exchange is not None and self._trains != (self._exchange, self.rates()):
@@ -300,7 +299,8 @@ class Session:
         self._engine, self._exchange, self._trains = engine, exchange, trains
 
     def _drop_engine(self) -> None:
-        self._engine = self._trains = self._shortcut = None
+        self._engine = self._trains = None
+        self.repeater.keep(None)
 
 
 def _make_plan(backend: Backend, request: Request, rates: tuple[float | None, ...]) -> Plan:

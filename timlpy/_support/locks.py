@@ -11,6 +11,8 @@ from contextlib import suppress
 from threading import get_ident
 from typing import Any
 
+from timlpy._runtime import Readers
+
 # How often a waiting writer looks for itself, in case an interrupt swallowed the last reader's signal.
 _RECHECK_SECONDS = 0.05
 
@@ -45,7 +47,7 @@ class _Hold:
         self._release()
 
 
-class ReadWriteLock:
+class ReadWriteLock(Readers):
     """Many readers or one writer, and neither side starves the other.
 
     A thread never blocks on its own holds, so it may nest them in any order, and a hold that Ctrl-C
@@ -57,39 +59,19 @@ class ReadWriteLock:
     """
 
     def __init__(self) -> None:
-        self.version = 0
-        self._readers: dict[int, int] = {}  # thread: depth
-        self._writer: int | None = None
         self._write_depth = 0
         self._gate = NetworkLock()  # the writer holds it from before it waits until it is done
         self._turnstile = NetworkLock()  # held by the next in line, so the last writer cannot cut in
         self._reader_left = threading.Lock()  # used as a signal
         _live_locks.add(weakref.ref(self, _live_locks.discard))
 
-    def acquire_read(self) -> None:
-        """Waits until no other thread writes, or waits to."""
+    def _let_writer_go_first(self) -> None:
+        """For a reader that has announced itself, and then seen a writer."""
         me = get_ident()
-        readers = self._readers
-        if me in readers:
-            readers[me] += 1
-            return
-        readers[me] = 1
-        if self._writer is not None and self._writer != me:
-            del readers[me]
-            self._wake_writer()
-            with self._turnstile, self._gate:
-                readers[me] = 1
-
-    def release_read(self) -> None:
-        """Ends one `acquire_read` of this thread."""
-        me = get_ident()
-        readers = self._readers
-        if readers[me] > 1:
-            readers[me] -= 1
-            return
-        del readers[me]
-        if self._writer is not None:
-            self._wake_writer()
+        del self._readers[me]
+        self._wake_writer()
+        with self._turnstile, self._gate:
+            self._readers[me] = 1
 
     def acquire_write(self) -> None:
         """Waits until no other thread reads or writes."""

@@ -38,16 +38,21 @@ sweep sweep_of(const timl_window *w, const map *output, bool backward, dim phase
     return s;
 }
 
+INLINE dim boxes_along(dim extent, dim most) { return extent <= most ? extent > 0 : quotient(extent + most - 1, most); }
+
+INLINE range box_along(dim extent, dim index, dim boxes) { return (range){quotient(extent * index, boxes), quotient(extent * (index + 1), boxes)}; }
+
 dim count_boxes(const sweep *s, const timl_blocking *most, dim samples)
 {
-    return ceil_div(samples, most->samples) * ceil_div(s->row.outputs, most->rows) * ceil_div(s->col.outputs, most->cols);
+    return boxes_along(samples, most->samples) * boxes_along(s->row.outputs, most->rows) * boxes_along(s->col.outputs, most->cols);
 }
 
 box box_at(const sweep *s, const timl_blocking *most, dim samples, dim index)
 {
-    const dim down = ceil_div(s->row.outputs, most->rows), across = ceil_div(s->col.outputs, most->cols);
-    return (box){part_of(samples, index / across / down, ceil_div(samples, most->samples)),
-                 part_of(s->row.outputs, index / across % down, down), part_of(s->col.outputs, index % across, across)};
+    const dim down = boxes_along(s->row.outputs, most->rows), across = boxes_along(s->col.outputs, most->cols);
+    const dim line = quotient(index, across), part = quotient(line, down);
+    return (box){box_along(samples, part, boxes_along(samples, most->samples)),
+                 box_along(s->row.outputs, line - part * down, down), box_along(s->col.outputs, index - line * across, across)};
 }
 
 static void clear(float *staged, dim count)

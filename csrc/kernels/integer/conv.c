@@ -39,14 +39,14 @@ INLINE void stage_terms(bool int16, const int8_t *from, char *to, dim count, dim
 #endif
     const ivec offsets = ivec_splat((int32_t)(BYTE_OFFSET * UINT32_C(0x01010101)));
     dim i = 0;
-    for (; i + (dim)sizeof(ivec) <= count * size; i += (dim)sizeof(ivec))
-        ivec_store(to + i, ivec_load(from + i) ^ offsets);
-    for (uint64_t word; i + 8 <= count * size; i += 8) {
-        memcpy(&word, from + i, sizeof word);
-        word ^= BYTE_OFFSET * UINT64_C(0x0101010101010101);
-        memcpy(to + i, &word, sizeof word);
+    for (; i + (dim)sizeof(ivec) <= count; i += (dim)sizeof(ivec)) ivec_store(to + i, ivec_load(from + i) ^ offsets);
+    if (i < count && count >= (dim)sizeof(ivec)) {
+        ivec_store(to + count - sizeof(ivec), ivec_load(from + count - sizeof(ivec)) ^ offsets);
+        return;
     }
-    ROLLED for (; i < count * size; i++) to[i] = (char)(from[i] ^ BYTE_OFFSET);
+    for (; i + 16 <= count; i += 16) MOVE_BYTES(16, from + i, to + i, BYTE_OFFSET);
+    for (; i + 8 <= count; i += 8) MOVE_BYTES(8, from + i, to + i, BYTE_OFFSET);
+    ROLLED for (; i < count; i++) to[i] = (char)(from[i] ^ BYTE_OFFSET);
 }
 
 static void stage_padding(int zero, char *to, dim count, dim size)
@@ -110,11 +110,13 @@ static void multiply_vector(const timl_integer_conv_op *op, const timl_frame *fr
                        false};
     stage_terms(is_int16(&op->input), address(&op->input, frame), staged, op->input.channels, term_size);
     const range strips = shard_of(ceil_div(outputs, TILE_WIDTH), frame);
-    const dim end = min(strips.end * TILE_WIDTH, outputs), most = is_int16(&op->input) ? TILE_WIDTH : outputs;
-    for (s.channel = strips.begin * TILE_WIDTH; s.channel < end; s.channel += most) {
+    for (s.channel = strips.begin * TILE_WIDTH; s.channel < strips.end * TILE_WIDTH; s.channel += TILE_WIDTH) {
         s.weights = word_of_weights(&s, weights, s.channel / TIML_PANEL * s.panel);
-        s.width = min(most, end - s.channel);
-        multiply_strip(&s, extended, NULL);
+        s.width = min(TILE_WIDTH, outputs - s.channel);
+        if (is_int16(&op->input))
+            multiply_int16_strip(&s, extended);
+        else
+            multiply_few(&s, extended);
     }
 }
 
@@ -148,14 +150,22 @@ NOINLINE void multiply_in_blocks(integer_strip s, const timl_frame *frame, const
     }
 }
 
+INLINE void list_runs(const sweep *w, dim run_taps, dim line, dim pitch, dim *runs)
+{
+    for (dim row = 0, col = 0; row < w->row.taps;) {
+        *runs++ = row * w->row.dilation * line + col * w->col.dilation * pitch;
+        for (col += run_taps; col >= w->col.taps; col -= w->col.taps) row++;
+    }
+}
+
 NOINLINE void multiply_boxes(const timl_integer_conv_op *op, const timl_frame *frame, bool extended)
 {
     const timl_blocking *most = &op->blocking;
     const map in = map_of(&op->input, frame), out = map_of(&op->output, frame);
     const sweep w = within_band(sweep_of(&op->window, &out, false, 0), frame);
     const dim term_size = term_size_of(op, extended);
-    const dim inputs = in.channels / op->groups, outputs = out.channels / op->groups,
-              strips = ceil_div(outputs, TILE_WIDTH);
+    const dim inputs = quotient(in.channels, op->groups), outputs = quotient(out.channels, op->groups);
+    const dim strips = ceil_div(outputs, TILE_WIDTH);
     const dim most_pixels = most->samples * most->rows * most->cols + TIML_MOST_TILE_ROWS;
     dim *windows = scratch(&op->tables, frame), *pixels = windows + most_pixels, *runs = pixels + most_pixels;
     char *staged = scratch(&op->staged, frame);
@@ -163,12 +173,11 @@ NOINLINE void multiply_boxes(const timl_integer_conv_op *op, const timl_frame *f
                        .windows = windows,
                        .runs = runs,
                        .pixels = pixels,
-                       .run_count = taps_of(&w) / op->run_taps,
+                       .run_count = quotient(taps_of(&w), op->run_taps),
                        .run_words = ceil_div(op->run_taps * inputs, WORD),
                        .nibbles = is_int4(&op->weights),
                        .scalers = scalers_of(&op->scalers, frame),
                        .byte_offset = term_size == 1 ? BYTE_OFFSET : 0,
-                       .output = out.values.data,
                        .op = op};
     s.panel = s.run_count * s.run_words * TIML_PANEL;
     assert(op->tables.channels >= 2 * (2 * most_pixels + s.run_count) && taps_of(&w) % op->run_taps == 0);
@@ -177,28 +186,36 @@ NOINLINE void multiply_boxes(const timl_integer_conv_op *op, const timl_frame *f
     const bool in_blocks = most->depth < inputs;
     const dim strips_at_once = in_blocks ? most->width / TILE_WIDTH : 1;
     const range units = shard_of(count_boxes(&w, most, frame->samples) * op->groups * strips, frame);
+    box listed = {{0, 0}, {0, 0}, {0, 0}};
     for (dim unit = units.begin; unit < units.end;) {
-        const dim group = unit / strips % op->groups;
-        const box b = box_at(&w, most, frame->samples, unit / strips / op->groups), under = box_under(&w, &b);
+        const dim turn = quotient(unit, strips), index = quotient(turn, op->groups), group = turn - index * op->groups;
+        const box b = box_at(&w, most, frame->samples, index), under = box_under(&w, &b);
         const dim pitch = most->depth * term_size, line = length(under.cols) * pitch,
                   sample = length(under.rows) * line;
         assert(length(under.samples) * sample + 2 * WORD <= op->staged.channels * (dim)sizeof(float));
         const range channels = {group * inputs, (group + 1) * inputs};
+        const box shape = {{0, length(b.samples)}, {0, length(b.rows)}, {0, length(b.cols)}};
+        s.pixel_count = pixels_of(&b);
+        /* The tables count from a box's corner, so they serve the next one of its shape. */
+        if (shape.samples.end != listed.samples.end || shape.rows.end != listed.rows.end ||
+            shape.cols.end != listed.cols.end) {
+            list_windows(&shape,
+                         &(patch){.sample_stride = sample,
+                                  .row_stride = w.row.stride * line,
+                                  .col_stride = w.col.stride * pitch},
+                         windows);
+            list_outputs(&w, &shape, &out, pixels);
+            list_runs(&w, op->run_taps, line, pitch, runs);
+            for (dim i = s.pixel_count; i < s.pixel_count + TIML_MOST_TILE_ROWS; i++) {
+                windows[i] = windows[s.pixel_count - 1];
+                pixels[i] = pixels[s.pixel_count - 1];
+            }
+            listed = shape;
+        }
+        s.output = integers_at(op->output.element == TIML_INT16, &out, b.samples.begin, b.rows.begin, b.cols.begin);
         if (!in_blocks)
             stage_box(is_int16(&op->input), &in, &under, channels, inputs, (int)op->input_zero, term_size, staged);
-        list_windows(
-            &b,
-            &(patch){.sample_stride = sample, .row_stride = w.row.stride * line, .col_stride = w.col.stride * pitch},
-            windows);
-        list_outputs(&w, &b, &out, pixels);
-        for (dim run = 0, tap = 0; run < s.run_count; run++, tap += op->run_taps)
-            runs[run] = tap / w.col.taps * w.row.dilation * line + tap % w.col.taps * w.col.dilation * pitch;
-        s.pixel_count = pixels_of(&b);
-        for (dim i = s.pixel_count; i < s.pixel_count + TIML_MOST_TILE_ROWS; i++) {
-            windows[i] = windows[i - 1];
-            pixels[i] = pixels[i - 1];
-        }
-        for (dim column = unit % strips * TILE_WIDTH; column < outputs && unit < units.end;) {
+        for (dim column = (unit - turn * strips) * TILE_WIDTH; column < outputs && unit < units.end;) {
             const dim taken = min(min(strips_at_once, units.end - unit), strips - column / TILE_WIDTH);
             s.weights =
                 word_of_weights(&s, weights, (group * ceil_div(outputs, TIML_PANEL) + column / TIML_PANEL) * s.panel);

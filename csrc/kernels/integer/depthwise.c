@@ -59,15 +59,6 @@ INLINE ivec padding_of(int terms, const depthwise_task *t)
     return ivec_splat((int32_t)(terms == 4 ? byte * 0x01010101 : halfword * 0x00010001));
 }
 
-/* Part of a vector of bytes, plus an offset. */
-#define MOVE_BYTES(count, from, to, offset) \
-    do { \
-        int8_t __attribute__((vector_size(count))) bytes; \
-        memcpy(&bytes, from, count); \
-        bytes ^= (int8_t)(offset); \
-        memcpy(to, &bytes, count); \
-    } while (0)
-
 INLINE void widen_eight(const int8_t *from, char *to)
 {
     typedef int16_t halves __attribute__((vector_size(16)));
@@ -127,8 +118,8 @@ INLINE void stage_block(int terms, int pitch, const depthwise_task *t)
     for (dim i = 0; is_picked && i < pitch; i++)
         picks[i] = min(t->channel + i, t->out.channels - 1) / (t->out.channels / in.channels);
     for (dim phase = 0; phase < stride; phase++) {
-        const dim first = under.cols.begin + phase, before = min(ceil_div(max(-first, 0), stride), cols);
-        const dim end = min(ceil_div(max(in.cols - first, 0), stride), cols);
+        const dim first = under.cols.begin + phase, before = min(quotient(max(-first, 0) + stride - 1, stride), cols);
+        const dim end = min(quotient(max(in.cols - first, 0) + stride - 1, stride), cols);
         char *to = t->staged + phase * cols * piece;
         for (dim sample = under.samples.begin; sample < under.samples.end; sample++)
             for (dim row = under.rows.begin; row < under.rows.end; row++, to += stride * cols * piece) {
@@ -314,9 +305,10 @@ NOINLINE void run_with_halves(depthwise_task *t, bool has_weights) { run_task(2,
 static void list_staged_taps(depthwise_task *t)
 {
     const axis down = t->sweep.row, across = t->sweep.col;
-    t->phase_cols = ceil_div(length(t->under.cols), across.stride);
+    t->phase_cols = quotient(length(t->under.cols) + across.stride - 1, across.stride);
     for (dim col = 0; col < across.taps; col++) {
-        const dim reach = col * across.dilation, offset = reach % across.stride * t->phase_cols + reach / across.stride;
+        const dim reach = col * across.dilation, steps = quotient(reach, across.stride);
+        const dim offset = (reach - steps * across.stride) * t->phase_cols + steps;
         for (dim row = 0; row < down.taps; row++)
             t->taps[row * across.taps + col] = row * down.dilation * across.stride * t->phase_cols + offset;
     }
@@ -343,17 +335,19 @@ KERNEL(integer_depthwise)
     const dim filters = t.out.channels;
     dim widest = (extended ? 4 : 2) * VEC_LANES;
     while (widest > max(filters, LEAST_PITCH)) widest /= 2;
-    const dim blocks = ceil_div(filters, widest);
+    const dim blocks = quotient(filters + widest - 1, widest);
     const range units = shard_of(count_boxes(&t.sweep, most, frame->samples) * blocks, frame);
     for (dim unit = units.begin; unit < units.end;) {
-        t.box = box_at(&t.sweep, most, frame->samples, unit / blocks);
+        const dim index = quotient(unit, blocks);
+        t.box = box_at(&t.sweep, most, frame->samples, index);
         t.under = box_under(&t.sweep, &t.box);
         list_staged_taps(&t);
         assert(length(t.under.samples) * length(t.under.rows) * t.sweep.col.stride * t.phase_cols * widest *
                        (extended ? 1 : 2) +
                    2 * VECTOR_BYTES <=
                4 * op->staged.channels);
-        for (dim first = unit % blocks * widest; first < filters && unit < units.end; first += widest, unit++) {
+        for (dim first = (unit - index * blocks) * widest; first < filters && unit < units.end;
+             first += widest, unit++) {
             /* The last block may overlap the one before it. */
             t.pitch = widest;
             while (t.pitch / 2 >= max(filters - first, LEAST_PITCH)) t.pitch /= 2;

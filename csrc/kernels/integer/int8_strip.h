@@ -82,6 +82,15 @@ INLINE void add_panel(dot_kind kind, bool nibbles, const integer_strip *s, const
     }
 }
 
+/* A channel's sum starts as its bias, less what the terms' offset will add. */
+INLINE ivec first_sums(const integer_strip *s, dim column)
+{
+    const dim channel = s->channel + column;
+    const ivec bias = ivec_load(scaler_row(s->scalers, BIAS_ROW, channel));
+    if (!s->byte_offset) return bias;
+    return (ivec)((uvec)bias - (uvec)ivec_load(scaler_row(s->scalers, WEIGHT_ROW, channel)) * BYTE_OFFSET);
+}
+
 /* Rescales sums[pixel][TILE_VECTORS], a vector of channels at a time so that its factors stay in registers. */
 NOINLINE void requantize_pixels(const integer_strip *s, const ivec *sums, dim first, dim count)
 {
@@ -96,14 +105,15 @@ NOINLINE void requantize_pixels(const integer_strip *s, const ivec *sums, dim fi
     }
 }
 
-NOINLINE void keep_partial_sums(const integer_strip *s, const ivec *sums, const ivec *bias, dim first, dim rows,
-                                dim vectors)
+NOINLINE void keep_partial_sums(const integer_strip *s, const ivec *sums, dim first, dim rows)
 {
     keep_this_call();
     ivec *kept = s->partial + first * TILE_VECTORS;
-    for (dim row = 0; row < rows; row++)
-        for (dim v = 0, i = row * TILE_VECTORS; v < vectors; v++, i++)
-            kept[i] = s->resumes ? (ivec)((uvec)kept[i] + (uvec)sums[i] - (uvec)bias[v]) : sums[i];
+    for (dim v = 0; v * VEC_LANES < s->width; v++) {
+        const uvec bias = (uvec)first_sums(s, v * VEC_LANES);
+        for (dim i = v; i < rows * TILE_VECTORS; i += TILE_VECTORS)
+            kept[i] = s->resumes ? (ivec)((uvec)kept[i] + (uvec)sums[i] - bias) : sums[i];
+    }
 }
 
 INLINE void scale_tile(factor_way way, int rows, int vectors, const requantizer *r, ivec sums[][TILE_VECTORS])
@@ -145,46 +155,46 @@ INLINE void requantize_tile(int rows, int vectors, const integer_strip *s, dim f
         store_tile(rows, vectors, output, pixels, sums, l, vectors * VEC_LANES, false);
 }
 
-/* A channel's sum starts as its bias, less what the terms' offset will add. */
-INLINE ivec first_sums(const integer_strip *s, dim column)
+/* For sums that do not go straight to int8 outputs. */
+INLINE void hand_on_tile(int rows, int vectors, const integer_strip *s, dim first, ivec sums[][TILE_VECTORS])
 {
-    const dim channel = s->channel + column;
-    const ivec bias = ivec_load(scaler_row(s->scalers, BIAS_ROW, channel));
-    if (!s->byte_offset) return bias;
-    return (ivec)((uvec)bias - (uvec)ivec_load(scaler_row(s->scalers, WEIGHT_ROW, channel)) * BYTE_OFFSET);
+    ivec held[TIML_MOST_TILE_ROWS * TILE_VECTORS];
+    UNROLL for (int row = 0; row < rows; row++)
+        UNROLL for (int v = 0; v < vectors; v++) held[row * TILE_VECTORS + v] = sums[row][v];
+    if (s->partial)
+        keep_partial_sums(s, held, first, rows);
+    else
+        requantize_pixels(s, held, first, min(rows, s->pixel_count - first));
 }
 
-/* A pixel and a panel at a time. Nothing is prepared, as each factor serves so few sums. */
-INLINE void multiply_panels(dot_kind kind, bool nibbles, const integer_strip *given)
+/* One pixel, a panel at a time. No factor is prepared, as each serves so few sums. */
+INLINE void multiply_pixel(dot_kind kind, bool nibbles, const integer_strip *s, dim pixel)
 {
-    const integer_strip own = *given, *s = &own; /* no store can then change it */
-    const limits l = limits_of(s->op->output_zero, s->op->low, s->op->high);
-    const bool int16 = s->op->output.element == TIML_INT16;
-    for (dim column = 0; column < s->width; column += TIML_PANEL)
-        for (dim pixel = 0; pixel < s->pixel_count; pixel++) {
-            const char *weights = word_of_weights(s, s->weights, column / TIML_PANEL * s->panel);
-            ivec sums[PANEL_VECTORS],
-                *kept = s->partial ? s->partial + pixel * TILE_VECTORS + column / VEC_LANES : NULL;
-            UNROLL for (int v = 0; v < PANEL_VECTORS; v++)
-                sums[v] = kept && s->resumes ? kept[v] : first_sums(s, column + v * VEC_LANES);
-            add_panel(kind, nibbles, s, weights, s->staged + s->windows[pixel], sums);
-            UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
-                const dim c = column + v * VEC_LANES;
-                if (kept) {
-                    kept[v] = sums[v];
-                } else if (c < s->width) {
-                    const fixed_point f = factors_at(s->scalers, s->channel + c);
-                    store_integers(int16, s->output, s->pixels[pixel] + s->channel + c,
-                                   clamp(requantize(sums[v], &f), &l), s->width - c);
-                }
-            }
-        }
+    ivec sums[1][TILE_VECTORS] = {{{0}}};
+    const char *terms = s->staged + s->windows[pixel];
+    UNROLL for (int v = 0; v < TILE_VECTORS; v += PANEL_VECTORS) {
+        if (v * VEC_LANES >= s->width) break;
+        UNROLL for (int i = v; i < v + PANEL_VECTORS; i++) sums[0][i] = first_sums(s, i * VEC_LANES);
+        add_panel(kind, nibbles, s, s->weights + v / PANEL_VECTORS * s->panel * (nibbles ? WORD / 2 : WORD), terms,
+                  sums[0] + v);
+    }
+    if (__builtin_expect(s->partial || s->op->output.element != TIML_INT8, 0)) {
+        hand_on_tile(1, TILE_VECTORS, s, pixel, sums);
+        return;
+    }
+    UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+        if (v * VEC_LANES >= s->width) break;
+        const fixed_point f = factors_at(s->scalers, s->channel + v * VEC_LANES);
+        sums[0][v] = requantize(sums[0][v], &f);
+    }
+    const byte_limits l = byte_limits_of(s->op->output_zero, s->op->low, s->op->high);
+    store_tile(1, TILE_VECTORS, (int8_t *)s->output + s->channel, s->pixels + pixel, sums, l, s->width, false);
 }
 
 INLINE void multiply_by(int rows, int vectors, dot_kind kind, const integer_strip *given)
 {
     const integer_strip own = *given, *s = &own; /* no store can then change it */
-    ivec bias[TILE_VECTORS], multipliers[TILE_VECTORS], shifts[TILE_VECTORS], held[TIML_MOST_TILE_ROWS * TILE_VECTORS];
+    ivec bias[TILE_VECTORS], multipliers[TILE_VECTORS], shifts[TILE_VECTORS], sums[TIML_MOST_TILE_ROWS][TILE_VECTORS];
     UNROLL for (int v = 0; v < vectors; v++) {
         const dim channel = s->channel + v * VEC_LANES;
         bias[v] = first_sums(s, v * VEC_LANES);
@@ -193,22 +203,21 @@ INLINE void multiply_by(int rows, int vectors, dot_kind kind, const integer_stri
     }
     const byte_limits l = byte_limits_of(s->op->output_zero, s->op->low, s->op->high);
     const bool at_once = !s->partial && s->op->output.element == TIML_INT8;
+    /* The widest tile has one of half its height, for the last few pixels. */
+    const dim end = s->pixel_count - (vectors == TILE_VECTORS && at_once ? rows / 2 : 0);
     requantizer r;
     prepare_requantizer(&r, vectors, multipliers, shifts, l);
-    for (dim first = 0; first < s->pixel_count; first += rows) {
-        ivec sums[TIML_MOST_TILE_ROWS][TILE_VECTORS];
+    dim first = 0;
+    for (; first < end; first += rows) {
         tile(rows, vectors, kind, s, first, bias, sums);
-        if (__builtin_expect(at_once, 1)) {
+        if (__builtin_expect(at_once, 1))
             requantize_tile(rows, vectors, s, first, sums, &r, l);
-            continue;
-        }
-        UNROLL for (int row = 0; row < rows; row++)
-            UNROLL for (int v = 0; v < vectors; v++) held[row * TILE_VECTORS + v] = sums[row][v];
-        if (s->partial)
-            keep_partial_sums(given, held, bias, first, rows, vectors);
         else
-            requantize_pixels(given, held, first, min(rows, s->pixel_count - first));
+            hand_on_tile(rows, vectors, given, first, sums);
     }
+    if (vectors < TILE_VECTORS || first >= s->pixel_count) return;
+    tile(rows / 2, vectors, kind, s, first, bias, sums);
+    requantize_tile(rows / 2, vectors, s, first, sums, &r, l);
 }
 
 INLINE void multiply_tiles(dot_kind kind, const integer_strip *s)
@@ -233,20 +242,21 @@ NOINLINE void multiply_many(const integer_strip *s, bool extended)
         multiply_tiles(PLAIN, s);
 }
 
-/* It takes the weights as they are stored, and any number of outputs. */
+/* It takes the weights as they are stored. */
 NOINLINE void multiply_few(const integer_strip *s, bool extended)
 {
     keep_this_call();
     const dot_kind plain = DOT_TERMS == 2 ? WIDENING : PLAIN;
     const bool nibbles = TIML_HAS_INT4 && s->nibbles;
-    if (HAS_DOT_EXTENSION && extended && nibbles)
-        multiply_panels(EXTENDED, true, s);
-    else if (HAS_DOT_EXTENSION && extended)
-        multiply_panels(EXTENDED, false, s);
-    else if (nibbles)
-        multiply_panels(plain, true, s);
-    else
-        multiply_panels(plain, false, s);
+    for (dim pixel = 0; pixel < s->pixel_count; pixel++)
+        if (HAS_DOT_EXTENSION && extended && nibbles)
+            multiply_pixel(EXTENDED, true, s, pixel);
+        else if (HAS_DOT_EXTENSION && extended)
+            multiply_pixel(EXTENDED, false, s, pixel);
+        else if (nibbles)
+            multiply_pixel(plain, true, s, pixel);
+        else
+            multiply_pixel(plain, false, s, pixel);
 }
 
 /* For many pixels, it pays to write the weights to `room` first, as the dot product takes them. */

@@ -66,6 +66,15 @@ INLINE void copy_few_bytes(int8_t *to, const int8_t *from, int64_t count, int mo
     }
 }
 
+/* Part of a vector of bytes, plus an offset. */
+#define MOVE_BYTES(count, from, to, offset) \
+    do { \
+        int8_t __attribute__((vector_size(count))) bytes; \
+        memcpy(&bytes, from, count); \
+        bytes ^= (int8_t)(offset); \
+        memcpy(to, &bytes, count); \
+    } while (0)
+
 INLINE void store_piece_by_copy(int8_t *p, ivec v, int size, int index, int64_t n)
 {
     const int8_t *piece = (const int8_t *)&v + index * size;

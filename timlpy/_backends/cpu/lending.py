@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -32,6 +33,7 @@ def lending_of(steps: Sequence[Step], inputs: Sequence[Input]) -> Lending:
     ops = [op for step in steps for op in ops_of(step) if op.kind not in SCORING]
     if any(op.rows for op in ops):  # a band moves its maps about
         return lending
+    lending.needless.extend(_conversions_for_scoring(ops))
     written = [_written(op) for op in ops if op.kind != "input"]
     for op in ops:
         if op.kind == "input" and inputs and _only_copies(op):
@@ -54,6 +56,13 @@ def lending_of(steps: Sequence[Step], inputs: Sequence[Input]) -> Lending:
         lending.owners[buffer] = callers.buffer.owner
         lending.needless.append(op)
     return lending
+
+
+def _conversions_for_scoring(ops: Sequence[Op]) -> list[Op]:
+    """A loss reads the floats of an integer output, from a map that no other op may need."""
+    uses = Counter(buffer for op in ops for buffer in op.buffers())
+    made = ((op, op.arguments["output"].buffer) for op in ops if op.kind == "convert")
+    return [op for op, buffer in made if buffer.owner is None and uses[buffer] == 1]
 
 
 def in_planes(view: View) -> View:

@@ -22,6 +22,7 @@ from timlpy._support.sizes import ceil_div, round_up
 
 _FLOPS_FOR_A_VALUE = 24  # take about as long as moving one
 _DEPTHWISE_FLOPS_FOR_A_VALUE = 6
+_INTEGER_WEIGHTS_FOR_A_VALUE = 16
 _CACHED_WEIGHTS = 1 << 21  # what one core may keep near it from step to step
 _MATVEC_WEIGHTS = 1 << 15  # for each thread, the fewest that pay for its wait at each step
 _MOST_DILATION = 8
@@ -135,7 +136,10 @@ def _problem(e: Builder, job: Convolution) -> Problem:
     if job.depthwise:
         work = job.flops // _DEPTHWISE_FLOPS_FOR_A_VALUE
     else:  # the weights are read once, however many samples there are
-        work = job.flops // _FLOPS_FOR_A_VALUE + job.flops // (2 * y.rows * y.cols * e.samples)
+        moved = job.flops // (2 * y.rows * y.cols * e.samples)
+        if x.buffer.quantization:  # its weights are small, and requantising takes as long as a move
+            moved = moved // _INTEGER_WEIGHTS_FOR_A_VALUE + y.size
+        work = job.flops // _FLOPS_FOR_A_VALUE + moved
     assert e.request.target.isa
     return Problem(
         e.request.target.isa,
