@@ -60,7 +60,7 @@
 #define TIML_FIELDS_fill(F) F(view, output) F(int, bytes) F(int, value) F(guard, guard)
 
 /* `backward` turns a convolution round: it reads the output's gradient and writes the input's. Only `conv`, `depthwise`
- * and the planar ones take an activation, which follows the sink. Only `conv` takes a `gate`, a pixel that multiplies its input. */
+ * and the planar and separable ones take an activation, which follows the sink. Only `conv` takes a `gate`, a pixel that multiplies its input. */
 #define TIML_CONVOLUTION(F) \
     F(flag, activates) F(function, function) F(real, alpha) F(view, slopes) F(view, gate) \
     F(source, input) F(sink, output) F(view, weights) F(window, window) F(int, groups) F(int, backward) \
@@ -92,6 +92,10 @@
 #define TIML_FIELDS_thin_linear_gradient(F) F(source, input) F(view, gradient) F(view, sums)
 #define TIML_FIELDS_planar_conv(F) TIML_CONVOLUTION(F) F(view, partial)
 #define TIML_FIELDS_planar_depthwise(F) TIML_FIELDS_planar_conv(F)
+/* The window and the `filters` are the depthwise layer's. It ends in `between`, but writes to `staged` and not to that sink's map. */
+#define TIML_FIELDS_separable_conv(F) \
+    TIML_CONVOLUTION(F) TIML_SKIPPING(F) F(view, filters) F(sink, between) \
+    F(flag, between_activates) F(function, between_function) F(real, between_alpha) F(view, between_slopes)
 #define TIML_FIELDS_transpose_weights(F) F(view, weights) F(view, output) F(int, outputs) F(int, inputs)
 
 #define TIML_POOLING(F) F(window, window) F(int, mean) F(int, count_padding) F(view, winners)
@@ -254,7 +258,7 @@
 #define TIML_OPS(G) \
     G(input) G(copy) G(fill) \
     G(conv) G(conv_gradient) G(winograd) G(winograd_gradient) G(depthwise) G(depthwise_gradient) \
-    G(planar_conv) G(planar_depthwise) \
+    G(planar_conv) G(planar_depthwise) G(separable_conv) \
     G(matvec) G(transpose_weights) G(pool) G(pool_backward) G(activation) G(activation_backward) \
     G(lrn) G(lrn_terms) G(lrn_backward) G(combine) G(dropout) G(pixel_sums) G(channel_sums) G(affine_backward) \
     G(fold) G(moments) G(statistics) G(batch_norm_backward) G(blend) \

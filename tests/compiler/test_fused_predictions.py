@@ -103,14 +103,58 @@ def test_a_gated_map_that_others_read_is_made():
     check((20, 9, 9), *start, product, tl.Conv(20, 1, name="y"), tl.Add(inputs=["y", "gated"]))
 
 
+@settings(max_examples=20)
+@given(
+    channels=st.sampled_from([16, 21, 70]),
+    outputs=st.sampled_from([9, 16, 50, 70]),
+    size=st.sampled_from([(33, 35), (2, 700), (70, 18)]),
+    kernel=st.sampled_from([3, 3, 5, (1, 4)]),
+    stride=st.integers(1, 2),
+    dilation=st.sampled_from([1, 1, 2]),
+    padding=st.tuples(*[st.integers(0, 2)] * 4),
+    between=st.sampled_from([[], [tl.BatchNorm(), tl.Nonlinear("relu")], [tl.Nonlinear("prelu")]]),
+    after=st.sampled_from([[], [tl.Scale(), tl.Nonlinear("relu6")], [tl.Nonlinear("hard_swish")]]),
+)
+def test_any_separable_convolution(
+    channels, outputs, size, kernel, stride, dilation, padding, between, after
+):
+    depthwise = tl.Conv(channels, kernel, stride=stride, dilation=dilation, padding=padding, groups=channels)
+    check((channels, max(size[0], 9), size[1]), depthwise, *between, tl.Conv(outputs, 1), *after)
+
+
+@pytest.mark.parametrize(
+    ("stride", "outputs", "joins"), [(1, 20, True), (1, 64, True), (2, 20, True), (2, 64, False)]
+)
+def test_a_separable_convolution_is_one_op_unless_that_takes_memory(stride, outputs, joins):
+    added = [tl.Add(inputs=["y", "x"])] if (stride, outputs) == (1, 20) else []
+    depthwise = tl.Conv(20, 3, stride=stride, padding=1, groups=20)
+    layers = (20, 34, 36), depthwise, tl.Conv(outputs, 1, name="y"), *added
+    assert ("separable_conv" in [op.kind for op in ops(*layers)]) == joins
+    check(*layers)
+
+
+@pytest.mark.parametrize("isa", tl.cpu_info().available)
+@pytest.mark.parametrize("live", [0.1, 0.6])
+def test_channels_that_are_zero_in_neighbouring_pixels_are_skipped_rightly(isa, live):
+    rng, shape = np.random.default_rng(0), (150, 12, 13)
+    layers = tl.Nonlinear("relu"), tl.Conv(70, 3, stride=2, padding=1), tl.Nonlinear("relu"), tl.Conv(40, 1)
+    x = normal(rng, BATCH, *shape) * (rng.random((BATCH, 150, 12, 1)) < live)
+    with on_path(isa):
+        plain = network(shape, layers)
+        weights = random_weights(plain, rng)
+        assert_close(network(shape, layers, weights).predict(x), Trace(plain, x, weights).output)
+
+
 def test_fused_layers_run_in_bands():
     shape, rng = (16, 64, 32), np.random.default_rng(0)
     wide = tl.Conv(96, 1), tl.Nonlinear("silu"), tl.Conv(96, 3, groups=96, padding=1), tl.Nonlinear("gelu")
-    layers = *gate(16), tl.Conv(16, 1), *wide, tl.Conv(2, 3)
+    layers = *gate(16), tl.Conv(16, 1), *wide, tl.Conv(16, 1), tl.Conv(2, 3)
     free, x = network(shape, layers, max_batch_size=1), normal(rng, 1, *shape)
     weights = random_weights(free, rng)
     tight = network(shape, layers, weights, max_batch_size=1, memory_budget=400 << 10)
-    assert any(op.rows and op.arguments.get("activates") for op, _ in planned_ops(tight))
+    banded = [op for op, _ in planned_ops(tight) if op.rows]
+    assert any(op.arguments.get("activates") for op in banded)
+    assert "separable_conv" in [op.kind for op in banded]
     assert_close(tight.predict(x), Trace(free, x, weights).output)
 
 

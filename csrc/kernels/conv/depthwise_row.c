@@ -18,9 +18,10 @@ INLINE unsigned bits_inside(dim first, dim step, dim count, dim size)
 }
 
 /* sums[i] += x[i * stride + tap] * weights[tap], where `present` has a bit for each x that is not padding.
- * The address of x is a number, as padding may lie outside the buffer. */
+ * The constant `certain` has those that never are. * The address of x is a number, as padding may lie outside the
+ * buffer. */
 INLINE void add_taps(int taps, int stride, vec sums[ROW_RUN], uintptr_t x_at, dim step, uintptr_t present,
-                     const float *weights, dim weight_step)
+                     unsigned certain, const float *weights, dim weight_step)
 {
     vec factors[ROW_RUN];
     present = unforeseen(present);
@@ -28,7 +29,7 @@ INLINE void add_taps(int taps, int stride, vec sums[ROW_RUN], uintptr_t x_at, di
     UNROLL for (int index = 0; index < (ROW_RUN - 1) * stride + taps;
                 index++, x_at += (uintptr_t)step * sizeof(float)) {
         x_at = unforeseen(x_at);
-        if (__builtin_expect(!(present & (uintptr_t)1 << index), 0)) continue;
+        if (!(certain >> index & 1) && __builtin_expect(!(present & (uintptr_t)1 << index), 0)) continue;
         const vec x = vec_load_once((const float *)x_at);
         UNROLL for (int tap = 0; tap < taps; tap++) {
             const int place = index - tap;
@@ -76,6 +77,90 @@ INLINE void finish_run(const sink *out, vec sums[ROW_RUN], dim count, dim offset
         if (i < count) vec_store_n(output + i * step, sums[i], n);
 }
 
+/* One row of a usual job, which `is_usual` describes. Every run and every vector is whole, as the last of each steps
+ * back and makes some outputs again. Only a run's outermost inputs can then be padding. */
+INLINE void filter_usual_row(const filtering *f, int stride, dim row, range rows, fetcher *next)
+{
+    const int reads = (ROW_RUN - 1) * stride + 3;
+    const unsigned all = (1u << reads) - 1, inner = all >> 1 & all << 1;
+    const course across = f->across;
+    const dim channels = f->channels, row_step = f->down.tap_step, weight_row = f->down.weight_step;
+    const dim first_input = f->input_offset + row * f->down.window_step + rows.begin * row_step;
+    const float *weights = f->weights + rows.begin * weight_row;
+    const sink *out = f->output;
+    const float *scale = out->scale ? out->scale + f->output_channel : NULL;
+    const float *shift = out->shift ? out->shift + f->output_channel : NULL;
+    const vec low = vec_splat(out->low), high = vec_splat(out->high);
+    const bool has_high = out->high < INFINITY;
+    float *line = (float *)out->map.values.data + f->output_offset + row * f->down.output_step + f->output_channel;
+    for (dim done = 0; done < across.outputs; done += ROW_RUN) {
+        const dim col = min(done, across.outputs - ROW_RUN), first = across.first + col * stride;
+        const unsigned present = all << max(-first, 0) & all >> max(first + reads - across.size, 0);
+        const uintptr_t corner =
+            (uintptr_t)f->input + (uintptr_t)(first_input + col * across.window_step) * sizeof(float);
+        for (dim made = 0; made < channels; made += VEC_LANES) {
+            const dim c = min(made, channels - VEC_LANES);
+            vec sums[ROW_RUN] = {0};
+            fetch_more(next);
+            uintptr_t x_at = corner + (uintptr_t)c * sizeof(float);
+            const float *w = weights + c;
+            for (dim left = length(rows); left > 0;
+                 left--, w += weight_row, x_at += (uintptr_t)row_step * sizeof(float))
+                add_taps(3, stride, sums, x_at, across.tap_step, present, inner, w, across.weight_step);
+            const vec added = load_or(shift, c, VEC_LANES, 0);
+            if (scale)
+                UNROLL for (int i = 0; i < ROW_RUN; i++) sums[i] = vec_fma(sums[i], vec_load(scale + c), added);
+            else
+                UNROLL for (int i = 0; i < ROW_RUN; i++) sums[i] += added;
+            UNROLL for (int i = 0; i < ROW_RUN; i++) sums[i] = vec_max(low, sums[i]);
+            if (has_high)
+                UNROLL for (int i = 0; i < ROW_RUN; i++) sums[i] = vec_min(high, sums[i]);
+            float *y = line + col * across.output_step + c;
+            const dim step = (dim)unforeseen((uintptr_t)across.output_step);
+            UNROLL for (int i = 0; i < ROW_RUN; i++) vec_store(y + i * step, sums[i]);
+        }
+    }
+}
+
+/* Whether it has floats, a whole run and a whole vector, and a plain kernel of 3 cols with at most one of padding.
+ * With so few taps, the general way spends as long on its tests as on the sums. */
+static bool is_usual(const filtering *f)
+{
+    const course a = f->across;
+    const dim beyond = a.first + (a.outputs - 1) * a.stride + a.taps - a.size;
+    const bool is_plain = a.taps == 3 && a.stride <= 2 && a.dilation == 1 && f->planes == 1;
+    return is_plain && max(-a.first, beyond) <= 1 && a.outputs >= ROW_RUN && f->channels >= VEC_LANES &&
+           !f->output->map.values.half && !f->output->addend.data;
+}
+
+INLINE void activate_row(const filtering *f, dim row)
+{
+    if (!f->activation) return;
+    float *line = (float *)f->output->map.values.data + f->output_offset + row * f->down.output_step;
+    const range channels = {f->output_channel, f->output_channel + f->channels};
+    activate_pixels(f->activation, line, f->across.outputs, f->across.output_step, channels);
+}
+
+INLINE fetcher fetcher_for(const filtering *f)
+{
+    const dim runs = f->down.outputs * ceil_div(f->across.outputs, ROW_RUN);
+    return fetcher_of(f->upcoming, runs * ceil_div(f->channels, VEC_LANES));
+}
+
+NOINLINE void filter_usual(const filtering *f)
+{
+    const course down = f->down;
+    fetcher next = fetcher_for(f);
+    for (dim row = 0; row < down.outputs; row++) {
+        const range rows = inside_of(down.first + row * down.stride, down.dilation, down.taps, down.size);
+        if (f->across.stride == 1)
+            filter_usual_row(f, 1, row, rows, &next);
+        else
+            filter_usual_row(f, 2, row, rows, &next);
+        activate_row(f, row);
+    }
+}
+
 /* The outputs of a run are `spacing` apart, and so `stride` taps apart in the input. One tap at a time, any stride
  * will do. */
 INLINE void filter_runs(const filtering *job, int taps, int stride, dim spacing)
@@ -85,8 +170,7 @@ INLINE void filter_runs(const filtering *job, int taps, int stride, dim spacing)
     const sink out = *f.output;
     const dim step = taps == 1 ? across.window_step : across.tap_step;
     const dim distance = taps == 1 ? across.stride : across.dilation;
-    fetcher next =
-        fetcher_of(f.upcoming, down.outputs * ceil_div(across.outputs, ROW_RUN) * ceil_div(f.channels, VEC_LANES));
+    fetcher next = fetcher_for(job);
     const bool is_one_pass = f.planes == 1 && across.taps == taps;
     for (dim row = 0; row < down.outputs; row++) {
         const range rows =
@@ -109,7 +193,7 @@ INLINE void filter_runs(const filtering *job, int taps, int stride, dim spacing)
                     for (unsigned present = leftmost;;) {
                         uintptr_t x_at = (uintptr_t)f.input + (uintptr_t)input * sizeof(float);
                         for (dim i = 0, w = weight; i < length(rows); i++, w += down.weight_step) {
-                            add_taps(taps, stride, sums, x_at, step, present, f.weights + w, across.weight_step);
+                            add_taps(taps, stride, sums, x_at, step, present, 0, f.weights + w, across.weight_step);
                             x_at += (uintptr_t)down.tap_step * sizeof(float);
                         }
                         if (__builtin_expect(is_one_pass, 1)) break;
@@ -127,10 +211,7 @@ INLINE void filter_runs(const filtering *job, int taps, int stride, dim spacing)
                 }
             }
         }
-        if (f.activation)
-            activate_pixels(f.activation, (float *)out.map.values.data + f.output_offset + row * down.output_step,
-                            across.outputs, across.output_step,
-                            (range){f.output_channel, f.output_channel + f.channels});
+        activate_row(job, row);
     }
 }
 
@@ -149,7 +230,9 @@ static void filter_slice(const filtering *f)
     const dim stride = f->across.stride / divisor, spacing = f->across.dilation / divisor;
     /* Taps that are far apart leave a box too few outputs that share any. */
     const bool shares = stride <= 2 && f->across.outputs >= 2 * spacing;
-    if (shares && taps % 7 == 0 && stride == 1)
+    if (is_usual(f))
+        filter_usual(f);
+    else if (shares && taps % 7 == 0 && stride == 1)
         filter_7_by_1(f, spacing);
     else if (shares && taps % 5 == 0)
         (stride == 1 ? filter_5_by_1 : filter_5_by_2)(f, spacing);

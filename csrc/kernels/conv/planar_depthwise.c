@@ -25,35 +25,22 @@ KERNEL(planar_depthwise)
         const dim first = min(own, end - VEC_LANES);
         const box b = box_at(&s, most, frame->samples, unit % boxes), under = box_under(&s, &b);
         const range rows = {max(under.rows.begin, 0), min(under.rows.end, in.rows)};
-        const float *x = (const float *)pixel(&in, b.samples.begin, 0, 0).data + first * input_plane;
-        dim row_step = in.row_stride, col_step = in.col_stride, first_row = 0;
-        if (input_plane > 1) {
-            if (length(rows) > 0)
-                transpose(x + rows.begin * in.cols, input_plane, staged, pitch, end - first, length(rows) * in.cols);
-            x = staged;
-            row_step = in.cols * pitch;
-            col_step = pitch;
-            first_row = rows.begin;
-        }
+        const map turned = {{staged, false}, in.rows, in.cols, end - first, 0, in.cols * pitch, pitch};
+        filtering f = filtering_in_place(&s, &b, input_plane > 1 ? &turned : &in, in.channels, pitch);
+        f.input_offset += input_plane > 1 ? -rows.begin * turned.row_stride : first;
+        if (input_plane > 1 && length(rows) > 0)
+            transpose((const float *)pixel(&in, b.samples.begin, rows.begin, 0).data + first * input_plane, input_plane,
+                      staged, pitch, end - first, length(rows) * in.cols);
         const sink aside = {.map.values = {results, false},
                             .scale = out.scale ? out.scale + first : NULL,
                             .shift = out.shift ? out.shift + first : NULL,
                             .low = out.low,
                             .high = out.high};
-        const dim top = under.rows.begin, left = under.cols.begin, cols = out.map.cols, pixels = pixels_of(&b);
-        filter_box(&(filtering){
-            .down = {length(b.rows), s.row.taps, s.row.stride, s.row.dilation, top, in.rows, s.row.stride * row_step,
-                     s.row.dilation * row_step, cols * pitch, s.col.taps * in.channels},
-            .across = {cols, s.col.taps, s.col.stride, s.col.dilation, left, in.cols, s.col.stride * col_step,
-                       s.col.dilation * col_step, pitch, in.channels},
-            .input = x,
-            .weights = weights + first,
-            .input_offset = (top - first_row) * row_step + left * col_step,
-            .planes = 1,
-            .channels = end - first,
-            .readable = end - first,
-            .output = &aside,
-        });
+        f.weights = weights + first;
+        f.channels = f.readable = end - first;
+        f.output = &aside;
+        filter_box(&f);
+        const dim pixels = pixels_of(&b);
         if (after) {
             const activation from_first = {after->function, after->alpha, after->slopes ? after->slopes + first : NULL};
             activate_pixels(&from_first, results, pixels, pitch, (range){0, end - first});

@@ -20,7 +20,14 @@ CORTEX_M = [name for name in TARGETS if name.startswith("cortex-m")]
 NOT_ON_MICROCONTROLLERS = {
     *("conv", "conv_gradient", "winograd", "winograd_gradient", "depthwise", "depthwise_gradient", "matvec"),
     *("narrow_conv", "thin_linear", "thin_linear_backward", "thin_linear_gradient", "transpose_weights"),
-    *("integer_conv", "integer_depthwise", "int16_depthwise", "planar_conv", "planar_depthwise"),
+    *(
+        "integer_conv",
+        "integer_depthwise",
+        "int16_depthwise",
+        "planar_conv",
+        "planar_depthwise",
+        "separable_conv",
+    ),
 }
 
 

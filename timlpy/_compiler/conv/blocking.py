@@ -147,6 +147,14 @@ def _shared_out(p: Problem, box: tuple[int, int, int], shards: int, units: int) 
     return best
 
 
+def even_rows(p: Problem, most: int, units: int) -> int:
+    """At most so many rows, in boxes that share out evenly at `units` of work for each row of them."""
+    rows = p.extent[1]
+    least = ceil_div(rows, max(most, 1))
+    counts = range(least, min(least + p.shards, rows + 1))
+    return ceil_div(rows, max(counts, key=lambda count: min(balance(count * units, p.shards), 0.95)))
+
+
 def _copies(p: Problem, weight_bytes: int, units: int) -> int:
     """How many ways to split a weight gradient by pixels; its `units` of weights split it further."""
     most = max(MOST_GRADIENT_COPIES, _SMALL_GRADIENT_BYTES // weight_bytes) // p.strands

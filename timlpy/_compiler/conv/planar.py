@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from timlpy._compiler.conv.blocking import Problem, balance
+from timlpy._compiler.conv.blocking import Problem, even_rows
 from timlpy._ir import Blocking
 from timlpy._numbers.packing import PANEL
 from timlpy._runtime import PLANAR_VECTORS
@@ -37,14 +37,6 @@ def _suits(p: Problem, ends: int) -> bool:
     return ends == 2 or p.inputs <= half or w.taps * p.outputs >= _WORK_FOR_A_TURN or p.backward
 
 
-def _even_rows(p: Problem, most: int, units: int) -> int:
-    """At most so many rows, in boxes that share out evenly at `units` of work for each row of them."""
-    rows = p.extent[1]
-    least = ceil_div(rows, max(most, 1))
-    counts = range(least, min(least + p.shards, rows + 1))
-    return ceil_div(rows, max(counts, key=lambda count: min(balance(count * units, p.shards), 0.95)))
-
-
 def _odd_lines(floats: int) -> int:
     """Planes that are an odd number of cache lines apart do not compete for the same sets."""
     return (ceil_div(floats, PANEL) | 1) * PANEL
@@ -68,7 +60,7 @@ def conv(p: Problem, ends: int) -> tuple[Blocking, dict[str, int]] | None:
     if all_rows == 1:
         across = round_up(across, p.shards)
     cols = ceil_div(all_cols, across)
-    rows = _even_rows(p, pixels // cols, samples * across * ceil_div(p.groups, groups))
+    rows = even_rows(p, pixels // cols, samples * across * ceil_div(p.groups, groups))
     line, tile = cols + more_cols, PLANAR_VECTORS * p.isa.lanes
     pitch, width = _odd_lines((rows + more_rows) * line), _odd_lines(rows * line + tile)
     sizes = {
@@ -90,7 +82,7 @@ def depthwise(p: Problem, input_rows: int, input_cols: int) -> tuple[Blocking, d
     most = max(_BOX_FLOATS // (depth * (p.cols + w.row_stride * input_cols)), 4 * span // w.row_stride)
     if min(most, p.rows) * (p.cols + w.row_stride * input_cols) * depth > 2 * _MOST_BOX_FLOATS:
         return None
-    rows = _even_rows(p, most, p.samples * ceil_div(p.groups, depth))
+    rows = even_rows(p, most, p.samples * ceil_div(p.groups, depth))
     staged = min((rows - 1) * w.row_stride + span, input_rows) * input_cols
     sizes = {"staged": staged * depth, "partial": rows * p.cols * depth}
     return Blocking(1, rows, p.cols, depth, depth), sizes

@@ -37,7 +37,7 @@ class Tiled(Convolutions):
         """A dilated convolution is several plain ones, if Winograd's method then pays."""
         may_split = 1 < job.window.row_dilation <= _MOST_DILATION and e.request.winograd and not e.rows
         parts = _undilated(job) if may_split else []
-        return parts if parts and blocking.winograd(_problem(e, parts[-1])) else [job]
+        return parts if parts and blocking.winograd(problem(e, parts[-1])) else [job]
 
     def for_floats(self, e: Builder, job: Convolution, weights: View) -> Choice:
         owner = weights.buffer.owner or weights.buffer.stands_for
@@ -126,7 +126,7 @@ def _grid_of(view: View, row: int, col: int, step: int) -> View:
     return view.part((row, col, 0), shape, (step, step, 1))
 
 
-def _problem(e: Builder, job: Convolution) -> Problem:
+def problem(e: Builder, job: Convolution) -> Problem:
     x, y = job.source.map, job.sink.map
     # Backward, windows that overlap or leave pixels out reach beyond the gradient's edge.
     w = job.window
@@ -161,7 +161,7 @@ def _problem(e: Builder, job: Convolution) -> Problem:
 
 def _for_panels(e: Builder, job: Convolution, weights: View) -> Choice:
     job = _along_a_row(_simplified(job))
-    p = _problem(e, job)
+    p = problem(e, job)
     packs = weights.element != FLOAT32 or job.backward
     if job.fusion and job.fusion.gate:
         kind, shards, arguments = _register_tile(e, job, p._replace(samples=1), p.shards, packs=True)
@@ -251,7 +251,7 @@ def _depthwise(e: Builder, job: Convolution, p: Problem, weights: View) -> Choic
 
 
 def _for_integers(e: Builder, job: Convolution, packing: Packing | QuadPacking) -> Choice:
-    p, x, nibbles = _problem(e, job), job.source.map, packing.element.is_packed
+    p, x, nibbles = problem(e, job), job.source.map, packing.element.is_packed
     arguments: dict[str, Any] = dict(input=x, output=job.sink.map, window=p.window)
     sizes = {"unpacked": ceil_div(packing.size + 1, 4) * nibbles}
     if isinstance(packing, Packing) and x.element == INT16:
@@ -286,7 +286,7 @@ def _for_integers(e: Builder, job: Convolution, packing: Packing | QuadPacking) 
 
 def owners_of(e: Builder, job: Convolution) -> int:
     """How many shards should each keep a Linear layer's weights for some outputs in their own cache; or 1."""
-    p = _problem(e, job)
+    p = problem(e, job)
     fits = p.inputs * p.outputs <= _CACHED_WEIGHTS * p.shards and not p.lean
     partial_sums_are_few = 2 * p.samples * p.shards <= p.outputs
     is_even = p.strips >= p.shards and blocking.balance(p.strips, p.shards) > 0.85
@@ -297,7 +297,7 @@ def for_partial_gradients(e: Builder, job: Convolution, partial: View) -> Choice
     """Backward through a Linear layer, with a pixel of `partial` for each shard's outputs."""
     whole = job._replace(sink=Sink(partial))
     kind, shards, arguments = _register_tile(
-        e, whole, _problem(e, job)._replace(shards=1), partial.cols, packs=True
+        e, whole, problem(e, job)._replace(shards=1), partial.cols, packs=True
     )
     return kind, shards, arguments | {"by_outputs": True}
 
@@ -314,13 +314,13 @@ def _register_tile(
         "partial": pixels * (SPARSE_WIDTH if skips else p.isa.tile_width) * (terms > b.depth),
     }
     if skips:  # a segment may also end with a tap, or with a block
-        sizes |= _skipping_sizes(pixels, terms // SEGMENT + p.window.taps - 1 + ceil_div(terms, b.depth))
+        sizes |= skipping_sizes(pixels, terms // SEGMENT + p.window.taps - 1 + ceil_div(terms, b.depth))
     return "conv", shards, job.arguments() | {"blocking": b} | _scratch(e, shards, sizes)
 
 
 def _for_gradient(e: Builder, job: Convolution, weight_bytes: int) -> Choice:
     job = _along_a_row(_simplified(job))
-    p = _problem(e, job)
+    p = problem(e, job)
     if job.depthwise:
         kind, b = "depthwise_gradient", blocking.depthwise(p, weight_bytes)
         pixels = b.samples * b.rows * b.cols
@@ -334,7 +334,7 @@ def _for_gradient(e: Builder, job: Convolution, weight_bytes: int) -> Choice:
         sizes = _gradient_sizes(p, b)
         if job.sparse and job.window == Window() and p.rows == 1 and blocking.may_skip_zeros(p):
             pixels = b.samples * b.cols  # a segment may also end with a sample
-            sizes |= _skipping_sizes(b.depth, pixels // SEGMENT + (b.samples if b.cols > 1 else 1))
+            sizes |= skipping_sizes(b.depth, pixels // SEGMENT + (b.samples if b.cols > 1 else 1))
             sizes["packed"] = pixels * SPARSE_WIDTH
     return _gradient_choice(e, kind, job, p.shards - p.shards % b.copies, b, sizes)
 
@@ -342,7 +342,7 @@ def _for_gradient(e: Builder, job: Convolution, weight_bytes: int) -> Choice:
 def for_both_gradients(e: Builder, job: Convolution, weight_bytes: int) -> Choice | None:
     """Those of a depthwise convolution's input and weights. None where two ops are faster."""
     x = job.source.map
-    p = _problem(e, job)._replace(rows=x.rows, cols=x.cols)
+    p = problem(e, job)._replace(rows=x.rows, cols=x.cols)
     if not (b := blocking.both_gradients(p, weight_bytes)):
         return None
     shards = p.shards - p.shards % b.copies
@@ -352,7 +352,7 @@ def for_both_gradients(e: Builder, job: Convolution, weight_bytes: int) -> Choic
 
 
 def for_update(e: Builder, job: Convolution) -> Choice:
-    p = _problem(e, job)
+    p = problem(e, job)
     b = blocking.update(p)
     sizes = _gradient_sizes(p, b) | {"partial": b.depth * p.isa.tile_width}
     kind, shards, arguments = _gradient_choice(e, "conv_gradient", job, p.shards, b, sizes)
@@ -377,7 +377,7 @@ def _staged(p: Problem, b: Blocking) -> int:
     return p.reach(b.samples, b.rows, b.cols) * b.pitch + PANEL if b.pitch else 0
 
 
-def _skipping_sizes(rows: int, segments: int) -> dict[str, int]:
+def skipping_sizes(rows: int, segments: int) -> dict[str, int]:
     return {"marks": 2 * segments * rows, "segments": (SEGMENT + rows + 1) * SPARSE_WIDTH}
 
 

@@ -90,10 +90,12 @@ class Graph:
             real = self._as(layer, self._with_gains(layer, node_of[layer.name], b""), None)
             self.probes.setdefault(real, []).append(probe)
         self.nodes = list(self._order)
-        if request.fuses and not training:
+        if request.target.isa and request.fuses and not training:
             images = [node for node, shape in self.outputs if len(shape) == 3 and self.ports.lends_arrays]
             results = [node for node, _ in self.outputs]
-            self.nodes = fused(self.nodes, images, [*results, *self.logits, *self.observed, *self.probes])
+            self.nodes = fused(
+                request.target.isa, self.nodes, images, [*results, *self.logits, *self.observed, *self.probes]
+            )
 
     def _with_gains(self, layer: Layer, node: Node, wanted: bytes) -> Node:
         """A layer's map with the gains that its reader expects. Where those differ, it becomes float."""

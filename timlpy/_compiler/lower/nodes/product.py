@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from timlpy._compiler.conv import tiled
+from timlpy._compiler.conv import separable, tiled
 from timlpy._compiler.emit import fusing
 from timlpy._compiler.emit.convolution import convolve
 from timlpy._compiler.emit.elementwise import activation_of
@@ -37,6 +37,7 @@ class Product(Node):
         self.fusion: Fusion | None = None
         self.activation: Nonlinear | None = None
         self.is_gated = False  # by its last input
+        self.depthwise: Product | None = None  # a layer before it, whose map it never holds
         self.weight_count = layer._parameters["weight"].count
         self.flops = 2 * self.weight_count * self.shape[0] * self.shape[1]
 
@@ -52,6 +53,10 @@ class Product(Node):
     def take_activation(self, layer: Nonlinear) -> None:
         self.activation, self.takes_clamp = layer, False
 
+    def take_depthwise(self, depthwise: Product) -> None:
+        self.depthwise, self.inputs[0], self.reach = depthwise, depthwise.inputs[0], depthwise.reach
+        self.flops += depthwise.flops
+
     def take_gate(self, source: Node, gate: Node) -> None:
         self.inputs = [source, *self.inputs[1:], gate]
         self.is_gated = True
@@ -66,6 +71,12 @@ class Product(Node):
         addend = e.dense(self.inputs[1]) if len(self.inputs) > 1 + self.is_gated else None
         # An addend has the output's strides.
         sink = Sink(e.new_map(self) if addend else e.output_map(self), scale, shift, addend, *self.clamp)
+        if self.depthwise:
+            first = self.depthwise
+            filtered = Sink(sink.map, *e.once(first, lambda: first._scale_and_shift(e)), None, *first.clamp)
+            halves = first._as_half(e, filtered), self._as_half(e, sink)
+            separable.convolve(e, e.values(source), first.window, *halves)
+            return Source(sink.map)
         weights = e.parameter(self.layer, "weight")
         convolve(
             e,
@@ -113,6 +124,10 @@ class Product(Node):
             e.gradients[source] = sink.map
         if updates:
             self._update_at_once(e, gradient)
+
+    def _as_half(self, e: Emitter, sink: Sink) -> separable.Half:
+        activation = activation_of(e, self.activation) if self.activation else None
+        return separable.Half(e.parameter(self.layer, "weight"), sink, activation)
 
     def _fusion(self, e: Emitter) -> Fusion | None:
         return self.fusion and self.fusion._replace(
