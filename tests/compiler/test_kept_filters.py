@@ -1,4 +1,4 @@
-"""Winograd's filters, where a network keeps them: they are in the plan, and never stale."""
+"""Winograd's filters, where they are kept, which is in the plan and never stale, or never stored."""
 
 import pickle
 
@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from helpers.compare import assert_close
 from helpers.draws import normal
+from helpers.layer_checks import LayerCase, check_on_every_path
 from helpers.paths import assert_plan_holds, cpu_paths, on_path
+from helpers.plans import planned_ops
 from helpers.reference import Trace
 
 import timlpy as tl
@@ -82,3 +84,11 @@ def test_a_budget_gives_them_up_first():
 def test_a_large_network_keeps_none():
     layers = [tl.Input(X.shape[1:]), tl.Conv(40, 3, padding=1), tl.Linear(200)]
     assert not keeps_filters(tl.Network(layers))
+
+
+@pytest.mark.parametrize("shape", [(150, 4, 11), (200, 7, 7), (130, 8, 12), (140, 4, 20)])
+def test_filters_that_are_made_in_registers(shape):
+    case = LayerCase(shape, [tl.Conv(213, 3, padding=1)], batch=1, probe=False)
+    net = tl.Network(case.all_layers(), threads=1)
+    assert any(op.arguments.get("in_registers") for op, _ in planned_ops(net, isa="avx512"))
+    check_on_every_path(case)

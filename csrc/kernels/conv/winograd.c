@@ -3,7 +3,7 @@
  * A band of `blocking.rows` tiles is transformed, multiplied and transformed back while it is in cache.
  * Unless their filters are kept, weights are transformed a block at a time as they are needed. */
 #include "totals.h"
-#include "winograd.h"
+#include "winograd_few_tiles.h"
 
 enum { FEW_TILES = 16 };
 
@@ -138,6 +138,11 @@ KERNEL(winograd)
                     tap_stride = l.inputs * TIML_PANEL;
                     panel = bank.panel;
                     ahead = next_block(&l, block, panel);
+                }
+                if (VEC_LANES == 16 && op->in_registers) {
+                    const float *lifted = l.lifted + block * l.positions * l.tile_position;
+                    multiply_few_tiles(&l, (few_tiles){from, lifted, sums, tap_stride, length(terms), p.rows, ahead, block > 0}, p.width, panel);
+                    continue;
                 }
                 /* With few tiles the weights are the bulk, and memory would be idle during the products. */
                 const bool streams = ahead && p.rows <= FEW_TILES;

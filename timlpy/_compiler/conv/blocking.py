@@ -17,6 +17,8 @@ _SMALL_GRADIENT_BYTES = 1 << 20  # up to here, a copy for each shard costs less 
 # Sizes are in floats, for a second-level cache of 512 KiB or more.
 _BOX_INPUT = 48 << 10
 _BOX_PIXELS = 128  # the fewest that pay for reading all of the weights; twice that where they are repacked
+_OWN_PIXELS = 48  # of a sample, for each shard
+_NEAR_WEIGHTS = 512 << 10
 _TERMS = 512  # of one pass of the register tile
 _GRADIENT_ROWS = 384
 _GRADIENT_PIXELS = 256
@@ -176,7 +178,9 @@ def direct(p: Problem, packs: bool) -> Blocking:
     box = _box(p, pixels, pitch, max(2 * floats, 2 * least * pitch))
     # Shards share out the pixels, or where the weights are the larger part, the strips.
     weights_dominate = terms * p.outputs > p.reach(*p.extent) * p.inputs
-    box = _shared_out(p, box, p.shards, p.strips if weights_dominate else 1)
+    # Its own rows are in a core's cache already, and the others' take longer to come than small weights.
+    keeps_rows = p.rows * p.cols >= _OWN_PIXELS * p.shards and terms * p.outputs <= _NEAR_WEIGHTS
+    box = _shared_out(p, box, p.shards, p.strips if weights_dominate and not keeps_rows else 1)
     depth = 128 if p.lean else _TERMS
     return Blocking(*box, depth, pitch)
 

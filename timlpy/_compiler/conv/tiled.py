@@ -25,6 +25,7 @@ _DEPTHWISE_FLOPS_FOR_A_VALUE = 6
 _INTEGER_WEIGHTS_FOR_A_VALUE = 16
 _CACHED_WEIGHTS = 1 << 21  # what one core may keep near it from step to step
 _MATVEC_WEIGHTS = 1 << 15  # for each thread, the fewest that pay for its wait at each step
+_TILES_IN_REGISTERS = 8  # with more, storing the filters pays
 _MOST_DILATION = 8
 _SKIPS_ZEROS_FROM_WEIGHTS = 1 << 16
 
@@ -192,13 +193,7 @@ def _for_panels(e: Builder, job: Convolution, weights: View) -> Choice:
     if may_transform and job.backward and e.phase == "backward" and (scattered := _scattered(e, job, p)):
         return scattered
     if squares := may_transform and blocking.winograd(p):
-        sizes, outputs_side = _winograd_sizes(p, squares)
-        sizes.update(partial=outputs_side, packed=p.window.taps * squares.depth * squares.width * packs)
-        sizes["blank"] = 2 * squares.rows
-        arguments = job.arguments() | {"blocking": squares}
-        if not packs and (kept := kept_filters(e, p, squares, weights, sizes["filters"])):
-            arguments["kept"], sizes["filters"] = kept, squares.depth * PANEL
-        return "winograd", p.shards, arguments | _scratch(e, p.shards, sizes)
+        return _winograd(e, job, p, squares, None if packs else weights)
     has_zeros = job.sparse or _is_much_padded(job)
     return _register_tile(
         e, job, p, p.shards, packs, skips=has_zeros and not packs and blocking.may_skip_zeros(p)
@@ -218,6 +213,22 @@ def _on_planes(e: Builder, job: Convolution, p: Problem, weights: View) -> Choic
     if not found:
         return None
     return kind, p.shards, job.arguments() | {"blocking": found[0]} | _scratch(e, p.shards, found[1])
+
+
+def _winograd(e: Builder, job: Convolution, p: Problem, b: Blocking, readable: View | None) -> Choice:
+    """`readable` are the weights, unless they must be packed first."""
+    sizes, outputs_side = _winograd_sizes(p, b)
+    sizes.update(partial=outputs_side, blank=2 * b.rows)
+    arguments = job.arguments() | {"blocking": b}
+    if not readable:
+        sizes["packed"] = p.window.taps * b.depth * b.width
+    elif kept := kept_filters(e, p, b, readable, sizes["filters"]):
+        arguments["kept"] = kept
+    elif p.isa.lanes == 16 and p.window.rows == 3 and b.rows <= _TILES_IN_REGISTERS:
+        arguments["in_registers"] = True
+    if "kept" in arguments or "in_registers" in arguments:
+        sizes["filters"] = b.depth * PANEL  # for a tile that must be summed directly
+    return "winograd", p.shards, arguments | _scratch(e, p.shards, sizes)
 
 
 def _scattered(e: Builder, job: Convolution, p: Problem) -> Choice | None:
