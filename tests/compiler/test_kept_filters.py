@@ -86,9 +86,9 @@ def test_a_large_network_keeps_none():
     assert not keeps_filters(tl.Network(layers))
 
 
-@pytest.mark.parametrize("shape", [(150, 4, 11), (200, 7, 7), (130, 8, 12), (140, 4, 20)])
+@pytest.mark.parametrize("shape", [(200, 7, 7), (130, 8, 12), (140, 4, 20), (150, 11, 8)])
 def test_filters_that_are_made_in_registers(shape):
     case = LayerCase(shape, [tl.Conv(213, 3, padding=1)], batch=1, probe=False)
-    net = tl.Network(case.all_layers(), threads=1)
+    net = tl.Network(case.all_layers(), max_batch_size=1, threads=1)
     assert any(op.arguments.get("in_registers") for op, _ in planned_ops(net, isa="avx512"))
     check_on_every_path(case)
