@@ -129,7 +129,7 @@ def test_outputs_gradients_and_update(name):
 @given(
     channels=st.sampled_from([3, 8, 16, 21, 40]),
     size=st.tuples(st.integers(1, 6), st.integers(1, 30)),
-    kernel=st.sampled_from([(3, 3), (5, 5), (2, 7), (1, 9), (3, 4), (7, 1)]),
+    kernel=st.sampled_from([(3, 3), (5, 5), (2, 7), (1, 9), (3, 4), (7, 1), (2, 11)]),
     stride=st.integers(1, 3),
     dilation=st.integers(1, 3),
     padding=st.tuples(*[st.integers(0, 3)] * 4),

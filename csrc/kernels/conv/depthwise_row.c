@@ -39,6 +39,19 @@ INLINE void add_taps(int taps, int stride, vec sums[ROW_RUN], uintptr_t x_at, di
     }
 }
 
+/* The same for so many rows of taps. */
+INLINE void add_rows(int taps, int stride, vec sums[ROW_RUN], const filtering *f, dim rows, uintptr_t x_at, dim step,
+                     uintptr_t present, dim weight)
+{
+    for (; rows > 0; rows--, weight += f->down.weight_step, x_at += (uintptr_t)f->down.tap_step * sizeof(float))
+        add_taps(taps, stride, sums, x_at, step, present, 0, f->weights + weight, f->across.weight_step);
+}
+
+/* A row of taps that no one count divides goes in MIXED counts. */
+enum { MIXED = 0 };
+
+INLINE dim taps_at_once(int taps, dim left) { return taps != MIXED ? taps : left >= 7 ? 7 : left >= 3 ? 3 : 1; }
+
 /* Takes any sink, and sums that start `skipped` lanes before `channel`. */
 NOINLINE void finish_slowly(const sink *out, const vec *sums, dim count, dim offset, dim step, dim channel, dim n,
                             dim skipped)
@@ -183,7 +196,7 @@ INLINE void filter_runs(const filtering *job, int taps, int stride, dim spacing)
                 const dim count = min(left, ROW_RUN), first = across.first + col * across.stride;
                 const dim corner = first_input + col * across.window_step;
                 const dim pixel = f.output_offset + row * down.output_step + col * across.output_step;
-                const dim reads = (count - 1) * stride + taps;
+                const dim reads = (count - 1) * stride + taps_at_once(taps, across.taps);
                 const unsigned leftmost = bits_inside(first, distance, reads, across.size);
                 for (dim c = 0; c < f.channels; c += VEC_LANES) {
                     const dim read = min(c, f.readable - VEC_LANES);
@@ -192,16 +205,22 @@ INLINE void filter_runs(const filtering *job, int taps, int stride, dim spacing)
                     dim tap = 0, plane = 0, input = corner + read, weight = first_weight + read;
                     for (unsigned present = leftmost;;) {
                         uintptr_t x_at = (uintptr_t)f.input + (uintptr_t)input * sizeof(float);
-                        for (dim i = 0, w = weight; i < length(rows); i++, w += down.weight_step) {
-                            add_taps(taps, stride, sums, x_at, step, present, 0, f.weights + w, across.weight_step);
-                            x_at += (uintptr_t)down.tap_step * sizeof(float);
-                        }
+                        const dim now = taps_at_once(taps, across.taps - tap);
+                        if (taps != MIXED)
+                            add_rows(taps, stride, sums, &f, length(rows), x_at, step, present, weight);
+                        else if (now == 7)
+                            add_rows(7, stride, sums, &f, length(rows), x_at, step, present, weight);
+                        else if (now == 3)
+                            add_rows(3, stride, sums, &f, length(rows), x_at, step, present, weight);
+                        else
+                            add_rows(1, stride, sums, &f, length(rows), x_at, step, present, weight);
                         if (__builtin_expect(is_one_pass, 1)) break;
                         if (++plane == f.planes) {
                             plane = 0;
-                            tap += taps;
+                            tap += now;
                             if (tap >= across.taps) break;
-                            present = bits_inside(first + tap * across.dilation, distance, reads, across.size);
+                            const dim next_reads = (count - 1) * stride + taps_at_once(taps, across.taps - tap);
+                            present = bits_inside(first + tap * across.dilation, distance, next_reads, across.size);
                         }
                         input = corner + read + plane * f.input_plane + tap * across.tap_step;
                         weight = first_weight + read + plane * f.weight_plane + tap * across.weight_step;
@@ -220,7 +239,7 @@ INLINE void filter_runs(const filtering *job, int taps, int stride, dim spacing)
     { \
         filter_runs(f, taps, stride, spacing); \
     }
-#define EACH_FILTER(X) X(1, 1) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1)
+#define EACH_FILTER(X) X(1, 1) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1) X(MIXED, 1)
 EACH_FILTER(DEFINE_FILTER)
 
 static void filter_slice(const filtering *f)
@@ -238,6 +257,8 @@ static void filter_slice(const filtering *f)
         (stride == 1 ? filter_5_by_1 : filter_5_by_2)(f, spacing);
     else if (shares && taps % 3 == 0)
         (stride == 1 ? filter_3_by_1 : filter_3_by_2)(f, spacing);
+    else if (shares && taps > 3 && stride == 1)
+        filter_MIXED_by_1(f, spacing);
     else
         filter_1_by_1(f, 1);
 }

@@ -27,6 +27,7 @@ _CACHED_WEIGHTS = 1 << 21  # what one core may keep near it from step to step
 _MATVEC_WEIGHTS = 1 << 15  # for each thread, the fewest that pay for its wait at each step
 _TILES_IN_REGISTERS = 8  # with more, storing the filters pays
 _MOST_DILATION = 8
+_FLOPS_FOR_A_PART = 4 << 20  # in each shard; with fewer, the threads mostly wait for one another
 _SKIPS_ZEROS_FROM_WEIGHTS = 1 << 16
 
 
@@ -38,7 +39,10 @@ class Tiled(Convolutions):
         """A dilated convolution is several plain ones, if Winograd's method then pays."""
         may_split = 1 < job.window.row_dilation <= _MOST_DILATION and e.request.winograd and not e.rows
         parts = _undilated(job) if may_split else []
-        return parts if parts and blocking.winograd(problem(e, parts[-1])) else [job]
+        if not parts or not blocking.winograd(p := problem(e, parts[-1])):
+            return [job]
+        is_brief = p.shards > 1 and parts[-1].flops * p.samples < _FLOPS_FOR_A_PART * p.shards
+        return [job] if is_brief else parts
 
     def for_floats(self, e: Builder, job: Convolution, weights: View) -> Choice:
         owner = weights.buffer.owner or weights.buffer.stands_for
