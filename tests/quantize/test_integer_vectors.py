@@ -52,6 +52,25 @@ def test_every_pair_that_add_can_get(scale, range_of_sum):
     check_on_every_isa(small, {"a": a, "b": b})
 
 
+@pytest.mark.parametrize("formats", [{"weights": "int4"}, {"maps": "int16"}])
+def test_one_sample_with_very_many_of_the_largest_terms(formats):
+    net = tl.Network([tl.Input(140_000), tl.Linear(2)], max_batch_size=1, threads=1)
+    net.load_state_dict({key: np.full_like(value, -1) for key, value in net.state_dict().items()})
+    x = np.multiply.outer([1, 0, 0.6], np.ones(140_000))
+    check_on_every_isa(net.quantize(x, tolerance=None, **formats), x)
+
+
+@pytest.mark.parametrize("method", ["max", "mean"])
+def test_pooling_of_many_channels(method):
+    x = normal(np.random.default_rng(0), 2, 150, 7, 6)
+    ends = [
+        tl.Pooling(3, stride=2, padding=1, method=method),
+        tl.Pooling("global", method=method, inputs="x"),
+    ]
+    net = tl.Network([tl.Input(x.shape[1:], name="x"), *ends], max_batch_size=2, threads=1)
+    check_on_every_isa(net.quantize(x, tolerance=None), 1.2 * x)
+
+
 WINDOWS = [
     {"kernel": 3, "padding": 1},
     {"kernel": 3, "stride": 2, "padding": 1},

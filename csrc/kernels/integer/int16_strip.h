@@ -47,6 +47,33 @@ INLINE void int16_products(int rows, int vectors, bool extended, const integer_s
     }
 }
 
+/* Where the sums may pass 32 bits. */
+typedef struct {
+    ivec sums[TILE_VECTORS][INT16_ROWS];
+    int64_t totals[TILE_VECTORS][INT16_ROWS][VEC_LANES];
+} long_tile;
+
+NOINLINE void add_tile_to_totals(long_tile *tile, dim rows, dim vectors, const long_requantizer *r, bool starts)
+{
+    keep_this_call();
+    for (dim v = 0; v < vectors; v++)
+        for (dim row = 0; row < rows; row++) {
+            if (starts) start_totals(tile->totals[v][row], r[v].table, r[v].channel);
+            add_to_totals(tile->totals[v][row], tile->sums[v][row]);
+        }
+}
+
+NOINLINE void store_totals(const long_tile *tile, dim rows, dim vectors, const long_requantizer *r,
+                           const integer_strip *s, dim first, dim column)
+{
+    keep_this_call();
+    const limits l = limits_of(0, s->op->low, s->op->high);
+    for (dim v = 0; v < vectors; v++, column += VEC_LANES)
+        for (dim row = 0; row < rows; row++)
+            store_halves((int16_t *)s->output + s->pixels[first + row] + s->channel + column,
+                         requantize_any_totals(tile->totals[v][row], r + v), &l, s->width - column);
+}
+
 /* All pixels, for some vectors of outputs from `column` on. */
 INLINE void multiply_int16_by(int rows, int vectors, bool extended, const integer_strip *given, dim column)
 {
@@ -56,36 +83,28 @@ INLINE void multiply_int16_by(int rows, int vectors, bool extended, const intege
     const bool long_sums = s->op->long_sums;
     bool is_quick = words * WORD <= SAFE_TERMS;
     long_requantizer r[TILE_VECTORS];
+    long_tile tile;
     UNROLL for (int v = 0; v < vectors; v++) {
         r[v] = long_requantizer_of(s->scalers, channel + v * VEC_LANES, long_sums);
         is_quick &= r[v].is_quick;
     }
     for (dim first = 0; first < s->pixel_count; first += rows) {
         ivec sums[INT16_ROWS][TILE_VECTORS];
-        int64_t totals[INT16_ROWS][TILE_VECTORS][VEC_LANES];
-        for (dim row = 0; !is_quick && row < rows; row++)
-            for (dim v = 0; v < vectors; v++) start_totals(totals[row][v], s->scalers, channel + v * VEC_LANES);
-        dim done = 0, run = 0;
-        do {
+        int16_t *y = (int16_t *)s->output + channel;
+        for (dim done = 0, run = 0; done < words; done += SAFE_TERMS / WORD) {
             int16_products(rows, vectors, extended, s, first, column, within(done, SAFE_TERMS / WORD, words), &run,
                            sums);
-            if (is_quick) break;
-            UNROLL for (int row = 0; row < rows; row++)
-                UNROLL for (int v = 0; v < vectors; v++) add_to_totals(totals[row][v], sums[row][v]);
-            done += SAFE_TERMS / WORD;
-        } while (done < words);
-        int16_t *y = (int16_t *)s->output + channel;
-        if (is_quick)
             UNROLL for (int row = 0; row < rows; row++)
                 UNROLL for (int v = 0; v < vectors; v++)
-                    store_halves(y + s->pixels[first + row] + v * VEC_LANES,
-                                 scaled_total(sums[row][v] + r[v].bias, r + v, long_sums), &l,
-                                 v + 1 < vectors ? VEC_LANES : width - v * VEC_LANES);
-        else
-            for (dim row = 0; row < rows; row++)
-                for (dim v = 0; v < vectors; v++)
-                    store_halves(y + s->pixels[first + row] + v * VEC_LANES,
-                                 requantize_any_totals(totals[row][v], r + v), &l, width - v * VEC_LANES);
+                    if (is_quick)
+                        store_halves(y + s->pixels[first + row] + v * VEC_LANES,
+                                     scaled_total(sums[row][v] + r[v].bias, r + v, long_sums), &l,
+                                     v + 1 < vectors ? VEC_LANES : width - v * VEC_LANES);
+                    else
+                        tile.sums[v][row] = sums[row][v];
+            if (!is_quick) add_tile_to_totals(&tile, rows, vectors, r, done == 0);
+        }
+        if (!is_quick) store_totals(&tile, rows, vectors, r, given, first, column);
     }
 }
 

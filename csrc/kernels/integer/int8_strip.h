@@ -49,36 +49,44 @@ INLINE void tile(int rows, int vectors, dot_kind kind, const integer_strip *s, d
 }
 
 enum { PANEL_VECTORS = TIML_PANEL / VEC_LANES, WORDS_AT_ONCE = PANEL_VECTORS < 4 ? 4 : 2 };
+enum { SAFE_BYTE_TERMS = 1 << 16 }; /* whose products fit 32 bits, whatever they are */
 
 INLINE void add_panel_word(dot_kind kind, bool nibbles, ivec sums[][TILE_VECTORS], const char *word, const char *terms,
                            dim at)
 {
     ivec weights[TILE_VECTORS];
     UNROLL for (int v = 0; v < PANEL_VECTORS; v++)
-        weights[v] = nibbles ? spread_nibbles(word + v * VEC_LANES * WORD / 2) : ivec_load(word + v * VEC_LANES * WORD);
+        weights[v] = nibbles ? raised_nibbles(word + v * VEC_LANES * WORD / 2) : ivec_load(word + v * VEC_LANES * WORD);
     add_terms(1, PANEL_VECTORS, kind, sums, weights, &terms, at);
 }
 
-/* Adds a panel's products with one pixel to `totals`. Weights that are read in one stream come from the second cache
- * half as fast again as those of four panels side by side. So it is the words that are summed side by side. */
-INLINE void add_panel(dot_kind kind, bool nibbles, const integer_strip *s, const char *next, const char *terms,
-                      ivec *totals)
+/* Adds the products of some terms of one pixel with a panel. Weights that are read in one stream come from the second
+ * cache half as fast again as those of four panels side by side. So it is the words that are summed side by side. */
+INLINE void add_panel_terms(dot_kind kind, bool nibbles, const char *next, const char *terms, dim count, ivec *totals)
 {
     const dim step = TIML_PANEL * (nibbles ? WORD / 2 : WORD);
-    ivec sums[WORDS_AT_ONCE][TILE_VECTORS];
-    UNROLL for (int i = 0; i < WORDS_AT_ONCE; i++)
-        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) sums[i][v] = i ? ivec_splat(0) : totals[v];
-    for (dim run = 0; run < s->run_count; run++) {
-        dim at = kind == WIDENING ? s->runs[run] / 2 : s->runs[run];
-        const dim end = at + s->run_words * WORD;
-        for (; at + WORDS_AT_ONCE * WORD <= end; at += WORDS_AT_ONCE * WORD, next += WORDS_AT_ONCE * step)
-            UNROLL for (int i = 0; i < WORDS_AT_ONCE; i++)
-                add_panel_word(kind, nibbles, sums + i, next + i * step, terms, at + i * WORD);
-        ROLLED for (; at < end; at += WORD, next += step) add_panel_word(kind, nibbles, sums, next, terms, at);
-    }
+    ivec sums[WORDS_AT_ONCE][TILE_VECTORS] = {{{0}}};
+    dim at = 0;
+    for (; at + WORDS_AT_ONCE * WORD <= count; at += WORDS_AT_ONCE * WORD, next += WORDS_AT_ONCE * step)
+        UNROLL for (int i = 0; i < WORDS_AT_ONCE; i++)
+            add_panel_word(kind, nibbles, sums + i, next + i * step, terms, at + i * WORD);
+    ROLLED for (; at < count; at += WORD, next += step) add_panel_word(kind, nibbles, sums, next, terms, at);
     UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
-        totals[v] = sums[0][v];
-        UNROLL for (int i = 1; i < WORDS_AT_ONCE; i++) totals[v] = ivec_add(totals[v], sums[i][v]);
+        UNROLL for (int i = 1; i < WORDS_AT_ONCE; i++) sums[0][v] = ivec_add(sums[0][v], sums[i][v]);
+        totals[v] = ivec_add(totals[v], nibbles ? sums[0][v] >> 4 : sums[0][v]);
+    }
+}
+
+INLINE void add_panel(dot_kind kind, bool nibbles, const integer_strip *s, const char *weights, const char *terms,
+                      ivec *totals)
+{
+    const dim count = s->run_words * WORD, term_size = kind == WIDENING ? 2 : 1,
+              step = nibbles ? TIML_PANEL / 2 : TIML_PANEL;
+    for (dim run = 0; run < s->run_count; run++, weights += count * step) {
+        if (!nibbles) add_panel_terms(kind, false, weights, terms + s->runs[run], count, totals);
+        for (dim done = 0; nibbles && done < count; done += SAFE_BYTE_TERMS)
+            add_panel_terms(kind, true, weights + done * step, terms + s->runs[run] + done * term_size,
+                            min(count - done, SAFE_BYTE_TERMS), totals);
     }
 }
 

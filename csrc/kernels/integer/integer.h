@@ -95,7 +95,7 @@ INLINE int8_t *bytes_of(const map *m, const span *s) { return bytes_at(m, s->sam
 /* The part of [begin, begin + count) that lies within [0, size). */
 INLINE range within(dim begin, dim count, dim size) { return (range){max(begin, 0), min(begin + count, size)}; }
 
-#ifndef HAS_INT16_MOVES
+#ifndef HAS_INT16_MOVES /* as a microcontroller has not */
 INLINE ivec ivec_load_int16(const int16_t *p, dim n)
 {
     int32_t lanes[VEC_LANES] = {0};

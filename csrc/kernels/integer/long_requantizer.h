@@ -35,7 +35,7 @@ INLINE ivec scaled_total(ivec total, const long_requantizer *r, bool long_sums)
 }
 
 /* Outputs before their limits, from totals that have the bias. */
-NOINLINE ivec requantize_any_totals(const int64_t totals[VEC_LANES], const long_requantizer *r)
+INLINE ivec requantize_any_totals(const int64_t totals[VEC_LANES], const long_requantizer *r)
 {
     int32_t lanes[VEC_LANES];
     uint64_t beyond = 0;

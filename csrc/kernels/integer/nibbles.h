@@ -10,6 +10,13 @@ INLINE ivec spread_nibbles(const void *p)
     return (ivec)(((nibbles ^ 0x08080808) + 0x78787878) ^ 0x80808080); /* each byte takes its nibble's sign */
 }
 
+/* The same, but each is 16 times too large, which takes half the work. */
+INLINE ivec raised_nibbles(const void *p)
+{
+    const uvec pair = (uvec)ivec_load_int16(p, VEC_LANES) & 0xffff;
+    return (ivec)((pair | pair << 20) & 0xf0f0f0f0);
+}
+
 /* A view's weights. Those of 4 bits, of which a byte's first is its low nibble, are written to `room`. */
 INLINE const int8_t *as_bytes(const timl_view *weights, int8_t *restrict room, const timl_frame *frame)
 {

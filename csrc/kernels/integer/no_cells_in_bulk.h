@@ -1,4 +1,5 @@
-/* The part of `bulk.h` for targets that leave recurrent cells to the kernels. no_bulk.h has the contract. */
+/* The part of `bulk.h` for targets that leave recurrent cells to the kernels. Each function of `bulk.h` may do
+ * the first of `count` channels just as its kernel would, and says how many those were. */
 #pragma once
 
 #include "integer.h"

@@ -3,16 +3,6 @@
 
 #include "bulk.h"
 
-/* Halves round away from zero. Up to 2^23, the float quotient's whole part is exact. */
-INLINE ivec divided(bool int16, ivec sum, dim count)
-{
-    const ivec negative = sum < 0, size = ivec_select(negative, -sum, sum) + (int32_t)(count / 2);
-    const ivec quotient = VEC_LANES == 1 || count > (int16 ? 1 << 7 : 1 << 15)
-                              ? size / (int32_t)count
-                              : ivec_from(vec_from(size) / (float)count);
-    return ivec_select(negative, -quotient, quotient);
-}
-
 /* The maximum, or the rounded mean of the values, in which counted padding is the zero point.
  * With `scalers`, a mean is clamp(requantize(bias + sum)) instead. Each value of a very large mean first loses
  * `dropped_bits`, so that the sum fits. */

@@ -77,8 +77,6 @@ INLINE void ivec_store_int8(int8_t *p, ivec v, int64_t n)
         for (; n > 0; n--, bytes >>= 8) *p++ = (int8_t)bytes;
 }
 
-#define HAS_INT16_MOVES
-
 INLINE ivec ivec_load_int16(const int16_t *p, int64_t n)
 {
     if (__builtin_expect(n >= VEC_LANES, 1)) return (ivec)_mm256_cvtepi16_epi32(_mm_loadu_si128((const __m128i *)p));

@@ -95,8 +95,6 @@ INLINE void ivec_store_int8(int8_t *p, ivec v, int64_t n)
         _mm_mask_storeu_epi8(p, (__mmask16)((1u << n) - 1), bytes);
 }
 
-#define HAS_INT16_MOVES
-
 INLINE ivec ivec_load_int16(const int16_t *p, int64_t n)
 {
     if (__builtin_expect(n >= VEC_LANES, 1)) return (ivec)_mm512_cvtepi16_epi32(_mm256_loadu_si256((const __m256i *)p));

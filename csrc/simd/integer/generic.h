@@ -62,6 +62,18 @@ NOINLINE ivec ivec_packed(const ivec v[4], byte_limits l)
     return (ivec)bytes;
 }
 
+INLINE ivec ivec_load_int16(const int16_t *p, int64_t n)
+{
+    ivec v = {0};
+    for (int lane = 0; lane < VEC_LANES && lane < n; lane++) v[lane] = p[lane];
+    return v;
+}
+
+NOINLINE void ivec_store_int16(int16_t *p, ivec v, int64_t n)
+{
+    for (int lane = 0; lane < VEC_LANES && lane < n; lane++) p[lane] = (int16_t)v[lane];
+}
+
 INLINE ivec ivec_load_once(const void *p) { return ivec_load(p); }
 
 INLINE ivec ivec_widened(const int8_t *p)

@@ -57,6 +57,21 @@ INLINE ivec ivec_packed(const ivec v[4], byte_limits l)
     return (ivec)vminq_s8(bytes, vdupq_n_s8((int8_t)l.high));
 }
 
+INLINE ivec ivec_load_int16(const int16_t *p, int64_t n)
+{
+    if (__builtin_expect(n >= VEC_LANES, 1)) return vmovl_s16(vld1_s16(p));
+    return (ivec){p[0], n > 1 ? p[1] : 0, n > 2 ? p[2] : 0, 0};
+}
+
+INLINE void ivec_store_int16(int16_t *p, ivec v, int64_t n)
+{
+    if (__builtin_expect(n >= VEC_LANES, 1))
+        vst1_s16(p, vmovn_s32(v));
+    else
+        UNROLL for (int lane = 0; lane < VEC_LANES - 1; lane++)
+            if (lane < n) p[lane] = (int16_t)v[lane];
+}
+
 INLINE ivec ivec_load_once(const void *p) { return ivec_load(p); }
 
 INLINE ivec ivec_widened(const int8_t *p) { return (ivec)vmovl_s8(vld1_s8(p)); }

@@ -21,7 +21,7 @@
  * These load or store:
  *
  *   ivec_load_once(p)               a load for several instructions, which the compiler must not repeat in each
- *   ivec_load_int16, ivec_store_int16  where it defines HAS_INT16_MOVES; kernels/integer/integer.h has the others'
+ *   ivec_load_int16, ivec_store_int16  as for int8
  *   ivec_widened(p)                 half a vector of bytes, as 16-bit values
  *   ivec_store_piece(p, v, size, index, n)  the first n bytes of one of a vector's pieces, each of a constant `size`
  *
@@ -84,6 +84,7 @@ INLINE void store_piece_by_copy(int8_t *p, ivec v, int size, int index, int64_t 
         copy_few_bytes(p, piece, n, size / 2);
 }
 
+#define HAS_INT16_MOVES
 #include TIML_SIMD_HEADER
 
 INLINE ivec ivec_clamp(ivec x, ivec low, ivec high) { return ivec_min(high, ivec_max(low, x)); }

@@ -1,4 +1,5 @@
-/* Vectors for the kernels that otherwise take one channel at a time. kernels/integer/no_bulk.h has the contract. */
+/* Vectors for the kernels that otherwise take one channel at a time. kernels/integer/no_cells_in_bulk.h has the
+ * contract. */
 #pragma once
 
 #include "cells_in_bulk.h"

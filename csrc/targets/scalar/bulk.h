@@ -1,4 +1,4 @@
-/* What kernels/integer/no_bulk.h describes, for processors that have no vectors. */
+/* What kernels/integer/no_cells_in_bulk.h describes, for processors that have no vectors. */
 #pragma once
 
 #include "kernels/integer/no_cells_in_bulk.h"

@@ -266,6 +266,8 @@ def _depthwise(e: Builder, job: Convolution, p: Problem, weights: View) -> Choic
 
 
 def _for_integers(e: Builder, job: Convolution, packing: Packing | QuadPacking) -> Choice:
+    if isinstance(packing, Packing) and job.source.map.element != INT16:
+        job = _along_a_row(job)
     p, x, nibbles = problem(e, job), job.source.map, packing.element.is_packed
     arguments: dict[str, Any] = dict(input=x, output=job.sink.map, window=p.window)
     sizes = {"unpacked": ceil_div(packing.size + 1, 4) * nibbles}
