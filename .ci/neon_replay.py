@@ -94,7 +94,11 @@ def replayer(isa, *arguments, **sizes):
     return _runtime.Replayer(isa, *arguments, **sizes)
 
 
-engine.Replayer = replayer
+def shortcut(replayer, *arguments):
+    return None if isinstance(replayer, EmulatedReplayer) else _runtime.Shortcut(replayer, *arguments)
+
+
+engine.Replayer, engine.Shortcut = replayer, shortcut
 _runtime.ISAS["neon"] = _runtime.ISAS["neon"]._replace(built=True, runs_here=True)
 
 
