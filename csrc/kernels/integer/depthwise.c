@@ -224,7 +224,8 @@ INLINE void convolve_sample(factor_way way, int terms, int held, const depthwise
     ivec weights[TAPS_OF_3X3 + 3], sums[4] = {{0}};
     dim offsets[TAPS_OF_3X3];
     UNROLL for (int i = 0; i < held; i++) offsets[i] = t->taps[i] * piece;
-    UNROLL for (int i = 0; i < (held + terms - 1) / terms * terms; i++) weights[i] = t->weights[i];
+    const int zipped = (held + terms - 1) / terms * terms;
+    UNROLL for (int i = 0; i < zipped; i++) weights[i] = t->weights[i];
     int8_t *last = to.first;
     for (dim row = 0, rows = length(t->box.rows); row < rows; row++)
         for (dim done = 0, at = row * to.row_step; done < row_bytes; done += VECTOR_BYTES, at += to.step) {
