@@ -99,11 +99,14 @@ INLINE void stage_line(const source *input, values from, dim count, range channe
     }
 }
 
+/* The floats from one channel to the next in a map that lies in planes; otherwise 0. */
+static dim plane_of(const map *m) { return m->col_stride == 1 && m->channels > 1 && m->cols > 1 ? m->sample_stride / m->channels : 0; }
+
 void stage(const source *input, const box *b, range channels, const fan *fanned, float *staged, dim pitch)
 {
     const map *m = &input->map;
     const dim cols = length(b->cols);
-    const dim plane = m->col_stride == 1 && m->channels > 1 && m->cols > 1 ? m->sample_stride / m->channels : 0;
+    const dim plane = plane_of(m);
     const dim before = min(max(-b->cols.begin, 0), cols);
     const dim inside = max(min(b->cols.end, m->cols) - max(b->cols.begin, 0), 0);
     for (dim sample = b->samples.begin; sample < b->samples.end; sample++)
@@ -148,7 +151,13 @@ stretch input_of_box(const sweep *s, const timl_blocking *most, dim samples, dim
 {
     if (index >= count_boxes(s, most, samples)) return (stretch){0};
     const box b = box_at(s, most, samples, index), under = box_under(s, &b);
-    return stretch_of(&under, input);
+    if (!plane_of(input)) return stretch_of(&under, input);
+    /* Planes take turns, each with the rows of as many boxes as there are planes. */
+    map plane = *input;
+    plane.values = advance(plane.values, index % input->channels * plane_of(input));
+    plane.channels = 1;
+    const range rows = {under.rows.begin, under.rows.end + (input->channels - 1) * length(b.rows) * s->row.stride};
+    return stretch_of(&(box){b.samples, rows, under.cols}, &plane);
 }
 
 stretch output_of_box(const sweep *s, const timl_blocking *most, dim samples, dim index, const map *output)

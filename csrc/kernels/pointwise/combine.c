@@ -87,6 +87,21 @@ static void combine_run(const timl_combine_op *op, const source *in, const float
 
 INLINE bool is_a_row_of_pixels(const map *m) { return m->rows == 1 && (m->cols == 1 ? m->sample_stride : m->col_stride) == m->channels; }
 
+/* One operand of a few channels, in a row of pixels that have gaps between them. */
+static void scale_pixels(const timl_combine_op *op, const source *in, const map *out, const timl_frame *frame)
+{
+    const prologue p = prologue_at(in, 0, out->channels);
+    const vec low = vec_splat((float)op->low), high = vec_splat((float)op->high);
+    const range cols = shard_of(out->cols, frame);
+    const dim n = out->channels, input_step = in->map.col_stride, output_step = out->col_stride;
+    for (dim sample = 0; sample < frame->samples; sample++) {
+        const float *x = pixel(&in->map, sample, 0, 0).data;
+        float *y = pixel(out, sample, 0, 0).data;
+        for (dim col = cols.begin; col < cols.end; col++)
+            vec_store_n(y + col * output_step, vec_clamp(apply(&p, vec_load_n(x + col * input_step, n)), low, high), n);
+    }
+}
+
 /* Says whether the op is one for `combine_run`, and if so does it. */
 static bool combine_few_channels(const timl_combine_op *op, const timl_frame *frame)
 {
@@ -94,6 +109,11 @@ static bool combine_few_channels(const timl_combine_op *op, const timl_frame *fr
     const map out = map_of(&op->output, frame);
     const float *operand = other.map.values.data;
     const bool is_one_pixel = out.cols > 1 && other.plain && !other.map.col_stride && op->other.map.channel_stride && op->operation != TIML_MAXIMUM;
+    const bool has_gaps = out.rows == 1 && out.cols > 1 && (in.map.col_stride > out.channels || out.col_stride > out.channels);
+    if (out.channels < VEC_LANES && has_gaps && in.scale && !operand && op->input.map.channel_stride) {
+        scale_pixels(op, &in, &out, frame);
+        return true;
+    }
     if (out.channels >= VEC_LANES || !is_a_row_of_pixels(&in.map) || !is_a_row_of_pixels(&out) || !op->input.map.channel_stride || (operand && !is_one_pixel))
         return false;
     const bool joins_samples = out.cols == 1;
