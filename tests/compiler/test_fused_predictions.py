@@ -220,6 +220,17 @@ def test_planes_go_into_a_concat(layer):
     check(*layers)
 
 
+@pytest.mark.parametrize("channels", [3, 40])
+@pytest.mark.parametrize("method", ["nearest", "linear"])
+def test_an_enlarged_map_goes_into_a_concat_or_a_map_of_its_own(channels, method):
+    first, second = (tl.Resize(scale=(3, 4), method=method, inputs=["x"], name=name) for name in "ab")
+    check((channels, 4, 100), first, second, tl.Scale(name="c"), tl.Concat(inputs=["a", "c"]))
+
+
+def test_a_few_channels_of_a_slice_are_scaled():
+    check((70, 5), tl.Slice(1, 3, axis=2), tl.Scale(), tl.Nonlinear("relu"))
+
+
 def test_planes_give_the_same_bits_in_any_batch_and_on_any_threads():
     shape = 8, 40, 50
     layers = tl.Conv(2, 3), tl.Conv(16, 1), tl.Nonlinear("silu", name="y"), *gate(16, "y"), tl.Conv(8, 1)

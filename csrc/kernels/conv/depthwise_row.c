@@ -1,6 +1,6 @@
 #include "depthwise_row.h"
 
-enum { ROW_RUN = 8, SLICE_WEIGHTS = 2400 };
+enum { ROW_RUN = 8, SLICE_WEIGHTS = 2400, PIECE_ROWS = 4, PIECE_INPUTS = 1536 };
 
 /* Those i below `count` for which first + i * step is inside 0 .. size. */
 INLINE range inside_of(dim first, dim step, dim count, dim size)
@@ -92,7 +92,7 @@ INLINE void finish_run(const sink *out, vec sums[ROW_RUN], dim count, dim offset
 
 /* One row of a usual job, which `is_usual` describes. Every run and every vector is whole, as the last of each steps
  * back and makes some outputs again. Only a run's outermost inputs can then be padding. */
-INLINE void filter_usual_row(const filtering *f, int stride, dim row, range rows, fetcher *next)
+INLINE void filter_usual_row(const filtering *f, int stride, dim row, range cols, range rows, fetcher *next)
 {
     const int reads = (ROW_RUN - 1) * stride + 3;
     const unsigned all = (1u << reads) - 1, inner = all >> 1 & all << 1;
@@ -106,7 +106,7 @@ INLINE void filter_usual_row(const filtering *f, int stride, dim row, range rows
     const vec low = vec_splat(out->low), high = vec_splat(out->high);
     const bool has_high = out->high < INFINITY;
     float *line = (float *)out->map.values.data + f->output_offset + row * f->down.output_step + f->output_channel;
-    for (dim done = 0; done < across.outputs; done += ROW_RUN) {
+    for (dim done = cols.begin; done < cols.end; done += ROW_RUN) {
         const dim col = min(done, across.outputs - ROW_RUN), first = across.first + col * stride;
         const unsigned present = all << max(-first, 0) & all >> max(first + reads - across.size, 0);
         const uintptr_t corner =
@@ -164,13 +164,20 @@ NOINLINE void filter_usual(const filtering *f)
 {
     const course down = f->down;
     fetcher next = fetcher_for(f);
-    for (dim row = 0; row < down.outputs; row++) {
-        const range rows = inside_of(down.first + row * down.stride, down.dilation, down.taps, down.size);
-        if (f->across.stride == 1)
-            filter_usual_row(f, 1, row, rows, &next);
-        else
-            filter_usual_row(f, 2, row, rows, &next);
-        activate_row(f, row);
+    /* A few rows go together, in pieces whose inputs stay in the first cache from one row to the next. */
+    const dim width = round_up(max(PIECE_INPUTS / (f->channels * f->across.stride), 1), ROW_RUN);
+    for (dim top = 0; top < down.outputs; top += PIECE_ROWS) {
+        const dim bottom = min(top + PIECE_ROWS, down.outputs);
+        for (dim first = 0; first < f->across.outputs; first += width)
+            for (dim row = top; row < bottom; row++) {
+                const range cols = {first, min(first + width, f->across.outputs)};
+                const range rows = inside_of(down.first + row * down.stride, down.dilation, down.taps, down.size);
+                if (f->across.stride == 1)
+                    filter_usual_row(f, 1, row, cols, rows, &next);
+                else
+                    filter_usual_row(f, 2, row, cols, rows, &next);
+            }
+        for (dim row = top; row < bottom; row++) activate_row(f, row);
     }
 }
 
