@@ -33,7 +33,7 @@ def depthwise(channels, kernel=3, **options):
 
 def room(channels):
     """Layers whose maps backward lets go, so that a fused op may hold more."""
-    return tl.Conv(channels, 1), tl.BatchNorm()
+    return tl.Conv(channels, 1), tl.Scale()
 
 
 def gate(channels, source):
@@ -78,25 +78,27 @@ CASES = {
         whole((32, 18, 15), tl.Conv(41, 3, padding=1), tl.BatchNorm()),
         totals("winograd", "counts"),
     ),
-    "sums": (case((21, 3, 4), *normed("relu6"), tl.Conv(40, 1)), totals("conv", "products")),
+    "sums": (case((21, 3, 4), *normed("relu6"), tl.Conv(40, 1), *room(99)), totals("conv", "products")),
     "sums-of-phases": (
-        case((35, 12, 13), tl.BatchNorm(), tl.Conv(20, 3, stride=2, padding=1)),
+        case((35, 12, 13), tl.BatchNorm(), tl.Conv(20, 3, stride=2, padding=1), *room(300)),
         totals("conv", "products"),
     ),
     "sums-without-a-bias": (
-        case((20, 5, 6), tl.Scale(bias=False), tl.Conv(9, 1)),
+        case((20, 5, 6), tl.Scale(bias=False), tl.Conv(9, 1), *room(40)),
         totals("conv", "products"),
     ),
     "sums-of-winograd": (
-        case((41, 18, 15), tl.BatchNorm(), tl.Conv(32, 3, padding=1)),
+        case((41, 18, 15), tl.BatchNorm(), tl.Conv(32, 3, padding=1), *room(90)),
         totals("winograd", "products"),
     ),
     "sums-with-a-multiplier": (
-        case((50, 6, 9), tl.BatchNorm(), tl.Conv(150, 3, groups=50)),
+        case((50, 6, 9), tl.BatchNorm(), tl.Conv(150, 3, groups=50), *room(200)),
         totals("depthwise", "products"),
     ),
     "sums-of-two-readers": (
-        case((20, 5, 6), tl.BatchNorm(name="n"), tl.Conv(20, 1, name="y"), tl.Add(inputs=["y", "n"])),
+        case(
+            (20, 5, 6), tl.BatchNorm(name="n"), tl.Conv(20, 1, name="y"), tl.Add(inputs=["y", "n"]), *room(40)
+        ),
         totals("conv", "products"),
     ),
     **{
@@ -127,7 +129,7 @@ CASES = {
             tl.BatchNorm(),
             depthwise(150, stride=2, padding=1),
             tl.BatchNorm(),
-            *room(900),
+            *room(1500),
             batch=2,
         ),
         both_gradients("result", "totals"),

@@ -30,6 +30,7 @@ class Builder:
         self.samples, self.threads, self.strands = samples, threads, 1
         self.layer_name, self.phase = "", "forward"
         self.fuses = False  # whether ops may take over their neighbours' passes
+        self.freed = 0  # the values of a sample that backward has let go, which a fused op may hold instead
         self.rows: Rows | None = None  # in a band, those that the next ops make
         self.spare: Mapping[str, int] = {}  # the bytes that each layer's ops may take beyond their least
         self._all_threads = threads

@@ -47,6 +47,8 @@ def totalling(e: Builder, view: View, saved: Source | None = None) -> Op | None:
         return None
     if e.samples * view.rows * view.cols > _MOST_PIXELS or (saved and not is_dense(saved.map)):
         return None
+    if saved and op.kind != "scaled_activation_backward" and e.freed < 2 * view.size:
+        return None  # a convolution's maps and scratch may be the plan's peak
     # Anything but an update might be what computes `saved` again.
     later = itertools.takewhile(lambda step: step is not op, reversed(e.steps))
     return op if all(isinstance(step, Op) and step.phase == "update" for step in later) else None

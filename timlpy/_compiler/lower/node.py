@@ -133,7 +133,6 @@ class Emitter(Builder):
         self.training = training
         self.learning = Learning(request)
         self.recomputes = False
-        self.freed = 0  # the values of a sample that backward has let go, which a fused op may hold instead
         self.gradients: dict[Node, View] = {}
         self.saved_for_backward: dict[Node, Any] = {}  # beside maps; a later node may read it too
         self.band_maps: dict[Node, View] = {}  # where the nodes of the open band write
