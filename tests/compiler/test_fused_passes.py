@@ -152,6 +152,10 @@ CASES = {
         whole((300, 24), depthwise(24, 11, dilation=2), tl.BatchNorm(), *room(96)),
         both_gradients("result"),
     ),
+    "winograd-of-three-inputs": (
+        case((3, 32, 30), tl.Conv(32, 5, padding=2), batch=4),
+        lambda op: op.kind == "winograd_gradient",
+    ),
     "scatter-5x5": (case((20, 12, 12), tl.Conv(50, 5), batch=12), scatters),
     "scatter-3x3": (case((70, 10, 9), tl.Conv(90, 3), batch=12), scatters),
     "scatter-padded-groups": (

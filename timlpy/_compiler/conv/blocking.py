@@ -63,6 +63,7 @@ class Problem(NamedTuple):
     backward: bool
     must_stage: bool
     pixel_stride: int  # floats between the input's pixels where they lie
+    trains: bool = False  # on the desktop, with no need to save memory
 
     @property
     def strip(self) -> int:
@@ -320,7 +321,9 @@ def winograd(p: Problem, weight_bytes: int = 0) -> Blocking | None:
     """None where the direct method is faster. `weight_bytes` is given for a weight gradient."""
     w = p.window
     is_plain = w.row_stride == w.col_stride == w.row_dilation == w.col_dilation == 1
-    if p.lean or not is_plain or (w.rows, w.cols) not in ((3, 3), (5, 5)) or min(p.inputs, p.outputs) < 8:
+    if p.lean or not is_plain or (w.rows, w.cols) not in ((3, 3), (5, 5)) or p.outputs < 8:
+        return None
+    if p.inputs < 8 and not (p.trains and w.rows == 5 and p.isa.lanes <= 8):
         return None
     across = ceil_div(p.cols, 4)
     tiles, positions = p.samples * ceil_div(p.rows, 4) * across, (w.rows + 3) ** 2

@@ -161,6 +161,7 @@ def problem(e: Builder, job: Convolution) -> Problem:
         job.backward,
         must_stage=reaches_out or x.element != FLOAT32 or not job.source.plain,
         pixel_stride=x.col_stride if x.rows * x.cols > 1 else x.sample_stride,
+        trains=e.fuses,
     )
 
 
