@@ -97,6 +97,12 @@ def test_a_gate_goes_into_the_next_weights(channels, outputs):
     check(*layers)
 
 
+def test_a_gate_before_a_thin_linear_layer_is_applied():
+    layers = (20, 512), *gate(512), tl.Linear(8)
+    assert "thin_linear" in [op.kind for op in ops(*layers)]
+    check(*layers)
+
+
 def test_a_gated_map_that_others_read_is_made():
     *start, _ = gate(20)
     product = tl.Multiply(inputs=["g", "x"], name="gated")

@@ -41,7 +41,9 @@ def fused(isa: Isa, nodes: Sequence[Node], images: Collection[Node], also_read: 
 
 
 def _is_pointwise(product: Product) -> bool:
-    return product.window == POINT and product.groups == 1 and not product.is_transposed
+    """Whether it is a 1x1 convolution that the register tile can run: a thin layer has no panels."""
+    is_thin = product.layer._parameters["weight"].packing.is_thin
+    return product.window == POINT and product.groups == 1 and not (product.is_transposed or is_thin)
 
 
 def _is_first_half(isa: Isa, first: Product, second: Product) -> bool:
