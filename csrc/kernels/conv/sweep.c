@@ -38,9 +38,9 @@ sweep sweep_of(const timl_window *w, const map *output, bool backward, dim phase
     return s;
 }
 
-INLINE dim boxes_along(dim extent, dim most) { return extent <= most ? extent > 0 : quotient(extent + most - 1, most); }
+INLINE dim boxes_along(dim size, dim most) { return size <= most ? size > 0 : quotient(size + most - 1, most); }
 
-INLINE range box_along(dim extent, dim index, dim boxes) { return (range){quotient(extent * index, boxes), quotient(extent * (index + 1), boxes)}; }
+INLINE range box_along(dim size, dim index, dim boxes) { return (range){quotient(size * index, boxes), quotient(size * (index + 1), boxes)}; }
 
 dim count_boxes(const sweep *s, const timl_blocking *most, dim samples)
 {

@@ -20,7 +20,7 @@ typedef struct {
 } sweep;
 
 /* For a >= 0. A small layer's divisions would take a tenth of its time, and most are by a power of two. */
-INLINE dim quotient(dim a, dim b) { return b & (b - 1) ? (a < b ? 0 : a / b) : a >> __builtin_ctzll((uint64_t)b); }
+INLINE dim quotient(dim a, dim b) { return b & (b - 1) ? (a < b ? 0 : a / b) : a >> __builtin_ctzll((unsigned long long)b); }
 
 INLINE dim taps_of(const sweep *s) { return s->row.taps * s->col.taps; }
 
