@@ -33,7 +33,8 @@ def goal_table(goals: Sequence[Goal]) -> str:
 
 
 def _machine_line(machine: dict[str, Any]) -> str:
-    return f"{machine['cpu']}, {machine['isa']}, {machine['threads']} threads"
+    threads = "one thread" if machine["threads"] == 1 else f"{machine['threads']} threads"
+    return f"{machine['cpu']}, {machine['isa']}, {threads}"
 
 
 def write(paths: Sequence[Path], folder: Path, sections: Sequence[Section]) -> list[Goal]:
