@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
@@ -22,7 +23,7 @@ def fused(isa: Isa, nodes: Sequence[Node], images: Collection[Node], also_read: 
     """The nodes that are left. The `images` are outputs that the caller gets in planes."""
     readers = Counter(source for node in nodes for source in node.inputs)
     kept, taken = set(also_read), set()
-    for node in nodes:
+    for previous, node in itertools.pairwise(nodes):
         if not isinstance(node, Product):
             continue
         source = node.inputs[0]
@@ -30,7 +31,7 @@ def fused(isa: Isa, nodes: Sequence[Node], images: Collection[Node], also_read: 
         if is_own and (operands := _map_and_gate(source, node)):
             node.take_gate(*operands)
             taken.add(source)
-        elif is_own and isinstance(source, Product) and _is_first_half(isa, source, node):
+        elif is_own and isinstance(source, Product) and _is_first_half(isa, source, node, previous):
             node.take_depthwise(source)
             taken.add(source)
         # One channel lies alike in planes and in pixels.
@@ -46,12 +47,13 @@ def _is_pointwise(product: Product) -> bool:
     return product.window == POINT and product.groups == 1 and not (product.is_transposed or is_thin)
 
 
-def _is_first_half(isa: Isa, first: Product, second: Product) -> bool:
-    """Of a separable convolution that is quicker as one op."""
+def _is_first_half(isa: Isa, first: Product, second: Product, previous: Node) -> bool:
+    """Of a separable convolution that is quicker as one op. `previous` runs just before `second`."""
     before = first.inputs[0].shape
     is_depthwise = first.groups == before[2] == first.shape[2] and not first.is_transposed
-    is_alone = len(first.inputs) == 1
-    return is_depthwise and is_alone and separable.pays(isa, before, first.shape, second.shape)
+    # Its input is held until the second runs, in place of its output.
+    can_wait = len(first.inputs) == 1 and (previous is first or first.inputs[0].size <= first.size)
+    return is_depthwise and can_wait and separable.pays(isa, before, first.shape, second.shape)
 
 
 def _map_and_gate(source: Node, product: Product) -> tuple[Node, Node] | None:
