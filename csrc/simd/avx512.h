@@ -19,7 +19,13 @@ INLINE void vec_store_half(half *p, vec v)
 INLINE ivec ivec_load_bytes(const uint8_t *p) { return (ivec)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)p)); }
 INLINE void ivec_store_bytes(uint8_t *p, ivec v) { _mm_storeu_si128((__m128i *)p, _mm512_cvtepi32_epi8((__m512i)v)); }
 
-INLINE uint64_t vec_nonzero_bits(vec a) { return _mm512_cmp_ps_mask(a, vec_zero(), _CMP_NEQ_UQ); }
+/* Left to widen the mask itself, GCC 12 may store only its 16 bits in a 64-bit variable on the stack. */
+INLINE uint64_t vec_nonzero_bits(vec a)
+{
+    uint64_t bits;
+    __asm__("kmovw %1, %k0" : "=r"(bits) : "k"(_mm512_cmp_ps_mask(a, vec_zero(), _CMP_NEQ_UQ)));
+    return bits;
+}
 
 INLINE vec vec_load_once(const float *p)
 {

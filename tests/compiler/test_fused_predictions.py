@@ -151,6 +151,20 @@ def test_channels_that_are_zero_in_neighbouring_pixels_are_skipped_rightly(isa, 
         assert_close(network(shape, layers, weights).predict(x), Trace(plain, x, weights).output)
 
 
+@pytest.mark.parametrize("outputs", [33, 48, 64, 88])
+@pytest.mark.parametrize("cols", [16, 17, 23, 24])
+def test_a_tile_of_any_size_skips_only_its_own_terms(outputs, cols):
+    """The marks of a last, short run of terms once kept bits of the run before."""
+    rng, shape = np.random.default_rng(0), (81, 1, cols)
+    layers = tl.Nonlinear("relu"), tl.Conv(outputs, 1)
+    x = np.abs(normal(rng, BATCH, *shape)) * (np.arange(81) % 2).astype(np.float32)[:, None, None]
+    plain = network(shape, layers)
+    weights = random_weights(plain, rng)
+    net, expected = network(shape, layers, weights), Trace(plain, x, weights).output
+    for count in 1, BATCH:
+        assert_close(net.predict(x[:count]), expected[:count])
+
+
 def test_fused_layers_run_in_bands():
     shape, rng = (16, 64, 32), np.random.default_rng(0)
     wide = tl.Conv(96, 1), tl.Nonlinear("silu"), tl.Conv(96, 3, groups=96, padding=1), tl.Nonlinear("gelu")

@@ -18,8 +18,8 @@ INLINE unsigned bits_inside(dim first, dim step, dim count, dim size)
 }
 
 /* sums[i] += x[i * stride + tap] * weights[tap], where `present` has a bit for each x that is not padding.
- * The constant `certain` has those that never are. * The address of x is a number, as padding may lie outside the
- * buffer. */
+ * The constant `certain` has those that never are.
+ * The address of x is a number, as padding may lie outside the buffer. */
 INLINE void add_taps(int taps, int stride, vec sums[ROW_RUN], uintptr_t x_at, dim step, uintptr_t present,
                      unsigned certain, const float *weights, dim weight_step)
 {
