@@ -6,6 +6,7 @@ from helpers.compare import assert_close, assert_small, update_errors
 from helpers.draws import normal, randomised
 from helpers.exported import Program
 from helpers.network_checks import UPDATE_TOLERANCE
+from helpers.plans import planned_ops
 
 import timlpy as tl
 
@@ -44,6 +45,19 @@ def test_every_tile_predicts_and_trains_as_python_does(target, machine, tmp_path
     taught.load_learned(learned)
     assert_small(update_errors(taught.state_dict(), net.state_dict(), before), UPDATE_TOLERANCE)
     assert stack <= MOST_STACK
+
+
+def test_a_vector_target_trains_a_layer_whose_gradient_the_desktop_scatters(tmp_path):
+    layers = [tl.Input((20, 12, 12)), tl.Scale(), tl.Conv(50, 5)]
+    options = {"max_batch_size": 12, "threads": 1, "loss": "mse", "optimizer": tl.SGD(0.1)}
+    net, taught, rng = randomised(layers, **options), randomised(layers, **options), np.random.default_rng(0)
+    assert "winograd_scatter" in [op.kind for op, _ in planned_ops(net, training=True, isa="avx2")]
+    x, y, before = normal(rng, 12, 20, 12, 12), normal(rng, 12, 50, 8, 8), net.state_dict()
+    program = Program(net, tmp_path, "quick", target="avx2", training=True, ram="1 GiB")
+    loss, learned = program.train(x, y, 0.1).learned().results()
+    assert_close(loss, net.train_step(x, y))
+    taught.load_learned(learned)
+    assert_small(update_errors(taught.state_dict(), net.state_dict(), before), UPDATE_TOLERANCE)
 
 
 @BUILDS

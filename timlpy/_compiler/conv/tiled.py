@@ -238,7 +238,8 @@ def _winograd(e: Builder, job: Convolution, p: Problem, b: Blocking, readable: V
 
 def _scattered(e: Builder, job: Convolution, p: Problem) -> Choice | None:
     gradient = job.source.map
-    b = blocking.winograd_scatter(p, gradient.rows, gradient.cols)
+    has_kernel = e.request.target.fuses_passes  # exported C has none of the desktop's own
+    b = has_kernel and blocking.winograd_scatter(p, gradient.rows, gradient.cols)
     if not b or not job.source.plain or gradient.element != FLOAT32:
         return None
     sizes, outputs_side = _winograd_sizes(p, b)
