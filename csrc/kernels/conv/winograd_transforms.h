@@ -57,9 +57,10 @@ INLINE void lift(int size, const vec *x, vec *y)
 INLINE void spread(int size, int count, bool normed, const vec *x, vec *y)
 {
     const interpolation *t = interpolation_for(size);
+    const int pairs = size / 2 - 1;
     y[0] = x[0] * (normed ? 1 / t->all[0] : 1);
     y[size - 1] = x[count - 1];
-    UNROLL for (int pair = 0; pair < size / 2 - 1; pair++) {
+    UNROLL for (int pair = 0; pair < pairs; pair++) {
         vec even = x[0] * term_at(t, pair, 0, normed), odd = x[1];
         UNROLL for (int i = 2; i < count; i += 2) even += x[i] * term_at(t, pair, i, normed);
         UNROLL for (int i = 3; i < count; i += 2) odd += x[i] * term_at(t, pair, i - 1, false);
@@ -71,7 +72,8 @@ INLINE void spread(int size, int count, bool normed, const vec *x, vec *y)
 INLINE void gather(int size, int count, bool normed, const vec *x, vec *y)
 {
     const interpolation *t = interpolation_for(size);
-    UNROLL for (int pair = 0; pair < size / 2 - 1; pair++) {
+    const int pairs = size / 2 - 1;
+    UNROLL for (int pair = 0; pair < pairs; pair++) {
         const vec even = x[2 * pair + 1] + x[2 * pair + 2], odd = x[2 * pair + 1] - x[2 * pair + 2];
         UNROLL for (int i = 0; i < count; i++) {
             const vec term = (i % 2 ? odd : even) * term_at(t, pair, i, normed);
