@@ -148,6 +148,10 @@ CASES = {
         ),
         lambda op: op.kind == "depthwise_backward" and op.arguments["output"].addend,
     ),
+    "depthwise-before-a-reshape": (
+        whole((20, 6, 7), depthwise(20, padding=1), tl.Reshape((20, 3, 14)), tl.BatchNorm(), *room(80)),
+        both_gradients("result", "slope"),
+    ),
     "depthwise-of-a-sequence": (
         whole((300, 24), depthwise(24, 11, dilation=2), tl.BatchNorm(), *room(96)),
         both_gradients("result"),

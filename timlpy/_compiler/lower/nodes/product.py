@@ -157,8 +157,13 @@ class Product(Node):
         kind, shards, arguments = choice
         if scaling and not any(each.buffer is gradient.buffer for each in e.gradients.values()):
             fusing.take_back(e, scaling)
-            terms = {key: scaling.arguments.get(key) for key in ("gradient", "slope", "offset")}
-            arguments.update(terms, result=scaling.arguments["input"])
+            given, result = scaling.arguments, scaling.arguments["input"]
+            arguments.update(  # a Reshape between the two may have given the pixels other rows
+                gradient=given["gradient"].reshaped(self.shape),
+                result=result._replace(map=result.map.reshaped(self.shape)),
+                slope=given.get("slope"),
+                offset=given.get("offset"),
+            )
         sums = e.learning.gradient(e, self.layer, "weight", arguments["blocking"].copies)
         in_place = (
             (sink.map, sink.addend)
