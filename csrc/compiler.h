@@ -20,7 +20,7 @@
 #define ALWAYS_INLINE static inline MAYBE_UNUSED
 #define NOINLINE static MAYBE_UNUSED
 #define __builtin_expect(value, expected) (value)
-#define __builtin_prefetch(...) ((void)0)
+#define __builtin_prefetch(address, ...) ((void)(address))
 #define __builtin_unreachable() ((void)0)
 #endif
 

@@ -49,15 +49,14 @@ static score cross_entropy_of_pixels(const timl_loss_op *op, const timl_frame *f
 }
 
 /* Adds to `sum` the scores of as many pixels of the row at `s` as it returns. */
-INLINE dim score_in_bulk(const timl_loss_op *op, const timl_frame *frame, const prediction *settings, span s,
-                         score *sum)
+INLINE dim score_in_bulk(const timl_loss_op *op, const timl_frame *frame, const prediction *common, span s, score *sum)
 {
     const map in = map_of(&op->input, frame), gradient = map_of(&op->gradient, frame);
     const bool has_few_classes =
         op->function == TIML_CROSS_ENTROPY && lent_of(&op->labels, frame).data && in.channels <= FEW_CLASSES;
     const bool lie_alike = !in.values.half && (!gradient.values.data || gradient.col_stride == in.col_stride);
     if (!has_few_classes || !lie_alike || 2 * in.cols < VEC_LANES) return 0;
-    prediction p = *settings;
+    prediction p = *common;
     for (s.col = 0; s.col < in.cols; s.col += VEC_LANES) {
         p.x = at(&in, &s);
         p.gradient = at_or_none(&gradient, &s).data;
