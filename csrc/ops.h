@@ -73,8 +73,10 @@
 #define TIML_FIELDS_conv(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial) F(int, by_outputs) TIML_SKIPPING(F) F(totals, totals)
 #define TIML_FIELDS_conv_gradient(F) TIML_CONVOLUTION_GRADIENT(F) F(learner, learner) F(view, partial) F(int, by_outputs) TIML_SKIPPING(F)
 #define TIML_WINOGRAD(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial) F(view, tiles) F(view, filters)
-/* `kept` has all the transformed filters, which `winograd_filters` made. Those `in_registers` are never stored. */
-#define TIML_FIELDS_winograd(F) TIML_WINOGRAD(F) F(view, blank) F(view, kept) F(flag, in_registers) F(totals, totals)
+/* `kept` has all the transformed filters, which `winograd_filters` made. Those `in_registers` are never stored.
+ * With `holds_filters`, the scratch has room for all of them, and not just for a block. */
+#define TIML_FIELDS_winograd(F) \
+    TIML_WINOGRAD(F) F(view, blank) F(view, kept) F(flag, in_registers) F(flag, holds_filters) F(totals, totals)
 #define TIML_FIELDS_winograd_filters(F) \
     F(view, weights) F(view, output) F(window, window) F(int, groups) F(int, inputs) F(int, outputs) F(blocking, blocking)
 #define TIML_FIELDS_winograd_scatter(F) TIML_WINOGRAD(F)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers.compare import TOLERANCE, assert_close, assert_small, gradient_errors
+from helpers.layer_checks import LayerCase, check_on_every_path
 from helpers.plans import planned_ops
 from helpers.reference import Trace
 
@@ -99,3 +100,33 @@ def test_the_option_is_planned_saved_and_copied(tmp_path):
     assert uses_winograd(tl.load(tmp_path / "direct.timl", winograd=True), training=True)
     with pytest.raises(TypeError, match="winograd must be True or False"):
         tl.Network(layers, winograd="no")
+
+
+def holds_filters(net, **options):
+    return {op.phase for op, _ in planned_ops(net, **options) if op.arguments.get("holds_filters")}
+
+
+@pytest.mark.parametrize(
+    ("shape", "conv"),
+    [
+        ((40, 37, 50), tl.Conv(45, 3, padding=1)),
+        ((80, 61, 58), tl.Conv(24, 3)),
+        ((34, 30, 45), tl.Conv(70, 3, padding=1, groups=2)),
+        ((20, 27, 33), tl.Conv(37, 5, padding=2)),
+    ],
+)
+def test_filters_that_are_held_from_band_to_band(shape, conv):
+    case = LayerCase(shape, [tl.BatchNorm(), conv], probe=False, paths=(0, 4, -2, -1))
+    net = tl.Network(case.all_layers(), max_batch_size=case.batch, loss="mse", threads=1)
+    assert holds_filters(net, training=True, isa="avx2") == {"forward", "backward"}
+    check_on_every_path(case)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_tile_that_is_summed_directly_leaves_the_held_filters_alone(dtype):
+    net = tl.Network([tl.Input((32, 60, 60)), tl.Conv(32, 3, padding=1)], dtype=dtype, threads=1, seed=0)
+    x = np.random.default_rng(0).random((1, 32, 60, 60), np.float32)
+    assert holds_filters(net)
+    expected = net.predict(x)
+    x[0, 3, 1, 1] = np.nan
+    np.testing.assert_array_equal(net.predict(x)[..., 4:, :], expected[..., 4:, :])

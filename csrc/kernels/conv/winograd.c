@@ -1,7 +1,8 @@
 /* Convolution by Winograd's method, for 3x3 and 5x5 kernels at stride 1, forward and turned round.
  *
  * A band of `blocking.rows` tiles is transformed, multiplied and transformed back while it is in cache.
- * Unless their filters are kept, weights are transformed a block at a time as they are needed. */
+ * Unless their filters are kept, weights are transformed a block at a time as they are needed: for each band, or only
+ * for the first if the scratch holds them all. */
 #include "totals.h"
 #include "winograd_few_tiles.h"
 
@@ -124,16 +125,17 @@ KERNEL(winograd)
         lift_inputs(&l, &in, group, band, blank);
         p.rows = length(band);
         for (dim column = unit % l.strips * l.width; column < l.outputs && unit < units.end; column += l.width, unit++) {
+            const bool has_filters = kept || (op->holds_filters && unit - units.begin >= op->groups * l.strips);
             p.width = min(l.width, l.outputs - column);
             for (dim block = 0; block < l.blocks; block++) {
                 const range terms = {block * l.depth, min((block + 1) * l.depth, l.inputs)};
                 const float *from = packed;
                 dim ahead = 0, tap_stride = l.filter_panel, panel = taps * l.filter_panel;
-                if (packed) {
+                if (packed && !has_filters) {
                     for (dim tap = 0; tap < taps; tap++)
                         pack_weights(&bank, op->backward, stored_tap(&l.sweep, tap), terms, (range){column, column + p.width},
                                      packed + tap * tap_stride, panel);
-                } else if (!kept) {
+                } else if (!has_filters) {
                     from = (const float *)bank.values.data + in_panels(column, bank.panel) + terms.begin * TIML_PANEL;
                     tap_stride = l.inputs * TIML_PANEL;
                     panel = bank.panel;
@@ -146,8 +148,10 @@ KERNEL(winograd)
                 }
                 /* With few tiles the weights are the bulk, and memory would be idle during the products. */
                 const bool streams = ahead && p.rows <= FEW_TILES;
-                const float *spread_out = kept ? kept + kept_at(&l, group * l.strips + column / l.width, block) : filters;
-                if (!kept) SIZED(spread_filters, &l, from, tap_stride, panel, streams ? 0 : ahead, length(terms), p.width, filters);
+                const dim place = kept_at(&l, group * l.strips + column / l.width, block);
+                float *own = op->holds_filters ? filters + l.filter_panel + place : filters; /* sum_directly has the first panel */
+                const float *spread_out = kept ? kept + place : own;
+                if (!has_filters) SIZED(spread_filters, &l, from, tap_stride, panel, streams ? 0 : ahead, length(terms), p.width, own);
                 p.depth = length(terms);
                 p.resume = block > 0;
                 for (dim position = 0; position < l.positions; position++) {

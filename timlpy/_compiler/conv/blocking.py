@@ -40,6 +40,8 @@ _INTEGER_DEPTHWISE_INPUT = 4 << 10
 _WINOGRAD_INPUTS = 64
 _WINOGRAD_OUTPUTS = 32
 _WINOGRAD_POSITIONS = 96 * 36  # of all the tiles in a band
+_HELD_FILTERS = 160 << 10
+_HELD_POSITIONS = 24 * 36  # of a band, beside those
 _WINOGRAD_STAGED = 6 << 10
 # What transforming one value of a map, or of a filter, costs in multiply-adds.
 _MAP_TRANSFORM, _FILTER_TRANSFORM = 8, 5
@@ -352,6 +354,16 @@ def winograd(p: Problem, weight_bytes: int = 0) -> Blocking | None:
     pitch = _pitch(round_up(p.inputs, p.isa.lanes))
     staged = _evened(across, _WINOGRAD_STAGED // (4 * (w.rows + 3) * pitch))
     return Blocking(1, ceil_div(tiles, bands), staged, depth, pitch, copies, width)
+
+
+def winograd_holding(p: Problem, b: Blocking) -> Blocking | None:
+    """Bands are large only to share a block of filters. Beside all the filters, small ones stay in cache."""
+    tiles, positions = p.samples * ceil_div(p.rows, 4) * ceil_div(p.cols, 4), (p.window.rows + 3) ** 2
+    filters = positions * p.groups * round_up(p.inputs, b.depth) * round_up(p.outputs, b.width)
+    if filters > _HELD_FILTERS or tiles <= b.rows * p.shards:
+        return None
+    bands = round_up(ceil_div(tiles, _HELD_POSITIONS // positions), p.shards)
+    return b._replace(rows=ceil_div(tiles, bands))
 
 
 @lru_cache(maxsize=1024)

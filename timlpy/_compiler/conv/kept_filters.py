@@ -12,7 +12,6 @@ from timlpy._compiler.emit.builder import Builder
 from timlpy._compiler.request import Request
 from timlpy._ir import Blocking, Buffer, Op, Outside, Step, View
 from timlpy._layers.weights import Parameter
-from timlpy._support.sizes import ceil_div
 
 TRANSFORM = "winograd_filters"  # the op, which an engine runs only when the weights have changed
 
@@ -21,12 +20,11 @@ _MOST_BYTES = 1 << 20  # of all that a network keeps
 _MOST_WEIGHT_BYTES = 4 << 20  # of the whole network
 
 
-def kept_filters(e: Builder, p: Problem, b: Blocking, weights: View, block_floats: int) -> View | None:
+def kept_filters(e: Builder, p: Problem, b: Blocking, weights: View, floats: int) -> View | None:
     """None where the convolution should make them itself, a block at a time."""
     if e.samples > 1 or e.in_a_loop or b.rows > _FEW_TILES or not isinstance(weights.buffer.owner, Parameter):
         return None
     name = weights.buffer.name
-    floats = p.groups * ceil_div(p.outputs, b.width) * ceil_div(p.inputs, b.depth) * block_floats
 
     def transform() -> View | None:
         held = sum(op.arguments["output"].buffer.nbytes for op in transforms_in(e.program))

@@ -8,9 +8,8 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from timlpy._compiler.conv import blocking, planar
+from timlpy._compiler.conv import blocking, planar, winograd
 from timlpy._compiler.conv.blocking import Problem
-from timlpy._compiler.conv.kept_filters import kept_filters
 from timlpy._compiler.emit.builder import Builder
 from timlpy._compiler.target import Choice, Convolution, Convolutions, IntegerWeights
 from timlpy._ir import Blocking, Sink, View, Window
@@ -25,7 +24,6 @@ _DEPTHWISE_FLOPS_FOR_A_VALUE = 6
 _INTEGER_WEIGHTS_FOR_A_VALUE = 16
 _CACHED_WEIGHTS = 1 << 21  # what one core may keep near it from step to step
 _MATVEC_WEIGHTS = 1 << 15  # for each thread, the fewest that pay for its wait at each step
-_TILES_IN_REGISTERS = 8  # with more, storing the filters pays
 _MOST_DILATION = 8
 _FLOPS_FOR_A_PART = 4 << 20  # in each shard; with fewer, the threads mostly wait for one another
 _SKIPS_ZEROS_FROM_WEIGHTS = 1 << 16
@@ -194,11 +192,8 @@ def _for_panels(e: Builder, job: Convolution, weights: View) -> Choice:
         }
         shards = max(p.shards, min(e.threads, p.inputs * p.outputs // _MATVEC_WEIGHTS))
         return "matvec", shards, {"input": job.source, "output": job.sink} | _scratch(e, shards, sizes)
-    may_transform = e.request.winograd and not e.rows
-    if may_transform and job.backward and e.phase == "backward" and (scattered := _scattered(e, job, p)):
-        return scattered
-    if squares := may_transform and blocking.winograd(p):
-        return _winograd(e, job, p, squares, None if packs else weights)
+    if e.request.winograd and not e.rows and (way := winograd.way(e, job, p, None if packs else weights)):
+        return way.kind, p.shards, job.arguments() | way.arguments | _scratch(e, p.shards, way.sizes)
     has_zeros = job.sparse or _is_much_padded(job)
     return _register_tile(
         e, job, p, p.shards, packs, skips=has_zeros and not packs and blocking.may_skip_zeros(p)
@@ -218,36 +213,6 @@ def _on_planes(e: Builder, job: Convolution, p: Problem, weights: View) -> Choic
     if not found:
         return None
     return kind, p.shards, job.arguments() | {"blocking": found[0]} | _scratch(e, p.shards, found[1])
-
-
-def _winograd(e: Builder, job: Convolution, p: Problem, b: Blocking, readable: View | None) -> Choice:
-    """`readable` are the weights, unless they must be packed first."""
-    sizes, outputs_side = _winograd_sizes(p, b)
-    sizes.update(partial=outputs_side, blank=2 * b.rows)
-    arguments = job.arguments() | {"blocking": b}
-    if not readable:
-        sizes["packed"] = p.window.taps * b.depth * b.width
-    elif kept := kept_filters(e, p, b, readable, sizes["filters"]):
-        arguments["kept"] = kept
-    elif p.isa.lanes == 16 and p.window.rows == 3 and b.rows <= _TILES_IN_REGISTERS:
-        arguments["in_registers"] = True
-    if "kept" in arguments or "in_registers" in arguments:
-        sizes["filters"] = b.depth * PANEL  # for a tile that must be summed directly
-    return "winograd", p.shards, arguments | _scratch(e, p.shards, sizes)
-
-
-def _scattered(e: Builder, job: Convolution, p: Problem) -> Choice | None:
-    gradient = job.source.map
-    has_kernel = e.request.target.fuses_passes  # exported C has none of the desktop's own
-    b = has_kernel and blocking.winograd_scatter(p, gradient.rows, gradient.cols)
-    if not b or not job.source.plain or gradient.element != FLOAT32:
-        return None
-    sizes, outputs_side = _winograd_sizes(p, b)
-    rows, cols = (round_up(size, 4) + p.window.rows - 1 for size in gradient.shape[:2])
-    sizes.update(
-        partial=outputs_side, packed=p.window.taps * b.depth * b.width, staged=rows * cols * p.isa.lanes
-    )
-    return "winograd_scatter", p.shards, job.arguments() | {"blocking": b} | _scratch(e, p.shards, sizes)
 
 
 def _depthwise(e: Builder, job: Convolution, p: Problem, weights: View) -> Choice:
@@ -346,8 +311,7 @@ def _for_gradient(e: Builder, job: Convolution, weight_bytes: int) -> Choice:
         sizes = {"staged": _staged(p, b), "tables": 2 * (2 * pixels + p.window.taps)}
     elif squares := e.request.winograd and blocking.winograd(p, weight_bytes):
         kind, b = "winograd_gradient", squares
-        sizes, outputs_side = _winograd_sizes(p, b)
-        sizes["packed"] = outputs_side
+        sizes = winograd.gradient_sizes(p, b)
     else:
         kind, b = "conv_gradient", blocking.direct_gradient(p, weight_bytes)
         sizes = _gradient_sizes(p, b)
@@ -407,16 +371,3 @@ def _gradient_sizes(p: Problem, b: Blocking) -> dict[str, int]:
         "tables": 4 * (pixels + p.window.taps * b.depth),
         "packed": pixels * p.strip,
     }
-
-
-def _winograd_sizes(p: Problem, b: Blocking) -> tuple[dict[str, int], int]:
-    """The scratch that all directions share, and the size of a band's outputs or their gradients."""
-    size = p.window.rows + 3
-    positions = size * size
-    sizes = {
-        "staged": size * (4 * b.cols + size - 4) * b.pitch + PANEL,
-        "tables": 2 * (b.rows + b.depth),
-        "tiles": ceil_div(p.inputs, b.depth) * positions * (b.rows * b.depth + PANEL),
-        "filters": positions * (b.width * b.depth + PANEL),
-    }
-    return sizes, positions * (b.width * b.rows + PANEL)
