@@ -146,6 +146,19 @@ def test_noise_is_kept_beside_the_clips_or_decoded_by_the_piece(kept, tones, mon
     assert sum(length > 800 for length in lengths) == min(kept, 2)
 
 
+@pytest.mark.parametrize("share", [1, 0.3])
+def test_mp3_noise_is_never_decoded_by_the_piece(share, tones, monkeypatch, capfd):
+    """Its decoder complains after a seek, and a file that is cut short claims more than it has."""
+    path = tones.parent / "noise" / "a.mp3"
+    write(path, np.random.default_rng(0).uniform(-0.5, 0.5, 3 * RATE))
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    expected = seen_in_fit(AudioFolder(tones, rate=RATE, seconds=0.1, noise=path.parent))
+    complaints = capfd.readouterr().err
+    monkeypatch.setattr(_audio_folder, "_KEPT_NOISE_BYTES", 0)
+    assert_array_equal(seen_in_fit(AudioFolder(tones, rate=RATE, seconds=0.1, noise=path.parent)), expected)
+    assert capfd.readouterr().err == complaints
+
+
 def test_a_network_trains_quantises_and_checks_the_rate(tones):
     train, held_out = AudioFolder(tones, rate=16000, seconds=0.05, batch_size=4).split(0.7)
     layers = [tl.Input(800), tl.MicroFrontend(), tl.Reshape(-1), tl.Linear(2), tl.Softmax()]

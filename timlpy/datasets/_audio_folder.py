@@ -125,11 +125,13 @@ class AudioFolder(ClassFolder):
             turn = int(rng.integers(max(length, 1)))
             return slice(0, length)
 
-        if index < _KEPT_NOISE_BYTES // (2 * most):
-            whole = self._decoded.read(self._noises[index], self._rate, most, must_keep=True)
+        file, must_keep = self._noises[index], bool(index < _KEPT_NOISE_BYTES // (2 * most))
+        # An MP3 file may claim too great a length, and its decoder prints errors after a seek.
+        if must_keep or file.lower().endswith(".mp3"):
+            whole = self._decoded.read(file, self._rate, most, must_keep=must_keep)
             sound = whole[part_of(len(whole))]
         else:
-            sound = read_sound(self._noises[index], self._rate, most, part_of)
+            sound = read_sound(file, self._rate, most, part_of)
         if turn or len(sound) < self._samples:
             return np.resize(np.roll(sound, -turn), self._samples)
         return sound
