@@ -164,6 +164,28 @@ def test_an_import_saves_and_has_a_float_copy(tmp_path):
     assert real.dtype == "float32" and abs(real.predict(x) - expected).max() < 0.02
 
 
+@pytest.mark.parametrize(
+    "before",
+    [
+        lambda g: g.Mul("x", conv(g, "x", 4, 4)),
+        lambda g: g.InstanceNormalization("x", g.weights(4) + 1, g.weights(4)),
+    ],
+    ids=["product", "norm"],
+)
+def test_a_float_copy_has_the_relu_that_the_quantiser_dropped(before, tmp_path):
+    def make():
+        g = Graph("n", 4, 6, 6)
+        conv(g, g.Relu(before(g)), 4, 3)
+        return g
+
+    path, x = quantized(make, tmp_path)
+    assert "Relu" not in {node.op_type for node in onnx.load(path).graph.node}
+    (expected,) = run(tmp_path / "model.onnx", x).values()
+    for net in tl.load(path), tl.load(path, dtype="float32"):
+        assert kinds(net).endswith("Nonlinear Conv")
+        assert rms(net.predict(x) - expected) < 0.1 * rms(expected)
+
+
 def test_the_nicla_model_is_all_integers(shared_data, tmp_path):
     folder = shared_data / "edge_models"
     x = np.random.default_rng(0).random((1, 3, 12, 12), np.float32).repeat(8, 2).repeat(8, 3)
