@@ -249,3 +249,26 @@ def test_a_cross_entropy_of_many_pixels_equals_pytorch(isa, classes, smoothing, 
     assert_close(score.loss, expected.item())
     assert_close(gradient, scale.grad.numpy().ravel())
     assert score.accuracy == pytest.approx((x.argmax(1) == y)[y != ignored].mean())
+
+
+@pytest.mark.parametrize("isa", tl.cpu_info().available)
+@pytest.mark.parametrize("channels", [1, 3, 8, 9])
+@pytest.mark.parametrize("loss", ["mse", "mae", "huber", "binary_cross_entropy", "minimize"])
+def test_a_loss_of_each_value_of_many_pixels_equals_pytorch(isa, channels, loss):
+    torch = pytest.importorskip("torch")
+    rng, losses = np.random.default_rng(channels), torch.nn.functional
+    x, y = 2 * normal(rng, 3, channels, 5, 37), rng.random((3, channels, 5, 37), np.float32)
+    scale = torch.ones(channels, 1, 1, dtype=torch.float64, requires_grad=True)
+    expected = {
+        "mse": losses.mse_loss,
+        "mae": losses.l1_loss,
+        "huber": losses.huber_loss,
+        "binary_cross_entropy": losses.binary_cross_entropy_with_logits,
+        "minimize": lambda values, _: values.mean(),
+    }[loss](torch.tensor(x) * scale, torch.tensor(y, dtype=torch.float64))
+    expected.backward()
+    with on_path(isa):
+        net = tl.Network([tl.Input(x.shape[1:]), tl.Scale()], max_batch_size=3, loss=loss)
+        for targets in [None] if loss == "minimize" else [y, np.asfortranarray(y, ">f8")]:
+            assert_close(net.gradients(x, targets)["scale1.weight"], scale.grad.numpy().ravel())
+            assert_close(net.evaluate(x, targets).loss, expected.item())

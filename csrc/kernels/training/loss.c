@@ -100,6 +100,14 @@ static score own_values(const prediction *p)
     return (score){vec_sum(losses), 0};
 }
 
+static score loss_of_values(dim function, const prediction *p)
+{
+    return function == TIML_MSE                    ? squared_error(p)
+           : function == TIML_BINARY_CROSS_ENTROPY ? binary_cross_entropy(p)
+           : function == TIML_MINIMIZE             ? own_values(p)
+                                                   : absolute_error(p, function == TIML_HUBER);
+}
+
 /* Of a pixel whose label is ignored. A logit that is not finite must still show, as backward would spread it. */
 static score no_loss(const prediction *p)
 {
@@ -127,14 +135,11 @@ KERNEL(loss)
         score sum = rows.begin ? scores[s.sample] : (score){0, 0};
         for (s.row = rows.begin; s.row < rows.end; s.row++) {
             score row = {0, 0}; /* short sums keep a float's precision */
-            for (s.col = score_in_bulk(op, frame, &p, s, &row); s.col < in.cols; s.col++) {
+            for (s.col = score_in_bulk(op, frame, loss_of_values, &p, s, &row); s.col < in.cols; s.col++) {
                 p.x = at(&in, &s);
                 p.target = targets.data ? lent_pixel(&targets, frame, s.sample, s.row, s.col) : NULL;
                 p.gradient = at_or_none(&gradient, &s).data;
-                const score one = op->function == TIML_MSE                    ? squared_error(&p)
-                                  : op->function == TIML_BINARY_CROSS_ENTROPY ? binary_cross_entropy(&p)
-                                  : op->function == TIML_MINIMIZE             ? own_values(&p)
-                                  : op->function != TIML_CROSS_ENTROPY        ? absolute_error(&p, op->function == TIML_HUBER)
+                const score one = op->function != TIML_CROSS_ENTROPY ? loss_of_values(op->function, &p)
                                   : op->ignores && labels.data && is_label(&labels, frame, &s, op->ignored) ? no_loss(&p)
                                   : cross_entropy(&p, labels.data ? label_at(&labels, frame, &s, in.channels) : 0, frame->run->top);
                 row.loss += one.loss;

@@ -25,4 +25,7 @@ typedef struct {
     float scale, smoothing;
 } prediction;
 
+/* Of a loss that takes each value by itself. */
+typedef score value_loss(dim function, const prediction *p);
+
 DECLARE_KERNEL(loss)

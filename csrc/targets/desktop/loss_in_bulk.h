@@ -1,12 +1,12 @@
-/* A cross-entropy with a labelled pixel in each lane: few classes would leave a pixel's own vector nearly empty. */
+/* The losses of several pixels at once: few channels would leave a pixel's own vector nearly empty. */
 #pragma once
 
 #include "functions.h"
 #include "kernels/training/loss.h"
 
-enum { FEW_CLASSES = 24 };
+enum { FEW_CLASSES = 24, FEW_CHANNELS = 8 };
 
-/* Of `count` pixels from `s` on, which are `step` apart. */
+/* Of `count` labelled pixels from `s` on, which are `step` apart. Each has a lane. */
 static score cross_entropy_of_pixels(const timl_loss_op *op, const timl_frame *frame, const prediction *p, span s,
                                      dim count, dim step)
 {
@@ -48,19 +48,44 @@ static score cross_entropy_of_pixels(const timl_loss_op *op, const timl_frame *f
                    vec_sum(hits)};
 }
 
+/* For any other loss, neighbouring pixels are one pixel of many channels, once their targets lie likewise. */
+static score loss_of_pixels(const timl_loss_op *op, const timl_frame *frame, value_loss *loss, prediction p, span s,
+                            dim count)
+{
+    static const timl_format floats = {
+        .element = TIML_FLOAT32, .element_size = sizeof(float), .channel_stride = sizeof(float)};
+    const lent targets = lent_of(&op->targets, frame);
+    float gathered[FEW_CHANNELS * VEC_LANES];
+    timl_format along_a_row = targets.format;
+    along_a_row.channel_stride = targets.format.col_stride;
+    for (dim c = 0; targets.data && c < p.channels; c++) {
+        const char *first = lent_pixel(&targets, frame, s.sample, s.row, s.col) + c * targets.format.channel_stride;
+        const vec values = read_channels(&along_a_row, first, 0, count);
+        for (dim lane = 0; lane < count; lane++) gathered[lane * p.channels + c] = values[lane];
+    }
+    p.target = (const char *)gathered;
+    p.format = &floats;
+    p.channels *= count;
+    return loss(op->function, &p);
+}
+
 /* Adds to `sum` the scores of as many pixels of the row at `s` as it returns. */
-INLINE dim score_in_bulk(const timl_loss_op *op, const timl_frame *frame, const prediction *common, span s, score *sum)
+INLINE dim score_in_bulk(const timl_loss_op *op, const timl_frame *frame, value_loss *loss, const prediction *common,
+                         span s, score *sum)
 {
     const map in = map_of(&op->input, frame), gradient = map_of(&op->gradient, frame);
-    const bool has_few_classes =
-        op->function == TIML_CROSS_ENTROPY && lent_of(&op->labels, frame).data && in.channels <= FEW_CLASSES;
+    const bool has_classes = op->function == TIML_CROSS_ENTROPY;
+    const bool has_few = has_classes ? lent_of(&op->labels, frame).data && in.channels <= FEW_CLASSES
+                                     : in.channels <= FEW_CHANNELS && in.col_stride == in.channels;
     const bool lie_alike = !in.values.half && (!gradient.values.data || gradient.col_stride == in.col_stride);
-    if (!has_few_classes || !lie_alike || 2 * in.cols < VEC_LANES) return 0;
+    if (!has_few || !lie_alike || 2 * in.cols < VEC_LANES) return 0;
     prediction p = *common;
     for (s.col = 0; s.col < in.cols; s.col += VEC_LANES) {
+        const dim count = min(VEC_LANES, in.cols - s.col);
         p.x = at(&in, &s);
         p.gradient = at_or_none(&gradient, &s).data;
-        const score part = cross_entropy_of_pixels(op, frame, &p, s, min(VEC_LANES, in.cols - s.col), in.col_stride);
+        const score part = has_classes ? cross_entropy_of_pixels(op, frame, &p, s, count, in.col_stride)
+                                       : loss_of_pixels(op, frame, loss, p, s, count);
         sum->loss += part.loss;
         sum->hits += part.hits;
     }
