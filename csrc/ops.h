@@ -70,7 +70,9 @@
     F(blocking, blocking) F(view, staged) F(view, tables) F(view, packed)
 /* With `marks`, a direct convolution skips its input's zeros wherever there are enough. */
 #define TIML_SKIPPING(F) F(view, marks) F(view, segments)
-#define TIML_FIELDS_conv(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial) F(int, by_outputs) TIML_SKIPPING(F) F(totals, totals)
+/* With `in_zones`, it leaves out the taps that fall in the padding. */
+#define TIML_FIELDS_conv(F) \
+    TIML_CONVOLUTION(F) F(view, packed) F(view, partial) F(int, by_outputs) F(flag, in_zones) TIML_SKIPPING(F) F(totals, totals)
 #define TIML_FIELDS_conv_gradient(F) TIML_CONVOLUTION_GRADIENT(F) F(learner, learner) F(view, partial) F(int, by_outputs) TIML_SKIPPING(F)
 #define TIML_WINOGRAD(F) TIML_CONVOLUTION(F) F(view, packed) F(view, partial) F(view, tiles) F(view, filters)
 /* `kept` has all the transformed filters, which `winograd_filters` made. Those `in_registers` are never stored.

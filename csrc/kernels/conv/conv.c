@@ -3,6 +3,7 @@
 
 #include "activating.h"
 #include "totals.h"
+#include "zones.h"
 
 enum { CACHED_WEIGHTS = 1 << 16 };
 
@@ -121,6 +122,11 @@ KERNEL(conv)
     }
     for (dim phase = 0; phase < phases_of(&op->window, &out.map, op->backward); phase++) {
         const sweep s = within_band(sweep_of(&op->window, &out.map, op->backward, phase), frame);
-        conv_sweep(op, frame, &in, &out, &s, weights, op->by_outputs);
+        sweep zone = s;
+        for (dim row = 0; row < s.row.outputs; row += zone.row.outputs)
+            for (dim col = 0; col < s.col.outputs; col += zone.col.outputs) {
+                if (op->in_zones) zone = zone_at(s, &in.map, row, col);
+                conv_sweep(op, frame, &in, &out, &zone, weights, op->by_outputs);
+            }
     }
 }

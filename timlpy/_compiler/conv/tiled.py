@@ -25,6 +25,7 @@ _INTEGER_WEIGHTS_FOR_A_VALUE = 16
 _CACHED_WEIGHTS = 1 << 21  # what one core may keep near it from step to step
 _MATVEC_WEIGHTS = 1 << 15  # for each thread, the fewest that pay for its wait at each step
 _MOST_DILATION = 8
+_ZONE_PIXELS = 48  # the fewest, on average, that pay for packing the weights
 _FLOPS_FOR_A_PART = 4 << 20  # in each shard; with fewer, the threads mostly wait for one another
 _SKIPS_ZEROS_FROM_WEIGHTS = 1 << 16
 
@@ -79,6 +80,26 @@ def _is_much_padded(job: Convolution) -> bool:
     for size, taps, dilation, before in axes:
         inside *= sum(max(size - abs(tap * dilation - before), 0) for tap in range(taps)) / (taps * size)
     return w.padded and inside < 0.75
+
+
+def _largest_zone(job: Convolution, p: Problem) -> Problem | None:
+    """A zone's windows have the same taps inside the map. None unless leaving the others out pays."""
+    w, x, y = job.window, job.source.map, job.sink.map
+    is_readable = job.source.plain and x.element == FLOAT32
+    if job.backward or p.lean or y.in_band or not is_readable or not _is_much_padded(job):
+        return None
+    down = _zones(x.rows, p.rows, w.rows, w.row_stride, w.row_dilation, w.top)
+    across = _zones(x.cols, p.cols, w.cols, w.col_stride, w.col_dilation, w.left)
+    if p.rows * p.cols < _ZONE_PIXELS * len(down) * len(across):
+        return None
+    return p._replace(rows=max(down), cols=max(across), must_stage=False)
+
+
+def _zones(inputs: int, outputs: int, taps: int, stride: int, dilation: int, before: int) -> list[int]:
+    """The length of each along an axis."""
+    firsts = range(-before, outputs * stride - before, stride)
+    inside = (tuple(0 <= first + tap * dilation < inputs for tap in range(taps)) for first in firsts)
+    return [len(list(zone)) for _, zone in itertools.groupby(inside)]
 
 
 def _simplified(job: Convolution) -> Convolution:
@@ -194,6 +215,9 @@ def _for_panels(e: Builder, job: Convolution, weights: View) -> Choice:
         return "matvec", shards, {"input": job.source, "output": job.sink} | _scratch(e, shards, sizes)
     if e.request.winograd and not e.rows and (way := winograd.way(e, job, p, None if packs else weights)):
         return way.kind, p.shards, job.arguments() | way.arguments | _scratch(e, p.shards, way.sizes)
+    if zone := _largest_zone(job, p):
+        kind, shards, arguments = _register_tile(e, job, zone, p.shards, packs=True)
+        return kind, shards, arguments | {"in_zones": True}
     has_zeros = job.sparse or _is_much_padded(job)
     return _register_tile(
         e, job, p, p.shards, packs, skips=has_zeros and not packs and blocking.may_skip_zeros(p)
