@@ -339,7 +339,9 @@ def _for_gradient(e: Builder, job: Convolution, weight_bytes: int) -> Choice:
     else:
         kind, b = "conv_gradient", blocking.direct_gradient(p, weight_bytes)
         sizes = _gradient_sizes(p, b)
-        if job.sparse and job.window == Window() and p.rows == 1 and blocking.may_skip_zeros(p):
+        is_one_row = job.window == Window() and p.rows == 1
+        # With 16 lanes, a term is so quick that finding the zeros across pixels costs more than it saves.
+        if job.sparse and is_one_row and blocking.may_skip_zeros(p) and p.isa.lanes < 16:
             pixels = b.samples * b.cols  # a segment may also end with a sample
             sizes |= skipping_sizes(b.depth, pixels // SEGMENT + (b.samples if b.cols > 1 else 1))
             sizes["packed"] = pixels * SPARSE_WIDTH
