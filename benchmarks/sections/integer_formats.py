@@ -19,7 +19,6 @@ from benchmarks.sections import (
     highest,
     markdown,
     milliseconds,
-    ratio,
 )
 from benchmarks.timing import alternate, take_turn
 
@@ -91,7 +90,7 @@ def _render(rows: Rows) -> str:
         [
             case,
             *map(milliseconds, row["int8"]),
-            *map(ratio, _over_int8(row, "int16") + _over_int8(row, "int4")),
+            *(f"{times:.2f}" for times in _over_int8(row, "int16") + _over_int8(row, "int4")),
         ]
         for case, row in rows.items()
     ]
