@@ -115,7 +115,8 @@ CASES = {
 def test_a_plan_picks_the_kernel(name):
     layers, is_wanted = CASES[name]
     net = tl.Network(layers.all_layers(), max_batch_size=layers.batch, loss="mse", threads=1)
-    ops = [op for training in (False, True) for op, _ in planned_ops(net, training=training, isa="avx512")]
+    isa = "avx2" if is_wanted is gradient_skips else "avx512"  # which sums gradients densely
+    ops = [op for training in (False, True) for op, _ in planned_ops(net, training=training, isa=isa)]
     assert any(map(is_wanted, (op for op in ops if op.layer != "probe")))
 
 

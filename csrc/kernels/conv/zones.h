@@ -1,27 +1,26 @@
 /* Cuts a sweep into zones, whose windows have the same taps inside the map. Each is a sweep with no padding. */
 #pragma once
 
+#include "kernels/windows/inside.h"
 #include "sweep.h"
 
-static range taps_inside(const axis *a, dim inputs, dim output)
+INLINE inside_taps taps_at(const axis *a, dim inputs, dim output)
 {
-    const dim first = output * a->stride - a->padding;
-    const dim begin = min(ceil_div(max(-first, 0), a->dilation), a->taps);
-    return (range){begin, max(min(ceil_div(max(inputs - first, 0), a->dilation), a->taps), begin)};
+    return taps_inside(output * a->stride - a->padding, a->taps, a->dilation, inputs);
 }
 
 /* The zone that starts at output `first`. */
 static axis zone_along(const axis *a, dim inputs, dim first)
 {
-    const range taps = taps_inside(a, inputs, first);
+    const inside_taps taps = taps_at(a, inputs, first);
     axis zone = *a;
     for (zone.outputs = 1; first + zone.outputs < a->outputs; zone.outputs++) {
-        const range next = taps_inside(a, inputs, first + zone.outputs);
-        if (next.begin != taps.begin || next.end != taps.end) break;
+        const inside_taps next = taps_at(a, inputs, first + zone.outputs);
+        if (next.tap != taps.tap || next.count != taps.count) break;
     }
-    zone.taps = length(taps);
-    zone.padding -= first * a->stride + taps.begin * a->dilation;
-    zone.first_weight += taps.begin * a->weight_step;
+    zone.taps = taps.count;
+    zone.padding -= first * a->stride + taps.tap * a->dilation;
+    zone.first_weight += taps.tap * a->weight_step;
     return zone;
 }
 
